@@ -1,0 +1,1 @@
+"""Targets, and how files and processes reach a device. Standard library only."""

@@ -1,0 +1,21 @@
+"""The errors that every layer can raise. `crossrig` exports them."""
+
+
+class Error(Exception):
+    """Base of every error that crossrig raises on purpose."""
+
+
+class InputError(Error, ValueError):
+    """An argument, option or file from the user is wrong."""
+
+
+class Timeout(Error):
+    """Code on a device ran past its time limit, and was killed."""
+
+
+class DeviceUnavailable(Error):
+    """A device could not be had: missing, unreachable, busy, or not what the lab file says."""
+
+
+class DeviceLost(Error):
+    """A device, or the lease on it, went away while in use."""

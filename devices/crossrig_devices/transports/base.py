@@ -1,0 +1,88 @@
+"""What an agent needs of a transport."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from crossrig_devices.targets import Target
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What probing found out about a device."""
+
+    target: Target
+    emulated: bool
+    also_runs: tuple[Target, ...] = ()
+    """Other targets that the same CPU executes, such as armv7 on many aarch64 phones."""
+    system: str = ""
+    """Kernel or emulator, for people to read."""
+    memory_bytes: int = 0
+    """0 if unknown."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a process ended: with `status`, or else by the signal named, such as "SIGSEGV"."""
+
+    status: int = 0
+    signal: str = ""
+
+
+class Process(Protocol):
+    """A process on a device. Its streams are this host's file descriptors, and binary-safe."""
+
+    @property
+    def stdin(self) -> int: ...
+
+    @property
+    def stdout(self) -> int: ...
+
+    @property
+    def stderr(self) -> int: ...
+
+    def close_stdin(self) -> None: ...
+
+    def wait(self, timeout: float) -> Exit | None:
+        """None if it still runs. Raises DeviceLost if the link dropped, leaving it unknown."""
+
+    def kill(self) -> None:
+        """Kills it and all that it started, on the device. Any thread may call it, at any time."""
+
+    def close(self) -> None:
+        """Kills it and frees the descriptors. The thread that reads them calls it, last."""
+
+
+class Workspace(Protocol):
+    """A private folder on a device. Names are relative paths that the agent has checked."""
+
+    def add(self, name: str, source: Path, *, executable: bool = False) -> None:
+        """Puts a copy of a stored file there, making folders as needed.
+
+        `source.name` is its SHA-256, so a transport may keep a cache on the device.
+        """
+
+    def open(self, name: str) -> BinaryIO | None:
+        """Opens a regular file for reading; None if there is none inside the folder."""
+
+    def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
+        """Starts a file that was added, in this folder, with `env` added to the environment."""
+
+    def close(self) -> None:
+        """Removes the folder. Raises if the device was left dirty."""
+
+
+class Transport(Protocol):
+    """How files and processes reach one device. Methods raise DeviceLost if the link drops."""
+
+    def probe(self) -> Facts:
+        """Asks the device what it is. Raises DeviceUnavailable, with the remedy.
+
+        The agent calls it when it starts, and as the health check that ends a quarantine.
+        """
+
+    def workspace(self) -> Workspace: ...
+
+    def close(self) -> None:
+        """Ends the link, and removes what the transport left on the device."""

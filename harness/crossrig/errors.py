@@ -1,0 +1,57 @@
+"""Every error that crossrig raises on purpose."""
+
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error, InputError, Timeout
+
+__all__ = [
+    "BuildError",
+    "CallError",
+    "Crashed",
+    "DeviceLost",
+    "DeviceUnavailable",
+    "Error",
+    "FormatError",
+    "InputError",
+    "MemoryFault",
+    "Timeout",
+    "ToolchainMissing",
+    "Unsupported",
+]
+
+
+class FormatError(InputError):
+    """A params file is damaged, or a value cannot be stored in the format."""
+
+
+class BuildError(Error):
+    """An artifact could not be built, or does not fit the device."""
+
+
+class ToolchainMissing(BuildError):
+    """There is no compiler for the target. Unlike other build errors, it is not the subject's."""
+
+
+class CallError(Error):
+    """The subject refused a call. `reason` holds its own words."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Unsupported(Error):
+    """The call was valid, but outside what the subject offers."""
+
+
+class Crashed(Error):
+    """The runner died during a call, or state that a call needs died with an earlier one."""
+
+    def __init__(self, message: str, signal: str = "", function: str = "") -> None:
+        super().__init__(message)
+        self.signal = signal
+        """Such as "SIGSEGV"; empty if the subject called exit()."""
+        self.function = function
+        """The function that was running, where symbols tell."""
+
+
+class MemoryFault(Crashed):
+    """The runner caught the subject writing outside a buffer, or changing an input."""

@@ -1,0 +1,1 @@
+"""The agent, and the client that talks to it."""

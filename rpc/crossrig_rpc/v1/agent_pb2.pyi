@@ -1,0 +1,255 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[Description.State]
+        READY: _ClassVar[Description.State]
+        DRAINING: _ClassVar[Description.State]
+        QUARANTINED: _ClassVar[Description.State]
+    STATE_UNSPECIFIED: Description.State
+    READY: Description.State
+    DRAINING: Description.State
+    QUARANTINED: Description.State
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    ALSO_RUNS_FIELD_NUMBER: _ClassVar[int]
+    EMULATED_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    AGENT_MACHINE_FIELD_NUMBER: _ClassVar[int]
+    AGENT_STACK_FIELD_NUMBER: _ClassVar[int]
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    STATE_REASON_FIELD_NUMBER: _ClassVar[int]
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    also_runs: _containers.RepeatedScalarFieldContainer[str]
+    emulated: bool
+    system: str
+    memory_bytes: int
+    agent_machine: str
+    agent_stack: str
+    agent_id: str
+    slots: int
+    state: Description.State
+    state_reason: str
+    holders: _containers.RepeatedCompositeFieldContainer[Claim]
+    queue: _containers.RepeatedCompositeFieldContainer[Claim]
+    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ...) -> None: ...
+
+class Claim(_message.Message):
+    __slots__ = ("holder", "priority", "seconds", "serial")
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    holder: str
+    priority: int
+    seconds: float
+    serial: int
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ...) -> None: ...
+
+class AcquireRequest(_message.Message):
+    __slots__ = ("holder", "priority")
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    holder: str
+    priority: int
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ...) -> None: ...
+
+class LeaseEvent(_message.Message):
+    __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[LeaseEvent.Kind]
+        WAITING: _ClassVar[LeaseEvent.Kind]
+        GRANTED: _ClassVar[LeaseEvent.Kind]
+        ENDED: _ClassVar[LeaseEvent.Kind]
+    KIND_UNSPECIFIED: LeaseEvent.Kind
+    WAITING: LeaseEvent.Kind
+    GRANTED: LeaseEvent.Kind
+    ENDED: LeaseEvent.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    kind: LeaseEvent.Kind
+    lease: str
+    heartbeat_timeout: float
+    ahead: int
+    device: Description
+    reason: str
+    serial: int
+    def __init__(self, kind: _Optional[_Union[LeaseEvent.Kind, str]] = ..., lease: _Optional[str] = ..., heartbeat_timeout: _Optional[float] = ..., ahead: _Optional[int] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., reason: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
+
+class LeaseRef(_message.Message):
+    __slots__ = ("lease",)
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    def __init__(self, lease: _Optional[str] = ...) -> None: ...
+
+class OperateRequest(_message.Message):
+    __slots__ = ("action", "operator", "reason", "serial")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ACTION_UNSPECIFIED: _ClassVar[OperateRequest.Action]
+        REVOKE: _ClassVar[OperateRequest.Action]
+        DRAIN: _ClassVar[OperateRequest.Action]
+        RESTORE: _ClassVar[OperateRequest.Action]
+    ACTION_UNSPECIFIED: OperateRequest.Action
+    REVOKE: OperateRequest.Action
+    DRAIN: OperateRequest.Action
+    RESTORE: OperateRequest.Action
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    action: OperateRequest.Action
+    operator: str
+    reason: str
+    serial: int
+    def __init__(self, action: _Optional[_Union[OperateRequest.Action, str]] = ..., operator: _Optional[str] = ..., reason: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
+
+class StatRequest(_message.Message):
+    __slots__ = ("lease", "digest")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    digest: str
+    def __init__(self, lease: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+
+class StatReply(_message.Message):
+    __slots__ = ("stored", "received")
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    stored: bool
+    received: int
+    def __init__(self, stored: bool = ..., received: _Optional[int] = ...) -> None: ...
+
+class PutRequest(_message.Message):
+    __slots__ = ("lease", "digest", "size", "offset", "data")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    digest: str
+    size: int
+    offset: int
+    data: bytes
+    def __init__(self, lease: _Optional[str] = ..., digest: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class RunRequest(_message.Message):
+    __slots__ = ("lease", "executable", "name", "args", "env", "inputs", "outputs", "stdin", "timeout")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class InputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    STDIN_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    executable: str
+    name: str
+    args: _containers.RepeatedScalarFieldContainer[bytes]
+    env: _containers.ScalarMap[str, bytes]
+    inputs: _containers.ScalarMap[str, str]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    stdin: str
+    timeout: float
+    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[str] = ..., name: _Optional[str] = ..., args: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, bytes]] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., stdin: _Optional[str] = ..., timeout: _Optional[float] = ...) -> None: ...
+
+class RunEvent(_message.Message):
+    __slots__ = ("stdout", "stderr", "file", "ending")
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    stdout: bytes
+    stderr: bytes
+    file: FileChunk
+    ending: Ending
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
+
+class FileChunk(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Ending(_message.Message):
+    __slots__ = ("status", "signal", "timed_out", "limit")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    status: int
+    signal: str
+    timed_out: bool
+    limit: str
+    def __init__(self, status: _Optional[int] = ..., signal: _Optional[str] = ..., timed_out: bool = ..., limit: _Optional[str] = ...) -> None: ...
+
+class HostRequest(_message.Message):
+    __slots__ = ("lease", "artifact", "calls", "replies", "timeout", "files")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACT_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    artifact: str
+    calls: bytes
+    replies: int
+    timeout: float
+    files: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lease: _Optional[str] = ..., artifact: _Optional[str] = ..., calls: _Optional[bytes] = ..., replies: _Optional[int] = ..., timeout: _Optional[float] = ..., files: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class HostEvent(_message.Message):
+    __slots__ = ("frames", "log", "ending")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    frames: bytes
+    log: bytes
+    ending: Ending
+    def __init__(self, frames: _Optional[bytes] = ..., log: _Optional[bytes] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
