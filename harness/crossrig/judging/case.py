@@ -1,0 +1,172 @@
+"""A case: one call, and what its answer must be."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from crossrig.dtypes import Array
+from crossrig.errors import CallError, Crashed, MemoryFault, Timeout, Unsupported
+from crossrig.judging.compare import Mismatch, compare
+
+
+class Answer(Protocol):
+    """The part of a `Reply` that is judged."""
+
+    @property
+    def error(self) -> Exception | None: ...
+
+    @property
+    def arrays(self) -> Sequence[Array]: ...
+
+    @property
+    def names(self) -> Sequence[str | None]: ...
+
+
+class Expectation:
+    """What an answer must be.
+
+    A subclass is a dataclass, named by `class Saves(Expectation, kind="saves")`. Replay files
+    store the kind and the fields, so both must last, and fields hold only None, numbers, text,
+    bytes, arrays, and tuples or dicts of these.
+    """
+
+    KINDS: ClassVar[dict[str, type["Expectation"]]] = {}
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind = kind
+        cls.KINDS[kind] = cls
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        """Judges the outputs of a call that returned CROSSRIG_OK."""
+        raise NotImplementedError
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        """Judges a call that returned CROSSRIG_ERROR."""
+        return Mismatch("refused", f"valid input was refused: {reason}")
+
+
+@dataclass(eq=False)
+class Returns(Expectation, kind="returns"):
+    """One output. `ulps` is as for `compare.differing`: by default every bit counts."""
+
+    array: Array
+    ulps: int | None = None
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return check_one_output(answer) or compare(answer.arrays[0], self.array, self.ulps)
+
+
+@dataclass(eq=False)
+class Tensors(Expectation, kind="tensors"):
+    """These named outputs and no others, in any order."""
+
+    tensors: Mapping[str, Array]
+    ulps: int | None = None
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return compare_named(answer.names, answer.arrays, self.tensors, self.ulps)
+
+
+@dataclass(eq=False)
+class Refuses(Expectation, kind="refuses"):
+    """CROSSRIG_ERROR. `what` completes "accepted ...", as in "a file with a wrong magic number"."""
+
+    what: str
+    mentions: tuple[str, ...] = ()
+    """Text that the error must hold. Only the reference runtime's wording is known."""
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return Mismatch("accepted", f"accepted {self.what}")
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        for text in self.mentions:
+            if text not in reason:
+                return Mismatch("refused", f"the error does not mention {text!r}: {reason}")
+        return None
+
+
+@dataclass(eq=False)
+class Survives(Expectation, kind="survives"):
+    """Any answer or refusal, but no crash, hang or memory fault."""
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return None
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        return None
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    """One call of an export."""
+
+    id: str
+    function: str
+    args: Sequence[Any] | Mapping[str, Any]
+    expect: Expectation
+    dtype: str = ""
+    """For the coverage table. Empty if the case mixes dtypes."""
+    group: str = ""
+    """The class of case, such as "edge shapes". Findings name the classes that fail."""
+    source: Mapping[str, Array] | None = None
+    """The arrays that the case was made from: operands, or a file's tensors."""
+    rebuild: Callable[[Mapping[str, Array]], "Case"] | None = None
+    """Makes a like case from another `source`. Shrinking tries fewer, smaller, renamed arrays."""
+
+
+def is_unsupported(answer: Answer) -> bool:
+    return isinstance(answer.error, Unsupported)
+
+
+def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
+    """None unless the answer is a failure, which CROSSRIG_UNSUPPORTED never is."""
+    match answer.error:
+        case None:
+            return expect.check(answer)
+        case Unsupported():
+            return None
+        case CallError() as error:
+            return expect.check_refusal(error.reason)
+        case MemoryFault() as error:
+            return Mismatch("memory", str(error))
+        case Crashed() as error:
+            return Mismatch("crash", str(error))
+        case Timeout() as error:
+            return Mismatch("timeout", str(error))
+        case error:
+            raise error
+
+
+def check_one_output(answer: Answer) -> Mismatch | None:
+    if len(answer.arrays) == 1:
+        return None
+    return Mismatch("outputs", f"there are {len(answer.arrays)} outputs, expected one")
+
+
+def compare_named(
+    names: Sequence[str | None],
+    arrays: Sequence[Array],
+    expected: Mapping[str, Array],
+    ulps: int | None = None,
+) -> Mismatch | None:
+    """The first difference between named tensors, whose order does not count."""
+    actual = dict(zip(names, arrays, strict=True))
+    if len(names) != len(expected) or actual.keys() != expected.keys():
+        got, wanted = Counter[str | None](names), Counter[str | None](expected.keys())
+        lists = {"missing": wanted - got, "unexpected": got - wanted}
+        text = "; ".join(f"{label} {_some(list(each))}" for label, each in lists.items() if each)
+        return Mismatch("outputs", f"the tensors' names are wrong: {text}")
+    for name, array in expected.items():
+        if mismatch := compare(actual[name], array, ulps, name):
+            return mismatch
+    return None
+
+
+def _some(names: Sequence[str | None]) -> str:
+    shown = [
+        f"{name[:40]!r}... ({len(name)} characters)" if name and len(name) > 40 else repr(name)
+        for name in names[:3]
+    ]
+    return ", ".join(shown) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
