@@ -1,0 +1,73 @@
+"""Opens a file of any format, and writes one without losing anything."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from crossrig.errors import FormatError, InputError
+from crossrig.params import gguf, impostors, npy, npz, safetensors, shards, tvm
+from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.source import Source
+from crossrig.params.tensor import Tensor, quoted
+
+FORMATS: dict[str, Format] = {
+    module.FORMAT.name: module.FORMAT for module in (tvm, safetensors, gguf, npz, npy)
+}
+
+
+def get_format(name: str) -> Format:
+    if not isinstance(name, str) or name.lower() not in FORMATS:
+        raise FormatError(f"unknown format {name!r:.80}. The formats are {', '.join(FORMATS)}.")
+    return FORMATS[name.lower()]
+
+
+@contextmanager
+def open_params(
+    content: bytes | bytearray | memoryview | str | os.PathLike[str], options: Options | None = None
+) -> Iterator[ParamFile]:
+    with ExitStack() as stack:
+        if isinstance(content, bytes | bytearray | memoryview):
+            source = Source(bytes(content), stack)
+        elif isinstance(content, str | os.PathLike):
+            source = Source(shards.resolve(Path(content)), stack)
+        else:
+            raise InputError(f"params are read from bytes or a path, not {type(content).__name__}")
+        file = _read(source, options or Options())
+        for name, count in Counter(tensor.name for tensor in file.tensors).most_common(1):
+            if count > 1:
+                raise source.error(f"it has duplicate names: {count} tensors are {quoted(name)}")
+        yield file
+
+
+def _read(source: Source, options: Options) -> ParamFile:
+    head = source.head(impostors.HEAD_BYTES)
+    # safetensors has no magic number, so it is tried last.
+    for each in sorted(FORMATS.values(), key=lambda each: each is safetensors.FORMAT):
+        if each.recognises(head):
+            return each.read(source, options)
+    if b"\0" not in head and len(head) > 8 and shards.recognises(head):
+        return shards.read(source, options)
+    raise impostors.identify(source, "a TVM params, safetensors, GGUF, .npy or .npz file")
+
+
+def write_params(
+    format: Format, tensors: Sequence[Tensor], out: BinaryIO, options: Options
+) -> None:
+    """Writes to a new file, after checking that the format can hold every tensor."""
+    if options.byteorder not in format.byteorders:
+        raise FormatError(f"a {format.name} file is always little-endian")
+    if not format.quantised:
+        tensors = [tensor.dequantised() for tensor in tensors]
+    for tensor in tensors:
+        if why := format.objection(tensor, options):
+            others = [
+                name for name, each in FORMATS.items() if not each.objection(tensor, Options())
+            ]
+            raise FormatError(
+                f"cannot save tensor {quoted(tensor.name)} ({tensor.type_name}) as {format.name}: "
+                f"{why}. Formats that can hold it: {', '.join(others)}."
+            )
+    format.write(tensors, out, options)

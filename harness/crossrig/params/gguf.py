@@ -1,0 +1,172 @@
+"""GGUF, in either byte order.
+
+The `gguf` package writes headers, and knows the quantised types. Headers are read here because
+its reader never checks a count against the file's size, so a damaged one fills the memory.
+"""
+
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import numpy as np
+
+from crossrig import dtypes
+from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.quants import SCALES_AT, all_quants
+from crossrig.params.source import Cursor, Source
+from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
+from crossrig_devices.targets import ByteOrder
+
+DTYPES = {
+    code: dtypes.native(name)
+    for code, name in {
+        0: "float32", 1: "float16", 24: "int8", 25: "int16", 26: "int32", 27: "int64",
+        28: "float64", 30: "bfloat16",
+    }.items()
+}  # fmt: skip
+SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+UINT32, STRING, ARRAY = 4, 8, 9
+ALIGNMENT_KEY = "general.alignment"
+DEFAULT_ALIGNMENT = 32
+MAX_ARRAY_DEPTH = 16
+
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+class Value(NamedTuple):
+    """A metadata value with its type. Strings are bytes, as tokens need not be UTF-8."""
+
+    kind: int
+    value: Any
+    item_kind: int | None = None
+
+    def __str__(self) -> str:
+        if self.kind == ARRAY:
+            return f"[{len(self.value):,} values]"
+        return self.value.decode(errors="replace") if self.kind == STRING else str(self.value)
+
+    @property
+    def writable(self) -> bool:
+        """The package's writer takes no empty array, and guesses the types in a nested one."""
+        return self.kind != ARRAY or (len(self.value) > 0 and self.item_kind != ARRAY)
+
+
+def _read(source: Source, options: Options) -> ParamFile:
+    order: ByteOrder = "big" if source.head(6)[4:] == b"\0\0" else "little"
+    cursor = Cursor(source, ">" if order == "big" else "<")
+    _, version = cursor.unpack("4sI", "its header")
+    if version not in (2, 3):
+        raise source.error(f"it is GGUF version {version}, and crossrig reads 2 and 3")
+    count, keys = cursor.count(24, "tensors"), cursor.count(13, "metadata keys")
+    metadata = {}
+    for _ in range(keys):
+        key = cursor.text("a metadata key")
+        what = f"the metadata {quoted(key)}"
+        metadata[key] = _read_value(cursor, cursor.unpack("I", what)[0], what)
+    kind, alignment, _ = metadata.get(ALIGNMENT_KEY, Value(UINT32, DEFAULT_ALIGNMENT))
+    if kind != UINT32 or alignment.bit_count() != 1:
+        raise source.error(f"{ALIGNMENT_KEY} is not a uint32 power of two")
+    entries = [_read_entry(cursor) for _ in range(count)]
+    start = cursor.at + -cursor.at % alignment
+
+    tensors, spans = [], []
+    for name, shape, code, offset in entries:
+        what = f"tensor {quoted(name)}"
+        quant = None if code in DTYPES else all_quants().get(code)
+        if not quant and code not in DTYPES:
+            raise source.error(f"{what} has the unknown type {code}")
+        dtype = DTYPES[0 if quant else code]
+        if problem := shape_problem(shape, dtype):
+            raise source.error(f"{what} {problem}")
+        if quant and (not shape or shape[-1] % quant.values):
+            raise source.error(
+                f"{what} has shape {shape}: its rows are not whole {quant.name} blocks"
+            )
+        if offset % alignment:
+            raise source.error(f"{what} is at offset {offset}, which is not aligned to {alignment}")
+        tensor = Tensor(name, dtype, shape, source.reader(start + offset), order, quant)
+        source.require(start + offset + tensor.stored_bytes, what)
+        tensors.append(tensor)
+        spans.append((offset, offset + tensor.stored_bytes, what))
+    end = 0
+    for begin, stop, what in sorted(span for span in spans if span[0] != span[1]):
+        if begin < end:
+            raise source.error(f"{what} overlaps another")
+        end = stop
+    return ParamFile("gguf", tensors, source.path, order, metadata)
+
+
+def _read_entry(cursor: Cursor) -> tuple[str, tuple[int, ...], int, int]:
+    name = cursor.text("a tensor's name")
+    what = f"tensor {quoted(name)}"
+    (rank,) = cursor.unpack("I", what)
+    if rank > MAX_RANK:
+        raise cursor.source.error(f"{what} has rank {rank}; the limit is {MAX_RANK}")
+    *dimensions, code, offset = cursor.unpack(f"{rank}qIQ", what)
+    return name, tuple(reversed(dimensions)), code, offset
+
+
+def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> Value:
+    if kind in SCALARS:
+        return Value(kind, cursor.unpack(SCALARS[kind], what)[0])
+    if kind == STRING:
+        return Value(kind, cursor.string(what))
+    if kind != ARRAY:
+        raise cursor.source.error(f"{what} has the unknown type {kind}")
+    if depth == MAX_ARRAY_DEPTH:
+        raise cursor.source.error(f"{what} nests arrays more than {MAX_ARRAY_DEPTH} deep")
+    item_kind, count = cursor.unpack("IQ", what)
+    if item_kind in SCALARS:
+        dtype = np.dtype(cursor.order + SCALARS[item_kind])
+        data = cursor.take(count * dtype.itemsize, what)
+        return Value(kind, np.frombuffer(data, dtype), item_kind)
+    cursor.require(count * 8, what)
+    items = [_read_value(cursor, item_kind, what, depth + 1).value for _ in range(count)]
+    return Value(kind, items, item_kind)
+
+
+def _objection(tensor: Tensor, options: Options) -> str | None:
+    if not tensor.quant:
+        return None if tensor.dtype in _CODES else "the format has no such dtype"
+    if tensor.byteorder != options.byteorder and tensor.quant.name not in SCALES_AT:
+        return "the type has no big-endian form"
+    return None
+
+
+def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
+    import gguf
+
+    writer = gguf.GGUFWriter(None, "unknown", endianess=gguf.GGUFEndian[options.byteorder.upper()])
+    if options.metadata:
+        writer.kv_data[0].clear()
+    for key, (kind, value, item_kind) in options.metadata.items():
+        if key == ALIGNMENT_KEY:
+            writer.add_custom_alignment(value)
+            continue
+        plain = value.tolist() if isinstance(value, np.ndarray) else value
+        item_type = None if item_kind is None else gguf.GGUFValueType(item_kind)
+        writer.add_key_value(key, plain, gguf.GGUFValueType(kind), item_type)
+    for tensor in tensors:
+        code = gguf.GGMLQuantizationType(
+            tensor.quant.code if tensor.quant else _CODES[tensor.dtype]
+        )
+        writer.add_tensor_info(tensor.name, tensor.shape, tensor.dtype, tensor.stored_bytes, code)
+    writer.fout, writer.state = [cast(Any, out)], gguf.WriterState.EMPTY
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.write_padding(out, out.tell())
+    for tensor in tensors:
+        out.writelines(tensor.chunks(options.byteorder))
+        writer.write_padding(out, tensor.stored_bytes)
+
+
+FORMAT = Format(
+    "gguf",
+    ".gguf",
+    lambda head: head.startswith(b"GGUF"),
+    _read,
+    _objection,
+    _write,
+    byteorders=("little", "big"),
+    quantised=True,
+)

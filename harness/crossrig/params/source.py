@@ -1,0 +1,130 @@
+"""A file's bytes, on disk or in memory, read in bounded amounts.
+
+Files are read, not mapped: mapped pages count as the process's memory, and a file that shrinks
+under a mapping kills it.
+"""
+
+import io
+import os
+import stat
+import struct
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from crossrig.dtypes import Array
+from crossrig.errors import FormatError, InputError
+
+MAX_HEADER_BYTES = 100_000_000
+MAX_TENSORS = 1_000_000
+
+
+class Source:
+    """Open until `stack` closes."""
+
+    def __init__(self, content: bytes | Path, stack: ExitStack) -> None:
+        self.stack = stack
+        self.path = content if isinstance(content, Path) else None
+        self.file = stack.enter_context(
+            _open(content) if isinstance(content, Path) else io.BytesIO(content)
+        )
+        self.size = self.file.seek(0, os.SEEK_END)
+
+    def error(self, problem: str) -> FormatError:
+        return FormatError(f"{self.path}: {problem}" if self.path else problem)
+
+    def cut_short(self, what: str, needed: int | None = None) -> FormatError:
+        needs = f", but needs {needed:,}" if needed else ""
+        return self.error(
+            f"the file is cut short in {what}: it has {self.size:,} bytes{needs}. "
+            "It is an incomplete (truncated) download or copy, or its header is damaged."
+        )
+
+    def require(self, end: int, what: str) -> None:
+        if end > self.size:
+            raise self.cut_short(what, end)
+
+    def head(self, size: int) -> bytes:
+        self.file.seek(0)
+        return self.file.read(size)
+
+    def reader(self, start: int) -> Callable[[int, int], Array]:
+        """For `Tensor.read`."""
+
+        def read(offset: int, size: int) -> Array:
+            data = np.empty(size, np.uint8)
+            self.file.seek(start + offset)
+            if self.file.readinto(data) != size:  # type: ignore[attr-defined]
+                raise self.error("the file shrank while it was being read")
+            return data
+
+        return read
+
+    def on_disk(self) -> Path:
+        """For a library that takes only paths."""
+        if self.path:
+            return self.path
+        folder = self.stack.enter_context(tempfile.TemporaryDirectory(prefix="crossrig-"))
+        path = Path(folder, "params")
+        path.write_bytes(self.head(self.size))
+        return path
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError(f"{path} is not a regular file")
+        return path.open("rb")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+class Cursor:
+    """Reads a header from its start. Every length is checked before anything is allocated."""
+
+    def __init__(self, source: Source, order: str = "<") -> None:
+        self.source = source
+        self.order = order
+        self.at = source.file.seek(0)
+        self._taken = 0
+
+    def require(self, size: int, what: str) -> None:
+        self.source.require(self.at + size, what)
+        if self._taken + size > MAX_HEADER_BYTES:
+            raise self.source.error(f"at {what}, the header passes {MAX_HEADER_BYTES:,} bytes")
+
+    def take(self, size: int, what: str) -> bytes:
+        self.require(size, what)
+        self.at += size
+        self._taken += size
+        return self.source.file.read(size)
+
+    def skip(self, size: int, what: str) -> None:
+        self.source.require(self.at + size, what)
+        self.at = self.source.file.seek(self.at + size)
+
+    def unpack(self, layout: str, what: str) -> tuple[Any, ...]:
+        layout = self.order + layout
+        return struct.unpack(layout, self.take(struct.calcsize(layout), what))
+
+    def count(self, least_bytes_each: int, things: str) -> int:
+        count: int = self.unpack("Q", "its header")[0]
+        self.require(count * least_bytes_each, f"the {count:,} {things} that it claims")
+        if count > MAX_TENSORS:
+            raise self.source.error(f"it has {count:,} {things}; the limit is {MAX_TENSORS:,}")
+        return count
+
+    def string(self, what: str) -> bytes:
+        return self.take(self.unpack("Q", what)[0], what)
+
+    def text(self, what: str) -> str:
+        raw = self.string(what)
+        try:
+            return raw.decode()
+        except UnicodeDecodeError:
+            raise self.source.error(f"{what} is not UTF-8: {raw[:40]!r}") from None
