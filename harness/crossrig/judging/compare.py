@@ -1,8 +1,9 @@
 """Where two arrays differ, bit for bit or within a bound."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from crossrig.dtypes import Array, DType
@@ -29,6 +30,18 @@ class Mismatch:
 def is_float(dtype: DType) -> bool:
     """True for NumPy's real floats and for those of ml_dtypes, whose kind letter varies."""
     return dtype.kind not in "biuc"
+
+
+class FloatLimits(NamedTuple):
+    eps: float
+    tiny: float
+    """The least normal number."""
+    most: float
+
+
+def float_limits(dtype: DType) -> FloatLimits:
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.max))
 
 
 def bits(array: Array) -> Array:

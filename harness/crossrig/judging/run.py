@@ -24,3 +24,9 @@ def run_cases(
             yield Outcome(case.id, "unsupported", "", case.function, case.dtype)
         else:
             yield Outcome(case.id, "passed", "", case.function, case.dtype)
+
+
+def unsupported_among(bench: Bench, cases: Iterable[Case]) -> list[bool]:
+    """For each case, whether the subject declines it. Nothing is judged."""
+    replies = bench.lib.replies((case.function, case.args) for case in cases)
+    return [is_unsupported(reply) for reply in replies]

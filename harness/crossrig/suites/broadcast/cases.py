@@ -1,0 +1,225 @@
+"""The cases for one op and dtype: every class of shape, size and value, crossed."""
+
+import functools
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from crossrig.dtypes import Array, DType
+from crossrig.judging.case import Case, Expectation, Refuses, Survives
+from crossrig.suites.broadcast import seeded, shapes, values
+from crossrig.suites.broadcast.expect import Computes
+from crossrig.suites.broadcast.ops import Op
+from crossrig.suites.broadcast.shapes import MAX_RANK, Layout, Pair
+
+T = TypeVar("T")
+
+_BOOL = np.dtype(bool)
+_FILLS: list[Pair] = [((), ()), ((1,), (1,)), ((67,), (67,)), ((67,), (1,)), ((19,), ())]
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How much each op and dtype gets."""
+
+    every: int = 1
+    """Above 1, it takes only every so-manyth entry of each class, and the next op the next."""
+    large: int = len(shapes.LARGE)
+    huge: bool = False
+    seeded: int = 12
+
+
+@functools.cache
+def _arrange(pairs: tuple[Pair, ...], arity: int) -> list[Layout]:
+    """Each shape of each pair at each operand."""
+    orders = {1: ["a", "b"], 2: ["ab", "ba"], 3: ["abb", "bab", "bba", "baa", "aba", "aab"]}[arity]
+    layouts = (tuple(pair[letter == "b"] for letter in order) for pair in pairs for order in orders)
+    return list(dict.fromkeys(layouts))
+
+
+@functools.lru_cache(maxsize=16384)
+def _describe(layout: Layout) -> tuple[str, bool]:
+    """A layout as it reads in a case's id, and whether it is valid."""
+    text = "".join(f"[{','.join(map(str, shape))}]" for shape in layout)
+    return text, shapes.broadcasts(layout)
+
+
+class Kernel:
+    """Makes the cases of one op and dtype."""
+
+    def __init__(
+        self, op: Op, dtype: DType, quirks: tuple[str, ...] = (), reference: bool = False
+    ) -> None:
+        self.op, self.dtype, self._quirks, self._reference = op, dtype, quirks, reference
+        self.dtype_name: str = dtype.name
+        self.prefix = f"{op.name}/{self.dtype_name}/"
+        self.least_rank = 0
+        """Operands get leading 1s up to this rank, for a subject that takes no lower one."""
+        self._pools = [values.pool(dtype, op.style, side) for side in range(min(op.arity, 2))]
+        if op.arity == 3:
+            self._pools.insert(0, values.pool(_BOOL, "plain", 2))
+        self._turn = zlib.crc32(self.prefix.encode())
+        self._names = ["x"] if op.arity == 1 else ["condition", "a", "b"][-op.arity :]
+
+    def probe(self, rank: int) -> Case:
+        """The plainest case of a rank."""
+        operands = self._operands(((2,) * rank,) * self.op.arity, rank)
+        return self._case("each rank", operands, pad=False)
+
+    def probes(self) -> list[Case]:
+        return [self.probe(rank) for rank in range(MAX_RANK + 1)]
+
+    def cases(self, depth: Depth, seed: int) -> Iterator[Case]:
+        for group, pairs in shapes.CLASSES.items():
+            yield from self._shaped(group, _arrange(self._share(pairs, depth), self.op.arity))
+        if self.op.arity == 3:
+            triples = self._share(shapes.THREE_WAY, depth)
+            orders = (order for each in triples for order in itertools.permutations(each))
+            yield from self._shaped("three shapes", orders)
+        yield from self._changing_dimension()
+        yield from self._special_tables(depth)
+        yield from self._special_scalars(depth)
+        yield from self._hazards(depth)
+        yield from self._large(depth)
+        yield from self.seeded(depth.seeded, seed)
+
+    def small_pairs(self) -> Iterator[Case]:
+        """Every pair of small shapes, valid or not."""
+        pairs: Iterable[Layout] = itertools.product(
+            shapes.SMALL_SHAPES, repeat=min(self.op.arity, 2)
+        )
+        if self.op.arity == 3:
+            pairs = ((pair[turn % 2], *pair) for turn, pair in enumerate(pairs))
+        return self._shaped("small pairs", pairs)
+
+    def huge(self, group: str, count: int) -> Iterator[Case]:
+        return self._shaped(group, map(self._in_order, shapes.HUGE[:count]))
+
+    def seeded(self, count: int, seed: int, batch: int = 0) -> Iterator[Case]:
+        """Random shapes up to rank 8, holding ordinary, special and arbitrary values."""
+        for turn, layout in enumerate(seeded.layouts(self.op.arity, count, seed, batch)):
+            operands = seeded.operands(self.dtype, self.op.style, layout, seed, batch, turn)
+            yield self._case("seeded", operands, f"{seed}.{batch}.{turn}")
+
+    def rebuild(self, source: Mapping[str, Array]) -> Case:
+        return self._case("shrunk", tuple(source.values()))
+
+    def _share(self, entries: Sequence[T], depth: Depth) -> tuple[T, ...]:
+        return tuple(entries[self._turn % min(depth.every, len(entries)) :: depth.every])
+
+    def _in_order(self, pair: Pair) -> Layout:
+        if self.op.arity == 1:
+            return (np.broadcast_shapes(*pair),)
+        return (pair[1], *pair)[-self.op.arity :]
+
+    def _case(
+        self, group: str, operands: tuple[Array, ...], label: str = "", pad: bool = True
+    ) -> Case:
+        layout = tuple([operand.shape for operand in operands])
+        text, valid = _describe(layout)
+        if self.least_rank and pad:
+            operands = tuple(np.array(each, ndmin=self.least_rank) for each in operands)
+        expect: Expectation
+        if not valid:
+            shown = tuple(str(operand.shape) for operand in operands)
+            what = f"shapes {' and '.join(shown)}, which do not broadcast"
+            expect = Refuses(what, shown if self._reference else ())
+        elif self.op.style == "power" and self.dtype.kind == "i" and (operands[1] < 0).any():
+            expect = Survives()  # NumPy raises for a negative power of an integer.
+        else:
+            expect = Computes(self.op.name, operands, self._quirks)
+        name = f"{self.prefix}{group}/{text}{label and '/'}{label}"
+        source = dict(zip(self._names, operands, strict=True))
+        return Case(
+            name, self.op.name, operands, expect, self.dtype_name, group, source, self.rebuild
+        )
+
+    def _operands(self, layout: Layout, turn: int) -> tuple[Array, ...]:
+        operands = [each.take(shape, turn) for each, shape in zip(self._pools, layout, strict=True)]
+        if self.op.arity == 2 and (operands[0].size == 1) != (operands[1].size == 1):
+            side = int(operands[1].size == 1)
+            operands[side] = values.pivot(self.op, self.dtype, side).reshape(layout[side])
+        return tuple(operands)
+
+    def _shaped(self, group: str, layouts: Iterable[Layout]) -> Iterator[Case]:
+        for turn, layout in enumerate(layouts):
+            operands = self._operands(layout, turn)
+            yield self._case(group, operands)
+            if self.op.arity == 3 and operands[0].size == 1:
+                yield self._case(group, (np.asarray(~operands[0]), *operands[1:]), "inverse")
+
+    def _valued(self, group: str, first: Array, second: Array, label: str) -> Iterator[Case]:
+        """Gives two arrays of values to an op of any arity."""
+        if self.op.arity == 1:
+            yield self._case(group, (first,), label)
+        elif self.op.arity == 2:
+            yield self._case(group, (first, second), label)
+        else:
+            condition = self._pools[0].take(np.broadcast_shapes(first.shape, second.shape), 0)
+            yield self._case(group, (condition, first, second), label)
+            yield self._case(group, (np.asarray(~condition), first, second), f"{label}/inverse")
+
+    def _changing_dimension(self) -> Iterator[Case]:
+        """Like calls in a row, for a kernel that keeps its plan from the last one."""
+        for turn, (a, b) in enumerate([(2, 2), (1, 2), (2, 2), (2, 1), (1, 1), (3, 1)]):
+            operands = self._operands(self._in_order(((a, 4), (b, 4))), turn)
+            yield self._case("changing dimension", operands, str(turn))
+
+    def _specials(self) -> tuple[Array, Array]:
+        style = self.op.style
+        return values.specials(self.dtype, style, 0), values.specials(self.dtype, style, 1)
+
+    def _special_tables(self, depth: Depth) -> Iterator[Case]:
+        """Every pair of special values, through each kind of loop."""
+        a, b = (np.resize(each, max(each.size, 19)) for each in self._specials())
+        rows, columns = np.meshgrid(a, b, indexing="ij")
+        tables = {
+            "2-d": (rows, columns),
+            "outer": (a[:, None], b),
+            "outer, turned": (a, b[:, None]),
+            "row": (rows, b),
+            "row first": (a, columns.T.copy()),
+            "column": (rows.T.copy(), b[:, None]),
+            "column first": (a[:, None], columns),
+            "rank 3": (a[:, None, None], np.stack([b, b[::-1]])),
+            "rank 5": (np.stack([a, a[::-1]])[:, None, :, None, None], b[:, None, None, None]),
+        }
+        chosen = [("flat", (rows.ravel(), columns.ravel()))]
+        chosen += self._share(list(tables.items()), depth)
+        for label, (first, second) in chosen:
+            yield from self._valued("special values", first, second, label)
+        if self.op.style == "power" and self.dtype.kind == "i":
+            yield self._case("special values", (a, -np.ones_like(a)), "negative")
+
+    def _special_scalars(self, depth: Depth) -> Iterator[Case]:
+        """Each special value alone, against all of them and some ordinary ones."""
+        specials = self._specials()
+        for side in range(min(self.op.arity, 2)):
+            ordinary = values.pool(self.dtype, self.op.style, 1 - side).take((17,), side)
+            others = np.concatenate([specials[1 - side], ordinary])
+            for index in self._share(range(specials[side].size), depth):
+                single = specials[side][index : index + 1].reshape((1,) * (index % 2))
+                first, second = (others, single) if side else (single, others)
+                yield from self._valued("special scalar", first, second, str(index))
+
+    def _hazards(self, depth: Depth) -> Iterator[Case]:
+        """One pair of values all along a loop, so that its body and its tail both meet it."""
+        layouts = _arrange(self._share(_FILLS, depth), min(self.op.arity, 2))
+        for label, pair in values.hazards(self.dtype, self.op.style):
+            for layout in layouts:
+                first, second = np.full(layout[0], pair[0]), np.full(layout[-1], pair[1])
+                yield from self._valued("special fill", first, second, label)
+
+    def _large(self, depth: Depth) -> Iterator[Case]:
+        flat, *others = shapes.LARGE
+        start = self._turn % len(others)
+        pairs = [flat, *others[start:], *others[:start]]
+        # An only case takes turns, so that the flat one does not crowd the rest out.
+        chosen = pairs[self._turn % 2 :][:1] if depth.large == 1 else pairs[: depth.large]
+        yield from self._shaped("large", dict.fromkeys(map(self._in_order, chosen)))
+        if depth.huge:
+            yield from self.huge("huge", len(shapes.HUGE))

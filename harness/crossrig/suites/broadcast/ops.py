@@ -1,0 +1,97 @@
+"""The ops that the suite knows, and NumPy's answer for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from crossrig.dtypes import Array, DType, native
+from crossrig.judging.compare import is_float
+
+BFLOAT16 = native("bfloat16")
+INTEGERS = tuple(native(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+FLOATS = tuple(native(name) for name in ("float32", "float64", "float16", "bfloat16"))
+DTYPES = (*FLOATS, *INTEGERS, native(bool))
+
+Style = Literal["plain", "divisor", "power", "shift", "compare", "truth"]
+
+
+@dataclass(frozen=True)
+class Op:
+    """One export. A new one is a row of the table below."""
+
+    name: str
+    kinds: str = "bif"
+    """What it takes: b for bool, i for integers, f for floats."""
+    style: Style = "plain"
+    """Which values make a wrong answer show. See `values`."""
+    approximate: bool = False
+    """True if no standard defines the last bits of its float results."""
+    arity: int = 2
+    ufunc: str = ""
+    """NumPy's own name for it, of which `name` may be an alias."""
+
+    def takes(self, dtype: DType) -> bool:
+        return ("f" if is_float(dtype) else "b" if dtype.kind == "b" else "i") in self.kinds
+
+    def compute(self, operands: Sequence[Array]) -> Array:
+        """NumPy's answer. Approximate ops are computed in float64 and rounded once."""
+        dtype = operands[-1].dtype
+        function = getattr(np, self.ufunc)
+        with np.errstate(all="ignore"):
+            if self.approximate and is_float(dtype):
+                result = function(*[each.astype(np.float64) for each in operands]).astype(dtype)
+            else:
+                result = function(*operands)
+        return np.asarray(result)
+
+
+def _rows(
+    names: str, kinds: str = "bif", style: Style = "plain", arity: int = 2, close: bool = False
+) -> dict[str, Op]:
+    return {name: Op(name, kinds, style, close, arity, name) for name in names.split()}
+
+
+REFERENCE_OPS = {
+    **_rows("subtract", "if"),
+    **_rows("add multiply maximum minimum"),
+    **_rows("divide floor_divide remainder", style="divisor"),
+    **_rows("power", style="power", close=True),
+    **_rows("equal not_equal less less_equal greater greater_equal", style="compare"),
+    **_rows("logical_and logical_or logical_xor", style="truth"),
+    **_rows("logical_not", style="truth", arity=1),
+    **_rows("bitwise_and bitwise_or bitwise_xor", "bi"),
+    **_rows("invert", "bi", arity=1),
+    **_rows("left_shift right_shift", "bi", "shift"),
+    **_rows("where", arity=3),
+}
+"""Those of the reference runtime."""
+
+_KNOWN = {
+    **REFERENCE_OPS,
+    **_rows("fmax fmin"),
+    **_rows("fmod", style="divisor"),
+    **_rows("copysign", "f"),
+    **_rows("hypot arctan2", "f", close=True),
+    **_rows("negative positive square sign", "if", arity=1),
+    **_rows("absolute", arity=1),
+    **_rows("fabs sqrt reciprocal floor ceil trunc rint", "f", arity=1),
+    **_rows("isnan isinf isfinite signbit", "f", arity=1),
+    **_rows("exp exp2 expm1 log log2 log1p sin cos tan tanh", "f", arity=1, close=True),
+}
+
+_ALIASES = {
+    "true_divide": "divide",
+    "mod": "remainder",
+    "pow": "power",
+    "abs": "absolute",
+    "atan2": "arctan2",
+    "bitwise_not": "invert",
+    "bitwise_invert": "invert",
+    "bitwise_left_shift": "left_shift",
+    "bitwise_right_shift": "right_shift",
+}
+
+OPS = _KNOWN | {alias: replace(_KNOWN[name], name=alias) for alias, name in _ALIASES.items()}
+"""Every export that the suite tests."""

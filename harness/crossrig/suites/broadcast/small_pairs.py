@@ -1,0 +1,48 @@
+"""A part for each element width, which takes some op through every pair of small shapes."""
+
+from collections.abc import Iterator, Sequence
+
+from crossrig.judging.case import Case
+from crossrig.judging.run import run_cases
+from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.ops import DTYPES
+from crossrig.suites.broadcast.support import all_kernels, exported_kernels, supported_kernels
+
+_FEW = 4
+"""A subject with no more kernels of one width than this has them all tested."""
+
+
+def _choose(job: Job, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+    if job.profile == "long":
+        by_op: dict[str, list[Kernel]] = {}
+        for kernel in kernels:
+            by_op.setdefault(kernel.op.name, []).append(kernel)
+        return [each[job.seed % len(each)] for each in by_op.values()]
+    # min() keeps the first of equals, which is `subtract` if there is one: order shows in it.
+    best = [min(kernels, key=lambda kernel: kernel.op.arity == 1)] if kernels else []
+    return kernels if len(kernels) <= _FEW else best
+
+
+def _cases(job: Job, kernels: Sequence[Kernel]) -> Iterator[Case]:
+    for index, kernel in enumerate(_choose(job, kernels)):
+        yield from kernel.small_pairs()
+        if index == 0 and job.subjects:
+            yield from kernel.huge("huge output", 1)
+
+
+class SmallPairParts:
+    def parts(self, job: Job) -> Sequence[str]:
+        return [f"pairs-{bits}" for bits in (8, 16, 32, 64)]
+
+    def size(self, job: Job, part: str) -> int:
+        dtypes = [dtype for dtype in DTYPES if part == f"pairs-{8 * dtype.itemsize}"]
+        return sum(1 for _ in _cases(job, all_kernels(job, *dtypes)))
+
+    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+        dtypes = [dtype for dtype in DTYPES if part == f"pairs-{8 * dtype.itemsize}"]
+        kernels = supported_kernels(bench, exported_kernels(bench, *dtypes))
+        return run_cases(bench, _cases(bench.job, kernels))
+
+
+PARTS = SmallPairParts()

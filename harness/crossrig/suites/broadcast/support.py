@@ -1,0 +1,47 @@
+"""Finds out which ops, dtypes and ranks a subject offers."""
+
+from collections.abc import Collection, Sequence
+
+from crossrig.dtypes import DType
+from crossrig.judging.run import unsupported_among
+from crossrig.suites.base import Bench, Job
+from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.expect import quirks_of
+from crossrig.suites.broadcast.ops import OPS, REFERENCE_OPS
+from crossrig.suites.broadcast.shapes import MAX_RANK
+
+
+def _kernels(
+    job: Job, names: Collection[str], dtypes: Sequence[DType], quirks: tuple[str, ...]
+) -> list[Kernel]:
+    return [
+        Kernel(op, dtype, quirks, reference=not job.subjects)
+        for op in OPS.values()
+        for dtype in dtypes
+        if op.name in names and op.takes(dtype)
+    ]
+
+
+def all_kernels(job: Job, *dtypes: DType) -> list[Kernel]:
+    """Those of a subject that offers all that the reference runtime does."""
+    return _kernels(job, REFERENCE_OPS, dtypes, ())
+
+
+def exported_kernels(bench: Bench, *dtypes: DType) -> list[Kernel]:
+    quirks = quirks_of(bench.device.target.name)
+    return _kernels(bench.job, bench.lib.exports, dtypes, quirks)
+
+
+def supported_kernels(bench: Bench, kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Those that the subject takes at some rank. Each learns the lowest such rank above 0.
+
+    The reference runtime is not asked: what it declines must show among the results.
+    """
+    undecided = list(kernels) if bench.job.subjects else []
+    for rank in (*range(1, MAX_RANK + 1), 0):
+        probes = [kernel.probe(rank) for kernel in undecided]
+        declined = unsupported_among(bench, probes)
+        for kernel in undecided:
+            kernel.least_rank = rank if rank > 1 else 0
+        undecided = [kernel for kernel, no in zip(undecided, declined, strict=True) if no]
+    return [kernel for kernel in kernels if kernel not in undecided]
