@@ -38,6 +38,10 @@ class Expectation:
         cls.kind = kind
         cls.KINDS[kind] = cls
 
+    def declines(self, answer: Answer) -> bool:
+        """Whether the answer counts as unsupported, and so is not judged."""
+        return isinstance(answer.error, Unsupported)
+
     def check(self, answer: Answer) -> Mismatch | None:
         """Judges the outputs of a call that returned CROSSRIG_OK."""
         raise NotImplementedError
@@ -116,17 +120,16 @@ class Case:
     """Makes a like case from another `source`. Shrinking tries fewer, smaller, renamed arrays."""
 
 
-def is_unsupported(answer: Answer) -> bool:
-    return isinstance(answer.error, Unsupported)
-
-
 def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
-    """None unless the answer is a failure, which CROSSRIG_UNSUPPORTED never is."""
+    """None unless the answer is a failure."""
+    if expect.declines(answer):
+        return None
     match answer.error:
         case None:
             return expect.check(answer)
         case Unsupported():
-            return None
+            text = "answered CROSSRIG_UNSUPPORTED to wrong input, which calls for CROSSRIG_ERROR"
+            return Mismatch("refused", text)
         case CallError() as error:
             return expect.check_refusal(error.reason)
         case MemoryFault() as error:

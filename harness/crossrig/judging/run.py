@@ -1,10 +1,10 @@
 """Runs cases on a device and turns the answers into outcomes."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from crossrig.judging.case import Case, is_unsupported, judge
+from crossrig.judging.case import Case, judge
 from crossrig.suites.base import Bench, Outcome
 
 if TYPE_CHECKING:
@@ -20,13 +20,13 @@ def run_cases(
     for reply, case in zip(replies, to_judge, strict=True):
         if mismatch := judge(case.expect, reply):
             yield Outcome(case.id, "failed", mismatch.message, case.function, case.dtype)
-        elif is_unsupported(reply):
+        elif case.expect.declines(reply):
             yield Outcome(case.id, "unsupported", "", case.function, case.dtype)
         else:
             yield Outcome(case.id, "passed", "", case.function, case.dtype)
 
 
-def unsupported_among(bench: Bench, cases: Iterable[Case]) -> list[bool]:
+def unsupported_among(bench: Bench, cases: Sequence[Case]) -> list[bool]:
     """For each case, whether the subject declines it. Nothing is judged."""
     replies = bench.lib.replies((case.function, case.args) for case in cases)
-    return [is_unsupported(reply) for reply in replies]
+    return [case.expect.declines(reply) for reply, case in zip(replies, cases, strict=True)]
