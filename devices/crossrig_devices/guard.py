@@ -1,0 +1,39 @@
+"""Cleaning up that still happens if this process is killed with -9."""
+
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+
+_WAIT_THEN_RUN = 'read -r _ || exec "$@"'
+
+
+class Guard:
+    """Runs a command on this host when `fire` is called or this process dies, unless disarmed."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._waiter = subprocess.Popen(
+            ["/bin/sh", "-c", _WAIT_THEN_RUN, "crossrig-guard", *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    @classmethod
+    def of_group(cls, leader: int, signal: str = "KILL") -> "Guard":
+        """Signals a process group."""
+        return cls(["/bin/sh", "-c", f"kill -s {signal} -- -{leader}"])
+
+    def fire(self) -> None:
+        self._finish(b"")
+
+    def disarm(self) -> None:
+        self._finish(b"\n")
+
+    def _finish(self, line: bytes) -> None:
+        if self._waiter.returncode is not None:
+            return
+        with suppress(subprocess.TimeoutExpired):
+            self._waiter.communicate(line, timeout=30)
+        self._waiter.kill()
+        self._waiter.wait()

@@ -1,0 +1,153 @@
+"""apt, with the system's mirrors but with sources, lists and downloads in a private folder."""
+
+import platform
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossrig_devices.images.tools import ImageError, Progress, require, run
+
+_ORIGINS = {"Debian", "Ubuntu"}
+_KEYRING = re.compile(r"signed-by\s*[=:]\s*(/[^\s\],]+)", re.IGNORECASE)
+_ELSEWHERE = (
+    "On a Debian host, run `crossrig image export TARGET FILE`; "
+    "here, run `crossrig image import FILE`."
+)
+
+
+@dataclass(frozen=True)
+class Mirror:
+    uri: str
+    suite: str
+    keyrings: tuple[str, ...] = ()
+
+    def entry(self, kind: str) -> str:
+        options = f"[signed-by={','.join(self.keyrings)}] " if self.keyrings else ""
+        return f"{kind} {options}{self.uri} {self.suite} main"
+
+
+def system_mirrors() -> list[Mirror]:
+    """Where this host gets its distribution's own packages, leaving third parties out."""
+    if not shutil.which("apt-get"):
+        raise ImageError(f"images are made with apt, which this host lacks. {_ELSEWHERE}")
+    indexes = [index for index in _indexes() if index.get("Origin") in _ORIGINS]
+    if not indexes:
+        # apt knows origins only after its first update, so go by the release's name.
+        release = platform.freedesktop_os_release().get("VERSION_CODENAME")
+        suites = {release, f"{release}-updates", f"{release}-security"}
+        indexes = [index for index in _indexes("--no-release-info") if index["Release"] in suites]
+    mirrors = [
+        Mirror(index["Repo-URI"], index["Release"], _keyrings(index["Sourcesentry"]))
+        for index in indexes
+        if not index["Release"].endswith(("-backports", "-proposed", "experimental"))
+    ]
+    if not mirrors:
+        raise ImageError(
+            f"apt names no Debian or Ubuntu mirror. Try `sudo apt-get update`. {_ELSEWHERE}"
+        )
+    return list(dict.fromkeys(mirrors))
+
+
+def _indexes(*options: str) -> list[dict[str, str]]:
+    listing = run(["apt-get", "indextargets", *options, "Identifier: Packages", "Component: main"])
+    stanzas = (dict(re.findall(r"(?m)^([\w-]+): (.*)$", text)) for text in listing.split("\n\n"))
+    return [stanza for stanza in stanzas if "Repo-URI" in stanza]
+
+
+def _keyrings(sources_entry: str) -> tuple[str, ...]:
+    """The keyrings that one entry names, given as FILE:LINE or, for deb822, FILE:STANZA."""
+    path, _, number = sources_entry.rpartition(":")
+    text = Path(path).read_text(errors="replace")
+    if path.endswith(".sources"):
+        stanzas = re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text))
+        entries = [stanza for stanza in stanzas if stanza.strip()]
+    else:
+        entries = text.split("\n")
+    return tuple(_KEYRING.findall("".join(entries[int(number) - 1 : int(number)])))
+
+
+class PrivateApt:
+    """Needs no root and installs nothing. It keeps the system's proxies and credentials."""
+
+    def __init__(self, folder: Path, entries: Iterable[str], architecture: str = "") -> None:
+        require({"apt-get": "apt", "apt-cache": "apt", "dpkg-deb": "dpkg"})
+        self._folder = folder
+        for name in ("lists/partial", "cache/archives/partial", "empty"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "status").touch()
+        (folder / "sources.list").write_text("".join(f"{entry}\n" for entry in entries))
+        settings = {
+            "Dir::Etc::SourceList": folder / "sources.list",
+            "Dir::Etc::SourceParts": folder / "empty",
+            "Dir::Etc::Preferences": folder / "status",
+            "Dir::Etc::PreferencesParts": folder / "empty",
+            "Dir::State::Lists": folder / "lists",
+            "Dir::State::status": folder / "status",
+            "Dir::State::extended_states": folder / "extended_states",
+            "Dir::Cache": folder / "cache",
+            "Dir::Cache::archives": "archives",
+            "Dir::Cache::pkgcache": "pkgcache.bin",
+            "Acquire::Languages": "none",
+            "Acquire::Retries": "2",
+            "APT::Default-Release": "",
+            "APT::Install-Recommends": "false",
+        }
+        if architecture:
+            settings |= {"APT::Architecture": architecture, "APT::Architectures": architecture}
+        cleared = ("APT::Update", "APT::Architectures", "DPkg")  # The system's hooks, above all.
+        (folder / "apt.conf").write_text(
+            "".join(f"#clear {name};\n" for name in cleared)
+            + "".join(f'{name} "{value}";\n' for name, value in settings.items())
+        )
+
+    def update(self) -> None:
+        self._run("apt-get", "update", "--error-on=any")
+
+    def has_package(self, name: str) -> bool:
+        return bool(re.search(r"Candidate: \d", self._run("apt-cache", "policy", name)))
+
+    def unpack(self, packages: Sequence[str], root: Path) -> None:
+        """Extracts packages and all that they depend on. No maintainer script runs."""
+        self._run("apt-get", "install", "--download-only", "--yes", *packages)
+        root.mkdir(parents=True, exist_ok=True)
+        for package in sorted((self._folder / "cache/archives").glob("*.deb")):
+            run(["dpkg-deb", "--extract", package, root])
+
+    def source_versions(self, name: str) -> list[str]:
+        """Those that the mirrors list, the one that apt prefers first."""
+        listed = re.findall(
+            rf"(?m)^\s*{re.escape(name)} \|\s*(\S+) \|.* Sources$",
+            self._run("apt-cache", "madison", name),
+        )
+        if len(set(listed)) < 2:
+            return listed[:1]
+        plan = self._run("apt-get", "source", "--only-source", "--print-uris", name)
+        return sorted(set(listed), key=lambda v: f"_{v.split(':')[-1]}.dsc " not in plan)
+
+    def source(self, name: str, progress: Progress) -> Path:
+        """Unpacks a source package, with the distribution's patches applied."""
+        failure = ImageError(f"the apt mirrors have no source package {name}")
+        for version in self.source_versions(name):
+            folder = self._folder / "sources" / f"{name}-{re.sub(r'[^0-9a-z.]', '-', version)}"
+            folder.mkdir(parents=True)
+            try:
+                self._run("apt-get", "source", "--only-source", f"{name}={version}", cwd=folder)
+            except ImageError as error:
+                if not is_not_found(error):
+                    raise
+                progress(f"the mirror lists the source of {name} {version}, but does not hold it")
+                failure = error
+            else:
+                progress(f"fetched the source of {name} {version}")
+                # A `~` or `+` in the path trips some makefiles.
+                return next(p for p in folder.iterdir() if p.is_dir()).rename(folder / "tree")
+        raise failure
+
+    def _run(self, tool: str, *args: str, cwd: Path | None = None) -> str:
+        return run([tool, "--quiet", "--config-file", self._folder / "apt.conf", *args], cwd=cwd)
+
+
+def is_not_found(error: ImageError) -> bool:
+    return bool(re.search(r"\b404\s+Not Found", str(error)))

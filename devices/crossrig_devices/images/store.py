@@ -1,0 +1,150 @@
+"""The cache of images: built on first need, exported and imported."""
+
+import gzip
+import shutil
+import sys
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from filelock import FileLock, Timeout
+
+from crossrig_devices.cache import cache_dir
+from crossrig_devices.errors import InputError
+from crossrig_devices.images import from_packages, from_sources, layout
+from crossrig_devices.images.image import SCHEMA, Image
+from crossrig_devices.images.tools import ImageError, Progress
+from crossrig_devices.targets import Target
+
+MAX_UNPACKED_BYTES = 2 << 30
+MAX_FILES = 50_000
+
+
+def cached_image(target: Target) -> Image | None:
+    try:
+        return Image.read(_folder() / target.name)
+    except InputError:
+        return None
+
+
+def ensure_image(target: Target, *, rebuild: bool = False) -> Image:
+    """The cached image. If there is none it is built, with progress on standard error."""
+    if not rebuild and (image := cached_image(target)):
+        return image
+    progress = _progress(target)
+    with _locked(target, progress):
+        if not rebuild and (image := cached_image(target)):
+            return image
+        for left_by_a_kill in _folder().glob(f".{target.name}-*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+        try:
+            with _scratch(target.name) as work:
+                parts = from_packages.extract(target, work, progress)
+                parts = parts or from_sources.cross_build(target, work, progress)
+                image = _install(layout.lay_out(parts, target, work / "image"), work)
+        except (ImageError, OSError) as error:
+            raise ImageError(f"cannot build the Python image for {target}: {error}") from error
+    progress(f"ready, with Python {image.python} and {image.stack}")
+    return image
+
+
+def write_tar(image: Image, stream: IO[bytes] | gzip.GzipFile) -> None:
+    """Plain files in the oldest tar format, which toybox and BusyBox both unpack."""
+    with tarfile.open(fileobj=stream, mode="w|", format=tarfile.USTAR_FORMAT) as archive:
+        for path in layout.files_of(image.root):
+            entry = tarfile.TarInfo(path.relative_to(image.root).as_posix())
+            status = path.stat()
+            entry.size, entry.mode = status.st_size, 0o755 if status.st_mode & 0o100 else 0o644
+            entry.mtime = 1  # GNU tar warns of 0, and a board's clock may be anywhere after it.
+            with path.open("rb") as file:
+                archive.addfile(entry, file)
+
+
+def export_image(target: Target, destination: Path) -> None:
+    partial = destination.with_name(f".{destination.name}.partial")
+    try:
+        with partial.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+            write_tar(ensure_image(target), zipped)
+        partial.replace(destination)
+    except OSError as error:
+        raise InputError(f"cannot write {destination}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def import_image(archive: Path) -> Image:
+    """Puts an exported image in the cache, in place of any for the same target."""
+    with _scratch("import") as work:
+        try:
+            _unpack(archive, work / "image")
+            image = Image.read(work / "image")
+            if layout.digest_of(image.root) != image.digest:
+                raise InputError("its files do not match its digest")
+        except (InputError, OSError, EOFError, tarfile.TarError, zlib.error) as error:
+            raise InputError(
+                f"cannot import {archive}: {error}. Make one with `crossrig image export`."
+            ) from error
+        with _locked(image.target, _progress(image.target)):
+            return _install(image, work)
+
+
+def _unpack(archive: Path, root: Path) -> None:
+    # By hand, as tarfile has no extraction filters before Python 3.11.4.
+    total = 0
+    with tarfile.open(archive, "r|gz") as entries:
+        for count, entry in enumerate(entries, 1):
+            name = PurePosixPath(entry.name)
+            total += entry.size
+            if total > MAX_UNPACKED_BYTES or count > MAX_FILES:
+                raise InputError(f"it is over {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_FILES} files")
+            if entry.isdir():
+                continue
+            if name.is_absolute() or ".." in name.parts or not entry.isreg():
+                raise InputError(f"{entry.name!r} is not a plain file inside the image")
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            content = entries.extractfile(entry)
+            assert content
+            with (root / name).open("wb") as file:
+                shutil.copyfileobj(content, file)
+            (root / name).chmod(0o755 if entry.mode & 0o100 else 0o644)
+
+
+def _install(image: Image, work: Path) -> Image:
+    final = _folder() / image.target.name
+    if final.exists():
+        final.rename(work / "replaced")
+    return Image.read(image.root.rename(final))
+
+
+def _folder() -> Path:
+    return cache_dir("images", f"v{SCHEMA}")
+
+
+def _progress(target: Target) -> Progress:
+    return lambda text: print(f"Python image for {target}: {text}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _scratch(name: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(
+        prefix=f".{name}-", dir=_folder(), ignore_cleanup_errors=True
+    ) as work:
+        yield Path(work)
+
+
+@contextmanager
+def _locked(target: Target, progress: Progress) -> Iterator[None]:
+    lock = FileLock(_folder() / f"{target.name}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        progress("waiting for another process, which is building it")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
