@@ -1,0 +1,60 @@
+"""`crossrig certificates`"""
+
+import argparse
+import json
+import shlex
+from pathlib import Path
+
+from crossrig_devices.errors import InputError
+
+HELP = "make a lab's TLS certificates: an authority, one for each agent, and clients'"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", type=Path, metavar="FOLDER", help="where they go; what is there already is kept"
+    )
+    parser.add_argument(
+        "hosts",
+        nargs="*",
+        metavar="HOST",
+        help="an agent's name or IP address, as clients write it (default: localhost)",
+    )
+    parser.add_argument(
+        "--client",
+        action="append",
+        metavar="NAME",
+        help="a client for mutual TLS; may be repeated (default: one, named default)",
+    )
+    parser.add_argument(
+        "--days", type=int, default=825, help="how long they are valid (default: %(default)s)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig import certificates
+
+    hosts, clients = args.hosts or ["localhost"], args.client or ["default"]
+    if not 1 <= args.days <= certificates.AUTHORITY_DAYS:
+        raise InputError(f"--days must be from 1 to {certificates.AUTHORITY_DAYS}")
+    for host in hosts:
+        certificates.check_host(host)
+    for name in clients:
+        certificates.check_client(name)
+    try:
+        authority = certificates.Authority(args.folder.absolute())
+        agents = {host: authority.for_agent(host, args.days) for host in hosts}
+        users = {name: authority.for_client(name, args.days) for name in clients}
+    except OSError as error:
+        raise InputError(f"cannot use {error.filename}: {error.strerror}") from error
+    ca = authority.files.certificate
+    for host, pair in agents.items():
+        flags = ["--tls-cert", pair.certificate, "--tls-key", pair.key, "--tls-client-ca", ca]
+        print(f"Flags for the agent on {host}:\n  {shlex.join(map(str, flags))}\n")
+    for name, pair in users.items():
+        print(f"Lab-file keys for the client {name}:")
+        for key, path in (("tls_ca", ca), ("tls_cert", pair.certificate), ("tls_key", pair.key)):
+            print(f"  {key} = {json.dumps(str(path), ensure_ascii=False)}")
+        print()
+    print(f"Keep {authority.files.key} off the devices: whoever has it can make certificates.")
+    return 0
