@@ -1,0 +1,214 @@
+# What crossrig does on a device. The host sends this text, followed by one call.
+#
+# It must run on dash, bash, mksh and BusyBox's ash, with toybox, BusyBox or coreutils.
+# The host sets $session, the folder that lasts as long as its link, and $mark, which
+# separates our output from whatever a login prints.
+
+# ssh and adb exit with 0, 1 or 255 for reasons of their own, so answers use other statuses.
+DONE=100 REFUSED=101 OTHERWISE=102 GONE=103
+
+begin() {
+  echo "$mark"
+  echo "$mark" >&2
+}
+
+refuse() {
+  [ $# = 0 ] || echo "$*" >&2
+  exit $REFUSED
+}
+
+enter() {
+  cd "$session" 2>/dev/null || exit $GONE
+}
+
+remove() {
+  rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }
+}
+
+# Kills the process groups named in the files $2..., then whatever left its group but still
+# has a CROSSRIG_JOB that starts with $1.
+reap() {
+  job=$1
+  shift
+  for file; do
+    read -r group <"$file" && kill -9 "-$group"
+    rm -f "$file"
+  done 2>/dev/null
+  for _ in 1 2 3 4 5 6 7 8; do
+    found=$(grep -l "CROSSRIG_JOB=$job" /proc/[0-9]*/environ 2>/dev/null)
+    [ -n "$found" ] || break
+    for file in $found; do
+      file=${file#/proc/}
+      kill -9 "${file%/*}" 2>/dev/null
+    done
+  done
+}
+
+# Ends the session in the folder $1. With its folder renamed, nothing more can start in it.
+end_session() {
+  mv "$1" "$1.ending" 2>/dev/null || return 0
+  reap "${1##*-}" "$1.ending"/jobs/*.pid
+  [ ! -f "$1.ending/at-end" ] || sh "$1.ending/at-end" </dev/null >/dev/null 2>&1
+  remove "$1.ending"
+}
+
+# keep FOLDER ID GRACE: holds a session until its input ends, or is silent for GRACE seconds.
+keep() {
+  begin
+  trap '' HUP PIPE
+  umask 077
+  home=${1:-$HOME}
+  mkdir -p "$home/.crossrig/sessions" && cd "$home/.crossrig" || refuse
+  home=$(pwd -P)
+  cd /
+  for old in "$home"/sessions/*-*; do
+    name=${old##*/}
+    name=${name%.ending}
+    if [ -d "$old" ] && ! grep -q "crossrig-${name#*-}" "/proc/${name%-*}/cmdline" 2>/dev/null; then
+      case $old in
+        *.ending) remove "$old" ;;
+        *) end_session "$old" ;;
+      esac
+    fi
+  done
+  session=$home/sessions/$$-$2
+  mkdir -p "$session/jobs" "$session/files" || refuse
+  (
+    while CROSSRIG_JOB=$2 sleep "$3"; do
+      if ! rm "$session/beat"; then
+        end_session "$session"
+        kill -9 $$
+        exit
+      fi
+    done
+  ) </dev/null >/dev/null 2>&1 &
+  watchdog=$!
+  echo "$session"
+  while read -r _; do
+    echo >"$session/beat" || [ -d "$session" ] || break
+  done 2>/dev/null
+  # The watchdog may be ending the session at this moment.
+  [ ! -d "$session" ] || kill -9 $watchdog
+  end_session "$session"
+  rmdir "$home/sessions" "$home" 2>/dev/null
+  exit $DONE
+}
+
+# Prints lines of KEY=VALUE, an empty line, and the start of an executable of the device's own.
+probe() {
+  begin
+  enter
+  echo "exit 0" >"try$$" && chmod 700 "try$$" || refuse
+  "./try$$" 2>/dev/null || echo "noexec=1"
+  rm -f "try$$"
+  for tool in cat cp grep mv readlink sleep wc; do
+    command -v $tool >/dev/null || echo "missing=$tool"
+  done
+  echo "machine=$(uname -m)"
+  echo "kernel=$(uname -sr)"
+  echo "memory=$(grep MemTotal /proc/meminfo)"
+  ! grep -qi qemu /proc/cpuinfo /proc/device-tree/compatible 2>/dev/null || echo "qemu=1"
+  if command -v getprop >/dev/null; then
+    echo "android=$(getprop ro.build.version.release)"
+    echo "abis=$(getprop ro.product.cpu.abilist)"
+    [ "$(getprop ro.kernel.qemu)" != 1 ] || echo "qemu=1"
+  fi
+  echo
+  head -c 20 /proc/self/exe 2>/dev/null || cat /proc/self/exe
+  exit $DONE
+}
+
+# receive PATH SIZE: stores the input. A link that drops looks like its end, hence the size.
+receive() {
+  mkdir -p "${1%/*}" && cat >"$1.part$$" && [ $(($(wc -c <"$1.part$$"))) = "$2" ] &&
+    mv "$1.part$$" "$1" && return
+  rm -f "$1.part$$"
+  refuse "could not store $2 bytes"
+}
+
+# add PATH MODE CACHED SIZE [EVICTED...]: PATH comes from the input, if SIZE is given, by way
+# of CACHED, if that is.
+add() {
+  begin
+  enter
+  path=$1 mode=$2 cached=$3 size=$4
+  shift 4
+  rm -f "$path" "$@"
+  [ -z "$size" ] || receive "${cached:-$path}" "$size"
+  [ -z "$cached" ] || { mkdir -p "${path%/*}" && cp "$cached" "$path"; } || refuse
+  chmod "$mode" "$path" || refuse
+  exit $DONE
+}
+
+# fetch FOLDER NAME: prints a regular file, unless a link leads out of the folder.
+fetch() {
+  begin
+  enter
+  path=$(readlink -f "$1/$2" && echo .) || exit $OTHERWISE
+  path=${path%??}
+  case $path in
+    "$session/$1"/*) [ -f "$path" ] && [ -r "$path" ] || exit $OTHERWISE ;;
+    *) exit $OTHERWISE ;;
+  esac
+  cat "$path" || refuse
+  exit $DONE
+}
+
+discard() {
+  begin
+  enter
+  remove "$1" || refuse
+  exit $DONE
+}
+
+# start JOB FOLDER [NAME=VALUE...] PROGRAM [ARGUMENT...]
+start() {
+  enter
+  job=$1 record=$session/jobs/$1
+  mkdir -p "$2" && cd "$2" || refuse
+  shift 2
+  ulimit -c 0
+  # $? is the same for exit(139) and SIGSEGV. But shells announce a death by signal, so what
+  # this one says is kept apart from the program's own errors.
+  {
+    CROSSRIG_JOB=$job $(command -v setsid) sh -c '
+      exec 2>&3 3>&-
+      echo $$ >"$1" && echo "$2" && echo "$2" >&2 && shift 2 && exec env "$@"
+    ' sh "$record.pid" "$mark" "$@" 3>&4 4>&-
+    status=$?
+  } 4>&2 2>"$record.said"
+  signal=
+  if [ $status -gt 128 ]; then
+    signal=$(kill -l $((status - 128)) 2>/dev/null)
+    # These two are never announced.
+    [ -s "$record.said" ] || [ "$signal" = INT ] || [ "$signal" = PIPE ] || signal=
+  fi
+  reap "$job" "$record.pid"
+  rm -f "$record.said"
+  [ $status != 0 ] || exit $DONE
+  { echo "$status $signal" >"$record.end"; } 2>/dev/null || exit $GONE
+  exit $OTHERWISE
+}
+
+ending() {
+  begin
+  enter
+  cat "jobs/$1.end" && rm -f "jobs/$1.end" || refuse
+  exit $DONE
+}
+
+stop() {
+  begin
+  enter
+  reap "$1" "jobs/$1.pid"
+  exit $DONE
+}
+
+# Runs a command in the session's folder. Unlike a job, what it starts may outlive the session.
+run() {
+  begin
+  enter
+  umask 077
+  "$@" || refuse
+  exit $DONE
+}

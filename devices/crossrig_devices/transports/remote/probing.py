@@ -1,0 +1,67 @@
+"""Works out what a device is from what its shell reports."""
+
+import re
+
+from crossrig_devices.elf import elf_cpu
+from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.targets import TARGETS, Target, find_target
+from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.remote.session import Session, name_another_folder
+
+# ELF gives these the same machine number as armv7 or i686, whose instructions they lack.
+_TOO_OLD = re.compile(r"armv[3-6]|i[345]86")
+_NARROWER = {"aarch64": "armv7", "x86_64": "i686"}
+
+
+def probe(session: Session, wanted: Target | None) -> Facts:
+    lines, _, header = session.ask("probe").partition(b"\n\n")
+    pairs = (line.partition("=") for line in lines.decode(errors="replace").splitlines())
+    report = {key: "".join(filter(str.isprintable, value)) for key, _, value in pairs}
+    via = session.link.via
+    if "noexec" in report:
+        raise DeviceUnavailable(
+            f"{via} does not run programs from {session.home}: it is mounted noexec, or a "
+            f"security policy forbids it. {name_another_folder(session.link)}"
+        )
+    if "missing" in report:
+        raise DeviceUnavailable(
+            f"{via} has no `{report['missing']}` command. Install BusyBox, toybox or coreutils."
+        )
+    return facts_from(via, report, header, wanted)
+
+
+def facts_from(via: str, report: dict[str, str], header: bytes, wanted: Target | None) -> Facts:
+    runs = _runnable(report, header)
+    if not runs:
+        raise DeviceUnavailable(
+            f"{via} is {report.get('machine')!r}, {elf_cpu(header) or 'with no ELF programs'}, "
+            f"which is none of the targets: {', '.join(TARGETS)}"
+        )
+    if wanted and wanted not in runs:
+        raise DeviceUnavailable(
+            f"{via} is {runs[0]}, not {wanted}. Correct the target, or the address."
+        )
+    target = wanted or runs[0]
+    android = f"Android {report['android']}, " if report.get("android") else ""
+    kilobytes = re.search(r"\d+", report.get("memory", ""))
+    return Facts(
+        target,
+        emulated="qemu" in report,
+        also_runs=tuple(other for other in runs if other != target),
+        system=android + report.get("kernel", ""),
+        memory_bytes=int(kilobytes[0]) * 1024 if kilobytes else 0,
+    )
+
+
+def _runnable(report: dict[str, str], header: bytes) -> list[Target]:
+    """The kernel's own target first. Artifacts are static, so the userland need not match."""
+    machine, userland = report.get("machine", ""), elf_cpu(header)
+    if not userland or _TOO_OLD.match(machine):
+        return []
+    # `uname -m` says "mips" for either byte order, so only an executable can tell.
+    native = [t for t in (find_target(machine), userland.target) if t]
+    native = [t for t in native if t.byteorder == userland.byteorder]
+    # An x86 Android also lists the ARM ABIs, but translates only apps' libraries.
+    listed = [find_target(abi) for abi in report.get("abis", "").split(",")]
+    siblings = [TARGETS[_NARROWER[t.name]] for t in native if t.name in _NARROWER]
+    return list(dict.fromkeys([*native, *(t for t in siblings if t in listed)]))

@@ -1,0 +1,120 @@
+"""The transport for any device that has a shell. It needs no Python there."""
+
+import secrets
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+from crossrig_devices.errors import DeviceLost
+from crossrig_devices.targets import Target
+from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.remote.link import Link
+from crossrig_devices.transports.remote.probing import probe
+from crossrig_devices.transports.remote.process import RemoteProcess
+from crossrig_devices.transports.remote.session import GRACE, Refused, Session
+
+CACHE_BYTES = 256 << 20
+
+
+class RemoteTransport:
+    def __init__(self, link: Link, target: Target | None, *, grace: int = GRACE) -> None:
+        self._link = link
+        self._target = target
+        self._grace = grace
+        self._lock = threading.Lock()
+        self._files: _Files | None = None
+
+    def probe(self) -> Facts:
+        try:
+            return probe(self._connected().session, self._target)
+        except DeviceLost:
+            # A dropped link may show only when it is used, and the device may be back by now.
+            self.close()
+            return probe(self._connected().session, self._target)
+
+    def workspace(self) -> "RemoteWorkspace":
+        with self._lock:
+            files = self._files
+        return RemoteWorkspace(files or self._connected())
+
+    def close(self) -> None:
+        with self._lock:
+            files, self._files = self._files, None
+        if files:
+            files.session.close()
+
+    def _connected(self) -> "_Files":
+        with self._lock:
+            self._files = self._files or _Files(Session(self._link, grace=self._grace))
+            return self._files
+
+
+class _Files:
+    """Sends files to a session, which keeps the latest, so that a new runner costs no upload."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._lock = threading.Lock()
+        self._sizes: dict[str, int] = {}  # Least recently used first.
+
+    def add(self, path: str, source: Path, mode: str) -> None:
+        size = source.stat().st_size
+        with self._lock:
+            try:
+                if size <= CACHE_BYTES:
+                    return self._add_through_cache(path, source, mode, size)
+                evicted = []
+            except Refused:  # The device may be too small for two copies.
+                evicted = [*self._evict(0), f"files/{source.name}"]
+            with source.open("rb") as file:
+                self.session.ask("add", path, mode, "", str(size), *evicted, source=file)
+        return None
+
+    def _add_through_cache(self, path: str, source: Path, mode: str, size: int) -> None:
+        cached = f"files/{source.name}"
+        if self._sizes.pop(cached, None) is not None:
+            self.session.ask("add", path, mode, cached, "")
+        else:
+            evicted = self._evict(CACHE_BYTES - size)
+            with source.open("rb") as file:
+                self.session.ask("add", path, mode, cached, str(size), *evicted, source=file)
+        self._sizes[cached] = size
+
+    def _evict(self, room: int) -> list[str]:
+        evicted = []
+        while sum(self._sizes.values()) > room:
+            evicted.append(next(iter(self._sizes)))
+            del self._sizes[evicted[-1]]
+        return evicted
+
+
+class RemoteWorkspace:
+    def __init__(self, files: _Files) -> None:
+        self._files = files
+        self._session = files.session
+        self._folder = f"work-{secrets.token_hex(6)}"
+
+    def add(self, name: str, source: Path, *, executable: bool = False) -> None:
+        self._files.add(f"{self._folder}/{name}", source, "700" if executable else "600")
+
+    def open(self, name: str) -> BinaryIO | None:
+        with ExitStack() as unless_found:
+            copy = unless_found.enter_context(tempfile.TemporaryFile())
+            if not self._session.transfer("fetch", self._folder, name, sink=copy):
+                return None
+            copy.seek(0)
+            unless_found.pop_all()
+            return copy
+
+    def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> RemoteProcess:
+        # `env` would take a program whose name holds `=` for one more variable.
+        detour = ["sh", "-c", 'exec "$0" "$@"'] if "=" in program else []
+        variables = [f"{name}={value}" for name, value in env.items()]
+        command = ["--", *variables, *detour, f"./{program}", *args]
+        return RemoteProcess(self._session, self._folder, command)
+
+    def close(self) -> None:
+        self._session.ask("discard", self._folder)
