@@ -12,6 +12,11 @@ class InputError(Error, ValueError):
 class Timeout(Error):
     """Code on a device ran past its time limit, and was killed."""
 
+    def __init__(self, message: str, stdout: bytes = b"", stderr: bytes = b"") -> None:
+        super().__init__(message)
+        self.stdout = stdout
+        self.stderr = stderr
+
 
 class DeviceUnavailable(Error):
     """A device could not be had: missing, unreachable, busy, or not what the lab file says."""

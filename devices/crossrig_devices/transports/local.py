@@ -1,0 +1,108 @@
+"""The machine that the agent runs on."""
+
+import errno
+import os
+import platform
+import shutil
+import stat
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from crossrig_devices import probe
+from crossrig_devices.errors import DeviceUnavailable, InputError
+from crossrig_devices.process import LocalProcess
+from crossrig_devices.targets import TARGETS, Target
+from crossrig_devices.transports.base import Facts
+
+
+def remove_tree(folder: Path) -> None:
+    """Removes a folder, even if a program took away permissions inside it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        folder.chmod(0o700)
+        for parent, children, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in children):
+                if not child.is_symlink():
+                    child.chmod(0o700)
+        shutil.rmtree(folder)
+
+
+class LocalWorkspace:
+    """A temporary folder. Programs start through `launcher`, if there is one."""
+
+    def __init__(self, parent: Path, launcher: Sequence[str] = ()) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
+        self._launcher = launcher
+
+    def add(self, name: str, source: Path, *, executable: bool = False) -> None:
+        # A copy and not a link, so that a program cannot damage the store.
+        path = self._folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        shutil.copyfile(source, path)
+        path.chmod(0o700 if executable else 0o600)
+
+    def open(self, name: str) -> BinaryIO | None:
+        try:
+            path = (self._folder / name).resolve(strict=True)
+            if path.is_relative_to(self._folder) and stat.S_ISREG(path.stat().st_mode):
+                return path.open("rb")
+        except (OSError, RuntimeError):  # RuntimeError is a loop of links.
+            pass
+        return None
+
+    def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> LocalProcess:
+        # The agent's own settings include credentials.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CROSSRIG_")}
+        argv = [*self._launcher, str(self._folder / program), *args]
+        try:
+            return LocalProcess(argv, self._folder, {**inherited, **env})
+        except OSError as error:
+            hints = {
+                errno.ENOENT: "Its interpreter or dynamic loader is missing: link it statically.",
+                errno.EACCES: f"Is {self._folder.parent} mounted noexec? Change --state-dir.",
+                errno.ENOEXEC: "It is neither an executable for this CPU nor a script with #!.",
+                errno.E2BIG: "Pass that much in a file.",
+            }
+            if error.errno not in hints:
+                raise
+            raise InputError(
+                f"cannot start {program}: {error.strerror}. {hints[error.errno]}"
+            ) from None
+
+    def close(self) -> None:
+        remove_tree(self._folder)
+
+
+class LocalTransport:
+    def __init__(self, target: Target | None, work_dir: Path) -> None:
+        self._wanted = target
+        self._work_dir = work_dir
+
+    def probe(self) -> Facts:
+        target = self._wanted or probe.own_target()
+        if target is None:
+            raise DeviceUnavailable(
+                f"this machine is {platform.machine()}, which is none of the targets: "
+                f"{', '.join(TARGETS)}"
+            )
+        if not probe.runs_natively(target):
+            raise DeviceUnavailable(
+                f"this machine is {platform.machine()}, not {target}. "
+                'Use via = "qemu" to emulate it, or correct the target.'
+            )
+        return Facts(
+            target,
+            emulated=False,
+            also_runs=tuple(t for t in TARGETS.values() if t != target and probe.runs_natively(t)),
+            system=f"{platform.system()} {platform.release()}",
+            memory_bytes=probe.own_memory_bytes(),
+        )
+
+    def workspace(self) -> LocalWorkspace:
+        return LocalWorkspace(self._work_dir)
+
+    def close(self) -> None:
+        """Holds nothing."""
