@@ -15,7 +15,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue")
+    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue", "waiting")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Description.State]
@@ -39,6 +39,7 @@ class Description(_message.Message):
     STATE_REASON_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     target: str
     also_runs: _containers.RepeatedScalarFieldContainer[str]
     emulated: bool
@@ -52,7 +53,8 @@ class Description(_message.Message):
     state_reason: str
     holders: _containers.RepeatedCompositeFieldContainer[Claim]
     queue: _containers.RepeatedCompositeFieldContainer[Claim]
-    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ...) -> None: ...
+    waiting: int
+    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ...) -> None: ...
 
 class Claim(_message.Message):
     __slots__ = ("holder", "priority", "seconds", "serial")

@@ -1,0 +1,81 @@
+"""The agent's command line. It imports nothing heavy, since `crossrig --help` loads it."""
+
+import argparse
+import math
+import re
+from pathlib import Path
+
+from crossrig_rpc import DEFAULT_PORT
+from crossrig_rpc.agent.settings import Settings
+
+READY = "crossrig agent listening on "
+"""Starts the first line of standard output. The address follows."""
+
+
+def seconds(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)) and value > 0:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,6}", text) or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)
+    if not found or float(found[1]) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 20G")
+    return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    default = Settings()
+    add = parser.add_argument
+    add("--listen", default=f"127.0.0.1:{DEFAULT_PORT}", metavar="HOST:PORT",
+        help="default: %(default)s; port 0 takes a free one")  # fmt: skip
+    token = parser.add_mutually_exclusive_group(required=True).add_argument
+    token("--token-file", type=Path, metavar="FILE",
+          help="the token that every call must carry; made if the file is missing")  # fmt: skip
+    # For agents that a harness starts: the token comes on standard input, and its end stops them.
+    token("--lifeline", action="store_true", help=argparse.SUPPRESS)
+    add("--state-dir", type=Path, metavar="DIR",
+        help="for the store and running programs; default: a folder in the cache")  # fmt: skip
+    add("--via", default="local", help="local (the default), qemu, ssh://HOST or adb://SERIAL")
+    add("--target", help="the device's CPU; needed with --via qemu")
+    add("--slots", type=count, default=default.slots, metavar="N",
+        help="leases that may be held at once (default: %(default)s)")  # fmt: skip
+    add("--stack", choices=["grpcio", "grpclib"], help="default: grpcio, where it imports")
+
+    add = parser.add_argument_group("TLS").add_argument
+    add("--tls-cert", type=Path, metavar="FILE")
+    add("--tls-key", type=Path, metavar="FILE")
+    add("--tls-client-ca", type=Path, metavar="FILE", help="demand a certificate that it signed")
+    add("--insecure", action="store_true", help="allow listening beyond loopback without TLS")
+
+    add = parser.add_argument_group("limits").add_argument
+    add("--heartbeat-timeout", type=seconds, default=default.heartbeat_timeout, metavar="SECONDS",
+        help="end a lease whose holder is silent this long (default: %(default)g)")  # fmt: skip
+    add(
+        "--store-quota", type=size, default=default.store_quota, metavar="SIZE", help="default: 32G"
+    )
+    add("--max-output", type=size, default=default.max_output, metavar="SIZE",
+        help="of one run (default: 4G)")  # fmt: skip
+    add("--max-memory", type=size, default=default.max_memory, metavar="SIZE",
+        help="of one program (default: three quarters of the device's)")  # fmt: skip
+    add("--max-seconds", type=seconds, default=default.max_seconds, metavar="SECONDS",
+        help="of one run or call (default: a day)")  # fmt: skip
+
+    add = parser.add_argument_group("recovery").add_argument
+    add("--quarantine-after", type=count, default=default.quarantine_after, metavar="N",
+        help="failures of the link or device in a row (default: %(default)s)")  # fmt: skip
+    add("--recover-command", metavar="SHELL", help="revives a quarantined device")
+    add("--health-command", metavar="SHELL", help="must succeed before a quarantine ends")
+
+    add = parser.add_argument_group("monitoring").add_argument
+    add("--log-file", type=Path, metavar="FILE", help="for the JSON log; default: standard error")

@@ -1,0 +1,249 @@
+"""Threads, clocks and clean-up around the ledger."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from crossrig_devices.errors import DeviceLost, InputError
+from crossrig_rpc.agent.journal import Journal
+from crossrig_rpc.agent.ledger import Claim, Ledger, Stage
+from crossrig_rpc.status import Exhausted
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+MAX_QUEUE = 1000
+_QUEUE_SHOWN = 100
+_CLEAN_UP_SECONDS = 60
+
+
+class Lease:
+    """A claim, and what must be undone before the next holder gets in."""
+
+    def __init__(self, claim: Claim, lock: threading.RLock) -> None:
+        self.claim = claim
+        self.secret = secrets.token_urlsafe(24)
+        self.pins: set[str] = set()
+        """Digests that the store must keep."""
+        self.changed = threading.Condition(lock)
+        self.activities: dict[object, Callable[[], object]] = {}
+        self.dirt = ""
+        """Why something that it used could not be cleaned up."""
+
+    def require_held(self) -> None:
+        if self.claim.stage is not Stage.HELD:
+            raise DeviceLost(f"the lease is not held: {self.claim.reason or 'it is still queued'}")
+
+    @contextlib.contextmanager
+    def activity(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """The lease's end calls `interrupt`, and the device is not free until the block is left."""
+        key = object()
+        with self.changed:
+            self.require_held()
+            self.activities[key] = interrupt
+        try:
+            yield
+        finally:
+            with self.changed:
+                del self.activities[key]
+                self.changed.notify_all()
+
+
+class Leases:
+    def __init__(self, slots: int, heartbeat_timeout: float, journal: Journal) -> None:
+        self._ledger = Ledger(slots, heartbeat_timeout)
+        self._journal = journal
+        self._lock = threading.RLock()
+        self._by_secret: dict[str, Lease] = {}
+        self._closed = threading.Event()
+        self.state_changed = threading.Condition(self._lock)
+        self.heartbeat_timeout = heartbeat_timeout
+        threading.Thread(target=self._expire, name="expiry", daemon=True).start()
+
+    def join(self, holder: str, priority: int, peer: str) -> Lease:
+        with self._lock:
+            if len(self._ledger.queue) >= MAX_QUEUE:
+                raise Exhausted(f"{MAX_QUEUE} clients are waiting already")
+            lease = Lease(self._ledger.join(holder, priority, time.monotonic()), self._lock)
+            self._by_secret[lease.secret] = lease
+            self._record("lease_requested", lease.claim, priority=priority, peer=peer)
+            self._settle()
+            return lease
+
+    def find(self, secret: str) -> Lease:
+        with self._lock:
+            if lease := self._by_secret.get(secret):
+                return lease
+        raise DeviceLost("the lease is over, or was never granted")
+
+    def held(self, secret: str) -> Lease:
+        lease = self.find(secret)
+        lease.require_held()
+        return lease
+
+    def heartbeat(self, secret: str) -> None:
+        with self._lock:
+            lease = self.find(secret)
+            if lease.claim.stage is not Stage.WAITING:
+                lease.require_held()
+            lease.claim.heard = time.monotonic()
+
+    def watch(self, lease: Lease) -> Iterator[tuple[Stage, int]]:
+        """Yields the stage and the number of waiters ahead as they change, until it is over."""
+
+        def position() -> tuple[Stage, int]:
+            stage = lease.claim.stage
+            return stage, self._ledger.queue.index(lease.claim) if stage is Stage.WAITING else 0
+
+        def view() -> object:
+            waiting = lease.claim.stage is Stage.WAITING
+            return position(), waiting and (self._ledger.holders, self.state())
+
+        seen = None
+        while True:
+            with lease.changed:
+                while view() == seen:
+                    lease.changed.wait()
+                seen, (stage, ahead) = view(), position()
+            yield stage, ahead
+            if stage not in (Stage.WAITING, Stage.HELD):
+                return
+
+    def end(self, lease: Lease, reason: str) -> None:
+        """Does not block: clean-up, if there is any, goes on in a thread."""
+        with self._lock:
+            if not self._ledger.end(lease.claim, reason):
+                return
+            if lease.claim.stage is Stage.ENDED:
+                self._record("wait_ended", lease.claim, reason=reason)
+                self._forget(lease)
+                return
+            self._record("lease_ended", lease.claim, reason=reason)
+            lease.changed.notify_all()
+            if lease.activities:
+                threading.Thread(target=self._clean_up, args=[lease], daemon=True).start()
+            else:
+                self._cleaned(lease)
+
+    def release(self, secret: str) -> None:
+        with self._lock:
+            if lease := self._by_secret.get(secret):
+                self.end(lease, "released by its holder")
+                lease.changed.wait_for(lambda: lease.claim.stage is Stage.ENDED)
+
+    def revoke(self, serial: int, reason: str) -> None:
+        """With serial 0, every holder."""
+        with self._lock:
+            chosen = [
+                lease
+                for lease in self._by_secret.values()
+                if lease.claim.serial == serial or (not serial and lease.claim.stage is Stage.HELD)
+            ]
+            if serial and not chosen:
+                raise InputError(f"no holder or waiter has the number {serial}")
+            for lease in chosen:
+                self.end(lease, reason)
+
+    def set_drained(self, reason: str | None) -> None:
+        with self._lock:
+            self._ledger.drained = reason
+            self._state_moved()
+
+    def set_quarantined(self, reason: str | None) -> None:
+        with self._lock:
+            if (reason is None) != (self._ledger.quarantined is None):
+                self._journal.record("quarantined" if reason else "recovered", reason=reason)
+            self._ledger.quarantined = reason
+            if reason:
+                self.revoke(0, f"the device was quarantined: {reason}")
+            self._state_moved()
+
+    def awaits_recovery(self) -> bool:
+        with self._lock:
+            return self._ledger.quarantined is not None and not self._ledger.occupants
+
+    def state(self) -> tuple[pb.Description.State, str]:
+        with self._lock:
+            if self._ledger.quarantined is not None:
+                return pb.Description.QUARANTINED, self._ledger.quarantined
+            if self._ledger.drained is not None:
+                return pb.Description.DRAINING, self._ledger.drained
+            return pb.Description.READY, ""
+
+    def describe(self, into: pb.Description) -> None:
+        now = time.monotonic()
+        with self._lock:
+            into.slots = self._ledger.slots
+            into.state, into.state_reason = self.state()
+            into.waiting = len(self._ledger.queue)
+            for claims, field in (
+                (self._ledger.occupants, into.holders),
+                (self._ledger.queue[:_QUEUE_SHOWN], into.queue),
+            ):
+                for c in claims:
+                    field.add(
+                        holder=c.holder, priority=c.priority, seconds=now - c.since, serial=c.serial
+                    )
+
+    def pinned(self) -> set[str]:
+        with self._lock:
+            return set().union(*(lease.pins for lease in self._by_secret.values()))
+
+    def close(self) -> None:
+        """Ends every lease, and waits for the clean-up."""
+        self._closed.set()
+        with self._lock:
+            self._ledger.drained = "the agent is stopping"
+            for lease in list(self._by_secret.values()):
+                self.end(lease, "the agent stopped")
+            self.state_changed.wait_for(lambda: not self._by_secret, 10)
+
+    def _expire(self) -> None:
+        wait = self.heartbeat_timeout
+        while not self._closed.wait(wait):
+            with self._lock:
+                now = time.monotonic()
+                silent = self._ledger.silent(now)
+                # Waiters first, so that a silent one is not granted what a silent holder frees.
+                leases = [lease for lease in self._by_secret.values() if lease.claim in silent]
+                for lease in sorted(leases, key=lambda each: each.claim.stage is Stage.HELD):
+                    self._journal.count("heartbeat_missed")
+                    self.end(lease, f"no heartbeat for {self.heartbeat_timeout:g} s")
+                deadline = self._ledger.next_deadline()
+                wait = self.heartbeat_timeout if deadline is None else deadline - now
+
+    def _clean_up(self, lease: Lease) -> None:
+        with self._lock:
+            interrupts = list(lease.activities.values())
+        for interrupt in interrupts:
+            interrupt()
+        with self._lock:
+            if not lease.changed.wait_for(lambda: not lease.activities, _CLEAN_UP_SECONDS):
+                lease.dirt = f"it was still busy after {_CLEAN_UP_SECONDS} s"
+            self._cleaned(lease)
+
+    def _cleaned(self, lease: Lease) -> None:
+        if lease.dirt:
+            self.set_quarantined(f"clean-up after {lease.claim.holder} failed: {lease.dirt}")
+        self._ledger.cleaned(lease.claim)
+        self._forget(lease)
+
+    def _forget(self, lease: Lease) -> None:
+        del self._by_secret[lease.secret]
+        lease.changed.notify_all()
+        if self._ledger.quarantined is not None or self._closed.is_set():
+            self.state_changed.notify_all()
+        self._settle()
+
+    def _state_moved(self) -> None:
+        self.state_changed.notify_all()
+        self._settle()
+
+    def _settle(self) -> None:
+        for claim in self._ledger.grant(time.monotonic()):
+            self._record("lease_granted", claim)
+        for lease in self._by_secret.values():
+            lease.changed.notify_all()
+
+    def _record(self, event: str, claim: Claim, **fields: object) -> None:
+        self._journal.record(event, lease=claim.serial, holder=claim.holder, **fields)

@@ -1,0 +1,84 @@
+"""Who holds the device and who is next. A pure state machine: callers pass in the time."""
+
+import bisect
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Stage(Enum):
+    WAITING = auto()
+    HELD = auto()
+    CLEANING = auto()
+    """Over for its holder, but its slot is not free until what it left is gone."""
+    ENDED = auto()
+
+
+@dataclass(eq=False)
+class Claim:
+    serial: int
+    holder: str
+    priority: int
+    since: float
+    heard: float
+    stage: Stage = Stage.WAITING
+    reason: str = ""
+
+
+class Ledger:
+    """Methods only record. `grant` hands out what they have freed."""
+
+    def __init__(self, slots: int, heartbeat_timeout: float) -> None:
+        self.slots = slots
+        self.heartbeat_timeout = heartbeat_timeout
+        self.queue: list[Claim] = []
+        self.occupants: list[Claim] = []
+        self.drained: str | None = None
+        """Why, while it is."""
+        self.quarantined: str | None = None
+        self._serial = 0
+
+    @property
+    def holders(self) -> list[Claim]:
+        return [claim for claim in self.occupants if claim.stage is Stage.HELD]
+
+    def join(self, holder: str, priority: int, now: float) -> Claim:
+        self._serial += 1
+        claim = Claim(self._serial, holder, priority, since=now, heard=now)
+        bisect.insort(self.queue, claim, key=lambda each: (-each.priority, each.serial))
+        return claim
+
+    def grant(self, now: float) -> list[Claim]:
+        granted: list[Claim] = []
+        if self.drained is None and self.quarantined is None:
+            while self.queue and len(self.occupants) < self.slots:
+                claim = self.queue.pop(0)
+                claim.stage, claim.since = Stage.HELD, now
+                self.occupants.append(claim)
+                granted.append(claim)
+        return granted
+
+    def silent(self, now: float) -> list[Claim]:
+        """The claims whose heartbeat has stopped."""
+        claims = self.queue + self.holders
+        return [claim for claim in claims if now - claim.heard >= self.heartbeat_timeout]
+
+    def next_deadline(self) -> float | None:
+        heard = [claim.heard for claim in self.queue + self.holders]
+        return min(heard) + self.heartbeat_timeout if heard else None
+
+    def end(self, claim: Claim, reason: str) -> bool:
+        """False if it was over already."""
+        if claim.stage is Stage.WAITING:
+            self.queue.remove(claim)
+            claim.stage = Stage.ENDED
+        elif claim.stage is Stage.HELD:
+            claim.stage = Stage.CLEANING
+        else:
+            return False
+        claim.reason = reason
+        return True
+
+    def cleaned(self, claim: Claim) -> None:
+        assert claim.stage is Stage.CLEANING
+        self.occupants.remove(claim)
+        claim.stage = Stage.ENDED

@@ -1,0 +1,162 @@
+"""Starts an agent, and stops it cleanly."""
+
+import argparse
+import contextlib
+import dataclasses
+import fcntl
+import importlib
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from crossrig_devices.cache import cache_dir
+from crossrig_devices.errors import Error, InputError
+from crossrig_devices.targets import get_target
+from crossrig_devices.transports import open_transport
+from crossrig_devices.transports.local import remove_tree
+from crossrig_rpc import credentials
+from crossrig_rpc.addresses import is_loopback, join_address, split_address
+from crossrig_rpc.agent.arguments import READY, add_arguments
+from crossrig_rpc.agent.journal import Journal
+from crossrig_rpc.agent.service import Server, Service
+from crossrig_rpc.agent.settings import Settings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="crossrig agent")
+    add_arguments(parser)
+    try:
+        return serve(parser.parse_args(argv))
+    except (Error, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, InputError | OSError) else 3
+
+
+def serve(args: argparse.Namespace) -> int:
+    host, port = split_address(args.listen)
+    tls = _tls(args, host)
+    target = get_target(args.target) if args.target else None
+    stack = args.stack or _best_stack()
+    adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
+    settings = Settings(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Settings)})
+    token = _token(args)
+    stopping = _stop_requests(lifeline=args.lifeline)
+    with contextlib.ExitStack() as undo:
+        state_dir = undo.enter_context(_state_dir(args, port))
+        # A harness does not read its agents' standard error once they are up.
+        journal = Journal(args.log_file or (state_dir / "log" if args.lifeline else None))
+        transport = open_transport(args.via, target, state_dir / "work")
+        undo.callback(transport.close)
+        service = Service(
+            transport, state_dir, token, stack=stack, settings=settings, journal=journal
+        )
+        server: Server = adapter.start(service, join_address(host, port), tls)
+        undo.callback(server.stop)
+        undo.callback(service.close)
+        address = join_address(host, server.port)
+        print(READY + address, flush=True)
+        journal.record("agent_started", address=address, target=service.facts.target.name)
+        os.read(stopping, 1)
+        journal.record("agent_stopping")
+    return 0
+
+
+def _stop_requests(*, lifeline: bool) -> int:
+    """A pipe that becomes readable on a signal, whichever thread gets it, or the lifeline's end."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            signal.signal(number, lambda *_: None)
+
+    def watch() -> None:
+        while os.read(0, 4096):
+            pass
+        os.write(writable, b"\0")
+
+    if lifeline:
+        threading.Thread(target=watch, name="lifeline", daemon=True).start()
+    return readable
+
+
+def _best_stack() -> str:
+    try:
+        importlib.import_module("grpc")
+    except ImportError:
+        return "grpclib"
+    return "grpcio"
+
+
+def _tls(args: argparse.Namespace, host: str) -> credentials.ServerTls | None:
+    if args.tls_cert and args.tls_key:
+        return credentials.ServerTls(args.tls_cert, args.tls_key, args.tls_client_ca)
+    if args.tls_cert or args.tls_key or args.tls_client_ca:
+        raise InputError("TLS needs both --tls-cert and --tls-key")
+    if not is_loopback(host) and not args.insecure:
+        raise InputError(
+            f"listening on {host} without TLS would show the token to the network. "
+            "Give --tls-cert and --tls-key, or --insecure if the network is trusted."
+        )
+    return None
+
+
+def _token(args: argparse.Namespace) -> str:
+    if args.lifeline:
+        if token := sys.stdin.readline().strip():
+            return token
+        raise InputError("no token came on standard input")
+    if not args.token_file.exists():
+        credentials.create_token(args.token_file)
+        print(f"wrote a new token to {args.token_file}", file=sys.stderr)
+    return credentials.read_token(args.token_file)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """The kernel drops the lock however its owner dies, so a restart is never refused."""
+    with (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+
+
+@contextlib.contextmanager
+def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
+    temporary = args.state_dir is None and (args.lifeline or port == 0)
+    if temporary:
+        _sweep(cache_dir("agents"))
+    name = f"temporary-{os.urandom(6).hex()}" if temporary else f"port-{port}"
+    folder: Path = (args.state_dir or cache_dir("agents") / name).absolute()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _locked(folder) as locked:
+        if not locked:
+            raise InputError(
+                f"another agent is using {folder}. Stop it, or give another --state-dir."
+            )
+        work = folder / "work"
+        if work.exists() and not (folder / "store" / "FORMAT").exists() and any(work.iterdir()):
+            raise InputError(f"{work} is not an agent's. Give an empty folder as --state-dir.")
+        if work.exists():
+            remove_tree(work)
+        work.mkdir()
+        try:
+            yield folder
+        finally:
+            if temporary:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sweep(parent: Path) -> None:
+    """Removes the temporary folders of agents that were killed."""
+    for work in parent.glob("temporary-*/work"):  # It is made under the lock.
+        with contextlib.suppress(OSError), _locked(work.parent) as locked:
+            if locked:
+                remove_tree(work.parent)

@@ -1,0 +1,123 @@
+"""Runs one executable to its end, for the Run RPC."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from crossrig_devices.elf import HEADER_BYTES, elf_cpu
+from crossrig_devices.errors import InputError
+from crossrig_devices.transports.base import Facts, Process, Workspace
+from crossrig_rpc import CHUNK_BYTES
+from crossrig_rpc.agent.pump import Pump
+from crossrig_rpc.status import WrongCpu
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+
+def check_cpu(path: Path, name: str, facts: Facts) -> None:
+    with path.open("rb") as file:
+        header = file.read(HEADER_BYTES)
+    cpu = elf_cpu(header)
+    if cpu is None:
+        if not header.startswith(b"#!"):
+            raise WrongCpu(f"{name} is neither an ELF executable nor a script that starts with #!")
+        if facts.emulated:
+            raise WrongCpu(
+                f"{name} is a script, so it would run on the host and prove nothing about the "
+                f"emulated {facts.target}. Send an executable built for {facts.target}."
+            )
+    elif cpu.target != facts.target and cpu.target not in facts.also_runs:
+        raise WrongCpu(
+            f"{name} is built for {cpu}, but the device is {facts.target}. "
+            f"Build it for {facts.target}."
+        )
+
+
+def check_path(name: str) -> str:
+    parts = PurePosixPath(name).parts
+    if (
+        not parts
+        or name.startswith("/")
+        or ".." in parts
+        or "\0" in name
+        or len(name) > 2048
+        or any(len(part.encode()) > 255 for part in parts)
+    ):
+        raise InputError(f"{name[:200]!r} is not a relative path inside the program's folder")
+    return "/".join(parts)
+
+
+def check_request(request: pb.RunRequest) -> None:
+    added = [check_path(name) for name in (request.name, *request.inputs)]
+    folders = {str(parent) for name in added for parent in PurePosixPath(name).parents}
+    if len(set(added) - folders) < len(added):
+        raise InputError(
+            "two of the program and its inputs have one name, or one is another's folder"
+        )
+    for name in request.outputs:
+        check_path(name)
+    for name in request.env:
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InputError(f"{name[:200]!r} is not a name for an environment variable")
+    if any(b"\0" in value for value in (*request.args, *request.env.values())):
+        raise InputError("an argument or an environment variable holds a NUL")
+
+
+def start(workspace: Workspace, request: pb.RunRequest) -> Process:
+    args = [os.fsdecode(arg) for arg in request.args]
+    env = {name: os.fsdecode(value) for name, value in request.env.items()}
+    return workspace.start(check_path(request.name), args, env)
+
+
+class Budget:
+    """Counts a run's output."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+        self.name = f"output limit of {size} bytes (--max-output)"
+
+    def take(self, data: bytes) -> bytes:
+        allowed = data[: max(self._left, 0)]
+        self._left -= len(data)
+        return allowed
+
+    @property
+    def exceeded(self) -> bool:
+        return self._left < 0
+
+
+def stream_output(
+    process: Process, pump: Pump, stdin: BinaryIO | None, budget: Budget
+) -> Iterator[pb.RunEvent]:
+    stdin_open = True
+    while True:
+        if stdin_open and not pump.feeding:
+            if stdin and (chunk := stdin.read(CHUNK_BYTES)):
+                pump.feed(chunk)
+            else:
+                process.close_stdin()
+                stdin_open = False
+        output = pump.step(0) if stdin_open and not pump.feeding else pump.step()
+        if output is None:
+            return
+        if printed := budget.take(output[0]):
+            yield pb.RunEvent(stdout=printed)
+        if printed := budget.take(output[1]):
+            yield pb.RunEvent(stderr=printed)
+        if budget.exceeded:
+            pump.stop(budget.name)
+
+
+def stream_files(
+    workspace: Workspace, names: Iterable[str], budget: Budget
+) -> Iterator[pb.RunEvent]:
+    for name in names:
+        if not budget.exceeded and (file := workspace.open(check_path(name))):
+            with file:
+                # The last chunk is empty, which tells an empty file from a missing one.
+                while True:
+                    data = budget.take(file.read(CHUNK_BYTES))
+                    yield pb.RunEvent(file=pb.FileChunk(name=name, data=data))
+                    if not data:
+                        break

@@ -1,0 +1,68 @@
+"""Passes batches of calls to a runner, and its frames back, for the Host RPC."""
+
+import struct
+import time
+from collections.abc import Iterator
+
+from crossrig_rpc import CHUNK_BYTES
+from crossrig_rpc.agent.pump import Pump
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+MAX_LOG_BYTES = 1 << 20
+"""Of what a subject prints during one batch. The rest is dropped."""
+_HOLD_SECONDS = 0.05
+_LENGTH = struct.Struct("<Q")
+
+
+class Relay:
+    """Reads only each frame's length, to know when a batch is answered and a call is stuck."""
+
+    def __init__(self, pump: Pump) -> None:
+        self._pump = pump
+        self._skip = 0  # What is left of the current frame.
+        self._length = b""  # The start of the next frame's length.
+
+    def exchange(self, request: pb.HostRequest, timeout: float) -> Iterator[pb.HostEvent]:
+        """Ends once the batch is answered, or with an event that has an `ending`."""
+        pump, owed = self._pump, request.replies
+        frames: list[bytes] = []
+        log: list[bytes] = []
+        size, log_room, due = 0, MAX_LOG_BYTES, time.monotonic() + _HOLD_SECONDS
+        pump.allow(timeout)
+        pump.feed(request.calls)
+        while owed > 0 or pump.feeding:
+            fed = pump.fed
+            if (output := pump.step()) is None:
+                yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log), ending=pump.ending())
+                return
+            data, printed = output
+            if data or pump.fed != fed:
+                pump.allow(timeout)
+            if data:
+                owed -= self._count(data)
+                frames.append(data)
+                size += len(data)
+            if printed and log_room > 0:
+                log.append(printed[:log_room])
+                log_room -= len(printed)
+                if log_room <= 0:
+                    log.append(b"\n[crossrig: the rest of this batch's output was dropped]\n")
+            if owed > 0 and (size >= CHUNK_BYTES or ((frames or log) and time.monotonic() > due)):
+                yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))
+                frames, log, size, due = [], [], 0, time.monotonic() + _HOLD_SECONDS
+        if frames or log:
+            yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))
+
+    def _count(self, data: bytes) -> int:
+        """How many frames end in `data`."""
+        if self._skip > len(data):
+            self._skip -= len(data)
+            return 0
+        if self._length:
+            data, self._length = self._length + data, b""
+        at, size, count = self._skip, len(data), 1 if self._skip else 0
+        while at + _LENGTH.size <= size:
+            at += max(_LENGTH.unpack_from(data, at)[0], _LENGTH.size)
+            count += at <= size
+        self._skip, self._length = max(at - size, 0), data[at:]
+        return count

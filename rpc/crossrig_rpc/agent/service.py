@@ -1,0 +1,255 @@
+"""The Agent service of protos/, free of any gRPC stack. Adapters run it on threads."""
+
+import contextlib
+import hmac
+import itertools
+import os
+import platform
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error, InputError
+from crossrig_devices.transports.base import Process, Transport, Workspace
+from crossrig_rpc.agent import programs
+from crossrig_rpc.agent.health import Health
+from crossrig_rpc.agent.journal import Journal
+from crossrig_rpc.agent.leases import Lease, Leases
+from crossrig_rpc.agent.ledger import Stage
+from crossrig_rpc.agent.pump import Pump
+from crossrig_rpc.agent.relay import Relay
+from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.agent.standard import StandardServices
+from crossrig_rpc.agent.store import Store, check_digest
+from crossrig_rpc.methods import Call, Handler, Method, methods_of
+from crossrig_rpc.status import Unauthenticated
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+_TEXT_CHARACTERS = 200
+
+
+class Server(Protocol):
+    """What an adapter's `start` returns."""
+
+    @property
+    def port(self) -> int: ...
+
+    def stop(self) -> None: ...
+
+
+class Service:
+    """Adapters must close a handler's generator when its call ends: leases wait for that."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        state_dir: Path,
+        token: str,
+        *,
+        stack: str,
+        settings: Settings,
+        journal: Journal,
+    ) -> None:
+        self._transport = transport
+        self._header = f"Bearer {token}".encode()
+        self._settings = settings
+        self._drain_note = state_dir / "drained"
+        self.journal = journal
+        self.facts = facts = transport.probe()
+        self._max_memory = settings.max_memory or facts.memory_bytes * 3 // 4
+        self._leases = Leases(settings.slots, settings.heartbeat_timeout, journal)
+        self.store = Store(state_dir / "store", settings.store_quota, self._leases.pinned, journal)
+        self._health = Health(transport, facts.target, self._leases, settings, journal)
+        self._identity = pb.Description(
+            target=facts.target.name,
+            also_runs=[target.name for target in facts.also_runs],
+            emulated=facts.emulated,
+            system=facts.system,
+            memory_bytes=facts.memory_bytes,
+            agent_machine=platform.machine(),
+            agent_stack=stack,
+            agent_id=secrets.token_hex(8),
+        )
+        if self._drain_note.exists():
+            self._leases.set_drained(self._drain_note.read_text(errors="replace"))
+
+    def methods(self) -> dict[Method, Handler]:
+        """All that an adapter serves, health and reflection included."""
+        own = {method: getattr(self, method.python_name) for method in methods_of(pb)}
+        return own | StandardServices(self._leases).handlers()
+
+    def authorize(self, header: str | None) -> None:
+        """Adapters call it with the "authorization" metadata before every handler."""
+        if not hmac.compare_digest((header or "").encode(errors="replace"), self._header):
+            self.journal.count("token_refused")
+            raise Unauthenticated("the token is wrong" if header else "the call has no token")
+
+    def close(self) -> None:
+        self._leases.close()
+
+    def description(self) -> pb.Description:
+        description = pb.Description()
+        description.CopyFrom(self._identity)
+        self._leases.describe(description)
+        return description
+
+    def describe(self, request: pb.DescribeRequest, call: Call) -> pb.Description:
+        return self.description()
+
+    def acquire(self, request: pb.AcquireRequest, call: Call) -> Iterator[pb.LeaseEvent]:
+        holder = request.holder[:_TEXT_CHARACTERS] or call.peer
+        lease = self._leases.join(holder, request.priority, call.peer)
+        call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
+        kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
+        for stage, ahead in self._leases.watch(lease):
+            yield pb.LeaseEvent(
+                kind=kinds.get(stage, pb.LeaseEvent.ENDED),
+                lease=lease.secret,
+                serial=lease.claim.serial,
+                heartbeat_timeout=self._leases.heartbeat_timeout,
+                ahead=ahead,
+                device=self.description(),
+                reason=lease.claim.reason,
+            )
+
+    def heartbeat(self, request: pb.LeaseRef, call: Call) -> pb.Empty:
+        self._leases.heartbeat(request.lease)
+        return pb.Empty()
+
+    def release(self, request: pb.LeaseRef, call: Call) -> pb.Empty:
+        self._leases.release(request.lease)
+        return pb.Empty()
+
+    def operate(self, request: pb.OperateRequest, call: Call) -> pb.Description:
+        operator = request.operator[:_TEXT_CHARACTERS] or call.peer
+        why = f"by {operator}" + (
+            f": {request.reason[:_TEXT_CHARACTERS]}" if request.reason else ""
+        )
+        if request.action == pb.OperateRequest.REVOKE:
+            self._leases.revoke(request.serial, f"revoked {why}")
+        elif request.action == pb.OperateRequest.DRAIN:
+            self._leases.set_drained(f"drained {why}")
+            self._drain_note.write_text(f"drained {why}")
+        elif request.action == pb.OperateRequest.RESTORE:
+            self._drain_note.unlink(missing_ok=True)
+            self._leases.set_drained(None)
+            self._health.restore()
+        else:
+            raise InputError(f"there is no action {request.action}")
+        action = pb.OperateRequest.Action.Name(request.action).lower()
+        self.journal.record("operated", action=action, why=why, peer=call.peer)
+        return self.description()
+
+    def stat(self, request: pb.StatRequest, call: Call) -> pb.StatReply:
+        self._leases.held(request.lease).pins.add(check_digest(request.digest))
+        stored, received = self.store.stat(request.digest)
+        return pb.StatReply(stored=stored, received=received)
+
+    def put(self, requests: Iterator[pb.PutRequest], call: Call) -> pb.Empty:
+        first = next(requests, pb.PutRequest())
+        lease = self._leases.held(first.lease)
+        lease.pins.add(check_digest(first.digest))
+        chunks = (request.data for request in itertools.chain([first], requests))
+        with lease.activity(call.cancel):
+            self.store.put(first.digest, first.size, first.offset, chunks)
+        self._record(
+            "file_stored", lease, digest=first.digest, size=first.size, resumed_at=first.offset
+        )
+        return pb.Empty()
+
+    def run(self, request: pb.RunRequest, call: Call) -> Iterator[pb.RunEvent]:
+        lease = self._leases.held(request.lease)
+        programs.check_request(request)
+        executable = self._stored(lease, request.executable)
+        programs.check_cpu(executable, request.name, self.facts)
+        inputs = {name: self._stored(lease, digest) for name, digest in request.inputs.items()}
+        stdin = self._stored(lease, request.stdin) if request.stdin else None
+        args = [os.fsdecode(arg[:_TEXT_CHARACTERS]) for arg in request.args[:50]]
+        self._record("run_started", lease, digest=executable.name, name=request.name, args=args)
+        budget = programs.Budget(self._settings.max_output)
+        with self._working(lease, call) as (workspace, adopt), contextlib.ExitStack() as files:
+            workspace.add(programs.check_path(request.name), executable, executable=True)
+            for name, path in inputs.items():
+                workspace.add(programs.check_path(name), path)
+            process = adopt(programs.start(workspace, request))
+            pump = Pump(process, self._max_memory)
+            pump.allow(self._seconds(request.timeout))
+            source = files.enter_context(stdin.open("rb")) if stdin else None
+            yield from programs.stream_output(process, pump, source, budget)
+            lease.require_held()  # Or the lease's end would pass for the program's own.
+            ending = pump.ending()
+            process.kill()
+            yield from programs.stream_files(workspace, request.outputs, budget)
+        if budget.exceeded:
+            ending.limit = budget.name
+        self._ended("run_ended", lease, ending, request.timeout)
+        yield pb.RunEvent(ending=ending)
+
+    def host(self, requests: Iterator[pb.HostRequest], call: Call) -> Iterator[pb.HostEvent]:
+        first = next(requests, pb.HostRequest())
+        lease = self._leases.held(first.lease)
+        artifact = self._stored(lease, first.artifact)
+        programs.check_cpu(artifact, "the artifact", self.facts)
+        self._record("runner_started", lease, digest=artifact.name)
+        with self._working(lease, call) as (workspace, adopt):
+            workspace.add("crossrig-runner", artifact, executable=True)
+            relay = Relay(Pump(adopt(workspace.start("crossrig-runner", [], {})), self._max_memory))
+            for request in itertools.chain([first], requests):
+                lease.require_held()
+                for digest in request.files:
+                    workspace.add(digest, self._stored(lease, digest))
+                self.journal.count("calls", request.replies if request is not first else 0)
+                for event in relay.exchange(request, self._seconds(request.timeout)):
+                    if event.HasField("ending"):
+                        lease.require_held()
+                        self._ended("runner_died", lease, event.ending, request.timeout)
+                        yield event
+                        return
+                    yield event
+                self._health.worked()
+
+    def _seconds(self, asked: float) -> float:
+        return asked if 0 < asked < self._settings.max_seconds else self._settings.max_seconds
+
+    def _ended(self, event: str, lease: Lease, ending: pb.Ending, asked: float) -> None:
+        if ending.timed_out and self._seconds(asked) != asked:
+            ending.limit = f"time limit of {self._settings.max_seconds:g} s (--max-seconds)"
+        self._health.worked()
+        fields = {key: getattr(ending, key) for key in ("status", "signal", "timed_out", "limit")}
+        self._record(event, lease, **fields)
+
+    def _stored(self, lease: Lease, digest: str) -> Path:
+        lease.pins.add(check_digest(digest))
+        return self.store.path(digest)
+
+    def _record(self, event: str, lease: Lease, **fields: object) -> None:
+        self.journal.record(event, lease=lease.claim.serial, holder=lease.claim.holder, **fields)
+
+    @contextlib.contextmanager
+    def _working(
+        self, lease: Lease, call: Call
+    ) -> Iterator[tuple[Workspace, Callable[[Process], Process]]]:
+        """A workspace, and a function that ties a process to the call and the lease."""
+        with lease.activity(call.cancel), contextlib.ExitStack() as undo:
+
+            def clean(close: Callable[[], None]) -> None:
+                try:
+                    close()
+                except (Error, OSError) as error:
+                    lease.dirt = str(error)
+
+            def adopt(process: Process) -> Process:
+                undo.callback(clean, process.close)
+                call.on_cancel(threading.Thread(target=clean, args=[process.kill]).start)
+                return process
+
+            try:
+                workspace = self._transport.workspace()
+                undo.callback(clean, workspace.close)
+                yield workspace, adopt
+            except (DeviceLost, DeviceUnavailable, OSError) as error:
+                if lease.claim.stage is Stage.HELD:
+                    self._health.failed(error)
+                raise

@@ -1,0 +1,19 @@
+"""An agent's limits and policies."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    slots: int = 1
+    heartbeat_timeout: float = 15.0
+    store_quota: int = 32 << 30
+    max_output: int = 4 << 30
+    """Bytes that one run may print and send back as files."""
+    max_memory: int = 0
+    """Resident bytes of one program and its children. 0 for three quarters of the device's."""
+    max_seconds: float = 24 * 3600.0
+    quarantine_after: int = 3
+    """Failures of the link or the device in a row."""
+    recover_command: str | None = None
+    health_command: str | None = None

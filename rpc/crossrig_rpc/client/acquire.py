@@ -1,0 +1,172 @@
+"""Gets the first free device of several."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable
+from crossrig_rpc.client.connection import Connection
+from crossrig_rpc.client.lease import Lease
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+GRACE_SECONDS = 5.0
+"""How long an agent that was reachable may be away before a waiter gives up on it."""
+_STAGGER_SECONDS = 0.3
+_RETRY_SECONDS = 0.5
+_NOTICE_SECONDS = 1.0
+
+
+class Candidate(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def seen(self) -> bool:
+        """Whether its agent was answering when last tried."""
+
+    def connect(self) -> Connection:
+        """Raises DeviceUnavailable."""
+
+    def verify(self, description: pb.Description) -> None:
+        """Raises DeviceUnavailable if the device is not what it should be."""
+
+
+C = TypeVar("C", bound=Candidate)
+
+
+def describe_use(device: pb.Description) -> str:
+    """Who has the device, or why nobody may."""
+    held = [f"held by {claim.holder} for {claim.seconds:.0f} s" for claim in device.holders]
+    if device.state == device.QUARANTINED:
+        held.append(f"quarantined ({device.state_reason})")
+    elif device.state == device.DRAINING:
+        held.append(device.state_reason)
+    return ", ".join(held) or "free"
+
+
+@dataclass
+class _Attempt(Generic[C]):
+    candidate: C
+    lease: Lease | None = None
+    problem: str = ""
+    next_try: float = 0.0
+    hope_until: float | None = None
+    """Set while it is failing or out of service."""
+
+    def status(self) -> str:
+        if self.lease is None or self.lease.event is None:
+            return self.problem or f"{self.candidate.name}: no answer yet"
+        event = self.lease.event
+        ahead = f", with {event.ahead} ahead of us" if event.ahead else ""
+        return f"{self.candidate.name} is {describe_use(event.device)}{ahead}"
+
+    def fail(self, problem: Exception, now: float, *, may_return: bool) -> None:
+        if self.lease:
+            self.lease.abandon()
+        self.lease, self.problem = None, str(problem)
+        self.next_try = now + _RETRY_SECONDS if isinstance(problem, DeviceLost) else math.inf
+        grace = now + (GRACE_SECONDS if may_return else 0)
+        self.hope_until = grace if self.hope_until is None else min(self.hope_until, grace)
+
+
+class Acquisition(Generic[C]):
+    """Joins the candidates' queues one after another, until one grants."""
+
+    def __init__(
+        self, candidates: Sequence[C], holder: str, priority: int, patience: float
+    ) -> None:
+        """`patience` is how many seconds to wait for a device that is drained or quarantined."""
+        self._attempts = [_Attempt(candidate) for candidate in candidates]
+        self._holder, self._priority, self._patience = holder, priority, patience
+        self._changed = threading.Event()
+        self._last_start = -math.inf
+
+    def wait(self, timeout: float, on_wait: Callable[[str], object]) -> tuple[C, Lease]:
+        started = time.monotonic()
+        noticed: object = None
+        try:
+            while True:
+                self._changed.clear()
+                now = time.monotonic()
+                for attempt in self._attempts:
+                    if lease := self._review(attempt, now):
+                        attempt.lease = None
+                        return attempt.candidate, lease
+                if self._start_next(now, late=now - started >= timeout):
+                    continue
+                # However short the timeout, each candidate gets to answer once.
+                if all(a.problem or (a.lease and a.lease.event) for a in self._attempts):
+                    self._give_up_if_due(now, started, timeout)
+                    if now - started > _NOTICE_SECONDS and noticed != (noticed := self._standing()):
+                        on_wait(self._summary())
+                self._changed.wait(0.1)
+        finally:
+            for attempt in self._attempts:
+                if attempt.lease:
+                    attempt.lease.abandon()
+
+    def _review(self, attempt: _Attempt[C], now: float) -> Lease | None:
+        lease = attempt.lease
+        if lease and lease.failure:
+            revoked = lease.event is not None and lease.event.reason.startswith("revoked")
+            failure = DeviceUnavailable(lease.failure) if revoked else lease.failure
+            may_return = isinstance(failure, DeviceLost) and attempt.candidate.seen
+            attempt.fail(failure, now, may_return=may_return)
+        elif lease and (event := lease.event):
+            try:
+                attempt.candidate.verify(event.device)
+            except DeviceUnavailable as error:
+                attempt.fail(error, now, may_return=False)
+                return None
+            if event.kind == event.GRANTED:
+                return lease
+            if event.device.state == event.device.READY:
+                attempt.hope_until = None
+            elif attempt.hope_until is None:
+                attempt.hope_until = now + self._patience
+        return None
+
+    def _start_next(self, now: float, *, late: bool) -> bool:
+        unanswered = any(a.lease and not a.lease.event and not a.problem for a in self._attempts)
+        if unanswered and now - self._last_start < _STAGGER_SECONDS:
+            return False
+        due = [a for a in self._attempts if not a.lease and a.next_try <= now]
+        attempt = min(due, key=lambda each: each.next_try, default=None)
+        if attempt is None or (attempt.problem and (late or self._hopeless(now))):
+            return False
+        try:
+            connection = attempt.candidate.connect()
+            attempt.lease = Lease(connection, self._holder, self._priority, self._changed.set)
+        except (DeviceUnavailable, DeviceLost) as error:
+            attempt.fail(error, now, may_return=False)
+        self._last_start = time.monotonic()
+        return True
+
+    def _hopeless(self, now: float) -> bool:
+        return all(a.hope_until is not None and now >= a.hope_until for a in self._attempts)
+
+    def _give_up_if_due(self, now: float, started: float, timeout: float) -> None:
+        if self._hopeless(now):
+            serving = any(a.lease and a.lease.event for a in self._attempts)
+            remedy = (
+                ". `crossrig devices restore` puts a device back in service." if serving else ""
+            )
+            raise DeviceUnavailable(self._summary() + remedy)
+        if now - started >= timeout:
+            raise DeviceUnavailable(
+                f"no device was free within {timeout:g} s: {self._summary()}. "
+                "Wait longer, or see `crossrig devices`."
+            )
+
+    def _standing(self) -> object:
+        events = [a.lease.event for a in self._attempts if a.lease and a.lease.event]
+        return [(e.device.state, [claim.serial for claim in e.device.holders]) for e in events]
+
+    def _summary(self) -> str:
+        lines = [attempt.status() for attempt in self._attempts[:8]]
+        if more := len(self._attempts) - len(lines):
+            lines.append(f"and {more} more")
+        return "; ".join(lines)

@@ -1,0 +1,127 @@
+"""A gRPC channel to one agent."""
+
+import functools
+import getpass
+import os
+import socket
+from typing import Any
+
+import grpc
+
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
+from crossrig_rpc.client.endpoint import Endpoint
+from crossrig_rpc.methods import methods_of
+from crossrig_rpc.status import Unauthenticated, error_of
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+CONNECT_SECONDS = 10.0
+
+_OPTIONS: list[tuple[str, int | str]] = [
+    ("grpc.enable_http_proxy", 0),
+    # A channel of our own that retries soon, so a restarted agent is found again at once.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Retries would keep a copy of everything sent, and no call here is safe to repeat unseen.
+    ("grpc.enable_retries", 0),
+]
+
+
+def whoami() -> str:
+    """Names this process to the others in a queue. $CROSSRIG_HOLDER replaces it."""
+    if chosen := os.environ.get("CROSSRIG_HOLDER"):
+        return chosen
+    return f"{_user_at_host()} (pid {os.getpid()})"
+
+
+@functools.cache
+def _user_at_host() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
+
+
+class Connection:
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
+        self.name = name
+        self.endpoint = endpoint
+        self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        if tls := endpoint.tls:
+            named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+            credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
+            self._channel = grpc.secure_channel(endpoint.address, credentials, [*_OPTIONS, *named])
+        else:
+            self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
+        self._stubs = {
+            method.name: getattr(self._channel, method.kind)(
+                method.path, _serialize, method.reply.FromString
+            )
+            for method in methods_of(pb)
+        }
+
+    def invoke(self, method: str, request: Any, timeout: float | None = None) -> Any:
+        """Raises grpc.RpcError. A request may be a message or its bytes."""
+        return self._use(self._stubs[method], request, timeout)
+
+    def begin(self, method: str, request: Any) -> Any:
+        """Like `invoke`, but gives a future or a stream, which can be cancelled."""
+        stub = self._stubs[method]
+        return self._use(getattr(stub, "future", stub), request, None)
+
+    def _use(self, stub: Any, request: Any, timeout: float | None) -> Any:
+        try:
+            return stub(request, timeout, self._metadata)
+        except ValueError:
+            raise DeviceLost(f"{self.name}: its lab is closed") from None
+
+    def describe(self, timeout: float = CONNECT_SECONDS) -> pb.Description:
+        return self._ask("Describe", pb.DescribeRequest(), timeout)
+
+    def operate(
+        self, action: pb.OperateRequest.Action, reason: str = "", serial: int = 0
+    ) -> pb.Description:
+        request = pb.OperateRequest(action=action, operator=whoami(), reason=reason, serial=serial)
+        return self._ask("Operate", request, CONNECT_SECONDS)
+
+    def _ask(self, method: str, request: Any, timeout: float) -> pb.Description:
+        try:
+            description: pb.Description = self.invoke(method, request, timeout)
+        except grpc.RpcError as failure:
+            error = self.explain(failure)
+            raise (DeviceUnavailable(error) if isinstance(error, DeviceLost) else error) from None
+        return description
+
+    def explain(self, failure: Any) -> Error:
+        """The error for a failed call, with the device's name and the remedy."""
+        code, details = failure.code().name, failure.details() or ""
+        if code == "UNAUTHENTICATED":
+            return Unauthenticated(
+                f"{self.name}: the agent at {self.endpoint.address} refused us: {details}. "
+                "The token_file must hold the same token as the agent's --token-file."
+            )
+        if code == "UNIMPLEMENTED":
+            return DeviceUnavailable(
+                f"{self.name}: the gRPC server at {self.endpoint.address} is not a crossrig agent. "
+                "Check the address."
+            )
+        if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+            return self.unreachable(details.rpartition("last error: ")[2])
+        return error_of(code, f"{self.name}: {details}")
+
+    def unreachable(self, cause: str) -> DeviceLost:
+        tls = "that its certificates fit" if self.endpoint.tls else "whether it wants TLS"
+        return DeviceLost(
+            f"{self.name}: cannot reach the agent at {self.endpoint.address} ({cause}). "
+            f"Check the address, that `crossrig agent` is running there, and {tls}. "
+            "`crossrig doctor` finds the failing step."
+        )
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def _serialize(request: Any) -> bytes:
+    serialized: bytes = request if isinstance(request, bytes) else request.SerializeToString()
+    return serialized

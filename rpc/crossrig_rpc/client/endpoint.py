@@ -1,0 +1,12 @@
+"""Where an agent is, and what lets a client in."""
+
+from dataclasses import dataclass, field
+
+from crossrig_rpc.credentials import ClientTls
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    token: str = field(repr=False)
+    tls: ClientTls | None = None
