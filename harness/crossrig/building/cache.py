@@ -1,0 +1,82 @@
+"""Keeps what a compiler made for as long as every file that it read is unchanged.
+
+An entry is a manifest named by the command. It lists the files that were read, with their
+SHA-256, and the product. Products are named by content and never rewritten, so a path that one
+process got stays valid while another rebuilds.
+"""
+
+import hashlib
+import json
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from filelock import FileLock
+
+from crossrig_devices.cache import cache_dir
+
+_SETTLED_NS = 2_000_000_000
+_digests: dict[Path, tuple[object, str]] = {}
+
+
+def file_digest(path: Path) -> str:
+    """Empty for a file that is missing."""
+    try:
+        status = path.stat()
+        signature = status.st_ino, status.st_size, status.st_ctime_ns
+        if (known := _digests.get(path)) and known[0] == signature:
+            return known[1]
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""
+    # Timestamps are coarse: a file this new could change again and keep its signature.
+    if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
+        _digests[path] = signature, digest
+    return digest
+
+
+def keep(file: Path, name: str) -> Path:
+    """Moves a file, which must be on the cache's file system, to its place by content."""
+    path = cache_dir("build", "files", file_digest(file)[:40]) / name
+    if file_digest(path)[:40] != path.parent.name:
+        file.replace(path)
+    return path
+
+
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(dir=cache_dir("build", "scratch"))
+
+
+def cached(key: object, name: str, make: Callable[[Path], Iterable[Path]]) -> Path:
+    """`make` writes the path that it is given, and returns the files that it depends on.
+
+    Those may include files that do not exist, but would matter if they did.
+    """
+    entry = cache_dir("build", "entries") / hashlib.sha256(repr(key).encode()).hexdigest()[:40]
+    if product := _look_up(entry):
+        return product
+    with FileLock(entry.with_suffix(".lock")), scratch() as folder:
+        if product := _look_up(entry):
+            return product
+        started = time.time_ns()
+        paths = list(make(Path(folder, name)))
+        product = keep(Path(folder, name), name)
+        read = {str(path): file_digest(path) for path in paths}
+        # A file saved during the build may not be the one that was compiled.
+        if all(path.stat().st_ctime_ns <= started for path in paths if path.exists()):
+            manifest = Path(folder, "manifest")
+            manifest.write_text(json.dumps({"product": str(product), "read": read}))
+            manifest.replace(entry)
+        return product
+
+
+def _look_up(entry: Path) -> Path | None:
+    try:
+        manifest = json.loads(entry.read_text())
+        product, read = Path(manifest["product"]), manifest["read"].items()
+    except (OSError, ValueError, KeyError):
+        return None
+    unchanged = all(file_digest(Path(path)) == digest for path, digest in read)
+    return product if unchanged and file_digest(product)[:40] == product.parent.name else None

@@ -1,0 +1,144 @@
+"""Runs a toolchain's compiler and linker, through the cache."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossrig.building import cache
+from crossrig.building.toolchains import Toolchain
+from crossrig.errors import BuildError, ToolchainMissing
+
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
+_COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_BUILD_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    flags: tuple[str, ...] = ()
+
+
+def generated(name: str, content: bytes) -> Path:
+    """A file in the cache whose path follows from its content."""
+    with cache.scratch() as folder:
+        Path(folder, name).write_bytes(content)
+        return cache.keep(Path(folder, name), name)
+
+
+def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda source: _compile(toolchain, source), sources))
+
+
+def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, cxx: bool) -> Path:
+    """Links objects and static libraries. A library goes in whole, or its exports would be lost."""
+    argv = [*(toolchain.cxx if cxx else toolchain.cc)]
+    for file in files:
+        whole = file.suffix == ".a"
+        argv += (
+            ["-Wl,--whole-archive", str(file), "-Wl,--no-whole-archive"] if whole else [str(file)]
+        )
+    argv += flags
+
+    def make(output: Path) -> list[Path]:
+        run_tool(toolchain, [*argv, "-o", str(output)], "linking")
+        return [*files, *_files_in_flags(flags)]
+
+    return cache.cached(_key(toolchain, argv, flags), "artifact", make)
+
+
+def run_tool(toolchain: Toolchain, argv: Sequence[str], doing: str) -> None:
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_BUILD_SECONDS,
+            check=False,
+        )
+    except FileNotFoundError:
+        package = Path(argv[0]).name.removeprefix(f"{toolchain.target.gnu_triple}-")
+        raise ToolchainMissing(
+            f"{doing} for {toolchain.target} needs {argv[0]}, which is missing. Install it with: "
+            f"sudo apt-get install {package}-{toolchain.target.gnu_triple.replace('_', '-')}"
+        ) from None
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise BuildError(f"{doing} for {toolchain.target} failed: {error}") from None
+    if done.returncode != 0:
+        said = done.stdout.decode(errors="replace").strip()
+        raise BuildError(
+            f"{doing} for {toolchain.target} failed, with {toolchain.version}:\n{said[:8000]}"
+        )
+
+
+def _compile(toolchain: Toolchain, source: Source) -> Path:
+    path = source.path.absolute()
+    driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
+    argv = [*driver, *source.flags, "-c", str(path)]
+
+    def make(output: Path) -> list[Path]:
+        listing = output.with_suffix(".d")
+        argv_out = [*argv, "-MD", "-MF", str(listing), "-o", str(output)]
+        run_tool(toolchain, argv_out, f"compiling {source.path}")
+        read = [path, *_dependencies(listing)]
+        return [*read, *_would_shadow(read, source.flags), *_response_files(source.flags)]
+
+    return cache.cached(_key(toolchain, argv, source.flags), f"{path.stem}.o", make)
+
+
+def _key(toolchain: Toolchain, argv: Sequence[str], flags: Sequence[str]) -> object:
+    relative = any(not path.is_absolute() for path in _paths_in_flags(flags))
+    variables = [os.environ.get(name) for name in _COMPILER_VARIABLES]
+    return toolchain.identity, argv, variables, Path.cwd() if relative else None
+
+
+def _dependencies(listing: Path) -> list[Path]:
+    """The prerequisites in a make rule, as compilers write it."""
+    if not listing.exists():
+        return []
+    rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ").partition(": ")[2]
+    words = re.findall(r"(?:\\[ #]|\S)+", rule)
+    return [Path(re.sub(r"\\([ #])", r"\1", w).replace("$$", "$")).absolute() for w in words]
+
+
+def _values(flags: Sequence[str], *options: str) -> Iterator[str]:
+    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
+        for option in options:
+            if flag.startswith(option):
+                yield flag.removeprefix(option) or following
+
+
+def _paths_in_flags(flags: Sequence[str]) -> list[Path]:
+    options = "-I", "-L", "-iquote", "-isystem", "-idirafter", "-include", "-imacros", "--sysroot"
+    bare = [flag.removeprefix("@") for flag in flags if not flag.startswith("-")]
+    return [Path(value) for value in (*_values(flags, *options), *bare)]
+
+
+def _would_shadow(read: Sequence[Path], flags: Sequence[str]) -> set[Path]:
+    """Where a new header would be found ahead of one that was read."""
+    folders = [Path(value).absolute() for value in _values(flags, "-I", "-iquote", "-isystem")]
+    names = {p.relative_to(f) for p in read for f in folders if p.is_relative_to(f)}
+    return {folder / name for folder in (read[0].parent, *folders) for name in names}
+
+
+def _response_files(flags: Sequence[str]) -> list[Path]:
+    return [Path(flag[1:]).absolute() for flag in flags if flag.startswith("@")]
+
+
+def _files_in_flags(flags: Sequence[str]) -> list[Path]:
+    """Libraries, objects and scripts that the flags bring to a link."""
+    words = [word for flag in flags for word in re.split("[,=@]", flag)]
+    named = [Path(word) for word in words if word and os.path.isfile(word)]  # noqa: PTH113
+    searched = [
+        Path(folder, f"lib{name}{suffix}")
+        for folder in _values(flags, "-L")
+        for name in _values(flags, "-l")
+        for suffix in (".a", ".so")
+    ]
+    return [path.absolute() for path in (*named, *searched)]

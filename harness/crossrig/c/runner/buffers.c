@@ -1,0 +1,133 @@
+/* A buffer lies at the very end of a mapping, between two pages that fault:
+ *
+ *   guard page | unused | canary | data | canary, up to the alignment | guard page
+ *
+ * so a long overrun, read or write, cannot reach the runner's own memory. Mappings are kept
+ * between calls, because making one costs more than a small call. */
+#define _GNU_SOURCE
+#include "buffers.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+  ALIGNMENT = 64,
+  CANARY_BYTES = 64,
+  /* The kernel limits mappings, so buffers beyond these get canaries alone. */
+  REGIONS = 64,
+  KEPT_BYTES = 1 << 20
+};
+
+typedef struct {
+  uint8_t *start;
+  size_t capacity;
+} region;
+
+static region regions[REGIONS];
+static size_t regions_used;
+
+static size_t page_size(void) {
+  static size_t size;
+  if (!size) size = (size_t)sysconf(_SC_PAGESIZE);
+  return size;
+}
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+static void unmap(region *r) {
+  if (r->start) munmap(r->start - page_size(), r->capacity + 2 * page_size());
+  r->start = NULL;
+  r->capacity = 0;
+}
+
+static bool reserve(region *r, size_t size) {
+  if (size <= r->capacity) return true;
+  unmap(r);
+  size_t page = page_size(), capacity = round_up(size, 16 * page);
+  uint8_t *base = mmap(NULL, capacity + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) return false;
+  r->start = base + page;
+  r->capacity = capacity;
+  if (mprotect(r->start, capacity, PROT_READ | PROT_WRITE) != 0) {
+    unmap(r);
+    return false;
+  }
+#ifdef MADV_HUGEPAGE
+  if (capacity > 4 * KEPT_BYTES) madvise(r->start, capacity, MADV_HUGEPAGE);
+#endif
+  return true;
+}
+
+bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_t canary) {
+  if (size > (size_t)PTRDIFF_MAX - KEPT_BYTES) return false;
+  size_t span = odd ? size | 1 : round_up(size, ALIGNMENT);
+  if (regions_used < REGIONS) {
+    region *r = &regions[regions_used];
+    if (!reserve(r, CANARY_BYTES + span)) return false;
+    regions_used++;
+    buffer->heap = NULL;
+    buffer->end = r->start + r->capacity;
+  } else {
+    span += CANARY_BYTES;
+    size_t total = round_up(CANARY_BYTES + span, ALIGNMENT);
+    if (posix_memalign(&buffer->heap, ALIGNMENT, total) != 0) return false;
+    buffer->end = (uint8_t *)buffer->heap + total;
+  }
+  buffer->data = buffer->end - span;
+  buffer->size = size;
+  buffer->canary = canary;
+  memset(buffer->data - CANARY_BYTES, canary, CANARY_BYTES);
+  memset(buffer->data + size, canary, span - size);
+  return true;
+}
+
+static bool all_are(const uint8_t *bytes, size_t count, uint8_t value) {
+  return count == 0 || (bytes[0] == value && memcmp(bytes, bytes + 1, count - 1) == 0);
+}
+
+static const char BEFORE[] = "before the start of", PAST[] = "past the end of";
+
+const char *crossrig_buffer_overrun(const crossrig_buffer *buffer) {
+  const uint8_t *after = buffer->data + buffer->size;
+  if (!all_are(after, (size_t)(buffer->end - after), buffer->canary)) return PAST;
+  return all_are(buffer->data - CANARY_BYTES, CANARY_BYTES, buffer->canary) ? NULL : BEFORE;
+}
+
+const char *crossrig_buffer_guards(const crossrig_buffer *buffer, const void *address) {
+  for (const region *r = regions; r < regions + regions_used; r++) {
+    if (r->start + r->capacity != buffer->end) continue;
+    if ((uintptr_t)address - (uintptr_t)buffer->end < page_size()) return PAST;
+    if ((uintptr_t)r->start - 1 - (uintptr_t)address < page_size()) return BEFORE;
+  }
+  return NULL;
+}
+
+/* One-to-one in `word`, so a single changed word always shows. */
+static size_t mix(size_t sum, size_t word) {
+  sum = (sum + word) * (size_t)0x9E3779B97F4A7C15ull;
+  return sum ^ (sum >> 15);
+}
+
+size_t crossrig_buffer_checksum(const crossrig_buffer *buffer) {
+  size_t a = 1, b = 2, c = 3, d = 4, words[4], at = 0;
+  for (; buffer->size - at >= sizeof words; at += sizeof words) {
+    memcpy(words, buffer->data + at, sizeof words);
+    a = mix(a, words[0]);
+    b = mix(b, words[1]);
+    c = mix(c, words[2]);
+    d = mix(d, words[3]);
+  }
+  for (; at < buffer->size; at++) a = mix(a, buffer->data[at]);
+  return mix(mix(mix(mix(0, a), b), c), d);
+}
+
+void crossrig_buffer_free(crossrig_buffer *buffer) { free(buffer->heap); }
+
+void crossrig_buffers_recycle(void) {
+  for (size_t i = 0; i < regions_used; i++) {
+    if (regions[i].capacity > KEPT_BYTES) unmap(&regions[i]);
+  }
+  regions_used = 0;
+}

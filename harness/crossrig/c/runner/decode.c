@@ -1,0 +1,178 @@
+#define _POSIX_C_SOURCE 200809L
+#define _FILE_OFFSET_BITS 64
+#include "decode.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { TENSOR, BYTES, STORED_FILE, OUT };
+enum { DIGEST_LENGTH = 64, MAX_NAME_BYTES = 1 << 20 };
+
+static const crossrig_dtype UINT8 = {CROSSRIG_UINT, 8, 1};
+
+static size_t read_some(int fd, uint8_t *into, size_t size) {
+  ssize_t got;
+  do {
+    got = read(fd, into, size);
+  } while (got < 0 && errno == EINTR);
+  return got > 0 ? (size_t)got : 0;
+}
+
+/* With `into` NULL, the bytes are skipped. */
+static bool take(crossrig_source *source, void *into, uint64_t size) {
+  uint8_t *at = into;
+  while (size > 0) {
+    size_t got = (size_t)(source->end - source->next);
+    if (got > 0) {
+      if (got > size) got = (size_t)size;
+      if (at) memcpy(at, source->next, got);
+      source->next += got;
+    } else if (source->fd < 0) {
+      return false;
+    } else if (at && size >= source->window_size) {
+      if (!(got = read_some(source->fd, at, (size_t)size))) return false;
+    } else {
+      size_t filled = read_some(source->fd, source->window, source->window_size);
+      if (!filled) return false;
+      source->next = source->window;
+      source->end = source->window + filled;
+    }
+    if (at) at += got;
+    size -= got;
+  }
+  return true;
+}
+
+static uint64_t little_endian(const uint8_t *bytes, int width) {
+  uint64_t value = 0;
+  while (width-- > 0) value = value << 8 | bytes[width];
+  return value;
+}
+
+static bool take_number(crossrig_source *source, int width, uint64_t *value) {
+  uint8_t bytes[8];
+  if (!take(source, bytes, (uint64_t)width)) return false;
+  *value = little_endian(bytes, width);
+  return true;
+}
+
+typedef struct {
+  int kind;
+  crossrig_dtype dtype;
+  int32_t ndim;
+  int64_t shape[CROSSRIG_MAX_RANK];
+  uint64_t payload;
+  const char *name;
+  size_t name_length;
+} header;
+
+static bool take_header(crossrig_source *source, header *h) {
+  static char name[MAX_NAME_BYTES + 1];
+  uint8_t fixed[16];
+  if (!take(source, fixed, sizeof fixed)) return false;
+  h->kind = fixed[0];
+  h->dtype = (crossrig_dtype){fixed[1], fixed[2], 1};
+  h->ndim = fixed[3];
+  h->name = name;
+  h->name_length = (size_t)little_endian(fixed + 4, 4);
+  h->payload = little_endian(fixed + 8, 8);
+  if (h->kind > OUT || h->ndim > CROSSRIG_MAX_RANK || h->name_length > MAX_NAME_BYTES) return false;
+  for (int32_t axis = 0; axis < h->ndim; axis++) {
+    uint64_t extent;
+    if (!take_number(source, 8, &extent) || extent > INT64_MAX) return false;
+    h->shape[axis] = (int64_t)extent;
+  }
+  name[h->name_length] = '\0';
+  return take(source, name, h->name_length);
+}
+
+static crossrig_slot *add_input(crossrig_call *call, const header *h) {
+  return crossrig_list_add(&call->inputs, h->name, h->name_length, h->dtype, h->shape, h->ndim);
+}
+
+static crossrig_decoding no_memory(crossrig_call *call, int32_t index) {
+  crossrig_error(call, "the device has no memory for input %ld", (long)index);
+  return CROSSRIG_NOT_LOADED;
+}
+
+/* Adds an input whose data is the next `h->payload` bytes of `source`. */
+static crossrig_decoding load(crossrig_source *source, crossrig_call *call, const header *h) {
+  int32_t index = call->inputs.count;
+  size_t size = 0;
+  bool addressable = crossrig_byte_count(h->dtype, h->shape, h->ndim, &size);
+  if (addressable && size != h->payload) return CROSSRIG_MALFORMED;
+  if (source->fd < 0 && h->payload > (uint64_t)(source->end - source->next)) {
+    return CROSSRIG_MALFORMED;
+  }
+  crossrig_slot *slot = addressable ? add_input(call, h) : NULL;
+  uint8_t canary = (uint8_t)(0xB1 + 2 * (index % 16));
+  if (!slot || !crossrig_buffer_make(&slot->buffer, size, h->kind != TENSOR, canary)) {
+    return take(source, NULL, h->payload) ? no_memory(call, index) : CROSSRIG_MALFORMED;
+  }
+  if (!take(source, slot->buffer.data, size)) return CROSSRIG_MALFORMED;
+  call->inputs.tensors[index].data = slot->buffer.data;
+  slot->checksum = crossrig_buffer_checksum(&slot->buffer);
+  return CROSSRIG_DECODED;
+}
+
+static crossrig_decoding load_file(crossrig_source *source, crossrig_call *call, header *h) {
+  char digest[DIGEST_LENGTH + 1] = {0};
+  if (h->payload != DIGEST_LENGTH || !take(source, digest, DIGEST_LENGTH) ||
+      strspn(digest, "0123456789abcdef") != DIGEST_LENGTH) {
+    return CROSSRIG_MALFORMED;
+  }
+  struct stat status;
+  uint8_t window[4096];
+  crossrig_source file = {window, window, open(digest, O_RDONLY), window, sizeof window};
+  if (file.fd < 0 || fstat(file.fd, &status) != 0) {
+    crossrig_error(call, "cannot read stored file %s: %s", digest, strerror(errno));
+    if (file.fd >= 0) close(file.fd);
+    return CROSSRIG_NOT_LOADED;
+  }
+  h->dtype = UINT8;
+  h->ndim = 1;
+  h->shape[0] = status.st_size;
+  h->payload = (uint64_t)status.st_size;
+  crossrig_decoding result = load(&file, call, h);
+  close(file.fd);
+  if (result == CROSSRIG_DECODED) call->inputs.slots[call->inputs.count - 1].file = strdup(digest);
+  if (result != CROSSRIG_MALFORMED) return result;
+  crossrig_error(call, "cannot read all of stored file %s", digest);
+  return CROSSRIG_NOT_LOADED;
+}
+
+static crossrig_decoding make_out(crossrig_call *call, const header *h) {
+  int32_t index = call->inputs.count;
+  if (h->payload != 0) return CROSSRIG_MALFORMED;
+  void *data = crossrig_output(call, h->name_length ? h->name : NULL, h->dtype, h->shape, h->ndim);
+  if (!data || !add_input(call, h)) return no_memory(call, index);
+  call->inputs.tensors[index].data = data;
+  return CROSSRIG_DECODED;
+}
+
+crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) {
+  uint64_t length, count;
+  if (!take_number(source, 2, &length)) return CROSSRIG_NO_MORE;
+  if (length >= sizeof call->function || !take(source, call->function, length) ||
+      !take_number(source, 4, &count)) {
+    return CROSSRIG_MALFORMED;
+  }
+  call->function_length = (size_t)length;
+  crossrig_decoding result = CROSSRIG_DECODED;
+  for (; count > 0 && result != CROSSRIG_MALFORMED; count--) {
+    header h;
+    if (!take_header(source, &h)) return CROSSRIG_MALFORMED;
+    if (result == CROSSRIG_NOT_LOADED) {
+      if (!take(source, NULL, h.payload)) return CROSSRIG_MALFORMED;
+    } else if (h.kind == STORED_FILE) {
+      result = load_file(source, call, &h);
+    } else {
+      result = h.kind == OUT ? make_out(call, &h) : load(source, call, &h);
+    }
+  }
+  return result;
+}

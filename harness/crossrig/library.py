@@ -1,0 +1,223 @@
+"""Calls the functions of an artifact that is loaded on a device."""
+
+import dataclasses
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from crossrig import wire
+from crossrig.building.artifact import Artifact
+from crossrig.errors import CallError, InputError
+from crossrig.runner import Batch, Runner
+from crossrig.text import suggestion
+from crossrig.wire import Arguments, BulkCall, Keyword, Reply
+from crossrig_rpc import CHUNK_BYTES
+
+if TYPE_CHECKING:
+    from crossrig.device import Device
+
+_BUILT_IN = "crossrig."
+_SEVERAL = (tuple, list, Mapping)
+_BATCH_CALLS = 1024
+_FIRST_WINDOW_CALLS = 64
+_WINDOW_CALLS = 16 * _BATCH_CALLS
+_WINDOW_BYTES = 16 * CHUNK_BYTES
+
+
+def check_seconds(what: str, seconds: float) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
+        raise InputError(f"{what} is a number of seconds above 0, not {seconds!r}")
+    return seconds
+
+
+@dataclass(frozen=True)
+class _Options:
+    timeout: float = 60.0
+    errors: Literal["raise", "return"] = "raise"
+    generation: int | None = None
+
+
+class Library:
+    """An artifact loaded on a device. `Device.load` makes one."""
+
+    def __init__(self, device: "Device", artifact: Artifact, runner: Runner) -> None:
+        self.device = device
+        self.artifact = artifact
+        self.exports = tuple(name for name in runner.exports if not name.startswith(_BUILT_IN))
+        self._runner = runner
+        self._callable = frozenset(runner.exports)
+        self._encoder = wire.Encoder(artifact.target.byteorder)
+        self._options = _Options()
+
+    def __repr__(self) -> str:
+        return f"<Library {self.artifact.digest[:12]} on {self.device.name}>"
+
+    def options(
+        self, *, timeout: float | None = None, errors: Literal["raise", "return"] | None = None
+    ) -> Self:
+        """The same library with other options.
+
+        `timeout` is the seconds that each call may take, 60 at first. With `errors="return"`, a
+        call that is refused, crashes or hangs gives its exception as its result.
+        """
+        if errors not in (None, "raise", "return"):
+            raise InputError(f'errors is "raise" or "return", not {errors!r}')
+        if timeout is not None:
+            check_seconds("timeout", timeout)
+        return self._view(
+            timeout=timeout or self._options.timeout, errors=errors or self._options.errors
+        )
+
+    def pinned(self) -> Self:
+        """The same library, for calls that rely on the subject's globals.
+
+        Once the runner that holds those has died, they raise Crashed.
+        """
+        return self._view(generation=self._runner.generation)
+
+    def call(self, function: str, /, *args: Any, **named: Any) -> Any:
+        """Returns an array; a tuple for several; a dict if they are named or there are none.
+
+        An argument is an array, a number, bytes, text or an `Out`. Keywords are tensor names, and
+        so are the keys of a mapping.
+        """
+        call = self._encode(function, _flatten(args, named))
+        options = self._options
+        batch = Batch([call], [function], options.timeout, None, options.generation)
+        self._runner.submit(batch)
+        return self._result(self._runner.take(batch)[0])
+
+    def map(self, function: str, cases: Iterable[Any], /) -> Iterator[Any]:
+        """Calls a function once a case, batched and pipelined, and gives the results in order.
+
+        A case is a tuple or list of arguments, a mapping, or a lone argument. A case that fails
+        raises when its turn comes, and the iterator can go on to the next.
+        """
+        self._require(function)
+        calls = ((function, case if isinstance(case, _SEVERAL) else (case,)) for case in cases)
+        return map(self._result, self._stream(calls, numbered=True))
+
+    def replies(self, calls: Iterable[tuple[str, Arguments]]) -> Iterator[Reply]:
+        """Like `map`, for suites: any mix of functions, and outputs and errors as they came."""
+        return self._stream(calls, numbered=False)
+
+    def close(self) -> None:
+        """Stops the runner. The end of the lease does so too."""
+        self._runner.close()
+
+    def _view(self, **changes: Any) -> Self:
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, _options=dataclasses.replace(self._options, **changes))
+        return view
+
+    def _require(self, function: str) -> None:
+        if not isinstance(function, str):
+            raise InputError(f"a function's name is text, not {function!r:.80}")
+        if function not in self._callable:
+            raise CallError(
+                f"{function!r} is not exported on {self.device.name}."
+                f"{suggestion(function, self.exports)} "
+                f"The exports are: {', '.join(self.exports) or 'none'}."
+            )
+
+    def _encode(self, function: str, arguments: Arguments) -> bytes | BulkCall:
+        self._require(function)
+        return self._encoder.encode(function, arguments)
+
+    def _result(self, reply: Reply) -> Any:
+        error, arrays, names = reply
+        if error:
+            if self._options.errors == "return":
+                return error
+            raise error
+        if names == [None]:
+            return arrays[0]
+        if None in names:
+            return tuple(arrays)
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            error = CallError(f"two outputs on {self.device.name} are named {twice!r}")
+            return self._result(Reply(error, [], []))
+        return dict(zip(names, arrays, strict=True))
+
+    def _stream(self, calls: Iterable[tuple[str, Arguments]], *, numbered: bool) -> Iterator[Reply]:
+        """Reads ahead by at most twice what has been taken, so stopping early wastes little."""
+        source, options = iter(calls), self._options
+        flying: deque[tuple[Batch, int]] = deque()
+        sent = taken = flying_bytes = 0
+        failure: Exception | None = None
+        exhausted = False
+        try:
+            while True:
+                window = min(_FIRST_WINDOW_CALLS + 2 * taken, _WINDOW_CALLS)
+                while not exhausted and sent - taken < window and flying_bytes < _WINDOW_BYTES:
+                    groups: list[tuple[list[Any], list[str], int]] = []
+                    try:
+                        exhausted = self._gather(source, min(window // 2, _BATCH_CALLS), groups)
+                    except Exception as error:  # The cases before a bad one still get answers.
+                        exhausted, failure = True, error
+                    for encoded, functions, size in groups:
+                        index = sent if numbered else None
+                        batch = Batch(
+                            encoded, functions, options.timeout, index, options.generation
+                        )
+                        flying.append((batch, size))
+                        self._runner.submit(batch)
+                        sent, flying_bytes = sent + len(encoded), flying_bytes + size
+                if not flying:
+                    break
+                batch, size = flying[0]
+                left = len(batch.calls)
+                while left:
+                    replies = self._runner.take(batch)
+                    left -= len(replies)
+                    yield from replies
+                flying.popleft()
+                taken, flying_bytes = taken + len(batch.calls), flying_bytes - size
+        finally:
+            for batch, _ in flying:
+                batch.abandoned = True
+        if failure:
+            raise failure
+
+    def _gather(
+        self,
+        source: Iterator[tuple[str, Arguments]],
+        count: int,
+        groups: list[tuple[list[Any], list[str], int]],
+    ) -> bool:
+        """Encodes up to `count` calls into (calls, functions, bytes). True if the source ended."""
+        encoded: list[bytes] = []
+        functions: list[str] = []
+        size, encode, callable_ = 0, self._encoder.encode, self._callable
+        bulk = None
+        try:
+            for function, arguments in itertools.islice(source, count):
+                if function not in callable_:
+                    self._require(function)
+                call = encode(function, arguments)
+                if isinstance(call, BulkCall):
+                    # Copied, since the source may fill the same array again for the next case.
+                    parts: list[bytes | memoryview] = [bytes(part) for part in call.parts]
+                    bulk = [BulkCall(parts, call.files)], [function], sum(map(len, parts))
+                    return False
+                encoded.append(call)
+                functions.append(function)
+                size += len(call)
+                if size >= CHUNK_BYTES:
+                    return False
+            return len(encoded) < count
+        finally:
+            groups += [group for group in ((encoded, functions, size), bulk) if group and group[0]]
+
+
+def _flatten(args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    flat: list[Any] = []
+    for arg in (*args, named):
+        if isinstance(arg, Mapping):
+            flat += itertools.starmap(Keyword, arg.items())
+        else:
+            flat.append(arg)
+    return tuple(flat)

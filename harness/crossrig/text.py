@@ -1,0 +1,25 @@
+"""Keeps text from users and devices from acting on a terminal or breaking a report."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def printable(text: str, keep: str = "\n\t") -> str:
+    """Spells out control characters, and others that are invisible, as Python would."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the closest known word, with a space before it; or nothing."""
+    by_lower = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word.lower()[:200], by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def table(rows: Iterable[Iterable[str]]) -> str:
+    """Left-aligned columns."""
+    cells = [[printable(cell, keep="") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
