@@ -1,1 +1,243 @@
-"""The pytest plugin."""
+"""The pytest plugin. Every pytest run loads it, so it imports the rest only when needed."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from crossrig.errors import DeviceUnavailable, Error, ToolchainMissing
+
+if TYPE_CHECKING:
+    from crossrig.device import Device
+    from crossrig.lab.api import Lab
+    from crossrig.lab.lanes import Lane
+    from crossrig.pytest_support.coordinator import Coordinator, Participant
+
+_SKIPPED = "crossrig: not tested: "
+
+
+class Run:
+    """The plugin's state in one process, and its part in the terminal summary."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.coordinator: Coordinator | None = None
+        self._config = config
+        self._participant: Participant | None = None
+        self._lock = threading.RLock()
+        self._ran: Counter[str] = Counter()
+        self._skipped: Counter[str] = Counter()
+
+    def coordinate(self) -> "Coordinator":
+        from crossrig.lab.roster import Roster
+        from crossrig.pytest_support.coordinator import Coordinator, Terms
+
+        with self._lock:
+            if self.coordinator is None:
+                option = self._config.option
+                terms = Terms(
+                    tuple(option.crossrig_device),
+                    option.crossrig_queue_timeout,
+                    option.crossrig_priority,
+                )
+                self.coordinator = Coordinator(
+                    Roster.open(self._lab_source(), option.crossrig_agent), terms
+                )
+            return self.coordinator
+
+    def _lab_source(self) -> str | None:
+        config = self._config
+        typed = config.option.crossrig_lab or os.environ.get("CROSSRIG_LAB")
+        source: str = typed or config.getini("crossrig_lab")
+        if not source or "://" in source:
+            return source or None
+        return str((config.invocation_params.dir if typed else config.rootpath) / source)
+
+    def participate(self) -> "Participant":
+        from crossrig.pytest_support.coordinator import Participant
+
+        with self._lock:
+            if self._participant is None:
+                if channel := getattr(self._config, "workerinput", {}).get("crossrig"):
+                    self._participant = Participant.as_worker(channel)
+                else:
+                    self._participant = Participant.alone(self.coordinate())
+            return self._participant
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        facts = dict(report.user_properties)
+        if report.when == "call" and "crossrig_device" in facts and not report.skipped:
+            emulated = ", emulated" if facts["crossrig_emulated"] else ""
+            self._ran[f"{facts['crossrig_device']} ({facts['crossrig_target']}{emulated})"] += 1
+        if report.skipped and isinstance(report.longrepr, tuple) and _SKIPPED in report.longrepr[2]:
+            self._skipped[report.longrepr[2].partition(_SKIPPED)[2]] += 1
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._ran or self._skipped:
+            terminalreporter.section("crossrig devices")
+        for device, count in sorted(self._ran.items()):
+            terminalreporter.line(f"{count} ran on {device}")
+        for reason, count in sorted(self._skipped.items()):
+            terminalreporter.line(f"{count} SKIPPED, proving nothing: {reason}", yellow=True)
+
+    def pytest_unconfigure(self) -> None:
+        if self._participant:
+            self._participant.lab.close()
+        if self.coordinator:
+            self.coordinator.roster.close()
+
+
+RUN = pytest.StashKey[Run]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("crossrig", "devices for the `device` fixture").addoption
+    add(
+        "--crossrig-lab",
+        metavar="FILE",
+        help="a lab file or etcd:// URL; default: the built-in lab",
+    )
+    add("--crossrig-device", action="append", default=[], metavar="SELECTOR",
+        help="use only the devices that match; may be repeated")  # fmt: skip
+    add("--crossrig-agent", choices=["host", "device"], help="where the lab's agents run")
+    add("--crossrig-allow-missing", action="store_true",
+        help="skip, instead of failing, where a device or compiler is missing")  # fmt: skip
+    add("--crossrig-queue-timeout", type=float, default=600.0, metavar="SECONDS",
+        help="how long a test waits for a busy device (default: 600)")  # fmt: skip
+    add("--crossrig-priority", type=int, default=0, metavar="N", help="higher goes first in queues")
+    parser.addini("crossrig_lab", "the default for --crossrig-lab")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "device(*selectors): give the `device` fixture only the devices that match"
+    )
+    config.stash[RUN] = Run(config)
+    config.pluginmanager.register(config.stash[RUN])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Devices that were asked for by name must exist, even if no test turns out to use them."""
+    option = session.config.option
+    if (option.crossrig_lab or option.crossrig_device) and not hasattr(
+        session.config, "workerinput"
+    ):
+        try:
+            lanes = session.config.stash[RUN].coordinate().lanes(())
+        except Error as error:
+            raise pytest.UsageError(f"crossrig: {error}") from None
+        for lane in lanes:
+            if lane.problem and not option.crossrig_allow_missing:
+                raise pytest.UsageError(f"crossrig: {lane.problem}")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # Not "device" itself: many projects have their own fixture or parameter of that name.
+    if "crossrig_lane" not in metafunc.fixturenames:
+        return
+    marks = list(metafunc.definition.iter_markers("device"))
+    for mark in marks:
+        if mark.kwargs or not mark.args or not all(isinstance(arg, str) for arg in mark.args):
+            pytest.fail('write the marker as pytest.mark.device("SELECTOR", ...)', pytrace=False)
+    try:
+        lanes = metafunc.config.stash[RUN].participate().lanes(tuple(mark.args for mark in marks))
+    except Error as error:
+        raise pytest.fail.Exception(f"crossrig: {error}", pytrace=False) from None
+    metafunc.parametrize("crossrig_lane", lanes, indirect=True, ids=[lane.name for lane in lanes])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    lanes = {item.nodeid: lane for item in session.items if (lane := _lane_of(item))}
+    if lanes:
+        session.config.stash[RUN].participate().route(lanes)
+
+
+def _lane_of(item: pytest.Item) -> "Lane | None":
+    parameters = item.callspec.params if hasattr(item, "callspec") else vars(item)
+    lane: Lane | None = parameters.get("crossrig_lane")
+    return lane
+
+
+@pytest.fixture
+def crossrig_lane(request: pytest.FixtureRequest) -> "Lane":
+    """Internal: the device or pool that this run of a test is for."""
+    if not hasattr(request, "param"):
+        pytest.fail("crossrig: name `device` as an argument, so that it can be parametrised", False)
+    lane: Lane = request.param
+    return lane
+
+
+@pytest.fixture
+def device(request: pytest.FixtureRequest, crossrig_lane: "Lane") -> Iterator["Device"]:
+    """A leased crossrig device. The test runs once for each selected device or pool."""
+    try:
+        leased = request.config.stash[RUN].participate().leaser.lease(crossrig_lane)
+    except DeviceUnavailable as error:
+        raise _absence(request.config, error) from None
+    request.node.user_properties += [
+        ("crossrig_device", leased.name),
+        ("crossrig_target", leased.target.name),
+        ("crossrig_emulated", leased.emulated),
+    ]
+    with leased:
+        yield leased
+
+
+@pytest.fixture(scope="session")
+def crossrig_lab(request: pytest.FixtureRequest) -> "Lab":
+    """The run's crossrig lab, for a test that leases devices itself."""
+    try:
+        return request.config.stash[RUN].participate().lab
+    except Error as error:
+        raise pytest.fail.Exception(f"crossrig: {error}", pytrace=False) from None
+
+
+def _absence(config: pytest.Config, error: Error) -> BaseException:
+    if config.option.crossrig_allow_missing:
+        return pytest.skip.Exception(f"{_SKIPPED}{error}")
+    opt_out = "(--crossrig-allow-missing would skip this test instead.)"
+    return pytest.fail.Exception(f"crossrig: {error}\n{opt_out}", pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        return (yield)
+    except (DeviceUnavailable, ToolchainMissing) as error:
+        raise _absence(item.config, error) from None
+
+
+pytest_runtest_setup = pytest_runtest_call
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """Gives each xdist worker a line to the controller, which opens the lab if one asks."""
+    run, channel = node.config.stash[RUN], node.gateway.newchannel()
+
+    def reply(question: bytes) -> None:
+        from crossrig.pytest_support.coordinator import answer
+
+        response = answer(run.coordinate, question)
+        if not channel.isclosed():
+            channel.send(response)
+
+    # Starting an agent is slow, and the callback's own thread carries all of the worker's reports.
+    channel.setcallback(lambda q: threading.Thread(target=reply, args=[q], daemon=True).start())
+    node.workerinput["crossrig"] = channel
+
+
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Generator[None, Any, Any]:
+    from xdist.scheduler import LoadScheduling
+
+    from crossrig.pytest_support.scheduler import LaneScheduling
+
+    scheduler, run = (yield), config.stash[RUN]
+    if type(scheduler) is not LoadScheduling:
+        return scheduler
+    return LaneScheduling(config, log, lambda: run.coordinator.routes if run.coordinator else {})

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from crossrig.device import Device
     from crossrig.library import Library
 
-Status = Literal["passed", "failed", "unsupported"]
+Status = Literal["passed", "failed", "unsupported", "not_run"]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,5 @@
+import sys
+
+from crossrig.cli import main
+
+sys.exit(main())

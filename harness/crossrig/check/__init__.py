@@ -1,0 +1,1 @@
+"""`crossrig check`: runs the suites on a lab, through pytest and xdist."""

@@ -1,0 +1,123 @@
+"""Runs one part of a suite on one lane, moving to a like device if its own is lost."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from crossrig.check.results import PartResult, Share
+from crossrig.check.subject import subject_artifact
+from crossrig.device import Device
+from crossrig.errors import (
+    BuildError,
+    Crashed,
+    DeviceLost,
+    DeviceUnavailable,
+    Error,
+    InputError,
+    Timeout,
+    ToolchainMissing,
+)
+from crossrig.lab.lanes import Lane, LaneLeaser
+from crossrig.library import Library
+from crossrig.suites.base import Job, Outcome, Suite
+
+
+class LaneBench:
+    """Implements `suites.base.Bench`."""
+
+    def __init__(self, job: Job, lane: Lane, lanes: Sequence[Lane], leaser: LaneLeaser) -> None:
+        self.job = job
+        self.share = Share(lane.specs[0].name)
+        self._lane = lane
+        self._peers = {other.name: other for other in lanes if other != lane}
+        self._leaser = leaser
+        self._device: Device | None = None
+        self._lib: Library | None = None
+
+    @property
+    def device(self) -> Device:
+        if self._device is None:
+            self._device = self._leaser.lease(self._lane)
+            self.share.device = self._device.name
+        return self._device
+
+    @property
+    def lib(self) -> Library:
+        if self._lib is None:
+            self._lib = lib = self._load(self.device)
+            self.share.exports = lib.exports
+            self.share.compiler, self.share.artifact = lib.artifact.compiler, lib.artifact.digest
+        return self._lib
+
+    @property
+    def peers(self) -> Sequence[str]:
+        return list(self._peers)
+
+    @contextlib.contextmanager
+    def peer(self, name: str) -> Iterator[Library]:
+        assert self._device is None, "holding one device while waiting for another can deadlock"
+        with self._leaser.lease(self._peers[name]) as device:
+            yield self._load(device)
+
+    def note(self, text: str) -> None:
+        self.share.notes.append(text)
+
+    def trait(self, name: str, value: str | int | bool) -> None:
+        self.share.traits[name] = value
+
+    def close(self) -> None:
+        if self._device:
+            self._device.release()
+
+    def _load(self, device: Device) -> Library:
+        lib = device.load(subject_artifact(self.job, device.target))
+        return lib.options(timeout=self.job.timeout)
+
+
+def run_part(
+    job: Job, suite: Suite, part: str, lane: Lane, lanes: Sequence[Lane], leaser: LaneLeaser
+) -> PartResult:
+    result, started = PartResult(lane.name, suite.name, part), time.monotonic()
+    judged: set[str] = set()
+    losses: list[str] = []
+    # Once for each device of the pool, and once more for one that comes back.
+    for _ in range(len(lane.specs) + 1):
+        bench = LaneBench(job, lane, lanes, leaser)
+        result.shares.append(bench.share)
+        try:
+            _record(_outcomes(suite, bench, part), bench.share, judged)
+            result.problem = ""
+        except DeviceLost as error:
+            losses.append(str(error))
+            result.problem = str(error)
+            bench.note(f"lost during the run: {error}")
+            continue
+        except (DeviceUnavailable, ToolchainMissing) as error:
+            result.problem, result.problem_kind = str(error), "lost" if losses else "missing"
+        except (InputError, BuildError) as error:
+            result.problem, result.problem_kind = str(error), "input"
+        except Error as error:
+            result.problem = str(error)
+        finally:
+            bench.close()
+        break
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def _outcomes(suite: Suite, bench: LaneBench, part: str) -> Iterator[Outcome]:
+    try:
+        yield from suite.run(bench, part)
+    except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
+        yield Outcome(f"{part}/start", "failed", str(error))
+
+
+def _record(outcomes: Iterator[Outcome], share: Share, judged: set[str]) -> None:
+    """The first verdict on a case stands, so a wrong answer is never retried into a pass."""
+    earlier = frozenset(judged)
+    for outcome in outcomes:
+        if outcome.case not in earlier:
+            judged.add(outcome.case)
+            share.counts[outcome.function, outcome.dtype, outcome.status] += 1
+            if outcome.status == "failed":
+                share.failures.append(outcome)

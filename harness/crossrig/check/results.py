@@ -1,0 +1,126 @@
+"""What a check found. Workers send PartResults, and reports read the Results."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from crossrig.suites.base import Job, Outcome, Status
+from crossrig_devices.targets import Target
+
+Verdict = Literal["pass", "fail", "incomplete"]
+STATUSES: tuple[Status, ...] = ("passed", "failed", "unsupported", "not_run")
+
+
+@dataclass
+class Share:
+    """What one device did of a part. A part has several if a device was lost during it."""
+
+    device: str
+    counts: Counter[tuple[str, str, Status]] = field(default_factory=Counter)
+    """By function, dtype and status."""
+    failures: list[Outcome] = field(default_factory=list)
+    exports: tuple[str, ...] | None = None
+    """The subject's, if it was loaded."""
+    compiler: str = ""
+    artifact: str = ""
+    notes: list[str] = field(default_factory=list)
+    traits: dict[str, str | int | bool] = field(default_factory=dict)
+
+    def count(self, status: Status) -> int:
+        return sum(n for (_, _, each), n in self.counts.items() if each == status)
+
+
+@dataclass
+class PartResult:
+    lane: str
+    suite: str
+    part: str
+    shares: list[Share] = field(default_factory=list)
+    problem: str = ""
+    """Why it did not finish."""
+    problem_kind: Literal["missing", "lost", "input"] = "lost"
+    seconds: float = 0.0
+
+
+@dataclass
+class DeviceResult:
+    name: str
+    lane: str
+    pool: str | None = None
+    target: Target | None = None
+    emulated: bool | None = None
+    """None, like the target, if the device never answered and the lab does not say."""
+    agent_machine: str | None = None
+    agent_stack: str | None = None
+    system: str = ""
+    compiler: str = ""
+    artifact: str = ""
+    exports: tuple[str, ...] | None = None
+    suites: dict[str, Counter[Status]] = field(default_factory=dict)
+    coverage: Counter[tuple[str, str, str, Status]] = field(default_factory=Counter)
+    """By suite, function, dtype and status."""
+    notes: list[str] = field(default_factory=list)
+    traits: dict[str, str | int | bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Failure:
+    device: str
+    suite: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that was not tested. It makes the run incomplete, unless it is `skipped`."""
+
+    device: str
+    """A device, a pool or a selector; or empty, for the run as a whole."""
+    message: str
+    skipped: bool = False
+
+
+@dataclass
+class Results:
+    job: Job
+    suites: list[str]
+    devices: dict[str, DeviceResult] = field(default_factory=dict)
+    parts: list[PartResult] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    bad_input: str = ""
+    """Set if the user's input turned out to be unusable once the run was under way."""
+    interrupted: bool = False
+    seconds: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.failures:
+            return "fail"
+        lacking = self.bad_input or any(not gap.skipped for gap in self.gaps)
+        return "incomplete" if lacking or not self.total("passed") else "pass"
+
+    def total(self, status: Status, suite: str | None = None) -> int:
+        return sum(counts[status] for counts in self._counts(suite))
+
+    def _counts(self, suite: str | None) -> Iterator[Counter[Status]]:
+        for device in self.devices.values():
+            yield from (counts for name, counts in device.suites.items() if suite in (None, name))
+
+    def add_gap(self, gap: Gap) -> None:
+        if gap not in self.gaps:
+            self.gaps.append(gap)
+
+    def add_share(self, suite: str, share: Share) -> None:
+        device = self.devices[share.device]
+        for (function, dtype, status), count in share.counts.items():
+            device.suites.setdefault(suite, Counter())[status] += count
+            if function:
+                device.coverage[suite, function, dtype, status] += count
+        self.failures += [Failure(device.name, suite, outcome) for outcome in share.failures]
+        if share.exports is not None:
+            device.exports = share.exports
+            device.compiler, device.artifact = share.compiler, share.artifact
+        device.notes += [note for note in dict.fromkeys(share.notes) if note not in device.notes]
+        device.traits |= share.traits

@@ -1,0 +1,65 @@
+"""The `crossrig` command. Each module in `commands` is a subcommand."""
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import crossrig
+from crossrig.cli import commands
+from crossrig.errors import BuildError, Error, InputError, ToolchainMissing
+from crossrig.text import printable
+
+PASSED, FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="crossrig",
+        description="Check that code and weights give the same answers on every CPU.",
+        epilog="Exit status: 0 passed, 1 failed, 2 bad usage or input, 3 incomplete.",
+    )
+    parser.add_argument("--version", action="version", version=f"crossrig {crossrig.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        # No abbreviations: a flag added later would break the scripts that use one.
+        subparser = subparsers.add_parser(
+            found.name, help=module.HELP, description=module.HELP, allow_abbrev=False
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run_command=module.run)
+    return parser
+
+
+def exit_status(error: Exception) -> int:
+    if isinstance(error, InputError | BuildError | OSError):
+        return INCOMPLETE if isinstance(error, ToolchainMissing) else BAD_INPUT
+    return (
+        INCOMPLETE
+        if isinstance(error, crossrig.DeviceLost | crossrig.DeviceUnavailable)
+        else FAILED
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status: int = args.run_command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As in `crossrig ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, OSError) as error:
+        print(printable(f"crossrig: {error}"), file=sys.stderr)
+        return exit_status(error)
+    except KeyboardInterrupt:
+        print("crossrig: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return status

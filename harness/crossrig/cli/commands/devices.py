@@ -1,0 +1,89 @@
+"""`crossrig devices`."""
+
+import argparse
+import contextlib
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from crossrig.cli import options
+from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.text import printable
+from crossrig_rpc.agent.arguments import count, seconds
+
+if TYPE_CHECKING:
+    from crossrig.lab.member import Member
+    from crossrig.lab.roster import Roster
+
+HELP = "show each device's state, holder and queue; or revoke, drain or restore one"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", nargs="?", choices=["revoke", "drain", "restore"],
+        help="end the leases; grant no new ones; or end a drain or a quarantine")  # fmt: skip
+    add("selector", nargs="?", metavar="SELECTOR", help="the devices to act on")
+    options.add_lab(parser)
+    options.add_devices(parser)
+    add("--json", action="store_true", help="print JSON; with --watch, a line at each refresh")
+    add("--watch", type=seconds, nargs="?", const=1.0, metavar="SECONDS", help="keep refreshing")
+    add("--reason", default="", help="shown to holders and waiters")
+    add("--lease", type=count, default=0, metavar="N", help="revoke only this holder or waiter")
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig.lab import survey
+    from crossrig.lab.roster import Roster
+
+    selectors = [*args.device, *([args.selector] if args.selector else [])]
+    if args.action and not selectors:
+        raise InputError(f"say which devices to {args.action}: crossrig devices {args.action} NAME")
+    with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
+        done = not args.action or _operate(_chosen(roster, selectors), args)
+        while True:
+            rows = survey.survey(_chosen(roster, selectors))
+            if args.json:
+                print(json.dumps({"schema": 1, "devices": rows}, indent=None if args.watch else 2))
+            elif args.watch and sys.stdout.isatty():
+                print("\x1b[H\x1b[2J" + survey.render(rows))
+            else:
+                print(survey.render(rows), end="\n\n" if args.watch else "\n")
+            if not args.watch:
+                return 0 if done and not any(row["problem"] for row in rows) else 3
+            sys.stdout.flush()
+            try:
+                time.sleep(args.watch)
+            except KeyboardInterrupt:
+                return 0
+
+
+def _chosen(roster: "Roster", selectors: list[str]) -> "list[Member]":
+    from crossrig.lab.selectors import alternatives
+
+    if not selectors:
+        return roster.listed()
+    items = [item for selector in selectors for item in alternatives(selector)]
+    return list(dict.fromkeys(member for item in items for member in roster.select(item)))
+
+
+def _operate(members: "list[Member]", args: argparse.Namespace) -> bool:
+    from crossrig_rpc.v1.agent_pb2 import OperateRequest
+
+    if args.lease and (args.action != "revoke" or len(members) > 1):
+        raise InputError("--lease goes with revoke, and a selector that matches one device")
+    for member in members:
+        if member.spec.on_this_machine or member.spec.agent == "host":
+            raise InputError(
+                f"each run starts its own agent for {member.name}, so there is nothing shared to "
+                f"{args.action}. Run `crossrig agent` for it, and give its address in a lab file."
+            )
+    done = True
+    for member in members:
+        try:
+            action = getattr(OperateRequest, args.action.upper())
+            member.connect().operate(action, args.reason, args.lease)
+        except DeviceUnavailable as error:
+            print(printable(f"crossrig: {error}"), file=sys.stderr)
+            done = False
+    return done

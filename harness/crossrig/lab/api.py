@@ -1,0 +1,162 @@
+"""`crossrig.Lab`."""
+
+import contextlib
+import os
+import random
+import sys
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+from crossrig.device import Device
+from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.lab.member import Member
+from crossrig.lab.roster import Roster, in_parallel
+from crossrig.text import printable
+from crossrig_rpc.client.acquire import Acquisition
+from crossrig_rpc.client.connection import whoami
+from crossrig_rpc.launch import Placement
+
+QUEUE_SECONDS = 600.0
+
+# Its own generator, so that leasing neither disturbs nor follows a test's seed.
+_shuffler = random.SystemRandom()
+
+
+class Lab:
+    """A set of devices. Agents that it starts end when it closes, or when this process dies."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._leased: weakref.WeakSet[Device] = weakref.WeakSet()
+
+    @classmethod
+    def open(
+        cls, source: str | os.PathLike[str] | None = None, *, agent: Placement | None = None
+    ) -> Self:
+        """Opens a lab file, or with no argument the built-in lab. It touches no device yet.
+
+        `agent` says where the agents that the lab starts run, whatever the file says.
+        """
+        return cls(Roster.open(source, agent))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for device in list(self._leased):
+            device.release()
+        self._roster.close()
+
+    def names(self, selector: str | None = None) -> list[str]:
+        """The devices that match. Raises DeviceUnavailable if none does."""
+        return [member.name for member in self._roster.select(selector)]
+
+    def lease(
+        self, selector: str | None = None, *, timeout: float = QUEUE_SECONDS, priority: int = 0
+    ) -> Device:
+        """Waits for the first free device that matches. Use the result in a `with` block.
+
+        A higher `priority` goes first. Raises DeviceUnavailable, saying who holds each device.
+        """
+        device = lease_any(self._roster.select(selector), timeout, priority)
+        self._leased.add(device)
+        return device
+
+    @contextlib.contextmanager
+    def lease_many(
+        self, selectors: Sequence[str], *, timeout: float = QUEUE_SECONDS, priority: int = 0
+    ) -> Iterator[list[Device]]:
+        """Leases a different device for each selector, and gives them in that order.
+
+        Every client takes devices in the same order, so none can wait for another in a ring.
+        """
+        if isinstance(selectors, str):
+            raise InputError(f"selectors is a list, so write [{selectors!r}]")
+        _check_terms(timeout, priority)
+        deadline = time.monotonic() + timeout
+        chosen = _assign(selectors, [self._roster.select(selector) for selector in selectors])
+        with contextlib.ExitStack() as held:
+            devices = {}
+            for member in sorted(chosen, key=_agent_id):
+                left = max(deadline - time.monotonic(), 0)
+                devices[member] = held.enter_context(lease_any([member], left, priority))
+            yield [devices[member] for member in chosen]
+
+
+def lease_any(
+    members: Sequence[Member], timeout: float, priority: int, *, patience: float | None = None
+) -> Device:
+    """`patience` limits the wait for devices that are drained or quarantined."""
+    _check_terms(timeout, priority)
+    # Shuffled so that clients spread over a pool, but an agent that is up beats starting one.
+    order = _shuffler.sample(members, len(members))
+    order.sort(key=lambda m: (m.silent, bool(m.spec.via) and not m.seen))
+    acquisition = Acquisition(order, whoami(), priority, timeout if patience is None else patience)
+    try:
+        member, lease = acquisition.wait(timeout, _announce)
+    except DeviceUnavailable:
+        for each in members:
+            each.seen = not each.silent
+        raise
+    return Device(member.name, member.tags, member.spec.pool, lease)
+
+
+def _announce(standing: str) -> None:
+    print(printable(f"crossrig: waiting: {standing}"), file=sys.__stderr__, flush=True)
+
+
+def _check_terms(timeout: float, priority: int) -> None:
+    if not isinstance(timeout, int | float) or not timeout >= 0:
+        raise InputError(f"timeout is a number of seconds, not {timeout!r}")
+    if not isinstance(priority, int) or abs(priority) >= 2**31:
+        raise InputError(f"priority is a 32-bit whole number, not {priority!r}")
+
+
+def _agent_id(member: Member) -> str:
+    """The same for every client, whatever its lab calls the device."""
+    assert member.description
+    return member.description.agent_id
+
+
+def _assign(selectors: Sequence[str], options: list[list[Member]]) -> list[Member]:
+    """One device a selector and none twice, preferring the least busy."""
+    problems: list[str] = []
+
+    def busyness(member: Member) -> float | None:
+        try:
+            found = member.probe()
+        except DeviceUnavailable as error:
+            problems.append(str(error))
+            return None
+        return (len(found.holders) + found.waiting) / found.slots + 1e6 * (
+            found.state != found.READY
+        )
+
+    everyone = list({member for members in options for member in members})
+    _shuffler.shuffle(everyone)
+    loads = dict(zip(everyone, in_parallel(busyness, everyone), strict=True))
+    ranked = sorted((m for m in everyone if loads[m] is not None), key=lambda m: loads[m] or 0)
+    taker: dict[str, tuple[int, Member]] = {}
+
+    def place(wanted: int, tried: set[str]) -> bool:
+        """Finds a device, moving an earlier selector to another of its own if need be."""
+        for member in ranked:
+            if member in options[wanted] and (agent := _agent_id(member)) not in tried:
+                tried.add(agent)
+                if agent not in taker or place(taker[agent][0], tried):
+                    taker[agent] = wanted, member
+                    return True
+        return False
+
+    for index, selector in enumerate(selectors):
+        if not place(index, set()):
+            raise DeviceUnavailable(
+                f"no device is left for {selector!r}: {list(selectors)} needs {len(selectors)} "
+                f"different ones. {' '.join(problems[:3])}".strip()
+            )
+    return [member for _, member in sorted(taker.values(), key=lambda pair: pair[0])]

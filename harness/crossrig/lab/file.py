@@ -1,0 +1,205 @@
+"""Reads a lab file."""
+
+import codecs
+import contextlib
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn, cast
+
+from crossrig.errors import InputError
+from crossrig.lab.selectors import check_word
+from crossrig.lab.spec import Access, Spec
+from crossrig.text import suggestion
+from crossrig_devices.targets import TARGETS, get_target
+from crossrig_devices.transports import check_via
+from crossrig_rpc.addresses import join_address, split_address
+from crossrig_rpc.launch import Placement
+
+VERSION = 1
+MAX_BYTES = 4 << 20
+
+_ACCESS_KEYS = ("token_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
+_KEYS = ("target", "tags", "pool", "via", "agent", "agent_args", "address", *_ACCESS_KEYS)
+
+
+def read_lab_file(path: Path) -> list[Spec]:
+    text = _read_text(path)
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = ' Use straight quotes: "like this".' if re.search("[“”‘’]", text) else ""
+        raise InputError(f"the lab file {path} is not valid TOML: {error}.{hint}") from None
+    except RecursionError:
+        raise InputError(f"the lab file {path} is nested too deeply") from None
+    top = _Table(path, text.split("\n"), "", 0, document, ("version", "devices"))
+    if top.values.get("version", VERSION) != VERSION:
+        top.fail("version", f"this crossrig reads lab files of version {VERSION}. Upgrade it.")
+    devices = top.values.get("devices")
+    if not isinstance(devices, dict) or not devices:
+        top.fail("devices", "no device is listed. Give each one a [devices.NAME] table.")
+    specs: dict[str, Spec] = {}
+    for name, values in devices.items():
+        table = top.device(name, values)
+        if name.lower() in specs:
+            table.fail("", "another device has the same name in other letter case")
+        specs[name.lower()] = spec = _spec(name, table)
+        if problem := pool_problem(spec, list(specs.values())):
+            table.fail("pool", problem)
+    return list(specs.values())
+
+
+def pool_problem(spec: Spec, others: list[Spec]) -> str | None:
+    for other in others:
+        if (spec.pool or spec.name).lower() != (other.pool or other.name).lower():
+            continue
+        if bool(spec.pool) != bool(other.pool):
+            return f"{spec.pool or other.pool} names both a pool and a device outside that pool"
+        if spec.target and other.target and spec.target != other.target:
+            return (
+                f"a pool's devices are interchangeable, but {spec.name} is {spec.target} "
+                f"and {other.name} is {other.target}"
+            )
+    return None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the lab file {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"the lab file {path} is over {MAX_BYTES >> 20} MiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+    return re.sub("\r\n?", "\n", text)
+
+
+class _Table:
+    """A TOML table with known keys in any letter case, and errors that give the line."""
+
+    def __init__(
+        self,
+        path: Path,
+        lines: list[str],
+        title: str,
+        start: int,
+        values: dict[str, Any],
+        keys: tuple[str, ...],
+    ) -> None:
+        self._path, self._lines, self._title, self._start = path, lines, title, start
+        self.values: dict[str, Any] = {}
+        for written, value in values.items():
+            key = written.strip().lower().replace("-", "_")
+            if key not in keys:
+                hint = suggestion(key, keys) or f" The keys are {', '.join(keys)}."
+                self.fail(written, f"unknown key {written!r}.{hint}")
+            if key == "devices" and isinstance(value, dict) and key in self.values:
+                if twice := value.keys() & self.values[key].keys():
+                    self.fail(written, f"the device {twice.pop()} is listed twice")
+                value = self.values[key] | value
+            elif key in self.values:
+                self.fail(written, f"{key} is given twice")
+            self.values[key] = value
+
+    def device(self, name: str, values: object) -> "_Table":
+        word = rf"""["']?{re.escape(name)}["']?"""
+        start = self._find(
+            rf"""devices["']?\s*\.\s*{word}\s*[].=]""", rf"(^|[{{,])\s*{word}\s*[.=]"
+        )
+        if not isinstance(values, dict):
+            self.fail(name, f"{name} should be a table. Start each device with [devices.NAME].")
+        return _Table(self._path, self._lines, f"device {name}: ", start, values, _KEYS)
+
+    def fail(self, key: str, problem: str) -> NoReturn:
+        word = re.escape(key).replace("_", "[-_]")
+        line = self._find(rf"""(^|[\[{{,.])\s*["']?{word}["']?\s*[].=]""") if key else self._start
+        raise InputError(f"{self._path}, line {line + 1}: {self._title}{problem}")
+
+    def _find(self, *patterns: str) -> int:
+        for pattern in patterns:
+            for index in range(self._start, len(self._lines)):
+                if re.search(pattern, self._lines[index].partition("#")[0], re.IGNORECASE):
+                    return index
+        return self._start
+
+    def text(self, key: str) -> str | None:
+        value = self.values.get(key)
+        if value is not None and (not isinstance(value, str) or not value.strip() or "\0" in value):
+            self.fail(key, f"{key} should be text in quotes, not {value!r:.80}")
+        return value and value.strip()
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        value = self.values.get(key, [])
+        value = [value] if isinstance(value, str) else value
+        if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+            self.fail(key, f'{key} should be a list such as ["a", "b"], not {value!r:.80}')
+        return tuple(each.strip() for each in value)
+
+    def file(self, key: str) -> Path | None:
+        """Relative to the lab file."""
+        name = self.text(key)
+        return self._path.absolute().parent / os.path.expanduser(name) if name else None  # noqa: PTH111
+
+    @contextlib.contextmanager
+    def at(self, key: str) -> Iterator[None]:
+        """Puts the key's line on an error from a check that knows nothing of files."""
+        try:
+            yield
+        except InputError as error:
+            self.fail(key, str(error))
+
+
+def _spec(name: str, table: _Table) -> Spec:
+    via, address, pool = table.text("via"), table.text("address"), table.text("pool")
+    written_target, tags = table.text("target"), table.texts("tags")
+    for key, words in (("", [name]), ("pool", [pool] if pool else []), ("tags", tags)):
+        with table.at(key):
+            for word in words:
+                check_word(word)
+    with table.at("target"):
+        # A device that is named after a target had better be one.
+        target = get_target(written_target) if written_target else TARGETS.get(name.lower())
+    common = Spec(name, target, tags, pool and pool.lower())
+    if bool(via) == bool(address):
+        table.fail(
+            "address" if address else "",
+            'give either via = "local", "qemu", "ssh://HOST" or "adb://SERIAL" to start an agent, '
+            'or address = "HOST:PORT" for one that is running',
+        )
+    for key in ("agent", "agent_args") if address else _ACCESS_KEYS:
+        if key in table.values:
+            table.fail(key, f"{key} goes with {'via' if address else 'address'}")
+    if address:
+        with table.at("address"):
+            address = join_address(*split_address(address))
+        return replace(common, address=address, access=_access(table))
+    with table.at("via"):
+        via = check_via(via or "", target)
+    agent = (table.text("agent") or "").lower() or None
+    if agent not in ("host", "device", None):
+        table.fail("agent", f'agent is "host" or "device", not {agent!r}')
+    placement = cast(Placement | None, agent)
+    return replace(common, via=via, agent=placement, agent_args=table.texts("agent_args"))
+
+
+def _access(table: _Table) -> Access:
+    token_file, tls = table.file("token_file"), table.values.get("tls", False)
+    if token_file is None:
+        table.fail("address", "add token_file, naming a copy of the agent's --token-file")
+    if not isinstance(tls, bool):
+        table.fail("tls", f"tls is true or false, not {tls!r:.80}")
+    ca, cert, key = map(table.file, ("tls_ca", "tls_cert", "tls_key"))
+    if bool(cert) != bool(key):
+        table.fail("tls_cert" if cert else "tls_key", "tls_cert and tls_key go together")
+    return Access(token_file, tls, ca, cert, key, table.text("tls_server_name"))

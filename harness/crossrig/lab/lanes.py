@@ -1,0 +1,87 @@
+"""Groups devices into lanes. A test runs once a lane: on a lone device, or on any one of a pool."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from crossrig.device import Device
+from crossrig.errors import DeviceUnavailable
+from crossrig.lab.api import lease_any
+from crossrig.lab.member import Member
+from crossrig.lab.roster import Roster
+from crossrig.lab.selectors import alternatives
+from crossrig.lab.spec import Spec
+
+_RECOVERY_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    specs: tuple[Spec, ...] = ()
+    capacity: int = 1
+    """How many tests it can run at once."""
+    problem: str = ""
+    """For a selector that matched nothing. It keeps a lane, so that its absence is reported."""
+
+
+def find_lanes(
+    roster: Roster, chosen: Sequence[str], marks: Sequence[Sequence[str]] = ()
+) -> list[Lane]:
+    """The devices that match any of `chosen`, if there are any, and one selector of each mark."""
+    missing: dict[str, Lane] = {}
+
+    def union(selectors: Iterable[str], within: list[Member] | None) -> list[Member]:
+        found: dict[Member, None] = {}
+        for selector in (part for each in selectors for part in alternatives(each)):
+            try:
+                matching = [m for m in roster.select(selector) if within is None or m in within]
+                if not matching:
+                    raise DeviceUnavailable(
+                        f"the test needs a device that matches {selector!r}, and none of those "
+                        f"chosen does: {', '.join(m.name for m in within or ()) or 'none'}. "
+                        "Choose one that does, or deselect the test."
+                    )
+            except DeviceUnavailable as error:
+                missing[selector] = Lane(selector, problem=str(error))
+            else:
+                found.update(dict.fromkeys(matching))
+        return list(found)
+
+    members = union(chosen, None) if chosen else None
+    for mark in marks:
+        members = union(mark, members)
+    groups: dict[str, list[Member]] = {}
+    for member in roster.select(None) if members is None else members:
+        groups.setdefault(member.spec.pool or member.name, []).append(member)
+    lanes = [
+        Lane(name, tuple(m.spec for m in group), sum(_slots(m) for m in group))
+        for name, group in groups.items()
+    ]
+    return [*lanes, *missing.values()]
+
+
+def _slots(member: Member) -> int:
+    return member.description.slots if member.description else 1
+
+
+class LaneLeaser:
+    """Leases for one test after another. A lane that has just failed fails again without a wait."""
+
+    def __init__(self, roster: Roster, timeout: float, priority: int) -> None:
+        self._roster, self._timeout, self._priority = roster, timeout, priority
+        self._failed: dict[Lane, tuple[float, str]] = {}
+
+    def lease(self, lane: Lane) -> Device:
+        started = time.monotonic()
+        until, problem = self._failed.get(lane, (0.0, ""))
+        if lane.problem or started < until:
+            raise DeviceUnavailable(lane.problem or problem)
+        members = [self._roster.member(spec) for spec in lane.specs]
+        try:
+            return lease_any(members, self._timeout, self._priority, patience=_RECOVERY_SECONDS)
+        except DeviceUnavailable as error:
+            # So waiting for what is not there takes a small share of the run at most.
+            now = time.monotonic()
+            self._failed[lane] = now + 10 * (now - started), str(error)
+            raise

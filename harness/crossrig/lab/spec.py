@@ -1,0 +1,58 @@
+"""What a lab says about one device, and the built-in lab."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossrig_devices.probe import runs_natively
+from crossrig_devices.targets import TARGETS, Target
+from crossrig_rpc import credentials
+from crossrig_rpc.client import Endpoint
+from crossrig_rpc.launch import Placement
+
+BUILT_IN = tuple(TARGETS[name] for name in ("x86_64", "powerpc64", "powerpc", "aarch64", "armv7"))
+
+
+@dataclass(frozen=True)
+class Access:
+    """The files that let a client into a running agent."""
+
+    token_file: Path
+    tls: bool = False
+    tls_ca: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_server_name: str | None = None
+
+    def endpoint(self, address: str) -> Endpoint:
+        token = credentials.read_token(self.token_file)
+        files = {"authority": self.tls_ca, "certificate": self.tls_cert, "key": self.tls_key}
+        if not (self.tls or self.tls_server_name or any(files.values())):
+            return Endpoint(address, token)
+        ca, cert, key = (
+            credentials.read_pem(path, f"TLS {what}") if path else None
+            for what, path in files.items()
+        )
+        return Endpoint(address, token, credentials.ClientTls(ca, cert, key, self.tls_server_name))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """It has either `via`, for an agent that the lab starts, or `address` and `access`."""
+
+    name: str
+    target: Target | None = None
+    tags: tuple[str, ...] = ()
+    pool: str | None = None
+    via: str | None = None
+    agent: Placement | None = None
+    agent_args: tuple[str, ...] = ()
+    address: str | None = None
+    access: Access | None = None
+
+    @property
+    def on_this_machine(self) -> bool:
+        return self.via in ("local", "qemu")
+
+
+def built_in_spec(target: Target, agent: Placement | None) -> Spec:
+    return Spec(target.name, target, via="local" if runs_natively(target) else "qemu", agent=agent)

@@ -1,0 +1,1 @@
+"""The results of a check, written out. Each format is one module."""

@@ -1,0 +1,51 @@
+"""`--json`. Keys are only ever added within a schema."""
+
+import json
+from typing import Any
+
+from crossrig.check.results import STATUSES, DeviceResult, Results
+
+
+def render(results: Results) -> str:
+    report = {
+        "schema": 1,
+        "verdict": results.verdict,
+        "seed": results.job.seed,
+        "seconds": round(results.seconds, 2),
+        "devices": [_device(device) for device in results.devices.values()],
+        "failures": [
+            {
+                "device": f.device,
+                "suite": f.suite,
+                "case": f.outcome.case,
+                "message": f.outcome.message,
+            }
+            for f in results.failures
+        ],
+        "incomplete": [
+            {"device": g.device, "message": g.message} for g in results.gaps if not g.skipped
+        ],
+        "skipped": [{"device": g.device, "message": g.message} for g in results.gaps if g.skipped],
+        "error": results.bad_input or None,
+    }
+    return json.dumps(report, indent=2) + "\n"
+
+
+def _device(device: DeviceResult) -> dict[str, Any]:
+    target = device.target
+    return {
+        "name": device.name,
+        **({"pool": device.pool} if device.pool else {}),
+        "target": target and target.name,
+        "byteorder": target and target.byteorder,
+        "pointer_bits": target and target.pointer_bits,
+        "emulated": device.emulated,
+        "agent_machine": device.agent_machine,
+        "agent_stack": device.agent_stack,
+        "compiler": device.compiler,
+        "artifact": device.artifact,
+        "suites": {
+            name: {s: counts[s] for s in STATUSES} for name, counts in device.suites.items()
+        },
+        "notes": device.notes,
+    }
