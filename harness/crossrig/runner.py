@@ -17,6 +17,7 @@ import numpy as np
 
 from crossrig import wire
 from crossrig.building.artifact import Artifact
+from crossrig.crashes import explain_crash
 from crossrig.errors import (
     BuildError,
     CallError,
@@ -258,13 +259,7 @@ class Runner:
         elif kind == Frame.NOT_CALLED:
             self._answer(Unsupported(f"{subject} was not called: {printable(text)}"))
         else:
-            self._fatal(self._crash(subject, text))
-
-    def _crash(self, subject: str, report: str) -> Crashed:
-        signal, _, guard = printable(report).partition("\n")
-        if guard:
-            return MemoryFault(f"{subject} {guard}, and crashed with {signal}", signal)
-        return Crashed(f"{subject} crashed with {signal}{self._printed()}", signal)
+            self._fatal(explain_crash(text, self._artifact, subject, self._printed()))
 
     def _blame_ending(self, ending: pb.Ending) -> None:
         if not self._pending:
