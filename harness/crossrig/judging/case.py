@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
 
 from crossrig.dtypes import Array
 from crossrig.errors import CallError, Crashed, MemoryFault, Timeout, Unsupported
@@ -23,6 +25,15 @@ class Answer(Protocol):
     def names(self) -> Sequence[str | None]: ...
 
 
+class Operation(NamedTuple):
+    """How an expected output comes about, so that a diagnosis can try wrong ways to compute it."""
+
+    name: str
+    """NumPy's name for it, or empty."""
+    operands: tuple[Array, ...]
+    compute: Callable[[Sequence[Array]], Array] | None
+
+
 class Expectation:
     """What an answer must be.
 
@@ -37,6 +48,9 @@ class Expectation:
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind = kind
         cls.KINDS[kind] = cls
+
+    def operation(self) -> Operation | None:
+        return None
 
     def declines(self, answer: Answer) -> bool:
         """Whether the answer counts as unsupported, and so is not judged."""
@@ -118,6 +132,20 @@ class Case:
     """The arrays that the case was made from: operands, or a file's tensors."""
     rebuild: Callable[[Mapping[str, Array]], "Case"] | None = None
     """Makes a like case from another `source`. Shrinking tries fewer, smaller, renamed arrays."""
+
+    @property
+    def operands(self) -> list[Array]:
+        """Its arguments, if they are all arrays that broadcast, or that should not."""
+        arrays = [each for each in self.args if isinstance(each, np.ndarray)]
+        return arrays if len(arrays) == len(self.args) else []
+
+
+class Failed(NamedTuple):
+    case: Case
+    mismatch: Mismatch
+    error: Exception | None = None
+    before: Case | None = None
+    """The call that came just before."""
 
 
 def judge(expect: Expectation, answer: Answer) -> Mismatch | None:

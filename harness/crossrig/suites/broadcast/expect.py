@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossrig.dtypes import Array
-from crossrig.judging.case import Answer, Expectation, check_one_output
+from crossrig.judging.case import Answer, Expectation, Operation, check_one_output
 from crossrig.judging.compare import (
     Mismatch,
     compare_layout,
@@ -39,6 +39,9 @@ class Computes(Expectation, kind="computes"):
     op: str
     operands: tuple[Array, ...]
     quirks: tuple[str, ...] = ()
+
+    def operation(self) -> Operation:
+        return Operation(OPS[self.op].ufunc, self.operands, OPS[self.op].compute)
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):

@@ -1,0 +1,225 @@
+"""The causes that a finding can name."""
+
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    key: str
+    """Stable, for scripts. Failures with one key make one finding."""
+    title: str
+    advice: str = ""
+    trait: str = ""
+    """The difference between devices that would explain who fails, if there is one."""
+
+
+UNKNOWN = Cause(
+    "unknown",
+    "wrong values, and no hypothesis fits the bytes",
+    "Start from the example, and from which classes of case fail.",
+)
+
+NOT_SWAPPED = Cause(
+    "not-swapped",
+    "not swapped: each value's bytes are in reverse order",
+    "Swap each value once between the file's byte order and the device's. Twice is as bad as never.",
+    "byteorder",
+)
+WRONG_UNIT = Cause(
+    "wrong-swap-unit",
+    "swapped in the wrong unit",
+    "Reverse each value by itself, and each half of a complex number by itself.",
+    "byteorder",
+)
+HOST_ORDER_HEADER = Cause(
+    "header-in-host-order",
+    "header fields are read in the device's byte order",
+    "Counts, lengths and dimensions are little-endian in the file. Assemble them byte by byte.",
+    "byteorder",
+)
+UNWRITTEN = Cause(
+    "unwritten",
+    "unwritten: part of the output still holds the runner's fill, 0xA5",
+    "Check the loop's bounds and its tail. An output does not start as zeros.",
+)
+LEFT_ZERO = Cause(
+    "left-zero", "part of the output is left as zeros", "Check the loop's bounds and its tail."
+)
+SHIFTED = Cause(
+    "shifted",
+    "the data comes from the wrong offset",
+    "Look for a field of the wrong width before it, or for padding that is not there.",
+)
+EXCHANGED = Cause(
+    "operands-exchanged",
+    "operands exchanged",
+    "A fast path that turns the operands round must turn the op round too.",
+)
+NEGATED = Cause(
+    "negated",
+    "each wrong value has the opposite sign, as with operands exchanged in a subtraction",
+    "Pass `inputs` to test that against the operands.",
+)
+UNSIGNED_CHAR = Cause(
+    "unsigned-char",
+    "unsigned char: negative 8-bit values are read as 128 to 255",
+    "Plain `char` is unsigned on ARM, PowerPC, s390x and RISC-V. Use int8_t.",
+    "char",
+)
+AS_UNSIGNED = Cause(
+    "signed-as-unsigned", "signed values are read as unsigned", "Use the dtype's own C type."
+)
+AS_SIGNED = Cause(
+    "unsigned-as-signed",
+    "unsigned values are read as signed",
+    "Use the dtype's own C type. Plain `char` is signed on x86 and MIPS.",
+    "char",
+)
+TRUNCATED_32 = Cause(
+    "truncated-to-32-bits",
+    "truncated to 32 bits",
+    "`int` has 32 bits, as have `long` and `size_t` on 32-bit targets. Use int64_t.",
+    "pointer_bits",
+)
+THROUGH_FLOAT = Cause(
+    "lost-precision",
+    "values pass through a float type that is too narrow for them",
+    "Look for a `float` or `double` variable, or a libm call, on the way.",
+)
+FLUSHED = Cause(
+    "flushed-to-zero",
+    "subnormal numbers are flushed to zero",
+    "32-bit NEON and AltiVec do so, as does a program linked with -ffast-math.",
+)
+FUSED = Cause(
+    "fused-multiply-add",
+    "fused multiply-add: a product is added without being rounded first",
+    "Compile with -ffp-contract=off, or allow for the difference.",
+)
+EXCESS_PRECISION = Cause(
+    "excess-precision",
+    "excess precision: a sum is used without being rounded first",
+    "The x87 does so. Compile with -msse2 -mfpmath=sse, or store each step in a variable.",
+)
+ROUNDED_TO_ZERO = Cause(
+    "rounded-toward-zero",
+    "results are rounded toward zero, not to nearest",
+    "Narrowing a float needs rounding, ties to even. Dropping its low bits is not enough.",
+)
+NAN_LOST = Cause(
+    "nan-lost",
+    "NaN is lost: the other operand comes out instead",
+    "NumPy's minimum and maximum give NaN if either operand is. Test both with isnan().",
+)
+NAN_CHANGED = Cause(
+    "nan-changed",
+    "NaN payloads change",
+    "Move values as bytes or integers. A float register may turn a signalling NaN quiet.",
+)
+TRUNCATED_DIVISION = Cause(
+    "truncated-division",
+    "division rounds toward zero, as C's does",
+    "NumPy rounds down, and its remainder has the divisor's sign: -7 // 2 is -4, -7 % 2 is 1.",
+)
+ROUNDED_QUOTIENT = Cause(
+    "rounded-quotient",
+    "the quotient is rounded before it is floored",
+    "floor(1 / 0.1) is 10, but 1 // 0.1 is 9. Start from fmod().",
+)
+ZERO_DIVISOR = Cause(
+    "division-by-zero",
+    "integer division by zero",
+    "NumPy gives 0. In C it is undefined: some CPUs trap, and others return anything.",
+)
+DIVISION_OVERFLOW = Cause(
+    "division-overflow",
+    "the least integer is divided by -1",
+    "NumPy gives that integer again, with remainder 0. In C it is undefined, and x86 traps.",
+)
+WIDE_SHIFT = Cause(
+    "wide-shift",
+    "a shift by the type's width or more, or by a negative count",
+    "NumPy shifts every bit out. In C it is undefined, and CPUs use only the count's low bits.",
+)
+SATURATED = Cause(
+    "saturated", "integer results saturate", "NumPy's integers wrap round when they overflow."
+)
+TILED = Cause(
+    "tiled",
+    "an operand is repeated end to end, not along its own axes",
+    "`i % size` is right only where the broadcast axes all lead. Give each axis its own stride.",
+)
+TAIL = Cause(
+    "vector-tail",
+    "the tail of a loop is wrong",
+    "Check the elements that are left over after the last whole vector.",
+)
+INDEX_WIDTH = Cause(
+    "index-width", "an index is too narrow for a large tensor", "Count elements in size_t."
+)
+ZERO_AGAINST_ONE = Cause(
+    "zero-against-one",
+    "a dimension of 0 against 1 does not give 0",
+    "The result is the dimension that is not 1, which is not always the greater.",
+)
+RANK_LOST = Cause(
+    "rank-lost",
+    "the output has the wrong rank: axes of length 1 are lost or added",
+    "Every axis stays, and rank 0 stays rank 0: (1,) with (1, 1) is (1, 1).",
+)
+OPERAND_SHAPE = Cause(
+    "operand-shape",
+    "the output takes one operand's shape, not the broadcast shape",
+    "Either operand may be the one that is 1 on an axis, and only at run time.",
+)
+WRONG_SHAPE = Cause("wrong-shape", "the output has the wrong shape")
+WRONG_DTYPE = Cause(
+    "wrong-dtype",
+    "the output has the wrong dtype",
+    "Comparisons give bool, and `divide` gives float64 for integers. A loader keeps the file's.",
+)
+WRONG_OUTPUTS = Cause("wrong-outputs", "outputs are missing, extra, misnamed or malformed")
+INCOMPATIBLE_ACCEPTED = Cause(
+    "incompatible-accepted",
+    "incompatible shapes are accepted",
+    "On each axis, counted from the last, dimensions must be equal or one of them 1.",
+)
+REFUSED = Cause(
+    "refused",
+    "valid input is refused",
+    "For a dtype or rank that the code does not offer, return CROSSRIG_UNSUPPORTED.",
+)
+REFUSED_BADLY = Cause("refused-badly", "wrong input is refused in the wrong way")
+INPUT_CHANGED = Cause(
+    "input-changed",
+    "an input is changed",
+    "Inputs belong to the caller. Copy the data first, and swap or compute in the copy.",
+)
+OUT_OF_BOUNDS = Cause(
+    "out-of-bounds",
+    "memory outside a buffer is used",
+    "Check the loop's bounds, and that a vector's last step is not wider than what is left.",
+)
+TIMEOUT = Cause(
+    "timeout", "calls do not return", "If the code is only slow, allow more with --timeout."
+)
+
+
+def other_op(name: str) -> Cause:
+    return Cause(f"computes-{name}", f"the answers are those of `{name}`", "Check the op's table.")
+
+
+def damage_accepted(kind: str) -> Cause:
+    advice = "Check every count and length, in 64 bits, against the others and the bytes left."
+    return Cause(f"accepted-{kind.replace(' ', '-')}", f"damage is accepted: {kind}", advice)
+
+
+def crash(signal: str, function: str) -> Cause:
+    title = f"crashes with {signal}" if signal else "exits in the middle of a call"
+    advice = {
+        "SIGBUS": "That is usually an unaligned access. Read such data with memcpy.",
+        "SIGILL": "Under --sanitize, that is undefined behaviour such as an unaligned access.",
+        "SIGTRAP": "Under --sanitize, that is undefined behaviour such as an unaligned access.",
+        "": "Return crossrig_error() instead.",
+    }.get(signal, "Replay it with --gdb to see the line.")
+    key = "-".join(filter(None, ["crash", signal.lower(), function]))
+    return Cause(key, f"{title} in {function}" if function else title, advice)

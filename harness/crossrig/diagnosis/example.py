@@ -1,0 +1,148 @@
+"""One failure as plain data for reports, and as text."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+
+from crossrig.dtypes import Array, to_bytes
+from crossrig.judging.case import Case, Failed
+from crossrig.judging.compare import show
+from crossrig_devices.targets import ByteOrder
+
+_ROWS = 8
+_CELLS = 64
+_VALUES = 6
+
+
+class Row(TypedDict):
+    index: str
+    expected: str
+    actual: str
+    expected_bytes: str
+    actual_bytes: str
+    wrong: bool
+
+
+class ErrorMap(TypedDict):
+    """Where the wrong elements lie. The last axis runs across, unless it is the only one."""
+
+    case: str
+    shape: list[int]
+    rows: int
+    columns: int
+    cells: list[str]
+    """A string a row: "0" where all is right, up to "9" where all is wrong; " " past the end."""
+
+
+class Example(TypedDict):
+    device: str
+    case: str
+    call: str
+    message: str
+    shrunk: bool
+    byteorder: ByteOrder
+    """That of the bytes in `rows`."""
+    rows: list[Row]
+    map: ErrorMap | None
+
+
+def describe_array(array: Array) -> str:
+    flat = array.reshape(-1)
+    values = [show(flat, (index,)) for index in range(min(flat.size, _VALUES))]
+    listed = ", ".join([*values, "..."] if flat.size > _VALUES else values)
+    layout = f"{array.dtype}[{','.join(map(str, array.shape))}]"
+    return f"{layout} {listed}" if array.ndim == 0 else f"{layout} [{listed}]"
+
+
+def _describe_named(arrays: Mapping[str, Any]) -> str:
+    shown = [
+        f"{name[:24]!r}{f'... ({len(name)} characters)' * (len(name) > 24)}: {_describe(value)}"
+        for name, value in list(arrays.items())[:3]
+    ]
+    return ", ".join(shown + [f"and {len(arrays) - 3} more"] * (len(arrays) > 3))
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return describe_array(value)
+    return f"{len(value)} bytes" if isinstance(value, bytes) else f"{value!r:.80}"
+
+
+def describe_call(case: Case) -> str:
+    if isinstance(case.args, Mapping):
+        return f"{case.function}({_describe_named(case.args)})"
+    holding = ""
+    if case.source is not None and not case.operands:
+        holding = f" holding {_describe_named(case.source) or 'no tensors'}"
+    return f"{case.function}({', '.join(map(_describe, case.args))}{holding})"
+
+
+def element_rows(failed: Failed, order: ByteOrder) -> list[Row]:
+    """The first wrong elements, after a right one or two if there are any."""
+    expected, actual, wrong = failed.mismatch.expected, failed.mismatch.actual, failed.mismatch.wrong
+    if expected is None or actual is None or wrong is None:
+        return []
+    places = np.flatnonzero(wrong)[:_ROWS].tolist()
+    places = range(wrong.size) if wrong.size <= _ROWS else [*range(places[0])[-2:], *places][:_ROWS]
+    rows: list[Row] = []
+    for place in places:
+        index = tuple(map(int, np.unravel_index(place, wrong.shape)))
+        left, right = (to_bytes(each.flat[place : place + 1], order) for each in (expected, actual))
+        rows.append(
+            Row(
+                index=str(list(index)),
+                expected=show(expected, index),
+                actual=show(actual, index),
+                expected_bytes=left.tobytes().hex(" "),
+                actual_bytes=right.tobytes().hex(" "),
+                wrong=bool(wrong[index]),
+            )
+        )
+    return rows
+
+
+def error_map(failed: Failed) -> ErrorMap | None:
+    wrong = failed.mismatch.wrong
+    if wrong is None:
+        return None
+    width = wrong.shape[-1] if wrong.ndim > 1 else min(wrong.size, _CELLS)
+    padding = -wrong.size % width
+    counts = np.pad([wrong.ravel(), np.ones(wrong.size, bool)], [(0, 0), (0, padding)])
+    counts = counts.reshape(2, -1, width)
+    for axis in (1, 2):
+        extent = counts.shape[axis]
+        starts = np.arange(0, extent, -(-extent // _CELLS))
+        counts = np.add.reduceat(counts, starts, axis, dtype=np.int64)
+    cells = [
+        "".join(str(-(-9 * bad // total)) if total else " " for bad, total in zip(*row, strict=True))
+        for row in zip(*counts.tolist(), strict=True)
+    ]
+    return ErrorMap(
+        case=failed.case.id,
+        shape=list(wrong.shape),
+        rows=len(cells),
+        columns=len(cells[0]),
+        cells=cells,
+    )
+
+
+def table_lines(rows: list[Row]) -> list[str]:
+    """Expected and actual values side by side, each with its bytes."""
+    table = [("", "index", "expected", "", "actual", "")] + [
+        (
+            "x" if row["wrong"] else "",
+            row["index"],
+            row["expected"],
+            row["expected_bytes"],
+            row["actual"],
+            row["actual_bytes"],
+        )
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table] if rows else []
+
+
+def example_lines(example: Example) -> list[str]:
+    return [example["call"], *example["message"].splitlines(), *table_lines(example["rows"])]

@@ -1,0 +1,152 @@
+"""Sorts the failures of one function, dtype and symptom by cause. No device is needed."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from crossrig.diagnosis import causes, patterns
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.observation import Observation
+from crossrig.diagnosis.weigh import Hypothesis, best_hypothesis
+from crossrig.errors import Crashed
+from crossrig.judging.case import Failed, Operation, Refuses
+
+_TRAPS = ("SIGFPE", "SIGILL", "SIGTRAP")
+_MOST_CAUSES = 3
+_ENOUGH_TO_GENERALISE = 3
+
+
+@dataclass
+class Explanation:
+    cause: Cause
+    failures: list[Failed]
+    notes: tuple[str, ...] = ()
+    hypothesis: Hypothesis | None = None
+
+
+def observe(failed: Failed) -> Observation:
+    """For a failure whose symptom is wrong values."""
+    mismatch = failed.mismatch
+    assert mismatch.expected is not None
+    assert mismatch.actual is not None
+    assert mismatch.wrong is not None
+    op, operands, compute = failed.case.expect.operation() or Operation("", (), None)
+    return Observation(mismatch.expected, mismatch.actual, mismatch.wrong, operands, compute, op)
+
+
+def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
+    left = [(failed, observe(failed)) for failed in failures]
+    for attempt in range(_MOST_CAUSES):
+        observations = [seen for _, seen in left]
+        if undefined := patterns.undefined_cause(observations):
+            yield Explanation(undefined, [failed for failed, _ in left])
+            return
+        hypothesis = best_hypothesis(observations, complete=attempt == 0)
+        if hypothesis is None:
+            break
+        fits = [hypothesis.fits(seen) for seen in observations]
+        places = patterns.place_patterns(list(itertools.compress(observations, fits)))
+        notes = (hypothesis.detail, *(text for _, text in places))
+        explained = [failed for failed, _ in itertools.compress(left, fits)]
+        yield Explanation(hypothesis.cause, explained, notes, hypothesis)
+        left = [each for each, fit in zip(left, fits, strict=True) if not fit]
+        if not left:
+            return
+    found = list(patterns.place_patterns([seen for _, seen in left]))
+    cause = found[0][0] if found else causes.UNKNOWN
+    yield Explanation(cause, [failed for failed, _ in left], tuple(text for _, text in found))
+
+
+def _has_zero_against_one(failed: Failed) -> bool:
+    axes = itertools.zip_longest(*[each.shape[::-1] for each in failed.case.operands], fillvalue=1)
+    return any({0, 1} <= set(extents) for extents in axes)
+
+
+def _shapes(failed: Failed) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    assert failed.mismatch.actual is not None
+    assert failed.mismatch.expected is not None
+    return failed.mismatch.actual.shape, failed.mismatch.expected.shape
+
+
+def _lost_rank(failed: Failed) -> bool:
+    actual, expected = ([n for n in shape if n != 1] for shape in _shapes(failed))
+    return actual == expected and len(set(map(len, _shapes(failed)))) == 2
+
+
+def _took_operand_shape(failed: Failed) -> bool:
+    return _shapes(failed)[0] in [each.shape for each in failed.case.operands]
+
+
+def _meets(cause: Cause) -> Callable[[Failed], bool]:
+    def holds(failed: Failed) -> bool:
+        operation = failed.case.expect.operation()
+        masks = patterns.undefined_in_c(operation.name, operation.operands) if operation else {}
+        return cause in masks and bool(masks[cause].any())
+
+    return holds
+
+
+def _common_cause(failures: Sequence[Failed]) -> Cause | None:
+    """One that must hold for every failure to be believed."""
+    symptom, error = failures[0].mismatch.symptom, failures[0].error
+    tests: dict[Cause, Callable[[Failed], bool]] = {}
+    if symptom in ("shape", "memory", "crash") and len(failures) >= _ENOUGH_TO_GENERALISE:
+        tests[causes.ZERO_AGAINST_ONE] = _has_zero_against_one
+    if symptom == "shape":
+        tests |= {causes.RANK_LOST: _lost_rank, causes.OPERAND_SHAPE: _took_operand_shape}
+    if symptom == "refused" or (isinstance(error, Crashed) and error.signal in _TRAPS):
+        zero, overflow = _meets(causes.ZERO_DIVISOR), _meets(causes.DIVISION_OVERFLOW)
+        if any(not zero(failed) for failed in failures):
+            tests[causes.DIVISION_OVERFLOW] = overflow
+        tests[causes.ZERO_DIVISOR] = lambda failed: zero(failed) or overflow(failed)
+    return next((cause for cause, holds in tests.items() if all(map(holds, failures))), None)
+
+
+_BY_SYMPTOM = {
+    "shape": causes.WRONG_SHAPE,
+    "dtype": causes.WRONG_DTYPE,
+    "outputs": causes.WRONG_OUTPUTS,
+    "timeout": causes.TIMEOUT,
+}
+
+
+def _own_cause(failed: Failed) -> Cause:
+    case, mismatch = failed.case, failed.mismatch
+    match mismatch.symptom, failed.error:
+        case "accepted", _ if case.operands:
+            return causes.INCOMPATIBLE_ACCEPTED
+        case "accepted", _:
+            return causes.damage_accepted(case.group)
+        case "refused", _:
+            return causes.REFUSED_BADLY if isinstance(case.expect, Refuses) else causes.REFUSED
+        case "memory", _:
+            changed = "changed its read-only" in mismatch.message
+            return causes.INPUT_CHANGED if changed else causes.OUT_OF_BOUNDS
+        case "crash", Crashed() as error:
+            return causes.crash(error.signal, error.function)
+    return _BY_SYMPTOM.get(mismatch.symptom, causes.UNKNOWN)
+
+
+def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
+    if cause := _common_cause(failures):
+        error = failures[0].error
+        explanation = Explanation(cause, list(failures))
+        if isinstance(error, Crashed) and error.signal:
+            explanation.notes = (f"It {causes.crash(error.signal, error.function).title}.",)
+        yield explanation
+        return
+    by_cause: dict[Cause, list[Failed]] = {}
+    for failed in failures:
+        by_cause.setdefault(_own_cause(failed), []).append(failed)
+    yield from itertools.starmap(Explanation, by_cause.items())
+
+
+def explain(failures: Sequence[Failed]) -> Iterator[Explanation]:
+    by_values = failures[0].mismatch.wrong is not None
+    for each in _wrong_values(failures) if by_values else _other_symptoms(failures):
+        sources = [failed.case.source for failed in each.failures]
+        known = [source for source in sources if source is not None]
+        general = len(known) == len(sources) >= _ENOUGH_TO_GENERALISE
+        feature = patterns.shared_feature(known) if general else None
+        each.notes = tuple(filter(None, (*each.notes, feature)))
+        yield each

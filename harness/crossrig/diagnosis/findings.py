@@ -1,0 +1,159 @@
+"""Groups the failures of every device by cause. Reports are made from what this gives."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.example import Example
+from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
+from crossrig.errors import InputError
+from crossrig.suites.base import Outcome
+
+__all__ = ["DeviceFacts", "Failure", "Finding", "findings", "save_replays"]
+
+_CASES_NAMED = 5
+
+
+class Failure(NamedTuple):
+    device: str
+    suite: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Failures with one cause. Any text in it may hold a subject's own, unescaped."""
+
+    suite: str
+    cause: str
+    title: str
+    advice: str
+    notes: list[str]
+    count: int
+    devices: dict[str, int]
+    """How many cases failed on each."""
+    spared: list[str]
+    """The devices that ran the suite without this failure."""
+    shared: str
+    functions: list[str]
+    dtypes: list[str]
+    classes: dict[str, int]
+    cases: list[str]
+    """The first few."""
+    message: str
+    example: Example | None
+    replay: str | None = field(repr=False)
+    """The text of a file for `crossrig replay`."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in dataclasses.asdict(self).items() if key != "replay"}
+
+
+def _evidence(failure: Failure) -> Mapping[str, Any]:
+    return failure.outcome.evidence or {}
+
+
+def _cause(failure: Failure) -> Cause:
+    if "cause" in _evidence(failure):
+        return Cause(*_evidence(failure)["cause"])
+    # A suite that makes no diagnosis has its failures grouped by their wording.
+    line = failure.outcome.message.partition("\n")[0].replace(failure.device, "the device")
+    wording = re.sub(r"""'[^']*'|"[^"]*"|\([^)]*\)|\[[^]]*\]|\S*\d\S*""", "...", line)
+    return Cause(causes.UNKNOWN.key, wording[:100] or "failed")
+
+
+def _split_unknown(failures: Sequence[Failure]) -> list[list[Failure]]:
+    """With no cause to go by, failures belong together if the same devices and classes fail."""
+    kernels: dict[tuple[str, str], list[Failure]] = {}
+    for failure in failures:
+        kernels.setdefault((failure.outcome.function, failure.outcome.dtype), []).append(failure)
+    groups: list[tuple[set[str], set[str], list[Failure]]] = []
+    for members in sorted(kernels.values(), key=len, reverse=True):
+        devices = {each.device for each in members}
+        classes = {_evidence(each).get("group", "") for each in members}
+        for known_devices, known_classes, group in groups:
+            if devices == known_devices and 2 * len(classes & known_classes) >= len(classes):
+                group += members
+                break
+        else:
+            groups.append((devices, classes, members))
+    return [group for _, _, group in groups]
+
+
+def _commonest(failures: Sequence[Failure], key: Callable[[Failure], str]) -> dict[str, int]:
+    counts = Counter(filter(None, map(key, failures)))
+    return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0])))
+
+
+def _plainness(failure: Failure) -> tuple[bool, bool, int]:
+    """Sorts first an example that is short, and is not of bools, which show the least."""
+    call = _evidence(failure)["example"]["call"]
+    return failure.outcome.dtype == "bool", failure.outcome.dtype[-7:] == "float16", len(call)
+
+
+def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> Finding:
+    suite, counts = failures[0].suite, Counter(each.device for each in failures)
+    examples = [each for each in failures if "example" in _evidence(each)]
+    shown = min(examples, key=_plainness) if examples else failures[0]
+    notes = Counter(note for each in failures for note in _evidence(each).get("notes", ()))
+    general = [note for note, count in notes.items() if count > 0.9 * len(failures)]
+    particular = [
+        f"In the example's op and dtype: {note[0].lower()}{note[1:]}"
+        for note in _evidence(shown).get("notes", ())
+        if note not in general
+    ]
+    failing = [each for each in facts if each.name in counts]
+    spared = [each for each in facts if each.name not in counts and suite in each.suites]
+    return Finding(
+        suite=suite,
+        cause=cause.key,
+        title=cause.title,
+        advice=cause.advice,
+        notes=general + particular,
+        count=len(failures),
+        devices={each.name: counts[each.name] for each in failing} | counts,
+        spared=[each.name for each in spared],
+        shared=what_they_share(failing, spared, cause.trait),
+        functions=list(_commonest(failures, lambda each: each.outcome.function)),
+        dtypes=list(_commonest(failures, lambda each: each.outcome.dtype)),
+        classes=_commonest(failures, lambda each: _evidence(each).get("group", "")),
+        cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
+        message=shown.outcome.message,
+        example=_evidence(shown).get("example"),
+        replay=_evidence(shown).get("replay"),
+    )
+
+
+def findings(failures: Iterable[Failure], devices: Iterable[DeviceFacts]) -> list[Finding]:
+    """Most failed cases first. The order in which workers reported does not change the result."""
+    facts = list(devices)
+    by_cause: dict[tuple[str, Cause], list[Failure]] = {}
+    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
+        by_cause.setdefault((failure.suite, _cause(failure)), []).append(failure)
+    found = [
+        _finding(cause, group, facts)
+        for (_, cause), members in by_cause.items()
+        for group in (_split_unknown(members) if cause == causes.UNKNOWN else [members])
+    ]
+    return sorted(found, key=lambda each: (-each.count, each.suite, each.cause))
+
+
+def save_replays(found: Sequence[Finding], folder: Path) -> list[Path | None]:
+    """Writes a file for each finding that has one. The folder is made only if one does."""
+    paths: list[Path | None] = []
+    for number, finding in enumerate(found, start=1):
+        name = re.sub(r"[^\w-]+", "-", f"{number}-{finding.suite}-{finding.cause}", flags=re.ASCII)
+        paths.append(folder / f"{name[:80]}.json" if finding.replay else None)
+        if path := paths[-1]:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                path.write_text(finding.replay or "", encoding="ascii")
+            except OSError as error:
+                raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return paths

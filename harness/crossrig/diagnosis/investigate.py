@@ -1,0 +1,162 @@
+"""Turns one part's failures into outcomes with evidence, asking the device more where it helps."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NotRequired, TypedDict
+
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
+from crossrig.diagnosis.explain import Explanation, explain, observe
+from crossrig.diagnosis.headers import host_order_fields
+from crossrig.diagnosis.shrink import shrink
+from crossrig.errors import DeviceLost
+from crossrig.judging.case import Case, Failed, judge
+from crossrig.judging.patience import patience_for
+from crossrig.replay.files import Replay, dump_replay
+from crossrig.suites.base import Job, Outcome
+
+if TYPE_CHECKING:
+    from crossrig.library import Library
+
+_EXAMPLES_A_CAUSE = 1
+_EXAMPLES_OF_UNKNOWNS = 4
+"""Failures that nothing explains may have several causes, so they get more."""
+_MOST_HANGS = 4
+"""While shrinking one case."""
+
+
+class Evidence(TypedDict):
+    """`Outcome.evidence`, which `findings` reads."""
+
+    cause: list[str]
+    notes: list[str]
+    group: str
+    example: NotRequired[Example]
+    replay: NotRequired[str]
+
+
+def _size(failed: Failed) -> int:
+    case, expected = failed.case, failed.mismatch.expected
+    blobs = sum(len(each) for each in case.args if isinstance(each, bytes))
+    arrays = sum(each.size + 8 * each.ndim for each in (case.source or {}).values())
+    return blobs + arrays + (0 if expected is None else expected.size)
+
+
+def _picture_worth(failed: Failed) -> tuple[bool, int]:
+    """The best has both right and wrong elements, and about a thousand of them."""
+    wrong = failed.mismatch.wrong
+    return (False, 0) if wrong is None else (not wrong.all(), -abs(wrong.size - 1000))
+
+
+def _dtype(failed: Failed) -> str:
+    expected = failed.mismatch.expected
+    return failed.case.dtype or ("" if expected is None else str(expected.dtype))
+
+
+class Investigation:
+    def __init__(self, job: Job, lib: "Library") -> None:
+        self._job, self._lib = job, lib
+        self._patience = patience_for(lib.artifact.digest, lib.device.name)
+        self._examples = Counter[str]()
+        self._host_order = functools.cache(self._probe_header)
+
+    def outcomes(self, failures: Sequence[Failed]) -> Iterator[Outcome]:
+        clusters: dict[tuple[str, ...], list[Failed]] = {}
+        for failed in failures:
+            key = failed.case.function, _dtype(failed), failed.mismatch.symptom
+            clusters.setdefault(key, []).append(failed)
+        for cluster in clusters.values():
+            for explanation in explain(cluster):
+                yield from self._report(explanation)
+
+    def _report(self, explanation: Explanation) -> Iterator[Outcome]:
+        chosen = min(explanation.failures, key=_size)
+        shown: tuple[Example, str] | None = None
+        with contextlib.suppress(DeviceLost):
+            self._refine(explanation, chosen)
+            unknown = explanation.cause == causes.UNKNOWN
+            self._examples[explanation.cause.key] += 1
+            limit = _EXAMPLES_OF_UNKNOWNS if unknown else _EXAMPLES_A_CAUSE
+            if self._examples[explanation.cause.key] <= limit:
+                shown = self._exemplify(explanation, chosen)
+        cause, notes = list(explanation.cause), list(explanation.notes)
+        for failed in explanation.failures:
+            case = failed.case
+            evidence = Evidence(cause=cause, notes=notes, group=case.group)
+            if shown and failed is chosen:
+                evidence["example"], evidence["replay"] = shown
+            message = f"{failed.mismatch.message} [{explanation.cause.title}]"
+            yield Outcome(case.id, "failed", message, case.function, case.dtype, evidence)
+
+    def _run(self, case: Case, lib: "Library") -> Failed | None:
+        limited = lib.options(timeout=self._patience.timeout(case, self._job.timeout))
+        (reply,) = limited.replies([(case.function, case.args)])
+        mismatch = judge(case.expect, reply)
+        return mismatch and Failed(case, mismatch, reply.error)
+
+    def _probe_header(self, function: str) -> str | None:
+        def passes(case: Case) -> bool:
+            lib = self._lib.options(timeout=self._patience.timeout(case, self._job.timeout))
+            (reply,) = lib.replies([(case.function, case.args)])
+            return reply.error is None and judge(case.expect, reply) is None
+
+        return host_order_fields(function, passes)
+
+    def _refine(self, explanation: Explanation, chosen: Failed) -> None:
+        if (
+            self._lib.device.byteorder == "big"
+            and chosen.mismatch.symptom not in ("values", "accepted")
+            and explanation.cause != causes.INPUT_CHANGED
+            and (fields := self._host_order(chosen.case.function))
+        ):
+            explanation.cause = causes.HOST_ORDER_HEADER
+            explanation.notes = (f"A file loads once these are made big-endian: {fields}.",)
+
+    def _shrink(self, explanation: Explanation, failed: Failed) -> Failed:
+        hangs = 0
+
+        def retry(case: Case) -> Failed | None:
+            nonlocal hangs
+            if hangs >= _MOST_HANGS or type(case.expect) is not type(failed.case.expect):
+                return None
+            again = self._run(case, self._lib)
+            hangs += bool(again and again.mismatch.symptom == "timeout")
+            if again is None or again.mismatch.symptom != failed.mismatch.symptom:
+                return None
+            fits = explanation.hypothesis is None or explanation.hypothesis.fits(observe(again))
+            return again if fits else None
+
+        return shrink(failed, retry)
+
+    def _recurs(self, cases: Sequence[Case]) -> bool:
+        """Whether the last of them fails in a new runner, as a replay would find it."""
+        with contextlib.closing(self._lib.device.load(self._lib.artifact)) as fresh:
+            return [self._run(case, fresh) for case in cases][-1] is not None
+
+    def _exemplify(self, explanation: Explanation, chosen: Failed) -> tuple[Example, str]:
+        small = self._shrink(explanation, chosen)
+        attempts = [([small.case], small), ([small.case, small.case], small)]
+        attempts += [([chosen.before, chosen.case], chosen)] if chosen.before else []
+        recurring = next((each for each in attempts if self._recurs(each[0])), None)
+        cases, shown = recurring or ([chosen.case], chosen)
+        if recurring is None:
+            explanation.notes += ("It did not fail again in a new runner: earlier calls matter.",)
+        elif len(cases) > 1:
+            explanation.notes += ("It fails only after an earlier call, which the replay makes.",)
+        device = self._lib.device
+        example = Example(
+            device=device.name,
+            case=chosen.case.id,
+            call=describe_call(shown.case),
+            message=shown.mismatch.message,
+            shrunk=shown is not chosen,
+            byteorder=device.byteorder,
+            rows=element_rows(shown, device.byteorder),
+            map=error_map(max(explanation.failures, key=_picture_worth)),
+        )
+        replay = Replay(
+            explanation.cause.title, chosen.case.id, device.name, device.target.name, self._job, cases
+        )
+        return example, dump_replay(replay)

@@ -1,0 +1,114 @@
+"""What wrong elements, or failing cases, have in common. It says where, when nothing says how."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.observation import Observation
+from crossrig.dtypes import Array
+from crossrig.judging.compare import bits, is_float, is_nan
+
+_DIVISIONS = ("floor_divide", "remainder", "fmod")
+
+
+def undefined_in_c(op: str, operands: Sequence[Array]) -> dict[Cause, Array]:
+    """For each thing that C leaves undefined in this op, the elements where it arises."""
+    if len(operands) != 2 or operands[0].dtype.kind not in "biu":
+        return {}
+    a, b = operands
+    if op.endswith("_shift"):
+        return {causes.WIDE_SHIFT: np.asarray((b < 0) | (b >= 8 * b.itemsize))}
+    found = {causes.ZERO_DIVISOR: np.asarray(b == 0)} if op in _DIVISIONS else {}
+    if found and a.dtype.kind == "i":
+        found[causes.DIVISION_OVERFLOW] = np.asarray((a == np.iinfo(a.dtype).min) & (b == -1))
+    return found
+
+
+def _in_tail(seen: Observation, width: int, by_row: bool) -> bool:
+    length = seen.wrong.shape[-1] if by_row and seen.wrong.ndim else seen.wrong.size
+    return not seen.wrong.reshape(-1, length)[:, : length - length % width].any()
+
+
+def _tail(observations: Sequence[Observation]) -> str | None:
+    for by_row, whole in ((False, "the output"), (True, "a row")):
+        lengths = {
+            seen.wrong.shape[-1] if by_row and seen.wrong.ndim else seen.wrong.size
+            for seen in observations
+        }
+        for width in (2, 4, 8, 16, 32, 64):
+            # Short outputs are all tail, and one length may end badly for any reason.
+            if sum(length > 2 * width for length in lengths) >= 2 and all(
+                _in_tail(seen, width, by_row) for seen in observations
+            ):
+                return f"Only the last n % {width} elements of {whole} are wrong."
+    return None
+
+
+def _index_width(observations: Sequence[Observation]) -> str | None:
+    first = min(int(seen.wrong.argmax()) for seen in observations)
+    for width in (16, 15, 8):
+        dense = any(seen.wrong.ravel()[2**width :][:32].sum() > 4 for seen in observations)
+        if 2**width <= first < 2**width + 16 and dense:
+            return f"Elements are right up to index {2**width - 1}, the most that {width} bits hold."
+    return None
+
+
+def _zeros_to_the_end(seen: Observation) -> bool:
+    rest = bits(seen.actual).ravel()[int(seen.wrong.argmax()) :]
+    return not rest.view(np.uint8).any()
+
+
+def undefined_cause(observations: Sequence[Observation]) -> Cause | None:
+    """One that arises at every wrong element. Its result may be anything, so none is predicted."""
+    for cause in undefined_in_c(observations[0].op, observations[0].operands):
+        beyond = (seen.wrong & ~undefined_in_c(seen.op, seen.operands)[cause] for seen in observations)
+        if not any(each.any() for each in beyond):
+            return cause
+    return None
+
+
+def place_patterns(observations: Sequence[Observation]) -> Iterator[tuple[Cause, str]]:
+    """The descriptions that hold for every wrong element, most telling first."""
+    if text := _index_width(observations):
+        yield causes.INDEX_WIDTH, text
+    if text := _tail(observations):
+        yield causes.TAIL, text
+    many = any(np.count_nonzero(seen.wrong) >= 8 for seen in observations)
+    if many and all(map(_zeros_to_the_end, observations)):
+        yield causes.LEFT_ZERO, ""
+    if all(_beside_nan(seen) for seen in observations):
+        yield causes.UNKNOWN, "Every wrong element has a NaN operand."
+
+
+def _beside_nan(seen: Observation) -> bool:
+    left = seen.wrong
+    for operand in seen.operands:
+        if is_float(operand.dtype):
+            left = left & ~is_nan(operand)
+    return not left.any()
+
+
+Source = Mapping[str, Array]
+
+_FEATURES: dict[str, Callable[[Source], bool]] = {
+    "no tensors": lambda source: not source,
+    "an empty tensor": lambda source: any(each.size == 0 for each in source.values()),
+    "a tensor of rank 0": lambda source: any(each.ndim == 0 for each in source.values()),
+    "a tensor of one element": lambda source: any(each.size == 1 for each in source.values()),
+    "an empty name": lambda source: "" in source,
+    "a name that is not ASCII": lambda source: not "".join(source).isascii(),
+    "a long name": lambda source: any(len(name.encode(errors="replace")) > 30 for name in source),
+}
+
+
+def shared_feature(sources: Sequence[Source]) -> str | None:
+    """What every failing case has, if it is something that most cases lack."""
+    if not sources:
+        return None
+    for feature, holds in _FEATURES.items():
+        if all(map(holds, sources)):
+            return f"Every failing case has {feature}."
+    rank = min(max((each.ndim for each in source.values()), default=0) for source in sources)
+    return f"Every failing case has rank {rank} or more." if rank >= 4 else None

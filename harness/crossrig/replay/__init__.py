@@ -1,0 +1,1 @@
+"""Files that hold one finding's case, and running them again."""
