@@ -21,7 +21,7 @@ UNKNOWN = Cause(
 NOT_SWAPPED = Cause(
     "not-swapped",
     "not swapped: each value's bytes are in reverse order",
-    "Swap each value once between the file's byte order and the device's. Twice is as bad as never.",
+    "Swap each value once between the file's byte order and the device's: twice undoes it.",
     "byteorder",
 )
 WRONG_UNIT = Cause(

@@ -80,7 +80,11 @@ def describe_call(case: Case) -> str:
 
 def element_rows(failed: Failed, order: ByteOrder) -> list[Row]:
     """The first wrong elements, after a right one or two if there are any."""
-    expected, actual, wrong = failed.mismatch.expected, failed.mismatch.actual, failed.mismatch.wrong
+    expected, actual, wrong = (
+        failed.mismatch.expected,
+        failed.mismatch.actual,
+        failed.mismatch.wrong,
+    )
     if expected is None or actual is None or wrong is None:
         return []
     places = np.flatnonzero(wrong)[:_ROWS].tolist()
@@ -115,7 +119,9 @@ def error_map(failed: Failed) -> ErrorMap | None:
         starts = np.arange(0, extent, -(-extent // _CELLS))
         counts = np.add.reduceat(counts, starts, axis, dtype=np.int64)
     cells = [
-        "".join(str(-(-9 * bad // total)) if total else " " for bad, total in zip(*row, strict=True))
+        "".join(
+            str(-(-9 * bad // total)) if total else " " for bad, total in zip(*row, strict=True)
+        )
         for row in zip(*counts.tolist(), strict=True)
     ]
     return ErrorMap(

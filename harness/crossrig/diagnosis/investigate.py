@@ -94,7 +94,7 @@ class Investigation:
         limited = lib.options(timeout=self._patience.timeout(case, self._job.timeout))
         (reply,) = limited.replies([(case.function, case.args)])
         mismatch = judge(case.expect, reply)
-        return mismatch and Failed(case, mismatch, reply.error)
+        return Failed(case, mismatch, reply.error) if mismatch else None
 
     def _probe_header(self, function: str) -> str | None:
         def passes(case: Case) -> bool:
@@ -157,6 +157,11 @@ class Investigation:
             map=error_map(max(explanation.failures, key=_picture_worth)),
         )
         replay = Replay(
-            explanation.cause.title, chosen.case.id, device.name, device.target.name, self._job, cases
+            explanation.cause.title,
+            chosen.case.id,
+            device.name,
+            device.target.name,
+            self._job,
+            cases,
         )
         return example, dump_replay(replay)

@@ -112,7 +112,11 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
     if op in ("add", "subtract", "multiply") and integers and expected.size < 10_000:
         limits = np.iinfo(a.dtype)
         exact = np.array(getattr(np, op)(a.astype(object), b.astype(object)), object)
-        yield causes.SATURATED, "", lambda: np.array(np.clip(exact, limits.min, limits.max), a.dtype)
+        yield (
+            causes.SATURATED,
+            "",
+            lambda: np.array(np.clip(exact, limits.min, limits.max), a.dtype),
+        )
     for family in map(str.split, _SIBLINGS):
         for other in family if op in family else ():
             if other != op:
@@ -122,7 +126,9 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
 def _contractions(seen: Observation) -> Iterator[Guess]:
     """Tries a·b ± c and (a + b) - c over the operands, where stepwise rounding gives `expected`."""
     expected, dtype = seen.expected, seen.expected.dtype
-    named = [(f"inputs[{index}]", x) for index, x in enumerate(seen.operands[:4]) if x.dtype == dtype]
+    named = [
+        (f"inputs[{index}]", x) for index, x in enumerate(seen.operands[:4]) if x.dtype == dtype
+    ]
     places = np.flatnonzero(seen.wrong)[:_MOST_FRACTIONS]
     for (first, a), (second, b) in itertools.combinations_with_replacement(named, 2):
         for (third, c), p, q in itertools.product(named, (1, -1), (1, -1)):

@@ -51,7 +51,9 @@ def _index_width(observations: Sequence[Observation]) -> str | None:
     for width in (16, 15, 8):
         dense = any(seen.wrong.ravel()[2**width :][:32].sum() > 4 for seen in observations)
         if 2**width <= first < 2**width + 16 and dense:
-            return f"Elements are right up to index {2**width - 1}, the most that {width} bits hold."
+            return (
+                f"Elements are right up to index {2**width - 1}, the most that {width} bits hold."
+            )
     return None
 
 
@@ -63,7 +65,9 @@ def _zeros_to_the_end(seen: Observation) -> bool:
 def undefined_cause(observations: Sequence[Observation]) -> Cause | None:
     """One that arises at every wrong element. Its result may be anything, so none is predicted."""
     for cause in undefined_in_c(observations[0].op, observations[0].operands):
-        beyond = (seen.wrong & ~undefined_in_c(seen.op, seen.operands)[cause] for seen in observations)
+        beyond = (
+            seen.wrong & ~undefined_in_c(seen.op, seen.operands)[cause] for seen in observations
+        )
         if not any(each.any() for each in beyond):
             return cause
     return None

@@ -38,7 +38,7 @@ class Patience:
     def __init__(self) -> None:
         self._cost = 0.0
         self._hung = False
-        self._given_up: set[tuple[str, str | None, str | None]] = set()
+        self._given_up: set[tuple[str | None, ...]] = set()
 
     def timeout(self, case: Case, full: float) -> float:
         return min(full, _SHORT_TIMEOUT) if self._hung and _is_small(case) else full
