@@ -1,7 +1,7 @@
 """A case: one call, and what its answer must be."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -176,6 +176,15 @@ def check_one_output(answer: Answer) -> Mismatch | None:
     return Mismatch("outputs", f"there are {len(answer.arrays)} outputs, expected one")
 
 
+def compare_names(names: Sequence[str | None], expected: Collection[str]) -> Mismatch | None:
+    if len(names) == len(expected) and set(names) == set(expected):
+        return None
+    got, wanted = Counter[str | None](names), Counter[str | None](list(expected))
+    lists = {"missing": wanted - got, "unexpected": got - wanted}
+    text = "; ".join(f"{label} {_some(list(each))}" for label, each in lists.items() if each)
+    return Mismatch("outputs", f"the tensors' names are wrong: {text}")
+
+
 def compare_named(
     names: Sequence[str | None],
     arrays: Sequence[Array],
@@ -183,12 +192,9 @@ def compare_named(
     ulps: int | None = None,
 ) -> Mismatch | None:
     """The first difference between named tensors, whose order does not count."""
+    if mismatch := compare_names(names, expected):
+        return mismatch
     actual = dict(zip(names, arrays, strict=True))
-    if len(names) != len(expected) or actual.keys() != expected.keys():
-        got, wanted = Counter[str | None](names), Counter[str | None](expected.keys())
-        lists = {"missing": wanted - got, "unexpected": got - wanted}
-        text = "; ".join(f"{label} {_some(list(each))}" for label, each in lists.items() if each)
-        return Mismatch("outputs", f"the tensors' names are wrong: {text}")
     for name, array in expected.items():
         if mismatch := compare(actual[name], array, ulps, name):
             return mismatch
