@@ -45,7 +45,9 @@ class Tolerance:
         if self.rtol or self.atol:
             wide = np.complex128 if expected.dtype.kind == "c" else np.float64
             with np.errstate(all="ignore"):
-                wrong &= ~np.isclose(actual.astype(wide), expected.astype(wide), self.rtol, self.atol)
+                wrong &= ~np.isclose(
+                    actual.astype(wide), expected.astype(wide), self.rtol, self.atol
+                )
         return wrong
 
 
@@ -77,13 +79,19 @@ def _array(value: Any, like: Array | None = None) -> Array:
         raise InputError(f"cannot compare {value!r:.80}: it is not an array of numbers")
     if like is not None and not isinstance(value, np.ndarray | np.generic):
         with np.errstate(all="ignore"):
-            cast = array.astype(like.dtype) if array.dtype.kind != "c" or like.dtype.kind == "c" else array
+            cast = (
+                array.astype(like.dtype)
+                if array.dtype.kind != "c" or like.dtype.kind == "c"
+                else array
+            )
         if like.dtype.kind not in "biu" or np.array_equal(cast, array):
             array = cast
     return np.asarray(array, dtypes.native(array.dtype), order="C")
 
 
-def _operation(expected: Array, inputs: tuple[Array, ...], reference: Reference | None) -> Operation:
+def _operation(
+    expected: Array, inputs: tuple[Array, ...], reference: Reference | None
+) -> Operation:
     """Without a reference, it is the NumPy op that gives `expected` from the inputs, if one does."""
     shapes = [each.shape for each in inputs]
     if not inputs or not broadcasts(shapes) or np.broadcast_shapes(*shapes) != expected.shape:
@@ -123,7 +131,9 @@ def difference(
     """The first difference between two results: arrays, or tuples or dicts of them."""
     several = isinstance(actual, tuple) and any(isinstance(each, np.ndarray) for each in actual)
     if several or isinstance(actual, Mapping) or isinstance(expected, Mapping):
-        got, wanted = (_named(each, "" if name is None else f"{name}.") for each in (actual, expected))
+        got, wanted = (
+            _named(each, "" if name is None else f"{name}.") for each in (actual, expected)
+        )
         if mismatch := compare_names(list(got), wanted):
             return Difference(causes.WRONG_OUTPUTS, [printable(mismatch.message)])
         found = (difference(got[key], wanted[key], tolerance, inputs, None, key) for key in wanted)

@@ -52,6 +52,10 @@ class Expectation:
     def operation(self) -> Operation | None:
         return None
 
+    def on(self, target: str) -> "Expectation":
+        """The same, for a replay on a device of this target."""
+        return self
+
     def declines(self, answer: Answer) -> bool:
         """Whether the answer counts as unsupported, and so is not judged."""
         return isinstance(answer.error, Unsupported)

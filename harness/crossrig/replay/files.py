@@ -16,10 +16,10 @@ import numpy as np
 
 from crossrig import dtypes
 from crossrig.errors import InputError
-from crossrig.judging.case import Case, Expectation
+from crossrig.judging.case import Case, Expectation, judge
 from crossrig.suites import all_suites
 from crossrig.suites.base import Job
-from crossrig.wire import Out, StoredFile
+from crossrig.wire import Out, Reply, StoredFile
 
 FORMAT = "crossrig-replay"
 VERSION = 1
@@ -146,8 +146,7 @@ def _job(build: Mapping[str, Any], folder: str) -> Job:
 
 
 def _parse(document: Mapping[str, Any]) -> Replay:
-    for suite in all_suites().values():
-        suite.parts(Job())  # Its modules define the expectations.
+    all_suites()  # They define the expectations.
     title, case, device, target, folder = _texts(
         [document[key] for key in ("title", "case", "device", "target", "folder")]
     )
@@ -156,6 +155,7 @@ def _parse(document: Mapping[str, Any]) -> Replay:
     for call in document["calls"]:
         fields = {name: _decode(value, data) for name, value in call["fields"].items()}
         expect = Expectation.KINDS[call["expect"]](**fields)
+        judge(expect, Reply(None, [np.zeros(1)], [None]))  # Bad fields show now, not on a device.
         args = _decode(call["args"], data)
         if not isinstance(args, tuple | dict):
             raise ValueError("a call's arguments are not a list")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.suites.broadcast import expect as expect  # Replay files name its expectation.
 from crossrig.suites.broadcast.ops import OPS
 
 

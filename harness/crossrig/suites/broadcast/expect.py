@@ -43,6 +43,9 @@ class Computes(Expectation, kind="computes"):
     def operation(self) -> Operation:
         return Operation(OPS[self.op].ufunc, self.operands, OPS[self.op].compute)
 
+    def on(self, target: str) -> "Computes":
+        return Computes(self.op, self.operands, quirks_of(target))
+
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):
             return mismatch

@@ -1,0 +1,70 @@
+"""`crossrig replay`."""
+
+import argparse
+import dataclasses
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crossrig.cli import options
+from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.text import printable
+
+if TYPE_CHECKING:
+    from crossrig.lab.api import Lab
+    from crossrig.replay.files import Replay
+    from crossrig.suites.base import Job
+
+HELP = "run a finding's case again, under gdb if asked"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a file that `crossrig check` saved")
+    options.add_lab(parser)
+    add("--device", metavar="SELECTOR", help="default: the one that failed, or one of its target")
+    options.add_queueing(parser)
+    add(
+        "--subject", action="append", metavar="FILE", help="in place of the file's; may be repeated"
+    )
+    add("--cflags", metavar="FLAGS", help="in place of the file's")
+    add("--gdb", action="store_true", help="then run it under qemu, stopped in gdb at the export")
+
+
+def _job(job: "Job", args: argparse.Namespace) -> "Job":
+    try:
+        cflags = job.cflags if args.cflags is None else tuple(shlex.split(args.cflags))
+    except ValueError as error:
+        raise InputError(f"cannot read --cflags: {error}") from None
+    return dataclasses.replace(job, subjects=tuple(args.subject or job.subjects), cflags=cflags)
+
+
+def _selector(lab: "Lab", replay: "Replay") -> str:
+    try:
+        return replay.device if replay.device in lab.names(replay.target) else replay.target
+    except DeviceUnavailable:
+        return replay.target  # Leasing it says what is missing.
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig.check.subject import subject_artifact
+    from crossrig.lab.api import Lab
+    from crossrig.replay.debug import debug, find_gdb
+    from crossrig.replay.files import load_replay
+    from crossrig.replay.rerun import rerun
+
+    replay = load_replay(args.file)
+    job = _job(replay.job, args)
+    if args.gdb:
+        find_gdb()
+        job = dataclasses.replace(job, cflags=(*job.cflags, "-g"))
+    print(printable(f"{replay.case}: {replay.title}"), flush=True)
+    with Lab.open(args.lab, agent=args.agent) as lab:
+        selector = args.device or _selector(lab, replay)
+        with lab.lease(selector, timeout=args.queue_timeout, priority=args.priority) as device:
+            artifact = subject_artifact(job, device.target)
+            status, lines = rerun(device.load(artifact).options(timeout=job.timeout), replay.calls)
+    print(*map(printable, lines), sep="\n", flush=True)
+    if args.gdb and status != "unsupported":
+        debug(artifact, replay.calls)
+    return {"passed": 0, "failed": 1}.get(status, 3)
