@@ -92,7 +92,7 @@ def _array(value: Any, like: Array | None = None) -> Array:
 def _operation(
     expected: Array, inputs: tuple[Array, ...], reference: Reference | None
 ) -> Operation:
-    """Without a reference, it is the NumPy op that gives `expected` from the inputs, if one does."""
+    """Without a reference, it is whichever NumPy op gives `expected` from the inputs."""
     shapes = [each.shape for each in inputs]
     if not inputs or not broadcasts(shapes) or np.broadcast_shapes(*shapes) != expected.shape:
         return Operation("", (), None)
