@@ -2,9 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from crossrig.building import compiler
 from crossrig.building.artifact import Artifact, read_artifact
@@ -12,6 +12,9 @@ from crossrig.building.compiler import CXX_SUFFIXES, Source
 from crossrig.building.toolchains import Toolchain, find_toolchain
 from crossrig.errors import BuildError, InputError
 from crossrig_devices.targets import Target, get_target
+
+if TYPE_CHECKING:
+    from crossrig.models.building import Model
 
 StrPath = str | os.PathLike[str]
 Link = Literal["static", "dynamic"]
@@ -34,14 +37,20 @@ def build(
     toolchain: StrPath | None = None,
     link: Link = "static",
     sanitize: bool = False,
+    models: "Mapping[str, Model] | None" = None,
+    export: StrPath | None = None,
 ) -> Artifact:
     """Links the runner with `sources`, or with the reference runtime if there are none.
 
     `toolchain` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
+    `models` adds Graphs or ONNX files by name, for `Library.session`. `export` also writes them
+    to a static library, such as out/libvision.a, with a header beside it.
     The result is cached until a source, a header, a flag or the compiler changes.
     """
     if link not in ("static", "dynamic"):
         raise InputError(f'link is "static" or "dynamic", not {link!r}')
+    if export is not None and models is None:
+        raise InputError("export writes a library of models, so it needs models={...}")
     paths = _subject_paths(sources)
     tools = find_toolchain(get_target(target), toolchain)
     flags = (*(_SANITIZE if sanitize else ()), *split_flags(cflags))
@@ -51,6 +60,9 @@ def build(
         subject_flags = ("-O2", INCLUDE, *flags)
         to_compile = [Source(p, subject_flags) for p in paths if p.suffix in _SOURCE_SUFFIXES]
         built = [path.absolute() for path in paths if path.suffix in _BUILT_SUFFIXES]
+    if models is not None:
+        # They share some sources with the reference runtime.
+        to_compile = list(dict.fromkeys(to_compile + _add_models(models, export, tools, flags)))
     return link_artifact(
         tools,
         [*compiler.compile_all(tools, to_compile), *built],
@@ -58,6 +70,18 @@ def build(
         link=link,
         cxx=any(source.path.suffix in CXX_SUFFIXES for source in to_compile),
     )
+
+
+def _add_models(
+    models: "Mapping[str, Model]", export: StrPath | None, tools: Toolchain, flags: Sequence[str]
+) -> list[Source]:
+    from crossrig.models.building import as_graphs, model_sources
+    from crossrig.models.export import export_library
+
+    graphs = as_graphs(models)
+    if export is not None:
+        export_library(graphs, tools, export, flags)
+    return model_sources(graphs, tools, flags)
 
 
 def runtime_sources(flags: Sequence[str] = ()) -> list[Source]:
