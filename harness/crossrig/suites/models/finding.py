@@ -1,0 +1,100 @@
+"""Finds the models that `--model` names, and shares them out among parts."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossrig.errors import InputError
+from crossrig.models import onnx_import
+from crossrig.models.graph import Graph
+from crossrig.models.shapes import ModelError
+from crossrig.suites.base import Job
+from crossrig.suites.models import layout
+from crossrig.suites.models.seeded import seeded_trials
+from crossrig.suites.models.trial import Trial
+
+# A part builds one artifact.
+_PART_MODELS = 128
+_PART_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: Path
+    graph: Graph | None = None
+    trials: Sequence[Trial] = ()
+    lacking: str = ""
+    """Why there is no graph."""
+
+    @property
+    def weight_bytes(self) -> int:
+        nodes = self.graph.nodes.values() if self.graph else ()
+        operands = {value for node in nodes for value in node.operands if value is not None}
+        return sum(value.data.nbytes for value in operands if value.data is not None)
+
+
+def _entry(name: str, path: Path, job: Job) -> Entry:
+    """`path` is a model's file, or its folder."""
+    file = path / "model.onnx" if path.is_dir() else path
+    model = onnx_import.load(file)
+    try:
+        graph = onnx_import.Importer(model).graph
+        if not graph.outputs:
+            raise ModelError("it has no outputs")
+        stored = layout.stored_trials(path, model, graph) if path.is_dir() else []
+        return Entry(name, file, graph, stored or seeded_trials(model, graph, job))
+    except ModelError as error:
+        raise type(error)(f"cannot check {path}: {error}") from None
+
+
+def _is_model(path: Path) -> bool:
+    """A folder with test data and no model counts, so that it is an error and not passed over."""
+    if path.is_dir():
+        return (path / "model.onnx").exists() or bool(layout.data_sets(path))
+    return path.suffix == ".onnx"
+
+
+def _entries(name: str, path: Path, job: Job) -> Iterator[Entry]:
+    if not path.is_dir() or _is_model(path):
+        yield _entry(name, path, job)
+        return
+    children = sorted(filter(_is_model, path.iterdir()))
+    if not children:
+        raise InputError(f"{path} has no model.onnx, and no folder in it has one")
+    for child in children:
+        # A collection, such as ONNX's own tests, is expected to go beyond any one runtime.
+        try:
+            yield _entry(f"{name}/{child.name}", child, job)
+        except onnx_import.UnsupportedModel as error:
+            yield Entry(f"{name}/{child.name}", child, lacking=str(error))
+
+
+def _all_entries(job: Job) -> Iterator[Entry]:
+    paths = list(dict.fromkeys(map(Path, job.models)))
+    short = [path.name for path in paths]
+    for path in paths:
+        name = path.name if path.name and short.count(path.name) == 1 else str(path)
+        try:
+            yield from _entries(name, path, job)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error}") from None
+
+
+@functools.lru_cache(maxsize=1)
+def plan(job: Job) -> dict[str, list[Entry]]:
+    """In each part, either every entry has a graph or none has."""
+    parts: dict[str, list[Entry]] = {}
+    filling: list[Entry] = []
+    room = 0
+    for entry in _all_entries(job):
+        if entry.graph is None:
+            parts.setdefault("unsupported", []).append(entry)
+            continue
+        if entry.weight_bytes >= room or len(filling) == _PART_MODELS:
+            filling = parts[f"onnx-{len(parts)}"] = []
+            room = _PART_BYTES
+        filling.append(entry)
+        room -= entry.weight_bytes
+    return parts

@@ -1,0 +1,151 @@
+"""Runs cases that are each a short story about models, where one call is not enough."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from crossrig.building.api import build
+from crossrig.dtypes import Array, DType
+from crossrig.errors import CallError, Crashed, Timeout
+from crossrig.judging.case import compare_named
+from crossrig.judging.compare import is_float
+from crossrig.library import Library
+from crossrig.models.graph import Graph
+from crossrig.models.session import Session
+from crossrig.suites.base import Bench, Job, Outcome
+
+
+class Failure(Exception):
+    """A scenario did not go as it must."""
+
+
+def load_models(bench: Bench, models: Mapping[str, Graph]) -> Library:
+    job = bench.job
+    artifact = build(
+        models=models,
+        target=bench.device.target,
+        # Flags for a user's own sources may not suit the model runtime.
+        cflags=() if job.subjects else job.cflags,
+        toolchain=job.toolchain,
+        link=job.link,
+        sanitize=job.sanitize,
+    )
+    return bench.device.load(artifact).options(timeout=job.timeout)
+
+
+def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | str) -> Array:
+    """Integers span their range, so that every byte matters."""
+    dtype = np.dtype(dtype)
+    if is_float(dtype):
+        return np.asarray(rng.standard_normal(shape)).astype(dtype)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+
+
+class Stage:
+    """What a scenario plays on."""
+
+    def __init__(self, bench: Bench, lib: Library, case: str, sessions: contextlib.ExitStack):
+        self.bench = bench
+        self.lib = lib
+        self._case = case
+        self._sessions = sessions
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.bench.job.seed % 2**64, zlib.crc32(self._case.encode())])
+
+    def random(self, *shape: int, dtype: DType | str = "float32") -> Array:
+        return random_array(self.rng, shape, dtype)
+
+    def open(self, model: str) -> Session:
+        return self._sessions.enter_context(Session(self.lib, model))
+
+    def prepared(self, model: str, *backends: str) -> Session:
+        session = self.open(model)
+        if backends:
+            session.set_backends(*backends)
+        session.prepare()
+        return session
+
+
+def expect(actual: object, expected: object, what: str) -> None:
+    if actual != expected:
+        raise Failure(f"{what}: got {actual!r}, expected {expected!r}")
+
+
+def expect_tensors(
+    actual: Mapping[str, Array], expected: Mapping[str, Array], when: str = ""
+) -> None:
+    """Bit for bit, except that any NaN will do for another."""
+    arrays = {name: np.asarray(array) for name, array in expected.items()}
+    if mismatch := compare_named(list(actual), list(actual.values()), arrays, ulps=0):
+        raise Failure(f"{when}: {mismatch.message}" if when else mismatch.message)
+
+
+def expect_close(actual: Array, expected: Array, what: str) -> None:
+    """For float32 results of a few steps, against NumPy's in float64."""
+    expect(actual.shape, expected.shape, f"the shape of {what}")
+    if not np.allclose(actual, expected, rtol=1e-4, atol=1e-5):
+        raise Failure(f"{what}: off NumPy's by as much as {np.abs(actual - expected).max():.3g}")
+
+
+@contextlib.contextmanager
+def refused(what: str, *mentions: str) -> Iterator[None]:
+    try:
+        yield
+    except CallError as error:
+        if lacking := [text for text in mentions if text not in error.reason]:
+            raise Failure(f"the error for {what} lacks {lacking[0]!r}: {error.reason}") from None
+    else:
+        raise Failure(f"accepted {what}")
+
+
+class Scenario(NamedTuple):
+    case: str
+    play: Callable[[Stage], None]
+
+
+def named(*plays: Callable[[Stage], None]) -> list[Scenario]:
+    return [Scenario(play.__name__.replace("_", " "), play) for play in plays]
+
+
+@dataclass(frozen=True)
+class Script:
+    """A part of a suite. Its models do not depend on the seed, so they are built only once."""
+
+    models: Callable[[], Mapping[str, Graph]]
+    scenarios: Callable[[], Iterable[Scenario]]
+
+
+@dataclass(frozen=True)
+class ScenarioSuite:
+    """Tests the reference runtime, and so has no parts for a user's subject."""
+
+    name: str
+    scripts: Mapping[str, Script]
+    exports: frozenset[str] = frozenset()
+
+    def parts(self, job: Job) -> Sequence[str]:
+        return [] if job.subjects else list(self.scripts)
+
+    def size(self, job: Job, part: str) -> int:
+        return sum(1 for _ in self.scripts[part].scenarios())
+
+    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+        script = self.scripts[part]
+        lib = load_models(bench, script.models())
+        for case, play in script.scenarios():
+            try:
+                with contextlib.ExitStack() as sessions:
+                    play(Stage(bench, lib, case, sessions))
+            except (Failure, CallError, Crashed, Timeout) as error:
+                yield Outcome(case, "failed", str(error))
+            else:
+                yield Outcome(case, "passed")
+        lib.close()

@@ -1,0 +1,101 @@
+"""Each name reaches its own model, however many there are and however alike."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from elftools.elf.elffile import ELFFile
+
+from crossrig.building import compiler
+from crossrig.building.api import INCLUDE, link_artifact
+from crossrig.building.toolchains import find_toolchain
+from crossrig.dtypes import Array
+from crossrig.models.export import build_library
+from crossrig.models.graph import Graph
+from crossrig.suites.scenarios import Scenario, Stage, expect, expect_tensors, named, refused
+
+# Names that a careless mapping to C symbols or strings would merge or break.
+_AWKWARD = ("a.b", "a_b", "a-b", "A_B", "a_b_", "main", "模型", 'say "hi" \\ %s ??/ */')
+_NAMES = (*_AWKWARD, *(f"net{i}" for i in range(50 - len(_AWKWARD))))
+_BATCHES = (1, 8)
+
+
+def _weights(number: int) -> Array:
+    return np.array([number + 0.25, -number - 1.5, 3], np.float32)
+
+
+def _scaling(number: int, shape: tuple[int, ...] = (2, 3)) -> Graph:
+    """They all name their tensors alike, and differ only in their weights."""
+    graph = Graph()
+    graph.output("y", graph.input("x", shape) * graph.param("w", value=_weights(number)))
+    return graph
+
+
+def models() -> dict[str, Graph]:
+    batched = {f"batch{size}": _scaling(99, (size, 3)) for size in _BATCHES}
+    return {name: _scaling(number) for number, name in enumerate(_NAMES)} | batched
+
+
+def _runs_as_itself(number: int, stage: Stage) -> None:
+    x = stage.random(2, 3)
+    expect_tensors(stage.prepared(_NAMES[number]).run(x=x), {"y": x * _weights(number)})
+
+
+def _is_unknown(name: str, stage: Stage) -> None:
+    with refused(f"the unknown model {name!r}", *(f"'{known}'" for known in _NAMES)):
+        stage.open(name)
+
+
+def one_model_at_two_batch_sizes(stage: Stage) -> None:
+    sessions = [stage.prepared(f"batch{size}") for size in _BATCHES]
+    for session, size, other in zip(sessions, _BATCHES, _BATCHES[::-1], strict=True):
+        with refused("the other batch size", f"({size}, 3)", f"({other}, 3)"):
+            session.run(x=stage.random(other, 3))
+        x = stage.random(size, 3)
+        expect_tensors(session.run(x=x), {"y": x * _weights(99)})
+
+
+def loading_params_reaches_one_session(stage: Stage) -> None:
+    """The two models start with equal weights, which the artifact stores once."""
+    changed, twin, other = map(stage.prepared, ("batch1", "batch1", "batch8"))
+    w, x = stage.random(3), stage.random(8, 3)
+    changed.load_params({"w": w})
+    expect_tensors(changed.run(x=x[:1]), {"y": x[:1] * w})
+    expect_tensors(twin.run(x=x[:1]), {"y": x[:1] * _weights(99)}, "in another session")
+    expect_tensors(other.run(x=x), {"y": x * _weights(99)}, "in another model")
+
+
+def the_artifact_is_linked_as_asked(stage: Stage) -> None:
+    with stage.lib.artifact.path.open("rb") as file:
+        dynamic = any(ELFFile(file).iter_segments("PT_DYNAMIC"))
+    expect(dynamic, stage.bench.job.link == "dynamic", "whether it has a dynamic section")
+
+
+def two_libraries_in_one_program(stage: Stage) -> None:
+    device, job = stage.bench.device, stage.bench.job
+    toolchain = find_toolchain(device.target, job.toolchain)
+    sides = {"left": 1, "right": 2}
+    built = [build_library({"net": _scaling(n)}, side, toolchain) for side, n in sides.items()]
+    flags = ("-O2", INCLUDE, *(f"-I{each.header.parent}" for each in built))
+    app = compiler.compile_all(
+        toolchain, [compiler.Source(Path(__file__).with_name("app.c"), flags)]
+    )
+    artifact = link_artifact(toolchain, [*app, *(each.archive for each in built)], link=job.link)
+    lib, x = device.load(artifact), stage.random(2, 3)
+    outputs = lib.options(timeout=job.timeout).call("run_both", x)
+    lib.close()
+    expect_tensors(outputs, {side: x * _weights(number) for side, number in sides.items()})
+
+
+def scenarios() -> Iterator[Scenario]:
+    for number, name in enumerate(_NAMES):
+        yield Scenario(f"model {name!r}", functools.partial(_runs_as_itself, number))
+    for name in ("", "a", "a.b.c", "a b", "NET1", "net"):
+        yield Scenario(f"unknown model {name!r}", functools.partial(_is_unknown, name))
+    yield from named(
+        one_model_at_two_batch_sizes,
+        loading_params_reaches_one_session,
+        the_artifact_is_linked_as_asked,
+        two_libraries_in_one_program,
+    )
