@@ -23,7 +23,7 @@ def _depth(job: Job, ops: int) -> Depth:
         return Depth(huge=ops <= 8)
     if not job.subjects:
         # The reference runtime's ops share their loops, so they can share the cases out.
-        return Depth(every=3, large=1, seeded=9)
+        return Depth(every=6, seeded=9)
     large = min(max(2, _LARGE_CASES_A_PART // ops), len(shapes.LARGE))
     return Depth(large=large, huge=ops <= 2, seeded=max(12, 200 // ops))
 

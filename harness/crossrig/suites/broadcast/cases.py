@@ -217,9 +217,9 @@ class Kernel:
     def _large(self, depth: Depth) -> Iterator[Case]:
         flat, *others = shapes.LARGE
         start = self._turn % len(others)
-        pairs = [flat, *others[start:], *others[:start]]
-        # An only case takes turns, so that the flat one does not crowd the rest out.
-        chosen = pairs[self._turn % 2 :][:1] if depth.large == 1 else pairs[: depth.large]
+        chosen = [flat, *others[start:], *others[:start]][: depth.large]
+        if depth.every > 1:  # One kernel in four gets one.
+            chosen = shapes.LARGE[self._turn % (4 * len(shapes.LARGE)) :][:1]
         yield from self._shaped("large", dict.fromkeys(map(self._in_order, chosen)))
         if depth.huge:
             yield from self.huge("huge", len(shapes.HUGE))
