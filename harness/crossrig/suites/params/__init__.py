@@ -1,0 +1,66 @@
+"""The params suite: does each device load and save exactly the bits that NumPy has?"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from crossrig.judging.case import Case
+from crossrig.judging.run import run_cases
+from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.suites.params import saving
+from crossrig.suites.params.damage import damaged_cases
+from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.layouts.base import Layout
+from crossrig.suites.params.loading import survey_loader, valid_cases
+from crossrig.suites.params.samples import Samples
+from crossrig.suites.params.support import Support
+from crossrig_devices.targets import ByteOrder
+
+_SAVE, _EXCHANGE = "tvm-save", "tvm-exchange"
+
+
+def loader_cases(
+    layout: Layout, job: Job, support: Support, order: ByteOrder, loads: Callable[[bytes], bool]
+) -> Iterator[Case]:
+    """Damage comes first, so that state left by a refusal spoils the valid files after it."""
+    samples = Samples(job, support)
+    yield from damaged_cases(layout, job, samples, loads)
+    yield from valid_cases(layout, order, samples)
+
+
+class ParamsSuite:
+    name = "params"
+    exports = frozenset({saving.EXPORT, *(layout.export for layout in LAYOUTS.values())})
+
+    def parts(self, job: Job) -> Sequence[str]:
+        return [*LAYOUTS, _SAVE, _EXCHANGE]
+
+    def size(self, job: Job, part: str) -> int:
+        if layout := LAYOUTS.get(part):
+            cases = loader_cases(layout, job, Support.full(layout.kinds), "little", lambda _: True)
+            return sum(1 for _ in cases)
+        if part == _SAVE:
+            return sum(1 for _ in Samples(job, Support.full(saving.TVM.kinds)))
+        return len(saving.TVM.kinds)  # from one peer: the job does not say how many there are
+
+    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+        if part == _EXCHANGE:
+            if saved := saving.saved_by_peers(bench):
+                loader = survey_loader(bench.lib, saving.TVM)
+                yield from run_cases(bench, saving.exchange_cases(saved, loader))
+        elif part == _SAVE:
+            if saving.EXPORT in bench.lib.exports:
+                samples = Samples(bench.job, saving.survey_saver(bench.lib))
+                yield from run_cases(bench, saving.save_cases(samples))
+        elif LAYOUTS[part].export in bench.lib.exports:
+            yield from _run_loader(bench, LAYOUTS[part])
+
+
+def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:
+    def loads(file: bytes) -> bool:
+        (reply,) = bench.lib.replies([(layout.export, (file,))])
+        return reply.error is None
+
+    support, order = survey_loader(bench.lib, layout), bench.device.target.byteorder
+    return run_cases(bench, loader_cases(layout, bench.job, support, order, loads))
+
+
+SUITE = ParamsSuite()

@@ -1,0 +1,173 @@
+"""GGUF files in either byte order, whole and damaged."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from crossrig.params.gguf import (
+    ALIGNMENT_KEY,
+    ARRAY,
+    DEFAULT_ALIGNMENT,
+    DTYPES,
+    SCALARS,
+    STRING,
+    UINT32,
+)
+from crossrig.suites.params.layouts.base import (
+    UNKNOWN,
+    WRAPS,
+    Damage,
+    Dialect,
+    Entry,
+    Layout,
+    common_first,
+)
+from crossrig.suites.params.values import QUANTISED, quant_of
+from crossrig_devices.targets import ByteOrder
+
+_CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+
+
+def _code(kind: str) -> int:
+    quant = quant_of(kind)
+    return quant.code if quant else 999 if kind == UNKNOWN else _CODES[kind]
+
+
+class Gguf(Layout):
+    export = "load_params_gguf"
+    kinds = (*common_first(list(_CODES)), *QUANTISED)
+    most_rank = 4
+    most_name_bytes = 63
+    states_sizes = False
+
+    def __init__(self, byteorder: ByteOrder) -> None:
+        self.name = f"gguf-{byteorder}"
+        self.byteorder = byteorder
+        self._prefix = ">" if byteorder == "big" else "<"
+        self._architecture = self._key("general.architecture", STRING, self._string(b"test"))
+
+    def _pack(self, layout: str, *values: int) -> bytes:
+        return struct.pack(self._prefix + layout, *[value % 2**64 for value in values])
+
+    def _string(self, text: bytes, excess: int = 0) -> bytes:
+        return self._pack("Q", len(text) + excess) + text
+
+    def _key(self, key: str, kind: int, value: bytes, excess: int = 0) -> bytes:
+        return self._string(key.encode(), excess) + self._pack("I", kind) + value
+
+    def _array(self, kind: int, items: Sequence[bytes], excess: int = 0) -> bytes:
+        return self._pack("IQ", kind, len(items) + excess) + b"".join(items)
+
+    def encode(self, entries: Sequence[Entry], **lies: Any) -> bytes:
+        lie = lies.get
+        keys = [*lie("first_keys", [self._architecture]), *lie("keys", [])]
+        alignment = lie("alignment", DEFAULT_ALIGNMENT)
+        if "alignment" in lies:
+            keys.insert(1, self._key(ALIGNMENT_KEY, UINT32, self._pack("I", alignment)))
+        data: list[bytes | memoryview] = []
+        offsets, at = {}, 0
+        for index in range(len(entries))[:: -1 if lie("backwards") else 1]:
+            size = len(entries[index].data)
+            data += entries[index].data, bytes(-size % alignment + lie("gap", 0))
+            offsets[index], at = at, at + size + len(data[-1])
+        counts = len(entries) + lie("tensor_excess", 0), len(keys) + lie("key_excess", 0)
+        parts = [lie("magic", b"GGUF"), self._pack("IQQ", lie("version", 3), *counts), *keys]
+        for index, entry in enumerate(entries):
+            own = entry.lies.get
+            shape = own("shape", entry.shape)
+            fields = (own("rank", len(shape)), *shape[::-1], own("type", _code(entry.kind)))
+            parts.append(self._string(entry.name, own("name_excess", 0)))
+            parts.append(self._pack(f"I{len(shape)}QIQ", *fields, offsets[index] + own("shift", 0)))
+        header = b"".join(parts)
+        parts = [header, bytes(-len(header) % alignment), *data]
+        return b"".join(parts if lie("padded", True) else parts[:-1])
+
+    def _metadata(self) -> dict[str, list[bytes]]:
+        one = {kind: self._pack(code, 7) for kind, code in SCALARS.items()}
+        one[STRING] = self._string("é and more".encode())
+        words = [self._string(b"t" * (at % 9)) for at in range(70_000)]
+        return {
+            **{f"value-{kind}": [self._key("k", kind, value)] for kind, value in one.items()},
+            **{
+                f"array-{kind}": [self._key("k", ARRAY, self._array(kind, [value] * 37))]
+                for kind, value in one.items()
+            },
+            "empty-string": [self._key("k", STRING, self._string(b""))],
+            "long-string": [self._key("k", STRING, self._string(b"s" * 70_000))],
+            "empty-array": [self._key("k", ARRAY, self._array(UINT32, []))],
+            "vocabulary": [self._key("tokenizer.ggml.tokens", ARRAY, self._array(STRING, words))],
+            "many-keys": [self._key(f"k{at}", UINT32, one[UINT32]) for at in range(300)],
+            "near-alignment": [
+                self._key(key, UINT32, self._pack("I", 1024))
+                for key in (ALIGNMENT_KEY[:-1], f"{ALIGNMENT_KEY}2", ALIGNMENT_KEY[:-1] + "x")
+            ],
+        }
+
+    def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
+        for label, keys in self._metadata().items():
+            yield Dialect(f"metadata-{label}", self.encode(entries, keys=keys))
+        for length in range(1, DEFAULT_ALIGNMENT + 1):  # ends the header at each remainder
+            keys = [self._key("k", STRING, self._string(b"s" * length))]
+            yield Dialect(f"header-length-{length}", self.encode(entries, keys=keys))
+            if length % 8 == 0:
+                for alignment in (8, 16, 32, 64, 256, 4096):
+                    file = self.encode(entries, keys=keys, alignment=alignment)
+                    yield Dialect(f"alignment-{alignment}-length-{length}", file)
+        inner = [self._array(UINT32, [self._pack("I", 7)] * 3), self._array(STRING, [])]
+        for label, lies in {
+            "nested-arrays": {"keys": [self._key("k", ARRAY, self._array(ARRAY, inner))]},
+            "no-metadata": {"first_keys": []},
+            "version-2": {"version": 2},
+            "unpadded": {"padded": False},
+            "data-backwards": {"backwards": True},
+            "gaps": {"gap": DEFAULT_ALIGNMENT},
+        }.items():
+            yield Dialect(label, self.encode(entries, **lies), optional=True)
+
+    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+        for magic in (b"gGUF", b"GgUF", b"GGuF", b"GGUf", b"FUGG"):
+            file = self.encode(entries, magic=magic)
+            yield Damage(magic.decode(), "magic", file, plain=magic != b"FUGG")
+        # A count that is a little too high could read the padding as one more entry.
+        for label, excess in {"plus-2^16": 2**16, **WRAPS}.items():
+            yield Damage(f"tensors-{label}", "counts", self.encode(entries, tensor_excess=excess))
+            yield Damage(f"keys-{label}", "counts", self.encode(entries, key_excess=excess))
+        word, number = self._string(b"word"), self._pack("I", 7)
+        for label, excess in {**WRAPS, "plus-2^62": 2**62}.items():
+            for field, key in {
+                "key": self._key("k", UINT32, number, excess),
+                "string": self._key("k", STRING, self._string(b"word", excess)),
+                "array": self._key("k", ARRAY, self._array(UINT32, [number] * 3, excess)),
+                "strings": self._key("k", ARRAY, self._array(STRING, [word] * 3, excess)),
+            }.items():
+                yield Damage(f"{field}-{label}", "length", self.encode(entries, keys=[key]))
+            for field, lie in {"name": "name_excess", "offset": "shift"}.items():
+                for at, file in self.each_lying(entries, **{lie: excess}):
+                    yield Damage(f"{field}-{at}-{label}", "length", file)
+        for label, shift in {"past-the-end": 32, "negative": -32}.items():
+            yield Damage(f"offset-{label}", "length", self.last_lying(entries[:1], shift=shift))
+
+    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+        for version in (0, 1, 4, 2**32 - 1):
+            yield f"version-{version}", self.encode(entries, version=version)
+        for field, values in {
+            "rank": (65, 2**29 + 1, 2**32 - 1),
+            "type": (4, 31, 2**31, 2**32 - 1),
+            "shift": (1, -32),
+        }.items():
+            for value in values:
+                yield f"{field}-{value}", self.last_lying(entries, **{field: value})
+        for field in ("tensor_excess", "key_excess"):
+            yield f"{field}-minus-1", self.encode(entries, **{field: -1})
+        deep = self._pack("IQ", ARRAY, 1) * 100_000 + self._array(UINT32, [])
+        for label, key in {
+            "alignment-0": self._key(ALIGNMENT_KEY, UINT32, self._pack("I", 0)),
+            "alignment-3": self._key(ALIGNMENT_KEY, UINT32, self._pack("I", 3)),
+            "alignment-2^31": self._key(ALIGNMENT_KEY, UINT32, self._pack("I", 2**31)),
+            "alignment-text": self._key(ALIGNMENT_KEY, STRING, self._string(b"32")),
+            "value-type-13": self._key("k", 13, bytes(8)),
+            "value-type-2^31": self._key("k", 2**31, bytes(8)),
+            "array-type-13": self._key("k", ARRAY, self._array(13, [bytes(8)])),
+            "deep-arrays": self._key("k", ARRAY, deep),
+        }.items():
+            yield label, self.encode(entries, keys=[key])

@@ -1,0 +1,99 @@
+"""Files that a device saves: judged on the host, then loaded by other devices."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, cast
+
+from crossrig.dtypes import Array
+from crossrig.errors import DeviceLost, DeviceUnavailable
+from crossrig.judging.case import Case, judge
+from crossrig.params import save_param_dict
+from crossrig.suites.base import Bench, Job
+from crossrig.suites.params.expectations import Saves
+from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.loading import beyond_limits, case_id, load_case, survey_loader
+from crossrig.suites.params.samples import Sample, Samples
+from crossrig.suites.params.support import Support, survey
+
+if TYPE_CHECKING:
+    from crossrig.library import Library
+
+EXPORT = "save_params_tvm"
+TVM = LAYOUTS["tvm"]
+MOST_PEERS = 4
+"""All the others of the built-in lab. More would make a large lab's work grow as its square."""
+
+
+def _save_case(sample: Sample, *, optional: bool = False) -> Case:
+    tensors = cast(Mapping[str, Array], sample.items)
+    return Case(
+        case_id("tvm-save", sample.kind, sample.group, sample.label),
+        EXPORT,
+        tensors,
+        Saves(tensors, optional or beyond_limits(TVM, tensors)),
+        sample.kind,
+        sample.group,
+        tensors,
+        lambda items: _save_case(sample._replace(items=items), optional=optional),
+    )
+
+
+def survey_saver(lib: "Library") -> Support:
+    """No dtype can be made up for a saver, so its loader tells which ones the subject knows."""
+
+    @functools.cache
+    def known() -> list[str]:
+        return survey_loader(lib, TVM).kinds if TVM.export in lib.exports else list(TVM.kinds)
+
+    return survey(
+        lib,
+        TVM.kinds,
+        lambda items: _save_case(Sample("", "", items)),
+        lambda kind, _: kind not in known(),
+    )
+
+
+def save_cases(samples: Samples) -> Iterator[Case]:
+    offered = samples.support.kinds
+    for sample in samples:
+        yield _save_case(sample, optional=bool(sample.kind) and sample.kind not in offered)
+
+
+def saved_by_peers(bench: Bench) -> list[tuple[Sample, bytes]]:
+    """The files that other devices saved rightly.
+
+    A wrong one is that device's failure, which its own cases report. Loading it here would put
+    the blame on this one.
+    """
+    saved = []
+    for peer in bench.peers[:MOST_PEERS]:
+        try:
+            with bench.peer(peer) as lib:
+                if not {EXPORT, TVM.export} <= set(lib.exports):
+                    break
+                saved += _saved_by(lib, peer, bench.job)
+        except (DeviceLost, DeviceUnavailable):
+            bench.note(f"loaded no params saved by {peer}, which could not be reached")
+    return saved
+
+
+def _saved_by(lib: "Library", peer: str, job: Job) -> list[tuple[Sample, bytes]]:
+    samples = Samples(job, survey_saver(lib))
+    made = [
+        Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
+        for kind in samples.support.kinds
+    ]
+    replies = lib.replies((EXPORT, sample.items) for sample in made)
+    return [
+        (sample, reply.arrays[0].tobytes())
+        for reply, sample in zip(replies, made, strict=True)
+        if not reply.error and not judge(_save_case(sample).expect, reply)
+    ]
+
+
+def exchange_cases(saved: list[tuple[Sample, bytes]], loader: Support) -> Iterator[Case]:
+    for sample, file in saved:
+        # The loader of a subject that saves an older TVM's codes may well read them as older.
+        if sample.kind in loader.kinds:
+            older = file != save_param_dict(sample.items)
+            yield load_case(TVM, "little", sample, file, optional=older)

@@ -1,0 +1,95 @@
+"""Which dtypes and ranks a subject offers, so that every class of case can be made from those."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from crossrig.errors import CallError, Unsupported
+from crossrig.judging.case import Case
+from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
+
+if TYPE_CHECKING:
+    from crossrig.library import Library
+
+RARE = frozenset(
+    f"float8_{name}" for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+)
+"""The dtypes that crossrig.h does not name, so that a subject cannot be expected to know them."""
+
+_EXTENTS = (3, 2, 1, 2, 1, 2, 2, 3)
+_RANKS = (1, 2, 3, 4, 5, 6, 7, 8, 0)
+
+
+def possible_ranks(kind: str) -> tuple[int, ...]:
+    """In the order in which they are preferred."""
+    return _RANKS[:-1] if kind in QUANTISED else _RANKS
+
+
+def in_blocks(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape whose last dimension counts that many blocks, for a quantised kind."""
+    return (*shape[:-1], shape[-1] * block_values(kind)) if shape else shape
+
+
+def plain_shape(kind: str, rank: int) -> tuple[int, ...]:
+    """Small, and not the same backwards."""
+    return in_blocks(kind, (5, *_EXTENTS)[:rank][::-1])
+
+
+@dataclass(frozen=True)
+class Support:
+    ranks: Mapping[str, Sequence[int]]
+    """For each kind, the ranks that the subject does not decline, those that work first."""
+
+    @classmethod
+    def full(cls, kinds: Sequence[str]) -> "Support":
+        return cls({kind: possible_ranks(kind) for kind in kinds})
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind, ranks in self.ranks.items() if ranks]
+
+    def shape(self, kind: str, count: int) -> tuple[int, ...]:
+        """A row of `count` values or blocks, in a rank that the subject offers."""
+        rank = next((rank for rank in self.ranks[kind] if rank), 0)
+        return in_blocks(kind, (1,) * (rank - 1) + (count,)) if rank else ()
+
+
+def survey(
+    lib: "Library",
+    kinds: Sequence[str],
+    make: Callable[[Mapping[str, Item]], Case],
+    unknown: Callable[[str, str], bool],
+) -> Support:
+    """Tries each kind at each rank, and judges nothing: cases do that afterwards.
+
+    A subject may refuse a dtype that it does not know with an error. `unknown(kind, reason)` says
+    if an error is of that sort. It is believed only of a subject that does accept some dtype.
+    """
+
+    def attempt(kind: str, groups: Sequence[Sequence[int]]) -> list[Exception | None]:
+        cases = [
+            make({f"w{rank}": arbitrary(kind, plain_shape(kind, rank), 0, "") for rank in group})
+            for group in groups
+        ]
+        return [reply.error for reply in lib.replies((c.function, c.args) for c in cases)]
+
+    errors: dict[str, dict[int, Exception | None]] = {}
+    for kind in kinds:
+        ranks = possible_ranks(kind)
+        found = attempt(kind, [ranks]) * len(ranks)
+        if found[0]:
+            found = attempt(kind, [[rank] for rank in ranks])
+        errors[kind] = dict(zip(ranks, found, strict=True))
+
+    working = [kind for kind in kinds if None in errors[kind].values()]
+
+    def offered(kind: str) -> list[int]:
+        left = {rank: e for rank, e in errors[kind].items() if not isinstance(e, Unsupported)}
+        if working and all(
+            isinstance(error, CallError) and (kind in RARE or unknown(kind, error.reason))
+            for error in left.values()
+        ):
+            return []
+        return sorted(left, key=lambda rank: left[rank] is not None)
+
+    return Support({kind: offered(kind) for kind in sorted(kinds, key=lambda k: k not in working)})
