@@ -39,6 +39,9 @@ def open_params(
         for name, count in Counter(tensor.name for tensor in file.tensors).most_common(1):
             if count > 1:
                 raise source.error(f"it has duplicate names: {count} tensors are {quoted(name)}")
+        for tensor in file.tensors:
+            if tensor.has_odd_bools():
+                raise source.error(f"bool tensor {quoted(tensor.name)} has bytes above 1")
         yield file
 
 

@@ -118,12 +118,15 @@ class Tensor:
             flat[start:stop] = self.values(start, stop)
         return flat.reshape(self.shape)
 
-    def part(self, start: int, shape: tuple[int, ...]) -> "Tensor":
-        """The values from `start` on, as a tensor of their own."""
-        base = self._offset(start)
-        return dataclasses.replace(
-            self, shape=shape, read=lambda offset, size: self.read(base + offset, size)
+    def has_odd_bools(self) -> bool:
+        return self.dtype.kind == "b" and any(
+            self.stored(start, stop, "little").max() > 1 for start, stop in self.ranges()
         )
+
+    def part(self, start: int, shape: tuple[int, ...]) -> "Tensor":
+        """The values from `start` on, read now, as a tensor of their own."""
+        data = self.stored(start, start + math.prod(shape), self.byteorder)
+        return dataclasses.replace(self, shape=shape, read=lambda at, n: data[at : at + n].copy())
 
     def dequantised(self) -> "Tensor":
         if not (quant := self.quant):

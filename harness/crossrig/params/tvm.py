@@ -2,11 +2,11 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from crossrig import dtypes
-from crossrig.dtypes import Array, DType
+from crossrig.dtypes import DType
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.source import Cursor, Source
 from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
@@ -76,29 +76,15 @@ def _read_tensor(cursor: Cursor, name: str, known: dict[tuple[int, int], DType])
         raise source.error(
             f"{what} has a size of {size:,} bytes, but {dtype} of shape {shape} needs {needed:,}"
         )
-    read = source.reader(cursor.at)
+    tensor = Tensor(name, dtype, shape, source.reader(cursor.at))
     cursor.skip(size, what)
-    if dtype == _BOOL:
-        read = _only_bools(read, source, what, ambiguous=(code, bits) != OLD_BOOL)
-    return Tensor(name, dtype, shape, read)
-
-
-def _only_bools(
-    read: Callable[[int, int], Array], source: Source, what: str, *, ambiguous: bool
-) -> Callable[[int, int], Array]:
-    hint = (
-        " Up to TVM 0.20 its dtype code meant float8_e4m3fn. If such a TVM wrote it, pass "
-        "tvm_version='0.20' to load_param_dict, or --tvm-version 0.20 to `crossrig params`."
-    )
-
-    def checked(offset: int, size: int) -> Array:
-        data = read(offset, size)
-        if data.max(initial=0) > 1:
-            problem = f"{what} is a bool, but has bytes other than 0 and 1."
-            raise source.error(problem + (hint if ambiguous else ""))
-        return data
-
-    return checked
+    if (code, bits) != OLD_BOOL and tensor.has_odd_bools():
+        raise source.error(
+            f"{what} is a bool, but has bytes other than 0 and 1. Up to TVM 0.20 its dtype code "
+            "meant float8_e4m3fn. If such a TVM wrote it, pass tvm_version='0.20' to "
+            "load_param_dict, or --tvm-version 0.20 to `crossrig params`."
+        )
+    return tensor
 
 
 def _code(dtype: DType, options: Options) -> tuple[int, int] | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from crossrig.judging.case import Case
 from crossrig.judging.run import run_cases
 from crossrig.suites.base import Bench, Job, Outcome
-from crossrig.suites.params import saving
+from crossrig.suites.params import checkpoint, saving
 from crossrig.suites.params.damage import damaged_cases
 from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.layouts.base import Layout
@@ -14,7 +14,7 @@ from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Support
 from crossrig_devices.targets import ByteOrder
 
-_SAVE, _EXCHANGE = "tvm-save", "tvm-exchange"
+_SAVE, _EXCHANGE, _FILE = "tvm-save", "tvm-exchange", "file-"
 
 
 def loader_cases(
@@ -31,18 +31,24 @@ class ParamsSuite:
     exports = frozenset({saving.EXPORT, *(layout.export for layout in LAYOUTS.values())})
 
     def parts(self, job: Job) -> Sequence[str]:
-        return [*LAYOUTS, _SAVE, _EXCHANGE]
+        for path in job.params:
+            checkpoint.count_tensors(path)
+        return [*_files(job), *LAYOUTS, _SAVE, _EXCHANGE]
 
     def size(self, job: Job, part: str) -> int:
         if layout := LAYOUTS.get(part):
             cases = loader_cases(layout, job, Support.full(layout.kinds), "little", lambda _: True)
             return sum(1 for _ in cases)
+        if path := _files(job).get(part):
+            return checkpoint.count_tensors(path)
         if part == _SAVE:
             return sum(1 for _ in Samples(job, Support.full(saving.TVM.kinds)))
         return len(saving.TVM.kinds)  # from one peer: the job does not say how many there are
 
     def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
-        if part == _EXCHANGE:
+        if path := _files(bench.job).get(part):
+            yield from checkpoint.check_file(bench, path)
+        elif part == _EXCHANGE:
             if saved := saving.saved_by_peers(bench):
                 loader = survey_loader(bench.lib, saving.TVM)
                 yield from run_cases(bench, saving.exchange_cases(saved, loader))
@@ -52,6 +58,10 @@ class ParamsSuite:
                 yield from run_cases(bench, saving.save_cases(samples))
         elif LAYOUTS[part].export in bench.lib.exports:
             yield from _run_loader(bench, LAYOUTS[part])
+
+
+def _files(job: Job) -> dict[str, str]:
+    return {f"{_FILE}{at}": path for at, path in enumerate(dict.fromkeys(job.params), start=1)}
 
 
 def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:

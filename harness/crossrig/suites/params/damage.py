@@ -23,7 +23,7 @@ _WHAT: dict[Harm, str] = {
 }
 
 _HUGE = 2**48
-"""Wrong only above 32 bits, and too large to allocate for a loader that does so before it checks."""
+"""Wrong only above 32 bits, and too large for a loader that allocates before it checks."""
 
 
 def damaged_cases(

@@ -47,7 +47,7 @@ class Loads(Tensors, kind="loads"):
 
 
 def settle(actual: Array, expected: Array) -> Array:
-    """Dequantised values, with the signs of zeros and the NaNs, which no format fixes, as expected."""
+    """Gives dequantised zeros and NaNs the expected bits, which the format leaves open."""
     if actual.dtype != expected.dtype or actual.shape != expected.shape:
         return actual
     with np.errstate(invalid="ignore"):

@@ -114,14 +114,15 @@ class Gguf(Layout):
                     file = self.encode(entries, keys=keys, alignment=alignment)
                     yield Dialect(f"alignment-{alignment}-length-{length}", file)
         inner = [self._array(UINT32, [self._pack("I", 7)] * 3), self._array(STRING, [])]
-        for label, lies in {
+        disputed: dict[str, dict[str, Any]] = {
             "nested-arrays": {"keys": [self._key("k", ARRAY, self._array(ARRAY, inner))]},
             "no-metadata": {"first_keys": []},
             "version-2": {"version": 2},
             "unpadded": {"padded": False},
             "data-backwards": {"backwards": True},
             "gaps": {"gap": DEFAULT_ALIGNMENT},
-        }.items():
+        }
+        for label, lies in disputed.items():
             yield Dialect(label, self.encode(entries, **lies), optional=True)
 
     def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:

@@ -104,12 +104,13 @@ class Safetensors(Layout):
             "arrays": "[" * _DEPTH + "]" * _DEPTH,
             "objects": '{"a":' * _DEPTH + "0" + "}" * _DEPTH,
         }
+        places: dict[str, dict[str, Any]] = {
+            "metadata": {"metadata": "@"},
+            "metadata-value": {"metadata": {"a": "@"}},
+            "field": {"fields": ("more", *_FIELDS)},
+        }
         for label, nest in nests.items():
-            for place, lies in {
-                "metadata": {"metadata": "@"},
-                "metadata-value": {"metadata": {"a": "@"}},
-                "field": {"fields": ("more", *_FIELDS)},
-            }.items():
+            for place, lies in places.items():
                 marked = [entries[0].lying(more="@")]
                 file = self.encode(marked, edit=lambda t, n=nest: t.replace('"@"', n), **lies)
                 yield f"deep-{label}-in-{place}", file

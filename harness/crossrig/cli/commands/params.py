@@ -1,0 +1,141 @@
+"""`crossrig params`: look at, compare and convert params files. It needs no device."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from crossrig.text import printable
+from crossrig_devices.errors import InputError
+
+HELP = "inspect, compare or convert params files"
+
+_FILE = "a TVM params, safetensors, GGUF, .npy or .npz file, or a sharded model's index or folder"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    inspect = actions.add_parser("inspect", help="list a file's tensors and metadata")
+    inspect.add_argument("file", type=Path, help=_FILE)
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+
+    diff = actions.add_parser("diff", help="compare two files' tensors; exit 1 if they differ")
+    diff.add_argument("first", type=Path, help=_FILE)
+    diff.add_argument("second", type=Path)
+
+    convert = actions.add_parser("convert", help="change a file's format or byte order")
+    convert.add_argument("source", type=Path, help=_FILE)
+    convert.add_argument("output", type=Path, help="its suffix chooses the format")
+    convert.add_argument("--format", help="tvm, safetensors, gguf, npz or npy")
+    convert.add_argument(
+        "--byteorder", choices=("little", "big"), default="little", help="of GGUF or NumPy output"
+    )
+    convert.add_argument(
+        "--dequantise", "--dequantize", action="store_true", help="store quantised tensors as float32"
+    )
+    convert.add_argument(
+        "--for-tvm-version", metavar="VERSION", help="the TVM that will read the output, if old"
+    )
+    convert.add_argument("--force", action="store_true", help="replace an existing file")
+
+    for action in (inspect, diff, convert):
+        action.add_argument(
+            "--tvm-version", metavar="VERSION", help="the TVM that wrote the input, if before 0.21"
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    return {"inspect": _inspect, "diff": _diff, "convert": _convert}[args.action](args)
+
+
+def _tensors(count: int) -> str:
+    return f"{count:,} tensor{'' if count == 1 else 's'}"
+
+
+def _inspect(args: argparse.Namespace) -> int:
+    from crossrig.params.base import Options
+    from crossrig.params.formats import open_params
+
+    with open_params(args.file, Options(tvm_version=args.tvm_version)) as file:
+        metadata = {key: str(value) for key, value in file.metadata.items()}
+    if args.json:
+        tensors = [
+            {"name": t.name, "dtype": t.type_name, "shape": t.shape, "bytes": t.stored_bytes}
+            for t in file.tensors
+        ]
+        facts = {"schema": 1, "format": file.format, "byteorder": file.byteorder}
+        print(json.dumps({**facts, "metadata": metadata, "tensors": tensors}, indent=2))
+        return 0
+    shards = f" in {len(file.shards)} shards" if file.shards else ""
+    print(
+        f"{printable(str(args.file))}: {file.format}{shards}, {file.byteorder}-endian, "
+        f"{_tensors(len(file.tensors))}, {sum(t.size for t in file.tensors):,} values, "
+        f"{sum(t.stored_bytes for t in file.tensors):,} bytes"
+    )
+    for key, value in metadata.items():
+        shown = printable(repr(value[:80])) + ("..." if len(value) > 80 else "")
+        print(f"  {_one_line(key)} = {shown}")
+    rows = [("name", "dtype", "shape", "bytes")] + [
+        (_one_line(t.name), t.type_name, str(t.shape), f"{t.stored_bytes:,}") for t in file.tensors
+    ]
+    widths = [min(80, max(map(len, column))) for column in zip(*rows, strict=True)]
+    print()
+    for *texts, size in rows:
+        print(*map(str.ljust, texts, widths), size.rjust(widths[-1]), sep="  ")
+    return 0
+
+
+def _one_line(name: str) -> str:
+    return name if name and name.isprintable() else repr(name)
+
+
+def _diff(args: argparse.Namespace) -> int:
+    from crossrig.params.base import Options
+    from crossrig.params.diff import differences
+    from crossrig.params.formats import open_params
+
+    options = Options(tvm_version=args.tvm_version)
+    with open_params(args.first, options) as first, open_params(args.second, options) as second:
+        found = list(differences(first, second))
+    if not found:
+        print(f"The files hold the same {_tensors(len(first.tensors))}, bit for bit.")
+        if first.byteorder != second.byteorder:
+            print(
+                f"The first is {first.byteorder}-endian and the second {second.byteorder}-endian: "
+                "a correctly byte-swapped copy."
+            )
+        return 0
+    for each in found:
+        print(f"{_one_line(each.name)}: {each.text}")
+    total = len({tensor.name for tensor in first.tensors} | {each.name for each in found})
+    print(f"{len(found):,} of {_tensors(total)} {'differs' if len(found) == 1 else 'differ'}.")
+    if all(each.swapped for each in found):
+        print(
+            "Every difference is a byte swap: one file is a byte-swapped copy of the other, "
+            "with its data in the opposite byte order to the one that it declares."
+        )
+    return 1
+
+
+def _convert(args: argparse.Namespace) -> int:
+    from crossrig.params.base import Options
+    from crossrig.params.convert import convert
+    from crossrig.params.formats import FORMATS, get_format, open_params
+
+    output: Path = args.output
+    by_suffix = {each.suffix: name for name, each in FORMATS.items()}
+    if not (name := args.format or by_suffix.get(output.suffix.lower())):
+        raise InputError(
+            f"cannot tell the format from the name {output}. End it in one of "
+            f"{', '.join(by_suffix)}, or pass --format."
+        )
+    format, options = get_format(name), Options(args.byteorder, args.for_tvm_version)
+    if output.is_file() and output.stat().st_size and not args.force:
+        raise InputError(f"{output} exists, and would be lost. Pass --force to replace it.")
+    with open_params(args.source, Options(tvm_version=args.tvm_version)) as file:
+        notes = convert(file, output, format, options, dequantise=args.dequantise)
+    for note in notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
+    print(f"Wrote {_tensors(len(file.tensors))} to {printable(str(output))} as {format.name}.")
+    return 0

@@ -1,0 +1,70 @@
+"""Rewrites a params file in another format or byte order."""
+
+import dataclasses
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from crossrig.errors import FormatError, InputError
+from crossrig.params import gguf
+from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.formats import write_params
+from crossrig.params.tensor import quoted
+
+
+def convert(
+    file: ParamFile, path: Path, format: Format, options: Options, *, dequantise: bool = False
+) -> list[str]:
+    """Keeps every tensor's name, dtype, shape and bits, or raises. Returns notes on the rest."""
+    tensors = [tensor.dequantised() if dequantise else tensor for tensor in file.tensors]
+    for tensor in tensors:
+        if tensor.quant and not format.quantised:
+            raise FormatError(
+                f"tensor {quoted(tensor.name)} is quantised ({tensor.type_name}), and "
+                f"{format.name} would lose its blocks. Pass --dequantise to store it as float32."
+            )
+    kept = {
+        key: value
+        for key, value in file.metadata.items()
+        if format.name == file.format and (not isinstance(value, gguf.Value) or value.writable)
+    }
+    left = [quoted(key) for key in file.metadata if key not in kept]
+    if left and _is_read_from(file, path):
+        raise FormatError(f"replacing {path} would lose its metadata. Write to another file.")
+    with _atomically(path) as out:
+        write_params(format, tensors, out, dataclasses.replace(options, metadata=kept))
+    notes = []
+    if left:
+        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
+        notes.append(f"metadata that {path} does not carry: {', '.join(left[:5])}{more}")
+    if format.name == "npy" and tensors[0].name != path.stem:
+        notes.append(f"an .npy file does not carry the tensor's name, {quoted(tensors[0].name)}")
+    return notes
+
+
+def _is_read_from(file: ParamFile, path: Path) -> bool:
+    return path.exists() and any(
+        each.path and path.samefile(each.path) for each in (file, *file.shards)
+    )
+
+
+@contextmanager
+def _atomically(path: Path) -> Iterator[BinaryIO]:
+    """`path` keeps its old content until the new is whole and on disk."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file")
+    draft = path.with_name(f".crossrig-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as out:
+            try:
+                yield out
+                out.flush()
+                os.fsync(out.fileno())
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

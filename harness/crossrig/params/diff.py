@@ -1,0 +1,88 @@
+"""How two files' tensors differ."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from crossrig import dtypes
+from crossrig.dtypes import Array
+from crossrig.params.base import ParamFile
+from crossrig.params.quants import SCALES_AT
+from crossrig.params.tensor import Tensor
+
+
+class Difference(NamedTuple):
+    name: str
+    text: str
+    swapped: bool = False
+    """Whether changing the byte order of one side would make them equal."""
+
+
+def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
+    """By bits, so NaN equals itself and the zeros differ. The files' own byte orders don't count."""
+    ours, theirs = ({tensor.name: tensor for tensor in file.tensors} for file in (first, second))
+    if "npy" in (first.format, second.format) and len(ours) == len(theirs) == 1:
+        theirs = dict(zip(ours, theirs.values(), strict=True))  # its name is only its file's
+    for name in ours | theirs:
+        if name not in ours or name not in theirs:
+            yield Difference(name, f"only in the {'first' if name in ours else 'second'} file")
+        elif difference := _compare(ours[name], theirs[name]):
+            yield difference
+
+
+def _compare(first: Tensor, second: Tensor) -> Difference | None:
+    found = []
+    if first.type_name != second.type_name:
+        found.append(f"dtype {first.type_name} against {second.type_name}")
+    if first.shape != second.shape:
+        found.append(f"shape {first.shape} against {second.shape}")
+    if found:
+        return Difference(first.name, "; ".join(found))
+    if _same_bytes(first, second):
+        return None
+    other = dataclasses.replace(second, byteorder="big" if second.byteorder == "little" else "little")
+    if (not first.quant or first.quant.name in SCALES_AT) and _same_bytes(first, other):
+        return Difference(first.name, "byte-swapped", swapped=True)
+    for unit in (2, 4, 8, 16):
+        if first.stored_bytes % unit == 0 and not first.quant and _same_bytes(first, second, unit):
+            own = dtypes.swap_unit(first.dtype)
+            return Difference(first.name, f"byte-swapped in units of {unit} bytes, not {own}")
+    return Difference(first.name, _describe_values(first, second))
+
+
+def _same_bytes(first: Tensor, second: Tensor, reversed_unit: int = 1) -> bool:
+    return all(
+        np.array_equal(
+            first.stored(*span, "little").reshape(-1, reversed_unit),
+            second.stored(*span, "little").reshape(-1, reversed_unit)[:, ::-1],
+        )
+        for span in first.ranges()
+    )
+
+
+def _describe_values(first: Tensor, second: Tensor) -> str:
+    count, largest, example = 0, 0.0, ""
+    for start, stop in first.ranges():
+        a, b = first.values(start, stop), second.values(start, stop)
+        (wrong,) = np.nonzero(a.view(f"V{a.itemsize}") != b.view(f"V{b.itemsize}"))
+        if not wrong.size:
+            continue
+        count += wrong.size
+        largest = max(largest, _largest_gap(a[wrong], b[wrong]))
+        index = [int(each) for each in np.unravel_index(start + wrong[0], first.shape)]
+        example = example or f"first at {index}: {a[wrong[0]]!s} against {b[wrong[0]]!s}"
+    if not count:
+        return "the same values in different blocks"
+    return f"{count:,} of {first.size:,} values differ, by up to {largest:.6g}; {example}"
+
+
+def _largest_gap(a: Array, b: Array) -> float:
+    """NaNs are left out."""
+    if a.dtype.kind in "iu":  # as floats, large neighbours would be equal
+        gaps = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
+        return float(gaps.max())
+    wide = np.complex128 if a.dtype.kind == "c" else np.float64
+    with np.errstate(all="ignore"):
+        return float(np.fmax.reduce(np.abs(a.astype(wide) - b.astype(wide)), initial=0))

@@ -1,0 +1,97 @@
+"""Builds and runs the fuzz targets, under ASan and UBSan.
+
+python -m tests.fuzz.targets --seconds 600 [TARGET]...
+"""
+
+import argparse
+import re
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import crossrig
+from crossrig import wire
+from crossrig.suites.base import Job
+from crossrig.suites.params import loader_cases
+from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.support import Support
+
+HERE = Path(__file__).parent
+C = Path(crossrig.__file__).parent / "c"
+PARSERS = {"tvm": [], "safetensors": ["json.c"], "gguf": ["quants.c"]}
+TARGETS = [*PARSERS, "decoder"]
+MAX_BYTES = 4096
+
+
+def build(target, folder):
+    if target in PARSERS:
+        names = {"params.c", "tvm.c", f"{target}.c", *PARSERS[target]}
+        sources = [HERE / "parser.c", *(C / "runtime/params" / name for name in sorted(names))]
+        flags = [f"-DPARSE=crossrig_parse_{target}", f"-I{C / 'runtime'}"]
+    else:
+        names = ["decode.c", "call.c", "buffers.c"]
+        sources = [HERE / "decoder.c", *(C / "runner" / name for name in names)]
+        flags = [f"-I{C / 'runner'}", "-Wl,--wrap=crossrig_buffer_make"]
+    flags += ["-std=c99", "-g", "-O1", "-Wall", "-Wextra", "-Werror", f"-I{C / 'include'}"]
+    flags += ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
+    subprocess.run(["clang", *flags, *sources, "-o", folder / target], check=True)
+    return folder / target
+
+
+def seeds(target):
+    """The params suite's files, whole and damaged, or calls with each kind of argument."""
+    if target in PARSERS:
+        for layout in LAYOUTS.values():
+            if layout.export.endswith(target):
+                cases = loader_cases(layout, Job(), Support.full(layout.kinds), "little", bool)
+                yield from (bytes(case.args[0]) for case in cases)
+        return
+    for arguments in (
+        (),
+        (np.arange(6).reshape(2, 3), 1.5, b"bytes"),
+        {"x": np.zeros((0, 2), "f2"), "out": wire.Out((2, 2), "float32")},
+        (wire.StoredFile("0" * 64), b"skipped"),
+        (1,) * 70,
+    ):
+        call = wire.Encoder("little").encode("add", arguments)
+        yield 2 * (call if isinstance(call, bytes) else b"".join(call.parts))
+
+
+def fuzz(target, folder, *options):
+    """libFuzzer's finished process. It leaves any input that fails in `folder`."""
+    corpus = folder / "corpus"
+    corpus.mkdir()
+    for number, seed in enumerate(seed for seed in seeds(target) if len(seed) <= MAX_BYTES):
+        (corpus / str(number)).write_bytes(seed)
+    limits = [f"-max_len={MAX_BYTES}", "-malloc_limit_mb=16", "-timeout=60"]
+    command = [build(target, folder), corpus, *limits, "-print_final_stats=1", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+
+
+def executions(done):
+    return int(re.search(r"number_of_executed_units: (\d+)", done.stderr)[1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("targets", nargs="*", default=TARGETS, help=", ".join(TARGETS))
+    args = parser.parse_args()
+    for target in args.targets:
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        folder = Path(tempfile.mkdtemp(prefix=f"fuzz-{target}-"))
+        done = fuzz(target, folder, f"-max_total_time={args.seconds}")
+        if done.returncode:
+            sys.exit(f"{done.stderr[-6000:]}\n{target} failed. The input is in {folder}.")
+        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        print(f"{target}: {executions(done):,} executions in {cpu:.0f} CPU-seconds", flush=True)
+        shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
