@@ -42,7 +42,9 @@ def _compare(first: Tensor, second: Tensor) -> Difference | None:
         return Difference(first.name, "; ".join(found))
     if _same_bytes(first, second):
         return None
-    other = dataclasses.replace(second, byteorder="big" if second.byteorder == "little" else "little")
+    other = dataclasses.replace(
+        second, byteorder="big" if second.byteorder == "little" else "little"
+    )
     if (not first.quant or first.quant.name in SCALES_AT) and _same_bytes(first, other):
         return Difference(first.name, "byte-swapped", swapped=True)
     for unit in (2, 4, 8, 16):

@@ -32,7 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--byteorder", choices=("little", "big"), default="little", help="of GGUF or NumPy output"
     )
     convert.add_argument(
-        "--dequantise", "--dequantize", action="store_true", help="store quantised tensors as float32"
+        "--dequantise",
+        "--dequantize",
+        action="store_true",
+        help="store quantised tensors as float32",
     )
     convert.add_argument(
         "--for-tvm-version", metavar="VERSION", help="the TVM that will read the output, if old"

@@ -119,7 +119,7 @@ class Samples:
                 shapes += [(*ones, 0, extent), (extent, *ones, 0)][: 1 + self.thorough]
         if ranks[-1:] == [8]:
             shapes += [(2, *(1,) * (rank - 2), 3) for rank in (9, 32)]
-        for shape in shapes:
+        for shape in dict.fromkeys(shapes):
             yield self._one(kind, "edge shapes", in_blocks(kind, shape))
 
     def _sizes(self, kind: str, *, large: bool) -> Iterator[Sample]:
