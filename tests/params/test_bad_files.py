@@ -61,6 +61,7 @@ def npy_claiming(shape):
         (b"", "empty"),
         (WHOLE["tvm"] + b"x", "1 trailing bytes"),
         (WHOLE["safetensors"] + b"x", "1 trailing bytes"),
+        (WHOLE["gguf"][:8] + b"\0" + WHOLE["gguf"][9:], "trailing bytes"),
         (npy(np.zeros(2, "V2")), "bfloat16 and float8"),
         (npy_claiming((-1,)), "negative dimension"),
     ],

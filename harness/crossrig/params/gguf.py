@@ -50,6 +50,13 @@ class Value(NamedTuple):
         return self.kind != ARRAY or (len(self.value) > 0 and self.item_kind != ARRAY)
 
 
+class _Entry(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    code: int
+    offset: int
+
+
 def _read(source: Source, options: Options) -> ParamFile:
     order: ByteOrder = "big" if source.head(6)[4:] == b"\0\0" else "little"
     cursor = Cursor(source, ">" if order == "big" else "<")
@@ -68,41 +75,47 @@ def _read(source: Source, options: Options) -> ParamFile:
     entries = [_read_entry(cursor) for _ in range(count)]
     start = cursor.at + -cursor.at % alignment
 
-    tensors, spans = [], []
-    for name, shape, code, offset in entries:
+    tensors = [_tensor(source, entry, start, order) for entry in entries]
+    end = 0
+    for offset, size, name in sorted(
+        (entry.offset, tensor.stored_bytes, tensor.name)
+        for entry, tensor in zip(entries, tensors, strict=True)
+    ):
         what = f"tensor {quoted(name)}"
-        quant = None if code in DTYPES else all_quants().get(code)
-        if not quant and code not in DTYPES:
-            raise source.error(f"{what} has the unknown type {code}")
-        dtype = DTYPES[0 if quant else code]
-        if problem := shape_problem(shape, dtype):
-            raise source.error(f"{what} {problem}")
-        if quant and (not shape or shape[-1] % quant.values):
-            raise source.error(
-                f"{what} has shape {shape}: its rows are not whole {quant.name} blocks"
-            )
+        source.require(start + offset + size, what)
         if offset % alignment:
             raise source.error(f"{what} is at offset {offset}, which is not aligned to {alignment}")
-        tensor = Tensor(name, dtype, shape, source.reader(start + offset), order, quant)
-        source.require(start + offset + tensor.stored_bytes, what)
-        tensors.append(tensor)
-        spans.append((offset, offset + tensor.stored_bytes, what))
-    end = 0
-    for begin, stop, what in sorted(span for span in spans if span[0] != span[1]):
-        if begin < end:
+        if size and offset < end:
             raise source.error(f"{what} overlaps another")
-        end = stop
+        end = max(end, offset + size)
+    # Nothing else shows a count of tensors that is too low.
+    if (spare := source.size - start - end - -end % alignment) > 0:
+        raise source.error(f"{spare:,} trailing bytes follow the last tensor")
     return ParamFile("gguf", tensors, source.path, order, metadata)
 
 
-def _read_entry(cursor: Cursor) -> tuple[str, tuple[int, ...], int, int]:
+def _tensor(source: Source, entry: _Entry, start: int, order: ByteOrder) -> Tensor:
+    name, shape, code, offset = entry
+    what = f"tensor {quoted(name)}"
+    quant = None if code in DTYPES else all_quants().get(code)
+    if not quant and code not in DTYPES:
+        raise source.error(f"{what} has the unknown type {code}")
+    dtype = DTYPES[0 if quant else code]
+    if problem := shape_problem(shape, dtype):
+        raise source.error(f"{what} {problem}")
+    if quant and (not shape or shape[-1] % quant.values):
+        raise source.error(f"{what} has shape {shape}: its rows are not whole {quant.name} blocks")
+    return Tensor(name, dtype, shape, source.reader(start + offset), order, quant)
+
+
+def _read_entry(cursor: Cursor) -> _Entry:
     name = cursor.text("a tensor's name")
     what = f"tensor {quoted(name)}"
     (rank,) = cursor.unpack("I", what)
     if rank > MAX_RANK:
         raise cursor.source.error(f"{what} has rank {rank}; the limit is {MAX_RANK}")
     *dimensions, code, offset = cursor.unpack(f"{rank}qIQ", what)
-    return name, tuple(reversed(dimensions)), code, offset
+    return _Entry(name, tuple(reversed(dimensions)), code, offset)
 
 
 def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> Value:

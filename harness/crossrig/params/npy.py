@@ -4,7 +4,6 @@ import functools
 import io
 import math
 import sys
-import tokenize
 import warnings
 from collections.abc import Callable, Sequence
 from typing import IO
@@ -34,7 +33,7 @@ def read_array(source: Source, name: str, size: int, read: _Read) -> Tensor:
     head = io.BytesIO(read(0, min(size, 12 + MAX_HEADER_BYTES)).tobytes())
     try:
         shape, fortran, stored = _read_header(head)
-    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
+    except Exception as error:  # The header is a Python literal, whose parser raises many kinds.
         if str(error).startswith("EOF") and size < MAX_HEADER_BYTES:
             raise source.cut_short(f"the header of {what}") from None
         raise source.error(f"{what} has a damaged header: {error!s:.200}") from None

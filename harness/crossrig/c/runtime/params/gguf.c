@@ -103,6 +103,7 @@ static bool parse_tensor(crossrig_params *params, cursor *in) {
 /* Tensors that shared their data could ask for far more memory than the file has bytes. */
 static bool find_data(crossrig_params *params, const cursor *data, uint64_t alignment) {
   uint64_t total = 0;
+  size_t spare = data->left;
   for (size_t i = 0; i < params->count; i++) {
     crossrig_param *param = &params->items[i];
     if (param->stored_offset % alignment) {
@@ -114,8 +115,10 @@ static bool find_data(crossrig_params *params, const cursor *data, uint64_t alig
     if (in.cut) return DAMAGED(params, "the file is cut short in tensor '%.80s'", param->name);
     total += param->stored_size;
     if (total > data->left) return DAMAGED(params, "tensors overlap");
+    if (in.left < spare) spare = in.left;
   }
-  return true;
+  /* Nothing else shows a count of tensors that is too low. */
+  return spare < alignment || DAMAGED(params, "%zu bytes follow the last tensor", spare);
 }
 
 static bool parse(crossrig_params *params, cursor *in) {

@@ -67,9 +67,9 @@ class Gguf(Layout):
         data: list[bytes | memoryview] = []
         offsets, at = {}, 0
         for index in range(len(entries))[:: -1 if lie("backwards") else 1]:
-            size = len(entries[index].data)
-            data += entries[index].data, bytes(-size % alignment + lie("gap", 0))
-            offsets[index], at = at, at + size + len(data[-1])
+            size, gap = len(entries[index].data), lie("gap", 0) if data else 0
+            data += bytes(gap), entries[index].data, bytes(-size % alignment)
+            offsets[index], at = at + gap, at + gap + size + len(data[-1])
         counts = len(entries) + lie("tensor_excess", 0), len(keys) + lie("key_excess", 0)
         parts = [lie("magic", b"GGUF"), self._pack("IQQ", lie("version", 3), *counts), *keys]
         for index, entry in enumerate(entries):
