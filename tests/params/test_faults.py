@@ -1,0 +1,174 @@
+"""The params suite catches faults that are planted in copies of the reference runtime."""
+
+import json
+
+import pytest
+
+from tests.params.running import bench_for, changed, with_status
+
+LOADER_SWAP = ("params.c", "swap = param->big_endian != cpu_is_big_endian();", "swap = false;")
+SAVER_SWAP = ("tvm.c", "bool swap = cpu_is_big_endian();", "bool swap = false;")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "edits", [[LOADER_SWAP], [LOADER_SWAP, SAVER_SWAP]], ids=["loader", "both"]
+)
+def test_no_swap_fails_on_both_powerpcs_and_passes_on_x86_64(cli, tmp_path, edits):
+    # Big-endian GGUF needs its swap on x86_64, so this subject loads TVM's format alone.
+    only_tvm = [
+        ("exports.c", f'"load_params_{format}"', f'"unused_{format[0]}"')
+        for format in ("safetensors", "gguf")
+    ]
+    args = ["check", "--suite", "params", "--json", tmp_path / "report.json"]
+    args += [f"--device={name}" for name in ("x86_64", "powerpc64", "powerpc")]
+    done = cli(*args, *(f"--subject={path}" for path in changed(tmp_path, *edits, *only_tvm)))
+    assert done.returncode == 1, done.stdout + done.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    counts = {device["name"]: device["suites"]["params"] for device in report["devices"]}
+    assert counts["x86_64"]["failed"] == 0
+    assert counts["x86_64"]["passed"] > 300
+    assert counts["powerpc64"]["failed"] == counts["powerpc"]["failed"] > 300
+
+
+def test_a_saver_with_no_swap_is_caught_though_its_own_loader_agrees(lab, tmp_path):
+    sources = changed(tmp_path, LOADER_SWAP, SAVER_SWAP)
+    with lab.lease("powerpc") as big, lab.lease("x86_64") as little:
+        bench = bench_for(big, sources)
+        blob = bench.lib.call("save_params_tvm", w=1.5).tobytes()
+        assert bench.lib.call("load_params_tvm", blob) == {"w": 1.5}
+        assert "float32" in {each.dtype for each in with_status(bench.run("tvm-save"), "failed")}
+        innocent = bench_for(little, sources)
+        innocent.others["powerpc"] = bench.lib
+        assert {each.status for each in innocent.run("tvm-exchange")} == {"passed"}
+
+
+def when(condition):
+    """Swaps wrongly for the tensors that meet a condition, on any CPU."""
+    return (
+        "params.c",
+        LOADER_SWAP[1],
+        f"swap = (param->big_endian != cpu_is_big_endian()) != ({condition});",
+    )
+
+
+def spoils(condition):
+    """Loses a bit of the last byte."""
+    old = "param->dtype, swap);"
+    return "params.c", old, f"{old} if ({condition}) ((uint8_t *)out)[param->size - 1] ^= 1;"
+
+
+INT16 = "param->dtype.code == 0 && param->dtype.bits == 16"
+ANY_SIZE = "param->stored_size != param->size"
+FAULTS = {
+    "tvm": {
+        "scalar int16": when(f"{INT16} && !param->ndim"),
+        "rank 7 int16": when(f"{INT16} && param->ndim == 7"),
+        "aligned int16": when(f"{INT16} && (uintptr_t)param->stored % 8 == 4"),
+        "int8 over 1 MiB": spoils(
+            "param->dtype.code == 0 && param->dtype.bits == 8 && param->size > 1 << 20"
+        ),
+        "bool of one page": spoils("param->dtype.code == 6 && param->size == 4096"),
+        "float8 of 33": spoils("param->dtype.code == 13 && param->size == 33"),
+        "signalling NaN": spoils(
+            "param->dtype.code == 2 && param->dtype.bits == 32 && param->size && "
+            "({ int nan = 0; for (size_t i = 0; i < param->size / 4; i++) "
+            "nan |= ((uint32_t *)out)[i] == 0x7F800001; nan; })"
+        ),
+        "32-bit dimension": (
+            "tvm.c",
+            "shape[axis] = take_uint(in, 8)",
+            "shape[axis] = (uint32_t)take_uint(in, 8)",
+        ),
+        "32-bit name length": (
+            "tvm.c",
+            "length = take_uint(in, 8)",
+            "length = (uint32_t)take_uint(in, 8)",
+        ),
+        "32-bit size": ("tvm.c", "size = take_uint(in, 8)", "size = (uint32_t)take_uint(in, 8)"),
+        "half a magic": ("tvm.c", "magic != TENSOR_MAGIC", "magic >> 32 != TENSOR_MAGIC >> 32"),
+        "more tensors than names": ("tvm.c", "tensors != count", "tensors < count"),
+        "size of a scalar": ("tvm.c", ANY_SIZE, f"{ANY_SIZE} && ndim"),
+        "size of an empty": ("tvm.c", ANY_SIZE, f"{ANY_SIZE} && param->size"),
+        "cut is unsupported": (
+            "tvm.c",
+            'DAMAGED(params, "the file is cut short in',
+            'UNSUPPORTED(params, "cut in',
+        ),
+        "refuses uint16": (
+            "tvm.c",
+            "if (lanes == 0)",
+            "if (lanes == 0 || (dtype.code == 1 && dtype.bits == 16))",
+        ),
+        "long name": (
+            "params.c",
+            "memcpy(copy, name, length)",
+            "memcpy(copy, name, length & 0xFFFF)",
+        ),
+    },
+    "tvm-save": {
+        "complex swapped": ("tvm.c", SAVER_SWAP[1], "bool swap = tensor->dtype.bits == 128;"),
+        "reserved unwritten": ("tvm.c", "put_uint(&out, 0, 8);", "out.size += 8;"),
+        "size of an empty": ("tvm.c", "put_uint(out, size, 8);", "put_uint(out, size + !size, 8);"),
+        "16-bit dimension": (
+            "tvm.c",
+            "(out, (uint64_t)tensor->shape[axis]",
+            "(out, (uint16_t)tensor->shape[axis]",
+        ),
+    },
+    "safetensors": {
+        "aligned int16": when(f"{INT16} && (uintptr_t)param->stored % 8 == 0"),
+        "surrogates": ("json.c", "0x10000 + (", "0x20000 + ("),
+        "tabs": ("json.c", r'" \t\r\n"', r'" \r\n"'),
+        "wrapping number": ("json.c", "*value > (UINT64_MAX - digit) / 10", "0"),
+        "no depth limit": (
+            "json.c",
+            "if (depth > CROSSRIG_JSON_MAX_DEPTH) return false;",
+            "volatile char frame[200]; frame[0] = 0;",
+        ),
+        "32-bit header": (
+            "safetensors.c",
+            "size = take_uint(in, 8)",
+            "size = (uint32_t)take_uint(in, 8)",
+        ),
+        "header order": ("safetensors.c", "if (params->count) qsort", "if (0) qsort"),
+    },
+    "gguf-big": {
+        "scale unswapped": (
+            "quants.c",
+            "scale_at(block + 2, big_endian)",
+            "scale_at(block + 2, false)",
+        ),
+        "subnormal scale": ("quants.c", "(float)fraction * 0x1p-24f", "0"),
+        "unsigned char": ("quants.c", "signed_byte(block[192 + i / 16])", "block[192 + i / 16]"),
+        "dimensions not reversed": (
+            "gguf.c",
+            "axis = ndim; axis--;",
+            "axis = 0; axis < ndim; axis++",
+        ),
+        "alignment ignored": (
+            "gguf.c",
+            "    if (!parse_key(params, in, &alignment)) return false;",
+            "if (!parse_key(params, in, &alignment)) return false; alignment = 32;",
+        ),
+        "always pads": ("gguf.c", "% alignment) % alignment)", "% alignment))"),
+        "32-bit offset": (
+            "gguf.c",
+            "offset = take_uint(in, 8)",
+            "offset = (uint32_t)take_uint(in, 8)",
+        ),
+        "wrapping array": ("gguf.c", "count > in->left / VALUE_BYTES[type]", "0"),
+        "size of a bool": ("gguf.c", "4, 4, 4, 1, 8", "4, 4, 4, 4, 8"),
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("part", "fault"), [(part, fault) for part, faults in FAULTS.items() for fault in faults]
+)
+def test_a_planted_fault_is_caught(lab, tmp_path, part, fault):
+    with lab.lease("x86_64") as device:
+        sources = changed(tmp_path, FAULTS[part][fault])
+        bench = bench_for(device, sources, ["-O0"], subjects=("subject.c",))
+        assert with_status(bench.run(part), "failed")

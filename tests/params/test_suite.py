@@ -1,0 +1,142 @@
+"""The params suite passes correct code, however little it offers, and its own files are valid."""
+
+from collections import Counter
+
+import gguf
+import numpy as np
+import pytest
+
+import crossrig
+from crossrig import FormatError, load_param_dict
+from crossrig.judging.case import Refuses
+from crossrig.suites.base import Job
+from crossrig.suites.params import SUITE, loader_cases
+from crossrig.suites.params.expectations import Loads
+from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.support import Support
+from tests.params.arrays import QUANTS, assert_same, random_blocks, write_gguf
+from tests.params.hostile import HOSTILE
+from tests.params.running import NARROW, SOURCES, bench_for, changed, with_status
+from tests.support import ALL_TARGETS
+
+USER = {"subjects": ("subject.c",)}
+OWN_PARTS = [*LAYOUTS, "tvm-save"]
+
+
+def cases_of(layout, job):
+    return list(loader_cases(layout, job, Support.full(layout.kinds), "little", bool))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ALL_TARGETS)
+def test_the_reference_runtime_passes(lab, target):
+    with lab.lease(target) as device:
+        outcomes = bench_for(device).run(*OWN_PARTS)
+    assert [each for each in outcomes if each.status != "passed"] == []
+    assert len({each.case for each in outcomes}) == len(outcomes) > 300
+    assert len(outcomes) == sum(SUITE.size(Job(), part) for part in OWN_PARTS)
+
+
+@pytest.mark.slow
+def test_it_passes_at_a_subjects_depth_with_undefined_behaviour_trapped(lab):
+    with lab.lease("powerpc") as device:
+        flags = ["-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
+        outcomes = bench_for(device, sorted(SOURCES.glob("*.c")), flags, **USER).run(*OWN_PARTS)
+    assert {each.status for each in outcomes} == {"passed"}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_host_agrees_on_which_files_are_valid(name):
+    counts = Counter()
+    for case in cases_of(LAYOUTS[name], Job()):
+        counts[case.expect.kind] += 1
+        if isinstance(case.expect, Loads):
+            assert_same(load_param_dict(bytes(case.args[0])), case.expect.tensors)
+        elif isinstance(case.expect, Refuses):
+            with pytest.raises(FormatError):
+                load_param_dict(case.args[0])
+    assert min(counts[kind] for kind in ("loads", "refuses", "damaged")) > 20
+
+
+@pytest.mark.parametrize("name", ["gguf-little", "gguf-big"])
+def test_the_gguf_package_reads_the_suites_files(name, tmp_path):
+    cases = [case for case in cases_of(LAYOUTS[name], Job()) if case.group == "dialects"]
+    assert len(cases) > 50
+    for case in (each for each in cases if "vocabulary" not in each.id):  # slow to read
+        (tmp_path / "f").write_bytes(case.args[0])
+        read = {t.name: t.data.astype("f4") for t in gguf.GGUFReader(tmp_path / "f").tensors}
+        assert_same(read, case.expect.tensors)
+
+
+def test_the_seed_alone_decides_the_cases():
+    def files(seed):
+        return [bytes(case.args[0]) for case in cases_of(LAYOUTS["tvm"], Job(seed=seed))]
+
+    assert files(1) == files(1) != files(2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "dtype"),
+    [
+        ("-DCODE=2 -DBITS=32 -DRANK=1", "float32"),
+        ("-DCODE=0 -DBITS=16 -DRANK=4 -DOTHER_DTYPE=CROSSRIG_ERROR", "int16"),
+        ("-DCODE=4 -DBITS=16 -DRANK=2 -DMOST_TENSORS=1", "bfloat16"),
+        ("-DCODE=1 -DBITS=64 -DRANK=0", "uint64"),
+    ],
+)
+def test_a_loader_of_one_dtype_and_rank_passes(lab, flags, dtype):
+    with lab.lease("powerpc") as device:
+        outcomes = bench_for(device, [NARROW], flags.split(), **USER).run(*OWN_PARTS)
+    assert with_status(outcomes, "failed") == []
+    passed = with_status(outcomes, "passed")
+    assert {each.dtype for each in passed} == {dtype, ""}
+    assert len(passed) > 200
+    assert len(with_status(outcomes, "unsupported")) > 200
+
+
+@pytest.mark.parametrize("fault", ["count==17", "count==4096", "count>65536", "name[0]==0"])
+def test_a_narrow_loader_still_meets_every_class(lab, fault):
+    with lab.lease("powerpc") as device:
+        flags = ["-DCODE=0", "-DBITS=16", "-DRANK=3", f"-DFAULT={fault}"]
+        outcomes = bench_for(device, [NARROW], flags, **USER).run("tvm")
+    assert {each.dtype for each in with_status(outcomes, "failed")} - {""} == {"int16"}
+
+
+def test_a_saver_may_write_the_older_bool(lab, tmp_path):
+    sources = changed(
+        tmp_path,
+        ("tvm.c", "tensor->dtype.code, 1)", "tensor->dtype.code == 6 ? 1 : tensor->dtype.code, 1)"),
+        ("tvm.c", "tensor->dtype.bits, 1)", "tensor->dtype.code == 6 ? 1 : tensor->dtype.bits, 1)"),
+    )
+    with lab.lease("x86_64") as device:
+        assert {each.status for each in bench_for(device, sources).run("tvm-save")} == {"passed"}
+
+
+def test_devices_load_what_others_saved(lab):
+    with lab.lease("x86_64") as little, lab.lease("powerpc") as big:
+        bench = bench_for(little)
+        bench.others["powerpc"] = big.load(crossrig.build(target=big.target))
+        outcomes = bench.run("tvm-exchange")
+    assert {each.status for each in outcomes} == {"passed"}
+    assert {each.dtype for each in outcomes} == set(LAYOUTS["tvm"].kinds)
+
+
+@pytest.mark.parametrize("target", ["x86_64", "powerpc"])
+@pytest.mark.parametrize("endianness", ["LITTLE", "BIG"])
+def test_the_device_dequantises_as_the_gguf_package_does(lab, target, endianness, tmp_path):
+    quantised = {kind: random_blocks(kind, 5, 3) for kind in QUANTS}
+    expected = write_gguf(tmp_path / "f", {"w": np.arange(3.0)}, quantised, endianness)
+    with lab.lease(target) as device:
+        lib = device.load(crossrig.build(target=target))
+        assert_same(lib.call("load_params_gguf", (tmp_path / "f").read_bytes()), expected)
+
+
+@pytest.mark.parametrize("target", ["x86_64", "powerpc"])
+def test_the_device_refuses_wild_claims(lab, target):
+    with lab.lease(target) as device:
+        lib = device.load(crossrig.build(target=target))
+        for label, (format, content) in HOSTILE.items():
+            with pytest.raises(crossrig.CallError) as raised:
+                lib.call(f"load_params_{format}", content)
+            assert "memory" not in raised.value.reason, label
+            assert "allocate" not in raised.value.reason, label
