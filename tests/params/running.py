@@ -50,7 +50,10 @@ def changed(folder, *edits):
         text = path.read_text()
         assert text.count(old) == 1, f"{name} has {old!r} {text.count(old)} times"
         path.write_text(text.replace(old, new))
-    return sorted((folder / "params").glob("*.c"))
+    edited = {name for name, _, _ in edits}
+    # The others keep their paths, and so their cached objects.
+    paths = sorted(SOURCES.glob("*.c"))
+    return [folder / "params" / path.name if path.name in edited else path for path in paths]
 
 
 def with_status(outcomes, status):

@@ -143,7 +143,7 @@ def test_a_missing_swap_is_named_in_a_split_file(lab, tmp_path):
             (
                 "params.c",
                 READ,
-                f"{READ} static int n; *(char *)out += param->size > 9999 && ++n < 3;",
+                f"{READ} static int n; if (param->size > 9999) *(char *)out += ++n;",
             ),
             "from one load to the next",
         ),

@@ -21,7 +21,7 @@ class Difference(NamedTuple):
 
 
 def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
-    """By bits, so NaN equals itself and the zeros differ. The files' own byte orders don't count."""
+    """By bits, so NaN equals itself and the zeros differ. A file's own byte order is undone."""
     ours, theirs = ({tensor.name: tensor for tensor in file.tensors} for file in (first, second))
     if "npy" in (first.format, second.format) and len(ours) == len(theirs) == 1:
         theirs = dict(zip(ours, theirs.values(), strict=True))  # its name is only its file's

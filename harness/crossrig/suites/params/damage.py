@@ -13,6 +13,8 @@ from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import plain_shape
 from crossrig.suites.params.values import QUANTISED, block_values, value_bytes
 
+ODDITIES = "oddities"
+
 _WHAT: dict[Harm, str] = {
     "cut": "a file that is cut short",
     "magic": "a file with a wrong magic number",
@@ -52,8 +54,8 @@ def damaged_cases(
         whole = layout.entries({"w": samples.row(kind, 5)})
         yield from refusals(kind, _of_one_kind(layout, samples, whole[0]), whole)
     for label, file in _oddities(layout, job, samples, entries):
-        name = case_id(layout.name, "oddities", label)
-        yield Case(name, layout.export, (file,), Survives(), group="oddities")
+        name = case_id(layout.name, ODDITIES, label)
+        yield Case(name, layout.export, (file,), Survives(), group=ODDITIES)
 
 
 def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:

@@ -13,6 +13,10 @@ from crossrig.suites.params import values
 from crossrig.suites.params.support import RARE, Support, in_blocks, plain_shape, possible_ranks
 from crossrig.suites.params.values import Item
 
+_ONE_OF_EACH_PATH = {"bool", "int8", "bfloat16", "float32", "int64", "complex64", "Q4_0", "Q6_K"}
+"""The reference runtime moves all dtypes of a width with one piece of code. Nothing of the sort is
+assumed of a user's subject."""
+
 NAMES = {
     "empty": "",
     "non-ascii": "wé重🙂",
@@ -62,7 +66,6 @@ class Samples:
         self._seed = job.seed
         self._long = job.profile == "long"
         self.thorough = self._long or bool(job.subjects)
-        """The reference runtime moves all dtypes of a width with one piece of code."""
 
     def tensor(self, kind: str, shape: tuple[int, ...], label: str = "") -> Item:
         return values.arbitrary(kind, shape, self._seed, f"{kind}{shape}{label}")
@@ -71,7 +74,8 @@ class Samples:
         return self.tensor(kind, self.support.shape(kind, count), label)
 
     def deep_kinds(self) -> list[str]:
-        return [kind for kind in self.support.kinds if self.thorough or kind not in RARE]
+        """Those that meet every class. The others meet each rank and the special values."""
+        return [kind for kind in self.support.kinds if self.thorough or kind in _ONE_OF_EACH_PATH]
 
     def __iter__(self) -> Iterator[Sample]:
         for kind in self.support.ranks:  # offered or not, so that what is declined gets counted
@@ -79,19 +83,14 @@ class Samples:
                 yield self._one(kind, "ranks", plain_shape(kind, rank))
         for kind in self.support.kinds:
             yield from self._special_values(kind)
-        widths = set()
         for kind in self.deep_kinds():
             yield from self._edge_shapes(kind)
             yield from self._neighbours(kind)
-            yield from self._sizes(kind, large=self.thorough)
-            if not self.thorough and values.value_bytes(kind) not in widths:
-                widths.add(values.value_bytes(kind))
-                yield self._one(kind, "large sizes", self.support.shape(kind, 2**16 + 1))
-        if self.support.kinds:
+            yield from self._sizes(kind)
+        if self.support.kinds:  # or a file of no tensors would pass a subject that loads nothing
             yield from self._names(self.support.kinds[0])
             yield from self._counts(self.support.kinds[0])
             yield from self._mixed()
-        yield Sample("no-tensors", "tensor counts", {})
 
     def _one(self, kind: str, group: str, shape: tuple[int, ...]) -> Sample:
         label = "x".join(map(str, shape)) or "0-d"
@@ -122,17 +121,18 @@ class Samples:
         for shape in dict.fromkeys(shapes):
             yield self._one(kind, "edge shapes", in_blocks(kind, shape))
 
-    def _sizes(self, kind: str, *, large: bool) -> Iterator[Sample]:
+    def _sizes(self, kind: str) -> Iterator[Sample]:
         """Both sides of each vector width, page and likely chunk, in values and in bytes."""
         if not self.support.shape(kind, 1):
             return
         block = values.block_values(kind)
         unit = block * values.value_bytes(kind)
         powers = [2**bits for bits in range(13) if 2**bits * block <= 4096]
-        small = around(6, 12, *powers) if large else around(*powers[1:7], 4096 // unit)
+        small = around(6, 12, *powers) if self.thorough else around(*powers[1:7], 4096 // unit)
         for count in small:
             yield self._one(kind, "boundary sizes", self.support.shape(kind, count))
-        if not large:
+        if not self.thorough:
+            yield self._one(kind, "large sizes", self.support.shape(kind, 2**16 // block + 1))
             return
         counts = {
             *around(2**16 // block, 2**16 // unit),
@@ -177,7 +177,7 @@ class Samples:
             yield Sample(label, "names", items, kind)
 
     def _counts(self, kind: str) -> Iterator[Sample]:
-        counts = [2, *around(8, 16, 32, 64), 257]
+        counts = [0, 2, *around(8, 16, 32, 64), 257]
         if self.thorough:
             counts += [127, 128, 129, 255, 256, 1000, 1025]
         for count in counts + [4097, 2**16 + 1] * self._long:

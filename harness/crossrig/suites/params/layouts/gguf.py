@@ -85,7 +85,7 @@ class Gguf(Layout):
     def _metadata(self) -> dict[str, list[bytes]]:
         one = {kind: self._pack(code, 7) for kind, code in SCALARS.items()}
         one[STRING] = self._string("é and more".encode())
-        words = [self._string(b"t" * (at % 9)) for at in range(70_000)]
+        words = [self._string(b"t" * length) for length in range(10)] * 7000
         return {
             **{f"value-{kind}": [self._key("k", kind, value)] for kind, value in one.items()},
             **{
