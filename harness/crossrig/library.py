@@ -2,21 +2,26 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
 
 from crossrig import wire
 from crossrig.building.artifact import Artifact
 from crossrig.errors import CallError, InputError
 from crossrig.runner import Batch, Runner
 from crossrig.text import suggestion
+from crossrig.timing import Timing
 from crossrig.wire import Arguments, BulkCall, Keyword, Reply
 from crossrig_rpc import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from crossrig.device import Device
+    from crossrig.models.session import Session
 
 _BUILT_IN = "crossrig."
 _SEVERAL = (tuple, list, Mapping)
@@ -83,11 +88,7 @@ class Library:
         An argument is an array, a number, bytes, text or an `Out`. Keywords are tensor names, and
         so are the keys of a mapping.
         """
-        call = self._encode(function, _flatten(args, named))
-        options = self._options
-        batch = Batch([call], [function], options.timeout, None, options.generation)
-        self._runner.submit(batch)
-        return self._result(self._runner.take(batch)[0])
+        return self._result(self._one(function, self._encode(function, _flatten(args, named))))
 
     def map(self, function: str, cases: Iterable[Any], /) -> Iterator[Any]:
         """Calls a function once a case, batched and pipelined, and gives the results in order.
@@ -99,9 +100,37 @@ class Library:
         calls = ((function, case if isinstance(case, _SEVERAL) else (case,)) for case in cases)
         return map(self._result, self._stream(calls, numbered=True))
 
+    def benchmark(self, function: str, /, *args: Any, warmup: int = 3, repeat: int = 20) -> Timing:
+        """Times a function on the device itself, with no transfer in the figure.
+
+        After `warmup` calls it takes `repeat` samples of at least a millisecond each, all within
+        one timeout. Pass named tensors as a mapping. Warns if the device is emulated.
+        """
+        self._require(function)
+        for name, count, least in (("warmup", warmup, 0), ("repeat", repeat, 1)):
+            if not isinstance(count, int) or not least <= count <= 1_000_000:
+                raise InputError(
+                    f"{name} is a whole number from {least} to a million, not {count!r}"
+                )
+        arguments = (function, np.array([warmup, repeat], np.int64), *_flatten(args, {}))
+        reply = self._one(function, self._encode("crossrig.benchmark", arguments))
+        if reply.error:
+            raise reply.error
+        if self.device.emulated:
+            message = f"{self.device.name} is emulated, so its timings say nothing of the hardware"
+            warnings.warn(message, stacklevel=2)
+        calls, *nanoseconds = reply.arrays[0].tolist()
+        return Timing(tuple(ns / calls / 1e9 for ns in nanoseconds), calls, self.device.emulated)
+
     def replies(self, calls: Iterable[tuple[str, Arguments]]) -> Iterator[Reply]:
         """Like `map`, for suites: any mix of functions, and outputs and errors as they came."""
         return self._stream(calls, numbered=False)
+
+    def session(self, model: str) -> "Session":
+        """A new session of one of the models that the artifact was built with."""
+        from crossrig.models.session import Session
+
+        return Session(self, model)
 
     def close(self) -> None:
         """Stops the runner. The end of the lease does so too."""
@@ -125,6 +154,11 @@ class Library:
     def _encode(self, function: str, arguments: Arguments) -> bytes | BulkCall:
         self._require(function)
         return self._encoder.encode(function, arguments)
+
+    def _one(self, function: str, call: bytes | BulkCall) -> Reply:
+        batch = Batch([call], [function], self._options.timeout, None, self._options.generation)
+        self._runner.submit(batch)
+        return self._runner.take(batch)[0]
 
     def _result(self, reply: Reply) -> Any:
         error, arrays, names = reply

@@ -116,7 +116,9 @@ class Runner:
 
     def _advance(self) -> None:
         batch = self._pending[0]
-        if self._orphaned(batch):
+        if batch.abandoned and (self._stream is None or self._orphaned(batch)):
+            self._pending.popleft()
+        elif self._orphaned(batch):
             message = f"was not run: its state died with the runner, when {self.last_death}"
             self._answer(Crashed(f"{self._subject()} {message}. Start again from a new session."))
         elif self._stream is None:
@@ -188,6 +190,7 @@ class Runner:
 
     def _restart(self) -> None:
         self._start()
+        self._pending = deque(batch for batch in self._pending if not batch.abandoned)
         for batch in self._pending:
             if not self._orphaned(batch):
                 self._outbox.put(_requests(batch))
@@ -199,7 +202,6 @@ class Runner:
             if death:
                 self.generation += 1
                 self.last_death = death
-        self._pending = deque(batch for batch in self._pending if not batch.abandoned)
 
     def _next_event(self) -> pb.HostEvent:
         try:

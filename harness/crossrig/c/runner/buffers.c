@@ -26,7 +26,7 @@ typedef struct {
 } region;
 
 static region regions[REGIONS];
-static size_t regions_used;
+static size_t regions_used, regions_touched;
 
 static size_t page_size(void) {
   static size_t size;
@@ -66,7 +66,7 @@ bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_
   if (regions_used < REGIONS) {
     region *r = &regions[regions_used];
     if (!reserve(r, CANARY_BYTES + span)) return false;
-    regions_used++;
+    if (++regions_used > regions_touched) regions_touched = regions_used;
     buffer->heap = NULL;
     buffer->end = r->start + r->capacity;
   } else {
@@ -123,11 +123,15 @@ size_t crossrig_buffer_checksum(const crossrig_buffer *buffer) {
   return mix(mix(mix(mix(0, a), b), c), d);
 }
 
-void crossrig_buffer_free(crossrig_buffer *buffer) { free(buffer->heap); }
+void crossrig_buffer_free(crossrig_buffer *buffer) {
+  free(buffer->heap);
+  const region *last = regions_used ? &regions[regions_used - 1] : NULL;
+  if (last && last->start + last->capacity == buffer->end) regions_used--;
+}
 
 void crossrig_buffers_recycle(void) {
-  for (size_t i = 0; i < regions_used; i++) {
+  for (size_t i = 0; i < regions_touched; i++) {
     if (regions[i].capacity > KEPT_BYTES) unmap(&regions[i]);
   }
-  regions_used = 0;
+  regions_used = regions_touched = 0;
 }

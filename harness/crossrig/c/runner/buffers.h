@@ -25,8 +25,10 @@ const char *crossrig_buffer_guards(const crossrig_buffer *buffer, const void *ad
 
 size_t crossrig_buffer_checksum(const crossrig_buffer *buffer);
 
-/* Free every buffer, and then recycle once. */
+/* Its mapping is used again at once if it was the last one made, and otherwise after recycling. */
 void crossrig_buffer_free(crossrig_buffer *buffer);
+
+/* Call it when every buffer has been freed. */
 void crossrig_buffers_recycle(void);
 
 #endif

@@ -67,7 +67,8 @@ void *crossrig_output(crossrig_call *call, const char *name, crossrig_dtype dtyp
     return NULL;
   }
   slot->buffer = buffer;
-  return outputs->tensors[outputs->count - 1].data = memset(buffer.data, CROSSRIG_POISON, size);
+  if (!call->unpoisoned) memset(buffer.data, CROSSRIG_POISON, size);
+  return outputs->tensors[outputs->count - 1].data = buffer.data;
 }
 
 const char *crossrig_input_name(crossrig_call *call, int32_t index) {
@@ -141,8 +142,9 @@ bool crossrig_call_hit_guard(crossrig_call *call, const void *address) {
   return false;
 }
 
-static void clear(crossrig_list *list) {
-  for (crossrig_slot *slot = list->slots; list->count > 0; slot++, list->count--) {
+static void shorten(crossrig_list *list, int32_t kept) {
+  while (list->count > kept) {
+    crossrig_slot *slot = &list->slots[--list->count];
     if (slot->file) unlink(slot->file);
     free((char *)slot->file);
     crossrig_buffer_free(&slot->buffer);
@@ -150,11 +152,15 @@ static void clear(crossrig_list *list) {
   }
 }
 
+void crossrig_call_drop_outputs(crossrig_call *call, int32_t kept) {
+  shorten(&call->outputs, kept);
+}
+
 void crossrig_call_reset(crossrig_call *call) {
-  clear(&call->inputs);
-  clear(&call->outputs);
+  shorten(&call->outputs, 0);
+  shorten(&call->inputs, 0);
   crossrig_buffers_recycle();
   call->first_input = call->hidden_outputs = 0;
-  call->refused = false;
+  call->refused = call->unpoisoned = false;
   call->message[0] = '\0';
 }

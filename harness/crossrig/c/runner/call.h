@@ -30,6 +30,7 @@ struct crossrig_call {
   int32_t first_input;    /* What a forwarded function sees as input 0. */
   int32_t hidden_outputs; /* Left out of the reply. */
   bool refused;           /* crossrig_error() was called. */
+  bool unpoisoned;        /* A benchmark is running, and must not time the poisoning. */
   char message[CROSSRIG_MESSAGE_BYTES];
 };
 
@@ -45,6 +46,9 @@ bool crossrig_call_misused_memory(crossrig_call *call);
 
 /* Describes, in `message`, the guard page that holds `address`. False if none does. */
 bool crossrig_call_hit_guard(crossrig_call *call, const void *address);
+
+/* Frees all but the first `kept` outputs. */
+void crossrig_call_drop_outputs(crossrig_call *call, int32_t kept);
 
 /* Frees what the call holds, and readies it for the next. */
 void crossrig_call_reset(crossrig_call *call);
