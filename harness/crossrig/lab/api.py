@@ -16,6 +16,7 @@ from crossrig.lab.roster import Roster, in_parallel
 from crossrig.text import printable
 from crossrig_rpc.client.acquire import Acquisition
 from crossrig_rpc.client.connection import whoami
+from crossrig_rpc.client.lease import Lease, held_secret
 from crossrig_rpc.launch import Placement
 
 QUEUE_SECONDS = 600.0
@@ -35,7 +36,7 @@ class Lab:
     def open(
         cls, source: str | os.PathLike[str] | None = None, *, agent: Placement | None = None
     ) -> Self:
-        """Opens a lab file, or with no argument the built-in lab. It touches no device yet.
+        """Opens a lab file, an etcd:// URL, or with no argument the built-in lab.
 
         `agent` says where the agents that the lab starts run, whatever the file says.
         """
@@ -92,18 +93,25 @@ def lease_any(
     members: Sequence[Member], timeout: float, priority: int, *, patience: float | None = None
 ) -> Device:
     """`patience` limits the wait for devices that are drained or quarantined."""
+    member, lease = acquire(members, timeout, priority, patience=patience)
+    return Device(member.name, member.tags, member.spec.pool, lease)
+
+
+def acquire(
+    members: Sequence[Member], timeout: float, priority: int, *, patience: float | None = None
+) -> tuple[Member, Lease]:
     _check_terms(timeout, priority)
+    members = [member for member in members if held_secret(member.name)] or members
     # Shuffled so that clients spread over a pool, but an agent that is up beats starting one.
     order = _shuffler.sample(members, len(members))
     order.sort(key=lambda m: (m.silent, bool(m.spec.via) and not m.seen))
     acquisition = Acquisition(order, whoami(), priority, timeout if patience is None else patience)
     try:
-        member, lease = acquisition.wait(timeout, _announce)
+        return acquisition.wait(timeout, _announce)
     except DeviceUnavailable:
         for each in members:
             each.seen = not each.silent
         raise
-    return Device(member.name, member.tags, member.spec.pool, lease)
 
 
 def _announce(standing: str) -> None:

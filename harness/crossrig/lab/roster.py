@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -12,11 +12,13 @@ from typing import TypeVar
 from crossrig.errors import DeviceUnavailable, InputError
 from crossrig.lab.file import read_lab_file
 from crossrig.lab.member import PROBED_TAGS, Member, Starter, start
+from crossrig.lab.registry import Registry
 from crossrig.lab.selectors import MAYBE, NO, Selector, Term
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig.text import suggestion
 from crossrig_devices.targets import TARGETS, find_target, get_target
 from crossrig_rpc.launch import Placement
+from crossrig_rpc.registry.url import is_registry_url
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -36,7 +38,7 @@ class Roster:
     def __init__(
         self,
         title: str,
-        specs: Iterable[Spec],
+        specs: Callable[[], Sequence[Spec]],
         *,
         starter: Starter = start,
         built_in: bool = False,
@@ -48,7 +50,7 @@ class Roster:
         self._starter = starter
         self._lock = threading.RLock()
         self._members: dict[Spec, Member] = {}
-        self._listed = [self.member(spec) for spec in specs]
+        self._specs = specs
 
     @classmethod
     def open(cls, source: str | os.PathLike[str] | None, agent: Placement | None) -> "Roster":
@@ -56,14 +58,17 @@ class Roster:
             raise InputError(f'agent is "host" or "device", not {agent!r}')
         if source is None:
             specs = [built_in_spec(target, agent) for target in BUILT_IN]
-            return cls("the built-in lab", specs, built_in=True, agent=agent)
+            return cls("the built-in lab", lambda: specs, built_in=True, agent=agent)
+        if is_registry_url(source):
+            registry = Registry(os.fspath(source))
+            return cls(str(registry.url), registry.specs)
         specs = read_lab_file(Path(source))
         if agent:
             specs = [dataclasses.replace(s, agent=agent) if s.via else s for s in specs]
-        return cls(os.fspath(source), specs)
+        return cls(os.fspath(source), lambda: specs)
 
     def listed(self) -> list[Member]:
-        return list(self._listed)
+        return [self.member(spec) for spec in self._specs()]
 
     def member(self, spec: Spec) -> Member:
         with self._lock:
@@ -76,7 +81,9 @@ class Roster:
         members = self.listed()
         if text is None:
             if not members:
-                raise DeviceUnavailable(f"{self.title} has no device")
+                raise DeviceUnavailable(
+                    f"{self.title} has no device. Start one with `crossrig agent --registry`."
+                )
             return members
         selector = Selector(text)
         resolved = {term: _resolve(term, members) for term in selector.terms}

@@ -141,7 +141,7 @@ class Participant:
 
         roster = Roster(
             briefing.title,
-            briefing.specs,
+            lambda: briefing.specs,
             starter=starter,
             built_in=briefing.built_in,
             agent=briefing.agent,

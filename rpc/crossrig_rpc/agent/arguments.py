@@ -77,5 +77,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--recover-command", metavar="SHELL", help="revives a quarantined device")
     add("--health-command", metavar="SHELL", help="must succeed before a quarantine ends")
 
+    add = parser.add_argument_group("registry").add_argument
+    add("--registry", metavar="URL", help="register at etcd://HOST:PORT/PREFIX")
+    add("--name", help="the device's name there; default: this machine's")
+    add("--tag", action="append", default=[], help="may be repeated")
+    add("--pool", help="devices of a pool are interchangeable")
+    add("--advertise", metavar="HOST[:PORT]", help="where clients reach it; default: --listen")
+    add("--registry-ttl", type=count, default=15, metavar="SECONDS", help="default: %(default)s")
+
     add = parser.add_argument_group("monitoring").add_argument
+    add("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics over HTTP")
     add("--log-file", type=Path, metavar="FILE", help="for the JSON log; default: standard error")

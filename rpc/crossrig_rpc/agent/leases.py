@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from crossrig_devices.errors import DeviceLost, InputError
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.ledger import Claim, Ledger, Stage
+from crossrig_rpc.methods import Call
 from crossrig_rpc.status import Exhausted
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -88,7 +89,7 @@ class Leases:
                 lease.require_held()
             lease.claim.heard = time.monotonic()
 
-    def watch(self, lease: Lease) -> Iterator[tuple[Stage, int]]:
+    def watch(self, lease: Lease, call: Call) -> Iterator[tuple[Stage, int]]:
         """Yields the stage and the number of waiters ahead as they change, until it is over."""
 
         def position() -> tuple[Stage, int]:
@@ -99,11 +100,22 @@ class Leases:
             waiting = lease.claim.stage is Stage.WAITING
             return position(), waiting and (self._ledger.holders, self.state())
 
-        seen = None
+        seen: object = None
+        listening = True
+
+        def hang_up() -> None:
+            nonlocal listening
+            with lease.changed:
+                listening = False
+                lease.changed.notify_all()
+
+        call.on_cancel(hang_up)
         while True:
             with lease.changed:
-                while view() == seen:
+                while listening and view() == seen:
                     lease.changed.wait()
+                if not listening:
+                    return
                 seen, (stage, ahead) = view(), position()
             yield stage, ahead
             if stage not in (Stage.WAITING, Stage.HELD):

@@ -8,9 +8,10 @@ import importlib
 import os
 import shutil
 import signal
+import socket
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig_devices.cache import cache_dir
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def serve(args: argparse.Namespace) -> int:
     host, port = split_address(args.listen)
     tls = _tls(args, host)
+    if not args.registry and (args.name or args.tag or args.pool or args.advertise):
+        raise InputError("--name, --tag, --pool and --advertise go with --registry")
     target = get_target(args.target) if args.target else None
     stack = args.stack or _best_stack()
     adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
@@ -58,11 +61,42 @@ def serve(args: argparse.Namespace) -> int:
         undo.callback(server.stop)
         undo.callback(service.close)
         address = join_address(host, server.port)
+        if args.metrics:
+            from crossrig_rpc.agent.metrics import serve_metrics
+
+            metrics_address, stop_metrics = serve_metrics(service, args.metrics)
+            undo.callback(stop_metrics)
+            journal.record("metrics_served", address=metrics_address)
+        if args.registry:
+            undo.callback(_register(args, host, server.port, service))
         print(READY + address, flush=True)
         journal.record("agent_started", address=address, target=service.facts.target.name)
         os.read(stopping, 1)
         journal.record("agent_stopping")
     return 0
+
+
+def _register(
+    args: argparse.Namespace, host: str, port: int, service: Service
+) -> Callable[[], None]:
+    """Returns a function that withdraws the entry."""
+    from crossrig_rpc.registry.entries import Entry, Registration
+    from crossrig_rpc.registry.url import parse_registry_url
+
+    if args.advertise:
+        host, port = split_address(args.advertise, port)
+    elif host in ("0.0.0.0", "::"):
+        host = socket.gethostname()
+    entry = Entry(
+        args.name or socket.gethostname(),
+        join_address(host, port),
+        service.facts.target.name,
+        tuple(args.tag),
+        args.pool,
+        tls=bool(args.tls_cert),
+    )
+    url = parse_registry_url(args.registry)
+    return Registration(url, entry, args.registry_ttl, service.journal.record).close
 
 
 def _stop_requests(*, lifeline: bool) -> int:

@@ -100,10 +100,13 @@ class Service:
 
     def acquire(self, request: pb.AcquireRequest, call: Call) -> Iterator[pb.LeaseEvent]:
         holder = request.holder[:_TEXT_CHARACTERS] or call.peer
-        lease = self._leases.join(holder, request.priority, call.peer)
-        call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
+        if request.within:
+            lease = self._leases.held(request.within)
+        else:
+            lease = self._leases.join(holder, request.priority, call.peer)
+            call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
         kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
-        for stage, ahead in self._leases.watch(lease):
+        for stage, ahead in self._leases.watch(lease, call):
             yield pb.LeaseEvent(
                 kind=kinds.get(stage, pb.LeaseEvent.ENDED),
                 lease=lease.secret,
@@ -112,6 +115,7 @@ class Service:
                 ahead=ahead,
                 device=self.description(),
                 reason=lease.claim.reason,
+                shared=bool(request.within),
             )
 
     def heartbeat(self, request: pb.LeaseRef, call: Call) -> pb.Empty:

@@ -1,6 +1,7 @@
 """A place in one agent's queue, and then the lease."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,14 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 
 _BEATS_PER_TIMEOUT = 5
 _RELEASE_SECONDS = 90.0
+
+HELD_VARIABLE = "CROSSRIG_HELD"
+"""The device's name and the lease's secret, set by `crossrig hold` for the command that it runs."""
+
+
+def held_secret(name: str) -> str:
+    held, _, secret = os.environ.get(HELD_VARIABLE, "").partition(" ")
+    return secret if held == name else ""
 
 
 class Lease:
@@ -29,11 +38,14 @@ class Lease:
         """Why it is over, once it is."""
         self._on_change = on_change
         self._lock = threading.Lock()
-        self._over = threading.Event()
+        self.over = threading.Event()
         self._answered = threading.Event()
         self._calls: set[Any] = set()
         self._stream = connection.invoke(
-            "Acquire", pb.AcquireRequest(holder=holder, priority=priority)
+            "Acquire",
+            pb.AcquireRequest(
+                holder=holder, priority=priority, within=held_secret(connection.name)
+            ),
         )
         threading.Thread(target=self._listen, name="crossrig lease", daemon=True).start()
         threading.Thread(target=self._beat, name="crossrig heartbeat", daemon=True).start()
@@ -72,18 +84,17 @@ class Lease:
         else:
             error = DeviceLost(f"{self.connection.name}: the call was cancelled")
         # The lease's own stream is a moment behind, and knows the better reason.
-        if isinstance(error, DeviceLost) and self._over.wait(0.25):
+        if isinstance(error, DeviceLost) and self.over.wait(0.25):
             return DeviceLost(str(self.failure))
         return error
 
     def release(self) -> None:
         """Returns once the device is free for the next holder."""
-        if self.granted:
-            assert self.event
+        if self.event and self.granted and not self.event.shared:
             with contextlib.suppress(Error, grpc.RpcError, grpc.FutureCancelledError):
                 call = self.connection.begin("Release", pb.LeaseRef(lease=self.event.lease))
                 # An agent that does not even end the stream is not worth waiting for.
-                if self._over.wait(self.event.heartbeat_timeout) and self._ended_by_agent():
+                if self.over.wait(self.event.heartbeat_timeout) and self._ended_by_agent():
                     with contextlib.suppress(grpc.FutureTimeoutError):
                         call.result(_RELEASE_SECONDS)
                 call.cancel()
@@ -117,14 +128,14 @@ class Lease:
             return
         timeout, request = self.event.heartbeat_timeout, pb.LeaseRef(lease=self.event.lease)
         heard = time.monotonic()
-        while not self._over.wait(timeout / _BEATS_PER_TIMEOUT):
+        while not self.over.wait(timeout / _BEATS_PER_TIMEOUT):
             # A beat may queue behind bulk data, so it gets all the time that is left.
             left = max(heard + timeout - time.monotonic(), timeout / _BEATS_PER_TIMEOUT)
             try:
                 self.connection.invoke("Heartbeat", request, left)
                 heard = time.monotonic()
             except (grpc.RpcError, DeviceLost):
-                if time.monotonic() - heard >= timeout and not self._over.wait(0.1):
+                if time.monotonic() - heard >= timeout and not self.over.wait(0.1):
                     self._end(self.connection.unreachable(f"silent for {timeout:g} s"))
 
     def _end(self, failure: Error) -> None:
@@ -133,7 +144,7 @@ class Lease:
                 return
             self.failure = failure
             calls, self._calls = self._calls, set()
-        self._over.set()
+        self.over.set()
         self._answered.set()
         for call in (self._stream, *calls):
             call.cancel()

@@ -69,15 +69,17 @@ class Claim(_message.Message):
     def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
-    __slots__ = ("holder", "priority")
+    __slots__ = ("holder", "priority", "within")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ...) -> None: ...
+    within: str
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., within: _Optional[str] = ...) -> None: ...
 
 class LeaseEvent(_message.Message):
-    __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial")
+    __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial", "shared")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_UNSPECIFIED: _ClassVar[LeaseEvent.Kind]
@@ -95,6 +97,7 @@ class LeaseEvent(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
     kind: LeaseEvent.Kind
     lease: str
     heartbeat_timeout: float
@@ -102,7 +105,8 @@ class LeaseEvent(_message.Message):
     device: Description
     reason: str
     serial: int
-    def __init__(self, kind: _Optional[_Union[LeaseEvent.Kind, str]] = ..., lease: _Optional[str] = ..., heartbeat_timeout: _Optional[float] = ..., ahead: _Optional[int] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., reason: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
+    shared: bool
+    def __init__(self, kind: _Optional[_Union[LeaseEvent.Kind, str]] = ..., lease: _Optional[str] = ..., heartbeat_timeout: _Optional[float] = ..., ahead: _Optional[int] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., reason: _Optional[str] = ..., serial: _Optional[int] = ..., shared: bool = ...) -> None: ...
 
 class LeaseRef(_message.Message):
     __slots__ = ("lease",)

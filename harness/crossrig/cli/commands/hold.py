@@ -1,0 +1,84 @@
+"""`crossrig hold`."""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+from crossrig.cli import options
+from crossrig.errors import DeviceLost, InputError
+from crossrig.text import printable
+from crossrig_rpc.agent.arguments import seconds
+
+if TYPE_CHECKING:
+    from crossrig_rpc.client.lease import Lease
+
+HELP = "keep a device to yourself, until Ctrl-C or for as long as a command runs"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_lab(parser)
+    options.add_queueing(parser)
+    add = parser.add_argument
+    add("--for", dest="seconds", type=seconds, metavar="SECONDS", help="let go after this long")
+    add("selector", metavar="SELECTOR")
+    add("command", nargs="*", metavar="-- COMMAND",
+        help="such as bash; crossrig and pytest inside it use the held device")  # fmt: skip
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig.lab.api import acquire
+    from crossrig.lab.roster import Roster
+    from crossrig_rpc.client.lease import HELD_VARIABLE
+
+    if args.command and args.seconds:
+        raise InputError("give either --for or a command")
+    roster = Roster.open(args.lab, args.agent)
+    try:
+        member, lease = acquire(roster.select(args.selector), args.queue_timeout, args.priority)
+        try:
+            variables = {HELD_VARIABLE: f"{member.name} {lease.secret}"}
+            if member.spec.on_this_machine:
+                variables = {}
+                _say(f"each run starts its own {member.name}, so holding it keeps nobody out")
+            until = f"until {args.command[0]} ends" if args.command else "until Ctrl-C"
+            until = f"for {args.seconds:g} s" if args.seconds else until
+            print(printable(f"holding {member.name} ({member.target}) {until}"), flush=True)
+            status = 0
+            if args.command:
+                status = _run(args.command, lease, variables)
+            else:
+                with contextlib.suppress(KeyboardInterrupt):
+                    lease.over.wait(args.seconds)
+            if lease.failure:
+                raise DeviceLost(str(lease.failure))
+            return status
+        finally:
+            lease.release()
+    finally:
+        roster.close()
+
+
+def _run(command: list[str], lease: "Lease", variables: dict[str, str]) -> int:
+    try:
+        child = subprocess.Popen(command, env={**os.environ, **variables})
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command.
+
+    def warn() -> None:
+        lease.over.wait()
+        if child.returncode is None:
+            _say(str(lease.failure))
+
+    threading.Thread(target=warn, daemon=True).start()
+    status = child.wait()
+    return status if status >= 0 else 128 - status
+
+
+def _say(message: str) -> None:
+    print(printable(f"crossrig: {message}"), file=sys.stderr, flush=True)

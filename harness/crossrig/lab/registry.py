@@ -1,0 +1,58 @@
+"""A lab whose devices are those registered in etcd."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.lab.spec import Access, Spec
+from crossrig_devices.targets import find_target
+from crossrig_rpc.registry.entries import Entry, Listing
+from crossrig_rpc.registry.url import parse_registry_url
+
+_FRESH_SECONDS = 1.0
+
+
+class Registry:
+    def __init__(self, text: str) -> None:
+        self.url = parse_registry_url(text)
+        tokens = self.url.files.get("token_file") or os.environ.get("CROSSRIG_TOKEN_FILE")
+        if not tokens:
+            raise InputError(
+                "etcd says where the agents are, but holds no token. Add ?token_file=FILE to the "
+                "URL, or set CROSSRIG_TOKEN_FILE."
+            )
+        self._tokens = Path(tokens).absolute()
+        self._listing = Listing(self.url)
+        self._lock = threading.Lock()
+        self._specs: list[Spec] | None = None
+        self._stale_at = 0.0
+
+    def specs(self) -> list[Spec]:
+        """While etcd is away, the devices that it listed last."""
+        with self._lock:
+            started = time.monotonic()
+            if self._specs is None or started >= self._stale_at:
+                try:
+                    self._specs = [self._spec(entry) for entry in self._listing.entries()]
+                except DeviceUnavailable:
+                    if self._specs is None:
+                        raise
+                # So a slow or silent etcd takes a small share of a client's time at most.
+                now = time.monotonic()
+                self._stale_at = now + max(_FRESH_SECONDS, 10 * (now - started))
+            return self._specs
+
+    def _spec(self, entry: Entry) -> Spec:
+        token = self._tokens / f"{entry.name}.token" if self._tokens.is_dir() else self._tokens
+        # With tls_ca given, an entry cannot talk a client out of TLS.
+        ca, cert, key = map(self.url.files.get, ("tls_ca", "tls_cert", "tls_key"))
+        return Spec(
+            entry.name,
+            find_target(entry.target),
+            entry.tags,
+            entry.pool and entry.pool.lower(),
+            address=entry.address,
+            access=Access(token, entry.tls, ca, cert, key),
+        )

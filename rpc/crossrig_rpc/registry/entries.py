@@ -1,0 +1,106 @@
+"""An agent's entry: JSON at PREFIX/devices/NAME, under a time to live. It holds no secret."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from crossrig_devices.errors import DeviceUnavailable, InputError
+from crossrig_rpc.registry.etcd import Etcd, EtcdRefused
+from crossrig_rpc.registry.url import RegistryUrl
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    address: str
+    target: str
+    tags: tuple[str, ...]
+    pool: str | None
+    tls: bool
+
+    def __post_init__(self) -> None:
+        for word in (self.name, self.target, *self.tags, *([self.pool] if self.pool else [])):
+            if not re.fullmatch(r"\w[\w.:+@-]{0,99}", word) or word.lower() in ("and", "or", "not"):
+                raise InputError(
+                    f"{word!r} cannot be a name, pool or tag: use letters, digits and . : + @ -"
+                )
+
+
+class Listing:
+    """Reads the entries."""
+
+    def __init__(self, url: RegistryUrl) -> None:
+        self._url = url
+        self._etcd = Etcd(url)
+
+    def entries(self) -> list[Entry]:
+        """Raises DeviceUnavailable, also for an entry it cannot read: no device is just dropped."""
+        entries = []
+        for value in self._etcd.values(f"{self._url.prefix}/devices/", prefix=True):
+            try:
+                fields = json.loads(value)
+                if fields["version"] != VERSION:
+                    raise ValueError(f"its version is not {VERSION}; upgrade crossrig")
+                fields["tags"] = tuple(fields["tags"])
+                entries.append(Entry(*(fields[field.name] for field in dataclasses.fields(Entry))))
+            except (ValueError, KeyError, TypeError, RecursionError) as error:
+                raise DeviceUnavailable(
+                    f"{self._url} holds an entry that cannot be read ({error!r}): {value[:200]!r}"
+                ) from None
+        return entries
+
+
+class Registration:
+    """Keeps an entry alive from a thread. A new agent takes the name over from any older one."""
+
+    def __init__(
+        self, url: RegistryUrl, entry: Entry, ttl: int, record: Callable[..., None]
+    ) -> None:
+        """Raises only if etcd refuses. One that is down is tried again until it is back."""
+        self._etcd, self._ttl, self._record = Etcd(url), ttl, record
+        self._key = f"{url.prefix}/devices/{entry.name}"
+        self._value = json.dumps({"version": VERSION, **dataclasses.asdict(entry)})
+        self._lease = ""
+        self._claimed = False
+        self._standing = ""
+        self._stopping = threading.Event()
+        self._refresh(EtcdRefused)
+        self._thread = threading.Thread(target=self._keep, name="registration", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        with contextlib.suppress(DeviceUnavailable):
+            if self._lease:
+                self._etcd.revoke(self._lease)
+
+    def _keep(self) -> None:
+        while not self._stopping.wait(self._ttl / 3):
+            self._refresh(())
+
+    def _refresh(self, fatal: type[Exception] | tuple[()]) -> None:
+        try:
+            if not (self._lease and self._etcd.renew(self._lease)):
+                self._lease = self._etcd.grant(self._ttl)
+            current = self._etcd.values(self._key) if self._claimed else []
+            if not current:
+                self._etcd.put(self._key, self._value, self._lease)
+                self._claimed = True
+            ours = current in ([], [self._value.encode()])
+            self._report("registered" if ours else "name_taken")
+        except fatal:
+            raise
+        except DeviceUnavailable as error:
+            self._report("registry_lost", error=str(error))
+
+    def _report(self, standing: str, **fields: str) -> None:
+        if standing != self._standing:
+            self._standing = standing
+            self._record(standing, key=self._key, **fields)
