@@ -74,7 +74,12 @@ def _lost_rank(failed: Failed) -> bool:
 
 
 def _took_operand_shape(failed: Failed) -> bool:
-    return _shapes(failed)[0] in [each.shape for each in failed.case.operands]
+    actual, expected = _shapes(failed)
+    unstretched = len(actual) == len(expected) and all(
+        got in (1, wanted) for got, wanted in zip(actual, expected, strict=True)
+    )
+    shapes = [each.shape for each in failed.case.operands]
+    return actual in shapes or (unstretched and len(shapes) > 1)
 
 
 def _meets(cause: Cause) -> Callable[[Failed], bool]:

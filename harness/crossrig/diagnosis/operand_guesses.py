@@ -14,7 +14,7 @@ from crossrig.diagnosis.byte_guesses import flush
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Guess, Observation
 from crossrig.dtypes import Array, DType
-from crossrig.judging.compare import bits, is_float, is_nan
+from crossrig.judging.compare import bits, float_limits, is_float, is_nan
 
 _Recipe = tuple[Cause, str, Callable[[], Array]]
 
@@ -75,6 +75,11 @@ def _any_op(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
         yield causes.FLUSHED, "It happens to operands and results.", lambda: flush(compute(flushed))
     if is_float(operands[-1].dtype) and seen.expected.itemsize in (2, 4):
         wide = [each.astype(np.float64) if is_float(each.dtype) else each for each in operands]
+        yield (
+            causes.FLUSHED,
+            "It happens to results, before rounding.",
+            lambda: _flushed(compute(wide), seen),
+        )
         yield causes.ROUNDED_TO_ZERO, "", lambda: _toward_zero(compute(wide), seen.expected.dtype)
         yield (
             causes.ROUNDED_TO_ZERO,
@@ -82,6 +87,10 @@ def _any_op(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
             lambda: _toward_zero(compute(wide).astype(np.float32), seen.expected.dtype),
         )
     yield causes.TILED, "", lambda: compute([np.resize(each, shape) for each in operands])
+
+
+def _flushed(exact: Array, seen: Observation) -> Array:
+    return np.where(np.abs(exact) < float_limits(seen.expected.dtype).tiny, exact * 0, exact)
 
 
 def _toward_zero(exact: Array, dtype: DType) -> Array:

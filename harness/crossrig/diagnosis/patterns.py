@@ -26,22 +26,20 @@ def undefined_in_c(op: str, operands: Sequence[Array]) -> dict[Cause, Array]:
     return found
 
 
-def _in_tail(seen: Observation, width: int, by_row: bool) -> bool:
-    length = seen.wrong.shape[-1] if by_row and seen.wrong.ndim else seen.wrong.size
-    return not seen.wrong.reshape(-1, length)[:, : length - length % width].any()
-
-
 def _tail(observations: Sequence[Observation]) -> str | None:
     for by_row, whole in ((False, "the output"), (True, "a row")):
-        lengths = {
-            seen.wrong.shape[-1] if by_row and seen.wrong.ndim else seen.wrong.size
-            for seen in observations
-        }
+        # Each loop's length, and the first place in it that is ever wrong.
+        loops = set()
+        for seen in observations:
+            length = seen.wrong.shape[-1] if by_row and seen.wrong.ndim else seen.wrong.size
+            loops.add((length, int(seen.wrong.reshape(-1, length).any(axis=0).argmax())))
         for width in (2, 4, 8, 16, 32, 64):
-            # Short outputs are all tail, and one length may end badly for any reason.
-            if sum(length > 2 * width for length in lengths) >= 2 and all(
-                _in_tail(seen, width, by_row) for seen in observations
-            ):
+            into_tail = [(length, first - length // width * width) for length, first in loops]
+            # A short loop is all tail, and any fault near the end lies in some tail.
+            telling = {
+                n for n, into in into_tail if n > width and into <= 1 and n % width >= width / 2
+            }
+            if len(telling) >= 2 and all(into >= 0 for _, into in into_tail):
                 return f"Only the last n % {width} elements of {whole} are wrong."
     return None
 

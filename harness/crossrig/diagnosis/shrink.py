@@ -91,7 +91,8 @@ def _plainer_values(source: Source) -> Iterator[Callable[[Source], Source]]:
 
     for index, name in enumerate(list(source)[:_FEW_ELEMENTS]):
         # The last change that still fails is the one that stays.
-        for first in (-7, -1, 2, 1 + 2 * index):
+        wide = (2**32, 2**31) if source[name].dtype.name.endswith("int64") else ()
+        for first in (*wide, -7, -1, 2, 1 + 2 * index):
             if first > 0 or source[name].dtype.kind != "u":
                 yield counting(name, first)
 

@@ -33,9 +33,13 @@ class Hypothesis(NamedTuple):
     detail: str
 
     def fits(self, seen: Observation) -> bool:
+        """Once it is believed, most of an output's wrong values are enough: libms differ."""
         with np.errstate(all="ignore"):
             guess = next((each for each in _guesses(seen) if each[:2] == self), None)
-            return guess is not None and _fits(guess, seen)
+            if guess is None or _fits(guess, seen):
+                return guess is not None
+            met = seen.wrong & ~differing(guess.predicted, seen.actual, 0)
+        return not _has_two_answers(seen) and 2 * int(met.sum()) > int(seen.wrong.sum())
 
 
 @dataclass
@@ -50,6 +54,11 @@ class _Tally:
     def refuted(self) -> int:
         """A fault on one path only hits a value there and misses it elsewhere. That is no miss."""
         return len(self.misses - self.hits)
+
+
+def _has_two_answers(seen: Observation) -> bool:
+    """If so, any wrong one fits something."""
+    return seen.expected.dtype.kind == "b" or seen.op in _CHOOSERS
 
 
 def _guesses(seen: Observation) -> Iterator[Guess]:
@@ -101,8 +110,7 @@ def _convinces(cause: Cause, tally: _Tally, seen: Observation, everywhere: bool)
         return everywhere and not tally.refuted and hits >= _CONVINCING
     # These two change nearly every value, so they also cover what other faults change.
     sweeping = cause == causes.EXCHANGED or cause.key.startswith("computes-")
-    if seen.expected.dtype.kind == "b" or seen.op in _CHOOSERS:
-        # There are only two answers to give, so any wrong one fits something.
+    if _has_two_answers(seen):
         needed = 4 * _CONVINCING if not everywhere else _CONVINCING if sweeping else 1
         return hits >= needed and (4 * tally.refuted <= hits or cause == causes.NAN_LOST)
     consistent = tally.refuted <= hits
