@@ -11,6 +11,16 @@ from pathlib import Path
 
 from crossrig_devices.targets import TARGETS, Target, find_target
 
+_NARROWER = {"x86_64": "i686", "aarch64": "armv7", "powerpc64": "powerpc"}
+_EXIT_42 = {
+    "i686": "b801000000 bb2a000000 cd80",
+    "armv7": "0170a0e3 2a00a0e3 000000ef",
+    "powerpc": "38000001 3860002a 44000002",
+}
+
+EMULATED = "CROSSRIG_EMULATED"
+"""Set for a deployed agent whose whole machine is emulated, as an Android emulator is."""
+
 
 def own_target() -> Target | None:
     """This machine's target, or None if the table has no row for it."""
@@ -21,21 +31,36 @@ def own_target() -> Target | None:
 
 def runs_natively(target: Target) -> bool:
     own = own_target()
-    return target == own or (own == TARGETS["x86_64"] and target.name == "i686" and _runs_i686())
+    return target == own or (target == narrower(own) and _kernel_runs(target))
+
+
+def narrower(target: Target | None) -> Target | None:
+    """The 32-bit target that some CPUs of this one also execute."""
+    return TARGETS[_NARROWER[target.name]] if target and target.name in _NARROWER else None
+
+
+def exit_42(target: Target) -> bytes:
+    """The least ELF executable for a narrower target."""
+    base, code = 0x10000000, bytes.fromhex(_EXIT_42[target.name])
+    size = 52 + 32 + len(code)
+    order, encoding = ("<", 1) if target.byteorder == "little" else (">", 2)
+    flags = 0x05000000 if target.name == "armv7" else 0  # EABI version 5.
+    identity = struct.pack("4s3B9x", b"\x7fELF", 1, encoding, 1)
+    header = struct.pack(
+        f"{order}HHIIIII6H", 2, target.elf_machine, 1, base + 84, 52, 0, flags, 52, 32, 1, 0, 0, 0
+    )
+    segment = struct.pack(f"{order}8I", 1, 0, base, base, size, size, 5, 4096)
+    return identity + header + segment + code
 
 
 @functools.cache
-def _runs_i686() -> bool:
-    """A kernel may be built or booted without 32-bit support, so try a program: exit(42)."""
-    base, code = 0x8048000, bytes.fromhex("b801000000 bb2a000000 cd80")
-    size = 52 + 32 + len(code)
-    header = struct.pack(
-        "<4s3B9xHHIIIII6H", b"\x7fELF", 1, 1, 1, 2, 3, 1, base + 84, 52, 0, 0, 52, 32, 1, 0, 0, 0
-    )
-    segment = struct.pack("<8I", 1, 0, base, base, size, size, 5, 4096)
+def _kernel_runs(target: Target) -> bool:
+    """A CPU or a kernel may lack 32-bit support, so try a program."""
+    if Path("/proc/sys/fs/binfmt_misc", f"qemu-{target.qemu}").exists():
+        return False  # It would run, but under emulation.
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "exit42")
-        program.write_bytes(header + segment + code)
+        program.write_bytes(exit_42(target))
         program.chmod(0o700)
         try:
             return subprocess.run([program], timeout=10, check=False).returncode == 42

@@ -19,7 +19,8 @@ def python_command(root: PurePath) -> list[str]:
     Naming the loader keeps the device's libc out of it, and needs no environment variable that
     the agent's children would inherit.
     """
-    return [str(root / LOADER), "--library-path", str(root / "lib"), str(root / PYTHON)]
+    loader = [str(root / LOADER), "--library-path", str(root / "lib")]
+    return [*loader, str(root / PYTHON), "-I", "-S", "-B", "-X", "utf8"]
 
 
 @dataclass(frozen=True)

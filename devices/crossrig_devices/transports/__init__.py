@@ -8,25 +8,46 @@ from crossrig_devices.targets import Target
 
 if TYPE_CHECKING:
     from crossrig_devices.transports.base import Transport
+    from crossrig_devices.transports.remote.link import Link
+
+
+def is_remote(via: str) -> bool:
+    return via.strip().lower().startswith(("ssh://", "adb://"))
 
 
 def check_via(via: str, target: Target | None) -> str:
     """Returns `via` as it is spelled from here on, or raises InputError. It touches no device."""
     scheme, separator, rest = via.strip().partition("://")
     via = scheme.lower() + separator + rest
-    if via not in ("local", "qemu"):
-        raise InputError(f'via is "local" or "qemu", not {via!r}')
-    if via == "qemu" and target is None:
+    if is_remote(via):
+        open_link(via)
+    elif via not in ("local", "qemu"):
+        raise InputError(f'via is "local", "qemu", "ssh://HOST" or "adb://SERIAL", not {via!r}')
+    elif via == "qemu" and target is None:
         raise InputError('via = "qemu" needs a target, such as "powerpc64"')
     return via
 
 
+def open_link(via: str) -> "Link":
+    """For an ssh:// or adb:// address. It does not connect yet."""
+    from crossrig_devices.transports.adb import AdbLink
+    from crossrig_devices.transports.ssh import SshLink
+
+    return SshLink(via) if via.startswith("ssh://") else AdbLink(via)
+
+
 def open_transport(via: str, target: Target | None, work_dir: Path) -> "Transport":
     """`work_dir` is a folder on this machine that the transport may fill."""
-    from crossrig_devices.transports.local import LocalTransport
-    from crossrig_devices.transports.qemu import QemuTransport
+    via = check_via(via, target)
+    if is_remote(via):
+        from crossrig_devices.transports.remote.transport import RemoteTransport
 
-    if check_via(via, target) == "qemu":
+        return RemoteTransport(open_link(via), target)
+    if via == "qemu":
+        from crossrig_devices.transports.qemu import QemuTransport
+
         assert target is not None
         return QemuTransport(target, work_dir)
+    from crossrig_devices.transports.local import LocalTransport
+
     return LocalTransport(target, work_dir)

@@ -56,6 +56,9 @@ class AdbLink:
             return f"Run `adb connect {self._serial}`."
         return "Plug it in, turn on USB debugging, and find its serial with `adb devices`."
 
+    def is_refusal(self, complaint: str) -> bool:
+        return "authoriz" in complaint
+
     def forward(self, device_port: int, port: int) -> Forward:
         undo = self._adb("forward", "--remove", f"tcp:{port}")
         guard = Guard(undo)

@@ -95,7 +95,7 @@ class LocalTransport:
             )
         return Facts(
             target,
-            emulated=False,
+            emulated=probe.EMULATED in os.environ,
             also_runs=tuple(t for t in TARGETS.values() if t != target and probe.runs_natively(t)),
             system=f"{platform.system()} {platform.release()}",
             memory_bytes=probe.own_memory_bytes(),

@@ -32,7 +32,7 @@ _REMEDIES = {
         "If the device was reinstalled, remove its old key with `ssh-keygen -R`."
     ),
     "Host key verification failed": "Run `ssh {login}` once, to check and accept its key.",
-    "Permission denied|Too many authentication failures": (
+    r"Permission denied \(|Too many authentication failures": (
         "crossrig cannot type a password: run `ssh-copy-id {login}`, "
         "or load your key with `ssh-add`."
     ),
@@ -65,6 +65,9 @@ class SshLink:
         remedies = (text for sign, text in _REMEDIES.items() if re.search(sign, complaint))
         remedy = next(remedies, "Check that `ssh {login} true` works.")
         return remedy.format(login=" ".join(self._login))
+
+    def is_refusal(self, complaint: str) -> bool:
+        return bool(re.search(r"Permission denied \(|authentication failures|Host key", complaint))
 
     def forward(self, device_port: int, port: int) -> Forward:
         route = ["-L", f"127.0.0.1:{port}:127.0.0.1:{device_port}"]

@@ -1,5 +1,6 @@
 """One call of a function in device.sh, through one ssh or adb process."""
 
+import contextlib
 import functools
 import io
 import os
@@ -103,6 +104,8 @@ class Channel:
             self.complaint += seen[self.stdout].replace(self._mark, b"")
             return False
         self.complaint.clear()
+        with contextlib.suppress(BrokenPipeError):
+            self.stdin.write(b"\n")
         return True
 
     def finish(self, source: IO[bytes] | None, sink: IO[bytes], patience: float) -> int:

@@ -7,9 +7,11 @@
 # ssh and adb exit with 0, 1 or 255 for reasons of their own, so answers use other statuses.
 DONE=100 REFUSED=101 OTHERWISE=102 GONE=103
 
+# It waits for the host to see both marks, since other output could hold one of them up.
 begin() {
   echo "$mark"
   echo "$mark" >&2
+  read -r _ || exit $GONE
 }
 
 refuse() {
@@ -101,7 +103,7 @@ probe() {
   echo "exit 0" >"try$$" && chmod 700 "try$$" || refuse
   "./try$$" 2>/dev/null || echo "noexec=1"
   rm -f "try$$"
-  for tool in cat cp grep mv readlink sleep wc; do
+  for tool in cat grep mv readlink sleep wc; do
     command -v $tool >/dev/null || echo "missing=$tool"
   done
   echo "machine=$(uname -m)"
@@ -118,24 +120,25 @@ probe() {
   exit $DONE
 }
 
-# receive PATH SIZE: stores the input. A link that drops looks like its end, hence the size.
+# receive PATH SIZE: stores the input. Only the size tells that all went well: a link that
+# drops looks like the input's end, and toybox can miss that the disk is full.
 receive() {
-  mkdir -p "${1%/*}" && cat >"$1.part$$" && [ $(($(wc -c <"$1.part$$"))) = "$2" ] &&
-    mv "$1.part$$" "$1" && return
-  rm -f "$1.part$$"
-  refuse "could not store $2 bytes"
+  mkdir -p "${1%/*}" && cat >"part$$" && [ $(($(wc -c <"part$$"))) = "$2" ] &&
+    mv "part$$" "$1" && return
+  rm -f "part$$"
+  refuse "could not store $2 bytes. Is the disk full?"
 }
 
-# add PATH MODE CACHED SIZE [EVICTED...]: PATH comes from the input, if SIZE is given, by way
-# of CACHED, if that is.
+# add PATH MODE SIZE CACHED [EVICTED...]: PATH is a copy of CACHED, which comes from the input
+# if it is missing. With CACHED empty, PATH comes straight from the input.
 add() {
   begin
   enter
-  path=$1 mode=$2 cached=$3 size=$4
+  path=$1 mode=$2 size=$3 cached=$4
   shift 4
   rm -f "$path" "$@"
-  [ -z "$size" ] || receive "${cached:-$path}" "$size"
-  [ -z "$cached" ] || { mkdir -p "${path%/*}" && cp "$cached" "$path"; } || refuse
+  [ -f "$cached" ] || receive "${cached:-$path}" "$size"
+  [ -z "$cached" ] || receive "$path" "$size" <"$cached"
   chmod "$mode" "$path" || refuse
   exit $DONE
 }
@@ -173,7 +176,7 @@ start() {
   {
     CROSSRIG_JOB=$job $(command -v setsid) sh -c '
       exec 2>&3 3>&-
-      echo $$ >"$1" && echo "$2" && echo "$2" >&2 && shift 2 && exec env "$@"
+      echo $$ >"$1" && echo "$2" && echo "$2" >&2 && read -r _ && shift 2 && exec env "$@"
     ' sh "$record.pid" "$mark" "$@" 3>&4 4>&-
     status=$?
   } 4>&2 2>"$record.said"
@@ -210,5 +213,49 @@ run() {
   enter
   umask 077
   "$@" || refuse
+  exit $DONE
+}
+
+exists() {
+  begin
+  [ -e "$1" ] || exit $OTHERWISE
+  exit $DONE
+}
+
+# Lists the device's own Pythons, then the images that it holds.
+pythons() {
+  begin
+  for name in python3 python3.14 python3.13 python3.12 python3.11; do
+    command -v $name
+  done
+  for image in "${session%/*/*}"/images/*; do
+    [ ! -d "$image" ] || echo "$image"
+  done
+  exit $DONE
+}
+
+unpack() {
+  begin
+  enter
+  mkdir "$1" && cd "$1" && tar -xof - || refuse
+  exit $DONE
+}
+
+# Moves something that is complete out of the session's folder, to where it will last.
+publish() {
+  begin
+  enter
+  [ -e "$2" ] || { mkdir -p "${2%/*}" && mv "$1" "$2"; } || refuse
+  exit $DONE
+}
+
+# Stops the agent, and removes all that deploying left.
+uninstall() {
+  begin
+  home=${session%/*/*}
+  [ ! -f "$home/agent/control" ] || sh "$home/agent/control" stop || refuse
+  for name in agent bundles images; do
+    remove "$home/$name" || refuse
+  done
   exit $DONE
 }

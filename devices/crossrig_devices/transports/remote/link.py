@@ -40,6 +40,9 @@ class Link(Protocol):
     def remedy(self, complaint: str) -> str:
         """What to do about what the tool printed when it could not connect."""
 
+    def is_refusal(self, complaint: str) -> bool:
+        """Whether that was about credentials, and not about reaching the device."""
+
     def forward(self, device_port: int, port: int) -> Forward:
         """Raises DeviceUnavailable, and leaves nothing behind, if it cannot be made."""
 

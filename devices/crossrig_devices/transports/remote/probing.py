@@ -1,25 +1,26 @@
 """Works out what a device is from what its shell reports."""
 
 import re
+from dataclasses import replace
 
 from crossrig_devices.elf import elf_cpu
 from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.probe import narrower
 from crossrig_devices.targets import TARGETS, Target, find_target
 from crossrig_devices.transports.base import Facts
-from crossrig_devices.transports.remote.session import Session, name_another_folder
+from crossrig_devices.transports.remote.session import BadFolder, Session, name_another_folder
 
 # ELF gives these the same machine number as armv7 or i686, whose instructions they lack.
 _TOO_OLD = re.compile(r"armv[3-6]|i[345]86")
-_NARROWER = {"aarch64": "armv7", "x86_64": "i686"}
 
 
-def probe(session: Session, wanted: Target | None) -> Facts:
+def probe(session: Session) -> Facts:
     lines, _, header = session.ask("probe").partition(b"\n\n")
     pairs = (line.partition("=") for line in lines.decode(errors="replace").splitlines())
     report = {key: "".join(filter(str.isprintable, value)) for key, _, value in pairs}
     via = session.link.via
     if "noexec" in report:
-        raise DeviceUnavailable(
+        raise BadFolder(
             f"{via} does not run programs from {session.home}: it is mounted noexec, or a "
             f"security policy forbids it. {name_another_folder(session.link)}"
         )
@@ -27,30 +28,36 @@ def probe(session: Session, wanted: Target | None) -> Facts:
         raise DeviceUnavailable(
             f"{via} has no `{report['missing']}` command. Install BusyBox, toybox or coreutils."
         )
-    return facts_from(via, report, header, wanted)
+    return facts_from(via, report, header)
 
 
-def facts_from(via: str, report: dict[str, str], header: bytes, wanted: Target | None) -> Facts:
+def facts_from(via: str, report: dict[str, str], header: bytes) -> Facts:
     runs = _runnable(report, header)
     if not runs:
         raise DeviceUnavailable(
             f"{via} is {report.get('machine')!r}, {elf_cpu(header) or 'with no ELF programs'}, "
             f"which is none of the targets: {', '.join(TARGETS)}"
         )
-    if wanted and wanted not in runs:
-        raise DeviceUnavailable(
-            f"{via} is {runs[0]}, not {wanted}. Correct the target, or the address."
-        )
-    target = wanted or runs[0]
     android = f"Android {report['android']}, " if report.get("android") else ""
     kilobytes = re.search(r"\d+", report.get("memory", ""))
     return Facts(
-        target,
+        runs[0],
         emulated="qemu" in report,
-        also_runs=tuple(other for other in runs if other != target),
+        also_runs=tuple(runs[1:]),
         system=android + report.get("kernel", ""),
         memory_bytes=int(kilobytes[0]) * 1024 if kilobytes else 0,
     )
+
+
+def as_target(via: str, facts: Facts, wanted: Target | None) -> Facts:
+    """The facts of a device that is used as `wanted`, which it must be able to run."""
+    runs = (facts.target, *facts.also_runs)
+    target = wanted or facts.target
+    if target not in runs:
+        raise DeviceUnavailable(
+            f"{via} is {facts.target}, not {target}. Correct the target, or the address."
+        )
+    return replace(facts, target=target, also_runs=tuple(t for t in runs if t != target))
 
 
 def _runnable(report: dict[str, str], header: bytes) -> list[Target]:
@@ -63,5 +70,4 @@ def _runnable(report: dict[str, str], header: bytes) -> list[Target]:
     native = [t for t in native if t.byteorder == userland.byteorder]
     # An x86 Android also lists the ARM ABIs, but translates only apps' libraries.
     listed = [find_target(abi) for abi in report.get("abis", "").split(",")]
-    siblings = [TARGETS[_NARROWER[t.name]] for t in native if t.name in _NARROWER]
-    return list(dict.fromkeys([*native, *(t for t in siblings if t in listed)]))
+    return list(dict.fromkeys([*native, *(t for t in map(narrower, native) if t and t in listed)]))

@@ -4,7 +4,7 @@ import secrets
 import subprocess
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.transports.base import Exit
@@ -21,6 +21,7 @@ class RemoteProcess:
         self._channel = session.open("start", self._job, folder, *command)
         self._exit: Exit | None = None
         self._exit_lock = threading.Lock()
+        self._killed = False
         self.stdin = self._channel.stdin.fileno()
         self.stdout = self._channel.stdout.fileno()
         self.stderr = self._channel.stderr.fileno()
@@ -42,17 +43,20 @@ class RemoteProcess:
             return self._exit
 
     def kill(self) -> None:
-        if self._channel.process.poll() in (DONE, OTHERWISE):
+        """Raises DeviceLost if the device cannot be told: a dead link is not a hung program."""
+        if self._killed or self._channel.process.poll() in (DONE, OTHERWISE):
             return
+        self._killed = True
         try:
             self._session.ask("stop", self._job, patience=_KILL_PATIENCE)
-        except (DeviceLost, DeviceUnavailable):
+        except DeviceLost:
             # The device kills it when the session ends. Readers here must not wait for that.
             self._channel.process.kill()
+            raise
 
     def close(self) -> None:
-        self.kill()
-        self._channel.close()
+        with closing(self._channel):
+            self.kill()
 
     def _ask_how_it_ended(self) -> Exit:
         with suppress(DeviceUnavailable, ValueError):

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import PurePosixPath
 from typing import IO, Self
 
-from crossrig_devices.errors import DeviceLost, DeviceUnavailable
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_devices.transports.remote.channel import (
     DONE,
     GONE,
@@ -24,6 +24,14 @@ PATIENCE = 60.0
 """Seconds for which nothing may move before the link counts as dropped."""
 GRACE = 30
 """A device that hears nothing for between one and two of these seconds ends the session."""
+
+
+class LoginRefused(DeviceUnavailable):
+    """The device answers, but it and this host do not trust each other."""
+
+
+class BadFolder(DeviceUnavailable):
+    """The folder on the device cannot be written, or programs in it cannot run."""
 
 
 class Refused(DeviceUnavailable):
@@ -101,6 +109,9 @@ class Session:
         self.transfer(*call, source=source, sink=answer, patience=patience)
         return answer.getvalue()
 
+    def exists(self, path: str) -> bool:
+        return self.transfer("exists", path, sink=io.BytesIO())
+
     def lost(self, detail: str = "") -> DeviceLost:
         detail = f" ({detail})" if detail else ""
         return DeviceLost(f"the link to {self.link.via} dropped{detail}. Check the device.")
@@ -118,7 +129,10 @@ class Session:
         try:
             if not self._keeper.begin(PATIENCE):
                 said = self._keeper.said().rstrip(".") or "it ended with no message"
-                raise DeviceUnavailable(f"cannot reach {via}: {said}. {self.link.remedy(said)}")
+                remedy = self.link.remedy(said)
+                if self.link.is_refusal(said):
+                    raise LoginRefused(f"cannot log in to {via}: {said}. {remedy}")
+                raise DeviceUnavailable(f"cannot reach {via}: {said}. {remedy}")
             if line := self._keeper.read_line(PATIENCE):
                 return PurePosixPath(os.fsdecode(line[:-1]))
             self._keeper.finish(None, io.BytesIO(), PATIENCE)
@@ -126,7 +140,7 @@ class Session:
             raise DeviceUnavailable(
                 f"{via} gave no answer in {PATIENCE:.0f} s. {self.link.remedy('')}"
             ) from None
-        raise DeviceUnavailable(
+        raise BadFolder(
             f"cannot make a folder on {via}: {self._keeper.said()}. "
             + name_another_folder(self.link)
         )
@@ -146,6 +160,10 @@ class Session:
     def _failure(self, channel: Channel, status: int) -> Exception:
         if status == REFUSED:
             return Refused(self.link.via, channel.said())
+        if status == OTHERWISE:  # Only from a job that ended before it began.
+            return InputError(
+                f"cannot start a program on {self.link.via}: are its arguments too long?"
+            )
         if status == GONE:
             self._keeper.process.kill()
             return self.lost("the device has ended the session")

@@ -12,7 +12,7 @@ from crossrig_devices.errors import DeviceLost
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.link import Link
-from crossrig_devices.transports.remote.probing import probe
+from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
 from crossrig_devices.transports.remote.session import GRACE, Refused, Session
 
@@ -29,11 +29,12 @@ class RemoteTransport:
 
     def probe(self) -> Facts:
         try:
-            return probe(self._connected().session, self._target)
+            facts = probe(self._connected().session)
         except DeviceLost:
             # A dropped link may show only when it is used, and the device may be back by now.
             self.close()
-            return probe(self._connected().session, self._target)
+            facts = probe(self._connected().session)
+        return as_target(self._link.via, facts, self._target)
 
     def workspace(self) -> "RemoteWorkspace":
         with self._lock:
@@ -70,17 +71,17 @@ class _Files:
             except Refused:  # The device may be too small for two copies.
                 evicted = [*self._evict(0), f"files/{source.name}"]
             with source.open("rb") as file:
-                self.session.ask("add", path, mode, "", str(size), *evicted, source=file)
+                self.session.ask("add", path, mode, str(size), "", *evicted, source=file)
         return None
 
     def _add_through_cache(self, path: str, source: Path, mode: str, size: int) -> None:
         cached = f"files/{source.name}"
         if self._sizes.pop(cached, None) is not None:
-            self.session.ask("add", path, mode, cached, "")
+            self.session.ask("add", path, mode, str(size), cached)
         else:
-            evicted = self._evict(CACHE_BYTES - size)
+            evicted = [cached, *self._evict(CACHE_BYTES - size)]
             with source.open("rb") as file:
-                self.session.ask("add", path, mode, cached, str(size), *evicted, source=file)
+                self.session.ask("add", path, mode, str(size), cached, *evicted, source=file)
         self._sizes[cached] = size
 
     def _evict(self, room: int) -> list[str]:
