@@ -14,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from crossrig_devices.errors import InputError
 
+DAYS = 825
 AUTHORITY_DAYS = 7305
 
 # A board with no battery wakes up in 1970, and must still accept its clients.
@@ -74,14 +75,14 @@ class Authority:
             )
         self._key = key
 
-    def for_agent(self, host: str, days: int) -> Pair:
+    def for_agent(self, host: str, days: int = DAYS) -> Pair:
         """Valid for `host`, and at the near end of a tunnel."""
         names = [_alternative_name(name) for name in dict.fromkeys((host, *_TUNNEL_ENDS))]
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         stem = f"agent-{host.replace(':', '_')}"
         return self._issue(stem, days, usage, x509.SubjectAlternativeName(names))
 
-    def for_client(self, name: str, days: int) -> Pair:
+    def for_client(self, name: str, days: int = DAYS) -> Pair:
         check_client(name)
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
         return self._issue(f"client-{name}", days, usage)

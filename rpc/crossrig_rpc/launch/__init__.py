@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from crossrig_devices.errors import InputError
 from crossrig_devices.targets import Target
+from crossrig_devices.transports import is_remote
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.launch.host import start_host_agent
 
@@ -29,6 +29,17 @@ def start_agent(
 
     Raises DeviceUnavailable, with the remedy.
     """
-    if agent == "device" and via != "local":
-        raise InputError(f'agent = "device" does not work with via = {via!r}')
-    return start_host_agent(via, target, flags)
+    placement = agent or default_placement(via)
+    if placement == "host" or via == "local":
+        return start_host_agent(via, target, flags)
+    from crossrig_rpc.launch import device  # Most labs never need its imports.
+
+    if is_remote(via):
+        return device.SharedAgent(via, target, flags)
+    assert target is not None
+    return device.start_emulated_agent(target, flags)
+
+
+def default_placement(via: str) -> Placement:
+    """Only an agent on a remote device itself can keep the leases of several hosts exclusive."""
+    return "device" if is_remote(via) else "host"

@@ -26,16 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a client for mutual TLS; may be repeated (default: one, named default)",
     )
-    parser.add_argument(
-        "--days", type=int, default=825, help="how long they are valid (default: %(default)s)"
-    )
+    parser.add_argument("--days", type=int, help="how long they are valid (default: 825)")
 
 
 def run(args: argparse.Namespace) -> int:
     from crossrig import certificates
 
     hosts, clients = args.hosts or ["localhost"], args.client or ["default"]
-    if not 1 <= args.days <= certificates.AUTHORITY_DAYS:
+    days = certificates.DAYS if args.days is None else args.days
+    if not 1 <= days <= certificates.AUTHORITY_DAYS:
         raise InputError(f"--days must be from 1 to {certificates.AUTHORITY_DAYS}")
     for host in hosts:
         certificates.check_host(host)
@@ -43,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
         certificates.check_client(name)
     try:
         authority = certificates.Authority(args.folder.absolute())
-        agents = {host: authority.for_agent(host, args.days) for host in hosts}
-        users = {name: authority.for_client(name, args.days) for name in clients}
+        agents = {host: authority.for_agent(host, days) for host in hosts}
+        users = {name: authority.for_client(name, days) for name in clients}
     except OSError as error:
         raise InputError(f"cannot use {error.filename}: {error.strerror}") from error
     ca = authority.files.certificate

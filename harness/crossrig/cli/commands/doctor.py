@@ -1,0 +1,41 @@
+"""`crossrig doctor`"""
+
+import argparse
+import contextlib
+
+from crossrig.cli import options
+from crossrig.text import printable
+
+HELP = "try each step that a run needs, and name the first that fails, with its remedy"
+
+_MARKS = {True: "ok", False: "FAILED", None: "-"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_lab(parser)
+    options.add_devices(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig.doctor import examine
+    from crossrig.lab.roster import Roster, in_parallel
+    from crossrig.lab.selectors import alternatives
+
+    with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
+        selectors = [item for selector in args.device for item in alternatives(selector)]
+        chosen = [member for each in selectors for member in roster.select(each)]
+        members = list(dict.fromkeys(chosen or roster.select(None)))
+        findings = in_parallel(examine, members)
+    failing = []
+    for member, steps in zip(members, findings, strict=True):
+        print(member.name)
+        for step in steps:
+            detail = step.detail.removeprefix(f"{member.name}: ")
+            print(printable(f"  {_MARKS[step.passed]:<7}{step.name:<13}{detail}"))
+        if steps[-1].passed is False:
+            failing.append(f"{member.name} ({steps[-1].name})")
+    if failing:
+        print(f"\nNot ready: {', '.join(failing)}. Each remedy is on the line that failed.")
+        return 3
+    print(f"\nReady: {', '.join(member.name for member in members)}.")
+    return 0

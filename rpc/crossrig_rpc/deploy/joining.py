@@ -1,0 +1,114 @@
+"""Shares the agent on an ssh or adb device, starting it if none runs."""
+
+import hashlib
+import io
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.probe import EMULATED
+from crossrig_devices.targets import Target
+from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.remote.link import Forward, free_port
+from crossrig_devices.transports.remote.probing import as_target, probe
+from crossrig_devices.transports.remote.session import PATIENCE, Session
+from crossrig_rpc.addresses import split_address
+from crossrig_rpc.client import Endpoint
+from crossrig_rpc.client.connection import Connection
+from crossrig_rpc.deploy import install
+from crossrig_rpc.deploy.bundle import bundle
+from crossrig_rpc.deploy.supervisor import START_SECONDS
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Joined:
+    facts: Facts
+    port: int
+    """On the device."""
+    token: str = field(repr=False)
+    tls: bool
+    started: bool
+    pinned: bool
+
+
+def join(
+    session: Session,
+    target: Target | None,
+    flags: Sequence[str] = (),
+    tls: Mapping[str, str] | None = None,
+    *,
+    replace: bool = False,
+) -> Joined:
+    """The agent then runs at least until the session ends.
+
+    `tls` maps the names of the agent's TLS flags to PEM text. With `replace`, an idle agent of
+    another version or with other settings is restarted; without, it is shared as it is.
+    """
+    facts = probe(session)
+    as_target(session.link.via, facts, target)
+    python = install.find_python(session) or install.push_image(session, facts.target)
+    source = bundle()
+    path = session.home / "bundles" / source.name
+    command = [*python, str(path)]
+    # First, so that whatever starts from here on is stopped however this process ends.
+    hook = f"exec {shlex.join([*command, '--supervise', 'leave', str(session.home)])}\n".encode()
+    session.ask("add", "./at-end", "600", str(len(hook)), "", source=io.BytesIO(hook))
+    install.push_bundle(session, source, path)
+    settings = {
+        "flags": [*flags, f"--target={target or facts.target}"],
+        "tls": dict(tls or {}),
+        "env": {EMULATED: "1"} if facts.emulated else {},
+    }
+    request = {
+        **settings,
+        "fingerprint": hashlib.sha256(json.dumps([source.name, settings]).encode()).hexdigest(),
+        "session": session.folder.name,
+        "command": command,
+        "replace": replace,
+    }
+    answer = json.loads(
+        session.ask(
+            *("run", *command, "--supervise", "join", str(session.home)),
+            source=io.BytesIO(json.dumps(request).encode()),
+            patience=START_SECONDS + PATIENCE,
+        )
+    )
+    port = split_address(answer["address"])[1]
+    return Joined(facts, port, answer["token"], answer["tls"], answer["started"], answer["pinned"])
+
+
+def control(session: Session, action: str) -> None:
+    """Calls the supervisor of the agent that was joined."""
+    session.ask("run", "sh", str(session.home / "agent/control"), action)
+
+
+def forward(session: Session, device_port: int, preferred: int = 0) -> Forward:
+    """Another process may take a free port before ssh or adb does, so it tries a few."""
+    for port in filter(None, (preferred, free_port(), free_port())):
+        try:
+            return session.link.forward(device_port, port)
+        except DeviceUnavailable as error:
+            failure = error
+    raise failure
+
+
+def describe(via: str, endpoint: Endpoint, timeout: float = PATIENCE) -> pb.Description:
+    connection = Connection(via, endpoint)
+    try:
+        return connection.describe(timeout)
+    finally:
+        connection.close()
+
+
+def check_tunnel(via: str, endpoint: Endpoint) -> pb.Description:
+    try:
+        return describe(via, endpoint)
+    except DeviceUnavailable as error:
+        hint = " Its sshd must have AllowTcpForwarding on." if via.startswith("ssh:") else ""
+        raise DeviceUnavailable(
+            f"the agent runs on {via}, but does not answer through the forwarded port.{hint} "
+            'With agent = "host", no port is needed.'
+        ) from error

@@ -1,0 +1,159 @@
+"""What `crossrig deploy` makes: an agent, and a way to it, that outlast this process."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from crossrig_devices.cache import cache_dir
+from crossrig_devices.errors import DeviceUnavailable, Error
+from crossrig_devices.targets import Target
+from crossrig_devices.transports import open_link
+from crossrig_devices.transports.remote.link import run_tool
+from crossrig_devices.transports.remote.session import Session
+from crossrig_rpc.client import Endpoint
+from crossrig_rpc.credentials import ClientTls
+from crossrig_rpc.deploy import joining
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target | None = None
+    flags: Sequence[str] = ()
+    """For the agent."""
+    port: int = 0
+    """For this end of the tunnel; 0 for any."""
+    address: str = ""
+    """Where the agent is reached with no tunnel, if it listens on the network."""
+    agent_tls: Mapping[str, str] = field(default_factory=dict, repr=False)
+    client_tls: ClientTls | None = None
+
+
+@dataclass(frozen=True)
+class Deployed:
+    address: str
+    token_file: Path
+    description: pb.Description
+    started: bool
+    """False if the agent was running already."""
+
+
+class _Notes:
+    """What this host remembers of a deployment: its token, and how to remove its tunnel."""
+
+    def __init__(self, via: str) -> None:
+        stem = cache_dir("deployments") / hashlib.sha256(via.encode()).hexdigest()[:16]
+        self.token_file = stem.with_suffix(".token")
+        self.lock = FileLock(stem.with_suffix(".lock"))
+        self._file = stem.with_suffix(".json")
+        self._via = via
+
+    def port(self) -> int:
+        return int(self._read().get("port", 0))
+
+    def save_tunnel(self, port: int, undo: Sequence[str]) -> None:
+        notes = {"schema": SCHEMA, "via": self._via, "port": port, "undo": list(undo)}
+        self._file.write_text(json.dumps(notes))
+
+    def save_token(self, token: str) -> None:
+        partial = self.token_file.with_suffix(".partial")
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(token + "\n")
+        partial.replace(self.token_file)
+
+    def remove_tunnel(self) -> None:
+        if undo := self._read().get("undo"):
+            with contextlib.suppress(OSError):  # ssh or adb may be gone, and the tunnel with it.
+                run_tool(undo)
+        self._file.unlink(missing_ok=True)
+
+    def _read(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            if (notes := json.loads(self._file.read_bytes())).get("schema") == SCHEMA:
+                return dict(notes)
+        return {}
+
+
+def deploy(via: str, options: Options) -> Deployed:
+    """Changes nothing that is already as asked. If it fails, what it started ends."""
+    link = open_link(via)
+    notes = _Notes(via)
+    with notes.lock, Session(link) as session:
+        agent = joining.join(
+            session, options.target, options.flags, options.agent_tls, replace=True
+        )
+        with _route(session, agent, options, notes) as (address, description):
+            notes.save_token(agent.token)
+            if not agent.pinned:
+                _pin(session)
+    return Deployed(address, notes.token_file, description, agent.started)
+
+
+def undo(via: str) -> None:
+    """The tunnel goes even if the device cannot be reached."""
+    link = open_link(via)
+    notes = _Notes(via)
+    with notes.lock:
+        notes.remove_tunnel()
+        with Session(link) as session:
+            session.ask("uninstall")
+        notes.token_file.unlink(missing_ok=True)
+
+
+def _pin(session: Session) -> None:
+    try:
+        joining.control(session, "pin")
+    except BaseException:
+        with contextlib.suppress(Error):
+            joining.control(session, "unpin")
+        raise
+
+
+@contextlib.contextmanager
+def _route(
+    session: Session, agent: joining.Joined, options: Options, notes: _Notes
+) -> Iterator[tuple[str, pb.Description]]:
+    """An address at which the agent answers. A new tunnel is kept only if the block succeeds."""
+    via = session.link.via
+
+    def endpoint(address: str) -> Endpoint:
+        return Endpoint(address, agent.token, options.client_tls)
+
+    if options.address:
+        yield options.address, joining.describe(via, endpoint(options.address))
+        notes.remove_tunnel()
+        return
+    port = notes.port()
+    address = f"127.0.0.1:{port}"
+    if port and options.port in (0, port) and (known := _answer(via, endpoint(address))):
+        yield address, known
+        return
+    notes.remove_tunnel()
+    if options.port:
+        forward = session.link.forward(agent.port, options.port)
+    else:
+        forward = joining.forward(session, agent.port, preferred=port)
+    try:
+        address = f"127.0.0.1:{forward.port}"
+        description = joining.check_tunnel(via, endpoint(address))
+        notes.save_tunnel(forward.port, forward.undo)
+        yield address, description
+        forward.guard.disarm()
+    finally:
+        forward.guard.fire()
+
+
+def _answer(via: str, endpoint: Endpoint) -> pb.Description | None:
+    try:
+        return joining.describe(via, endpoint, timeout=10)
+    except DeviceUnavailable:
+        return None

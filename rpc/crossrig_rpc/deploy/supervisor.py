@@ -1,0 +1,176 @@
+"""Starts and stops the one agent in crossrig's folder on a device. It runs there, briefly.
+
+The agent runs for as long as a session uses it, or it is pinned. A session uses it while its
+folder holds the script `at-end`, which calls `leave` however the session ends.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from crossrig_devices.errors import DeviceUnavailable, Error
+from crossrig_rpc.agent.arguments import READY
+
+SCHEMA = 1
+START_SECONDS = 240.0
+_STOP_SECONDS = 20.0
+
+Record = dict[str, Any]
+
+
+def main(argv: Sequence[str]) -> int:
+    action, home = argv
+    try:
+        request = json.load(sys.stdin) if action == "join" else None
+        supervisor = Supervisor(Path(home))
+        with (supervisor.folder / "control.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if request:
+                print(json.dumps(supervisor.join(request)))
+            else:
+                getattr(supervisor, action)()
+    except (Error, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+class Supervisor:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self.folder = home / "agent"
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._record = self.folder / "running.json"
+        self._pin = self.folder / "pinned"
+
+    def join(self, request: Record) -> Record:
+        """Starts the agent unless one runs. With "replace", one that differs makes way."""
+        own = self._home / "sessions" / request["session"] / "at-end"
+        if not own.exists():
+            raise DeviceUnavailable("the session has ended")
+        record = self._running()
+        if record and request["replace"] and record["fingerprint"] != request["fingerprint"]:
+            if self._users() != [own] or any(self.folder.glob("state/work/*")):
+                raise DeviceUnavailable(
+                    "an agent of another version, or with other flags, is in use. "
+                    "Try again when it is idle, or end it with `crossrig deploy --undo`."
+                )
+            self.stop()
+            record = None
+        started = record is None
+        record = record or self._start(request)
+        token = (self.folder / "token").read_text().strip()
+        return {**record, "started": started, "pinned": self._pin.exists(), "token": token}
+
+    def leave(self) -> None:
+        if not self._users() and not self._pin.exists():
+            self.stop()
+
+    def pin(self) -> None:
+        self._pin.touch()
+
+    def unpin(self) -> None:
+        self._pin.unlink(missing_ok=True)
+
+    def stop(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if record := self._running():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(record["pid"], number)
+                deadline = time.monotonic() + _STOP_SECONDS
+                while self._running() and time.monotonic() < deadline:
+                    time.sleep(0.02)
+        if self._running():
+            raise DeviceUnavailable("the agent does not die. Restart the device.")
+        self.unpin()
+
+    def _users(self) -> list[Path]:
+        hooks = self._home.glob("sessions/*/at-end")
+        return [hook for hook in hooks if hook.parent.suffix != ".ending"]
+
+    def _running(self) -> Record | None:
+        """The agent holds a lock, which tells it from whatever has its pid after a reboot."""
+        with (self.folder / "agent.lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                record: Record = json.loads(self._record.read_bytes())
+            else:
+                return None
+        if record["schema"] != SCHEMA:
+            raise DeviceUnavailable("a newer crossrig started the agent. Upgrade this one.")
+        return record
+
+    def _start(self, request: Record) -> Record:
+        self.unpin()
+        bundle = Path(request["command"][-1])
+        self._prune(bundle)
+        control = shlex.join([*request["command"], "--supervise"])
+        (self.folder / "control").write_text(
+            f'exec {control} "$1" {shlex.quote(str(self._home))}\n'
+        )
+        flags = ["--listen=127.0.0.1:0", "--token-file=token", "--state-dir=state"]
+        shutil.rmtree(self.folder / "tls", ignore_errors=True)
+        for flag, pem in request["tls"].items():
+            (self.folder / "tls").mkdir(exist_ok=True)
+            (self.folder / "tls" / flag).write_text(pem)
+            flags.append(f"--{flag}=tls/{flag}")
+        with (
+            (self.folder / "agent.lock").open("a") as lock,
+            (self.folder / "output").open("w") as output,
+            (self.folder / "log").open("w") as log,
+        ):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            agent = subprocess.Popen(
+                [*request["command"], *flags, *request["flags"]],
+                cwd=self.folder,
+                env=os.environ | request["env"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        record = {
+            "schema": SCHEMA,
+            "pid": agent.pid,
+            "fingerprint": request["fingerprint"],
+            "tls": bool(request["tls"]),
+        }
+        try:
+            record["address"] = self._await_address(agent)
+            self._record.write_text(json.dumps(record))
+        except BaseException:
+            agent.kill()
+            agent.wait()
+            raise
+        return record
+
+    def _await_address(self, agent: subprocess.Popen[bytes]) -> str:
+        deadline = time.monotonic() + START_SECONDS
+        while agent.poll() is None and time.monotonic() < deadline:
+            line, complete, _ = (self.folder / "output").read_text().partition("\n")
+            if complete and line.startswith(READY):
+                return line.removeprefix(READY)
+            if not (self._users() or self._pin.exists()):
+                raise DeviceUnavailable("the session has ended")
+            time.sleep(0.05)
+        said = (self.folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
+        ending = "is still silent" if agent.returncode is None else f"exited {agent.returncode}"
+        raise DeviceUnavailable(f"the agent did not start: {said[0] if said else 'it ' + ending}")
+
+    def _prune(self, current: Path) -> None:
+        hooks = "".join(hook.read_text() for hook in self._users())
+        for bundle in current.parent.glob("agent-*.pyz"):
+            if bundle != current and bundle.name not in hooks:
+                bundle.unlink()
