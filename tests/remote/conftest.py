@@ -1,0 +1,1 @@
+from tests.remote.fixtures import rig  # noqa: F401
