@@ -46,7 +46,7 @@ def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
             break
         fits = [hypothesis.fits(seen) for seen in observations]
         places = patterns.place_patterns(list(itertools.compress(observations, fits)))
-        notes = (hypothesis.detail, *(text for _, text in places))
+        notes = tuple(filter(None, [hypothesis.detail, *(text for _, text in places)]))
         explained = [failed for failed, _ in itertools.compress(left, fits)]
         yield Explanation(hypothesis.cause, explained, notes, hypothesis)
         left = [each for each, fit in zip(left, fits, strict=True) if not fit]
@@ -54,7 +54,9 @@ def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
             return
     found = list(patterns.place_patterns([seen for _, seen in left]))
     cause = found[0][0] if found else causes.UNKNOWN
-    yield Explanation(cause, [failed for failed, _ in left], tuple(text for _, text in found))
+    yield Explanation(
+        cause, [failed for failed, _ in left], tuple(text for _, text in found if text)
+    )
 
 
 def _has_zero_against_one(failed: Failed) -> bool:
@@ -118,7 +120,7 @@ _BY_SYMPTOM = {
 def _own_cause(failed: Failed) -> Cause:
     case, mismatch = failed.case, failed.mismatch
     match mismatch.symptom, failed.error:
-        case "accepted", _ if case.operands:
+        case "accepted", _ if len(case.operands) > 1:
             return causes.INCOMPATIBLE_ACCEPTED
         case "accepted", _:
             return causes.damage_accepted(case.group)
@@ -148,10 +150,4 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
 
 def explain(failures: Sequence[Failed]) -> Iterator[Explanation]:
     by_values = failures[0].mismatch.wrong is not None
-    for each in _wrong_values(failures) if by_values else _other_symptoms(failures):
-        sources = [failed.case.source for failed in each.failures]
-        known = [source for source in sources if source is not None]
-        general = len(known) == len(sources) >= _ENOUGH_TO_GENERALISE
-        feature = patterns.shared_feature(known) if general else None
-        each.notes = tuple(filter(None, (*each.notes, feature)))
-        yield each
+    return _wrong_values(failures) if by_values else _other_symptoms(failures)

@@ -18,6 +18,7 @@ from crossrig.suites.base import Outcome
 __all__ = ["DeviceFacts", "Failure", "Finding", "findings", "save_replays"]
 
 _CASES_NAMED = 5
+_ENOUGH_TO_GENERALISE = 3
 
 
 class Failure(NamedTuple):
@@ -91,10 +92,18 @@ def _commonest(failures: Sequence[Failure], key: Callable[[Failure], str]) -> di
     return dict(sorted(counts.items(), key=lambda each: (-each[1], each[0])))
 
 
-def _plainness(failure: Failure) -> tuple[bool, bool, int]:
-    """Sorts first an example that is short, and is not of bools, which show the least."""
-    call = _evidence(failure)["example"]["call"]
-    return failure.outcome.dtype == "bool", failure.outcome.dtype[-7:] == "float16", len(call)
+def _shared_feature(failures: Sequence[Failure]) -> list[str]:
+    lists = [_evidence(each).get("features", ()) for each in failures]
+    if len({each.outcome.case for each in failures}) < _ENOUGH_TO_GENERALISE:
+        return []
+    shared = [feature for feature in lists[0] if all(feature in each for each in lists)]
+    return [f"Every failing case has {feature}." for feature in shared[:1]]
+
+
+def _plainness(failure: Failure) -> tuple[bool, bool, bool, int]:
+    """Sorts first the example that is the easiest to read."""
+    example, dtype = _evidence(failure)["example"], failure.outcome.dtype
+    return not example["shrunk"], dtype == "bool", dtype != "float32", len(example["call"])
 
 
 def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> Finding:
@@ -115,7 +124,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         cause=cause.key,
         title=cause.title,
         advice=cause.advice,
-        notes=general + particular,
+        notes=general + particular + _shared_feature(failures),
         count=len(failures),
         devices={each.name: counts[each.name] for each in failing} | counts,
         spared=[each.name for each in spared],

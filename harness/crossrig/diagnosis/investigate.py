@@ -1,18 +1,19 @@
 """Turns one part's failures into outcomes with evidence, asking the device more where it helps."""
 
 import contextlib
-import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
 from crossrig.diagnosis.explain import Explanation, explain, observe
-from crossrig.diagnosis.headers import host_order_fields
+from crossrig.diagnosis.headers import HeaderProbe
+from crossrig.diagnosis.patterns import features
 from crossrig.diagnosis.shrink import shrink
 from crossrig.errors import DeviceLost
-from crossrig.judging.case import Case, Failed, judge
+from crossrig.judging.case import Answer, Case, Failed, judge
 from crossrig.judging.patience import patience_for
 from crossrig.replay.files import Replay, dump_replay
 from crossrig.suites.base import Job, Outcome
@@ -33,15 +34,17 @@ class Evidence(TypedDict):
     cause: list[str]
     notes: list[str]
     group: str
+    features: list[str]
     example: NotRequired[Example]
     replay: NotRequired[str]
 
 
-def _size(failed: Failed) -> int:
+def _size(failed: Failed) -> tuple[bool, int]:
+    """Sorts first the smallest of those that can shrink."""
     case, expected = failed.case, failed.mismatch.expected
     blobs = sum(len(each) for each in case.args if isinstance(each, bytes))
     arrays = sum(each.size + 8 * each.ndim for each in (case.source or {}).values())
-    return blobs + arrays + (0 if expected is None else expected.size)
+    return case.rebuild is None, blobs + arrays + (0 if expected is None else expected.size)
 
 
 def _picture_worth(failed: Failed) -> tuple[bool, int]:
@@ -60,7 +63,8 @@ class Investigation:
         self._job, self._lib = job, lib
         self._patience = patience_for(lib.artifact.digest, lib.device.name)
         self._examples = Counter[str]()
-        self._host_order = functools.cache(self._probe_header)
+        self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
+        self._truncated = cache(lambda name: HeaderProbe(name, self._passes).truncated())
 
     def outcomes(self, failures: Sequence[Failed]) -> Iterator[Outcome]:
         clusters: dict[tuple[str, ...], list[Failed]] = {}
@@ -84,35 +88,38 @@ class Investigation:
         cause, notes = list(explanation.cause), list(explanation.notes)
         for failed in explanation.failures:
             case = failed.case
-            evidence = Evidence(cause=cause, notes=notes, group=case.group)
+            evidence = Evidence(cause=cause, notes=notes, group=case.group, features=features(case))
             if shown and failed is chosen:
                 evidence["example"], evidence["replay"] = shown
             message = f"{failed.mismatch.message} [{explanation.cause.title}]"
             yield Outcome(case.id, "failed", message, case.function, case.dtype, evidence)
 
-    def _run(self, case: Case, lib: "Library") -> Failed | None:
+    def _call(self, case: Case, lib: "Library") -> Answer:
         limited = lib.options(timeout=self._patience.timeout(case, self._job.timeout))
         (reply,) = limited.replies([(case.function, case.args)])
+        return reply
+
+    def _run(self, case: Case, lib: "Library") -> Failed | None:
+        reply = self._call(case, lib)
         mismatch = judge(case.expect, reply)
         return Failed(case, mismatch, reply.error) if mismatch else None
 
-    def _probe_header(self, function: str) -> str | None:
-        def passes(case: Case) -> bool:
-            lib = self._lib.options(timeout=self._patience.timeout(case, self._job.timeout))
-            (reply,) = lib.replies([(case.function, case.args)])
-            return reply.error is None and judge(case.expect, reply) is None
-
-        return host_order_fields(function, passes)
+    def _passes(self, case: Case) -> bool:
+        reply = self._call(case, self._lib)
+        return reply.error is None and judge(case.expect, reply) is None
 
     def _refine(self, explanation: Explanation, chosen: Failed) -> None:
-        if (
-            self._lib.device.byteorder == "big"
-            and chosen.mismatch.symptom not in ("values", "accepted")
-            and explanation.cause != causes.INPUT_CHANGED
-            and (fields := self._host_order(chosen.case.function))
-        ):
+        """A loader that misreads its headers shows many symptoms, and none says why."""
+        case, symptom = chosen.case, chosen.mismatch.symptom
+        if symptom == "values" or explanation.cause == causes.INPUT_CHANGED:
+            return
+        if symptom == "accepted":
+            if case.group not in ("cut", "magic") and (fields := self._truncated(case.function)):
+                explanation.cause = causes.TRUNCATED_32
+                explanation.notes = (f"The high half is ignored in {' and '.join(fields)}.",)
+        elif self._lib.device.byteorder == "big" and (fields := self._host_order(case.function)):
             explanation.cause = causes.HOST_ORDER_HEADER
-            explanation.notes = (f"A file loads once these are made big-endian: {fields}.",)
+            explanation.notes = (f"A file loads if these are big-endian: {', '.join(fields)}.",)
 
     def _shrink(self, explanation: Explanation, failed: Failed) -> Failed:
         hangs = 0

@@ -8,6 +8,7 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Observation
 from crossrig.dtypes import Array
+from crossrig.judging.case import Case
 from crossrig.judging.compare import bits, is_float, is_nan
 
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
@@ -96,21 +97,19 @@ Source = Mapping[str, Array]
 
 _FEATURES: dict[str, Callable[[Source], bool]] = {
     "no tensors": lambda source: not source,
+    "an empty name": lambda source: "" in source,
     "an empty tensor": lambda source: any(each.size == 0 for each in source.values()),
     "a tensor of rank 0": lambda source: any(each.ndim == 0 for each in source.values()),
-    "a tensor of one element": lambda source: any(each.size == 1 for each in source.values()),
-    "an empty name": lambda source: "" in source,
     "a name that is not ASCII": lambda source: not "".join(source).isascii(),
     "a long name": lambda source: any(len(name.encode(errors="replace")) > 30 for name in source),
+    "a tensor of one element": lambda source: any(each.size == 1 for each in source.values()),
 }
 
 
-def shared_feature(sources: Sequence[Source]) -> str | None:
-    """What every failing case has, if it is something that most cases lack."""
-    if not sources:
-        return None
-    for feature, holds in _FEATURES.items():
-        if all(map(holds, sources)):
-            return f"Every failing case has {feature}."
-    rank = min(max((each.ndim for each in source.values()), default=0) for source in sources)
-    return f"Every failing case has rank {rank} or more." if rank >= 4 else None
+def features(case: Case) -> list[str]:
+    """What it has that most cases lack, most telling first."""
+    if case.source is None:
+        return []
+    rank = max((each.ndim for each in case.source.values()), default=0)
+    found = [feature for feature, holds in _FEATURES.items() if holds(case.source)]
+    return found + [f"rank {least} or more" for least in range(min(rank, 8), 3, -1)]

@@ -68,6 +68,10 @@ class Expectation:
         """Judges a call that returned CROSSRIG_ERROR."""
         return Mismatch("refused", f"valid input was refused: {reason}")
 
+    def check_unreadable(self, why: str) -> Mismatch | None:
+        """Judges a call that returned CROSSRIG_OK with an output that NumPy cannot hold."""
+        return Mismatch("outputs", why)
+
 
 @dataclass(eq=False)
 class Returns(Expectation, kind="returns"):
@@ -100,6 +104,9 @@ class Refuses(Expectation, kind="refuses"):
     """Text that the error must hold. Only the reference runtime's wording is known."""
 
     def check(self, answer: Answer) -> Mismatch | None:
+        return self.check_unreadable("")
+
+    def check_unreadable(self, why: str) -> Mismatch | None:
         return Mismatch("accepted", f"accepted {self.what}")
 
     def check_refusal(self, reason: str) -> Mismatch | None:
@@ -117,6 +124,9 @@ class Survives(Expectation, kind="survives"):
         return None
 
     def check_refusal(self, reason: str) -> Mismatch | None:
+        return None
+
+    def check_unreadable(self, why: str) -> Mismatch | None:
         return None
 
 
@@ -166,6 +176,8 @@ def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
             return expect.check_refusal(error.reason)
         case MemoryFault() as error:
             return Mismatch("memory", str(error))
+        case Crashed() as error if "gave an unusable reply" in str(error):
+            return expect.check_unreadable(str(error))
         case Crashed() as error:
             return Mismatch("crash", str(error))
         case Timeout() as error:
