@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 from crossrig import Unsupported, save_param_dict
-from crossrig.suites.params import checkpoint
+from crossrig.suites.params import SUITE, checkpoint
 from tests.params.arrays import QUANTS, random_bits, random_blocks, write_gguf
 from tests.params.running import NARROW, bench_for, changed, with_status
 
@@ -30,7 +30,8 @@ def write(folder, format, **options):
 def check(lab, target, path, sources=None, cflags=()):
     with lab.lease(target) as device:
         bench = bench_for(device, sources, cflags, params=(str(path),))
-        outcomes = {each.case.removeprefix(f"{path}:"): each for each in bench.run("file-1")}
+        parts = [part for part in SUITE.parts(bench.job) if part.startswith("file")]
+        outcomes = {each.case.removeprefix(f"{path}:"): each for each in bench.run(*parts)}
     return outcomes, " ".join(bench.notes)
 
 
@@ -57,6 +58,13 @@ def test_a_large_file_is_split(lab, tmp_path, format):
     outcomes, notes = check(lab, "armv7", write(tmp_path, format))
     assert statuses(outcomes) == dict.fromkeys(WEIGHTS, "passed")
     assert f"split into 12 valid {format} files, as it is too large" in notes
+
+
+def test_a_file_too_large_for_the_store_is_checked_in_sections(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SECTION_BYTES", 900_000)
+    outcomes, notes = check(lab, "x86_64", write(tmp_path, "tvm"))
+    assert statuses(outcomes) == dict.fromkeys(WEIGHTS, "passed")
+    assert "(section 2 of 2) was split" in notes
 
 
 @pytest.mark.parametrize("split", [False, True])
@@ -92,7 +100,7 @@ def test_other_right_answers_for_quantised_tensors(lab, tmp_path, edit):
     write_gguf(tmp_path / "f", {}, {"Q8_0": random_blocks("Q8_0", 3, 2000)})
     with lab.lease("x86_64") as device:
         bench = bench_for(device, changed(tmp_path, edit), params=(str(tmp_path / "f"),))
-        assert {each.status for each in bench.run("file-1", "gguf-little")} == {"passed"}
+        assert {each.status for each in bench.run("file-0-0", "gguf-little")} == {"passed"}
 
 
 def test_a_format_that_the_subject_lacks_is_transcoded(lab, tmp_path):

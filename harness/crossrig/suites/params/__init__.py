@@ -31,23 +31,22 @@ class ParamsSuite:
     exports = frozenset({saving.EXPORT, *(layout.export for layout in LAYOUTS.values())})
 
     def parts(self, job: Job) -> Sequence[str]:
-        for path in job.params:
-            checkpoint.count_tensors(path)
         return [*_files(job), *LAYOUTS, _SAVE, _EXCHANGE]
 
     def size(self, job: Job, part: str) -> int:
         if layout := LAYOUTS.get(part):
             cases = loader_cases(layout, job, Support.full(layout.kinds), "little", lambda _: True)
             return sum(1 for _ in cases)
-        if path := _files(job).get(part):
-            return checkpoint.count_tensors(path)
+        if part.startswith(_FILE):
+            return _files(job).get(part, 0)
         if part == _SAVE:
             return sum(1 for _ in Samples(job, Support.full(saving.TVM.kinds)))
         return len(saving.TVM.kinds)  # from one peer: the job does not say how many there are
 
     def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
-        if path := _files(bench.job).get(part):
-            yield from checkpoint.check_file(bench, path)
+        if part.startswith(_FILE):
+            file, section = map(int, part.removeprefix(_FILE).split("-"))
+            yield from checkpoint.check_section(bench, bench.job.params[file], section)
         elif part == _EXCHANGE:
             if saved := saving.saved_by_peers(bench):
                 loader = survey_loader(bench.lib, saving.TVM)
@@ -60,8 +59,13 @@ class ParamsSuite:
             yield from _run_loader(bench, LAYOUTS[part])
 
 
-def _files(job: Job) -> dict[str, str]:
-    return {f"{_FILE}{at}": path for at, path in enumerate(dict.fromkeys(job.params), start=1)}
+def _files(job: Job) -> dict[str, int]:
+    """The parts that check the user's files, and how many tensors each has."""
+    return {
+        f"{_FILE}{job.params.index(path)}-{section}": count
+        for path in dict.fromkeys(job.params)
+        for section, count in enumerate(checkpoint.count_tensors(path))
+    }
 
 
 def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:

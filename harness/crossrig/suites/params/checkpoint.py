@@ -20,21 +20,26 @@ SMALL_DEVICE_BYTES = 240 * MIB
 """For a 32-bit device, whose addresses run out before its memory, and for an emulated one, which
 shares its memory with the others."""
 
+SECTION_BYTES = 24 << 30
+"""A store evicts nothing that a lease has used, so each section has a lease of its own."""
+
 _LOADABLE = ("tvm", "safetensors", "gguf")
 _SLOWEST_BYTES_A_SECOND = 2 * MIB
 
 
-def count_tensors(path: str) -> int:
-    """Raises InputError if there is nothing to check."""
+def count_tensors(path: str) -> list[int]:
+    """For each section. Raises InputError if there is nothing to check."""
     with open_params(path) as file:
         if not file.tensors:
             raise InputError(f"{path} holds no tensors, so there is nothing to check")
-        return len(file.tensors)
+        return [len(section.tensors) for section in pieces.sections(file, SECTION_BYTES)]
 
 
-def check_file(bench: Bench, path: str) -> Iterator[Outcome]:
+def check_section(bench: Bench, path: str, index: int) -> Iterator[Outcome]:
     with open_params(path) as file:
-        yield from _Check(bench, path).run(file)
+        sections = pieces.sections(file, SECTION_BYTES)
+        label = f"{path} (section {index + 1} of {len(sections)})" if sections[1:] else path
+        yield from _Check(bench, path, label).run(sections[index])
 
 
 def _export(format: str) -> str:
@@ -42,9 +47,10 @@ def _export(format: str) -> str:
 
 
 class _Check:
-    def __init__(self, bench: Bench, path: str) -> None:
+    def __init__(self, bench: Bench, path: str, label: str) -> None:
         self._bench = bench
         self._path = path
+        self._label = label
         self._formats = [name for name in _LOADABLE if _export(name) in bench.lib.exports]
         device = bench.device
         self._limit = device.memory_bytes // 4 or SMALL_DEVICE_BYTES
@@ -57,7 +63,7 @@ class _Check:
         self._reasons: set[str] = set()
 
     def run(self, file: ParamFile) -> Iterator[Outcome]:
-        for shard in file.shards or [file]:
+        for shard in file.shards:
             if not self._whole(shard):
                 for group in pieces.split(shard.tensors, min(self._limit, PIECE_BYTES)):
                     self._piece(shard, group)
@@ -74,8 +80,10 @@ class _Check:
 
     def _whole(self, file: ParamFile) -> bool:
         """Whether the file could be judged as it is."""
-        assert file.path
         if file.format not in self._formats:
+            return False
+        if not file.path:
+            self._reasons.add("it is too large for the device's store")
             return False
         padding = file.path.stat().st_size - sum(tensor.stored_bytes for tensor in file.tensors)
         needed = sum(map(pieces.footprint, file.tensors)) + max(padding, 0)
@@ -141,13 +149,13 @@ class _Check:
         if count and file.format not in self._formats:
             quantised = any(tensor.quant for tensor in file.tensors)
             note(
-                f"{self._path} was {'dequantised and ' * quantised}transcoded on the host from "
+                f"{self._label} was {'dequantised and ' * quantised}transcoded on the host from "
                 f"{file.format} to {' and '.join(self._written)}, as the subject has no "
                 f"{file.format} loader" + (f", and split into {count:,} files" if count > 1 else "")
             )
         elif count:
             reasons = ", and ".join(sorted(self._reasons))
-            note(f"{self._path} was split into {count:,} valid {file.format} files, as {reasons}")
+            note(f"{self._label} was split into {count:,} valid {file.format} files, as {reasons}")
         declined = self._declined - self._failures.keys()
         unchecked = [tensor for tensor in file.tensors if tensor.name in declined]
         if not unchecked:
@@ -155,8 +163,8 @@ class _Check:
         kinds = ", ".join(sorted({tensor.type_name for tensor in unchecked}))
         if len(unchecked) == len(file.tensors):
             why = f"supports none of them ({kinds})" if self._formats else "exports no loader"
-            raise Unsupported(f"no tensor of {self._path} was checked: the subject {why}")
+            raise Unsupported(f"no tensor of {self._label} was checked: the subject {why}")
         note(
-            f"{self._path}: the subject does not support {len(unchecked):,} of "
+            f"{self._label}: the subject does not support {len(unchecked):,} of "
             f"{len(file.tensors):,} tensors ({kinds}), such as {quoted(unchecked[0].name)}"
         )
