@@ -74,6 +74,18 @@ def test_a_file_is_named_as_what_it_is(content, message, tmp_path):
         load_param_dict(path)
 
 
+def test_a_name_that_comes_twice_is_refused():
+    entry = b'"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}'
+    header = b"{%s,%s}" % (entry, entry)
+    for blob in (
+        struct.pack("<Q", len(header)) + header + b"x",
+        save_param_dict({"w": 1, "x": 2}).replace(b"x", b"w"),
+        save_param_dict({"w": 1, "x": 2}, "gguf").replace(b"x", b"w"),
+    ):
+        with pytest.raises(FormatError, match=r"duplicate.*'w'"):
+            load_param_dict(blob)
+
+
 def test_nothing_is_unpickled(tmp_path):
     class Trap:
         def __reduce__(self):

@@ -140,7 +140,7 @@ def test_a_missing_swap_is_named_in_a_split_file(lab, tmp_path):
     flags = ["-DCODE=2", "-DBITS=32", "-DRANK=2", "-DFAULT=count<5000"]  # only the last piece
     outcomes, _ = check(lab, "powerpc", write(tmp_path, "tvm"), [NARROW], flags)
     assert outcomes["embedding"].status == "failed"
-    assert "bytes in the other order" in outcomes["embedding"].message
+    assert "not swapped" in outcomes["embedding"].message
 
 
 @pytest.mark.parametrize(

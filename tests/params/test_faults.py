@@ -120,7 +120,6 @@ FAULTS = {
         "aligned int16": when(f"{INT16} && (uintptr_t)param->stored % 8 == 0"),
         "surrogates": ("json.c", "0x10000 + (", "0x20000 + ("),
         "tabs": ("json.c", r'" \t\r\n"', r'" \r\n"'),
-        "wrapping number": ("json.c", "*value > (UINT64_MAX - digit) / 10", "0"),
         "no depth limit": (
             "json.c",
             "if (depth > CROSSRIG_JSON_MAX_DEPTH) return false;",

@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import safetensors
 
@@ -46,6 +47,7 @@ def _read(source: Source, options: Options) -> ParamFile:
         if "incomplete metadata" in str(error):
             raise _wrong_length(source, start) from None
         raise source.error(f"it is not a valid safetensors file: {error!s:.300}") from None
+    _header(source, start)
     tensors = []
     # The library has checked that the tensors lie end to end, in this order.
     for name, kind, shape in entries:
@@ -58,9 +60,21 @@ def _read(source: Source, options: Options) -> ParamFile:
     return ParamFile("safetensors", tensors, source.path, metadata=dict(sorted(metadata.items())))
 
 
+def _header(source: Source, start: int) -> Any:
+    """One that the library has accepted, which it does even if a key comes twice."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(members := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise source.error(f"its header has the duplicate key {quoted(key)}")
+        return members
+
+    return json.loads(source.head(start)[8:], object_pairs_hook=unique)
+
+
 def _wrong_length(source: Source, start: int) -> FormatError:
     """The library accepted the header, and does not say whether the rest is too short or long."""
-    header = json.loads(source.head(start)[8:])
+    header = _header(source, start)
     header.pop("__metadata__", None)
     end = start + max((entry["data_offsets"][1] for entry in header.values()), default=0)
     if end > source.size:

@@ -11,7 +11,7 @@ from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.loading import case_id, survey_loader, valid_cases
 from crossrig.suites.params.samples import Samples
-from crossrig.suites.params.support import Support
+from crossrig.suites.params.support import Probe, Support
 from crossrig_devices.targets import ByteOrder
 
 _SAVE, _EXCHANGE, _FILE = "tvm-save", "tvm-exchange", "file-"
@@ -49,11 +49,11 @@ class ParamsSuite:
             yield from checkpoint.check_section(bench, bench.job.params[file], section)
         elif part == _EXCHANGE:
             if saved := saving.saved_by_peers(bench):
-                loader = survey_loader(bench.lib, saving.TVM)
+                loader = survey_loader(Probe(bench.lib), saving.TVM)
                 yield from run_cases(bench, saving.exchange_cases(saved, loader))
         elif part == _SAVE:
             if saving.EXPORT in bench.lib.exports:
-                samples = Samples(bench.job, saving.survey_saver(bench.lib))
+                samples = Samples(bench.job, saving.survey_saver(Probe(bench.lib)))
                 yield from run_cases(bench, saving.save_cases(samples))
         elif LAYOUTS[part].export in bench.lib.exports:
             yield from _run_loader(bench, LAYOUTS[part])
@@ -69,11 +69,12 @@ def _files(job: Job) -> dict[str, int]:
 
 
 def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:
-    def loads(file: bytes) -> bool:
-        (reply,) = bench.lib.replies([(layout.export, (file,))])
-        return reply.error is None
+    probe = Probe(bench.lib)
 
-    support, order = survey_loader(bench.lib, layout), bench.device.target.byteorder
+    def loads(file: bytes) -> bool:
+        return probe.error(layout.export, (file,)) is None
+
+    support, order = survey_loader(probe, layout), bench.device.target.byteorder
     oddities = case_id(layout.name, ODDITIES)
     for outcome in run_cases(bench, loader_cases(layout, bench.job, support, order, loads)):
         # Any answer to an oddity is right, so nothing is left untested when one is declined.

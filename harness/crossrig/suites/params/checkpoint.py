@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from crossrig.errors import CallError, Crashed, InputError, Timeout, Unsupported
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.investigate import Evidence
+from crossrig.errors import CallError, Crashed, InputError, MemoryFault, Timeout, Unsupported
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import FORMATS, open_params, write_params
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.base import Bench, Outcome, Status
 from crossrig.suites.params import pieces
-from crossrig.suites.params.digests import Comparison
+from crossrig.suites.params.digests import Comparison, Problem
 from crossrig.wire import StoredFile
 
 MIB = 1 << 20
@@ -46,6 +48,18 @@ def _export(format: str) -> str:
     return f"load_params_{format}"
 
 
+def _problem(error: CallError | Crashed | Timeout, export: str) -> Problem:
+    message = str(error).replace("crossrig.digest", export)
+    if isinstance(error, CallError):
+        return Problem(f"valid input was refused: {error.reason}", causes.REFUSED)
+    if isinstance(error, Timeout):
+        return Problem(message, causes.TIMEOUT)
+    if isinstance(error, MemoryFault):
+        changed = "changed its read-only" in message
+        return Problem(message, causes.INPUT_CHANGED if changed else causes.OUT_OF_BOUNDS)
+    return Problem(message, causes.crash(error.signal, error.function))
+
+
 class _Check:
     def __init__(self, bench: Bench, path: str, label: str) -> None:
         self._bench = bench
@@ -56,7 +70,7 @@ class _Check:
         self._limit = device.memory_bytes // 4 or SMALL_DEVICE_BYTES
         if device.emulated or device.target.pointer_bits == 32:
             self._limit = min(self._limit, SMALL_DEVICE_BYTES)
-        self._failures: dict[str, str] = {}
+        self._failures: dict[str, Problem] = {}
         self._declined: set[str] = set()
         self._exports: dict[str, str] = {}
         self._written = Counter[str]()
@@ -73,8 +87,10 @@ class _Check:
     def _outcome(self, tensor: Tensor) -> Outcome:
         name = tensor.name
         case, export = f"{self._path}:{name}", self._exports.get(name, "")
-        if name in self._failures:
-            return Outcome(case, "failed", self._failures[name], export, tensor.type_name)
+        if problem := self._failures.get(name):
+            message = f"{problem.message} [{problem.cause.title}]"
+            evidence = Evidence(cause=list(problem.cause), notes=[], group=self._path)
+            return Outcome(case, "failed", message, export, tensor.type_name, evidence)
         status: Status = "unsupported" if name in self._declined else "passed"
         return Outcome(case, status, "", export, tensor.type_name)
 
@@ -135,13 +151,11 @@ class _Check:
             failures = comparison.failures(tensors)
         except Unsupported:
             return False
-        except CallError as error:
-            failures = dict.fromkeys(names, f"valid input was refused: {error.reason}")
-        except (Crashed, Timeout) as error:
-            failures = dict.fromkeys(names, str(error).replace("crossrig.digest", _export(format)))
+        except (CallError, Crashed, Timeout) as error:
+            failures = dict.fromkeys(names, _problem(error, _export(format)))
         where = f" (in the part that starts at value {start:,})" if start else ""
-        for name, message in failures.items():
-            self._failures.setdefault(name, message + where)
+        for name, (message, cause) in failures.items():
+            self._failures.setdefault(name, Problem(message + where, cause))
         return True
 
     def _report(self, file: ParamFile) -> None:

@@ -105,7 +105,7 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
     for rank in sorted({*wide[:1], *wide[-1:]}) if samples.thorough else wide[:1]:
         whole = entry(plain_shape(kind, rank))
         *leading, rows, columns = whole.shape
-        for at in range(rank - 1):
+        for at in range(rank):
             shape = (*whole.shape[:at], -whole.shape[at], *whole.shape[at + 1 :])
             yield Damage(f"axis-{at}-of-{rank}", "negative dimension", _with(layout, whole, shape))
         both = _with(layout, whole, (*leading, -rows, -columns))

@@ -9,18 +9,21 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from crossrig import dtypes
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.observation import Observation
+from crossrig.diagnosis.weigh import best_hypothesis
 from crossrig.dtypes import Array, DType
 from crossrig.errors import CallError
 from crossrig.judging.case import compare_named
 from crossrig.judging.compare import differing, show
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params.expectations import settle
-from crossrig.wire import POISON, Reply, StoredFile
+from crossrig.wire import Reply, StoredFile
 from crossrig_devices.targets import ByteOrder
 
 if TYPE_CHECKING:
@@ -30,6 +33,11 @@ BLOCK_BYTES = 1 << 16
 """As in c/runner/digest.c."""
 _BLOCKS_A_FETCH = 256
 _BLOCKS_A_READ = 32
+
+
+class Problem(NamedTuple):
+    message: str
+    cause: causes.Cause = causes.UNKNOWN
 
 
 @dataclass
@@ -53,7 +61,7 @@ class Comparison:
     export: str
     file: StoredFile
 
-    def failures(self, tensors: Sequence[Tensor]) -> dict[str, str]:
+    def failures(self, tensors: Sequence[Tensor]) -> dict[str, Problem]:
         """What is wrong, by tensor. Raises the call's error if the file does not load."""
         reply = self._call("crossrig.digest")
         if sorted(map(repr, reply.names)) != sorted(repr(tensor.name) for tensor in tensors):
@@ -61,7 +69,7 @@ class Comparison:
             names = {tensor.name: nothing for tensor in tensors}
             mismatch = compare_named(reply.names, [nothing] * len(reply.names), names)
             assert mismatch
-            return dict.fromkeys(names, mismatch.message)
+            return dict.fromkeys(names, Problem(mismatch.message, causes.WRONG_OUTPUTS))
         outputs = {name: at for at, name in enumerate(reply.names)}
         failures, suspects = {}, []
         for tensor in tensors:
@@ -69,9 +77,10 @@ class Comparison:
             dtype, shape, crcs = _unpack(reply.arrays[output])
             expected = self._as_loaded(tensor, dtype, shape)
             if dtype is None or dtype != expected.dtype or shape != expected.shape:
-                failures[tensor.name] = (
+                failures[tensor.name] = Problem(
                     f"tensor {quoted(tensor.name)} is {dtype or 'an unknown dtype'} of shape "
-                    f"{shape}, expected {expected.dtype} of shape {expected.shape}"
+                    f"{shape}, expected {expected.dtype} of shape {expected.shape}",
+                    causes.WRONG_SHAPE if str(dtype) == str(expected.dtype) else causes.WRONG_DTYPE,
                 )
             elif blocks := np.flatnonzero(crcs != list(self._crcs(expected))).tolist():
                 dequantised = bool(tensor.quant) and dtype == tensor.dtype
@@ -105,7 +114,7 @@ class Comparison:
             for at in range(0, len(data), BLOCK_BYTES):
                 yield zlib.crc32(data[at : at + BLOCK_BYTES])
 
-    def _examine(self, suspects: list[_Suspect]) -> dict[str, str]:
+    def _examine(self, suspects: list[_Suspect]) -> dict[str, Problem]:
         """One block settles most. A dequantised tensor's may differ only in the signs of zeros."""
         failures = {}
         each = 1
@@ -120,16 +129,16 @@ class Comparison:
             for (one, block), data in zip(picks, fetched, strict=True):
                 name = one.tensor.name
                 if name not in failures and (problem := self._problem(one, block, data)):
-                    failures[name] = f"tensor {quoted(name)} {problem}"
+                    failures[name] = problem
                 del one.blocks[0]
             suspects = [one for one in suspects if one.blocks and one.tensor.name not in failures]
             each = max(1, _BLOCKS_A_FETCH // (len(suspects) or 1))
         return failures
 
-    def _problem(self, suspect: _Suspect, block: int, data: Array) -> str | None:
-        tensor = suspect.tensor
+    def _problem(self, suspect: _Suspect, block: int, data: Array) -> Problem | None:
+        tensor, what = suspect.tensor, f"tensor {quoted(suspect.tensor.name)}"
         if not data.size or zlib.crc32(data.data) != suspect.crcs[block]:
-            return "is wrong, and differs from one load to the next"
+            return Problem(f"{what} is wrong, and differs from one load to the next")
         start = block * BLOCK_BYTES // tensor.dtype.itemsize
         actual = dtypes.from_bytes(data, tensor.dtype, (-1,), self.order)
         expected = tensor.values(start, start + actual.size)
@@ -138,10 +147,11 @@ class Comparison:
             return None
         at = int(wrong.argmax())
         index = [int(each) for each in np.unravel_index(start + at, tensor.shape)]
-        return (
-            f"is wrong in {len(suspect.blocks):,} of its {suspect.crcs.size:,} blocks of 64 KiB: "
-            f"at {index} it has {show(actual, (at,))}, expected {show(expected, (at,))}"
-            f"{_pattern(actual[wrong], expected[wrong])}"
+        hypothesis = best_hypothesis([Observation(expected, actual, wrong)], complete=True)
+        return Problem(
+            f"{what} is wrong in {len(suspect.blocks):,} of its {suspect.crcs.size:,} blocks of "
+            f"64 KiB: at {index} it has {show(actual, (at,))}, expected {show(expected, (at,))}",
+            hypothesis.cause if hypothesis else causes.UNKNOWN,
         )
 
 
@@ -149,11 +159,3 @@ def _unpack(summary: Array) -> tuple[DType | None, tuple[int, ...], Array]:
     code, bits, lanes, rank = summary[:4].tolist()
     shape = (*summary[4 : 4 + rank].tolist(), *([] if lanes == 1 else [lanes]))
     return dtypes.BY_CODE.get((code, bits)), shape, summary[4 + rank :]
-
-
-def _pattern(actual: Array, expected: Array) -> str:
-    if (actual.view(np.uint8) == POISON).all() and actual.nbytes > 1:
-        return ". The wrong values were never written."
-    if dtypes.to_bytes(actual, "big").tobytes() == dtypes.to_bytes(expected, "little").tobytes():
-        return ". The wrong values have their bytes in the other order."
-    return ""

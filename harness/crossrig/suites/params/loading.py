@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +13,9 @@ from crossrig.params.tvm import OLD_BOOL
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts.base import UNKNOWN, Layout
 from crossrig.suites.params.samples import NAMES, Sample, Samples
-from crossrig.suites.params.support import Support, plain_shape, survey
+from crossrig.suites.params.support import Probe, Support, plain_shape, survey
 from crossrig.suites.params.values import Blocks, Item, arbitrary
 from crossrig_devices.targets import ByteOrder
-
-if TYPE_CHECKING:
-    from crossrig.library import Library
 
 MOST_TENSORS = 1000
 
@@ -68,7 +64,7 @@ def load_case(
     return case
 
 
-def survey_loader(lib: "Library", layout: Layout) -> Support:
+def survey_loader(probe: Probe, layout: Layout) -> Support:
     @functools.cache
     def reasons_for_unknown() -> set[str]:
         files = []
@@ -76,11 +72,11 @@ def survey_loader(lib: "Library", layout: Layout) -> Support:
             item = arbitrary("float32", plain_shape("float32", rank), 0, "")
             (entry,) = layout.entries({"w0": item})
             files.append(layout.encode([entry._replace(kind=UNKNOWN)]))
-        errors = [reply.error for reply in lib.replies((layout.export, (f,)) for f in files)]
+        errors = [probe.error(layout.export, (file,)) for file in files]
         return {_wording(error.reason) for error in errors if isinstance(error, CallError)}
 
     return survey(
-        lib,
+        probe,
         layout.kinds,
         lambda items: load_case(layout, "little", Sample("", "", items)),
         lambda _, reason: _wording(reason) in reasons_for_unknown(),

@@ -139,7 +139,7 @@ class Samples:
             *(2**bits // block for bits in (13, 14, 15)),
         }
         if kind not in RARE or self._long:
-            counts.add(2**20 // unit + 1)
+            counts.update([2**20 // unit, 2**20 // unit + 1])
         if self._long:
             counts.update(around(2**18 // unit, 2**20 // unit, 2**20 // block), [2**24 // unit + 1])
         for count in sorted(counts - set(small)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
 from crossrig.dtypes import Array
-from crossrig.errors import DeviceLost, DeviceUnavailable
+from crossrig.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing
 from crossrig.judging.case import Case, judge
 from crossrig.params import save_param_dict
 from crossrig.suites.base import Bench, Job
@@ -13,7 +13,7 @@ from crossrig.suites.params.expectations import Saves
 from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.loading import beyond_limits, case_id, load_case, survey_loader
 from crossrig.suites.params.samples import Sample, Samples
-from crossrig.suites.params.support import Support, survey
+from crossrig.suites.params.support import Probe, Support, survey
 
 if TYPE_CHECKING:
     from crossrig.library import Library
@@ -38,15 +38,15 @@ def _save_case(sample: Sample, *, optional: bool = False) -> Case:
     )
 
 
-def survey_saver(lib: "Library") -> Support:
+def survey_saver(probe: Probe) -> Support:
     """No dtype can be made up for a saver, so its loader tells which ones the subject knows."""
 
     @functools.cache
     def known() -> list[str]:
-        return survey_loader(lib, TVM).kinds if TVM.export in lib.exports else list(TVM.kinds)
+        return survey_loader(probe, TVM).kinds if TVM.export in probe.exports else list(TVM.kinds)
 
     return survey(
-        lib,
+        probe,
         TVM.kinds,
         lambda items: _save_case(Sample("", "", items)),
         lambda kind, _: kind not in known(),
@@ -72,28 +72,25 @@ def saved_by_peers(bench: Bench) -> list[tuple[Sample, bytes]]:
                 if not {EXPORT, TVM.export} <= set(lib.exports):
                     break
                 saved += _saved_by(lib, peer, bench.job)
-        except (DeviceLost, DeviceUnavailable):
-            bench.note(f"loaded no params saved by {peer}, which could not be reached")
+        except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing):
+            bench.note(f"loaded no params saved by {peer}, where the subject could not be run")
     return saved
 
 
 def _saved_by(lib: "Library", peer: str, job: Job) -> list[tuple[Sample, bytes]]:
-    samples = Samples(job, survey_saver(lib))
-    made = [
-        Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
-        for kind in samples.support.kinds
-    ]
-    replies = lib.replies((EXPORT, sample.items) for sample in made)
-    return [
-        (sample, reply.arrays[0].tobytes())
-        for reply, sample in zip(replies, made, strict=True)
-        if not reply.error and not judge(_save_case(sample).expect, reply)
-    ]
+    samples, saved = Samples(job, survey_saver(Probe(lib))), []
+    for kind in samples.support.kinds:
+        sample = Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
+        (reply,) = lib.replies([(EXPORT, sample.items)])
+        if isinstance(reply.error, Timeout):
+            break
+        if not reply.error and not judge(_save_case(sample).expect, reply):
+            saved.append((sample, reply.arrays[0].tobytes()))
+    return saved
 
 
 def exchange_cases(saved: list[tuple[Sample, bytes]], loader: Support) -> Iterator[Case]:
     for sample, file in saved:
-        # The loader of a subject that saves an older TVM's codes may well read them as older.
-        if sample.kind in loader.kinds:
-            older = file != save_param_dict(sample.items)
-            yield load_case(TVM, "little", sample, file, optional=older)
+        # A saver may write an older TVM's codes, which no loader has to know.
+        if sample.kind in loader.kinds and file == save_param_dict(sample.items):
+            yield load_case(TVM, "little", sample, file)

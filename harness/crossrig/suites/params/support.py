@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from crossrig.errors import CallError, Unsupported
+from crossrig.errors import CallError, Timeout, Unsupported
 from crossrig.judging.case import Case
 from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
+from crossrig.wire import Arguments
 
 if TYPE_CHECKING:
     from crossrig.library import Library
@@ -17,6 +18,7 @@ RARE = frozenset(
 """The dtypes that crossrig.h does not name, so that a subject cannot be expected to know them."""
 
 _EXTENTS = (3, 2, 1, 2, 1, 2, 2, 3)
+_SECONDS_AFTER_A_HANG = 0.5
 _RANKS = (1, 2, 3, 4, 5, 6, 7, 8, 0)
 
 
@@ -54,32 +56,42 @@ class Support:
         return in_blocks(kind, (1,) * (rank - 1) + (count,)) if rank else ()
 
 
+class Probe:
+    """Asks a subject what it accepts, and judges nothing: cases do that afterwards."""
+
+    def __init__(self, lib: "Library") -> None:
+        self.exports = lib.exports
+        self._lib = lib
+
+    def error(self, function: str, arguments: Arguments) -> Exception | None:
+        (reply,) = self._lib.replies([(function, arguments)])
+        if isinstance(reply.error, Timeout):  # It may hang on every probe.
+            self._lib = self._lib.options(timeout=_SECONDS_AFTER_A_HANG)
+        return reply.error
+
+
 def survey(
-    lib: "Library",
+    probe: Probe,
     kinds: Sequence[str],
     make: Callable[[Mapping[str, Item]], Case],
     unknown: Callable[[str, str], bool],
 ) -> Support:
-    """Tries each kind at each rank, and judges nothing: cases do that afterwards.
+    """Tries each kind at each rank.
 
     A subject may refuse a dtype that it does not know with an error. `unknown(kind, reason)` says
     if an error is of that sort. It is believed only of a subject that does accept some dtype.
     """
 
-    def attempt(kind: str, groups: Sequence[Sequence[int]]) -> list[Exception | None]:
-        cases = [
-            make({f"w{rank}": arbitrary(kind, plain_shape(kind, rank), 0, "") for rank in group})
-            for group in groups
-        ]
-        return [reply.error for reply in lib.replies((c.function, c.args) for c in cases)]
+    def attempt(kind: str, *ranks: int) -> Exception | None:
+        case = make({f"w{rank}": arbitrary(kind, plain_shape(kind, rank), 0, "") for rank in ranks})
+        return probe.error(case.function, case.args)
 
     errors: dict[str, dict[int, Exception | None]] = {}
     for kind in kinds:
         ranks = possible_ranks(kind)
-        found = attempt(kind, [ranks]) * len(ranks)
-        if found[0]:
-            found = attempt(kind, [[rank] for rank in ranks])
-        errors[kind] = dict(zip(ranks, found, strict=True))
+        together = attempt(kind, *ranks)
+        settled = together is None or isinstance(together, Timeout)
+        errors[kind] = {rank: together if settled else attempt(kind, rank) for rank in ranks}
 
     working = [kind for kind in kinds if None in errors[kind].values()]
 

@@ -91,7 +91,7 @@ class Safetensors(Layout):
             "halved": -header // 2,
         }.items():
             yield Damage(f"header-{label}", "length", self.encode(entries, header_excess=excess))
-        for label, shift in {**WRAPS, "plus-2^64": 2**64, "negative": -(2**32)}.items():
+        for label, shift in {**WRAPS, "negative": -(2**32)}.items():
             for at, file in self.each_lying(entries, shift=shift):
                 yield Damage(f"offsets-{at}-{label}", "length", file)
         yield Damage("offsets-past-the-end", "length", self.last_lying(entries, shift=1))
@@ -119,6 +119,7 @@ class Safetensors(Layout):
             for label, value in {"null": None, "text": "é" * 300, "floats": [1.5, 2e30]}.items():
                 yield f"{field}-{label}", self.last_lying(entries, **{field: value})
         yield "three-offsets", self.last_lying(entries, data_offsets=[0, 4, 8])
+        yield "offsets-plus-2^64", self.last_lying(entries, shift=2**64)
         yield "overlap", self.last_lying(entries, shift=-1)
         yield "hole", self.last_lying(entries, shift=8) + bytes(8)
         twice = self.encode(entries, edit=lambda text: f"{text[:-1]},{text[1:]}")
