@@ -15,6 +15,7 @@ __all__ = [
     "Timeout",
     "ToolchainMissing",
     "Unsupported",
+    "UnusableReply",
 ]
 
 
@@ -51,6 +52,10 @@ class Crashed(Error):
         """Such as "SIGSEGV"; empty if the subject called exit()."""
         self.function = function
         """The function that was running, where symbols tell."""
+
+
+class UnusableReply(Crashed):
+    """The call returned, but with an output that NumPy cannot hold."""
 
 
 class MemoryFault(Crashed):

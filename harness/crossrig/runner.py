@@ -27,6 +27,7 @@ from crossrig.errors import (
     MemoryFault,
     Timeout,
     Unsupported,
+    UnusableReply,
 )
 from crossrig.text import printable
 from crossrig.wire import PREFIX, BulkCall, Frame, Reply
@@ -248,7 +249,7 @@ class Runner:
             try:
                 self._answer(self._decoder.decode(head, buffer, start, adopt=adopt))
             except (ValueError, TypeError) as error:
-                self._answer(Crashed(f"{self._subject()} gave an unusable reply: {error}"))
+                self._answer(UnusableReply(f"{self._subject()} gave an unusable reply: {error}"))
             return
         subject, text = self._subject(), head.decode(errors="replace")
         if kind == Frame.ERROR:

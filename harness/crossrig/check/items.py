@@ -1,5 +1,6 @@
 """The pytest plugin that makes a test of each part of each suite on each lane."""
 
+import gc
 import pickle
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -65,6 +66,8 @@ def pytest_collection(session: pytest.Session) -> bool:
         for index, (lane, suite, part) in enumerate(plan.tests())
     ]
     session.testscollected = len(session.items)
+    # Thousands of cases are in flight at once, and scanning them took a quarter of the time.
+    gc.set_threshold(100_000)
     config.hook.pytest_collection_finish(session=session)
     return True
 
