@@ -102,6 +102,13 @@ def test_a_narrow_loader_still_meets_every_class(lab, fault):
     assert {each.dtype for each in with_status(outcomes, "failed")} - {""} == {"int16"}
 
 
+def test_a_loader_may_pass_on_dtypes_that_it_does_not_know(lab, tmp_path):
+    sources = changed(tmp_path, ("tvm.c", "if (!is_known(dtype))", "if (dtype.bits < 8)"))
+    with lab.lease("x86_64") as device:
+        failed = with_status(bench_for(device, sources).run("tvm"), "failed")
+    assert failed == []
+
+
 def test_a_saver_may_write_the_older_bool(lab, tmp_path):
     sources = changed(
         tmp_path,

@@ -4,9 +4,9 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 
-from crossrig.judging.case import Case, Refuses, Survives
+from crossrig.judging.case import Case, Refuses
 from crossrig.suites.base import Job
-from crossrig.suites.params.expectations import Damaged
+from crossrig.suites.params.expectations import Damaged, Odd
 from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Entry, Harm, Layout
 from crossrig.suites.params.loading import case_id
 from crossrig.suites.params.samples import Samples
@@ -55,7 +55,7 @@ def damaged_cases(
         yield from refusals(kind, _of_one_kind(layout, samples, whole[0]), whole)
     for label, file in _oddities(layout, job, samples, entries):
         name = case_id(layout.name, ODDITIES, label)
-        yield Case(name, layout.export, (file,), Survives(), group=ODDITIES)
+        yield Case(name, layout.export, (file,), Odd(), group=ODDITIES)
 
 
 def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:

@@ -6,17 +6,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from crossrig.dtypes import Array
-from crossrig.errors import CallError, FormatError, Unsupported
+from crossrig.errors import CallError, FormatError, Unsupported, UnusableReply
 from crossrig.judging.case import (
     Answer,
     Expectation,
     Refuses,
+    Survives,
     Tensors,
     check_one_output,
     compare_named,
 )
 from crossrig.judging.compare import Mismatch
 from crossrig.params import load_param_dict, save_param_dict
+
+_NO_ANSWER = (Unsupported, CallError, UnusableReply)
+"""The last comes of a loader that passes on a dtype which NumPy lacks."""
 
 TVM_ERAS = (None, "0.22", "0.20")
 """A version for each numbering of bool and float8. A saver may use any."""
@@ -32,7 +36,7 @@ class Loads(Tensors, kind="loads"):
     """Whether an error, too, only means that the loader does not offer this."""
 
     def declines(self, answer: Answer) -> bool:
-        return isinstance(answer.error, (Unsupported, CallError) if self.optional else Unsupported)
+        return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
 
     def check(self, answer: Answer) -> Mismatch | None:
         arrays, expected = list(answer.arrays), dict(self.tensors)
@@ -64,6 +68,14 @@ class Damaged(Refuses, kind="damaged"):
 
 
 @dataclass(eq=False)
+class Odd(Survives, kind="odd"):
+    """For a file that a loader may accept or refuse."""
+
+    def declines(self, answer: Answer) -> bool:
+        return isinstance(answer.error, _NO_ANSWER)
+
+
+@dataclass(eq=False)
 class Saves(Expectation, kind="saves"):
     """A TVM params file of these tensors, in any order, and otherwise exactly as TVM writes it."""
 
@@ -71,7 +83,7 @@ class Saves(Expectation, kind="saves"):
     optional: bool = False
 
     def declines(self, answer: Answer) -> bool:
-        return isinstance(answer.error, (Unsupported, CallError) if self.optional else Unsupported)
+        return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):
