@@ -146,6 +146,8 @@ class Case:
     """The arrays that the case was made from: operands, or a file's tensors."""
     rebuild: Callable[[Mapping[str, Array]], "Case"] | None = None
     """Makes a like case from another `source`. Shrinking tries fewer, smaller, renamed arrays."""
+    timeouts: int = 1
+    """How many of the job's timeouts it may take."""
 
     @property
     def operands(self) -> list[Array]:

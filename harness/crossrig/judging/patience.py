@@ -41,7 +41,7 @@ class Patience:
         self._given_up: set[tuple[str | None, ...]] = set()
 
     def timeout(self, case: Case, full: float) -> float:
-        return min(full, _SHORT_TIMEOUT) if self._hung and _is_small(case) else full
+        return min(full, _SHORT_TIMEOUT) if self._hung and _is_small(case) else full * case.timeouts
 
     def _gave_up(self, case: Case) -> bool:
         keys = itertools.product([case.function], [case.dtype, None], [case.group, None])
@@ -73,7 +73,7 @@ class Patience:
 
         def calls(seconds: float, sent: deque[Case]) -> Iterator[Case]:
             while case := upcoming():
-                if self._hung and self.timeout(case, timeout) != seconds:
+                if self.timeout(case, timeout) != seconds:
                     returned.appendleft(case)
                     return
                 sent.append(case)

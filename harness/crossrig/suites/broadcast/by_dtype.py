@@ -14,7 +14,7 @@ from crossrig.suites.broadcast.support import all_kernels, exported_kernels, sup
 
 _LONG_BATCHES = 4
 _LONG_BATCH_SIZE = 250
-_LARGE_CASES_A_PART = 50
+_LARGE_CASES_A_PART = 24
 
 
 def _depth(job: Job, ops: int) -> Depth:
@@ -25,7 +25,7 @@ def _depth(job: Job, ops: int) -> Depth:
         # The reference runtime's ops share their loops, so they can share the cases out.
         return Depth(every=6, seeded=9)
     large = min(max(2, _LARGE_CASES_A_PART // ops), len(shapes.LARGE))
-    return Depth(large=large, huge=ops <= 2, seeded=max(12, 200 // ops))
+    return Depth(large=large, seeded=max(12, 200 // ops))
 
 
 def _cases(job: Job, kernels: Sequence[Kernel], batch: str) -> Iterator[Case]:

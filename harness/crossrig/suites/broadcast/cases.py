@@ -62,6 +62,9 @@ class Kernel:
         self._pools = [values.pool(dtype, op.style, side) for side in range(min(op.arity, 2))]
         if op.arity == 3:
             self._pools.insert(0, values.pool(_BOOL, "plain", 2))
+        self._two_valued = op.arity < 3 and (
+            dtype == _BOOL or op.style in ("compare", "truth") or op.ufunc in ("maximum", "minimum")
+        )
         self._turn = zlib.crc32(self.prefix.encode())
         self._names = ["x"] if op.arity == 1 else ["condition", "a", "b"][-op.arity :]
 
@@ -75,7 +78,10 @@ class Kernel:
 
     def cases(self, depth: Depth, seed: int) -> Iterator[Case]:
         for group, pairs in shapes.CLASSES.items():
-            yield from self._shaped(group, _arrange(self._share(pairs, depth), self.op.arity))
+            layouts = _arrange(self._share(pairs, depth), self.op.arity)
+            yield from self._shaped(group, layouts)
+            if self._two_valued and depth.every == 1 and group not in ("zero", "incompatible"):
+                yield from self._further_draws(group, layouts)
         if self.op.arity == 3:
             triples = self._share(shapes.THREE_WAY, depth)
             orders = (order for each in triples for order in itertools.permutations(each))
@@ -97,7 +103,9 @@ class Kernel:
         return self._shaped("small pairs", pairs)
 
     def huge(self, group: str, count: int) -> Iterator[Case]:
-        return self._shaped(group, map(self._in_order, shapes.HUGE[:count]))
+        for case in self._shaped(group, map(self._in_order, shapes.HUGE[:count])):
+            case.timeouts = 5
+            yield case
 
     def seeded(self, count: int, seed: int, batch: int = 0) -> Iterator[Case]:
         """Random shapes up to rank 8, holding ordinary, special and arbitrary values."""
@@ -151,6 +159,16 @@ class Kernel:
             yield self._case(group, operands)
             if self.op.arity == 3 and operands[0].size == 1:
                 yield self._case(group, (np.asarray(~operands[0]), *operands[1:]), "inverse")
+
+    def _further_draws(self, group: str, layouts: Iterable[Layout]) -> Iterator[Case]:
+        """Where a result has only two possible values, a wrong one is right half the time."""
+        for turn, layout in enumerate(layouts):
+            operands = self._operands(layout, turn)
+            if other := values.with_other_end(self.op, operands):
+                yield self._case(group, other, "other end")
+            if 1 < np.broadcast(*operands).size <= 16:
+                for draw in (1, 2):
+                    yield self._case(group, self._operands(layout, turn + 101 * draw), str(draw))
 
     def _valued(self, group: str, first: Array, second: Array, label: str) -> Iterator[Case]:
         """Gives two arrays of values to an op of any arity."""
@@ -215,9 +233,7 @@ class Kernel:
                 yield from self._valued("special fill", first, second, label)
 
     def _large(self, depth: Depth) -> Iterator[Case]:
-        flat, *others = shapes.LARGE
-        start = self._turn % len(others)
-        chosen = [flat, *others[start:], *others[:start]][: depth.large]
+        chosen = shapes.LARGE[: depth.large]
         if depth.every > 1:  # One kernel in four gets one.
             chosen = shapes.LARGE[self._turn % (4 * len(shapes.LARGE)) :][:1]
         yield from self._shaped("large", dict.fromkeys(map(self._in_order, chosen)))

@@ -42,6 +42,10 @@ class Op:
         with np.errstate(all="ignore"):
             if self.approximate and is_float(dtype):
                 result = function(*[each.astype(np.float64) for each in operands]).astype(dtype)
+            elif dtype == BFLOAT16 and self.arity < 3:
+                # As NumPy does float16, and not as whichever version of ml_dtypes is installed.
+                result = function(*[each.astype(np.float32) for each in operands])
+                result = result.astype(dtype) if result.dtype == np.float32 else result
             else:
                 result = function(*operands)
         return np.asarray(result)

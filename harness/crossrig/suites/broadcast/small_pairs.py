@@ -25,9 +25,9 @@ def _choose(job: Job, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
 
 
 def _cases(job: Job, kernels: Sequence[Kernel]) -> Iterator[Case]:
-    for index, kernel in enumerate(_choose(job, kernels)):
+    for kernel in _choose(job, kernels):
         yield from kernel.small_pairs()
-        if index == 0 and job.subjects:
+        if job.subjects:
             yield from kernel.huge("huge output", 1)
 
 

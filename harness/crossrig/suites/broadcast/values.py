@@ -99,6 +99,23 @@ def pivot(op: Op, dtype: DType, side: int) -> Array:
     return np.asarray(candidates[int(np.where(idle, 0, np.minimum(changes, 48)).argmax())])
 
 
+def with_other_end(op: Op, operands: tuple[Array, ...]) -> tuple[Array, ...] | None:
+    """The same operands, but for last elements that change the last result, if any can."""
+    sides = range(len(operands))
+    before = op.compute([each.flat[-1:] for each in operands])
+    ends = [pool(operands[side].dtype, op.style, side).values[:64] for side in sides]
+    changes = bits(op.compute(ends)) != bits(before)
+    if not changes.any():
+        return None
+    # The fewer operands change, the surer it is that a stale or misplaced read shows.
+    kept = sum(ends[side] == operands[side].flat[-1] for side in sides)
+    best = int((changes * (1 + kept)).argmax())
+    changed = tuple(each.copy() for each in operands)
+    for side in sides:
+        changed[side].flat[-1] = ends[side][best]
+    return changed
+
+
 @functools.cache
 def specials(dtype: DType, style: Style, side: int) -> Array:
     """The values at the edges of a dtype, and those that narrower types cannot hold."""
