@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Literal
 from crossrig.building import compiler
 from crossrig.building.artifact import Artifact, read_artifact
 from crossrig.building.compiler import CXX_SUFFIXES, Source
+from crossrig.building.inputs import Inputs, StrPath, sort_inputs
+from crossrig.building.prebuilt import Prebuilt, for_target
 from crossrig.building.toolchains import Toolchain, find_toolchain
 from crossrig.errors import BuildError, InputError
 from crossrig_devices.targets import Target, get_target
@@ -16,17 +18,14 @@ from crossrig_devices.targets import Target, get_target
 if TYPE_CHECKING:
     from crossrig.models.building import Model
 
-StrPath = str | os.PathLike[str]
 Link = Literal["static", "dynamic"]
 
 C_DIR = Path(__file__).parent.parent / "c"
 INCLUDE = f"-I{C_DIR / 'include'}"
 RUNTIME_FLAGS = ("-O2", "-std=c99", "-ffp-contract=off", INCLUDE, f"-I{C_DIR / 'runtime'}")
-
-_SOURCE_SUFFIXES = (".c", ".S", *CXX_SUFFIXES)
-_BUILT_SUFFIXES = (".o", ".a")
-# Trapping needs no runtime library, so it works in a static program on every target.
-_SANITIZE = ("-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
+# Debug information and unwind tables change no instruction, and let a crash name its line.
+SUBJECT_FLAGS = ("-O2", "-g", "-funwind-tables", INCLUDE)
+RUNNER_FLAGS = ("-O2", "-std=c99", "-funwind-tables", INCLUDE)
 
 
 def build(
@@ -42,6 +41,8 @@ def build(
 ) -> Artifact:
     """Links the runner with `sources`, or with the reference runtime if there are none.
 
+    `sources` are C, C++ or assembly files, objects and libraries. Of those that are prebuilt,
+    the ones for `target` are taken.
     `toolchain` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
     `models` adds Graphs or ONNX files by name, for `Library.session`. `export` also writes them
     to a static library, such as out/libvision.a, with a header beside it.
@@ -51,25 +52,47 @@ def build(
         raise InputError(f'link is "static" or "dynamic", not {link!r}')
     if export is not None and models is None:
         raise InputError("export writes a library of models, so it needs models={...}")
-    paths = _subject_paths(sources)
-    tools = find_toolchain(get_target(target), toolchain)
-    flags = (*(_SANITIZE if sanitize else ()), *split_flags(cflags))
-    if paths is None:
-        to_compile, built = runtime_sources(flags), []
-    else:
-        subject_flags = ("-O2", INCLUDE, *flags)
-        to_compile = [Source(p, subject_flags) for p in paths if p.suffix in _SOURCE_SUFFIXES]
-        built = [path.absolute() for path in paths if path.suffix in _BUILT_SUFFIXES]
+    target = get_target(target)
+    inputs = Inputs([], []) if sources is None else sort_inputs(sources)
+    prebuilt = for_target(inputs.prebuilt, target)
+    cxx = any(p.suffix in CXX_SUFFIXES for p in inputs.sources) or any(
+        file.needs_cxx for file in prebuilt
+    )
+    tools = find_toolchain(target, toolchain, cxx=cxx)
+    own_flags = split_flags(cflags)
+    link_flags = [*_shared_library_flags(prebuilt, link), *own_flags]
+    flags = (*(_sanitize_flags(tools) if sanitize else ()), *own_flags)
+    to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
+    built = [file.path for file in prebuilt if file.kind != "shared"]
+    if sources is None:
+        to_compile = runtime_sources(flags)
     if models is not None:
         # They share some sources with the reference runtime.
         to_compile = list(dict.fromkeys(to_compile + _add_models(models, export, tools, flags)))
-    return link_artifact(
-        tools,
-        [*compiler.compile_all(tools, to_compile), *built],
-        flags=[flag for flag in flags if flag not in _SANITIZE],
-        link=link,
-        cxx=any(source.path.suffix in CXX_SUFFIXES for source in to_compile),
-    )
+    objects = [*compiler.compile_all(tools, to_compile), *built]
+    return link_artifact(tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize)
+
+
+def _sanitize_flags(tools: Toolchain) -> tuple[str, ...]:
+    # The checks that are left out need the compiler's own runtime library.
+    left_out = "vptr" if tools.kind == "gcc" else "vptr,function"
+    return "-fsanitize=undefined", f"-fno-sanitize={left_out}", "-fno-sanitize-recover=undefined"
+
+
+def _shared_library_flags(prebuilt: Sequence[Prebuilt], link: Link) -> list[str]:
+    flags = []
+    for file in prebuilt:
+        if file.kind == "executable":
+            raise BuildError(
+                f"{file.path} is an executable, so it cannot be linked. "
+                "A finished artifact goes to Device.load, or alone to --subject."
+            )
+        if file.kind == "shared":
+            if link == "static":
+                raise BuildError(f"{file.path} is a shared library, which needs --link dynamic")
+            # Nothing refers to a library that only exports. The path serves local devices.
+            flags += ["-Wl,--no-as-needed", str(file.path), f"-Wl,-rpath,{file.path.parent}"]
+    return flags
 
 
 def _add_models(
@@ -91,8 +114,8 @@ def runtime_sources(flags: Sequence[str] = ()) -> list[Source]:
 
 def runner_sources() -> list[Source]:
     """They never get a subject's flags: the runner must be right whatever those are."""
-    paths = sorted((C_DIR / "runner").glob("*.c"))
-    return [Source(path, ("-O2", "-std=c99", INCLUDE)) for path in paths]
+    paths = sorted((C_DIR / "runner").glob("*.c"), key=lambda p: (p.name != "boundary.c", p))
+    return [Source(path, RUNNER_FLAGS) for path in paths]
 
 
 def link_artifact(
@@ -102,11 +125,13 @@ def link_artifact(
     flags: Sequence[str] = (),
     link: Link = "static",
     cxx: bool = False,
+    sanitize: bool = False,
 ) -> Artifact:
-    """Adds the runner to objects and static libraries."""
-    runner = compiler.compile_all(toolchain, runner_sources())
+    """Adds the runner to objects and static libraries. It goes last: see c/runner/boundary.c."""
+    handlers = [Source(C_DIR / "sanitizer/handlers.c", RUNNER_FLAGS)] if sanitize else []
+    runner = compiler.compile_all(toolchain, [*runner_sources(), *handlers])
     flags = [*(["-static"] if link == "static" else []), *flags, "-lm"]
-    path = compiler.link(toolchain, [*runner, *objects], flags, cxx=cxx)
+    path = compiler.link(toolchain, [*objects, *runner], flags, cxx=cxx)
     artifact = read_artifact(path, toolchain.version)
     if artifact.target != toolchain.target:
         raise BuildError(
@@ -119,21 +144,5 @@ def link_artifact(
 def split_flags(cflags: str | Sequence[str]) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(cflags) if isinstance(cflags, str) else map(os.fspath, cflags))
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise InputError(f"cannot read the flags {cflags!r}: {error}") from None
-
-
-def _subject_paths(sources: StrPath | Iterable[StrPath] | None) -> list[Path] | None:
-    if sources is None:
-        return None
-    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-    paths = list(dict.fromkeys(map(Path, listed)))
-    if not paths:
-        # An empty glob must not quietly test the reference runtime in the subject's place.
-        raise BuildError("sources is empty. Leave it out to build the reference runtime.")
-    for path in paths:
-        if not path.is_file():
-            raise BuildError(f"there is no file {path}")
-        if path.suffix not in (known := _SOURCE_SUFFIXES + _BUILT_SUFFIXES):
-            raise BuildError(f"cannot build {path}: its name should end in {', '.join(known)}")
-    return paths

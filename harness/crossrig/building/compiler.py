@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossrig.building import cache
+from crossrig.building.diagnostics import describe_failure
 from crossrig.building.toolchains import Toolchain
 from crossrig.errors import BuildError, ToolchainMissing
 
-CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
 _COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _BUILD_SECONDS = 1800
 
@@ -39,7 +40,7 @@ def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, c
     """Links objects and static libraries. A library goes in whole, or its exports would be lost."""
     argv = [*(toolchain.cxx if cxx else toolchain.cc)]
     for file in files:
-        whole = file.suffix == ".a"
+        whole = _is_archive(file)
         argv += (
             ["-Wl,--whole-archive", str(file), "-Wl,--no-whole-archive"] if whole else [str(file)]
         )
@@ -63,33 +64,53 @@ def run_tool(toolchain: Toolchain, argv: Sequence[str], doing: str) -> None:
             check=False,
         )
     except FileNotFoundError:
-        package = Path(argv[0]).name.removeprefix(f"{toolchain.target.gnu_triple}-")
         raise ToolchainMissing(
-            f"{doing} for {toolchain.target} needs {argv[0]}, which is missing. Install it with: "
-            f"sudo apt-get install {package}-{toolchain.target.gnu_triple.replace('_', '-')}"
+            f"{doing} for {toolchain.target} needs {argv[0]}, which is missing. Install it, or "
+            "name another toolchain."
         ) from None
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"{doing} for {toolchain.target} failed: {error}") from None
     if done.returncode != 0:
-        said = done.stdout.decode(errors="replace").strip()
+        said = done.stdout.decode(errors="replace")
         raise BuildError(
-            f"{doing} for {toolchain.target} failed, with {toolchain.version}:\n{said[:8000]}"
+            describe_failure(f"{doing} for {toolchain.target}", toolchain.version, said)
         )
+
+
+def _is_archive(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(2) == b"!<"
 
 
 def _compile(toolchain: Toolchain, source: Source) -> Path:
     path = source.path.absolute()
     driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
-    argv = [*driver, *source.flags, "-c", str(path)]
+    # One set of flags serves both languages, and Clang refuses the other's standard.
+    flags = [
+        flag
+        for flag in source.flags
+        if not flag.startswith("-std=") or ("++" in flag) == (path.suffix in CXX_SUFFIXES)
+    ]
+    argv = [*driver, *_without_link_flags(flags), "-c", str(path)]
 
     def make(output: Path) -> list[Path]:
         listing = output.with_suffix(".d")
         argv_out = [*argv, "-MD", "-MF", str(listing), "-o", str(output)]
-        run_tool(toolchain, argv_out, f"compiling {source.path}")
+        run_tool(toolchain, argv_out, f"compiling {source.path.name}")
         read = [path, *_dependencies(listing)]
         return [*read, *_would_shadow(read, source.flags), *_response_files(source.flags)]
 
     return cache.cached(_key(toolchain, argv, source.flags), f"{path.stem}.o", make)
+
+
+def _without_link_flags(flags: Sequence[str]) -> Iterator[str]:
+    """Clang warns of them when it only compiles, which -Werror makes fatal."""
+    words = iter(flags)
+    for flag in words:
+        if flag in ("-l", "-L", "-Xlinker"):
+            next(words, None)
+        elif not flag.startswith(("-l", "-L", "-Wl,", "-fuse-ld=")):
+            yield flag
 
 
 def _key(toolchain: Toolchain, argv: Sequence[str], flags: Sequence[str]) -> object:

@@ -19,6 +19,13 @@ Kind = Literal["gcc", "clang", "zig"]
 
 _LIBRARIES = ("libc.a", "libgcc.a")
 _CLANG_FLAGS = {"armv7": ("-march=armv7-a",)}
+VECTOR_FLAGS = {
+    "i686": ("-msse2",),
+    "armv7": ("-mfpu=neon",),
+    "powerpc": ("-maltivec",),
+    "powerpc64": ("-maltivec",),
+}
+"""They turn on the vector unit, where a target's baseline has none."""
 _NDK_API = 24
 _NDK_TRIPLES = {
     "aarch64": "aarch64-linux-android",
@@ -45,34 +52,38 @@ class Toolchain:
         return repr((self.cc, self.version, status.st_size, status.st_mtime_ns))
 
 
-def find_toolchain(target: Target, name: str | os.PathLike[str] | None = None) -> Toolchain:
+def find_toolchain(
+    target: Target, name: str | os.PathLike[str] | None = None, *, cxx: bool = False
+) -> Toolchain:
     """`name` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
 
     Without it, $CROSSRIG_CC_<TARGET> or $CROSSRIG_TOOLCHAIN names one, or else the first of GCC,
-    Clang and Zig that can link for the target is taken.
+    Clang and Zig that can link for the target is taken. With `cxx`, it must link C++ too.
     """
     name = name or os.environ.get(f"CROSSRIG_CC_{target.name.upper()}")
     name = name or os.environ.get("CROSSRIG_TOOLCHAIN")
-    return _find(target, os.fspath(name) if name else None, os.environ.get("PATH", ""))
+    return _find(target, os.fspath(name) if name else None, cxx, os.environ.get("PATH", ""))
 
 
 @functools.cache
-def _find(target: Target, name: str | None, search_path: str) -> Toolchain:
+def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Toolchain:
     if name and name not in _FINDERS:
         return _named(target, name)
     for finder in [_FINDERS[name]] if name else _FINDERS.values():
-        if toolchain := finder(target):
+        if (toolchain := finder(target)) and (not cxx or _has_cxx(toolchain)):
             return toolchain
     native = target == own_target()
     libc = "libc6-dev" if native else f"libc6-dev-{target.debian}-cross"
-    gcc = "gcc" if native else f"gcc-{target.gnu_triple.replace('_', '-')}"
+    gcc, language = ("g++", "C++") if cxx else ("gcc", "C")
+    gcc += "" if native else f"-{target.gnu_triple.replace('_', '-')}"
     remedies = {
         "gcc": f"sudo apt-get install {gcc} {libc}",
         "clang": f"sudo apt-get install clang {gcc} {libc}",
         "zig": "pip install ziglang",
     }
     remedy = remedies[name] if name else f"{remedies['gcc']} (or, with no root: {remedies['zig']})"
-    raise ToolchainMissing(f"no {name or 'C'} compiler for {target}. Install one with: {remedy}")
+    wanted = f"{name} {language}" if name and cxx else name or language
+    raise ToolchainMissing(f"no {wanted} compiler for {target}. Install one with: {remedy}")
 
 
 def _ask(argv: tuple[str, ...], question: str) -> str:
@@ -89,6 +100,12 @@ def _ask(argv: tuple[str, ...], question: str) -> str:
 def _has_static_libc(cc: tuple[str, ...]) -> bool:
     # A driver that cannot find a file repeats its bare name.
     return all(Path(_ask(cc, f"-print-file-name={file}")).is_absolute() for file in _LIBRARIES)
+
+
+def _has_cxx(toolchain: Toolchain) -> bool:
+    if toolchain.kind == "zig":
+        return True
+    return Path(_ask(toolchain.cxx, "-print-file-name=libstdc++.a")).is_absolute()
 
 
 def _sibling(cc: tuple[str, ...], kind: Kind, tool: str) -> tuple[str, ...]:
@@ -132,8 +149,8 @@ def _zig(target: Target) -> Toolchain | None:
     zig = str(Path(package.origin).with_name("zig")) if package and package.origin else None
     if not (zig := zig or shutil.which("zig")) or not (version := _ask((zig,), "version")):
         return None
-    # Zig defaults to this machine's own CPU model, and to trapping undefined behaviour.
-    flags = "-target", target.zig_triple, "-mcpu=baseline", "-fno-sanitize=undefined"
+    # Zig defaults to this machine's CPU model, to trapping undefined behaviour, and to no asserts.
+    flags = "-target", target.zig_triple, "-mcpu=baseline", "-fno-sanitize=undefined", "-UNDEBUG"
     return Toolchain(
         target, "zig", (zig, "cc", *flags), (zig, "c++", *flags), (zig, "ar"), f"zig {version}"
     )

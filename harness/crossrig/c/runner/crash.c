@@ -1,42 +1,111 @@
 #define _GNU_SOURCE
 #include "crash.h"
 
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "reply.h"
+#include "trace.h"
 
 static const struct {
   int number;
   const char *name;
 } SIGNALS[] = {{SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
                {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"}, {SIGTRAP, "SIGTRAP"}};
-enum { SIGNAL_COUNT = sizeof SIGNALS / sizeof *SIGNALS };
+enum { SIGNAL_COUNT = sizeof SIGNALS / sizeof *SIGNALS, FRAME_SLACK = 256 };
 
 static crossrig_call *volatile blamed;
+static volatile uintptr_t subject_stack; /* About where its outermost frame starts. */
+static const char *volatile undefined;
+static void *volatile undefined_caller;
 
-void crossrig_blame(crossrig_call *call) { blamed = call; }
+/* Large enough for every line at its longest. */
+static char report[4096];
 
-/* The frame's text is the signal's name, a newline, and which guard page was hit, if any. */
+static __thread enum { RUNNING, REPORTING } volatile state;
+static volatile sig_atomic_t claimed;
+static sigjmp_buf after_fault;
+
+void crossrig_blame(crossrig_call *call) {
+  blamed = call;
+  subject_stack = (uintptr_t)__builtin_frame_address(0);
+}
+
+static void add_text(const char *key, const char *text) {
+  size_t used = strlen(report);
+  snprintf(report + used, sizeof report - used, "\n%s %.400s", key, text);
+}
+
+static void add_addresses(const char *key, const uintptr_t *addresses, int count) {
+  add_text(key, "");
+  for (int i = 0; i < count; i++) {
+    size_t used = strlen(report);
+    snprintf(report + used, sizeof report - used, "%lx ", (unsigned long)addresses[i]);
+  }
+}
+
+static uintptr_t code_of(int (*function)(void)) {
+#if defined(__powerpc64__) && (!defined(_CALL_ELF) || _CALL_ELF == 1)
+  return *(const uintptr_t *)(uintptr_t)function; /* It points to a descriptor. */
+#else
+  return (uintptr_t)function;
+#endif
+}
+
+static void add_trace(const crossrig_call *call, const void *context) {
+  static crossrig_trace unwound, scanned;
+  crossrig_registers registers = crossrig_registers_of(context);
+  crossrig_function exported = crossrig_find(call->function, call->function_length);
+  uintptr_t places[] = {code_of(crossrig_end_of_subject),
+                        code_of(crossrig_end_of_cold_subject), /* Or a linker may drop it. */
+                        code_of((int (*)(void))(uintptr_t)exported), registers.counter,
+                        undefined ? (uintptr_t)undefined_caller : registers.link};
+  add_addresses("places", places, sizeof places / sizeof *places);
+  if (!sigsetjmp(after_fault, 1)) crossrig_unwind(&unwound);
+  if (!sigsetjmp(after_fault, 1)) {
+    crossrig_scan_stack(&scanned, registers.stack, subject_stack + FRAME_SLACK, places[0]);
+  }
+  add_addresses("unwound", unwound.addresses, unwound.count);
+  add_addresses("scanned", scanned.addresses, scanned.count);
+}
+
+/* The frame's text is the signal's name, then lines of a key and a value. crashes.py reads it. */
 static void on_crash(int number, siginfo_t *info, void *context) {
-  (void)context;
-  crossrig_call *call = __sync_lock_test_and_set(&blamed, NULL);
+  if (state == REPORTING) siglongjmp(after_fault, 1);
+  /* Where several threads crash at once, the first reports and ends them all. */
+  while (__sync_lock_test_and_set(&claimed, 1)) pause();
+  crossrig_call *call = blamed;
   if (!call) {
     /* A frame may be half written, so the exit status has to tell. */
     signal(number, SIG_DFL);
     raise(number);
     return;
   }
-  const char *name = "";
+  state = REPORTING;
   for (int i = 0; i < SIGNAL_COUNT; i++) {
-    if (SIGNALS[i].number == number) name = SIGNALS[i].name;
+    if (SIGNALS[i].number == number) strcpy(report, SIGNALS[i].name);
   }
-  bool guarded = number == SIGSEGV && crossrig_call_hit_guard(call, info->si_addr);
-  static char text[256];
-  snprintf(text, sizeof text, "%s\n%.200s", name, guarded ? call->message : "");
-  crossrig_reply_text(CROSSRIG_FRAME_CRASH, text);
+  /* The subject may have damaged what the runner knows of the call. */
+  if (!sigsetjmp(after_fault, 1)) {
+    if (undefined) add_text("undefined", undefined);
+    if (number == SIGSEGV && crossrig_call_hit_guard(call, info->si_addr)) {
+      add_text("guard", call->message);
+    }
+    add_trace(call, context);
+  }
+  crossrig_reply_text(CROSSRIG_FRAME_CRASH, report);
   _exit(128 + number);
+}
+
+void crossrig_trap_undefined(const char *what, void *caller) {
+  if (!blamed) fprintf(stderr, "undefined behaviour: %s\n", what);
+  undefined_caller = caller;
+  undefined = what;
+  raise(SIGTRAP);
+  _exit(128 + SIGTRAP);
 }
 
 void crossrig_catch_crashes(void) {
@@ -44,6 +113,7 @@ void crossrig_catch_crashes(void) {
   static char stack[1 << 17];
   stack_t alternate = {.ss_sp = stack, .ss_size = sizeof stack};
   sigaltstack(&alternate, NULL);
-  struct sigaction action = {.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+  struct sigaction action = {.sa_sigaction = on_crash,
+                             .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
   for (int i = 0; i < SIGNAL_COUNT; i++) sigaction(SIGNALS[i].number, &action, NULL);
 }

@@ -9,4 +9,10 @@ void crossrig_catch_crashes(void);
 /* The call that the subject is running, or NULL while the runner's own code is. */
 void crossrig_blame(crossrig_call *call);
 
+/* Ends the runner with SIGTRAP. `what` is one line, and `caller` a return address. */
+__attribute__((noreturn)) void crossrig_trap_undefined(const char *what, void *caller);
+
+int crossrig_end_of_subject(void);
+int crossrig_end_of_cold_subject(void);
+
 #endif
