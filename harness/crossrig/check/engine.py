@@ -1,4 +1,4 @@
-"""Plans a check, gets its devices ready, and makes sure that nothing passes by absence."""
+"""Plans a check, gets its devices ready, and gathers its results."""
 
 import functools
 import os
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from crossrig.check.absence import account_for_absence
 from crossrig.check.items import Plan
 from crossrig.check.progress import Progress
 from crossrig.check.results import DeviceResult, Gap, PartResult, Results, Share
@@ -18,7 +19,7 @@ from crossrig.lab.member import Member, WrongDevice
 from crossrig.lab.roster import Roster, in_parallel
 from crossrig.pytest_support.coordinator import Coordinator, Terms
 from crossrig.suites import all_suites
-from crossrig.suites.base import Job, Outcome
+from crossrig.suites.base import Job
 from crossrig.text import suggestion
 from crossrig_devices.targets import find_target
 
@@ -55,7 +56,7 @@ class Check:
             plan = Plan(self._job, ready, self._parts)
             results.interrupted = not run_plan(plan, coordinator, self._workers(ready), self._add)
             self._progress.clear()
-        self._account_for_absence(ready)
+        account_for_absence(results, [lane.name for lane in ready], self._request.suites)
         results.seconds = time.monotonic() - started
         return results
 
@@ -147,42 +148,6 @@ class Check:
             f"{len(results.parts)}/{self._expected} parts: {results.total('passed'):,} passed, "
             f"{results.total('failed'):,} failed"
         )
-
-    def _account_for_absence(self, ready: list[Lane]) -> None:
-        results = self.results
-        for lane in ready:
-            devices = [d for d in results.devices.values() if d.lane == lane.name]
-            if loaded := next((d for d in devices if d.exports is not None), None):
-                self._require_exports(loaded)
-            if any(gap.device == lane.name for gap in results.gaps):
-                continue
-            judged = Counter[str]()
-            for device in devices:
-                judged.update({s: n["passed"] + n["failed"] for s, n in device.suites.items()})
-            if not judged.total():
-                results.add_gap(Gap(lane.name, f"no case was judged on {lane.name}"))
-            for suite in self._request.suites if judged.total() else ():
-                if not judged[suite]:
-                    results.add_gap(
-                        Gap(lane.name, f"the suite {suite} judged no case on {lane.name}")
-                    )
-        if not results.gaps and not self._parts:
-            results.add_gap(Gap("", "no suite had anything to test"))
-        if not results.total("passed") + results.total("failed") and all(
-            g.skipped for g in results.gaps
-        ):
-            results.add_gap(Gap("", "every device was skipped, so no case was judged"))
-
-    def _require_exports(self, device: DeviceResult) -> None:
-        exports = device.exports or ()
-        for name in self._job.require:
-            if name not in exports:
-                message = f"{name!r} is required, but not exported.{suggestion(name, exports)}"
-                failure = Outcome(f"require/{name}", "failed", message, name)
-                share = Share(device.name, Counter({(name, "", "failed"): 1}), [failure])
-                self.results.add_share("exports", share)
-                if "exports" not in self.results.suites:
-                    self.results.suites.append("exports")
 
 
 def _parts(request: Request) -> list[tuple[str, str]]:

@@ -3,13 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
+from crossrig.diagnosis.findings import DeviceFacts, Failure, Finding, findings
 from crossrig.suites.base import Job, Outcome, Status
 from crossrig_devices.targets import Target
 
 Verdict = Literal["pass", "fail", "incomplete"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "unsupported", "not_run")
+
+
+def dtype_order(name: str) -> tuple[int, int, str]:
+    """Sorts by kind, then by width."""
+    kinds = "bool", "int", "uint", "float8", "bfloat", "float", "complex"
+    kind = next((at for at, each in enumerate(kinds) if name.startswith(each)), len(kinds))
+    return kind, len(name), name
 
 
 @dataclass
@@ -65,13 +75,6 @@ class DeviceResult:
 
 
 @dataclass(frozen=True)
-class Failure:
-    device: str
-    suite: str
-    outcome: Outcome
-
-
-@dataclass(frozen=True)
 class Gap:
     """Something that was not tested. It makes the run incomplete, unless it is `skipped`."""
 
@@ -89,6 +92,10 @@ class Results:
     parts: list[PartResult] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """They leave the verdict as it is."""
+    replays: dict[int, Path] = field(default_factory=dict)
+    """The files that were saved, by the index of their finding."""
     bad_input: str = ""
     """Set if the user's input turned out to be unusable once the run was under way."""
     interrupted: bool = False
@@ -100,6 +107,30 @@ class Results:
             return "fail"
         lacking = self.bad_input or any(not gap.skipped for gap in self.gaps)
         return "incomplete" if lacking or not self.total("passed") else "pass"
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The failures, grouped by cause. Read it only once the run is over."""
+        facts = [
+            DeviceFacts(
+                device.name,
+                device.target.name,
+                frozenset(name for name, n in device.suites.items() if n["passed"] + n["failed"]),
+                device.traits,
+            )
+            for device in self.devices.values()
+            if device.target
+        ]
+        return findings(self.failures, facts)
+
+    def tested(self) -> dict[str, list[str]]:
+        """The exports that had a case judged on some device, each with the dtypes of those."""
+        dtypes: dict[str, set[str]] = {}
+        for device in self.devices.values():
+            for (_, function, dtype, status), count in device.coverage.items():
+                if count and status in ("passed", "failed") and function in (device.exports or ()):
+                    dtypes.setdefault(function, set()).add(dtype)
+        return {name: sorted(dtypes[name] - {""}, key=dtype_order) for name in sorted(dtypes)}
 
     def total(self, status: Status, suite: str | None = None) -> int:
         return sum(counts[status] for counts in self._counts(suite))

@@ -7,11 +7,13 @@ from crossrig.check.results import STATUSES, DeviceResult, Results
 
 
 def render(results: Results) -> str:
+    replays = {index: str(path) for index, path in results.replays.items()}
     report = {
         "schema": 1,
         "verdict": results.verdict,
         "seed": results.job.seed,
         "seconds": round(results.seconds, 2),
+        "subject": list(results.job.subjects),
         "devices": [_device(device) for device in results.devices.values()],
         "failures": [
             {
@@ -22,6 +24,12 @@ def render(results: Results) -> str:
             }
             for f in results.failures
         ],
+        "findings": [
+            finding.to_json() | {"replay": replays.get(index)}
+            for index, finding in enumerate(results.findings)
+        ],
+        "tested": results.tested(),
+        "warnings": results.warnings,
         "incomplete": [
             {"device": g.device, "message": g.message} for g in results.gaps if not g.skipped
         ],
@@ -47,5 +55,7 @@ def _device(device: DeviceResult) -> dict[str, Any]:
         "suites": {
             name: {s: counts[s] for s in STATUSES} for name, counts in device.suites.items()
         },
+        "exports": device.exports,
+        "traits": device.traits,
         "notes": device.notes,
     }

@@ -1,10 +1,12 @@
 """`--junit`: a suite for each device. Passing cases are too many to list, so they go by suite."""
 
+from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from crossrig.check.results import DeviceResult, Results
-from crossrig.reports.terminal import cell
+from crossrig.reports.terminal import finding_lines
+from crossrig.reports.wording import cell, clipped, replay_command
 from crossrig.text import printable
 
 _FAILURES_LISTED = 200
@@ -40,24 +42,28 @@ def render(results: Results) -> str:
 
 
 def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
-    element = SubElement(root, "testsuite", name=printable(device.name))
+    seconds = sum(part.seconds for part in results.parts if part.shares[-1].device == device.name)
+    element = SubElement(root, "testsuite", name=printable(device.name), time=f"{seconds:.3f}")
     properties = SubElement(element, "properties")
     facts = {
         "device": device.name,
         "target": device.target,
         "byteorder": device.target and device.target.byteorder,
-        "emulated": str(device.emulated).lower(),
+        "emulated": device.emulated,
         "agent_machine": device.agent_machine,
         "compiler": device.compiler,
         "artifact": device.artifact,
         "seed": results.job.seed,
+        **{f"trait.{name}": value for name, value in device.traits.items()},
     }
     for name, value in facts.items():
-        SubElement(properties, "property", name=name, value=printable(str(value)))
+        text = "" if value is None else str(value).lower() if type(value) is bool else str(value)
+        SubElement(properties, "property", name=name, value=printable(text))
     for suite, counts in device.suites.items():
         group = f"{device.name}.{suite}"
         if counts["failed"]:
-            case = _add_case(element, group, suite, "failure", cell(counts))
+            message = "\n".join([cell(counts), *_findings(results, device.name, suite)])
+            case = _add_case(element, group, suite, "failure", message)
         elif counts["not_run"] or not counts["passed"]:
             case = _add_case(element, group, suite, "skipped", cell(counts))
         else:
@@ -67,7 +73,14 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
             f.outcome for f in results.failures if (f.device, f.suite) == (device.name, suite)
         ]
         for outcome in failures[:_FAILURES_LISTED]:
-            _add_case(element, group, outcome.case, "failure", outcome.message)
+            _add_case(element, group, outcome.case, "failure", clipped(outcome.message))
+
+
+def _findings(results: Results, device: str, suite: str) -> Iterator[str]:
+    for index, finding in enumerate(results.findings[:_FAILURES_LISTED]):
+        if finding.suite == suite and device in finding.devices:
+            yield f"\n{finding.title}"
+            yield from finding_lines(finding, replay_command(results, index))
 
 
 def _add_case(suite: Element, group: str, name: str, tag: str = "", message: str = "") -> Element:

@@ -1,45 +1,71 @@
 """The summary that ends `crossrig check`."""
 
-from collections import Counter
+import textwrap
 
-from crossrig.check.results import STATUSES, DeviceResult, Results
-from crossrig.suites.base import Status
+from crossrig.check.results import Results
+from crossrig.diagnosis.example import table_lines
+from crossrig.diagnosis.findings import Finding
+from crossrig.reports import wording
 from crossrig.text import printable, table
 
-_FAILURES_SHOWN = 10
+_FINDINGS_IN_FULL = 10
+_FINDINGS_NAMED = 30
+_MESSAGE_LINES = 12
+_LABEL_WIDTH = 12
+_WIDTH = 100
 
 
 def render(results: Results) -> str:
-    lines = [
-        printable(f"FAILED {each.device} {each.suite} {each.outcome.case}: {each.outcome.message}")
-        for each in results.failures[:_FAILURES_SHOWN]
-    ]
-    if len(results.failures) > _FAILURES_SHOWN:
-        lines.append(f"... and {len(results.failures) - _FAILURES_SHOWN:,} more")
-    rows = [
-        (device.name, cpu(device), *(cell(device.suites.get(s, Counter())) for s in results.suites))
-        for device in results.devices.values()
-    ]
-    if rows:
-        lines += ["", table([("device", "CPU", *results.suites), *rows]), ""]
-    for device in results.devices.values():
-        lines += [printable(f"note: {device.name}: {note}") for note in device.notes]
-    for gap in results.gaps:
-        lines.append(printable(f"{'SKIPPED' if gap.skipped else 'NOT TESTED'}: {gap.message}"))
-    if results.bad_input:
-        lines.append(printable(f"ERROR: {results.bad_input}"))
-    totals = cell(Counter({status: results.total(status) for status in STATUSES}))
-    lines.append(f"{results.verdict.upper()}: {totals}, in {results.seconds:.1f} s")
+    lines = []
+    for index, finding in enumerate(results.findings[:_FINDINGS_NAMED]):
+        heading = printable(f"FAILED {index + 1}. {finding.suite}: {finding.title}", keep="")
+        if index < _FINDINGS_IN_FULL:
+            lines += ["", heading, *finding_lines(finding, wording.replay_command(results, index))]
+        else:
+            lines += [""] * (index == _FINDINGS_IN_FULL)
+            lines.append(f"{heading} ({wording.counted(finding.count, 'case')})")
+    if (more := len(results.findings) - _FINDINGS_NAMED) > 0:
+        lines.append(f"... and {more:,} more, which --html and --json have")
+    if results.suites == ["platform"] and (traits := wording.traits(results)):
+        lines += ["", table(traits)]
+    if results.devices:
+        lines += ["", table(wording.matrix(results)), ""]
+    if tested := wording.tested(results):
+        whole = f"{len(results.tested())} exports of {wording.subject(results)}"
+        lines += _labelled("tested:", "; ".join(tested) if results.job.subjects else whole, 0)
+    if untested := wording.untested(results):
+        lines += _labelled("untested:", wording.listed(untested, 20), 0)
+    for label, text in wording.remarks(results):
+        lines.append(f"{label}: {printable(text)}".replace("\n", "\n  "))
+    lines.append(
+        f"{results.verdict.upper()}: {wording.totals(results)}, in {results.seconds:.1f} s"
+    )
     return "\n".join(lines)
 
 
-def cpu(device: DeviceResult) -> str:
-    if device.target is None:
-        return "unknown"
-    name = [device.target.name] if device.target.name != device.name else []
-    return " ".join([*name, *device.target.tags]) + (", emulated" if device.emulated else "")
+def finding_lines(finding: Finding, replay: str) -> list[str]:
+    """Indented, so that no line of a subject's message can pass for one of the summary's."""
+    lines = [line for fact in wording.finding_facts(finding) for line in _labelled(*fact)]
+    example = finding.example
+    message = wording.clipped(example["message"] if example else finding.message)
+    shown = [example["call"] if example else finding.cases[0]]
+    shown += message.split("\n")[:_MESSAGE_LINES] + table_lines(example["rows"] if example else [])
+    lines += [
+        f"  {'example' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
+        for at, line in enumerate(shown)
+    ]
+    lines += [line for note in finding.notes for line in _labelled("note", note)]
+    lines += _labelled("advice", finding.advice)
+    return lines + ([f"  {'replay':<{_LABEL_WIDTH - 2}}{printable(replay)}"] if replay else [])
 
 
-def cell(counts: Counter[Status]) -> str:
-    words = [f"{counts[s]:,} {s.replace('_', ' ')}" for s in STATUSES if counts[s]]
-    return ", ".join(words) or "no case"
+def _labelled(label: str, text: str, indent: int = 2) -> list[str]:
+    first = f"{' ' * indent}{label} ".ljust(_LABEL_WIDTH if indent else 0)
+    return textwrap.wrap(
+        printable(text, keep=""),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -3,11 +3,12 @@
 import argparse
 import contextlib
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
-from crossrig.errors import InputError
+from crossrig.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
 if TYPE_CHECKING:
@@ -27,56 +28,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tx", action="append", default=[], metavar="SPEC",
         help="add an xdist worker, such as ssh=HOST or socket=HOST:PORT")  # fmt: skip
 
+    # Flags that pyproject.toml can set have no default here, so that one that is given shows.
     add = parser.add_argument_group("what to test").add_argument
-    add("--suite", action="append", default=[], metavar="NAME", help="default: all that apply")
-    add("--subject", action="append", default=[], metavar="FILE",
-        help="your code; default: crossrig's reference runtime")  # fmt: skip
-    add("--cflags", action="append", default=[], metavar="FLAGS", help="write --cflags='-O3 -Iinc'")
+    add("--suite", action="append", metavar="NAME", help="default: all that apply")
+    add("--subject", action="extend", nargs="+", metavar="FILE",
+        help="your sources, objects, libraries or finished artifacts; "
+        "default: crossrig's reference runtime")  # fmt: skip
+    add("--cflags", action="append", metavar="FLAGS", help="write --cflags='-O3 -Iinc'")
     add("--toolchain", help="gcc, clang, zig, an Android NDK's folder or a compiler's command")
-    add("--link", choices=["static", "dynamic"], default="static")
-    add("--sanitize", action="store_true", help="trap undefined behaviour")
-    add(
-        "--require",
-        action="append",
-        default=[],
-        metavar="EXPORT",
-        help="fail if it is not exported",
-    )
-    add("--model", action="append", default=[], metavar="PATH", help="an ONNX file or test folder")
-    add("--params", action="append", default=[], metavar="FILE", help="a checkpoint to load")
-    add("--seed", type=_seed, default=0, metavar="N")
-    add("--profile", choices=["default", "long"], default="default")
-    add(
-        "--timeout",
-        type=seconds,
-        default=10.0,
-        metavar="SECONDS",
-        help="for one case (default: 10)",
-    )
+    add("--link", choices=["static", "dynamic"], help="default: static")
+    add("--sanitize", action=argparse.BooleanOptionalAction,
+        help="trap unaligned access and other undefined behaviour")  # fmt: skip
+    add("--require", action="append", metavar="EXPORT", help="fail if it is not exported")
+    add("--model", action="append", metavar="PATH", help="an ONNX file or test folder")
+    add("--params", action="append", metavar="FILE", help="a checkpoint to load")
+    add("--seed", type=_seed, metavar="N", help="default: 0")
+    add("--profile", choices=["default", "long"])
+    add("--timeout", type=seconds, metavar="SECONDS", help="for one case (default: 10)")
+    add("--no-settings", action="store_true", help="ignore [tool.crossrig] in pyproject.toml")
 
     add = parser.add_argument_group("reports").add_argument
     add("--json", type=Path, metavar="FILE")
     add("--junit", type=Path, metavar="FILE")
+    add("--html", type=Path, metavar="FILE", help="one self-contained page")
+    add("--markdown", type=Path, metavar="FILE", help="a summary, as for $GITHUB_STEP_SUMMARY")
+    add("--findings", type=Path, default=Path("crossrig-findings"), metavar="FOLDER",
+        help="for the files that `crossrig replay` takes (default: %(default)s)")  # fmt: skip
 
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.check.engine import Check, Request
     from crossrig.lab.roster import Roster
     from crossrig.pytest_support.coordinator import Terms
-    from crossrig.reports import json_report, junit, terminal
+    from crossrig.reports import terminal
+    from crossrig.reports.files import ReportFiles
 
-    reports = {
-        path: writer for path, writer in ((args.json, json_report), (args.junit, junit)) if path
-    }
-    for path in reports:
-        _clear(path)
+    files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
+    files.clear(inputs=[*(args.subject or ()), *(args.params or ()), *(args.model or ())])
+    if not args.no_settings:
+        _apply_settings(args)
     terms = Terms(tuple(args.device), args.queue_timeout, args.priority)
-    request = Request(_job(args), terms, args.suite, args.allow_missing, args.jobs, args.tx)
+    request = Request(_job(args), terms, args.suite or (), args.allow_missing, args.jobs, args.tx)
     with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
         results = Check(request, roster).run()
-    for path, writer in reports.items():
-        path.write_text(writer.render(results), encoding="utf-8")
-    print(terminal.render(results))
+    try:
+        files.write(results, args.findings)
+    finally:
+        print(terminal.render(results))
     if results.interrupted:
         raise KeyboardInterrupt
     if results.bad_input and not results.failures:
@@ -84,25 +82,34 @@ def run(args: argparse.Namespace) -> int:
     return {"pass": 0, "fail": 1, "incomplete": 3}[results.verdict]
 
 
+def _apply_settings(args: argparse.Namespace) -> None:
+    from crossrig.check.settings import KEYS, find_settings, read_settings
+
+    given = frozenset(key for key in KEYS if getattr(args, key) not in (None, []))
+    if (path := find_settings()) and (settings := read_settings(path, given)):
+        print(printable(f"Taking {', '.join(settings)} from {path}"), file=sys.stderr)
+        vars(args).update(settings)
+
+
 def _job(args: argparse.Namespace) -> "Job":
     from crossrig.building.api import split_flags
+    from crossrig.building.inputs import sort_inputs
     from crossrig.suites.base import Job
 
-    def paths(names: list[str]) -> tuple[str, ...]:
-        return tuple(str(Path(name).absolute()) for name in names)
+    def paths(names: list[str] | None) -> tuple[str, ...]:
+        return tuple(str(Path(name).absolute()) for name in names or ())
 
+    if args.subject:
+        sort_inputs(args.subject)  # A wrong name shows at once, before any device is woken.
+    chosen = {key: getattr(args, key) for key in ("seed", "profile", "link", "sanitize", "timeout")}
     return Job(
-        seed=args.seed,
-        profile=args.profile,
         subjects=paths(args.subject),
-        cflags=tuple(flag for text in args.cflags for flag in split_flags(text)),
+        cflags=tuple(flag for text in args.cflags or () for flag in split_flags(text)),
         toolchain=args.toolchain,
-        link=args.link,
-        sanitize=args.sanitize,
         models=paths(args.model),
         params=paths(args.params),
-        require=tuple(args.require),
-        timeout=args.timeout,
+        require=tuple(args.require or ()),
+        **{key: value for key, value in chosen.items() if value is not None},
     )
 
 
@@ -110,12 +117,3 @@ def _seed(text: str) -> int:
     if not re.fullmatch("[0-9]{1,20}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)
-
-
-def _clear(path: Path) -> None:
-    """Finds a bad path before the run, and leaves no earlier verdict there if this run dies."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,135 @@
+"""`[tool.crossrig]` in pyproject.toml. Each key gives way to `check`'s flag of that name."""
+
+import glob
+import os
+import shlex
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from crossrig.errors import InputError
+from crossrig.text import suggestion
+
+_PATH_OPTIONS = ("-I", "-L", "-iquote", "-isystem", "-idirafter", "--sysroot=", "@")
+_FILE_OPTIONS = ("-include", "-imacros")
+
+
+def _text(value: Any, _: Path) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("should be text")
+    return value
+
+
+def _texts(value: Any, folder: Path) -> list[str]:
+    try:
+        return [_text(each, folder) for each in (value if isinstance(value, list) else [value])]
+    except ValueError:
+        raise ValueError("should be text, or a list of texts") from None
+
+
+def _paths(value: Any, folder: Path) -> list[str]:
+    paths = []
+    for pattern in _texts(value, folder):
+        literal = [pattern] if (folder / pattern).exists() else []
+        found = literal or glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+        if not found:
+            raise ValueError(f"has {pattern!r}, which matches no file")
+        paths += [str(folder / each) for each in sorted(found)]
+    if not paths:
+        raise ValueError("is empty. Name a file, or leave the key out")
+    return paths
+
+
+def _anchored(flags: list[str], folder: Path) -> Iterator[str]:
+    for before, flag in zip(["", *flags], flags, strict=False):
+        option = next((each for each in _PATH_OPTIONS if flag.startswith(each)), "")
+        if before in _PATH_OPTIONS or (before in _FILE_OPTIONS and (folder / flag).exists()):
+            yield str(folder / flag)
+        elif option and flag != option:
+            yield f"{option}{folder / flag.removeprefix(option)}"
+        else:
+            yield flag
+
+
+def _flags(value: Any, folder: Path) -> list[str]:
+    flags = shlex.split(value) if isinstance(value, str) else _texts(value, folder)
+    return [shlex.join(_anchored(flags, folder))]
+
+
+def _file_or_name(value: Any, folder: Path) -> str:
+    text = _text(value, folder)
+    is_file = (os.sep in text or text.endswith(".toml")) and (folder / text).exists()
+    return str(folder / text) if is_file else text
+
+
+def _one_of(*choices: object) -> Callable[[Any, Path], Any]:
+    def read(value: Any, _: Path) -> Any:
+        if not any(type(value) is type(choice) and value == choice for choice in choices):
+            raise ValueError(f"should be {' or '.join(str(each).lower() for each in choices)}")
+        return value
+
+    return read
+
+
+def _seed(value: Any, _: Path) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError("should be a whole number from 0 up")
+    return value
+
+
+def _seconds(value: Any, _: Path) -> float:
+    if type(value) not in (int, float) or not 0 < value < 1e9:
+        raise ValueError("should be a number of seconds above 0")
+    return float(value)
+
+
+_READERS: dict[str, Callable[[Any, Path], Any]] = {
+    "subject": _paths,
+    "cflags": _flags,
+    "toolchain": _file_or_name,
+    "link": _one_of("static", "dynamic"),
+    "sanitize": _one_of(True, False),
+    "require": _texts,
+    "suite": _texts,
+    "model": _paths,
+    "params": _paths,
+    "lab": _file_or_name,
+    "device": _texts,
+    "seed": _seed,
+    "profile": _one_of("default", "long"),
+    "timeout": _seconds,
+}
+KEYS = tuple(_READERS)
+
+
+def find_settings() -> Path | None:
+    """The nearest pyproject.toml, in this folder or above."""
+    files = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    return next((file for file in files if file.is_file()), None)
+
+
+def read_settings(path: Path, given: frozenset[str] = frozenset()) -> dict[str, Any]:
+    """The values as the flags would give them, but for those keys that are `given` already."""
+    try:
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}. Mend it, or pass --no-settings.") from None
+    table = tools.get("crossrig", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: tool.crossrig should be a table")
+    settings = {}
+    for key, value in table.items():
+        if key not in _READERS:
+            raise InputError(
+                f"{path}: [tool.crossrig] has no key {key!r}.{suggestion(key, KEYS)} "
+                f"The keys are {', '.join(KEYS)}."
+            )
+        try:
+            if key not in given:
+                settings[key] = _READERS[key](value, path.parent.absolute())
+        except ValueError as error:
+            raise InputError(f"{path}: in [tool.crossrig], {key} {error}") from None
+    return settings

@@ -1,0 +1,51 @@
+"""The report files of one check."""
+
+import importlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from crossrig.check.results import Results
+from crossrig.diagnosis.findings import save_replays
+from crossrig.errors import InputError
+
+
+class ReportFiles:
+    FORMATS: ClassVar = {
+        "json": "json_report",
+        "junit": "junit",
+        "html": "html",
+        "markdown": "markdown",
+    }
+    """Each flag, and the module here whose `render` serves it."""
+
+    def __init__(self, paths: Mapping[str, Path | None]) -> None:
+        self._paths = {name: path for name, path in paths.items() if path}
+
+    def clear(self, inputs: Iterable[str]) -> None:
+        """Finds a bad path before the run, and leaves no earlier verdict there if the run dies."""
+        taken = {Path(each).resolve(): "an input" for each in inputs}
+        for name, path in self._paths.items():
+            if (use := taken.get(path.resolve())) and not path.is_char_device():
+                raise InputError(f"--{name} would overwrite {path}, which is {use}")
+            taken[path.resolve()] = f"the file for --{name}"
+        for path in self._paths.values():
+            _write(path, "")
+
+    def write(self, results: Results, findings_folder: Path) -> None:
+        try:
+            saved = save_replays(results.findings, findings_folder)
+            results.replays = {index: path for index, path in enumerate(saved) if path}
+        except InputError as error:  # As in a read-only checkout. The verdict still stands.
+            results.warnings.append(f"{error}. Name another folder with --findings.")
+        for name, path in self._paths.items():
+            module = importlib.import_module(f"crossrig.reports.{self.FORMATS[name]}")
+            _write(path, module.render(results))
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,119 @@
+"""`--html`: one page with no script and no outside file."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+import crossrig
+from crossrig.check.results import Results, dtype_order
+from crossrig.diagnosis.example import ErrorMap
+from crossrig.reports import wording
+from crossrig.suites.base import Status
+from crossrig.text import printable
+
+_FINDINGS_SHOWN = 200
+_BAND_CHARACTERS = 125
+_MAP_WIDTH, _MAP_HEIGHT = 256, 128
+_CELL_PIXELS = 24
+
+
+class Coverage(NamedTuple):
+    """One suite's cases, summed over the devices."""
+
+    suite: str
+    dtypes: list[str]
+    functions: dict[str, dict[str, Counter[Status]]]
+
+
+class Run(NamedTuple):
+    """Neighbouring cells of an error map that have one shade."""
+
+    x: int
+    y: int
+    width: int
+    shade: int
+
+
+def render(results: Results) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("crossrig.reports"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "state": _state, "clipped": wording.clipped}
+    return environment.get_template("report.html").render(
+        results=results,
+        findings=results.findings[:_FINDINGS_SHOWN],
+        coverage=_coverage(results),
+        wording=wording,
+        version=crossrig.__version__,
+        no_counts=Counter(),
+        compare_bytes=_compare_bytes,
+        map_runs=_map_runs,
+        map_scale=_map_scale,
+    )
+
+
+def _visible(value: Any) -> Any:
+    """Every value passes through this, and is then escaped."""
+    return value if isinstance(value, Markup) else printable(str(value))
+
+
+def _state(counts: Counter[Status]) -> str:
+    worst_first: tuple[Status, ...] = "failed", "not_run", "passed", "unsupported"
+    return next((status for status in worst_first if counts[status]), "none")
+
+
+def _coverage(results: Results) -> list[Coverage]:
+    suites: dict[str, dict[str, dict[str, Counter[Status]]]] = {}
+    for device in results.devices.values():
+        for (suite, function, dtype, status), count in device.coverage.items():
+            row = suites.setdefault(suite, {}).setdefault(function, {})
+            row.setdefault(dtype, Counter())[status] += count
+    tables = []
+    for suite, functions in sorted(suites.items()):
+        dtypes = sorted({dtype for row in functions.values() for dtype in row}, key=dtype_order)
+        for band in _bands(dtypes):
+            rows = {name: row for name, row in sorted(functions.items()) if row.keys() & band}
+            tables.append(Coverage(suite, band, rows))
+    return tables
+
+
+def _bands(dtypes: list[str]) -> Iterator[list[str]]:
+    """Splits a table that is too wide for the page, where a failure could scroll out of sight."""
+    band: list[str] = []
+    for dtype in dtypes:
+        if sum(max(len(each), 6) + 2 for each in (*band, dtype)) > _BAND_CHARACTERS:
+            yield band
+            band = []
+        band.append(dtype)
+    yield band
+
+
+def _compare_bytes(mine: str, other: str) -> list[tuple[str, bool]]:
+    """Each byte, and whether the other side has another there."""
+    pairs = itertools.zip_longest(mine.split(), other.split())
+    return [(byte, byte != theirs) for byte, theirs in pairs if byte]
+
+
+def _map_runs(picture: ErrorMap) -> Iterator[Run]:
+    for y, row in enumerate(picture["cells"]):
+        x = 0
+        for shade, cells in itertools.groupby(row):
+            width = len(list(cells))
+            if shade != " ":
+                yield Run(x, y, width, int(shade))
+            x += width
+
+
+def _map_scale(picture: ErrorMap) -> tuple[int, int]:
+    """A cell's width and height in pixels."""
+    across = min(_MAP_WIDTH // picture["columns"], _CELL_PIXELS)
+    return across, min(_MAP_HEIGHT // picture["rows"], max(across, _CELL_PIXELS // 2))

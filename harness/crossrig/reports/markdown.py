@@ -1,0 +1,51 @@
+"""`--markdown`: a summary for a CI job's page or a pull request."""
+
+import re
+from collections.abc import Sequence
+
+from crossrig.check.results import Results
+from crossrig.reports import wording
+from crossrig.reports.terminal import finding_lines
+from crossrig.text import printable
+
+_FINDINGS_SHOWN = 20
+"""GitHub drops a step's summary that is over 1 MiB."""
+
+
+def render(results: Results) -> str:
+    blocks = [
+        f"## crossrig: {results.verdict.upper()}",
+        _text(f"{wording.subject(results)}, seed {results.job.seed}: {wording.totals(results)}."),
+    ]
+    if results.devices:
+        blocks.append(_table(wording.matrix(results)))
+    items = [("tested", line) for line in wording.tested(results) if results.job.subjects]
+    items += [("untested", names) for names in [wording.listed(wording.untested(results))] if names]
+    items += wording.remarks(results)
+    blocks.append("\n".join(f"- **{label}:** {_text(text)}" for label, text in items))
+    for index, finding in enumerate(results.findings[:_FINDINGS_SHOWN]):
+        blocks.append(f"### {index + 1}. {_text(f'{finding.suite}: {finding.title}')}")
+        blocks.append(_code(finding_lines(finding, wording.replay_command(results, index))))
+    if (more := len(results.findings) - _FINDINGS_SHOWN) > 0:
+        blocks.append(f"{more:,} more findings are in the HTML and JSON reports.")
+    if traits := wording.traits(results):
+        blocks += ["<details><summary>Platform traits</summary>", _table(traits), "</details>"]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _text(text: str) -> str:
+    """One line that renders as itself. Entities, unlike backslashes, work in every dialect."""
+    line = printable(wording.clipped(text).replace("\n", " "), keep="")
+    marks = r"[&<>\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\."
+    return re.sub(marks, lambda found: f"&#{ord(found[0])};", line)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    heading, *body = ([_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body))
+
+
+def _code(lines: Sequence[str]) -> str:
+    text = "\n".join(line.removeprefix("  ") for line in lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

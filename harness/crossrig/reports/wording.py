@@ -1,0 +1,140 @@
+"""The phrases that the reports share. None is escaped: each format does that for itself."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from crossrig.check.results import STATUSES, DeviceResult, Results
+from crossrig.diagnosis.findings import Finding
+from crossrig.suites.base import Status
+
+EMULATION = (
+    "Emulated devices ran under qemu, which does not trap most unaligned accesses. --sanitize does."
+)
+_CLASSES_NAMED = 3
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    every = list(names)
+    if len(every) <= most + 1:
+        return ", ".join(every)
+    return f"{', '.join(every[:most])} and {len(every) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clipped(text: str, most: int = 2000) -> str:
+    """A subject's message can be as long as it likes."""
+    return text if len(text) <= most else f"{text[:most]}... ({len(text):,} characters)"
+
+
+def cpu(device: DeviceResult) -> str:
+    if device.target is None:
+        return "unknown"
+    name = [device.target.name] if device.target.name != device.name else []
+    return " ".join([*name, *device.target.tags]) + (", emulated" if device.emulated else "")
+
+
+def cell(counts: Counter[Status]) -> str:
+    words = [f"{counts[s]:,} {s.replace('_', ' ')}" for s in STATUSES if counts[s]]
+    return ", ".join(words) or "no case"
+
+
+def shown_suites(results: Results) -> list[str]:
+    """Leaves out a suite that found nothing to test anywhere, if another did."""
+    busy = [name for name in results.suites if any(results.total(s, name) for s in STATUSES)]
+    return busy or results.suites
+
+
+def matrix(results: Results) -> Sequence[Sequence[str]]:
+    """A heading, then a row for each device."""
+    suites = shown_suites(results)
+    return [("device", "CPU", *suites)] + [
+        (device.name, cpu(device), *(cell(device.suites.get(s, Counter())) for s in suites))
+        for device in results.devices.values()
+    ]
+
+
+def totals(results: Results) -> str:
+    found = f" ({counted(len(results.findings), 'finding')})" if results.failures else ""
+    words = [
+        f"{count:,} {status.replace('_', ' ')}{found if status == 'failed' else ''}"
+        for status in STATUSES
+        if (count := results.total(status))
+    ]
+    return ", ".join(words) or "no case"
+
+
+def subject(results: Results) -> str:
+    names = dict.fromkeys(Path(path).name for path in results.job.subjects)
+    return listed(names, 4) or "crossrig's reference runtime"
+
+
+def tested(results: Results) -> list[str]:
+    """The exports, with those that share their dtypes on one line."""
+    by_dtypes: dict[str, list[str]] = {}
+    for name, dtypes in results.tested().items():
+        key = ", ".join(dtypes) if len(dtypes) <= 6 else f"{len(dtypes)} dtypes"
+        by_dtypes.setdefault(key, []).append(name)
+    return [
+        ", ".join(names) + (f" ({dtypes})" if dtypes else "") for dtypes, names in by_dtypes.items()
+    ]
+
+
+def untested(results: Results) -> list[str]:
+    exports = {name for device in results.devices.values() for name in device.exports or ()}
+    return sorted(exports - results.tested().keys()) if results.job.subjects else []
+
+
+def remarks(results: Results) -> list[tuple[str, str]]:
+    """Everything besides findings that a reader must know, each with a label."""
+    notes: dict[str, list[str]] = {}
+    for device in results.devices.values():
+        for note in device.notes:
+            notes.setdefault(note, []).append(device.name)
+    return [
+        *(("note", f"{', '.join(names)}: {note}") for note, names in notes.items()),
+        *(("warning", warning) for warning in results.warnings),
+        *(("SKIPPED" if gap.skipped else "NOT TESTED", gap.message) for gap in results.gaps),
+        *([("ERROR", results.bad_input)] if results.bad_input else []),
+    ]
+
+
+def finding_facts(finding: Finding) -> list[tuple[str, str]]:
+    """Labels and values."""
+    classes = [f"{name} ({count:,})" for name, count in finding.classes.items()]
+    failing = listed(finding.devices) + (f": {finding.shared}" if finding.shared else "")
+    facts = [
+        ("fails on", failing),
+        ("not on", listed(finding.spared)),
+        ("exports", listed(finding.functions)),
+        ("dtypes", listed(finding.dtypes)),
+        (
+            "cases",
+            f"{finding.count:,}" + (f": {listed(classes, _CLASSES_NAMED)}" if classes else ""),
+        ),
+    ]
+    return [(label, value) for label, value in facts if value]
+
+
+def replay_command(results: Results, index: int) -> str:
+    path = results.replays.get(index)
+    return f"crossrig replay {shlex.quote(str(path))}" if path else ""
+
+
+def trait(value: str | int | bool | None) -> str:
+    return "" if value is None else ("no", "yes")[value] if isinstance(value, bool) else str(value)
+
+
+def traits(results: Results) -> list[Sequence[str]]:
+    """A heading, then a row for each trait; nothing if none was measured."""
+    devices = [device for device in results.devices.values() if device.traits]
+    names = dict.fromkeys(name for device in devices for name in device.traits)
+    rows = [
+        (name.replace("_", " "), *(trait(device.traits.get(name)) for device in devices))
+        for name in names
+    ]
+    return [("trait", *(device.name for device in devices)), *rows] if rows else []

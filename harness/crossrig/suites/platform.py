@@ -1,0 +1,141 @@
+"""The `platform` suite: measures where CPUs and compilers may rightly differ.
+
+A case fails only on an answer that no correct platform gives.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crossrig.building import compiler
+from crossrig.building.api import C_DIR, SUBJECT_FLAGS, link_artifact
+from crossrig.building.artifact import Artifact
+from crossrig.building.compiler import Source
+from crossrig.building.toolchains import VECTOR_FLAGS, find_toolchain
+from crossrig.errors import BuildError, Crashed, ToolchainMissing
+from crossrig.suites.base import Bench, Job, Outcome
+from crossrig_devices.targets import Target
+
+Trait = str | int | bool
+_TINY, _NEAR_ONE = 2.0**-126, 1 + 2.0**-40
+_INT32_NAMES = {-(2**31): "INT_MIN", 2**31 - 1: "INT_MAX"}
+
+
+class Probe(NamedTuple):
+    trait: str
+    export: str
+    arguments: tuple[Any, ...]
+    read: Callable[[list[Any], Target], Trait | None]
+    """Gives None for an answer that cannot be right."""
+
+
+def _floats(*values: float) -> Any:
+    return np.array(values, np.float32)
+
+
+def _one_of(meanings: Mapping[float, Trait]) -> Callable[[list[Any], Target], Trait | None]:
+    return lambda values, _: meanings.get(values[0]) if len(set(values)) == 1 else None
+
+
+def _byte_order(values: list[int], target: Target) -> Trait | None:
+    return target.byteorder if bytes(values) == 0x01020304.to_bytes(4, target.byteorder) else None
+
+
+def _pointer_sized(index: int) -> Callable[[list[int], Target], Trait | None]:
+    return lambda values, target: values[index] if values[index] == target.pointer_bits else None
+
+
+def _any_int(values: list[int], _: Target) -> Trait:
+    return _INT32_NAMES.get(values[0], values[0])
+
+
+_FLUSHES = _one_of({_TINY / 2: False, 0.0: True})
+PROBES = (
+    Probe("byte_order", "bytes_of_number", (b"\1\2\3\4",), _byte_order),
+    Probe("char", "widen_char", (b"\xf6",), _one_of({-10: "signed", 246: "unsigned"})),
+    Probe("pointer_bits", "widths", (), _pointer_sized(0)),
+    Probe("long_bits", "widths", (), _pointer_sized(1)),
+    Probe("flush_to_zero", "multiply_scalars", (_floats(_TINY, 0.5),), _FLUSHES),
+    Probe(
+        "vector_flush_to_zero",
+        "multiply_vectors",
+        (_floats(*[_TINY] * 4), _floats(*[0.5] * 4)),
+        _FLUSHES,
+    ),
+    Probe(
+        "fused_multiply_add",
+        "multiply_subtract",
+        (np.array([_NEAR_ONE, _NEAR_ONE, 1 + 2.0**-39]),),
+        _one_of({0.0: False, 2.0**-80: True}),
+    ),
+    Probe(
+        "excess_precision",
+        "add_subtract",
+        (_floats(2.0**24, 1, 2.0**24),),
+        _one_of({0.0: False, 1.0: True}),
+    ),
+    Probe("float_to_int", "float_to_int", (_floats(-2.75),), _one_of({-2: "toward zero"})),
+    Probe("infinity_to_int", "float_to_int", (_floats(np.inf),), _any_int),
+    Probe("minus_infinity_to_int", "float_to_int", (_floats(-np.inf),), _any_int),
+    Probe("nan_to_int", "float_to_int", (_floats(np.nan),), _any_int),
+    Probe("long_double_mantissa_bits", "widths", (), lambda values, _: values[2]),
+    Probe("int64_alignment", "widths", (), lambda values, _: values[3]),
+)
+
+
+def _build(job: Job, target: Target, flags: Sequence[str]) -> Artifact:
+    tools = find_toolchain(target, job.toolchain)
+    own = (*SUBJECT_FLAGS, *flags, "-w")
+    sources = [
+        Source(C_DIR / "platform/probes.c", own),
+        Source(C_DIR / "platform/vector.c", (*own, *VECTOR_FLAGS.get(target.name, ()))),
+    ]
+    return link_artifact(tools, compiler.compile_all(tools, sources), flags=flags, link=job.link)
+
+
+def _probes_for(bench: Bench) -> Artifact:
+    """Flags such as -ffast-math change the traits, so the subject's are used if they can be."""
+    job, target = bench.job, bench.device.target
+    try:
+        return _build(job, target, [flag for flag in job.cflags if "-fsanitize" not in flag])
+    except BuildError:
+        artifact = _build(job, target, ())
+        bench.note("its traits were measured without --cflags, which the probes do not build with")
+        return artifact
+
+
+class PlatformSuite:
+    name = "platform"
+    exports = frozenset[str]()
+
+    def parts(self, job: Job) -> Sequence[str]:
+        return ["traits"]
+
+    def size(self, job: Job, part: str) -> int:
+        return len(PROBES)
+
+    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+        try:
+            lib = bench.device.load(_probes_for(bench)).options(timeout=bench.job.timeout)
+        except ToolchainMissing as missing:  # A finished artifact is tested with no compiler.
+            bench.note(f"its traits were not measured: {missing}")
+            return
+        replies = lib.replies((probe.export, probe.arguments) for probe in PROBES)
+        for probe, reply in zip(PROBES, replies, strict=True):
+            error = reply.error
+            no_unit = isinstance(error, Crashed) and error.signal == "SIGILL"
+            if no_unit and probe.export == "multiply_vectors":
+                bench.trait(probe.trait, "no vector unit")
+                yield Outcome(probe.trait, "passed")
+            elif error:
+                yield Outcome(probe.trait, "failed", str(error))
+            elif (value := probe.read(reply.arrays[0].tolist(), lib.device.target)) is None:
+                message = f"{probe.trait}: no correct platform answers {reply.arrays[0].tolist()}"
+                yield Outcome(probe.trait, "failed", message)
+            else:
+                bench.trait(probe.trait, value)
+                yield Outcome(probe.trait, "passed")
+
+
+SUITE = PlatformSuite()
