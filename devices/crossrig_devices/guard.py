@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-_WAIT_THEN_RUN = 'read -r _ || exec "$@"'
+_WAIT_THEN_RUN = 'read -r word; [ "$word" = disarm ] || exec "$@"'
 
 
 class Guard:
@@ -25,10 +25,10 @@ class Guard:
         return cls(["/bin/sh", "-c", f"kill -s {signal} -- -{leader}"])
 
     def fire(self) -> None:
-        self._finish(b"")
+        self._finish(b"fire\n")
 
     def disarm(self) -> None:
-        self._finish(b"\n")
+        self._finish(b"disarm\n")
 
     def _finish(self, line: bytes) -> None:
         if self._waiter.returncode is not None:

@@ -87,7 +87,7 @@ def deploy(via: str, options: Options) -> Deployed:
     """Changes nothing that is already as asked. If it fails, what it started ends."""
     link = open_link(via)
     notes = _Notes(via)
-    with notes.lock, Session(link) as session:
+    with notes.lock, Session(link) as session, _no_stale_tunnel(session, notes):
         agent = joining.join(
             session, options.target, options.flags, options.agent_tls, replace=True
         )
@@ -107,6 +107,18 @@ def undo(via: str) -> None:
         with Session(link) as session:
             session.ask("uninstall")
         notes.token_file.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _no_stale_tunnel(session: Session, notes: _Notes) -> Iterator[None]:
+    """A deploy that fails may have stopped the agent that an earlier tunnel led to."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Error):
+            if not session.exists(str(session.home / "agent/pinned")):
+                notes.remove_tunnel()
+        raise
 
 
 def _pin(session: Session) -> None:

@@ -30,6 +30,8 @@ Record = dict[str, Any]
 
 def main(argv: Sequence[str]) -> int:
     action, home = argv
+    # A link that drops must not end this halfway, with an agent running that nobody knows of.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         request = json.load(sys.stdin) if action == "join" else None
         supervisor = Supervisor(Path(home))
@@ -59,6 +61,9 @@ class Supervisor:
         if not own.exists():
             raise DeviceUnavailable("the session has ended")
         record = self._running()
+        if record and "address" not in record:  # Whoever was starting it was killed.
+            self.stop()
+            record = None
         if record and request["replace"] and record["fingerprint"] != request["fingerprint"]:
             if self._users() != [own] or any(self.folder.glob("state/work/*")):
                 raise DeviceUnavailable(
@@ -148,6 +153,7 @@ class Supervisor:
             "tls": bool(request["tls"]),
         }
         try:
+            self._record.write_text(json.dumps(record))
             record["address"] = self._await_address(agent)
             self._record.write_text(json.dumps(record))
         except BaseException:

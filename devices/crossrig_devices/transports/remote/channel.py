@@ -150,9 +150,16 @@ class Channel:
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         return "".join(c if c.isprintable() else "?" for c in " ".join(lines[-6:]))
 
-    def close(self) -> None:
+    def end(self) -> None:
+        """Ends the ssh or adb process. Asked nicely, ssh removes its control socket."""
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
         self.process.kill()
         self.process.wait()
+
+    def close(self) -> None:
+        self.end()
         for stream in (self.stdin, self.stdout, self.stderr):
             stream.close()
 

@@ -54,14 +54,17 @@ end_session() {
   remove "$1.ending"
 }
 
-# keep FOLDER ID GRACE: holds a session until its input ends, or is silent for GRACE seconds.
+# keep FOLDER ID GRACE: holds a session while an empty line comes every GRACE seconds.
 keep() {
   begin
   trap '' HUP PIPE
   umask 077
-  home=${1:-$HOME}
-  mkdir -p "$home/.crossrig/sessions" && cd "$home/.crossrig" || refuse
-  home=$(pwd -P)
+  session=${1:-$HOME}/.crossrig/sessions/$$-$2
+  # Twice, since a session that ends meanwhile removes the parents if they are empty.
+  { mkdir -p "$session" 2>/dev/null || mkdir -p "$session"; } && cd "$session" || refuse
+  mkdir jobs files || refuse
+  session=$(pwd -P)
+  home=${session%/*/*}
   cd /
   for old in "$home"/sessions/*-*; do
     name=${old##*/}
@@ -73,8 +76,6 @@ keep() {
       esac
     fi
   done
-  session=$home/sessions/$$-$2
-  mkdir -p "$session/jobs" "$session/files" || refuse
   (
     while CROSSRIG_JOB=$2 sleep "$3"; do
       if ! rm "$session/beat"; then
@@ -86,7 +87,7 @@ keep() {
   ) </dev/null >/dev/null 2>&1 &
   watchdog=$!
   echo "$session"
-  while read -r _; do
+  while read -r word && [ -z "$word" ]; do
     echo >"$session/beat" || [ -d "$session" ] || break
   done 2>/dev/null
   # The watchdog may be ending the session at this moment.
@@ -123,7 +124,7 @@ probe() {
 # receive PATH SIZE: stores the input. Only the size tells that all went well: a link that
 # drops looks like the input's end, and toybox can miss that the disk is full.
 receive() {
-  mkdir -p "${1%/*}" && cat >"part$$" && [ $(($(wc -c <"part$$"))) = "$2" ] &&
+  mkdir -p "${1%/*}" && cat >"part$$" && [ $(wc -c <"part$$") = "$2" ] &&
     mv "part$$" "$1" && return
   rm -f "part$$"
   refuse "could not store $2 bytes. Is the disk full?"

@@ -51,7 +51,7 @@ class RemoteProcess:
             self._session.ask("stop", self._job, patience=_KILL_PATIENCE)
         except DeviceLost:
             # The device kills it when the session ends. Readers here must not wait for that.
-            self._channel.process.kill()
+            self._channel.end()
             raise
 
     def close(self) -> None:

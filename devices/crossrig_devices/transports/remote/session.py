@@ -122,7 +122,8 @@ class Session:
         with self._keeper_lock:
             if not self._keeper.stdin.closed:
                 with closing(self._keeper), suppress(Silence):
-                    self._keeper.finish(None, io.BytesIO(), PATIENCE / 2)
+                    # Closing its input would not do: a forked child may hold that open too.
+                    self._keeper.finish(io.BytesIO(b"end\n"), io.BytesIO(), PATIENCE / 2)
 
     def _connect(self) -> PurePosixPath:
         via = self.link.via
@@ -165,14 +166,13 @@ class Session:
                 f"cannot start a program on {self.link.via}: are its arguments too long?"
             )
         if status == GONE:
-            self._keeper.process.kill()
+            self._keeper.end()
             return self.lost("the device has ended the session")
         return self.lost(channel.said())
 
     def _give_up(self, patience: float) -> DeviceLost:
         """Without heartbeats, the device kills what it runs for us."""
-        self._keeper.process.kill()
-        self._keeper.process.wait()
+        self._keeper.end()
         return self.lost(f"no answer in {patience:.0f} s")
 
 
