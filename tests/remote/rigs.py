@@ -4,11 +4,13 @@ Nothing listens on this machine's network. A test reaches a rig through an `ssh`
 `rig.env["PATH"]`, which is the real client with the rig's configuration.
 """
 
+import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -106,6 +108,40 @@ class Rig:
     def tool(self, *command):
         done = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True)
         return done.stdout + done.stderr
+
+    def crossrig(self, *args):
+        """Starts the `crossrig` command where this rig's forwarded ports are."""
+        return subprocess.Popen(
+            [*self.prefix, sys.executable, "-m", "crossrig", *map(str, args)],
+            cwd=self.folder,
+            env=os.environ | self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, *args, status=0):
+        """Runs the `crossrig` command. Returns what it printed, and its errors."""
+        command = self.crossrig(*args)
+        output, errors = command.communicate()
+        assert command.returncode == status, output + errors
+        assert "Traceback" not in errors
+        return output, errors
+
+    def lab(self, **keys):
+        lines = [
+            f"{key} = {json.dumps(value)}\n" for key, value in {"via": self.via, **keys}.items()
+        ]
+        (self.folder / "lab.toml").write_text("[devices.dut]\n" + "".join(lines))
+        return "--lab=lab.toml"
+
+    def is_idle(self):
+        """No process of crossrig's on either side, and no forward."""
+        return not (self.running() or self.clients() or self.forwards())
+
+    def forwards(self):
+        return []  # An ssh tunnel is a process.
 
     def send(self, pids, number):
         for pid in pids:

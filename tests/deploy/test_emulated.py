@@ -1,0 +1,38 @@
+"""agent = "device" under qemu: the gRPC server is itself code for the target."""
+
+import json
+
+import pytest
+
+import crossrig
+from crossrig.lab.roster import Roster
+from tests.remote.rigs import processes
+from tests.support import wait_until
+from tests.transports.support import marked, subject
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("name", "machine"), [("powerpc64", "ppc64"), ("aarch64", "aarch64")])
+def test_the_suites_pass_with_the_agent_on_the_targets_cpu(cli, tmp_path, name, machine):
+    done = cli("check", "--agent=device", f"--device={name}", "--json", tmp_path / "report.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (device,) = json.loads((tmp_path / "report.json").read_text())["devices"]
+    assert (device["agent_machine"], device["emulated"]) == (machine, True)
+    assert all(counts["passed"] for counts in device["suites"].values())
+
+
+@pytest.mark.parametrize(("name", "stack"), [("powerpc64", "grpclib"), ("aarch64", "grpcio")])
+def test_an_emulated_agent_times_programs_out_and_ends_with_its_lab(tmp_path, name, stack):
+    log = tmp_path / "log"
+    (tmp_path / "lab.toml").write_text(
+        f'[devices.{name}]\nvia = "qemu"\nagent = "device"\nagent_args = ["--log-file={log}"]\n'
+    )
+    roster = Roster.open(tmp_path / "lab.toml", None)
+    with crossrig.Lab(roster) as lab, lab.lease(name) as device:
+        assert roster.listed()[0].probe().agent_stack == stack
+        with pytest.raises(crossrig.Timeout):
+            device.run(subject(device.target), ["spawn", "hang", str(tmp_path)], timeout=1)
+        wait_until(lambda: not marked(str(tmp_path)))
+    assert not [arguments for _, arguments in processes() if str(log) in arguments]
+    assert "agent_stopping" in log.read_text()
