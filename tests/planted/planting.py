@@ -36,6 +36,11 @@ class Fault:
     def suite(self):
         return "params" if self.file == "params.c" else "broadcast"
 
+    @property
+    def parts(self):
+        """Those of the default run in which it is looked for."""
+        return [self.dtype] if self.dtype else ["tvm", "tvm-save"]
+
     def plant(self, folder):
         """Writes the faulty file into `folder`, and returns the job that tests it."""
         source = (SUBJECT / self.file).read_text()

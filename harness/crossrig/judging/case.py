@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from crossrig.dtypes import Array
-from crossrig.errors import CallError, Crashed, MemoryFault, Timeout, Unsupported
+from crossrig.errors import CallError, Crashed, MemoryFault, Timeout, Unsupported, UnusableReply
 from crossrig.judging.compare import Mismatch, compare
 
 
@@ -178,7 +178,7 @@ def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
             return expect.check_refusal(error.reason)
         case MemoryFault() as error:
             return Mismatch("memory", str(error))
-        case Crashed() as error if "gave an unusable reply" in str(error):
+        case UnusableReply() as error:
             return expect.check_unreadable(str(error))
         case Crashed() as error:
             return Mismatch("crash", str(error))

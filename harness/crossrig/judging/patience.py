@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from crossrig.errors import Crashed, MemoryFault, Timeout
+from crossrig.errors import Crashed, MemoryFault, Timeout, UnusableReply
 from crossrig.judging.case import Answer, Case
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Patience:
 
 
 def _killed_runner(error: Exception) -> bool:
-    if isinstance(error, MemoryFault):
+    if isinstance(error, MemoryFault | UnusableReply):
         return bool(error.signal)
     return isinstance(error, Crashed | Timeout)
 

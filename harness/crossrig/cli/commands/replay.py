@@ -2,12 +2,11 @@
 
 import argparse
 import dataclasses
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
-from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.errors import DeviceUnavailable
 from crossrig.text import printable
 
 if TYPE_CHECKING:
@@ -32,10 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _job(job: "Job", args: argparse.Namespace) -> "Job":
-    try:
-        cflags = job.cflags if args.cflags is None else tuple(shlex.split(args.cflags))
-    except ValueError as error:
-        raise InputError(f"cannot read --cflags: {error}") from None
+    from crossrig.building.api import split_flags
+
+    cflags = job.cflags if args.cflags is None else tuple(split_flags(args.cflags))
     return dataclasses.replace(job, subjects=tuple(args.subject or job.subjects), cflags=cflags)
 
 

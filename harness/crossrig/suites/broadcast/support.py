@@ -1,5 +1,6 @@
 """Finds out which ops, dtypes and ranks a subject offers."""
 
+import itertools
 from collections.abc import Collection, Sequence
 
 from crossrig.dtypes import DType
@@ -33,15 +34,22 @@ def exported_kernels(bench: Bench, *dtypes: DType) -> list[Kernel]:
 
 
 def supported_kernels(bench: Bench, kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Those that the subject takes at some rank. Each learns the lowest such rank above 0.
+    """Those that the subject takes at some rank. Each learns the lowest that is of use.
 
     The reference runtime is not asked: what it declines must show among the results.
     """
-    undecided = list(kernels) if bench.job.subjects else []
-    for rank in (*range(1, MAX_RANK + 1), 0):
-        probes = [kernel.probe(rank) for kernel in undecided]
-        declined = unsupported_among(bench, probes)
-        for kernel in undecided:
-            kernel.least_rank = rank if rank > 1 else 0
-        undecided = [kernel for kernel, no in zip(undecided, declined, strict=True) if no]
-    return [kernel for kernel in kernels if kernel not in undecided]
+    if not bench.job.subjects:
+        return list(kernels)
+
+    def declining(among: Sequence[Kernel], rank: int) -> list[Kernel]:
+        declined = unsupported_among(bench, [kernel.probe(rank) for kernel in among])
+        return list(itertools.compress(among, declined))
+
+    without_scalars = declining(kernels, 0)
+    undecided = list(kernels)
+    for rank in range(1, MAX_RANK + 1):
+        before, undecided = undecided, declining(undecided, rank)
+        for kernel in set(before) - set(undecided):
+            kernel.least_rank = rank if rank > 1 or kernel in without_scalars else 0
+    unsupported = set(undecided) & set(without_scalars)
+    return [kernel for kernel in kernels if kernel not in unsupported]

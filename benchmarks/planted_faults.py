@@ -1,0 +1,76 @@
+"""Scores the suites against the correct subject in tests/planted, and against its faulty variants.
+
+    python -m benchmarks.planted_faults [faults] [correct]
+
+`faults` runs each variant on a built-in device where it shows, and if that is not x86_64, there
+too. A kernel's fault is looked for only in the default run's part for its dtype, but x86_64 is said
+to miss it only after the whole suite. `correct` runs both whole suites on all nine targets, with
+GCC and with Clang. It exits with 1 after any miss, wrong cause or false alarm.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import crossrig
+from crossrig.suites.base import Job
+from crossrig_devices.targets import TARGETS
+from tests.planted.planting import FAULTS, KERNELS, LOADER, findings_of, run_parts
+
+
+def score_faults(lab: crossrig.Lab) -> bool:
+    score = Counter[str]()
+    for fault in FAULTS.values():
+        with tempfile.TemporaryDirectory() as folder:
+            job = fault.plant(Path(folder))
+            outcomes = run_parts(lab, fault.device, job, fault.suite, fault.parts)
+            causes = [each.cause for each in findings_of(outcomes, fault.suite, fault.device)]
+            if fault.device != "x86_64":
+                outcomes = run_parts(lab, "x86_64", job, fault.suite)
+        marks = {
+            "caught": bool(causes),
+            "only with --sanitize": fault.sanitize,
+            "missed by x86_64 alone": all(each.status != "failed" for each in outcomes),
+            "true cause named": fault.is_named_by(causes),
+            "wrong cause named": bool(fault.wrong_among(causes)),
+        }
+        score.update({mark: int(holds) for mark, holds in marks.items()})
+        print(f"{fault.name:36} {fault.device:10} {', '.join(causes) or 'MISSED'}", flush=True)
+    print(f"{len(FAULTS)} faults:", ", ".join(f"{count} {mark}" for mark, count in score.items()))
+    return score["caught"] == len(FAULTS) and not score["wrong cause named"]
+
+
+def score_correct(lab: crossrig.Lab) -> bool:
+    clean = True
+    for toolchain in ("gcc", "clang"):
+        job = Job(subjects=(*KERNELS, *LOADER), toolchain=toolchain)
+        for target in TARGETS:
+            outcomes = [
+                each
+                for suite in ("params", "broadcast")
+                for each in run_parts(lab, target, job, suite)
+            ]
+            counts = Counter(each.status for each in outcomes)
+            print(f"{toolchain:6} {target:10} {dict(counts)}", flush=True)
+            for failed in [each for each in outcomes if each.status == "failed"][:3]:
+                print(f"    {failed.case}: {failed.message}")
+            clean &= counts["passed"] > 0 and not counts["failed"] and not counts["not_run"]
+    return clean
+
+
+def main() -> int:
+    scorers = {"faults": score_faults, "correct": score_correct}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("what", nargs="*", help="faults or correct; default: both")
+    chosen = parser.parse_args().what or list(scorers)
+    if unknown := set(chosen) - set(scorers):
+        parser.error(f"choose from faults and correct, not {unknown.pop()}")
+    with crossrig.Lab.open() as lab:
+        results = [scorers[name](lab) for name in chosen]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
