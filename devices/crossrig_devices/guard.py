@@ -4,25 +4,26 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-_WAIT_THEN_RUN = 'read -r word; [ "$word" = disarm ] || exec "$@"'
+_WAIT_THEN_RUN = """trap 'exec "$@"' INT; read -r word; [ "$word" = disarm ] || exec "$@" """
 
 
 class Guard:
     """Runs a command on this host when `fire` is called or this process dies, unless disarmed."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], *, on_ctrl_c: bool = False) -> None:
+        """`on_ctrl_c` keeps it in our process group, where a kill of the group would end it."""
         self._waiter = subprocess.Popen(
             ["/bin/sh", "-c", _WAIT_THEN_RUN, "crossrig-guard", *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            start_new_session=not on_ctrl_c,
         )
 
     @classmethod
-    def of_group(cls, leader: int, signal: str = "KILL") -> "Guard":
+    def of_group(cls, leader: int, signal: str = "KILL", *, on_ctrl_c: bool = False) -> "Guard":
         """Signals a process group."""
-        return cls(["/bin/sh", "-c", f"kill -s {signal} -- -{leader}"])
+        return cls(["/bin/sh", "-c", f"kill -s {signal} -- -{leader}"], on_ctrl_c=on_ctrl_c)
 
     def fire(self) -> None:
         self._finish(b"fire\n")

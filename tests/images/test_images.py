@@ -2,6 +2,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -22,6 +23,15 @@ ssl.create_default_context()
 files = {line.split(None, 5)[5].strip() for line in open("/proc/self/maps") if " /" in line}
 print(json.dumps([platform.machine(), sys.byteorder, hashlib.sha256(b"abc").hexdigest()[:8],
                   sorted(files), sys.path]))
+"""
+
+# As a lab of several devices does.
+BUILD_IN_A_THREAD = """
+import signal, threading
+from crossrig_devices.images.store import ensure_image
+from crossrig_devices.targets import TARGETS
+signal.signal(signal.SIGINT, lambda *_: None)
+threading.Thread(target=ensure_image, args=[TARGETS["armv7"]]).start()
 """
 
 
@@ -83,33 +93,30 @@ def test_missing_tools_are_named_with_their_install_command(tmp_path, monkeypatc
         from_sources.cross_build(TARGETS["powerpc"], tmp_path, print)
 
 
-def test_a_build_that_is_killed_leaves_no_process_and_no_image(cache, tmp_path):
-    tools = tmp_path / "bin"
-    tools.mkdir()
-    (tools / "apt-get").write_text(f"#!/bin/sh\nsh -c 'sleep 600; : {tools}' &\nwait\n")
-    (tools / "apt-get").chmod(0o755)
-    code = "from crossrig.cli import main; main(['image', 'build', 'armv7'])"
-    env = os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_build_that_is_cut_short_leaves_no_process_and_no_image(cli, cache, tmp_path, number):
+    apt_get = tmp_path / "bin/apt-get"
+    apt_get.parent.mkdir()
+    apt_get.write_text(f"#!/bin/sh\nsh -c 'sleep 600; : {apt_get}' &\nwait\n")
+    apt_get.chmod(0o755)
+    env = {"PATH": f"{apt_get.parent}:{os.environ['PATH']}"}
 
-    def tools_running():
-        return sum(str(tools) in arguments for _, arguments in processes())
+    def tools():
+        return [pid for pid, arguments in processes() if str(apt_get) in arguments]
 
-    with subprocess.Popen([sys.executable, "-c", code], env=env) as build:
-        wait_until(lambda: tools_running() == 2 and any(
-            "crossrig-guard" in a and _parent(p) == build.pid for p, a in processes()))  # fmt: skip
-        build.kill()
-    wait_until(lambda: not tools_running())
+    def guards():
+        return [a for _, a in processes() for pid in tools() if a.endswith(f"KILL -- -{pid}")]
+
+    with subprocess.Popen(
+        [sys.executable, "-c", BUILD_IN_A_THREAD], env=os.environ | env, process_group=0
+    ) as build:
+        wait_until(lambda: len(tools()) == 2 and len(guards()) == 2)
+        os.killpg(build.pid, number)
+    wait_until(lambda: not tools())
     assert store.cached_image(TARGETS["armv7"]) is None
-    assert list(cache.glob(".armv7-*"))
-    (tools / "apt-get").write_text("#!/bin/sh\necho 'E: no network'; exit 100\n")
-    again = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
-    assert "E: no network" in again.stderr
-    assert not list(cache.glob(".armv7-*"))
-
-
-def _parent(pid):
-    with open(f"/proc/{pid}/stat") as stat:  # noqa: PTH123
-        return int(stat.read().rpartition(")")[2].split()[1])
+    apt_get.write_text("#!/bin/sh\necho 'E: no network'; exit 100\n")
+    assert "E: no network" in cli("image", "build", "armv7", env=env).stderr
+    assert [path.name for path in cache.iterdir() if path.suffix != ".lock"] == []
 
 
 def test_only_the_distributions_own_mirrors_are_used(tmp_path, monkeypatch):

@@ -50,12 +50,15 @@ def run(
         stderr=subprocess.STDOUT,
         start_new_session=True,
     ) as process:
-        guard = Guard.of_group(process.pid)
+        # Ctrl-C interrupts only the main thread, which would then wait for this one.
+        guards = [Guard.of_group(process.pid, on_ctrl_c=each) for each in (False, True)]
         try:
             output = process.communicate()[0].decode(errors="replace")
-            guard.disarm()
+            for guard in guards:
+                guard.disarm()
         finally:
-            guard.fire()
+            for guard in guards:
+                guard.fire()
     if process.returncode:
         words = shlex.join(str(word) for word in command)
         ending = "\n".join(output.splitlines()[-15:])
