@@ -21,6 +21,9 @@ from crossrig.lab.lanes import Lane, LaneLeaser
 from crossrig.library import Library
 from crossrig.suites.base import Job, Outcome, Suite
 
+# What earlier parts found, which saves leasing a device for a suite that has nothing to test.
+_exports: dict[tuple[Job, Lane], frozenset[str]] = {}
+
 
 class LaneBench:
     """Implements `suites.base.Bench`."""
@@ -46,6 +49,7 @@ class LaneBench:
         if self._lib is None:
             self._lib = lib = self._load(self.device)
             self.share.exports = lib.exports
+            _exports[self.job, self._lane] = frozenset(lib.exports)
             self.share.compiler, self.share.artifact = lib.artifact.compiler, lib.artifact.digest
         return self._lib
 
@@ -78,6 +82,15 @@ def run_part(
     job: Job, suite: Suite, part: str, lane: Lane, lanes: Sequence[Lane], leaser: LaneLeaser
 ) -> PartResult:
     result, started = PartResult(lane.name, suite.name, part), time.monotonic()
+    known = _exports.get((job, lane))
+    if (
+        job.subjects
+        and not job.params
+        and suite.exports
+        and known is not None
+        and not suite.exports & known
+    ):
+        return result
     judged: set[str] = set()
     losses: list[str] = []
     # Once for each device of the pool, and once more for one that comes back.

@@ -49,7 +49,12 @@ def run_plan(
     on_result: Callable[[PartResult], None],
 ) -> bool:
     """Gives every test a result, run or not. `workers` are xdist's specs. False if interrupted."""
-    argv = ["--disable-plugin-autoload", "--noconftest", "-c", os.devnull, "--rootdir=/", "/"]
+    argv = [
+        "--disable-plugin-autoload",
+        "--noconftest",
+        f"--config-file={os.devnull}",
+        "--rootdir=/",
+    ]
     argv += ["-q", "--capture=sys", "--tb=short", "--assert=plain"]
     for plugin in (
         "no:cacheprovider",
@@ -68,9 +73,13 @@ def run_plan(
         contextlib.redirect_stderr(said),
     ):
         pytest.main(argv, [listener])
-    last_words = "\n".join(said.getvalue().strip().splitlines()[-3:])
+    last_words = "\n".join(said.getvalue().strip().splitlines()[-1:]).removeprefix(
+        "INTERNALERROR> "
+    )
     problem = (
-        "the run was interrupted" if listener.interrupted else f"pytest stopped early: {last_words}"
+        "the run was interrupted"
+        if listener.interrupted
+        else f"the workers did not start, or stopped early: {last_words}"
     )
     for index in list(listener.unfinished):
         listener.give_up(index, problem)

@@ -28,8 +28,8 @@ class Lease:
         """Digests that the store must keep."""
         self.changed = threading.Condition(lock)
         self.activities: dict[object, Callable[[], object]] = {}
-        self.dirt = ""
-        """Why something that it used could not be cleaned up."""
+        self.dirt: list[str] = []
+        """Why things that it used could not be cleaned up."""
 
     def require_held(self) -> None:
         if self.claim.stage is not Stage.HELD:
@@ -37,7 +37,7 @@ class Lease:
 
     @contextlib.contextmanager
     def activity(self, interrupt: Callable[[], object]) -> Iterator[None]:
-        """The lease's end calls `interrupt`, and the device is not free until the block is left."""
+        """If the lease ends during the block, the device is free only once `interrupt` returns."""
         key = object()
         with self.changed:
             self.require_held()
@@ -47,7 +47,6 @@ class Lease:
         finally:
             with self.changed:
                 del self.activities[key]
-                self.changed.notify_all()
 
 
 class Leases:
@@ -227,16 +226,20 @@ class Leases:
     def _clean_up(self, lease: Lease) -> None:
         with self._lock:
             interrupts = list(lease.activities.values())
-        for interrupt in interrupts:
-            interrupt()
+        threads = [threading.Thread(target=interrupt, daemon=True) for interrupt in interrupts]
+        deadline = time.monotonic() + _CLEAN_UP_SECONDS
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        if any(thread.is_alive() for thread in threads):
+            lease.dirt.append(f"it was still going on after {_CLEAN_UP_SECONDS} s")
         with self._lock:
-            if not lease.changed.wait_for(lambda: not lease.activities, _CLEAN_UP_SECONDS):
-                lease.dirt = f"it was still busy after {_CLEAN_UP_SECONDS} s"
             self._cleaned(lease)
 
     def _cleaned(self, lease: Lease) -> None:
         if lease.dirt:
-            self.set_quarantined(f"clean-up after {lease.claim.holder} failed: {lease.dirt}")
+            self.set_quarantined(f"clean-up after {lease.claim.holder} failed: {lease.dirt[0]}")
         self._ledger.cleaned(lease.claim)
         self._forget(lease)
 

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import Error, InputError
@@ -31,13 +32,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="crossrig agent")
     add_arguments(parser)
     try:
-        return serve(parser.parse_args(argv))
+        serve(parser.parse_args(argv))
     except (Error, OSError) as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, InputError | OSError) else 3
 
 
-def serve(args: argparse.Namespace) -> int:
+def serve(args: argparse.Namespace) -> NoReturn:
     host, port = split_address(args.listen)
     tls = _tls(args, host)
     if not args.registry and (args.name or args.tag or args.pool or args.advertise):
@@ -73,7 +74,9 @@ def serve(args: argparse.Namespace) -> int:
         journal.record("agent_started", address=address, target=service.facts.target.name)
         os.read(stopping, 1)
         journal.record("agent_stopping")
-    return 0
+    # All is cleaned up. A normal exit would now wait for calls that are stuck on a dead link.
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def _register(

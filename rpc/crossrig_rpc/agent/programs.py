@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -10,6 +10,7 @@ from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.errors import InputError
 from crossrig_devices.transports.base import Facts, Process, Workspace
 from crossrig_rpc import CHUNK_BYTES
+from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.pump import Pump
 from crossrig_rpc.status import WrongCpu
 from crossrig_rpc.v1 import agent_pb2 as pb
@@ -64,7 +65,12 @@ def check_request(request: pb.RunRequest) -> None:
         raise InputError("an argument or an environment variable holds a NUL")
 
 
-def start(workspace: Workspace, request: pb.RunRequest) -> Process:
+def start(
+    workspace: Workspace, request: pb.RunRequest, executable: Path, inputs: Mapping[str, Path]
+) -> Process:
+    workspace.add(check_path(request.name), executable, executable=True)
+    for name, path in inputs.items():
+        workspace.add(check_path(name), path)
     args = [os.fsdecode(arg) for arg in request.args]
     env = {name: os.fsdecode(value) for name, value in request.env.items()}
     return workspace.start(check_path(request.name), args, env)
@@ -109,11 +115,11 @@ def stream_output(
             pump.stop(budget.name)
 
 
-def stream_files(
-    workspace: Workspace, names: Iterable[str], budget: Budget
-) -> Iterator[pb.RunEvent]:
+def stream_files(job: Job, names: Iterable[str], budget: Budget) -> Iterator[pb.RunEvent]:
     for name in names:
-        if not budget.exceeded and (file := workspace.open(check_path(name))):
+        with job.workspace() as workspace:
+            file = None if budget.exceeded else workspace.open(check_path(name))
+        if file:
             with file:
                 # The last chunk is empty, which tells an empty file from a missing one.
                 while True:

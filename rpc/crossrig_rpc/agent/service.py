@@ -7,14 +7,15 @@ import os
 import platform
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error, InputError
-from crossrig_devices.transports.base import Process, Transport, Workspace
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
+from crossrig_devices.transports.base import Transport
 from crossrig_rpc.agent import programs
 from crossrig_rpc.agent.health import Health
+from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.leases import Lease, Leases
 from crossrig_rpc.agent.ledger import Stage
@@ -28,6 +29,7 @@ from crossrig_rpc.status import Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _TEXT_CHARACTERS = 200
+_RUNNER = pb.RunRequest(name="crossrig-runner")
 
 
 class Server(Protocol):
@@ -40,7 +42,7 @@ class Server(Protocol):
 
 
 class Service:
-    """Adapters must close a handler's generator when its call ends: leases wait for that."""
+    """Adapters must close a handler's generator when its call ends."""
 
     def __init__(
         self,
@@ -173,11 +175,8 @@ class Service:
         args = [os.fsdecode(arg[:_TEXT_CHARACTERS]) for arg in request.args[:50]]
         self._record("run_started", lease, digest=executable.name, name=request.name, args=args)
         budget = programs.Budget(self._settings.max_output)
-        with self._working(lease, call) as (workspace, adopt), contextlib.ExitStack() as files:
-            workspace.add(programs.check_path(request.name), executable, executable=True)
-            for name, path in inputs.items():
-                workspace.add(programs.check_path(name), path)
-            process = adopt(programs.start(workspace, request))
+        with self._job(lease, call) as job, contextlib.ExitStack() as files:
+            process = job.start(lambda space: programs.start(space, request, executable, inputs))
             pump = Pump(process, self._max_memory)
             pump.allow(self._seconds(request.timeout))
             source = files.enter_context(stdin.open("rb")) if stdin else None
@@ -185,7 +184,7 @@ class Service:
             lease.require_held()  # Or the lease's end would pass for the program's own.
             ending = pump.ending()
             process.kill()
-            yield from programs.stream_files(workspace, request.outputs, budget)
+            yield from programs.stream_files(job, request.outputs, budget)
         if budget.exceeded:
             ending.limit = budget.name
         self._ended("run_ended", lease, ending, request.timeout)
@@ -197,13 +196,14 @@ class Service:
         artifact = self._stored(lease, first.artifact)
         programs.check_cpu(artifact, "the artifact", self.facts)
         self._record("runner_started", lease, digest=artifact.name)
-        with self._working(lease, call) as (workspace, adopt):
-            workspace.add("crossrig-runner", artifact, executable=True)
-            relay = Relay(Pump(adopt(workspace.start("crossrig-runner", [], {})), self._max_memory))
+        with self._job(lease, call) as job:
+            process = job.start(lambda space: programs.start(space, _RUNNER, artifact, {}))
+            relay = Relay(Pump(process, self._max_memory))
             for request in itertools.chain([first], requests):
                 lease.require_held()
                 for digest in request.files:
-                    workspace.add(digest, self._stored(lease, digest))
+                    with job.workspace() as workspace:
+                        workspace.add(digest, self._stored(lease, digest))
                 self.journal.count("calls", request.replies if request is not first else 0)
                 for event in relay.exchange(request, self._seconds(request.timeout)):
                     if event.HasField("ending"):
@@ -232,28 +232,19 @@ class Service:
         self.journal.record(event, lease=lease.claim.serial, holder=lease.claim.holder, **fields)
 
     @contextlib.contextmanager
-    def _working(
-        self, lease: Lease, call: Call
-    ) -> Iterator[tuple[Workspace, Callable[[Process], Process]]]:
-        """A workspace, and a function that ties a process to the call and the lease."""
-        with lease.activity(call.cancel), contextlib.ExitStack() as undo:
+    def _job(self, lease: Lease, call: Call) -> Iterator[Job]:
+        """A job that ends with the call, and with the lease."""
+        job = Job(self._transport, lease.dirt.append)
 
-            def clean(close: Callable[[], None]) -> None:
-                try:
-                    close()
-                except (Error, OSError) as error:
-                    lease.dirt = str(error)
+        def interrupt() -> None:
+            call.cancel()
+            job.clear()
 
-            def adopt(process: Process) -> Process:
-                undo.callback(clean, process.close)
-                call.on_cancel(threading.Thread(target=clean, args=[process.kill]).start)
-                return process
-
+        with lease.activity(interrupt), contextlib.closing(job):
+            call.on_cancel(threading.Thread(target=job.clear).start)
             try:
-                workspace = self._transport.workspace()
-                undo.callback(clean, workspace.close)
-                yield workspace, adopt
+                yield job
             except (DeviceLost, DeviceUnavailable, OSError) as error:
-                if lease.claim.stage is Stage.HELD:
+                if lease.claim.stage is Stage.HELD and not job.cleared:
                     self._health.failed(error)
                 raise

@@ -16,7 +16,7 @@ GRACE_SECONDS = 5.0
 """How long an agent that was reachable may be away before a waiter gives up on it."""
 _STAGGER_SECONDS = 0.3
 _RETRY_SECONDS = 0.5
-_NOTICE_SECONDS = 1.0
+NOTICE_SECONDS = 4.0
 
 
 class Candidate(Protocol):
@@ -86,7 +86,7 @@ class Acquisition(Generic[C]):
 
     def wait(self, timeout: float, on_wait: Callable[[str], object]) -> tuple[C, Lease]:
         started = time.monotonic()
-        noticed: object = None
+        noticed: object = []
         try:
             while True:
                 self._changed.clear()
@@ -100,7 +100,7 @@ class Acquisition(Generic[C]):
                 # However short the timeout, each candidate gets to answer once.
                 if all(a.problem or (a.lease and a.lease.event) for a in self._attempts):
                     self._give_up_if_due(now, started, timeout)
-                    if now - started > _NOTICE_SECONDS and noticed != (noticed := self._standing()):
+                    if now - started > NOTICE_SECONDS and noticed != (noticed := self._standing()):
                         on_wait(self._summary())
                 self._changed.wait(0.1)
         finally:

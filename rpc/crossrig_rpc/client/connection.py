@@ -4,6 +4,7 @@ import functools
 import getpass
 import os
 import socket
+import threading
 from typing import Any
 
 import grpc
@@ -119,7 +120,10 @@ class Connection:
         )
 
     def close(self) -> None:
-        self._channel.close()
+        # Closing waits for a write in progress, which on a dead link takes many minutes to fail.
+        closer = threading.Thread(target=self._channel.close, daemon=True)
+        closer.start()
+        closer.join(1)
 
 
 def _serialize(request: Any) -> bytes:

@@ -10,4 +10,4 @@ HELP = "serve a device over gRPC"
 def run(args: argparse.Namespace) -> int:
     from crossrig_rpc.agent.main import serve
 
-    return serve(args)
+    serve(args)
