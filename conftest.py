@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -5,6 +6,8 @@ import sys
 import pytest
 
 import crossrig
+from tests.agents import Agent
+from tests.support import write_lab
 
 pytest_plugins = ["pytester"]
 
@@ -33,3 +36,30 @@ def cli(tmp_path_factory):
         )
 
     return run
+
+
+@pytest.fixture
+def start_agent(tmp_path):
+    """Starts `tests.agents.Agent`s, and stops them after the test."""
+    agents = []
+
+    def start(*flags, **options):
+        agents.append(Agent(tmp_path / f"agent{len(agents)}", *flags, **options))
+        return agents[-1]
+
+    yield start
+    for agent in agents:
+        agent.stop()
+
+
+@pytest.fixture
+def open_lab(tmp_path):
+    """Writes a lab file from name=keys and opens it. `open_lab.path` is the latest file."""
+    with contextlib.ExitStack() as labs:
+
+        def open_one(**devices):
+            write_lab(open_one.path, **devices)
+            return labs.enter_context(crossrig.Lab.open(open_one.path))
+
+        open_one.path = tmp_path / "lab.toml"
+        yield open_one

@@ -1,0 +1,133 @@
+import hashlib
+import os
+
+import pytest
+
+import crossrig
+from tests.calls.fixtures import program
+from tests.support import is_running, wait_until
+
+
+@pytest.fixture
+def run(leased):
+    return lambda *args, **options: leased.run(program(leased.target), args, **options)
+
+
+def test_arguments_and_environment_arrive_as_they_are(run):
+    assert run("args", "a b", "$(x)", "", b"\xff").stdout == b"[a b][$(x)][][\xff]"
+    done = run("env", "NAME", env={"NAME": "'é'"})
+    assert (done.returncode, done.signal, done.stdout, done.stderr) == (
+        0,
+        None,
+        b"",
+        "'é'".encode(),
+    )
+
+
+def test_an_exit_status_and_a_signal_are_told_apart(run):
+    assert (run("exit", "135").returncode, run("exit", "135").signal) == (135, None)
+    assert (run("bus").returncode, run("bus").signal) == (-7, "SIGBUS")
+
+
+def test_large_binary_input_and_output(run):
+    data = os.urandom(5_000_001)
+    assert run("cat", stdin=data).stdout == data
+    assert run("exit", "3", stdin=data).returncode == 3
+    done = run("copy", "in/a", "b", inputs={"in/a": data}, outputs=["b", "missing"])
+    assert done.files == {"b": data}
+    assert run("copy", "a", "b", inputs={"a": b""}, outputs=["b"]).files == {"b": b""}
+
+
+def test_a_timeout_kills_the_program_and_keeps_its_output(run):
+    with pytest.raises(crossrig.Timeout, match="within 2 s") as caught:
+        run("hang", timeout=2)
+    assert not is_running(int(caught.value.stdout))
+
+
+def test_output_is_streamed_while_the_program_runs(run):
+    seen = []
+
+    def stop_at_once(stream, data):
+        seen.append(int(data))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("hang", on_output=stop_at_once)
+    wait_until(lambda: not is_running(seen[0]))
+
+
+def test_what_a_script_leaves_in_the_background_is_killed(lab, tmp_path):
+    script = tmp_path / "daemons"
+    script.write_text(
+        "#!/bin/sh\nsleep 999 & echo $!\nsetsid sh -c 'echo $$; touch up; exec sleep 999' &\n"
+        "until [ -e up ]; do :; done\n"
+    )
+    with lab.lease("x86_64") as device:
+        done = device.run(script)
+    assert done.returncode == 0
+    first, second = map(int, done.stdout.split())
+    wait_until(lambda: not is_running(first) and not is_running(second))
+    with lab.lease("powerpc") as device, pytest.raises(crossrig.BuildError, match="prove nothing"):
+        device.run(script)
+
+
+def test_a_program_for_another_cpu_is_refused_by_name(leased):
+    with pytest.raises(
+        crossrig.BuildError, match=f"built for s390x, but the device is {leased.target}"
+    ):
+        leased.run(program("s390x"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"inputs": {"../a": b""}},
+        {"inputs": {"a": b"", "a/b": b""}},
+        {"inputs": ["no/such/file"]},
+        {"outputs": ["/etc/hostname"]},
+        {"outputs": "name"},
+        {"env": {"A=B": ""}},
+        {"env": {"A": 1}},
+        {"timeout": 0},
+    ],
+    ids=str,
+)
+def test_bad_input_is_named(run, options):
+    with pytest.raises(crossrig.InputError):
+        run(**options)
+
+
+def test_put_gives_the_sha256(leased, tmp_path):
+    (tmp_path / "f").write_bytes(b"content")
+    digest = hashlib.sha256(b"content").hexdigest()
+    assert leased.put(tmp_path / "f") == leased.put(b"content") == digest
+
+
+@pytest.mark.slow
+def test_the_command_finds_a_device_and_exits_as_the_program_did(cli, tmp_path):
+    done = cli("run", program("powerpc64"), "args", "--flag", "x y")
+    assert (done.returncode, done.stdout) == (0, "[--flag][x y]")
+    assert cli("run", program(), "exit", "9").returncode == 9
+    assert cli("run", "--stdin", "-", program(), "cat", stdin="piped").stdout == "piped"
+    (tmp_path / "a").write_text("data")
+    done = cli(
+        "run", "--input", "a", "--output", "b=out/c", program(), "copy", "a", "b", cwd=tmp_path
+    )
+    assert (done.returncode, (tmp_path / "out/c").read_text()) == (0, "data")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "args", "status", "words"),
+    [
+        ([], ["bus"], 135, "killed by SIGBUS"),
+        (["--timeout", "0.5"], ["hang"], 124, "did not end within 0.5 s"),
+        (["--device", "armv7"], [], 2, "built for x86_64, but the device is armv7"),
+        (["--device", "phone"], [], 3, "no device in the built-in lab matches 'phone'"),
+        (["--output", "never"], [], 1, "wrote no never"),
+    ],
+)
+def test_the_command_explains_a_failure(cli, options, args, status, words):
+    done = cli("run", *options, program(), *args)
+    assert done.returncode == status
+    assert words in done.stderr

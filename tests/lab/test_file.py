@@ -1,0 +1,115 @@
+import codecs
+
+import pytest
+
+import crossrig
+from crossrig.lab.file import read_lab_file
+
+PLAIN = """\
+version = 1
+
+[devices.ppc]
+target = "powerpc64"
+via = "qemu"  # a comment
+tags = ["nightly"]
+pool = "ppc"
+
+[devices.rack1]
+address = "rack1.example:7357"
+token_file = "rack1.token"
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "lab.toml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_lab_file(path)
+
+    return read
+
+
+def test_every_key_is_read(read, tmp_path):
+    ppc, rack = read(PLAIN)
+    assert (ppc.name, ppc.target.name, ppc.via) == ("ppc", "powerpc64", "qemu")
+    assert (ppc.tags, ppc.pool) == (("nightly",), "ppc")
+    assert (rack.address, rack.target) == ("rack1.example:7357", None)
+    assert rack.access.token_file == tmp_path / "rack1.token"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        codecs.BOM_UTF8 + PLAIN.encode(),
+        PLAIN.encode("utf-16"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("[devices.ppc", "[Devices.ppc").replace("target", "TARGET"),
+        PLAIN.replace("qemu", "QEMU").replace("powerpc64", " PowerPC64 "),
+        PLAIN.replace("powerpc64", "ppc64"),
+        PLAIN.replace("token_file", "token-file").replace(":7357", ""),
+        PLAIN.replace('["nightly"]', '"nightly"').replace("version = 1", ""),
+    ],
+    ids=range(9),
+)
+def test_other_ways_to_save_or_type_it_mean_the_same(read, content):
+    assert read(content) == read(PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("alias", "target"),
+    [("arm64", "aarch64"), ("ppc64", "powerpc64"), ("AMD64", "x86_64"), ("armhf", "armv7")],
+)
+def test_target_aliases(read, alias, target):
+    assert read(f'[devices.d]\ntarget = "{alias}"\nvia = "qemu"')[0].target.name == target
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("target", "tagret", 4, "Did you mean 'target'"),
+        ("token_file", "tokenfile", 11, "Did you mean 'token_file'"),
+        ("[devices.rack1]", "[device.rack1]", 9, "Did you mean 'devices'"),
+        ("powerpc64", "ppc64le", 4, "little-endian, so it is not powerpc64"),
+        ("powerpc64", "powerpc46", 4, "Did you mean 'powerpc"),
+        ('"qemu"', '"telnet://x"', 5, "via"),
+        ('"qemu"', "5", 5, "should be text"),
+        ('"qemu"', "“qemu”", 5, "straight quotes"),
+        ('target = "powerpc64"', "", 5, "needs a target"),
+        ('via = "qemu"', "", 3, "give either via"),
+        ('["nightly"]', "[1]", 6, "should be a list"),
+        ('["nightly"]', '["two words"]', 6, "one word"),
+        ('pool = "ppc"', 'agent = "cloud"', 7, '"host" or "device"'),
+        ('pool = "ppc"', 'Via = "local"', 5, "given twice"),
+        ('pool = "ppc"', 'token_file = "t"', 7, "goes with address"),
+        ('pool = "ppc"', 'pool = "rack1"', 9, "both a pool and a device"),
+        (":7357", ":99999", 10, "not an address"),
+        ('token_file = "rack1.token"', "", 10, "add token_file"),
+        ('.token"', '.token"\ntls_cert = "c"', 12, "go together"),
+        ('.token"', '.token"\ntarget = "armv7"\npool = "ppc"', 13, "interchangeable"),
+        ("[devices.rack1]", "[devices.PPC]", 3, "same name"),
+        ("version = 1", "version = 2", 1, "version 1"),
+    ],
+)
+def test_a_mistake_gets_its_line_and_a_remedy(read, old, new, line, words):
+    with pytest.raises(crossrig.InputError, match=rf"line {line}\b") as caught:
+        read(PLAIN.replace(old, new))
+    assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"\xff\x00\x80",
+        b"devices = 3",
+        b"[[devices]]",
+        b"a = " + b"[" * 100_000,
+        bytes(5 << 20),
+    ],
+    ids=range(6),
+)
+def test_what_is_no_lab_file_is_refused(read, content):
+    with pytest.raises(crossrig.InputError, match=r"lab\.toml"):
+        read(content)

@@ -1,0 +1,10 @@
+from pathlib import Path
+
+from crossrig.building.api import C_DIR, runtime_sources
+
+
+def slowed_subject(microseconds):
+    """Flags for `crossrig check`: the reference runtime, sleeping that long for each output."""
+    paths = [Path(__file__).with_name("slow.c"), *(source.path for source in runtime_sources())]
+    flags = f"'-I{C_DIR}/runtime' -DMICROSECONDS={microseconds} -Wl,--wrap=crossrig_output"
+    return [*(f"--subject={path}" for path in paths), f"--cflags={flags}"]
