@@ -1,0 +1,63 @@
+"""Subjects that offer little, or that keep dying."""
+
+from collections import Counter
+
+import pytest
+
+from crossrig.suites.broadcast import SUITE
+from tests.broadcast.subjects import narrow
+from tests.planted.planting import findings_of, run_parts
+
+
+def run(lab, job, parts=("float32",)):
+    return run_parts(lab, "x86_64", job, "broadcast", parts)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_one_op_dtype_and_rank_is_still_tested_in_depth(lab, rank):
+    outcomes = run(lab, narrow(rank), ["float32", "int8", "pairs-32"])
+    passed = Counter(each.case.split("/")[2] for each in outcomes if each.status == "passed")
+    assert not [each for each in outcomes if each.status == "failed"]
+    assert passed["small pairs"] >= 16
+    assert passed["special scalar"] >= 50
+    assert passed["length"] >= 40
+    assert {"zero", "incompatible", "special values", "large", "seeded"} <= set(passed)
+    assert {each.status for each in outcomes if each.dtype == "int8"} == {"unsupported"}
+
+
+def test_a_fault_beyond_a_million_elements_is_found_in_a_small_subject(lab):
+    outcomes = run(lab, narrow(2, "if (total > 1000000) out[total - 1] = 0"), ["pairs-32"])
+    assert [each.case for each in outcomes if each.status == "failed"] == [
+        "subtract/float32/huge output/[1031,1][1,1021]"
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("abort()", "crash-sigabrt"),
+        ("exit(0)", "crash"),
+        ("for (volatile int i = 1; i;)", "timeout"),
+    ],
+)
+def test_a_few_deaths_cost_only_their_own_cases(lab, fault, cause):
+    outcomes = run(lab, narrow(1, f"if (total == 48) {fault}", timeout=2))
+    failed = [each.case for each in outcomes if each.status == "failed"]
+    assert "subtract/float32/length/[48][48]" in failed
+    assert "not_run" not in {each.status for each in outcomes}
+    (finding,) = findings_of(outcomes, "broadcast", "x86_64")
+    assert finding.cause.startswith(cause)
+    assert "[48]" in finding.example["call"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "most"), [("abort()", 900), ("pause()", 40)])
+def test_a_subject_that_always_dies_is_given_up_on(lab, fault, most):
+    job = narrow(3, f"int pause(void); {fault}", timeout=1)
+    parts = ["float32", "pairs-32"]
+    outcomes = run(lab, job, parts)
+    counts = Counter(each.status for each in outcomes)
+    assert 0 < counts["failed"] <= most
+    assert counts["not_run"] > 1000
+    assert len({each.case for each in outcomes}) == len(outcomes) > SUITE.size(job, "pairs-32")

@@ -1,0 +1,52 @@
+"""The suites against a subject that is not the reference runtime: right, and with one fault."""
+
+from collections import Counter
+
+import pytest
+
+from crossrig.suites.base import Job
+from crossrig.suites.broadcast.ops import FLOATS, INTEGERS, OPS
+from tests.planted.planting import EVERYTHING, FAULTS, KERNELS, LOADER, findings_of, run_parts
+from tests.support import ALL_TARGETS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAULTS)
+def test_fault_is_caught_and_its_cause_is_never_wrong(lab, tmp_path, name):
+    fault = FAULTS[name]
+    outcomes = run_parts(lab, fault.device, fault.plant(tmp_path), fault.suite, fault.parts)
+    found = findings_of(outcomes, fault.suite, fault.device)
+    causes = [each.cause for each in found]
+    assert 1 <= len(found) <= 2, causes
+    assert fault.wrong_among(causes) == []
+    assert fault.is_named_by(causes) == bool(fault.cause), causes
+    assert all(each.example and each.replay for each in found)
+    if fault.dtype:
+        assert [each.dtypes for each in found] == [[fault.dtype]] * len(found)
+
+
+def test_every_fault_can_be_planted(tmp_path):
+    for fault in FAULTS.values():
+        assert fault.plant(tmp_path).subjects
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("toolchain", ["gcc", "clang"])
+@pytest.mark.parametrize("target", ALL_TARGETS)
+def test_correct_subject_passes(lab, target, toolchain):
+    """A different slice on each: benchmarks/planted_faults.py runs all of it on all of them."""
+    turn, floats = ALL_TARGETS.index(target), toolchain == "gcc"
+    dtypes = FLOATS if floats else INTEGERS
+    job = Job(subjects=(*KERNELS, *LOADER), toolchain=toolchain)
+    outcomes = run_parts(lab, target, job, "broadcast", [dtypes[turn % len(dtypes)].name])
+    outcomes += run_parts(lab, target, job, "params", ["tvm" if turn % 2 == floats else "tvm-save"])
+    assert [each for each in outcomes if each.status not in ("passed", "unsupported")][:3] == []
+    assert Counter(each.status for each in outcomes)["passed"] > 15_000
+
+
+@pytest.mark.slow
+def test_ops_that_the_reference_runtime_lacks_are_judged(lab):
+    outcomes = run_parts(lab, "x86_64", Job(subjects=EVERYTHING), "broadcast", ["float32", "int8"])
+    assert [each for each in outcomes if each.status != "passed"][:3] == []
+    tested = {OPS[each.function].ufunc for each in outcomes}
+    assert tested == {op.ufunc for op in OPS.values()}
