@@ -111,6 +111,9 @@ probe() {
   echo "kernel=$(uname -sr)"
   echo "memory=$(grep MemTotal /proc/meminfo)"
   ! grep -qi qemu /proc/cpuinfo /proc/device-tree/compatible 2>/dev/null || echo "qemu=1"
+  case $(readlink /proc/$$/exe) in
+    */qemu-* | *-binfmt*) echo "qemu=1" ;; # A container for another CPU.
+  esac
   if command -v getprop >/dev/null; then
     echo "android=$(getprop ro.build.version.release)"
     echo "abis=$(getprop ro.product.cpu.abilist)"
