@@ -52,7 +52,7 @@ def test_a_few_deaths_cost_only_their_own_cases(lab, fault, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fault", "most"), [("abort()", 900), ("pause()", 40)])
+@pytest.mark.parametrize(("fault", "most"), [("abort()", 200), ("pause()", 40)])
 def test_a_subject_that_always_dies_is_given_up_on(lab, fault, most):
     job = narrow(3, f"int pause(void); {fault}", timeout=1)
     parts = ["float32", "pairs-32"]

@@ -210,16 +210,27 @@ def other_op(name: str) -> Cause:
 
 def damage_accepted(kind: str) -> Cause:
     advice = "Check every count and length, in 64 bits, against the others and the bytes left."
-    return Cause(f"accepted-{kind.replace(' ', '-')}", f"damage is accepted: {kind}", advice)
+    return Cause(_key("accepted", kind), f"damage is accepted: {kind}", advice)
+
+
+def _key(*words: str) -> str:
+    return "-".join(" ".join(words).replace(",", "").split())
+
+
+def undefined_behaviour(kind: str, function: str) -> Cause:
+    advice = "The compiler may make anything of it. Replay it with --gdb to see the line."
+    if kind == "unaligned access":
+        advice = "A real ARM or MIPS CPU may raise SIGBUS here. Read such data with memcpy."
+    place = f" in {function}" if function else ""
+    return Cause(_key("undefined", kind, function), f"undefined behaviour{place}: {kind}", advice)
 
 
 def crash(signal: str, function: str) -> Cause:
     title = f"crashes with {signal}" if signal else "exits in the middle of a call"
     advice = {
         "SIGBUS": "That is usually an unaligned access. Read such data with memcpy.",
-        "SIGILL": "Under --sanitize, that is undefined behaviour such as an unaligned access.",
-        "SIGTRAP": "Under --sanitize, that is undefined behaviour such as an unaligned access.",
+        "SIGILL": "That is a trap in the code, or an instruction that the CPU lacks: see -march.",
         "": "Return crossrig_error() instead.",
-    }.get(signal, "Replay it with --gdb to see the line.")
-    key = "-".join(filter(None, ["crash", signal.lower(), function]))
-    return Cause(key, f"{title} in {function}" if function else title, advice)
+    }.get(signal, "Replay it with --gdb to look at the variables.")
+    place = f" in {function}" if function else ""
+    return Cause(_key("crash", signal.lower(), function), title + place, advice)

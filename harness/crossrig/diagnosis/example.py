@@ -51,8 +51,9 @@ def describe_array(array: Array) -> str:
     flat = array.reshape(-1)
     values = [show(flat, (index,)) for index in range(min(flat.size, _VALUES))]
     listed = ", ".join([*values, "..."] if flat.size > _VALUES else values)
-    layout = f"{array.dtype}[{','.join(map(str, array.shape))}]"
-    return f"{layout} {listed}" if array.ndim == 0 else f"{layout} [{listed}]"
+    if array.ndim == 0:
+        return f"{array.dtype} {listed}"
+    return f"{array.dtype}[{','.join(map(str, array.shape))}] [{listed}]"
 
 
 def _describe_named(arrays: Mapping[str, Any]) -> str:
@@ -95,7 +96,7 @@ def element_rows(failed: Failed, order: ByteOrder) -> list[Row]:
         left, right = (to_bytes(each.flat[place : place + 1], order) for each in (expected, actual))
         rows.append(
             Row(
-                index=str(list(index)),
+                index=str(list(index)) if index else "scalar",
                 expected=show(expected, index),
                 actual=show(actual, index),
                 expected_bytes=left.tobytes().hex(" "),

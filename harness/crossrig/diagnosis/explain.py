@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from crossrig.crashes import UndefinedBehaviour
 from crossrig.diagnosis import causes, patterns
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Observation
@@ -129,6 +130,8 @@ def _own_cause(failed: Failed) -> Cause:
         case "memory", _:
             changed = "changed its read-only" in mismatch.message
             return causes.INPUT_CHANGED if changed else causes.OUT_OF_BOUNDS
+        case "crash", UndefinedBehaviour() as error:
+            return causes.undefined_behaviour(error.kind, error.function)
         case "crash", Crashed() as error:
             return causes.crash(error.signal, error.function)
     return _BY_SYMPTOM.get(mismatch.symptom, causes.UNKNOWN)
@@ -138,7 +141,11 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
     if cause := _common_cause(failures):
         error = failures[0].error
         explanation = Explanation(cause, list(failures))
-        if isinstance(error, Crashed) and error.signal:
+        if (
+            isinstance(error, Crashed)
+            and error.signal
+            and not isinstance(error, UndefinedBehaviour)
+        ):
             explanation.notes = (f"It {causes.crash(error.signal, error.function).title}.",)
         yield explanation
         return

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
+import numpy as np
+
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
 from crossrig.diagnosis.explain import Explanation, explain, observe
@@ -47,10 +49,13 @@ def _size(failed: Failed) -> tuple[bool, int]:
     return case.rebuild is None, blobs + arrays + (0 if expected is None else expected.size)
 
 
-def _picture_worth(failed: Failed) -> tuple[bool, int]:
-    """The best has both right and wrong elements, and about a thousand of them."""
+def _picture_worth(failed: Failed) -> tuple[bool, bool, bool, int]:
+    """The best has a cell for each element, right ones among them, and rows as well as columns."""
     wrong = failed.mismatch.wrong
-    return (False, 0) if wrong is None else (not wrong.all(), -abs(wrong.size - 1000))
+    if wrong is None:
+        return False, False, False, 0
+    mixed = wrong.size >= 16 and np.count_nonzero(wrong) < 0.95 * wrong.size
+    return wrong.size <= 1100, bool(mixed), wrong.ndim == 2, -abs(wrong.size - 300)
 
 
 def _dtype(failed: Failed) -> str:

@@ -125,10 +125,12 @@ def wrong_values(
         got, wanted = (
             f"{show(each, index)} (0x{_hex(each, index)})" for each in (actual, expected)
         )
-    text = (
-        f"{_subject(name)} is wrong in {count} of {wrong.size} {expected.dtype} values: "
-        f"at {list(index)} it has {got}, expected {wanted}"
-    )
+    text = f"{_subject(name)} is {got}, expected {wanted}"
+    if index:
+        text = (
+            f"{_subject(name)} is wrong in {count} of {wrong.size} {expected.dtype} values: "
+            f"at {list(index)} it has {got}, expected {wanted}"
+        )
     return Mismatch("values", text, name, expected, actual, wrong)
 
 

@@ -38,6 +38,8 @@ class Patience:
     def __init__(self) -> None:
         self._cost = 0.0
         self._hung = False
+        self._streak = 0
+        """Deaths in a row."""
         self._given_up: set[tuple[str | None, ...]] = set()
 
     def timeout(self, case: Case, full: float) -> float:
@@ -47,9 +49,10 @@ class Patience:
         keys = itertools.product([case.function], [case.dtype, None], [case.group, None])
         return not self._given_up.isdisjoint(keys)
 
-    def _charge(self, case: Case, error: Exception, timeout: float) -> None:
+    def _charge(self, case: Case, error: Exception | None, timeout: float) -> None:
         hung = isinstance(error, Timeout)
-        self._cost += timeout * self._hung if hung else _CRASH_COST
+        # Where every case dies, there is little more to learn from the next.
+        self._cost += timeout * self._hung if hung else _CRASH_COST * min(self._streak, 10)
         self._hung |= hung
         widest = (None, None) if hung else (case.dtype, None)
         keys = [(case.dtype, case.group), (None, case.group), widest]
@@ -86,7 +89,8 @@ class Patience:
             for reply in lib.options(timeout=seconds).replies(stream):
                 case = sent.popleft()
                 yield case, reply
-                if reply.error and _killed_runner(reply.error):
+                self._streak = self._streak + 1 if _killed_runner(reply.error) else 0
+                if self._streak:
                     # The calls behind it had not started. They go again, on the new terms.
                     self._charge(case, reply.error, seconds)
                     returned.extendleft(reversed(sent))
@@ -94,7 +98,9 @@ class Patience:
         yield from ((case, None) for case in skipped)
 
 
-def _killed_runner(error: Exception) -> bool:
+def _killed_runner(error: Exception | None) -> bool:
+    if error is None:
+        return False
     if isinstance(error, MemoryFault | UnusableReply):
         return bool(error.signal)
     return isinstance(error, Crashed | Timeout)

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     job = _job(replay.job, args)
     if args.gdb:
         find_gdb()
-        job = dataclasses.replace(job, cflags=(*job.cflags, "-g"))
+        job = job if job.subjects else dataclasses.replace(job, cflags=(*job.cflags, "-g"))
     print(printable(f"{replay.case}: {replay.title}"), flush=True)
     with Lab.open(args.lab, agent=args.agent) as lab:
         selector = args.device or _selector(lab, replay)
