@@ -27,6 +27,8 @@ SHARED = tuple(
 
 # Position-independent, since a phone's app is a shared object.
 _FLAGS = (*RUNTIME_FLAGS, f"-I{MODELS_DIR}", "-fPIC")
+# Left to itself, Clang turns portable loops into AltiVec code that flushes subnormals.
+_SCALAR = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")
 # Where the target's baseline has no vector unit. Only simd_kernels.c gets these.
 _VECTOR_FLAGS = {
     "i686": ("-msse2",),
@@ -73,6 +75,8 @@ def library_sources(
     """The model runtime but for SHARED, and a crossrig_library named `symbol`."""
     weights = compiler.generated("weights.bin", generated.weights)
     label = f"-DCRM_WEIGHTS=crm_weights_{hashlib.sha256(generated.weights).hexdigest()[:16]}"
+    if toolchain.target.name.startswith("powerpc"):
+        flags = (*_SCALAR, *flags)
     vector = _VECTOR_FLAGS.get(toolchain.target.name, ())
     own_flags = {
         **{p: vector if p.stem == "simd_kernels" else () for p in sorted(MODELS_DIR.glob("*.c"))},

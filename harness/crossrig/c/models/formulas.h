@@ -23,6 +23,13 @@
 #define CRM_XOR(a, b) ((a) ^ (b))
 #define CRM_WHERE(condition, a, b) ((condition) ? (a) : (b))
 
+/* On x87, Clang keeps extra bits through casts and assignments. Only a store drops them. */
+#ifdef __i386__
+#define CRM_ROUNDED volatile
+#else
+#define CRM_ROUNDED
+#endif
+
 /* C leaves an out-of-range conversion undefined, and CPUs disagree. This one is the same on all:
  * NaN is 0, and the rest is limited to what 64 bits hold. */
 static inline uint64_t crm_truncate(double x) {
@@ -33,7 +40,7 @@ static inline uint64_t crm_truncate(double x) {
 
 /* Rounds to odd, so that rounding again to 16 bits gives what rounding once would have. */
 static inline float crm_narrow(double x) {
-  volatile float rounded = (float)x; /* x87 would otherwise keep the extra bits. */
+  CRM_ROUNDED float rounded = (float)x;
   float result = rounded;
   if (result == x || x != x) return result;
   uint32_t bits;
@@ -43,10 +50,13 @@ static inline float crm_narrow(double x) {
   return result;
 }
 
-#define CRM_FORMULA_1(name, T, result) \
-  static inline T crm_##name(T a) { return (T)(result); }
-#define CRM_FORMULA_2(name, T, result) \
-  static inline T crm_##name(T a, T b) { return (T)(result); }
+#define CRM_FORMULA(name, T, parameters, result) \
+  static inline T crm_##name parameters {        \
+    CRM_ROUNDED T value = (T)(result);           \
+    return value;                                \
+  }
+#define CRM_FORMULA_1(name, T, result) CRM_FORMULA(name, T, (T a), result)
+#define CRM_FORMULA_2(name, T, result) CRM_FORMULA(name, T, (T a, T b), result)
 
 #define CRM_INTEGER_FORMULAS(family, T)                                                 \
   typedef T crm_##family;                                                               \
@@ -120,7 +130,7 @@ static inline int64_t crm_power_double(int64_t base, double exponent) {
   CRM_FORMULA_1(erf_##T, T, erf##f(a))                                                      \
   CRM_FORMULA_1(tanh_##T, T, tanh##f(a))                                                    \
   CRM_FORMULA_1(sigmoid_##T, T, a < 0 ? exp##f(a) / (1 + exp##f(a)) : 1 / (1 + exp##f(-a))) \
-  CRM_FORMULA_1(relu_##T, T, a < 0 ? 0 : a)                                                 \
+  CRM_FORMULA_1(relu_##T, T, a <= 0 ? 0 : a)                                                \
   CRM_FORMULA_2(add_##T, T, a + b)                                                          \
   CRM_FORMULA_2(sub_##T, T, a - b)                                                          \
   CRM_FORMULA_2(mul_##T, T, (a) * (b))                                                      \

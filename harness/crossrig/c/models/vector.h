@@ -33,7 +33,7 @@ static inline lanes vector_add(lanes a, lanes b) { return _mm_add_ps(a, b); }
 static inline lanes vector_sub(lanes a, lanes b) { return _mm_sub_ps(a, b); }
 static inline lanes vector_mul(lanes a, lanes b) { return _mm_mul_ps(a, b); }
 static inline lanes vector_relu(lanes x) {
-  return _mm_andnot_ps(_mm_cmplt_ps(x, _mm_setzero_ps()), x);
+  return _mm_andnot_ps(_mm_cmple_ps(x, _mm_setzero_ps()), x);
 }
 
 #elif defined(__ARM_NEON)
@@ -46,7 +46,7 @@ static inline lanes vector_add(lanes a, lanes b) { return vaddq_f32(a, b); }
 static inline lanes vector_sub(lanes a, lanes b) { return vsubq_f32(a, b); }
 static inline lanes vector_mul(lanes a, lanes b) { return vmulq_f32(a, b); }
 static inline lanes vector_relu(lanes x) {
-  return vbslq_f32(vcltq_f32(x, vector_splat(0)), vector_splat(0), x);
+  return vbslq_f32(vcleq_f32(x, vector_splat(0)), vector_splat(0), x);
 }
 
 #elif defined(__ALTIVEC__) && defined(__BIG_ENDIAN__)
@@ -69,7 +69,7 @@ static inline lanes vector_sub(lanes a, lanes b) { return vec_sub(a, b); }
 /* It has only a fused multiply-add. Adding -0 changes no product, not even a zero's sign. */
 static inline lanes vector_mul(lanes a, lanes b) { return vec_madd(a, b, vector_splat(-0.0f)); }
 static inline lanes vector_relu(lanes x) {
-  return vec_sel(x, vector_splat(0), vec_cmplt(x, vector_splat(0)));
+  return vec_sel(x, vector_splat(0), vec_cmple(x, vector_splat(0)));
 }
 #endif
 

@@ -120,7 +120,7 @@ def _hot_ops(stage: Stage, a: Array, operands: list[Array]) -> None:
         expect_tensors(outputs, plain.run(a=a, b=b, left=left), f"against cpu, with b {b.shape}")
         with np.errstate(all="ignore"):
             exact = {"add": a + b, "sub": a - b, "rsub": b - a, "mul": a * b}
-        exact["relu"] = np.where(a < 0, np.float32(0), a)
+        exact["relu"] = np.where(a <= 0, np.float32(0), a)
         expect_tensors({name: outputs[name] for name in exact}, exact, f"with b {b.shape}")
     if np.isfinite(a).all():
         wide = a.astype(np.float64)

@@ -1,6 +1,7 @@
 """What a model computes according to ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,6 +12,8 @@ from crossrig.errors import InputError
 _QUIET = 4
 # Newer versions add only types that models here cannot have, and ONNX Runtime lags behind them.
 _NEWEST_IR = 10
+# Since this one, the ops that models here can use have only come to accept more.
+_SETTLED_OPSET = 21
 
 
 class Refusal(Exception):
@@ -21,43 +24,60 @@ def _reason(error: Exception) -> str:
     return " ".join(str(error).split())[:400]
 
 
+def _with_outputs(model: onnx.ModelProto, tensors: Sequence[str]) -> onnx.ModelProto:
+    changed = onnx.ModelProto()
+    changed.CopyFrom(model)
+    changed.ir_version = min(model.ir_version, _NEWEST_IR)
+    del changed.opset_import[:], changed.graph.output[:]
+    changed.opset_import.extend(o for o in model.opset_import if o.domain in ("", "ai.onnx"))
+    changed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
+    return changed
+
+
+def _runtime_session(model: onnx.ModelProto) -> Any:
+    """Lowers the model's opset if ONNX Runtime has yet to catch up with it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Fused ops compute differently, and have none of the tensors in between.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _QUIET
+    providers = ["CPUExecutionProvider"]
+    try:  # Its exceptions have no common base.
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+    except Exception:
+        if all(opset.version <= _SETTLED_OPSET for opset in model.opset_import):
+            raise
+    for opset in model.opset_import:
+        opset.version = _SETTLED_OPSET
+    return _runtime_session(model)
+
+
 class Reference:
-    """Where ONNX Runtime lacks a kernel or an opset, the onnx package's evaluator stands in."""
+    """Where ONNX Runtime lacks a kernel, the onnx package's evaluator stands in."""
 
     def __init__(self, model: onnx.ModelProto, tensors: Sequence[str]) -> None:
         """`tensors` are the names of those to compute, which need not be outputs."""
-        try:
-            import onnxruntime
-        except ImportError:
-            raise InputError("judging a model needs: pip install 'crossrig[onnx]'") from None
         self._tensors = list(tensors)
-        changed = onnx.ModelProto()
-        changed.CopyFrom(model)
-        changed.ir_version = min(model.ir_version, _NEWEST_IR)
-        del changed.opset_import[:], changed.graph.output[:]
-        changed.opset_import.extend(o for o in model.opset_import if o.domain in ("", "ai.onnx"))
-        changed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
-
-        options = onnxruntime.SessionOptions()
-        # Fused ops compute differently, and have none of the tensors in between.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        options.log_severity_level = _QUIET
         self.name = "ONNX Runtime"
-        try:  # Its exceptions have no common base.
-            if any(_is_bfloat16(each) for each in (*model.graph.input, *model.graph.output)):
-                raise TypeError("it exchanges no bfloat16 with NumPy")
-            self._session = onnxruntime.InferenceSession(
-                changed.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:
-            from onnx.reference import ReferenceEvaluator
-
-            self.name = f"onnx's reference evaluator (ONNX Runtime said: {_reason(error)})"
+        if any(map(_is_bfloat16, (*model.graph.input, *model.graph.output))):
+            obstacle = "it exchanges no bfloat16 with NumPy"
+        else:
             try:
-                self._session = ReferenceEvaluator(changed)
-            except Exception:
-                raise Refusal(_reason(error)) from None
+                self._session = _runtime_session(_with_outputs(model, tensors))
+                return
+            except ImportError:
+                raise InputError("judging a model needs: pip install 'crossrig[onnx]'") from None
+            except Exception as error:
+                obstacle = _reason(error)
+        from onnx.reference import ReferenceEvaluator
+
+        self.name = f"onnx's reference evaluator (not ONNX Runtime: {obstacle})"
+        try:
+            self._session = ReferenceEvaluator(_with_outputs(model, tensors))
+        except Exception:
+            raise Refusal(obstacle) from None
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:

@@ -1,0 +1,76 @@
+"""The suites that test the model runtime: they pass where it is right, and fail where it is not."""
+
+import json
+import types
+
+import pytest
+
+from crossrig.suites import backends, system_lib
+from crossrig.suites.base import Job
+from crossrig.suites.broadcast import SUITE as BROADCAST
+from crossrig.suites.broadcast import graphs
+from tests.support import BUILT_IN
+
+pytestmark = pytest.mark.slow
+
+SUITES = {"system-lib": system_lib.SUITE, "backends": backends.SUITE, "graphs": graphs.PARTS}
+
+
+def play(lab, target, names=SUITES, **job):
+    """The failures by case, and the traits."""
+    traits, failures = {}, {}
+    with lab.lease(target) as device:
+        bench = types.SimpleNamespace(
+            job=Job(timeout=120, **job), device=device, note=print, trait=traits.__setitem__
+        )
+        for suite in map(SUITES.get, names):
+            for part in suite.parts(bench.job):
+                outcomes = list(suite.run(bench, part))
+                assert len({each.case for each in outcomes}) == suite.size(bench.job, part) > 20
+                failures |= {o.case: o.message for o in outcomes if o.status != "passed"}
+    return failures, traits
+
+
+@pytest.mark.parametrize("target", BUILT_IN)
+def test_they_pass_on_each_built_in_device(lab, target):
+    # qemu's 32-bit PowerPC has no AltiVec, so there the kernels are linked but must not run.
+    assert play(lab, target, seed=1) == ({}, {"simd": target != "powerpc"})
+
+
+@pytest.mark.parametrize("target", ["powerpc64", "i686"])
+def test_clang_neither_flushes_nor_keeps_extra_bits(lab, target):
+    flags = ("-Wall", "-Wextra", "-Werror")
+    played = play(lab, target, ["backends"], toolchain="clang", cflags=flags)
+    assert played == ({}, {"simd": True})
+
+
+def test_they_pass_with_undefined_behaviour_trapped(lab):
+    assert play(lab, "x86_64", sanitize=True)[0] == {}
+
+
+def test_a_wrong_function_fails_the_cases_that_use_it(lab):
+    failures, _ = play(lab, "x86_64", ["backends"], cflags=("-Dtanhf=sinhf",))
+    assert "a split graph agrees with cpu" in failures
+    assert "the loss at step 0" in failures["train with mse and sgd, then run"]
+    assert "simd at width 17" not in failures
+
+
+def test_weights_embedded_in_the_wrong_order_fail(lab, monkeypatch):
+    from crossrig.dtypes import to_bytes
+
+    monkeypatch.setattr("crossrig.models.codegen.to_bytes", lambda a, _: to_bytes(a, "little"))
+    failures, _ = play(lab, "powerpc64", ["system-lib"])
+    assert {"embedded params", "model 'a.b'", "two libraries in one program"} <= set(failures)
+    assert "loaded params" not in failures
+
+
+def test_check_runs_them_for_the_reference_runtime_only(cli, tmp_path):
+    report = tmp_path / "report.json"
+    suites = ("--suite", "system-lib", "--suite", "backends")
+    done = cli("check", "--device", "x86_64", *suites, "--json", report)
+    assert done.returncode == 0, done.stdout + done.stderr
+    counts = json.loads(report.read_text())["devices"][0]["suites"]
+    assert counts["system-lib"]["passed"] > 50
+    assert counts["backends"]["passed"] > 20
+    assert "graphs" in BROADCAST.parts(Job())
+    assert not any(suite.parts(Job(subjects=("mine.c",))) for suite in SUITES.values())
