@@ -42,7 +42,7 @@ def check(cli, tmp_path):
         chosen = [word for device in devices for word in ("--device", device)]
         done = cli("check", "--suite", "models", *chosen, "--json", report, *args)
         assert "Traceback" not in done.stdout + done.stderr
-        return done, json.loads(report.read_text()) if report.exists() else None
+        return done, None if done.returncode == 2 else json.loads(report.read_text())
 
     return run
 

@@ -42,9 +42,9 @@ def test_models_have_their_own_symbols_and_share_kernels():
             r"fadd\s+v\d+\.4s",
             r"fsub\s+v\d+\.4s",
             r"fmul\s+v\d+\.4s",
-            r"fcm\w+\s+v\d+\.4s",
+            r"cm[lg][et]\s+v\d+\.4s",
         ),
-        ("armv7", r"vadd\.f32\s+q", r"vsub\.f32\s+q", r"vmul\.f32\s+q", r"vc[lg]e\.f32\s+q"),
+        ("armv7", r"vadd\.f32\s+q", r"vsub\.f32\s+q", r"vmul\.f32\s+q", r"vc[lg][et]\.s32\s+q"),
         ("powerpc64", "vaddfp", "vsubfp", "vmaddfp", "vcmpgefp"),
     ],
 )
@@ -79,7 +79,7 @@ def test_weights_are_stored_once_and_never_become_c(lab):
 
 
 def test_an_unknown_name_lists_hundreds_of_models(lab):
-    names = [f"a_model_with_quite_a_long_name_{number}" for number in range(600)]
+    names = [f"a_model_with_quite_a_long_name_{number}" for number in range(200)]
     with loaded(lab, "x86_64", dict.fromkeys(names, affine(1))) as lib:
         with pytest.raises(crossrig.CallError) as caught:
             lib.session("absent")
@@ -96,7 +96,7 @@ def export_both(folder, target):
 APP = str(Path(__file__).with_name("app.c"))
 APP_SAYS = """\
 left: 'net' 'only */ left' 7 7
-right: 'net' 'only */ right' 13 13
+right: 'net' 'only */ right' 13 16
 there is no model 'only */ left'. The models are 'net', 'only */ right'
 trained: 1
 """

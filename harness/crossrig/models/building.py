@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from crossrig.building import compiler
 from crossrig.building.api import C_DIR, RUNTIME_FLAGS
 from crossrig.building.compiler import Source
-from crossrig.building.toolchains import Toolchain
+from crossrig.building.toolchains import VECTOR_FLAGS, Toolchain
 from crossrig.models.codegen import Generated, c_string, generate
 from crossrig.models.graph import Graph, check_name
 from crossrig.models.shapes import ModelError
@@ -27,15 +27,8 @@ SHARED = tuple(
 
 # Position-independent, since a phone's app is a shared object.
 _FLAGS = (*RUNTIME_FLAGS, f"-I{MODELS_DIR}", "-fPIC")
-# Left to itself, Clang turns portable loops into AltiVec code that flushes subnormals.
+# Left to itself, Clang turns portable loops into AltiVec or NEON code that flushes subnormals.
 _SCALAR = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")
-# Where the target's baseline has no vector unit. Only simd_kernels.c gets these.
-_VECTOR_FLAGS = {
-    "i686": ("-msse2",),
-    "armv7": ("-mfpu=neon",),
-    "powerpc": ("-maltivec",),
-    "powerpc64": ("-maltivec",),
-}
 
 
 def _graph(model: Model) -> Graph:
@@ -75,9 +68,10 @@ def library_sources(
     """The model runtime but for SHARED, and a crossrig_library named `symbol`."""
     weights = compiler.generated("weights.bin", generated.weights)
     label = f"-DCRM_WEIGHTS=crm_weights_{hashlib.sha256(generated.weights).hexdigest()[:16]}"
-    if toolchain.target.name.startswith("powerpc"):
+    if toolchain.target.name in ("armv7", "powerpc", "powerpc64"):
         flags = (*_SCALAR, *flags)
-    vector = _VECTOR_FLAGS.get(toolchain.target.name, ())
+    # Only the one file may assume a vector unit.
+    vector = VECTOR_FLAGS.get(toolchain.target.name, ())
     own_flags = {
         **{p: vector if p.stem == "simd_kernels" else () for p in sorted(MODELS_DIR.glob("*.c"))},
         compiler.generated("kernels.c", generated.kernels.encode()): (),

@@ -118,7 +118,8 @@ static inline int64_t crm_power_double(int64_t base, double exponent) {
   return (int64_t)crm_truncate(pow((double)base, exponent));
 }
 
-/* `f` is the suffix of math.h's functions for T. NaN passes through max, min and relu. */
+/* `f` is the suffix of math.h's functions for T. NaN passes through max, min and relu.
+ * Written as a comparison, relu becomes NEON's vmax under Clang, and that flushes subnormals. */
 #define CRM_REAL_FORMULAS(T, f)                                                             \
   typedef T crm_##T;                                                                        \
   typedef double crm_total_##T;                                                             \
@@ -130,7 +131,7 @@ static inline int64_t crm_power_double(int64_t base, double exponent) {
   CRM_FORMULA_1(erf_##T, T, erf##f(a))                                                      \
   CRM_FORMULA_1(tanh_##T, T, tanh##f(a))                                                    \
   CRM_FORMULA_1(sigmoid_##T, T, a < 0 ? exp##f(a) / (1 + exp##f(a)) : 1 / (1 + exp##f(-a))) \
-  CRM_FORMULA_1(relu_##T, T, a <= 0 ? 0 : a)                                                \
+  CRM_FORMULA_1(relu_##T, T, signbit(a) && a == a ? 0 : a)                                  \
   CRM_FORMULA_2(add_##T, T, a + b)                                                          \
   CRM_FORMULA_2(sub_##T, T, a - b)                                                          \
   CRM_FORMULA_2(mul_##T, T, (a) * (b))                                                      \

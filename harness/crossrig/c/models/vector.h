@@ -45,8 +45,10 @@ static inline lanes vector_splat(float x) { return vdupq_n_f32(x); }
 static inline lanes vector_add(lanes a, lanes b) { return vaddq_f32(a, b); }
 static inline lanes vector_sub(lanes a, lanes b) { return vsubq_f32(a, b); }
 static inline lanes vector_mul(lanes a, lanes b) { return vmulq_f32(a, b); }
+/* As integers, -0 up to -infinity are the lowest. GCC would compare floats one by one on armv7. */
 static inline lanes vector_relu(lanes x) {
-  return vbslq_f32(vcleq_f32(x, vector_splat(0)), vector_splat(0), x);
+  uint32x4_t negative = vcleq_s32(vreinterpretq_s32_f32(x), vdupq_n_s32(-0x800000));
+  return vbslq_f32(negative, vector_splat(0), x);
 }
 
 #elif defined(__ALTIVEC__) && defined(__BIG_ENDIAN__)
