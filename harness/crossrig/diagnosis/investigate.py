@@ -36,7 +36,7 @@ class Evidence(TypedDict):
     cause: list[str]
     notes: list[str]
     group: str
-    features: list[str]
+    features: NotRequired[list[str]]
     example: NotRequired[Example]
     replay: NotRequired[str]
 
