@@ -1,6 +1,7 @@
 """Scores the suites against the correct subject in tests/planted, and against its faulty variants.
 
-    python -m benchmarks.planted_faults [faults] [correct]
+    python -m benchmarks.planted_faults faults
+    python -m benchmarks.planted_faults correct [--toolchain NAME]... [--target NAME]...
 
 `faults` runs each variant on a built-in device where it shows, and if that is not x86_64, there
 too. A kernel's fault is looked for only in the default run's part for its dtype, but x86_64 is said
@@ -42,11 +43,11 @@ def score_faults(lab: crossrig.Lab) -> bool:
     return score["caught"] == len(FAULTS) and not score["wrong cause named"]
 
 
-def score_correct(lab: crossrig.Lab) -> bool:
+def score_correct(lab: crossrig.Lab, toolchains: list[str], targets: list[str]) -> bool:
     clean = True
-    for toolchain in ("gcc", "clang"):
+    for toolchain in toolchains:
         job = Job(subjects=(*KERNELS, *LOADER), toolchain=toolchain)
-        for target in TARGETS:
+        for target in targets:
             outcomes = [
                 each
                 for suite in ("params", "broadcast")
@@ -61,15 +62,16 @@ def score_correct(lab: crossrig.Lab) -> bool:
 
 
 def main() -> int:
-    scorers = {"faults": score_faults, "correct": score_correct}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("what", nargs="*", help="faults or correct; default: both")
-    chosen = parser.parse_args().what or list(scorers)
-    if unknown := set(chosen) - set(scorers):
-        parser.error(f"choose from faults and correct, not {unknown.pop()}")
+    parser.add_argument("what", choices=["faults", "correct"])
+    parser.add_argument("--toolchain", action="append")
+    parser.add_argument("--target", action="append", choices=TARGETS)
+    args = parser.parse_args()
     with crossrig.Lab.open() as lab:
-        results = [scorers[name](lab) for name in chosen]
-    return 0 if all(results) else 1
+        if args.what == "faults":
+            return 0 if score_faults(lab) else 1
+        toolchains, targets = args.toolchain or ["gcc", "clang"], args.target or list(TARGETS)
+        return 0 if score_correct(lab, toolchains, targets) else 1
 
 
 if __name__ == "__main__":
