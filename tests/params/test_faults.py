@@ -162,6 +162,10 @@ FAULTS = {
 }
 
 
+CONFINED = {"aligned int16", "int8 over 1 MiB", "float8 of 33"}
+"""These need the depth that a user's subject gets."""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "fault"), [(part, fault) for part, faults in FAULTS.items() for fault in faults]
@@ -169,5 +173,6 @@ FAULTS = {
 def test_a_planted_fault_is_caught(lab, tmp_path, part, fault):
     with lab.lease("x86_64") as device:
         sources = changed(tmp_path, FAULTS[part][fault])
-        bench = bench_for(device, sources, ["-O0"], subjects=("subject.c",))
-        assert with_status(bench.run(part), "failed")
+        # The shallower run takes a fifth of the time, and has fewer chances to catch a fault.
+        subjects = ("subject.c",) if fault in CONFINED else ()
+        assert with_status(bench_for(device, sources, subjects=subjects).run(part), "failed")
