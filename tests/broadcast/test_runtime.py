@@ -81,3 +81,9 @@ def test_nothing_is_undefined_behaviour(lab):
     parts = ["int64", "int32", "uint64", "bool", "float16", "float32", "pairs-8"]
     outcomes = run_parts(lab, "x86_64", Job(sanitize=True), "broadcast", parts)
     assert list(Counter(each.status for each in outcomes)) == ["passed"]
+
+
+@pytest.mark.slow
+def test_clang_does_not_vectorise_subnormals_away(lab):
+    outcomes = run_parts(lab, "powerpc64", Job(toolchain="clang"), "broadcast", ["float32"])
+    assert {each.status for each in outcomes} == {"passed"}

@@ -108,6 +108,9 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
         second = np.where(is_nan(b), a, expected)
         yield causes.NAN_LOST, "It happens to the second operand.", lambda: second
         yield causes.NAN_LOST, "It happens to both.", lambda: np.where(is_nan(a), b, second)
+        tied = (flush(a) == flush(b)) & ((seen.actual == a) | (seen.actual == b))
+        chosen = np.where(tied, seen.actual, expected)
+        yield causes.FLUSHED, "It happens where operands are compared.", lambda: chosen
     if op == "remainder":
         yield causes.TRUNCATED_DIVISION, "", lambda: np.fmod(a, b)
     if op == "floor_divide" and integers:

@@ -8,11 +8,18 @@ typedef uint64_t element_u;
 typedef float element_f;
 typedef double element_d;
 
+/* Clang would use AltiVec on powerpc64, which flushes subnormal numbers to zero. */
+#ifdef __clang__
+#define SCALAR _Pragma("clang loop vectorize(disable) interleave(disable)")
+#else
+#define SCALAR
+#endif
+
 /* Defines `name_from`, which reads the block member `from` as `a` and `b` and writes `to`. */
 #define KERNEL(name, from, to, expression)                                                         \
   static void name##_##from(crossrig_block *out, const crossrig_block *x, const crossrig_block *y, \
                             size_t count) {                                                        \
-    for (size_t k = 0; k < count; k++) {                                                           \
+    SCALAR for (size_t k = 0; k < count; k++) {                                                    \
       element_##from a = x->from[k], b = y->from[k];                                               \
       (void)b;                                                                                     \
       out->to[k] = (element_##to)(expression);                                                     \
