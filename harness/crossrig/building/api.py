@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from crossrig.building import compiler
 from crossrig.building.artifact import Artifact, read_artifact
@@ -38,6 +38,7 @@ def build(
     sanitize: bool = False,
     models: "Mapping[str, Model] | None" = None,
     export: StrPath | None = None,
+    tvm: Any = None,
 ) -> Artifact:
     """Links the runner with `sources`, or with the reference runtime if there are none.
 
@@ -46,6 +47,8 @@ def build(
     `toolchain` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
     `models` adds Graphs or ONNX files by name, for `Library.session`. `export` also writes them
     to a static library, such as out/libvision.a, with a header beside it.
+    `tvm` is an IRModule or objects that TVM compiled, or a mapping from names to either. Its
+    functions take the reference runtime's place.
     The result is cached until a source, a header, a flag or the compiler changes.
     """
     if link not in ("static", "dynamic"):
@@ -64,7 +67,11 @@ def build(
     flags = (*(_sanitize_flags(tools) if sanitize else ()), *own_flags)
     to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
     built = [file.path for file in prebuilt if file.kind != "shared"]
-    if sources is None:
+    if tvm is not None:
+        from crossrig.tvm_kernels.linking import kernel_objects
+
+        built += kernel_objects(tvm, tools)
+    elif sources is None:
         to_compile = runtime_sources(flags)
     if models is not None:
         # They share some sources with the reference runtime.

@@ -16,6 +16,7 @@ _ADVICE = {
         "Add the file that defines it to the subject, or its library to the flags."
     ),
     r"\.h(pp)?(: No such file|' file not found)": "Name the header's folder: --cflags=-IFOLDER.",
+    r"uses VFP register arguments": "armv7 code must be built for the hard-float ABI.",
     r"attempted static link of dynamic": "A shared library needs --link dynamic.",
 }
 

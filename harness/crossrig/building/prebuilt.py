@@ -48,7 +48,8 @@ def read_prebuilt(path: Path) -> Prebuilt | None:
         with path.open("rb") as file:
             head = file.read(HEADER_BYTES)
             if head.startswith(_ARCHIVE):
-                cpus = set(_member_cpus(file))
+                found = (elf_cpu(file.read(HEADER_BYTES)) for _ in archive_members(file))
+                cpus = set(filter(None, found))
                 if len(cpus) > 1:
                     mixed = " and ".join(sorted(map(str, cpus)))
                     raise BuildError(
@@ -80,13 +81,13 @@ def for_target(files: Sequence[Prebuilt], target: Target) -> list[Prebuilt]:
     return [file for file in files if file.cpu is None or file.cpu.target == target]
 
 
-def _member_cpus(archive: BinaryIO) -> Iterator[ElfCpu]:
+def archive_members(archive: BinaryIO) -> Iterator[int]:
+    """Moves to the start of each member in turn, and gives its size."""
     at = len(_ARCHIVE)
     while True:
         archive.seek(at)
         size = archive.read(_MEMBER_HEADER_BYTES)[48:58].strip()
         if not size.isdigit():
             return
-        if cpu := elf_cpu(archive.read(HEADER_BYTES)):
-            yield cpu
+        yield int(size)
         at += _MEMBER_HEADER_BYTES + int(size) + int(size) % 2

@@ -1,0 +1,1 @@
+"""Kernels that TVM compiles, linked with the runner and no TVM runtime."""

@@ -1,0 +1,60 @@
+"""IRModules for the tests."""
+
+import tvm
+from tvm import te, topi
+from tvm.script import tirx as T
+
+
+def module(**functions):
+    return tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items()})
+
+
+def broadcast(op):
+    """(n, 2) with (1, 2), where n is known only at run time."""
+    a = te.placeholder((te.var("n", "int64"), 2), name="A")
+    b = te.placeholder((1, 2), name="B")
+    return te.create_prim_func([a, b, op(a, b)])
+
+
+def classifier():
+    """Its intermediate results have a symbolic size, so they need workspaces."""
+    x = te.placeholder((te.var("n", "int64"), 8), name="x")
+    weight, bias = te.placeholder((4, 8), name="weight"), te.placeholder((4,), name="bias")
+    scores = topi.nn.softmax(topi.nn.relu(topi.nn.dense(x, weight, bias)))
+    return te.create_prim_func([x, weight, bias, scores])
+
+
+@T.prim_func(s_tir=True)
+def scale(
+    a: T.Buffer((67,), "float32"),
+    factor: T.float32,
+    offset: T.int64,
+    zero_d: T.Buffer((), "int64"),
+    negate: T.bool,
+    out: T.Buffer((67,), "float64"),
+):
+    for i in T.parallel(67):
+        value = T.Cast("float64", a[i] * factor) + T.Cast("float64", offset + zero_d[()])
+        out[i] = T.Select(negate, -value, value)
+
+
+@T.prim_func(s_tir=True)
+def halve(a: T.Buffer((9,), "float16"), out: T.Buffer((9,), "float16")):
+    for i in range(9):
+        out[i] = a[i] * T.float16(0.5)
+
+
+@T.prim_func(s_tir=True)
+def total(a: T.Buffer((2,), "int64")) -> T.int64:
+    return a[0] + a[1]
+
+
+@T.prim_func(s_tir=True)
+def packed(a: T.Buffer((2,), "int64")):
+    T.call_packed("some.function", a[0])
+
+
+def everything():
+    return module(
+        add=broadcast(topi.add), classify=classifier(), scale=scale, halve=halve, total=total
+    )
