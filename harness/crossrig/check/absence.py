@@ -27,11 +27,8 @@ _SHORT_FOR = {
 }  # fmt: skip
 
 
-def account_for_absence(results: Results, lanes: Sequence[str], named: Sequence[str]) -> None:
-    """`lanes` are those that ran, and `named` the suites that the user asked for."""
-    job = results.job
-    implied = ["params"] * bool(job.params) + ["models"] * bool(job.models)
-    wanted = list(dict.fromkeys(named or implied))
+def account_for_absence(results: Results, lanes: Sequence[str], wanted: Sequence[str]) -> None:
+    """`lanes` are those that ran, and `wanted` the suites that the user asked for."""
     empty: dict[str, list[str]] = {}
     for lane in lanes:
         devices = [device for device in results.devices.values() if device.lane == lane]
@@ -49,7 +46,7 @@ def account_for_absence(results: Results, lanes: Sequence[str], named: Sequence[
     judged = results.total("passed") + results.total("failed")
     if not judged and not results.bad_input and all(gap.skipped for gap in results.gaps):
         results.add_gap(Gap("", "every device was skipped, so no case was judged"))
-    if job.subjects:
+    if results.job.subjects:
         results.warnings += _warnings(results)
 
 
@@ -73,7 +70,10 @@ def near_miss(name: str, known: Collection[str]) -> str | None:
 
 
 def _unjudged(
-    results: Results, devices: list[DeviceResult], loaded: DeviceResult | None, wanted: list[str]
+    results: Results,
+    devices: list[DeviceResult],
+    loaded: DeviceResult | None,
+    wanted: Sequence[str],
 ) -> Iterator[str]:
     judged, by_export = Counter[str](), Counter[str]()
     for device in devices:
@@ -86,6 +86,8 @@ def _unjudged(
     for suite in wanted:
         if not judged[suite]:
             yield f"the suite {suite} judged no case on {_WHERE}"
+    if results.job.require and loaded is None:
+        yield f"--require was not checked on {_WHERE}: no suite of this run loads the subject"
     testable = _in_reach(results).intersection((loaded and loaded.exports) or ())
     for name in results.job.require:
         if name in testable and not by_export[name]:

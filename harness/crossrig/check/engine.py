@@ -36,6 +36,12 @@ class Request:
     jobs: int | None = None
     remote_workers: Sequence[str] = ()
 
+    @property
+    def asked_for(self) -> list[str]:
+        """The suites that must judge a case: those named, and those that a file was given for."""
+        implied = ["params"] * bool(self.job.params) + ["models"] * bool(self.job.models)
+        return list(dict.fromkeys([*self.suites, *implied]))
+
 
 class Check:
     def __init__(self, request: Request, roster: Roster) -> None:
@@ -56,7 +62,7 @@ class Check:
             plan = Plan(self._job, ready, self._parts)
             results.interrupted = not run_plan(plan, coordinator, self._workers(ready), self._add)
             self._progress.clear()
-        account_for_absence(results, [lane.name for lane in ready], self._request.suites)
+        account_for_absence(results, [lane.name for lane in ready], self._request.asked_for)
         results.seconds = time.monotonic() - started
         return results
 
@@ -158,7 +164,7 @@ def _parts(request: Request) -> list[tuple[str, str]]:
                 f"there is no suite {name!r}.{suggestion(name, known)} "
                 f"The suites are {', '.join(known)}."
             )
-    chosen = dict.fromkeys(request.suites or known)
+    chosen = dict.fromkeys(request.asked_for if request.suites else known)
     return [(name, part) for name in chosen for part in known[name].parts(request.job)]
 
 
