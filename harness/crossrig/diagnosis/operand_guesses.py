@@ -13,7 +13,7 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.byte_guesses import flush
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Guess, Observation
-from crossrig.dtypes import Array, DType
+from crossrig.dtypes import Array, DType, from_bytes, to_bytes
 from crossrig.judging.compare import bits, float_limits, is_float, is_nan
 
 _Recipe = tuple[Cause, str, Callable[[], Array]]
@@ -63,12 +63,29 @@ def _recast(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
             yield cause, f"Operand {index} is read as {narrow}.", through(narrow, [index], back)
 
 
+def _reversed_operands(
+    operands: Sequence[Array], compute: Callable[[Sequence[Array]], Array]
+) -> Iterator[_Recipe]:
+    def reverse(array: Array) -> Array:
+        array = np.asarray(array)
+        return from_bytes(to_bytes(array, "little"), array.dtype, array.shape, "big")
+
+    every, cause = [reverse(each) for each in operands], causes.NOT_SWAPPED
+    yield cause, "It happens to operands and results.", lambda: reverse(compute(every))
+    yield cause, "It happens to operands.", partial(compute, every)
+    for index in range(len(operands)):
+        one = [*operands[:index], every[index], *operands[index + 1 :]]
+        yield cause, f"It happens to operand {index}.", partial(compute, one)
+
+
 def _any_op(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> Iterator[_Recipe]:
     operands, shape = seen.operands, seen.expected.shape
     if len(operands) > 1:
         turned = [*operands[:-2], operands[-1], operands[-2]]
         yield causes.EXCHANGED, "", lambda: compute(turned)
     yield from _recast(seen, compute)
+    if operands[-1].itemsize > 1:
+        yield from _reversed_operands(operands, compute)
     if is_float(operands[-1].dtype):
         flushed = [flush(each) for each in operands]
         yield causes.FLUSHED, "It happens to operands.", lambda: compute(flushed)

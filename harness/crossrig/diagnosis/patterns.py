@@ -79,7 +79,11 @@ def place_patterns(observations: Sequence[Observation]) -> Iterator[tuple[Cause,
     if text := _tail(observations):
         yield causes.TAIL, text
     many = any(np.count_nonzero(seen.wrong) >= 8 for seen in observations)
-    if many and all(map(_zeros_to_the_end, observations)):
+    if (
+        many
+        and observations[0].expected.dtype.kind != "b"
+        and all(map(_zeros_to_the_end, observations))
+    ):
         yield causes.LEFT_ZERO, ""
     if all(_beside_nan(seen) for seen in observations):
         yield causes.UNKNOWN, "Every wrong element has a NaN operand."

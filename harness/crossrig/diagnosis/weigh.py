@@ -25,6 +25,8 @@ _ELEMENTS = 400
 """How many of an output's elements are counted as hits, and how many as misses."""
 _CONVINCING = 6
 """So many distinct, non-zero values are not predicted by chance."""
+_LONG_ENOUGH = 16
+"""Nor are so many bools."""
 _CHOOSERS = {"maximum", "minimum", "fmax", "fmin", "where"}
 
 
@@ -49,6 +51,10 @@ class _Tally:
     misses: set[bytes] = field(default_factory=set)
     telling: set[bytes] = field(default_factory=set)
     """The distinct non-zero values among the hits."""
+    whole: int = 0
+    """The size of the largest output that it predicts in full."""
+    partial: int = 0
+    """How many outputs it fits with misses."""
 
     @property
     def refuted(self) -> int:
@@ -97,6 +103,8 @@ def _tallies(sample: Sequence[Observation]) -> dict[Hypothesis, _Tally]:
                 tally.telling |= _elements([seen.actual], seen.wrong & (seen.actual != 0))
                 missed = differing(guess.predicted, seen.expected, 0) & ~seen.wrong
                 tally.misses |= _elements(inputs, missed)
+                tally.partial += bool(missed.any())
+                tally.whole = max(tally.whole, 0 if missed.any() else missed.size)
     return tallies
 
 
@@ -108,16 +116,18 @@ def _convinces(cause: Cause, tally: _Tally, seen: Observation, everywhere: bool)
     if cause == causes.TILED:
         # Other mistakes with strides agree with it on some shapes.
         return everywhere and not tally.refuted and hits >= _CONVINCING
-    # These two change nearly every value, so they also cover what other faults change.
-    sweeping = cause == causes.EXCHANGED or cause.key.startswith("computes-")
     if _has_two_answers(seen):
-        needed = 4 * _CONVINCING if not everywhere else _CONVINCING if sweeping else 1
-        return hits >= needed and (4 * tally.refuted <= hits or cause == causes.NAN_LOST)
+        if cause in (causes.NAN_LOST, causes.FLUSHED):  # Rare operands are evidence themselves.
+            return hits >= (1 if everywhere else 4 * _CONVINCING)
+        enough = hits >= 2 if everywhere else hits >= 4 * _CONVINCING and tally.cases >= _SAMPLE / 2
+        return enough and tally.whole >= _LONG_ENOUGH and not tally.partial
     consistent = tally.refuted <= hits
     if not everywhere:
         return consistent and telling >= 2 * _CONVINCING
     if cause.key.startswith("computes-"):
         return consistent and telling >= _CONVINCING
+    if cause == causes.EXCHANGED and not telling:
+        return False
     return consistent or telling >= _CONVINCING
 
 

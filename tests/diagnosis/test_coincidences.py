@@ -1,0 +1,57 @@
+"""Each fault in each op, made with NumPy: a cause that fits by chance must never be named."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from crossrig.diagnosis.explain import explain
+from crossrig.dtypes import native
+from crossrig.judging.case import Failed, judge
+from crossrig.suites.broadcast.cases import Depth, Kernel
+from crossrig.suites.broadcast.expect import Computes
+from crossrig.suites.broadcast.ops import REFERENCE_OPS
+from crossrig.wire import Reply
+
+
+def zero_tail(f, a, b):
+    result = f(a, b).copy()
+    result.reshape(-1)[result.size // 8 * 8 :] = 0
+    return result
+
+
+# The true cause, the shapes to which the fault is confined, and the wrong answer.
+FAULTS = [
+    ("operands-exchanged", lambda a, b: a.size == 1 < b.size, lambda f, a, b: f(b, a)),
+    ("operands-exchanged", lambda a, b: a.ndim == 5, lambda f, a, b: f(b, a)),
+    ("vector-tail", lambda a, b: a.shape == b.shape, zero_tail),
+    ("unknown", lambda a, b: b.ndim == 3, lambda f, a, b: f(a, np.full_like(b, b.flat[0]))),
+    ("unknown", lambda a, b: a.ndim == b.ndim == 0, lambda f, a, b: f(a, a)),
+    ("unknown", lambda a, b: a.ndim == b.ndim == 0, lambda f, a, b: np.zeros_like(f(a, b))),
+    ("unknown", lambda a, b: a.size == 17, lambda f, a, b: f(np.roll(a, 1), b)),
+]
+
+
+def failures(op, cases, confined, answer):
+    for case in cases:
+        if all(each.size for each in case.args) and confined(*case.args):
+            with contextlib.suppress(ValueError):  # A negative power of an integer.
+                wrong = answer(lambda *operands: op.compute(operands), *case.args)
+                if mismatch := judge(case.expect, Reply(None, [wrong], [None])):
+                    yield Failed(case, mismatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_the_cause_is_the_true_one_in_every_op(dtype):
+    judged = 0
+    for op in REFERENCE_OPS.values():
+        if op.arity != 2 or not op.takes(native(dtype)):
+            continue
+        made = Kernel(op, native(dtype)).cases(Depth(large=0), 0)
+        cases = [case for case in made if isinstance(case.expect, Computes)]
+        for number, (cause, confined, answer) in enumerate(FAULTS):
+            if failed := list(failures(op, cases, confined, answer)):
+                assert [each.cause.key for each in explain(failed)] == [cause], (op.name, number)
+                judged += 1
+    assert judged > 90
