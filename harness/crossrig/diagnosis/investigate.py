@@ -14,7 +14,7 @@ from crossrig.diagnosis.explain import Explanation, explain, observe
 from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.patterns import features
 from crossrig.diagnosis.shrink import shrink
-from crossrig.errors import DeviceLost
+from crossrig.errors import Error, Timeout
 from crossrig.judging.case import Answer, Case, Failed, judge
 from crossrig.judging.patience import patience_for
 from crossrig.replay.files import Replay, dump_replay
@@ -28,6 +28,7 @@ _EXAMPLES_OF_UNKNOWNS = 4
 """Failures that nothing explains may have several causes, so they get more."""
 _MOST_HANGS = 4
 """While shrinking one case."""
+_MOST_HUNG_PROBES = 12
 
 
 class Evidence(TypedDict):
@@ -68,6 +69,7 @@ class Investigation:
         self._job, self._lib = job, lib
         self._patience = patience_for(lib.artifact.digest, lib.device.name)
         self._examples = Counter[str]()
+        self._hung_probes = 0
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
         self._truncated = cache(lambda name: HeaderProbe(name, self._passes).truncated())
 
@@ -83,7 +85,7 @@ class Investigation:
     def _report(self, explanation: Explanation) -> Iterator[Outcome]:
         chosen = min(explanation.failures, key=_size)
         shown: tuple[Example, str] | None = None
-        with contextlib.suppress(DeviceLost):
+        with contextlib.suppress(Error):  # The failures stand even if the device is lost now.
             self._refine(explanation, chosen)
             unknown = explanation.cause == causes.UNKNOWN
             self._examples[explanation.cause.key] += 1
@@ -110,7 +112,10 @@ class Investigation:
         return Failed(case, mismatch, reply.error) if mismatch else None
 
     def _passes(self, case: Case) -> bool:
+        if self._hung_probes >= _MOST_HUNG_PROBES:
+            return False
         reply = self._call(case, self._lib)
+        self._hung_probes += isinstance(reply.error, Timeout)
         return reply.error is None and judge(case.expect, reply) is None
 
     def _refine(self, explanation: Explanation, chosen: Failed) -> None:

@@ -18,7 +18,7 @@ _SHORT_TIMEOUT = 0.5
 _SMALL = 16384
 """Elements of output, or else bytes of input."""
 _CRASH_COST = 0.02
-_LIMITS = (8.0, 12.0, 16.0)
+_LIMITS = (8.0, 12.0, 16.0, 30.0)
 """The cost, roughly in seconds, from which ever wider sets of cases are given up."""
 
 
@@ -46,7 +46,7 @@ class Patience:
         return min(full, _SHORT_TIMEOUT) if self._hung and _is_small(case) else full * case.timeouts
 
     def _gave_up(self, case: Case) -> bool:
-        keys = itertools.product([case.function], [case.dtype, None], [case.group, None])
+        keys = itertools.product([case.function, None], [case.dtype, None], [case.group, None])
         return not self._given_up.isdisjoint(keys)
 
     def _charge(self, case: Case, error: Exception | None, timeout: float) -> None:
@@ -54,11 +54,16 @@ class Patience:
         # Where every case dies, there is little more to learn from the next.
         self._cost += timeout * self._hung if hung else _CRASH_COST * min(self._streak, 10)
         self._hung |= hung
-        widest = (None, None) if hung else (case.dtype, None)
-        keys = [(case.dtype, case.group), (None, case.group), widest]
+        name, dtype, group = case.function, case.dtype, case.group
+        keys = [
+            (name, dtype, group),
+            (name, None, group),
+            (name, None if hung else dtype, None),
+            (None, None, group),
+        ]
         for limit, key in zip(_LIMITS, keys, strict=True):
             if self._cost >= limit:
-                self._given_up.add((case.function, *key))
+                self._given_up.add(key)
 
     def answers(
         self, lib: "Library", cases: Iterable[Case], timeout: float
