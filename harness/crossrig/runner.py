@@ -112,6 +112,11 @@ class Runner:
             self._pending.clear()
             self._drop("was closed")
 
+    def __del__(self) -> None:
+        """Or every library that a long lease has loaded and dropped would keep a process."""
+        if self._stream:
+            self._stream.cancel()
+
     def _orphaned(self, batch: Batch) -> bool:
         return batch.generation is not None and batch.generation != self.generation
 

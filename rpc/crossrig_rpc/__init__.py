@@ -1,5 +1,6 @@
 """The agent, and the client that talks to it."""
 
+import contextlib
 import os
 
 # gRPC's core reads this when it loads. Left alone, it logs every closed connection to stderr.
@@ -9,3 +10,13 @@ CHUNK_BYTES = 1 << 20
 """Bulk data travels in messages of this size."""
 
 DEFAULT_PORT = 7357
+
+
+def keep_chunks_on_the_heap() -> None:
+    """Spares bulk transfers a page fault for every 4 KiB of every copy of every chunk.
+
+    glibc hands memory back to the kernel above a threshold, which it raises to suit the largest
+    block that has been freed. The block is never touched, so it costs nothing elsewhere.
+    """
+    with contextlib.suppress(MemoryError):
+        bytes(24 * CHUNK_BYTES)

@@ -1,4 +1,5 @@
 import itertools
+import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 import crossrig
 from crossrig import dtypes, wire
 from tests.calls.fixtures import subject
-from tests.support import ALL_TARGETS
+from tests.support import ALL_TARGETS, descendants, is_running, wait_until
 
 
 def random_array(dtype, shape, seed=0):
@@ -153,6 +154,18 @@ def test_an_output_too_large_for_the_device_is_not_a_crash(lib):
 def test_each_load_has_its_own_globals(leased, lib):
     other = leased.load(lib.artifact)
     assert [lib.call("tick"), lib.call("tick"), other.call("tick")] == [1, 2, 1]
+
+
+def test_a_dropped_library_stops_its_runner(leased, lib):
+    before = descendants(os.getpid())
+    other = leased.load(lib.artifact)
+    (runner,) = (
+        pid
+        for pid, line in descendants(os.getpid()).items()
+        if pid not in before and "-runner" in line
+    )
+    del other
+    wait_until(lambda: not is_running(runner))
 
 
 def test_a_library_ends_with_its_lease(leased, lib):

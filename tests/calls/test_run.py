@@ -44,6 +44,11 @@ def test_a_timeout_kills_the_program_and_keeps_its_output(run):
     assert not is_running(int(caught.value.stdout))
 
 
+def test_a_timeout_ends_a_program_that_prints_without_pause(run):
+    with pytest.raises(crossrig.Timeout):
+        run("spew", timeout=0.3, on_output=lambda *_: None)
+
+
 def test_output_is_streamed_while_the_program_runs(run):
     seen = []
 

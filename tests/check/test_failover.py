@@ -35,7 +35,7 @@ def test_a_wrong_answer_is_never_retried_into_a_pass(start_agent, tmp_path):
     roster = Roster.open(path, None)
     (lane,) = find_lanes(roster, ())
     job, suite = Job(subjects=(str(SUBJECT),)), WrongOnTheFirstDevice(agents)
-    result = run_part(job, suite, "part", lane, [lane], LaneLeaser(roster, 60, 0))
+    result = run_part(job, suite, "part", lane, [lane], LaneLeaser(roster, 60, 0, "run"))
     roster.close()
     first, second = result.shares
     assert not result.problem

@@ -89,7 +89,8 @@ def test_plain(): pass
 @pytest.mark.device("lone")
 def test_worker_dies(device): os._exit(1)
 """
-    result = run(tests, "-n", "4")
+    # Four workers for three devices: waiting for each other must not count as a timeout.
+    result = run(tests, "-n", "4", "--crossrig-queue-timeout", "0")
     result.assert_outcomes(passed=31, failed=1)
     assert sorted(n for n, device, *_ in result.ran if device != "lone") == list(range(15))
     assert len({worker for _, _, worker, *_ in result.ran}) > 1

@@ -46,7 +46,7 @@ def start_check(network, tmp_path):
 def cases_in_params():
     """Less those that need a second kind of device."""
     suite, job = all_suites()["params"], Job(subjects=("any",))
-    return sum(suite.size(job, part) for part in suite.parts(job) if part != "exchange")
+    return sum(suite.size(job, part) for part in suite.parts(job) if part != "tvm-exchange")
 
 
 def cut_off_in_a_part(board):

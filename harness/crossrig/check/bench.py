@@ -11,7 +11,6 @@ from crossrig.errors import (
     BuildError,
     Crashed,
     DeviceLost,
-    DeviceUnavailable,
     Error,
     InputError,
     Timeout,
@@ -92,7 +91,6 @@ def run_part(
     ):
         return result
     judged: set[str] = set()
-    losses: list[str] = []
     # Once for each device of the pool, and once more for one that comes back.
     for _ in range(len(lane.specs) + 1):
         bench = LaneBench(job, lane, lanes, leaser)
@@ -101,12 +99,11 @@ def run_part(
             _record(_outcomes(suite, bench, part), bench.share, judged)
             result.problem = ""
         except DeviceLost as error:
-            losses.append(str(error))
             result.problem = str(error)
             bench.note(f"lost during the run: {error}")
             continue
-        except (DeviceUnavailable, ToolchainMissing) as error:
-            result.problem, result.problem_kind = str(error), "lost" if losses else "missing"
+        except ToolchainMissing as error:  # A device that is missing by now was lost.
+            result.problem, result.problem_kind = str(error), "missing"
         except (InputError, BuildError) as error:
             result.problem, result.problem_kind = str(error), "input"
         except Error as error:

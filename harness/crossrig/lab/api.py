@@ -18,8 +18,10 @@ from crossrig_rpc.client.acquire import Acquisition
 from crossrig_rpc.client.connection import whoami
 from crossrig_rpc.client.lease import Lease, held_secret
 from crossrig_rpc.launch import Placement
+from crossrig_rpc.v1.agent_pb2 import AcquireRequest
 
 QUEUE_SECONDS = 600.0
+_REPAIR_SECONDS = 120.0
 
 # Its own generator, so that leasing neither disturbs nor follows a test's seed.
 _shuffler = random.SystemRandom()
@@ -89,23 +91,22 @@ class Lab:
             yield [devices[member] for member in chosen]
 
 
-def lease_any(
-    members: Sequence[Member], timeout: float, priority: int, *, patience: float | None = None
-) -> Device:
-    """`patience` limits the wait for devices that are drained or quarantined."""
-    member, lease = acquire(members, timeout, priority, patience=patience)
+def lease_any(members: Sequence[Member], timeout: float, priority: int, *, run: str = "") -> Device:
+    member, lease = acquire(members, timeout, priority, run=run)
     return Device(member.name, member.tags, member.spec.pool, lease)
 
 
 def acquire(
-    members: Sequence[Member], timeout: float, priority: int, *, patience: float | None = None
+    members: Sequence[Member], timeout: float, priority: int, *, run: str = ""
 ) -> tuple[Member, Lease]:
+    """`run` names a test run. Its workers wait for each other freely, but not for a repair."""
     _check_terms(timeout, priority)
     members = [member for member in members if held_secret(member.name)] or members
     # Shuffled so that clients spread over a pool, but an agent that is up beats starting one.
     order = _shuffler.sample(members, len(members))
     order.sort(key=lambda m: (m.silent, bool(m.spec.via) and not m.seen))
-    acquisition = Acquisition(order, whoami(), priority, timeout if patience is None else patience)
+    request = AcquireRequest(holder=whoami(), priority=priority, run=run)
+    acquisition = Acquisition(order, request, _REPAIR_SECONDS if run else timeout)
     try:
         return acquisition.wait(timeout, _announce)
     except DeviceUnavailable:

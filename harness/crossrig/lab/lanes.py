@@ -12,8 +12,6 @@ from crossrig.lab.roster import Roster
 from crossrig.lab.selectors import alternatives
 from crossrig.lab.spec import Spec
 
-_RECOVERY_SECONDS = 120.0
-
 
 @dataclass(frozen=True)
 class Lane:
@@ -68,8 +66,9 @@ def _slots(member: Member) -> int:
 class LaneLeaser:
     """Leases for one test after another. A lane that has just failed fails again without a wait."""
 
-    def __init__(self, roster: Roster, timeout: float, priority: int) -> None:
+    def __init__(self, roster: Roster, timeout: float, priority: int, run: str) -> None:
         self._roster, self._timeout, self._priority = roster, timeout, priority
+        self._run = run
         self._failed: dict[Lane, tuple[float, str]] = {}
 
     def lease(self, lane: Lane) -> Device:
@@ -79,7 +78,7 @@ class LaneLeaser:
             raise DeviceUnavailable(lane.problem or problem)
         members = [self._roster.member(spec) for spec in lane.specs]
         try:
-            return lease_any(members, self._timeout, self._priority, patience=_RECOVERY_SECONDS)
+            return lease_any(members, self._timeout, self._priority, run=self._run)
         except DeviceUnavailable as error:
             # So waiting for what is not there takes a small share of the run at most.
             now = time.monotonic()

@@ -6,10 +6,11 @@ and queue at the same agents. Workers need none of its files: they are sent the 
 
 import contextlib
 import pickle
+import secrets
 import socket
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Terms:
     selectors: tuple[str, ...]
     queue_timeout: float
     priority: int
+    run: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Participant:
     def __init__(self, roster: Roster, terms: Terms, ask: Callable[..., Any]) -> None:
         self.roster = roster
         self.lab = Lab(roster)
-        self.leaser = LaneLeaser(roster, terms.queue_timeout, terms.priority)
+        self.leaser = LaneLeaser(roster, terms.queue_timeout, terms.priority, terms.run)
         self._ask = ask
         self._lanes: dict[Marks, list[Lane]] = {}
 

@@ -59,8 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--insecure", action="store_true", help="allow listening beyond loopback without TLS")
 
     add = parser.add_argument_group("limits").add_argument
-    add("--heartbeat-timeout", type=seconds, default=default.heartbeat_timeout, metavar="SECONDS",
-        help="end a lease whose holder is silent this long (default: %(default)g)")  # fmt: skip
+    add("--heartbeat-timeout", type=seconds, metavar="SECONDS",
+        help="end a lease whose holder is silent this long (default: 15)")  # fmt: skip
     add(
         "--store-quota", type=size, default=default.store_quota, metavar="SIZE", help="default: 32G"
     )

@@ -81,8 +81,8 @@ class Health:
         """The operator's own shell command, on the agent's machine."""
         process = LocalProcess(["sh", "-c", command], None, os.environ)
         try:
-            process.close_stdin()
             pump, printed = Pump(process, 0), b""
+            process.close_stdin()
             pump.allow(_COMMAND_SECONDS)
             while (output := pump.step()) is not None:
                 printed = (printed + output[0] + output[1])[-1000:]

@@ -60,11 +60,11 @@ class Leases:
         self.heartbeat_timeout = heartbeat_timeout
         threading.Thread(target=self._expire, name="expiry", daemon=True).start()
 
-    def join(self, holder: str, priority: int, peer: str) -> Lease:
+    def join(self, holder: str, priority: int, run: str, peer: str) -> Lease:
         with self._lock:
             if len(self._ledger.queue) >= MAX_QUEUE:
                 raise Exhausted(f"{MAX_QUEUE} clients are waiting already")
-            lease = Lease(self._ledger.join(holder, priority, time.monotonic()), self._lock)
+            lease = Lease(self._ledger.join(holder, priority, time.monotonic(), run), self._lock)
             self._by_secret[lease.secret] = lease
             self._record("lease_requested", lease.claim, priority=priority, peer=peer)
             self._settle()
@@ -97,7 +97,7 @@ class Leases:
 
         def view() -> object:
             waiting = lease.claim.stage is Stage.WAITING
-            return position(), waiting and (self._ledger.holders, self.state())
+            return position(), waiting and (self._ledger.occupants[:], self.state())
 
         seen: object = None
         listening = True
@@ -193,7 +193,11 @@ class Leases:
             ):
                 for c in claims:
                     field.add(
-                        holder=c.holder, priority=c.priority, seconds=now - c.since, serial=c.serial
+                        holder=c.holder,
+                        priority=c.priority,
+                        seconds=now - c.since,
+                        serial=c.serial,
+                        run=c.run,
                     )
 
     def pinned(self) -> set[str]:

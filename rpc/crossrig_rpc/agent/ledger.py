@@ -22,6 +22,7 @@ class Claim:
     heard: float
     stage: Stage = Stage.WAITING
     reason: str = ""
+    run: str = ""
 
 
 class Ledger:
@@ -41,9 +42,9 @@ class Ledger:
     def holders(self) -> list[Claim]:
         return [claim for claim in self.occupants if claim.stage is Stage.HELD]
 
-    def join(self, holder: str, priority: int, now: float) -> Claim:
+    def join(self, holder: str, priority: int, now: float, run: str = "") -> Claim:
         self._serial += 1
-        claim = Claim(self._serial, holder, priority, since=now, heard=now)
+        claim = Claim(self._serial, holder, priority, since=now, heard=now, run=run)
         bisect.insort(self.queue, claim, key=lambda each: (-each.priority, each.serial))
         return claim
 

@@ -20,7 +20,7 @@ from crossrig_devices.errors import Error, InputError
 from crossrig_devices.targets import get_target
 from crossrig_devices.transports import open_transport
 from crossrig_devices.transports.local import remove_tree
-from crossrig_rpc import credentials
+from crossrig_rpc import credentials, keep_chunks_on_the_heap
 from crossrig_rpc.addresses import is_loopback, join_address, split_address
 from crossrig_rpc.agent.arguments import READY, add_arguments
 from crossrig_rpc.agent.journal import Journal
@@ -46,8 +46,13 @@ def serve(args: argparse.Namespace) -> NoReturn:
     target = get_target(args.target) if args.target else None
     stack = args.stack or _best_stack()
     adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
+    # A harness's own agent has nobody else to serve, so it can forgive a long stall.
+    args.heartbeat_timeout = args.heartbeat_timeout or (
+        120.0 if args.lifeline else Settings.heartbeat_timeout
+    )
     settings = Settings(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Settings)})
     token = _token(args)
+    keep_chunks_on_the_heap()
     stopping = _stop_requests(lifeline=args.lifeline)
     with contextlib.ExitStack() as undo:
         state_dir = undo.enter_context(_state_dir(args, port))

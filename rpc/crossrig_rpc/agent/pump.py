@@ -10,11 +10,11 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 
 _TICK_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
+_LONGEST_STEP = 1.0
+"""More than this between two steps is a stall of the agent's, and not the program's time."""
 
 
 class Pump:
-    """Its clock runs only inside `step`, so a slow client does not use up a program's time."""
-
     def __init__(self, process: Process, max_memory: int) -> None:
         self._process = process
         self._max_memory = max_memory
@@ -23,27 +23,32 @@ class Pump:
         for fd in self._open:
             os.set_blocking(fd, False)
             self._poller.register(fd, select.POLLIN)
+        os.set_blocking(process.stdin, False)
         self._input = memoryview(b"")
-        self._left = 0.0
-        self._next_check = time.monotonic() + _TICK_SECONDS
+        self._left = self._renewal = 0.0
+        self._clock = time.monotonic()
+        self._next_check = self._clock + _TICK_SECONDS
         self._exit: Exit | None = None
-        self._timed_out = False
+        self.timed_out = False
         self._limit = ""
         self._stopped = False
-        self.fed = 0
-        """How many bytes the process has taken."""
 
     @property
     def feeding(self) -> bool:
         return bool(self._input)
 
-    def allow(self, seconds: float) -> None:
+    def allow(self, seconds: float, *, renewing: bool = False) -> None:
+        """With `renewing`, the time starts again whenever stdin or stdout moves."""
         if not self._stopped:
-            self._left = seconds
+            self._left, self._renewal = seconds, seconds if renewing else 0.0
+        self.resume()
+
+    def resume(self) -> None:
+        """Leaves the time since the last step out of the count."""
+        self._clock = time.monotonic()
 
     def feed(self, data: bytes) -> None:
         """Queues input, once the last has been taken."""
-        os.set_blocking(self._process.stdin, False)
         self._input = memoryview(data)
         self._write()
         if self._input:
@@ -52,17 +57,18 @@ class Pump:
     def stop(self, limit: str = "") -> None:
         """Kills it. What it had printed can still be read."""
         if not self._stopped:
-            self._stopped, self._limit, self._left = True, limit, _DRAIN_SECONDS
+            self._stopped, self._limit = True, limit
             self._process.kill()
+            self._left, self._renewal = _DRAIN_SECONDS, 0.0
+            self.resume()
 
     def step(self, wait: float = _TICK_SECONDS) -> tuple[bytes, bytes] | None:
         """What came on stdout and stderr within `wait`, or None once the process is over."""
-        started = time.monotonic()
         if not self._open and (self._stopped or self._exit):
             return None
         if not self._open and not self._input:
             self._exit = self._process.wait(wait)
-        output = {}
+        output, unfed = {}, len(self._input)
         for fd, _ in self._poller.poll(wait * 1000 if self._open or self._input else 0):
             if fd not in self._open:
                 self._write()
@@ -74,30 +80,34 @@ class Pump:
                 self._open.remove(fd)
                 self._poller.unregister(fd)
         now = time.monotonic()
-        self._left -= now - started
+        self._left -= min(now - self._clock, _LONGEST_STEP)
+        self._clock = now
+        if self._renewal and (self._process.stdout in output or len(self._input) < unfed):
+            self._left = self._renewal
         if self._stopped:
-            if self._left <= 0:
+            # Something that escaped the kill may hold the pipes open, and even write to them.
+            if self._left <= (-30 * _DRAIN_SECONDS if output else 0):
                 self._open.clear()
         elif now >= self._next_check:
             self._next_check = now + _TICK_SECONDS
-            self._check(progressed=bool(output.get(self._process.stdout)))
+            self._check()
         return output.get(self._process.stdout, b""), output.get(self._process.stderr, b"")
 
     def ending(self) -> pb.Ending:
         """Call it once `step` has given None."""
-        if self._timed_out or self._limit:
-            return pb.Ending(signal="SIGKILL", timed_out=self._timed_out, limit=self._limit)
+        if self.timed_out or self._limit:
+            return pb.Ending(signal="SIGKILL", timed_out=self.timed_out, limit=self._limit)
         ended = self._exit or self._process.wait(_DRAIN_SECONDS) or Exit(signal="SIGKILL")
         return pb.Ending(status=ended.status, signal=ended.signal)
 
-    def _check(self, *, progressed: bool) -> None:
+    def _check(self) -> None:
         self._exit = self._exit or self._process.wait(0)
         # Only a process on the agent's own machine can be measured.
         resident = getattr(self._process, "resident_bytes", None)
         if self._exit:
             self.stop()  # What it left in the background may hold the pipes open.
-        elif self._left <= (-_TICK_SECONDS if progressed else 0):
-            self._timed_out = True
+        elif self._left <= 0:
+            self.timed_out = True
             self.stop()
         elif self._max_memory and resident and resident() > self._max_memory:
             self.stop(f"memory limit of {self._max_memory >> 20} MiB (--max-memory)")
@@ -109,5 +119,4 @@ class Pump:
             return
         except BrokenPipeError:
             sent = len(self._input)
-        self.fed += sent
         self._input = self._input[sent:]

@@ -28,17 +28,15 @@ class Relay:
         frames: list[bytes] = []
         log: list[bytes] = []
         size, log_room, due = 0, MAX_LOG_BYTES, time.monotonic() + _HOLD_SECONDS
-        pump.allow(timeout)
+        pump.allow(timeout, renewing=True)
         pump.feed(request.calls)
         while owed > 0 or pump.feeding:
-            fed = pump.fed
             if (output := pump.step()) is None:
                 yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log), ending=pump.ending())
                 return
             data, printed = output
-            if data or pump.fed != fed:
-                pump.allow(timeout)
-            if data:
+            # A reply that races the kill is dropped, or the next call would get the blame.
+            if data and not pump.timed_out:
                 owed -= self._count(data)
                 frames.append(data)
                 size += len(data)
@@ -49,6 +47,7 @@ class Relay:
                     log.append(b"\n[crossrig: the rest of this batch's output was dropped]\n")
             if owed > 0 and (size >= CHUNK_BYTES or ((frames or log) and time.monotonic() > due)):
                 yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))
+                pump.resume()  # A slow client must not use up the subject's time.
                 frames, log, size, due = [], [], 0, time.monotonic() + _HOLD_SECONDS
         if frames or log:
             yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))

@@ -105,7 +105,7 @@ class Service:
         if request.within:
             lease = self._leases.held(request.within)
         else:
-            lease = self._leases.join(holder, request.priority, call.peer)
+            lease = self._leases.join(holder, request.priority, request.run[:64], call.peer)
             call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
         kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
         for stage, ahead in self._leases.watch(lease, call):

@@ -76,11 +76,11 @@ class Acquisition(Generic[C]):
     """Joins the candidates' queues one after another, until one grants."""
 
     def __init__(
-        self, candidates: Sequence[C], holder: str, priority: int, patience: float
+        self, candidates: Sequence[C], request: pb.AcquireRequest, patience: float
     ) -> None:
         """`patience` is how many seconds to wait for a device that is drained or quarantined."""
         self._attempts = [_Attempt(candidate) for candidate in candidates]
-        self._holder, self._priority, self._patience = holder, priority, patience
+        self._request, self._patience = request, patience
         self._changed = threading.Event()
         self._last_start = -math.inf
 
@@ -95,10 +95,12 @@ class Acquisition(Generic[C]):
                     if lease := self._review(attempt, now):
                         attempt.lease = None
                         return attempt.candidate, lease
-                if self._start_next(now, late=now - started >= timeout):
+                if self._start_next(now, late=now - started > timeout):
                     continue
                 # However short the timeout, each candidate gets to answer once.
                 if all(a.problem or (a.lease and a.lease.event) for a in self._attempts):
+                    if self._behind_own_run():
+                        started = now
                     self._give_up_if_due(now, started, timeout)
                     if now - started > NOTICE_SECONDS and noticed != (noticed := self._standing()):
                         on_wait(self._summary())
@@ -139,11 +141,17 @@ class Acquisition(Generic[C]):
             return False
         try:
             connection = attempt.candidate.connect()
-            attempt.lease = Lease(connection, self._holder, self._priority, self._changed.set)
+            attempt.lease = Lease(connection, self._request, self._changed.set)
         except (DeviceUnavailable, DeviceLost) as error:
             attempt.fail(error, now, may_return=False)
         self._last_start = time.monotonic()
         return True
+
+    def _behind_own_run(self) -> bool:
+        """Then the run is making progress, and the wait does not count against the deadline."""
+        events = (a.lease.event for a in self._attempts if a.lease and a.lease.event)
+        runs = {claim.run for event in events for claim in event.device.holders}
+        return bool(self._request.run) and self._request.run in runs
 
     def _hopeless(self, now: float) -> bool:
         return all(a.hope_until is not None and now >= a.hope_until for a in self._attempts)
@@ -155,7 +163,7 @@ class Acquisition(Generic[C]):
                 ". `crossrig devices restore` puts a device back in service." if serving else ""
             )
             raise DeviceUnavailable(self._summary() + remedy)
-        if now - started >= timeout:
+        if now - started > timeout:
             raise DeviceUnavailable(
                 f"no device was free within {timeout:g} s: {self._summary()}. "
                 "Wait longer, or see `crossrig devices`."

@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
+from crossrig_rpc import keep_chunks_on_the_heap
 from crossrig_rpc.client.endpoint import Endpoint
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.status import Unauthenticated, error_of
@@ -46,6 +47,7 @@ def _user_at_host() -> str:
 
 class Connection:
     def __init__(self, name: str, endpoint: Endpoint) -> None:
+        keep_chunks_on_the_heap()
         self.name = name
         self.endpoint = endpoint
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)

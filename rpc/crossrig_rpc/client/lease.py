@@ -29,7 +29,7 @@ class Lease:
     """It asks as soon as it is made. `on_change` is called from other threads."""
 
     def __init__(
-        self, connection: Connection, holder: str, priority: int, on_change: Callable[[], object]
+        self, connection: Connection, request: pb.AcquireRequest, on_change: Callable[[], object]
     ) -> None:
         self.connection = connection
         self.event: pb.LeaseEvent | None = None
@@ -41,12 +41,9 @@ class Lease:
         self.over = threading.Event()
         self._answered = threading.Event()
         self._calls: set[Any] = set()
-        self._stream = connection.invoke(
-            "Acquire",
-            pb.AcquireRequest(
-                holder=holder, priority=priority, within=held_secret(connection.name)
-            ),
-        )
+        held = pb.AcquireRequest(within=held_secret(connection.name))
+        held.MergeFrom(request)
+        self._stream = connection.invoke("Acquire", held)
         threading.Thread(target=self._listen, name="crossrig lease", daemon=True).start()
         threading.Thread(target=self._beat, name="crossrig heartbeat", daemon=True).start()
 

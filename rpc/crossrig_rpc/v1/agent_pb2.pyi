@@ -57,26 +57,30 @@ class Description(_message.Message):
     def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("holder", "priority", "seconds", "serial")
+    __slots__ = ("holder", "priority", "seconds", "serial", "run")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
     seconds: float
     serial: int
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ...) -> None: ...
+    run: str
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
-    __slots__ = ("holder", "priority", "within")
+    __slots__ = ("holder", "priority", "within", "run")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     WITHIN_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
     within: str
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., within: _Optional[str] = ...) -> None: ...
+    run: str
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., within: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
 
 class LeaseEvent(_message.Message):
     __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial", "shared")

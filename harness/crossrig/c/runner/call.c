@@ -79,8 +79,9 @@ const char *crossrig_input_name(crossrig_call *call, int32_t index) {
 crossrig_status crossrig_error(crossrig_call *call, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(call->message, sizeof call->message, format, arguments);
+  int length = vsnprintf(call->message, sizeof call->message, format, arguments);
   va_end(arguments);
+  if (length >= CROSSRIG_MESSAGE_BYTES) strcpy(call->message + CROSSRIG_MESSAGE_BYTES - 4, "...");
   call->refused = true;
   call->hidden_outputs = call->outputs.count;
   return CROSSRIG_ERROR;

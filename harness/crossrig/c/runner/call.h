@@ -5,7 +5,7 @@
 #include "buffers.h"
 #include "runner.h"
 
-enum { CROSSRIG_MAX_RANK = 64, CROSSRIG_MESSAGE_BYTES = 8192, CROSSRIG_POISON = 0xA5 };
+enum { CROSSRIG_MAX_RANK = 64, CROSSRIG_MESSAGE_BYTES = 1 << 17, CROSSRIG_POISON = 0xA5 };
 
 typedef struct {
   const char *name; /* NULL for an output without one. */
