@@ -95,7 +95,9 @@ class Investigation:
         cause, notes = list(explanation.cause), list(explanation.notes)
         for failed in explanation.failures:
             case = failed.case
-            evidence = Evidence(cause=cause, notes=notes, group=case.group, features=features(case))
+            evidence = Evidence(cause=cause, notes=notes, group=case.group)
+            if not self._patience.worn_out:
+                evidence["features"] = features(case)
             if shown and failed is chosen:
                 evidence["example"], evidence["replay"] = shown
             message = f"{failed.mismatch.message} [{explanation.cause.title}]"

@@ -42,6 +42,11 @@ class Patience:
         """Deaths in a row."""
         self._given_up: set[tuple[str | None, ...]] = set()
 
+    @property
+    def worn_out(self) -> bool:
+        """If so, the cases that failed are not all of those that would have."""
+        return bool(self._given_up)
+
     def timeout(self, case: Case, full: float) -> float:
         return min(full, _SHORT_TIMEOUT) if self._hung and _is_small(case) else full * case.timeouts
 
