@@ -136,6 +136,14 @@ def test_seeded_inputs_keep_to_what_a_model_accepts(tmp_path):
     assert all(np.isfinite(trial.expected["y"]).all() for trial in trials(path))
 
 
+def test_seeded_integer_powers_do_not_overflow(tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(onnx_model("g (int32[99] x, int32[99] e) => (int32[99] y) { y = Pow(x, e) }"), path)
+    (trial,) = trials(path)
+    exact = trial.inputs["x"].astype(object) ** trial.inputs["e"].astype(object)
+    assert trial.expected["y"].tolist() == exact.tolist()
+
+
 @pytest.mark.parametrize(
     ("element", "judge"),
     [("float", "ONNX Runtime"), ("bfloat16", "onnx's reference evaluator")],
@@ -159,6 +167,9 @@ def test_bad_paths_and_layouts_are_refused_before_any_device_is_used(tmp_path):
     (layout("no model") / "model.onnx").unlink()
     (layout("damaged") / "test_data_set_0/input_0.pb").write_bytes(b"\xff\xff")
     (layout("loose") / "data.json").write_text('{"atol": Infinity}')
+    write_layout(tmp_path / "others/sine", onnx_model(NEGATE.replace("Neg", "Sin")), [])
+    nan = "g (float[3] x) => (float[3] y) { z = Sub(x, x) y = Div(z, z) }"
+    onnx.save(onnx_model(nan), tmp_path / "nan.onnx")
     never = "g (float[3] x) => (float[] y) { y = Gather(x, i) }"
     onnx.save(onnx_model(never, i=np.int64([3])), tmp_path / "never.onnx")
     for name, message in {
@@ -169,6 +180,8 @@ def test_bad_paths_and_layouts_are_refused_before_any_device_is_used(tmp_path):
         "no model": "model.onnx",
         "damaged": "input_0.pb",
         "loose": "would prove nothing",
+        "others": "no model in .* can be checked:\n.*lacks: Sin",
+        "nan.onnx": "every output is NaN",
         "never.onnx": "refuses every seeded input",
     }.items():
         with pytest.raises(InputError, match=message):

@@ -145,7 +145,8 @@ class ScenarioSuite:
                 with contextlib.ExitStack() as sessions:
                     play(Stage(bench, lib, case, sessions))
             except (Failure, CallError, Crashed, Timeout) as error:
-                yield Outcome(case, "failed", str(error))
+                cause = ["model-runtime", "the model runtime does not behave as it must"]
+                yield Outcome(case, "failed", str(error), evidence={"cause": cause})
             else:
                 yield Outcome(case, "passed")
         lib.close()

@@ -14,6 +14,7 @@ from crossrig.suites.models import layout
 from crossrig.suites.models.seeded import seeded_trials
 from crossrig.suites.models.trial import Trial
 
+MOST_REASONS = 10
 # A part builds one artifact.
 _PART_MODELS = 128
 _PART_BYTES = 16 << 20
@@ -56,19 +57,25 @@ def _is_model(path: Path) -> bool:
     return path.suffix == ".onnx"
 
 
-def _entries(name: str, path: Path, job: Job) -> Iterator[Entry]:
+def _member(name: str, path: Path, job: Job) -> Entry:
+    """A collection, such as ONNX's own tests, is expected to go beyond any one runtime."""
+    try:
+        return _entry(name, path, job)
+    except onnx_import.UnsupportedModel as error:
+        return Entry(name, path, lacking=str(error))
+
+
+def _entries(name: str, path: Path, job: Job) -> list[Entry]:
     if not path.is_dir() or _is_model(path):
-        yield _entry(name, path, job)
-        return
+        return [_entry(name, path, job)]
     children = sorted(filter(_is_model, path.iterdir()))
     if not children:
         raise InputError(f"{path} has no model.onnx, and no folder in it has one")
-    for child in children:
-        # A collection, such as ONNX's own tests, is expected to go beyond any one runtime.
-        try:
-            yield _entry(f"{name}/{child.name}", child, job)
-        except onnx_import.UnsupportedModel as error:
-            yield Entry(f"{name}/{child.name}", child, lacking=str(error))
+    entries = [_member(f"{name}/{child.name}", child, job) for child in children]
+    if not any(entry.graph for entry in entries):
+        reasons = "\n".join(entry.lacking for entry in entries[:MOST_REASONS])
+        raise InputError(f"no model in {path} can be checked:\n{reasons}")
+    return entries
 
 
 def _all_entries(job: Job) -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from crossrig.dtypes import Array
 from crossrig.judging.compare import is_float
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import Dim, ModelError
-from crossrig.models.values import Value
+from crossrig.models.values import Node, Value
 from crossrig.suites.base import Job
 from crossrig.suites.models.reference import Reference, Refusal
 from crossrig.suites.models.trial import Trial, tolerance_for
@@ -29,6 +29,13 @@ class _Range(NamedTuple):
 
 # Tried in turn until the judge's outputs are all finite, since NaN matching NaN proves little.
 _RANGES = (_Range(False, -50, 50), _Range(True, 1, 4), _Range(True, 0, 1), _Range(True, 1, 1))
+
+
+def _needs_small_positives(node: Node) -> bool:
+    """Elsewhere ONNX leaves its result undefined, and the judge's would be one among many."""
+    if node.op == "Cast" and node.operands[0] is not None:
+        return node.result.dtype.kind == "u" and is_float(node.operands[0].dtype)
+    return node.op == "Pow" and not is_float(node.result.dtype)
 
 
 def _index_limits(graph: Graph) -> dict[Value, int]:
@@ -88,7 +95,8 @@ def _attempt(
     graph: Graph, reference: Reference, sizes: Mapping[Dim, int], rng: np.random.Generator
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     limits, usable, refusal = _index_limits(graph), [], Refusal()
-    for within in _RANGES:
+    small = any(map(_needs_small_positives, graph.nodes.values()))
+    for within in _RANGES[1:] if small else _RANGES:
         inputs = {}
         for name, value in graph.inputs.items():
             dims = (2, 3) if value.dims is None else value.dims
@@ -101,7 +109,10 @@ def _attempt(
             continue
         if all(np.isfinite(array).all() for array in outputs.values()):
             return inputs, outputs
-        usable.append((inputs, outputs))
+        if all(np.isnan(array).all() for array in outputs.values()):
+            refusal = Refusal("every output is NaN")
+        else:
+            usable.append((inputs, outputs))
     if not usable:
         raise refusal
     return usable[0]
