@@ -15,11 +15,11 @@ EMULATION = (
 _CLASSES_NAMED = 3
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
+def listed(names: Iterable[str], most: int = 8, between: str = ", ") -> str:
     every = list(names)
     if len(every) <= most + 1:
-        return ", ".join(every)
-    return f"{', '.join(every[:most])} and {len(every) - most:,} more"
+        return between.join(every)
+    return f"{between.join(every[:most])} and {len(every) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:
@@ -114,7 +114,7 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
         ("dtypes", listed(finding.dtypes)),
         (
             "cases",
-            f"{finding.count:,}" + (f": {listed(classes, _CLASSES_NAMED)}" if classes else ""),
+            f"{finding.count:,}" + (f": {listed(classes, _CLASSES_NAMED, '; ')}" if classes else ""),
         ),
     ]
     return [(label, value) for label, value in facts if value]

@@ -1,0 +1,82 @@
+import shutil
+import sys
+
+import pytest
+
+import crossrig
+from crossrig.building.toolchains import find_toolchain
+from crossrig.errors import ToolchainMissing
+from crossrig_devices.targets import TARGETS
+from tests.subjects.support import BUILDS, C
+
+ANSWER = C / "answer.c"
+
+
+def script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def answer(lab, artifact):
+    with lab.lease(artifact.target.name) as device:
+        return device.load(artifact).call("answer")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "name"), BUILDS)
+def test_each_compiler_builds_for_each_target(lab, name, target):
+    artifact = crossrig.build(ANSWER, target=target, toolchain=name)
+    assert name in artifact.compiler
+    assert answer(lab, artifact) == 42
+
+
+@pytest.mark.slow
+def test_a_compiler_is_named_by_its_command_or_by_a_variable(lab, tmp_path, monkeypatch):
+    wrapper = script(tmp_path / "my tools/cc", 'exec powerpc-linux-gnu-gcc -DANSWER=1 "$@"')
+    assert answer(lab, crossrig.build(ANSWER, target="powerpc", toolchain=wrapper)) == 1
+    monkeypatch.setenv("CROSSRIG_TOOLCHAIN", "clang")
+    monkeypatch.setenv("CROSSRIG_CC_POWERPC", "powerpc-linux-gnu-gcc -DANSWER=2")
+    assert answer(lab, crossrig.build(ANSWER, target="powerpc")) == 2
+    assert "clang" in crossrig.build(ANSWER, target="x86_64").compiler
+
+
+def test_a_compiler_for_another_target_is_refused():
+    with pytest.raises(crossrig.BuildError, match="builds for x86_64, not for powerpc"):
+        crossrig.build(ANSWER, target="powerpc", toolchain="x86_64-linux-gnu-gcc")
+
+
+@pytest.mark.slow
+def test_an_ndk_is_asked_for_the_android_triple(lab, tmp_path):
+    """A folder laid out as an NDK. Its clang is the system's, which links with glibc."""
+    log = tmp_path / "targets"
+    body = f'echo "$1" >> {log}; shift; exec clang --target=aarch64-linux-gnu "$@"'
+    script(tmp_path / "ndk/toolchains/llvm/prebuilt/linux-x86_64/bin/clang", body)
+    assert answer(lab, crossrig.build(ANSWER, target="arm64", toolchain=tmp_path / "ndk")) == 42
+    assert set(log.read_text().split()) == {"--target=aarch64-linux-android24"}
+    with pytest.raises(ToolchainMissing, match=r"the NDK builds for .*, not for powerpc"):
+        crossrig.build(ANSWER, target="powerpc", toolchain=tmp_path / "ndk")
+    with pytest.raises(ToolchainMissing, match="is not an Android NDK"):
+        crossrig.build(ANSWER, target="aarch64", toolchain=tmp_path)
+
+
+def test_a_missing_compiler_comes_with_its_remedy(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert find_toolchain(TARGETS["mips"]).kind == "zig"
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    for source, toolchain, message in [
+        (ANSWER, None, "install gcc-s390x-linux-gnu libc6-dev-s390x-cross .*pip install ziglang"),
+        (C / "words.cc", None, r"no C\+\+ compiler for s390x.*g\+\+-s390x-linux-gnu"),
+        (ANSWER, "clang", "no clang compiler for s390x.*install clang"),
+        (ANSWER, "no-such-cc --flag", "'no-such-cc --flag' does not run"),
+    ]:
+        with pytest.raises(ToolchainMissing, match=message):
+            crossrig.build(source, target="s390x", toolchain=toolchain)
+
+
+def test_cxx_passes_over_a_gcc_that_has_none(tmp_path, monkeypatch):
+    script(tmp_path / "mips-linux-gnu-gcc", f'exec {shutil.which("mips-linux-gnu-gcc")} "$@"')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert find_toolchain(TARGETS["mips"]).kind == "gcc"
+    assert find_toolchain(TARGETS["mips"], cxx=True).kind == "zig"

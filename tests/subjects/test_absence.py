@@ -1,0 +1,94 @@
+"""What `crossrig check` says of the things that it did not test."""
+
+import shutil
+
+import pytest
+
+import crossrig
+from crossrig.check.absence import known_exports, near_miss
+from tests.subjects.support import EXAMPLES, C, check, compile_with_gcc
+
+ANSWER = f"--subject={C / 'answer.c'}"
+LOADER = f"--subject={EXAMPLES / 'loader/fixed.c'}"
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("Add", "add"),
+        ("my_add", "add"),
+        ("add_f32", "add"),
+        ("floorDivide", "floor_divide"),
+        ("substract", "subtract"),
+        ("mul", "multiply"),
+        ("wehre", "where"),
+        ("load_params", "load_params_tvm"),
+        ("load_param_tvm", "load_params_tvm"),
+        ("init", None),
+        ("load_config", None),
+        ("conv2d", None),
+        ("", None),
+    ],
+)
+def test_near_misses(name, meant):
+    assert near_miss(name, known_exports()) == meant
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ('-DNAME=\\"substract\\"', ["exports nothing that the suites", "mean 'subtract'?"]),
+        ('-DNAME=\\"add\\" -DSTATUS=CROSSRIG_UNSUPPORTED', ["supports no case"]),
+        ('-DNAME=\\"load_params_tvm\\" -DSTATUS=CROSSRIG_UNSUPPORTED', ["supports no case"]),
+    ],
+)
+def test_a_subject_with_nothing_to_test_never_passes(cli, tmp_path, flags, words):
+    done, report = check(cli, tmp_path, ANSWER, f"--cflags={flags}", "--allow-missing")
+    assert (done.returncode, report["verdict"]) == (3, "incomplete"), done.stdout
+    assert report["devices"][0]["suites"]["platform"]["passed"] > 0
+    assert all(word in done.stdout for word in words), done.stdout
+
+
+@pytest.mark.slow
+def test_a_pass_lists_what_was_and_was_not_tested(cli, tmp_path):
+    flags = "-c", '-DNAME="Multiply"'
+    unknown = compile_with_gcc("x86_64", C / "answer.c", tmp_path / "m.o", *flags)
+    idle = '--cflags=-DNAME=\\"save_params_tvm\\" -DSTATUS=CROSSRIG_UNSUPPORTED'
+    arguments = LOADER, ANSWER, f"--subject={unknown}", idle, "--suite=params", "--sanitize"
+    done, report = check(cli, tmp_path, *arguments)
+    assert done.returncode == 0, done.stdout
+    assert list(report["tested"]) == ["load_params_tvm"]
+    for words in [
+        "tested: load_params_tvm",
+        "untested: Multiply, save_params_tvm",
+        "Did you mean 'multiply'?",
+        "save_params_tvm supported no case",
+        "--sanitize checks nothing in m.o",
+    ]:
+        assert words in done.stdout
+
+    done, report = check(cli, tmp_path, *arguments, "--require=save_params_tvm", "--require=add")
+    assert done.returncode == 1
+    assert [finding["cause"] for finding in report["findings"]] == ["missing-export"]
+    assert "'save_params_tvm' is required, but it supported no case" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_finished_artifact_is_tested_without_a_compiler(cli, tmp_path):
+    shutil.copy(crossrig.build(EXAMPLES / "loader/fixed.c", target="x86_64"), tmp_path / "mine")
+    arguments = "--subject=mine", "--suite=params", "--suite=platform", "--toolchain=absent-cc"
+    done, report = check(cli, tmp_path, *arguments)
+    assert report["devices"][0]["suites"]["params"]["passed"] > 300
+    assert "its traits were not measured" in done.stdout
+    assert "the suite platform judged no case" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_requirement_or_a_file_is_never_passed_over(cli, tmp_path):
+    done, _ = check(cli, tmp_path, "--suite=platform", "--require=absent")
+    assert done.returncode == 3
+    assert "--require was not checked" in done.stdout
+    done, _ = check(cli, tmp_path, "--suite=platform", "--params=absent.params")
+    assert done.returncode == 2
+    assert "absent.params" in done.stderr
