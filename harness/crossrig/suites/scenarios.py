@@ -19,6 +19,8 @@ from crossrig.models.graph import Graph
 from crossrig.models.session import Session
 from crossrig.suites.base import Bench, Job, Outcome
 
+_Shared = dict[tuple[str, tuple[str, ...]], Session]
+
 
 class Failure(Exception):
     """A scenario did not go as it must."""
@@ -48,13 +50,13 @@ def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | 
 
 
 class Stage:
-    """What a scenario plays on."""
+    """What a scenario plays on. Sessions are small, and end with the part's runner."""
 
-    def __init__(self, bench: Bench, lib: Library, case: str, sessions: contextlib.ExitStack):
+    def __init__(self, bench: Bench, lib: Library, case: str, shared: _Shared) -> None:
         self.bench = bench
         self.lib = lib
         self._case = case
-        self._sessions = sessions
+        self._shared = shared
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -64,7 +66,7 @@ class Stage:
         return random_array(self.rng, shape, dtype)
 
     def open(self, model: str) -> Session:
-        return self._sessions.enter_context(Session(self.lib, model))
+        return self.lib.session(model)
 
     def prepared(self, model: str, *backends: str) -> Session:
         session = self.open(model)
@@ -72,6 +74,12 @@ class Stage:
             session.set_backends(*backends)
         session.prepare()
         return session
+
+    def shared(self, model: str, *backends: str) -> Session:
+        """Like `prepared`, but kept for later scenarios, so it must only be run."""
+        if (model, backends) not in self._shared:
+            self._shared[model, backends] = self.prepared(model, *backends)
+        return self._shared[model, backends]
 
 
 def expect(actual: object, expected: object, what: str) -> None:
@@ -140,11 +148,12 @@ class ScenarioSuite:
     def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
         script = self.scripts[part]
         lib = load_models(bench, script.models())
+        shared: _Shared = {}
         for case, play in script.scenarios():
             try:
-                with contextlib.ExitStack() as sessions:
-                    play(Stage(bench, lib, case, sessions))
+                play(Stage(bench, lib, case, shared))
             except (Failure, CallError, Crashed, Timeout) as error:
+                shared.clear()  # They may have died with the runner.
                 cause = ["model-runtime", "the model runtime does not behave as it must"]
                 yield Outcome(case, "failed", str(error), evidence={"cause": cause})
             else:

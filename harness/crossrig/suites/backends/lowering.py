@@ -50,7 +50,7 @@ def _vector_backend(stage: Stage) -> str:
     if stage.bench.device.target.name in _ALWAYS_VECTORS:
         return "simd"
     try:
-        stage.prepared("hot", "simd")
+        stage.shared("hot", "simd")
     except CallError as error:
         if "no vector unit" not in error.reason:
             raise
@@ -112,7 +112,7 @@ def impossible_lowerings_are_refused(stage: Stage) -> None:
 
 def _hot_ops(stage: Stage, a: Array, operands: list[Array]) -> None:
     fast = _vector_backend(stage)
-    vector, plain = stage.prepared("hot", "simd", "cpu"), stage.prepared("hot", "cpu")
+    vector, plain = stage.shared("hot", "simd", "cpu"), stage.shared("hot", "cpu")
     expect(list(vector.contexts), [fast], "backends with contexts")
     left = stage.random(2, 3)
     for b in operands:

@@ -68,7 +68,7 @@ def _shapes(
 
 def _play(model: str, dtype: str, shapes: tuple[tuple[int, ...], ...], stage: Stage) -> None:
     a, b = (stage.random(*shape, dtype=native(dtype)) for shape in shapes)
-    session = stage.prepared(model)
+    session = stage.shared(model)
     try:
         np.broadcast_shapes(*shapes)
     except ValueError:
