@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import crossrig
-from benchmarks import tcp
+from benchmarks import bare_grpc, tcp
 from tests.agents import Agent, fetch
 from tests.support import wait_until, write_lab
 
@@ -99,6 +99,10 @@ class Rows:
                 "TVM": timed(tvm.nothing, 2000),
                 "crossrig": timed(lambda: plumbing.call("nothing"), 2000),
                 "TCP": raw_case,
+            },
+            "call, with bare grpcio in crossrig's place": {
+                "TVM": tvm_case,
+                "crossrig": timed(undo.enter_context(bare_grpc.echo_stream()), 2000),
             },
             "upload": {
                 "TVM": tvm_upload,

@@ -74,6 +74,7 @@ def test_target_aliases(read, alias, target):
         ("powerpc64", "ppc64le", 4, "little-endian, so it is not powerpc64"),
         ("powerpc64", "powerpc46", 4, "Did you mean 'powerpc"),
         ('"qemu"', '"telnet://x"', 5, "via"),
+        ("via = ", "via =\xa0", 5, "\\xa0"),
         ('"qemu"', "5", 5, "should be text"),
         ('"qemu"', "“qemu”", 5, "straight quotes"),
         ('target = "powerpc64"', "", 5, "needs a target"),

@@ -31,8 +31,8 @@ def read_lab_file(path: Path) -> list[Spec]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = ' Use straight quotes: "like this".' if re.search("[“”‘’]", text) else ""
-        raise InputError(f"the lab file {path} is not valid TOML: {error}.{hint}") from None
+        problem = f"{error}.{_syntax_hint(text, str(error))}"
+        raise InputError(f"the lab file {path} is not valid TOML: {problem}") from None
     except RecursionError:
         raise InputError(f"the lab file {path} is nested too deeply") from None
     top = _Table(path, text.split("\n"), "", 0, document, ("version", "devices"))
@@ -64,6 +64,14 @@ def pool_problem(spec: Spec, others: list[Spec]) -> str | None:
                 f"and {other.name} is {other.target}"
             )
     return None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    if not (found := re.search(r"at line (\d+)", error)):
+        return ""
+    line = text.split("\n")[int(found[1]) - 1][:200]
+    quotes = " Use straight quotes." if re.search("[“”‘’]", line) else ""
+    return f" The line reads {line!r}.{quotes}"  # repr shows a no-break space for what it is.
 
 
 def _read_text(path: Path) -> str:

@@ -1,0 +1,41 @@
+"""A grpcio stream that only echoes bytes: the least that any call through grpcio can cost."""
+
+import contextlib
+import multiprocessing
+import queue
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+
+import grpc
+
+
+def _serve(parent: Connection) -> None:
+    handler = grpc.stream_stream_rpc_method_handler(lambda requests, _: requests)
+    server = grpc.server(ThreadPoolExecutor(1))
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("bare", {"Echo": handler})]
+    )
+    parent.send(server.add_insecure_port("127.0.0.1:0"))
+    server.start()
+    server.wait_for_termination()
+
+
+@contextlib.contextmanager
+def echo_stream() -> Iterator[Callable[[], bytes]]:
+    """Gives a function that makes one round trip on a stream that is already open."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(
+        target=_serve, args=[theirs], daemon=True
+    )
+    process.start()
+    outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    try:
+        address = f"127.0.0.1:{ours.recv()}"
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            replies = channel.stream_stream("/bare/Echo")(iter(outbox.get, None))
+            yield lambda: outbox.put(bytes(100)) or next(replies)
+            outbox.put(None)
+    finally:
+        process.kill()
+        process.join()
