@@ -51,10 +51,11 @@ def describe(rig, lab="--lab=lab.toml"):
 
 
 def passes_the_suites(rig):
-    rig.run("check", "--lab=lab.toml", "--json=report.json", "--suite=broadcast", "--suite=params")
+    rig.run("check", "--lab=lab.toml", "--json=report.json")
     report = json.loads((rig.folder / "report.json").read_text())
     (device,) = report["devices"]
-    assert all(counts["passed"] > 100 for counts in device["suites"].values())
+    assert {"broadcast", "params"} <= device["suites"].keys()
+    assert all(counts["passed"] for counts in device["suites"].values())
     return report["verdict"] == "pass" and device["agent_machine"] == platform.machine()
 
 

@@ -39,11 +39,11 @@ def test_a_working_device_passes_every_step(cli):
 
 
 def test_a_missing_compiler_or_emulator_comes_with_its_install_command(cli, tmp_path):
-    for tool in ("gcc", "as", "ld"):
-        (tmp_path / f"powerpc64-linux-gnu-{tool}").symlink_to(
-            shutil.which(f"powerpc64-linux-gnu-{tool}")
-        )
-    env = {"PATH": str(tmp_path), "CROSSRIG_TOOLCHAIN": "gcc"}
+    env = {
+        "PATH": str(tmp_path),
+        "CROSSRIG_TOOLCHAIN": "gcc",
+        "CROSSRIG_CC_POWERPC64": shutil.which("powerpc64-linux-gnu-gcc"),
+    }
     done = cli("doctor", "--device=powerpc64,s390x", env=env)
     found = failures(done.stdout)
     assert done.returncode == 3

@@ -156,3 +156,16 @@ def test_a_password_is_refused_and_not_repeated():
 def test_an_address_becomes_the_tools_arguments(via, ending, folder):
     link = open_link(via)
     assert (link.command("true")[-len(ending) :], link.folder) == (ending, folder)
+
+
+@on_board
+def test_a_link_that_dropped_while_idle_costs_no_failure(rig, tmp_path):
+    source = stored(tmp_path, b"weights")
+    with closing(RemoteTransport(open_link(rig.via), None)) as transport:
+        transport.workspace().add("file", source)
+        rig.drop_link()
+        wait_until(rig.is_idle)
+        workspace = transport.workspace()
+        workspace.add("file", source)
+        with workspace.open("file") as file:
+            assert file.read() == b"weights"

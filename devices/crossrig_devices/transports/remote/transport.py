@@ -1,5 +1,6 @@
 """The transport for any device that has a shell. It needs no Python there."""
 
+import functools
 import secrets
 import tempfile
 import threading
@@ -14,9 +15,10 @@ from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.link import Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
-from crossrig_devices.transports.remote.session import GRACE, Refused, Session
+from crossrig_devices.transports.remote.session import GRACE, PATIENCE, Refused, Session
 
 CACHE_BYTES = 256 << 20
+_SLOWEST_DISK_BYTES_A_SECOND = 1 << 20
 
 
 class RemoteTransport:
@@ -37,9 +39,7 @@ class RemoteTransport:
         return as_target(self._link.via, facts, self._target)
 
     def workspace(self) -> "RemoteWorkspace":
-        with self._lock:
-            files = self._files
-        return RemoteWorkspace(files or self._connected())
+        return RemoteWorkspace(self._connected())
 
     def close(self) -> None:
         with self._lock:
@@ -49,6 +49,9 @@ class RemoteTransport:
 
     def _connected(self) -> "_Files":
         with self._lock:
+            if self._files and not self._files.session.alive:
+                self._files.session.close()
+                self._files = None
             self._files = self._files or _Files(Session(self._link, grace=self._grace))
             return self._files
 
@@ -62,27 +65,24 @@ class _Files:
         self._sizes: dict[str, int] = {}  # Least recently used first.
 
     def add(self, path: str, source: Path, mode: str) -> None:
-        size = source.stat().st_size
-        with self._lock:
+        size, cached = source.stat().st_size, f"files/{source.name}"
+        # The device is silent while it copies and counts.
+        patience = PATIENCE + size / _SLOWEST_DISK_BYTES_A_SECOND
+        ask = functools.partial(self.session.ask, "add", path, mode, str(size), patience=patience)
+        if size > CACHE_BYTES:
+            with source.open("rb") as file:
+                ask("", source=file)
+            return
+        with self._lock, source.open("rb") as file:
             try:
-                if size <= CACHE_BYTES:
-                    return self._add_through_cache(path, source, mode, size)
-                evicted = []
+                if self._sizes.pop(cached, None) is not None:
+                    ask(cached)
+                else:
+                    ask(cached, cached, *self._evict(CACHE_BYTES - size), source=file)
+                self._sizes[cached] = size
             except Refused:  # The device may be too small for two copies.
-                evicted = [*self._evict(0), f"files/{source.name}"]
-            with source.open("rb") as file:
-                self.session.ask("add", path, mode, str(size), "", *evicted, source=file)
-        return None
-
-    def _add_through_cache(self, path: str, source: Path, mode: str, size: int) -> None:
-        cached = f"files/{source.name}"
-        if self._sizes.pop(cached, None) is not None:
-            self.session.ask("add", path, mode, str(size), cached)
-        else:
-            evicted = [cached, *self._evict(CACHE_BYTES - size)]
-            with source.open("rb") as file:
-                self.session.ask("add", path, mode, str(size), cached, *evicted, source=file)
-        self._sizes[cached] = size
+                file.seek(0)
+                ask("", cached, *self._evict(0), source=file)
 
     def _evict(self, room: int) -> list[str]:
         evicted = []
