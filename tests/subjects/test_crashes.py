@@ -64,6 +64,14 @@ def test_a_dynamic_artifact_names_its_function(lab, target):
         assert lib.call("aborts_later", DATA).function == "give_up"
 
 
+def test_crashes_with_threads_are_reported_and_do_not_hang(lab):
+    artifact = crossrig.build(C / "threads.c", target="x86_64", cflags="-pthread")
+    with lab.lease("x86_64") as device:
+        lib = device.load(artifact).options(errors="return")
+        assert lib.call("crash_in_threads").function == "store"
+        assert "SIGABRT in free, called from free_twice" in str(lib.call("free_twice"))
+
+
 def test_a_guard_page_names_the_buffer_and_the_function(lab):
     with lab.lease("x86_64") as device:
         error = load(device).call("overread", DATA)
@@ -85,7 +93,7 @@ def test_an_artifact_with_fewer_symbols_says_less(lab, tmp_path):
     [
         "",
         "SIGSEGV\nplaces 1 2",
-        "SIGSEGV\nplaces 10 0 0 0 0\nscanned zz ffffffffffffffff 1",
+        "SIGSEGV\nplaces ffff0000 0 0 0 0\nscanned zz ffffffffffffffff 1",
         "\x1b\nundefined",
     ],
 )

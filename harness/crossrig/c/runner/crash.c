@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "reply.h"
@@ -16,6 +17,7 @@ static const struct {
 } SIGNALS[] = {{SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
                {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"}, {SIGTRAP, "SIGTRAP"}};
 enum { SIGNAL_COUNT = sizeof SIGNALS / sizeof *SIGNALS, FRAME_SLACK = 256 };
+enum { UNWIND_MICROSECONDS = 400000 };
 
 static crossrig_call *volatile blamed;
 static volatile uintptr_t subject_stack; /* About where its outermost frame starts. */
@@ -27,7 +29,8 @@ static char report[4096];
 
 static __thread enum { RUNNING, REPORTING } volatile state;
 static volatile sig_atomic_t claimed;
-static sigjmp_buf after_fault;
+/* With SA_NODEFER there is no mask to restore. sigsetjmp itself crashes in zig's MIPS libc. */
+static jmp_buf after_fault;
 
 void crossrig_blame(crossrig_call *call) {
   blamed = call;
@@ -55,6 +58,13 @@ static uintptr_t code_of(int (*function)(void)) {
 #endif
 }
 
+static void send_report(int number) {
+  static volatile sig_atomic_t sent;
+  while (__sync_lock_test_and_set(&sent, 1)) pause();
+  crossrig_reply_text(CROSSRIG_FRAME_CRASH, report);
+  _exit(128 + number);
+}
+
 static void add_trace(const crossrig_call *call, const void *context) {
   static crossrig_trace unwound, scanned;
   crossrig_registers registers = crossrig_registers_of(context);
@@ -64,17 +74,22 @@ static void add_trace(const crossrig_call *call, const void *context) {
                         code_of((int (*)(void))(uintptr_t)exported), registers.counter,
                         undefined ? (uintptr_t)undefined_caller : registers.link};
   add_addresses("places", places, sizeof places / sizeof *places);
-  if (!sigsetjmp(after_fault, 1)) crossrig_unwind(&unwound);
-  if (!sigsetjmp(after_fault, 1)) {
+  if (!_setjmp(after_fault)) {
     crossrig_scan_stack(&scanned, registers.stack, subject_stack + FRAME_SLACK, places[0]);
   }
-  add_addresses("unwound", unwound.addresses, unwound.count);
   add_addresses("scanned", scanned.addresses, scanned.count);
+  /* The unwinder calls malloc, whose lock the crash may have left held. */
+  struct itimerval patience = {.it_value.tv_usec = UNWIND_MICROSECONDS};
+  signal(SIGALRM, send_report);
+  setitimer(ITIMER_REAL, &patience, NULL);
+  if (!_setjmp(after_fault)) crossrig_unwind(&unwound);
+  signal(SIGALRM, SIG_IGN);
+  add_addresses("unwound", unwound.addresses, unwound.count);
 }
 
 /* The frame's text is the signal's name, then lines of a key and a value. crashes.py reads it. */
 static void on_crash(int number, siginfo_t *info, void *context) {
-  if (state == REPORTING) siglongjmp(after_fault, 1);
+  if (state == REPORTING) _longjmp(after_fault, 1);
   /* Where several threads crash at once, the first reports and ends them all. */
   while (__sync_lock_test_and_set(&claimed, 1)) pause();
   crossrig_call *call = blamed;
@@ -89,15 +104,14 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     if (SIGNALS[i].number == number) strcpy(report, SIGNALS[i].name);
   }
   /* The subject may have damaged what the runner knows of the call. */
-  if (!sigsetjmp(after_fault, 1)) {
+  if (!_setjmp(after_fault)) {
     if (undefined) add_text("undefined", undefined);
     if (number == SIGSEGV && crossrig_call_hit_guard(call, info->si_addr)) {
       add_text("guard", call->message);
     }
     add_trace(call, context);
   }
-  crossrig_reply_text(CROSSRIG_FRAME_CRASH, report);
-  _exit(128 + number);
+  send_report(number);
 }
 
 void crossrig_trap_undefined(const char *what, void *caller) {
