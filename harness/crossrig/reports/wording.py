@@ -114,7 +114,8 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
         ("dtypes", listed(finding.dtypes)),
         (
             "cases",
-            f"{finding.count:,}" + (f": {listed(classes, _CLASSES_NAMED, '; ')}" if classes else ""),
+            f"{finding.count:,}"
+            + (f": {listed(classes, _CLASSES_NAMED, '; ')}" if classes else ""),
         ),
     ]
     return [(label, value) for label, value in facts if value]
