@@ -31,8 +31,8 @@ def read_lab_file(path: Path) -> list[Spec]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        problem = f"{error}.{_syntax_hint(text, str(error))}"
-        raise InputError(f"the lab file {path} is not valid TOML: {problem}") from None
+        hint = _syntax_hint(text, str(error))
+        raise InputError(f"the lab file {path} is not valid TOML: {error}.{hint}") from None
     except RecursionError:
         raise InputError(f"the lab file {path} is nested too deeply") from None
     top = _Table(path, text.split("\n"), "", 0, document, ("version", "devices"))
