@@ -91,9 +91,14 @@ def test_tensors_are_aligned_and_bytes_are_not(lib):
 
 
 def test_a_stored_file_can_be_passed_again_and_again(leased, lib):
-    file = wire.StoredFile(leased.put(b"stored"))
+    file = crossrig.StoredFile(leased.put(b"stored"))
     for first, second in lib.map("echo", [(file, file)] * 3):
         assert first.tobytes() == second.tobytes() == b"stored"
+
+
+def test_a_stored_file_is_there_for_the_next_call_however_slow_the_last_is_to_end(leased, lib):
+    case = (crossrig.StoredFile(leased.put(b"stored")), *range(300))
+    assert all(result[0].tobytes() == b"stored" for result in lib.map("echo", [case] * 60))
 
 
 def test_map_keeps_order_and_runs_each_call_once(lib):

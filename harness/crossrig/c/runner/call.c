@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* No input has this canary, so an overrun that copies an input's guard still shows. */
 enum { OUTPUT_CANARY = 0x5C };
@@ -146,7 +145,6 @@ bool crossrig_call_hit_guard(crossrig_call *call, const void *address) {
 static void shorten(crossrig_list *list, int32_t kept) {
   while (list->count > kept) {
     crossrig_slot *slot = &list->slots[--list->count];
-    if (slot->file) unlink(slot->file);
     free((char *)slot->file);
     crossrig_buffer_free(&slot->buffer);
     free(slot->owned);

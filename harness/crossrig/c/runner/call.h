@@ -13,7 +13,7 @@ typedef struct {
   crossrig_buffer buffer; /* With NULL data, for an input that is an output's buffer. */
   size_t checksum;
   void *owned;      /* Holds the shape and the name. */
-  const char *file; /* To delete after the call. */
+  const char *file; /* The stored file that it was read from. */
 } crossrig_slot;
 
 /* Two arrays, because a subject takes its inputs as an array of tensors. */

@@ -131,7 +131,7 @@ static crossrig_decoding load_file(crossrig_source *source, crossrig_call *call,
   if (file.fd < 0 || fstat(file.fd, &status) != 0) {
     crossrig_error(call, "cannot read stored file %s: %s", digest, strerror(errno));
     if (file.fd >= 0) close(file.fd);
-    return CROSSRIG_NOT_LOADED;
+    return CROSSRIG_UNREADABLE;
   }
   h->dtype = UINT8;
   h->ndim = 1;
@@ -142,7 +142,7 @@ static crossrig_decoding load_file(crossrig_source *source, crossrig_call *call,
   if (result == CROSSRIG_DECODED) call->inputs.slots[call->inputs.count - 1].file = strdup(digest);
   if (result != CROSSRIG_MALFORMED) return result;
   crossrig_error(call, "cannot read all of stored file %s", digest);
-  return CROSSRIG_NOT_LOADED;
+  return CROSSRIG_UNREADABLE;
 }
 
 static crossrig_decoding make_out(crossrig_call *call, const header *h) {
@@ -163,7 +163,7 @@ crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) 
   }
   call->function_length = (size_t)length;
   crossrig_decoding result = CROSSRIG_DECODED;
-  for (; count > 0 && result != CROSSRIG_MALFORMED; count--) {
+  for (; count > 0 && (result == CROSSRIG_DECODED || result == CROSSRIG_NOT_LOADED); count--) {
     header h;
     if (!take_header(source, &h)) return CROSSRIG_MALFORMED;
     if (result == CROSSRIG_NOT_LOADED) {
@@ -173,6 +173,10 @@ crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) 
     } else {
       result = h.kind == OUT ? make_out(call, &h) : load(source, call, &h);
     }
+  }
+  /* Now, and not after the reply: by then the agent may be putting them back for the next call. */
+  for (int32_t i = 0; i < call->inputs.count; i++) {
+    if (call->inputs.slots[i].file) unlink(call->inputs.slots[i].file);
   }
   return result;
 }

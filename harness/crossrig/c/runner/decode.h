@@ -14,7 +14,8 @@ typedef struct {
 
 typedef enum {
   CROSSRIG_DECODED,
-  CROSSRIG_NOT_LOADED, /* Well-formed, but an input could not be had: see the call's message. */
+  CROSSRIG_NOT_LOADED, /* Well-formed, but there is no memory for it: see the call's message. */
+  CROSSRIG_UNREADABLE, /* A stored file is not there. The source cannot be read further. */
   CROSSRIG_NO_MORE,
   CROSSRIG_MALFORMED
 } crossrig_decoding;

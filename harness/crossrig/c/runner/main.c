@@ -57,6 +57,9 @@ int main(void) {
       case CROSSRIG_NOT_LOADED:
         crossrig_reply_text(CROSSRIG_FRAME_NOT_CALLED, call.message);
         break;
+      case CROSSRIG_UNREADABLE:
+        fprintf(stderr, "crossrig runner: %s\n", call.message);
+        return 74;
       case CROSSRIG_NO_MORE:
         return 0;
       case CROSSRIG_MALFORMED:
