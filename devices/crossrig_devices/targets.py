@@ -9,9 +9,9 @@ from crossrig_devices.errors import InputError
 ByteOrder = Literal["little", "big"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
-    """A CPU and ABI, and what each tool calls it."""
+    """A CPU and ABI, and what each tool calls it. It equals its name."""
 
     name: str
     byteorder: ByteOrder
@@ -29,6 +29,15 @@ class Target:
 
     def __str__(self) -> str:
         return self.name
+
+    def __format__(self, spec: str) -> str:
+        return format(self.name, spec)
+
+    def __eq__(self, other: object) -> bool:
+        return self.name == (other.name if isinstance(other, Target) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 # fmt: off

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from crossrig.params import save_param_dict as save_param_dict
     from crossrig.timing import Timing as Timing
     from crossrig.wire import Out as Out
+    from crossrig.wire import StoredFile as StoredFile
 
 __version__ = "0.1.0"
 
@@ -49,6 +50,7 @@ _HOMES = {
     "Library": "library",
     "Out": "wire",
     "Session": "models.session",
+    "StoredFile": "wire",
     "Timing": "timing",
     "assert_matches": "assertions",
     "build": "building.api",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from crossrig.errors import DeviceUnavailable, Error, ToolchainMissing
+from crossrig.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
 
 if TYPE_CHECKING:
     from crossrig.device import Device
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from crossrig.pytest_support.coordinator import Coordinator, Participant
 
 _SKIPPED = "crossrig: not tested: "
+_OPT_OUT = "(--crossrig-allow-missing would skip this test instead.)"
 
 
 class Run:
@@ -50,6 +51,8 @@ class Run:
     def _lab_source(self) -> str | None:
         config = self._config
         typed = config.option.crossrig_lab or os.environ.get("CROSSRIG_LAB")
+        if config.option.crossrig_lab == "":  # Most likely a variable that CI did not set.
+            raise InputError("--crossrig-lab is empty. Leave it out to use the built-in lab.")
         source: str = typed or config.getini("crossrig_lab")
         if not source or "://" in source:
             return source or None
@@ -122,7 +125,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Devices that were asked for by name must exist, even if no test turns out to use them."""
     option = session.config.option
-    if (option.crossrig_lab or option.crossrig_device) and not hasattr(
+    if (option.crossrig_lab is not None or option.crossrig_device) and not hasattr(
         session.config, "workerinput"
     ):
         try:
@@ -199,8 +202,7 @@ def crossrig_lab(request: pytest.FixtureRequest) -> "Lab":
 def _absence(config: pytest.Config, error: Error) -> BaseException:
     if config.option.crossrig_allow_missing:
         return pytest.skip.Exception(f"{_SKIPPED}{error}")
-    opt_out = "(--crossrig-allow-missing would skip this test instead.)"
-    return pytest.fail.Exception(f"crossrig: {error}\n{opt_out}", pytrace=False)
+    return pytest.fail.Exception(f"crossrig: {error}\n{_OPT_OUT}", pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -212,6 +214,20 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 pytest_runtest_setup = pytest_runtest_call
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    call: pytest.CallInfo[None],
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """A missing or lost device is not the failure that an xfail mark expects."""
+    report = yield
+    if call.excinfo and hasattr(report, "wasxfail"):
+        error = call.excinfo.value
+        if isinstance(error, DeviceLost) or str(error).endswith(_OPT_OUT):
+            del report.wasxfail
+            report.outcome = "failed"
+    return report
 
 
 @pytest.hookimpl(optionalhook=True)

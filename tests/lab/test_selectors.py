@@ -1,7 +1,11 @@
+import contextlib
+
 import pytest
 
 import crossrig
-from tests.support import BUILT_IN, free_port
+from crossrig.lab.lanes import find_lanes
+from crossrig.lab.roster import Roster
+from tests.support import BUILT_IN, free_port, write_lab
 
 
 @pytest.fixture
@@ -79,3 +83,29 @@ def test_a_device_that_cannot_be_probed_is_not_ruled_out(open_lab, tmp_path):
 def test_a_lab_file_cannot_pass_one_cpu_off_as_another(open_lab, name, keys, words):
     with pytest.raises(crossrig.DeviceUnavailable, match=words):
         open_lab(**{name: {"via": "local", **keys}}).lease()
+
+
+def test_a_target_equals_its_name_and_selects(lab):
+    with lab.lease("x86_64") as device:
+        assert device.target == "x86_64"
+        assert device.target in {"x86_64", "armv7"}
+        assert device.target != "armv7"
+    assert lab.names(device.target) == ["x86_64"]
+
+
+@pytest.mark.parametrize(
+    ("other", "chosen", "problem"),
+    [
+        ({"via": "qemu", "target": "powerpc"}, ["x86_64", "powerpc"], "unlike devices"),
+        ({"via": "local", "tags": ["big-endian"]}, [], "tagged big-endian"),
+        ({"address": "127.0.0.1", "token_file": "none"}, ["x86_64", "big-endian"], "token file"),
+        ({"address": "127.0.0.1", "token_file": "none"}, ["desk", "other"], "token file"),
+        ({"address": "127.0.0.1", "token_file": "none"}, ["p"], None),
+    ],
+)
+def test_a_pool_stands_in_only_for_a_like_device_that_is_down(tmp_path, other, chosen, problem):
+    path = tmp_path / "lab.toml"
+    write_lab(path, desk={"via": "local", "pool": "p"}, other={**other, "pool": "p"})
+    with contextlib.closing(Roster.open(path, None)) as roster:
+        problems = [lane.problem for lane in find_lanes(roster, chosen) if lane.problem]
+    assert [problem in each for each in problems] == ([True] if problem else [])

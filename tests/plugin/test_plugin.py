@@ -101,7 +101,7 @@ def test_worker_dies(device): os._exit(1)
 
 
 def test_a_marker_that_no_chosen_device_fits_fails_unless_skipping_is_asked_for(run):
-    tests = '@pytest.mark.device("big-endian")\ndef test_it(device): pass'
+    tests = '@pytest.mark.xfail\n@pytest.mark.device("big-endian")\ndef test_it(device): pass'
     result = run(tests, "--crossrig-device", "x86_64")
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["*needs a device that matches 'big-endian'*", "*allow-missing*"])

@@ -109,7 +109,7 @@ def test_an_ended_or_queued_lease_opens_nothing(one, agent):
 @pytest.mark.slow
 def test_revoking_closes_the_stream_and_kills_the_processes(one, open_lab, start_holder, cli):
     holder, pid = start_holder()
-    done = cli("devices", "revoke", "board", "--lab", open_lab.path, "--reason", "rewiring")
+    done = cli("devices", "revoke", "--lab", open_lab.path, "board", "--reason", "rewiring")
     assert done.returncode == 0
     assert holder.stdout.read().count("rewiring") == 2
     with one.lease():
@@ -235,7 +235,7 @@ def test_several_devices_at_once_never_deadlock(open_lab, start_agent, threads):
 def test_an_engineer_holds_a_device_and_uses_it(one, agent, open_lab, cli):
     inner = f"{sys.executable} -m crossrig run --queue-timeout 0 --device board {program()}"
     script = f"{inner} args mine; CROSSRIG_HELD= {inner} args other; {inner} exit 5"
-    done = cli("hold", "board", "--", "sh", "-c", script, env={"CROSSRIG_LAB": str(open_lab.path)})
+    done = cli("hold", "board", "--lab", open_lab.path, "--", "sh", "-c", script)
     assert done.returncode == 5
     assert done.stdout.endswith("[mine]")
     assert "board is held by" in done.stderr

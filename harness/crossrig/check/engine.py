@@ -15,7 +15,7 @@ from crossrig.check.session import run_plan
 from crossrig.check.subject import subject_artifact
 from crossrig.errors import DeviceUnavailable, InputError, ToolchainMissing
 from crossrig.lab.lanes import Lane
-from crossrig.lab.member import Member, WrongDevice
+from crossrig.lab.member import Member
 from crossrig.lab.roster import Roster, in_parallel
 from crossrig.pytest_support.coordinator import Coordinator, Terms
 from crossrig.suites import all_suites
@@ -84,9 +84,10 @@ class Check:
         return ready
 
     def _ready(self, member: Member) -> Exception | None:
+        if trouble := member.trouble():
+            return trouble
+        assert member.target
         try:
-            member.probe()
-            assert member.target
             subject_artifact(self._job, member.target)
         except (DeviceUnavailable, ToolchainMissing) as error:
             return error
@@ -95,15 +96,11 @@ class Check:
     def _admit(self, lane: Lane, problems: dict[Member, Exception | None]) -> Lane | None:
         members = [self._roster.member(spec) for spec in lane.specs]
         usable = [member for member in members if not problems[member]]
-        if len({member.target for member in usable}) > 1:
-            found = ", ".join(f"{member.name} is {member.target}" for member in usable)
-            raise InputError(f"the pool {lane.name} has unlike devices: {found}")
         for member in members:
             self.results.devices[member.name] = device = _device_result(member, lane.name)
             device.suites = {suite: Counter() for suite in self.results.suites}
             if problem := problems[member]:
-                # A pool can stand in for a device that is down, but not for a mistake.
-                if usable and not isinstance(problem, WrongDevice):
+                if usable:
                     device.notes.append(f"left out of its pool: {problem}")
                 else:
                     self.results.add_gap(

@@ -35,6 +35,20 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """argparse drops positionals that follow an option. A command's `trailing` list gets them."""
+    parser = make_parser()
+    args, rest = parser.parse_known_args(argv)
+    before = rest[: rest.index("--")] if "--" in rest else rest
+    if rest and ("trailing" not in args or any(word.startswith("-") for word in before)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        setattr(
+            args, args.trailing, [*getattr(args, args.trailing), *before, *rest[len(before) + 1 :]]
+        )
+    return args
+
+
 def exit_status(error: Exception) -> int:
     if isinstance(error, InputError | BuildError | OSError):
         return INCOMPLETE if isinstance(error, ToolchainMissing) else BAD_INPUT
@@ -46,7 +60,7 @@ def exit_status(error: Exception) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
+    args = parse(argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from crossrig.diagnosis.investigate import Investigation
-from crossrig.errors import DeviceLost
+from crossrig.errors import Error
 from crossrig.judging.case import Answer, Case, Failed, judge
 from crossrig.judging.patience import patience_for
 from crossrig.suites.base import Bench, Outcome
@@ -43,7 +43,7 @@ def run_cases(
             else:
                 yield Outcome(case.id, "passed", "", case.function, case.dtype)
             before = case
-    except DeviceLost as error:
+    except Error as error:
         lost = error  # What failed before that still counts.
     yield from Investigation(bench.job, lib).outcomes(failures)
     if lost:

@@ -14,6 +14,7 @@ from crossrig.errors import DeviceUnavailable, InputError
 from crossrig.lab.member import Member
 from crossrig.lab.roster import Roster, in_parallel
 from crossrig.text import printable
+from crossrig_devices.targets import Target
 from crossrig_rpc.client.acquire import Acquisition
 from crossrig_rpc.client.connection import whoami
 from crossrig_rpc.client.lease import Lease, held_secret
@@ -55,12 +56,16 @@ class Lab:
             device.release()
         self._roster.close()
 
-    def names(self, selector: str | None = None) -> list[str]:
+    def names(self, selector: str | Target | None = None) -> list[str]:
         """The devices that match. Raises DeviceUnavailable if none does."""
         return [member.name for member in self._roster.select(selector)]
 
     def lease(
-        self, selector: str | None = None, *, timeout: float = QUEUE_SECONDS, priority: int = 0
+        self,
+        selector: str | Target | None = None,
+        *,
+        timeout: float = QUEUE_SECONDS,
+        priority: int = 0,
     ) -> Device:
         """Waits for the first free device that matches. Use the result in a `with` block.
 

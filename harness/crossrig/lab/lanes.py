@@ -1,14 +1,14 @@
 """Groups devices into lanes. A test runs once a lane: on a lone device, or on any one of a pool."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from crossrig.device import Device
 from crossrig.errors import DeviceUnavailable
 from crossrig.lab.api import lease_any
-from crossrig.lab.member import Member
-from crossrig.lab.roster import Roster
+from crossrig.lab.member import Member, WrongDevice
+from crossrig.lab.roster import Roster, in_parallel
 from crossrig.lab.selectors import alternatives
 from crossrig.lab.spec import Spec
 
@@ -20,7 +20,7 @@ class Lane:
     capacity: int = 1
     """How many tests it can run at once."""
     problem: str = ""
-    """For a selector that matched nothing. It keeps a lane, so that its absence is reported."""
+    """Why nothing can run here. It keeps a lane, so that its absence is reported."""
 
 
 def find_lanes(
@@ -28,6 +28,7 @@ def find_lanes(
 ) -> list[Lane]:
     """The devices that match any of `chosen`, if there are any, and one selector of each mark."""
     missing: dict[str, Lane] = {}
+    matches: dict[str, list[Member]] = {}
 
     def union(selectors: Iterable[str], within: list[Member] | None) -> list[Member]:
         found: dict[Member, None] = {}
@@ -43,6 +44,7 @@ def find_lanes(
             except DeviceUnavailable as error:
                 missing[selector] = Lane(selector, problem=str(error))
             else:
+                matches[selector] = matching
                 found.update(dict.fromkeys(matching))
         return list(found)
 
@@ -52,11 +54,29 @@ def find_lanes(
     groups: dict[str, list[Member]] = {}
     for member in roster.select(None) if members is None else members:
         groups.setdefault(member.spec.pool or member.name, []).append(member)
-    lanes = [
-        Lane(name, tuple(m.spec for m in group), sum(_slots(m) for m in group))
-        for name, group in groups.items()
-    ]
+    pooled = [member for group in groups.values() if len(group) > 1 for member in group]
+    down = {m: t for m, t in zip(pooled, in_parallel(Member.trouble, pooled), strict=True) if t}
+    lanes = [lane for name, group in groups.items() for lane in _lanes_of(name, group, down)]
+    # The rest of a pool must not stand in for just those devices that a selector asked for.
+    covered = [m for g in groups.values() if not set(g) <= down.keys() for m in g if m in down]
+    for selector, matching in matches.items():
+        if set(matching) <= set(covered) and selector not in {lane.name for lane in lanes}:
+            missing[selector] = Lane(selector, problem=str(down[matching[0]]))
     return [*lanes, *missing.values()]
+
+
+def _lanes_of(
+    name: str, group: list[Member], down: dict[Member, DeviceUnavailable]
+) -> Iterator[Lane]:
+    """A pool can stand in for a device that is down, but not for a mistake."""
+    wrong = [member for member in group if isinstance(down.get(member), WrongDevice)]
+    yield from (Lane(member.name, problem=str(down[member])) for member in wrong)
+    rest = [member for member in group if member not in wrong]
+    if len({member.target for member in rest} - {None}) > 1:
+        found = ", ".join(f"{member.name} is {member.target}" for member in rest if member.target)
+        yield Lane(name, problem=f"the pool {name} has unlike devices: {found}. Split it.")
+    elif rest:
+        yield Lane(name, tuple(member.spec for member in rest), sum(map(_slots, rest)))
 
 
 def _slots(member: Member) -> int:

@@ -59,7 +59,8 @@ class Member:
         self._lock = threading.Lock()
         self._agent: RunningAgent | None = None
         self._connection: Connection | None = None
-        self._closed = False
+        self._closed = self._examined = False
+        self._trouble: DeviceUnavailable | None = None
 
     @property
     def target(self) -> Target | None:
@@ -118,6 +119,16 @@ class Member:
         description = self.connect().describe(timeout)
         self.verify(description)
         return description
+
+    def trouble(self) -> DeviceUnavailable | None:
+        """What was wrong with it when this was first asked."""
+        if not self._examined:
+            self._examined = True
+            try:
+                self.probe()
+            except DeviceUnavailable as error:
+                self._trouble = error
+        return self._trouble
 
     def verify(self, description: pb.Description) -> None:
         self.description, self.seen, self.silent = description, True, False

@@ -16,7 +16,7 @@ from crossrig.lab.registry import Registry
 from crossrig.lab.selectors import MAYBE, NO, Selector, Term
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig.text import suggestion
-from crossrig_devices.targets import TARGETS, find_target, get_target
+from crossrig_devices.targets import TARGETS, Target, find_target, get_target
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
 
@@ -76,7 +76,7 @@ class Roster:
                 self._members[spec] = Member(spec, self._starter)
             return self._members[spec]
 
-    def select(self, text: str | None) -> list[Member]:
+    def select(self, text: str | Target | None) -> list[Member]:
         """Never empty. It includes a device that might match but cannot be reached to tell."""
         members = self.listed()
         if text is None:
@@ -85,7 +85,7 @@ class Roster:
                     f"{self.title} has no device. Start one with `crossrig agent --registry`."
                 )
             return members
-        selector = Selector(text)
+        selector = Selector(f"target={text}" if isinstance(text, Target) else text)
         resolved = {term: _resolve(term, members) for term in selector.terms}
         if self.built_in:
             named = (TARGETS.get(term.word) for term in resolved.values() if term.kind != "tag")

@@ -53,6 +53,11 @@ class Spec:
     def on_this_machine(self) -> bool:
         return self.via in ("local", "qemu")
 
+    @property
+    def private(self) -> bool:
+        """Whether each run starts an agent of its own for it."""
+        return self.on_this_machine or self.agent == "host"
+
 
 def built_in_spec(target: Target, agent: Placement | None) -> Spec:
     return Spec(target.name, target, via="local" if runs_natively(target) else "qemu", agent=agent)

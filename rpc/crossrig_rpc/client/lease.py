@@ -17,12 +17,12 @@ _BEATS_PER_TIMEOUT = 5
 _RELEASE_SECONDS = 90.0
 
 HELD_VARIABLE = "CROSSRIG_HELD"
-"""The device's name and the lease's secret, set by `crossrig hold` for the command that it runs."""
+"""Pairs of a device's name and its lease's secret, which `crossrig hold` gives its command."""
 
 
 def held_secret(name: str) -> str:
-    held, _, secret = os.environ.get(HELD_VARIABLE, "").partition(" ")
-    return secret if held == name else ""
+    words = os.environ.get(HELD_VARIABLE, "").split()
+    return dict(zip(words[::2], words[1::2], strict=False)).get(name, "")
 
 
 class Lease:

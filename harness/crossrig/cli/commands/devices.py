@@ -20,10 +20,11 @@ HELP = "show each device's state, holder and queue; or revoke, drain or restore 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(trailing="selectors")
     add = parser.add_argument
     add("action", nargs="?", choices=["revoke", "drain", "restore"],
         help="end the leases; grant no new ones; or end a drain or a quarantine")  # fmt: skip
-    add("selector", nargs="?", metavar="SELECTOR", help="the devices to act on")
+    add("selectors", nargs="*", metavar="SELECTOR", help="the devices to act on")
     options.add_lab(parser)
     options.add_devices(parser)
     add("--json", action="store_true", help="print JSON; with --watch, a line at each refresh")
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.lab import survey
     from crossrig.lab.roster import Roster
 
-    selectors = [*args.device, *([args.selector] if args.selector else [])]
+    selectors = [*args.device, *args.selectors]
     if args.action and not selectors:
         raise InputError(f"say which devices to {args.action}: crossrig devices {args.action} NAME")
     with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
@@ -73,7 +74,7 @@ def _operate(members: "list[Member]", args: argparse.Namespace) -> bool:
     if args.lease and (args.action != "revoke" or len(members) > 1):
         raise InputError("--lease goes with revoke, and a selector that matches one device")
     for member in members:
-        if member.spec.on_this_machine or member.spec.agent == "host":
+        if member.spec.private:
             raise InputError(
                 f"each run starts its own agent for {member.name}, so there is nothing shared to "
                 f"{args.action}. Run `crossrig agent` for it, and give its address in a lab file."

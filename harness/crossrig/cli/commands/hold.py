@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
@@ -23,6 +24,7 @@ HELP = "keep a device to yourself, until Ctrl-C or for as long as a command runs
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_lab(parser)
     options.add_queueing(parser)
+    parser.set_defaults(trailing="command")
     add = parser.add_argument
     add("--for", dest="seconds", type=seconds, metavar="SECONDS", help="let go after this long")
     add("selector", metavar="SELECTOR")
@@ -41,10 +43,15 @@ def run(args: argparse.Namespace) -> int:
     try:
         member, lease = acquire(roster.select(args.selector), args.queue_timeout, args.priority)
         try:
-            variables = {HELD_VARIABLE: f"{member.name} {lease.secret}"}
-            if member.spec.on_this_machine:
-                variables = {}
-                _say(f"each run starts its own {member.name}, so holding it keeps nobody out")
+            variables = {}
+            if args.lab:
+                lab = args.lab if "://" in args.lab else str(Path(args.lab).absolute())
+                variables["CROSSRIG_LAB"] = lab
+            if member.spec.private:
+                _say(f"each run starts its own agent for {member.name}, so this keeps nobody out")
+            else:
+                outer = os.environ.get(HELD_VARIABLE, "")
+                variables[HELD_VARIABLE] = f"{outer} {member.name} {lease.secret}"
             until = f"until {args.command[0]} ends" if args.command else "until Ctrl-C"
             until = f"for {args.seconds:g} s" if args.seconds else until
             print(printable(f"holding {member.name} ({member.target}) {until}"), flush=True)
