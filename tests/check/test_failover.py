@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 class WrongOnTheFirstDevice:
     """Case 1 fails there, and then that device's agent dies."""
 
-    name = "scripted"
+    name, exports = "scripted", frozenset()
 
     def __init__(self, agents):
         self.agents, self.struck = agents, False

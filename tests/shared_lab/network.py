@@ -17,7 +17,8 @@ class Host:
             "--net",
             "--preserve-credentials",
         ]
-        self.run("ip link set lo up")
+        # With small buffers, a cut always finds a bulk sender in the middle of a write.
+        self.run("ip link set lo up; echo 4096 16384 65536 > /proc/sys/net/ipv4/tcp_wmem")
 
     def run(self, script):
         script = f"PATH=$PATH:/usr/sbin:/sbin; {script}"

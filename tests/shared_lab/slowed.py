@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from crossrig.building.api import C_DIR, runtime_sources
+from crossrig.building.api import runtime_sources
+from crossrig.building.compiler import C_DIR
 
 
 def slowed_subject(microseconds):

@@ -38,7 +38,7 @@ def start_check(network, tmp_path):
             process = subprocess.Popen([*network.hub.enter, *argv, *args], cwd=tmp_path)
             undo.callback(process.wait)
             undo.callback(process.kill)
-            return lambda: (process.wait(600), json.loads((tmp_path / "out.json").read_text()))
+            return lambda: (process.wait(240), json.loads((tmp_path / "out.json").read_text()))
 
         yield start
 

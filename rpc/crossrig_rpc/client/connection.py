@@ -24,6 +24,9 @@ _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # The timeout also bounds how long TCP retries a write, so a dead connection gets replaced.
+    ("grpc.keepalive_time_ms", 600_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
     # Retries would keep a copy of everything sent, and no call here is safe to repeat unseen.
     ("grpc.enable_retries", 0),
 ]
@@ -59,23 +62,27 @@ class Connection:
             self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
         self._stubs = {
             method.name: getattr(self._channel, method.kind)(
-                method.path, _serialize, method.reply.FromString
+                method.path, method.request.SerializeToString, method.reply.FromString
             )
             for method in methods_of(pb)
         }
 
     def invoke(self, method: str, request: Any, timeout: float | None = None) -> Any:
-        """Raises grpc.RpcError. A request may be a message or its bytes."""
-        return self._use(self._stubs[method], request, timeout)
+        """Raises grpc.RpcError or grpc.FutureTimeoutError."""
+        call = self.begin(method, request)
+        if not hasattr(self._stubs[method], "future"):
+            return call
+        # Not gRPC's own deadline, which does not fire while a write is stuck on a dead link.
+        try:
+            return call.result(timeout)
+        finally:
+            call.cancel()
 
     def begin(self, method: str, request: Any) -> Any:
         """Like `invoke`, but gives a future or a stream, which can be cancelled."""
         stub = self._stubs[method]
-        return self._use(getattr(stub, "future", stub), request, None)
-
-    def _use(self, stub: Any, request: Any, timeout: float | None) -> Any:
         try:
-            return stub(request, timeout, self._metadata)
+            return getattr(stub, "future", stub)(request, None, self._metadata)
         except ValueError:
             raise DeviceLost(f"{self.name}: its lab is closed") from None
 
@@ -91,6 +98,8 @@ class Connection:
     def _ask(self, method: str, request: Any, timeout: float) -> pb.Description:
         try:
             description: pb.Description = self.invoke(method, request, timeout)
+        except grpc.FutureTimeoutError:
+            raise DeviceUnavailable(self.unreachable(f"no answer in {timeout:g} s")) from None
         except grpc.RpcError as failure:
             error = self.explain(failure)
             raise (DeviceUnavailable(error) if isinstance(error, DeviceLost) else error) from None
@@ -122,12 +131,7 @@ class Connection:
         )
 
     def close(self) -> None:
-        # Closing waits for a write in progress, which on a dead link takes many minutes to fail.
+        # Closing waits for a write in progress, which on a dead link takes a minute to fail.
         closer = threading.Thread(target=self._channel.close, daemon=True)
         closer.start()
         closer.join(1)
-
-
-def _serialize(request: Any) -> bytes:
-    serialized: bytes = request if isinstance(request, bytes) else request.SerializeToString()
-    return serialized

@@ -131,7 +131,7 @@ class Lease:
             try:
                 self.connection.invoke("Heartbeat", request, left)
                 heard = time.monotonic()
-            except (grpc.RpcError, DeviceLost):
+            except (grpc.RpcError, grpc.FutureTimeoutError, DeviceLost):
                 if time.monotonic() - heard >= timeout and not self.over.wait(0.1):
                     self._end(self.connection.unreachable(f"silent for {timeout:g} s"))
 
