@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from crossrig.building import compiler
 from crossrig.building.artifact import Artifact, read_artifact
-from crossrig.building.compiler import CXX_SUFFIXES, Source
+from crossrig.building.compiler import C_DIR, CXX_SUFFIXES, Source
 from crossrig.building.inputs import Inputs, StrPath, sort_inputs
 from crossrig.building.prebuilt import Prebuilt, for_target
 from crossrig.building.toolchains import Toolchain, find_toolchain
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 Link = Literal["static", "dynamic"]
 
-C_DIR = Path(__file__).parent.parent / "c"
 INCLUDE = f"-I{C_DIR / 'include'}"
 RUNTIME_FLAGS = ("-O2", "-std=c99", "-ffp-contract=off", INCLUDE, f"-I{C_DIR / 'runtime'}")
 # Debug information and unwind tables change no instruction, and let a crash name its line.

@@ -5,8 +5,11 @@ SHA-256, and the product. Products are named by content and never rewritten, so 
 process got stays valid while another rebuilds.
 """
 
+import contextlib
+import functools
 import hashlib
 import json
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -43,6 +46,21 @@ def keep(file: Path, name: str) -> Path:
     if file_digest(path)[:40] != path.parent.name:
         file.replace(path)
     return path
+
+
+@functools.cache
+def keep_folder(folder: Path, cache_root: Path) -> Path:
+    """A copy of a folder, at a path that follows from its content."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    listing = repr([(str(path.relative_to(folder)), file_digest(path)) for path in files])
+    copy = cache_root / hashlib.sha256(listing.encode()).hexdigest()[:20]
+    if not copy.exists():
+        with tempfile.TemporaryDirectory(dir=cache_root) as parent:
+            made = shutil.copytree(folder, Path(parent, "copy"), copy_function=shutil.copyfile)
+            made.chmod(0o755)
+            with contextlib.suppress(OSError):  # Another process was first.
+                made.rename(copy)
+    return copy
 
 
 def scratch() -> tempfile.TemporaryDirectory[str]:

@@ -12,7 +12,9 @@ from crossrig.building import cache
 from crossrig.building.diagnostics import describe_failure
 from crossrig.building.toolchains import Toolchain
 from crossrig.errors import BuildError, ToolchainMissing
+from crossrig_devices.cache import cache_dir
 
+C_DIR = Path(__file__).parent.parent / "c"
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
 _COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _BUILD_SECONDS = 1800
@@ -82,7 +84,15 @@ def _is_archive(file: Path) -> bool:
         return opened.read(2) == b"!<"
 
 
+def _relocated(source: Source) -> Source:
+    """Uses the cache's copy of crossrig's own C, so a new checkout or venv rebuilds nothing."""
+    home, copy = f"{C_DIR}/", f"{cache.keep_folder(C_DIR, cache_dir('build', 'c'))}/"
+    path, *flags = (text.replace(home, copy) for text in (str(source.path), *source.flags))
+    return Source(Path(path), tuple(flags))
+
+
 def _compile(toolchain: Toolchain, source: Source) -> Path:
+    source = _relocated(source)
     path = source.path.absolute()
     driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
     # One set of flags serves both languages, and Clang refuses the other's standard.

@@ -13,7 +13,7 @@ from crossrig.cli import commands
 from crossrig.errors import BuildError, Error, InputError, ToolchainMissing
 from crossrig.text import printable
 
-PASSED, FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
 
 
 def make_parser() -> argparse.ArgumentParser:

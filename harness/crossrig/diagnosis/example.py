@@ -149,7 +149,3 @@ def table_lines(rows: list[Row]) -> list[str]:
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table] if rows else []
-
-
-def example_lines(example: Example) -> list[str]:
-    return [example["call"], *example["message"].splitlines(), *table_lines(example["rows"])]

@@ -74,17 +74,6 @@ class Expectation:
 
 
 @dataclass(eq=False)
-class Returns(Expectation, kind="returns"):
-    """One output. `ulps` is as for `compare.differing`: by default every bit counts."""
-
-    array: Array
-    ulps: int | None = None
-
-    def check(self, answer: Answer) -> Mismatch | None:
-        return check_one_output(answer) or compare(answer.arrays[0], self.array, self.ulps)
-
-
-@dataclass(eq=False)
 class Tensors(Expectation, kind="tensors"):
     """These named outputs and no others, in any order."""
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from crossrig.building import compiler
-from crossrig.building.api import C_DIR, RUNTIME_FLAGS
-from crossrig.building.compiler import Source
+from crossrig.building.api import RUNTIME_FLAGS
+from crossrig.building.compiler import C_DIR, Source
 from crossrig.building.toolchains import VECTOR_FLAGS, Toolchain
 from crossrig.models.codegen import Generated, c_string, generate
 from crossrig.models.graph import Graph, check_name

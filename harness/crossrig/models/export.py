@@ -13,7 +13,7 @@ from typing import NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from crossrig.building import cache, compiler
-from crossrig.building.api import C_DIR
+from crossrig.building.compiler import C_DIR
 from crossrig.building.toolchains import Toolchain
 from crossrig.errors import BuildError, InputError
 from crossrig.models import building, shapes

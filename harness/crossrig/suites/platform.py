@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossrig.building import compiler
-from crossrig.building.api import C_DIR, SUBJECT_FLAGS, link_artifact
+from crossrig.building.api import SUBJECT_FLAGS, link_artifact
 from crossrig.building.artifact import Artifact
-from crossrig.building.compiler import Source
+from crossrig.building.compiler import C_DIR, Source
 from crossrig.building.toolchains import VECTOR_FLAGS, find_toolchain
 from crossrig.errors import BuildError, Crashed, ToolchainMissing
 from crossrig.suites.base import Bench, Job, Outcome

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from crossrig.building import compiler
-from crossrig.building.api import C_DIR, RUNNER_FLAGS, runner_sources
-from crossrig.building.compiler import Source
+from crossrig.building.api import RUNNER_FLAGS, runner_sources
+from crossrig.building.compiler import C_DIR, Source
 from crossrig.building.prebuilt import NotBuiltForTarget
 from crossrig.building.toolchains import Toolchain
 from crossrig.errors import BuildError
