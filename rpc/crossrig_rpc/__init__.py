@@ -11,6 +11,9 @@ CHUNK_BYTES = 1 << 20
 
 DEFAULT_PORT = 7357
 
+FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 8 * CHUNK_BYTES)]
+"""grpcio's options. Its window otherwise grows, and with it what a slow reader has to hold."""
+
 
 def keep_chunks_on_the_heap() -> None:
     """Spares bulk transfers a page fault for every 4 KiB of every copy of every chunk.

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import grpc
 
 from crossrig_devices.errors import InputError
+from crossrig_rpc import FIXED_WINDOW
 from crossrig_rpc.agent.leases import MAX_QUEUE
 from crossrig_rpc.agent.service import Service
 from crossrig_rpc.credentials import ServerTls, read_pem
@@ -16,6 +17,7 @@ from crossrig_rpc.methods import Handler, Method
 from crossrig_rpc.status import status_of
 
 _OPTIONS = [
+    *FIXED_WINDOW,
     # By default a second agent could share the port, and take half of the calls.
     ("grpc.so_reuseport", 0),
     # Frees the threads of a client that vanished without closing its connection.

@@ -13,8 +13,9 @@ import hashlib
 import os
 import re
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from crossrig_devices.errors import InputError
@@ -24,6 +25,7 @@ from crossrig_rpc.status import Corrupted, Exhausted, NotStored
 
 _FORMAT = "crossrig store 1\n"
 _DIGEST = re.compile("[0-9a-f]{64}")
+_WRITES_AHEAD = 4
 _BLOCK = 4096  # Even an empty file takes room.
 
 
@@ -117,13 +119,20 @@ class Store:
             file.truncate(offset)
             while kept := file.read(CHUNK_BYTES):
                 hasher.update(kept)
-            for chunk in chunks:
-                offset += len(chunk)
-                if offset > size:
-                    raise Corrupted(f"the upload is longer than the {size} bytes announced")
-                hasher.update(chunk)
-                file.write(chunk)
-                self._journal.count("bytes_received", len(chunk))
+            # Writing costs as much as receiving and hashing together, so it goes on beside them.
+            with ThreadPoolExecutor(1) as writer:
+                writes: deque[Future[int]] = deque()
+                for chunk in filter(None, chunks):
+                    offset += len(chunk)
+                    if offset > size:
+                        raise Corrupted(f"the upload is longer than the {size} bytes announced")
+                    writes.append(writer.submit(file.write, chunk))
+                    hasher.update(chunk)
+                    self._journal.count("bytes_received", len(chunk))
+                    if len(writes) > _WRITES_AHEAD:
+                        writes.popleft().result()
+                for write in writes:
+                    write.result()
         if offset < size:
             raise InputError(f"the upload ended after {offset} of {size} bytes")
         if hasher.hexdigest() != partial.name:

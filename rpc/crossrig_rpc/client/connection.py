@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
-from crossrig_rpc import keep_chunks_on_the_heap
+from crossrig_rpc import FIXED_WINDOW, keep_chunks_on_the_heap
 from crossrig_rpc.client.endpoint import Endpoint
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.status import Unauthenticated, error_of
@@ -19,6 +19,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 CONNECT_SECONDS = 10.0
 
 _OPTIONS: list[tuple[str, int | str]] = [
+    *FIXED_WINDOW,
     ("grpc.enable_http_proxy", 0),
     # A channel of our own that retries soon, so a restarted agent is found again at once.
     ("grpc.use_local_subchannel_pool", 1),

@@ -23,6 +23,7 @@ enum {
 typedef struct {
   uint8_t *start;
   size_t capacity;
+  size_t needed; /* By the current call. */
 } region;
 
 static region regions[REGIONS];
@@ -43,6 +44,7 @@ static void unmap(region *r) {
 }
 
 static bool reserve(region *r, size_t size) {
+  r->needed = size;
   if (size <= r->capacity) return true;
   unmap(r);
   size_t page = page_size(), capacity = round_up(size, 16 * page);
@@ -65,7 +67,11 @@ bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_
   size_t span = odd ? size | 1 : round_up(size, ALIGNMENT);
   if (regions_used < REGIONS) {
     region *r = &regions[regions_used];
-    if (!reserve(r, CANARY_BYTES + span)) return false;
+    if (!reserve(r, CANARY_BYTES + span)) {
+      /* What earlier calls left mapped may be what is in the way. */
+      for (region *idle = r; idle < regions + regions_touched; idle++) unmap(idle);
+      if (!reserve(r, CANARY_BYTES + span)) return false;
+    }
     if (++regions_used > regions_touched) regions_touched = regions_used;
     buffer->heap = NULL;
     buffer->end = r->start + r->capacity;
@@ -130,8 +136,10 @@ void crossrig_buffer_free(crossrig_buffer *buffer) {
 }
 
 void crossrig_buffers_recycle(void) {
-  for (size_t i = 0; i < regions_touched; i++) {
-    if (regions[i].capacity > KEPT_BYTES) unmap(&regions[i]);
+  /* A large mapping stays while calls go on filling it: new pages cost more than a copy. */
+  for (region *r = regions; r < regions + regions_touched; r++) {
+    if (r->capacity > KEPT_BYTES && r->needed < r->capacity / 2) unmap(r);
+    r->needed = 0;
   }
-  regions_used = regions_touched = 0;
+  regions_used = 0;
 }
