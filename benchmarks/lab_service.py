@@ -4,7 +4,6 @@ python -m benchmarks.lab_service [handover] [pool] [wear]
 """
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -21,7 +20,7 @@ from tests import support
 from tests.agents import Agent
 from tests.calls.fixtures import program, subject
 from tests.shared_lab.network import Network
-from tests.shared_lab.slowed import slowed_subject
+from tests.shared_lab.slowed import slowed
 
 HEARTBEAT_TIMEOUT = 5
 HOLDER = Path(support.__file__).with_name("shared_lab") / "holder.py"
@@ -61,23 +60,21 @@ def handover(folder: Path, undo: contextlib.ExitStack) -> None:
 
 
 def pool(folder: Path, undo: contextlib.ExitStack) -> None:
-    """The whole of `crossrig check --suite broadcast`, on devices that sleep 2 ms a case."""
+    """The whole of `crossrig check --suite broadcast`, on devices that sleep 6 ms an answer."""
     agents = [Agent(folder / f"board{n}") for n in range(4)]
     for agent in agents:
         undo.callback(agent.stop)
-    argv = [sys.executable, "-m", "crossrig", "check", "--lab=lab.toml", "--json=out.json"]
-    argv += slowed_subject(2000)
+    argv = [sys.executable, "-m", "crossrig", "check", "--lab=lab.toml"]
+    argv.append(slowed(6000))
     seconds = {}
-    for count, suite in ((1, "platform"), (1, "broadcast"), (4, "broadcast")):  # The first builds.
+    # The first run only builds.
+    for count, suite in ((4, "system-lib"), (4, "broadcast"), (1, "broadcast")):
         boards = {f"board{n}": agents[n].entry(pool="boards") for n in range(count)}
         support.write_lab(folder / "lab.toml", **boards)
         started = time.perf_counter()
         subprocess.run([*argv, "--suite", suite], cwd=folder, check=True, capture_output=True)
         seconds[count] = time.perf_counter() - started
-    devices = json.loads((folder / "out.json").read_text())["devices"]
-    shares = [device["suites"]["broadcast"]["passed"] for device in devices]
     print(f"one device {seconds[1]:.1f} s, four {seconds[4]:.1f} s: {seconds[1] / seconds[4]:.2f}×")
-    print(f"cases on each of the four: {shares}")
 
 
 def wear(folder: Path, undo: contextlib.ExitStack) -> None:

@@ -8,6 +8,7 @@ from crossrig.check.subject import subject_artifact
 from crossrig.diagnosis.findings import DeviceFacts, Failure, findings
 from crossrig.suites import all_suites
 from crossrig.suites.base import Job
+from crossrig.suites.broadcast.by_dtype import PIECE
 
 SUBJECT = Path(__file__).with_name("subject")
 KERNELS = (str(SUBJECT / "engine.c"), str(SUBJECT / "ops.c"))
@@ -85,11 +86,12 @@ def run_parts(lab, selector, job, suite, parts=None):
     """The outcomes of some parts of a suite, by default all."""
     chosen = all_suites()[suite]
     known = chosen.parts(job)
-    assert set(parts or ()) <= set(known)
+    assert set(parts or ()) <= {part.partition(PIECE)[0] for part in known}
+    parts = [part for part in known if not parts or part.partition(PIECE)[0] in parts]
     with lab.lease(selector) as device:
         lib = device.load(subject_artifact(job, device.target)).options(timeout=job.timeout)
         bench = OneDevice(job, device, lib)
-        return [outcome for part in parts or known for outcome in chosen.run(bench, part)]
+        return [outcome for part in parts for outcome in chosen.run(bench, part)]
 
 
 def findings_of(outcomes, suite, device):

@@ -11,7 +11,7 @@ import pytest
 from crossrig.suites import all_suites
 from crossrig.suites.base import Job
 from tests.calls.fixtures import program
-from tests.shared_lab.slowed import slowed_subject
+from tests.shared_lab.slowed import slowed
 from tests.support import is_running, wait_until, write_lab
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ def start_check(network, tmp_path):
 
 def cases_in_params():
     """Less those that need a second kind of device."""
-    suite, job = all_suites()["params"], Job(subjects=("any",))
+    suite, job = all_suites()["params"], Job()
     return sum(suite.size(job, part) for part in suite.parts(job) if part != "tvm-exchange")
 
 
@@ -68,7 +68,7 @@ def test_a_partition_in_the_middle_of_a_check(add_board, start_check, tmp_path, 
     if spare:
         devices["spare"] = add_board().agent.entry(pool="p")
     write_lab(tmp_path / "lab.toml", **devices)
-    finish = start_check("--suite", "params", *slowed_subject(20))
+    finish = start_check("--suite", "params", slowed(100))
     cut_off_in_a_part(doomed)
     status, report = finish()
     counts = {device["name"]: device["suites"]["params"] for device in report["devices"]}

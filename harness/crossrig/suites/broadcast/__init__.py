@@ -8,6 +8,7 @@ from typing import Protocol
 
 from crossrig.suites.base import Bench, Job, Outcome
 from crossrig.suites.broadcast import expect as expect  # Replay files name its expectation.
+from crossrig.suites.broadcast.by_dtype import PIECE
 from crossrig.suites.broadcast.ops import OPS
 
 
@@ -36,7 +37,7 @@ class BroadcastSuite:
     exports = frozenset(OPS)
 
     def parts(self, job: Job) -> Sequence[str]:
-        return list(_owners(job))
+        return sorted(_owners(job), key=lambda part: PIECE in part)
 
     def size(self, job: Job, part: str) -> int:
         return _owners(job)[part].size(job, part)
