@@ -4,6 +4,7 @@ python -m benchmarks.lab_service [handover] [pool] [wear]
 """
 
 import contextlib
+import io
 import os
 import signal
 import subprocess
@@ -82,6 +83,8 @@ def wear(folder: Path, undo: contextlib.ExitStack) -> None:
     agent = Agent(folder, "--store-quota", "4M")
     undo.callback(agent.stop)
     process = psutil.Process(agent.process.pid)
+    # The subject prints a line each time that it starts.
+    undo.enter_context(contextlib.redirect_stderr(io.StringIO()))
     with crossrig.Lab.open(support.write_lab(folder / "lab.toml", board=agent.entry())) as lab:
         for count in range(1, 5001):
             with lab.lease() as device:

@@ -1,0 +1,93 @@
+"""The README, the docs and the CI examples say things that work."""
+
+import itertools
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from crossrig.cli import parse
+from crossrig.lab.file import read_lab_file
+from tests.support import write_lab
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text for language, text in found if language in languages]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    text = re.sub("`[^`]*`", "", prose(page))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in prose(PAGES[0])] == []
+
+
+@each_page
+def test_commands_and_lab_files_can_be_read(page, tmp_path):
+    script = "\n".join(blocks(page, "sh", "console")).replace("\\\n", " ")
+    for line in re.findall(r"^(?:\w*[$#] )?crossrig (.*)", script, re.MULTILINE):
+        words = shlex.split(line, comments=True)
+        parse(list(itertools.takewhile(lambda w: w[0] not in "|>&", words)))
+    for text in blocks(page, "toml"):
+        if "[devices." in text:
+            (tmp_path / "lab.toml").write_text(text)
+            assert read_lab_file(tmp_path / "lab.toml")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "command"),
+    [("README.md", ["-m", "pytest"]), ("docs/pytest.md", ["-m", "pytest"]), ("docs/python.md", [])],
+)
+def test_the_python_in_a_page_runs(page, command, tmp_path):
+    code = blocks(ROOT / page, "python")
+    assert code
+    (tmp_path / "test_page.py").write_text("\n".join(code))
+    subprocess.run([sys.executable, *command, "test_page.py"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["github-actions.yml", "gitlab-ci.yml"])
+def test_the_checks_in_a_ci_example_pass(name, tmp_path):
+    config = yaml.safe_load((ROOT / "examples/ci" / name).read_text())
+    if "jobs" in config:
+        lines = [step.get("run", "") for job in config["jobs"].values() for step in job["steps"]]
+    else:
+        lines = [line for job in config.values() for line in job.get("script", [])]
+    commands = [line for line in lines if "crossrig check" in line]
+    assert len(commands) == 2
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    env = {
+        **os.environ,
+        **(config.get("env") or config["variables"]),
+        "CROSSRIG_LAB": str(write_lab(tmp_path / "lab.toml", desk={"via": "local"})),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+    }
+    subprocess.run(["sh", "-ec", "\n".join(commands)], cwd=tmp_path, env=env, check=True)
+    assert "desk" in (tmp_path / ("summary.md" if "jobs" in config else "report.xml")).read_text()
