@@ -4,6 +4,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -161,16 +162,32 @@ def test_each_load_has_its_own_globals(leased, lib):
     assert [lib.call("tick"), lib.call("tick"), other.call("tick")] == [1, 2, 1]
 
 
-def test_a_dropped_library_stops_its_runner(leased, lib):
+def load_and_find_runner(device, artifact):
     before = descendants(os.getpid())
-    other = leased.load(lib.artifact)
-    (runner,) = (
-        pid
-        for pid, line in descendants(os.getpid()).items()
-        if pid not in before and "-runner" in line
-    )
+    lib = device.load(artifact)
+    after = descendants(os.getpid())
+    (runner,) = (pid for pid in after.keys() - before if "-runner" in after[pid])
+    return lib, runner
+
+
+def test_a_dropped_library_stops_its_runner(leased, lib):
+    other, runner = load_and_find_runner(leased, lib.artifact)
     del other
     wait_until(lambda: not is_running(runner))
+
+
+def test_large_buffers_outlast_small_calls_but_not_other_large_ones(lab):
+    def resident_mib():
+        lib.call("tick")  # Buffers are recycled after a reply, and before the next.
+        return psutil.Process(runner).memory_info().rss >> 20
+
+    with lab.lease("x86_64") as device:
+        lib, runner = load_and_find_runner(device, subject())
+        lib.call("echo", np.ones(16 << 20, np.uint8))
+        lib.call("tick")
+        assert resident_mib() >= 32
+        lib.call("echo", np.ones(2 << 20, np.uint8))
+        assert resident_mib() < 16
 
 
 def test_a_library_ends_with_its_lease(leased, lib):

@@ -135,10 +135,28 @@ void crossrig_buffer_free(crossrig_buffer *buffer) {
   if (last && last->start + last->capacity == buffer->end) regions_used--;
 }
 
+/* A sixteenth of the device's memory, or of its addresses. */
+static size_t spare_bytes(void) {
+  static size_t spare;
+  if (!spare) {
+    long pages = sysconf(_SC_PHYS_PAGES);
+    size_t most = SIZE_MAX / page_size();
+    spare = (pages < 1 ? 1 : (size_t)pages < most ? (size_t)pages : most) * page_size() / 16;
+  }
+  return spare;
+}
+
+/* New pages cost more than a copy. So a large mapping stays while calls go on filling it, and
+ * across small calls in between if the device can spare it. */
 void crossrig_buffers_recycle(void) {
-  /* A large mapping stays while calls go on filling it: new pages cost more than a copy. */
+  size_t needed = 0, large = 0;
+  for (const region *r = regions; r < regions + regions_touched; r++) {
+    needed += r->needed;
+    if (r->capacity > KEPT_BYTES) large += r->capacity;
+  }
+  bool trim = large && (needed > KEPT_BYTES || large > spare_bytes());
   for (region *r = regions; r < regions + regions_touched; r++) {
-    if (r->capacity > KEPT_BYTES && r->needed < r->capacity / 2) unmap(r);
+    if (trim && r->capacity > KEPT_BYTES && r->needed < r->capacity / 2) unmap(r);
     r->needed = 0;
   }
   regions_used = 0;
