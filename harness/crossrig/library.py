@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import warnings
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -13,11 +12,11 @@ import numpy as np
 from crossrig import wire
 from crossrig.building.artifact import Artifact
 from crossrig.errors import CallError, InputError
+from crossrig.pipeline import Pipeline
 from crossrig.runner import Batch, Runner
 from crossrig.text import suggestion
 from crossrig.timing import Timing
 from crossrig.wire import Arguments, BulkCall, Keyword, Reply
-from crossrig_rpc import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from crossrig.device import Device
@@ -25,10 +24,6 @@ if TYPE_CHECKING:
 
 _BUILT_IN = "crossrig."
 _SEVERAL = (tuple, list, Mapping)
-_BATCH_CALLS = 1024
-_FIRST_WINDOW_CALLS = 64
-_WINDOW_CALLS = 8 * _BATCH_CALLS
-_WINDOW_BYTES = 16 * CHUNK_BYTES
 
 
 def check_seconds(what: str, seconds: float) -> float:
@@ -97,7 +92,11 @@ class Library:
         raises when its turn comes, and the iterator can go on to the next.
         """
         self._require(function)
-        calls = ((function, case if isinstance(case, _SEVERAL) else (case,)) for case in cases)
+        encode = self._encoder.encode
+        calls = (
+            (function, encode(function, case if isinstance(case, _SEVERAL) else (case,)))
+            for case in cases
+        )
         return map(self._result, self._stream(calls, numbered=True))
 
     def benchmark(self, function: str, /, *args: Any, warmup: int = 3, repeat: int = 20) -> Timing:
@@ -124,7 +123,8 @@ class Library:
 
     def replies(self, calls: Iterable[tuple[str, Arguments]]) -> Iterator[Reply]:
         """Like `map`, for suites: any mix of functions, and outputs and errors as they came."""
-        return self._stream(calls, numbered=False)
+        encoded = ((function, self._encode(function, arguments)) for function, arguments in calls)
+        return self._stream(encoded, numbered=False)
 
     def session(self, model: str) -> "Session":
         """A new session of one of the models that the artifact was built with."""
@@ -176,81 +176,17 @@ class Library:
             return self._result(Reply(error, [], []))
         return dict(zip(names, arrays, strict=True))
 
-    def _stream(self, calls: Iterable[tuple[str, Arguments]], *, numbered: bool) -> Iterator[Reply]:
-        """Reads ahead by at most twice what has been taken, so stopping early wastes little."""
-        source, options = iter(calls), self._options
-        flying: deque[tuple[Batch, int]] = deque()
-        sent = taken = flying_bytes = 0
-        failure: Exception | None = None
-        exhausted = False
-        try:
-            while True:
-                window = min(_FIRST_WINDOW_CALLS + 2 * taken, _WINDOW_CALLS)
-                while not exhausted and sent - taken < window and flying_bytes < _WINDOW_BYTES:
-                    groups: list[tuple[list[Any], list[str], int]] = []
-                    try:
-                        exhausted = self._gather(source, min(window // 2, _BATCH_CALLS), groups)
-                    except Exception as error:  # The cases before a bad one still get answers.
-                        exhausted, failure = True, error
-                    for encoded, functions, size in groups:
-                        index = sent if numbered else None
-                        batch = Batch(
-                            encoded, functions, options.timeout, index, options.generation
-                        )
-                        flying.append((batch, size))
-                        self._runner.submit(batch)
-                        sent, flying_bytes = sent + len(encoded), flying_bytes + size
-                if not flying:
-                    break
-                batch, size = flying[0]
-                left = len(batch.calls)
-                while left:
-                    replies = self._runner.take(batch)
-                    left -= len(replies)
-                    yield from replies
-                flying.popleft()
-                taken, flying_bytes = taken + len(batch.calls), flying_bytes - size
-        finally:
-            for batch, _ in flying:
-                batch.abandoned = True
-        if failure:
-            raise failure
-
-    def _gather(
-        self,
-        source: Iterator[tuple[str, Arguments]],
-        count: int,
-        groups: list[tuple[list[Any], list[str], int]],
-    ) -> bool:
-        """Encodes up to `count` calls into (calls, functions, bytes). True if the source ended."""
-        encoded: list[bytes] = []
-        functions: list[str] = []
-        size, encode, callable_ = 0, self._encoder.encode, self._callable
-        bulk = None
-        try:
-            for function, arguments in itertools.islice(source, count):
-                if function not in callable_:
-                    self._require(function)
-                call = encode(function, arguments)
-                if isinstance(call, BulkCall):
-                    # Copied, since the source may fill the same array again for the next case.
-                    parts: list[bytes | memoryview] = [bytes(part) for part in call.parts]
-                    bulk = [BulkCall(parts, call.files)], [function], sum(map(len, parts))
-                    return False
-                encoded.append(call)
-                functions.append(function)
-                size += len(call)
-                if size >= CHUNK_BYTES:
-                    return False
-            return len(encoded) < count
-        finally:
-            groups += [group for group in ((encoded, functions, size), bulk) if group and group[0]]
+    def _stream(
+        self, calls: Iterator[tuple[str, bytes | BulkCall]], *, numbered: bool
+    ) -> Iterator[Reply]:
+        timeout, generation = self._options.timeout, self._options.generation
+        return Pipeline(self._runner, timeout, generation, numbered=numbered).replies(calls)
 
 
 def _flatten(args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
     flat: list[Any] = []
-    for arg in (*args, named):
-        if isinstance(arg, Mapping):
+    for arg in (*args, named) if named else args:
+        if type(arg) is not np.ndarray and isinstance(arg, Mapping):
             flat += itertools.starmap(Keyword, arg.items())
         else:
             flat.append(arg)

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
-import numpy as np
 
 from crossrig import wire
 from crossrig.building.artifact import Artifact
@@ -29,8 +28,9 @@ from crossrig.errors import (
     Unsupported,
     UnusableReply,
 )
+from crossrig.frames import FrameReader, Kind, Notice, parse_hello
 from crossrig.text import printable
-from crossrig.wire import PREFIX, BulkCall, Frame, Reply
+from crossrig.wire import BulkCall, Reply
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.client.uploads import upload
@@ -74,7 +74,6 @@ class Runner:
         self._lease = lease
         self._name = lease.connection.name
         self._artifact = artifact
-        self._decoder = wire.Decoder(artifact.target.byteorder)
         self._lock = threading.RLock()
         self._pending: deque[Batch] = deque()
         self._stream: Any = None
@@ -126,7 +125,7 @@ class Runner:
             self._pending.popleft()
         elif self._orphaned(batch):
             message = f"was not run: its state died with the runner, when {self.last_death}"
-            self._answer(Crashed(f"{self._subject()} {message}. Start again from a new session."))
+            self._fail(Crashed(f"{self._subject()} {message}. Start again from a new session."))
         elif self._stream is None:
             self._restart()
         else:
@@ -146,9 +145,8 @@ class Runner:
 
     def _open(self) -> list[str]:
         self._outbox: queue.SimpleQueue[Iterable[pb.HostRequest] | None] = queue.SimpleQueue()
-        self._tail = self._log = b""
-        self._large: memoryview | None = None
-        self._filled = 0
+        self._reader = FrameReader(self._artifact.target.byteorder)
+        self._log = b""
         first = pb.HostRequest(
             lease=self._lease.secret,
             artifact=self._artifact.digest,
@@ -169,9 +167,7 @@ class Runner:
 
     def _greet(self) -> list[str]:
         where, target, data = f"the artifact on {self._name}", self._artifact.target, b""
-        while len(data) < 32 or (
-            data[16:24] == b"crossrig" and len(data) < PREFIX.unpack_from(data)[0]
-        ):
+        while (hello := parse_hello(data)) is None:
             event = self._next_event()
             data += event.frames
             if event.HasField("ending"):
@@ -181,8 +177,7 @@ class Runner:
                     f"Use Device.run for other programs.{self._printed()}",
                     event.ending.signal,
                 )
-        hello = wire.parse_hello(data[PREFIX.size :])
-        if hello is None or hello.version != wire.VERSION:
+        if hello.version != wire.VERSION:
             raise BuildError(f"{where} does not have this crossrig's runner. Build it again.")
         if (hello.byteorder, hello.pointer_bits) != (target.byteorder, target.pointer_bits):
             raise BuildError(
@@ -222,52 +217,33 @@ class Runner:
         return event
 
     def _read_frames(self, data: bytes) -> None:
-        if self._large is not None:
-            taken = min(len(data), len(self._large) - self._filled)
-            self._large[self._filled : self._filled + taken] = memoryview(data)[:taken]
-            self._filled += taken
-            if self._filled < len(self._large):
-                return
-            frame, self._large, data = self._large, None, data[taken:]
-            _, kind, head = PREFIX.unpack_from(frame)
-            self._frame(kind, bytes(frame[PREFIX.size : PREFIX.size + head]), frame.obj, 0, True)
-        if self._tail:
-            data, self._tail = self._tail + data, b""
-        at, size = 0, len(data)
-        while at + PREFIX.size <= size and self._stream:
-            length, kind, head = PREFIX.unpack_from(data, at)
-            if not (PREFIX.size + head <= length < 1 << 48 and self._pending):
-                self._fatal(Crashed(f"{self._subject()} corrupted the runner's replies"))
-            elif at + length <= size:
-                self._frame(kind, data[at + 16 : at + 16 + head], data, at, False)
-                at += length
-            elif length >= wire.LARGE:
-                self._large, self._filled = np.empty(length, np.uint8).data, size - at
-                self._large[: size - at] = memoryview(data)[at:]
-                return
+        for frame in self._reader.read(data):
+            if not self._pending:
+                self._explain(Notice(Kind.CORRUPT))
+            elif isinstance(frame, Notice):
+                self._explain(frame)
             else:
-                break
-        self._tail = data[at:]
+                self._answer(frame)
+            if not self._stream:
+                return
 
-    def _frame(self, kind: int, head: bytes, buffer: Any, start: int, adopt: bool) -> None:
-        if kind == 0:  # Frame.OUTPUTS, without the cost of an enum
-            try:
-                self._answer(self._decoder.decode(head, buffer, start, adopt=adopt))
-            except (ValueError, TypeError) as error:
-                self._answer(UnusableReply(f"{self._subject()} gave an unusable reply: {error}"))
-            return
-        subject, text = self._subject(), head.decode(errors="replace")
-        if kind == Frame.ERROR:
-            self._answer(CallError(f"{subject}: {printable(text)}", text))
-        elif kind == Frame.UNSUPPORTED:
-            why = f": {printable(text)}" if text else ""
-            self._answer(Unsupported(f"{subject} does not support these inputs{why}"))
-        elif kind == Frame.MEMORY_FAULT:
-            self._answer(MemoryFault(f"{subject} {text}"))
-        elif kind == Frame.NOT_CALLED:
-            self._answer(Unsupported(f"{subject} was not called: {printable(text)}"))
-        else:
+    def _explain(self, notice: Notice) -> None:
+        subject, (kind, text) = self._subject(), notice
+        why = f": {printable(text)}" if text else ""
+        if kind == Kind.ERROR:
+            self._fail(CallError(f"{subject}: {printable(text)}", text))
+        elif kind == Kind.UNSUPPORTED:
+            self._fail(Unsupported(f"{subject} does not support these inputs{why}"))
+        elif kind == Kind.MEMORY_FAULT:
+            self._fail(MemoryFault(f"{subject} {text}"))
+        elif kind == Kind.NOT_CALLED:
+            self._fail(Unsupported(f"{subject} was not called{why}"))
+        elif kind == Kind.UNUSABLE:
+            self._fail(UnusableReply(f"{subject} gave an unusable reply{why}"))
+        elif kind == Kind.CRASH:
             self._fatal(explain_crash(text, self._artifact, subject, self._printed()))
+        else:
+            self._fatal(Crashed(f"{subject} made the runner's replies unreadable{why}"))
 
     def _blame_ending(self, ending: pb.Ending) -> None:
         if not self._pending:
@@ -283,13 +259,16 @@ class Runner:
 
     def _fatal(self, error: Error) -> None:
         if self._pending:
-            self._answer(error)
+            self._fail(error)
         self._drop(str(error).partition("\n")[0])
 
-    def _answer(self, reply: Reply | Error) -> None:
+    def _fail(self, error: Error) -> None:
+        self._answer(Reply(error, [], []))
+
+    def _answer(self, reply: Reply) -> None:
         batch = self._pending[0]
         if not batch.abandoned:
-            batch.replies.append(reply if type(reply) is Reply else Reply(reply, [], []))  # type: ignore[arg-type]
+            batch.replies.append(reply)
         batch.answered += 1
         if batch.answered == len(batch.calls):
             self._pending.popleft()

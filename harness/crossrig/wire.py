@@ -10,17 +10,15 @@ converts it with NumPy, and the runner never swaps, so the judge shares no code 
     output  u8 code, u8 bits, u16 lanes, u8 rank, u8 named, u32 name length, u64 shape[rank], name
 
 A frame of outputs describes them all in its head. The head and each output's data are padded to
-16 bytes. Every other frame's head is text, except the hello.
+16 bytes. Every other frame's head is text, except the hello. `frames` reads them.
 """
 
-import math
 import operator
 import re
 import struct
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,22 +36,10 @@ MAX_RANK = 64
 MAX_NAME_BYTES = 1 << 20
 LARGE = 1 << 18
 """From this many bytes on, data is passed by reference instead of being copied."""
+CACHED_HEADS = 20_000
 
-PREFIX = struct.Struct("<QII")
 _ARGUMENT = struct.Struct("<BBBBIQ")
-_OUTPUT = struct.Struct("<BBHBBI")
 _TENSOR, _BYTES, _STORED_FILE, _OUT = range(4)
-_CACHED_HEADS = 20_000
-
-
-class Frame(IntEnum):
-    OUTPUTS = 0
-    ERROR = 1
-    UNSUPPORTED = 2
-    MEMORY_FAULT = 3
-    CRASH = 4
-    HELLO = 5
-    NOT_CALLED = 6
 
 
 class Out:
@@ -110,31 +96,11 @@ class BulkCall(NamedTuple):
     files: list[str]
 
 
-class Hello(NamedTuple):
-    version: int
-    pointer_bits: int
-    byteorder: ByteOrder | None
-    exports: list[str]
-
-
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
-
-
 def _bytes(text: str) -> bytes:
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
         raise InputError(f"{text[:80]!r} cannot be written as UTF-8") from None
-
-
-def parse_hello(head: bytes) -> Hello | None:
-    if len(head) < 16 or head[:8] != b"crossrig":
-        return None
-    version, pointer_bits = struct.unpack_from("<HH", head, 8)
-    orders: dict[bytes, ByteOrder] = {b"\1\2\3\4": "big", b"\4\3\2\1": "little"}
-    exports = [_text(name) for name in head[16:].split(b"\0")[:-1]]
-    return Hello(version, pointer_bits, orders.get(head[12:16]), exports)
 
 
 def _head(kind: int, dtype: DType, shape: tuple[int, ...], name: str, payload: int) -> bytes:
@@ -201,7 +167,7 @@ class Encoder:
         array = _as_array(value)
         head = _head(_TENSOR, array.dtype, array.shape, name, array.nbytes)
         if not name and array.nbytes < LARGE and array.dtype.kind != "c":
-            if len(self._small) >= _CACHED_HEADS:
+            if len(self._small) >= CACHED_HEADS:
                 self._small.clear()
             swaps = array.itemsize > 1 and (self._order == sys.byteorder) != array.dtype.isnative
             unit = np.dtype(f"u{array.itemsize}") if swaps else None
@@ -220,66 +186,3 @@ def _as_array(value: Any) -> Array:
             "bytes or text"
         )
     return array
-
-
-class _Place(NamedTuple):
-    dtype: DType
-    shape: tuple[int, ...]
-    offset: int
-    unit: DType | None
-    """The unsigned dtype to swap as, if the orders differ."""
-    units: int
-
-
-class Decoder:
-    """Turns frames of outputs into arrays in the host's order."""
-
-    def __init__(self, order: ByteOrder) -> None:
-        self._swaps = order != sys.byteorder
-        self._layouts: dict[bytes, tuple[list[_Place], list[str | None]]] = {}
-
-    def decode(self, head: bytes, buffer: Any, start: int, *, adopt: bool = False) -> Reply:
-        """Reads the frame at `start`. With `adopt`, the arrays take over a writable buffer.
-
-        Raises ValueError for an output that NumPy cannot hold.
-        """
-        places, names = self._layouts.get(head) or self._layout(head)
-        arrays = []
-        for dtype, shape, offset, unit, units in places:
-            if unit is None:
-                array = np.ndarray(shape, dtype, buffer, start + offset)
-                arrays.append(array if adopt else array.copy())
-            else:
-                swapped = np.ndarray(units, unit, buffer, start + offset).byteswap(adopt)
-                arrays.append(swapped.view(dtype).reshape(shape))
-        return Reply(None, arrays, names)
-
-    def _layout(self, head: bytes) -> tuple[list[_Place], list[str | None]]:
-        places: list[_Place] = []
-        names: list[str | None] = []
-        at, offset = 0, PREFIX.size + _padded(len(head))
-        while at < len(head):
-            code, bits, lanes, rank, named, length = _OUTPUT.unpack_from(head, at)
-            shape = struct.unpack_from(f"<{rank}Q", head, at + _OUTPUT.size)
-            at += _OUTPUT.size + 8 * rank + length
-            names.append(_text(head[at - length : at]) if named else None)
-            dtype = dtypes.BY_CODE.get((code, bits))
-            if dtype is None or lanes == 0:
-                raise ValueError(
-                    f"output {len(places)} has a dtype that NumPy lacks "
-                    f"(code {code}, {bits} bits, {lanes} lanes)"
-                )
-            shape += (lanes,) if lanes > 1 else ()
-            size, width = math.prod(shape) * dtype.itemsize, dtypes.swap_unit(dtype)
-            unit = np.dtype(f"u{width}") if self._swaps and width > 1 else None
-            places.append(_Place(dtype, shape, offset, unit, size // width))
-            offset += _padded(size)
-        if len(self._layouts) >= _CACHED_HEADS:
-            self._layouts.clear()
-        if len(head) <= 1024:
-            self._layouts[head] = places, names
-        return places, names
-
-
-def _padded(size: int) -> int:
-    return -(-size // 16) * 16
