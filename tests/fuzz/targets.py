@@ -62,34 +62,46 @@ def seeds(target):
         yield 2 * (call if isinstance(call, bytes) else b"".join(call.parts))
 
 
-def fuzz(target, folder, *options):
-    """libFuzzer's finished process. It leaves any input that fails in `folder`."""
+def prepare(target, folder):
+    """Builds a target and its corpus. Returns a function that runs it with libFuzzer's options.
+
+    That gives the finished process, and leaves any input that fails in `folder`.
+    """
     corpus = folder / "corpus"
     corpus.mkdir()
     for number, seed in enumerate(seed for seed in seeds(target) if len(seed) <= MAX_BYTES):
         (corpus / str(number)).write_bytes(seed)
     limits = [f"-max_len={MAX_BYTES}", "-malloc_limit_mb=16", "-timeout=60"]
-    command = [build(target, folder), corpus, *limits, "-print_final_stats=1", *options]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    command = [build(target, folder), corpus, *limits, "-print_final_stats=1"]
+    return lambda *options: subprocess.run(
+        [*command, *options], cwd=folder, capture_output=True, text=True, errors="replace"
+    )
 
 
 def executions(done):
     return int(re.search(r"number_of_executed_units: (\d+)", done.stderr)[1])
 
 
+def cpu_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--seconds", type=int, default=600, help="of CPU time, for each")
     parser.add_argument("targets", nargs="*", default=TARGETS, help=", ".join(TARGETS))
     args = parser.parse_args()
     for target in args.targets:
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         folder = Path(tempfile.mkdtemp(prefix=f"fuzz-{target}-"))
-        done = fuzz(target, folder, f"-max_total_time={args.seconds}")
-        if done.returncode:
-            sys.exit(f"{done.stderr[-6000:]}\n{target} failed. The input is in {folder}.")
-        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        print(f"{target}: {executions(done):,} executions in {cpu:.0f} CPU-seconds", flush=True)
+        fuzz = prepare(target, folder)
+        before, count = cpu_seconds(), 0
+        # libFuzzer goes by the wall clock, which on a busy machine would cut the run short.
+        while (spent := cpu_seconds() - before) < args.seconds:
+            done = fuzz(f"-max_total_time={max(int(args.seconds - spent), 30)}")
+            if done.returncode:
+                sys.exit(f"{done.stderr[-6000:]}\n{target} failed. The input is in {folder}.")
+            count += executions(done)
+        print(f"{target}: {count:,} executions in {spent:.0f} CPU-seconds", flush=True)
         shutil.rmtree(folder)
 
 
