@@ -55,7 +55,7 @@ def mapped(lib: crossrig.Library, count: int) -> Trial:
 class Rows:
     """Starts everything, and holds each row's trials by contender."""
 
-    def __init__(self, folder: Path, undo: contextlib.ExitStack, mib: int) -> None:
+    def __init__(self, folder: Path, undo: contextlib.ExitStack, mib: int, calls: int) -> None:
         from benchmarks.tvm_rpc import TvmRig  # Not at the top: the TCP helpers import this file.
 
         self.tvm = tvm = TvmRig(folder, undo, ROUND_TRIP)
@@ -73,36 +73,36 @@ class Rows:
         near, far_lib, ppc = (each.load(crossrig.build(target=each.target)) for each in devices)
         self.device = device = devices[0]
         source = Path(__file__).with_name("plumbing.c")
-        plumbing = device.load(crossrig.build([source], target=device.target))
+        self.plumbing = plumbing = device.load(crossrig.build([source], target=device.target))
         raw = undo.enter_context(tcp.raw_peer())
 
         self.file, self.resent = folder / "weights", 0
-        large = np.random.default_rng(0).random(mib << 18, np.float32)
+        self.large = large = np.random.default_rng(0).random(mib << 18, np.float32)
         large.tofile(self.file)
         remote, data, back = tvm.remote_tensor(large), large.data.cast("B"), bytearray(large.nbytes)
-        tvm_case = timed(lambda: tvm.add(A, B), 2000, A + B)
+        tvm_case = timed(lambda: tvm.add(A, B), calls, A + B)
         tvm_upload = timed(lambda: tvm.session.upload(str(self.file)))
-        raw_case = timed(lambda: raw(data[:48], memoryview(back)[:24]), 2000)
+        raw_case = timed(lambda: raw(data[:48], memoryview(back)[:24]), calls)
         self.trials: dict[str, dict[str, Trial]] = {
-            "map": {"TVM": tvm_case, "crossrig": mapped(near, 200_000)},
-            "map, emulated powerpc64": {"TVM": tvm_case, "crossrig": mapped(ppc, 100_000)},
+            "map": {"TVM": tvm_case, "crossrig": mapped(near, 100 * calls)},
+            "map, emulated powerpc64": {"TVM": tvm_case, "crossrig": mapped(ppc, 50 * calls)},
             "map, 20 ms round trip": {
-                "TVM": timed(lambda: tvm.far_add(A, B), 10, A + B),
-                "crossrig": mapped(far_lib, 200_000),
+                "TVM": timed(lambda: tvm.far_add(A, B), -(-calls // 200), A + B),
+                "crossrig": mapped(far_lib, 100 * calls),
             },
             "call": {
                 "TVM": tvm_case,
-                "crossrig": timed(lambda: near.call("add", A, B), 2000, A + B),
+                "crossrig": timed(lambda: near.call("add", A, B), calls, A + B),
                 "TCP": raw_case,
             },
             "empty call": {
-                "TVM": timed(tvm.nothing, 2000),
-                "crossrig": timed(lambda: plumbing.call("nothing"), 2000),
+                "TVM": timed(tvm.nothing, calls),
+                "crossrig": timed(lambda: plumbing.call("nothing"), calls),
                 "TCP": raw_case,
             },
             "call, with bare grpcio in crossrig's place": {
                 "TVM": tvm_case,
-                "crossrig": timed(undo.enter_context(bare_grpc.echo_stream()), 2000),
+                "crossrig": timed(undo.enter_context(bare_grpc.echo_stream()), calls),
             },
             "upload": {
                 "TVM": tvm_upload,
@@ -115,9 +115,17 @@ class Rows:
                 "crossrig": timed(lambda: plumbing.call("echo", large), 1, large),
                 "TCP": timed(lambda: raw(data, memoryview(back))),
             },
+            "tensor there and back, into new device buffers": {
+                "TVM": timed(lambda: tvm.remote_tensor(large).copyfrom(large).numpy(), 1, large),
+                "crossrig": self.first_tensor,
+            },
             "lease": {"TVM": self.tvm_lease, "crossrig": self.lease},
         }
         undo.callback(self.trials.clear)
+
+    def first_tensor(self) -> float:
+        with contextlib.closing(self.device.load(self.plumbing.artifact)) as lib:
+            return timed(lambda: lib.call("echo", self.large), 1, self.large)()
 
     def upload(self) -> float:
         with self.file.open("r+b") as file:
@@ -154,6 +162,14 @@ class Rows:
         return statistics.median(times)
 
 
+def touching(mib: int) -> str:
+    """A virtual machine may give its free pages back to its host, and must then fetch them."""
+    time.sleep(5 * mib / 256)
+    buffer = np.empty(mib << 20, np.uint8)
+    first, again = (timed(lambda: buffer.fill(1))() * 1e3 for _ in range(2))
+    return f"Filling {mib} MiB: {first:.0f} ms in new pages, {again:.0f} ms in used ones"
+
+
 def show(row: str, seconds: float, mib: int) -> str:
     if row.startswith("map"):
         return f"{1 / seconds:,.0f}/s"
@@ -166,11 +182,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--mib", type=int, default=256)
+    parser.add_argument("--calls", type=int, default=2000, help="maps take 100 times as many")
     parser.add_argument("--only", default="", metavar="WORD", help="the rows that have this word")
     args = parser.parse_args()
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as undo:
-        rows = Rows(Path(folder), undo, args.mib)
+        rows = Rows(Path(folder), undo, args.mib, args.calls)
         for _ in range(args.rounds):
             for row in [row for row in rows.trials if args.only in row]:
                 for who in rows.trials[row]:
@@ -185,6 +202,8 @@ def main() -> None:
         print(f"| {row} | {' | '.join(cells)} | {spread} |")
     if "upload again" in times:
         print(f"\nPayload of crossrig's second uploads: {rows.resent} bytes")
+    if "tensor there and back" in times:
+        print(touching(args.mib))
     if "map" in times:
         pairs = zip(
             times["map"]["crossrig"], times["map, 20 ms round trip"]["crossrig"], strict=True
