@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from crossrig.building import compiler
 from crossrig.building.api import RUNTIME_FLAGS
 from crossrig.building.compiler import C_DIR, Source
+from crossrig.building.literals import c_string
 from crossrig.building.toolchains import VECTOR_FLAGS, Toolchain
-from crossrig.models.codegen import Generated, c_string, generate
+from crossrig.models.codegen import Generated, generate
 from crossrig.models.graph import Graph, check_name
 from crossrig.models.shapes import ModelError
 
@@ -85,10 +86,10 @@ def library_sources(
 
 
 def model_sources(
-    models: Mapping[str, Model], toolchain: Toolchain, flags: Sequence[str] = ()
+    graphs: Mapping[str, Graph], toolchain: Toolchain, flags: Sequence[str]
 ) -> list[Source]:
     """All that an artifact needs for `Library.session`. The reference runtime has SHARED too."""
-    generated = generate(as_graphs(models), toolchain.target.byteorder)
+    generated = generate(graphs, toolchain.target.byteorder)
     return [
         *library_sources(generated, "crm_library", toolchain, flags),
         library_source(MODELS_DIR / "glue/exports.c", flags),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from crossrig.building.literals import c_string
 from crossrig.dtypes import Array, DType, to_bytes
 from crossrig.models import inference
 from crossrig.models.graph import Graph
@@ -31,13 +32,6 @@ class Generated:
     """In the target's byte order, so that they are used where they lie."""
 
 
-def c_string(text: str) -> str:
-    """A literal in which only plain characters stand for themselves. The assembler reads it too."""
-    data = text.encode(errors="surrogateescape")
-    plain = re.sub(rb"[^\w ./:#+-]", lambda found: b"\\%03o" % found[0][0], data)
-    return f'"{plain.decode()}"'
-
-
 def _type(dtype: DType) -> str:
     return f"CROSSRIG_T_{dtype.name.upper()}"
 
@@ -50,14 +44,14 @@ def _number(value: Any) -> str:
     return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
 
 
-def _array(element: str, items: Iterable[str], separator: str = " ") -> str:
+def _array(element: str, items: Iterable[str]) -> str:
     """C has no empty arrays."""
-    body = f",{separator}".join(items)
-    return f"(const {element}[]){{{separator.strip(' ') and separator}{body}}}" if body else "NULL"
+    body = ", ".join(items)
+    return f"(const {element}[]){{{body}}}" if body else "NULL"
 
 
 def _rows(element: str, items: Iterable[str]) -> str:
-    return _array(element, items, "\n    ")
+    return _array(element, (f"\n    {item}" for item in items))
 
 
 class _Weights:

@@ -14,10 +14,11 @@ from elftools.elf.elffile import ELFFile
 
 from crossrig.building import cache, compiler
 from crossrig.building.compiler import C_DIR
+from crossrig.building.literals import c_string
 from crossrig.building.toolchains import Toolchain
 from crossrig.errors import BuildError, InputError
 from crossrig.models import building, shapes
-from crossrig.models.codegen import c_string, generate
+from crossrig.models.codegen import generate
 from crossrig.models.graph import Graph
 
 _GLOBAL, _WEAK = 1, 2

@@ -9,10 +9,10 @@ from typing import Any
 from crossrig.building import compiler
 from crossrig.building.api import RUNNER_FLAGS, runner_sources
 from crossrig.building.compiler import C_DIR, Source
+from crossrig.building.literals import c_string
 from crossrig.building.prebuilt import NotBuiltForTarget
 from crossrig.building.toolchains import Toolchain
 from crossrig.errors import BuildError
-from crossrig.models.codegen import c_string
 from crossrig.tvm_kernels.objects import Object, read_objects
 
 _KERNEL = re.compile(r"__tvm_ffi_([^_].*)", re.DOTALL)
