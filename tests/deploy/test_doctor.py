@@ -9,7 +9,7 @@ import pytest
 
 from tests.protocol.agents import Agent, command_for
 from tests.remote.rigs import Board, Phone
-from tests.support import wait_until
+from tests.support import wait_until, write_lab
 
 on_board = pytest.mark.parametrize("rig", [Board], indirect=True)
 on_phone = pytest.mark.parametrize("rig", [Phone], indirect=True)
@@ -23,13 +23,8 @@ def failures(report):
     return {name: f"{step}: {message}" for name, step, message in found}
 
 
-def write_lab(folder, **devices):
-    tables = (
-        f"[devices.{name}]\n" + "".join(f'{key} = "{value}"\n' for key, value in keys.items())
-        for name, keys in devices.items()
-    )
-    (folder / "lab.toml").write_text("".join(tables))
-    return f"--lab={folder / 'lab.toml'}"
+def lab_flag(folder, **devices):
+    return f"--lab={write_lab(folder / 'lab.toml', **devices)}"
 
 
 def test_a_working_device_passes_every_step(cli):
@@ -52,7 +47,7 @@ def test_a_missing_compiler_or_emulator_comes_with_its_install_command(cli, tmp_
 
 
 def test_a_missing_ssh_or_adb_comes_with_its_install_command(cli, tmp_path):
-    lab = write_lab(tmp_path, board={"via": "ssh://board"}, phone={"via": "adb://serial"})
+    lab = lab_flag(tmp_path, board={"via": "ssh://board"}, phone={"via": "adb://serial"})
     found = failures(cli("doctor", lab, env={"PATH": str(tmp_path)}).stdout)
     assert found["board"].endswith("apt-get install openssh-client")
     assert found["phone"].endswith("apt-get install adb")
@@ -63,7 +58,7 @@ def test_a_running_agents_address_token_and_target_are_told_apart(cli, tmp_path)
     with Agent(command_for("grpcio"), tmp_path) as agent, socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         good = {"address": agent.address, "token_file": "token"}
-        lab = write_lab(
+        lab = lab_flag(
             tmp_path,
             good=good,
             away=good | {"address": f"127.0.0.1:{unused.getsockname()[1]}"},
@@ -82,7 +77,7 @@ def test_a_running_agents_address_token_and_target_are_told_apart(cli, tmp_path)
 
 @on_board
 def test_ssh_problems(rig):
-    lab = write_lab(
+    lab = lab_flag(
         rig.folder,
         good={"via": rig.via, "agent": "host"},
         stranger={"via": "ssh://nobody@board"},
@@ -112,7 +107,7 @@ def test_adb_problems(rig):
         try:
             for state, serial in serials.items():
                 wait_until(lambda line=f"{serial}\t{state}": line in rig.tool("adb", "devices"))
-            lab = write_lab(
+            lab = lab_flag(
                 rig.folder,
                 **{state: {"via": f"adb://{serial}"} for state, serial in serials.items()},
                 absent={"via": "adb://R58M123"},

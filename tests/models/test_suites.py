@@ -5,6 +5,7 @@ import types
 
 import pytest
 
+import crossrig
 from crossrig.suites import backends, system_lib
 from crossrig.suites.base import Job
 from crossrig.suites.broadcast import SUITE as BROADCAST
@@ -35,6 +36,12 @@ def play(lab, target, names=SUITES, **job):
 def test_they_pass_on_each_built_in_device(lab, target):
     # qemu's 32-bit PowerPC has no AltiVec, so there the kernels are linked but must not run.
     assert play(lab, target, seed=1) == ({}, {"simd": target != "powerpc"})
+
+
+def test_altivec_is_used_on_a_32_bit_powerpc_that_has_it(monkeypatch):
+    monkeypatch.setenv("QEMU_CPU", "g4")
+    with crossrig.Lab.open() as lab:
+        assert play(lab, "powerpc", ["backends"]) == ({}, {"simd": True})
 
 
 @pytest.mark.parametrize("target", ["powerpc64", "i686"])

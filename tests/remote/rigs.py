@@ -4,7 +4,6 @@ Nothing listens on this machine's network. A test reaches a rig through an `ssh`
 `rig.env["PATH"]`, which is the real client with the rig's configuration.
 """
 
-import json
 import os
 import shlex
 import shutil
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from crossrig_devices.guard import Guard
 from tests.remote.userland import dynamic, userland
-from tests.support import wait_until
+from tests.support import wait_until, write_lab
 
 SERVERS = "/opt/servers"
 
@@ -130,10 +129,7 @@ class Rig:
         return output, errors
 
     def lab(self, **keys):
-        lines = [
-            f"{key} = {json.dumps(value)}\n" for key, value in {"via": self.via, **keys}.items()
-        ]
-        (self.folder / "lab.toml").write_text("[devices.dut]\n" + "".join(lines))
+        write_lab(self.folder / "lab.toml", dut={"via": self.via, **keys})
         return "--lab=lab.toml"
 
     def is_idle(self):
