@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 
@@ -10,6 +11,11 @@ from tests.agents import Agent
 from tests.support import write_lab
 
 pytest_plugins = ["pytester"]
+
+# A run started in the background inherits an ignored SIGINT. It would pass that on to the commands
+# that tests interrupt.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -57,8 +57,6 @@ def test_nothing_is_left(tmp_path, harness, blow):
             stdout=output,
             stderr=output,
             start_new_session=True,
-            # A test run in the background inherits an ignored SIGINT, which a terminal never has.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         wait_until(lambda: marker.exists() or process.poll() is not None, 300)
