@@ -37,7 +37,10 @@ def test_the_wheel_runs_check_and_a_users_tests(tmp_path):
     folder.mkdir()
     run(sys.executable, "-m", "venv", "--without-pip", tools.parent, cwd=folder)
     pip = sys.executable, "-m", "pip", "--python", tools / "python"
-    run(*pip, "install", "--no-compile", "-c", ROOT / "requirements.lock", wheel, cwd=folder)
+    # The lock holds ml-dtypes back, so this is where the version that users get is tried.
+    pins = (ROOT / "requirements.lock").read_text().splitlines(keepends=True)
+    (tmp_path / "pins").write_text("".join(pin for pin in pins if "ml-dtypes" not in pin))
+    run(*pip, "install", "--no-compile", "-c", tmp_path / "pins", wheel, cwd=folder)
 
     reports = "--json=out.json", "--html=out.html"
     run(tools / "crossrig", "check", "--device=powerpc64", *reports, cwd=folder)
