@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from crossrig.cli import parse
+from crossrig.cli import make_parser
 from crossrig.lab.file import read_lab_file
 from tests.support import write_lab
 
@@ -49,10 +49,11 @@ def test_the_readme_lists_every_page():
 
 @each_page
 def test_commands_and_lab_files_can_be_read(page, tmp_path):
+    parser = make_parser()
     script = "\n".join(blocks(page, "sh", "console")).replace("\\\n", " ")
     for line in re.findall(r"^(?:\w*[$#] )?crossrig (.*)", script, re.MULTILINE):
         words = shlex.split(line, comments=True)
-        parse(list(itertools.takewhile(lambda w: w[0] not in "|>&", words)))
+        parser.parse_args(list(itertools.takewhile(lambda w: w[0] not in "|>&", words)))
     for text in blocks(page, "toml"):
         if "[devices." in text:
             (tmp_path / "lab.toml").write_text(text)

@@ -1,6 +1,5 @@
 """The `crossrig` command. Each module in `commands` is a subcommand."""
 
-import argparse
 import importlib
 import io
 import os
@@ -10,14 +9,15 @@ from collections.abc import Sequence
 
 import crossrig
 from crossrig.cli import commands
+from crossrig.cli.parser import Parser
 from crossrig.errors import BuildError, Error, InputError, ToolchainMissing
 from crossrig.text import printable
 
 FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def make_parser() -> Parser:
+    parser = Parser(
         prog="crossrig",
         description="Check that code and weights give the same answers on every CPU.",
         epilog="Exit status: 0 passed, 1 failed, 2 bad usage or input, 3 incomplete.",
@@ -26,27 +26,10 @@ def make_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        # No abbreviations: a flag added later would break the scripts that use one.
-        subparser = subparsers.add_parser(
-            found.name, help=module.HELP, description=module.HELP, allow_abbrev=False
-        )
+        subparser = subparsers.add_parser(found.name, help=module.HELP, description=module.HELP)
         module.add_arguments(subparser)
         subparser.set_defaults(run_command=module.run)
     return parser
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """argparse drops positionals that follow an option. A command's `trailing` list gets them."""
-    parser = make_parser()
-    args, rest = parser.parse_known_args(argv)
-    before = rest[: rest.index("--")] if "--" in rest else rest
-    if rest and ("trailing" not in args or any(word.startswith("-") for word in before)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        setattr(
-            args, args.trailing, [*getattr(args, args.trailing), *before, *rest[len(before) + 1 :]]
-        )
-    return args
 
 
 def exit_status(error: Exception) -> int:
@@ -60,11 +43,11 @@ def exit_status(error: Exception) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parse(argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        args = make_parser().parse_args(argv)
         status: int = args.run_command(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As in `crossrig ... | head`.

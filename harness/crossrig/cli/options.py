@@ -40,8 +40,15 @@ def add_queueing(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def compiler_flags(texts: list[str]) -> tuple[str, ...]:
+    """The words of each `--cflags`."""
+    from crossrig.building.api import split_flags
+
+    return tuple(flag for text in texts for flag in split_flags(text))
+
+
 def _wait(text: str) -> float:
-    return 0.0 if text == "0" else seconds(text)
+    return 0.0 if re.fullmatch(r"0+\.?0*", text) else seconds(text)
 
 
 def _priority(text: str) -> int:

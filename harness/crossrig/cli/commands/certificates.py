@@ -11,12 +11,14 @@ HELP = "make a lab's TLS certificates: an authority, one for each agent, and cli
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(trailing="hosts")
     parser.add_argument(
         "folder", type=Path, metavar="FOLDER", help="where they go; what is there already is kept"
     )
     parser.add_argument(
         "hosts",
         nargs="*",
+        default=[],
         metavar="HOST",
         help="an agent's name or IP address, as clients write it (default: localhost)",
     )

@@ -92,7 +92,6 @@ def _apply_settings(args: argparse.Namespace) -> None:
 
 
 def _job(args: argparse.Namespace) -> "Job":
-    from crossrig.building.api import split_flags
     from crossrig.building.inputs import sort_inputs
     from crossrig.suites.base import Job
 
@@ -104,7 +103,7 @@ def _job(args: argparse.Namespace) -> "Job":
     chosen = {key: getattr(args, key) for key in ("seed", "profile", "link", "sanitize", "timeout")}
     return Job(
         subjects=paths(args.subject),
-        cflags=tuple(flag for text in args.cflags or () for flag in split_flags(text)),
+        cflags=options.compiler_flags(args.cflags or []),
         toolchain=args.toolchain,
         models=paths(args.model),
         params=paths(args.params),

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--for", dest="seconds", type=seconds, metavar="SECONDS", help="let go after this long")
     add("selector", metavar="SELECTOR")
-    add("command", nargs="*", metavar="-- COMMAND",
+    add("command", nargs="*", default=[], metavar="-- COMMAND",
         help="such as bash; crossrig and pytest inside it use the held device")  # fmt: skip
 
 

@@ -23,17 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_lab(parser)
     add("--device", metavar="SELECTOR", help="default: the one that failed, or one of its target")
     options.add_queueing(parser)
-    add(
-        "--subject", action="append", metavar="FILE", help="in place of the file's; may be repeated"
-    )
-    add("--cflags", metavar="FLAGS", help="in place of the file's")
+    add("--subject", action="extend", nargs="+", metavar="FILE", help="in place of the file's")
+    add("--cflags", action="append", metavar="FLAGS", help="in place of the file's")
     add("--gdb", action="store_true", help="then run it under qemu, stopped in gdb at the export")
 
 
 def _job(job: "Job", args: argparse.Namespace) -> "Job":
-    from crossrig.building.api import split_flags
-
-    cflags = job.cflags if args.cflags is None else tuple(split_flags(args.cflags))
+    cflags = options.compiler_flags(args.cflags) if args.cflags else job.cflags
     return dataclasses.replace(job, subjects=tuple(args.subject or job.subjects), cflags=cflags)
 
 
