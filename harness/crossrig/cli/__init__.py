@@ -9,11 +9,9 @@ from collections.abc import Sequence
 
 import crossrig
 from crossrig.cli import commands
+from crossrig.cli.outcome import BROKEN_PIPE, INTERRUPTED, say, status_after
 from crossrig.cli.parser import Parser
-from crossrig.errors import BuildError, Error, InputError, ToolchainMissing
-from crossrig.text import printable
-
-FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
+from crossrig.errors import Error
 
 
 def make_parser() -> Parser:
@@ -32,16 +30,6 @@ def make_parser() -> Parser:
     return parser
 
 
-def exit_status(error: Exception) -> int:
-    if isinstance(error, InputError | BuildError | OSError):
-        return INCOMPLETE if isinstance(error, ToolchainMissing) else BAD_INPUT
-    return (
-        INCOMPLETE
-        if isinstance(error, crossrig.DeviceLost | crossrig.DeviceUnavailable)
-        else FAILED
-    )
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -52,11 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # As in `crossrig ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return BROKEN_PIPE
     except (Error, OSError) as error:
-        print(printable(f"crossrig: {error}"), file=sys.stderr)
-        return exit_status(error)
+        say(error)
+        return status_after(error)
     except KeyboardInterrupt:
-        print("crossrig: interrupted", file=sys.stderr)
+        say("interrupted")
         return INTERRUPTED
     return status

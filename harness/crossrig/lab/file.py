@@ -47,12 +47,12 @@ def read_lab_file(path: Path) -> list[Spec]:
         if name.lower() in specs:
             table.fail("", "another device has the same name in other letter case")
         specs[name.lower()] = spec = _spec(name, table)
-        if problem := pool_problem(spec, list(specs.values())):
+        if problem := _pool_problem(spec, list(specs.values())):
             table.fail("pool", problem)
     return list(specs.values())
 
 
-def pool_problem(spec: Spec, others: list[Spec]) -> str | None:
+def _pool_problem(spec: Spec, others: list[Spec]) -> str | None:
     for other in others:
         if (spec.pool or spec.name).lower() != (other.pool or other.name).lower():
             continue

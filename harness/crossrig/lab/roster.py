@@ -13,7 +13,7 @@ from crossrig.errors import DeviceUnavailable, InputError
 from crossrig.lab.file import read_lab_file
 from crossrig.lab.member import PROBED_TAGS, Member, Starter, start
 from crossrig.lab.registry import Registry
-from crossrig.lab.selectors import MAYBE, NO, Selector, Term
+from crossrig.lab.selectors import MAYBE, NO, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig.text import suggestion
 from crossrig_devices.targets import TARGETS, Target, find_target, get_target
@@ -99,6 +99,11 @@ class Roster:
         if chosen := [member for member in members if verdict(member) != NO]:
             return chosen
         raise DeviceUnavailable(self._no_match(selector, members))
+
+    def choose(self, selectors: Sequence[str]) -> list[Member]:
+        """The devices that match any of the selectors, each item of which must match one."""
+        items = (item for selector in selectors for item in alternatives(selector))
+        return list(dict.fromkeys(member for item in items for member in self.select(item)))
 
     def close(self) -> None:
         with self._lock:

@@ -4,8 +4,6 @@ import argparse
 import shutil
 from pathlib import Path
 
-from crossrig_devices.errors import InputError
-
 HELP = "write the agent as one file, which any Python from 3.11 on can run"
 
 
@@ -16,8 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from crossrig_rpc.deploy.bundle import bundle
 
-    try:
-        print(shutil.copy(bundle(), args.file))
-    except OSError as error:
-        raise InputError(f"cannot write {args.file}: {error.strerror}") from None
+    print(shutil.copy(bundle(), args.file))
     return 0

@@ -42,12 +42,9 @@ def run(args: argparse.Namespace) -> int:
         certificates.check_host(host)
     for name in clients:
         certificates.check_client(name)
-    try:
-        authority = certificates.Authority(args.folder.absolute())
-        agents = {host: authority.for_agent(host, days) for host in hosts}
-        users = {name: authority.for_client(name, days) for name in clients}
-    except OSError as error:
-        raise InputError(f"cannot use {error.filename}: {error.strerror}") from error
+    authority = certificates.Authority(args.folder.absolute())
+    agents = {host: authority.for_agent(host, days) for host in hosts}
+    users = {name: authority.for_client(name, days) for name in clients}
     ca = authority.files.certificate
     for host, pair in agents.items():
         flags = ["--tls-cert", pair.certificate, "--tls-key", pair.key, "--tls-client-ca", ca]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
+from crossrig.cli.outcome import BAD_INPUT, FAILED, INCOMPLETE, PASSED
 from crossrig.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
@@ -78,8 +79,8 @@ def run(args: argparse.Namespace) -> int:
     if results.interrupted:
         raise KeyboardInterrupt
     if results.bad_input and not results.failures:
-        return 2
-    return {"pass": 0, "fail": 1, "incomplete": 3}[results.verdict]
+        return BAD_INPUT
+    return {"pass": PASSED, "fail": FAILED, "incomplete": INCOMPLETE}[results.verdict]
 
 
 def _apply_settings(args: argparse.Namespace) -> None:

@@ -125,15 +125,11 @@ def _certificates(folder: Path, host: str) -> tuple[dict[str, str], dict[str, Pa
     from crossrig.certificates import Authority, check_host
 
     check_host(host)
-    try:
-        authority = Authority(folder.absolute())
-        agent = authority.for_agent(host)
-        client = authority.for_client("default")
-        ca = authority.files.certificate
-        sent = {"tls-cert": agent.certificate, "tls-key": agent.key, "tls-client-ca": ca}
-        texts = {flag: path.read_text() for flag, path in sent.items()}
-    except OSError as error:
-        raise InputError(f"cannot use {error.filename}: {error.strerror}") from None
+    authority = Authority(folder.absolute())
+    agent, client = authority.for_agent(host), authority.for_client("default")
+    ca = authority.files.certificate
+    sent = {"tls-cert": agent.certificate, "tls-key": agent.key, "tls-client-ca": ca}
+    texts = {flag: path.read_text() for flag, path in sent.items()}
     return texts, {"tls_ca": ca, "tls_cert": client.certificate, "tls_key": client.key}
 
 

@@ -8,13 +8,12 @@ import time
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
+from crossrig.cli.outcome import INCOMPLETE, PASSED, say
 from crossrig.errors import DeviceUnavailable, InputError
-from crossrig.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
 if TYPE_CHECKING:
     from crossrig.lab.member import Member
-    from crossrig.lab.roster import Roster
 
 HELP = "show each device's state, holder and queue; or revoke, drain or restore one"
 
@@ -41,9 +40,9 @@ def run(args: argparse.Namespace) -> int:
     if args.action and not selectors:
         raise InputError(f"say which devices to {args.action}: crossrig devices {args.action} NAME")
     with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
-        done = not args.action or _operate(_chosen(roster, selectors), args)
+        done = not args.action or _operate(roster.choose(selectors), args)
         while True:
-            rows = survey.survey(_chosen(roster, selectors))
+            rows = survey.survey(roster.choose(selectors) or roster.listed())
             if args.json:
                 print(json.dumps({"schema": 1, "devices": rows}, indent=None if args.watch else 2))
             elif args.watch and sys.stdout.isatty():
@@ -51,21 +50,12 @@ def run(args: argparse.Namespace) -> int:
             else:
                 print(survey.render(rows), end="\n\n" if args.watch else "\n")
             if not args.watch:
-                return 0 if done and not any(row["problem"] for row in rows) else 3
+                return PASSED if done and not any(row["problem"] for row in rows) else INCOMPLETE
             sys.stdout.flush()
             try:
                 time.sleep(args.watch)
             except KeyboardInterrupt:
-                return 0
-
-
-def _chosen(roster: "Roster", selectors: list[str]) -> "list[Member]":
-    from crossrig.lab.selectors import alternatives
-
-    if not selectors:
-        return roster.listed()
-    items = [item for selector in selectors for item in alternatives(selector)]
-    return list(dict.fromkeys(member for item in items for member in roster.select(item)))
+                return PASSED
 
 
 def _operate(members: "list[Member]", args: argparse.Namespace) -> bool:
@@ -85,6 +75,6 @@ def _operate(members: "list[Member]", args: argparse.Namespace) -> bool:
             action = getattr(OperateRequest, args.action.upper())
             member.connect().operate(action, args.reason, args.lease)
         except DeviceUnavailable as error:
-            print(printable(f"crossrig: {error}"), file=sys.stderr)
+            say(error)
             done = False
     return done

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 
 from crossrig.cli import options
+from crossrig.cli.outcome import INCOMPLETE, PASSED
 from crossrig.text import printable
 
 HELP = "try each step that a run needs, and name the first that fails, with its remedy"
@@ -19,12 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from crossrig.doctor import examine
     from crossrig.lab.roster import Roster, in_parallel
-    from crossrig.lab.selectors import alternatives
 
     with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
-        selectors = [item for selector in args.device for item in alternatives(selector)]
-        chosen = [member for each in selectors for member in roster.select(each)]
-        members = list(dict.fromkeys(chosen or roster.select(None)))
+        members = roster.choose(args.device) or roster.select(None)
         findings = in_parallel(examine, members)
     failing = []
     for member, steps in zip(members, findings, strict=True):
@@ -36,6 +34,6 @@ def run(args: argparse.Namespace) -> int:
             failing.append(f"{member.name} ({steps[-1].name})")
     if failing:
         print(f"\nNot ready: {', '.join(failing)}. Each remedy is on the line that failed.")
-        return 3
+        return INCOMPLETE
     print(f"\nReady: {', '.join(member.name for member in members)}.")
-    return 0
+    return PASSED

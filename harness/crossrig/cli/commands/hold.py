@@ -5,17 +5,18 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
+from crossrig.cli.outcome import say
 from crossrig.errors import DeviceLost, InputError
 from crossrig.text import printable
 from crossrig_rpc.agent.arguments import seconds
 
 if TYPE_CHECKING:
+    from crossrig.lab.member import Member
     from crossrig_rpc.client.lease import Lease
 
 HELP = "keep a device to yourself, until Ctrl-C or for as long as a command runs"
@@ -35,39 +36,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from crossrig.lab.api import acquire
     from crossrig.lab.roster import Roster
-    from crossrig_rpc.client.lease import HELD_VARIABLE
 
     if args.command and args.seconds:
         raise InputError("give either --for or a command")
-    roster = Roster.open(args.lab, args.agent)
-    try:
+    with contextlib.ExitStack() as held:
+        roster = held.enter_context(contextlib.closing(Roster.open(args.lab, args.agent)))
         member, lease = acquire(roster.select(args.selector), args.queue_timeout, args.priority)
-        try:
-            variables = {}
-            if args.lab:
-                lab = args.lab if "://" in args.lab else str(Path(args.lab).absolute())
-                variables["CROSSRIG_LAB"] = lab
-            if member.spec.private:
-                _say(f"each run starts its own agent for {member.name}, so this keeps nobody out")
-            else:
-                outer = os.environ.get(HELD_VARIABLE, "")
-                variables[HELD_VARIABLE] = f"{outer} {member.name} {lease.secret}"
-            until = f"until {args.command[0]} ends" if args.command else "until Ctrl-C"
-            until = f"for {args.seconds:g} s" if args.seconds else until
-            print(printable(f"holding {member.name} ({member.target}) {until}"), flush=True)
-            status = 0
-            if args.command:
-                status = _run(args.command, lease, variables)
-            else:
-                with contextlib.suppress(KeyboardInterrupt):
-                    lease.over.wait(args.seconds)
-            if lease.failure:
-                raise DeviceLost(str(lease.failure))
-            return status
-        finally:
-            lease.release()
-    finally:
-        roster.close()
+        held.callback(lease.release)
+        if member.spec.private:
+            say(f"each run starts its own agent for {member.name}, so this keeps nobody out")
+        until = f"until {args.command[0]} ends" if args.command else "until Ctrl-C"
+        until = f"for {args.seconds:g} s" if args.seconds else until
+        print(printable(f"holding {member.name} ({member.target}) {until}"), flush=True)
+        status = 0
+        if args.command:
+            status = _run(args.command, lease, _variables(args.lab, member, lease))
+        else:
+            with contextlib.suppress(KeyboardInterrupt):
+                lease.over.wait(args.seconds)
+        if lease.failure:
+            raise DeviceLost(str(lease.failure))
+        return status
+
+
+def _variables(lab: str | None, member: "Member", lease: "Lease") -> dict[str, str]:
+    """What leads a crossrig inside the command to the held device."""
+    from crossrig_rpc.client.lease import HELD_VARIABLE
+
+    variables = {}
+    if lab:
+        variables["CROSSRIG_LAB"] = lab if "://" in lab else str(Path(lab).absolute())
+    if not member.spec.private:
+        outer = os.environ.get(HELD_VARIABLE, "")
+        variables[HELD_VARIABLE] = f"{outer} {member.name} {lease.secret}"
+    return variables
 
 
 def _run(command: list[str], lease: "Lease", variables: dict[str, str]) -> int:
@@ -80,12 +82,8 @@ def _run(command: list[str], lease: "Lease", variables: dict[str, str]) -> int:
     def warn() -> None:
         lease.over.wait()
         if child.returncode is None:
-            _say(str(lease.failure))
+            say(lease.failure)
 
     threading.Thread(target=warn, daemon=True).start()
     status = child.wait()
     return status if status >= 0 else 128 - status
-
-
-def _say(message: str) -> None:
-    print(printable(f"crossrig: {message}"), file=sys.stderr, flush=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
+from crossrig.cli.outcome import FAILED, INCOMPLETE, PASSED
 from crossrig.errors import DeviceUnavailable
 from crossrig.text import printable
 
@@ -61,4 +62,4 @@ def run(args: argparse.Namespace) -> int:
     print(*map(printable, lines), sep="\n", flush=True)
     if args.gdb and status != "unsupported":
         debug(artifact, replay.calls)
-    return {"passed": 0, "failed": 1}.get(status, 3)
+    return {"passed": PASSED, "failed": FAILED}.get(status, INCOMPLETE)

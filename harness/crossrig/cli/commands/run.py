@@ -5,14 +5,12 @@ import sys
 from pathlib import Path
 
 from crossrig.cli import options
+from crossrig.cli.outcome import TIMED_OUT, say
 from crossrig.errors import InputError, Timeout
-from crossrig.text import printable
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_rpc.agent.arguments import seconds
 
 HELP = "run an executable on a device, and exit as it did"
-
-_TIMED_OUT = 124  # As timeout(1) does.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,16 +56,16 @@ def run(args: argparse.Namespace) -> int:
                 on_output=_show,
             )
         except Timeout as error:
-            _say(str(error))
-            return _TIMED_OUT
+            say(error)
+            return TIMED_OUT
     for name, path in outputs.items():
         if name in done.files:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(done.files[name])
         else:
-            _say(f"{args.program.name} wrote no {name} on {device.name}")
+            say(f"{args.program.name} wrote no {name} on {device.name}")
     if done.signal:
-        _say(f"{args.program.name} was killed by {done.signal} on {device.name}")
+        say(f"{args.program.name} was killed by {done.signal} on {device.name}")
         return 128 - done.returncode
     return done.returncode or int(len(done.files) < len(outputs))
 
@@ -102,7 +100,3 @@ def _show(stream: str, data: bytes) -> None:
     output = (sys.stdout if stream == "stdout" else sys.stderr).buffer
     output.write(data)
     output.flush()
-
-
-def _say(message: str) -> None:
-    print(printable(f"crossrig: {message}"), file=sys.stderr)
