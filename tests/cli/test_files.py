@@ -23,3 +23,38 @@ def test_bundle_does_not_blame_its_output_for_the_cache(cli, tmp_path):
     done = cli("bundle", "agent.pyz", env={"CROSSRIG_CACHE_DIR": str(tmp_path / "file")})
     assert done.returncode == 2
     assert str(tmp_path / "file") in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("output", "words"), [("a=file/b/a", "file is no folder"), ("a=.", ". is a folder")]
+)
+def test_run_refuses_an_output_before_it_runs_anything(output, words, capsys):
+    assert main(["run", "--output", output, "/bin/sh", "-c", "echo ran; echo > a"]) == 2
+    printed, said = capsys.readouterr()
+    assert not printed
+    assert words in said
+
+
+def test_run_refuses_an_output_in_a_read_only_folder(monkeypatch, capsys):
+    monkeypatch.setattr("os.access", lambda *_: False)  # Root may write anywhere.
+    assert main(["run", "--output", "new/a", "/bin/true"]) == 2
+    assert "cannot write new/a: . is read-only" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [(["--lab=mine"], ""), ([], 'lab = "./mine"'), ([], 'subject = "mine"')],
+)
+def test_a_report_never_replaces_an_input(flags, settings, tmp_path, capsys):
+    (tmp_path / "mine").write_text("kept")
+    (tmp_path / "pyproject.toml").write_text(f"[tool.crossrig]\n{settings}")
+    assert main(["check", "--json=mine", *flags]) == 2
+    assert (tmp_path / "mine").read_text() == "kept"
+    assert "would overwrite" in capsys.readouterr().err
+
+
+def test_bad_settings_leave_no_earlier_verdict(tmp_path):
+    (tmp_path / "old.json").write_text("pass")
+    (tmp_path / "pyproject.toml").write_text("[tool.crossrig]\nseed = -1")
+    assert main(["check", "--json=old.json"]) == 2
+    assert not (tmp_path / "old.json").read_text()

@@ -65,9 +65,12 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.reports.files import ReportFiles
 
     files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
-    files.clear(inputs=[*(args.subject or ()), *(args.params or ()), *(args.model or ())])
-    if not args.no_settings:
-        _apply_settings(args)
+    try:
+        if not args.no_settings:
+            _apply_settings(args)
+    finally:  # Bad settings must not leave an earlier verdict behind either.
+        inputs = (args.subject, args.params, args.model, args.lab and [args.lab])
+        files.clear(inputs=[name for names in inputs for name in names or ()])
     terms = Terms(tuple(args.device), args.queue_timeout, args.priority)
     request = Request(_job(args), terms, args.suite or (), args.allow_missing, args.jobs, args.tx)
     with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:

@@ -1,6 +1,7 @@
 """`crossrig run`."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
     outputs = {
         name: Path(file or name) for name, _, file in (o.partition("=") for o in args.output)
     }
+    for path in outputs.values():
+        _check_writable(path)
     selector = args.device or _selector_for(args.program)
     with (
         Lab.open(args.lab, agent=args.agent) as lab,
@@ -82,6 +85,15 @@ def _input(text: str) -> tuple[str, Path]:
     return (
         (name, Path(file)) if equals and not Path(text).exists() else (Path(text).name, Path(text))
     )
+
+
+def _check_writable(path: Path) -> None:
+    """Before the run, since its outputs are gone once the lease ends."""
+    there = next(each for each in (path, *path.parents) if each.exists())
+    if there.is_dir() == (there == path):
+        raise InputError(f"cannot write {path}: {there} is {'a' if there == path else 'no'} folder")
+    if not os.access(there, os.W_OK):
+        raise InputError(f"cannot write {path}: {there} is read-only")
 
 
 def _selector_for(program: Path) -> str:
