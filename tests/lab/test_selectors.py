@@ -53,6 +53,20 @@ def test_a_selector_that_matches_nothing(mixed, selector, words):
         mixed.lease(selector)
 
 
+def test_each_item_of_a_list_must_match_even_beside_parentheses(mixed, open_lab):
+    with contextlib.closing(Roster.open(open_lab.path, None)) as roster:
+        lanes = find_lanes(roster, ["desk, old and (s390x, nightly)"])
+    assert [(lane.name, bool(lane.problem)) for lane in lanes] == [
+        ("desk", False),
+        ("old and (s390x, nightly)", True),
+    ]
+
+
+def test_selectors_to_lease_may_come_from_a_generator(lab):
+    with lab.lease_many(name for name in ["x86_64"]) as devices:
+        assert [device.name for device in devices] == ["x86_64"]
+
+
 def test_naming_a_target_adds_it_to_the_built_in_lab(lab):
     assert lab.names("s390x") == ["s390x"]
     assert lab.names() == BUILT_IN

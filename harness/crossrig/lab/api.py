@@ -6,7 +6,7 @@ import random
 import sys
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from crossrig.device import Device
@@ -77,7 +77,7 @@ class Lab:
 
     @contextlib.contextmanager
     def lease_many(
-        self, selectors: Sequence[str], *, timeout: float = QUEUE_SECONDS, priority: int = 0
+        self, selectors: Iterable[str], *, timeout: float = QUEUE_SECONDS, priority: int = 0
     ) -> Iterator[list[Device]]:
         """Leases a different device for each selector, and gives them in that order.
 
@@ -86,6 +86,7 @@ class Lab:
         if isinstance(selectors, str):
             raise InputError(f"selectors is a list, so write [{selectors!r}]")
         _check_terms(timeout, priority)
+        selectors = list(selectors)
         deadline = time.monotonic() + timeout
         chosen = _assign(selectors, [self._roster.select(selector) for selector in selectors])
         with contextlib.ExitStack() as held:
@@ -137,7 +138,7 @@ def _agent_id(member: Member) -> str:
     return member.description.agent_id
 
 
-def _assign(selectors: Sequence[str], options: list[list[Member]]) -> list[Member]:
+def _assign(selectors: list[str], options: list[list[Member]]) -> list[Member]:
     """One device a selector and none twice, preferring the least busy."""
     problems: list[str] = []
 
@@ -170,7 +171,7 @@ def _assign(selectors: Sequence[str], options: list[list[Member]]) -> list[Membe
     for index, selector in enumerate(selectors):
         if not place(index, set()):
             raise DeviceUnavailable(
-                f"no device is left for {selector!r}: {list(selectors)} needs {len(selectors)} "
+                f"no device is left for {selector!r}: {selectors} needs {len(selectors)} "
                 f"different ones. {' '.join(problems[:3])}".strip()
             )
     return [member for _, member in sorted(taker.values(), key=lambda pair: pair[0])]

@@ -101,6 +101,12 @@ class Selector:
 
 
 def alternatives(selector: str) -> list[str]:
-    """Splits a plain list such as "x86_64,armv7", each item of which must match a device."""
-    text = Selector(selector).text
-    return [text] if "(" in text else [item.strip() for item in text.split(",")]
+    """Splits a list such as "x86_64,armv7", each item of which must match a device."""
+    items, depth = [""], 0
+    for character in Selector(selector).text:
+        depth += (character == "(") - (character == ")")
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items]
