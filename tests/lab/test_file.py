@@ -57,6 +57,25 @@ def test_other_ways_to_save_or_type_it_mean_the_same(read, content):
     assert read(content) == read(PLAIN)
 
 
+@pytest.mark.parametrize("written", ['"--slots 2"', '["--slots", "2"]'])
+def test_agent_args_are_text_or_a_list(read, written):
+    (spec,) = read(f'[devices.d]\nvia = "local"\nagent_args = {written}')
+    assert spec.agent_args == ("--slots", "2")
+
+
+@pytest.mark.parametrize(
+    ("opener", "source", "words"),
+    [
+        (crossrig.Lab.open, "", "name is empty"),
+        (crossrig.Lab.open, "ssh://board", "crossrig deploy ssh://board >> lab.toml"),
+        (crossrig.Lab, "lab.toml", "write Lab.open"),
+    ],
+)
+def test_other_ways_to_name_no_lab(opener, source, words):
+    with pytest.raises(crossrig.InputError, match=words):
+        opener(source)
+
+
 @pytest.mark.parametrize(
     ("alias", "target"),
     [("arm64", "aarch64"), ("ppc64", "powerpc64"), ("AMD64", "x86_64"), ("armhf", "armv7")],
@@ -90,6 +109,12 @@ def test_target_aliases(read, alias, target):
         ('.token"', '.token"\ntls_cert = "c"', 12, "go together"),
         ('.token"', '.token"\ntarget = "armv7"\npool = "ppc"', 13, "interchangeable"),
         ("[devices.rack1]", "[devices.PPC]", 3, "same name"),
+        ('pool = "ppc"', 'agent_args = ["--slot", "2"]', 7, "unrecognized arguments: --slot"),
+        ('pool = "ppc"', 'agent_args = "--slots many"', 7, "not a whole number"),
+        ('pool = "ppc"', 'agent_args = ["--slots 2"]', 7, "['--slots', '2']"),
+        ('pool = "ppc"', 'agent_args = ["--target=mips"]', 7, "use the key target"),
+        ("[devices.rack1]", "[devices.rack1.example]", 9, '[devices."rack1.example"]'),
+        ("rack1.token", "C:\\Users\\token", 11, "write / for each backslash"),
         ("version = 1", "version = 2", 1, "version 1"),
     ],
 )

@@ -32,6 +32,8 @@ class Lab:
     """A set of devices. Agents that it starts end when it closes, or when this process dies."""
 
     def __init__(self, roster: Roster) -> None:
+        if not isinstance(roster, Roster):
+            raise InputError(f"to open a lab, write Lab.open({roster!r})")
         self._roster = roster
         self._leased: weakref.WeakSet[Device] = weakref.WeakSet()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from crossrig.errors import InputError
+from crossrig.lab.agent_flags import agent_flags
 from crossrig.lab.selectors import check_word
 from crossrig.lab.spec import Access, Spec
 from crossrig.text import suggestion
@@ -24,6 +25,14 @@ MAX_BYTES = 4 << 20
 
 _ACCESS_KEYS = ("token_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
 _KEYS = ("target", "tags", "pool", "via", "agent", "agent_args", "address", *_ACCESS_KEYS)
+_RESERVED_FLAGS = {
+    "--via": "the key via",
+    "--target": "the key target",
+    **dict.fromkeys(
+        ("--listen", "--token-file", "--tls-cert", "--tls-key", "--tls-client-ca"),
+        "the address of an agent that you run with it",
+    ),
+}
 
 
 def read_lab_file(path: Path) -> list[Spec]:
@@ -70,8 +79,9 @@ def _syntax_hint(text: str, error: str) -> str:
     if not (found := re.search(r"at line (\d+)", error)):
         return ""
     line = text.split("\n")[int(found[1]) - 1][:200]
-    quotes = " Use straight quotes." if re.search("[“”‘’]", line) else ""
-    return f" The line reads {line!r}.{quotes}"  # repr shows a no-break space for what it is.
+    hint = " Use straight quotes." if re.search("[“”‘’]", line) else ""
+    hint += " In a path, write / for each backslash." if "\\" in line else ""
+    return f" The line reads {line!r}.{hint}"  # repr shows a no-break space for what it is.
 
 
 def _read_text(path: Path) -> str:
@@ -127,6 +137,9 @@ class _Table:
         )
         if not isinstance(values, dict):
             self.fail(name, f"{name} should be a table. Start each device with [devices.NAME].")
+        for part, inner in values.items():
+            if isinstance(inner, dict) and part.lower() not in _KEYS:
+                self.fail(name, f'a name with a dot needs quotes, as in [devices."{name}.{part}"]')
         return _Table(self._path, self._lines, f"device {name}: ", start, values, _KEYS)
 
     def fail(self, key: str, problem: str) -> NoReturn:
@@ -197,8 +210,11 @@ def _spec(name: str, table: _Table) -> Spec:
     agent = (table.text("agent") or "").lower() or None
     if agent not in ("host", "device", None):
         table.fail("agent", f'agent is "host" or "device", not {agent!r}')
-    placement = cast(Placement | None, agent)
-    return replace(common, via=via, agent=placement, agent_args=table.texts("agent_args"))
+    written = table.values.get("agent_args")
+    written = written if isinstance(written, str) else table.texts("agent_args")
+    with table.at("agent_args"):
+        flags = tuple(agent_flags(written, _RESERVED_FLAGS)) if written else ()
+    return replace(common, via=via, agent=cast(Placement | None, agent), agent_args=flags)
 
 
 def _access(table: _Table) -> Access:

@@ -17,6 +17,7 @@ from crossrig.lab.selectors import MAYBE, NO, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig.text import suggestion
 from crossrig_devices.targets import TARGETS, Target, find_target, get_target
+from crossrig_devices.transports import is_remote
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
 
@@ -62,10 +63,17 @@ class Roster:
         if is_registry_url(source):
             registry = Registry(os.fspath(source))
             return cls(str(registry.url), registry.specs)
-        specs = read_lab_file(Path(source))
+        if not (name := os.fspath(source)).strip():
+            raise InputError("the lab's name is empty. Leave it out for the built-in lab.")
+        if is_remote(name):
+            raise InputError(
+                f"{name} is a device, not a lab. Make a lab file with `crossrig deploy {name} "
+                ">> lab.toml`, or give it as a device's `via` in one."
+            )
+        specs = read_lab_file(Path(name))
         if agent:
             specs = [dataclasses.replace(s, agent=agent) if s.via else s for s in specs]
-        return cls(os.fspath(source), lambda: specs)
+        return cls(name, lambda: specs)
 
     def listed(self) -> list[Member]:
         return [self.member(spec) for spec in self._specs()]

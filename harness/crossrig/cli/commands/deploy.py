@@ -3,32 +3,28 @@
 import argparse
 import json
 import re
-import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
+from crossrig.lab.agent_flags import agent_flags
 from crossrig_devices.errors import InputError
 from crossrig_devices.targets import get_target
 from crossrig_devices.transports import check_via, is_remote
 from crossrig_rpc.addresses import join_address, split_address
-from crossrig_rpc.agent import arguments as agent_arguments
 
 if TYPE_CHECKING:
     from crossrig_rpc.deploy.lasting import Options
 
 HELP = "start an agent on an ssh or adb device, and print its lab-file entry"
 
-
-_NOT_FOR_THE_USER = {
-    "listen": "--address",
-    "tls_cert": "--tls",
-    "tls_key": "--tls",
-    "tls_client_ca": "--tls",
-    "target": "deploy's own --target",
-    "token_file": "the token that deploy makes",
-    "state_dir": "a folder in the address, as in ssh://HOST/FOLDER",
-    "via": "`crossrig agent`",
+_RESERVED = {
+    "--listen": "--address",
+    **dict.fromkeys(("--tls-cert", "--tls-key", "--tls-client-ca"), "--tls"),
+    "--target": "deploy's own --target",
+    "--token-file": "the token that deploy makes",
+    "--state-dir": "a folder in the address, as in ssh://HOST/FOLDER",
+    "--via": "`crossrig agent`",
 }
 
 
@@ -100,13 +96,16 @@ def _options(args: argparse.Namespace) -> tuple["Options", dict[str, Path]]:
     if not 0 <= args.port <= 65535:
         raise InputError(f"--port must be from 1 to 65535, not {args.port}")
     target = get_target(args.target) if args.target else None
-    flags, insecure = _agent_flags(args.agent_args)
+    try:
+        flags = agent_flags(args.agent_args, _RESERVED)
+    except InputError as error:
+        raise InputError(f"--agent-args: {error}") from None
     host, address = "localhost", ""
     if args.address:
         host, port = split_address(args.address)
         if not port:
             raise InputError("--address needs a fixed port, not 0")
-        if not args.tls and not insecure:
+        if not args.tls and "--insecure" not in flags:
             raise InputError(
                 "--address without TLS would show the token to the network. "
                 "Give --tls FOLDER, or --agent-args=--insecure if the network is trusted."
@@ -131,25 +130,3 @@ def _certificates(folder: Path, host: str) -> tuple[dict[str, str], dict[str, Pa
     sent = {"tls-cert": agent.certificate, "tls-key": agent.key, "tls-client-ca": ca}
     texts = {flag: path.read_text() for flag, path in sent.items()}
     return texts, {"tls_ca": ca, "tls_cert": client.certificate, "tls_key": client.key}
-
-
-class _AgentParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"--agent-args: {message}")
-
-
-def _agent_flags(text: str) -> tuple[list[str], bool]:
-    """The flags, checked before any device is touched, and whether --insecure is one."""
-    try:
-        flags = shlex.split(text)
-    except ValueError as error:
-        raise InputError(f"--agent-args: {error}") from None
-    parser = _AgentParser(add_help=False)
-    agent_arguments.add_arguments(parser)
-    usual, given = (parser.parse_args(["--token-file=token", *more]) for more in ([], flags))
-    for setting, instead in _NOT_FOR_THE_USER.items():
-        if getattr(given, setting) != getattr(usual, setting):
-            raise InputError(
-                f"--agent-args: in place of --{setting.replace('_', '-')}, use {instead}"
-            )
-    return flags, given.insecure
