@@ -1,8 +1,11 @@
 """A path that cannot be used is named, early, and nothing is lost to it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from crossrig.cli import main
+from crossrig.lab.file import read_lab_file
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +61,12 @@ def test_bad_settings_leave_no_earlier_verdict(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.crossrig]\nseed = -1")
     assert main(["check", "--json=old.json"]) == 2
     assert not (tmp_path / "old.json").read_text()
+
+
+def test_a_deployed_entry_can_follow_an_unended_line(tmp_path, monkeypatch, capsys):
+    found = SimpleNamespace(target="mips", agent_stack="grpclib")
+    done = SimpleNamespace(started=True, description=found, address="127.0.0.1:1", token_file="t")
+    monkeypatch.setattr("crossrig_rpc.deploy.lasting.deploy", lambda *_: done)
+    assert main(["deploy", "ssh://board"]) == 0
+    (tmp_path / "lab.toml").write_text('[devices.desk]\nvia = "local"' + capsys.readouterr().out)
+    assert [spec.name for spec in read_lab_file(tmp_path / "lab.toml")] == ["desk", "board"]

@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         "token_file": deployed.token_file,
         **tls_entry,
     }
-    print(f"[devices.{name}]")
+    print(f"\n[devices.{name}]")  # With >>, the file's last line may have no end.
     for key, value in entry.items():
         print(f"{key} = {json.dumps(str(value), ensure_ascii=False)}")
     return 0
