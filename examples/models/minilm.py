@@ -6,6 +6,7 @@
 It downloads 90 MB on first use. The devices are powerpc64 and aarch64 unless you name others.
 """
 
+import argparse
 import sys
 
 import numpy as np
@@ -53,4 +54,9 @@ def main(names):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["powerpc64", "aarch64"]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("devices", nargs="*", default=["powerpc64", "aarch64"], metavar="DEVICE")
+    try:
+        sys.exit(main(parser.parse_args().devices))
+    except crossrig.Error as error:
+        sys.exit(str(error))
