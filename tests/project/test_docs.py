@@ -4,19 +4,30 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
+import crossrig
 from crossrig.cli import make_parser
 from crossrig.lab.file import read_lab_file
+from tests.subjects.support import check
 from tests.support import write_lab
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WHOLE_PROGRAMS = {
+    "README.md": ["-m", "pytest"],
+    "docs/pytest.md": ["-m", "pytest"],
+    "docs/python.md": [],
+    "docs/params-files.md": [],
+}
+KERNELS = Path(__file__).with_name("kernels.c")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -60,16 +71,39 @@ def test_commands_and_lab_files_can_be_read(page, tmp_path):
             assert read_lab_file(tmp_path / "lab.toml")
 
 
+def test_no_page_has_code_that_is_never_run():
+    here = {*(Path(page).name for page in WHOLE_PROGRAMS), "subjects.md", "diagnosis.md"}
+    elsewhere = {"models.md", "training.md", "model-libraries.md", "tvm.md"}  # tests/models, tvm
+    assert {page.name for page in PAGES if blocks(page, "python", "c")} == here | elsewhere
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "command"),
-    [("README.md", ["-m", "pytest"]), ("docs/pytest.md", ["-m", "pytest"]), ("docs/python.md", [])],
-)
-def test_the_python_in_a_page_runs(page, command, tmp_path):
-    code = blocks(ROOT / page, "python")
-    assert code
-    (tmp_path / "test_page.py").write_text("\n".join(code))
-    subprocess.run([sys.executable, *command, "test_page.py"], cwd=tmp_path, check=True)
+@pytest.mark.parametrize("page", WHOLE_PROGRAMS)
+def test_the_python_in_a_page_runs(page, tmp_path):
+    (tmp_path / "test_page.py").write_text("\n".join(blocks(ROOT / page, "python")))
+    command = [sys.executable, *WHOLE_PROGRAMS[page], "test_page.py"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+def test_the_glue_in_the_page_on_subjects_passes(cli, tmp_path):
+    (glue,) = blocks(ROOT / "docs/subjects.md", "c")
+    (tmp_path / "glue.c").write_text(glue)
+    flags = "--suite=broadcast", "--require=add", "--cflags=-std=c99 -Wall -Werror"
+    done, _ = check(cli, tmp_path, "--subject", "glue.c", KERNELS, *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_tests_in_the_page_on_diagnosis_pass(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(KERNELS, "kernels.c")
+    a, b = np.float32([[1], [2], [3]]), np.float32([10, 20])
+    names = {"crossrig": crossrig, "a": a, "b": b, "c": b}
+    exec("\n".join(blocks(ROOT / "docs/diagnosis.md", "python")), names)
+    with lab.lease("powerpc") as device:
+        names["test_subtract"](device)
+    names["test_same_everywhere"]()
 
 
 @pytest.mark.slow
