@@ -22,6 +22,12 @@ def test_the_path_is_named(line, capsys):
     assert said.endswith(": Not a directory\n")
 
 
+def test_an_image_is_not_built_for_export_to_a_folder(monkeypatch, capsys):
+    monkeypatch.delattr("crossrig_devices.images.store.ensure_image")
+    assert main(["image", "export", "mips", "."]) == 2
+    assert ". is a folder" in capsys.readouterr().err
+
+
 def test_bundle_does_not_blame_its_output_for_the_cache(cli, tmp_path):
     done = cli("bundle", "agent.pyz", env={"CROSSRIG_CACHE_DIR": str(tmp_path / "file")})
     assert done.returncode == 2

@@ -108,6 +108,7 @@ def test_target_aliases(read, alias, target):
         ('token_file = "rack1.token"', "", 10, "add token_file"),
         ('.token"', '.token"\ntls_cert = "c"', 12, "go together"),
         ('.token"', '.token"\ntarget = "armv7"\npool = "ppc"', 13, "interchangeable"),
+        ("[devices.rack1]", "[devices.ppc]", 9, "Keep only the newer entry"),
         ("[devices.rack1]", "[devices.PPC]", 3, "same name"),
         ('pool = "ppc"', 'agent_args = ["--slot", "2"]', 7, "unrecognized arguments: --slot"),
         ('pool = "ppc"', 'agent_args = "--slots many"', 7, "not a whole number"),

@@ -81,6 +81,7 @@ def _syntax_hint(text: str, error: str) -> str:
     line = text.split("\n")[int(found[1]) - 1][:200]
     hint = " Use straight quotes." if re.search("[“”‘’]", line) else ""
     hint += " In a path, write / for each backslash." if "\\" in line else ""
+    hint += " Keep only the newer entry." if "twice" in error else ""
     return f" The line reads {line!r}.{hint}"  # repr shows a no-break space for what it is.
 
 

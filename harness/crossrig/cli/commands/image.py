@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from crossrig.errors import InputError
 from crossrig_devices.targets import TARGETS, get_target
 
 HELP = "build, list, export or import the Python images that run agents on devices"
@@ -25,6 +26,8 @@ def run(args: argparse.Namespace) -> int:
     from crossrig_devices.images import store
 
     if args.action == "export":
+        if args.file.is_dir():
+            raise InputError(f"{args.file} is a folder. Name a file, such as python.tar.gz.")
         store.export_image(get_target(args.target), args.file)
         print(args.file)
         return 0
