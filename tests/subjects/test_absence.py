@@ -2,10 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import crossrig
 from crossrig.check.absence import known_exports, near_miss
+from tests.models.support import onnx_model, write_layout
 from tests.subjects.support import EXAMPLES, C, check, compile_with_gcc
 
 ANSWER = f"--subject={C / 'answer.c'}"
@@ -48,6 +50,18 @@ def test_a_subject_with_nothing_to_test_never_passes(cli, tmp_path, flags, words
     assert (done.returncode, report["verdict"]) == (3, "incomplete"), done.stdout
     assert report["devices"][0]["suites"]["platform"]["passed"] > 0
     assert all(word in done.stdout for word in words), done.stdout
+
+
+@pytest.mark.slow
+def test_a_model_that_passes_does_not_stand_in_for_the_subject(cli, tmp_path):
+    x = np.float32([1, 2])
+    model = onnx_model("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    arguments = ANSWER, f"--model={write_layout(tmp_path / 'net', model, [([x], [-x])])}"
+    done, report = check(cli, tmp_path, *arguments)
+    assert (done.returncode, report["devices"][0]["suites"]["models"]["passed"]) == (3, 1)
+    assert "exports nothing that the suites" in done.stdout
+    done, report = check(cli, tmp_path, *arguments, "--suite=models")
+    assert (done.returncode, report["warnings"]) == (0, ["no suite of this run tests the subject"])
 
 
 @pytest.mark.slow

@@ -12,8 +12,6 @@ from crossrig.suites import all_suites
 from crossrig.suites.base import Outcome
 from crossrig.text import suggestion
 
-_MEASURES_ONLY = "platform"
-"""Its cases say nothing of the subject."""
 _WHERE = "\0"
 """Stands for the devices in a reason, so that those with the same one share a line."""
 _SHORT_FOR = {
@@ -80,18 +78,25 @@ def _unjudged(
         judged.update({suite: n["passed"] + n["failed"] for suite, n in device.suites.items()})
         for (_, function, _, status), count in device.coverage.items():
             by_export[function] += count if status in ("passed", "failed") else 0
-    if results.suites != [_MEASURES_ONLY] and judged.total() == judged[_MEASURES_ONLY]:
+    if (testing := _testing(results)) and not any(judged[suite] for suite in testing):
         yield f"no case was judged on {_WHERE}{_why_nothing(results, loaded)}"
         return
     for suite in wanted:
         if not judged[suite]:
-            yield f"the suite {suite} judged no case on {_WHERE}"
+            unfed = suite == "models" and not results.job.models
+            yield f"the suite {suite} judged no case on {_WHERE}{': it needs --model' * unfed}"
     if results.job.require and loaded is None:
         yield f"--require was not checked on {_WHERE}: no suite of this run loads the subject"
     testable = _in_reach(results).intersection((loaded and loaded.exports) or ())
     for name in results.job.require:
         if name in testable and not by_export[name]:
             yield f"{name!r} is required, but it supported no case on {_WHERE}"
+
+
+def _testing(results: Results) -> list[str]:
+    """The suites of this run whose cases say something of the subject."""
+    apart = ("platform", "models") if results.job.subjects else ("platform",)
+    return [suite for suite in results.suites if suite not in apart]
 
 
 def _in_reach(results: Results) -> frozenset[str]:
@@ -108,7 +113,7 @@ def _why_nothing(results: Results, loaded: DeviceResult | None) -> str:
         return ': the subject exports nothing. Add a line such as CROSSRIG_EXPORT("add", my_add).'
     if tested := [name for name in exports if name in _in_reach(results)]:
         return f": the subject supports no case. {listed(tested)} answered CROSSRIG_UNSUPPORTED."
-    suites = ", ".join(name for name in results.suites if name != _MEASURES_ONLY)
+    suites = ", ".join(_testing(results))
     return (
         f": the subject exports nothing that the suites ({suites}) know, only {listed(exports)}. "
         "They test NumPy's ufunc names such as add, where, and load_params_tvm and its like."
@@ -119,6 +124,8 @@ def _warnings(results: Results) -> Iterator[str]:
     loaded = [device for device in results.devices.values() if device.exports is not None]
     exports = sorted({name for device in loaded for name in device.exports or ()})
     known, tested = known_exports(), results.tested()
+    if not _testing(results):
+        yield "no suite of this run tests the subject"
     for name in exports:
         if name not in known and (meant := near_miss(name, known)) and meant not in exports:
             yield f"no suite knows the export {name!r}, so it is untested. Did you mean {meant!r}?"

@@ -95,10 +95,11 @@ def remarks(results: Results) -> list[tuple[str, str]]:
     for device in results.devices.values():
         for note in device.notes:
             notes.setdefault(note, []).append(device.name)
+    gaps = (("SKIPPED" if gap.skipped else "NOT TESTED", gap.message) for gap in results.gaps)
     return [
         *(("note", f"{', '.join(names)}: {note}") for note, names in notes.items()),
         *(("warning", warning) for warning in results.warnings),
-        *(("SKIPPED" if gap.skipped else "NOT TESTED", gap.message) for gap in results.gaps),
+        *dict.fromkeys(gaps),
         *([("ERROR", results.bad_input)] if results.bad_input else []),
     ]
 
