@@ -1,15 +1,27 @@
-"""Where crossrig keeps what it can make again."""
+"""Where crossrig keeps what it can make again, and the little that it cannot."""
 
 import os
 from pathlib import Path
 
+from crossrig_devices.errors import InputError
+
 
 def cache_dir(*parts: str) -> Path:
     """A folder under $CROSSRIG_CACHE_DIR, by default ~/.cache/crossrig. It is created."""
-    if chosen := os.environ.get("CROSSRIG_CACHE_DIR"):
-        root = Path(chosen).expanduser().absolute()
-    else:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "crossrig"
-    folder = root.joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
+    return _folder("CROSSRIG_CACHE_DIR", "XDG_CACHE_HOME", "~/.cache", parts)
+
+
+def state_dir(*parts: str) -> Path:
+    """The same under $CROSSRIG_STATE_DIR, by default ~/.local/state/crossrig."""
+    return _folder("CROSSRIG_STATE_DIR", "XDG_STATE_HOME", "~/.local/state", parts)
+
+
+def _folder(own: str, shared: str, default: str, parts: tuple[str, ...]) -> Path:
+    root = os.environ.get(own) or f"{os.environ.get(shared) or default}/crossrig"
+    try:
+        folder = Path(root).expanduser().absolute().joinpath(*parts)
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:  # RuntimeError is a user with no home.
+        why = getattr(error, "strerror", None) or "there is no home folder"
+        raise InputError(f"cannot write in {root}: {why}. Set {own} to another folder.") from None
     return folder

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from crossrig_devices.cache import cache_dir
 from crossrig_devices.images.store import ensure_image
 from crossrig_devices.probe import own_target
 from tests.remote.rigs import Board, Phone, Server, processes
@@ -27,13 +26,7 @@ def on(*kinds):
 def own_deployments(tmp_path, monkeypatch):
     """Every rig has the same address, so each test remembers its own deployments."""
     ensure_image(own_target())
-    (tmp_path / "cache").mkdir()
-    for name in ("images", "bundles"):
-        cache_dir(name)
-    for shared in cache_dir().iterdir():
-        if shared.name not in ("deployments", "agents"):
-            (tmp_path / "cache" / shared.name).symlink_to(shared)
-    monkeypatch.setenv("CROSSRIG_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CROSSRIG_STATE_DIR", str(tmp_path / "state"))
 
 
 def agents(rig):

@@ -46,6 +46,13 @@ def test_a_missing_compiler_or_emulator_comes_with_its_install_command(cli, tmp_
     assert re.match("compiler: .*apt-get install gcc-s390x-linux-gnu", found["s390x"])
 
 
+def test_a_cache_that_cannot_be_written_names_its_variable(cli, tmp_path):
+    (tmp_path / "file").touch()
+    env = {"CROSSRIG_CACHE_DIR": str(tmp_path / "file/cache")}
+    found = failures(cli("doctor", "--device=powerpc64", env=env).stdout)
+    assert "Set CROSSRIG_CACHE_DIR" in found["powerpc64"]
+
+
 def test_a_missing_ssh_or_adb_comes_with_its_install_command(cli, tmp_path):
     lab = lab_flag(tmp_path, board={"via": "ssh://board"}, phone={"via": "adb://serial"})
     found = failures(cli("doctor", lab, env={"PATH": str(tmp_path)}).stdout)

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from crossrig_devices.cache import cache_dir
+from crossrig_devices.cache import state_dir
 from crossrig_devices.errors import DeviceUnavailable, Error
 from crossrig_devices.targets import Target
 from crossrig_devices.transports import open_link
@@ -51,7 +51,7 @@ class _Notes:
     """What this host remembers of a deployment: its token, and how to remove its tunnel."""
 
     def __init__(self, via: str) -> None:
-        stem = cache_dir("deployments") / hashlib.sha256(via.encode()).hexdigest()[:16]
+        stem = state_dir("deployments") / hashlib.sha256(via.encode()).hexdigest()[:16]
         self.token_file = stem.with_suffix(".token")
         self.lock = FileLock(stem.with_suffix(".lock"))
         self._file = stem.with_suffix(".json")
