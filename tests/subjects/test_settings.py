@@ -23,6 +23,11 @@ def test_paths_are_taken_from_the_files_folder(tmp_path):
     }
 
 
+def test_a_file_that_powershell_saved_is_read(tmp_path):
+    (tmp_path / "pyproject.toml").write_bytes("[tool.crossrig]\r\nseed = 7\r\n".encode("utf-16"))
+    assert read_settings(tmp_path / "pyproject.toml") == {"seed": 7}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -36,6 +41,7 @@ def test_paths_are_taken_from_the_files_folder(tmp_path):
         ("seed = -1", "seed should be a whole number"),
         ("timeout = nan", "timeout should be a number of seconds"),
         ('cflags = "\'"', "cflags"),
+        ('cflags = "-Iinc\u00a0-O3"', "no-break space"),
         ("seed = = 1", "line 2.*--no-settings"),
     ],
 )

@@ -1,6 +1,7 @@
 """`crossrig.build`."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -149,6 +150,11 @@ def link_artifact(
 
 def split_flags(cflags: str | Sequence[str]) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(cflags) if isinstance(cflags, str) else map(os.fspath, cflags))
+        flags = tuple(shlex.split(cflags) if isinstance(cflags, str) else map(os.fspath, cflags))
     except (ValueError, TypeError) as error:
         raise InputError(f"cannot read the flags {cflags!r}: {error}") from None
+    for flag in flags:
+        # As pasted from a web page. -Iinc would swallow the flag after it without a word.
+        if re.search(r"[^\S\x00-\x7f]-", flag):
+            raise InputError(f"{flag!r} is two flags with a no-break space between. Retype it.")
+    return flags

@@ -3,13 +3,14 @@
 import glob
 import os
 import shlex
-import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from crossrig.building.api import split_flags
 from crossrig.errors import InputError
 from crossrig.text import suggestion
+from crossrig.toml_files import read_toml
 
 _PATH_OPTIONS = ("-I", "-L", "-iquote", "-isystem", "-idirafter", "--sysroot=", "@")
 _FILE_OPTIONS = ("-include", "-imacros")
@@ -53,7 +54,7 @@ def _anchored(flags: list[str], folder: Path) -> Iterator[str]:
 
 
 def _flags(value: Any, folder: Path) -> list[str]:
-    flags = shlex.split(value) if isinstance(value, str) else _texts(value, folder)
+    flags = list(split_flags(value if isinstance(value, str) else _texts(value, folder)))
     return [shlex.join(_anchored(flags, folder))]
 
 
@@ -112,11 +113,9 @@ def find_settings() -> Path | None:
 def read_settings(path: Path, given: frozenset[str] = frozenset()) -> dict[str, Any]:
     """The values as the flags would give them, but for those keys that are `given` already."""
     try:
-        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"cannot read {path}: {error}. Mend it, or pass --no-settings.") from None
+        tools = read_toml(path, str(path))[1].get("tool", {})
+    except InputError as error:
+        raise InputError(f"{str(error).rstrip('.')}. --no-settings passes the file over.") from None
     table = tools.get("crossrig", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise InputError(f"{path}: tool.crossrig should be a table")

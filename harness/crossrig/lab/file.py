@@ -1,10 +1,8 @@
 """Reads a lab file."""
 
-import codecs
 import contextlib
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +13,13 @@ from crossrig.lab.agent_flags import agent_flags
 from crossrig.lab.selectors import check_word
 from crossrig.lab.spec import Access, Spec
 from crossrig.text import suggestion
+from crossrig.toml_files import read_toml
 from crossrig_devices.targets import TARGETS, get_target
 from crossrig_devices.transports import check_via
 from crossrig_rpc.addresses import join_address, split_address
 from crossrig_rpc.launch import Placement
 
 VERSION = 1
-MAX_BYTES = 4 << 20
 
 _ACCESS_KEYS = ("token_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
 _KEYS = ("target", "tags", "pool", "via", "agent", "agent_args", "address", *_ACCESS_KEYS)
@@ -36,14 +34,7 @@ _RESERVED_FLAGS = {
 
 
 def read_lab_file(path: Path) -> list[Spec]:
-    text = _read_text(path)
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        hint = _syntax_hint(text, str(error))
-        raise InputError(f"the lab file {path} is not valid TOML: {error}.{hint}") from None
-    except RecursionError:
-        raise InputError(f"the lab file {path} is nested too deeply") from None
+    text, document = read_toml(path, f"the lab file {path}")
     top = _Table(path, text.split("\n"), "", 0, document, ("version", "devices"))
     if top.values.get("version", VERSION) != VERSION:
         top.fail("version", f"this crossrig reads lab files of version {VERSION}. Upgrade it.")
@@ -73,35 +64,6 @@ def _pool_problem(spec: Spec, others: list[Spec]) -> str | None:
                 f"and {other.name} is {other.target}"
             )
     return None
-
-
-def _syntax_hint(text: str, error: str) -> str:
-    if not (found := re.search(r"at line (\d+)", error)):
-        return ""
-    line = text.split("\n")[int(found[1]) - 1][:200]
-    hint = " Use straight quotes." if re.search("[“”‘’]", line) else ""
-    hint += " In a path, write / for each backslash." if "\\" in line else ""
-    hint += " Keep only the newer entry." if "twice" in error else ""
-    return f" The line reads {line!r}.{hint}"  # repr shows a no-break space for what it is.
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the lab file {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"the lab file {path} is over {MAX_BYTES >> 20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
-        ) from None
-    return re.sub("\r\n?", "\n", text)
 
 
 class _Table:
