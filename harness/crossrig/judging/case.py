@@ -39,7 +39,7 @@ class Expectation:
 
     A subclass is a dataclass, named by `class Saves(Expectation, kind="saves")`. Replay files
     store the kind and the fields, so both must last, and fields hold only None, numbers, text,
-    bytes, arrays, and tuples or dicts of these.
+    bytes, arrays, and tuples or dicts of these. A field whose name starts with "_" is not stored.
     """
 
     KINDS: ClassVar[dict[str, type["Expectation"]]] = {}
@@ -137,6 +137,8 @@ class Case:
     """Makes a like case from another `source`. Shrinking tries fewer, smaller, renamed arrays."""
     timeouts: int = 1
     """How many of the job's timeouts it may take."""
+    selective: bool = False
+    """Whether only some devices run it, so that its failure says nothing about the others."""
 
     @property
     def operands(self) -> list[Array]:

@@ -106,7 +106,11 @@ def dump_replay(replay: Replay) -> str:
             "function": case.function,
             "args": _encode(case.args, data),
             "expect": case.expect.kind,
-            "fields": {name: _encode(value, data) for name, value in vars(case.expect).items()},
+            "fields": {
+                name: _encode(value, data)
+                for name, value in vars(case.expect).items()
+                if not name.startswith("_")
+            },
         }
         for case in replay.calls
     ]

@@ -1,6 +1,7 @@
 """A part for each dtype, which takes every op through the classes of case."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 
 from crossrig.dtypes import DType, native
 from crossrig.judging.case import Case
@@ -8,8 +9,12 @@ from crossrig.judging.run import run_cases
 from crossrig.suites.base import Bench, Job, Outcome
 from crossrig.suites.broadcast import shapes
 from crossrig.suites.broadcast.cases import Depth, Kernel
-from crossrig.suites.broadcast.ops import DTYPES
-from crossrig.suites.broadcast.support import all_kernels, exported_kernels, supported_kernels
+from crossrig.suites.broadcast.support import (
+    all_kernels,
+    dtypes_for,
+    exported_kernels,
+    supported_kernels,
+)
 
 _LONG_BATCHES = 4
 _LONG_BATCH_SIZE = 250
@@ -33,7 +38,7 @@ def _depth(job: Job, ops: int) -> Depth:
 
 
 def _cases(
-    job: Job, part: str, kernels: Sequence[Kernel], supported: Sequence[Kernel]
+    job: Job, part: str, kernels: Sequence[Kernel], supported: Sequence[Kernel], extras: bool
 ) -> Iterator[Case]:
     whole, _, piece = part.partition(PIECE)
     batch = whole.partition("-seeded-")[2]
@@ -43,8 +48,15 @@ def _cases(
     for kernel in supported[share]:
         if batch:
             yield from kernel.seeded(_LONG_BATCH_SIZE, job.seed, int(batch))
-        else:
-            yield from kernel.cases(_depth(job, len(supported)), job.seed)
+            continue
+        depth = _depth(job, len(supported))
+        yield from kernel.cases(depth, job.seed)
+        if job.profile == "long":
+            yield from kernel.extras(depth)
+        elif extras:
+            for case in kernel.extras(depth):
+                case.selective = True
+                yield case
 
 
 def _dtype_of(part: str) -> DType:
@@ -52,20 +64,38 @@ def _dtype_of(part: str) -> DType:
 
 
 class DtypeParts:
+    def __init__(self) -> None:
+        self._last: tuple[Hashable, Iterator[Case]] = None, iter(())
+
     def parts(self, job: Job) -> Sequence[str]:
         batches = range(1, _LONG_BATCHES + 1) if job.profile == "long" else ()
-        names = [f"{dtype.name}-seeded-{batch}" for batch in batches for dtype in DTYPES]
-        names += [dtype.name for dtype in DTYPES]
+        plain = [dtype.name for dtype in dtypes_for(job)]
+        names = [f"{name}-seeded-{batch}" for batch in batches for name in plain] + plain
         pieces = [f"{name}{PIECE}{n}" for name in names[-_CUT_PARTS:] for n in range(_PIECES)]
         return names[:-_CUT_PARTS] + pieces
 
     def size(self, job: Job, part: str) -> int:
         kernels = all_kernels(job, _dtype_of(part))
-        return sum(1 for _ in _cases(job, part, kernels, kernels))
+        return sum(1 for _ in _cases(job, part, kernels, kernels, extras=False))
 
     def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
         kernels = exported_kernels(bench, _dtype_of(part))
-        return run_cases(bench, _cases(bench.job, part, kernels, supported_kernels(bench, kernels)))
+        supported = supported_kernels(bench, kernels)
+        # Under emulation they would double the run's time, and strides work alike on every CPU.
+        extras = bool(bench.job.subjects) and not bench.device.emulated
+        cases = _cases(bench.job, part, kernels, supported, extras)
+        if bench.job.profile != "long":  # whose parts are too large to keep
+            keys = [[kernel.key for kernel in each] for each in (kernels, supported)]
+            cases = self._reused((bench.job, part, extras, *map(tuple, keys)), cases)
+        return run_cases(bench, cases)
+
+    def _reused(self, key: Hashable, cases: Iterator[Case]) -> Iterator[Case]:
+        """A worker takes one part to several devices in a row, and cases are dear to make."""
+        last_key, last_cases = self._last
+        self._last = None, iter(())
+        kept, given = itertools.tee(last_cases if key == last_key else cases)
+        yield from given
+        self._last = key, kept
 
 
 PARTS = DtypeParts()

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,7 +19,6 @@ from crossrig.suites.broadcast.shapes import MAX_RANK, Layout, Pair
 T = TypeVar("T")
 
 _BOOL = np.dtype(bool)
-_FILLS: list[Pair] = [((), ()), ((1,), (1,)), ((67,), (67,)), ((67,), (1,)), ((19,), ())]
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,11 @@ class Kernel:
         self._turn = zlib.crc32(self.prefix.encode())
         self._names = ["x"] if op.arity == 1 else ["condition", "a", "b"][-op.arity :]
 
+    @property
+    def key(self) -> Hashable:
+        """Equal for two kernels that make the same cases."""
+        return self.prefix, self._quirks, self._reference, self.least_rank
+
     def probe(self, rank: int) -> Case:
         """The plainest case of a rank."""
         operands = self._operands(((2,) * rank,) * self.op.arity, rank)
@@ -92,6 +96,13 @@ class Kernel:
         yield from self._hazards(depth)
         yield from self._large(depth)
         yield from self.seeded(depth.seeded, seed)
+
+    def extras(self, depth: Depth) -> Iterator[Case]:
+        """The layouts that `cases` leaves out for their cost."""
+        yield from self._shaped("rank 4", _arrange(shapes.RANK_4, self.op.arity))
+        done = set(map(self._in_order, shapes.LARGE[: depth.large]))
+        layouts = dict.fromkeys(map(self._in_order, shapes.LARGE))
+        yield from self._shaped("large", [each for each in layouts if each not in done])
 
     def small_pairs(self) -> Iterator[Case]:
         """Every pair of small shapes, valid or not."""
@@ -226,7 +237,7 @@ class Kernel:
 
     def _hazards(self, depth: Depth) -> Iterator[Case]:
         """One pair of values all along a loop, so that its body and its tail both meet it."""
-        layouts = _arrange(self._share(_FILLS, depth), min(self.op.arity, 2))
+        layouts = _arrange(self._share(shapes.FILLS, depth), min(self.op.arity, 2))
         for label, pair in values.hazards(self.dtype, self.op.style):
             for layout in layouts:
                 first, second = np.full(layout[0], pair[0]), np.full(layout[-1], pair[1])

@@ -1,6 +1,7 @@
 """Which answers to an op are right: NumPy's, and any other that NumPy gives on some platform."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from crossrig.judging.compare import (
     Mismatch,
     compare_layout,
     differing,
+    float_limits,
     identical,
     is_float,
     is_nan,
     wrong_values,
 )
-from crossrig.suites.broadcast.ops import OPS, Op
+from crossrig.suites.broadcast.ops import FLOAT8, OPS, Op
 
 X87 = "x87"
 """float64 results are rounded twice: to 64 bits of precision in a register, then to 53."""
@@ -26,10 +28,28 @@ _QUIRKS = {"i686": (X87,), "mips": (LEGACY_NAN,)}
 _ROUNDED = {"add", "subtract", "multiply", "divide", "remainder", "square", "sqrt", "reciprocal"}
 _EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin", "sign"}
 _QUIET_NAN_ONLY = {"power", "fmax", "fmin", "hypot", "copysign", "signbit"}
+_SEVERAL_STEPS = {"multiply", "divide", "square", "absolute"}
+"""For complex numbers. Each library has its own formula."""
+_COMPLEX_EPSILONS = 8
+_MOST_KEPT = 5000
+"""The elements of an answer that is kept for the next device."""
 
 
 def quirks_of(target: str) -> tuple[str, ...]:
     return _QUIRKS.get(target, ())
+
+
+def _libm_ulps(expected: Array) -> int:
+    return 1 if expected.itemsize <= 2 else 4
+
+
+def _near_in_magnitude(op: Op, operands: Sequence[Array], actual: Array, expected: Array) -> Array:
+    """Formulas differ in rounding, and wholly where an operand's square leaves the range."""
+    eps, _, most = float_limits(operands[0].dtype)
+    right = np.asarray(np.abs(actual - expected) <= _COMPLEX_EPSILONS * eps * np.abs(expected))
+    for size in map(np.abs, operands):
+        right |= ~((size == 0) | ((most**-0.25 < size) & (size < most**0.25)))
+    return right | (operands[-1] == 0) if op.ufunc == "divide" else right
 
 
 @dataclass(eq=False)
@@ -39,6 +59,14 @@ class Computes(Expectation, kind="computes"):
     op: str
     operands: tuple[Array, ...]
     quirks: tuple[str, ...] = ()
+    _kept: Array | None = field(default=None, init=False, repr=False)
+
+    def _expected(self) -> Array:
+        if self._kept is not None:
+            return self._kept
+        expected = OPS[self.op].compute(self.operands)
+        self._kept = expected if expected.size <= _MOST_KEPT else None
+        return expected
 
     def operation(self) -> Operation:
         return Operation(OPS[self.op].ufunc, self.operands, OPS[self.op].compute)
@@ -49,7 +77,7 @@ class Computes(Expectation, kind="computes"):
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):
             return mismatch
-        actual, expected = answer.arrays[0], OPS[self.op].compute(self.operands)
+        actual, expected = answer.arrays[0], self._expected()
         if identical(actual, expected):
             return None
         return compare_layout(actual, expected) or wrong_values(
@@ -60,17 +88,20 @@ class Computes(Expectation, kind="computes"):
         """Marks the elements that no platform's NumPy would give."""
         op = OPS[self.op]
         wrong = differing(actual, expected, self._ulps(op, expected))
-        if wrong.any() and is_float(self.operands[-1].dtype):
-            with np.errstate(all="ignore"):
+        dtype = self.operands[-1].dtype
+        with np.errstate(all="ignore"):
+            if wrong.any() and is_float(dtype):
                 wrong &= ~self._also_right(op, actual, expected)
+            elif dtype.kind == "c" and op.ufunc in _SEVERAL_STEPS:
+                wrong &= ~_near_in_magnitude(op, self.operands, actual, expected)
         return wrong
 
     def _ulps(self, op: Op, expected: Array) -> int:
         if op.approximate:
-            return 1 if expected.itemsize == 2 else 4
-        if X87 in self.quirks and op.ufunc in _ROUNDED and expected.dtype == np.float64:
+            return _libm_ulps(expected)
+        if X87 in self.quirks and op.ufunc in _ROUNDED and expected.real.dtype == np.float64:
             # A 64-bit integer may also stay unrounded in the register.
-            return 1 if is_float(self.operands[0].dtype) else 3
+            return 3 if self.operands[0].dtype.kind in "biu" else 1
         return 0
 
     def _also_right(self, op: Op, actual: Array, expected: Array) -> Array:
@@ -81,11 +112,16 @@ class Computes(Expectation, kind="computes"):
         if op.ufunc == "floor_divide":
             # So large a quotient keeps the rounding errors of NumPy's intermediate steps.
             limit = 2.0**50 if expected.itemsize == 8 else 2.0**21
-            close = ~differing(actual, expected, 1 if expected.itemsize == 2 else 4)
+            close = ~differing(actual, expected, _libm_ulps(expected))
             right |= close & (np.abs(expected.astype(np.float64)) >= limit)
         if op.ufunc == "power":
             # NumPy may take a square root for this exponent, where pow() gives infinity.
             right |= (first == -np.inf) & (last == 0.5) & (is_nan(actual) | (actual == np.inf))
+        if expected.dtype in FLOAT8 and op.arity < 3:
+            # Narrowing to float8 may saturate, as ONNX's does by default.
+            exact = op.compute([each.astype(np.float32) for each in self.operands])
+            most = float_limits(expected.dtype).most
+            right |= (np.abs(exact) > most) & (actual.astype(np.float32) == np.sign(exact) * most)
         if LEGACY_NAN in self.quirks and op.ufunc in _QUIET_NAN_ONLY:
             right |= is_nan(first) | is_nan(last)
         return right

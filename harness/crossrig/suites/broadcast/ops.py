@@ -9,10 +9,15 @@ import numpy as np
 from crossrig.dtypes import Array, DType, native
 from crossrig.judging.compare import is_float
 
-BFLOAT16 = native("bfloat16")
 INTEGERS = tuple(native(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = tuple(native(name) for name in ("float32", "float64", "float16", "bfloat16"))
-DTYPES = (*FLOATS, *INTEGERS, native(bool))
+REFERENCE_DTYPES = (*FLOATS, *INTEGERS, native(bool))
+COMPLEX = (native("complex64"), native("complex128"))
+FLOAT8 = (native("float8_e4m3fn"), native("float8_e5m2"))
+DTYPES = (*FLOATS, *COMPLEX, *FLOAT8, *INTEGERS, native(bool))
+"""All that crossrig.h names."""
+
+_THROUGH_FLOAT32 = (native("bfloat16"), *FLOAT8)
 
 Style = Literal["plain", "divisor", "power", "shift", "compare", "truth"]
 
@@ -23,7 +28,7 @@ class Op:
 
     name: str
     kinds: str = "bif"
-    """What it takes: b for bool, i for integers, f for floats."""
+    """What it takes: b for bool, i for integers, f for floats, c for complex numbers."""
     style: Style = "plain"
     """Which values make a wrong answer show. See `values`."""
     approximate: bool = False
@@ -33,7 +38,7 @@ class Op:
     """NumPy's own name for it, of which `name` may be an alias."""
 
     def takes(self, dtype: DType) -> bool:
-        return ("f" if is_float(dtype) else "b" if dtype.kind == "b" else "i") in self.kinds
+        return ("f" if is_float(dtype) else dtype.kind.replace("u", "i")) in self.kinds
 
     def compute(self, operands: Sequence[Array]) -> Array:
         """NumPy's answer. Approximate ops are computed in float64 and rounded once."""
@@ -42,7 +47,7 @@ class Op:
         with np.errstate(all="ignore"):
             if self.approximate and is_float(dtype):
                 result = function(*[each.astype(np.float64) for each in operands]).astype(dtype)
-            elif dtype == BFLOAT16 and self.arity < 3:
+            elif dtype in _THROUGH_FLOAT32 and self.arity < 3:
                 # As NumPy does float16, and not as whichever version of ml_dtypes is installed.
                 result = function(*[each.astype(np.float32) for each in operands])
                 result = result.astype(dtype) if result.dtype == np.float32 else result
@@ -58,17 +63,20 @@ def _rows(
 
 
 REFERENCE_OPS = {
-    **_rows("subtract", "if"),
-    **_rows("add multiply maximum minimum"),
-    **_rows("divide floor_divide remainder", style="divisor"),
+    **_rows("subtract", "ifc"),
+    **_rows("add multiply", "bifc"),
+    **_rows("maximum minimum"),
+    **_rows("divide", "bifc", "divisor"),
+    **_rows("floor_divide remainder", style="divisor"),
     **_rows("power", style="power", close=True),
-    **_rows("equal not_equal less less_equal greater greater_equal", style="compare"),
-    **_rows("logical_and logical_or logical_xor", style="truth"),
-    **_rows("logical_not", style="truth", arity=1),
+    **_rows("equal not_equal", "bifc", "compare"),
+    **_rows("less less_equal greater greater_equal", style="compare"),
+    **_rows("logical_and logical_or logical_xor", "bifc", "truth"),
+    **_rows("logical_not", "bifc", "truth", arity=1),
     **_rows("bitwise_and bitwise_or bitwise_xor", "bi"),
     **_rows("invert", "bi", arity=1),
     **_rows("left_shift right_shift", "bi", "shift"),
-    **_rows("where", arity=3),
+    **_rows("where", "bifc", arity=3),
 }
 """Those of the reference runtime."""
 
@@ -78,10 +86,12 @@ _KNOWN = {
     **_rows("fmod", style="divisor"),
     **_rows("copysign", "f"),
     **_rows("hypot arctan2", "f", close=True),
-    **_rows("negative positive square sign", "if", arity=1),
-    **_rows("absolute", arity=1),
+    **_rows("negative positive square", "ifc", arity=1),
+    **_rows("sign", "if", arity=1),
+    **_rows("absolute", "bifc", arity=1),
     **_rows("fabs sqrt reciprocal floor ceil trunc rint", "f", arity=1),
-    **_rows("isnan isinf isfinite signbit", "f", arity=1),
+    **_rows("isnan isinf isfinite", "fc", arity=1),
+    **_rows("signbit", "f", arity=1),
     **_rows("exp exp2 expm1 log log2 log1p sin cos tan tanh", "f", arity=1, close=True),
 }
 

@@ -95,6 +95,8 @@ CLASSES: dict[str, list[Pair]] = {
         *(pair for n in (3, 8, 16, 17, 33, 64, 255, 256, 257, 1025) for pair in _along(n)),
         ((16,), ()), ((17,), (1,)), ((4097,), ()), ((17, 1), (1, 17)), ((16, 1), (1, 16)),
         ((17, 3), (3,)), ((257, 2), (257, 1)), ((2, 257, 2), (2, 1, 2)), ((3, 1, 17), (2, 1)),
+        # For loops that take several rows at a time, or count them in a byte.
+        ((15, 35), (35,)), ((15, 35), (15, 1)), ((15, 1), (35,)), ((257, 3), (3,)),
     ],
     "incompatible": [
         ((20,), (15,)), ((4,), (2,)), ((2,), (3,)), ((0,), (2,)), ((258,), (2,)), ((17,), (16,)),
@@ -105,6 +107,14 @@ CLASSES: dict[str, list[Pair]] = {
         _with_one_changed(MAX_RANK, 0), _with_one_changed(MAX_RANK, MAX_RANK - 1),
     ],
 }
+
+RANK_4 = tuple(_unordered(_patterns((2, 3, 4, 5), False)))
+
+FILLS: list[Pair] = [
+    ((), ()), ((1,), (1,)), ((67,), (67,)), ((67,), (1,)), ((19,), ()), ((2, 67), (67,)),
+    ((2, 67), (2, 1)),
+]
+"""For one pair of values throughout. The loops are longer than the widest vector."""
 
 LARGE: list[Pair] = [
     ((65573,), (65573,)), ((2, 1, 32797), (1, 2, 32797)),

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from crossrig.dtypes import DType
 from crossrig.judging.case import Case
 from crossrig.judging.run import run_cases
 from crossrig.suites.base import Bench, Job, Outcome
 from crossrig.suites.broadcast.cases import Kernel
-from crossrig.suites.broadcast.ops import DTYPES
-from crossrig.suites.broadcast.support import all_kernels, exported_kernels, supported_kernels
+from crossrig.suites.broadcast.ops import REFERENCE_DTYPES
+from crossrig.suites.broadcast.support import (
+    all_kernels,
+    dtypes_for,
+    exported_kernels,
+    supported_kernels,
+)
 
 _FEW = 4
 """A subject with no more kernels of one width than this has them all tested."""
@@ -31,17 +37,23 @@ def _cases(job: Job, kernels: Sequence[Kernel]) -> Iterator[Case]:
             yield from kernel.huge("huge output", 1)
 
 
+def _parts(job: Job) -> dict[str, list[DType]]:
+    parts: dict[str, list[DType]] = {}
+    # The commoner dtypes come first, and so stand for their width.
+    for dtype in sorted(dtypes_for(job), key=lambda d: (d.itemsize, d not in REFERENCE_DTYPES)):
+        parts.setdefault(f"pairs-{8 * dtype.itemsize}", []).append(dtype)
+    return parts
+
+
 class SmallPairParts:
     def parts(self, job: Job) -> Sequence[str]:
-        return [f"pairs-{bits}" for bits in (8, 16, 32, 64)]
+        return list(_parts(job))
 
     def size(self, job: Job, part: str) -> int:
-        dtypes = [dtype for dtype in DTYPES if part == f"pairs-{8 * dtype.itemsize}"]
-        return sum(1 for _ in _cases(job, all_kernels(job, *dtypes)))
+        return sum(1 for _ in _cases(job, all_kernels(job, *_parts(job)[part])))
 
     def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
-        dtypes = [dtype for dtype in DTYPES if part == f"pairs-{8 * dtype.itemsize}"]
-        kernels = supported_kernels(bench, exported_kernels(bench, *dtypes))
+        kernels = supported_kernels(bench, exported_kernels(bench, *_parts(bench.job)[part]))
         return run_cases(bench, _cases(bench.job, kernels))
 
 

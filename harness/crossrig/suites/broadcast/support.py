@@ -8,8 +8,12 @@ from crossrig.judging.run import unsupported_among
 from crossrig.suites.base import Bench, Job
 from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.expect import quirks_of
-from crossrig.suites.broadcast.ops import OPS, REFERENCE_OPS
+from crossrig.suites.broadcast.ops import DTYPES, OPS, REFERENCE_DTYPES, REFERENCE_OPS
 from crossrig.suites.broadcast.shapes import MAX_RANK
+
+
+def dtypes_for(job: Job) -> Sequence[DType]:
+    return DTYPES if job.subjects else REFERENCE_DTYPES
 
 
 def _kernels(

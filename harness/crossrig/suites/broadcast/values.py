@@ -16,10 +16,15 @@ _POOL_LENGTH = 8209
 
 def _array(numbers: list[int] | list[float], dtype: DType) -> Array:
     """Integers wrap, and floats round."""
-    if is_float(dtype):
+    if is_float(dtype) or dtype.kind == "c":
         with np.errstate(over="ignore"):
             return np.array(numbers, np.float64).astype(dtype)
     return np.array([int(number) % 2**64 for number in numbers], np.uint64).astype(dtype)
+
+
+def _half(dtype: DType) -> DType:
+    """Of a complex dtype."""
+    return np.dtype(f"f{dtype.itemsize // 2}")
 
 
 def _distinct(array: Array) -> Array:
@@ -30,6 +35,8 @@ def random_bits(rng: np.random.Generator, dtype: DType, count: int) -> Array:
     """Any values at all, but for signalling NaNs, which libm and the x87 treat as they please."""
     if dtype.kind == "b":
         return np.asarray(rng.random(count) < 0.5)
+    if dtype.kind == "c":
+        return random_bits(rng, _half(dtype), 2 * count).view(dtype)
     array = np.frombuffer(rng.bytes(count * dtype.itemsize), dtype).copy()
     if is_float(dtype):
         array[is_nan(array)] = np.nan
@@ -40,6 +47,8 @@ def ordinary(rng: np.random.Generator, dtype: DType, style: Style, side: int, co
     """Values of both signs that use every byte, with no NaN, infinity or zero divisor."""
     if dtype.kind == "b":
         return random_bits(rng, dtype, count)
+    if dtype.kind == "c":
+        return ordinary(rng, _half(dtype), style, side, 2 * count).view(dtype)
     width = 8 * dtype.itemsize
     if style == "compare":
         # Few values, so that ties are common. The first two differ only in a part often lost.
@@ -80,11 +89,19 @@ class Pool:
     def take(self, shape: Shape, turn: int) -> Array:
         start, count = self._starts[turn * 37 % len(self._starts)], math.prod(shape)
         if start + count > _POOL_LENGTH:
-            return np.resize(self.values, shape)
+            return _repeated(self, count).reshape(shape)
         return self.values[start : start + count].reshape(shape)
 
 
 pool = functools.cache(Pool)
+
+
+@functools.lru_cache(maxsize=32)
+def _repeated(source: Pool, count: int) -> Array:
+    """Shared among ops, as a part's cases are all held at once."""
+    array = np.resize(source.values, count)
+    array.flags.writeable = False
+    return array
 
 
 @functools.cache
@@ -92,11 +109,12 @@ def pivot(op: Op, dtype: DType, side: int) -> Array:
     """The one-element operand that lets the most of the other through: not False for `and`."""
     candidates = pool(dtype, op.style, side).values[:24, None]
     others = pool(dtype, op.style, 1 - side).values[:64]
-    results = bits(op.compute([others, candidates] if side else [candidates, others]))
-    changes = np.count_nonzero(results[:, 1:] != results[:, :-1], axis=1)
-    # One that always loses, as the least does in `maximum`, would never show either.
-    idle = (results == bits(others)).all(axis=1) & (dtype.kind != "b")
-    return np.asarray(candidates[int(np.where(idle, 0, np.minimum(changes, 48)).argmax())])
+    results = op.compute([others, candidates] if side else [candidates, others])
+    changes = np.count_nonzero(bits(results)[:, 1:] != bits(results)[:, :-1], axis=1)
+    if results.dtype == dtype and dtype.kind != "b":
+        # One that always loses, as the least does in `maximum`, would never show either.
+        changes[(bits(results) == bits(others)).all(axis=1)] = 0
+    return np.asarray(candidates[int(np.minimum(changes, 48).argmax())])
 
 
 def with_other_end(op: Op, operands: tuple[Array, ...]) -> tuple[Array, ...] | None:
@@ -121,6 +139,9 @@ def specials(dtype: DType, style: Style, side: int) -> Array:
     """The values at the edges of a dtype, and those that narrower types cannot hold."""
     if dtype.kind == "b":
         return np.array([False, True])
+    if dtype.kind == "c":
+        halves = [0.0, -0.0, -7.0, math.nan, math.inf, float_limits(dtype).tiny / 2]
+        return np.array([complex(a, b) for a in halves for b in halves], dtype)
     if is_float(dtype):
         eps, tiny, most = float_limits(dtype)
         signed = [math.nan, math.inf, 0.0, 1.0, 2.0, 7.0, 0.5, most, tiny * eps]
@@ -145,7 +166,7 @@ def hazards(dtype: DType, style: Style) -> list[tuple[str, Array]]:
     named: dict[str, list[int]] | dict[str, list[float]]
     if dtype.kind == "b":
         named = {f"{a},{b}": [a, b] for a in (0, 1) for b in (0, 1)}
-    elif is_float(dtype):
+    elif is_float(dtype) or dtype.kind == "c":
         tiny = float_limits(dtype).tiny
         named = {
             "nan,1": [math.nan, 1.0],
