@@ -17,6 +17,7 @@ from crossrig.suites.params.support import Support
 from tests.params.arrays import QUANTS, assert_same, random_blocks, write_gguf
 from tests.params.hostile import HOSTILE
 from tests.params.running import NARROW, SOURCES, bench_for, changed, with_status
+from tests.planted.planting import run_parts
 from tests.support import ALL_TARGETS
 
 USER = {"subjects": ("subject.c",)}
@@ -109,6 +110,27 @@ def test_a_loader_may_pass_on_dtypes_that_it_does_not_know(lab, tmp_path):
     with lab.lease("x86_64") as device:
         failed = with_status(bench_for(device, sources).run("tvm"), "failed")
     assert failed == []
+
+
+def test_a_type_in_the_wrong_byte_order_does_not_pass_as_unsupported(lab, tmp_path):
+    """float32's code is 0 in either order, so that one loads and the others are declined."""
+    check = "if (type >= sizeof TYPES"
+    edit = "gguf.c", check, f"type = __builtin_bswap32((uint32_t)type); {check}"
+    with lab.lease("x86_64") as device:
+        failed = with_status(bench_for(device, changed(tmp_path, edit)).run("gguf-big"), "failed")
+    assert {each.evidence["cause"][0] for each in failed} == {"header-in-host-order"}
+    assert {each.dtype for each in failed} == set(LAYOUTS["gguf-big"].kinds) - {"float32"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("toolchain", ["gcc", "clang"])
+def test_the_alignment_build_traps_nothing_else(lab, toolchain):
+    overflow = "-DFAULT=({ volatile int most = 2147483647; most++; 0; })"
+    flags = ("-DCODE=0", "-DBITS=16", "-DRANK=1", overflow)
+    job = Job(subjects=(str(NARROW),), cflags=flags, toolchain=toolchain)
+    outcomes = run_parts(lab, "mips", job, "params", ["alignment"])
+    assert {each.status for each in outcomes} == {"passed"}
+    assert len(outcomes) > 150
 
 
 def test_a_saver_may_write_the_older_bool(lab, tmp_path):

@@ -33,7 +33,7 @@ WRONG_UNIT = Cause(
 HOST_ORDER_HEADER = Cause(
     "header-in-host-order",
     "header fields are read in the device's byte order",
-    "Counts, lengths and dimensions are little-endian in the file. Assemble them byte by byte.",
+    "Counts, lengths and dimensions are in the file's byte order. Assemble them byte by byte.",
     "byteorder",
 )
 UNWRITTEN = Cause(
@@ -80,6 +80,11 @@ TRUNCATED_32 = Cause(
     "`int` has 32 bits, as have `long` and `size_t` on 32-bit targets. Use int64_t.",
     "pointer_bits",
 )
+TRUNCATED_8 = Cause(
+    "truncated-to-8-bits",
+    "truncated to 8 bits",
+    "A cast to a byte keeps the low bits. For a truth value, compare with 0 first.",
+)
 THROUGH_FLOAT = Cause(
     "lost-precision",
     "values pass through a float type that is too narrow for them",
@@ -109,6 +114,26 @@ NAN_LOST = Cause(
     "nan-lost",
     "NaN is lost: the other operand comes out instead",
     "NumPy's minimum and maximum give NaN if either operand is. Test both with isnan().",
+)
+NAN_KEPT = Cause(
+    "nan-kept",
+    "NaN comes out where the other operand should",
+    "fmin and fmax pass over a NaN on either side, as minimum and maximum do not.",
+)
+NAN_COMPARED = Cause(
+    "nan-compared",
+    "comparisons with NaN are wrong",
+    "Only not_equal is true of a NaN. So `a >= b` is not `!(a < b)`, nor may bits be compared.",
+)
+ZERO_SIGN = Cause(
+    "sign-of-zero",
+    "zeros have the wrong sign",
+    "-0.0 + 0.0 is 0.0 and -1.0 * 0.0 is -0.0. Look for a shortcut at zero, or for -ffast-math.",
+)
+RECIPROCAL = Cause(
+    "reciprocal",
+    "it multiplies by the divisor's reciprocal",
+    "a * (1 / b) is rounded twice, and 1 / b can overflow. -ffast-math does this too.",
 )
 NAN_CHANGED = Cause(
     "nan-changed",
@@ -147,6 +172,11 @@ TILED = Cause(
     "tiled",
     "an operand is repeated end to end, not along its own axes",
     "`i % size` is right only where the broadcast axes all lead. Give each axis its own stride.",
+)
+MISINDEXED = Cause(
+    "misindexed",
+    "the wrong element of an operand is read",
+    "Check the strides: 0 on just those axes where the operand is 1, also once axes are merged.",
 )
 TAIL = Cause(
     "vector-tail",

@@ -39,8 +39,8 @@ def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
     left = [(failed, observe(failed)) for failed in failures]
     for attempt in range(_MOST_CAUSES):
         observations = [seen for _, seen in left]
-        if undefined := patterns.undefined_cause(observations):
-            yield Explanation(undefined, [failed for failed, _ in left])
+        if rare := patterns.rare_cause(observations):
+            yield Explanation(rare, [failed for failed, _ in left])
             return
         hypothesis = best_hypothesis(observations, complete=attempt == 0)
         if hypothesis is None:
@@ -76,6 +76,11 @@ def _lost_rank(failed: Failed) -> bool:
     return actual == expected and len(set(map(len, _shapes(failed)))) == 2
 
 
+def _lost_high_half(failed: Failed) -> bool:
+    actual, expected = _shapes(failed)
+    return actual == tuple(extent % 2**32 for extent in expected)
+
+
 def _took_operand_shape(failed: Failed) -> bool:
     actual, expected = _shapes(failed)
     unstretched = len(actual) == len(expected) and all(
@@ -102,6 +107,7 @@ def _common_cause(failures: Sequence[Failed]) -> Cause | None:
         tests[causes.ZERO_AGAINST_ONE] = _has_zero_against_one
     if symptom == "shape":
         tests |= {causes.RANK_LOST: _lost_rank, causes.OPERAND_SHAPE: _took_operand_shape}
+        tests[causes.TRUNCATED_32] = _lost_high_half
     if symptom == "refused" or (isinstance(error, Crashed) and error.signal in _TRAPS):
         zero, overflow = _meets(causes.ZERO_DIVISOR), _meets(causes.DIVISION_OVERFLOW)
         if any(not zero(failed) for failed in failures):
@@ -115,6 +121,7 @@ _BY_SYMPTOM = {
     "dtype": causes.WRONG_DTYPE,
     "outputs": causes.WRONG_OUTPUTS,
     "timeout": causes.TIMEOUT,
+    "misordered": causes.HOST_ORDER_HEADER,
 }
 
 

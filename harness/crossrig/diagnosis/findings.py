@@ -119,6 +119,9 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     ]
     failing = [each for each in facts if each.name in counts]
     spared = [each for each in facts if each.name not in counts and suite in each.suites]
+    shared = what_they_share(failing, spared, cause.trait)
+    if all(_evidence(each).get("selective") for each in failures):
+        spared, shared = [], "only some devices run these cases"
     return Finding(
         suite=suite,
         cause=cause.key,
@@ -128,7 +131,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         count=len(failures),
         devices={each.name: counts[each.name] for each in failing} | counts,
         spared=[each.name for each in spared],
-        shared=what_they_share(failing, spared, cause.trait),
+        shared=shared,
         functions=list(_commonest(failures, lambda each: each.outcome.function)),
         dtypes=list(_commonest(failures, lambda each: each.outcome.dtype)),
         classes=_commonest(failures, lambda each: _evidence(each).get("group", "")),

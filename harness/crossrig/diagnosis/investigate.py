@@ -11,8 +11,9 @@ import numpy as np
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
 from crossrig.diagnosis.explain import Explanation, explain, observe
+from crossrig.diagnosis.features import features
 from crossrig.diagnosis.headers import HeaderProbe
-from crossrig.diagnosis.patterns import features
+from crossrig.diagnosis.indexing import misindexed
 from crossrig.diagnosis.shrink import shrink
 from crossrig.errors import Error, Timeout
 from crossrig.judging.case import Answer, Case, Failed, judge
@@ -37,6 +38,7 @@ class Evidence(TypedDict):
     cause: list[str]
     notes: list[str]
     group: str
+    selective: NotRequired[bool]
     features: NotRequired[list[str]]
     example: NotRequired[Example]
     replay: NotRequired[str]
@@ -67,7 +69,7 @@ def _dtype(failed: Failed) -> str:
 class Investigation:
     def __init__(self, job: Job, lib: "Library") -> None:
         self._job, self._lib = job, lib
-        self._patience = patience_for(lib.artifact.digest, lib.device.name)
+        self._patience = patience_for(job, lib)
         self._examples = Counter[str]()
         self._hung_probes = 0
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
@@ -96,6 +98,8 @@ class Investigation:
         for failed in explanation.failures:
             case = failed.case
             evidence = Evidence(cause=cause, notes=notes, group=case.group)
+            if case.selective:
+                evidence["selective"] = True
             if not self._patience.worn_out:
                 evidence["features"] = features(case)
             if shown and failed is chosen:
@@ -104,7 +108,7 @@ class Investigation:
             yield Outcome(case.id, "failed", message, case.function, case.dtype, evidence)
 
     def _call(self, case: Case, lib: "Library") -> Answer:
-        limited = lib.options(timeout=self._patience.timeout(case, self._job.timeout))
+        limited = lib.options(timeout=self._patience.timeout(case))
         (reply,) = limited.replies([(case.function, case.args)])
         return reply
 
@@ -121,11 +125,17 @@ class Investigation:
         return reply.error is None and judge(case.expect, reply) is None
 
     def _refine(self, explanation: Explanation, chosen: Failed) -> None:
-        """A loader that misreads its headers shows many symptoms, and none says why."""
+        """Experiments, for faults that show in many ways, none of which says why."""
         case, symptom = chosen.case, chosen.mismatch.symptom
-        if symptom == "values" or explanation.cause == causes.INPUT_CHANGED:
+        if explanation.cause == causes.INPUT_CHANGED:
             return
-        if symptom == "accepted":
+        if symptom == "values":
+            if explanation.cause == causes.UNKNOWN and (
+                note := misindexed(explanation.failures, self._passes)
+            ):
+                explanation.cause = causes.MISINDEXED
+                explanation.notes += (note,)
+        elif symptom == "accepted":
             if case.group not in ("cut", "magic") and (fields := self._truncated(case.function)):
                 explanation.cause = causes.TRUNCATED_32
                 explanation.notes = (f"The high half is ignored in {' and '.join(fields)}.",)

@@ -1,6 +1,6 @@
-"""What wrong elements, or failing cases, have in common. It says where, when nothing says how."""
+"""What wrong elements have in common. It says where, when nothing says how."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,10 +8,15 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Observation
 from crossrig.dtypes import Array
-from crossrig.judging.case import Case
 from crossrig.judging.compare import bits, is_float, is_nan
 
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_SPECIAL_OPERANDS: dict[str, Callable[[Array], Array]] = {
+    "a NaN operand": is_nan,
+    "an operand of zero": lambda operand: operand == 0,
+    "an infinite or NaN operand": lambda operand: ~np.isfinite(operand),
+}
 
 
 def undefined_in_c(op: str, operands: Sequence[Array]) -> dict[Cause, Array]:
@@ -41,6 +46,8 @@ def _tail(observations: Sequence[Observation]) -> str | None:
                 n for n, into in into_tail if n > width and into <= 1 and n % width >= width / 2
             }
             if len(telling) >= 2 and all(into >= 0 for _, into in into_tail):
+                if width == 2:  # Any wider loop that loses one element looks the same.
+                    return f"Only the last element of {whole} is wrong, at odd lengths."
                 return f"Only the last n % {width} elements of {whole} are wrong."
     return None
 
@@ -61,13 +68,37 @@ def _zeros_to_the_end(seen: Observation) -> bool:
     return not rest.view(np.uint8).any()
 
 
-def undefined_cause(observations: Sequence[Observation]) -> Cause | None:
-    """One that arises at every wrong element. Its result may be anything, so none is predicted."""
-    for cause in undefined_in_c(observations[0].op, observations[0].operands):
-        beyond = (
-            seen.wrong & ~undefined_in_c(seen.op, seen.operands)[cause] for seen in observations
-        )
-        if not any(each.any() for each in beyond):
+def _lost_numbers(seen: Observation) -> int:
+    """Not NaNs or signs of zero, which a shortcut for `x * 0` loses too."""
+    lost = seen.expected[seen.wrong]
+    return int(np.count_nonzero((lost != 0) & ~is_nan(lost)))
+
+
+def _with_operand(seen: Observation, test: Callable[[Array], Array]) -> Array:
+    """Marks the elements for which some float operand passes the test."""
+    found = np.zeros(seen.wrong.shape, bool)
+    for operand in seen.operands:
+        if is_float(operand.dtype):
+            found |= test(operand)
+    return found
+
+
+def _rare_events(seen: Observation) -> dict[Cause, Array]:
+    """For each cause that takes special values, the elements that it could account for."""
+    found = undefined_in_c(seen.op, seen.operands)
+    if is_float(seen.expected.dtype):
+        found[causes.ZERO_SIGN] = np.asarray((seen.expected == 0) & (seen.actual == 0))
+    if seen.op in ("fmax", "fmin"):
+        found[causes.NAN_KEPT] = _with_operand(seen, is_nan) & is_nan(seen.actual)
+    if seen.op in _COMPARISONS:
+        found[causes.NAN_COMPARED] = _with_operand(seen, is_nan) & (bits(seen.actual) <= 1)
+    return found
+
+
+def rare_cause(observations: Sequence[Observation]) -> Cause | None:
+    """One that arises at every wrong element, which is evidence enough with nothing predicted."""
+    for cause in _rare_events(observations[0]):
+        if not any((seen.wrong & ~_rare_events(seen)[cause]).any() for seen in observations):
             return cause
     return None
 
@@ -78,42 +109,14 @@ def place_patterns(observations: Sequence[Observation]) -> Iterator[tuple[Cause,
         yield causes.INDEX_WIDTH, text
     if text := _tail(observations):
         yield causes.TAIL, text
-    many = any(np.count_nonzero(seen.wrong) >= 8 for seen in observations)
+    many = any(_lost_numbers(seen) >= 8 for seen in observations)
     if (
         many
         and observations[0].expected.dtype.kind != "b"
         and all(map(_zeros_to_the_end, observations))
     ):
         yield causes.LEFT_ZERO, ""
-    if all(_beside_nan(seen) for seen in observations):
-        yield causes.UNKNOWN, "Every wrong element has a NaN operand."
-
-
-def _beside_nan(seen: Observation) -> bool:
-    left = seen.wrong
-    for operand in seen.operands:
-        if is_float(operand.dtype):
-            left = left & ~is_nan(operand)
-    return not left.any()
-
-
-Source = Mapping[str, Array]
-
-_FEATURES: dict[str, Callable[[Source], bool]] = {
-    "no tensors": lambda source: not source,
-    "an empty name": lambda source: "" in source,
-    "an empty tensor": lambda source: any(each.size == 0 for each in source.values()),
-    "a tensor of rank 0": lambda source: any(each.ndim == 0 for each in source.values()),
-    "a name that is not ASCII": lambda source: not "".join(source).isascii(),
-    "a long name": lambda source: any(len(name.encode(errors="replace")) > 30 for name in source),
-    "a tensor of one element": lambda source: any(each.size == 1 for each in source.values()),
-}
-
-
-def features(case: Case) -> list[str]:
-    """What it has that most cases lack, most telling first."""
-    if case.source is None:
-        return []
-    rank = max((each.ndim for each in case.source.values()), default=0)
-    found = [feature for feature, holds in _FEATURES.items() if holds(case.source)]
-    return found + [f"rank {least} or more" for least in range(min(rank, 8), 3, -1)]
+    for what, test in _SPECIAL_OPERANDS.items():
+        if not any((seen.wrong & ~_with_operand(seen, test)).any() for seen in observations):
+            yield causes.UNKNOWN, f"Every wrong element has {what}."
+            break

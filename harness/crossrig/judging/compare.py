@@ -9,8 +9,9 @@ import numpy as np
 from crossrig.dtypes import Array, DType
 
 Symptom = Literal[
-    "values", "shape", "dtype", "outputs", "accepted", "refused", "crash", "memory", "timeout"
-]
+    "values", "shape", "dtype", "outputs", "accepted", "refused", "crash", "memory", "timeout",
+    "misordered",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,22 +4,30 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from crossrig.errors import Crashed, MemoryFault, Timeout, UnusableReply
 from crossrig.judging.case import Answer, Case
+from crossrig.suites.base import Job
 
 if TYPE_CHECKING:
     from crossrig.library import Library
 
 _SHORT_TIMEOUT = 0.5
 """For a small case, once the subject has shown that it hangs."""
+_WARY_TIMEOUT = 2.0
+"""The same, if it has shown that only on another device, which may be faster."""
 _SMALL = 16384
 """Elements of output, or else bytes of input."""
 _CRASH_COST = 0.02
 _LIMITS = (8.0, 12.0, 16.0, 30.0)
 """The cost, roughly in seconds, from which ever wider sets of cases are given up."""
+_HOPELESS = 20.0
+"""Seconds of hanging, after which a device that has hung a few times gets no more cases."""
+_FEW_HANGS = 3
+_SURVEY_CRASHES = 60
 
 
 def _is_small(case: Case) -> bool:
@@ -32,12 +40,25 @@ def _is_small(case: Case) -> bool:
     return sum(sizes) <= _SMALL
 
 
+@dataclass
+class _Hangs:
+    """A subject's, on all devices, so that a run pays once to learn that it hangs."""
+
+    seen: bool = False
+    seconds: float = 0.0
+    """Lost since the first."""
+
+
 class Patience:
     """Counts what one artifact has cost on one device. At first it gives up on nothing."""
 
-    def __init__(self) -> None:
-        self._cost = 0.0
+    def __init__(self, timeout: float, everywhere: _Hangs) -> None:
+        self._full, self._everywhere = timeout, everywhere
+        self._crash_cost = 0.0
         self._hung = False
+        self._judged_hangs = 0
+        self._survey_deaths = 0
+        self._last_survey_death: Answer | None = None
         self._streak = 0
         """Deaths in a row."""
         self._given_up: set[tuple[str | None, ...]] = set()
@@ -47,8 +68,10 @@ class Patience:
         """If so, the cases that failed are not all of those that would have."""
         return bool(self._given_up)
 
-    def timeout(self, case: Case, full: float) -> float:
-        return min(full, _SHORT_TIMEOUT) if self._hung and _is_small(case) else full * case.timeouts
+    def timeout(self, case: Case) -> float:
+        if self._everywhere.seen and _is_small(case):
+            return min(self._full, _SHORT_TIMEOUT if self._hung else _WARY_TIMEOUT)
+        return self._full * (1 if self._hung else case.timeouts)
 
     def _gave_up(self, case: Case) -> bool:
         keys = itertools.product([case.function, None], [case.dtype, None], [case.group, None])
@@ -56,9 +79,16 @@ class Patience:
 
     def _charge(self, case: Case, error: Exception | None, timeout: float) -> None:
         hung = isinstance(error, Timeout)
-        # Where every case dies, there is little more to learn from the next.
-        self._cost += timeout * self._hung if hung else _CRASH_COST * min(self._streak, 10)
-        self._hung |= hung
+        if hung:
+            self._everywhere.seconds += timeout * self._everywhere.seen
+            self._hung = self._everywhere.seen = True
+            self._judged_hangs += 1
+            if self._everywhere.seconds >= _HOPELESS and self._judged_hangs >= _FEW_HANGS:
+                self._given_up.add((None, None, None))
+        else:
+            # Where every case dies, there is little more to learn from the next.
+            self._crash_cost += _CRASH_COST * min(self._streak, 10)
+        cost = self._crash_cost + self._everywhere.seconds * hung
         name, dtype, group = case.function, case.dtype, case.group
         keys = [
             (name, dtype, group),
@@ -67,11 +97,33 @@ class Patience:
             (None, None, group),
         ]
         for limit, key in zip(_LIMITS, keys, strict=True):
-            if self._cost >= limit:
+            if cost >= limit:
                 self._given_up.add(key)
 
+    def survey(self, lib: "Library", cases: Sequence[Case]) -> list[Answer]:
+        """Answers to calls that only ask what the subject offers.
+
+        Their deaths give up no case, or a run could end with no failure to show. After many, the
+        last one stands for every answer.
+        """
+        found: list[Answer] = []
+        while rest := cases[len(found) :]:
+            if self._last_survey_death and self._survey_deaths >= _SURVEY_CRASHES:
+                return found + [self._last_survey_death] * len(rest)
+            limited = lib.options(timeout=self.timeout(rest[0]))
+            for reply in limited.replies((case.function, case.args) for case in rest):
+                found.append(reply)
+                if _killed_runner(reply.error):
+                    hung = isinstance(reply.error, Timeout)
+                    self._hung |= hung
+                    self._everywhere.seen |= hung
+                    self._survey_deaths += _SURVEY_CRASHES // _FEW_HANGS if hung else 1
+                    self._last_survey_death = reply
+                    break
+        return found
+
     def answers(
-        self, lib: "Library", cases: Iterable[Case], timeout: float
+        self, lib: "Library", cases: Iterable[Case]
     ) -> Iterator[tuple[Case, Answer | None]]:
         """Each case with its answer, or with None if it is like too many that killed the runner."""
         source, returned = iter(cases), deque[Case]()
@@ -86,7 +138,7 @@ class Patience:
 
         def calls(seconds: float, sent: deque[Case]) -> Iterator[Case]:
             while case := upcoming():
-                if self.timeout(case, timeout) != seconds:
+                if self.timeout(case) != seconds:
                     returned.appendleft(case)
                     return
                 sent.append(case)
@@ -94,7 +146,7 @@ class Patience:
 
         while first := upcoming():
             returned.appendleft(first)
-            seconds, sent = self.timeout(first, timeout), deque[Case]()
+            seconds, sent = self.timeout(first), deque[Case]()
             stream = ((case.function, case.args) for case in calls(seconds, sent))
             for reply in lib.options(timeout=seconds).replies(stream):
                 case = sent.popleft()
@@ -117,6 +169,15 @@ def _killed_runner(error: Exception | None) -> bool:
 
 
 @functools.cache
-def patience_for(digest: str, device: str) -> Patience:
+def _hangs_of(job: Job) -> _Hangs:
+    return _Hangs()
+
+
+@functools.cache
+def _patience(job: Job, digest: str, device: str) -> Patience:
+    return Patience(job.timeout, _hangs_of(job))
+
+
+def patience_for(job: Job, lib: "Library") -> Patience:
     """A worker keeps it from one part to the next, or each part would pay the whole cost again."""
-    return Patience()
+    return _patience(job, lib.artifact.digest, lib.device.name)

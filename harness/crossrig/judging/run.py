@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from crossrig.diagnosis.investigate import Investigation
 from crossrig.errors import Error
-from crossrig.judging.case import Answer, Case, Failed, judge
+from crossrig.judging.case import Case, Failed, judge
 from crossrig.judging.patience import patience_for
-from crossrig.suites.base import Bench, Outcome
+from crossrig.suites.base import Bench, Job, Outcome
 
 if TYPE_CHECKING:
     from crossrig.library import Library
@@ -15,25 +15,17 @@ if TYPE_CHECKING:
 _GIVEN_UP = "too many cases like it crashed or hung"
 
 
-def _answers(
-    bench: Bench, lib: "Library", cases: Iterable[Case]
-) -> Iterator[tuple[Case, Answer | None]]:
-    patience = patience_for(lib.artifact.digest, lib.device.name)
-    return patience.answers(lib, cases, bench.job.timeout)
+def run_cases(bench: Bench, cases: Iterable[Case]) -> Iterator[Outcome]:
+    """One outcome for each case. Failures come last, since they are diagnosed together."""
+    yield from run_cases_on(bench.job, bench.lib, cases)
 
 
-def run_cases(
-    bench: Bench, cases: Iterable[Case], lib: "Library | None" = None
-) -> Iterator[Outcome]:
-    """One outcome for each case, on `lib` or else the bench's own.
-
-    Failures come last, since they are diagnosed together.
-    """
-    lib = lib or bench.lib
+def run_cases_on(job: Job, lib: "Library", cases: Iterable[Case]) -> Iterator[Outcome]:
+    """The same, on another build of the subject. `job` says how a replay can make that again."""
     failures: list[Failed] = []
     before = lost = None
     try:
-        for case, answer in _answers(bench, lib, cases):
+        for case, answer in patience_for(job, lib).answers(lib, cases):
             if answer is None:
                 yield Outcome(case.id, "not_run", _GIVEN_UP, case.function, case.dtype)
             elif mismatch := judge(case.expect, answer):
@@ -45,16 +37,12 @@ def run_cases(
             before = case
     except Error as error:
         lost = error  # What failed before that still counts.
-    yield from Investigation(bench.job, lib).outcomes(failures)
+    yield from Investigation(job, lib).outcomes(failures)
     if lost:
         raise lost
 
 
 def unsupported_among(bench: Bench, cases: Sequence[Case]) -> list[bool]:
     """For each case, whether the subject declines it. Nothing is judged."""
-    declined = {
-        case
-        for case, answer in _answers(bench, bench.lib, cases)
-        if answer and case.expect.declines(answer)
-    }
-    return [case in declined for case in cases]
+    answers = patience_for(bench.job, bench.lib).survey(bench.lib, cases)
+    return [case.expect.declines(answer) for case, answer in zip(cases, answers, strict=True)]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from crossrig.judging.case import Case
 from crossrig.judging.run import run_cases
 from crossrig.suites.base import Bench, Job, Outcome
-from crossrig.suites.params import checkpoint, saving
-from crossrig.suites.params.damage import ODDITIES, damaged_cases
+from crossrig.suites.params import alignment, checkpoint, saving
+from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
 from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.loading import case_id, survey_loader, valid_cases
@@ -14,7 +14,7 @@ from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Probe, Support
 from crossrig_devices.targets import ByteOrder
 
-_SAVE, _EXCHANGE, _FILE = "tvm-save", "tvm-exchange", "file-"
+_SAVE, _EXCHANGE, _ALIGNMENT, _FILE = "tvm-save", "tvm-exchange", "alignment", "file-"
 
 
 def loader_cases(
@@ -31,7 +31,9 @@ class ParamsSuite:
     exports = frozenset({saving.EXPORT, *(layout.export for layout in LAYOUTS.values())})
 
     def parts(self, job: Job) -> Sequence[str]:
-        return [*_files(job), *LAYOUTS, _SAVE, _EXCHANGE]
+        # With --sanitize, every case traps unaligned accesses already.
+        trapped = [_ALIGNMENT] if job.subjects and not job.sanitize else []
+        return [*_files(job), *trapped, *LAYOUTS, _SAVE, _EXCHANGE]
 
     def size(self, job: Job, part: str) -> int:
         if layout := LAYOUTS.get(part):
@@ -39,6 +41,8 @@ class ParamsSuite:
             return sum(1 for _ in cases)
         if part.startswith(_FILE):
             return _files(job).get(part, 0)
+        if part == _ALIGNMENT:
+            return 0  # as on most targets
         if part == _SAVE:
             return sum(1 for _ in Samples(job, Support.full(saving.TVM.kinds)))
         return len(saving.TVM.kinds)  # from one peer: the job does not say how many there are
@@ -47,13 +51,16 @@ class ParamsSuite:
         if part.startswith(_FILE):
             file, section = map(int, part.removeprefix(_FILE).split("-"))
             yield from checkpoint.check_section(bench, bench.job.params[file], section)
+        elif part == _ALIGNMENT:
+            if self.exports.intersection(bench.lib.exports):
+                yield from alignment.check_alignment(bench)
         elif part == _EXCHANGE:
             if saved := saving.saved_by_peers(bench):
-                loader = survey_loader(Probe(bench.lib), saving.TVM)
+                loader = survey_loader(Probe(bench.job, bench.lib), saving.TVM)
                 yield from run_cases(bench, saving.exchange_cases(saved, loader))
         elif part == _SAVE:
             if saving.EXPORT in bench.lib.exports:
-                samples = Samples(bench.job, saving.survey_saver(Probe(bench.lib)))
+                samples = Samples(bench.job, saving.survey_saver(Probe(bench.job, bench.lib)))
                 yield from run_cases(bench, saving.save_cases(samples))
         elif LAYOUTS[part].export in bench.lib.exports:
             yield from _run_loader(bench, LAYOUTS[part])
@@ -69,7 +76,7 @@ def _files(job: Job) -> dict[str, int]:
 
 
 def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:
-    probe = Probe(bench.lib)
+    probe = Probe(bench.job, bench.lib)
 
     def loads(file: bytes) -> bool:
         return probe.error(layout.export, (file,)) is None
@@ -80,6 +87,9 @@ def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)
         yield outcome._replace(status="passed") if survived else outcome
+    # These only ask why a valid file was declined, which has been counted already.
+    asked = run_cases(bench, misordered_cases(layout, Samples(bench.job, support)))
+    yield from (outcome for outcome in asked if outcome.status == "failed")
 
 
 SUITE = ParamsSuite()

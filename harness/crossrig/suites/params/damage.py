@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from crossrig.judging.case import Case, Refuses
 from crossrig.suites.base import Job
-from crossrig.suites.params.expectations import Damaged, Odd
+from crossrig.suites.params.expectations import Damaged, Misordered, Odd
 from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Entry, Harm, Layout
 from crossrig.suites.params.loading import case_id
 from crossrig.suites.params.samples import Samples
-from crossrig.suites.params.support import plain_shape
+from crossrig.suites.params.support import plain_shape, possible_ranks
 from crossrig.suites.params.values import QUANTISED, block_values, value_bytes
 
 ODDITIES = "oddities"
+HEADER_ORDER = "header order"
 
 _WHAT: dict[Harm, str] = {
     "cut": "a file that is cut short",
@@ -58,6 +59,18 @@ def damaged_cases(
         yield Case(name, layout.export, (file,), Odd(), group=ODDITIES)
 
 
+def misordered_cases(layout: Layout, samples: Samples) -> Iterator[Case]:
+    """A rank or dtype that is read in the wrong byte order looks like one that is not offered."""
+    for kind, offered in samples.support.ranks.items():
+        for rank in sorted(set(possible_ranks(kind)).intersection(range(5)).difference(offered)):
+            shape = plain_shape(kind, rank)
+            (entry,) = layout.entries({"w": samples.tensor(kind, shape)})
+            for fields, file in layout.misordered(entry):
+                name = case_id(layout.name, HEADER_ORDER, kind, f"rank-{rank}", fields)
+                expect = Misordered(fields, shape)
+                yield Case(name, layout.export, (file,), expect, kind, HEADER_ORDER)
+
+
 def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
     """A loader that reads zeros past a cut in a header may see an unknown dtype there."""
     file = layout.encode(entries, padded=False)
@@ -100,6 +113,7 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
         if layout.states_sizes:
             data = b"" if label == "0-d" else bytes(other.data) + bytes(value_bytes(kind))
             yield Damage(label, "size", layout.encode([other._replace(data=data)]))
+            yield Damage(f"{label}-field", "size", layout.encode([other.lying(size=len(data))]))
 
     wide = [rank for rank in ranks if rank > 1]
     for rank in sorted({*wide[:1], *wide[-1:]}) if samples.thorough else wide[:1]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from crossrig.crashes import UndefinedBehaviour
 from crossrig.dtypes import Array
 from crossrig.errors import CallError, FormatError, Unsupported, UnusableReply
 from crossrig.judging.case import (
@@ -73,6 +74,28 @@ class Odd(Survives, kind="odd"):
 
     def declines(self, answer: Answer) -> bool:
         return isinstance(answer.error, _NO_ANSWER)
+
+
+@dataclass(eq=False)
+class Misordered(Odd, kind="misordered"):
+    """For a file with some fields reversed, which the loader declined when they were right."""
+
+    fields: str
+    shape: tuple[int, ...]
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        if [array.shape for array in answer.arrays] != [tuple(self.shape)]:
+            return None
+        text = f"it declines a valid file, but loads it with its {self.fields} byte-swapped"
+        return Mismatch("misordered", text)
+
+
+@dataclass(eq=False)
+class Aligned(Survives, kind="aligned"):
+    """For a build that traps unaligned accesses. All else is judged on the user's own build."""
+
+    def declines(self, answer: Answer) -> bool:
+        return answer.error is not None and not isinstance(answer.error, UndefinedBehaviour)
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 from crossrig.dtypes import Array
 from crossrig.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing
 from crossrig.judging.case import Case, judge
+from crossrig.judging.patience import patience_for
 from crossrig.params import save_param_dict
 from crossrig.suites.base import Bench, Job
 from crossrig.suites.params.expectations import Saves
@@ -78,13 +79,12 @@ def saved_by_peers(bench: Bench) -> list[tuple[Sample, bytes]]:
 
 
 def _saved_by(lib: "Library", peer: str, job: Job) -> list[tuple[Sample, bytes]]:
-    samples, saved = Samples(job, survey_saver(Probe(lib))), []
+    samples, saved = Samples(job, survey_saver(Probe(job, lib))), []
     for kind in samples.support.kinds:
         sample = Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
-        (reply,) = lib.replies([(EXPORT, sample.items)])
-        if isinstance(reply.error, Timeout):
-            break
-        if not reply.error and not judge(_save_case(sample).expect, reply):
+        case = _save_case(sample)
+        (reply,) = patience_for(job, lib).survey(lib, [case])
+        if not reply.error and not judge(case.expect, reply):
             saved.append((sample, reply.arrays[0].tobytes()))
     return saved
 

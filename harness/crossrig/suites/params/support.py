@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from crossrig.errors import CallError, Timeout, Unsupported
-from crossrig.judging.case import Case
+from crossrig.judging.case import Case, Survives
+from crossrig.judging.patience import patience_for
+from crossrig.suites.base import Job
 from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
 from crossrig.wire import Arguments
 
@@ -18,7 +20,6 @@ RARE = frozenset(
 """The dtypes that crossrig.h does not name, so that a subject cannot be expected to know them."""
 
 _EXTENTS = (3, 2, 1, 2, 1, 2, 2, 3)
-_SECONDS_AFTER_A_HANG = 0.5
 _RANKS = (1, 2, 3, 4, 5, 6, 7, 8, 0)
 
 
@@ -59,15 +60,13 @@ class Support:
 class Probe:
     """Asks a subject what it accepts, and judges nothing: cases do that afterwards."""
 
-    def __init__(self, lib: "Library") -> None:
+    def __init__(self, job: Job, lib: "Library") -> None:
         self.exports = lib.exports
-        self._lib = lib
+        self._lib, self._patience = lib, patience_for(job, lib)
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
-        (reply,) = self._lib.replies([(function, arguments)])
-        if isinstance(reply.error, Timeout):  # It may hang on every probe.
-            self._lib = self._lib.options(timeout=_SECONDS_AFTER_A_HANG)
-        return reply.error
+        (answer,) = self._patience.survey(self._lib, [Case("", function, arguments, Survives())])
+        return answer.error
 
 
 def survey(

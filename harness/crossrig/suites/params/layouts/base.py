@@ -88,6 +88,13 @@ class Layout:
         """Labelled files that a loader may accept or refuse."""
         raise NotImplementedError
 
+    def misordered(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+        """Files in which the named fields, and no others, are in the opposite byte order.
+
+        They are those that a loader checks against its limits, and so may answer by declining.
+        """
+        return iter(())
+
     def each_lying(self, entries: Sequence[Entry], **lies: Any) -> Iterator[tuple[int, bytes]]:
         """For each tensor in turn, its index and the file in which it alone lies."""
         for at, entry in enumerate(entries):
@@ -95,6 +102,10 @@ class Layout:
 
     def last_lying(self, entries: Sequence[Entry], **lies: Any) -> bytes:
         return self.encode([*entries[:-1], entries[-1].lying(**lies)])
+
+
+def reversed_bytes(value: int, width: int = 4) -> int:
+    return int.from_bytes(value.to_bytes(width, "little"), "big")
 
 
 def common_first(kinds: Sequence[str]) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from crossrig.suites.params.layouts.base import (
     Entry,
     Layout,
     common_first,
+    reversed_bytes,
 )
 from crossrig.suites.params.values import QUANTISED, quant_of
 from crossrig_devices.targets import ByteOrder
@@ -147,6 +148,15 @@ class Gguf(Layout):
                     yield Damage(f"{field}-{at}-{label}", "length", file)
         for label, shift in {"past-the-end": 32, "negative": -32}.items():
             yield Damage(f"offset-{label}", "length", self.last_lying(entries[:1], shift=shift))
+
+    def misordered(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+        rank, code = reversed_bytes(len(entry.shape)), reversed_bytes(_code(entry.kind))
+        yield "rank", self.encode([entry.lying(rank=rank)])
+        yield "type", self.encode([entry.lying(type=code)])
+        yield "rank and type", self.encode([entry.lying(rank=rank, type=code)])
+        yield "version", self.encode([entry], version=reversed_bytes(3))
+        key = self._key("general.architecture", reversed_bytes(STRING), self._string(b"test"))
+        yield "metadata type", self.encode([entry], first_keys=[key])
 
     def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
         for version in (0, 1, 4, 2**32 - 1):

@@ -1,5 +1,6 @@
 """TVM params files, whole and damaged."""
 
+import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from crossrig.suites.params.layouts.base import (
     Entry,
     Layout,
     common_first,
+    reversed_bytes,
 )
 
 _CODES = {dtype.name: code for code, dtype in dtypes.BY_CODE.items()}
@@ -95,6 +97,21 @@ class Tvm(Layout):
                 yield Damage(f"name-{at}-{label}", "length", file)
         minus_one = -len(entries[-1].name) - 1
         yield Damage("name-minus-1", "length", self.last_lying(entries, name_excess=minus_one))
+
+    def misordered(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+        code, bits = _CODES[entry.kind]
+        ranks: dict[str, dict[str, Any]] = {
+            "": {},
+            "rank": {"rank": reversed_bytes(len(entry.shape))},
+        }
+        types: dict[str, dict[str, Any]] = {
+            "": {},
+            "lanes": {"lanes": reversed_bytes(1, 2)},
+            "dtype": {"dtype": (0, 1), "lanes": code << 8 | bits},
+        }
+        for rank, kind in list(itertools.product(ranks, types))[1:]:
+            file = self.encode([entry.lying(**ranks[rank], **types[kind])])
+            yield " and ".join(filter(None, [rank, kind])), file
 
     def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
         yield "file-reserved", self.encode(entries, reserved=7)
