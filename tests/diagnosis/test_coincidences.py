@@ -10,7 +10,7 @@ from crossrig.dtypes import native
 from crossrig.judging.case import Failed, judge
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
-from crossrig.suites.broadcast.ops import REFERENCE_OPS
+from crossrig.suites.broadcast.ops import OPS, REFERENCE_OPS
 from crossrig.wire import Reply
 
 
@@ -55,3 +55,21 @@ def test_the_cause_is_the_true_one_in_every_op(dtype):
                 assert [each.cause.key for each in explain(failed)] == [cause], (op.name, number)
                 judged += 1
     assert judged > 90
+
+
+def zeros_by_zero(f, a, b):
+    return np.zeros_like(f(a, b))
+
+
+@pytest.mark.parametrize(
+    ("name", "confined", "answer", "cause"),
+    [
+        ("fmax", lambda a, b: b.size == 1, lambda f, a, b: np.maximum(a, b), "nan-kept"),
+        ("multiply", lambda a, b: b.size == 1 and not b.any(), zeros_by_zero, "unknown"),
+    ],
+)
+def test_special_values_are_not_taken_for_a_fault_in_a_loop(name, confined, answer, cause):
+    made = Kernel(OPS[name], native("float32")).cases(Depth(large=0), 0)
+    cases = [case for case in made if isinstance(case.expect, Computes)]
+    failed = list(failures(OPS[name], cases, confined, answer))
+    assert [each.cause.key for each in explain(failed)] == [cause]

@@ -38,7 +38,9 @@ def _swaps(expected: Array) -> Iterator[Guess]:
 def _shifts(seen: Observation) -> Iterator[Guess]:
     """Bytes from outside the tensor are unknown, so they are taken as seen."""
     expected, actual = to_bytes(seen.expected, "little"), to_bytes(seen.actual, "little")
-    for by in (1, 2, 3, 4, 5, 6, 7, 8) if expected.size >= 32 else ():
+    # Otherwise a fault near either end would lie wholly in those bytes, and fit.
+    widespread = 2 * np.count_nonzero(seen.wrong) > seen.wrong.size
+    for by in range(1, 9) if expected.size >= 32 and widespread else ():
         late = np.concatenate([expected[by:], actual[-by:]])
         early = np.concatenate([actual[:by], expected[:-by]])
         for word, data in (("late", late), ("early", early)):

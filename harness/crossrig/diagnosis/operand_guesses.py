@@ -36,6 +36,8 @@ def _misreadings(dtype: DType) -> Iterator[tuple[Cause, str]]:
         yield causes.UNSIGNED_CHAR if width == 8 else causes.AS_UNSIGNED, f"uint{width}"
     if dtype.kind == "u":
         yield causes.AS_SIGNED, f"int{width}"
+    if dtype.kind in "iu" and width > 8:
+        yield causes.TRUNCATED_8, "uint8"
     if dtype.kind in "iu" and width == 64:
         yield from [(causes.TRUNCATED_32, "int32"), (causes.TRUNCATED_32, "uint32")]
         yield causes.THROUGH_FLOAT, "float64"
@@ -128,6 +130,9 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
         tied = (flush(a) == flush(b)) & ((seen.actual == a) | (seen.actual == b))
         chosen = np.where(tied, seen.actual, expected)
         yield causes.FLUSHED, "It happens where operands are compared.", lambda: chosen
+    if op == "divide" and is_float(a.dtype):
+        work = np.float64 if a.itemsize == 8 else np.float32
+        yield causes.RECIPROCAL, "", lambda: a.astype(work) * np.reciprocal(b.astype(work))
     if op == "remainder":
         yield causes.TRUNCATED_DIVISION, "", lambda: np.fmod(a, b)
     if op == "floor_divide" and integers:

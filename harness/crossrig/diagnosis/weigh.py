@@ -28,6 +28,7 @@ _CONVINCING = 6
 _LONG_ENOUGH = 16
 """Nor are so many bools."""
 _CHOOSERS = {"maximum", "minimum", "fmax", "fmin", "where"}
+_REARRANGEMENTS = (causes.EXCHANGED, causes.NOT_SWAPPED, causes.WRONG_UNIT, causes.SHIFTED)
 
 
 class Hypothesis(NamedTuple):
@@ -126,8 +127,10 @@ def _convinces(cause: Cause, tally: _Tally, seen: Observation, everywhere: bool)
         return consistent and telling >= 2 * _CONVINCING
     if cause.key.startswith("computes-"):
         return consistent and telling >= _CONVINCING
-    if cause == causes.EXCHANGED and not telling:
+    if cause in _REARRANGEMENTS and not telling:  # Zeros look the same in any order.
         return False
+    if cause == causes.NOT_SWAPPED and not seen.operands:
+        telling *= seen.expected.itemsize  # Each byte that was only moved is evidence.
     return consistent or telling >= _CONVINCING
 
 
@@ -153,7 +156,11 @@ def best_hypothesis(observations: Sequence[Observation], complete: bool) -> Hypo
         if tally.cases
         and _convinces(each.cause, tally, sample[0], complete and tally.cases == len(sample))
     ]
+
+    def rank(hypothesis: Hypothesis) -> tuple[int, int]:
+        # Two that both miss more than they hit are confined to some path, and misses say nothing.
+        tally = tallies[hypothesis]
+        return -tally.cases, min(tally.refuted, len(tally.hits) + 1)
+
     # Among equals, min() keeps the one guessed first, which is the plainer.
-    return min(
-        convincing, key=lambda each: (-tallies[each].cases, tallies[each].refuted), default=None
-    )
+    return min(convincing, key=rank, default=None)
