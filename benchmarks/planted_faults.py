@@ -32,7 +32,6 @@ def score_faults(lab: crossrig.Lab) -> bool:
                 outcomes = run_parts(lab, "x86_64", job, fault.suite)
         marks = {
             "caught": bool(causes),
-            "only with --sanitize": fault.sanitize,
             "missed by x86_64 alone": all(each.status != "failed" for each in outcomes),
             "true cause named": fault.is_named_by(causes),
             "wrong cause named": bool(fault.wrong_among(causes)),

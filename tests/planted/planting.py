@@ -1,5 +1,6 @@
 """The correct subject, its faulty variants, and a way to run a suite's parts on one device."""
 
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +31,7 @@ class Fault:
     instead: str | None = None
     dtype: str = ""
     device: str = "x86_64"
-    sanitize: bool = False
+    part: str = ""
     cause: str = ""
 
     @property
@@ -40,7 +41,13 @@ class Fault:
     @property
     def parts(self):
         """Those of the default run in which it is looked for."""
-        return [self.dtype] if self.dtype else ["tvm", "tvm-save"]
+        return [self.dtype or self.part] if self.dtype or self.part else ["tvm", "tvm-save"]
+
+    @property
+    def op(self):
+        """The one to which it is confined, if it says."""
+        found = re.search(r"ONLY\((\w+),", f"{self.before} {self.instead} {self.after}")
+        return found and found[1]
 
     def plant(self, folder):
         """Writes the faulty file into `folder`, and returns the job that tests it."""
@@ -51,7 +58,7 @@ class Fault:
         faulty.write_text(source.replace(self.at, f"{self.before} {middle} {self.after}"))
         files = LOADER if self.suite == "params" else KERNELS
         subjects = tuple(str(faulty) if Path(each).name == self.file else each for each in files)
-        return Job(subjects=subjects, cflags=(f"-I{SUBJECT}",), sanitize=self.sanitize)
+        return Job(subjects=subjects, cflags=(f"-I{SUBJECT}",))
 
     def is_named_by(self, causes):
         return bool(self.cause) and any(each.startswith(self.cause) for each in causes)

@@ -5,15 +5,28 @@ from collections import Counter
 import pytest
 
 from crossrig.suites.base import Job
+from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.ops import FLOATS, INTEGERS, OPS
 from tests.planted.planting import EVERYTHING, FAULTS, KERNELS, LOADER, findings_of, run_parts
 from tests.support import ALL_TARGETS
 
 
+def spare_other_ops(monkeypatch, op):
+    """The op keeps just the cases that it has among many. Exported alone, it would get more."""
+
+    def confined(method):
+        return lambda kernel, *args: method(kernel, *args) if kernel.op.name == op else ()
+
+    for name in ("cases", "extras"):
+        monkeypatch.setattr(Kernel, name, confined(getattr(Kernel, name)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
-def test_fault_is_caught_and_its_cause_is_never_wrong(lab, tmp_path, name):
+def test_fault_is_caught_and_its_cause_is_never_wrong(lab, tmp_path, monkeypatch, name):
     fault = FAULTS[name]
+    if fault.op:
+        spare_other_ops(monkeypatch, fault.op)
     outcomes = run_parts(lab, fault.device, fault.plant(tmp_path), fault.suite, fault.parts)
     found = findings_of(outcomes, fault.suite, fault.device)
     causes = [each.cause for each in found]
