@@ -57,6 +57,15 @@ def test_the_cause_is_the_true_one_in_every_op(dtype):
     assert judged > 90
 
 
+def test_one_byte_that_equals_the_fill_is_not_called_unwritten():
+    def failed(right, wrong):
+        case = Kernel(OPS["positive"], native("int32")).rebuild({"x": np.array([right], "i4")})
+        return Failed(case, judge(case.expect, Reply(None, [np.array([wrong], "i4")], [None])))
+
+    one_less = [failed(right, right - 1) for right in (0x1234A6, 77, 1000)]
+    assert [each.cause.key for each in explain(one_less)] == ["unknown"]
+
+
 def zeros_by_zero(f, a, b):
     return np.zeros_like(f(a, b))
 

@@ -137,6 +137,7 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
         yield causes.TRUNCATED_DIVISION, "", lambda: np.fmod(a, b)
     if op == "floor_divide" and integers:
         yield causes.TRUNCATED_DIVISION, "", lambda: (a - np.fmod(a, b)) // b
+        yield causes.THROUGH_FLOAT, "A float64 quotient is floored.", lambda: np.floor(a / b)
     if op in ("floor_divide", "remainder") and is_float(a.dtype):
         for wide in ("float32", "float64"):
             x, y = a.astype(wide), b.astype(wide)

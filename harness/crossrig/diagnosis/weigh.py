@@ -19,6 +19,7 @@ from crossrig.diagnosis.observation import Guess, Observation
 from crossrig.diagnosis.operand_guesses import operand_guesses
 from crossrig.dtypes import Array
 from crossrig.judging.compare import bits, differing
+from crossrig.wire import POISON
 
 _SAMPLE = 16
 _ELEMENTS = 400
@@ -113,7 +114,9 @@ def _convinces(cause: Cause, tally: _Tally, seen: Observation, everywhere: bool)
     """`everywhere` says that it fits every failure, which makes up for few distinct values."""
     hits, telling = len(tally.hits), len(tally.telling)
     if cause == causes.UNWRITTEN:
-        return everywhere or seen.expected.itemsize > 1 or hits >= _CONVINCING
+        # One byte may be the fill by chance, but hardly a whole value of several.
+        fill = bytes([POISON]) * seen.expected.itemsize
+        return everywhere or (len(fill) > 1 and fill in tally.telling) or hits >= _CONVINCING
     if cause == causes.TILED:
         # Other mistakes with strides agree with it on some shapes.
         return everywhere and not tally.refuted and hits >= _CONVINCING
