@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from crossrig.crashes import UndefinedBehaviour
 from crossrig.diagnosis import causes, patterns
 from crossrig.diagnosis.causes import Cause
@@ -164,4 +166,6 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
 
 def explain(failures: Sequence[Failed]) -> Iterator[Explanation]:
     by_values = failures[0].mismatch.wrong is not None
-    return _wrong_values(failures) if by_values else _other_symptoms(failures)
+    with np.errstate(invalid="ignore"):  # Even comparing a signalling NaN raises the flag.
+        found = list(_wrong_values(failures) if by_values else _other_symptoms(failures))
+    return iter(found)
