@@ -89,6 +89,20 @@ def test_a_pass_lists_what_was_and_was_not_tested(cli, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_dtype_that_is_declined_on_one_cpu_is_pointed_out(cli, tmp_path):
+    source = (EXAMPLES / "kernels/fixed.c").read_text()
+    opts_out = "if (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ && op == f32) op = NULL;\n  int rank ="
+    (tmp_path / "mine.c").write_text(source.replace("int rank =", opts_out))
+    arguments = "--subject=mine.c", "--suite=broadcast"
+    done, report = check(cli, tmp_path, *arguments, devices=("x86_64", "powerpc"))
+    assert done.returncode == 0, done.stdout
+    assert report["warnings"] == [
+        "on powerpc the subject declines every case of maximum (float32), subtract (float32), "
+        "which it takes elsewhere"
+    ]
+
+
+@pytest.mark.slow
 def test_a_finished_artifact_is_tested_without_a_compiler(cli, tmp_path):
     shutil.copy(crossrig.build(EXAMPLES / "loader/fixed.c", target="x86_64"), tmp_path / "mine")
     arguments = "--subject=mine", "--suite=params", "--suite=platform", "--toolchain=absent-cc"

@@ -136,8 +136,28 @@ def _warnings(results: Results) -> Iterator[str]:
     for device in loaded:
         if lacking := [name for name in exports if name not in (device.exports or ())]:
             yield f"on {device.name} the subject lacks {listed(lacking)}, which it has elsewhere"
+    yield from _declined_in_places(loaded)
     if files := unsanitized_files(results.job):
         yield f"--sanitize checks nothing in {listed(files)}: compile with -fsanitize=undefined"
+
+
+def _declined_in_places(devices: list[DeviceResult]) -> Iterator[str]:
+    """An export that opts out on one CPU must not ride on its passes elsewhere."""
+    judged: dict[str, set[tuple[str, str]]] = {device.lane: set() for device in devices}
+    declined: dict[str, set[tuple[str, str]]] = {lane: set() for lane in judged}
+    for device in devices:
+        for (_, function, dtype, status), count in device.coverage.items():
+            if count and status != "not_run" and function in (device.exports or ()):
+                (declined if status == "unsupported" else judged)[device.lane].add(
+                    (function, dtype)
+                )
+    somewhere = set[tuple[str, str]]().union(*judged.values())
+    for lane in judged:
+        if pairs := sorted((declined[lane] - judged[lane]) & somewhere):
+            names = listed(
+                f"{function} ({dtype})" if dtype else function for function, dtype in pairs
+            )
+            yield f"on {lane} the subject declines every case of {names}, which it takes elsewhere"
 
 
 def _require_exports(results: Results, device: DeviceResult) -> None:

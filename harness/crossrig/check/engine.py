@@ -143,7 +143,7 @@ class Check:
                 ):
                     results.add_gap(Gap(part.lane, part.problem, skipped))
         elif any(share.count("not_run") for share in part.shares):
-            results.add_gap(Gap(part.lane, f"{part.suite} gave up on some cases"))
+            results.add_gap(Gap(part.lane, f"{part.suite} gave up on some cases on {part.lane}"))
         results.parts.append(part)
         for share in part.shares:
             results.add_share(part.suite, share)

@@ -10,7 +10,8 @@ from crossrig.diagnosis.findings import Finding
 from crossrig.suites.base import Status
 
 EMULATION = (
-    "Emulated devices ran under qemu, which does not trap most unaligned accesses. --sanitize does."
+    "Emulated devices ran under qemu, which lets most unaligned accesses through. "
+    "--sanitize traps them in every case."
 )
 _CLASSES_NAMED = 3
 
