@@ -18,7 +18,7 @@ from pathlib import Path
 import crossrig
 from crossrig.suites.base import Job
 from crossrig_devices.targets import TARGETS
-from tests.planted.planting import FAULTS, KERNELS, LOADER, findings_of, run_parts
+from tests.planted.planting import EVERYTHING, FAULTS, findings_of, run_parts
 
 
 def score_faults(lab: crossrig.Lab) -> bool:
@@ -45,7 +45,7 @@ def score_faults(lab: crossrig.Lab) -> bool:
 def score_correct(lab: crossrig.Lab, toolchains: list[str], targets: list[str]) -> bool:
     clean = True
     for toolchain in toolchains:
-        job = Job(subjects=(*KERNELS, *LOADER), toolchain=toolchain)
+        job = Job(subjects=EVERYTHING, toolchain=toolchain)
         for target in targets:
             outcomes = [
                 each

@@ -1,5 +1,6 @@
 import subprocess
 
+import numpy as np
 import pytest
 
 import crossrig
@@ -101,3 +102,13 @@ def test_a_damaged_report_is_still_a_crash(report):
     error = explain_crash(report, crossrig.build(SOURCE, target="x86_64"), "f", "")
     assert isinstance(error, crossrig.Crashed)
     assert (error.function, "\x1b" in str(error)) == ("", False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "cpu"), [("powerpc", "750"), ("powerpc64", "970")])
+def test_glibcs_sine_runs_on_an_emulated_older_powerpc(monkeypatch, target, cpu):
+    monkeypatch.setenv("QEMU_CPU", cpu)
+    with crossrig.Lab.open() as lab, lab.lease(target) as device:
+        lib = device.load(crossrig.build(C / "libm.c", target=target, toolchain="gcc"))
+        crossrig.assert_matches(lib.call("sines", np.float64(1)), np.sin(np.ones(3)), ulps=1)
+        assert lib.options(errors="return").call("illegal").signal == "SIGILL"

@@ -24,6 +24,17 @@ def find_emulator(target: Target) -> str:
     )
 
 
+def sysroot(target: Target) -> Path:
+    """Where Debian's cross packages keep the loader and libraries of dynamic programs."""
+    folder = Path("/usr", target.gnu_triple)
+    return folder if (folder / "lib").is_dir() else Path("/")
+
+
+def launcher(target: Target) -> list[str]:
+    """What goes before a program's command line. The variable is for the runner's qemu.c."""
+    return [find_emulator(target), "-L", str(sysroot(target)), "-E", "CROSSRIG_UNDER_QEMU=1"]
+
+
 class QemuTransport:
     def __init__(self, target: Target, work_dir: Path) -> None:
         self._target = target
@@ -47,12 +58,7 @@ class QemuTransport:
         )
 
     def workspace(self) -> LocalWorkspace:
-        launcher = [find_emulator(self._target)]
-        # Where Debian's cross packages keep the loader and libraries of dynamic programs.
-        sysroot = Path("/usr", self._target.gnu_triple)
-        if sysroot.is_dir():
-            launcher += ["-L", str(sysroot)]
-        return LocalWorkspace(self._work_dir, launcher)
+        return LocalWorkspace(self._work_dir, launcher(self._target))
 
     def close(self) -> None:
         """Holds nothing."""

@@ -12,7 +12,7 @@ from crossrig import wire
 from crossrig.building.artifact import Artifact
 from crossrig.errors import DeviceUnavailable, InputError
 from crossrig.judging.case import Case
-from crossrig_devices.transports.qemu import find_emulator
+from crossrig_devices.transports.qemu import launcher, sysroot
 
 _START_SECONDS = 30.0
 
@@ -36,11 +36,11 @@ def _encode(artifact: Artifact, calls: Sequence[Case]) -> bytes:
     return b"".join(parts)
 
 
-def _commands(socket: Path, sysroot: Path, calls: int) -> list[str]:
+def _commands(socket: Path, root: Path, calls: int) -> list[str]:
     """Stops at the start of the export, in the last call."""
     return [
         "set confirm off",
-        f"set sysroot {sysroot}",
+        f"set sysroot {root}",
         f"target remote {socket}",
         # The runner calls this just before each export, and again just after.
         "tbreak crossrig_blame",
@@ -61,16 +61,14 @@ def _wait_for_stub(emulator: subprocess.Popen[bytes], socket: Path) -> None:
 
 def debug(artifact: Artifact, calls: Sequence[Case]) -> None:
     """Returns when gdb ends. It is always emulated, on this machine, whatever the device was."""
-    gdb, qemu = find_gdb(), find_emulator(artifact.target)
-    cross_root = Path("/usr", artifact.target.gnu_triple)
-    sysroot = cross_root if (cross_root / "lib").is_dir() else Path("/")
+    gdb, qemu = find_gdb(), launcher(artifact.target)
     with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
         # On a TCP port, the stub would let anyone on the network run code here.
         socket, requests = Path(folder, "stub"), Path(folder, "calls")
         requests.write_bytes(_encode(artifact, calls))
         with requests.open("rb") as stdin:
             emulator = subprocess.Popen(
-                [qemu, "-L", sysroot, "-g", socket, artifact.path],
+                [*qemu, "-g", socket, artifact.path],
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
                 cwd=folder,
@@ -80,8 +78,9 @@ def debug(artifact: Artifact, calls: Sequence[Case]) -> None:
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             _wait_for_stub(emulator, socket)
-            commands = [f"--eval-command={each}" for each in _commands(socket, sysroot, len(calls))]
-            subprocess.run([gdb, "--quiet", *commands, artifact.path], check=False)
+            commands = _commands(socket, sysroot(artifact.target), len(calls))
+            options = [f"--eval-command={each}" for each in commands]
+            subprocess.run([gdb, "--quiet", *options, artifact.path], check=False)
         finally:
             signal.signal(signal.SIGINT, previous)
             emulator.kill()

@@ -8,6 +8,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "qemu.h"
 #include "reply.h"
 #include "trace.h"
 
@@ -89,6 +90,7 @@ static void add_trace(const crossrig_call *call, const void *context) {
 
 /* The frame's text is the signal's name, then lines of a key and a value. crashes.py reads it. */
 static void on_crash(int number, siginfo_t *info, void *context) {
+  if (number == SIGILL && info->si_code > 0 && crossrig_finish_instruction(context)) return;
   if (state == REPORTING) _longjmp(after_fault, 1);
   /* Where several threads crash at once, the first reports and ends them all. */
   while (__sync_lock_test_and_set(&claimed, 1)) pause();
