@@ -10,7 +10,7 @@ from crossrig.dtypes import native
 from crossrig.judging.case import Failed, judge
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
-from crossrig.suites.broadcast.ops import OPS, REFERENCE_OPS
+from crossrig.suites.broadcast.ops import OPS
 from crossrig.wire import Reply
 
 
@@ -45,7 +45,7 @@ def failures(op, cases, confined, answer):
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_the_cause_is_the_true_one_in_every_op(dtype):
     judged = 0
-    for op in REFERENCE_OPS.values():
+    for op in {op.ufunc: op for op in OPS.values()}.values():
         if op.arity != 2 or not op.takes(native(dtype)):
             continue
         made = Kernel(op, native(dtype)).cases(Depth(large=0), 0)
@@ -66,6 +66,10 @@ def test_one_byte_that_equals_the_fill_is_not_called_unwritten():
     assert [each.cause.key for each in explain(one_less)] == ["unknown"]
 
 
+def nan_made_positive(f, a, b):
+    return f(a, np.where(np.isnan(b), np.abs(b), b))
+
+
 def zeros_by_zero(f, a, b):
     return np.zeros_like(f(a, b))
 
@@ -74,6 +78,7 @@ def zeros_by_zero(f, a, b):
     ("name", "confined", "answer", "cause"),
     [
         ("fmax", lambda a, b: b.size == 1, lambda f, a, b: np.maximum(a, b), "nan-kept"),
+        ("copysign", lambda a, b: True, nan_made_positive, "sign-of-nan"),
         ("multiply", lambda a, b: b.size == 1 and not b.any(), zeros_by_zero, "unknown"),
     ],
 )

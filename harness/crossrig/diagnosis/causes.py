@@ -125,6 +125,11 @@ NAN_COMPARED = Cause(
     "comparisons with NaN are wrong",
     "Only not_equal is true of a NaN. So `a >= b` is not `!(a < b)`, nor may bits be compared.",
 )
+NAN_SIGN = Cause(
+    "sign-of-nan",
+    "the sign of a NaN operand is lost",
+    "RISC-V drops it in a conversion, as from float to double. Read the sign in the value's type.",
+)
 ZERO_SIGN = Cause(
     "sign-of-zero",
     "zeros have the wrong sign",

@@ -90,6 +90,9 @@ def _rare_events(seen: Observation) -> dict[Cause, Array]:
         found[causes.ZERO_SIGN] = np.asarray((seen.expected == 0) & (seen.actual == 0))
     if seen.op in ("fmax", "fmin"):
         found[causes.NAN_KEPT] = _with_operand(seen, is_nan) & is_nan(seen.actual)
+    if seen.op in ("copysign", "signbit"):
+        only_sign = seen.op == "signbit" or seen.actual == -seen.expected
+        found[causes.NAN_SIGN] = is_nan(seen.operands[-1]) & only_sign
     if seen.op in _COMPARISONS:
         found[causes.NAN_COMPARED] = _with_operand(seen, is_nan) & (bits(seen.actual) <= 1)
     return found

@@ -28,7 +28,7 @@ _CONVINCING = 6
 """So many distinct, non-zero values are not predicted by chance."""
 _LONG_ENOUGH = 16
 """Nor are so many bools."""
-_CHOOSERS = {"maximum", "minimum", "fmax", "fmin", "where"}
+_CHOOSERS = {"maximum", "minimum", "fmax", "fmin", "where", "copysign"}
 _REARRANGEMENTS = (causes.EXCHANGED, causes.NOT_SWAPPED, causes.WRONG_UNIT, causes.SHIFTED)
 
 

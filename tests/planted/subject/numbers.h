@@ -26,6 +26,11 @@ static double widen(uint16_t half, int digits) {
   return half >> 15 ? -size : size;
 }
 
+/* RISC-V's conversion drops the sign of a NaN. */
+static double widen_float(float number) {
+  return isnan(number) ? (signbit(number) ? -(double)NAN : (double)NAN) : number;
+}
+
 static uint16_t narrow(double number, int digits) {
   uint64_t bits;
   memcpy(&bits, &number, 8);
@@ -51,7 +56,7 @@ static value get(const void *data, type t, size_t at) {
     case U64: v.u = ((const uint64_t *)data)[at]; break;
     case F16: v.f = widen(((const uint16_t *)data)[at], 10); break;
     case BF16: v.f = widen(((const uint16_t *)data)[at], 7); break;
-    case F32: v.f = ((const float *)data)[at]; break;
+    case F32: v.f = widen_float(((const float *)data)[at]); break;
     case F64: v.f = ((const double *)data)[at]; break;
     default: v.u = ((const uint8_t *)data)[at];
   }
