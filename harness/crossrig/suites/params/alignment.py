@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-from crossrig.building.api import build
 from crossrig.building.inputs import sort_inputs
+from crossrig.check.subject import subject_artifact
 from crossrig.errors import BuildError
 from crossrig.judging.case import Case
 from crossrig.judging.run import run_cases_on
@@ -59,14 +59,7 @@ def check_alignment(bench: Bench) -> Iterator[Outcome]:
         return
     job = dataclasses.replace(bench.job, sanitize=True, cflags=(*bench.job.cflags, _ONLY_ALIGNMENT))
     try:
-        artifact = build(
-            job.subjects,
-            target=bench.device.target,
-            cflags=job.cflags,
-            toolchain=job.toolchain,
-            link=job.link,
-            sanitize=True,
-        )
+        artifact = subject_artifact(job, bench.device.target)
     except BuildError as error:
         reason = str(error).partition("\n")[0]
         bench.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")
