@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import crossrig
-from crossrig.suites.base import Job
+from crossrig.cases.suite import Job
 from crossrig_devices.targets import TARGETS
 from tests.planted.planting import EVERYTHING, FAULTS, findings_of, run_parts
 

@@ -7,7 +7,8 @@ as every pytest run does, costs nothing.
 import importlib
 from typing import TYPE_CHECKING
 
-from crossrig.errors import (
+from crossrig.core import version as _version
+from crossrig.core.errors import (
     BuildError,
     CallError,
     Crashed,
@@ -21,40 +22,40 @@ from crossrig.errors import (
 )
 
 if TYPE_CHECKING:
-    from crossrig.agreement import compare_devices as compare_devices
-    from crossrig.assertions import assert_matches as assert_matches
-    from crossrig.building.api import build as build
-    from crossrig.building.artifact import Artifact as Artifact
-    from crossrig.device import Completed as Completed
-    from crossrig.device import Device as Device
+    from crossrig.calls.device import Device as Device
+    from crossrig.calls.device import Library as Library
+    from crossrig.calls.programs import Completed as Completed
+    from crossrig.calls.timing import Timing as Timing
+    from crossrig.calls.wire import Out as Out
+    from crossrig.calls.wire import StoredFile as StoredFile
+    from crossrig.diagnosis.agreement import compare_devices as compare_devices
+    from crossrig.diagnosis.assertions import assert_matches as assert_matches
     from crossrig.lab.api import Lab as Lab
-    from crossrig.library import Library as Library
     from crossrig.models.graph import Graph as Graph
     from crossrig.models.session import Session as Session
     from crossrig.models.shapes import Any as Any
     from crossrig.params import load_param_dict as load_param_dict
     from crossrig.params import save_param_dict as save_param_dict
-    from crossrig.timing import Timing as Timing
-    from crossrig.wire import Out as Out
-    from crossrig.wire import StoredFile as StoredFile
+    from crossrig.subjects.build import build as build
+    from crossrig.toolchain.artifact import Artifact as Artifact
 
-__version__ = "0.1.0"
+__version__ = _version.VERSION
 
 _HOMES = {
     "Any": "models.shapes",
-    "Artifact": "building.artifact",
-    "Completed": "device",
-    "Device": "device",
+    "Artifact": "toolchain.artifact",
+    "Completed": "calls.programs",
+    "Device": "calls.device",
     "Graph": "models.graph",
     "Lab": "lab.api",
-    "Library": "library",
-    "Out": "wire",
+    "Library": "calls.device",
+    "Out": "calls.wire",
     "Session": "models.session",
-    "StoredFile": "wire",
-    "Timing": "timing",
-    "assert_matches": "assertions",
-    "build": "building.api",
-    "compare_devices": "agreement",
+    "StoredFile": "calls.wire",
+    "Timing": "calls.timing",
+    "assert_matches": "diagnosis.assertions",
+    "build": "subjects.build",
+    "compare_devices": "diagnosis.agreement",
     "load_param_dict": "params",
     "save_param_dict": "params",
 }

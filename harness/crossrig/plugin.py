@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from crossrig.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
+from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
 
 if TYPE_CHECKING:
-    from crossrig.device import Device
+    from crossrig.calls.device import Device
     from crossrig.lab.api import Lab
-    from crossrig.lab.lanes import Lane
-    from crossrig.pytest_support.coordinator import Coordinator, Participant
+    from crossrig.lab.coordinator import Coordinator, Participant
+    from crossrig.lab.groups import DeviceGroup
 
 _SKIPPED = "crossrig: not tested: "
 _OPT_OUT = "(--crossrig-allow-missing would skip this test instead.)"
@@ -32,19 +32,19 @@ class Run:
         self._skipped: Counter[str] = Counter()
 
     def coordinate(self) -> "Coordinator":
-        from crossrig.lab.roster import Roster
-        from crossrig.pytest_support.coordinator import Coordinator, Terms
+        from crossrig.lab.coordinator import Coordinator, LeaseOptions
+        from crossrig.lab.inventory import Inventory
 
         with self._lock:
             if self.coordinator is None:
                 option = self._config.option
-                terms = Terms(
+                terms = LeaseOptions(
                     tuple(option.crossrig_device),
                     option.crossrig_queue_timeout,
                     option.crossrig_priority,
                 )
                 self.coordinator = Coordinator(
-                    Roster.open(self._lab_source(), option.crossrig_agent), terms
+                    Inventory.open(self._lab_source(), option.crossrig_agent), terms
                 )
             return self.coordinator
 
@@ -59,7 +59,7 @@ class Run:
         return str((config.invocation_params.dir if typed else config.rootpath) / source)
 
     def participate(self) -> "Participant":
-        from crossrig.pytest_support.coordinator import Participant
+        from crossrig.lab.coordinator import Participant
 
         with self._lock:
             if self._participant is None:
@@ -89,7 +89,7 @@ class Run:
         if self._participant:
             self._participant.lab.close()
         if self.coordinator:
-            self.coordinator.roster.close()
+            self.coordinator.inventory.close()
 
 
 RUN = pytest.StashKey[Run]()
@@ -159,23 +159,23 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         session.config.stash[RUN].participate().route(lanes)
 
 
-def _lane_of(item: pytest.Item) -> "Lane | None":
+def _lane_of(item: pytest.Item) -> "DeviceGroup | None":
     parameters = item.callspec.params if hasattr(item, "callspec") else vars(item)
-    lane: Lane | None = parameters.get("crossrig_lane")
+    lane: DeviceGroup | None = parameters.get("crossrig_lane")
     return lane
 
 
 @pytest.fixture
-def crossrig_lane(request: pytest.FixtureRequest) -> "Lane":
+def crossrig_lane(request: pytest.FixtureRequest) -> "DeviceGroup":
     """Internal: the device or pool that this run of a test is for."""
     if not hasattr(request, "param"):
         pytest.fail("crossrig: name `device` as an argument, so that it can be parametrised", False)
-    lane: Lane = request.param
+    lane: DeviceGroup = request.param
     return lane
 
 
 @pytest.fixture
-def device(request: pytest.FixtureRequest, crossrig_lane: "Lane") -> Iterator["Device"]:
+def device(request: pytest.FixtureRequest, crossrig_lane: "DeviceGroup") -> Iterator["Device"]:
     """A leased crossrig device. The test runs once for each selected device or pool."""
     try:
         leased = request.config.stash[RUN].participate().leaser.lease(crossrig_lane)
@@ -236,7 +236,7 @@ def pytest_configure_node(node: Any) -> None:
     run, channel = node.config.stash[RUN], node.gateway.newchannel()
 
     def reply(question: bytes) -> None:
-        from crossrig.pytest_support.coordinator import answer
+        from crossrig.lab.coordinator import answer
 
         response = answer(run.coordinate, question)
         if not channel.isclosed():
@@ -251,9 +251,9 @@ def pytest_configure_node(node: Any) -> None:
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Generator[None, Any, Any]:
     from xdist.scheduler import LoadScheduling
 
-    from crossrig.pytest_support.scheduler import LaneScheduling
+    from crossrig.lab.scheduler import GroupScheduling
 
     scheduler, run = (yield), config.stash[RUN]
     if type(scheduler) is not LoadScheduling:
         return scheduler
-    return LaneScheduling(config, log, lambda: run.coordinator.routes if run.coordinator else {})
+    return GroupScheduling(config, log, lambda: run.coordinator.routes if run.coordinator else {})

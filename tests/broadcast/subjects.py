@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from crossrig.suites.base import Job
+from crossrig.cases.suite import Job
 
 NARROW = Path(__file__).with_name("narrow.c")
 

@@ -6,14 +6,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from crossrig.dtypes import native
-from crossrig.judging.case import Refuses
-from crossrig.suites.base import Job
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import Refuses
+from crossrig.cases.suite import Job
+from crossrig.core.dtypes import native
 from crossrig.suites.broadcast import by_dtype, shapes, small_pairs
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import OPS, REFERENCE_OPS
-from crossrig.wire import Reply
 
 NAN, INF = float("nan"), float("inf")
 
@@ -52,8 +52,8 @@ def test_ids_are_unique(op, dtype):
 
 def test_a_share_still_has_every_class_and_both_orders():
     whole, share = cases("subtract", "int16"), cases("subtract", "int16", every=6)
-    assert {case.group for case in share} >= {case.group for case in whole} - {"large"}
-    shaped = [case for case in share if case.group in shapes.CLASSES]
+    assert {case.category for case in share} >= {case.category for case in whole} - {"large"}
+    shaped = [case for case in share if case.category in shapes.CLASSES]
     layouts = {tuple(each.shape for each in case.args) for case in shaped}
     assert layouts == {layout[::-1] for layout in layouts}
 
@@ -61,14 +61,16 @@ def test_a_share_still_has_every_class_and_both_orders():
 def test_only_seeded_cases_follow_the_seed():
     def contents(seed, seeded):
         chosen = [
-            case for case in cases("add", "int32", seed) if (case.group == "seeded") == seeded
+            case for case in cases("add", "int32", seed) if (case.category == "seeded") == seeded
         ]
         return [each.tobytes() for case in chosen for each in case.args]
 
     assert contents(0, False) == contents(1, False)
     assert contents(0, True) == contents(0, True) != contents(1, True)
     ranks = {
-        max(x.ndim for x in case.args) for case in cases("add", "int32") if case.group == "seeded"
+        max(x.ndim for x in case.args)
+        for case in cases("add", "int32")
+        if case.category == "seeded"
     }
     assert max(ranks) == 8
 
@@ -89,13 +91,13 @@ def test_in_every_class_the_values_show_a_misread_operand(dtype):
             continue
         shown = set()
         for case in cases(op.name, dtype):
-            if isinstance(case.expect, Refuses) or case.group not in shapes.CLASSES:
+            if isinstance(case.expect, Refuses) or case.category not in shapes.CLASSES:
                 continue
             for side in (0, 1):
                 misread = list(case.args)
                 misread[side] = np.roll(misread[side], 1)
                 if op.compute(misread).tobytes() != op.compute(case.args).tobytes():
-                    shown.add((case.group, side))
+                    shown.add((case.category, side))
         wanted = set(itertools.product(set(shapes.CLASSES) - {"zero", "incompatible"}, (0, 1)))
         assert shown == wanted, op.name
 

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from crossrig.errors import Timeout
-from crossrig.judging.case import Case, Survives
-from crossrig.judging.patience import patience_for
-from crossrig.suites.base import Job
+from crossrig.cases.case import Case, Survives
+from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.suite import Job
+from crossrig.core.errors import Timeout
 
 CASES = [
     Case(f"{op}/{group}/{n}", op, (np.zeros(1),), Survives(), "float64", group)
@@ -36,7 +36,7 @@ class Hanging:
 
 
 def run(job, lib):
-    patience = patience_for(job, lib)
+    patience = crash_budget_for(job, lib)
     assert len(patience.survey(lib, CASES)) == len(CASES)
     return {case: answer for case, answer in patience.answers(lib, CASES) if answer}
 

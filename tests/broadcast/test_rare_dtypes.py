@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from crossrig.suites.base import Job
+from crossrig.calls.wire import Reply
+from crossrig.cases.suite import Job
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import COMPLEX, FLOAT8, OPS
-from crossrig.wire import Reply
 from tests.planted.planting import findings_of, run_parts
 
 RARE = str(Path(__file__).with_name("rare.c"))

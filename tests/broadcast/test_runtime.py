@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import crossrig
-from crossrig.suites.base import Job
+from crossrig.cases.suite import Job
 from crossrig.suites.broadcast.ops import REFERENCE_OPS
 from tests.planted.planting import run_parts
 from tests.support import ALL_TARGETS

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import crossrig
-from crossrig.building.toolchains import find_toolchain
-from crossrig.errors import ToolchainMissing
+from crossrig.core.errors import ToolchainMissing
+from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import TARGETS
 from tests.subjects.support import BUILDS, C
 

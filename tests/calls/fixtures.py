@@ -4,8 +4,8 @@ import functools
 from pathlib import Path
 
 import crossrig
-from crossrig.building import compiler
-from crossrig.building.toolchains import find_toolchain
+from crossrig.toolchain import compiler
+from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import get_target
 
 SUBJECT = Path(__file__).with_name("subject.c")

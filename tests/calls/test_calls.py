@@ -10,7 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import crossrig
-from crossrig import dtypes, wire
+from crossrig.calls import wire
+from crossrig.core import dtypes
 from tests.calls.fixtures import subject
 from tests.support import ALL_TARGETS, descendants, is_running, wait_until
 

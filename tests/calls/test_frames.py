@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crossrig import dtypes, wire
-from crossrig.frames import FrameReader, Kind, Notice
+from crossrig.calls import wire
+from crossrig.calls.frames import FrameReader, Kind, Notice
+from crossrig.core import dtypes
 
 
 def padded(data):

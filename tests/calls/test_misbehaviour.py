@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import crossrig
-from crossrig import wire
-from crossrig.errors import MemoryFault, UnusableReply
+from crossrig.calls import wire
+from crossrig.core.errors import MemoryFault, UnusableReply
 from tests.calls.fixtures import program, subject
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from crossrig.check.bench import run_part
-from crossrig.lab.lanes import LaneLeaser, find_lanes
-from crossrig.lab.roster import Roster
-from crossrig.suites.base import Job, Outcome
+from crossrig.cases.suite import Job, Outcome
+from crossrig.check.execute import run_part
+from crossrig.lab.groups import GroupLeaser, find_groups
+from crossrig.lab.inventory import Inventory
 from tests.calls.fixtures import SUBJECT
 from tests.support import write_lab
 
@@ -32,11 +32,11 @@ class WrongOnTheFirstDevice:
 def test_a_wrong_answer_is_never_retried_into_a_pass(start_agent, tmp_path):
     agents = {"a": start_agent(), "b": start_agent()}
     path = write_lab(tmp_path / "lab.toml", **{n: a.entry(pool="p") for n, a in agents.items()})
-    roster = Roster.open(path, None)
-    (lane,) = find_lanes(roster, ())
+    inventory = Inventory.open(path, None)
+    (lane,) = find_groups(inventory, ())
     job, suite = Job(subjects=(str(SUBJECT),)), WrongOnTheFirstDevice(agents)
-    result = run_part(job, suite, "part", lane, [lane], LaneLeaser(roster, 60, 0, "run"))
-    roster.close()
+    result = run_part(job, suite, "part", lane, [lane], GroupLeaser(inventory, 60, 0, "run"))
+    inventory.close()
     first, second = result.shares
     assert not result.problem
     assert {first.device, second.device} == {"a", "b"}

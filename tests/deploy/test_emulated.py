@@ -5,7 +5,7 @@ import json
 import pytest
 
 import crossrig
-from crossrig.lab.roster import Roster
+from crossrig.lab.inventory import Inventory
 from tests.remote.rigs import processes
 from tests.support import wait_until
 from tests.transports.support import marked, subject
@@ -28,9 +28,9 @@ def test_an_emulated_agent_times_programs_out_and_ends_with_its_lab(tmp_path, na
     (tmp_path / "lab.toml").write_text(
         f'[devices.{name}]\nvia = "qemu"\nagent = "device"\nagent_args = ["--log-file={log}"]\n'
     )
-    roster = Roster.open(tmp_path / "lab.toml", None)
-    with crossrig.Lab(roster) as lab, lab.lease(name) as device:
-        assert roster.listed()[0].probe().agent_stack == stack
+    inventory = Inventory.open(tmp_path / "lab.toml", None)
+    with crossrig.Lab(inventory) as lab, lab.lease(name) as device:
+        assert inventory.listed()[0].probe().agent_stack == stack
         with pytest.raises(crossrig.Timeout):
             device.run(subject(device.target), ["spawn", "hang", str(tmp_path)], timeout=1)
         wait_until(lambda: not marked(str(tmp_path)))

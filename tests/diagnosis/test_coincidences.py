@@ -5,13 +5,13 @@ import contextlib
 import numpy as np
 import pytest
 
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import Failed, judge
+from crossrig.core.dtypes import native
 from crossrig.diagnosis.explain import explain
-from crossrig.dtypes import native
-from crossrig.judging.case import Failed, judge
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import OPS
-from crossrig.wire import Reply
 
 
 def zero_tail(f, a, b):

@@ -4,12 +4,12 @@ import random
 import numpy as np
 import pytest
 
+from crossrig.cases.case import Case, Failed, Survives
+from crossrig.cases.compare import compare
+from crossrig.cases.suite import Job, Outcome
 from crossrig.diagnosis.example import error_map
 from crossrig.diagnosis.findings import DeviceFacts, Failure, findings, save_replays
 from crossrig.diagnosis.sharing import what_they_share
-from crossrig.judging.case import Case, Failed, Survives
-from crossrig.judging.compare import compare
-from crossrig.suites.base import Job, Outcome
 from tests.planted.planting import KERNELS, SUBJECT, run_parts
 from tests.support import BUILT_IN
 

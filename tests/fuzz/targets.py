@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 import crossrig
-from crossrig import wire
-from crossrig.suites.base import Job
+from crossrig.calls import wire
+from crossrig.cases.suite import Job
 from crossrig.suites.params import loader_cases
 from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.support import Support

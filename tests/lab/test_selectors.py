@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 import crossrig
-from crossrig.lab.lanes import find_lanes
-from crossrig.lab.roster import Roster
+from crossrig.lab.groups import find_groups
+from crossrig.lab.inventory import Inventory
 from tests.support import BUILT_IN, free_port, write_lab
 
 
@@ -54,8 +54,8 @@ def test_a_selector_that_matches_nothing(mixed, selector, words):
 
 
 def test_each_item_of_a_list_must_match_even_beside_parentheses(mixed, open_lab):
-    with contextlib.closing(Roster.open(open_lab.path, None)) as roster:
-        lanes = find_lanes(roster, ["desk, old and (s390x, nightly)"])
+    with contextlib.closing(Inventory.open(open_lab.path, None)) as inventory:
+        lanes = find_groups(inventory, ["desk, old and (s390x, nightly)"])
     assert [(lane.name, bool(lane.problem)) for lane in lanes] == [
         ("desk", False),
         ("old and (s390x, nightly)", True),
@@ -120,6 +120,6 @@ def test_a_target_equals_its_name_and_selects(lab):
 def test_a_pool_stands_in_only_for_a_like_device_that_is_down(tmp_path, other, chosen, problem):
     path = tmp_path / "lab.toml"
     write_lab(path, desk={"via": "local", "pool": "p"}, other={**other, "pool": "p"})
-    with contextlib.closing(Roster.open(path, None)) as roster:
-        problems = [lane.problem for lane in find_lanes(roster, chosen) if lane.problem]
+    with contextlib.closing(Inventory.open(path, None)) as inventory:
+        problems = [lane.problem for lane in find_groups(inventory, chosen) if lane.problem]
     assert [problem in each for each in problems] == ([True] if problem else [])

@@ -8,9 +8,9 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-from crossrig.errors import InputError
+from crossrig.cases.suite import Job
+from crossrig.core.errors import InputError
 from crossrig.models.ops import OPS
-from crossrig.suites.base import Job
 from crossrig.suites.models import SUITE
 from crossrig.suites.models.finding import plan
 from tests.models.support import onnx_model, write_layout

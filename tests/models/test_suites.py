@@ -6,8 +6,8 @@ import types
 import pytest
 
 import crossrig
+from crossrig.cases.suite import Job
 from crossrig.suites import backends, system_lib
-from crossrig.suites.base import Job
 from crossrig.suites.broadcast import SUITE as BROADCAST
 from crossrig.suites.broadcast import graphs
 from tests.support import BUILT_IN
@@ -63,7 +63,7 @@ def test_a_wrong_function_fails_the_cases_that_use_it(lab):
 
 
 def test_weights_embedded_in_the_wrong_order_fail(lab, monkeypatch):
-    from crossrig.dtypes import to_bytes
+    from crossrig.core.dtypes import to_bytes
 
     monkeypatch.setattr("crossrig.models.codegen.to_bytes", lambda a, _: to_bytes(a, "little"))
     failures, _ = play(lab, "powerpc64", ["system-lib"])

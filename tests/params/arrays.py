@@ -5,7 +5,7 @@ import math
 import gguf
 import numpy as np
 
-from crossrig import dtypes
+from crossrig.core import dtypes
 
 DTYPES = list(dtypes.BY_CODE.values())
 QUANTS = ["Q4_0", "Q8_0", "Q4_K", "Q6_K"]

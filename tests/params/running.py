@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import crossrig
-from crossrig.device import Device
-from crossrig.library import Library
-from crossrig.suites.base import Job
+from crossrig.calls.device import Device, Library
+from crossrig.cases.suite import Job
 from crossrig.suites.params import SUITE
 
 SOURCES = Path(crossrig.__file__).parent / "c/runtime/params"
@@ -16,7 +15,7 @@ NARROW = Path(__file__).with_name("narrow.c")
 
 
 @dataclass
-class Bench:
+class SuiteContext:
     job: Job
     device: Device
     lib: Library
@@ -39,7 +38,7 @@ class Bench:
 
 def bench_for(device, sources=None, cflags=(), **job):
     artifact = crossrig.build(sources, target=device.target, cflags=cflags)
-    return Bench(Job(**job), device, device.load(artifact))
+    return SuiteContext(Job(**job), device, device.load(artifact))
 
 
 def changed(folder, *edits):

@@ -8,8 +8,8 @@ import pytest
 
 import crossrig
 from crossrig import FormatError, load_param_dict
-from crossrig.judging.case import Refuses
-from crossrig.suites.base import Job
+from crossrig.cases.case import Refuses
+from crossrig.cases.suite import Job
 from crossrig.suites.params import SUITE, loader_cases
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import LAYOUTS
@@ -63,7 +63,7 @@ def test_the_host_agrees_on_which_files_are_valid(name):
 
 @pytest.mark.parametrize("name", ["gguf-little", "gguf-big"])
 def test_the_gguf_package_reads_the_suites_files(name, tmp_path):
-    cases = [case for case in cases_of(LAYOUTS[name], Job()) if case.group == "dialects"]
+    cases = [case for case in cases_of(LAYOUTS[name], Job()) if case.category == "dialects"]
     assert len(cases) > 50
     for case in (each for each in cases if "vocabulary" not in each.id):  # slow to read
         (tmp_path / "f").write_bytes(case.args[0])

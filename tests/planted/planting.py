@@ -5,10 +5,10 @@ import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from crossrig.check.subject import subject_artifact
+from crossrig.cases.suite import Job
 from crossrig.diagnosis.findings import DeviceFacts, Failure, findings
+from crossrig.subjects.settings import subject_artifact
 from crossrig.suites import all_suites
-from crossrig.suites.base import Job
 from crossrig.suites.broadcast.by_dtype import PIECE
 
 SUBJECT = Path(__file__).with_name("subject")
@@ -77,7 +77,7 @@ FAULTS = {
 
 @dataclass
 class OneDevice:
-    """A `Bench` with no peers."""
+    """A `SuiteContext` with no peers."""
 
     job: Job
     device: object

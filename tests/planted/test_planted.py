@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from crossrig.suites.base import Job
+from crossrig.cases.suite import Job
 from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.ops import FLOATS, INTEGERS, OPS
 from tests.planted.planting import EVERYTHING, FAULTS, KERNELS, LOADER, findings_of, run_parts

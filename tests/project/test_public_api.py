@@ -15,11 +15,11 @@ from types import SimpleNamespace
 
 import crossrig
 from crossrig import plugin
-from crossrig.building.compiler import C_DIR
+from crossrig.cases.suite import Job
 from crossrig.check.results import DeviceResult, Results
 from crossrig.cli import make_parser
 from crossrig.reports import json_report
-from crossrig.suites.base import Job
+from crossrig.toolchain.compiler import C_DIR
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.v1 import agent_pb2
 

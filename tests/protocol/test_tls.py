@@ -5,7 +5,7 @@ import subprocess
 import grpc
 import pytest
 
-from crossrig.certificates import Authority
+from crossrig.lab.certificates import Authority
 from crossrig_devices.targets import TARGETS
 from crossrig_rpc.launch.device import emulated_command
 from crossrig_rpc.v1 import agent_pb2 as pb

@@ -5,7 +5,7 @@ import pytest
 
 from crossrig import InputError
 from crossrig.diagnosis.findings import save_replays
-from crossrig.replay.files import load_replay
+from crossrig.diagnosis.replay import load_replay
 from tests.broadcast.subjects import narrow
 from tests.planted.planting import FAULTS, LOADER, findings_of, run_parts
 

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from crossrig.check.results import DeviceResult, Gap, Results, Share
-from crossrig.errors import InputError
+from crossrig.cases.suite import Job, Outcome
+from crossrig.check.results import DeviceResult, DeviceTally, Gap, Results
+from crossrig.core.errors import InputError
 from crossrig.reports import html, json_report, junit, markdown, terminal
 from crossrig.reports.files import ReportFiles
-from crossrig.suites.base import Job, Outcome
 from crossrig_devices.targets import TARGETS
 
 TEXT = '</script><b x="\'">&lt;|``` *a* _b_ ![c](d) \x1b\x00\udcff\ufffe\u202e\r'
@@ -45,11 +45,13 @@ def results_with(text, causes=1):
         Outcome(
             f"{text}{n}", "failed", text, text, text, evidence | {"cause": (f"{n}", text, text)}
         )
-        for evidence in [{"example": example, "notes": [text], "group": text, "replay": "{}"}]
+        for evidence in [{"example": example, "notes": [text], "category": text, "replay": "{}"}]
         for n in range(causes)
     ]
     counts = Counter({(text, text, "failed"): causes})
-    share = Share(text, counts, failures, (text, f"{text}2"), text, text, [text], {"trait": text})
+    share = DeviceTally(
+        text, counts, failures, (text, f"{text}2"), text, text, [text], {"trait": text}
+    )
     results.add_share(text, share)
     results.gaps, results.warnings, results.bad_input = [Gap(text, text)], [text], text
     return results

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
+from crossrig.cases.suite import Job
 from crossrig.suites import all_suites
-from crossrig.suites.base import Job
 from tests.calls.fixtures import program
 from tests.shared_lab.slowed import slowed
 from tests.support import is_running, wait_until, write_lab

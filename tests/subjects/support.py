@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from crossrig.building.compiler import C_DIR
+from crossrig.toolchain.compiler import C_DIR
 from crossrig_devices.targets import TARGETS
 
 C = Path(__file__).parent / "c"

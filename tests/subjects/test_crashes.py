@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import crossrig
-from crossrig.crashes import UndefinedBehaviour, explain_crash
+from crossrig.calls.crashes import UndefinedBehaviour, explain_crash
 from tests.subjects.support import BUILDS, C
 
 SOURCE = C / "crashes.c"

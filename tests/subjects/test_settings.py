@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from crossrig.check.settings import read_settings
-from crossrig.errors import InputError
+from crossrig.core.errors import InputError
 from tests.subjects.support import EXAMPLES, check
 
 

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from crossrig.check.results import DeviceResult, Gap, Results, Share
-from crossrig.check.subject import unsanitized_files
+from crossrig.cases.suite import Outcome
+from crossrig.check.results import DeviceResult, DeviceTally, Gap, Results
+from crossrig.core.text import suggestion
 from crossrig.reports.wording import listed
+from crossrig.subjects.settings import unsanitized_files
 from crossrig.suites import all_suites
-from crossrig.suites.base import Outcome
-from crossrig.text import suggestion
 
 _WHERE = "\0"
 """Stands for the devices in a reason, so that those with the same one share a line."""
@@ -167,7 +167,7 @@ def _require_exports(results: Results, device: DeviceResult) -> None:
             message = f"{name!r} is required, but not exported.{suggestion(name, exports)}"
             cause = "missing-export", "a required export is missing", "Add its CROSSRIG_EXPORT."
             failure = Outcome(f"require/{name}", "failed", message, name, "", {"cause": cause})
-            share = Share(device.name, Counter({(name, "", "failed"): 1}), [failure])
+            share = DeviceTally(device.name, Counter({(name, "", "failed"): 1}), [failure])
             results.add_share("exports", share)
             if "exports" not in results.suites:
                 results.suites.append("exports")

@@ -7,20 +7,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from crossrig.cases.suite import Job
 from crossrig.check.absence import account_for_absence
 from crossrig.check.items import Plan
 from crossrig.check.progress import Progress
-from crossrig.check.results import DeviceResult, Gap, PartResult, Results, Share
+from crossrig.check.results import DeviceResult, DeviceTally, Gap, PartResult, Results
 from crossrig.check.session import run_plan
-from crossrig.check.subject import subject_artifact
-from crossrig.errors import DeviceUnavailable, InputError, ToolchainMissing
-from crossrig.lab.lanes import Lane
-from crossrig.lab.member import Member
-from crossrig.lab.roster import Roster, in_parallel
-from crossrig.pytest_support.coordinator import Coordinator, Terms
+from crossrig.core.errors import DeviceUnavailable, InputError, ToolchainMissing
+from crossrig.core.text import suggestion
+from crossrig.lab.coordinator import Coordinator, LeaseOptions
+from crossrig.lab.groups import DeviceGroup
+from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.lab_device import LabDevice
+from crossrig.subjects.settings import subject_artifact
 from crossrig.suites import all_suites
-from crossrig.suites.base import Job
-from crossrig.text import suggestion
 from crossrig_devices.targets import find_target
 
 _MAX_WORKERS = 16
@@ -29,7 +29,7 @@ _MAX_WORKERS = 16
 @dataclass(frozen=True)
 class Request:
     job: Job
-    terms: Terms
+    terms: LeaseOptions
     suites: Sequence[str] = ()
     """Empty for all that apply."""
     allow_missing: bool = False
@@ -44,18 +44,18 @@ class Request:
 
 
 class Check:
-    def __init__(self, request: Request, roster: Roster) -> None:
-        self._request, self._job, self._roster = request, request.job, roster
+    def __init__(self, request: Request, inventory: Inventory) -> None:
+        self._request, self._job, self._inventory = request, request.job, inventory
         self._parts = _parts(request)
         self._progress = Progress()
-        self._lanes: dict[str, Lane] = {}
+        self._lanes: dict[str, DeviceGroup] = {}
         self._expected = 0
         self._size = functools.cache(lambda suite, part: all_suites()[suite].size(self._job, part))
         self.results = Results(request.job, list(dict.fromkeys(suite for suite, _ in self._parts)))
 
     def run(self) -> Results:
         started, results = time.monotonic(), self.results
-        coordinator = Coordinator(self._roster, self._request.terms)
+        coordinator = Coordinator(self._inventory, self._request.terms)
         ready = self._prepare(coordinator.lanes(()))
         if ready and self._parts:
             self._progress.say(f"Running {', '.join(results.suites)} with seed {self._job.seed}")
@@ -66,11 +66,11 @@ class Check:
         results.seconds = time.monotonic() - started
         return results
 
-    def _prepare(self, lanes: list[Lane]) -> list[Lane]:
+    def _prepare(self, lanes: list[DeviceGroup]) -> list[DeviceGroup]:
         """Probes and builds before any worker starts, to find a problem once and early."""
         self._lanes = {lane.name: lane for lane in lanes if lane.specs}
         self._expected = len(self._lanes) * len(self._parts)
-        members = [self._roster.member(spec) for lane in lanes for spec in lane.specs]
+        members = [self._inventory.member(spec) for lane in lanes for spec in lane.specs]
         if members:
             names = ", ".join(self._lanes)
             self._progress.say(f"Connecting to {names}, and building what is not cached")
@@ -83,7 +83,7 @@ class Check:
                 ready.append(usable)
         return ready
 
-    def _ready(self, member: Member) -> Exception | None:
+    def _ready(self, member: LabDevice) -> Exception | None:
         if trouble := member.trouble():
             return trouble
         assert member.target
@@ -93,8 +93,10 @@ class Check:
             return error
         return None
 
-    def _admit(self, lane: Lane, problems: dict[Member, Exception | None]) -> Lane | None:
-        members = [self._roster.member(spec) for spec in lane.specs]
+    def _admit(
+        self, lane: DeviceGroup, problems: dict[LabDevice, Exception | None]
+    ) -> DeviceGroup | None:
+        members = [self._inventory.member(spec) for spec in lane.specs]
         usable = [member for member in members if not problems[member]]
         for member in members:
             self.results.devices[member.name] = device = _device_result(member, lane.name)
@@ -108,16 +110,16 @@ class Check:
                     )
         if not usable:
             for suite, part in self._parts:
-                share = Share(
+                share = DeviceTally(
                     members[0].name, Counter({("", "", "not_run"): self._size(suite, part)})
                 )
                 self.results.add_share(suite, share)
             self._expected -= len(self._parts)
             return None
         slots = sum(member.description.slots for member in usable if member.description)
-        return Lane(lane.name, tuple(member.spec for member in usable), slots)
+        return DeviceGroup(lane.name, tuple(member.spec for member in usable), slots)
 
-    def _workers(self, lanes: list[Lane]) -> list[str]:
+    def _workers(self, lanes: list[DeviceGroup]) -> list[str]:
         """One for each core that emulates, and one for each device that computes elsewhere."""
         remote, count = list(self._request.remote_workers), self._request.jobs
         if count is None and not remote:
@@ -129,7 +131,7 @@ class Check:
     def _add(self, part: PartResult) -> None:
         results = self.results
         if part.problem:
-            part.shares = part.shares or [Share(self._lanes[part.lane].specs[0].name)]
+            part.shares = part.shares or [DeviceTally(self._lanes[part.lane].specs[0].name)]
             judged = sum(share.counts.total() for share in part.shares)
             part.shares[-1].counts["", "", "not_run"] += max(
                 self._size(part.suite, part.part) - judged, 1
@@ -165,7 +167,7 @@ def _parts(request: Request) -> list[tuple[str, str]]:
     return [(name, part) for name in chosen for part in known[name].parts(request.job)]
 
 
-def _device_result(member: Member, lane: str) -> DeviceResult:
+def _device_result(member: LabDevice, lane: str) -> DeviceResult:
     device = DeviceResult(member.name, lane, member.spec.pool, member.target, member.emulated)
     if found := member.description:
         device.target = find_target(found.target)

@@ -8,22 +8,22 @@ from typing import Any
 
 import pytest
 
-from crossrig.check.bench import run_part
+from crossrig.cases.suite import Job
+from crossrig.check.execute import run_part
 from crossrig.check.results import PartResult
-from crossrig.lab.lanes import Lane
+from crossrig.lab.groups import DeviceGroup
 from crossrig.plugin import RUN
 from crossrig.suites import all_suites
-from crossrig.suites.base import Job
 
 
 @dataclass(frozen=True)
 class Plan:
     job: Job
-    lanes: list[Lane]
+    lanes: list[DeviceGroup]
     parts: list[tuple[str, str]]
     """Suite and part."""
 
-    def tests(self) -> list[tuple[Lane, str, str]]:
+    def tests(self) -> list[tuple[DeviceGroup, str, str]]:
         return [(lane, suite, part) for suite, part in self.parts for lane in self.lanes]
 
 
@@ -31,7 +31,9 @@ PLAN = pytest.StashKey[Plan]()
 
 
 class PartItem(pytest.Item):
-    def __init__(self, *, plan: Plan, lane: Lane, suite: str, part: str, **node: Any) -> None:
+    def __init__(
+        self, *, plan: Plan, lane: DeviceGroup, suite: str, part: str, **node: Any
+    ) -> None:
         super().__init__(**node)
         self.crossrig_lane = lane
         self.result: PartResult | None = None

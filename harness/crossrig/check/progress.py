@@ -3,7 +3,7 @@
 import sys
 import time
 
-from crossrig.text import printable
+from crossrig.core.text import printable
 
 _LOG_SECONDS = 5.0
 

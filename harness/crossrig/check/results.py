@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from crossrig.cases.suite import Job, Outcome, Status
 from crossrig.diagnosis.findings import DeviceFacts, Failure, Finding, findings
-from crossrig.suites.base import Job, Outcome, Status
 from crossrig_devices.targets import Target
 
 Verdict = Literal["pass", "fail", "incomplete"]
@@ -23,7 +23,7 @@ def dtype_order(name: str) -> tuple[int, int, str]:
 
 
 @dataclass
-class Share:
+class DeviceTally:
     """What one device did of a part. A part has several if a device was lost during it."""
 
     device: str
@@ -46,7 +46,7 @@ class PartResult:
     lane: str
     suite: str
     part: str
-    shares: list[Share] = field(default_factory=list)
+    shares: list[DeviceTally] = field(default_factory=list)
     problem: str = ""
     """Why it did not finish."""
     problem_kind: Literal["missing", "lost", "input"] = "lost"
@@ -143,7 +143,7 @@ class Results:
         if gap not in self.gaps:
             self.gaps.append(gap)
 
-    def add_share(self, suite: str, share: Share) -> None:
+    def add_share(self, suite: str, share: DeviceTally) -> None:
         device = self.devices[share.device]
         for (function, dtype, status), count in share.counts.items():
             device.suites.setdefault(suite, Counter())[status] += count

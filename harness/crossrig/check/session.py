@@ -10,8 +10,8 @@ import pytest
 
 from crossrig.check.items import PLAN, Plan
 from crossrig.check.results import PartResult
+from crossrig.lab.coordinator import Coordinator
 from crossrig.plugin import RUN
-from crossrig.pytest_support.coordinator import Coordinator
 
 
 class _Listener:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from crossrig.building.api import split_flags
-from crossrig.errors import InputError
-from crossrig.text import suggestion
-from crossrig.toml_files import read_toml
+from crossrig.core.errors import InputError
+from crossrig.core.text import suggestion
+from crossrig.core.toml_files import read_toml
+from crossrig.toolchain.linking import split_flags
 
 _PATH_OPTIONS = ("-I", "-L", "-iquote", "-isystem", "-idirafter", "--sysroot=", "@")
 _FILE_OPTIONS = ("-include", "-imacros")

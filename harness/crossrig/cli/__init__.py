@@ -7,11 +7,11 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-import crossrig
 from crossrig.cli import commands
 from crossrig.cli.outcome import BROKEN_PIPE, INTERRUPTED, say, status_after
 from crossrig.cli.parser import Parser
-from crossrig.errors import Error
+from crossrig.core.errors import Error
+from crossrig.core.version import VERSION
 
 
 def make_parser() -> Parser:
@@ -20,7 +20,7 @@ def make_parser() -> Parser:
         description="Check that code and weights give the same answers on every CPU.",
         epilog="Exit status: 0 passed, 1 failed, 2 bad usage or input, 3 incomplete.",
     )
-    parser.add_argument("--version", action="version", version=f"crossrig {crossrig.__version__}")
+    parser.add_argument("--version", action="version", version=f"crossrig {VERSION}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")

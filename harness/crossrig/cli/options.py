@@ -42,7 +42,7 @@ def add_queueing(parser: argparse.ArgumentParser) -> None:
 
 def compiler_flags(texts: list[str]) -> tuple[str, ...]:
     """The words of each `--cflags`."""
-    from crossrig.building.api import split_flags
+    from crossrig.toolchain.linking import split_flags
 
     return tuple(flag for text in texts for flag in split_flags(text))
 

@@ -2,14 +2,14 @@
 
 import sys
 
-from crossrig.errors import (
+from crossrig.core.errors import (
     BuildError,
     DeviceLost,
     DeviceUnavailable,
     InputError,
     ToolchainMissing,
 )
-from crossrig.text import printable
+from crossrig.core.text import printable
 
 PASSED, FAILED, BAD_INPUT, INCOMPLETE = 0, 1, 2, 3
 TIMED_OUT, INTERRUPTED, BROKEN_PIPE = 124, 130, 141  # As timeout(1) and shells give them.

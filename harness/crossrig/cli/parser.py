@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, NoReturn
 
-from crossrig.text import suggestion
+from crossrig.core.text import suggestion
 
 
 class Parser(argparse.ArgumentParser):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from crossrig.calls.wire import POISON
+from crossrig.cases.compare import bits, float_limits, is_float, is_nan
+from crossrig.core.dtypes import Array, from_bytes, swap_unit, to_bytes
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.observation import Guess, Observation
-from crossrig.dtypes import Array, from_bytes, swap_unit, to_bytes
-from crossrig.judging.compare import bits, float_limits, is_float, is_nan
-from crossrig.wire import POISON
 
 
 def flush(array: Array) -> Array:

@@ -5,9 +5,9 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from crossrig.dtypes import Array, to_bytes
-from crossrig.judging.case import Case, Failed
-from crossrig.judging.compare import show
+from crossrig.cases.case import Case, Failed
+from crossrig.cases.compare import show
+from crossrig.core.dtypes import Array, to_bytes
 from crossrig_devices.targets import ByteOrder
 
 _ROWS = 8

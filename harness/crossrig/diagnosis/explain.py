@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossrig.crashes import UndefinedBehaviour
+from crossrig.calls.crashes import UndefinedBehaviour
+from crossrig.cases.case import Failed, Operation, Refuses
+from crossrig.core.errors import Crashed
 from crossrig.diagnosis import causes, patterns
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Observation
-from crossrig.diagnosis.weigh import Hypothesis, best_hypothesis
-from crossrig.errors import Crashed
-from crossrig.judging.case import Failed, Operation, Refuses
+from crossrig.diagnosis.score_hypotheses import Hypothesis, best_hypothesis
 
 _TRAPS = ("SIGFPE", "SIGILL", "SIGTRAP")
 _MOST_CAUSES = 3
@@ -133,7 +133,7 @@ def _own_cause(failed: Failed) -> Cause:
         case "accepted", _ if len(case.operands) > 1:
             return causes.INCOMPATIBLE_ACCEPTED
         case "accepted", _:
-            return causes.damage_accepted(case.group)
+            return causes.damage_accepted(case.category)
         case "refused", _:
             return causes.REFUSED_BADLY if isinstance(case.expect, Refuses) else causes.REFUSED
         case "memory", _:

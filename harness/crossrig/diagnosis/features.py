@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from crossrig.dtypes import Array
-from crossrig.judging.case import Case
+from crossrig.cases.case import Case
+from crossrig.core.dtypes import Array
 
 Source = Mapping[str, Array]
 

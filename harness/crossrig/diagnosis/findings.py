@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from crossrig.cases.suite import Outcome
+from crossrig.core.errors import InputError
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
-from crossrig.errors import InputError
-from crossrig.suites.base import Outcome
 
 __all__ = ["DeviceFacts", "Failure", "Finding", "findings", "save_replays"]
 
@@ -77,7 +77,7 @@ def _split_unknown(failures: Sequence[Failure]) -> list[list[Failure]]:
     groups: list[tuple[set[str], set[str], list[Failure]]] = []
     for members in sorted(kernels.values(), key=len, reverse=True):
         devices = {each.device for each in members}
-        classes = {_evidence(each).get("group", "") for each in members}
+        classes = {_evidence(each).get("category", "") for each in members}
         for known_devices, known_classes, group in groups:
             if devices == known_devices and 2 * len(classes & known_classes) >= len(classes):
                 group += members
@@ -134,7 +134,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         shared=shared,
         functions=list(_commonest(failures, lambda each: each.outcome.function)),
         dtypes=list(_commonest(failures, lambda each: each.outcome.dtype)),
-        classes=_commonest(failures, lambda each: _evidence(each).get("group", "")),
+        classes=_commonest(failures, lambda each: _evidence(each).get("category", "")),
         cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
         message=shown.outcome.message,
         example=_evidence(shown).get("example"),

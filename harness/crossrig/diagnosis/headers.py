@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from crossrig.judging.case import Case, Tensors
+from crossrig.cases.case import Case, Tensors
 
 _DATA = bytes([1, 2, 3])
 _JSON = b'{"w":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}}'

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from crossrig.cases.case import Case, Failed
+from crossrig.cases.compare import differing
+from crossrig.core.dtypes import Array
 from crossrig.diagnosis.explain import observe
 from crossrig.diagnosis.observation import Observation
-from crossrig.dtypes import Array
-from crossrig.judging.case import Case, Failed
-from crossrig.judging.compare import differing
 
 _TRIED = 4
 _MOST_COMBINATIONS = 2**20

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import numpy as np
 
+from crossrig.cases.case import Answer, Case, Failed, judge
+from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.suite import Job, Outcome
+from crossrig.core.errors import Error, Timeout
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
 from crossrig.diagnosis.explain import Explanation, explain, observe
 from crossrig.diagnosis.features import features
 from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.indexing import misindexed
+from crossrig.diagnosis.replay import Replay, dump_replay
 from crossrig.diagnosis.shrink import shrink
-from crossrig.errors import Error, Timeout
-from crossrig.judging.case import Answer, Case, Failed, judge
-from crossrig.judging.patience import patience_for
-from crossrig.replay.files import Replay, dump_replay
-from crossrig.suites.base import Job, Outcome
 
 if TYPE_CHECKING:
-    from crossrig.library import Library
+    from crossrig.calls.device import Library
 
 _EXAMPLES_A_CAUSE = 1
 _EXAMPLES_OF_UNKNOWNS = 4
@@ -37,7 +37,7 @@ class Evidence(TypedDict):
 
     cause: list[str]
     notes: list[str]
-    group: str
+    category: str
     selective: NotRequired[bool]
     features: NotRequired[list[str]]
     example: NotRequired[Example]
@@ -69,7 +69,7 @@ def _dtype(failed: Failed) -> str:
 class Investigation:
     def __init__(self, job: Job, lib: "Library") -> None:
         self._job, self._lib = job, lib
-        self._patience = patience_for(job, lib)
+        self._crash_budget = crash_budget_for(job, lib)
         self._examples = Counter[str]()
         self._hung_probes = 0
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
@@ -97,10 +97,10 @@ class Investigation:
         cause, notes = list(explanation.cause), list(explanation.notes)
         for failed in explanation.failures:
             case = failed.case
-            evidence = Evidence(cause=cause, notes=notes, group=case.group)
+            evidence = Evidence(cause=cause, notes=notes, category=case.category)
             if case.selective:
                 evidence["selective"] = True
-            if not self._patience.worn_out:
+            if not self._crash_budget.worn_out:
                 evidence["features"] = features(case)
             if shown and failed is chosen:
                 evidence["example"], evidence["replay"] = shown
@@ -108,7 +108,7 @@ class Investigation:
             yield Outcome(case.id, "failed", message, case.function, case.dtype, evidence)
 
     def _call(self, case: Case, lib: "Library") -> Answer:
-        limited = lib.options(timeout=self._patience.timeout(case))
+        limited = lib.options(timeout=self._crash_budget.timeout(case))
         (reply,) = limited.replies([(case.function, case.args)])
         return reply
 
@@ -136,7 +136,7 @@ class Investigation:
                 explanation.cause = causes.MISINDEXED
                 explanation.notes += (note,)
         elif symptom == "accepted":
-            if case.group not in ("cut", "magic") and (fields := self._truncated(case.function)):
+            if case.category not in ("cut", "magic") and (fields := self._truncated(case.function)):
                 explanation.cause = causes.TRUNCATED_32
                 explanation.notes = (f"The high half is ignored in {' and '.join(fields)}.",)
         elif self._lib.device.byteorder == "big" and (fields := self._host_order(case.function)):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from crossrig.core.dtypes import Array
 from crossrig.diagnosis.causes import Cause
-from crossrig.dtypes import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from crossrig.cases.compare import bits, is_float, is_nan
+from crossrig.core.dtypes import Array
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.observation import Observation
-from crossrig.dtypes import Array
-from crossrig.judging.compare import bits, is_float, is_nan
 
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from crossrig.dtypes import Array
-from crossrig.errors import Error
-from crossrig.judging.case import Case, Failed
+from crossrig.cases.case import Case, Failed
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import Error
 
 Source = Mapping[str, Array]
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from crossrig.errors import InputError
+from crossrig.core.errors import InputError
 from crossrig_rpc.agent.arguments import add_arguments
 
 

@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
-from crossrig.device import Device
-from crossrig.errors import DeviceUnavailable, InputError
-from crossrig.lab.member import Member
-from crossrig.lab.roster import Roster, in_parallel
-from crossrig.text import printable
+from crossrig.calls.device import Device
+from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.core.text import printable
+from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.lab_device import LabDevice
 from crossrig_devices.targets import Target
 from crossrig_rpc.client.acquire import Acquisition
 from crossrig_rpc.client.connection import whoami
@@ -31,10 +31,10 @@ _shuffler = random.SystemRandom()
 class Lab:
     """A set of devices. Agents that it starts end when it closes, or when this process dies."""
 
-    def __init__(self, roster: Roster) -> None:
-        if not isinstance(roster, Roster):
-            raise InputError(f"to open a lab, write Lab.open({roster!r})")
-        self._roster = roster
+    def __init__(self, inventory: Inventory) -> None:
+        if not isinstance(inventory, Inventory):
+            raise InputError(f"to open a lab, write Lab.open({inventory!r})")
+        self._inventory = inventory
         self._leased: weakref.WeakSet[Device] = weakref.WeakSet()
 
     @classmethod
@@ -45,7 +45,7 @@ class Lab:
 
         `agent` says where the agents that the lab starts run, whatever the file says.
         """
-        return cls(Roster.open(source, agent))
+        return cls(Inventory.open(source, agent))
 
     def __enter__(self) -> Self:
         return self
@@ -56,11 +56,11 @@ class Lab:
     def close(self) -> None:
         for device in list(self._leased):
             device.release()
-        self._roster.close()
+        self._inventory.close()
 
     def names(self, selector: str | Target | None = None) -> list[str]:
         """The devices that match. Raises DeviceUnavailable if none does."""
-        return [member.name for member in self._roster.select(selector)]
+        return [member.name for member in self._inventory.select(selector)]
 
     def lease(
         self,
@@ -73,7 +73,7 @@ class Lab:
 
         A higher `priority` goes first. Raises DeviceUnavailable, saying who holds each device.
         """
-        device = lease_any(self._roster.select(selector), timeout, priority)
+        device = lease_any(self._inventory.select(selector), timeout, priority)
         self._leased.add(device)
         return device
 
@@ -90,7 +90,7 @@ class Lab:
         _check_terms(timeout, priority)
         selectors = list(selectors)
         deadline = time.monotonic() + timeout
-        chosen = _assign(selectors, [self._roster.select(selector) for selector in selectors])
+        chosen = _assign(selectors, [self._inventory.select(selector) for selector in selectors])
         with contextlib.ExitStack() as held:
             devices = {}
             for member in sorted(chosen, key=_agent_id):
@@ -99,14 +99,16 @@ class Lab:
             yield [devices[member] for member in chosen]
 
 
-def lease_any(members: Sequence[Member], timeout: float, priority: int, *, run: str = "") -> Device:
+def lease_any(
+    members: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
+) -> Device:
     member, lease = acquire(members, timeout, priority, run=run)
     return Device(member.name, member.tags, member.spec.pool, lease)
 
 
 def acquire(
-    members: Sequence[Member], timeout: float, priority: int, *, run: str = ""
-) -> tuple[Member, Lease]:
+    members: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
+) -> tuple[LabDevice, Lease]:
     """`run` names a test run. Its workers wait for each other freely, but not for a repair."""
     _check_terms(timeout, priority)
     members = [member for member in members if held_secret(member.name)] or members
@@ -134,17 +136,17 @@ def _check_terms(timeout: float, priority: int) -> None:
         raise InputError(f"priority is a 32-bit whole number, not {priority!r}")
 
 
-def _agent_id(member: Member) -> str:
+def _agent_id(member: LabDevice) -> str:
     """The same for every client, whatever its lab calls the device."""
     assert member.description
     return member.description.agent_id
 
 
-def _assign(selectors: list[str], options: list[list[Member]]) -> list[Member]:
+def _assign(selectors: list[str], options: list[list[LabDevice]]) -> list[LabDevice]:
     """One device a selector and none twice, preferring the least busy."""
     problems: list[str] = []
 
-    def busyness(member: Member) -> float | None:
+    def busyness(member: LabDevice) -> float | None:
         try:
             found = member.probe()
         except DeviceUnavailable as error:
@@ -158,7 +160,7 @@ def _assign(selectors: list[str], options: list[list[Member]]) -> list[Member]:
     _shuffler.shuffle(everyone)
     loads = dict(zip(everyone, in_parallel(busyness, everyone), strict=True))
     ranked = sorted((m for m in everyone if loads[m] is not None), key=lambda m: loads[m] or 0)
-    taker: dict[str, tuple[int, Member]] = {}
+    taker: dict[str, tuple[int, LabDevice]] = {}
 
     def place(wanted: int, tried: set[str]) -> bool:
         """Finds a device, moving an earlier selector to another of its own if need be."""

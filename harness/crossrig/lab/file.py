@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
-from crossrig.errors import InputError
+from crossrig.core.errors import InputError
+from crossrig.core.text import suggestion
+from crossrig.core.toml_files import read_toml
 from crossrig.lab.agent_flags import agent_flags
 from crossrig.lab.selectors import check_word
 from crossrig.lab.spec import Access, Spec
-from crossrig.text import suggestion
-from crossrig.toml_files import read_toml
 from crossrig_devices.targets import TARGETS, get_target
 from crossrig_devices.transports import check_via
 from crossrig_rpc.addresses import join_address, split_address

@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.lab.spec import Access, Spec
 from crossrig_devices.targets import find_target
 from crossrig_rpc.registry.entries import Entry, Listing

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from crossrig.errors import InputError
+from crossrig.core.errors import InputError
 
 NO, MAYBE, YES = 0, 1, 2
 KINDS = ("name", "target", "pool", "tag")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from crossrig.dtypes import Array, DType, native
-from crossrig.errors import InputError
+from crossrig.core.dtypes import Array, DType, native
+from crossrig.core.errors import InputError
 from crossrig.models.ops import DTYPES, FLOATS, Kind, Op
 from crossrig.models.shapes import MAX_RANK, ModelError
 from crossrig.models.values import Value

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from crossrig.building import compiler
-from crossrig.building.api import RUNTIME_FLAGS
-from crossrig.building.compiler import C_DIR, Source
-from crossrig.building.literals import c_string
-from crossrig.building.toolchains import VECTOR_FLAGS, Toolchain
 from crossrig.models.codegen import Generated, generate
 from crossrig.models.graph import Graph, check_name
 from crossrig.models.shapes import ModelError
+from crossrig.toolchain import compiler
+from crossrig.toolchain.compiler import C_DIR, Source
+from crossrig.toolchain.linking import RUNTIME_FLAGS
+from crossrig.toolchain.literals import c_string
+from crossrig.toolchain.toolchains import VECTOR_FLAGS, Toolchain
 
 if TYPE_CHECKING:
     import onnx

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from crossrig.building.literals import c_string
-from crossrig.dtypes import Array, DType, to_bytes
+from crossrig.core.dtypes import Array, DType, to_bytes
 from crossrig.models import inference
 from crossrig.models.graph import Graph
 from crossrig.models.kernels import Kernel, kernel_of
 from crossrig.models.ops import OPS
 from crossrig.models.shapes import Dim
 from crossrig.models.values import Node, Value
+from crossrig.toolchain.literals import c_string
 from crossrig_devices.targets import ByteOrder
 
 _ALIGNMENT = 16

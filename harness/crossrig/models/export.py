@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from crossrig.building import cache, compiler
-from crossrig.building.compiler import C_DIR
-from crossrig.building.literals import c_string
-from crossrig.building.toolchains import Toolchain
-from crossrig.errors import BuildError, InputError
+from crossrig.core.errors import BuildError, InputError
 from crossrig.models import building, shapes
 from crossrig.models.codegen import generate
 from crossrig.models.graph import Graph
+from crossrig.toolchain import cache, compiler
+from crossrig.toolchain.compiler import C_DIR
+from crossrig.toolchain.literals import c_string
+from crossrig.toolchain.toolchains import Toolchain
 
 _GLOBAL, _WEAK = 1, 2
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from crossrig.dtypes import DType
+from crossrig.core.dtypes import DType
 from crossrig.models import arguments, shapes
 from crossrig.models.ops import FLOATS, OPS, Kind
 from crossrig.models.shapes import MAX_RANK, Dim, Dims, ModelError, Unknown

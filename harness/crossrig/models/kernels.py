@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from crossrig.dtypes import DType
+from crossrig.core.dtypes import DType
 from crossrig.models.ops import FLOATS, OPS, SIGNED
 from crossrig.models.values import Node
 

@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from crossrig.dtypes import Array, DType, native
+from crossrig.core.dtypes import Array, DType, native
 from crossrig.models import shapes
 from crossrig.models.graph import Graph
 from crossrig.models.ops import DTYPES, FLOATS, OPS

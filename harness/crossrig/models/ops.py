@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crossrig.dtypes import DType, native
+from crossrig.core.dtypes import DType, native
 from crossrig.models import inference
 from crossrig.models.shapes import Shape
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crossrig.dtypes import Array
-from crossrig.errors import CallError, Error, InputError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import CallError, Error, InputError
 from crossrig.params import save_param_dict
 
 if TYPE_CHECKING:
-    from crossrig.library import Library
+    from crossrig.calls.device import Library
 
 Tensors = Mapping[str, ArrayLike]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from crossrig.errors import BuildError, InputError
+from crossrig.core.errors import BuildError, InputError
 
 MAX_RANK = 16
 """CRM_MAX_RANK in c/models/graph.h."""

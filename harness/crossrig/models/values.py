@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from crossrig.dtypes import Array, DType
+from crossrig.core.dtypes import Array, DType
 from crossrig.models import shapes
 from crossrig.models.shapes import ModelError, Shape
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from crossrig.dtypes import Array
-from crossrig.errors import InputError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import InputError
 from crossrig.params.base import Options
 from crossrig.params.formats import get_format, open_params, write_params
 from crossrig.params.tensor import Tensor

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from crossrig.errors import InputError
+from crossrig.core.errors import InputError
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor
 from crossrig_devices.targets import ByteOrder

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from crossrig.errors import FormatError, InputError
+from crossrig.core.errors import FormatError, InputError
 from crossrig.params import gguf
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.formats import write_params

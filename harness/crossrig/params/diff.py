@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossrig import dtypes
-from crossrig.dtypes import Array
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array
 from crossrig.params.base import ParamFile
 from crossrig.params.quants import SCALES_AT
 from crossrig.params.tensor import Tensor

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from crossrig.errors import FormatError, InputError
-from crossrig.params import gguf, impostors, npy, npz, safetensors, shards, tvm
+from crossrig.core.errors import FormatError, InputError
+from crossrig.params import gguf, npy, npz, safetensors, shards, tvm, wrong_file_types
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted
@@ -46,14 +46,14 @@ def open_params(
 
 
 def _read(source: Source, options: Options) -> ParamFile:
-    head = source.head(impostors.HEAD_BYTES)
+    head = source.head(wrong_file_types.HEAD_BYTES)
     # safetensors has no magic number, so it is tried last.
     for each in sorted(FORMATS.values(), key=lambda each: each is safetensors.FORMAT):
         if each.recognises(head):
             return each.read(source, options)
     if b"\0" not in head and len(head) > 8 and shards.recognises(head):
         return shards.read(source, options)
-    raise impostors.identify(source, "a TVM params, safetensors, GGUF, .npy or .npz file")
+    raise wrong_file_types.identify(source, "a TVM params, safetensors, GGUF, .npy or .npz file")
 
 
 def write_params(

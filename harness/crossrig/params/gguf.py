@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from crossrig import dtypes
+from crossrig.core import dtypes
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.quants import SCALES_AT, all_quants
 from crossrig.params.source import Cursor, Source

@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from crossrig import dtypes
-from crossrig.dtypes import Array, DType
-from crossrig.errors import FormatError
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array, DType
+from crossrig.core.errors import FormatError
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted, shape_problem

@@ -8,12 +8,12 @@ from typing import IO, BinaryIO
 
 import numpy as np
 
-from crossrig.dtypes import Array
+from crossrig.core.dtypes import Array
 from crossrig.params import npy
 from crossrig.params.base import Format, Options, ParamFile
-from crossrig.params.impostors import PICKLE_ADVICE
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted
+from crossrig.params.wrong_file_types import PICKLE_ADVICE
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}

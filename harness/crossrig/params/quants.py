@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossrig.dtypes import Array
-from crossrig.errors import FormatError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import FormatError
 
 SCALES_AT = {"Q4_0": (0,), "Q8_0": (0,), "Q4_K": (0, 2), "Q6_K": (208,), "MXFP4": (), "NVFP4": ()}
 """Where the float16 scales lie, for the types that have a big-endian form."""

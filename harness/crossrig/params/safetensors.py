@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 import safetensors
 
-from crossrig import dtypes
-from crossrig.errors import FormatError
+from crossrig.core import dtypes
+from crossrig.core.errors import FormatError
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.source import MAX_HEADER_BYTES, Source
 from crossrig.params.tensor import Tensor, quoted, shape_problem

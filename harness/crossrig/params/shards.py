@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from crossrig.errors import InputError
-from crossrig.params import impostors, safetensors
+from crossrig.core.errors import InputError
+from crossrig.params import safetensors, wrong_file_types
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.source import MAX_HEADER_BYTES, Source
 from crossrig.params.tensor import quoted
@@ -72,6 +72,6 @@ def _read_shard(index: Source, folder: Path, file: str, options: Options) -> Par
         source = Source(folder / file, index.stack)
     except InputError as error:
         raise index.error(f"a shard is missing: {error}") from None
-    if not safetensors.FORMAT.recognises(source.head(impostors.HEAD_BYTES)):
-        raise impostors.identify(source, "a safetensors file")
+    if not safetensors.FORMAT.recognises(source.head(wrong_file_types.HEAD_BYTES)):
+        raise wrong_file_types.identify(source, "a safetensors file")
     return safetensors.FORMAT.read(source, options)

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from crossrig.dtypes import Array
-from crossrig.errors import FormatError, InputError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import FormatError, InputError
 
 MAX_HEADER_BYTES = 100_000_000
 MAX_TENSORS = 1_000_000

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from crossrig import dtypes
-from crossrig.dtypes import Array, DType
-from crossrig.errors import FormatError, InputError
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array, DType
+from crossrig.core.errors import FormatError, InputError
 from crossrig.params.quants import Quant
 from crossrig_devices.targets import ByteOrder
 

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from crossrig import dtypes
-from crossrig.dtypes import DType
+from crossrig.core import dtypes
+from crossrig.core.dtypes import DType
 from crossrig.params.base import Format, Options, ParamFile
 from crossrig.params.source import Cursor, Source
 from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from crossrig.check.results import Results
+from crossrig.core.errors import InputError
 from crossrig.diagnosis.findings import save_replays
-from crossrig.errors import InputError
 
 
 class ReportFiles:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-import crossrig
+from crossrig.cases.suite import Status
 from crossrig.check.results import Results, dtype_order
+from crossrig.core.text import printable
+from crossrig.core.version import VERSION
 from crossrig.diagnosis.example import ErrorMap
 from crossrig.reports import wording
-from crossrig.suites.base import Status
-from crossrig.text import printable
 
 _FINDINGS_SHOWN = 200
 _BAND_CHARACTERS = 125
@@ -53,7 +53,7 @@ def render(results: Results) -> str:
         findings=results.findings[:_FINDINGS_SHOWN],
         coverage=_coverage(results),
         wording=wording,
-        version=crossrig.__version__,
+        version=VERSION,
         no_counts=Counter(),
         compare_bytes=_compare_bytes,
         map_runs=_map_runs,

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from crossrig.check.results import DeviceResult, Results
+from crossrig.core.text import printable
 from crossrig.reports.terminal import finding_lines
 from crossrig.reports.wording import cell, clipped, replay_command
-from crossrig.text import printable
 
 _FAILURES_LISTED = 200
 """For each device and suite. CI servers choke on many more."""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from crossrig.check.results import Results
+from crossrig.core.text import printable
 from crossrig.reports import wording
 from crossrig.reports.terminal import finding_lines
-from crossrig.text import printable
 
 _FINDINGS_SHOWN = 20
 """GitHub drops a step's summary that is over 1 MiB."""

@@ -3,10 +3,10 @@
 import textwrap
 
 from crossrig.check.results import Results
+from crossrig.core.text import printable, table
 from crossrig.diagnosis.example import table_lines
 from crossrig.diagnosis.findings import Finding
 from crossrig.reports import wording
-from crossrig.text import printable, table
 
 _FINDINGS_IN_FULL = 10
 _FINDINGS_NAMED = 30

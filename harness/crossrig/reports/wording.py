@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from crossrig.cases.suite import Status
 from crossrig.check.results import STATUSES, DeviceResult, Results
 from crossrig.diagnosis.findings import Finding
-from crossrig.suites.base import Status
 
 EMULATION = (
     "Emulated devices ran under qemu, which lets most unaligned accesses through. "

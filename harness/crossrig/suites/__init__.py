@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 
-from crossrig.suites.base import Suite
+from crossrig.cases.suite import Suite
 
 
 @functools.cache

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossrig.building import compiler
-from crossrig.building.api import SUBJECT_FLAGS, link_artifact
-from crossrig.building.artifact import Artifact
-from crossrig.building.compiler import C_DIR, Source
-from crossrig.building.toolchains import VECTOR_FLAGS, find_toolchain
-from crossrig.errors import BuildError, Crashed, ToolchainMissing
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.core.errors import BuildError, Crashed, ToolchainMissing
+from crossrig.toolchain import compiler
+from crossrig.toolchain.artifact import Artifact
+from crossrig.toolchain.compiler import C_DIR, Source
+from crossrig.toolchain.linking import SUBJECT_FLAGS, link_artifact
+from crossrig.toolchain.toolchains import VECTOR_FLAGS, find_toolchain
 from crossrig_devices.targets import Target
 
 Trait = str | int | bool
@@ -94,14 +94,16 @@ def _build(job: Job, target: Target, flags: Sequence[str]) -> Artifact:
     return link_artifact(tools, compiler.compile_all(tools, sources), flags=flags, link=job.link)
 
 
-def _probes_for(bench: Bench) -> Artifact:
+def _probes_for(context: SuiteContext) -> Artifact:
     """Flags such as -ffast-math change the traits, so the subject's are used if they can be."""
-    job, target = bench.job, bench.device.target
+    job, target = context.job, context.device.target
     try:
         return _build(job, target, [flag for flag in job.cflags if "-fsanitize" not in flag])
     except BuildError:
         artifact = _build(job, target, ())
-        bench.note("its traits were measured without --cflags, which the probes do not build with")
+        context.note(
+            "its traits were measured without --cflags, which the probes do not build with"
+        )
         return artifact
 
 
@@ -115,18 +117,18 @@ class PlatformSuite:
     def size(self, job: Job, part: str) -> int:
         return len(PROBES)
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         try:
-            lib = bench.device.load(_probes_for(bench)).options(timeout=bench.job.timeout)
+            lib = context.device.load(_probes_for(context)).options(timeout=context.job.timeout)
         except ToolchainMissing as missing:  # A finished artifact is tested with no compiler.
-            bench.note(f"its traits were not measured: {missing}")
+            context.note(f"its traits were not measured: {missing}")
             return
         replies = lib.replies((probe.export, probe.arguments) for probe in PROBES)
         for probe, reply in zip(PROBES, replies, strict=True):
             error = reply.error
             no_unit = isinstance(error, Crashed) and error.signal == "SIGILL"
             if no_unit and probe.export == "multiply_vectors":
-                bench.trait(probe.trait, "no vector unit")
+                context.trait(probe.trait, "no vector unit")
                 yield Outcome(probe.trait, "passed")
             elif error:
                 yield Outcome(probe.trait, "failed", str(error))
@@ -134,7 +136,7 @@ class PlatformSuite:
                 message = f"{probe.trait}: no correct platform answers {reply.arrays[0].tolist()}"
                 yield Outcome(probe.trait, "failed", message)
             else:
-                bench.trait(probe.trait, value)
+                context.trait(probe.trait, value)
                 yield Outcome(probe.trait, "passed")
 
 

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossrig.building.api import build
-from crossrig.dtypes import Array, DType
-from crossrig.errors import CallError, Crashed, Timeout
-from crossrig.judging.case import compare_named
-from crossrig.judging.compare import is_float
-from crossrig.library import Library
+from crossrig.calls.device import Library
+from crossrig.cases.case import compare_named
+from crossrig.cases.compare import is_float
+from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.core.dtypes import Array, DType
+from crossrig.core.errors import CallError, Crashed, Timeout
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.subjects.build import build
 
 _Shared = dict[tuple[str, tuple[str, ...]], Session]
 
@@ -26,18 +26,18 @@ class Failure(Exception):
     """A scenario did not go as it must."""
 
 
-def load_models(bench: Bench, models: Mapping[str, Graph]) -> Library:
-    job = bench.job
+def load_models(context: SuiteContext, models: Mapping[str, Graph]) -> Library:
+    job = context.job
     artifact = build(
         models=models,
-        target=bench.device.target,
+        target=context.device.target,
         # Flags for a user's own sources may not suit the model runtime.
         cflags=() if job.subjects else job.cflags,
         toolchain=job.toolchain,
         link=job.link,
         sanitize=job.sanitize,
     )
-    return bench.device.load(artifact).options(timeout=job.timeout)
+    return context.device.load(artifact).options(timeout=job.timeout)
 
 
 def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | str) -> Array:
@@ -52,15 +52,17 @@ def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | 
 class Stage:
     """What a scenario plays on. Sessions are small, and end with the part's runner."""
 
-    def __init__(self, bench: Bench, lib: Library, case: str, shared: _Shared) -> None:
-        self.bench = bench
+    def __init__(self, context: SuiteContext, lib: Library, case: str, shared: _Shared) -> None:
+        self.context = context
         self.lib = lib
         self._case = case
         self._shared = shared
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.bench.job.seed % 2**64, zlib.crc32(self._case.encode())])
+        return np.random.default_rng(
+            [self.context.job.seed % 2**64, zlib.crc32(self._case.encode())]
+        )
 
     def random(self, *shape: int, dtype: DType | str = "float32") -> Array:
         return random_array(self.rng, shape, dtype)
@@ -145,13 +147,13 @@ class ScenarioSuite:
     def size(self, job: Job, part: str) -> int:
         return sum(1 for _ in self.scripts[part].scenarios())
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         script = self.scripts[part]
-        lib = load_models(bench, script.models())
+        lib = load_models(context, script.models())
         shared: _Shared = {}
         for case, play in script.scenarios():
             try:
-                play(Stage(bench, lib, case, shared))
+                play(Stage(context, lib, case, shared))
             except (Failure, CallError, Crashed, Timeout) as error:
                 shared.clear()  # They may have died with the runner.
                 cause = ["model-runtime", "the model runtime does not behave as it must"]

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig import certificates
+    from crossrig.lab import certificates
 
     hosts, clients = args.hosts or ["localhost"], args.client or ["default"]
     days = certificates.DAYS if args.days is None else args.days

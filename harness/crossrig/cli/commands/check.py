@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from crossrig.cli import options
 from crossrig.cli.outcome import BAD_INPUT, FAILED, INCOMPLETE, PASSED
-from crossrig.text import printable
+from crossrig.core.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
 if TYPE_CHECKING:
-    from crossrig.suites.base import Job
+    from crossrig.cases.suite import Job
 
 HELP = "run the suites on a lab's devices"
 
@@ -59,8 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.check.engine import Check, Request
-    from crossrig.lab.roster import Roster
-    from crossrig.pytest_support.coordinator import Terms
+    from crossrig.lab.coordinator import LeaseOptions
+    from crossrig.lab.inventory import Inventory
     from crossrig.reports import terminal
     from crossrig.reports.files import ReportFiles
 
@@ -71,10 +71,10 @@ def run(args: argparse.Namespace) -> int:
     finally:  # Bad settings must not leave an earlier verdict behind either.
         inputs = (args.subject, args.params, args.model, args.lab and [args.lab])
         files.clear(inputs=[name for names in inputs for name in names or ()])
-    terms = Terms(tuple(args.device), args.queue_timeout, args.priority)
+    terms = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
     request = Request(_job(args), terms, args.suite or (), args.allow_missing, args.jobs, args.tx)
-    with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
-        results = Check(request, roster).run()
+    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        results = Check(request, inventory).run()
     try:
         files.write(results, args.findings)
     finally:
@@ -96,8 +96,8 @@ def _apply_settings(args: argparse.Namespace) -> None:
 
 
 def _job(args: argparse.Namespace) -> "Job":
-    from crossrig.building.inputs import sort_inputs
-    from crossrig.suites.base import Job
+    from crossrig.cases.suite import Job
+    from crossrig.subjects.inputs import sort_inputs
 
     def paths(names: list[str] | None) -> tuple[str, ...]:
         return tuple(str(Path(name).absolute()) for name in names or ())

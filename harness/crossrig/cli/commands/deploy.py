@@ -121,7 +121,7 @@ def _options(args: argparse.Namespace) -> tuple["Options", dict[str, Path]]:
 
 
 def _certificates(folder: Path, host: str) -> tuple[dict[str, str], dict[str, Path]]:
-    from crossrig.certificates import Authority, check_host
+    from crossrig.lab.certificates import Authority, check_host
 
     check_host(host)
     authority = Authority(folder.absolute())

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from crossrig.cli import options
 from crossrig.cli.outcome import INCOMPLETE, PASSED, say
-from crossrig.errors import DeviceUnavailable, InputError
+from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig_rpc.agent.arguments import count, seconds
 
 if TYPE_CHECKING:
-    from crossrig.lab.member import Member
+    from crossrig.lab.lab_device import LabDevice
 
 HELP = "show each device's state, holder and queue; or revoke, drain or restore one"
 
@@ -33,22 +33,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.lab import survey
-    from crossrig.lab.roster import Roster
+    from crossrig.lab import device_status
+    from crossrig.lab.inventory import Inventory
 
     selectors = [*args.device, *args.selectors]
     if args.action and not selectors:
         raise InputError(f"say which devices to {args.action}: crossrig devices {args.action} NAME")
-    with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
-        done = not args.action or _operate(roster.choose(selectors), args)
+    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        done = not args.action or _operate(inventory.choose(selectors), args)
         while True:
-            rows = survey.survey(roster.choose(selectors) or roster.listed())
+            rows = device_status.device_status(inventory.choose(selectors) or inventory.listed())
             if args.json:
                 print(json.dumps({"schema": 1, "devices": rows}, indent=None if args.watch else 2))
             elif args.watch and sys.stdout.isatty():
-                print("\x1b[H\x1b[2J" + survey.render(rows))
+                print("\x1b[H\x1b[2J" + device_status.render(rows))
             else:
-                print(survey.render(rows), end="\n\n" if args.watch else "\n")
+                print(device_status.render(rows), end="\n\n" if args.watch else "\n")
             if not args.watch:
                 return PASSED if done and not any(row["problem"] for row in rows) else INCOMPLETE
             sys.stdout.flush()
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
                 return PASSED
 
 
-def _operate(members: "list[Member]", args: argparse.Namespace) -> bool:
+def _operate(members: "list[LabDevice]", args: argparse.Namespace) -> bool:
     from crossrig_rpc.v1.agent_pb2 import OperateRequest
 
     if args.lease and (args.action != "revoke" or len(members) > 1):

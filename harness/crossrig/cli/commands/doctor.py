@@ -5,7 +5,7 @@ import contextlib
 
 from crossrig.cli import options
 from crossrig.cli.outcome import INCOMPLETE, PASSED
-from crossrig.text import printable
+from crossrig.core.text import printable
 
 HELP = "try each step that a run needs, and name the first that fails, with its remedy"
 
@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.doctor import examine
-    from crossrig.lab.roster import Roster, in_parallel
+    from crossrig.check.doctor import examine
+    from crossrig.lab.inventory import Inventory, in_parallel
 
-    with contextlib.closing(Roster.open(args.lab, args.agent)) as roster:
-        members = roster.choose(args.device) or roster.select(None)
+    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        members = inventory.choose(args.device) or inventory.select(None)
         findings = in_parallel(examine, members)
     failing = []
     for member, steps in zip(members, findings, strict=True):

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from crossrig.cli import options
 from crossrig.cli.outcome import say
-from crossrig.errors import DeviceLost, InputError
-from crossrig.text import printable
+from crossrig.core.errors import DeviceLost, InputError
+from crossrig.core.text import printable
 from crossrig_rpc.agent.arguments import seconds
 
 if TYPE_CHECKING:
-    from crossrig.lab.member import Member
+    from crossrig.lab.lab_device import LabDevice
     from crossrig_rpc.client.lease import Lease
 
 HELP = "keep a device to yourself, until Ctrl-C or for as long as a command runs"
@@ -35,13 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.lab.api import acquire
-    from crossrig.lab.roster import Roster
+    from crossrig.lab.inventory import Inventory
 
     if args.command and args.seconds:
         raise InputError("give either --for or a command")
     with contextlib.ExitStack() as held:
-        roster = held.enter_context(contextlib.closing(Roster.open(args.lab, args.agent)))
-        member, lease = acquire(roster.select(args.selector), args.queue_timeout, args.priority)
+        inventory = held.enter_context(contextlib.closing(Inventory.open(args.lab, args.agent)))
+        member, lease = acquire(inventory.select(args.selector), args.queue_timeout, args.priority)
         held.callback(lease.release)
         if member.spec.private:
             say(f"each run starts its own agent for {member.name}, so this keeps nobody out")
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         return status
 
 
-def _variables(lab: str | None, member: "Member", lease: "Lease") -> dict[str, str]:
+def _variables(lab: str | None, member: "LabDevice", lease: "Lease") -> dict[str, str]:
     """What leads a crossrig inside the command to the held device."""
     from crossrig_rpc.client.lease import HELD_VARIABLE
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from crossrig.errors import InputError
+from crossrig.core.errors import InputError
 from crossrig_devices.targets import TARGETS, get_target
 
 HELP = "build, list, export or import the Python images that run agents on devices"

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from crossrig.text import printable
+from crossrig.core.text import printable
 from crossrig_devices.errors import InputError
 
 HELP = "inspect, compare or convert params files"

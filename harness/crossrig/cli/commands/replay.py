@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from crossrig.cli import options
 from crossrig.cli.outcome import FAILED, INCOMPLETE, PASSED
-from crossrig.errors import DeviceUnavailable
-from crossrig.text import printable
+from crossrig.core.errors import DeviceUnavailable
+from crossrig.core.text import printable
 
 if TYPE_CHECKING:
+    from crossrig.cases.suite import Job
+    from crossrig.diagnosis.replay import Replay
     from crossrig.lab.api import Lab
-    from crossrig.replay.files import Replay
-    from crossrig.suites.base import Job
 
 HELP = "run a finding's case again, under gdb if asked"
 
@@ -42,11 +42,11 @@ def _selector(lab: "Lab", replay: "Replay") -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.check.subject import subject_artifact
+    from crossrig.diagnosis.debugger import debug, find_gdb
+    from crossrig.diagnosis.replay import load_replay
+    from crossrig.diagnosis.rerun import rerun
     from crossrig.lab.api import Lab
-    from crossrig.replay.debug import debug, find_gdb
-    from crossrig.replay.files import load_replay
-    from crossrig.replay.rerun import rerun
+    from crossrig.subjects.settings import subject_artifact
 
     replay = load_replay(args.file)
     job = _job(replay.job, args)

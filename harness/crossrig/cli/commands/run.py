@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crossrig.cli import options
 from crossrig.cli.outcome import TIMED_OUT, say
-from crossrig.errors import InputError, Timeout
+from crossrig.core.errors import InputError, Timeout
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_rpc.agent.arguments import seconds
 

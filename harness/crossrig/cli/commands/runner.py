@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Prints the folder that has crossrig.cmake and crossrig.mk."""
-    from crossrig.building.compiler import C_DIR
+    from crossrig.toolchain.compiler import C_DIR
 
     for name in _SHIPPED if args.copy else ():
         if (C_DIR / name).is_dir():

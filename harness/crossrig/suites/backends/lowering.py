@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crossrig.dtypes import Array
-from crossrig.errors import CallError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import CallError
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import Any
 from crossrig.suites.scenarios import (
@@ -47,7 +47,7 @@ def models() -> dict[str, Graph]:
 
 def _vector_backend(stage: Stage) -> str:
     """Where ops that `simd` has kernels for must go on this device, if it is listed first."""
-    if stage.bench.device.target.name in _ALWAYS_VECTORS:
+    if stage.context.device.target.name in _ALWAYS_VECTORS:
         return "simd"
     try:
         stage.shared("hot", "simd")
@@ -60,9 +60,9 @@ def _vector_backend(stage: Stage) -> str:
 
 def a_split_graph_agrees_with_cpu(stage: Stage) -> None:
     fast = _vector_backend(stage)
-    stage.bench.trait("simd", fast == "simd")
+    stage.context.trait("simd", fast == "simd")
     if fast != "simd":
-        stage.bench.note("simd has no vector unit to use here, so only its fall-back was tested")
+        stage.context.note("simd has no vector unit to use here, so only its fall-back was tested")
     split, plain = stage.prepared("mixed", "simd", "cpu"), stage.prepared("mixed", "cpu")
     expect(
         split.placement, {"dense": fast, "shift": fast, "tanh": "cpu", "gate": fast}, "placement"

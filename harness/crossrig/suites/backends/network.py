@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from crossrig.dtypes import Array
+from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 
 Loss = Literal["mse", "softmax_cross_entropy"]

@@ -7,7 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from crossrig.dtypes import Array
+from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
 from crossrig.params import load_param_dict

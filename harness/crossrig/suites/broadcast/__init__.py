@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.suites.broadcast import expect as expect  # Replay files name its expectation.
 from crossrig.suites.broadcast.by_dtype import PIECE
 from crossrig.suites.broadcast.ops import OPS
@@ -19,7 +19,7 @@ class Parts(Protocol):
 
     def size(self, job: Job, part: str) -> int: ...
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]: ...
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]: ...
 
 
 @functools.cache
@@ -42,8 +42,8 @@ class BroadcastSuite:
     def size(self, job: Job, part: str) -> int:
         return _owners(job)[part].size(job, part)
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
-        return _owners(bench.job)[part].run(bench, part)
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        return _owners(context.job)[part].run(context, part)
 
 
 SUITE = BroadcastSuite()

@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
-from crossrig.dtypes import DType, native
-from crossrig.judging.case import Case
-from crossrig.judging.run import run_cases
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.cases.case import Case
+from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.core.dtypes import DType, native
 from crossrig.suites.broadcast import shapes
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.support import (
@@ -15,6 +14,7 @@ from crossrig.suites.broadcast.support import (
     exported_kernels,
     supported_kernels,
 )
+from crossrig.suites.run import run_cases
 
 _LONG_BATCHES = 4
 _LONG_BATCH_SIZE = 250
@@ -78,16 +78,16 @@ class DtypeParts:
         kernels = all_kernels(job, _dtype_of(part))
         return sum(1 for _ in _cases(job, part, kernels, kernels, extras=False))
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
-        kernels = exported_kernels(bench, _dtype_of(part))
-        supported = supported_kernels(bench, kernels)
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        kernels = exported_kernels(context, _dtype_of(part))
+        supported = supported_kernels(context, kernels)
         # Under emulation they would double the run's time, and strides work alike on every CPU.
-        extras = bool(bench.job.subjects) and not bench.device.emulated
-        cases = _cases(bench.job, part, kernels, supported, extras)
-        if bench.job.profile != "long":  # whose parts are too large to keep
+        extras = bool(context.job.subjects) and not context.device.emulated
+        cases = _cases(context.job, part, kernels, supported, extras)
+        if context.job.profile != "long":  # whose parts are too large to keep
             keys = [[kernel.key for kernel in each] for each in (kernels, supported)]
-            cases = self._reused((bench.job, part, extras, *map(tuple, keys)), cases)
-        return run_cases(bench, cases)
+            cases = self._reused((context.job, part, extras, *map(tuple, keys)), cases)
+        return run_cases(context, cases)
 
     def _reused(self, key: Hashable, cases: Iterator[Case]) -> Iterator[Case]:
         """A worker takes one part to several devices in a row, and cases are dear to make."""

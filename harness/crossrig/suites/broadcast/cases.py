@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from crossrig.dtypes import Array, DType
-from crossrig.judging.case import Case, Expectation, Refuses, Survives
+from crossrig.cases.case import Case, Expectation, Refuses, Survives
+from crossrig.core.dtypes import Array, DType
 from crossrig.suites.broadcast import seeded, shapes, values
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import Op
@@ -81,11 +81,11 @@ class Kernel:
         return [self.probe(rank) for rank in range(MAX_RANK + 1)]
 
     def cases(self, depth: Depth, seed: int) -> Iterator[Case]:
-        for group, pairs in shapes.CLASSES.items():
+        for category, pairs in shapes.CLASSES.items():
             layouts = _arrange(self._share(pairs, depth), self.op.arity)
-            yield from self._shaped(group, layouts)
-            if self._two_valued and depth.every == 1 and group not in ("zero", "incompatible"):
-                yield from self._further_draws(group, layouts)
+            yield from self._shaped(category, layouts)
+            if self._two_valued and depth.every == 1 and category not in ("zero", "incompatible"):
+                yield from self._further_draws(category, layouts)
         if self.op.arity == 3:
             triples = self._share(shapes.THREE_WAY, depth)
             orders = (order for each in triples for order in itertools.permutations(each))
@@ -113,8 +113,8 @@ class Kernel:
             pairs = ((pair[turn % 2], *pair) for turn, pair in enumerate(pairs))
         return self._shaped("small pairs", pairs)
 
-    def huge(self, group: str, count: int) -> Iterator[Case]:
-        for case in self._shaped(group, map(self._in_order, shapes.HUGE[:count])):
+    def huge(self, category: str, count: int) -> Iterator[Case]:
+        for case in self._shaped(category, map(self._in_order, shapes.HUGE[:count])):
             case.timeouts = 5
             yield case
 
@@ -136,7 +136,7 @@ class Kernel:
         return (pair[1], *pair)[-self.op.arity :]
 
     def _case(
-        self, group: str, operands: tuple[Array, ...], label: str = "", pad: bool = True
+        self, category: str, operands: tuple[Array, ...], label: str = "", pad: bool = True
     ) -> Case:
         layout = tuple([operand.shape for operand in operands])
         text, valid = _describe(layout)
@@ -151,10 +151,10 @@ class Kernel:
             expect = Survives()  # NumPy raises for a negative power of an integer.
         else:
             expect = Computes(self.op.name, operands, self._quirks)
-        name = f"{self.prefix}{group}/{text}{label and '/'}{label}"
+        name = f"{self.prefix}{category}/{text}{label and '/'}{label}"
         source = dict(zip(self._names, operands, strict=True))
         return Case(
-            name, self.op.name, operands, expect, self.dtype_name, group, source, self.rebuild
+            name, self.op.name, operands, expect, self.dtype_name, category, source, self.rebuild
         )
 
     def _operands(self, layout: Layout, turn: int) -> tuple[Array, ...]:
@@ -164,33 +164,33 @@ class Kernel:
             operands[side] = values.pivot(self.op, self.dtype, side).reshape(layout[side])
         return tuple(operands)
 
-    def _shaped(self, group: str, layouts: Iterable[Layout]) -> Iterator[Case]:
+    def _shaped(self, category: str, layouts: Iterable[Layout]) -> Iterator[Case]:
         for turn, layout in enumerate(layouts):
             operands = self._operands(layout, turn)
-            yield self._case(group, operands)
+            yield self._case(category, operands)
             if self.op.arity == 3 and operands[0].size == 1:
-                yield self._case(group, (np.asarray(~operands[0]), *operands[1:]), "inverse")
+                yield self._case(category, (np.asarray(~operands[0]), *operands[1:]), "inverse")
 
-    def _further_draws(self, group: str, layouts: Iterable[Layout]) -> Iterator[Case]:
+    def _further_draws(self, category: str, layouts: Iterable[Layout]) -> Iterator[Case]:
         """Where a result has only two possible values, a wrong one is right half the time."""
         for turn, layout in enumerate(layouts):
             operands = self._operands(layout, turn)
             if other := values.with_other_end(self.op, operands):
-                yield self._case(group, other, "other end")
+                yield self._case(category, other, "other end")
             if 1 < np.broadcast(*operands).size <= 16:
                 for draw in (1, 2):
-                    yield self._case(group, self._operands(layout, turn + 101 * draw), str(draw))
+                    yield self._case(category, self._operands(layout, turn + 101 * draw), str(draw))
 
-    def _valued(self, group: str, first: Array, second: Array, label: str) -> Iterator[Case]:
+    def _valued(self, category: str, first: Array, second: Array, label: str) -> Iterator[Case]:
         """Gives two arrays of values to an op of any arity."""
         if self.op.arity == 1:
-            yield self._case(group, (first,), label)
+            yield self._case(category, (first,), label)
         elif self.op.arity == 2:
-            yield self._case(group, (first, second), label)
+            yield self._case(category, (first, second), label)
         else:
             condition = self._pools[0].take(np.broadcast_shapes(first.shape, second.shape), 0)
-            yield self._case(group, (condition, first, second), label)
-            yield self._case(group, (np.asarray(~condition), first, second), f"{label}/inverse")
+            yield self._case(category, (condition, first, second), label)
+            yield self._case(category, (np.asarray(~condition), first, second), f"{label}/inverse")
 
     def _changing_dimension(self) -> Iterator[Case]:
         """Like calls in a row, for a kernel that keeps its plan from the last one."""

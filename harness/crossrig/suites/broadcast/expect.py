@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from crossrig.dtypes import Array
-from crossrig.judging.case import Answer, Expectation, Operation, check_one_output
-from crossrig.judging.compare import (
+from crossrig.cases.case import Answer, Expectation, Operation, check_one_output
+from crossrig.cases.compare import (
     Mismatch,
     compare_layout,
     differing,
@@ -17,6 +16,7 @@ from crossrig.judging.compare import (
     is_nan,
     wrong_values,
 )
+from crossrig.core.dtypes import Array
 from crossrig.suites.broadcast.ops import FLOAT8, OPS, Op
 
 X87 = "x87"

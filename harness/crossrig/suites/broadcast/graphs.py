@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crossrig.dtypes import native
+from crossrig.core.dtypes import native
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import Any, Dims, show
 from crossrig.suites.scenarios import (

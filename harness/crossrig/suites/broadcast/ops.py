@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from crossrig.dtypes import Array, DType, native
-from crossrig.judging.compare import is_float
+from crossrig.cases.compare import is_float
+from crossrig.core.dtypes import Array, DType, native
 
 INTEGERS = tuple(native(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = tuple(native(name) for name in ("float32", "float64", "float16", "bfloat16"))

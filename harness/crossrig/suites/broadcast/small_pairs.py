@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from crossrig.dtypes import DType
-from crossrig.judging.case import Case
-from crossrig.judging.run import run_cases
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.cases.case import Case
+from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.ops import REFERENCE_DTYPES
 from crossrig.suites.broadcast.support import (
@@ -14,6 +13,7 @@ from crossrig.suites.broadcast.support import (
     exported_kernels,
     supported_kernels,
 )
+from crossrig.suites.run import run_cases
 
 _FEW = 4
 """A subject with no more kernels of one width than this has them all tested."""
@@ -52,9 +52,9 @@ class SmallPairParts:
     def size(self, job: Job, part: str) -> int:
         return sum(1 for _ in _cases(job, all_kernels(job, *_parts(job)[part])))
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
-        kernels = supported_kernels(bench, exported_kernels(bench, *_parts(bench.job)[part]))
-        return run_cases(bench, _cases(bench.job, kernels))
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        kernels = supported_kernels(context, exported_kernels(context, *_parts(context.job)[part]))
+        return run_cases(context, _cases(context.job, kernels))
 
 
 PARTS = SmallPairParts()

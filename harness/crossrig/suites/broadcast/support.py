@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Collection, Sequence
 
-from crossrig.dtypes import DType
-from crossrig.judging.run import unsupported_among
-from crossrig.suites.base import Bench, Job
+from crossrig.cases.suite import Job, SuiteContext
+from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.expect import quirks_of
 from crossrig.suites.broadcast.ops import DTYPES, OPS, REFERENCE_DTYPES, REFERENCE_OPS
 from crossrig.suites.broadcast.shapes import MAX_RANK
+from crossrig.suites.run import unsupported_among
 
 
 def dtypes_for(job: Job) -> Sequence[DType]:
@@ -32,21 +32,21 @@ def all_kernels(job: Job, *dtypes: DType) -> list[Kernel]:
     return _kernels(job, REFERENCE_OPS, dtypes, ())
 
 
-def exported_kernels(bench: Bench, *dtypes: DType) -> list[Kernel]:
-    quirks = quirks_of(bench.device.target.name)
-    return _kernels(bench.job, bench.lib.exports, dtypes, quirks)
+def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[Kernel]:
+    quirks = quirks_of(context.device.target.name)
+    return _kernels(context.job, context.lib.exports, dtypes, quirks)
 
 
-def supported_kernels(bench: Bench, kernels: Sequence[Kernel]) -> list[Kernel]:
+def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[Kernel]:
     """Those that the subject takes at some rank. Each learns the lowest that is of use.
 
     The reference runtime is not asked: what it declines must show among the results.
     """
-    if not bench.job.subjects:
+    if not context.job.subjects:
         return list(kernels)
 
     def declining(among: Sequence[Kernel], rank: int) -> list[Kernel]:
-        declined = unsupported_among(bench, [kernel.probe(rank) for kernel in among])
+        declined = unsupported_among(context, [kernel.probe(rank) for kernel in among])
         return list(itertools.compress(among, declined))
 
     without_scalars = declining(kernels, 0)

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from crossrig.dtypes import Array, DType
-from crossrig.judging.compare import bits, float_limits, is_float, is_nan
+from crossrig.cases.compare import bits, float_limits, is_float, is_nan
+from crossrig.core.dtypes import Array, DType
 from crossrig.suites.broadcast.ops import Op, Style
 from crossrig.suites.broadcast.shapes import Shape
 

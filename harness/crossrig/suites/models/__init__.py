@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.cases.suite import Job, Outcome, SuiteContext
 
 
 class ModelsSuite:
@@ -23,11 +23,11 @@ class ModelsSuite:
 
         return sum(len(entry.trials) or 1 for entry in plan(job)[part])
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         from crossrig.suites.models.finding import plan
         from crossrig.suites.models.running import run_entries
 
-        return run_entries(bench, plan(bench.job)[part])
+        return run_entries(context, plan(context.job)[part])
 
 
 SUITE = ModelsSuite()

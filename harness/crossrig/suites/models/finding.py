@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crossrig.errors import InputError
+from crossrig.cases.suite import Job
+from crossrig.core.errors import InputError
 from crossrig.models import onnx_import
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import ModelError
-from crossrig.suites.base import Job
 from crossrig.suites.models import layout
 from crossrig.suites.models.seeded import seeded_trials
 from crossrig.suites.models.trial import Trial

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from crossrig.dtypes import Array
+from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.onnx_import import UNREADABLE, to_array
 from crossrig.models.shapes import ModelError

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from crossrig.dtypes import Array
-from crossrig.errors import InputError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import InputError
 
 _QUIET = 4
 # Newer versions add only types that models here cannot have, and ONNX Runtime lags behind them.

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from crossrig.calls.device import Library
+from crossrig.cases.case import Case, Failed, Tensors
+from crossrig.cases.compare import Mismatch
+from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.core.errors import CallError, Crashed, Timeout
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
-from crossrig.errors import CallError, Crashed, Timeout
-from crossrig.judging.case import Case, Failed, Tensors
-from crossrig.judging.compare import Mismatch
-from crossrig.library import Library
 from crossrig.models import onnx_import
 from crossrig.models.session import Session
-from crossrig.suites.base import Bench, Outcome
 from crossrig.suites.models.finding import MOST_REASONS, Entry
 from crossrig.suites.models.reference import Reference, Refusal
 from crossrig.suites.models.trial import Trial, tolerance_for
@@ -90,25 +90,25 @@ def _judge(lib: Library, case: str, entry: Entry, trial: Trial) -> Outcome:
     return Outcome(case, "passed")
 
 
-def _left_out(bench: Bench, entries: Sequence[Entry]) -> Iterator[Outcome]:
+def _left_out(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outcome]:
     for entry in entries[:MOST_REASONS]:
-        bench.note(entry.lacking)
+        context.note(entry.lacking)
     if len(entries) > MOST_REASONS:
-        bench.note(f"cannot check {len(entries) - MOST_REASONS} more models: name one to see why")
+        context.note(f"cannot check {len(entries) - MOST_REASONS} more models: name one to see why")
     return (Outcome(entry.name, "unsupported", entry.lacking) for entry in entries)
 
 
-def run_entries(bench: Bench, entries: Sequence[Entry]) -> Iterator[Outcome]:
+def run_entries(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outcome]:
     graphs = {entry.name: entry.graph for entry in entries if entry.graph}
     if not graphs:
-        yield from _left_out(bench, entries)
+        yield from _left_out(context, entries)
         return
-    lib = load_models(bench, graphs)
+    lib = load_models(context, graphs)
     trials = [(entry, trial) for entry in entries for trial in entry.trials]
     for judge, tolerance in dict.fromkeys((trial.judge, trial.tolerance) for _, trial in trials):
-        bench.note(f"models were judged against {judge}, within {tolerance}")
+        context.note(f"models were judged against {judge}, within {tolerance}")
     for entry, trial in trials:
-        timeout = bench.job.timeout * (1 + entry.weight_bytes / _BYTES_PER_TIMEOUT)
+        timeout = context.job.timeout * (1 + entry.weight_bytes / _BYTES_PER_TIMEOUT)
         case = f"{entry.name}: {trial.name}"
         try:
             yield _judge(lib.options(timeout=timeout), case, entry, trial)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from crossrig.dtypes import Array
-from crossrig.judging.compare import is_float
+from crossrig.cases.compare import is_float
+from crossrig.cases.suite import Job
+from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import Dim, ModelError
 from crossrig.models.values import Node, Value
-from crossrig.suites.base import Job
 from crossrig.suites.models.reference import Reference, Refusal
 from crossrig.suites.models.trial import Trial, tolerance_for
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossrig.dtypes import Array, DType
-from crossrig.judging.compare import Mismatch, compare, compare_layout, is_float, wrong_values
+from crossrig.cases.compare import Mismatch, compare, compare_layout, is_float, wrong_values
+from crossrig.core.dtypes import Array, DType
 
 
 @dataclass(frozen=True)

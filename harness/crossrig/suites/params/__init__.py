@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from crossrig.judging.case import Case
-from crossrig.judging.run import run_cases
-from crossrig.suites.base import Bench, Job, Outcome
+from crossrig.cases.case import Case
+from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.suites.params import alignment, checkpoint, saving
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
 from crossrig.suites.params.layouts import LAYOUTS
@@ -12,6 +11,7 @@ from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.loading import case_id, survey_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Probe, Support
+from crossrig.suites.run import run_cases
 from crossrig_devices.targets import ByteOrder
 
 _SAVE, _EXCHANGE, _ALIGNMENT, _FILE = "tvm-save", "tvm-exchange", "alignment", "file-"
@@ -47,23 +47,23 @@ class ParamsSuite:
             return sum(1 for _ in Samples(job, Support.full(saving.TVM.kinds)))
         return len(saving.TVM.kinds)  # from one peer: the job does not say how many there are
 
-    def run(self, bench: Bench, part: str) -> Iterator[Outcome]:
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         if part.startswith(_FILE):
             file, section = map(int, part.removeprefix(_FILE).split("-"))
-            yield from checkpoint.check_section(bench, bench.job.params[file], section)
+            yield from checkpoint.check_section(context, context.job.params[file], section)
         elif part == _ALIGNMENT:
-            if self.exports.intersection(bench.lib.exports):
-                yield from alignment.check_alignment(bench)
+            if self.exports.intersection(context.lib.exports):
+                yield from alignment.check_alignment(context)
         elif part == _EXCHANGE:
-            if saved := saving.saved_by_peers(bench):
-                loader = survey_loader(Probe(bench.job, bench.lib), saving.TVM)
-                yield from run_cases(bench, saving.exchange_cases(saved, loader))
+            if saved := saving.saved_by_peers(context):
+                loader = survey_loader(Probe(context.job, context.lib), saving.TVM)
+                yield from run_cases(context, saving.exchange_cases(saved, loader))
         elif part == _SAVE:
-            if saving.EXPORT in bench.lib.exports:
-                samples = Samples(bench.job, saving.survey_saver(Probe(bench.job, bench.lib)))
-                yield from run_cases(bench, saving.save_cases(samples))
-        elif LAYOUTS[part].export in bench.lib.exports:
-            yield from _run_loader(bench, LAYOUTS[part])
+            if saving.EXPORT in context.lib.exports:
+                samples = Samples(context.job, saving.survey_saver(Probe(context.job, context.lib)))
+                yield from run_cases(context, saving.save_cases(samples))
+        elif LAYOUTS[part].export in context.lib.exports:
+            yield from _run_loader(context, LAYOUTS[part])
 
 
 def _files(job: Job) -> dict[str, int]:
@@ -75,20 +75,20 @@ def _files(job: Job) -> dict[str, int]:
     }
 
 
-def _run_loader(bench: Bench, layout: Layout) -> Iterator[Outcome]:
-    probe = Probe(bench.job, bench.lib)
+def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
+    probe = Probe(context.job, context.lib)
 
     def loads(file: bytes) -> bool:
         return probe.error(layout.export, (file,)) is None
 
-    support, order = survey_loader(probe, layout), bench.device.target.byteorder
+    support, order = survey_loader(probe, layout), context.device.target.byteorder
     oddities = case_id(layout.name, ODDITIES)
-    for outcome in run_cases(bench, loader_cases(layout, bench.job, support, order, loads)):
+    for outcome in run_cases(context, loader_cases(layout, context.job, support, order, loads)):
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)
         yield outcome._replace(status="passed") if survived else outcome
     # These only ask why a valid file was declined, which has been counted already.
-    asked = run_cases(bench, misordered_cases(layout, Samples(bench.job, support)))
+    asked = run_cases(context, misordered_cases(layout, Samples(context.job, support)))
     yield from (outcome for outcome in asked if outcome.status == "failed")
 
 

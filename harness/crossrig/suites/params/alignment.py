@@ -4,18 +4,18 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-from crossrig.building.inputs import sort_inputs
-from crossrig.check.subject import subject_artifact
-from crossrig.errors import BuildError
-from crossrig.judging.case import Case
-from crossrig.judging.run import run_cases_on
-from crossrig.suites.base import Bench, Outcome
+from crossrig.cases.case import Case
+from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.core.errors import BuildError
+from crossrig.subjects.inputs import sort_inputs
+from crossrig.subjects.settings import subject_artifact
 from crossrig.suites.params import saving
 from crossrig.suites.params.expectations import Aligned
 from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.loading import case_id, survey_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Probe
+from crossrig.suites.run import run_cases_on
 
 _STRICT_TARGETS = ("armv7", "mips")
 """Elsewhere the CPU allows such accesses, and code may fairly rely on that under an #if."""
@@ -40,31 +40,35 @@ def _for_alignment(case: Case) -> Case:
     )
 
 
-def _valid_cases(bench: Bench) -> Iterator[Case]:
-    probe, order = Probe(bench.job, bench.lib), bench.device.target.byteorder
+def _valid_cases(context: SuiteContext) -> Iterator[Case]:
+    probe, order = Probe(context.job, context.lib), context.device.target.byteorder
     for layout in LAYOUTS.values():
         if layout.export in probe.exports:
-            yield from valid_cases(layout, order, Samples(bench.job, survey_loader(probe, layout)))
+            yield from valid_cases(
+                layout, order, Samples(context.job, survey_loader(probe, layout))
+            )
     if saving.EXPORT in probe.exports:
-        yield from saving.save_cases(Samples(bench.job, saving.survey_saver(probe)))
+        yield from saving.save_cases(Samples(context.job, saving.survey_saver(probe)))
 
 
-def check_alignment(bench: Bench) -> Iterator[Outcome]:
-    if bench.device.target.name not in _STRICT_TARGETS:
+def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
+    if context.device.target.name not in _STRICT_TARGETS:
         return
-    sources, prebuilt = sort_inputs(bench.job.subjects)
+    sources, prebuilt = sort_inputs(context.job.subjects)
     if prebuilt:
-        bench.note("unaligned accesses are not trapped in prebuilt files")
+        context.note("unaligned accesses are not trapped in prebuilt files")
     if not sources:
         return
-    job = dataclasses.replace(bench.job, sanitize=True, cflags=(*bench.job.cflags, _ONLY_ALIGNMENT))
+    job = dataclasses.replace(
+        context.job, sanitize=True, cflags=(*context.job.cflags, _ONLY_ALIGNMENT)
+    )
     try:
-        artifact = subject_artifact(job, bench.device.target)
+        artifact = subject_artifact(job, context.device.target)
     except BuildError as error:
         reason = str(error).partition("\n")[0]
-        bench.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")
+        context.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")
         return
-    with contextlib.closing(bench.device.load(artifact)) as lib:
-        for outcome in run_cases_on(job, lib, map(_for_alignment, _valid_cases(bench))):
+    with contextlib.closing(context.device.load(artifact)) as lib:
+        for outcome in run_cases_on(job, lib, map(_for_alignment, _valid_cases(context))):
             if outcome.status != "unsupported":
                 yield outcome

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from crossrig.calls.wire import StoredFile
+from crossrig.cases.suite import Outcome, Status, SuiteContext
+from crossrig.core.errors import CallError, Crashed, InputError, MemoryFault, Timeout, Unsupported
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.investigate import Evidence
-from crossrig.errors import CallError, Crashed, InputError, MemoryFault, Timeout, Unsupported
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import FORMATS, open_params, write_params
 from crossrig.params.tensor import Tensor, quoted
-from crossrig.suites.base import Bench, Outcome, Status
 from crossrig.suites.params import pieces
 from crossrig.suites.params.digests import Comparison, Problem
-from crossrig.wire import StoredFile
 
 MIB = 1 << 20
 PIECE_BYTES = 32 * MIB
@@ -37,11 +37,11 @@ def count_tensors(path: str) -> list[int]:
         return [len(section.tensors) for section in pieces.sections(file, SECTION_BYTES)]
 
 
-def check_section(bench: Bench, path: str, index: int) -> Iterator[Outcome]:
+def check_section(context: SuiteContext, path: str, index: int) -> Iterator[Outcome]:
     with open_params(path) as file:
         sections = pieces.sections(file, SECTION_BYTES)
         label = f"{path} (section {index + 1} of {len(sections)})" if sections[1:] else path
-        yield from _Check(bench, path, label).run(sections[index])
+        yield from _Check(context, path, label).run(sections[index])
 
 
 def _export(format: str) -> str:
@@ -61,12 +61,12 @@ def _problem(error: CallError | Crashed | Timeout, export: str) -> Problem:
 
 
 class _Check:
-    def __init__(self, bench: Bench, path: str, label: str) -> None:
-        self._bench = bench
+    def __init__(self, context: SuiteContext, path: str, label: str) -> None:
+        self._context = context
         self._path = path
         self._label = label
-        self._formats = [name for name in _LOADABLE if _export(name) in bench.lib.exports]
-        device = bench.device
+        self._formats = [name for name in _LOADABLE if _export(name) in context.lib.exports]
+        device = context.device
         self._limit = device.memory_bytes // 4 or SMALL_DEVICE_BYTES
         if device.emulated or device.target.pointer_bits == 32:
             self._limit = min(self._limit, SMALL_DEVICE_BYTES)
@@ -89,7 +89,7 @@ class _Check:
         case, export = f"{self._path}:{name}", self._exports.get(name, "")
         if problem := self._failures.get(name):
             message = f"{problem.message} [{problem.cause.title}]"
-            evidence = Evidence(cause=list(problem.cause), notes=[], group=self._path)
+            evidence = Evidence(cause=list(problem.cause), notes=[], category=self._path)
             return Outcome(case, "failed", message, export, tensor.type_name, evidence)
         status: Status = "unsupported" if name in self._declined else "passed"
         return Outcome(case, status, "", export, tensor.type_name)
@@ -137,13 +137,15 @@ class _Check:
         self, format: str, content: Path | bytes, tensors: Sequence[Tensor], start: int = 0
     ) -> bool:
         """False if the subject answers that it does not support the file."""
-        bench = self._bench
-        seconds = bench.job.timeout + sum(map(pieces.footprint, tensors)) / _SLOWEST_BYTES_A_SECOND
+        context = self._context
+        seconds = (
+            context.job.timeout + sum(map(pieces.footprint, tensors)) / _SLOWEST_BYTES_A_SECOND
+        )
         comparison = Comparison(
-            bench.lib.options(timeout=seconds),
-            bench.device.target.byteorder,
+            context.lib.options(timeout=seconds),
+            context.device.target.byteorder,
             _export(format),
-            StoredFile(bench.device.put(content)),
+            StoredFile(context.device.put(content)),
         )
         names = [tensor.name for tensor in tensors]
         self._exports.update(dict.fromkeys(names, _export(format)))
@@ -159,7 +161,7 @@ class _Check:
         return True
 
     def _report(self, file: ParamFile) -> None:
-        note, count = self._bench.note, self._written.total()
+        note, count = self._context.note, self._written.total()
         if count and file.format not in self._formats:
             quantised = any(tensor.quant for tensor in file.tensors)
             note(

@@ -4,8 +4,8 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 
-from crossrig.judging.case import Case, Refuses
-from crossrig.suites.base import Job
+from crossrig.cases.case import Case, Refuses
+from crossrig.cases.suite import Job
 from crossrig.suites.params.expectations import Damaged, Misordered, Odd
 from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Entry, Harm, Layout
 from crossrig.suites.params.loading import case_id
@@ -56,7 +56,7 @@ def damaged_cases(
         yield from refusals(kind, _of_one_kind(layout, samples, whole[0]), whole)
     for label, file in _oddities(layout, job, samples, entries):
         name = case_id(layout.name, ODDITIES, label)
-        yield Case(name, layout.export, (file,), Odd(), group=ODDITIES)
+        yield Case(name, layout.export, (file,), Odd(), category=ODDITIES)
 
 
 def misordered_cases(layout: Layout, samples: Samples) -> Iterator[Case]:

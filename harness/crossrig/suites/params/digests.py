@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from crossrig import dtypes
+from crossrig.calls.wire import Reply, StoredFile
+from crossrig.cases.case import compare_named
+from crossrig.cases.compare import differing, show
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array, DType
+from crossrig.core.errors import CallError
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.observation import Observation
-from crossrig.diagnosis.weigh import best_hypothesis
-from crossrig.dtypes import Array, DType
-from crossrig.errors import CallError
-from crossrig.judging.case import compare_named
-from crossrig.judging.compare import differing, show
+from crossrig.diagnosis.score_hypotheses import best_hypothesis
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params.expectations import settle
-from crossrig.wire import Reply, StoredFile
 from crossrig_devices.targets import ByteOrder
 
 if TYPE_CHECKING:
-    from crossrig.library import Library
+    from crossrig.calls.device import Library
 
 BLOCK_BYTES = 1 << 16
 """As in c/runner/digest.c."""

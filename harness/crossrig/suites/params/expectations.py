@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from crossrig.crashes import UndefinedBehaviour
-from crossrig.dtypes import Array
-from crossrig.errors import CallError, FormatError, Unsupported, UnusableReply
-from crossrig.judging.case import (
+from crossrig.calls.crashes import UndefinedBehaviour
+from crossrig.cases.case import (
     Answer,
     Expectation,
     Refuses,
@@ -17,7 +15,9 @@ from crossrig.judging.case import (
     check_one_output,
     compare_named,
 )
-from crossrig.judging.compare import Mismatch
+from crossrig.cases.compare import Mismatch
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import CallError, FormatError, Unsupported, UnusableReply
 from crossrig.params import load_param_dict, save_param_dict
 
 _NO_ANSWER = (Unsupported, CallError, UnusableReply)

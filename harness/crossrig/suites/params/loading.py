@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from crossrig.dtypes import Array
-from crossrig.errors import CallError
-from crossrig.judging.case import Case
+from crossrig.cases.case import Case
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import CallError
 from crossrig.params.tvm import OLD_BOOL
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts.base import UNKNOWN, Layout
@@ -49,12 +49,12 @@ def load_case(
         if isinstance(item, Blocks):
             blocks[name] = item.stored(order)
     case = Case(
-        case_id(layout.name, sample.kind, sample.group, sample.label),
+        case_id(layout.name, sample.kind, sample.category, sample.label),
         layout.export,
         (layout.encode(layout.entries(sample.items)) if file is None else file,),
         Loads(arrays, blocks=blocks, optional=optional or beyond_limits(layout, sample.items)),
         sample.kind,
-        sample.group,
+        sample.category,
     )
     if file is None and not blocks:
         case.source = arrays

@@ -8,7 +8,7 @@ import random
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from crossrig.suites.base import Job
+from crossrig.cases.suite import Job
 from crossrig.suites.params import values
 from crossrig.suites.params.support import RARE, Support, in_blocks, plain_shape, possible_ranks
 from crossrig.suites.params.values import Item
@@ -48,7 +48,7 @@ _LIKE_NAMES = {
 
 class Sample(NamedTuple):
     label: str
-    group: str
+    category: str
     items: Mapping[str, Item]
     kind: str = ""
     """Empty if it mixes kinds."""
@@ -92,9 +92,9 @@ class Samples:
             yield from self._counts(self.support.kinds[0])
             yield from self._mixed()
 
-    def _one(self, kind: str, group: str, shape: tuple[int, ...]) -> Sample:
+    def _one(self, kind: str, category: str, shape: tuple[int, ...]) -> Sample:
         label = "x".join(map(str, shape)) or "0-d"
-        return Sample(label, group, {"w": self.tensor(kind, shape)}, kind)
+        return Sample(label, category, {"w": self.tensor(kind, shape)}, kind)
 
     def _special_values(self, kind: str) -> Iterator[Sample]:
         if rank := len(self.support.shape(kind, 1)):

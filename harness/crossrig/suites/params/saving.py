@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
-from crossrig.dtypes import Array
-from crossrig.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing
-from crossrig.judging.case import Case, judge
-from crossrig.judging.patience import patience_for
+from crossrig.cases.case import Case, judge
+from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.suite import Job, SuiteContext
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing
 from crossrig.params import save_param_dict
-from crossrig.suites.base import Bench, Job
 from crossrig.suites.params.expectations import Saves
 from crossrig.suites.params.layouts import LAYOUTS
 from crossrig.suites.params.loading import beyond_limits, case_id, load_case, survey_loader
@@ -17,7 +17,7 @@ from crossrig.suites.params.samples import Sample, Samples
 from crossrig.suites.params.support import Probe, Support, survey
 
 if TYPE_CHECKING:
-    from crossrig.library import Library
+    from crossrig.calls.device import Library
 
 EXPORT = "save_params_tvm"
 TVM = LAYOUTS["tvm"]
@@ -28,12 +28,12 @@ MOST_PEERS = 4
 def _save_case(sample: Sample, *, optional: bool = False) -> Case:
     tensors = cast(Mapping[str, Array], sample.items)
     return Case(
-        case_id("tvm-save", sample.kind, sample.group, sample.label),
+        case_id("tvm-save", sample.kind, sample.category, sample.label),
         EXPORT,
         tensors,
         Saves(tensors, optional or beyond_limits(TVM, tensors)),
         sample.kind,
-        sample.group,
+        sample.category,
         tensors,
         lambda items: _save_case(sample._replace(items=items), optional=optional),
     )
@@ -60,21 +60,21 @@ def save_cases(samples: Samples) -> Iterator[Case]:
         yield _save_case(sample, optional=bool(sample.kind) and sample.kind not in offered)
 
 
-def saved_by_peers(bench: Bench) -> list[tuple[Sample, bytes]]:
+def saved_by_peers(context: SuiteContext) -> list[tuple[Sample, bytes]]:
     """The files that other devices saved rightly.
 
     A wrong one is that device's failure, which its own cases report. Loading it here would put
     the blame on this one.
     """
     saved = []
-    for peer in bench.peers[:MOST_PEERS]:
+    for peer in context.peers[:MOST_PEERS]:
         try:
-            with bench.peer(peer) as lib:
+            with context.peer(peer) as lib:
                 if not {EXPORT, TVM.export} <= set(lib.exports):
                     break
-                saved += _saved_by(lib, peer, bench.job)
+                saved += _saved_by(lib, peer, context.job)
         except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing):
-            bench.note(f"loaded no params saved by {peer}, where the subject could not be run")
+            context.note(f"loaded no params saved by {peer}, where the subject could not be run")
     return saved
 
 
@@ -83,7 +83,7 @@ def _saved_by(lib: "Library", peer: str, job: Job) -> list[tuple[Sample, bytes]]
     for kind in samples.support.kinds:
         sample = Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
         case = _save_case(sample)
-        (reply,) = patience_for(job, lib).survey(lib, [case])
+        (reply,) = crash_budget_for(job, lib).survey(lib, [case])
         if not reply.error and not judge(case.expect, reply):
             saved.append((sample, reply.arrays[0].tobytes()))
     return saved

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from crossrig.errors import CallError, Timeout, Unsupported
-from crossrig.judging.case import Case, Survives
-from crossrig.judging.patience import patience_for
-from crossrig.suites.base import Job
+from crossrig.calls.wire import Arguments
+from crossrig.cases.case import Case, Survives
+from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.suite import Job
+from crossrig.core.errors import CallError, Timeout, Unsupported
 from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
-from crossrig.wire import Arguments
 
 if TYPE_CHECKING:
-    from crossrig.library import Library
+    from crossrig.calls.device import Library
 
 RARE = frozenset(
     f"float8_{name}" for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
@@ -62,10 +62,12 @@ class Probe:
 
     def __init__(self, job: Job, lib: "Library") -> None:
         self.exports = lib.exports
-        self._lib, self._patience = lib, patience_for(job, lib)
+        self._lib, self._crash_budget = lib, crash_budget_for(job, lib)
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
-        (answer,) = self._patience.survey(self._lib, [Case("", function, arguments, Survives())])
+        (answer,) = self._crash_budget.survey(
+            self._lib, [Case("", function, arguments, Survives())]
+        )
         return answer.error
 
 

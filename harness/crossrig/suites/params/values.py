@@ -9,9 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from crossrig import dtypes, wire
-from crossrig.dtypes import Array
-from crossrig.judging.compare import is_float
+from crossrig.calls import wire
+from crossrig.cases.compare import is_float
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array
 from crossrig.params.quants import SCALES_AT, Quant, all_quants
 from crossrig_devices.targets import ByteOrder
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
-from crossrig.building import compiler
-from crossrig.building.api import INCLUDE, link_artifact
-from crossrig.building.toolchains import find_toolchain
-from crossrig.dtypes import Array
+from crossrig.core.dtypes import Array
 from crossrig.models.export import build_library
 from crossrig.models.graph import Graph
 from crossrig.suites.scenarios import Scenario, Stage, expect, expect_tensors, named, refused
+from crossrig.toolchain import compiler
+from crossrig.toolchain.linking import INCLUDE, link_artifact
+from crossrig.toolchain.toolchains import find_toolchain
 
 # Names that a careless mapping to C symbols or strings would merge or break.
 _AWKWARD = ("a.b", "a_b", "a-b", "A_B", "a_b_", "main", "模型", 'say "hi" \\ %s ??/ */')
@@ -69,11 +69,11 @@ def loading_params_reaches_one_session(stage: Stage) -> None:
 def the_artifact_is_linked_as_asked(stage: Stage) -> None:
     with stage.lib.artifact.path.open("rb") as file:
         dynamic = any(ELFFile(file).iter_segments("PT_DYNAMIC"))
-    expect(dynamic, stage.bench.job.link == "dynamic", "whether it has a dynamic section")
+    expect(dynamic, stage.context.job.link == "dynamic", "whether it has a dynamic section")
 
 
 def two_libraries_in_one_program(stage: Stage) -> None:
-    device, job = stage.bench.device, stage.bench.job
+    device, job = stage.context.device, stage.context.job
     toolchain = find_toolchain(device.target, job.toolchain)
     sides = {"left": 1, "right": 2}
     built = [build_library({"net": _scaling(n)}, side, toolchain) for side, n in sides.items()]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from crossrig.dtypes import Array
+from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.ops import DTYPES
 from crossrig.params import load_param_dict, save_param_dict

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from crossrig import dtypes
+from crossrig.core import dtypes
 from crossrig.suites.params.values import Blocks, Item, kind_of
 from crossrig_devices.targets import ByteOrder
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from crossrig import dtypes
+from crossrig.core import dtypes
 from crossrig.params.tvm import CPU, FILE_MAGIC, TENSOR_MAGIC
 from crossrig.suites.params.layouts.base import (
     UNKNOWN,

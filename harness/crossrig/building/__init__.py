@@ -1,1 +1,0 @@
-"""Turns sources into artifacts."""

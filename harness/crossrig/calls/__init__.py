@@ -1,0 +1,1 @@
+"""Calls into an artifact on a leased device: the wire, batches and crashes."""

@@ -1,0 +1,63 @@
+"""Turns the runner's report of a crash into an error that says where it happened."""
+
+import re
+from collections.abc import Mapping
+
+from crossrig.core.errors import Crashed, MemoryFault
+from crossrig.core.text import printable
+from crossrig.toolchain.artifact import Artifact
+
+_FUNCTIONS_NAMED = 3
+
+
+class UndefinedBehaviour(Crashed):
+    """A check that `sanitize` added has failed."""
+
+    def __init__(self, message: str, signal: str = "", function: str = "", kind: str = "") -> None:
+        super().__init__(message, signal, function)
+        self.kind = kind
+        """Such as "unaligned access". It is the same on every target."""
+
+
+def explain_crash(report: str, artifact: Artifact, subject: str, printed: str) -> Crashed:
+    """`subject` names the call, and `printed` is what to quote of the runner's output."""
+    signal, *lines = printable(report).split("\n")
+    fields = {key: value for key, _, value in (line.partition(" ") for line in lines)}
+    function, where = map(printable, _locate(fields, artifact))
+    if "undefined" in fields:
+        kind, details, line = [*fields["undefined"].split("\t"), "", ""][:3]
+        message = (
+            f"{subject} has undefined behaviour{f' in {function}' if function else ''} ({line}): "
+            f"{kind}{f': {details}' if details else ''}. It was stopped with {signal}"
+        )
+        return UndefinedBehaviour(message, signal, function, kind)
+    if "guard" in fields:
+        message = f"{subject} {fields['guard']}, and crashed with {signal}{where}"
+        return MemoryFault(message, signal, function)
+    return Crashed(f"{subject} crashed with {signal}{where}{printed}", signal, function)
+
+
+def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str]:
+    """The subject's innermost function, and a phrase that says where the crash was."""
+    # Most runs have no crash, and need not load an ELF parser.
+    from crossrig.toolchain.backtrace import Addresses, backtrace
+    from crossrig.toolchain.symbols import symbols_of
+
+    places, unwound, scanned = (
+        [int(word, 16) for word in re.findall("[0-9a-f]+", fields.get(key, ""))]
+        for key in ("places", "unwound", "scanned")
+    )
+    if len(places) != 5:
+        return "", ""
+    mark, _, export, counter, link = places
+    found = backtrace(
+        Addresses(mark, export, counter, link, unwound, scanned), symbols_of(artifact)
+    )
+    if not found.chain:
+        return "", ""
+    function = found.chain[0].function
+    named = ", called from ".join(map(str, found.chain[:_FUNCTIONS_NAMED]))
+    if found.outside is None:
+        return function, f" in {named}"
+    outside = f"in {found.outside}" if found.outside else "outside the artifact's code"
+    return function, f" {outside}, {'' if found.certain else 'probably '}called from {named}"

@@ -1,0 +1,213 @@
+"""Reads the frames that a runner writes, as `wire` describes them."""
+
+import contextlib
+import math
+import struct
+import sys
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crossrig.calls.wire import CACHED_HEADS, LARGE, Reply
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array, DType
+from crossrig_devices.targets import ByteOrder
+
+_PREFIX = struct.Struct("<QII")
+_OUTPUT = struct.Struct("<BBHBBI")
+_HELLO = struct.Struct("<QII8sHH4s")
+_MAGIC = b"crossrig"
+_ORDERS: dict[bytes, ByteOrder] = {b"\1\2\3\4": "big", b"\4\3\2\1": "little"}
+_LEAST_RUN = 16
+
+
+class Kind(IntEnum):
+    """crossrig_frame in c/runner/reply.h, and then what only the host can tell."""
+
+    OUTPUTS = 0
+    ERROR = 1
+    UNSUPPORTED = 2
+    MEMORY_FAULT = 3
+    CRASH = 4
+    HELLO = 5
+    NOT_CALLED = 6
+    UNUSABLE = -1
+    """The outputs cannot be made arrays."""
+    CORRUPT = -2
+    """Nothing after this can be read."""
+
+
+class Notice(NamedTuple):
+    """A frame that has no outputs to give."""
+
+    kind: int
+    text: str = ""
+
+
+class Hello(NamedTuple):
+    version: int
+    pointer_bits: int
+    byteorder: ByteOrder | None
+    exports: list[str]
+
+
+def parse_hello(data: bytes) -> Hello | None:
+    """None if more is to come. What is no runner's has version 0."""
+    if len(data) < _HELLO.size:
+        return None
+    length, _, _, magic, version, pointer_bits, proof = _HELLO.unpack_from(data)
+    if magic != _MAGIC:
+        return Hello(0, 0, None, [])
+    if len(data) < length:
+        return None
+    exports = [_text(name) for name in data[_HELLO.size :].split(b"\0")[:-1]]
+    return Hello(version, pointer_bits, _ORDERS.get(proof), exports)
+
+
+class _Place(NamedTuple):
+    """Where an output lies in its frame."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    offset: int
+    unit: DType | None
+    """The unsigned dtype to swap as, if the orders differ."""
+    units: int
+
+
+class _Layout(NamedTuple):
+    places: list[_Place]
+    names: list[str | None]
+
+
+class FrameReader:
+    """Takes one runner's output, cut anywhere. Arrays come out in the host's order."""
+
+    def __init__(self, order: ByteOrder) -> None:
+        self._swaps = order != sys.byteorder
+        self._layouts: dict[bytes, _Layout] = {}
+        self._tail = b""
+        self._large: memoryview | None = None
+        self._filled = 0
+
+    def read(self, data: bytes) -> list[Reply | Notice]:
+        """The frames that end in `data`."""
+        frames: list[Reply | Notice] = []
+        if self._large is not None:
+            data = self._fill(self._large, data, frames)
+        elif self._tail:
+            data = self._tail + data
+        at, size = 0, len(data)
+        while at + _PREFIX.size <= size:
+            length, kind, head_size = _PREFIX.unpack_from(data, at)
+            head_end = at + _PREFIX.size + head_size
+            if at + length < head_end:
+                return [*frames, Notice(Kind.CORRUPT)]
+            if at + length > size:
+                if length < LARGE:
+                    break
+                return [*frames, *self._begin_large(length, memoryview(data)[at:])]
+            head, end = data[at:head_end], at + length
+            while end + length <= size and data.startswith(head, end):
+                end += length
+            if not kind and end - at >= _LEAST_RUN * length:
+                frames += self._run(head, data, range(at, end, length))
+                at = end
+            while at < end:
+                frames.append(self._frame(kind, head, data, at, False))
+                at += length
+        self._tail = data[at:]
+        return frames
+
+    def _begin_large(self, length: int, start: memoryview) -> list[Notice]:
+        """A large frame is gathered in a buffer of its own, which its arrays then take over."""
+        try:
+            self._large = np.empty(length, np.uint8).data
+        except (MemoryError, ValueError):
+            return [Notice(Kind.CORRUPT, f"this host has no memory for one of {length:,} bytes")]
+        self._large[: len(start)] = start
+        self._filled, self._tail = len(start), b""
+        return []
+
+    def _fill(self, large: memoryview, data: bytes, frames: list[Reply | Notice]) -> bytes:
+        """Returns what lies beyond the large frame."""
+        taken = min(len(data), len(large) - self._filled)
+        large[self._filled : self._filled + taken] = memoryview(data)[:taken]
+        self._filled += taken
+        if self._filled == len(large):
+            self._large = None
+            _, kind, head_size = _PREFIX.unpack_from(large)
+            head = bytes(large[: _PREFIX.size + head_size])
+            frames.append(self._frame(kind, head, large.obj, 0, True))
+        return data[taken:]
+
+    def _frame(self, kind: int, head: bytes, buffer: Any, at: int, adopt: bool) -> Reply | Notice:
+        if kind:
+            return Notice(kind, head[_PREFIX.size :].decode(errors="replace"))
+        try:
+            places, names = self._layouts.get(head) or self._layout(head)
+            arrays = []
+            for dtype, shape, offset, unit, units in places:
+                if unit is None:
+                    array = np.ndarray(shape, dtype, buffer, at + offset)
+                    arrays.append(array if adopt else array.copy())
+                else:
+                    swapped = np.ndarray(units, unit, buffer, at + offset).byteswap(adopt)
+                    arrays.append(swapped.view(dtype).reshape(shape))
+        except (ValueError, TypeError, struct.error) as error:
+            return Notice(Kind.UNUSABLE, str(error))
+        return Reply(None, arrays, names)
+
+    def _run(self, head: bytes, data: bytes, starts: range) -> list[Reply | Notice]:
+        """Frames of outputs that share a head, which NumPy can convert all at once."""
+        with contextlib.suppress(ValueError, struct.error):
+            places, names = self._layouts.get(head) or self._layout(head)
+            if places and all(place.shape for place in places):
+                rows = np.ndarray((len(starts), starts.step), np.uint8, data, starts.start)
+                columns = [_column(rows, place) for place in places]
+                return [Reply(None, list(each), names) for each in zip(*columns, strict=True)]
+        return [self._frame(Kind.OUTPUTS, head, data, at, False) for at in starts]
+
+    def _layout(self, head: bytes) -> _Layout:
+        """Raises ValueError for an output that NumPy cannot hold."""
+        layout = _Layout([], [])
+        at, offset = _PREFIX.size, _padded(len(head))
+        while at < len(head):
+            code, bits, lanes, rank, named, length = _OUTPUT.unpack_from(head, at)
+            shape = struct.unpack_from(f"<{rank}Q", head, at + _OUTPUT.size)
+            at += _OUTPUT.size + 8 * rank + length
+            dtype = dtypes.BY_CODE.get((code, bits))
+            if dtype is None or lanes == 0:
+                raise ValueError(
+                    f"output {len(layout.places)} has a dtype that NumPy lacks "
+                    f"(code {code}, {bits} bits, {lanes} lanes)"
+                )
+            shape += (lanes,) if lanes > 1 else ()
+            size, width = math.prod(shape) * dtype.itemsize, dtypes.swap_unit(dtype)
+            unit = np.dtype(f"u{width}") if self._swaps and width > 1 else None
+            layout.places.append(_Place(dtype, shape, offset, unit, size // width))
+            layout.names.append(_text(head[at - length : at]) if named else None)
+            offset += _padded(size)
+        if len(self._layouts) >= CACHED_HEADS:
+            self._layouts.clear()
+        if len(head) <= 1024:
+            self._layouts[head] = layout
+        return layout
+
+
+def _column(rows: Array, place: _Place) -> list[Array]:
+    """One output of each frame. Each is a copy, so that keeping it keeps no others."""
+    size = math.prod(place.shape) * place.dtype.itemsize
+    block = rows[:, place.offset : place.offset + size].copy()
+    if place.unit is not None:
+        block.view(place.unit).byteswap(inplace=True)
+    return list(map(np.ndarray.copy, block.view(place.dtype).reshape(len(rows), *place.shape)))
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _padded(size: int) -> int:
+    return -(-size // 16) * 16

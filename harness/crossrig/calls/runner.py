@@ -1,0 +1,310 @@
+"""A runner on a device, seen from the host: calls go out in batches, and replies come in order.
+
+When the runner dies, the call that it was on gets the blame. The calls behind that one had not
+started, so they go to a new runner. No call ever runs twice.
+"""
+
+import queue
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+
+from crossrig.calls import wire
+from crossrig.calls.crashes import explain_crash
+from crossrig.calls.frames import FrameReader, Kind, Notice, parse_hello
+from crossrig.calls.wire import BulkCall, Reply
+from crossrig.core.errors import (
+    BuildError,
+    CallError,
+    Crashed,
+    DeviceLost,
+    Error,
+    MemoryFault,
+    Timeout,
+    Unsupported,
+    UnusableReply,
+)
+from crossrig.core.text import printable
+from crossrig.toolchain.artifact import Artifact
+from crossrig_rpc import CHUNK_BYTES
+from crossrig_rpc.client.lease import Lease
+from crossrig_rpc.client.uploads import upload
+from crossrig_rpc.status import NotStored
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+_START_SECONDS = 60.0
+_LOG_TAIL_BYTES = 1000
+
+
+@dataclass
+class Batch:
+    """Small calls, or one BulkCall."""
+
+    calls: list[Any]
+    functions: list[str]
+    timeout: float
+    first_index: int | None = None
+    """The place of its first call in a stream of them, for error messages."""
+    generation: int | None = None
+    """If set, only that runner may serve it."""
+    replies: list[Reply] = field(default_factory=list)
+    """Those not taken yet."""
+    answered: int = 0
+    abandoned: bool = False
+
+
+def describe_ending(ending: pb.Ending) -> str:
+    if ending.limit:
+        return f"was killed at the agent's {ending.limit}"
+    return (
+        f"was killed by {ending.signal}" if ending.signal else f"exited with status {ending.status}"
+    )
+
+
+class Runner:
+    def __init__(self, lease: Lease, artifact: Artifact) -> None:
+        self.generation = 0
+        """How many runners have died."""
+        self.last_death = ""
+        self._lease = lease
+        self._name = lease.connection.name
+        self._artifact = artifact
+        self._lock = threading.RLock()
+        self._pending: deque[Batch] = deque()
+        self._stream: Any = None
+        self._closed = False
+        self.exports = self._start()
+
+    def submit(self, batch: Batch) -> None:
+        with self._lock:
+            if self._closed:
+                raise DeviceLost(f"{self._name}: the library is closed")
+            self._lease.secret  # noqa: B018  It raises if the lease is over.
+            self._pending.append(batch)
+            if self._stream and not self._orphaned(batch):
+                self._outbox.put(_requests(batch))
+
+    def take(self, batch: Batch) -> list[Reply]:
+        """Waits for at least one more of the batch's replies."""
+        with self._lock:
+            try:
+                while not batch.replies:
+                    if not self._pending:
+                        raise DeviceLost(f"{self._name}: the calls in flight were dropped")
+                    self._advance()
+            except BaseException:
+                # Ctrl-C or a lost device: half a frame may have been read.
+                self._pending.clear()
+                self._drop("was interrupted")
+                raise
+            replies, batch.replies = batch.replies, []
+            return replies
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._pending.clear()
+            self._drop("was closed")
+
+    def __del__(self) -> None:
+        """Or every library that a long lease has loaded and dropped would keep a process."""
+        if self._stream:
+            self._stream.cancel()
+
+    def _orphaned(self, batch: Batch) -> bool:
+        return batch.generation is not None and batch.generation != self.generation
+
+    def _advance(self) -> None:
+        batch = self._pending[0]
+        if batch.abandoned and (self._stream is None or self._orphaned(batch)):
+            self._pending.popleft()
+        elif self._orphaned(batch):
+            message = f"was not run: its state died with the runner, when {self.last_death}"
+            self._fail(Crashed(f"{self._subject()} {message}. Start again from a new session."))
+        elif self._stream is None:
+            self._restart()
+        else:
+            event = self._next_event()
+            stream = self._stream
+            self._read_frames(event.frames)
+            if event.HasField("ending") and self._stream is stream:
+                self._blame_ending(event.ending)
+
+    def _start(self) -> list[str]:
+        try:
+            return self._open()
+        except NotStored:
+            self._drop(None)
+            upload(self._lease, self._artifact.path, self._artifact.digest)
+            return self._open()
+
+    def _open(self) -> list[str]:
+        self._outbox: queue.SimpleQueue[Iterable[pb.HostRequest] | None] = queue.SimpleQueue()
+        self._reader = FrameReader(self._artifact.target.byteorder)
+        self._log = b""
+        first = pb.HostRequest(
+            lease=self._lease.secret,
+            artifact=self._artifact.digest,
+            replies=1,
+            timeout=_START_SECONDS,
+        )
+        self._outbox.put([first])
+        outbox = self._outbox
+        self._stream = self._lease.invoke(
+            "Host", (request for requests in iter(outbox.get, None) for request in requests)
+        )
+        self._stream.add_done_callback(lambda _: outbox.put(None))
+        try:
+            return self._greet()
+        except BaseException:
+            self._drop(None)
+            raise
+
+    def _greet(self) -> list[str]:
+        where, target, data = f"the artifact on {self._name}", self._artifact.target, b""
+        while (hello := parse_hello(data)) is None:
+            event = self._next_event()
+            data += event.frames
+            if event.HasField("ending"):
+                how = "did not answer" if event.ending.timed_out else describe_ending(event.ending)
+                raise Crashed(
+                    f"{where} {how} before the runner could start. Was it made by crossrig.build? "
+                    f"Use Device.run for other programs.{self._printed()}",
+                    event.ending.signal,
+                )
+        if hello.version != wire.VERSION:
+            raise BuildError(f"{where} does not have this crossrig's runner. Build it again.")
+        if (hello.byteorder, hello.pointer_bits) != (target.byteorder, target.pointer_bits):
+            raise BuildError(
+                f"{where} runs as {hello.pointer_bits}-bit {hello.byteorder}-endian code, "
+                f"which {target} is not"
+            )
+        for name, following in zip(hello.exports, hello.exports[1:], strict=False):
+            if name == following:
+                raise BuildError(f"two functions are exported as {name!r}. Rename one.")
+        return hello.exports
+
+    def _restart(self) -> None:
+        self._start()
+        self._pending = deque(batch for batch in self._pending if not batch.abandoned)
+        for batch in self._pending:
+            if not self._orphaned(batch):
+                self._outbox.put(_requests(batch))
+
+    def _drop(self, death: str | None) -> None:
+        if self._stream:
+            self._stream.cancel()
+            self._stream = None
+            if death:
+                self.generation += 1
+                self.last_death = death
+
+    def _next_event(self) -> pb.HostEvent:
+        try:
+            event: pb.HostEvent = next(self._stream)
+        except grpc.RpcError as failure:
+            raise self._lease.explain(failure) from None
+        except StopIteration:
+            raise DeviceLost(f"{self._name}: the agent closed the runner's stream") from None
+        if event.log:
+            self._log = (self._log + event.log)[-_LOG_TAIL_BYTES:]
+            sys.stderr.write(printable(event.log.decode(errors="replace")))
+        return event
+
+    def _read_frames(self, data: bytes) -> None:
+        for frame in self._reader.read(data):
+            if not self._pending:
+                self._explain(Notice(Kind.CORRUPT))
+            elif isinstance(frame, Notice):
+                self._explain(frame)
+            else:
+                self._answer(frame)
+            if not self._stream:
+                return
+
+    def _explain(self, notice: Notice) -> None:
+        subject, (kind, text) = self._subject(), notice
+        why = f": {printable(text)}" if text else ""
+        if kind == Kind.ERROR:
+            self._fail(CallError(f"{subject}: {printable(text)}", text))
+        elif kind == Kind.UNSUPPORTED:
+            self._fail(Unsupported(f"{subject} does not support these inputs{why}"))
+        elif kind == Kind.MEMORY_FAULT:
+            self._fail(MemoryFault(f"{subject} {text}"))
+        elif kind == Kind.NOT_CALLED:
+            self._fail(Unsupported(f"{subject} was not called{why}"))
+        elif kind == Kind.UNUSABLE:
+            self._fail(UnusableReply(f"{subject} gave an unusable reply{why}"))
+        elif kind == Kind.CRASH:
+            self._fatal(explain_crash(text, self._artifact, subject, self._printed()))
+        else:
+            self._fatal(Crashed(f"{subject} made the runner's replies unreadable{why}"))
+
+    def _blame_ending(self, ending: pb.Ending) -> None:
+        if not self._pending:
+            self._drop(f"the runner {describe_ending(ending)}")
+        elif ending.timed_out:
+            limit = (
+                f"the agent's {ending.limit}" if ending.limit else f"{self._pending[0].timeout:g} s"
+            )
+            self._fatal(Timeout(f"{self._subject()} did not return within {limit}, and was killed"))
+        else:
+            message = f"{self._subject()} {describe_ending(ending)}{self._printed()}"
+            self._fatal(Crashed(message, ending.signal))
+
+    def _fatal(self, error: Error) -> None:
+        if self._pending:
+            self._fail(error)
+        self._drop(str(error).partition("\n")[0])
+
+    def _fail(self, error: Error) -> None:
+        self._answer(Reply(error, [], []))
+
+    def _answer(self, reply: Reply) -> None:
+        batch = self._pending[0]
+        if not batch.abandoned:
+            batch.replies.append(reply)
+        batch.answered += 1
+        if batch.answered == len(batch.calls):
+            self._pending.popleft()
+
+    def _subject(self) -> str:
+        """Names the call that the runner is on."""
+        if not self._pending:
+            return f"the artifact on {self._name}"
+        batch = self._pending[0]
+        case = "" if batch.first_index is None else f" (case {batch.first_index + batch.answered})"
+        return f"{printable(batch.functions[batch.answered])}{case} on {self._name}"
+
+    def _printed(self) -> str:
+        text = printable(self._log.decode(errors="replace").strip())
+        return f"\nThe runner's last output:\n{text}" if text else ""
+
+
+def _requests(batch: Batch) -> Iterable[pb.HostRequest]:
+    """The messages for a batch's unanswered calls."""
+    calls = batch.calls[batch.answered :]
+    if isinstance(calls[0], BulkCall):
+        return _bulk_requests(calls[0], batch.timeout)
+    return [pb.HostRequest(calls=b"".join(calls), replies=len(calls), timeout=batch.timeout)]
+
+
+def _bulk_requests(call: BulkCall, timeout: float) -> Iterator[pb.HostRequest]:
+    if call.files:
+        yield pb.HostRequest(files=call.files, timeout=timeout)
+    pieces: list[memoryview] = []
+    size = 0
+    for part in (memoryview(each) for each in call.parts):
+        for start in range(0, len(part), CHUNK_BYTES):
+            # The last byte must travel with `replies`, so a message waits for the next piece.
+            if size >= CHUNK_BYTES:
+                yield pb.HostRequest(calls=b"".join(pieces), timeout=timeout)
+                pieces, size = [], 0
+            pieces.append(part[start : start + CHUNK_BYTES])
+            size += len(pieces[-1])
+    yield pb.HostRequest(calls=b"".join(pieces), replies=1, timeout=timeout)

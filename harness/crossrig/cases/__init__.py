@@ -1,0 +1,1 @@
+"""The vocabulary that suites, diagnosis and the verdict share."""

@@ -1,0 +1,225 @@
+"""A case: one call, and what its answer must be."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from crossrig.cases.compare import Mismatch, compare
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import (
+    CallError,
+    Crashed,
+    MemoryFault,
+    Timeout,
+    Unsupported,
+    UnusableReply,
+)
+
+
+class Answer(Protocol):
+    """The part of a `Reply` that is judged."""
+
+    @property
+    def error(self) -> Exception | None: ...
+
+    @property
+    def arrays(self) -> Sequence[Array]: ...
+
+    @property
+    def names(self) -> Sequence[str | None]: ...
+
+
+class Operation(NamedTuple):
+    """How an expected output comes about, so that a diagnosis can try wrong ways to compute it."""
+
+    name: str
+    """NumPy's name for it, or empty."""
+    operands: tuple[Array, ...]
+    compute: Callable[[Sequence[Array]], Array] | None
+
+
+class Expectation:
+    """What an answer must be.
+
+    A subclass is a dataclass, named by `class Saves(Expectation, kind="saves")`. Replay files
+    store the kind and the fields, so both must last, and fields hold only None, numbers, text,
+    bytes, arrays, and tuples or dicts of these. A field whose name starts with "_" is not stored.
+    """
+
+    KINDS: ClassVar[dict[str, type["Expectation"]]] = {}
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind = kind
+        cls.KINDS[kind] = cls
+
+    def operation(self) -> Operation | None:
+        return None
+
+    def on(self, target: str) -> "Expectation":
+        """The same, for a replay on a device of this target."""
+        return self
+
+    def declines(self, answer: Answer) -> bool:
+        """Whether the answer counts as unsupported, and so is not judged."""
+        return isinstance(answer.error, Unsupported)
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        """Judges the outputs of a call that returned CROSSRIG_OK."""
+        raise NotImplementedError
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        """Judges a call that returned CROSSRIG_ERROR."""
+        return Mismatch("refused", f"valid input was refused: {reason}")
+
+    def check_unreadable(self, why: str) -> Mismatch | None:
+        """Judges a call that returned CROSSRIG_OK with an output that NumPy cannot hold."""
+        return Mismatch("outputs", why)
+
+
+@dataclass(eq=False)
+class Tensors(Expectation, kind="tensors"):
+    """These named outputs and no others, in any order."""
+
+    tensors: Mapping[str, Array]
+    ulps: int | None = None
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return compare_named(answer.names, answer.arrays, self.tensors, self.ulps)
+
+
+@dataclass(eq=False)
+class Refuses(Expectation, kind="refuses"):
+    """CROSSRIG_ERROR. `what` completes "accepted ...", as in "a file with a wrong magic number"."""
+
+    what: str
+    mentions: tuple[str, ...] = ()
+    """Text that the error must hold. Only the reference runtime's wording is known."""
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return self.check_unreadable("")
+
+    def check_unreadable(self, why: str) -> Mismatch | None:
+        return Mismatch("accepted", f"accepted {self.what}")
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        for text in self.mentions:
+            if text not in reason:
+                return Mismatch("refused", f"the error does not mention {text!r}: {reason}")
+        return None
+
+
+@dataclass(eq=False)
+class Survives(Expectation, kind="survives"):
+    """Any answer or refusal, but no crash, hang or memory fault."""
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        return None
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        return None
+
+    def check_unreadable(self, why: str) -> Mismatch | None:
+        return None
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    """One call of an export."""
+
+    id: str
+    function: str
+    args: Sequence[Any] | Mapping[str, Any]
+    expect: Expectation
+    dtype: str = ""
+    """For the coverage table. Empty if the case mixes dtypes."""
+    category: str = ""
+    """The class of case, such as "edge shapes". Findings name the classes that fail."""
+    source: Mapping[str, Array] | None = None
+    """The arrays that the case was made from: operands, or a file's tensors."""
+    rebuild: Callable[[Mapping[str, Array]], "Case"] | None = None
+    """Makes a like case from another `source`. Shrinking tries fewer, smaller, renamed arrays."""
+    timeouts: int = 1
+    """How many of the job's timeouts it may take."""
+    selective: bool = False
+    """Whether only some devices run it, so that its failure says nothing about the others."""
+
+    @property
+    def operands(self) -> list[Array]:
+        """Its arguments, if they are all arrays that broadcast, or that should not."""
+        arrays = [each for each in self.args if isinstance(each, np.ndarray)]
+        return arrays if len(arrays) == len(self.args) else []
+
+
+class Failed(NamedTuple):
+    case: Case
+    mismatch: Mismatch
+    error: Exception | None = None
+    before: Case | None = None
+    """The call that came just before."""
+
+
+def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
+    """None unless the answer is a failure."""
+    if expect.declines(answer):
+        return None
+    match answer.error:
+        case None:
+            return expect.check(answer)
+        case Unsupported():
+            text = "answered CROSSRIG_UNSUPPORTED to wrong input, which calls for CROSSRIG_ERROR"
+            return Mismatch("refused", text)
+        case CallError() as error:
+            return expect.check_refusal(error.reason)
+        case MemoryFault() as error:
+            return Mismatch("memory", str(error))
+        case UnusableReply() as error:
+            return expect.check_unreadable(str(error))
+        case Crashed() as error:
+            return Mismatch("crash", str(error))
+        case Timeout() as error:
+            return Mismatch("timeout", str(error))
+        case error:
+            raise error
+
+
+def check_one_output(answer: Answer) -> Mismatch | None:
+    if len(answer.arrays) == 1:
+        return None
+    return Mismatch("outputs", f"there are {len(answer.arrays)} outputs, expected one")
+
+
+def compare_names(names: Sequence[str | None], expected: Collection[str]) -> Mismatch | None:
+    if len(names) == len(expected) and set(names) == set(expected):
+        return None
+    got, wanted = Counter[str | None](names), Counter[str | None](list(expected))
+    lists = {"missing": wanted - got, "unexpected": got - wanted}
+    text = "; ".join(f"{label} {_some(list(each))}" for label, each in lists.items() if each)
+    return Mismatch("outputs", f"the tensors' names are wrong: {text}")
+
+
+def compare_named(
+    names: Sequence[str | None],
+    arrays: Sequence[Array],
+    expected: Mapping[str, Array],
+    ulps: int | None = None,
+) -> Mismatch | None:
+    """The first difference between named tensors, whose order does not count."""
+    if mismatch := compare_names(names, expected):
+        return mismatch
+    actual = dict(zip(names, arrays, strict=True))
+    for name, array in expected.items():
+        if mismatch := compare(actual[name], array, ulps, name):
+            return mismatch
+    return None
+
+
+def _some(names: Sequence[str | None]) -> str:
+    shown = [
+        f"{name[:40]!r}... ({len(name)} characters)" if name and len(name) > 40 else repr(name)
+        for name in names[:3]
+    ]
+    return ", ".join(shown) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

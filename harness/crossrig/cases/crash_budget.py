@@ -1,0 +1,183 @@
+"""Keeps a subject that crashes or hangs on thousands of cases from taking hours."""
+
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from crossrig.cases.case import Answer, Case
+from crossrig.cases.suite import Job
+from crossrig.core.errors import Crashed, MemoryFault, Timeout, UnusableReply
+
+if TYPE_CHECKING:
+    from crossrig.calls.device import Library
+
+_SHORT_TIMEOUT = 0.5
+"""For a small case, once the subject has shown that it hangs."""
+_WARY_TIMEOUT = 2.0
+"""The same, if it has shown that only on another device, which may be faster."""
+_SMALL = 16384
+"""Elements of output, or else bytes of input."""
+_CRASH_COST = 0.02
+_LIMITS = (8.0, 12.0, 16.0, 30.0)
+"""The cost, roughly in seconds, from which ever wider sets of cases are given up."""
+_HOPELESS = 20.0
+"""Seconds of hanging, after which a device that has hung a few times gets no more cases."""
+_FEW_HANGS = 3
+_SURVEY_CRASHES = 60
+
+
+def _is_small(case: Case) -> bool:
+    if operands := case.operands:
+        axes = itertools.zip_longest(*[each.shape[::-1] for each in operands], fillvalue=1)
+        return math.prod(map(max, axes)) <= _SMALL
+    arguments = case.args.values() if isinstance(case.args, Mapping) else case.args
+    # A stored file has no size here, and is large.
+    sizes = [len(x) if isinstance(x, bytes) else getattr(x, "nbytes", math.inf) for x in arguments]
+    return sum(sizes) <= _SMALL
+
+
+@dataclass
+class _Hangs:
+    """A subject's, on all devices, so that a run pays once to learn that it hangs."""
+
+    seen: bool = False
+    seconds: float = 0.0
+    """Lost since the first."""
+
+
+class CrashBudget:
+    """Counts what one artifact has cost on one device. At first it gives up on nothing."""
+
+    def __init__(self, timeout: float, everywhere: _Hangs) -> None:
+        self._full, self._everywhere = timeout, everywhere
+        self._crash_cost = 0.0
+        self._hung = False
+        self._judged_hangs = 0
+        self._survey_deaths = 0
+        self._last_survey_death: Answer | None = None
+        self._streak = 0
+        """Deaths in a row."""
+        self._given_up: set[tuple[str | None, ...]] = set()
+
+    @property
+    def worn_out(self) -> bool:
+        """If so, the cases that failed are not all of those that would have."""
+        return bool(self._given_up)
+
+    def timeout(self, case: Case) -> float:
+        if self._everywhere.seen and _is_small(case):
+            return min(self._full, _SHORT_TIMEOUT if self._hung else _WARY_TIMEOUT)
+        return self._full * (1 if self._hung else case.timeouts)
+
+    def _gave_up(self, case: Case) -> bool:
+        keys = itertools.product([case.function, None], [case.dtype, None], [case.category, None])
+        return not self._given_up.isdisjoint(keys)
+
+    def _charge(self, case: Case, error: Exception | None, timeout: float) -> None:
+        hung = isinstance(error, Timeout)
+        if hung:
+            self._everywhere.seconds += timeout * self._everywhere.seen
+            self._hung = self._everywhere.seen = True
+            self._judged_hangs += 1
+            if self._everywhere.seconds >= _HOPELESS and self._judged_hangs >= _FEW_HANGS:
+                self._given_up.add((None, None, None))
+        else:
+            # Where every case dies, there is little more to learn from the next.
+            self._crash_cost += _CRASH_COST * min(self._streak, 10)
+        cost = self._crash_cost + self._everywhere.seconds * hung
+        name, dtype, category = case.function, case.dtype, case.category
+        keys = [
+            (name, dtype, category),
+            (name, None, category),
+            (name, None if hung else dtype, None),
+            (None, None, category),
+        ]
+        for limit, key in zip(_LIMITS, keys, strict=True):
+            if cost >= limit:
+                self._given_up.add(key)
+
+    def survey(self, lib: "Library", cases: Sequence[Case]) -> list[Answer]:
+        """Answers to calls that only ask what the subject offers.
+
+        Their deaths give up no case, or a run could end with no failure to show. After many, the
+        last one stands for every answer.
+        """
+        found: list[Answer] = []
+        while rest := cases[len(found) :]:
+            if self._last_survey_death and self._survey_deaths >= _SURVEY_CRASHES:
+                return found + [self._last_survey_death] * len(rest)
+            limited = lib.options(timeout=self.timeout(rest[0]))
+            for reply in limited.replies((case.function, case.args) for case in rest):
+                found.append(reply)
+                if _killed_runner(reply.error):
+                    hung = isinstance(reply.error, Timeout)
+                    self._hung |= hung
+                    self._everywhere.seen |= hung
+                    self._survey_deaths += _SURVEY_CRASHES // _FEW_HANGS if hung else 1
+                    self._last_survey_death = reply
+                    break
+        return found
+
+    def answers(
+        self, lib: "Library", cases: Iterable[Case]
+    ) -> Iterator[tuple[Case, Answer | None]]:
+        """Each case with its answer, or with None if it is like too many that killed the runner."""
+        source, returned = iter(cases), deque[Case]()
+        skipped: list[Case] = []
+
+        def upcoming() -> Case | None:
+            while case := returned.popleft() if returned else next(source, None):
+                if not (self._given_up and self._gave_up(case)):
+                    return case
+                skipped.append(case)
+            return None
+
+        def calls(seconds: float, sent: deque[Case]) -> Iterator[Case]:
+            while case := upcoming():
+                if self.timeout(case) != seconds:
+                    returned.appendleft(case)
+                    return
+                sent.append(case)
+                yield case
+
+        while first := upcoming():
+            returned.appendleft(first)
+            seconds, sent = self.timeout(first), deque[Case]()
+            stream = ((case.function, case.args) for case in calls(seconds, sent))
+            for reply in lib.options(timeout=seconds).replies(stream):
+                case = sent.popleft()
+                yield case, reply
+                self._streak = self._streak + 1 if _killed_runner(reply.error) else 0
+                if self._streak:
+                    # The calls behind it had not started. They go again, on the new terms.
+                    self._charge(case, reply.error, seconds)
+                    returned.extendleft(reversed(sent))
+                    break
+        yield from ((case, None) for case in skipped)
+
+
+def _killed_runner(error: Exception | None) -> bool:
+    if error is None:
+        return False
+    if isinstance(error, MemoryFault | UnusableReply):
+        return bool(error.signal)
+    return isinstance(error, Crashed | Timeout)
+
+
+@functools.cache
+def _hangs_of(job: Job) -> _Hangs:
+    return _Hangs()
+
+
+@functools.cache
+def _crash_budget(job: Job, digest: str, device: str) -> CrashBudget:
+    return CrashBudget(job.timeout, _hangs_of(job))
+
+
+def crash_budget_for(job: Job, lib: "Library") -> CrashBudget:
+    """A worker keeps it from one part to the next, or each part would pay the whole cost again."""
+    return _crash_budget(job, lib.artifact.digest, lib.device.name)

@@ -1,0 +1,137 @@
+"""Walks all that a run on one device needs, in order, and stops at the first step that fails."""
+
+import contextlib
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from crossrig.core.errors import DeviceUnavailable, Error
+from crossrig.lab.api import lease_any
+from crossrig.lab.lab_device import LabDevice, WrongDevice
+from crossrig.subjects.build import build
+from crossrig_devices.targets import Target
+from crossrig_devices.transports import is_remote, open_link
+from crossrig_devices.transports.qemu import find_emulator
+from crossrig_devices.transports.remote.probing import as_target, probe
+from crossrig_devices.transports.remote.session import BadFolder, LoginRefused, Session
+from crossrig_rpc.addresses import split_address
+from crossrig_rpc.client.connection import CONNECT_SECONDS
+from crossrig_rpc.status import Unauthenticated
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+_LEASE_SECONDS = 10.0
+
+# One call may cover several steps, and its error tells which of them failed.
+_STEP_OF: dict[type[Exception], str] = {
+    LoginRefused: "credentials",
+    Unauthenticated: "credentials",
+    BadFolder: "folder",
+    WrongDevice: "target",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    passed: bool | None
+    """None if it could not be tried."""
+    detail: str
+
+
+class _Failed(Exception):
+    def __init__(self, step: Step) -> None:
+        self.step = step
+
+
+@contextlib.contextmanager
+def _blaming(step: str) -> Iterator[None]:
+    try:
+        yield
+    except (Error, OSError) as error:
+        raise _Failed(Step(_STEP_OF.get(type(error), step), False, str(error))) from None
+
+
+def examine(member: LabDevice) -> list[Step]:
+    steps: list[Step] = []
+    try:
+        for step in _steps(member):
+            steps.append(step)
+    except _Failed as failure:
+        steps.append(failure.step)
+    return steps
+
+
+def _steps(member: LabDevice) -> Iterator[Step]:
+    spec = member.spec
+    if spec.target:
+        yield _compiler(spec.target)
+    if spec.via == "qemu":
+        assert spec.target
+        with _blaming("emulator"):
+            emulator = find_emulator(spec.target)
+        yield Step("emulator", True, emulator)
+    elif spec.via and is_remote(spec.via):
+        yield from _shell(spec.via, spec.target)
+    elif spec.address:
+        yield from _running_agent(member, spec.address)
+    with _blaming("agent"):
+        found = member.probe()
+        if found.state != found.READY:
+            raise DeviceUnavailable(
+                f"it grants no leases: {found.state_reason}. "
+                f"Once that is dealt with, run `crossrig devices restore {member.name}`."
+            )
+    yield Step("agent", True, f"{found.agent_stack} on {found.agent_machine}")
+    assert member.target
+    if not spec.target:
+        yield _compiler(member.target)
+    yield _runner(member, member.target, found)
+
+
+def _compiler(target: Target) -> Step:
+    with _blaming("compiler"):
+        return Step("compiler", True, build(target=target).compiler)
+
+
+def _shell(via: str, target: Target | None) -> Iterator[Step]:
+    with _blaming("reachable"):
+        session = Session(open_link(via))
+    with session:
+        yield Step("reachable", True, via)
+        yield Step("credentials", True, "the login is accepted")
+        with _blaming("target"):
+            facts = probe(session)
+        yield Step("folder", True, f"programs run from {session.home}")
+    with _blaming("target"):
+        facts = as_target(via, facts, target)
+    yield Step("target", True, f"{facts.target}, {facts.system}")
+
+
+def _running_agent(member: LabDevice, address: str) -> Iterator[Step]:
+    try:
+        socket.create_connection(split_address(address), CONNECT_SECONDS).close()
+    except OSError as error:
+        remedy = (
+            "Check the address, and that `crossrig agent` runs there. "
+            "If `crossrig deploy` made it, run that again to restore its tunnel."
+        )
+        detail = f"nothing answers at {address}: {error.strerror or error}. {remedy}"
+        raise _Failed(Step("reachable", False, detail)) from None
+    yield Step("reachable", True, address)
+    with _blaming("credentials"):
+        connection = member.connect()
+        found = connection.describe()
+    secured = ", over TLS" if connection.endpoint.tls else ""
+    yield Step("credentials", True, f"the token is accepted{secured}")
+    with _blaming("target"):
+        member.verify(found)
+    yield Step("target", True, f"{found.target}, {found.system}")
+
+
+def _runner(member: LabDevice, target: Target, found: pb.Description) -> Step:
+    if len(found.holders) >= found.slots:
+        return Step("runner", None, f"not tried, since {found.holders[0].holder} holds the device")
+    with _blaming("runner"), lease_any([member], _LEASE_SECONDS, 0) as device:
+        device.load(build(target=target))
+    emulated = ", emulated" if device.emulated else ""
+    return Step("runner", True, f"it starts, and is {target.byteorder}-endian{emulated}")

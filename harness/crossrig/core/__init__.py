@@ -1,0 +1,1 @@
+"""What every layer needs: errors, dtypes, text and plugins."""

@@ -1,0 +1,52 @@
+"""Reads TOML as people and their editors save it."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from crossrig.core.errors import InputError
+
+MAX_BYTES = 4 << 20
+
+
+def read_toml(path: Path, title: str) -> tuple[str, dict[str, Any]]:
+    """The text and what it says. `title` names the file in errors."""
+    text = _read_text(path, title)
+    try:
+        return text, tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = _syntax_hint(text, str(error))
+        raise InputError(f"{title} is not valid TOML: {error}.{hint}") from None
+    except RecursionError:
+        raise InputError(f"{title} is nested too deeply") from None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    if not (found := re.search(r"at line (\d+)", error)):
+        return ""
+    line = text.split("\n")[int(found[1]) - 1][:200]
+    hint = " Use straight quotes." if re.search("[“”‘’]", line) else ""
+    hint += " In a path, write / for each backslash." if "\\" in line else ""
+    hint += " Keep only the newer entry." if "twice" in error else ""
+    return f" The line reads {line!r}.{hint}"  # repr shows a no-break space for what it is.
+
+
+def _read_text(path: Path, title: str) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {title}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{title} is over {MAX_BYTES >> 20} MiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+    return re.sub("\r\n?", "\n", text)

@@ -1,0 +1,87 @@
+"""Runs a replay's calls under qemu's gdb stub, and hands the terminal to gdb."""
+
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from crossrig.calls import wire
+from crossrig.cases.case import Case
+from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.toolchain.artifact import Artifact
+from crossrig_devices.transports.qemu import launcher, sysroot
+
+_START_SECONDS = 30.0
+
+
+def find_gdb() -> str:
+    if path := shutil.which("gdb-multiarch") or shutil.which("gdb"):
+        return path
+    raise DeviceUnavailable(
+        "--gdb needs gdb-multiarch, which is not on the PATH. "
+        "Install it with: sudo apt-get install gdb-multiarch"
+    )
+
+
+def _encode(artifact: Artifact, calls: Sequence[Case]) -> bytes:
+    encoder, parts = wire.Encoder(artifact.target.byteorder), []
+    for case in calls:
+        call = encoder.encode(case.function, case.args)
+        if isinstance(call, wire.BulkCall) and call.files:
+            raise InputError("this case's file is stored on the device, so --gdb cannot run it")
+        parts.append(b"".join(call.parts) if isinstance(call, wire.BulkCall) else call)
+    return b"".join(parts)
+
+
+def _commands(socket: Path, root: Path, calls: int) -> list[str]:
+    """Stops at the start of the export, in the last call."""
+    return [
+        "set confirm off",
+        f"set sysroot {root}",
+        f"target remote {socket}",
+        # The runner calls this just before each export, and again just after.
+        "tbreak crossrig_blame",
+        f"ignore $bpnum {2 * (calls - 1)}",
+        "continue",
+        "finish",
+        "step",
+    ]
+
+
+def _wait_for_stub(emulator: subprocess.Popen[bytes], socket: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not socket.exists():
+        if emulator.poll() is not None or time.monotonic() > deadline:
+            raise DeviceUnavailable("qemu did not open its gdb stub. That needs qemu 6.0 or later.")
+        time.sleep(0.01)
+
+
+def debug(artifact: Artifact, calls: Sequence[Case]) -> None:
+    """Returns when gdb ends. It is always emulated, on this machine, whatever the device was."""
+    gdb, qemu = find_gdb(), launcher(artifact.target)
+    with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
+        # On a TCP port, the stub would let anyone on the network run code here.
+        socket, requests = Path(folder, "stub"), Path(folder, "calls")
+        requests.write_bytes(_encode(artifact, calls))
+        with requests.open("rb") as stdin:
+            emulator = subprocess.Popen(
+                [*qemu, "-g", socket, artifact.path],
+                stdin=stdin,
+                stdout=subprocess.DEVNULL,
+                cwd=folder,
+                start_new_session=True,
+            )
+        # Ctrl-C is meant for gdb. An ignored signal would be inherited, and a handler is not.
+        previous = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            _wait_for_stub(emulator, socket)
+            commands = _commands(socket, sysroot(artifact.target), len(calls))
+            options = [f"--eval-command={each}" for each in commands]
+            subprocess.run([gdb, "--quiet", *options, artifact.path], check=False)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+            emulator.kill()
+            emulator.wait()

@@ -1,0 +1,192 @@
+"""The replay file: JSON that names the subject and holds the calls, with what they expect.
+
+Arrays are little-endian, compressed and in base64. An array that is used twice is stored once.
+"""
+
+import base64
+import dataclasses
+import json
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crossrig.calls.wire import Out, Reply, StoredFile
+from crossrig.cases.case import Case, Expectation, judge
+from crossrig.cases.suite import Job
+from crossrig.core import dtypes
+from crossrig.core.errors import InputError
+from crossrig.suites import all_suites
+
+FORMAT = "crossrig-replay"
+VERSION = 1
+MAX_BYTES = 1 << 30
+"""For the file, and for each array in it."""
+
+_BUILD_SETTINGS = ("subjects", "cflags", "toolchain", "link", "sanitize", "seed", "timeout")
+
+
+class Replay(NamedTuple):
+    title: str
+    case: str
+    device: str
+    target: str
+    job: Job
+    calls: Sequence[Case]
+    """The last is the one that failed."""
+
+
+def _pack(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def _unpack(text: str) -> bytes:
+    inflater = zlib.decompressobj()
+    data = inflater.decompress(base64.b64decode(text, validate=True), MAX_BYTES)
+    if not inflater.eof:
+        raise ValueError("its data is cut short, or over 1 GiB")
+    return data
+
+
+def _encode(value: Any, data: dict[str, int]) -> Any:
+    def place(raw: bytes) -> int:
+        return data.setdefault(_pack(raw), len(data))
+
+    match value:
+        case np.ndarray() | np.generic():
+            array = np.asarray(value)
+            raw = dtypes.to_bytes(array, "little").tobytes()
+            return {"array": place(raw), "dtype": array.dtype.name, "shape": array.shape}
+        case bytes() | bytearray() | memoryview():
+            return {"bytes": place(bytes(value))}
+        case StoredFile():
+            return {"stored": value.digest}
+        case Out():
+            return {"out": value.dtype.name, "shape": value.shape}
+        case Mapping():
+            return {"named": [[key, _encode(each, data)] for key, each in value.items()]}
+        case tuple() | list():
+            return [_encode(each, data) for each in value]
+    return value
+
+
+def _decode(value: Any, data: Sequence[bytes]) -> Any:
+    match value:
+        case {"array": int(place), "dtype": str(name), "shape": list(shape)}:
+            dtype = dtypes.BY_CODE[dtypes.dlpack_code(name)]
+            return dtypes.from_bytes(data[place], dtype, tuple(shape), "little")
+        case {"bytes": int(place)}:
+            return data[place]
+        case {"stored": str(digest)}:
+            return StoredFile(digest)
+        case {"out": str(name), "shape": list(shape)}:
+            return Out(shape, name)
+        case {"named": list(pairs)}:
+            return {key: _decode(each, data) for key, each in pairs}
+        case list():
+            return tuple(_decode(each, data) for each in value)
+        case dict():
+            raise ValueError(f"a value has the unknown keys {list(value)}")
+    return value
+
+
+def _portable(path: str) -> str:
+    """Relative where it can be, so that a file from CI replays in another checkout."""
+    here = Path.cwd()
+    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
+
+
+def dump_replay(replay: Replay) -> str:
+    data: dict[str, int] = {}
+    calls = [
+        {
+            "function": case.function,
+            "args": _encode(case.args, data),
+            "expect": case.expect.kind,
+            "fields": {
+                name: _encode(value, data)
+                for name, value in vars(case.expect).items()
+                if not name.startswith("_")
+            },
+        }
+        for case in replay.calls
+    ]
+    build = {name: getattr(replay.job, name) for name in _BUILD_SETTINGS}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "title": replay.title,
+        "case": replay.case,
+        "device": replay.device,
+        "target": replay.target,
+        "folder": str(Path.cwd()),
+        "build": build | {"subjects": [_portable(each) for each in replay.job.subjects]},
+        "calls": calls,
+        "data": list(data),
+    }
+    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
+        raise ValueError(f"{values!r:.60} should be text")
+    return tuple(values)
+
+
+def _job(build: Mapping[str, Any], folder: str) -> Job:
+    job = Job(**{name: build[name] for name in _BUILD_SETTINGS})
+    _texts([job.toolchain or "", job.link])
+    if not 0 < job.timeout <= math.inf:
+        raise ValueError("its timeout is not above 0")
+    subjects = tuple(
+        str(Path(folder, each)) if Path(folder, each).exists() and not Path(each).exists() else each
+        for each in _texts(build["subjects"])
+    )
+    return dataclasses.replace(job, subjects=subjects, cflags=_texts(build["cflags"]))
+
+
+def _parse(document: Mapping[str, Any]) -> Replay:
+    all_suites()  # They define the expectations.
+    title, case, device, target, folder = _texts(
+        [document[key] for key in ("title", "case", "device", "target", "folder")]
+    )
+    data = [_unpack(each) for each in document["data"]]
+    calls = []
+    for call in document["calls"]:
+        fields = {name: _decode(value, data) for name, value in call["fields"].items()}
+        expect = Expectation.KINDS[call["expect"]](**fields)
+        judge(expect, Reply(None, [np.zeros(1)], [None]))  # Bad fields show now, not on a device.
+        args = _decode(call["args"], data)
+        if not isinstance(args, tuple | dict):
+            raise ValueError("a call's arguments are not a list")
+        calls.append(Case(case, _texts([call["function"]])[0], args, expect))
+    if not calls:
+        raise ValueError("it holds no call")
+    return Replay(title, case, device, target, _job(document["build"], folder), calls)
+
+
+def load_replay(path: Path) -> Replay:
+    try:
+        with path.open("rb") as file:
+            document = json.loads(file.read(MAX_BYTES))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a replay file, or is damaged: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"{path} is not a replay file. `crossrig check` saves one a finding.")
+    if document.get("version") != VERSION:
+        raise InputError(
+            f"{path} has version {document.get('version')!r:.20} of the replay format, and this "
+            f"crossrig reads version {VERSION}. Upgrade crossrig."
+        )
+    try:
+        return _parse(document)
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: {error} is missing or unknown") from None
+    except (ValueError, TypeError, AttributeError, IndexError, RecursionError, zlib.error) as error:
+        raise InputError(f"{path} is damaged: {error}") from None

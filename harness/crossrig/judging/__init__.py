@@ -1,1 +1,0 @@
-"""Cases, what they expect, and how an answer is judged. The suites share these."""

@@ -1,0 +1,84 @@
+"""The state of each device, for `crossrig devices`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from crossrig.core.errors import DeviceUnavailable
+from crossrig.core.text import printable, table
+from crossrig.lab.inventory import in_parallel
+from crossrig.lab.lab_device import LabDevice, WrongDevice
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+_PROBE_SECONDS = 5.0
+Row = dict[str, Any]
+
+
+def device_status(members: Sequence[LabDevice]) -> list[Row]:
+    return in_parallel(_row, members)
+
+
+def _row(member: LabDevice) -> Row:
+    problem, found = None, pb.Description()
+    try:
+        found = member.probe(_PROBE_SECONDS)
+        busy = "leased" if len(found.holders) >= found.slots else "free"
+        state = {found.DRAINING: "draining", found.QUARANTINED: "quarantined"}.get(
+            found.state, busy
+        )
+        state = "drained" if state == "draining" and not found.holders else state
+    except DeviceUnavailable as error:
+        problem, state = (
+            str(error),
+            "mismatched" if isinstance(error, WrongDevice) else "unreachable",
+        )
+    target = member.target
+    return {
+        "name": member.name,
+        "target": target and target.name,
+        "byteorder": target and target.byteorder,
+        "pointer_bits": target and target.pointer_bits,
+        "emulated": member.emulated,
+        "agent_machine": found.agent_machine or None,
+        "pool": member.spec.pool,
+        "tags": sorted(member.tags),
+        "state": state,
+        "reason": found.state_reason or None,
+        "problem": problem,
+        "slots": found.slots,
+        "holders": [_claim(claim) for claim in found.holders],
+        "queue": [_claim(claim) for claim in found.queue],
+        "waiting": found.waiting,
+    }
+
+
+def _claim(claim: pb.Claim) -> Row:
+    return {
+        "lease": claim.serial,
+        "holder": claim.holder,
+        "priority": claim.priority,
+        "seconds": round(claim.seconds, 1),
+    }
+
+
+def render(rows: Sequence[Row]) -> str:
+    def who(claim: Row) -> str:
+        return f"#{claim['lease']} {claim['holder']}, {claim['seconds']:.0f} s"
+
+    cells = [
+        (
+            row["name"],
+            (row["target"] or "?") + (" (emulated)" if row["emulated"] else ""),
+            row["pool"] or "-",
+            row["state"],
+            "; ".join(map(who, row["holders"])) or "-",
+            str(row["waiting"]),
+            " ".join(tag for tag in row["tags"] if tag not in ("native", "emulated")),
+        )
+        for row in rows
+    ]
+    lines = [table([("device", "target", "pool", "state", "holder", "queue", "tags"), *cells])]
+    for row in rows:
+        notes = [f"waiting: {who(c)}, priority {c['priority']}" for c in row["queue"]]
+        notes = [f"{row['name']}: {note}" for note in (row["reason"], *notes) if note]
+        lines += [printable(note, keep="") for note in (row["problem"], *notes) if note]
+    return "\n".join(lines)

@@ -1,0 +1,163 @@
+"""The devices of an open lab, and choosing among them."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.core.text import suggestion
+from crossrig.lab.file import read_lab_file
+from crossrig.lab.lab_device import PROBED_TAGS, LabDevice, Starter, start
+from crossrig.lab.registry import Registry
+from crossrig.lab.selectors import MAYBE, NO, Selector, Term, alternatives
+from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
+from crossrig_devices.targets import TARGETS, Target, find_target, get_target
+from crossrig_devices.transports import is_remote
+from crossrig_rpc.launch import Placement
+from crossrig_rpc.registry.url import is_registry_url
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def in_parallel(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    pool = ThreadPoolExecutor(32)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Inventory:
+    def __init__(
+        self,
+        title: str,
+        specs: Callable[[], Sequence[Spec]],
+        *,
+        starter: Starter = start,
+        built_in: bool = False,
+        agent: Placement | None = None,
+    ) -> None:
+        self.title = title
+        self.built_in = built_in
+        self.agent = agent
+        self._starter = starter
+        self._lock = threading.RLock()
+        self._members: dict[Spec, LabDevice] = {}
+        self._specs = specs
+
+    @classmethod
+    def open(cls, source: str | os.PathLike[str] | None, agent: Placement | None) -> "Inventory":
+        if agent not in ("host", "device", None):
+            raise InputError(f'agent is "host" or "device", not {agent!r}')
+        if source is None:
+            specs = [built_in_spec(target, agent) for target in BUILT_IN]
+            return cls("the built-in lab", lambda: specs, built_in=True, agent=agent)
+        if is_registry_url(source):
+            registry = Registry(os.fspath(source))
+            return cls(str(registry.url), registry.specs)
+        if not (name := os.fspath(source)).strip():
+            raise InputError("the lab's name is empty. Leave it out for the built-in lab.")
+        if is_remote(name):
+            raise InputError(
+                f"{name} is a device, not a lab. Make a lab file with `crossrig deploy {name} "
+                ">> lab.toml`, or give it as a device's `via` in one."
+            )
+        specs = read_lab_file(Path(name))
+        if agent:
+            specs = [dataclasses.replace(s, agent=agent) if s.via else s for s in specs]
+        return cls(name, lambda: specs)
+
+    def listed(self) -> list[LabDevice]:
+        return [self.member(spec) for spec in self._specs()]
+
+    def member(self, spec: Spec) -> LabDevice:
+        with self._lock:
+            if spec not in self._members:
+                self._members[spec] = LabDevice(spec, self._starter)
+            return self._members[spec]
+
+    def select(self, text: str | Target | None) -> list[LabDevice]:
+        """Never empty. It includes a device that might match but cannot be reached to tell."""
+        members = self.listed()
+        if text is None:
+            if not members:
+                raise DeviceUnavailable(
+                    f"{self.title} has no device. Start one with `crossrig agent --registry`."
+                )
+            return members
+        selector = Selector(f"target={text}" if isinstance(text, Target) else text)
+        resolved = {term: _resolve(term, members) for term in selector.terms}
+        if self.built_in:
+            named = (TARGETS.get(term.word) for term in resolved.values() if term.kind != "tag")
+            extra = [self.member(built_in_spec(target, self.agent)) for target in named if target]
+            members = list(dict.fromkeys(members + extra))
+
+        def verdict(member: LabDevice) -> int:
+            return selector.matches(lambda term: member.judge(resolved[term]))
+
+        in_parallel(_probe_quietly, [member for member in members if verdict(member) == MAYBE])
+        if chosen := [member for member in members if verdict(member) != NO]:
+            return chosen
+        raise DeviceUnavailable(self._no_match(selector, members))
+
+    def choose(self, selectors: Sequence[str]) -> list[LabDevice]:
+        """The devices that match any of the selectors, each item of which must match one."""
+        items = (item for selector in selectors for item in alternatives(selector))
+        return list(dict.fromkeys(member for item in items for member in self.select(item)))
+
+    def close(self) -> None:
+        with self._lock:
+            members = list(self._members.values())
+        # Plain threads, since a pool takes no work while the interpreter is exiting.
+        threads = [threading.Thread(target=member.close) for member in members]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    def _no_match(self, selector: Selector, members: list[LabDevice]) -> str:
+        words = {*PROBED_TAGS, *TARGETS}
+        for member in members:
+            words |= {member.name.lower(), member.spec.pool or member.name.lower(), *member.tags}
+        hint = ""
+        for word in (term.word for term in selector.terms if term.word not in words):
+            try:
+                get_target(word)
+            except InputError as error:
+                twin = "little-endian" in str(error)
+                hint = (
+                    f" {word} is little-endian, and not a target."
+                    if twin
+                    else suggestion(word, words)
+                )
+        listing = ", ".join(
+            m.name + (f" ({m.target})" if m.target and m.target.name != m.name else "")
+            for m in members[:20]
+        )
+        return (
+            f"no device in {self.title} matches {selector.text!r}.{hint} "
+            f"It has {listing or 'none'}{', ...' if len(members) > 20 else ''}. "
+            "Add such a device to a lab file, or change the selector."
+        )
+
+
+def _resolve(term: Term, members: list[LabDevice]) -> Term:
+    """Reads "arm64" as aarch64, unless the lab uses that word for something of its own."""
+    target = find_target(term.word)
+    if not target or term.word == target.name or term.kind not in (None, "target"):
+        return term
+    taken = term.kind is None and any(member.judge(term) != NO for member in members)
+    return term if taken else Term(target.name, "target")
+
+
+def _probe_quietly(member: LabDevice) -> None:
+    with contextlib.suppress(DeviceUnavailable):
+        member.probe()

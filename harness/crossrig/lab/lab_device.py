@@ -1,0 +1,163 @@
+"""One device of an open lab: its agent, started when first needed, and what it turned out to be."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from crossrig.core.errors import DeviceLost, DeviceUnavailable, InputError
+from crossrig.lab.selectors import MAYBE, NO, YES, Term
+from crossrig.lab.spec import Spec
+from crossrig_devices.targets import TARGETS, Target, find_target
+from crossrig_rpc.client import Endpoint
+from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
+from crossrig_rpc.launch import RunningAgent, start_agent
+from crossrig_rpc.v1 import agent_pb2 as pb
+
+_CPU_TAGS = frozenset(tag for target in TARGETS.values() for tag in target.tags)
+_EMULATION_TAGS = ("native", "emulated")
+PROBED_TAGS = _CPU_TAGS | set(_EMULATION_TAGS)
+
+Starter = Callable[[Spec], RunningAgent]
+
+
+class WrongDevice(DeviceUnavailable):
+    """The agent answers, but its device is not what the lab says."""
+
+
+@dataclass(frozen=True)
+class StandingAgent:
+    """An agent that somebody else started and will stop."""
+
+    endpoint: Endpoint
+
+    def alive(self) -> bool:
+        return True
+
+    def stop(self) -> None:
+        """It is not ours to stop."""
+
+
+def start(spec: Spec) -> RunningAgent:
+    if spec.via:
+        return start_agent(spec.via, spec.target, spec.agent, spec.agent_args)
+    assert spec.address
+    assert spec.access
+    return StandingAgent(spec.access.endpoint(spec.address))
+
+
+class LabDevice:
+    def __init__(self, spec: Spec, starter: Starter) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.description: pb.Description | None = None
+        """The agent's latest word."""
+        self.seen = False
+        """Whether its agent has answered since it was last given up on."""
+        self.silent = False
+        """Whether the latest attempt to reach it has had no answer."""
+        self._starter = starter
+        self._lock = threading.Lock()
+        self._agent: RunningAgent | None = None
+        self._connection: Connection | None = None
+        self._closed = self._examined = False
+        self._trouble: DeviceUnavailable | None = None
+
+    @property
+    def target(self) -> Target | None:
+        return self.spec.target or (
+            find_target(self.description.target) if self.description else None
+        )
+
+    @property
+    def emulated(self) -> bool | None:
+        if self.description:
+            return self.description.emulated
+        return self.spec.via == "qemu" if self.spec.on_this_machine else None
+
+    @property
+    def tags(self) -> set[str]:
+        probed = {*self.target.tags} if self.target else set()
+        if self.emulated is not None:
+            probed.add(_EMULATION_TAGS[self.emulated])
+        return probed | {tag.lower() for tag in self.spec.tags}
+
+    def judge(self, term: Term) -> int:
+        word, kinds = term.word, [term.kind] if term.kind else ["name", "pool", "tag", "target"]
+        known = {
+            "name": [self.name.lower()],
+            "pool": [self.spec.pool],
+            "tag": self.tags,
+            "target": [self.target and self.target.name],
+        }
+        if any(word in known[kind] for kind in kinds):  # type: ignore[operator]
+            return YES
+        unknown = {
+            "tag": (word in _CPU_TAGS and not self.target)
+            or (word in _EMULATION_TAGS and self.emulated is None),
+            "target": word in TARGETS and not self.target,
+        }
+        return MAYBE if any(unknown.get(kind) for kind in kinds) else NO
+
+    def connect(self) -> Connection:
+        with self._lock:
+            if self._closed:
+                raise DeviceUnavailable(f"{self.name}: its lab is closed")
+            self.silent = True
+            if self._agent and not self._agent.alive():
+                self._disconnect()
+            if self._connection is None:
+                try:
+                    self._agent = self._starter(self.spec)
+                except (DeviceUnavailable, DeviceLost, InputError) as error:
+                    cause = str(error).removeprefix(f"{self.name}: ")
+                    raise DeviceUnavailable(f"{self.name}: {cause}") from None
+                self._connection = Connection(self.name, self._agent.endpoint)
+            return self._connection
+
+    def probe(self, timeout: float = CONNECT_SECONDS) -> pb.Description:
+        """Raises DeviceUnavailable."""
+        description = self.connect().describe(timeout)
+        self.verify(description)
+        return description
+
+    def trouble(self) -> DeviceUnavailable | None:
+        """What was wrong with it when this was first asked."""
+        if not self._examined:
+            self._examined = True
+            try:
+                self.probe()
+            except DeviceUnavailable as error:
+                self._trouble = error
+        return self._trouble
+
+    def verify(self, description: pb.Description) -> None:
+        self.description, self.seen, self.silent = description, True, False
+        found = find_target(description.target)
+        if found is None:
+            raise WrongDevice(
+                f"{self.name} is {description.target!r}, an unknown target. Upgrade crossrig."
+            )
+        if self.spec.target and found != self.spec.target:
+            raise WrongDevice(
+                f"{self.name} is {found}, but the lab says {self.spec.target}. "
+                "Correct its target, or point it at the right device."
+            )
+        true = {found.name, *found.tags, _EMULATION_TAGS[description.emulated]}
+        for tag in self.spec.tags:
+            if tag.lower() in (PROBED_TAGS | TARGETS.keys()) - true:
+                raise WrongDevice(
+                    f"{self.name} is tagged {tag}, but it is {', '.join(sorted(true))}. "
+                    "Remove the tag."
+                )
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        if self._agent:
+            self._agent.stop()
+        self._agent = self._connection = None

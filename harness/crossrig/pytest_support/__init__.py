@@ -1,1 +1,0 @@
-"""The working parts of the pytest plugin. `crossrig.plugin` loads them only when needed."""

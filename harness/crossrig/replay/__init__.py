@@ -1,1 +1,0 @@
-"""Files that hold one finding's case, and running them again."""

@@ -1,0 +1,1 @@
+"""Turns the code under test into an artifact."""

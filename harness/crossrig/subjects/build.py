@@ -1,0 +1,109 @@
+"""`crossrig.build`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from crossrig.core.errors import BuildError, InputError
+from crossrig.subjects.inputs import Inputs, StrPath, sort_inputs
+from crossrig.toolchain import compiler
+from crossrig.toolchain.artifact import Artifact
+from crossrig.toolchain.compiler import CXX_SUFFIXES, Source
+from crossrig.toolchain.linking import (
+    SUBJECT_FLAGS,
+    Link,
+    link_artifact,
+    runtime_sources,
+    split_flags,
+)
+from crossrig.toolchain.prebuilt import Prebuilt, for_target
+from crossrig.toolchain.toolchains import Toolchain, find_toolchain
+from crossrig_devices.targets import Target, get_target
+
+if TYPE_CHECKING:
+    from crossrig.models.building import Model
+
+
+def build(
+    sources: StrPath | Iterable[StrPath] | None = None,
+    *,
+    target: str | Target,
+    cflags: str | Sequence[str] = (),
+    toolchain: StrPath | None = None,
+    link: Link = "static",
+    sanitize: bool = False,
+    models: "Mapping[str, Model] | None" = None,
+    export: StrPath | None = None,
+    tvm: Any = None,
+) -> Artifact:
+    """Links the runner with `sources`, or with the reference runtime if there are none.
+
+    `sources` are C, C++ or assembly files, objects and libraries. Of those that are prebuilt,
+    the ones for `target` are taken.
+    `toolchain` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
+    `models` adds Graphs or ONNX files by name, for `Library.session`. `export` also writes them
+    to a static library, such as out/libvision.a, with a header beside it.
+    `tvm` is an IRModule or objects that TVM compiled, or a mapping from names to either. Its
+    functions take the reference runtime's place.
+    The result is cached until a source, a header, a flag or the compiler changes.
+    """
+    if link not in ("static", "dynamic"):
+        raise InputError(f'link is "static" or "dynamic", not {link!r}')
+    if export is not None and models is None:
+        raise InputError("export writes a library of models, so it needs models={...}")
+    target = get_target(target)
+    inputs = Inputs([], []) if sources is None else sort_inputs(sources)
+    prebuilt = for_target(inputs.prebuilt, target)
+    cxx = any(p.suffix in CXX_SUFFIXES for p in inputs.sources) or any(
+        file.needs_cxx for file in prebuilt
+    )
+    tools = find_toolchain(target, toolchain, cxx=cxx)
+    own_flags = split_flags(cflags)
+    link_flags = [*_shared_library_flags(prebuilt, link), *own_flags]
+    flags = (*(_sanitize_flags(tools) if sanitize else ()), *own_flags)
+    to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
+    built = [file.path for file in prebuilt if file.kind != "shared"]
+    if tvm is not None:
+        from crossrig.tvm.linking import kernel_objects
+
+        built += kernel_objects(tvm, tools)
+    elif sources is None:
+        to_compile = runtime_sources(flags)
+    if models is not None:
+        # They share some sources with the reference runtime.
+        to_compile = list(dict.fromkeys(to_compile + _add_models(models, export, tools, flags)))
+    objects = [*compiler.compile_all(tools, to_compile), *built]
+    return link_artifact(tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize)
+
+
+def _sanitize_flags(tools: Toolchain) -> tuple[str, ...]:
+    # The checks that are left out need the compiler's own runtime library.
+    left_out = "vptr" if tools.kind == "gcc" else "vptr,function"
+    return "-fsanitize=undefined", f"-fno-sanitize={left_out}", "-fno-sanitize-recover=undefined"
+
+
+def _shared_library_flags(prebuilt: Sequence[Prebuilt], link: Link) -> list[str]:
+    flags = []
+    for file in prebuilt:
+        if file.kind == "executable":
+            raise BuildError(
+                f"{file.path} is an executable, so it cannot be linked. "
+                "A finished artifact goes to Device.load, or alone to --subject."
+            )
+        if file.kind == "shared":
+            if link == "static":
+                raise BuildError(f"{file.path} is a shared library, which needs --link dynamic")
+            # Nothing refers to a library that only exports. The path serves local devices.
+            flags += ["-Wl,--no-as-needed", str(file.path), f"-Wl,-rpath,{file.path.parent}"]
+    return flags
+
+
+def _add_models(
+    models: "Mapping[str, Model]", export: StrPath | None, tools: Toolchain, flags: Sequence[str]
+) -> list[Source]:
+    from crossrig.models.building import as_graphs, model_sources
+    from crossrig.models.export import export_library
+
+    graphs = as_graphs(models)
+    if export is not None:
+        export_library(graphs, tools, export, flags)
+    return model_sources(graphs, tools, flags)

@@ -1,0 +1,51 @@
+"""Sorts a subject's files by what must be done with each."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from crossrig.core.errors import BuildError
+from crossrig.toolchain.compiler import CXX_SUFFIXES
+from crossrig.toolchain.prebuilt import Prebuilt, read_prebuilt
+
+StrPath = str | os.PathLike[str]
+
+_SOURCE_SUFFIXES = (".c", ".S", ".s", *CXX_SUFFIXES)
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp")
+
+
+class Inputs(NamedTuple):
+    sources: list[Path]
+    prebuilt: list[Prebuilt]
+    """For any target."""
+
+
+def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
+    """Headers are passed over, so that a pattern such as src/* can name a subject."""
+    listed = [files] if isinstance(files, str | os.PathLike) else files
+    inputs, seen = Inputs([], []), set()
+    for file in listed:
+        if not isinstance(file, str | os.PathLike):
+            raise BuildError(f"a source is a file's path, not {file!r:.80}")
+        path = Path(file)
+        if path.is_dir():
+            raise BuildError(f"{path} is a folder. Name the files in it.")
+        if not path.is_file():
+            raise BuildError(f"there is no file {path}")
+        if path.resolve() in seen or path.suffix in _HEADER_SUFFIXES:
+            continue
+        seen.add(path.resolve())
+        if path.suffix in _SOURCE_SUFFIXES:
+            inputs.sources.append(path)
+        elif prebuilt := read_prebuilt(path.absolute()):
+            inputs.prebuilt.append(prebuilt)
+        else:
+            raise BuildError(
+                f"cannot build {path}: it is no ELF object, library or executable, and its name "
+                f"does not end in {', '.join(_SOURCE_SUFFIXES)}"
+            )
+    if not seen:
+        # An empty glob must not quietly test the reference runtime in the subject's place.
+        raise BuildError("sources is empty. Leave it out to build the reference runtime.")
+    return inputs

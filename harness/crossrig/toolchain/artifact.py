@@ -1,0 +1,39 @@
+"""An executable for one target."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossrig.core.errors import BuildError, InputError
+from crossrig_devices.elf import HEADER_BYTES, elf_cpu
+from crossrig_devices.targets import Target
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """What `crossrig.build` makes, and `Device.load` takes. It can be used as a path."""
+
+    path: Path
+    digest: str
+    target: Target
+    compiler: str = ""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def read_artifact(file: str | os.PathLike[str], compiler: str = "") -> Artifact:
+    path = Path(file)
+    try:
+        with path.open("rb") as opened:
+            cpu = elf_cpu(opened.read(HEADER_BYTES))
+            if cpu is None:
+                raise BuildError(f"{path} is not an ELF executable. crossrig.build makes one.")
+            if cpu.target is None:
+                raise BuildError(f"{path} is built for {cpu}, which is none of the targets")
+            opened.seek(0)
+            digest = hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return Artifact(path, digest, cpu.target, compiler)

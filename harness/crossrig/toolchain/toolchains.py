@@ -1,0 +1,192 @@
+"""Finds a compiler for a target."""
+
+import functools
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from crossrig.core.errors import ToolchainMissing
+from crossrig_devices.probe import own_target
+from crossrig_devices.targets import Target
+
+Kind = Literal["gcc", "clang", "zig"]
+
+_LIBRARIES = ("libc.a", "libgcc.a")
+_CLANG_FLAGS = {"armv7": ("-march=armv7-a",)}
+VECTOR_FLAGS = {
+    "i686": ("-msse2",),
+    "armv7": ("-mfpu=neon",),
+    "powerpc": ("-maltivec",),
+    "powerpc64": ("-maltivec",),
+}
+"""They turn on the vector unit, where a target's baseline has none."""
+_NDK_API = 24
+_NDK_TRIPLES = {
+    "aarch64": "aarch64-linux-android",
+    "armv7": "armv7a-linux-androideabi",
+    "i686": "i686-linux-android",
+    "x86_64": "x86_64-linux-android",
+}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    target: Target
+    kind: Kind
+    cc: tuple[str, ...]
+    cxx: tuple[str, ...]
+    ar: tuple[str, ...]
+    version: str
+    """The first line of its --version."""
+
+    @property
+    def identity(self) -> str:
+        """Changes when the compiler does."""
+        status = Path(self.cc[0]).stat()
+        return repr((self.cc, self.version, status.st_size, status.st_mtime_ns))
+
+
+def find_toolchain(
+    target: Target, name: str | os.PathLike[str] | None = None, *, cxx: bool = False
+) -> Toolchain:
+    """`name` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
+
+    Without it, $CROSSRIG_CC_<TARGET> or $CROSSRIG_TOOLCHAIN names one, or else the first of GCC,
+    Clang and Zig that can link for the target is taken. With `cxx`, it must link C++ too.
+    """
+    name = name or os.environ.get(f"CROSSRIG_CC_{target.name.upper()}")
+    name = name or os.environ.get("CROSSRIG_TOOLCHAIN")
+    return _find(target, os.fspath(name) if name else None, cxx, os.environ.get("PATH", ""))
+
+
+@functools.cache
+def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Toolchain:
+    if name and name not in _FINDERS:
+        return _named(target, name)
+    for finder in [_FINDERS[name]] if name else _FINDERS.values():
+        if (toolchain := finder(target)) and (not cxx or _has_cxx(toolchain)):
+            return toolchain
+    native = target == own_target()
+    libc = "libc6-dev" if native else f"libc6-dev-{target.debian}-cross"
+    gcc, language = ("g++", "C++") if cxx else ("gcc", "C")
+    gcc += "" if native else f"-{target.gnu_triple.replace('_', '-')}"
+    remedies = {
+        "gcc": f"sudo apt-get install {gcc} {libc}",
+        "clang": f"sudo apt-get install clang {gcc} {libc}",
+        "zig": "pip install ziglang",
+    }
+    remedy = remedies[name] if name else f"{remedies['gcc']} (or, with no root: {remedies['zig']})"
+    wanted = f"{name} {language}" if name and cxx else name or language
+    raise ToolchainMissing(f"no {wanted} compiler for {target}. Install one with: {remedy}")
+
+
+def _ask(argv: tuple[str, ...], question: str) -> str:
+    """The first line that a compiler answers, or nothing if it does not work."""
+    try:
+        done = subprocess.run(
+            [*argv, question], capture_output=True, text=True, timeout=120, check=True
+        )
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.partition("\n")[0].strip()
+
+
+def _has_static_libc(cc: tuple[str, ...]) -> bool:
+    # A driver that cannot find a file repeats its bare name.
+    return all(Path(_ask(cc, f"-print-file-name={file}")).is_absolute() for file in _LIBRARIES)
+
+
+def _has_cxx(toolchain: Toolchain) -> bool:
+    if toolchain.kind == "zig":
+        return True
+    return Path(_ask(toolchain.cxx, "-print-file-name=libstdc++.a")).is_absolute()
+
+
+def _sibling(cc: tuple[str, ...], kind: Kind, tool: str) -> tuple[str, ...]:
+    """The same installation's C++ driver or archiver."""
+    program = Path(cc[0])
+    stem, found, suffix = program.name.rpartition(kind)
+    if tool == "c++":
+        name = f"{stem}{'g++' if kind == 'gcc' else 'clang++'}{suffix}" if found else program.name
+        return (str(program.with_name(name)), *cc[1:])
+    beside = program.with_name(f"{stem}ar" if kind == "gcc" and found else "llvm-ar")
+    return (str(beside) if beside.exists() else shutil.which("ar") or "ar",)
+
+
+def _from_command(target: Target, cc: tuple[str, ...]) -> Toolchain | None:
+    if not (version := _ask(cc, "--version")):
+        return None
+    kind: Kind = "clang" if "clang" in version else "gcc"
+    return Toolchain(target, kind, cc, _sibling(cc, kind, "c++"), _sibling(cc, kind, "ar"), version)
+
+
+def _gcc(target: Target) -> Toolchain | None:
+    path = shutil.which(f"{target.gnu_triple}-gcc")
+    if not path and target == own_target():
+        path = shutil.which("gcc")
+    return _from_command(target, (path,)) if path and _has_static_libc((path,)) else None
+
+
+def _clang(target: Target) -> Toolchain | None:
+    if not (path := shutil.which("clang")):
+        return None
+    cc = (path, f"--target={target.gnu_triple}", *_CLANG_FLAGS.get(target.name, ()))
+    # Clang borrows the C library and the linker that come with the cross GCC.
+    linker = shutil.which(f"{target.gnu_triple}-ld") or (
+        target == own_target() and shutil.which("ld")
+    )
+    return _from_command(target, cc) if linker and _has_static_libc(cc) else None
+
+
+def _zig(target: Target) -> Toolchain | None:
+    package = importlib.util.find_spec("ziglang")
+    zig = str(Path(package.origin).with_name("zig")) if package and package.origin else None
+    if not (zig := zig or shutil.which("zig")) or not (version := _ask((zig,), "version")):
+        return None
+    # Zig defaults to this machine's CPU model, to trapping undefined behaviour, and to no asserts.
+    flags = "-target", target.zig_triple, "-mcpu=baseline", "-fno-sanitize=undefined", "-UNDEBUG"
+    return Toolchain(
+        target, "zig", (zig, "cc", *flags), (zig, "c++", *flags), (zig, "ar"), f"zig {version}"
+    )
+
+
+_FINDERS: dict[str, Callable[[Target], Toolchain | None]] = {
+    "gcc": _gcc,
+    "clang": _clang,
+    "zig": _zig,
+}
+
+
+def _named(target: Target, name: str) -> Toolchain:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        cc = _ndk_command(target, path)
+    else:
+        try:
+            program, *flags = [str(path)] if path.is_file() else shlex.split(name)
+        except ValueError:
+            program, flags = name, []
+        cc = (os.path.abspath(shutil.which(program) or program), *flags)  # noqa: PTH100
+    if toolchain := _from_command(target, cc):
+        return toolchain
+    raise ToolchainMissing(
+        f"the toolchain {name!r} does not run. Name gcc, clang, zig, an Android NDK's folder, "
+        "or a C compiler's command."
+    )
+
+
+def _ndk_command(target: Target, folder: Path) -> tuple[str, ...]:
+    clang = next(folder.absolute().glob("toolchains/llvm/prebuilt/*/bin/clang"), None)
+    if clang is None:
+        raise ToolchainMissing(
+            f"{folder} is not an Android NDK: it has no toolchains/llvm/prebuilt/*/bin/clang"
+        )
+    if target.name not in _NDK_TRIPLES:
+        raise ToolchainMissing(f"the NDK builds for {', '.join(_NDK_TRIPLES)}, not for {target}")
+    return str(clang), f"--target={_NDK_TRIPLES[target.name]}{_NDK_API}"
