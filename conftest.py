@@ -1,3 +1,9 @@
+"""Options and fixtures for all tests.
+
+`pytest examples/first` loads this file too, where only the demo is installed. So nothing at its
+top may need the dev extra, as the modules of tests/ do.
+"""
+
 import contextlib
 import os
 import signal
@@ -7,8 +13,6 @@ import sys
 import pytest
 
 import crossrig
-from tests.agents import Agent
-from tests.support import write_lab
 
 pytest_plugins = ["pytester"]
 
@@ -16,6 +20,33 @@ pytest_plugins = ["pytester"]
 # that tests interrupt.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser, pluginmanager):
+    add = parser.getgroup("selection", "which of crossrig's own tests run").addoption
+    add("--all", action="store_true", help="also run the tests marked exhaustive")
+    add("--fast", action="store_true", help="leave out the tests marked slow")
+    if not pluginmanager.has_plugin("timeout"):
+        parser.addini("timeout", "has no effect without pytest-timeout")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "exhaustive: runs only with --all")
+    if config.getoption("--all") and config.getoption("--fast"):
+        raise pytest.UsageError("give --all or --fast, not both")
+
+
+def pytest_collection_modifyitems(config, items):
+    unwanted = set() if config.getoption("--all") else {"exhaustive"}
+    if config.getoption("--fast"):
+        unwanted.add("slow")
+    kept, left_out = [], []
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        (left_out if markers & unwanted else kept).append(item)
+    if left_out:
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = kept
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +78,8 @@ def cli(tmp_path_factory):
 @pytest.fixture
 def start_agent(tmp_path):
     """Starts `tests.agents.Agent`s, and stops them after the test."""
+    from tests.agents import Agent
+
     agents = []
 
     def start(*flags, **options):
@@ -61,6 +94,8 @@ def start_agent(tmp_path):
 @pytest.fixture
 def open_lab(tmp_path):
     """Writes a lab file from name=keys and opens it. `open_lab.path` is the latest file."""
+    from tests.support import write_lab
+
     with contextlib.ExitStack() as labs:
 
         def open_one(**devices):

@@ -2,15 +2,38 @@
 
 import contextlib
 import json
+import random
 import socket
 import time
 
 import psutil
+import pytest
 
 from crossrig_devices.targets import TARGETS
 
 BUILT_IN = ["x86_64", "powerpc64", "powerpc", "aarch64", "armv7"]
 ALL_TARGETS = list(TARGETS)
+
+
+def sampled(values, keep, always=()):
+    """Parameters for `parametrize`, of which most run only with `--all`.
+
+    The default run has those in `always`, and `keep` of the others. The sample is the same in every
+    run. A tuple is one value for each of several argument names.
+    """
+    values, always = list(values), list(always)
+    missing = [value for value in always if value not in values]
+    assert not missing, f"not among the values: {missing}"
+    others = [index for index, value in enumerate(values) if value not in always]
+    left_out = set(others) - set(random.Random(0).sample(others, min(keep, len(others))))
+    params = []
+    for index, value in enumerate(values):
+        param = value
+        if not isinstance(value, type(pytest.param())):
+            param = pytest.param(*value) if isinstance(value, tuple) else pytest.param(value)
+        marks = [*param.marks, pytest.mark.exhaustive] if index in left_out else param.marks
+        params.append(pytest.param(*param.values, id=param.id, marks=marks))
+    return params
 
 
 def wait_until(condition, timeout=60):

@@ -1,19 +1,21 @@
 """Small subjects, and ways to build and check them as a user would."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 from crossrig.toolchain.compiler import C_DIR
 from crossrig_devices.targets import TARGETS
+from tests.support import sampled
 
 C = Path(__file__).parent / "c"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # zig takes about a minute to build its C library for each new target.
-ZIG_TARGETS = list(TARGETS) if os.environ.get("CROSSRIG_TEST_ALL_ZIG") else ["powerpc64"]
-BUILDS = [(target, name) for name in ("gcc", "clang") for target in TARGETS]
-BUILDS += [(target, "zig") for target in ZIG_TARGETS]
+BUILDS = [
+    *sampled([(target, "gcc") for target in TARGETS], 1, always=[("powerpc", "gcc")]),
+    *sampled([(target, "clang") for target in TARGETS], 1),
+    *sampled([(target, "zig") for target in TARGETS], 0, always=[("powerpc64", "zig")]),
+]
 
 
 def compile_with_gcc(target, source, output, *flags, driver="gcc"):
