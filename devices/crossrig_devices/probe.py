@@ -11,13 +11,6 @@ from pathlib import Path
 
 from crossrig_devices.targets import TARGETS, Target, find_target
 
-_NARROWER = {"x86_64": "i686", "aarch64": "armv7", "powerpc64": "powerpc"}
-_EXIT_42 = {
-    "i686": "b801000000 bb2a000000 cd80",
-    "armv7": "0170a0e3 2a00a0e3 000000ef",
-    "powerpc": "38000001 3860002a 44000002",
-}
-
 EMULATED = "CROSSRIG_EMULATED"
 """Set for a deployed agent whose whole machine is emulated, as an Android emulator is."""
 
@@ -36,15 +29,15 @@ def runs_natively(target: Target) -> bool:
 
 def narrower(target: Target | None) -> Target | None:
     """The 32-bit target that some CPUs of this one also execute."""
-    return TARGETS[_NARROWER[target.name]] if target and target.name in _NARROWER else None
+    return TARGETS[target.narrower] if target and target.narrower else None
 
 
 def exit_42(target: Target) -> bytes:
-    """The least ELF executable for a narrower target."""
-    base, code = 0x10000000, bytes.fromhex(_EXIT_42[target.name])
+    """The smallest ELF executable for a 32-bit target. It exits with status 42."""
+    base, code = 0x10000000, bytes.fromhex(target.exit_42_code)
     size = 52 + 32 + len(code)
     order, encoding = ("<", 1) if target.byteorder == "little" else (">", 2)
-    flags = 0x05000000 if target.name == "armv7" else 0  # EABI version 5.
+    flags = target.elf_flags
     identity = struct.pack("4s3B9x", b"\x7fELF", 1, encoding, 1)
     header = struct.pack(
         f"{order}HHIIIII6H", 2, target.elf_machine, 1, base + 84, 52, 0, flags, 52, 32, 1, 0, 0, 0

@@ -9,7 +9,12 @@ from crossrig_rpc import credentials
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.launch import Placement
 
-BUILT_IN = tuple(TARGETS[name] for name in ("x86_64", "powerpc64", "powerpc", "aarch64", "armv7"))
+BUILT_IN = tuple(
+    sorted(
+        (row for row in TARGETS.values() if row.built_in_position),
+        key=lambda row: row.built_in_position,
+    )
+)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from crossrig.toolchain import compiler
 from crossrig.toolchain.compiler import C_DIR, Source
 from crossrig.toolchain.linking import RUNTIME_FLAGS
 from crossrig.toolchain.literals import c_string
-from crossrig.toolchain.toolchains import VECTOR_FLAGS, Toolchain
+from crossrig.toolchain.toolchains import Toolchain
 
 if TYPE_CHECKING:
     import onnx
@@ -69,10 +69,10 @@ def library_sources(
     """The model runtime but for SHARED, and a crossrig_library named `symbol`."""
     weights = compiler.generated("weights.bin", generated.weights)
     label = f"-DCRM_WEIGHTS=crm_weights_{hashlib.sha256(generated.weights).hexdigest()[:16]}"
-    if toolchain.target.name in ("armv7", "powerpc", "powerpc64"):
+    if toolchain.target.vectors_flush_subnormals:
         flags = (*_SCALAR, *flags)
     # Only the one file may assume a vector unit.
-    vector = VECTOR_FLAGS.get(toolchain.target.name, ())
+    vector = toolchain.target.vector_flags
     own_flags = {
         **{p: vector if p.stem == "simd_kernels" else () for p in sorted(MODELS_DIR.glob("*.c"))},
         compiler.generated("kernels.c", generated.kernels.encode()): (),

@@ -14,7 +14,7 @@ from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.compiler import C_DIR, Source
 from crossrig.toolchain.linking import SUBJECT_FLAGS, link_artifact
-from crossrig.toolchain.toolchains import VECTOR_FLAGS, find_toolchain
+from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 
 Trait = str | int | bool
@@ -89,7 +89,7 @@ def _build(job: Job, target: Target, flags: Sequence[str]) -> Artifact:
     own = (*SUBJECT_FLAGS, *flags, "-w")
     sources = [
         Source(C_DIR / "platform/probes.c", own),
-        Source(C_DIR / "platform/vector.c", (*own, *VECTOR_FLAGS.get(target.name, ()))),
+        Source(C_DIR / "platform/vector.c", (*own, *target.vector_flags)),
     ]
     return link_artifact(tools, compiler.compile_all(tools, sources), flags=flags, link=job.link)
 

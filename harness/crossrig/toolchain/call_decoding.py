@@ -60,19 +60,18 @@ def _mips(code: bytes, after: int) -> int | None:
 
 
 _DECODERS: dict[str, Callable[[bytes, int], int | None]] = {
-    "x86_64": _x86,
-    "i686": _x86,
-    "aarch64": _aarch64,
-    "armv7": _arm,
-    "powerpc64": _powerpc,
-    "powerpc": _powerpc,
-    "s390x": _s390x,
-    "riscv64": _riscv,
-    "mips": _mips,
+    "x86": _x86,
+    "a64": _aarch64,
+    "arm": _arm,
+    "power": _powerpc,
+    "z": _s390x,
+    "riscv": _riscv,
+    "mips32": _mips,
 }
+"""By `Target.instruction_set`."""
 
 
 def callee(target: Target, code: bytes, return_address: int) -> int | None:
     """None for a call through a pointer, or on a target with no decoder."""
-    decode = _DECODERS.get(target.name)
+    decode = _DECODERS.get(target.instruction_set)
     return decode(code, return_address) if decode else None

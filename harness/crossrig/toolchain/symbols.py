@@ -37,7 +37,7 @@ class Symbols:
 
     def __init__(self, artifact: Artifact) -> None:
         self._artifact = artifact
-        self._thumb_bit = int(artifact.target.name == "armv7")
+        self._thumb_bit = int(artifact.target.thumb_bit)
         self._code_start, self._code = 0, b""
         try:
             with artifact.path.open("rb") as file:

@@ -13,26 +13,12 @@ from typing import Literal
 
 from crossrig.core.errors import ToolchainMissing
 from crossrig_devices.probe import own_target
-from crossrig_devices.targets import Target
+from crossrig_devices.targets import TARGETS, Target
 
 Kind = Literal["gcc", "clang", "zig"]
 
 _LIBRARIES = ("libc.a", "libgcc.a")
-_CLANG_FLAGS = {"armv7": ("-march=armv7-a",)}
-VECTOR_FLAGS = {
-    "i686": ("-msse2",),
-    "armv7": ("-mfpu=neon",),
-    "powerpc": ("-maltivec",),
-    "powerpc64": ("-maltivec",),
-}
-"""They turn on the vector unit, where a target's baseline has none."""
 _NDK_API = 24
-_NDK_TRIPLES = {
-    "aarch64": "aarch64-linux-android",
-    "armv7": "armv7a-linux-androideabi",
-    "i686": "i686-linux-android",
-    "x86_64": "x86_64-linux-android",
-}
 
 
 @dataclass(frozen=True)
@@ -136,7 +122,7 @@ def _gcc(target: Target) -> Toolchain | None:
 def _clang(target: Target) -> Toolchain | None:
     if not (path := shutil.which("clang")):
         return None
-    cc = (path, f"--target={target.gnu_triple}", *_CLANG_FLAGS.get(target.name, ()))
+    cc = (path, f"--target={target.gnu_triple}", *target.clang_flags)
     # Clang borrows the C library and the linker that come with the cross GCC.
     linker = shutil.which(f"{target.gnu_triple}-ld") or (
         target == own_target() and shutil.which("ld")
@@ -187,6 +173,7 @@ def _ndk_command(target: Target, folder: Path) -> tuple[str, ...]:
         raise ToolchainMissing(
             f"{folder} is not an Android NDK: it has no toolchains/llvm/prebuilt/*/bin/clang"
         )
-    if target.name not in _NDK_TRIPLES:
-        raise ToolchainMissing(f"the NDK builds for {', '.join(_NDK_TRIPLES)}, not for {target}")
-    return str(clang), f"--target={_NDK_TRIPLES[target.name]}{_NDK_API}"
+    if not target.ndk_triple:
+        supported = sorted(name for name, row in TARGETS.items() if row.ndk_triple)
+        raise ToolchainMissing(f"the NDK builds for {', '.join(supported)}, not for {target}")
+    return str(clang), f"--target={target.ndk_triple}{_NDK_API}"

@@ -10,13 +10,6 @@ from crossrig.core.errors import BuildError
 from crossrig.toolchain import cache
 from crossrig.toolchain.toolchains import Toolchain
 
-# Where LLVM's defaults for the triple are not those of the Linux toolchains.
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "armv7": {"mfloat-abi": "hard"},
-    "riscv64": {"mabi": "lp64d", "mattr": ["+m", "+a", "+f", "+d", "+c"]},
-    "mips": {"mcpu": "mips32r2", "mattr": ["+fpxx", "+nooddspreg"]},
-}
-
 
 def llvm_target(tools: Toolchain, *, second_powerpc_abi: bool) -> dict[str, Any]:
     target = tools.target
@@ -25,10 +18,10 @@ def llvm_target(tools: Toolchain, *, second_powerpc_abi: bool) -> dict[str, Any]
         triple = flag.removeprefix("--target=") if re.match("--target=.*-android", flag) else triple
     # TVM hands the triple to LLVM as it is, and without a vendor its parts are misread.
     cpu, *_, system, libc = triple.split("-")
-    triple = f"{'armv7a' if cpu == 'arm' else cpu}-unknown-{system}-{libc}"
+    triple = f"{target.llvm_cpu or cpu}-unknown-{system}-{libc}"
     # TVM takes that width for a CPU that it does not know, and warns unless it is told to.
     options = {"kind": "llvm", "mtriple": triple, "vector-width": 128}
-    options |= _OPTIONS.get(target.name, {})
+    options |= target.llvm_options
     if libc.startswith("androideabi"):
         options["mfloat-abi"] = "soft"
     return options

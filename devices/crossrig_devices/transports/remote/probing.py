@@ -10,8 +10,7 @@ from crossrig_devices.targets import TARGETS, Target, find_target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.session import BadFolder, Session, name_another_folder
 
-# ELF gives these the same machine number as armv7 or i686, whose instructions they lack.
-_TOO_OLD = re.compile(r"armv[3-6]|i[345]86")
+_TOO_OLD = tuple(prefix for row in TARGETS.values() for prefix in row.older_machines)
 
 
 def probe(session: Session) -> Facts:
@@ -63,7 +62,7 @@ def as_target(via: str, facts: Facts, wanted: Target | None) -> Facts:
 def _runnable(report: dict[str, str], header: bytes) -> list[Target]:
     """The kernel's own target first. Artifacts are static, so the userland need not match."""
     machine, userland = report.get("machine", ""), elf_cpu(header)
-    if not userland or _TOO_OLD.match(machine):
+    if not userland or machine.startswith(_TOO_OLD):
         return []
     # `uname -m` says "mips" for either byte order, so only an executable can tell.
     native = [t for t in (find_target(machine), userland.target) if t]
