@@ -72,7 +72,7 @@ static void through_product(crm_step *step, const float *of_result, int32_t oper
     return;
   }
   crm_product_plan plan;
-  crm_plan_product(step, &plan); /* It passed on the way forward. */
+  crm_plan_product(step, &plan); /* The forward pass already checked this. */
   const size_t sizes[2] = {plan.m * plan.k, plan.k * plan.n};
   const float *other = crm_in(step, 1 - operand)->data;
   crm_walk walk = crm_walk_start(plan.result.shape, plan.batch_rank, plan.cursors, 2);

@@ -160,20 +160,6 @@ bool crm_lower(crossrig_session *session, const bool *has_gradient) {
   return ok;
 }
 
-void crm_drop_contexts(crossrig_session *session) {
-  for (int backend = 0; backend < CRM_BACKEND_COUNT; backend++) {
-    crm_context *context = session->contexts[backend];
-    if (!context) continue;
-    crm_free_trainer(session->model, context->trainer);
-    free(context->tasks);
-    free(context);
-    session->contexts[backend] = NULL;
-  }
-  free(session->schedule);
-  session->schedule = NULL;
-  session->mode = CRM_UNPREPARED;
-}
-
 crossrig_status crossrig_session_prepare(crossrig_session *session) {
   return crm_leave(session, crm_enter(session) && crm_lower(session, NULL));
 }

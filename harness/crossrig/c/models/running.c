@@ -51,7 +51,7 @@ typedef struct {
   int64_t size;
 } sighting;
 
-/* Operands are marked compact on the strength of these checks. */
+/* Kernels rely on these checks: operands were marked compact by their declared shapes. */
 static bool check_input(crossrig_session *session, int32_t index, sighting *sightings) {
   const crm_model *model = session->model;
   const crm_source *input = &model->sources[index];
@@ -149,11 +149,6 @@ void crm_end_run(crossrig_session *session) {
   for (int32_t i = 0; i < crm_value_count(model); i++) {
     if (i < model->input_count || i >= model->source_count) crm_release(&session->values[i]);
   }
-}
-
-void crm_free_results(const crm_model *model, crm_result *results) {
-  for (int32_t i = 0; results && i < model->output_count; i++) crm_release(&results[i].array);
-  free(results);
 }
 
 static crm_result *take_results(crossrig_session *session) {

@@ -1,4 +1,5 @@
-/* Opening and closing sessions, and their errors. */
+/* Opens a session, frees its parts, and keeps its error. Lowering, running and training call
+ * this file, and it calls none of them. */
 #include "session.h"
 
 #include <stdlib.h>
@@ -46,6 +47,36 @@ crossrig_status crossrig_session_open(const crossrig_library *library, const cha
   if (!*session) return CROSSRIG_ERROR;
   const crm_model *found = find_model(library, model, &(*session)->error);
   return found && start(*session, found) ? CROSSRIG_OK : CROSSRIG_ERROR;
+}
+
+void crm_free_trainer(const crm_model *model, crm_trainer *trainer) {
+  if (!trainer) return;
+  for (int32_t i = 0; trainer->states && i < crm_value_count(model); i++) {
+    free(trainer->states[i].mean);
+    free(trainer->states[i].mean_square);
+  }
+  free(trainer->states);
+  free(trainer->has_gradient);
+  free(trainer);
+}
+
+void crm_drop_contexts(crossrig_session *session) {
+  for (int backend = 0; backend < CRM_BACKEND_COUNT; backend++) {
+    crm_context *context = session->contexts[backend];
+    if (!context) continue;
+    crm_free_trainer(session->model, context->trainer);
+    free(context->tasks);
+    free(context);
+    session->contexts[backend] = NULL;
+  }
+  free(session->schedule);
+  session->schedule = NULL;
+  session->mode = CRM_UNPREPARED;
+}
+
+void crm_free_results(const crm_model *model, crm_result *results) {
+  for (int32_t i = 0; results && i < model->output_count; i++) crm_release(&results[i].array);
+  free(results);
 }
 
 void crossrig_session_close(crossrig_session *session) {

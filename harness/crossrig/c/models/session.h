@@ -3,6 +3,7 @@
 #define CRM_SESSION_H
 
 #include "backend.h"
+#include "losses.h"
 #include "step.h"
 
 typedef enum { CRM_UNPREPARED, CRM_RUNNING, CRM_TRAINING } crm_mode;
@@ -15,10 +16,25 @@ typedef struct {
   crossrig_tensor tensor;
 } crm_result;
 
+typedef struct {
+  float *gradient;           /* Only during a step. */
+  float *mean, *mean_square; /* Adam's, for a trained param. */
+} crm_value_state;
+
+struct crm_trainer {
+  crm_loss *loss;
+  bool adam;
+  double rate, beta1, beta2, epsilon;
+  double steps;
+  const crm_output *output;
+  bool *has_gradient;      /* By value. */
+  crm_value_state *states; /* By value. */
+};
+
 struct crossrig_session {
   const crm_model *model; /* NULL if it failed to open. */
   crm_text error;
-  crm_array *values;   /* Params and constants last. The others exist only during a run. */
+  crm_array *values;   /* Only params and constants are kept between runs. */
   crm_result *results; /* The last run's outputs, or NULL. */
 
   const crm_backend *priority[CRM_BACKEND_COUNT];
@@ -33,7 +49,7 @@ struct crossrig_session {
   void *watcher_context;
 };
 
-/* Each public function starts with the first and ends with the second. */
+/* Each public function starts with crm_enter() and ends with crm_leave(). */
 bool crm_enter(crossrig_session *session);
 crossrig_status crm_leave(crossrig_session *session, bool ok);
 
@@ -64,7 +80,7 @@ void crm_free_trainer(const crm_model *model, crm_trainer *trainer);
 /* Checks a caller's tensor, and points `array` at it. */
 bool crm_borrow(const crossrig_named_tensor *given, crm_array *array, crm_text *error);
 
-/* Binds the inputs, passing over `except`, and runs each node. crm_end_run() must follow. */
+/* Binds the inputs, skipping `except`, and runs each node. crm_end_run() must follow. */
 bool crm_forward(crossrig_session *session, const crossrig_named_tensor *inputs, int32_t count,
                  const crossrig_named_tensor *except);
 void crm_end_run(crossrig_session *session);

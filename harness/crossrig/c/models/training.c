@@ -6,32 +6,6 @@
 #include "losses.h"
 #include "session.h"
 
-typedef struct {
-  float *gradient;           /* Only during a step. */
-  float *mean, *mean_square; /* Adam's, for a trained param. */
-} value_state;
-
-struct crm_trainer {
-  crm_loss *loss;
-  bool adam;
-  double rate, beta1, beta2, epsilon;
-  double steps;
-  const crm_output *output;
-  bool *has_gradient;  /* By value. */
-  value_state *states; /* By value. */
-};
-
-void crm_free_trainer(const crm_model *model, crm_trainer *trainer) {
-  if (!trainer) return;
-  for (int32_t i = 0; trainer->states && i < crm_value_count(model); i++) {
-    free(trainer->states[i].mean);
-    free(trainer->states[i].mean_square);
-  }
-  free(trainer->states);
-  free(trainer->has_gradient);
-  free(trainer);
-}
-
 static bool read_options(crm_trainer *trainer, const crossrig_training *given, crm_text *error) {
   if (!strcmp(given->loss, "mse")) {
     trainer->loss = crm_mean_squared_error;
@@ -132,7 +106,7 @@ static bool trace_gradients(const crm_model *model, crm_trainer *trainer, bool *
 static bool make_moments(crossrig_session *session, crm_trainer *trainer) {
   for (int32_t i = 0; trainer->adam && i < crm_params_end(session->model); i++) {
     if (!trainer->has_gradient[i]) continue;
-    value_state *state = &trainer->states[i];
+    crm_value_state *state = &trainer->states[i];
     size_t count = crm_count(&session->values[i]);
     if (!(state->mean = crm_zeroed(&session->error, count, sizeof(float))) ||
         !(state->mean_square = crm_zeroed(&session->error, count, sizeof(float)))) {
@@ -151,7 +125,7 @@ static bool train_prepare(crossrig_session *session, const crossrig_training *gi
   bool ok = trainer && read_options(trainer, given, error) &&
             (trainer->output = find_output(model, given->output, error)) &&
             (trainer->has_gradient = crm_zeroed(error, values, sizeof(bool))) &&
-            (trainer->states = crm_zeroed(error, values, sizeof(value_state))) &&
+            (trainer->states = crm_zeroed(error, values, sizeof(crm_value_state))) &&
             (varies = crm_zeroed(error, values, sizeof(bool))) &&
             mark_trainable(model, given, varies, error) &&
             trace_gradients(model, trainer, varies, error) && make_moments(session, trainer) &&
@@ -183,7 +157,7 @@ static bool make_gradients(crossrig_session *session, crm_trainer *trainer) {
 }
 
 static void backward(crossrig_session *session, const crm_context *context) {
-  const value_state *states = context->trainer->states;
+  const crm_value_state *states = context->trainer->states;
   for (int32_t i = context->task_count - 1; i >= 0; i--) {
     const crm_task *task = &context->tasks[i];
     const crm_node *node = task->node;
@@ -199,7 +173,7 @@ static void backward(crossrig_session *session, const crm_context *context) {
   }
 }
 
-static void update(const crm_trainer *trainer, const value_state *state, crm_array *param) {
+static void update(const crm_trainer *trainer, const crm_value_state *state, crm_array *param) {
   float *weights = param->data;
   double beta1 = trainer->beta1, beta2 = trainer->beta2;
   double unbias1 = 1 - pow(beta1, trainer->steps), unbias2 = 1 - pow(beta2, trainer->steps);
