@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, Protocol
 
 from crossrig.core.dtypes import Array, DType
 from crossrig.models import shapes
 from crossrig.models.shapes import ModelError, Shape
 
-if TYPE_CHECKING:
-    from crossrig.models.graph import Graph
-
 _Operator = Callable[["Value", Any], "Value"]
+
+
+class _NodeAdder(Protocol):
+    """What a value's operators need of the Graph that it belongs to."""
+
+    def op(self, op: str, /, *operands: Any, **attributes: Any) -> "Value": ...
 
 
 def _operator(op: str, on_bool: str = "", **attributes: Any) -> tuple[_Operator, _Operator]:
@@ -29,7 +32,7 @@ def _operator(op: str, on_bool: str = "", **attributes: Any) -> tuple[_Operator,
 class Value:
     """A tensor in a graph. Python's operators add nodes, with the meaning that ONNX gives them."""
 
-    graph: "Graph"
+    graph: _NodeAdder
     kind: Literal["input", "param", "constant", "result"]
     name: str
     dtype: DType
