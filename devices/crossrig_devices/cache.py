@@ -1,4 +1,4 @@
-"""Where crossrig keeps what it can make again, and the little that it cannot."""
+"""The cache folder, for what can be rebuilt, and the state folder, for what cannot."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ def _folder(own: str, shared: str, default: str, parts: tuple[str, ...]) -> Path
     try:
         folder = Path(root).expanduser().absolute().joinpath(*parts)
         folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError) as error:  # RuntimeError is a user with no home.
+    except (OSError, RuntimeError) as error:  # RuntimeError: the user has no home folder.
         why = getattr(error, "strerror", None) or "there is no home folder"
         raise InputError(f"cannot write in {root}: {why}. Set {own} to another folder.") from None
     return folder

@@ -11,7 +11,10 @@ class Guard:
     """Runs a command on this host when `fire` is called or this process dies, unless disarmed."""
 
     def __init__(self, command: Sequence[str], *, on_ctrl_c: bool = False) -> None:
-        """`on_ctrl_c` keeps it in our process group, where a kill of the group would end it."""
+        """With `on_ctrl_c`, Ctrl-C fires it too.
+
+        It must then stay in our process group, so a kill of the whole group stops it unfired.
+        """
         self._waiter = subprocess.Popen(
             ["/bin/sh", "-c", _WAIT_THEN_RUN, "crossrig-guard", *command],
             stdin=subprocess.PIPE,

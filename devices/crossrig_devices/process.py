@@ -1,4 +1,10 @@
-"""A child process that takes all its descendants with it, and cannot outlive its parent."""
+"""A child process that takes all its descendants with it, and cannot outlive its parent.
+
+The child runs in a process group that a small shell, the watchdog, leads. The watchdog reads a pipe
+from this process, and kills the group when the pipe closes. The kernel closes it however this
+process dies, kill -9 included. A descendant can leave the group, so each also inherits a random id
+in its environment, by which `kill` finds it in /proc.
+"""
 
 import contextlib
 import errno
@@ -15,10 +21,8 @@ from pathlib import Path
 
 from crossrig_devices.transports.base import Exit
 
-# The keeper leads the process group, and kills it when its input closes. The kernel closes that
-# pipe however this process dies, kill -9 included.
-_KEEPER = "trap '' HUP INT QUIT TERM USR1 USR2; read _; kill -9 0"
-_MARK = "CROSSRIG_PROCESS"
+_WATCHDOG_SCRIPT = "trap '' HUP INT QUIT TERM USR1 USR2; read _; kill -9 0"
+_ID_VARIABLE = "CROSSRIG_PROCESS"
 _PIPE_BYTES = 1 << 20
 
 
@@ -28,18 +32,18 @@ class LocalProcess:
     def __init__(self, argv: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> None:
         self._lock = threading.Lock()
         self._killed = False
-        self._mark = secrets.token_hex(8)
-        self._keeper = subprocess.Popen(
-            [shutil.which("sh") or "/bin/sh", "-c", _KEEPER],
+        self._id = secrets.token_hex(8)
+        self._watchdog = subprocess.Popen(
+            [shutil.which("sh") or "/bin/sh", "-c", _WATCHDOG_SCRIPT],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
         try:
-            self._child = self._spawn(argv, cwd, {**env, _MARK: self._mark})
+            self._child = self._spawn(argv, cwd, {**env, _ID_VARIABLE: self._id})
         except BaseException:
-            self._keeper.communicate()
+            self._watchdog.communicate()
             raise
         assert self._child.stdin
         assert self._child.stdout
@@ -64,7 +68,7 @@ class LocalProcess:
                     stdout=pipe,
                     stderr=pipe,
                     bufsize=0,
-                    process_group=self._keeper.pid,
+                    process_group=self._watchdog.pid,
                 )
             except OSError as error:
                 # Another thread's fork can briefly hold the descriptor that wrote the program.
@@ -103,22 +107,22 @@ class LocalProcess:
             if self._killed:
                 return
             self._killed = True
-            # The keeper is not reaped yet, so the group's number is still ours.
+            # The watchdog is not reaped yet, so no other group can have taken its id.
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
             self._child.kill()
-            self._keeper.communicate()
-            for pid in self._strays():
+            self._watchdog.communicate()
+            for pid in self._escaped_pids():
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             self.wait(10)
 
-    def _strays(self) -> Iterator[int]:
-        """Descendants that left the group, as daemons do. They keep the mark that we gave them."""
-        mark = f"{_MARK}={self._mark}".encode()
+    def _escaped_pids(self) -> Iterator[int]:
+        """Descendants that left the group, as daemons do, found by their environment."""
+        setting = f"{_ID_VARIABLE}={self._id}".encode()
         for folder in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if mark in (folder / "environ").read_bytes():
+                if setting in (folder / "environ").read_bytes():
                     yield int(folder.name)
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ CHUNK_BYTES = 1 << 20
 DEFAULT_PORT = 7357
 
 FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 8 * CHUNK_BYTES)]
-"""grpcio's options. Its window otherwise grows, and with it what a slow reader has to hold."""
+"""Options that fix grpcio's flow-control window, which bounds a slow reader's memory."""
 
 
 def keep_chunks_on_the_heap() -> None:

@@ -25,7 +25,7 @@ class Exhausted(DeviceUnavailable):
     """The store, the disk or the queue is full."""
 
 
-# A subclass stands before its base.
+# List a subclass before its base class.
 _CODES: tuple[tuple[type[Error], str], ...] = (
     (Unauthenticated, "UNAUTHENTICATED"),
     (WrongCpu, "FAILED_PRECONDITION"),

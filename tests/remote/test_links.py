@@ -50,7 +50,7 @@ def test_a_hung_program_dies_when_the_harness_is_killed(rig):
 @pytest.mark.slow
 @either
 def test_a_hung_program_dies_when_the_link_goes_silent(rig, monkeypatch):
-    monkeypatch.setattr(remote_process, "_KILL_PATIENCE", 1)
+    monkeypatch.setattr(remote_process, "_KILL_TIMEOUT", 1)
     mark = os.urandom(8).hex()
     with closing(RemoteTransport(open_link(rig.via), None, grace=3)) as transport:
         workspace = transport.workspace()

@@ -96,7 +96,11 @@ class PrivateApt:
         }
         if architecture:
             settings |= {"APT::Architecture": architecture, "APT::Architectures": architecture}
-        cleared = ("APT::Update", "APT::Architectures", "DPkg")  # The system's hooks, above all.
+        cleared = (
+            "APT::Update",
+            "APT::Architectures",
+            "DPkg",
+        )  # Mainly to skip the system's hooks.
         (folder / "apt.conf").write_text(
             "".join(f"#clear {name};\n" for name in cleared)
             + "".join(f'{name} "{value}";\n' for name, value in settings.items())

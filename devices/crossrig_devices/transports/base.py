@@ -45,7 +45,7 @@ class Process(Protocol):
     def close_stdin(self) -> None: ...
 
     def wait(self, timeout: float) -> Exit | None:
-        """None if it still runs. Raises DeviceLost if the link dropped, leaving it unknown."""
+        """None if it is still running. Raises DeviceLost if the link has dropped."""
 
     def kill(self) -> None:
         """Kills it and all that it started, on the device. Any thread may call it, at any time."""

@@ -49,7 +49,7 @@ class LocalWorkspace:
             path = (self._folder / name).resolve(strict=True)
             if path.is_relative_to(self._folder) and stat.S_ISREG(path.stat().st_mode):
                 return path.open("rb")
-        except (OSError, RuntimeError):  # RuntimeError is a loop of links.
+        except (OSError, RuntimeError):  # RuntimeError: a symlink loop.
             pass
         return None
 
@@ -105,4 +105,4 @@ class LocalTransport:
         return LocalWorkspace(self._work_dir)
 
     def close(self) -> None:
-        """Holds nothing."""
+        """There is nothing to release."""

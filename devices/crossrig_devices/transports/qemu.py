@@ -61,4 +61,4 @@ class QemuTransport:
         return LocalWorkspace(self._work_dir, launcher(self._target))
 
     def close(self) -> None:
-        """Holds nothing."""
+        """There is nothing to release."""

@@ -53,7 +53,7 @@ class SshLink:
             raise DeviceUnavailable(
                 f"{self.via} needs ssh on this host. Run: sudo apt-get install openssh-client"
             )
-        # One login carries every call. A master of the user's own has passed its prompts already.
+        # All calls share one connection. Prefer the user's own ControlMaster: it is logged in.
         theirs = self._users_master()
         self._control = theirs or _new_control_path()
         return [*self._ssh(self._control, master=not theirs), remote]

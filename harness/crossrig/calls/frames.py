@@ -1,4 +1,10 @@
-"""Reads the frames that a runner writes, as `wire` describes them."""
+"""Reads the frames that a runner writes, as `wire` describes them.
+
+Output arrives in pieces that may end anywhere. Most calls in a batch return outputs of the same
+dtypes and shapes, so their frames have equal heads. A head is parsed once into a layout, and a run
+of frames that share it is converted by NumPy in one go. A large frame is gathered in a buffer of
+its own, which its arrays then use.
+"""
 
 import contextlib
 import math
@@ -23,7 +29,7 @@ _LEAST_RUN = 16
 
 
 class Kind(IntEnum):
-    """crossrig_frame in c/runner/reply.h, and then what only the host can tell."""
+    """crossrig_frame in c/runner/reply.h, followed by kinds that only the host detects."""
 
     OUTPUTS = 0
     ERROR = 1
@@ -53,7 +59,7 @@ class Hello(NamedTuple):
 
 
 def parse_hello(data: bytes) -> Hello | None:
-    """None if more is to come. What is no runner's has version 0."""
+    """None if `data` is incomplete. Output that is not from a runner gives version 0."""
     if len(data) < _HELLO.size:
         return None
     length, _, _, magic, version, pointer_bits, proof = _HELLO.unpack_from(data)
@@ -82,7 +88,7 @@ class _Layout(NamedTuple):
 
 
 class FrameReader:
-    """Takes one runner's output, cut anywhere. Arrays come out in the host's order."""
+    """Takes one runner's output in any pieces. Arrays come out in the host's order."""
 
     def __init__(self, order: ByteOrder) -> None:
         self._swaps = order != sys.byteorder

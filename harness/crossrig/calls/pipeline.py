@@ -1,4 +1,10 @@
-"""Packs a stream of calls into batches, and keeps several of those in flight."""
+"""Packs a stream of calls into batches, and keeps several of those in flight.
+
+A round trip for each call would cost far more than the call. So small calls are joined into
+batches, and a window of batches is sent ahead of the replies. The window is bounded in calls and in
+bytes. It starts small and grows as the caller takes replies. Replies come back in the order of the
+calls.
+"""
 
 import itertools
 from collections import deque
@@ -23,8 +29,8 @@ class Pipeline:
         """With `numbered`, an error names its case's place in the stream."""
         self._runner = runner
         self._timeout, self._generation, self._numbered = timeout, generation, numbered
-        self._flying: deque[tuple[Batch, int]] = deque()
-        self._sent = self._taken = self._flying_bytes = 0
+        self._in_flight: deque[tuple[Batch, int]] = deque()
+        self._sent = self._taken = self._in_flight_bytes = 0
         self._exhausted = False
         self._failure: Exception | None = None
 
@@ -32,19 +38,19 @@ class Pipeline:
         """Takes each function's name and encoded call. If `calls` raises, so does this, last."""
         try:
             self._fill_window(calls)
-            while self._flying:
-                batch, size = self._flying[0]
+            while self._in_flight:
+                batch, size = self._in_flight[0]
                 left = len(batch.calls)
                 while left:
                     replies = self._runner.take(batch)
                     left -= len(replies)
                     yield from replies
-                self._flying.popleft()
+                self._in_flight.popleft()
                 self._taken += len(batch.calls)
-                self._flying_bytes -= size
+                self._in_flight_bytes -= size
                 self._fill_window(calls)
         finally:
-            for batch, _ in self._flying:
+            for batch, _ in self._in_flight:
                 batch.abandoned = True
         if self._failure:
             raise self._failure
@@ -54,7 +60,7 @@ class Pipeline:
         while (
             not self._exhausted
             and self._sent - self._taken < window
-            and self._flying_bytes < _WINDOW_BYTES
+            and self._in_flight_bytes < _WINDOW_BYTES
         ):
             self._send_some(calls, min(window // 2, _BATCH_CALLS))
 
@@ -85,7 +91,7 @@ class Pipeline:
     def _send(self, calls: list[bytes | BulkCall], functions: list[str], size: int) -> None:
         index = self._sent if self._numbered else None
         batch = Batch(calls, functions, self._timeout, index, self._generation)
-        self._flying.append((batch, size))
+        self._in_flight.append((batch, size))
         self._runner.submit(batch)
         self._sent += len(calls)
-        self._flying_bytes += size
+        self._in_flight_bytes += size

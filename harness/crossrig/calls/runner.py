@@ -53,7 +53,7 @@ class Batch:
     generation: int | None = None
     """If set, only that runner may serve it."""
     replies: list[Reply] = field(default_factory=list)
-    """Those not taken yet."""
+    """Replies that the caller has not taken yet."""
     answered: int = 0
     abandoned: bool = False
 
@@ -112,7 +112,7 @@ class Runner:
             self._drop("was closed")
 
     def __del__(self) -> None:
-        """Or every library that a long lease has loaded and dropped would keep a process."""
+        """Stops the runner, so that a long lease does not keep a process for each old library."""
         if self._stream:
             self._stream.cancel()
 

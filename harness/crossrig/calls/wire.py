@@ -1,7 +1,7 @@
 """The bytes between the host and the runner.
 
 Numbers that describe data are little-endian. The data itself is in the device's order: the host
-converts it with NumPy, and the runner never swaps, so the judge shares no code with the judged.
+converts it with NumPy, and the runner never swaps, so a byte-order bug cannot cancel itself out.
 
     call    u16 name length, name, u32 argument count, arguments
     arg     u8 kind, u8 code, u8 bits, u8 rank, u32 name length, u64 payload length,

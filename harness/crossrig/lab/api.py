@@ -60,7 +60,7 @@ class Lab:
 
     def names(self, selector: str | Target | None = None) -> list[str]:
         """The devices that match. Raises DeviceUnavailable if none does."""
-        return [member.name for member in self._inventory.select(selector)]
+        return [device.name for device in self._inventory.select(selector)]
 
     def lease(
         self,
@@ -83,72 +83,72 @@ class Lab:
     ) -> Iterator[list[Device]]:
         """Leases a different device for each selector, and gives them in that order.
 
-        Every client takes devices in the same order, so none can wait for another in a ring.
+        Every client takes devices in the same order, so clients cannot deadlock.
         """
         if isinstance(selectors, str):
             raise InputError(f"selectors is a list, so write [{selectors!r}]")
-        _check_terms(timeout, priority)
+        _check_lease_options(timeout, priority)
         selectors = list(selectors)
         deadline = time.monotonic() + timeout
         chosen = _assign(selectors, [self._inventory.select(selector) for selector in selectors])
         with contextlib.ExitStack() as held:
-            devices = {}
-            for member in sorted(chosen, key=_agent_id):
+            leased = {}
+            for device in sorted(chosen, key=_agent_id):
                 left = max(deadline - time.monotonic(), 0)
-                devices[member] = held.enter_context(lease_any([member], left, priority))
-            yield [devices[member] for member in chosen]
+                leased[device] = held.enter_context(lease_any([device], left, priority))
+            yield [leased[device] for device in chosen]
 
 
 def lease_any(
-    members: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
+    devices: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
 ) -> Device:
-    member, lease = acquire(members, timeout, priority, run=run)
-    return Device(member.name, member.tags, member.spec.pool, lease)
+    device, lease = acquire(devices, timeout, priority, run=run)
+    return Device(device.name, device.tags, device.spec.pool, lease)
 
 
 def acquire(
-    members: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
+    devices: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
 ) -> tuple[LabDevice, Lease]:
-    """`run` names a test run. Its workers wait for each other freely, but not for a repair."""
-    _check_terms(timeout, priority)
-    members = [member for member in members if held_secret(member.name)] or members
+    """`run` names a test run. Waiting for its other workers has no limit; for a repair, it has."""
+    _check_lease_options(timeout, priority)
+    devices = [device for device in devices if held_secret(device.name)] or devices
     # Shuffled so that clients spread over a pool, but an agent that is up beats starting one.
-    order = _shuffler.sample(members, len(members))
-    order.sort(key=lambda m: (m.silent, bool(m.spec.via) and not m.seen))
+    order = _shuffler.sample(devices, len(devices))
+    order.sort(key=lambda d: (d.silent, bool(d.spec.via) and not d.seen))
     request = AcquireRequest(holder=whoami(), priority=priority, run=run)
     acquisition = Acquisition(order, request, _REPAIR_SECONDS if run else timeout)
     try:
         return acquisition.wait(timeout, _announce)
     except DeviceUnavailable:
-        for each in members:
+        for each in devices:
             each.seen = not each.silent
         raise
 
 
-def _announce(standing: str) -> None:
-    print(printable(f"crossrig: waiting: {standing}"), file=sys.__stderr__, flush=True)
+def _announce(status: str) -> None:
+    print(printable(f"crossrig: waiting: {status}"), file=sys.__stderr__, flush=True)
 
 
-def _check_terms(timeout: float, priority: int) -> None:
+def _check_lease_options(timeout: float, priority: int) -> None:
     if not isinstance(timeout, int | float) or not timeout >= 0:
         raise InputError(f"timeout is a number of seconds, not {timeout!r}")
     if not isinstance(priority, int) or abs(priority) >= 2**31:
         raise InputError(f"priority is a 32-bit whole number, not {priority!r}")
 
 
-def _agent_id(member: LabDevice) -> str:
+def _agent_id(device: LabDevice) -> str:
     """The same for every client, whatever its lab calls the device."""
-    assert member.description
-    return member.description.agent_id
+    assert device.description
+    return device.description.agent_id
 
 
 def _assign(selectors: list[str], options: list[list[LabDevice]]) -> list[LabDevice]:
-    """One device a selector and none twice, preferring the least busy."""
+    """Picks a different device for each selector, least busy first, by bipartite matching."""
     problems: list[str] = []
 
-    def busyness(member: LabDevice) -> float | None:
+    def load_of(device: LabDevice) -> float | None:
         try:
-            found = member.probe()
+            found = device.probe()
         except DeviceUnavailable as error:
             problems.append(str(error))
             return None
@@ -156,19 +156,19 @@ def _assign(selectors: list[str], options: list[list[LabDevice]]) -> list[LabDev
             found.state != found.READY
         )
 
-    everyone = list({member for members in options for member in members})
-    _shuffler.shuffle(everyone)
-    loads = dict(zip(everyone, in_parallel(busyness, everyone), strict=True))
-    ranked = sorted((m for m in everyone if loads[m] is not None), key=lambda m: loads[m] or 0)
-    taker: dict[str, tuple[int, LabDevice]] = {}
+    candidates = list({device for devices in options for device in devices})
+    _shuffler.shuffle(candidates)
+    loads = dict(zip(candidates, in_parallel(load_of, candidates), strict=True))
+    ranked = sorted((d for d in candidates if loads[d] is not None), key=lambda d: loads[d] or 0)
+    assigned: dict[str, tuple[int, LabDevice]] = {}
 
     def place(wanted: int, tried: set[str]) -> bool:
         """Finds a device, moving an earlier selector to another of its own if need be."""
-        for member in ranked:
-            if member in options[wanted] and (agent := _agent_id(member)) not in tried:
+        for device in ranked:
+            if device in options[wanted] and (agent := _agent_id(device)) not in tried:
                 tried.add(agent)
-                if agent not in taker or place(taker[agent][0], tried):
-                    taker[agent] = wanted, member
+                if agent not in assigned or place(assigned[agent][0], tried):
+                    assigned[agent] = wanted, device
                     return True
         return False
 
@@ -178,4 +178,4 @@ def _assign(selectors: list[str], options: list[list[LabDevice]]) -> list[LabDev
                 f"no device is left for {selector!r}: {selectors} needs {len(selectors)} "
                 f"different ones. {' '.join(problems[:3])}".strip()
             )
-    return [member for _, member in sorted(taker.values(), key=lambda pair: pair[0])]
+    return [device for _, device in sorted(assigned.values(), key=lambda pair: pair[0])]

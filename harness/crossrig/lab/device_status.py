@@ -13,14 +13,14 @@ _PROBE_SECONDS = 5.0
 Row = dict[str, Any]
 
 
-def device_status(members: Sequence[LabDevice]) -> list[Row]:
-    return in_parallel(_row, members)
+def device_status(devices: Sequence[LabDevice]) -> list[Row]:
+    return in_parallel(_row, devices)
 
 
-def _row(member: LabDevice) -> Row:
+def _row(device: LabDevice) -> Row:
     problem, found = None, pb.Description()
     try:
-        found = member.probe(_PROBE_SECONDS)
+        found = device.probe(_PROBE_SECONDS)
         busy = "leased" if len(found.holders) >= found.slots else "free"
         state = {found.DRAINING: "draining", found.QUARANTINED: "quarantined"}.get(
             found.state, busy
@@ -31,16 +31,16 @@ def _row(member: LabDevice) -> Row:
             str(error),
             "mismatched" if isinstance(error, WrongDevice) else "unreachable",
         )
-    target = member.target
+    target = device.target
     return {
-        "name": member.name,
+        "name": device.name,
         "target": target and target.name,
         "byteorder": target and target.byteorder,
         "pointer_bits": target and target.pointer_bits,
-        "emulated": member.emulated,
+        "emulated": device.emulated,
         "agent_machine": found.agent_machine or None,
-        "pool": member.spec.pool,
-        "tags": sorted(member.tags),
+        "pool": device.spec.pool,
+        "tags": sorted(device.tags),
         "state": state,
         "reason": found.state_reason or None,
         "problem": problem,

@@ -152,7 +152,7 @@ def _spec(name: str, table: _Table) -> Spec:
             for word in words:
                 check_word(word)
     with table.at("target"):
-        # A device that is named after a target had better be one.
+        # A device that is named after a target must have that target.
         target = get_target(written_target) if written_target else TARGETS.get(name.lower())
     common = Spec(name, target, tags, pool and pool.lower())
     if bool(via) == bool(address):

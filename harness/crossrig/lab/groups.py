@@ -1,4 +1,4 @@
-"""Groups devices into lanes. A test runs once a lane: on a lone device, or on any one of a pool."""
+"""Sorts devices into groups. A group is a lone device or a pool, and a test runs once on each."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ class DeviceGroup:
     capacity: int = 1
     """How many tests it can run at once."""
     problem: str = ""
-    """Why nothing can run here. It keeps a lane, so that its absence is reported."""
+    """Why nothing can run here. The group still exists, so that reports show it as missing."""
 
 
 def find_groups(
@@ -34,11 +34,11 @@ def find_groups(
         found: dict[LabDevice, None] = {}
         for selector in (part for each in selectors for part in alternatives(each)):
             try:
-                matching = [m for m in inventory.select(selector) if within is None or m in within]
+                matching = [d for d in inventory.select(selector) if within is None or d in within]
                 if not matching:
                     raise DeviceUnavailable(
                         f"the test needs a device that matches {selector!r}, and none of those "
-                        f"chosen does: {', '.join(m.name for m in within or ()) or 'none'}. "
+                        f"chosen does: {', '.join(d.name for d in within or ()) or 'none'}. "
                         "Choose one that does, or deselect the test."
                     )
             except DeviceUnavailable as error:
@@ -48,59 +48,65 @@ def find_groups(
                 found.update(dict.fromkeys(matching))
         return list(found)
 
-    members = union(chosen, None) if chosen else None
+    selected = union(chosen, None) if chosen else None
     for mark in marks:
-        members = union(mark, members)
-    groups: dict[str, list[LabDevice]] = {}
-    for member in inventory.select(None) if members is None else members:
-        groups.setdefault(member.spec.pool or member.name, []).append(member)
-    pooled = [member for group in groups.values() if len(group) > 1 for member in group]
-    down = {m: t for m, t in zip(pooled, in_parallel(LabDevice.trouble, pooled), strict=True) if t}
-    lanes = [lane for name, group in groups.items() for lane in _lanes_of(name, group, down)]
-    # The rest of a pool must not stand in for just those devices that a selector asked for.
-    covered = [m for g in groups.values() if not set(g) <= down.keys() for m in g if m in down]
+        selected = union(mark, selected)
+    by_pool: dict[str, list[LabDevice]] = {}
+    for device in inventory.select(None) if selected is None else selected:
+        by_pool.setdefault(device.spec.pool or device.name, []).append(device)
+    pooled = [device for devices in by_pool.values() if len(devices) > 1 for device in devices]
+    down = {
+        d: error
+        for d, error in zip(pooled, in_parallel(LabDevice.trouble, pooled), strict=True)
+        if error
+    }
+    groups = [
+        group for name, devices in by_pool.items() for group in _groups_of(name, devices, down)
+    ]
+    # If all that a selector matched are down, report it, even if the rest of their pool is up.
+    covered = [d for g in by_pool.values() if not set(g) <= down.keys() for d in g if d in down]
     for selector, matching in matches.items():
-        if set(matching) <= set(covered) and selector not in {lane.name for lane in lanes}:
+        if set(matching) <= set(covered) and selector not in {group.name for group in groups}:
             missing[selector] = DeviceGroup(selector, problem=str(down[matching[0]]))
-    return [*lanes, *missing.values()]
+    return [*groups, *missing.values()]
 
 
-def _lanes_of(
-    name: str, group: list[LabDevice], down: dict[LabDevice, DeviceUnavailable]
+def _groups_of(
+    name: str, devices: list[LabDevice], down: dict[LabDevice, DeviceUnavailable]
 ) -> Iterator[DeviceGroup]:
-    """A pool can stand in for a device that is down, but not for a mistake."""
-    wrong = [member for member in group if isinstance(down.get(member), WrongDevice)]
-    yield from (DeviceGroup(member.name, problem=str(down[member])) for member in wrong)
-    rest = [member for member in group if member not in wrong]
-    if len({member.target for member in rest} - {None}) > 1:
-        found = ", ".join(f"{member.name} is {member.target}" for member in rest if member.target)
+    """A pool covers for a device that is down. One that is misdescribed gets its own group."""
+    wrong = [device for device in devices if isinstance(down.get(device), WrongDevice)]
+    yield from (DeviceGroup(device.name, problem=str(down[device])) for device in wrong)
+    rest = [device for device in devices if device not in wrong]
+    if len({device.target for device in rest} - {None}) > 1:
+        found = ", ".join(f"{device.name} is {device.target}" for device in rest if device.target)
         yield DeviceGroup(name, problem=f"the pool {name} has unlike devices: {found}. Split it.")
     elif rest:
-        yield DeviceGroup(name, tuple(member.spec for member in rest), sum(map(_slots, rest)))
+        yield DeviceGroup(name, tuple(device.spec for device in rest), sum(map(_slots, rest)))
 
 
-def _slots(member: LabDevice) -> int:
-    return member.description.slots if member.description else 1
+def _slots(device: LabDevice) -> int:
+    return device.description.slots if device.description else 1
 
 
 class GroupLeaser:
-    """Leases for one test after another. A lane that has just failed fails again without a wait."""
+    """Leases for one test after another. A group that just failed fails again without waiting."""
 
     def __init__(self, inventory: Inventory, timeout: float, priority: int, run: str) -> None:
         self._inventory, self._timeout, self._priority = inventory, timeout, priority
         self._run = run
         self._failed: dict[DeviceGroup, tuple[float, str]] = {}
 
-    def lease(self, lane: DeviceGroup) -> Device:
+    def lease(self, group: DeviceGroup) -> Device:
         started = time.monotonic()
-        until, problem = self._failed.get(lane, (0.0, ""))
-        if lane.problem or started < until:
-            raise DeviceUnavailable(lane.problem or problem)
-        members = [self._inventory.member(spec) for spec in lane.specs]
+        until, problem = self._failed.get(group, (0.0, ""))
+        if group.problem or started < until:
+            raise DeviceUnavailable(group.problem or problem)
+        devices = [self._inventory.member(spec) for spec in group.specs]
         try:
-            return lease_any(members, self._timeout, self._priority, run=self._run)
+            return lease_any(devices, self._timeout, self._priority, run=self._run)
         except DeviceUnavailable as error:
-            # So waiting for what is not there takes a small share of the run at most.
+            # Back off for ten times the wait, so a missing device costs little of the run.
             now = time.monotonic()
-            self._failed[lane] = now + 10 * (now - started), str(error)
+            self._failed[group] = now + 10 * (now - started), str(error)
             raise

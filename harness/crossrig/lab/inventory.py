@@ -1,4 +1,9 @@
-"""The devices of an open lab, and choosing among them."""
+"""The devices of an open lab, and choosing among them.
+
+An Inventory keeps one LabDevice for each Spec, so that a device's agent and connection are shared
+by all who use it. Selecting contacts as few devices as it can: it first matches the selector
+against what the lab file says, and probes only the devices for which the answer is MAYBE.
+"""
 
 import contextlib
 import dataclasses
@@ -50,7 +55,7 @@ class Inventory:
         self.agent = agent
         self._starter = starter
         self._lock = threading.RLock()
-        self._members: dict[Spec, LabDevice] = {}
+        self._devices: dict[Spec, LabDevice] = {}
         self._specs = specs
 
     @classmethod
@@ -80,53 +85,53 @@ class Inventory:
 
     def member(self, spec: Spec) -> LabDevice:
         with self._lock:
-            if spec not in self._members:
-                self._members[spec] = LabDevice(spec, self._starter)
-            return self._members[spec]
+            if spec not in self._devices:
+                self._devices[spec] = LabDevice(spec, self._starter)
+            return self._devices[spec]
 
     def select(self, text: str | Target | None) -> list[LabDevice]:
         """Never empty. It includes a device that might match but cannot be reached to tell."""
-        members = self.listed()
+        devices = self.listed()
         if text is None:
-            if not members:
+            if not devices:
                 raise DeviceUnavailable(
                     f"{self.title} has no device. Start one with `crossrig agent --registry`."
                 )
-            return members
+            return devices
         selector = Selector(f"target={text}" if isinstance(text, Target) else text)
-        resolved = {term: _resolve(term, members) for term in selector.terms}
+        resolved = {term: _resolve(term, devices) for term in selector.terms}
         if self.built_in:
             named = (TARGETS.get(term.word) for term in resolved.values() if term.kind != "tag")
             extra = [self.member(built_in_spec(target, self.agent)) for target in named if target]
-            members = list(dict.fromkeys(members + extra))
+            devices = list(dict.fromkeys(devices + extra))
 
-        def verdict(member: LabDevice) -> int:
-            return selector.matches(lambda term: member.judge(resolved[term]))
+        def match(device: LabDevice) -> int:
+            return selector.matches(lambda term: device.matches(resolved[term]))
 
-        in_parallel(_probe_quietly, [member for member in members if verdict(member) == MAYBE])
-        if chosen := [member for member in members if verdict(member) != NO]:
+        in_parallel(_probe_quietly, [device for device in devices if match(device) == MAYBE])
+        if chosen := [device for device in devices if match(device) != NO]:
             return chosen
-        raise DeviceUnavailable(self._no_match(selector, members))
+        raise DeviceUnavailable(self._no_match(selector, devices))
 
     def choose(self, selectors: Sequence[str]) -> list[LabDevice]:
         """The devices that match any of the selectors, each item of which must match one."""
         items = (item for selector in selectors for item in alternatives(selector))
-        return list(dict.fromkeys(member for item in items for member in self.select(item)))
+        return list(dict.fromkeys(device for item in items for device in self.select(item)))
 
     def close(self) -> None:
         with self._lock:
-            members = list(self._members.values())
+            devices = list(self._devices.values())
         # Plain threads, since a pool takes no work while the interpreter is exiting.
-        threads = [threading.Thread(target=member.close) for member in members]
+        threads = [threading.Thread(target=device.close) for device in devices]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
 
-    def _no_match(self, selector: Selector, members: list[LabDevice]) -> str:
+    def _no_match(self, selector: Selector, devices: list[LabDevice]) -> str:
         words = {*PROBED_TAGS, *TARGETS}
-        for member in members:
-            words |= {member.name.lower(), member.spec.pool or member.name.lower(), *member.tags}
+        for device in devices:
+            words |= {device.name.lower(), device.spec.pool or device.name.lower(), *device.tags}
         hint = ""
         for word in (term.word for term in selector.terms if term.word not in words):
             try:
@@ -139,25 +144,25 @@ class Inventory:
                     else suggestion(word, words)
                 )
         listing = ", ".join(
-            m.name + (f" ({m.target})" if m.target and m.target.name != m.name else "")
-            for m in members[:20]
+            d.name + (f" ({d.target})" if d.target and d.target.name != d.name else "")
+            for d in devices[:20]
         )
         return (
             f"no device in {self.title} matches {selector.text!r}.{hint} "
-            f"It has {listing or 'none'}{', ...' if len(members) > 20 else ''}. "
+            f"It has {listing or 'none'}{', ...' if len(devices) > 20 else ''}. "
             "Add such a device to a lab file, or change the selector."
         )
 
 
-def _resolve(term: Term, members: list[LabDevice]) -> Term:
+def _resolve(term: Term, devices: list[LabDevice]) -> Term:
     """Reads "arm64" as aarch64, unless the lab uses that word for something of its own."""
     target = find_target(term.word)
     if not target or term.word == target.name or term.kind not in (None, "target"):
         return term
-    taken = term.kind is None and any(member.judge(term) != NO for member in members)
+    taken = term.kind is None and any(device.matches(term) != NO for device in devices)
     return term if taken else Term(target.name, "target")
 
 
-def _probe_quietly(member: LabDevice) -> None:
+def _probe_quietly(device: LabDevice) -> None:
     with contextlib.suppress(DeviceUnavailable):
-        member.probe()
+        device.probe()

@@ -50,7 +50,7 @@ class LabDevice:
         self.spec = spec
         self.name = spec.name
         self.description: pb.Description | None = None
-        """The agent's latest word."""
+        """The latest description from its agent."""
         self.seen = False
         """Whether its agent has answered since it was last given up on."""
         self.silent = False
@@ -59,8 +59,8 @@ class LabDevice:
         self._lock = threading.Lock()
         self._agent: RunningAgent | None = None
         self._connection: Connection | None = None
-        self._closed = self._examined = False
-        self._trouble: DeviceUnavailable | None = None
+        self._closed = self._probed = False
+        self._first_error: DeviceUnavailable | None = None
 
     @property
     def target(self) -> Target | None:
@@ -81,7 +81,7 @@ class LabDevice:
             probed.add(_EMULATION_TAGS[self.emulated])
         return probed | {tag.lower() for tag in self.spec.tags}
 
-    def judge(self, term: Term) -> int:
+    def matches(self, term: Term) -> int:
         word, kinds = term.word, [term.kind] if term.kind else ["name", "pool", "tag", "target"]
         known = {
             "name": [self.name.lower()],
@@ -121,14 +121,14 @@ class LabDevice:
         return description
 
     def trouble(self) -> DeviceUnavailable | None:
-        """What was wrong with it when this was first asked."""
-        if not self._examined:
-            self._examined = True
+        """Probes it on the first call only, and returns the error from that probe, if any."""
+        if not self._probed:
+            self._probed = True
             try:
                 self.probe()
             except DeviceUnavailable as error:
-                self._trouble = error
-        return self._trouble
+                self._first_error = error
+        return self._first_error
 
     def verify(self, description: pb.Description) -> None:
         self.description, self.seen, self.silent = description, True, False
@@ -142,11 +142,11 @@ class LabDevice:
                 f"{self.name} is {found}, but the lab says {self.spec.target}. "
                 "Correct its target, or point it at the right device."
             )
-        true = {found.name, *found.tags, _EMULATION_TAGS[description.emulated]}
+        actual = {found.name, *found.tags, _EMULATION_TAGS[description.emulated]}
         for tag in self.spec.tags:
-            if tag.lower() in (PROBED_TAGS | TARGETS.keys()) - true:
+            if tag.lower() in (PROBED_TAGS | TARGETS.keys()) - actual:
                 raise WrongDevice(
-                    f"{self.name} is tagged {tag}, but it is {', '.join(sorted(true))}. "
+                    f"{self.name} is tagged {tag}, but it is {', '.join(sorted(actual))}. "
                     "Remove the tag."
                 )
 

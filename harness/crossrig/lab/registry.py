@@ -30,7 +30,7 @@ class Registry:
         self._stale_at = 0.0
 
     def specs(self) -> list[Spec]:
-        """While etcd is away, the devices that it listed last."""
+        """If etcd is unreachable, returns the devices that it listed last."""
         with self._lock:
             started = time.monotonic()
             if self._specs is None or started >= self._stale_at:
@@ -39,14 +39,14 @@ class Registry:
                 except DeviceUnavailable:
                     if self._specs is None:
                         raise
-                # So a slow or silent etcd takes a small share of a client's time at most.
+                # Ask less often when etcd is slow, so that it costs a client little time.
                 now = time.monotonic()
                 self._stale_at = now + max(_FRESH_SECONDS, 10 * (now - started))
             return self._specs
 
     def _spec(self, entry: Entry) -> Spec:
         token = self._tokens / f"{entry.name}.token" if self._tokens.is_dir() else self._tokens
-        # With tls_ca given, an entry cannot talk a client out of TLS.
+        # With tls_ca given, TLS is used even if the entry says not to.
         ca, cert, key = map(self.url.files.get, ("tls_ca", "tls_cert", "tls_key"))
         return Spec(
             entry.name,

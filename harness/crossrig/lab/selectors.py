@@ -46,7 +46,7 @@ class Selector:
         if len(self._tokens) > MAX_TOKENS:
             raise InputError(f"a selector has at most {MAX_TOKENS} words")
         self.matches = self._either()
-        """Takes a judge of single terms, and gives NO, MAYBE or YES."""
+        """Given a function that matches one term, returns NO, MAYBE or YES for the whole."""
         if self._tokens:
             raise self._unexpected("`and` or `or`")
 
@@ -63,18 +63,18 @@ class Selector:
         choices = [self._both()]
         while self._take("or", ","):
             choices.append(self._both())
-        return lambda judge: max(choice(judge) for choice in choices)
+        return lambda match_term: max(choice(match_term) for choice in choices)
 
     def _both(self) -> _Expression:
         needs = [self._single()]
         while self._take("and"):
             needs.append(self._single())
-        return lambda judge: min(need(judge) for need in needs)
+        return lambda match_term: min(need(match_term) for need in needs)
 
     def _single(self) -> _Expression:
         if self._take("not"):
             negated = self._single()
-            return lambda judge: YES - negated(judge)
+            return lambda match_term: YES - negated(match_term)
         if self._take("("):
             inner = self._either()
             if not self._take(")"):
@@ -88,7 +88,7 @@ class Selector:
                 )
             term = Term(self._word(), term.word)
         self.terms.append(term)
-        return lambda judge: judge(term)
+        return lambda match_term: match_term(term)
 
     def _word(self) -> str:
         if (

@@ -30,7 +30,7 @@ def model_dtype(dtype: Any) -> DType:
 
 
 def _has_dtype(given: Any) -> bool:
-    # NumPy's float64 is also a Python float, and comes of as little as np.sqrt(2).
+    # np.float64 counts as a plain number: it is a Python float, and np.sqrt(2) gives one.
     return isinstance(given, Value | np.ndarray | np.generic) and not isinstance(given, float)
 
 

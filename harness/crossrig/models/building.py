@@ -10,9 +10,8 @@ from crossrig.models.codegen import Generated, generate
 from crossrig.models.graph import Graph, check_name
 from crossrig.models.shapes import ModelError
 from crossrig.toolchain import compiler
-from crossrig.toolchain.compiler import C_DIR, Source
+from crossrig.toolchain.compiler import C_DIR, Source, c_string
 from crossrig.toolchain.linking import RUNTIME_FLAGS
-from crossrig.toolchain.literals import c_string
 from crossrig.toolchain.toolchains import Toolchain
 
 if TYPE_CHECKING:
@@ -66,12 +65,12 @@ def library_source(path: Path, flags: Sequence[str]) -> Source:
 def library_sources(
     generated: Generated, symbol: str, toolchain: Toolchain, flags: Sequence[str]
 ) -> list[Source]:
-    """The model runtime but for SHARED, and a crossrig_library named `symbol`."""
+    """The model runtime except SHARED, and a crossrig_library named `symbol`."""
     weights = compiler.generated("weights.bin", generated.weights)
     label = f"-DCRM_WEIGHTS=crm_weights_{hashlib.sha256(generated.weights).hexdigest()[:16]}"
     if toolchain.target.vectors_flush_subnormals:
         flags = (*_SCALAR, *flags)
-    # Only the one file may assume a vector unit.
+    # Only simd_kernels.c may assume a vector unit.
     vector = toolchain.target.vector_flags
     own_flags = {
         **{p: vector if p.stem == "simd_kernels" else () for p in sorted(MODELS_DIR.glob("*.c"))},

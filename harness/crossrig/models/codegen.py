@@ -14,7 +14,7 @@ from crossrig.models.kernels import Kernel, kernel_of
 from crossrig.models.ops import OPS
 from crossrig.models.shapes import Dim
 from crossrig.models.values import Node, Value
-from crossrig.toolchain.literals import c_string
+from crossrig.toolchain.compiler import c_string
 from crossrig_devices.targets import ByteOrder
 
 _ALIGNMENT = 16

@@ -17,8 +17,7 @@ from crossrig.models import building, shapes
 from crossrig.models.codegen import generate
 from crossrig.models.graph import Graph
 from crossrig.toolchain import cache, compiler
-from crossrig.toolchain.compiler import C_DIR
-from crossrig.toolchain.literals import c_string
+from crossrig.toolchain.compiler import C_DIR, c_string
 from crossrig.toolchain.toolchains import Toolchain
 
 _GLOBAL, _WEAK = 1, 2

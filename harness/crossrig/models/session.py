@@ -49,7 +49,7 @@ class Session:
         try:
             self._number = self._lib.call("crossrig.model.open", _words([model]))
         except CallError as error:
-            if error.reason:  # The device's own words. Without them, the export is missing.
+            if error.reason:  # With no reason from the device, the export itself is missing.
                 raise
             raise CallError(
                 f"there is no model {model!r} on {lib.device.name}: the artifact has none. "

@@ -24,7 +24,7 @@ def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
     """By bits, so NaN equals itself and the zeros differ. A file's own byte order is undone."""
     ours, theirs = ({tensor.name: tensor for tensor in file.tensors} for file in (first, second))
     if "npy" in (first.format, second.format) and len(ours) == len(theirs) == 1:
-        theirs = dict(zip(ours, theirs.values(), strict=True))  # its name is only its file's
+        theirs = dict(zip(ours, theirs.values(), strict=True))  # .npy stores no name
     for name in ours | theirs:
         if name not in ours or name not in theirs:
             yield Difference(name, f"only in the {'first' if name in ours else 'second'} file")

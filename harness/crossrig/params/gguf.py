@@ -137,7 +137,7 @@ def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> Value:
     return Value(kind, items, item_kind)
 
 
-def _objection(tensor: Tensor, options: Options) -> str | None:
+def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
     if not tensor.quant:
         return None if tensor.dtype in _CODES else "the format has no such dtype"
     if tensor.byteorder != options.byteorder and tensor.quant.name not in SCALES_AT:
@@ -178,7 +178,7 @@ FORMAT = Format(
     ".gguf",
     lambda head: head.startswith(b"GGUF"),
     _read,
-    _objection,
+    _why_unwritable,
     _write,
     byteorders=("little", "big"),
     quantised=True,

@@ -85,7 +85,7 @@ def _read(source: Source, options: Options) -> ParamFile:
     return ParamFile("npy", [tensor], source.path, tensor.byteorder)
 
 
-def objection(tensor: Tensor, options: Options) -> str | None:
+def why_unwritable(tensor: Tensor, options: Options) -> str | None:
     if tensor.dtype.type.__module__ != "numpy":
         return "NumPy would store bare bytes and lose the dtype"
     return None
@@ -110,7 +110,7 @@ FORMAT = Format(
     ".npy",
     lambda head: head.startswith(npy.MAGIC_PREFIX),
     _read,
-    objection,
+    why_unwritable,
     _write,
     byteorders=("little", "big"),
 )

@@ -79,10 +79,10 @@ def _read(source: Source, options: Options) -> ParamFile:
     return ParamFile("npz", tensors, source.path, "big" if big else "little")
 
 
-def _objection(tensor: Tensor, options: Options) -> str | None:
+def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
     if "\0" in tensor.name or len(tensor.name.encode()) > 65_531:
         return "a name in a zip archive has no NUL, and at most 65,531 bytes"
-    return npy.objection(tensor, options)
+    return npy.why_unwritable(tensor, options)
 
 
 def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
@@ -99,7 +99,7 @@ FORMAT = Format(
     ".npz",
     lambda head: head.startswith((b"PK\3\4", b"PK\5\6")),
     _read,
-    _objection,
+    _why_unwritable,
     _write,
     byteorders=("little", "big"),
 )

@@ -82,7 +82,7 @@ def _wrong_length(source: Source, start: int) -> FormatError:
     return source.error(f"{source.size - end:,} trailing bytes follow the last tensor")
 
 
-def _objection(tensor: Tensor, options: Options) -> str | None:
+def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
     if tensor.name == "__metadata__":
         return "the format reserves that name"
     return None if tensor.dtype in DTYPES.values() else "the format has no such dtype"
@@ -111,4 +111,4 @@ def _recognises(head: bytes) -> bool:
     return not re.fullmatch(rb"[\s -~]*", head[3:8]) and head[8:].lstrip().startswith(b"{")
 
 
-FORMAT = Format("safetensors", ".safetensors", _recognises, _read, _objection, _write)
+FORMAT = Format("safetensors", ".safetensors", _recognises, _read, _why_unwritable, _write)

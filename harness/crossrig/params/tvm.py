@@ -91,7 +91,7 @@ def _code(dtype: DType, options: Options) -> tuple[int, int] | None:
     return next((code for code, each in _dtypes(options).items() if each == dtype), None)
 
 
-def _objection(tensor: Tensor, options: Options) -> str | None:
+def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
     return None if _code(tensor.dtype, options) else f"TVM {options.tvm_version} has no such dtype"
 
 
@@ -113,4 +113,4 @@ def _recognises(head: bytes) -> bool:
     return head.startswith(struct.pack("<Q", FILE_MAGIC))
 
 
-FORMAT = Format("tvm", ".params", _recognises, _read, _objection, _write)
+FORMAT = Format("tvm", ".params", _recognises, _read, _why_unwritable, _write)

@@ -26,6 +26,13 @@ class Source:
     flags: tuple[str, ...] = ()
 
 
+def c_string(text: str) -> str:
+    """Quotes any text as a string literal that is safe in generated C and assembly."""
+    data = text.encode(errors="surrogateescape")
+    plain = re.sub(rb"[^\w ./:#+-]", lambda found: b"\\%03o" % found[0][0], data)
+    return f'"{plain.decode()}"'
+
+
 def generated(name: str, content: bytes) -> Path:
     """A file in the cache whose path follows from its content."""
     with cache.scratch() as folder:

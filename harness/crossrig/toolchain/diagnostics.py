@@ -1,4 +1,4 @@
-"""Words a failed build so that its cause comes first."""
+"""Describes a failed build, with its cause first."""
 
 import re
 

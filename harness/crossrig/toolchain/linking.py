@@ -62,7 +62,7 @@ def split_flags(cflags: str | Sequence[str]) -> tuple[str, ...]:
     except (ValueError, TypeError) as error:
         raise InputError(f"cannot read the flags {cflags!r}: {error}") from None
     for flag in flags:
-        # As pasted from a web page. -Iinc would swallow the flag after it without a word.
+        # Text pasted from a web page. Unchecked, -Iinc would silently swallow the next flag.
         if re.search(r"[^\S\x00-\x7f]-", flag):
             raise InputError(f"{flag!r} is two flags with a no-break space between. Retype it.")
     return flags

@@ -8,9 +8,8 @@ from typing import Any
 
 from crossrig.core.errors import BuildError
 from crossrig.toolchain import compiler
-from crossrig.toolchain.compiler import C_DIR, Source
+from crossrig.toolchain.compiler import C_DIR, Source, c_string
 from crossrig.toolchain.linking import RUNNER_FLAGS, runner_sources
-from crossrig.toolchain.literals import c_string
 from crossrig.toolchain.prebuilt import NotBuiltForTarget
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig.tvm.objects import Object, read_objects
@@ -111,7 +110,7 @@ def _private_names(objects: Sequence[Object], number: int) -> dict[str, str]:
         symbol.name
         for each in objects
         for symbol in each.symbols
-        # The weak ones that are no kernels, such as float16 conversions, are the same in all.
+        # Weak helpers, such as float16 conversions, are the same in every module.
         if symbol.defined and (not symbol.weak or _KERNEL.fullmatch(symbol.name))
     )
     return {

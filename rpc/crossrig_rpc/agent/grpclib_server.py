@@ -1,4 +1,9 @@
-"""Serves the agent through grpclib, which is pure Python and so runs on any CPU."""
+"""Serves the agent through grpclib, which is pure Python and so runs on any CPU.
+
+grpclib runs on asyncio, but the service's handlers block. So each call gets a thread for its
+handler, which hands every send and receive to the event loop and waits for the result. When the
+call ends, the pending transfer is cancelled, and that wakes the thread.
+"""
 
 import asyncio
 import contextlib
@@ -30,7 +35,7 @@ from crossrig_rpc.status import Exhausted, status_of
 if TYPE_CHECKING:
     import ssl
 
-_MAX_MESSAGE_BYTES = 4 << 20  # As grpcio's.
+_MAX_MESSAGE_BYTES = 4 << 20  # The same limit as grpcio's.
 
 _CONFIG = Configuration(
     http2_stream_window_size=2 * CHUNK_BYTES,
@@ -61,7 +66,7 @@ class _Call:
         callback()
 
     def cancel(self) -> None:
-        self._settle(GRPCError(const.Status.CANCELLED, "the agent ended the call"))
+        self._set_outcome(GRPCError(const.Status.CANCELLED, "the agent ended the call"))
 
     def run(self, method: Method, handler: Handler) -> None:
         try:
@@ -76,12 +81,12 @@ class _Call:
             else:
                 self._await(functools.partial(self._stream.send_message, handler(request, self)))
         except Exception as error:
-            self._settle(error)
+            self._set_outcome(error)
         else:
-            self._settle(None)
+            self._set_outcome(None)
 
     def finish(self) -> None:
-        """Wakes the handler's thread, if the call ended under it."""
+        """Wakes the handler's thread, if it is still waiting on a call that has ended."""
         with self._lock:
             self._over = True
         if self._transfer:
@@ -100,12 +105,12 @@ class _Call:
             self._transfer = asyncio.run_coroutine_threadsafe(transfer(), self._loop)
         return self._transfer.result()
 
-    def _settle(self, outcome: Exception | None) -> None:
-        def settle() -> None:
+    def _set_outcome(self, outcome: Exception | None) -> None:
+        def set_once() -> None:
             if not self.outcome.done():
                 self.outcome.set_result(outcome)
 
-        self._loop.call_soon_threadsafe(settle)
+        self._loop.call_soon_threadsafe(set_once)
 
 
 class _Handlers:

@@ -1,4 +1,9 @@
-"""Takes a failing device out of service, and brings it back."""
+"""Takes a failing device out of service, and brings it back.
+
+After several failures in a row the device is quarantined, which ends its leases. Once they are
+cleaned up, a background thread runs the operator's recovery hook, probes the device and runs the
+health check. It retries with growing pauses until the device passes.
+"""
 
 import os
 import threading
@@ -33,13 +38,13 @@ class Health:
         self._settings = settings
         self._journal = journal
         self._failures = 0
-        threading.Thread(target=self._nurse, name="recovery", daemon=True).start()
+        threading.Thread(target=self._recovery_loop, name="recovery", daemon=True).start()
 
     def worked(self) -> None:
         self._failures = 0
 
     def failed(self, error: BaseException) -> None:
-        """For the link and the device only. A program that crashes or is wrong is no failure."""
+        """Counts a failure of the link or the device. Do not call it when a program crashes."""
         with self._leases.state_changed:
             self._failures += 1
             self._journal.record("device_failed", error=str(error), in_a_row=self._failures)
@@ -50,7 +55,7 @@ class Health:
         self._failures = 0
         self._leases.set_quarantined(None)
 
-    def _nurse(self) -> None:
+    def _recovery_loop(self) -> None:
         changed = self._leases.state_changed
         while True:
             with changed:

@@ -1,7 +1,7 @@
 """A workspace and its process, which any thread can clear away.
 
-The call that uses them cannot be trusted to: it may be stuck sending to a client that is frozen or
-cut off, and the next holder must not wait for that.
+Clean-up cannot be left to the RPC that uses them. Its thread may be stuck sending to a client that
+is frozen or cut off, and the next holder must not wait for that.
 """
 
 import contextlib
@@ -13,10 +13,10 @@ from crossrig_devices.transports.base import Process, Transport, Workspace
 
 
 class Job:
-    def __init__(self, transport: Transport, on_dirt: Callable[[str], object]) -> None:
-        """`on_dirt` hears why something could not be cleaned up."""
+    def __init__(self, transport: Transport, on_clean_up_error: Callable[[str], object]) -> None:
+        """`on_clean_up_error` is called with the reason when a step of clean-up fails."""
         self._transport = transport
-        self._on_dirt = on_dirt
+        self._on_clean_up_error = on_clean_up_error
         self._lock = threading.RLock()
         self._workspace: Workspace | None = None
         self._process: Process | None = None
@@ -56,4 +56,4 @@ class Job:
         try:
             step()
         except (Error, OSError) as error:
-            self._on_dirt(str(error))
+            self._on_clean_up_error(str(error))

@@ -1,4 +1,12 @@
-"""Threads, clocks and clean-up around the ledger."""
+"""The agent's leases: the threads, clocks and clean-up around the ledger.
+
+`ledger` decides who holds the device. This module calls it under one lock, and wakes the threads
+that wait for a change. A background thread ends the claims whose heartbeats have stopped.
+
+Work on the device registers with its lease as an activity, with a function that interrupts it. When
+a lease ends, those functions run, and only then does the next waiter get the slot. If clean-up
+fails or takes too long, the device is quarantined.
+"""
 
 import contextlib
 import secrets
@@ -28,7 +36,7 @@ class Lease:
         """Digests that the store must keep."""
         self.changed = threading.Condition(lock)
         self.activities: dict[object, Callable[[], object]] = {}
-        self.dirt: list[str] = []
+        self.clean_up_errors: list[str] = []
         """Why things that it used could not be cleaned up."""
 
     def require_held(self) -> None:
@@ -67,7 +75,7 @@ class Leases:
             lease = Lease(self._ledger.join(holder, priority, time.monotonic(), run), self._lock)
             self._by_secret[lease.secret] = lease
             self._record("lease_requested", lease.claim, priority=priority, peer=peer)
-            self._settle()
+            self._grant_and_notify()
             return lease
 
     def find(self, secret: str) -> Lease:
@@ -158,7 +166,7 @@ class Leases:
     def set_drained(self, reason: str | None) -> None:
         with self._lock:
             self._ledger.drained = reason
-            self._state_moved()
+            self._notify_state_change()
 
     def set_quarantined(self, reason: str | None) -> None:
         with self._lock:
@@ -167,7 +175,7 @@ class Leases:
             self._ledger.quarantined = reason
             if reason:
                 self.revoke(0, f"the device was quarantined: {reason}")
-            self._state_moved()
+            self._notify_state_change()
 
     def awaits_recovery(self) -> bool:
         with self._lock:
@@ -237,13 +245,15 @@ class Leases:
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
         if any(thread.is_alive() for thread in threads):
-            lease.dirt.append(f"it was still going on after {_CLEAN_UP_SECONDS} s")
+            lease.clean_up_errors.append(f"it was still going on after {_CLEAN_UP_SECONDS} s")
         with self._lock:
             self._cleaned(lease)
 
     def _cleaned(self, lease: Lease) -> None:
-        if lease.dirt:
-            self.set_quarantined(f"clean-up after {lease.claim.holder} failed: {lease.dirt[0]}")
+        if lease.clean_up_errors:
+            self.set_quarantined(
+                f"clean-up after {lease.claim.holder} failed: {lease.clean_up_errors[0]}"
+            )
         self._ledger.cleaned(lease.claim)
         self._forget(lease)
 
@@ -252,13 +262,13 @@ class Leases:
         lease.changed.notify_all()
         if self._ledger.quarantined is not None or self._closed.is_set():
             self.state_changed.notify_all()
-        self._settle()
+        self._grant_and_notify()
 
-    def _state_moved(self) -> None:
+    def _notify_state_change(self) -> None:
         self.state_changed.notify_all()
-        self._settle()
+        self._grant_and_notify()
 
-    def _settle(self) -> None:
+    def _grant_and_notify(self) -> None:
         for claim in self._ledger.grant(time.monotonic()):
             self._record("lease_granted", claim)
         for lease in self._by_secret.values():

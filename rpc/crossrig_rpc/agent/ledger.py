@@ -9,7 +9,7 @@ class Stage(Enum):
     WAITING = auto()
     HELD = auto()
     CLEANING = auto()
-    """Over for its holder, but its slot is not free until what it left is gone."""
+    """The lease has ended, but its slot stays taken until its files and processes are gone."""
     ENDED = auto()
 
 
@@ -26,7 +26,7 @@ class Claim:
 
 
 class Ledger:
-    """Methods only record. `grant` hands out what they have freed."""
+    """Only `grant` gives out slots, so call it after any change that may have freed one."""
 
     def __init__(self, slots: int, heartbeat_timeout: float) -> None:
         self.slots = slots
@@ -34,7 +34,7 @@ class Ledger:
         self.queue: list[Claim] = []
         self.occupants: list[Claim] = []
         self.drained: str | None = None
-        """Why, while it is."""
+        """Why the device is drained, or None if it is not. `quarantined` works the same way."""
         self.quarantined: str | None = None
         self._serial = 0
 

@@ -46,7 +46,7 @@ def serve(args: argparse.Namespace) -> NoReturn:
     target = get_target(args.target) if args.target else None
     stack = args.stack or _best_stack()
     adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
-    # A harness's own agent has nobody else to serve, so it can forgive a long stall.
+    # An agent that a harness started has no other clients, so its timeout can be long.
     args.heartbeat_timeout = args.heartbeat_timeout or (
         120.0 if args.lifeline else Settings.heartbeat_timeout
     )

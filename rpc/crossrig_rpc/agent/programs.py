@@ -76,7 +76,7 @@ def start(
     return workspace.start(check_path(request.name), args, env)
 
 
-class Budget:
+class OutputBudget:
     """Counts a run's output."""
 
     def __init__(self, size: int) -> None:
@@ -94,7 +94,7 @@ class Budget:
 
 
 def stream_output(
-    process: Process, pump: Pump, stdin: BinaryIO | None, budget: Budget
+    process: Process, pump: Pump, stdin: BinaryIO | None, budget: OutputBudget
 ) -> Iterator[pb.RunEvent]:
     stdin_open = True
     while True:
@@ -115,7 +115,7 @@ def stream_output(
             pump.stop(budget.name)
 
 
-def stream_files(job: Job, names: Iterable[str], budget: Budget) -> Iterator[pb.RunEvent]:
+def stream_files(job: Job, names: Iterable[str], budget: OutputBudget) -> Iterator[pb.RunEvent]:
     for name in names:
         with job.workspace() as workspace:
             file = None if budget.exceeded else workspace.open(check_path(name))

@@ -1,4 +1,10 @@
-"""Moves bytes to and from a process, within limits of time and memory."""
+"""Moves bytes to and from a process, within limits of time and memory.
+
+A Pump has no thread. Its caller calls `step` in a loop, and each step polls the three pipes once,
+without blocking on any one of them. The time limit is a budget that steps use up, not a deadline,
+so that time spent waiting for a slow client need not count. When the process exits or passes a
+limit, all its descendants are killed, and steps go on briefly to collect what is left in the pipes.
+"""
 
 import os
 import select
@@ -11,7 +17,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 _TICK_SECONDS = 0.05
 _DRAIN_SECONDS = 1.0
 _LONGEST_STEP = 1.0
-"""More than this between two steps is a stall of the agent's, and not the program's time."""
+"""At most this much of a gap between steps is charged to the program. The agent stalled."""
 
 
 class Pump:
@@ -44,7 +50,7 @@ class Pump:
         self.resume()
 
     def resume(self) -> None:
-        """Leaves the time since the last step out of the count."""
+        """Does not charge the program for the time since the last step."""
         self._clock = time.monotonic()
 
     def feed(self, data: bytes) -> None:

@@ -174,14 +174,14 @@ class Service:
         stdin = self._stored(lease, request.stdin) if request.stdin else None
         args = [os.fsdecode(arg[:_TEXT_CHARACTERS]) for arg in request.args[:50]]
         self._record("run_started", lease, digest=executable.name, name=request.name, args=args)
-        budget = programs.Budget(self._settings.max_output)
+        budget = programs.OutputBudget(self._settings.max_output)
         with self._job(lease, call) as job, contextlib.ExitStack() as files:
             process = job.start(lambda space: programs.start(space, request, executable, inputs))
             pump = Pump(process, self._max_memory)
             pump.allow(self._seconds(request.timeout))
             source = files.enter_context(stdin.open("rb")) if stdin else None
             yield from programs.stream_output(process, pump, source, budget)
-            lease.require_held()  # Or the lease's end would pass for the program's own.
+            lease.require_held()  # A kill at the lease's end is not the program's exit.
             ending = pump.ending()
             process.kill()
             yield from programs.stream_files(job, request.outputs, budget)
@@ -234,7 +234,7 @@ class Service:
     @contextlib.contextmanager
     def _job(self, lease: Lease, call: Call) -> Iterator[Job]:
         """A job that ends with the call, and with the lease."""
-        job = Job(self._transport, lease.dirt.append)
+        job = Job(self._transport, lease.clean_up_errors.append)
 
         def interrupt() -> None:
             call.cancel()

@@ -1,5 +1,14 @@
 """Talks to agents."""
 
-from crossrig_rpc.client.endpoint import Endpoint
+from dataclasses import dataclass, field
 
-__all__ = ["Endpoint"]
+from crossrig_rpc.credentials import ClientTls
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where an agent is, and what lets a client in."""
+
+    address: str
+    token: str = field(repr=False)
+    tls: ClientTls | None = None

@@ -1,4 +1,13 @@
-"""Gets the first free device of several."""
+"""Gets the first free device of several.
+
+Each agent has its own queue, and nothing coordinates them. So the client joins the candidates'
+queues in order, takes the first lease that is granted, and leaves the other queues. It joins the
+next queue as soon as the last has answered, or after a short delay, so a dead agent holds nothing
+up.
+
+The wait ends in an error when the timeout passes, or sooner if every candidate is unreachable or
+out of service and has used up its time to come back.
+"""
 
 import math
 import threading
@@ -53,7 +62,7 @@ class _Attempt(Generic[C]):
     lease: Lease | None = None
     problem: str = ""
     next_try: float = 0.0
-    hope_until: float | None = None
+    give_up_at: float | None = None
     """Set while it is failing or out of service."""
 
     def status(self) -> str:
@@ -69,40 +78,42 @@ class _Attempt(Generic[C]):
         self.lease, self.problem = None, str(problem)
         self.next_try = now + _RETRY_SECONDS if isinstance(problem, DeviceLost) else math.inf
         grace = now + (GRACE_SECONDS if may_return else 0)
-        self.hope_until = grace if self.hope_until is None else min(self.hope_until, grace)
+        self.give_up_at = grace if self.give_up_at is None else min(self.give_up_at, grace)
 
 
 class Acquisition(Generic[C]):
     """Joins the candidates' queues one after another, until one grants."""
 
     def __init__(
-        self, candidates: Sequence[C], request: pb.AcquireRequest, patience: float
+        self, candidates: Sequence[C], request: pb.AcquireRequest, repair_seconds: float
     ) -> None:
-        """`patience` is how many seconds to wait for a device that is drained or quarantined."""
+        """`repair_seconds` is how long to wait for a device that is drained or quarantined."""
         self._attempts = [_Attempt(candidate) for candidate in candidates]
-        self._request, self._patience = request, patience
+        self._request, self._repair_seconds = request, repair_seconds
         self._changed = threading.Event()
         self._last_start = -math.inf
 
     def wait(self, timeout: float, on_wait: Callable[[str], object]) -> tuple[C, Lease]:
         started = time.monotonic()
-        noticed: object = []
+        announced: object = []
         try:
             while True:
                 self._changed.clear()
                 now = time.monotonic()
                 for attempt in self._attempts:
-                    if lease := self._review(attempt, now):
+                    if lease := self._granted_lease(attempt, now):
                         attempt.lease = None
                         return attempt.candidate, lease
                 if self._start_next(now, late=now - started > timeout):
                     continue
                 # However short the timeout, each candidate gets to answer once.
                 if all(a.problem or (a.lease and a.lease.event) for a in self._attempts):
-                    if self._behind_own_run():
+                    if self._own_run_holds_one():
                         started = now
                     self._give_up_if_due(now, started, timeout)
-                    if now - started > NOTICE_SECONDS and noticed != (noticed := self._standing()):
+                    current = self._holders_and_states()
+                    if now - started > NOTICE_SECONDS and current != announced:
+                        announced = current
                         on_wait(self._summary())
                 self._changed.wait(0.1)
         finally:
@@ -110,7 +121,7 @@ class Acquisition(Generic[C]):
                 if attempt.lease:
                     attempt.lease.abandon()
 
-    def _review(self, attempt: _Attempt[C], now: float) -> Lease | None:
+    def _granted_lease(self, attempt: _Attempt[C], now: float) -> Lease | None:
         lease = attempt.lease
         if lease and lease.failure:
             revoked = lease.event is not None and lease.event.reason.startswith("revoked")
@@ -126,9 +137,9 @@ class Acquisition(Generic[C]):
             if event.kind == event.GRANTED:
                 return lease
             if event.device.state == event.device.READY:
-                attempt.hope_until = None
-            elif attempt.hope_until is None:
-                attempt.hope_until = now + self._patience
+                attempt.give_up_at = None
+            elif attempt.give_up_at is None:
+                attempt.give_up_at = now + self._repair_seconds
         return None
 
     def _start_next(self, now: float, *, late: bool) -> bool:
@@ -137,7 +148,7 @@ class Acquisition(Generic[C]):
             return False
         due = [a for a in self._attempts if not a.lease and a.next_try <= now]
         attempt = min(due, key=lambda each: each.next_try, default=None)
-        if attempt is None or (attempt.problem and (late or self._hopeless(now))):
+        if attempt is None or (attempt.problem and (late or self._all_given_up(now))):
             return False
         try:
             connection = attempt.candidate.connect()
@@ -147,17 +158,17 @@ class Acquisition(Generic[C]):
         self._last_start = time.monotonic()
         return True
 
-    def _behind_own_run(self) -> bool:
-        """Then the run is making progress, and the wait does not count against the deadline."""
+    def _own_run_holds_one(self) -> bool:
+        """If so, the run is making progress, and the wait does not count against the timeout."""
         events = (a.lease.event for a in self._attempts if a.lease and a.lease.event)
         runs = {claim.run for event in events for claim in event.device.holders}
         return bool(self._request.run) and self._request.run in runs
 
-    def _hopeless(self, now: float) -> bool:
-        return all(a.hope_until is not None and now >= a.hope_until for a in self._attempts)
+    def _all_given_up(self, now: float) -> bool:
+        return all(a.give_up_at is not None and now >= a.give_up_at for a in self._attempts)
 
     def _give_up_if_due(self, now: float, started: float, timeout: float) -> None:
-        if self._hopeless(now):
+        if self._all_given_up(now):
             serving = any(a.lease and a.lease.event for a in self._attempts)
             remedy = (
                 ". `crossrig devices restore` puts a device back in service." if serving else ""
@@ -169,7 +180,7 @@ class Acquisition(Generic[C]):
                 "Wait longer, or see `crossrig devices`."
             )
 
-    def _standing(self) -> object:
+    def _holders_and_states(self) -> object:
         events = [a.lease.event for a in self._attempts if a.lease and a.lease.event]
         return [(e.device.state, [claim.serial for claim in e.device.holders]) for e in events]
 

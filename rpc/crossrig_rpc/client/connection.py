@@ -11,7 +11,7 @@ import grpc
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
 from crossrig_rpc import FIXED_WINDOW, keep_chunks_on_the_heap
-from crossrig_rpc.client.endpoint import Endpoint
+from crossrig_rpc.client import Endpoint
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.status import Unauthenticated, error_of
 from crossrig_rpc.v1 import agent_pb2 as pb

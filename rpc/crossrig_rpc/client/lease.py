@@ -1,4 +1,9 @@
-"""A place in one agent's queue, and then the lease."""
+"""A place in one agent's queue, and then the lease.
+
+Two threads serve a lease. One reads the agent's stream of events: queued, granted, ended. The other
+sends heartbeats. Whichever first learns that the lease is over records why, and cancels every call
+that was made under it, so that no caller hangs on a device that it has lost.
+"""
 
 import contextlib
 import os
@@ -26,14 +31,14 @@ def held_secret(name: str) -> str:
 
 
 class Lease:
-    """It asks as soon as it is made. `on_change` is called from other threads."""
+    """It joins the queue when it is made. `on_change` is called from other threads."""
 
     def __init__(
         self, connection: Connection, request: pb.AcquireRequest, on_change: Callable[[], object]
     ) -> None:
         self.connection = connection
         self.event: pb.LeaseEvent | None = None
-        """The agent's latest word."""
+        """The latest event from the agent."""
         self.failure: Error | None = None
         """Why it is over, once it is."""
         self._on_change = on_change
@@ -45,7 +50,9 @@ class Lease:
         held.MergeFrom(request)
         self._stream = connection.invoke("Acquire", held)
         threading.Thread(target=self._listen, name="crossrig lease", daemon=True).start()
-        threading.Thread(target=self._beat, name="crossrig heartbeat", daemon=True).start()
+        threading.Thread(
+            target=self._send_heartbeats, name="crossrig heartbeat", daemon=True
+        ).start()
 
     @property
     def granted(self) -> bool:
@@ -80,7 +87,7 @@ class Lease:
             error = self.connection.explain(failure)
         else:
             error = DeviceLost(f"{self.connection.name}: the call was cancelled")
-        # The lease's own stream is a moment behind, and knows the better reason.
+        # If the lease has ended, its stream will soon give a more exact reason.
         if isinstance(error, DeviceLost) and self.over.wait(0.25):
             return DeviceLost(str(self.failure))
         return error
@@ -118,7 +125,7 @@ class Lease:
         except grpc.RpcError as failure:
             self._end(self.connection.explain(failure))
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         if not self._answered.wait(CONNECT_SECONDS):
             self._end(self.connection.unreachable(f"no answer in {CONNECT_SECONDS:g} s"))
         if self.event is None:

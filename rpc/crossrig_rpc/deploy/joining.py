@@ -13,7 +13,7 @@ from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.link import Forward, free_port
 from crossrig_devices.transports.remote.probing import as_target, probe
-from crossrig_devices.transports.remote.session import PATIENCE, Session
+from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, Session
 from crossrig_rpc.addresses import split_address
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import Connection
@@ -73,7 +73,7 @@ def join(
         session.ask(
             *("run", *command, "--supervise", "join", str(session.home)),
             source=io.BytesIO(json.dumps(request).encode()),
-            patience=START_SECONDS + PATIENCE,
+            idle_timeout=START_SECONDS + IDLE_TIMEOUT,
         )
     )
     port = split_address(answer["address"])[1]
@@ -95,7 +95,7 @@ def forward(session: Session, device_port: int, preferred: int = 0) -> Forward:
     raise failure
 
 
-def describe(via: str, endpoint: Endpoint, timeout: float = PATIENCE) -> pb.Description:
+def describe(via: str, endpoint: Endpoint, timeout: float = IDLE_TIMEOUT) -> pb.Description:
     connection = Connection(via, endpoint)
     try:
         return connection.describe(timeout)

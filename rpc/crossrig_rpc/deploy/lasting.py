@@ -47,7 +47,7 @@ class Deployed:
     """False if the agent was running already."""
 
 
-class _Notes:
+class _DeployRecord:
     """What this host remembers of a deployment: its token, and how to remove its tunnel."""
 
     def __init__(self, via: str) -> None:
@@ -61,8 +61,8 @@ class _Notes:
         return int(self._read().get("port", 0))
 
     def save_tunnel(self, port: int, undo: Sequence[str]) -> None:
-        notes = {"schema": SCHEMA, "via": self._via, "port": port, "undo": list(undo)}
-        self._file.write_text(json.dumps(notes))
+        record = {"schema": SCHEMA, "via": self._via, "port": port, "undo": list(undo)}
+        self._file.write_text(json.dumps(record))
 
     def save_token(self, token: str) -> None:
         partial = self.token_file.with_suffix(".partial")
@@ -78,46 +78,46 @@ class _Notes:
 
     def _read(self) -> dict[str, Any]:
         with contextlib.suppress(OSError, ValueError, AttributeError):
-            if (notes := json.loads(self._file.read_bytes())).get("schema") == SCHEMA:
-                return dict(notes)
+            if (record := json.loads(self._file.read_bytes())).get("schema") == SCHEMA:
+                return dict(record)
         return {}
 
 
 def deploy(via: str, options: Options) -> Deployed:
     """Changes nothing that is already as asked. If it fails, what it started ends."""
     link = open_link(via)
-    notes = _Notes(via)
-    with notes.lock, Session(link) as session, _no_stale_tunnel(session, notes):
+    record = _DeployRecord(via)
+    with record.lock, Session(link) as session, _no_stale_tunnel(session, record):
         agent = joining.join(
             session, options.target, options.flags, options.agent_tls, replace=True
         )
-        with _route(session, agent, options, notes) as (address, description):
-            notes.save_token(agent.token)
+        with _route(session, agent, options, record) as (address, description):
+            record.save_token(agent.token)
             if not agent.pinned:
                 _pin(session)
-    return Deployed(address, notes.token_file, description, agent.started)
+    return Deployed(address, record.token_file, description, agent.started)
 
 
 def undo(via: str) -> None:
     """The tunnel goes even if the device cannot be reached."""
     link = open_link(via)
-    notes = _Notes(via)
-    with notes.lock:
-        notes.remove_tunnel()
+    record = _DeployRecord(via)
+    with record.lock:
+        record.remove_tunnel()
         with Session(link) as session:
             session.ask("uninstall")
-        notes.token_file.unlink(missing_ok=True)
+        record.token_file.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def _no_stale_tunnel(session: Session, notes: _Notes) -> Iterator[None]:
+def _no_stale_tunnel(session: Session, record: _DeployRecord) -> Iterator[None]:
     """A deploy that fails may have stopped the agent that an earlier tunnel led to."""
     try:
         yield
     except BaseException:
         with contextlib.suppress(Error):
             if not session.exists(str(session.home / "agent/pinned")):
-                notes.remove_tunnel()
+                record.remove_tunnel()
         raise
 
 
@@ -132,7 +132,7 @@ def _pin(session: Session) -> None:
 
 @contextlib.contextmanager
 def _route(
-    session: Session, agent: joining.Joined, options: Options, notes: _Notes
+    session: Session, agent: joining.Joined, options: Options, record: _DeployRecord
 ) -> Iterator[tuple[str, pb.Description]]:
     """An address at which the agent answers. A new tunnel is kept only if the block succeeds."""
     via = session.link.via
@@ -142,14 +142,14 @@ def _route(
 
     if options.address:
         yield options.address, joining.describe(via, endpoint(options.address))
-        notes.remove_tunnel()
+        record.remove_tunnel()
         return
-    port = notes.port()
+    port = record.port()
     address = f"127.0.0.1:{port}"
     if port and options.port in (0, port) and (known := _answer(via, endpoint(address))):
         yield address, known
         return
-    notes.remove_tunnel()
+    record.remove_tunnel()
     if options.port:
         forward = session.link.forward(agent.port, options.port)
     else:
@@ -157,7 +157,7 @@ def _route(
     try:
         address = f"127.0.0.1:{forward.port}"
         description = joining.check_tunnel(via, endpoint(address))
-        notes.save_tunnel(forward.port, forward.undo)
+        record.save_tunnel(forward.port, forward.undo)
         yield address, description
         forward.guard.disarm()
     finally:

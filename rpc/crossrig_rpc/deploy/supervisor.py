@@ -56,7 +56,7 @@ class Supervisor:
         self._pin = self.folder / "pinned"
 
     def join(self, request: Record) -> Record:
-        """Starts the agent unless one runs. With "replace", one that differs makes way."""
+        """Starts the agent unless one runs. With "replace", restarts one that differs."""
         own = self._home / "sessions" / request["session"] / "at-end"
         if not own.exists():
             raise DeviceUnavailable("the session has ended")
@@ -104,7 +104,7 @@ class Supervisor:
         return [hook for hook in hooks if hook.parent.suffix != ".ending"]
 
     def _running(self) -> Record | None:
-        """The agent holds a lock, which tells it from whatever has its pid after a reboot."""
+        """Goes by the agent's file lock, since after a reboot its pid may be another's."""
         with (self.folder / "agent.lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -10,7 +10,7 @@ from crossrig_devices.images.store import ensure_image
 from crossrig_devices.targets import Target
 from crossrig_devices.transports import open_link
 from crossrig_devices.transports.qemu import find_emulator
-from crossrig_devices.transports.remote.session import PATIENCE, Session
+from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, Session
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import Connection
 from crossrig_rpc.deploy import joining
@@ -55,7 +55,7 @@ class SharedAgent:
         if not self._session.alive:
             return False
         try:
-            self._connection.describe(PATIENCE)
+            self._connection.describe(IDLE_TIMEOUT)
         except DeviceUnavailable:
             return False
         return True

@@ -1,1 +1,1 @@
-"""Where the agents of a large lab are, kept in etcd. It has no say in leases."""
+"""Where the agents of a large lab are, kept in etcd. Leases do not depend on it."""

@@ -68,10 +68,10 @@ class Registration:
         self._value = json.dumps({"version": VERSION, **dataclasses.asdict(entry)})
         self._lease = ""
         self._claimed = False
-        self._standing = ""
+        self._last_event = ""
         self._stopping = threading.Event()
         self._refresh(EtcdRefused)
-        self._thread = threading.Thread(target=self._keep, name="registration", daemon=True)
+        self._thread = threading.Thread(target=self._keep_alive, name="registration", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -81,7 +81,7 @@ class Registration:
             if self._lease:
                 self._etcd.revoke(self._lease)
 
-    def _keep(self) -> None:
+    def _keep_alive(self) -> None:
         while not self._stopping.wait(self._ttl / 3):
             self._refresh(())
 
@@ -100,7 +100,7 @@ class Registration:
         except DeviceUnavailable as error:
             self._report("registry_lost", error=str(error))
 
-    def _report(self, standing: str, **fields: str) -> None:
-        if standing != self._standing:
-            self._standing = standing
-            self._record(standing, key=self._key, **fields)
+    def _report(self, event: str, **fields: str) -> None:
+        if event != self._last_event:
+            self._last_event = event
+            self._record(event, key=self._key, **fields)

@@ -20,7 +20,7 @@ _REFUSALS = (3, 7, 9, _UNAUTHENTICATED)  # gRPC codes that another try would not
 
 
 class EtcdRefused(DeviceUnavailable):
-    """etcd answered, and would not have our credentials."""
+    """etcd answered, but rejected our credentials."""
 
 
 def _encode(text: str) -> str:

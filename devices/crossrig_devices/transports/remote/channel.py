@@ -1,4 +1,10 @@
-"""One call of a function in device.sh, through one ssh or adb process."""
+"""One call of a function in device.sh, through one ssh or adb process.
+
+Nothing is installed on the device: each call sends the text of device.sh along with it. A login may
+print anything first, so the script writes a random mark on both output streams, and `begin` drops
+everything up to the marks. From there on, the streams carry only the call's own bytes. The script
+exits with a status from 100 up, which tells its answers from failures of ssh or adb.
+"""
 
 import contextlib
 import functools
@@ -15,21 +21,21 @@ from typing import IO
 from crossrig_devices.errors import InputError
 
 # The statuses of device.sh. Any other comes from ssh or adb.
-DONE, REFUSED, OTHERWISE, GONE = 100, 101, 102, 103
+DONE, REFUSED, ANSWER_NO, GONE = 100, 101, 102, 103
 
 _CHUNK = 1 << 18
-_KEPT_COMPLAINT = 1 << 14
+_STDERR_TAIL_BYTES = 1 << 14
 
 
-class Silence(Exception):
-    """Nothing moved on a channel for too long."""
+class ChannelTimeout(Exception):
+    """A channel carried no data for too long."""
 
 
 def bootstrap(session_id: str) -> str:
-    """The only text that the user's login shell parses, so that may even be csh or fish.
+    """The command for the user's login shell. It is simple enough for csh and fish too.
 
-    The call itself comes as the first line of input: `read` takes no byte more, and neither
-    adb's limit on a command's length nor the process list matters.
+    The call itself comes as the first line of input. That avoids adb's limit on a command's
+    length, and keeps the call out of the process list. `read` leaves the rest of the input alone.
     """
     return f"exec sh -c 'LC_ALL=C IFS= read -r call && eval \"$call\"' crossrig-{session_id}"
 
@@ -56,9 +62,9 @@ class Channel:
         )
         self._unsent = memoryview(os.fsencode(line))
         self._mark = f"{mark}\n".encode()
-        self.complaint = bytearray()
+        self.stderr_tail = bytearray()
         """The end of what went to standard error."""
-        # In a session of its own, it survives Ctrl-C and so can still carry the cleaning up.
+        # A new session keeps Ctrl-C from killing it, since clean-up still needs the link.
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -76,10 +82,10 @@ class Channel:
             self.process.stderr,
         )
 
-    def begin(self, patience: float) -> bool:
+    def begin(self, idle_timeout: float) -> bool:
         """Sends the call, and skips all output up to the marks. False if it ended before them."""
-        seen = {self.stdout: bytearray(), self.stderr: self.complaint}
-        deadline = time.monotonic() + patience
+        seen = {self.stdout: bytearray(), self.stderr: self.stderr_tail}
+        deadline = time.monotonic() + idle_timeout
         os.set_blocking(self.stdin.fileno(), False)
         with selectors.DefaultSelector() as selector:
             selector.register(self.stdin, selectors.EVENT_WRITE, self.stdin)
@@ -87,7 +93,7 @@ class Channel:
                 selector.register(stream, selectors.EVENT_READ, stream)
             while selector.get_map():
                 if time.monotonic() > deadline:
-                    raise Silence
+                    raise ChannelTimeout
                 for key, _ in selector.select(deadline - time.monotonic()):
                     if key.data is self.stdin:
                         finished = not (self._send() and self._unsent)
@@ -101,14 +107,14 @@ class Channel:
         os.set_blocking(self.stdin.fileno(), True)
         if not all(text.endswith(self._mark) for text in seen.values()):
             # A login that refuses to run commands may say so on either stream.
-            self.complaint += seen[self.stdout].replace(self._mark, b"")
+            self.stderr_tail += seen[self.stdout].replace(self._mark, b"")
             return False
-        self.complaint.clear()
+        self.stderr_tail.clear()
         with contextlib.suppress(BrokenPipeError):
             self.stdin.write(b"\n")
         return True
 
-    def finish(self, source: IO[bytes] | None, sink: IO[bytes], patience: float) -> int:
+    def finish(self, source: IO[bytes] | None, sink: IO[bytes], idle_timeout: float) -> int:
         """Copies input and output until the call ends, and returns its status."""
         source = source or io.BytesIO()
         os.set_blocking(self.stdin.fileno(), False)
@@ -117,41 +123,41 @@ class Channel:
             selector.register(self.stdout, selectors.EVENT_READ, self.stdout)
             selector.register(self.stderr, selectors.EVENT_READ, self.stderr)
             while selector.get_map():
-                if not (ready := selector.select(patience)):
-                    raise Silence
+                if not (ready := selector.select(idle_timeout)):
+                    raise ChannelTimeout
                 for key, _ in ready:
                     if not self._move(key.data, source, sink):
                         selector.unregister(key.fd)
                         key.data.close()
-        return self.status(patience)
+        return self.status(idle_timeout)
 
-    def read_line(self, patience: float) -> bytes:
+    def read_line(self, idle_timeout: float) -> bytes:
         """Empty if the output ends first."""
         line = b""
         with selectors.DefaultSelector() as selector:
             selector.register(self.stdout, selectors.EVENT_READ)
             while not line.endswith(b"\n"):
-                if not selector.select(patience):
-                    raise Silence
+                if not selector.select(idle_timeout):
+                    raise ChannelTimeout
                 if not (byte := self.stdout.read(1)):
                     return b""
                 line += byte
         return line
 
-    def status(self, patience: float) -> int:
+    def status(self, idle_timeout: float) -> int:
         try:
-            return self.process.wait(patience)
+            return self.process.wait(idle_timeout)
         except subprocess.TimeoutExpired:
-            raise Silence from None
+            raise ChannelTimeout from None
 
-    def said(self) -> str:
+    def error_text(self) -> str:
         """The last few lines of standard error, as one line that is safe to print."""
-        text = self.complaint.replace(self._mark, b"").decode(errors="replace")
+        text = self.stderr_tail.replace(self._mark, b"").decode(errors="replace")
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         return "".join(c if c.isprintable() else "?" for c in " ".join(lines[-6:]))
 
     def end(self) -> None:
-        """Ends the ssh or adb process. Asked nicely, ssh removes its control socket."""
+        """Ends the ssh or adb process. SIGTERM comes first, so ssh removes its control socket."""
         self.process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
@@ -172,8 +178,8 @@ class Channel:
         if stream is self.stdout:
             sink.write(data)
         else:
-            self.complaint += data
-            del self.complaint[:-_KEPT_COMPLAINT]
+            self.stderr_tail += data
+            del self.stderr_tail[:-_STDERR_TAIL_BYTES]
         return bool(data)
 
     def _send(self) -> bool:

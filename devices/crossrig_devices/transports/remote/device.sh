@@ -5,9 +5,10 @@
 # separates our output from whatever a login prints.
 
 # ssh and adb exit with 0, 1 or 255 for reasons of their own, so answers use other statuses.
-DONE=100 REFUSED=101 OTHERWISE=102 GONE=103
+DONE=100 REFUSED=101 ANSWER_NO=102 GONE=103
 
-# It waits for the host to see both marks, since other output could hold one of them up.
+# Prints the mark on both streams, then waits until the host has seen both. Output that came
+# sooner could fill one pipe while the host still waits for the mark on the other.
 begin() {
   echo "$mark"
   echo "$mark" >&2
@@ -151,11 +152,11 @@ add() {
 fetch() {
   begin
   enter
-  path=$(readlink -f "$1/$2" && echo .) || exit $OTHERWISE
+  path=$(readlink -f "$1/$2" && echo .) || exit $ANSWER_NO
   path=${path%??}
   case $path in
-    "$session/$1"/*) [ -f "$path" ] && [ -r "$path" ] || exit $OTHERWISE ;;
-    *) exit $OTHERWISE ;;
+    "$session/$1"/*) [ -f "$path" ] && [ -r "$path" ] || exit $ANSWER_NO ;;
+    *) exit $ANSWER_NO ;;
   esac
   cat "$path" || refuse
   exit $DONE
@@ -194,7 +195,7 @@ start() {
   rm -f "$record.said"
   [ $status != 0 ] || exit $DONE
   { echo "$status $signal" >"$record.end"; } 2>/dev/null || exit $GONE
-  exit $OTHERWISE
+  exit $ANSWER_NO
 }
 
 ending() {
@@ -222,7 +223,7 @@ run() {
 
 exists() {
   begin
-  [ -e "$1" ] || exit $OTHERWISE
+  [ -e "$1" ] || exit $ANSWER_NO
   exit $DONE
 }
 

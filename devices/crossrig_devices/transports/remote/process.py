@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.transports.base import Exit
-from crossrig_devices.transports.remote.channel import DONE, OTHERWISE
+from crossrig_devices.transports.remote.channel import ANSWER_NO, DONE
 from crossrig_devices.transports.remote.session import Session
 
-_KILL_PATIENCE = 20.0
+_KILL_TIMEOUT = 20.0
 
 
 class RemoteProcess:
@@ -36,7 +36,7 @@ class RemoteProcess:
             return None
         if status == DONE:
             return Exit()
-        if status != OTHERWISE:
+        if status != ANSWER_NO:
             raise self._session.lost()
         with self._exit_lock:
             self._exit = self._exit or self._ask_how_it_ended()
@@ -44,11 +44,11 @@ class RemoteProcess:
 
     def kill(self) -> None:
         """Raises DeviceLost if the device cannot be told: a dead link is not a hung program."""
-        if self._killed or self._channel.process.poll() in (DONE, OTHERWISE):
+        if self._killed or self._channel.process.poll() in (DONE, ANSWER_NO):
             return
         self._killed = True
         try:
-            self._session.ask("stop", self._job, patience=_KILL_PATIENCE)
+            self._session.ask("stop", self._job, idle_timeout=_KILL_TIMEOUT)
         except DeviceLost:
             # The device kills it when the session ends. Readers here must not wait for that.
             self._channel.end()

@@ -1,4 +1,11 @@
-"""A session on a device: a folder, and processes, that last only as long as the link."""
+"""A session on a device: a folder, and processes, that last only as long as the link.
+
+One long-lived shell, the control channel, runs `keep` from device.sh. It makes the session's
+folder, and then reads heartbeats, which a thread here sends as empty lines. When they stop, or its
+input ends, it kills the session's processes and removes the folder. So the device cleans up by
+itself if this process is killed or the link drops. Every other operation is one call on a Channel
+of its own.
+"""
 
 import io
 import os
@@ -10,20 +17,20 @@ from typing import IO, Self
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_devices.transports.remote.channel import (
+    ANSWER_NO,
     DONE,
     GONE,
-    OTHERWISE,
     REFUSED,
     Channel,
-    Silence,
+    ChannelTimeout,
     bootstrap,
 )
 from crossrig_devices.transports.remote.link import Link
 
-PATIENCE = 60.0
-"""Seconds for which nothing may move before the link counts as dropped."""
+IDLE_TIMEOUT = 60.0
+"""A link that carries no data for this long counts as dropped."""
 GRACE = 30
-"""A device that hears nothing for between one and two of these seconds ends the session."""
+"""Seconds between the device's checks for a heartbeat. It ends the session if none has come."""
 
 
 class LoginRefused(DeviceUnavailable):
@@ -49,18 +56,18 @@ class Session:
         self.link = link
         self.id = secrets.token_hex(8)
         self._closed = threading.Event()
-        self._keeper_lock = threading.Lock()
-        self._keeper = Channel(
+        self._control_lock = threading.Lock()
+        self._control = Channel(
             link.first_command(bootstrap(self.id)), "", ["keep", link.folder, self.id, str(grace)]
         )
         try:
             self.folder = self._connect()
         except BaseException:
-            self._keeper.close()
+            self._control.close()
             raise
         self.home = self.folder.parent.parent
         """crossrig's folder on the device, which other sessions share."""
-        threading.Thread(target=self._beat, args=(grace / 6,), daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, args=(grace / 6,), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -70,21 +77,21 @@ class Session:
 
     @property
     def alive(self) -> bool:
-        return self._keeper.process.poll() is None
+        return self._control.process.poll() is None
 
-    def open(self, *call: str, patience: float = PATIENCE) -> Channel:
+    def open(self, *call: str, idle_timeout: float = IDLE_TIMEOUT) -> Channel:
         """Starts a call, and leaves its streams to the caller."""
         if not self.alive:
             raise self.lost()
         channel = Channel(self.link.command(bootstrap(self.id)), str(self.folder), call)
         try:
-            if channel.begin(patience):
+            if channel.begin(idle_timeout):
                 return channel
-            raise self._failure(channel, channel.status(patience))
+            raise self._failure(channel, channel.status(idle_timeout))
         except BaseException as error:
             channel.close()
-            if isinstance(error, Silence):
-                raise self._give_up(patience) from None
+            if isinstance(error, ChannelTimeout):
+                raise self._give_up(idle_timeout) from None
             raise
 
     def transfer(
@@ -92,21 +99,23 @@ class Session:
         *call: str,
         sink: IO[bytes],
         source: IO[bytes] | None = None,
-        patience: float = PATIENCE,
+        idle_timeout: float = IDLE_TIMEOUT,
     ) -> bool:
         """Makes a call. False if the device answers that there is no such thing."""
-        with closing(self.open(*call, patience=patience)) as channel:
+        with closing(self.open(*call, idle_timeout=idle_timeout)) as channel:
             try:
-                status = channel.finish(source, sink, patience)
-            except Silence:
-                raise self._give_up(patience) from None
-            if status not in (DONE, OTHERWISE):
+                status = channel.finish(source, sink, idle_timeout)
+            except ChannelTimeout:
+                raise self._give_up(idle_timeout) from None
+            if status not in (DONE, ANSWER_NO):
                 raise self._failure(channel, status)
             return status == DONE
 
-    def ask(self, *call: str, source: IO[bytes] | None = None, patience: float = PATIENCE) -> bytes:
+    def ask(
+        self, *call: str, source: IO[bytes] | None = None, idle_timeout: float = IDLE_TIMEOUT
+    ) -> bytes:
         answer = io.BytesIO()
-        self.transfer(*call, source=source, sink=answer, patience=patience)
+        self.transfer(*call, source=source, sink=answer, idle_timeout=idle_timeout)
         return answer.getvalue()
 
     def exists(self, path: str) -> bool:
@@ -117,63 +126,63 @@ class Session:
         return DeviceLost(f"the link to {self.link.via} dropped{detail}. Check the device.")
 
     def close(self) -> None:
-        """Returns once the device has cleaned up, if it can still be heard."""
+        """Waits for the device to clean up, unless the link has dropped."""
         self._closed.set()
-        with self._keeper_lock:
-            if not self._keeper.stdin.closed:
-                with closing(self._keeper), suppress(Silence):
+        with self._control_lock:
+            if not self._control.stdin.closed:
+                with closing(self._control), suppress(ChannelTimeout):
                     # Closing its input would not do: a forked child may hold that open too.
-                    self._keeper.finish(io.BytesIO(b"end\n"), io.BytesIO(), PATIENCE / 2)
+                    self._control.finish(io.BytesIO(b"end\n"), io.BytesIO(), IDLE_TIMEOUT / 2)
 
     def _connect(self) -> PurePosixPath:
         via = self.link.via
         try:
-            if not self._keeper.begin(PATIENCE):
-                said = self._keeper.said().rstrip(".") or "it ended with no message"
+            if not self._control.begin(IDLE_TIMEOUT):
+                said = self._control.error_text().rstrip(".") or "it ended with no message"
                 remedy = self.link.remedy(said)
                 if self.link.is_refusal(said):
                     raise LoginRefused(f"cannot log in to {via}: {said}. {remedy}")
                 raise DeviceUnavailable(f"cannot reach {via}: {said}. {remedy}")
-            if line := self._keeper.read_line(PATIENCE):
+            if line := self._control.read_line(IDLE_TIMEOUT):
                 return PurePosixPath(os.fsdecode(line[:-1]))
-            self._keeper.finish(None, io.BytesIO(), PATIENCE)
-        except Silence:
+            self._control.finish(None, io.BytesIO(), IDLE_TIMEOUT)
+        except ChannelTimeout:
             raise DeviceUnavailable(
-                f"{via} gave no answer in {PATIENCE:.0f} s. {self.link.remedy('')}"
+                f"{via} gave no answer in {IDLE_TIMEOUT:.0f} s. {self.link.remedy('')}"
             ) from None
         raise BadFolder(
-            f"cannot make a folder on {via}: {self._keeper.said()}. "
+            f"cannot make a folder on {via}: {self._control.error_text()}. "
             + name_another_folder(self.link)
         )
 
-    def _beat(self, interval: float) -> None:
+    def _send_heartbeats(self, interval: float) -> None:
         # Nobody else reads these, and a full pipe would stall an ssh that carries other calls.
-        for stream in (self._keeper.stdin, self._keeper.stderr):
-            with self._keeper_lock, suppress(ValueError):
+        for stream in (self._control.stdin, self._control.stderr):
+            with self._control_lock, suppress(ValueError):
                 os.set_blocking(stream.fileno(), False)
         while self.alive:
-            with self._keeper_lock, suppress(OSError, ValueError):
-                self._keeper.stdin.write(b"\n")
-                self._keeper.stderr.read(1 << 16)
+            with self._control_lock, suppress(OSError, ValueError):
+                self._control.stdin.write(b"\n")
+                self._control.stderr.read(1 << 16)
             if self._closed.wait(interval):
                 return
 
     def _failure(self, channel: Channel, status: int) -> Exception:
         if status == REFUSED:
-            return Refused(self.link.via, channel.said())
-        if status == OTHERWISE:  # Only from a job that ended before it began.
+            return Refused(self.link.via, channel.error_text())
+        if status == ANSWER_NO:  # Here it means that the program could not be started.
             return InputError(
                 f"cannot start a program on {self.link.via}: are its arguments too long?"
             )
         if status == GONE:
-            self._keeper.end()
+            self._control.end()
             return self.lost("the device has ended the session")
-        return self.lost(channel.said())
+        return self.lost(channel.error_text())
 
-    def _give_up(self, patience: float) -> DeviceLost:
-        """Without heartbeats, the device kills what it runs for us."""
-        self._keeper.end()
-        return self.lost(f"no answer in {patience:.0f} s")
+    def _give_up(self, idle_timeout: float) -> DeviceLost:
+        """Stops the heartbeats, so that the device kills all that it runs for this session."""
+        self._control.end()
+        return self.lost(f"no answer in {idle_timeout:.0f} s")
 
 
 def name_another_folder(link: Link) -> str:

@@ -15,7 +15,7 @@ from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.link import Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
-from crossrig_devices.transports.remote.session import GRACE, PATIENCE, Refused, Session
+from crossrig_devices.transports.remote.session import GRACE, IDLE_TIMEOUT, Refused, Session
 
 CACHE_BYTES = 256 << 20
 _SLOWEST_DISK_BYTES_A_SECOND = 1 << 20
@@ -57,7 +57,7 @@ class RemoteTransport:
 
 
 class _Files:
-    """Sends files to a session, which keeps the latest, so that a new runner costs no upload."""
+    """Sends files to a session, and caches recent ones there so a restart needs no upload."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -67,8 +67,10 @@ class _Files:
     def add(self, path: str, source: Path, mode: str) -> None:
         size, cached = source.stat().st_size, f"files/{source.name}"
         # The device is silent while it copies and counts.
-        patience = PATIENCE + size / _SLOWEST_DISK_BYTES_A_SECOND
-        ask = functools.partial(self.session.ask, "add", path, mode, str(size), patience=patience)
+        idle_timeout = IDLE_TIMEOUT + size / _SLOWEST_DISK_BYTES_A_SECOND
+        ask = functools.partial(
+            self.session.ask, "add", path, mode, str(size), idle_timeout=idle_timeout
+        )
         if size > CACHE_BYTES:
             with source.open("rb") as file:
                 ask("", source=file)

@@ -68,7 +68,7 @@ bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_
   if (regions_used < REGIONS) {
     region *r = &regions[regions_used];
     if (!reserve(r, CANARY_BYTES + span)) {
-      /* What earlier calls left mapped may be what is in the way. */
+      /* Mappings kept from earlier calls may be using up the memory. */
       for (region *idle = r; idle < regions + regions_touched; idle++) unmap(idle);
       if (!reserve(r, CANARY_BYTES + span)) return false;
     }

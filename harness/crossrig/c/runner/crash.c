@@ -53,7 +53,7 @@ static void add_addresses(const char *key, const uintptr_t *addresses, int count
 
 static uintptr_t code_of(int (*function)(void)) {
 #if defined(__powerpc64__) && (!defined(_CALL_ELF) || _CALL_ELF == 1)
-  return *(const uintptr_t *)(uintptr_t)function; /* It points to a descriptor. */
+  return *(const uintptr_t *)(uintptr_t)function; /* Read it from the descriptor. */
 #else
   return (uintptr_t)function;
 #endif
@@ -71,7 +71,7 @@ static void add_trace(const crossrig_call *call, const void *context) {
   crossrig_registers registers = crossrig_registers_of(context);
   crossrig_function exported = crossrig_find(call->function, call->function_length);
   uintptr_t places[] = {code_of(crossrig_end_of_subject),
-                        code_of(crossrig_end_of_cold_subject), /* Or a linker may drop it. */
+                        code_of(crossrig_end_of_cold_subject), /* Keeps it linked in. */
                         code_of((int (*)(void))(uintptr_t)exported), registers.counter,
                         undefined ? (uintptr_t)undefined_caller : registers.link};
   add_addresses("places", places, sizeof places / sizeof *places);
@@ -80,9 +80,9 @@ static void add_trace(const crossrig_call *call, const void *context) {
   }
   add_addresses("scanned", scanned.addresses, scanned.count);
   /* The unwinder calls malloc, whose lock the crash may have left held. */
-  struct itimerval patience = {.it_value.tv_usec = UNWIND_MICROSECONDS};
+  struct itimerval time_limit = {.it_value.tv_usec = UNWIND_MICROSECONDS};
   signal(SIGALRM, send_report);
-  setitimer(ITIMER_REAL, &patience, NULL);
+  setitimer(ITIMER_REAL, &time_limit, NULL);
   if (!_setjmp(after_fault)) crossrig_unwind(&unwound);
   signal(SIGALRM, SIG_IGN);
   add_addresses("unwound", unwound.addresses, unwound.count);

@@ -1,4 +1,4 @@
-/* Reads calls. harness/crossrig/wire.py describes the format. */
+/* Reads calls. harness/crossrig/calls/wire.py describes the format. */
 #ifndef CROSSRIG_DECODE_H
 #define CROSSRIG_DECODE_H
 

@@ -19,7 +19,7 @@ static void write_all(const uint8_t *bytes, size_t size) {
   while (size > 0) {
     ssize_t sent = write(reply_fd, bytes, size);
     if (sent < 0 && errno == EINTR) continue;
-    if (sent < 0) _exit(74); /* Nobody is listening. */
+    if (sent < 0) _exit(74); /* The host has gone. */
     bytes += sent;
     size -= (size_t)sent;
   }

@@ -1,4 +1,4 @@
-/* Writes frames to the host. harness/crossrig/wire.py describes the format. */
+/* Writes frames to the host. harness/crossrig/calls/wire.py describes the format. */
 #ifndef CROSSRIG_REPLY_H
 #define CROSSRIG_REPLY_H
 

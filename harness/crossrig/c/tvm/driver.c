@@ -32,7 +32,7 @@ static bool as_scalar(const crossrig_tensor *tensor, crossrig_tvm_value *value) 
 }
 
 /* A number and a 0-d array arrive alike, and only the kernel knows which it takes. It checks its
- * arguments before it does anything else, so its complaint can safely be the question. */
+ * arguments before it does anything else, so it is safe to try one, and on an error the other. */
 static bool retry_as_scalar(const crossrig_tensor *inputs, crossrig_tvm_value *values,
                             int32_t count) {
   long index;
