@@ -86,7 +86,7 @@ class Runner:
                 raise DeviceLost(f"{self._name}: the library is closed")
             self._lease.secret  # noqa: B018  It raises if the lease is over.
             self._pending.append(batch)
-            if self._stream and not self._orphaned(batch):
+            if self._stream and not self._its_runner_died(batch):
                 self._outbox.put(_requests(batch))
 
     def take(self, batch: Batch) -> list[Reply]:
@@ -116,14 +116,14 @@ class Runner:
         if self._stream:
             self._stream.cancel()
 
-    def _orphaned(self, batch: Batch) -> bool:
+    def _its_runner_died(self, batch: Batch) -> bool:
         return batch.generation is not None and batch.generation != self.generation
 
     def _advance(self) -> None:
         batch = self._pending[0]
-        if batch.abandoned and (self._stream is None or self._orphaned(batch)):
+        if batch.abandoned and (self._stream is None or self._its_runner_died(batch)):
             self._pending.popleft()
-        elif self._orphaned(batch):
+        elif self._its_runner_died(batch):
             message = f"was not run: its state died with the runner, when {self.last_death}"
             self._fail(Crashed(f"{self._subject()} {message}. Start again from a new session."))
         elif self._stream is None:
@@ -160,12 +160,12 @@ class Runner:
         )
         self._stream.add_done_callback(lambda _: outbox.put(None))
         try:
-            return self._greet()
+            return self._read_hello()
         except BaseException:
             self._drop(None)
             raise
 
-    def _greet(self) -> list[str]:
+    def _read_hello(self) -> list[str]:
         where, target, data = f"the artifact on {self._name}", self._artifact.target, b""
         while (hello := parse_hello(data)) is None:
             event = self._next_event()
@@ -193,7 +193,7 @@ class Runner:
         self._start()
         self._pending = deque(batch for batch in self._pending if not batch.abandoned)
         for batch in self._pending:
-            if not self._orphaned(batch):
+            if not self._its_runner_died(batch):
                 self._outbox.put(_requests(batch))
 
     def _drop(self, death: str | None) -> None:

@@ -1,4 +1,10 @@
-"""Runs a toolchain's compiler and linker, through the cache."""
+"""Runs a toolchain's compiler and linker, through the cache.
+
+Each object and each link is one cache entry, keyed by the compiler and its command line. The entry
+also lists the files that the result depends on: those that the compiler reports with -MD, those
+that flags name, and the paths where a new header would hide one that was read. A change to any of
+them causes a rebuild.
+"""
 
 import os
 import re

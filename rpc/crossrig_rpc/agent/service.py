@@ -1,4 +1,10 @@
-"""The Agent service of protos/, free of any gRPC stack. Adapters run it on threads."""
+"""The Agent service of protos/, free of any gRPC stack. Adapters run it on threads.
+
+A handler is a plain blocking function, or a generator if it streams. One that uses the device first
+looks up its lease, pins the stored files that it needs, and opens a Job. The job is cleared when
+the call ends or the lease does, whichever comes first. Errors of the link or the device count
+toward quarantine; a program's own crash is an ordinary result.
+"""
 
 import contextlib
 import hmac

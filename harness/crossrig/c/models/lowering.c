@@ -1,4 +1,8 @@
-/* Gives each node a backend, and makes a context for each backend that got one. */
+/* Gives each node a backend, and makes a context for each backend that got one.
+ *
+ * All nodes are placed first, without changing the session, so a refusal leaves the last lowering
+ * in use. Then each context gets its nodes as tasks, and the schedule lists all tasks in the
+ * graph's order. */
 #include <stdlib.h>
 #include <string.h>
 

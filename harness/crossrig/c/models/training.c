@@ -1,4 +1,8 @@
-/* The train backend: plans where gradients flow, and takes optimizer steps. */
+/* The train backend: plans where gradients flow, and takes optimizer steps.
+ *
+ * Preparing marks the values that need a gradient, and lowers the graph to suit. A step runs the
+ * graph forward and keeps every value, computes the loss and its gradient, walks the nodes backward
+ * with the rules in gradients.c, and only then updates the params. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

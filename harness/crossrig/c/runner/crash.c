@@ -1,3 +1,9 @@
+/* Reports a crash of the subject to the host, from a signal handler.
+ *
+ * The handler runs on its own stack, collects addresses, sends them as one frame and exits. The
+ * host turns them into names. The crash may have damaged anything, so each step that reads the
+ * subject's memory runs under _setjmp: a second fault skips that step, and the report still goes
+ * out. A timer does the same for an unwinder that hangs. */
 #define _GNU_SOURCE
 #include "crash.h"
 
@@ -96,7 +102,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
   while (__sync_lock_test_and_set(&claimed, 1)) pause();
   crossrig_call *call = blamed;
   if (!call) {
-    /* A frame may be half written, so the exit status has to tell. */
+    /* A frame may be half written, so report only by dying of the signal. */
     signal(number, SIG_DFL);
     raise(number);
     return;
