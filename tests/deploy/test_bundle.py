@@ -47,7 +47,7 @@ def test_a_devices_broken_grpcio_and_old_protobuf_do_no_harm(tmp_path, monkeypat
         assert stack_of(agent) == "grpclib"
 
 
-@pytest.mark.parametrize("kind", ["bare", pytest.param("powerpc64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["bare", pytest.param("powerpc64", marks=pytest.mark.exhaustive)])
 def test_metrics_need_nothing_installed(tmp_path, kind):
     command = command_for("grpclib")
     if kind in TARGETS:

@@ -12,7 +12,7 @@ import pytest
 from crossrig_devices.images.store import ensure_image
 from crossrig_devices.probe import own_target
 from tests.remote.rigs import Board, Phone, Server, processes
-from tests.support import wait_until
+from tests.support import sampled, wait_until
 from tests.transports.support import marked, subject
 
 pytestmark = pytest.mark.slow
@@ -60,7 +60,7 @@ def hold(rig, lab):
     return harness, mark
 
 
-@on(Board, Phone)
+@on(*sampled([Board, Phone], 0, always=[Phone]))
 def test_a_device_with_no_python_gets_one_and_passes_the_suites(rig):
     entry, errors = deploy(rig)
     assert "no usable Python" in errors
@@ -87,7 +87,7 @@ def test_a_device_with_no_python_gets_one_and_passes_the_suites(rig):
         assert not Path(entry["token_file"]).exists()
 
 
-@on(Board, Phone)
+@on(*sampled([Board, Phone], 0, always=[Board]))
 def test_a_host_agent_passes_the_suites_and_leaves_nothing(rig):
     rig.lab(agent="host")
     assert passes_the_suites(rig)
@@ -192,15 +192,19 @@ def test_a_deploy_that_fails_leaves_nothing_running(rig):
 
 @pytest.mark.parametrize(
     ("rig", "stage", "number"),
-    [
-        (Board, "upload", signal.SIGINT),
-        (Phone, "upload", signal.SIGKILL),
-        (Server, "agent", signal.SIGKILL),
-        (Phone, "agent", signal.SIGINT),
-        (Server, "tunnel", signal.SIGINT),
-        (Server, "tunnel", signal.SIGKILL),
-        (Phone, "tunnel", signal.SIGTERM),
-    ],
+    sampled(
+        [
+            (Board, "upload", signal.SIGINT),
+            (Phone, "upload", signal.SIGKILL),
+            (Server, "agent", signal.SIGKILL),
+            (Phone, "agent", signal.SIGINT),
+            (Server, "tunnel", signal.SIGINT),
+            (Server, "tunnel", signal.SIGKILL),
+            (Phone, "tunnel", signal.SIGTERM),
+        ],
+        2,
+        always=[(Board, "upload", signal.SIGINT), (Phone, "agent", signal.SIGINT)],
+    ),
     indirect=["rig"],
 )
 def test_an_interrupted_deploy_leaves_no_forward_tunnel_or_process(rig, stage, number):

@@ -59,7 +59,11 @@ def path_with_only(folder, *tools):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "machine", "stack"),
-    [("powerpc64", "ppc64", "grpclib"), ("aarch64", "aarch64", "grpcio")],
+    [
+        # This image is cross-built from source, which takes minutes.
+        pytest.param("powerpc64", "ppc64", "grpclib", marks=pytest.mark.exhaustive),
+        ("aarch64", "aarch64", "grpcio"),
+    ],
 )
 def test_an_exported_image_runs_anywhere_on_its_own_files(cli, tmp_path, name, machine, stack):
     target, archive = TARGETS[name], tmp_path / "image.tar.gz"

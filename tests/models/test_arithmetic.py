@@ -127,7 +127,10 @@ def saturated(x):
     return 0 if math.isnan(x) else int(min(max(x, -(2**63)), 2**64 - 1))
 
 
-@pytest.mark.parametrize(("target", "sanitize"), [("x86_64", True), ("powerpc", False)])
+@pytest.mark.parametrize(
+    ("target", "sanitize"),
+    [pytest.param("x86_64", True, marks=pytest.mark.exhaustive), ("powerpc", False)],
+)
 def test_edge_values(lab, target, sanitize):
     with np.errstate(all="ignore"):
         cases = {dtype.name: case(dtype) for dtype in sorted(DTYPES, key=str)}

@@ -124,7 +124,10 @@ def make_cases():
     return cases
 
 
-@pytest.mark.parametrize(("target", "sanitize"), [("x86_64", True), ("powerpc", False)])
+@pytest.mark.parametrize(
+    ("target", "sanitize"),
+    [("x86_64", True), pytest.param("powerpc", False, marks=pytest.mark.exhaustive)],
+)
 def test_device_and_inference_agree_with_numpy(lab, target, sanitize):
     cases = make_cases()
     refused = sum(expected is None for _, _, expected in cases.values())

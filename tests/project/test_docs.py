@@ -17,7 +17,7 @@ import crossrig
 from crossrig.cli import make_parser
 from crossrig.lab.file import read_lab_file
 from tests.subjects.support import check
-from tests.support import write_lab
+from tests.support import sampled, write_lab
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -107,7 +107,7 @@ def test_the_tests_in_the_page_on_diagnosis_pass(lab, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["github-actions.yml", "gitlab-ci.yml"])
+@pytest.mark.parametrize("name", sampled(["github-actions.yml", "gitlab-ci.yml"], 1))
 def test_the_checks_in_a_ci_example_pass(name, tmp_path):
     config = yaml.safe_load((ROOT / "examples/ci" / name).read_text())
     if "jobs" in config:

@@ -12,7 +12,10 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 from tests.protocol.agents import STACKS, Agent, Client, command_for, upload
 
 # These use the images' own OpenSSL, and Debian's older grpcio.
-EMULATED = [pytest.param(name, marks=pytest.mark.slow) for name in ("powerpc64", "aarch64")]
+EMULATED = [
+    pytest.param("powerpc64", marks=pytest.mark.exhaustive),
+    pytest.param("aarch64", marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture

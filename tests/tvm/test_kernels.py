@@ -8,7 +8,7 @@ import pytest
 
 import crossrig
 from crossrig import Out
-from tests.support import ALL_TARGETS
+from tests.support import ALL_TARGETS, sampled
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def check_scalars_and_parallel_loop(lib):
         np.testing.assert_array_equal(answer, -expected if negate else expected)
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@pytest.mark.parametrize("target", sampled(ALL_TARGETS, 1, always=["x86_64", "powerpc64"]))
 def test_kernels_give_numpys_answers(lab, tvm, modules, target):
     with lab.lease(target) as device:
         lib = device.load(crossrig.build(tvm=modules.everything(), target=target))
