@@ -18,7 +18,8 @@ from pathlib import Path
 import crossrig
 from crossrig.cases.suite import Job
 from crossrig_devices.targets import TARGETS
-from tests.planted.planting import EVERYTHING, FAULTS, findings_of, run_parts
+from tests.checking import check_parts, run_parts
+from tests.planted.planting import EVERYTHING, FAULTS
 
 
 def score_faults(lab: crossrig.Lab) -> bool:
@@ -26,13 +27,13 @@ def score_faults(lab: crossrig.Lab) -> bool:
     for fault in FAULTS.values():
         with tempfile.TemporaryDirectory() as folder:
             job = fault.plant(Path(folder))
-            outcomes = run_parts(lab, fault.device, job, fault.suite, fault.parts)
-            causes = [each.cause for each in findings_of(outcomes, fault.suite, fault.device)]
+            results = check_parts(lab, fault.device, job, fault.suite, fault.parts)
+            causes = [each.cause for each in results.findings]
             if fault.device != "x86_64":
-                outcomes = run_parts(lab, "x86_64", job, fault.suite)
+                results = check_parts(lab, "x86_64", job, fault.suite)
         marks = {
             "caught": bool(causes),
-            "missed by x86_64 alone": all(each.status != "failed" for each in outcomes),
+            "missed by x86_64 alone": not results.failures,
             "true cause named": fault.is_named_by(causes),
             "wrong cause named": bool(fault.wrong_among(causes)),
         }

@@ -28,14 +28,26 @@ if TYPE_CHECKING:
     from crossrig.calls.timing import Timing as Timing
     from crossrig.calls.wire import Out as Out
     from crossrig.calls.wire import StoredFile as StoredFile
+    from crossrig.cases.case import Case as Case
+    from crossrig.cases.case import Refuses as Refuses
+    from crossrig.cases.case import Returns as Returns
+    from crossrig.cases.compare import Tolerance as Tolerance
+    from crossrig.cases.operator import Operator as Operator
+    from crossrig.cases.suite import Job as Job
+    from crossrig.cases.suite import Suite as Suite
+    from crossrig.core.plugins import hookimpl as hookimpl
     from crossrig.diagnosis.agreement import compare_devices as compare_devices
     from crossrig.diagnosis.assertions import assert_matches as assert_matches
+    from crossrig.diagnosis.causes import Cause as Cause
+    from crossrig.diagnosis.causes import Guess as Guess
+    from crossrig.diagnosis.causes import Observation as Observation
     from crossrig.lab.api import Lab as Lab
     from crossrig.models.graph import Graph as Graph
     from crossrig.models.session import Session as Session
     from crossrig.models.shapes import Any as Any
     from crossrig.params import load_param_dict as load_param_dict
     from crossrig.params import save_param_dict as save_param_dict
+    from crossrig.params.base import ParamsFormat as ParamsFormat
     from crossrig.subjects.build import build as build
     from crossrig.toolchain.artifact import Artifact as Artifact
 
@@ -44,18 +56,30 @@ __version__ = _version.VERSION
 _HOMES = {
     "Any": "models.shapes",
     "Artifact": "toolchain.artifact",
+    "Case": "cases.case",
+    "Cause": "diagnosis.causes",
     "Completed": "calls.programs",
     "Device": "calls.device",
     "Graph": "models.graph",
+    "Guess": "diagnosis.causes",
+    "Job": "cases.suite",
     "Lab": "lab.api",
     "Library": "calls.device",
+    "Observation": "diagnosis.causes",
+    "Operator": "cases.operator",
     "Out": "calls.wire",
+    "ParamsFormat": "params.base",
+    "Refuses": "cases.case",
+    "Returns": "cases.case",
     "Session": "models.session",
     "StoredFile": "calls.wire",
+    "Suite": "cases.suite",
     "Timing": "calls.timing",
+    "Tolerance": "cases.compare",
     "assert_matches": "diagnosis.assertions",
     "build": "subjects.build",
     "compare_devices": "diagnosis.agreement",
+    "hookimpl": "core.plugins",
     "load_param_dict": "params",
     "save_param_dict": "params",
 }

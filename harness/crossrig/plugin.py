@@ -1,73 +1,53 @@
 """The pytest plugin. Every pytest run loads it, so it imports the rest only when needed."""
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import pytest
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
+from crossrig.lab.pytest_lab import PytestLab
 
 if TYPE_CHECKING:
     from crossrig.calls.device import Device
     from crossrig.lab.api import Lab
-    from crossrig.lab.coordinator import Coordinator, Participant
+    from crossrig.lab.coordinator import Coordinator
     from crossrig.lab.groups import DeviceGroup
 
 _SKIPPED = "crossrig: not tested: "
 _OPT_OUT = "(--crossrig-allow-missing would skip this test instead.)"
 
 
-class Run:
-    """The plugin's state in one process, and its part in the terminal summary."""
+def _open_lab(config: pytest.Config) -> "Coordinator":
+    from crossrig.lab.coordinator import Coordinator, LeaseOptions
+    from crossrig.lab.inventory import Inventory
 
-    def __init__(self, config: pytest.Config) -> None:
-        self.coordinator: Coordinator | None = None
-        self._config = config
-        self._participant: Participant | None = None
-        self._lock = threading.RLock()
+    option = config.option
+    options = LeaseOptions(
+        tuple(option.crossrig_device), option.crossrig_queue_timeout, option.crossrig_priority
+    )
+    return Coordinator(Inventory.open(_lab_source(config), option.crossrig_agent), options)
+
+
+def _lab_source(config: pytest.Config) -> str | None:
+    typed = config.option.crossrig_lab or os.environ.get("CROSSRIG_LAB")
+    if config.option.crossrig_lab == "":  # Most likely a variable that CI did not set.
+        raise InputError("--crossrig-lab is empty. Leave it out to use the built-in lab.")
+    source: str = typed or config.getini("crossrig_lab")
+    if not source or "://" in source:
+        return source or None
+    return str((config.invocation_params.dir if typed else config.rootpath) / source)
+
+
+class _Summary:
+    """Says at the end of the run which devices ran tests."""
+
+    def __init__(self) -> None:
         self._ran: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
-
-    def coordinate(self) -> "Coordinator":
-        from crossrig.lab.coordinator import Coordinator, LeaseOptions
-        from crossrig.lab.inventory import Inventory
-
-        with self._lock:
-            if self.coordinator is None:
-                option = self._config.option
-                terms = LeaseOptions(
-                    tuple(option.crossrig_device),
-                    option.crossrig_queue_timeout,
-                    option.crossrig_priority,
-                )
-                self.coordinator = Coordinator(
-                    Inventory.open(self._lab_source(), option.crossrig_agent), terms
-                )
-            return self.coordinator
-
-    def _lab_source(self) -> str | None:
-        config = self._config
-        typed = config.option.crossrig_lab or os.environ.get("CROSSRIG_LAB")
-        if config.option.crossrig_lab == "":  # Most likely a variable that CI did not set.
-            raise InputError("--crossrig-lab is empty. Leave it out to use the built-in lab.")
-        source: str = typed or config.getini("crossrig_lab")
-        if not source or "://" in source:
-            return source or None
-        return str((config.invocation_params.dir if typed else config.rootpath) / source)
-
-    def participate(self) -> "Participant":
-        from crossrig.lab.coordinator import Participant
-
-        with self._lock:
-            if self._participant is None:
-                if channel := getattr(self._config, "workerinput", {}).get("crossrig"):
-                    self._participant = Participant.as_worker(channel)
-                else:
-                    self._participant = Participant.alone(self.coordinate())
-            return self._participant
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         facts = dict(report.user_properties)
@@ -85,14 +65,8 @@ class Run:
         for reason, count in sorted(self._skipped.items()):
             terminalreporter.line(f"{count} SKIPPED, proving nothing: {reason}", yellow=True)
 
-    def pytest_unconfigure(self) -> None:
-        if self._participant:
-            self._participant.lab.close()
-        if self.coordinator:
-            self.coordinator.inventory.close()
 
-
-RUN = pytest.StashKey[Run]()
+_LAB = pytest.StashKey[PytestLab]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -117,8 +91,21 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "device(*selectors): give the `device` fixture only the devices that match"
     )
-    config.stash[RUN] = Run(config)
-    config.pluginmanager.register(config.stash[RUN])
+    config.stash[_LAB] = PytestLab(config, lambda: _open_lab(config))
+    config.pluginmanager.register(config.stash[_LAB])
+    config.pluginmanager.register(_Summary())
+
+
+def pytest_plugin_registered(plugin: object) -> None:
+    """crossrig's hooks in a conftest.py serve `assert_matches` and `load_param_dict` too."""
+    if isinstance(plugin, ModuleType) and any(
+        hasattr(value, "crossrig_impl")
+        for name, value in vars(plugin).items()
+        if "crossrig" in name
+    ):
+        from crossrig.core import plugins
+
+        plugins.register(plugin, plugin.__file__ or plugin.__name__)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -129,56 +116,47 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         session.config, "workerinput"
     ):
         try:
-            lanes = session.config.stash[RUN].coordinate().lanes(())
+            groups = session.config.stash[_LAB].coordinate().groups(())
         except Error as error:
             raise pytest.UsageError(f"crossrig: {error}") from None
-        for lane in lanes:
-            if lane.problem and not option.crossrig_allow_missing:
-                raise pytest.UsageError(f"crossrig: {lane.problem}")
+        for group in groups:
+            if group.problem and not option.crossrig_allow_missing:
+                raise pytest.UsageError(f"crossrig: {group.problem}")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     # Not "device" itself: many projects have their own fixture or parameter of that name.
-    if "crossrig_lane" not in metafunc.fixturenames:
+    if "crossrig_group" not in metafunc.fixturenames:
         return
     marks = list(metafunc.definition.iter_markers("device"))
     for mark in marks:
         if mark.kwargs or not mark.args or not all(isinstance(arg, str) for arg in mark.args):
             pytest.fail('write the marker as pytest.mark.device("SELECTOR", ...)', pytrace=False)
     try:
-        lanes = metafunc.config.stash[RUN].participate().lanes(tuple(mark.args for mark in marks))
+        groups = (
+            metafunc.config.stash[_LAB].participate().groups(tuple(mark.args for mark in marks))
+        )
     except Error as error:
         raise pytest.fail.Exception(f"crossrig: {error}", pytrace=False) from None
-    metafunc.parametrize("crossrig_lane", lanes, indirect=True, ids=[lane.name for lane in lanes])
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_finish(session: pytest.Session) -> None:
-    lanes = {item.nodeid: lane for item in session.items if (lane := _lane_of(item))}
-    if lanes:
-        session.config.stash[RUN].participate().route(lanes)
-
-
-def _lane_of(item: pytest.Item) -> "DeviceGroup | None":
-    parameters = item.callspec.params if hasattr(item, "callspec") else vars(item)
-    lane: DeviceGroup | None = parameters.get("crossrig_lane")
-    return lane
+    metafunc.parametrize(
+        "crossrig_group", groups, indirect=True, ids=[group.name for group in groups]
+    )
 
 
 @pytest.fixture
-def crossrig_lane(request: pytest.FixtureRequest) -> "DeviceGroup":
+def crossrig_group(request: pytest.FixtureRequest) -> "DeviceGroup":
     """Internal: the device or pool that this run of a test is for."""
     if not hasattr(request, "param"):
         pytest.fail("crossrig: name `device` as an argument, so that it can be parametrised", False)
-    lane: DeviceGroup = request.param
-    return lane
+    group: DeviceGroup = request.param
+    return group
 
 
 @pytest.fixture
-def device(request: pytest.FixtureRequest, crossrig_lane: "DeviceGroup") -> Iterator["Device"]:
+def device(request: pytest.FixtureRequest, crossrig_group: "DeviceGroup") -> Iterator["Device"]:
     """A leased crossrig device. The test runs once for each selected device or pool."""
     try:
-        leased = request.config.stash[RUN].participate().leaser.lease(crossrig_lane)
+        leased = request.config.stash[_LAB].participate().leaser.lease(crossrig_group)
     except DeviceUnavailable as error:
         raise _absence(request.config, error) from None
     request.node.user_properties += [
@@ -194,7 +172,7 @@ def device(request: pytest.FixtureRequest, crossrig_lane: "DeviceGroup") -> Iter
 def crossrig_lab(request: pytest.FixtureRequest) -> "Lab":
     """The run's crossrig lab, for a test that leases devices itself."""
     try:
-        return request.config.stash[RUN].participate().lab
+        return request.config.stash[_LAB].participate().lab
     except Error as error:
         raise pytest.fail.Exception(f"crossrig: {error}", pytrace=False) from None
 
@@ -228,32 +206,3 @@ def pytest_runtest_makereport(
             del report.wasxfail
             report.outcome = "failed"
     return report
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_configure_node(node: Any) -> None:
-    """Gives each xdist worker a line to the controller, which opens the lab if one asks."""
-    run, channel = node.config.stash[RUN], node.gateway.newchannel()
-
-    def reply(question: bytes) -> None:
-        from crossrig.lab.coordinator import answer
-
-        response = answer(run.coordinate, question)
-        if not channel.isclosed():
-            channel.send(response)
-
-    # Starting an agent is slow, and the callback's own thread carries all of the worker's reports.
-    channel.setcallback(lambda q: threading.Thread(target=reply, args=[q], daemon=True).start())
-    node.workerinput["crossrig"] = channel
-
-
-@pytest.hookimpl(optionalhook=True, wrapper=True)
-def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Generator[None, Any, Any]:
-    from xdist.scheduler import LoadScheduling
-
-    from crossrig.lab.scheduler import GroupScheduling
-
-    scheduler, run = (yield), config.stash[RUN]
-    if type(scheduler) is not LoadScheduling:
-        return scheduler
-    return GroupScheduling(config, log, lambda: run.coordinator.routes if run.coordinator else {})

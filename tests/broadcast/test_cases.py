@@ -13,21 +13,29 @@ from crossrig.core.dtypes import native
 from crossrig.suites.broadcast import by_dtype, shapes, small_pairs
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
-from crossrig.suites.broadcast.ops import OPS, REFERENCE_OPS
+from crossrig.suites.broadcast.ops import BUILT_IN, REFERENCE_OPS
 
 NAN, INF = float("nan"), float("inf")
 
 
 def cases(op, dtype, seed=0, **depth):
-    return list(Kernel(OPS[op], native(dtype)).cases(Depth(large=2, **depth), seed))
+    return list(Kernel(BUILT_IN[op], native(dtype)).cases(Depth(large=2, **depth), seed))
+
+
+def kernels(dtype):
+    return [Kernel(op, dtype, reference=True) for op in REFERENCE_OPS.values() if op.takes(dtype)]
+
+
+def size(job, part):
+    every = kernels(by_dtype._dtype_of(part))
+    return sum(1 for _ in by_dtype._cases(job, part, every, every, extras=False))
 
 
 def test_a_device_gets_over_20000_cases():
     job = Job()
-    assert sum(by_dtype.PARTS.size(job, part) for part in by_dtype.PARTS.parts(job)) > 20_000
-    assert [small_pairs.PARTS.size(job, part) for part in small_pairs.PARTS.parts(job)] == [
-        85**2
-    ] * 4
+    assert sum(size(job, part) for part in by_dtype.parts(job)) > 20_000
+    widths = [kernels(dtypes[0]) for dtypes in small_pairs.parts(job).values()]
+    assert [len(list(small_pairs._cases(job, each))) for each in widths] == [85**2] * 4
 
 
 def test_validity_of_small_shapes_is_numpys():
@@ -77,9 +85,9 @@ def test_only_seeded_cases_follow_the_seed():
 
 def test_the_long_profile_goes_further():
     default, long = Job(), Job(profile="long")
-    assert set(by_dtype.PARTS.parts(default)) < set(by_dtype.PARTS.parts(long))
-    assert by_dtype.PARTS.size(long, "bool") > 4 * by_dtype.PARTS.size(default, "bool")
-    assert by_dtype.PARTS.size(long, "bool-seeded-1") > 5000
+    assert set(by_dtype.parts(default)) < set(by_dtype.parts(long))
+    assert size(long, "bool") > 4 * size(default, "bool")
+    assert size(long, "bool-seeded-1") > 5000
 
 
 @pytest.mark.slow

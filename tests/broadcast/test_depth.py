@@ -4,9 +4,8 @@ from collections import Counter
 
 import pytest
 
-from crossrig.suites.broadcast import SUITE
 from tests.broadcast.subjects import narrow
-from tests.planted.planting import findings_of, run_parts
+from tests.checking import check_parts, outcomes_of, run_parts
 
 
 def run(lab, job, parts=("float32",)):
@@ -42,11 +41,13 @@ def test_a_fault_beyond_a_million_elements_is_found_in_a_small_subject(lab):
     ],
 )
 def test_a_few_deaths_cost_only_their_own_cases(lab, fault, cause):
-    outcomes = run(lab, narrow(1, f"if (total == 48) {fault}", timeout=2))
+    job = narrow(1, f"if (total == 48) {fault}", timeout=2)
+    results = check_parts(lab, "x86_64", job, "broadcast", ["float32"])
+    outcomes = outcomes_of(results)
     failed = [each.case for each in outcomes if each.status == "failed"]
     assert "subtract/float32/length/[48][48]" in failed
     assert "not_run" not in {each.status for each in outcomes}
-    (finding,) = findings_of(outcomes, "broadcast", "x86_64")
+    (finding,) = results.findings
     assert finding.cause.startswith(cause)
     assert "[48]" in finding.example["call"]
 
@@ -60,4 +61,4 @@ def test_a_subject_that_always_dies_is_given_up_on(lab, fault, most):
     counts = Counter(each.status for each in outcomes)
     assert 0 < counts["failed"] <= most
     assert counts["not_run"] > 1000
-    assert len({each.case for each in outcomes}) == len(outcomes) > SUITE.size(job, "pairs-32")
+    assert len({each.case for each in outcomes}) == len(outcomes) > 85**2

@@ -9,8 +9,8 @@ from crossrig.calls.wire import Reply
 from crossrig.cases.suite import Job
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
-from crossrig.suites.broadcast.ops import COMPLEX, FLOAT8, OPS
-from tests.planted.planting import findings_of, run_parts
+from crossrig.suites.broadcast.ops import BUILT_IN, COMPLEX, FLOAT8
+from tests.checking import check_parts, run_parts
 
 RARE = str(Path(__file__).with_name("rare.c"))
 NAMES = [dtype.name for dtype in (*COMPLEX, *FLOAT8)]
@@ -39,13 +39,14 @@ def test_each_legitimate_formula_passes(lab, device, cflags):
     ],
 )
 def test_a_fault_is_caught_and_named(lab, dtype, fault, cause):
-    outcomes = run(lab, "x86_64", [dtype], f"-DFAULT={fault}")
-    assert [each.cause for each in findings_of(outcomes, "broadcast", "x86_64")] == [cause]
+    job = Job(subjects=(RARE,), cflags=(f"-DFAULT={fault}",))
+    results = check_parts(lab, "x86_64", job, "broadcast", [dtype])
+    assert [each.cause for each in results.findings] == [cause]
 
 
 @pytest.mark.parametrize("dtype", [COMPLEX[1], FLOAT8[0]], ids=str)
 def test_every_op_takes_numpys_answer_and_no_other(dtype):
-    for op in (op for op in OPS.values() if op.takes(dtype)):
+    for op in (op for op in BUILT_IN.values() if op.takes(dtype)):
         cases = Kernel(op, dtype).cases(Depth(every=100), 0)
         (case,) = (each for each in cases if each.id.endswith("/0.0.0"))
         right = op.compute(case.args)

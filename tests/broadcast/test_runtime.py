@@ -9,7 +9,7 @@ import pytest
 import crossrig
 from crossrig.cases.suite import Job
 from crossrig.suites.broadcast.ops import REFERENCE_OPS
-from tests.planted.planting import run_parts
+from tests.checking import run_parts
 from tests.support import ALL_TARGETS
 
 

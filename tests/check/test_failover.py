@@ -2,42 +2,43 @@
 
 import pytest
 
+import crossrig
 from crossrig.cases.suite import Job, Outcome
-from crossrig.check.execute import run_part
-from crossrig.lab.groups import GroupLeaser, find_groups
-from crossrig.lab.inventory import Inventory
+from crossrig.check.execute import Worker
+from crossrig.lab.groups import GroupLeaser
 from tests.calls.fixtures import SUBJECT
+from tests.checking import plan_for
 from tests.support import write_lab
 
 pytestmark = pytest.mark.slow
 
 
-class WrongOnTheFirstDevice:
+class WrongOnTheFirstDevice(crossrig.Suite):
     """Case 1 fails there, and then that device's agent dies."""
 
-    name, exports = "scripted", frozenset()
+    name = "scripted"
 
     def __init__(self, agents):
         self.agents, self.struck = agents, False
 
-    def run(self, bench, part):
+    def run(self, context, part):
         for case in range(5):
             if case == 3 and not self.struck:
                 self.struck = True
-                self.agents[bench.device.name].kill()
-            bench.lib.call("tick")
+                self.agents[context.device.name].kill()
+            context.lib.call("tick")
             yield Outcome(str(case), "failed" if case == 1 and not self.struck else "passed")
 
 
 def test_a_wrong_answer_is_never_retried_into_a_pass(start_agent, tmp_path):
     agents = {"a": start_agent(), "b": start_agent()}
     path = write_lab(tmp_path / "lab.toml", **{n: a.entry(pool="p") for n, a in agents.items()})
-    inventory = Inventory.open(path, None)
-    (lane,) = find_groups(inventory, ())
-    job, suite = Job(subjects=(str(SUBJECT),)), WrongOnTheFirstDevice(agents)
-    result = run_part(job, suite, "part", lane, [lane], GroupLeaser(inventory, 60, 0, "run"))
-    inventory.close()
-    first, second = result.shares
+    with crossrig.Lab.open(path) as lab:
+        plan = plan_for(lab, [], Job(subjects=(str(SUBJECT),)))
+        leaser = GroupLeaser(lab._inventory, 60, 0, "run")
+        worker = Worker(plan.job, plan.groups, plan.builds, leaser)
+        result = worker.run_part(WrongOnTheFirstDevice(agents), "part", *plan.groups)
+    first, second = result.tallies
     assert not result.problem
     assert {first.device, second.device} == {"a", "b"}
     assert [failure.case for failure in first.failures] == ["1"]

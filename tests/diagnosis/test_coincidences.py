@@ -11,7 +11,7 @@ from crossrig.core.dtypes import native
 from crossrig.diagnosis.explain import explain
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.expect import Computes
-from crossrig.suites.broadcast.ops import OPS
+from crossrig.suites.broadcast.ops import BUILT_IN
 
 
 def zero_tail(f, a, b):
@@ -45,7 +45,7 @@ def failures(op, cases, confined, answer):
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_the_cause_is_the_true_one_in_every_op(dtype):
     judged = 0
-    for op in {op.ufunc: op for op in OPS.values()}.values():
+    for op in {op.ufunc: op for op in BUILT_IN.values()}.values():
         if op.arity != 2 or not op.takes(native(dtype)):
             continue
         made = Kernel(op, native(dtype)).cases(Depth(large=0), 0)
@@ -59,7 +59,7 @@ def test_the_cause_is_the_true_one_in_every_op(dtype):
 
 def test_one_byte_that_equals_the_fill_is_not_called_unwritten():
     def failed(right, wrong):
-        case = Kernel(OPS["positive"], native("int32")).rebuild({"x": np.array([right], "i4")})
+        case = Kernel(BUILT_IN["positive"], native("int32")).rebuild({"x": np.array([right], "i4")})
         return Failed(case, judge(case.expect, Reply(None, [np.array([wrong], "i4")], [None])))
 
     one_less = [failed(right, right - 1) for right in (0x1234A6, 77, 1000)]
@@ -83,7 +83,7 @@ def zeros_by_zero(f, a, b):
     ],
 )
 def test_special_values_are_not_taken_for_a_fault_in_a_loop(name, confined, answer, cause):
-    made = Kernel(OPS[name], native("float32")).cases(Depth(large=0), 0)
+    made = Kernel(BUILT_IN[name], native("float32")).cases(Depth(large=0), 0)
     cases = [case for case in made if isinstance(case.expect, Computes)]
-    failed = list(failures(OPS[name], cases, confined, answer))
+    failed = list(failures(BUILT_IN[name], cases, confined, answer))
     assert [each.cause.key for each in explain(failed)] == [cause]

@@ -10,7 +10,8 @@ from crossrig.cases.suite import Job, Outcome
 from crossrig.diagnosis.example import error_map
 from crossrig.diagnosis.findings import DeviceFacts, Failure, findings, save_replays
 from crossrig.diagnosis.sharing import what_they_share
-from tests.planted.planting import KERNELS, SUBJECT, run_parts
+from tests.checking import check_parts
+from tests.planted.planting import KERNELS, SUBJECT
 from tests.support import BUILT_IN
 
 
@@ -27,15 +28,11 @@ def test_thousands_of_failures_read_as_two_findings(lab, tmp_path):
     (tmp_path / "engine.c").write_text(source.replace(tail, f"if (j->in != U16) {tail}"))
     job = Job(subjects=(str(tmp_path / "engine.c"), KERNELS[1]), cflags=(f"-I{SUBJECT}",))
     devices = ["x86_64", "aarch64"]
-    failures = [
-        Failure(device, "broadcast", each)
-        for device in devices
-        for each in run_parts(lab, device, job, "broadcast", ["int8", "uint16"])
-        if each.status == "failed"
-    ]
+    results = check_parts(lab, devices, job, "broadcast", ["int8", "uint16"])
+    failures = results.failures
     assert len(failures) > 4000
 
-    found = findings(failures, facts(devices))
+    found = results.findings
     assert {each.cause: each.shared for each in found} == {
         "unsigned-char": "all unsigned-char, no signed-char",
         "unwritten": "every device",

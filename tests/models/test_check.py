@@ -12,7 +12,7 @@ from crossrig.cases.suite import Job
 from crossrig.core.errors import InputError
 from crossrig.models.ops import OPS
 from crossrig.suites.models import SUITE
-from crossrig.suites.models.finding import plan
+from crossrig.suites.models.discovery import plan
 from tests.models.support import onnx_model, write_layout
 
 X = np.float32([1, 2, 3])

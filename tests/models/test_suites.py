@@ -1,56 +1,57 @@
 """The suites that test the model runtime: they pass where it is right, and fail where it is not."""
 
 import json
-import types
 
 import pytest
 
 import crossrig
-from crossrig.cases.suite import Job
-from crossrig.suites import backends, system_lib
+from crossrig.cases.suite import Job, all_suites
 from crossrig.suites.broadcast import SUITE as BROADCAST
-from crossrig.suites.broadcast import graphs
-from tests.support import BUILT_IN
+from tests.checking import check_parts, outcomes_of
+from tests.support import BUILT_IN, sampled
 
 pytestmark = pytest.mark.slow
 
-SUITES = {"system-lib": system_lib.SUITE, "backends": backends.SUITE, "graphs": graphs.PARTS}
+PARTS = {
+    "system-lib": ("system-lib", "library"),
+    "backends": ("backends", "sessions"),
+    "graphs": ("broadcast", "graphs"),
+}
 
 
-def play(lab, target, names=SUITES, **job):
+def play(lab, target, names=PARTS, **job):
     """The failures by case, and the traits."""
     traits, failures = {}, {}
-    with lab.lease(target) as device:
-        bench = types.SimpleNamespace(
-            job=Job(timeout=120, **job), device=device, note=print, trait=traits.__setitem__
-        )
-        for suite in map(SUITES.get, names):
-            for part in suite.parts(bench.job):
-                outcomes = list(suite.run(bench, part))
-                assert len({each.case for each in outcomes}) == suite.size(bench.job, part) > 20
-                failures |= {o.case: o.message for o in outcomes if o.status != "passed"}
+    for suite, part in map(PARTS.get, names):
+        results = check_parts(lab, target, Job(timeout=120, **job), suite, [part])
+        outcomes = outcomes_of(results)
+        assert len({each.case for each in outcomes}) == len(outcomes) > 20
+        failures |= {o.case: o.message for o in outcomes if o.status != "passed"}
+        traits |= results.devices[target].traits
     return failures, traits
 
 
-@pytest.mark.parametrize("target", BUILT_IN)
+@pytest.mark.parametrize("target", sampled(BUILT_IN, 0, always=["powerpc64"]))
 def test_they_pass_on_each_built_in_device(lab, target):
     # qemu's 32-bit PowerPC has no AltiVec, so there the kernels are linked but must not run.
     assert play(lab, target, seed=1) == ({}, {"simd": target != "powerpc"})
 
 
+@pytest.mark.exhaustive
 def test_altivec_is_used_on_a_32_bit_powerpc_that_has_it(monkeypatch):
     monkeypatch.setenv("QEMU_CPU", "g4")
     with crossrig.Lab.open() as lab:
         assert play(lab, "powerpc", ["backends"]) == ({}, {"simd": True})
 
 
-@pytest.mark.parametrize("target", ["powerpc64", "i686"])
+@pytest.mark.parametrize("target", sampled(["powerpc64", "i686"], 0))
 def test_clang_neither_flushes_nor_keeps_extra_bits(lab, target):
     flags = ("-Wall", "-Wextra", "-Werror")
     played = play(lab, target, ["backends"], toolchain="clang", cflags=flags)
     assert played == ({}, {"simd": True})
 
 
+@pytest.mark.exhaustive
 def test_they_pass_with_undefined_behaviour_trapped(lab):
     assert play(lab, "x86_64", sanitize=True)[0] == {}
 
@@ -80,4 +81,5 @@ def test_check_runs_them_for_the_reference_runtime_only(cli, tmp_path):
     assert counts["system-lib"]["passed"] > 50
     assert counts["backends"]["passed"] > 20
     assert "graphs" in BROADCAST.parts(Job())
-    assert not any(suite.parts(Job(subjects=("mine.c",))) for suite in SUITES.values())
+    for suite, part in PARTS.values():
+        assert part not in all_suites()[suite].parts(Job(subjects=("mine.c",)))

@@ -1,44 +1,26 @@
 """Runs parts of the params suite in this process, on the reference runtime or a changed copy."""
 
-import contextlib
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import crossrig
-from crossrig.calls.device import Device, Library
 from crossrig.cases.suite import Job
-from crossrig.suites.params import SUITE
+from tests.checking import check_parts, outcomes_of
 
 SOURCES = Path(crossrig.__file__).parent / "c/runtime/params"
 NARROW = Path(__file__).with_name("narrow.c")
 
 
-@dataclass
-class SuiteContext:
-    job: Job
-    device: Device
-    lib: Library
-    others: dict = field(default_factory=dict)
-    notes: list = field(default_factory=list)
-
-    @property
-    def peers(self):
-        return list(self.others)
-
-    def peer(self, name):
-        return contextlib.nullcontext(self.others[name])
-
-    def note(self, text):
-        self.notes.append(text)
-
-    def run(self, *parts):
-        return [outcome for part in parts for outcome in SUITE.run(self, part)]
+def check_params(lab, devices, *parts, runtime=None, **job):
+    return check_parts(lab, devices, Job(**job), "params", parts, runtime)
 
 
-def bench_for(device, sources=None, cflags=(), **job):
-    artifact = crossrig.build(sources, target=device.target, cflags=cflags)
-    return SuiteContext(Job(**job), device, device.load(artifact))
+def run_params(*args, **keywords):
+    return outcomes_of(check_params(*args, **keywords))
+
+
+def as_subject(sources, cflags=()):
+    return {"subjects": tuple(map(str, sources)), "cflags": tuple(cflags)}
 
 
 def changed(folder, *edits):
@@ -53,7 +35,3 @@ def changed(folder, *edits):
     # The others keep their paths, and so their cached objects.
     paths = sorted(SOURCES.glob("*.c"))
     return [folder / "params" / path.name if path.name in edited else path for path in paths]
-
-
-def with_status(outcomes, status):
-    return [outcome for outcome in outcomes if outcome.status == status]

@@ -15,10 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crossrig import FormatError, InputError, load_param_dict, save_param_dict
-from crossrig.params.formats import FORMATS
+from crossrig.params.formats import all_formats
 from tests.params.hostile import HOSTILE
 
-WHOLE = {name: save_param_dict({"w": np.arange(8, dtype=np.float32)}, name) for name in FORMATS}
+WHOLE = {
+    name: save_param_dict({"w": np.arange(8, dtype=np.float32)}, name) for name in all_formats()
+}
 
 
 def zipped(members, method=zipfile.ZIP_STORED):
@@ -98,7 +100,7 @@ def test_nothing_is_unpickled(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", all_formats())
 def test_a_cut_at_any_byte_is_called_one(format):
     for length in range(len(WHOLE[format])):
         with pytest.raises(FormatError, match="cut short"):
@@ -141,7 +143,7 @@ def test_a_wild_claim_is_refused_in_little_memory(label):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", all_formats())
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=3))
 def test_changed_bytes_raise_only_format_errors(format, changes):

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from crossrig import Unsupported, save_param_dict
+from crossrig import save_param_dict
+from crossrig.cases.suite import Job
 from crossrig.suites.params import SUITE, checkpoint
+from tests.checking import outcomes_of, with_status
 from tests.params.arrays import QUANTS, random_bits, random_blocks, write_gguf
-from tests.params.running import NARROW, bench_for, changed, with_status
+from tests.params.running import NARROW, changed, check_params, run_params
 
 WEIGHTS = {
     "embedding": random_bits("float32", (301, 257)),
@@ -27,12 +29,16 @@ def write(folder, format, **options):
     return path
 
 
-def check(lab, target, path, sources=None, cflags=()):
-    with lab.lease(target) as device:
-        bench = bench_for(device, sources, cflags, params=(str(path),))
-        parts = [part for part in SUITE.parts(bench.job) if part.startswith("file")]
-        outcomes = {each.case.removeprefix(f"{path}:"): each for each in bench.run(*parts)}
-    return outcomes, " ".join(bench.notes)
+def check_file(lab, target, path, sources=None, cflags=()):
+    parts = [part for part in SUITE.parts(Job(params=(str(path),))) if part.startswith("file")]
+    job = {"params": (str(path),), "cflags": tuple(cflags)}
+    return check_params(lab, target, *parts, runtime=sources, **job)
+
+
+def check(lab, target, path, *build):
+    results = check_file(lab, target, path, *build)
+    outcomes = {each.case.removeprefix(f"{path}:"): each for each in outcomes_of(results)}
+    return outcomes, " ".join(results.devices[target].notes)
 
 
 def statuses(outcomes):
@@ -98,9 +104,9 @@ def test_quantised_tensors(lab, tmp_path, request, endianness, split):
 )
 def test_other_right_answers_for_quantised_tensors(lab, tmp_path, edit):
     write_gguf(tmp_path / "f", {}, {"Q8_0": random_blocks("Q8_0", 3, 2000)})
-    with lab.lease("x86_64") as device:
-        bench = bench_for(device, changed(tmp_path, edit), params=(str(tmp_path / "f"),))
-        assert {each.status for each in bench.run("file-0-0", "gguf-little")} == {"passed"}
+    job = {"runtime": changed(tmp_path, edit), "params": (str(tmp_path / "f"),)}
+    outcomes = run_params(lab, "x86_64", "file-0-0", "gguf-little", **job)
+    assert {each.status for each in outcomes} == {"passed"}
 
 
 def test_a_format_that_the_subject_lacks_is_transcoded(lab, tmp_path):
@@ -123,8 +129,9 @@ def test_what_the_subject_lacks_is_counted_and_the_rest_checked(lab, tmp_path):
     outcomes, notes = check(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=2"])
     assert statuses(outcomes) == dict.fromkeys(WEIGHTS, "unsupported") | {"embedding": "passed"}
     assert "does not support 4 of 5 tensors" in notes
-    with pytest.raises(Unsupported, match=r"no tensor of .* was checked"):
-        check(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=1"])
+    results = check_file(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=1"])
+    assert results.verdict == "incomplete"
+    assert f"no tensor of {path} was checked" in results.gaps[0].message
 
 
 def test_one_wrong_bit_is_found_and_placed(lab, tmp_path):

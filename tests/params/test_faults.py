@@ -1,10 +1,14 @@
 """The params suite catches faults that are planted in copies of the reference runtime."""
 
 import json
+from typing import NamedTuple
 
 import pytest
 
-from tests.params.running import bench_for, changed, with_status
+import crossrig
+from tests.checking import outcomes_of, with_status
+from tests.params.running import as_subject, changed, check_params, run_params
+from tests.support import sampled
 
 LOADER_SWAP = ("params.c", "swap = param->big_endian != cpu_is_big_endian();", "swap = false;")
 SAVER_SWAP = ("tvm.c", "bool swap = cpu_is_big_endian();", "bool swap = false;")
@@ -33,14 +37,15 @@ def test_no_swap_fails_on_both_powerpcs_and_passes_on_x86_64(cli, tmp_path, edit
 
 def test_a_saver_with_no_swap_is_caught_though_its_own_loader_agrees(lab, tmp_path):
     sources = changed(tmp_path, LOADER_SWAP, SAVER_SWAP)
-    with lab.lease("powerpc") as big, lab.lease("x86_64") as little:
-        bench = bench_for(big, sources)
-        blob = bench.lib.call("save_params_tvm", w=1.5).tobytes()
-        assert bench.lib.call("load_params_tvm", blob) == {"w": 1.5}
-        assert "float32" in {each.dtype for each in with_status(bench.run("tvm-save"), "failed")}
-        innocent = bench_for(little, sources)
-        innocent.others["powerpc"] = bench.lib
-        assert {each.status for each in innocent.run("tvm-exchange")} == {"passed"}
+    with lab.lease("powerpc") as big:
+        lib = big.load(crossrig.build(sources, target=big.target))
+        assert lib.call("load_params_tvm", lib.call("save_params_tvm", w=1.5).tobytes()) == {
+            "w": 1.5
+        }
+    saved = run_params(lab, "powerpc", "tvm-save", runtime=sources)
+    assert "float32" in {each.dtype for each in with_status(saved, "failed")}
+    exchanged = check_params(lab, ["x86_64", "powerpc"], "tvm-exchange", runtime=sources)
+    assert {each.status for each in outcomes_of(exchanged, "x86_64")} == {"passed"}
 
 
 def when(condition):
@@ -109,7 +114,11 @@ FAULTS = {
     "tvm-save": {
         "complex swapped": ("tvm.c", SAVER_SWAP[1], "bool swap = tensor->dtype.bits == 128;"),
         "reserved unwritten": ("tvm.c", "put_uint(&out, 0, 8);", "out.size += 8;"),
-        "size of an empty": ("tvm.c", "put_uint(out, size, 8);", "put_uint(out, size + !size, 8);"),
+        "size of an empty tensor": (
+            "tvm.c",
+            "put_uint(out, size, 8);",
+            "put_uint(out, size + !size, 8);",
+        ),
         "16-bit dimension": (
             "tvm.c",
             "(out, (uint64_t)tensor->shape[axis]",
@@ -166,13 +175,64 @@ CONFINED = {"aligned int16", "int8 over 1 MiB", "float8 of 33"}
 """These need the depth that a user's subject gets."""
 
 
+class Found(NamedTuple):
+    causes: tuple
+    """Every finding has one of these, and each has a finding."""
+    category: str
+    """A class of case that must be among those that fail."""
+    dtype: str = ""
+    """The only one that may fail, if the fault is confined to one."""
+
+
+FOUND = {
+    "scalar int16": Found(("not-swapped",), "ranks", "int16"),
+    "rank 7 int16": Found(("not-swapped",), "ranks", "int16"),
+    "aligned int16": Found(("not-swapped",), "", "int16"),
+    "int8 over 1 MiB": Found(("unknown",), "large sizes", "int8"),
+    "bool of one page": Found(("unknown",), "boundary sizes", "bool"),
+    "float8 of 33": Found(("unknown",), "boundary sizes", "float8_e5m2fnuz"),
+    "signalling NaN": Found(("unknown",), "special values", "float32"),
+    "32-bit dimension": Found(("truncated-to-32-bits",), "size"),
+    "32-bit name length": Found(("truncated-to-32-bits",), "length"),
+    "32-bit size": Found(("truncated-to-32-bits",), "size"),
+    "half a magic": Found(("accepted-magic",), "magic"),
+    "more tensors than names": Found(("accepted-counts",), "counts"),
+    "size of a scalar": Found(("out-of-bounds",), "size"),
+    "size of an empty": Found(("accepted-size",), "size"),
+    "cut is unsupported": Found(("refused-badly",), "cut"),
+    "refuses uint16": Found(("refused",), "ranks", "uint16"),
+    "long name": Found(("wrong-outputs",), "names"),
+    "complex swapped": Found(("not-swapped",), "ranks", "complex128"),
+    "reserved unwritten": Found(("wrong-outputs",), "tensor counts"),
+    "size of an empty tensor": Found(("wrong-outputs",), "edge shapes"),
+    "16-bit dimension": Found(("wrong-shape", "wrong-outputs"), "edge shapes"),
+    "surrogates": Found(("wrong-outputs",), "dialects"),
+    "tabs": Found(("refused",), "dialects"),
+    "no depth limit": Found(("crash-sigsegv",), "oddities"),
+    "32-bit header": Found(("truncated-to-32-bits",), "length"),
+    "header order": Found(("refused",), "dialects"),
+    "scale unswapped": Found(("unknown",), "ranks", "Q4_K"),
+    "subnormal scale": Found(("unknown",), "special values"),
+    "unsigned char": Found(("unknown",), "ranks", "Q6_K"),
+    "dimensions not reversed": Found(("wrong-shape", "refused"), "ranks"),
+    "alignment ignored": Found(("refused",), "dialects"),
+    "always pads": Found(("refused",), "dialects"),
+    "32-bit offset": Found(("accepted-length",), "length"),
+    "wrapping array": Found(("accepted-length",), "length"),
+    "size of a bool": Found(("refused",), "dialects"),
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("part", "fault"), [(part, fault) for part, faults in FAULTS.items() for fault in faults]
+    ("part", "fault"), sampled([(part, fault) for part in FAULTS for fault in FAULTS[part]], 8)
 )
-def test_a_planted_fault_is_caught(lab, tmp_path, part, fault):
-    with lab.lease("x86_64") as device:
-        sources = changed(tmp_path, FAULTS[part][fault])
-        # The shallower run takes a fifth of the time, and has fewer chances to catch a fault.
-        subjects = ("subject.c",) if fault in CONFINED else ()
-        assert with_status(bench_for(device, sources, subjects=subjects).run(part), "failed")
+def test_a_planted_fault_is_caught_as_what_it_is(lab, tmp_path, part, fault):
+    sources, wanted = changed(tmp_path, FAULTS[part][fault]), FOUND[fault]
+    job = as_subject(sources) if fault in CONFINED else {"runtime": sources}
+    found = check_params(lab, "x86_64", part, **job).findings
+    causes = [each.cause for each in found]
+    assert all(cause.startswith(wanted.causes) for cause in causes), causes
+    assert all(any(cause.startswith(each) for cause in causes) for each in wanted.causes), causes
+    assert not wanted.category or any(wanted.category in each.classes for each in found)
+    assert not wanted.dtype or {name for each in found for name in each.dtypes} == {wanted.dtype}

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 from crossrig import FormatError, InputError, load_param_dict, save_param_dict
-from crossrig.params.formats import FORMATS
+from crossrig.params.formats import all_formats
 from tests.params.arrays import DTYPES, QUANTS, assert_same, random_bits, random_blocks, write_gguf
 
 NUMPY = [dtype for dtype in DTYPES if dtype.type.__module__ == "numpy"]
@@ -25,7 +25,7 @@ HOLDS = {
     "npz": NUMPY,
     "npy": NUMPY,
 }
-VARIANTS = [(name, order) for name, each in FORMATS.items() for order in each.byteorders]
+VARIANTS = [(name, order) for name, each in all_formats().items() for order in each.byteorders]
 
 
 @pytest.mark.parametrize(("format", "byteorder"), VARIANTS)
@@ -41,7 +41,7 @@ def test_every_bit_is_kept_or_the_dtype_is_refused(format, byteorder):
                     save_param_dict(params, format, byteorder=byteorder)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", all_formats())
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "bfloat16", "bool"])
 def test_byte_order_and_layout_do_not_change_the_file(format, dtype):
     if np.dtype(dtype) not in HOLDS[format]:
@@ -58,7 +58,7 @@ def test_byte_order_and_layout_do_not_change_the_file(format, dtype):
         assert swapped.tobytes() == before
 
 
-@pytest.mark.parametrize("format", [name for name in FORMATS if name != "npy"])
+@pytest.mark.parametrize("format", [name for name in all_formats() if name != "npy"])
 def test_names_survive_and_the_content_tells_the_format(format, tmp_path):
     names = ["", "a/b", "../up", "é重🙂", 'q"\\\n', "x" * 300, "file", "w.npy", "m.pkl"]
     params = {name: np.full(2, at, np.int32) for at, name in enumerate(names)}

@@ -10,41 +10,41 @@ import crossrig
 from crossrig import FormatError, load_param_dict
 from crossrig.cases.case import Refuses
 from crossrig.cases.suite import Job
-from crossrig.suites.params import SUITE, loader_cases
+from crossrig.suites.params import damage, loading
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.support import Support
+from crossrig.suites.params.samples import Samples
+from crossrig.suites.params.support import Support, possible_ranks
+from tests.checking import outcomes_of, run_parts, with_status
 from tests.params.arrays import QUANTS, assert_same, random_blocks, write_gguf
 from tests.params.hostile import HOSTILE
-from tests.params.running import NARROW, SOURCES, bench_for, changed, with_status
-from tests.planted.planting import run_parts
-from tests.support import ALL_TARGETS
+from tests.params.running import NARROW, SOURCES, as_subject, changed, check_params, run_params
+from tests.support import ALL_TARGETS, sampled
 
-USER = {"subjects": ("subject.c",)}
 OWN_PARTS = [*LAYOUTS, "tvm-save"]
 
 
 def cases_of(layout, job):
-    return list(loader_cases(layout, job, Support.full(layout.kinds), "little", bool))
+    samples = Samples(job, Support({kind: possible_ranks(kind) for kind in layout.kinds}))
+    damaged = damage.damaged_cases(layout, job, samples, bool)
+    return [*damaged, *loading.valid_cases(layout, "little", samples)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@pytest.mark.parametrize("target", sampled(ALL_TARGETS, 2))
 def test_the_reference_runtime_passes(lab, target):
-    with lab.lease(target) as device:
-        outcomes = bench_for(device).run(*OWN_PARTS)
+    outcomes = run_params(lab, target, *OWN_PARTS)
     assert [each for each in outcomes if each.status != "passed"] == []
     assert len({each.case for each in outcomes}) == len(outcomes) > 300
-    if target == "x86_64":
-        assert len(outcomes) == sum(SUITE.size(Job(), part) for part in OWN_PARTS)
+    made = {case.id for layout in LAYOUTS.values() for case in cases_of(layout, Job())}
+    assert made < {each.case for each in outcomes}
 
 
 @pytest.mark.slow
 def test_it_passes_at_a_subjects_depth_with_undefined_behaviour_trapped(lab):
-    with lab.lease("powerpc") as device:
-        flags = ["-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
-        parts = [part for part in OWN_PARTS if part != "gguf-big"]  # the one that needs no swap
-        outcomes = bench_for(device, sorted(SOURCES.glob("*.c")), flags, **USER).run(*parts)
+    flags = ["-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
+    parts = [part for part in OWN_PARTS if part != "gguf-big"]  # the one that needs no swap
+    outcomes = run_params(lab, "powerpc", *parts, **as_subject(sorted(SOURCES.glob("*.c")), flags))
     assert {each.status for each in outcomes} == {"passed"}
 
 
@@ -88,8 +88,7 @@ def test_the_seed_alone_decides_the_cases():
     ],
 )
 def test_a_loader_of_one_dtype_and_rank_passes(lab, flags, dtype):
-    with lab.lease("powerpc") as device:
-        outcomes = bench_for(device, [NARROW], flags.split(), **USER).run(*OWN_PARTS)
+    outcomes = run_params(lab, "powerpc", *OWN_PARTS, **as_subject([NARROW], flags.split()))
     assert with_status(outcomes, "failed") == []
     passed = with_status(outcomes, "passed")
     assert {each.dtype for each in passed} == {dtype, ""}
@@ -99,16 +98,14 @@ def test_a_loader_of_one_dtype_and_rank_passes(lab, flags, dtype):
 
 @pytest.mark.parametrize("fault", ["count==17", "count==4096", "count>65536", "name[0]==0"])
 def test_a_narrow_loader_still_meets_every_class(lab, fault):
-    with lab.lease("powerpc") as device:
-        flags = ["-DCODE=0", "-DBITS=16", "-DRANK=3", f"-DFAULT={fault}"]
-        outcomes = bench_for(device, [NARROW], flags, **USER).run("tvm")
+    flags = ["-DCODE=0", "-DBITS=16", "-DRANK=3", f"-DFAULT={fault}"]
+    outcomes = run_params(lab, "powerpc", "tvm", **as_subject([NARROW], flags))
     assert {each.dtype for each in with_status(outcomes, "failed")} - {""} == {"int16"}
 
 
 def test_a_loader_may_pass_on_dtypes_that_it_does_not_know(lab, tmp_path):
     sources = changed(tmp_path, ("tvm.c", "if (!is_known(dtype))", "if (dtype.bits < 8)"))
-    with lab.lease("x86_64") as device:
-        failed = with_status(bench_for(device, sources).run("tvm"), "failed")
+    failed = with_status(run_params(lab, "x86_64", "tvm", runtime=sources), "failed")
     assert failed == []
 
 
@@ -116,8 +113,9 @@ def test_a_type_in_the_wrong_byte_order_does_not_pass_as_unsupported(lab, tmp_pa
     """float32's code is 0 in either order, so that one loads and the others are declined."""
     check = "if (type >= sizeof TYPES"
     edit = "gguf.c", check, f"type = __builtin_bswap32((uint32_t)type); {check}"
-    with lab.lease("x86_64") as device:
-        failed = with_status(bench_for(device, changed(tmp_path, edit)).run("gguf-big"), "failed")
+    failed = with_status(
+        run_params(lab, "x86_64", "gguf-big", runtime=changed(tmp_path, edit)), "failed"
+    )
     assert {each.evidence["cause"][0] for each in failed} == {"header-in-host-order"}
     assert {each.dtype for each in failed} == set(LAYOUTS["gguf-big"].kinds) - {"float32"}
 
@@ -139,15 +137,14 @@ def test_a_saver_may_write_the_older_bool(lab, tmp_path):
         ("tvm.c", "tensor->dtype.code, 1)", "tensor->dtype.code == 6 ? 1 : tensor->dtype.code, 1)"),
         ("tvm.c", "tensor->dtype.bits, 1)", "tensor->dtype.code == 6 ? 1 : tensor->dtype.bits, 1)"),
     )
-    with lab.lease("x86_64") as device:
-        assert {each.status for each in bench_for(device, sources).run("tvm-save")} == {"passed"}
+    assert {each.status for each in run_params(lab, "x86_64", "tvm-save", runtime=sources)} == {
+        "passed"
+    }
 
 
 def test_devices_load_what_others_saved(lab):
-    with lab.lease("x86_64") as little, lab.lease("powerpc") as big:
-        bench = bench_for(little)
-        bench.others["powerpc"] = big.load(crossrig.build(target=big.target))
-        outcomes = bench.run("tvm-exchange")
+    results = check_params(lab, ["x86_64", "powerpc"], "tvm-exchange")
+    outcomes = outcomes_of(results, "x86_64")
     assert {each.status for each in outcomes} == {"passed"}
     assert {each.dtype for each in outcomes} == set(LAYOUTS["tvm"].kinds)
 

@@ -1,15 +1,11 @@
-"""The correct subject, its faulty variants, and a way to run a suite's parts on one device."""
+"""The correct subject, and its faulty variants."""
 
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from crossrig.cases.suite import Job
-from crossrig.diagnosis.findings import DeviceFacts, Failure, findings
-from crossrig.subjects.settings import subject_artifact
-from crossrig.suites import all_suites
-from crossrig.suites.broadcast.by_dtype import PIECE
 
 SUBJECT = Path(__file__).with_name("subject")
 KERNELS = (str(SUBJECT / "engine.c"), str(SUBJECT / "ops.c"))
@@ -73,34 +69,3 @@ FAULTS = {
     name: Fault(name, **fields)
     for name, fields in tomllib.loads(Path(__file__).with_name("faults.toml").read_text()).items()
 }
-
-
-@dataclass
-class OneDevice:
-    """A `SuiteContext` with no peers."""
-
-    job: Job
-    device: object
-    lib: object
-    peers: tuple = ()
-    notes: list = field(default_factory=list)
-
-    def note(self, text):
-        self.notes.append(text)
-
-
-def run_parts(lab, selector, job, suite, parts=None):
-    """The outcomes of some parts of a suite, by default all."""
-    chosen = all_suites()[suite]
-    known = chosen.parts(job)
-    assert set(parts or ()) <= {part.partition(PIECE)[0] for part in known}
-    parts = [part for part in known if not parts or part.partition(PIECE)[0] in parts]
-    with lab.lease(selector) as device:
-        lib = device.load(subject_artifact(job, device.target)).options(timeout=job.timeout)
-        bench = OneDevice(job, device, lib)
-        return [outcome for part in parts for outcome in chosen.run(bench, part)]
-
-
-def findings_of(outcomes, suite, device):
-    failures = [Failure(device, suite, each) for each in outcomes if each.status == "failed"]
-    return findings(failures, [DeviceFacts(device, device, frozenset([suite]))])

@@ -1,14 +1,16 @@
 """The suites against a subject that is not the reference runtime: right, and with one fault."""
 
+import itertools
 from collections import Counter
 
 import pytest
 
 from crossrig.cases.suite import Job
 from crossrig.suites.broadcast.cases import Kernel
-from crossrig.suites.broadcast.ops import FLOATS, INTEGERS, OPS
-from tests.planted.planting import EVERYTHING, FAULTS, KERNELS, LOADER, findings_of, run_parts
-from tests.support import ALL_TARGETS
+from crossrig.suites.broadcast.ops import BUILT_IN, FLOATS, INTEGERS
+from tests.checking import check_parts, run_parts
+from tests.planted.planting import EVERYTHING, FAULTS, KERNELS, LOADER
+from tests.support import ALL_TARGETS, sampled
 
 
 def spare_other_ops(monkeypatch, op):
@@ -22,13 +24,14 @@ def spare_other_ops(monkeypatch, op):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", sampled(FAULTS, 14))
 def test_fault_is_caught_and_its_cause_is_never_wrong(lab, tmp_path, monkeypatch, name):
     fault = FAULTS[name]
     if fault.op:
         spare_other_ops(monkeypatch, fault.op)
-    outcomes = run_parts(lab, fault.device, fault.plant(tmp_path), fault.suite, fault.parts)
-    found = findings_of(outcomes, fault.suite, fault.device)
+    results = check_parts(lab, fault.device, fault.plant(tmp_path), fault.suite, fault.parts)
+    assert results.verdict == "fail"
+    found = results.findings
     causes = [each.cause for each in found]
     assert 1 <= len(found) <= 2, causes
     assert fault.wrong_among(causes) == []
@@ -44,8 +47,9 @@ def test_every_fault_can_be_planted(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("toolchain", ["gcc", "clang"])
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@pytest.mark.parametrize(
+    ("target", "toolchain"), sampled(list(itertools.product(ALL_TARGETS, ["gcc", "clang"])), 2)
+)
 def test_correct_subject_passes(lab, target, toolchain):
     """A different slice on each: benchmarks/planted_faults.py runs all of it on all of them."""
     turn, floats = ALL_TARGETS.index(target), toolchain == "gcc"
@@ -61,5 +65,5 @@ def test_correct_subject_passes(lab, target, toolchain):
 def test_ops_that_the_reference_runtime_lacks_are_judged(lab):
     outcomes = run_parts(lab, "x86_64", Job(subjects=EVERYTHING), "broadcast", ["float32", "int8"])
     assert [each for each in outcomes if each.status != "passed"][:3] == []
-    tested = {OPS[each.function].ufunc for each in outcomes}
-    assert tested == {op.ufunc for op in OPS.values()}
+    tested = {BUILT_IN[each.function].ufunc for each in outcomes}
+    assert tested == {op.ufunc for op in BUILT_IN.values()}

@@ -74,6 +74,7 @@ def test_commands_and_lab_files_can_be_read(page, tmp_path):
 def test_no_page_has_code_that_is_never_run():
     here = {*(Path(page).name for page in WHOLE_PROGRAMS), "subjects.md", "diagnosis.md"}
     elsewhere = {"models.md", "training.md", "model-libraries.md", "tvm.md"}  # tests/models, tvm
+    elsewhere |= {"plugins.md"}  # tests/extending
     assert {page.name for page in PAGES if blocks(page, "python", "c")} == here | elsewhere
 
 

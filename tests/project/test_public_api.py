@@ -18,6 +18,7 @@ from crossrig import plugin
 from crossrig.cases.suite import Job
 from crossrig.check.results import DeviceResult, Results
 from crossrig.cli import make_parser
+from crossrig.core import plugins
 from crossrig.reports import json_report
 from crossrig.toolchain.compiler import C_DIR
 from crossrig_rpc.methods import methods_of
@@ -28,6 +29,14 @@ INTERNAL = {
     *(f"Library.{name}" for name in ("pinned", "replies")),
     *(f"Graph.{name}" for name in ("inputs", "params", "outputs", "nodes")),
     *(f"Graph.{name}" for name in ("leading_to", "unused_name")),
+    *(f"Suite.{name}" for name in ("run", "tests_subject", "files", "builds")),
+    *(f"Case.{name}" for name in ("source", "rebuild", "timeouts", "selective", "operands")),
+    *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
+    *(f"Operator.{name}" for name in ("takes", "compute")),
+    *(f"ParamsFormat.{name}" for name in ("read", "objection", "write", "byteorders", "quantised")),
+    *(f"{kind}.check{name}" for kind in ("Returns", "Refuses") for name in ("", "_refusal")),
+    "Refuses.check_unreadable",
+    "Refuses.mentions",
 }
 
 
@@ -46,6 +55,7 @@ def members(name, kind):
     )
     attributes = [
         *getattr(kind, "__dataclass_fields__", ()),
+        *getattr(kind, "_fields", ()),
         *re.findall(r"self\.([a-z]\w*)(?::.*?)? = ", source),
     ]
     found = {f"{name}.{each}": "" for each in attributes}
@@ -121,9 +131,13 @@ def flags(parser, command="crossrig"):
                 yield from flags(subparser, f"{command} {name}")
 
 
+def hooks():
+    return [f"hook {name}{parameters(getattr(plugins._Hooks, name))}" for name in plugins._HOOKS]
+
+
 def surface():
     headers = C_DIR / "include/crossrig.h", C_DIR / "models/crossrig_model.h"
-    parts = python_names(), flags(make_parser()), pytest_options(), protos(), json_keys()
+    parts = python_names(), flags(make_parser()), pytest_options(), protos(), json_keys(), hooks()
     return sorted({line for part in (*parts, *map(declarations, headers)) for line in part})
 
 

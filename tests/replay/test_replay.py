@@ -7,13 +7,14 @@ from crossrig import InputError
 from crossrig.diagnosis.findings import save_replays
 from crossrig.diagnosis.replay import load_replay
 from tests.broadcast.subjects import narrow
-from tests.planted.planting import FAULTS, LOADER, findings_of, run_parts
+from tests.checking import check_parts
+from tests.planted.planting import FAULTS, LOADER
 
 WRONG_END = "if (total > 16) out[total - 1] = 0"
 
 
 def saved(lab, folder, job, device, suite="broadcast", parts=("float32",)):
-    found = findings_of(run_parts(lab, device, job, suite, parts), suite, device)
+    found = check_parts(lab, device, job, suite, parts).findings
     return save_replays(found, folder)[0]
 
 

@@ -9,7 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from crossrig.cases.suite import Job, Outcome
-from crossrig.check.results import DeviceResult, DeviceTally, Gap, Results
+from crossrig.check.execute import DeviceTally
+from crossrig.check.results import DeviceResult, Gap, Results
 from crossrig.core.errors import InputError
 from crossrig.reports import html, json_report, junit, markdown, terminal
 from crossrig.reports.files import ReportFiles
@@ -43,16 +44,22 @@ def results_with(text, causes=1):
     example |= {"shrunk": True, "byteorder": "big", "rows": [row], "map": picture}
     failures = [
         Outcome(
-            f"{text}{n}", "failed", text, text, text, evidence | {"cause": (f"{n}", text, text)}
+            f"{text}{n}",
+            "failed",
+            text,
+            text,
+            text,
+            evidence | {"cause": (f"{n}", text, text)},
+            text,
         )
-        for evidence in [{"example": example, "notes": [text], "category": text, "replay": "{}"}]
+        for evidence in [{"example": example, "notes": [text], "replay": "{}"}]
         for n in range(causes)
     ]
     counts = Counter({(text, text, "failed"): causes})
-    share = DeviceTally(
+    tally = DeviceTally(
         text, counts, failures, (text, f"{text}2"), text, text, [text], {"trait": text}
     )
-    results.add_share(text, share)
+    results.add_tally(text, tally)
     results.gaps, results.warnings, results.bad_input = [Gap(text, text)], [text], text
     return results
 

@@ -1,6 +1,7 @@
 """`crossrig check` with its agents and workers on other hosts, which are network namespaces."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -8,9 +9,10 @@ import sys
 
 import pytest
 
+import crossrig
 from crossrig.cases.suite import Job
-from crossrig.suites import all_suites
 from tests.calls.fixtures import program
+from tests.checking import check_parts
 from tests.shared_lab.slowed import slowed
 from tests.support import is_running, wait_until, write_lab
 
@@ -43,10 +45,11 @@ def start_check(network, tmp_path):
         yield start
 
 
+@functools.cache
 def cases_in_params():
-    """Less those that need a second kind of device."""
-    suite, job = all_suites()["params"], Job()
-    return sum(suite.size(job, part) for part in suite.parts(job) if part != "tvm-exchange")
+    """Those of an undisturbed run on one kind of device."""
+    with crossrig.Lab.open() as lab:
+        return check_parts(lab, "x86_64", Job(), "params").total("passed")
 
 
 def cut_off_in_a_part(board):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import crossrig
-from crossrig.check.absence import known_exports, near_miss
+from crossrig.cases.suite import all_suites
+from crossrig.check.verdict import near_miss
 from tests.models.support import onnx_model, write_layout
 from tests.subjects.support import EXAMPLES, C, check, compile_with_gcc
 
@@ -33,7 +34,10 @@ LOADER = f"--subject={EXAMPLES / 'loader/fixed.c'}"
     ],
 )
 def test_near_misses(name, meant):
-    assert near_miss(name, known_exports()) == meant
+    assert (
+        near_miss(name, {each for suite in all_suites().values() for each in suite.exports})
+        == meant
+    )
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from crossrig.cases.compare import Mismatch, compare
+from crossrig.cases.compare import EXACT, Mismatch, Tolerance, compare
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import (
     CallError,
@@ -46,7 +46,8 @@ class Expectation:
 
     A subclass is a dataclass, named by `class Saves(Expectation, kind="saves")`. Replay files
     store the kind and the fields, so both must last, and fields hold only None, numbers, text,
-    bytes, arrays, and tuples or dicts of these. A field whose name starts with "_" is not stored.
+    bytes, arrays, tolerances, and tuples or dicts of these. A field whose name starts with "_"
+    is not stored.
     """
 
     KINDS: ClassVar[dict[str, type["Expectation"]]] = {}
@@ -86,9 +87,33 @@ class Tensors(Expectation, kind="tensors"):
 
     tensors: Mapping[str, Array]
     ulps: int | None = None
+    """None if every bit counts."""
 
     def check(self, answer: Answer) -> Mismatch | None:
-        return compare_named(answer.names, answer.arrays, self.tensors, self.ulps)
+        tolerance = None if self.ulps is None else Tolerance(self.ulps)
+        return compare_named(answer.names, answer.arrays, self.tensors, tolerance)
+
+
+@dataclass(eq=False)
+class Returns(Expectation, kind="returns"):
+    """One array; a tuple of them, in order; or a dict of them, by name."""
+
+    outputs: Array | tuple[Array, ...] | Mapping[str, Array]
+    tolerance: Tolerance = EXACT
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        if isinstance(self.outputs, Mapping):
+            named = {name: np.asarray(each) for name, each in self.outputs.items()}
+            return compare_named(answer.names, answer.arrays, named, self.tolerance)
+        outputs = self.outputs if isinstance(self.outputs, tuple) else (self.outputs,)
+        if len(answer.arrays) != len(outputs):
+            text = f"there are {len(answer.arrays)} outputs, expected {len(outputs)}"
+            return Mismatch("outputs", text)
+        for at, (actual, expected) in enumerate(zip(answer.arrays, outputs, strict=True)):
+            name = str(at) if len(outputs) > 1 else None
+            if mismatch := compare(actual, np.asarray(expected), self.tolerance, name):
+                return mismatch
+        return None
 
 
 @dataclass(eq=False)
@@ -205,14 +230,14 @@ def compare_named(
     names: Sequence[str | None],
     arrays: Sequence[Array],
     expected: Mapping[str, Array],
-    ulps: int | None = None,
+    tolerance: Tolerance | None = None,
 ) -> Mismatch | None:
     """The first difference between named tensors, whose order does not count."""
     if mismatch := compare_names(names, expected):
         return mismatch
     actual = dict(zip(names, arrays, strict=True))
     for name, array in expected.items():
-        if mismatch := compare(actual[name], array, ulps, name):
+        if mismatch := compare(actual[name], array, tolerance, name):
             return mismatch
     return None
 

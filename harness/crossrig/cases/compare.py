@@ -1,4 +1,4 @@
-"""Where two arrays differ, bit for bit or within a bound."""
+"""Where two arrays differ: bit for bit, or by the one rule of `Tolerance`."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from crossrig.core.dtypes import Array, DType
+from crossrig.core.errors import InputError
 
 Symptom = Literal[
     "values", "shape", "dtype", "outputs", "accepted", "refused", "crash", "memory", "timeout",
@@ -69,28 +70,79 @@ def ulp_distance(first: Array, second: Array) -> Array:
     return np.asarray(np.maximum(a, b) - np.minimum(a, b)).reshape(first.shape)
 
 
-def differing(actual: Array, expected: Array, ulps: int | None = None) -> Array:
+@dataclass(frozen=True)
+class Tolerance:
+    """How far a value may lie from the expected one. With no bound, only NaNs' bits may differ.
+
+    A value is right if it is within `ulps` steps, or within `atol + rtol * abs(expected)`.
+    An infinity matches only itself, and a NaN only a NaN.
+    """
+
+    ulps: int = 0
+    rtol: float = 0.0
+    atol: float = 0.0
+    typical: bool = False
+    """Adds the tensor's median magnitude to `abs(expected)`, for sums whose terms cancel."""
+
+    def __post_init__(self) -> None:
+        for name in ("ulps", "rtol", "atol"):
+            value = getattr(self, name)
+            if not isinstance(value, int | float | np.number) or not value >= 0:
+                raise InputError(f"{name} is a number from 0 up, not {value!r}")
+
+    def __str__(self) -> str:
+        size = "(|expected| + its median)" if self.typical else "|expected|"
+        bounds = [f"{self.ulps} ULP"] if self.ulps else []
+        bounds += [f"{self.atol:g} + {self.rtol:g} × {size}"] if self.rtol or self.atol else []
+        return " or ".join(bounds) or "0 ULP"
+
+
+EXACT = Tolerance()
+
+
+def libm_tolerance(dtype: DType) -> Tolerance:
+    """For functions such as exp(), whose last bits no standard defines."""
+    return Tolerance(ulps=1 if dtype.itemsize <= 2 else 4)
+
+
+def differing(actual: Array, expected: Array, tolerance: Tolerance | None = None) -> Array:
     """A bool for each element of two arrays of one shape and dtype.
 
-    With `ulps` None every bit counts. With 0, any NaN also matches any other. Above 0, finite
-    floats may lie that many steps apart.
+    With no tolerance every bit counts, even of a NaN.
     """
     wrong = np.asarray(bits(actual) != bits(expected))
-    if ulps is None or not wrong.any():
+    if tolerance is None or not wrong.any():
         return wrong
-    if expected.dtype.kind == "c":
-        return np.asarray(
-            differing(actual.real.copy(), expected.real.copy(), ulps)
-            | differing(actual.imag.copy(), expected.imag.copy(), ulps)
-        )
-    if not is_float(expected.dtype):
-        return wrong
-    wrong &= ~(is_nan(actual) & is_nan(expected))
-    if ulps:
-        with np.errstate(invalid="ignore"):
-            finite = np.isfinite(actual) & np.isfinite(expected)
-        wrong &= ~(finite & (ulp_distance(actual, expected) <= ulps))
+    with np.errstate(all="ignore"):
+        if expected.dtype.kind == "c":
+            steps = Tolerance(tolerance.ulps)
+            wrong = np.asarray(
+                differing(actual.real.copy(), expected.real.copy(), steps)
+                | differing(actual.imag.copy(), expected.imag.copy(), steps)
+            )
+        elif is_float(expected.dtype):
+            wrong &= ~(is_nan(actual) & is_nan(expected))
+            if tolerance.ulps:
+                finite = np.isfinite(actual) & np.isfinite(expected)
+                wrong &= ~(finite & (ulp_distance(actual, expected) <= tolerance.ulps))
+        if tolerance.rtol or tolerance.atol:
+            wrong &= ~_within_bound(actual, expected, tolerance)
     return wrong
+
+
+def _within_bound(actual: Array, expected: Array, tolerance: Tolerance) -> Array:
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    got, wanted = actual.astype(wide), expected.astype(wide)
+    size, finite = np.abs(wanted), np.isfinite(wanted)
+    if tolerance.typical and finite.any():
+        size = size + np.median(size[finite])
+    if expected.dtype.kind in "iu":  # float64 cannot tell large integers apart.
+        low, high = (pick(actual, expected) for pick in (np.minimum, np.maximum))
+        distance = (high.astype(np.uint64) - low.astype(np.uint64)).astype(np.float64)
+    else:
+        distance = np.abs(got - wanted)
+    bound = tolerance.atol + tolerance.rtol * size
+    return np.asarray(finite & np.isfinite(got) & (distance <= bound))
 
 
 def identical(actual: Array, expected: Array) -> bool:
@@ -136,13 +188,13 @@ def wrong_values(
 
 
 def compare(
-    actual: Array, expected: Array, ulps: int | None = None, name: str | None = None
+    actual: Array, expected: Array, tolerance: Tolerance | None = None, name: str | None = None
 ) -> Mismatch | None:
-    """None if they match. `ulps` is as for `differing`."""
+    """None if they match."""
     if identical(actual, expected):
         return None
     return compare_layout(actual, expected, name) or wrong_values(
-        actual, expected, differing(actual, expected, ulps), name
+        actual, expected, differing(actual, expected, tolerance), name
     )
 
 

@@ -1,4 +1,10 @@
-"""Keeps a subject that crashes or hangs on thousands of cases from taking hours."""
+"""Keeps a subject that crashes or hangs on thousands of cases from taking hours.
+
+Each crash costs a new runner, and each hang a timeout. The budget adds those costs up for one
+artifact on one device. As the sum passes each of `_LIMITS`, a wider set of cases like the one that
+just died is skipped: first its op, dtype and class, and in the end its whole class. Skipped cases
+are reported as not run. Once a subject has hung anywhere, small cases get a short timeout.
+"""
 
 import functools
 import itertools
@@ -6,28 +12,25 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.suite import Job
 from crossrig.core.errors import Crashed, MemoryFault, Timeout, UnusableReply
 
-if TYPE_CHECKING:
-    from crossrig.calls.device import Library
-
 _SHORT_TIMEOUT = 0.5
 """For a small case, once the subject has shown that it hangs."""
-_WARY_TIMEOUT = 2.0
+_MEDIUM_TIMEOUT = 2.0
 """The same, if it has shown that only on another device, which may be faster."""
 _SMALL = 16384
 """Elements of output, or else bytes of input."""
 _CRASH_COST = 0.02
 _LIMITS = (8.0, 12.0, 16.0, 30.0)
 """The cost, roughly in seconds, from which ever wider sets of cases are given up."""
-_HOPELESS = 20.0
+_MOST_HANG_SECONDS = 20.0
 """Seconds of hanging, after which a device that has hung a few times gets no more cases."""
 _FEW_HANGS = 3
-_SURVEY_CRASHES = 60
+_PROBE_CRASHES = 60
 
 
 def _is_small(case: Case) -> bool:
@@ -57,20 +60,20 @@ class CrashBudget:
         self._crash_cost = 0.0
         self._hung = False
         self._judged_hangs = 0
-        self._survey_deaths = 0
-        self._last_survey_death: Answer | None = None
+        self._probe_deaths = 0
+        self._last_probe_death: Answer | None = None
         self._streak = 0
         """Deaths in a row."""
         self._given_up: set[tuple[str | None, ...]] = set()
 
     @property
-    def worn_out(self) -> bool:
+    def exhausted(self) -> bool:
         """If so, the cases that failed are not all of those that would have."""
         return bool(self._given_up)
 
     def timeout(self, case: Case) -> float:
         if self._everywhere.seen and _is_small(case):
-            return min(self._full, _SHORT_TIMEOUT if self._hung else _WARY_TIMEOUT)
+            return min(self._full, _SHORT_TIMEOUT if self._hung else _MEDIUM_TIMEOUT)
         return self._full * (1 if self._hung else case.timeouts)
 
     def _gave_up(self, case: Case) -> bool:
@@ -83,7 +86,7 @@ class CrashBudget:
             self._everywhere.seconds += timeout * self._everywhere.seen
             self._hung = self._everywhere.seen = True
             self._judged_hangs += 1
-            if self._everywhere.seconds >= _HOPELESS and self._judged_hangs >= _FEW_HANGS:
+            if self._everywhere.seconds >= _MOST_HANG_SECONDS and self._judged_hangs >= _FEW_HANGS:
                 self._given_up.add((None, None, None))
         else:
             # Where every case dies, there is little more to learn from the next.
@@ -100,16 +103,16 @@ class CrashBudget:
             if cost >= limit:
                 self._given_up.add(key)
 
-    def survey(self, lib: "Library", cases: Sequence[Case]) -> list[Answer]:
+    def probe(self, lib: Library, cases: Sequence[Case]) -> list[Answer]:
         """Answers to calls that only ask what the subject offers.
 
-        Their deaths give up no case, or a run could end with no failure to show. After many, the
-        last one stands for every answer.
+        Crashes during probing never skip cases, so a real case still reports the crash. After
+        many, the last crash is taken as the answer to every further probe.
         """
         found: list[Answer] = []
         while rest := cases[len(found) :]:
-            if self._last_survey_death and self._survey_deaths >= _SURVEY_CRASHES:
-                return found + [self._last_survey_death] * len(rest)
+            if self._last_probe_death and self._probe_deaths >= _PROBE_CRASHES:
+                return found + [self._last_probe_death] * len(rest)
             limited = lib.options(timeout=self.timeout(rest[0]))
             for reply in limited.replies((case.function, case.args) for case in rest):
                 found.append(reply)
@@ -117,14 +120,12 @@ class CrashBudget:
                     hung = isinstance(reply.error, Timeout)
                     self._hung |= hung
                     self._everywhere.seen |= hung
-                    self._survey_deaths += _SURVEY_CRASHES // _FEW_HANGS if hung else 1
-                    self._last_survey_death = reply
+                    self._probe_deaths += _PROBE_CRASHES // _FEW_HANGS if hung else 1
+                    self._last_probe_death = reply
                     break
         return found
 
-    def answers(
-        self, lib: "Library", cases: Iterable[Case]
-    ) -> Iterator[tuple[Case, Answer | None]]:
+    def answers(self, lib: Library, cases: Iterable[Case]) -> Iterator[tuple[Case, Answer | None]]:
         """Each case with its answer, or with None if it is like too many that killed the runner."""
         source, returned = iter(cases), deque[Case]()
         skipped: list[Case] = []
@@ -153,7 +154,7 @@ class CrashBudget:
                 yield case, reply
                 self._streak = self._streak + 1 if _killed_runner(reply.error) else 0
                 if self._streak:
-                    # The calls behind it had not started. They go again, on the new terms.
+                    # The calls behind it had not started. They go again, with the new timeouts.
                     self._charge(case, reply.error, seconds)
                     returned.extendleft(reversed(sent))
                     break
@@ -178,6 +179,6 @@ def _crash_budget(job: Job, digest: str, device: str) -> CrashBudget:
     return CrashBudget(job.timeout, _hangs_of(job))
 
 
-def crash_budget_for(job: Job, lib: "Library") -> CrashBudget:
+def crash_budget_for(job: Job, lib: Library) -> CrashBudget:
     """A worker keeps it from one part to the next, or each part would pay the whole cost again."""
     return _crash_budget(job, lib.artifact.digest, lib.device.name)

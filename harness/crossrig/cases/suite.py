@@ -1,33 +1,35 @@
-"""What `crossrig check` needs of a suite."""
+"""What a suite is given, and what it gives back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from crossrig.calls.device import Device, Library
+from crossrig.calls.device import Device, Library
+from crossrig.cases.case import Case
+from crossrig.core import plugins
+from crossrig.subjects.settings import BuildSettings
+from crossrig.toolchain.artifact import Artifact
+from crossrig_devices.targets import Target
 
 Status = Literal["passed", "failed", "unsupported", "not_run"]
+STATUSES: tuple[Status, ...] = ("passed", "failed", "unsupported", "not_run")
 
 
-@dataclass(frozen=True)
-class Job:
-    """What one `crossrig check` was asked to test. It travels to workers as JSON."""
+@dataclass(frozen=True, kw_only=True)
+class Job(BuildSettings):
+    """What one run was asked to test."""
 
     seed: int = 0
     profile: Literal["default", "long"] = "default"
-    subjects: tuple[str, ...] = ()
-    """Empty for the reference runtime."""
-    cflags: tuple[str, ...] = ()
-    toolchain: str | None = None
-    link: Literal["static", "dynamic"] = "static"
-    sanitize: bool = False
     models: tuple[str, ...] = ()
     params: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
     timeout: float = 10.0
     """Seconds for one case."""
+    plugins: tuple[str, ...] = ()
+    """Those that are not built in."""
 
 
 class Outcome(NamedTuple):
@@ -42,28 +44,50 @@ class Outcome(NamedTuple):
     dtype: str = ""
     evidence: Mapping[str, Any] | None = None
     """JSON data about a failure, for grouping and for reports."""
+    category: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        case: Case,
+        status: Status,
+        message: str = "",
+        evidence: Mapping[str, Any] | None = None,
+    ) -> "Outcome":
+        return cls(case.id, status, message, case.function, case.dtype, evidence, case.category)
 
 
 class SuiteContext(Protocol):
-    """What a part of a suite runs on."""
+    """What one part of a suite runs with, on one device."""
 
     @property
     def job(self) -> Job: ...
 
     @property
-    def device(self) -> "Device":
+    def device(self) -> Device:
         """Leased on first use."""
 
     @property
-    def lib(self) -> "Library":
+    def lib(self) -> Library:
         """The subject, or else the reference runtime, loaded on `device`."""
 
     @property
     def peers(self) -> Sequence[str]:
         """The run's other devices and pools."""
 
-    def peer(self, name: str) -> AbstractContextManager["Library"]:
+    def peer(self, name: str) -> AbstractContextManager[Library]:
         """The subject on another device. Use it before `device`, so that no two wait in a ring."""
+
+    def load(self, build: str) -> Library:
+        """Loads one of the suite's `builds`. Raises the BuildError if it could not be made."""
+
+    def batch(self, key: Hashable, make: Callable[[], Iterable[Case]]) -> Iterator[Case]:
+        """Cases that are made once, for all devices that ask with an equal key in this part."""
+
+    def run_cases(
+        self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
+    ) -> Iterator[Outcome]:
+        """Calls, judges and diagnoses. With another `lib`, `job` tells a replay how to build it."""
 
     def note(self, text: str) -> None:
         """Adds a line about this device to the report."""
@@ -72,35 +96,51 @@ class SuiteContext(Protocol):
         """Records a measured fact about this device."""
 
 
-class Suite(Protocol):
-    """Generates cases and judges the answers.
+class Suite:
+    """Makes cases. Most subclasses set `name` and `exports`, and write only `cases`."""
 
-    `check` finds each module or package in `crossrig.suites` that has a `SUITE`.
-    """
-
-    @property
-    def name(self) -> str: ...
+    name: str
+    needs = ""
+    """What the user must give for it to have cases, such as a flag."""
 
     @property
     def exports(self) -> frozenset[str]:
-        """The names that it tests in a user's subject. Empty if it tests no user's code."""
+        """The names that it tests in a subject."""
+        return frozenset()
+
+    def cases(self, job: Job, part: str) -> Iterable[Case]:
+        """The same for one job and part every time. Called once for all devices."""
+        raise NotImplementedError(f"the suite {self.name} has neither `cases` nor `run`")
 
     def parts(self, job: Job) -> Sequence[str]:
-        """Names the units that workers take, each about a second of work, from the job alone.
+        """Names the units that workers take, each about a second of work. Empty if none applies.
 
-        Empty if the suite does not apply. Called first on the controller, where bad input
-        should raise InputError, then on each worker.
+        Called while the run is planned, where bad input should raise InputError.
         """
+        return ["all"]
 
-    def size(self, job: Job, part: str) -> int:
-        """How many cases a part has if the subject exports everything.
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        """Judges a part's cases on one device; none for a function that the subject lacks.
 
-        Called only for a part that did not finish, to count the cases not run.
+        It lets DeviceLost through. The part may then run again on a like device, and the first
+        outcome of each case stands.
         """
+        exports = frozenset(context.lib.exports)
+        cases = context.batch(None, lambda: self.cases(context.job, part))
+        return context.run_cases(case for case in cases if case.function in exports)
 
-    def run(self, bench: SuiteContext, part: str) -> Iterator[Outcome]:
-        """Judges a part's cases; none for a function that the subject does not export.
+    def tests_subject(self, job: Job) -> bool:
+        """Whether its cases say anything of the code under test."""
+        return True
 
-        Lets DeviceLost through. `check` may then run the part again on a like device, where it
-        keeps the first outcome of each case.
-        """
+    def files(self, job: Job) -> Sequence[Path]:
+        """The user's files that it reads. If there are any, the suite counts as asked for."""
+        return ()
+
+    def builds(self, job: Job, target: Target) -> Mapping[str, Callable[[], Artifact]]:
+        """Further builds of the subject, by name, which the plan makes and pins with the first."""
+        return {}
+
+
+def all_suites() -> Mapping[str, Suite]:
+    return plugins.registered("crossrig_suites", Suite)

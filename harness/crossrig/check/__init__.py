@@ -1,1 +1,1 @@
-"""`crossrig check`: runs the suites on a lab, through pytest and xdist."""
+"""A run, in three steps: `plan` what was asked for, `execute` it, and reach a `verdict`."""

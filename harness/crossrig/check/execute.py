@@ -1,12 +1,23 @@
-"""Runs one part of a suite on one lane, moving to a like device if its own is lost."""
+"""The second step of a run: one part of a suite on one device group, in a worker.
+
+A part's cases and their expected answers are made once, and kept while the worker takes that part
+from one device to the next. The scheduler deals parts out that way. If a device is lost, the part
+starts again on a like device of its pool, and the first outcome of each case stands.
+"""
 
 import contextlib
+import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from crossrig.calls.device import Device, Library
-from crossrig.cases.suite import Job, Outcome, Suite
-from crossrig.check.results import DeviceTally, PartResult
+from crossrig.cases.case import Case
+from crossrig.cases.records import Records
+from crossrig.cases.suite import Job, Outcome, Status, Suite
+from crossrig.check.plan import SUBJECT, Builds
 from crossrig.core.errors import (
     BuildError,
     Crashed,
@@ -15,42 +26,163 @@ from crossrig.core.errors import (
     InputError,
     Timeout,
     ToolchainMissing,
+    describe_error,
 )
+from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
-from crossrig.subjects.settings import subject_artifact
-
-# What earlier parts found, which saves leasing a device for a suite that has nothing to test.
-_exports: dict[tuple[Job, DeviceGroup], frozenset[str]] = {}
+from crossrig.toolchain.artifact import Artifact
 
 
-class LaneBench:
-    """Implements `suites.base.SuiteContext`."""
+@dataclass
+class DeviceTally:
+    """What one device did of a part. A part has several if a device was lost during it."""
+
+    device: str
+    counts: Counter[tuple[str, str, Status]] = field(default_factory=Counter)
+    """By function, dtype and status."""
+    failures: list[Outcome] = field(default_factory=list)
+    exports: tuple[str, ...] | None = None
+    """The subject's, if it was loaded."""
+    compiler: str = ""
+    artifact: str = ""
+    notes: list[str] = field(default_factory=list)
+    traits: dict[str, str | int | bool] = field(default_factory=dict)
+    records: Records = field(default_factory=Records)
+
+    def count(self, status: Status) -> int:
+        return sum(n for (_, _, each), n in self.counts.items() if each == status)
+
+    def fill(self, outcomes: Sequence[Outcome]) -> None:
+        self.counts = Counter((each.function, each.dtype, each.status) for each in outcomes)
+        self.failures = [each for each in outcomes if each.status == "failed"]
+        self.records = Records.of(outcomes)
+
+
+@dataclass
+class PartResult:
+    group: str
+    suite: str
+    part: str
+    tallies: list[DeviceTally] = field(default_factory=list)
+    problem: str = ""
+    """Why it did not finish."""
+    problem_kind: Literal["missing", "lost", "input"] = "lost"
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Execution:
+    """All that came of a plan. The verdict depends on these two alone."""
+
+    parts: Sequence[PartResult] = ()
+    changed_files: Sequence[str] = ()
+    """The plan's files that no longer had their digests at the end."""
+    interrupted: bool = False
+    seconds: float = 0.0
+
+
+class Worker:
+    """What one process keeps from part to part."""
 
     def __init__(
-        self, job: Job, lane: DeviceGroup, lanes: Sequence[DeviceGroup], leaser: GroupLeaser
+        self,
+        job: Job,
+        groups: Sequence[DeviceGroup],
+        builds: Mapping[str, Builds],
+        leaser: GroupLeaser,
+        fetch: Callable[[Artifact], Artifact] = lambda artifact: artifact,
     ) -> None:
-        self.job = job
-        self.share = DeviceTally(lane.specs[0].name)
-        self._lane = lane
-        self._peers = {other.name: other for other in lanes if other != lane}
-        self._leaser = leaser
+        """`fetch` gives a copy of a pinned artifact that this process can read."""
+        self.job, self.groups, self.leaser = job, groups, leaser
+        self._builds, self._fetch = builds, fetch
+        self._exports: dict[str, frozenset[str]] = {}
+        self._part = "", ""
+        self._batches: dict[Hashable, Iterator[Case]] = {}
+
+    def run_part(self, suite: Suite, part: str, group: DeviceGroup) -> PartResult:
+        result, started = PartResult(group.name, suite.name, part), time.monotonic()
+        if self._has_nothing_to_test(suite, group):
+            return result
+        if self._part != (suite.name, part):
+            self._part, self._batches = (suite.name, part), {}
+        judged: set[str] = set()
+        # Once for each device of the pool, and once more for one that comes back.
+        for _ in range(len(group.specs) + 1):
+            context, outcomes = _Context(self, suite, group), list[Outcome]()
+            result.tallies.append(context.tally)
+            try:
+                for outcome in _outcomes(suite, context, part):
+                    if outcome.case not in judged:  # A wrong answer is never retried into a pass.
+                        outcomes.append(outcome)
+                result.problem = ""
+            except DeviceLost as error:
+                result.problem = str(error)
+                context.note(f"lost during the run: {error}")
+                judged.update(outcome.case for outcome in outcomes)
+                continue
+            except ToolchainMissing as error:  # A device that is missing by now was lost.
+                result.problem, result.problem_kind = str(error), "missing"
+            except (InputError, BuildError) as error:
+                result.problem, result.problem_kind = str(error), "input"
+            except Error as error:
+                result.problem = str(error)
+            except Exception as error:  # The failures before it still count.
+                result.problem = f"the suite {suite.name} itself failed: {describe_error(error)}"
+            finally:
+                context.tally.fill(outcomes)
+                context.close()
+            break
+        result.seconds = time.monotonic() - started
+        return result
+
+    def _has_nothing_to_test(self, suite: Suite, group: DeviceGroup) -> bool:
+        """Known from an earlier part, which saves leasing a device to find it out."""
+        exports = self._exports.get(group.name)
+        if exports is None or not self.job.subjects or not suite.exports:
+            return False
+        return exports.isdisjoint(suite.exports) and not suite.files(self.job)
+
+    def load(self, device: Device, group: DeviceGroup, build: str) -> Library:
+        artifact = self._builds[group.name][build]
+        if isinstance(artifact, BuildError):
+            raise artifact
+        lib = device.load(self._fetch(artifact)).options(timeout=self.job.timeout)
+        if build == SUBJECT:
+            self._exports[group.name] = frozenset(lib.exports)
+        return lib
+
+    def batch(self, key: Hashable, make: Callable[[], Iterable[Case]]) -> Iterator[Case]:
+        # A batch is put back only once it is whole: one that raised would seem to end early.
+        kept, given = itertools.tee(self._batches.pop(key) if key in self._batches else make())
+        yield from given
+        self._batches[key] = kept
+
+
+class _Context:
+    """Implements `SuiteContext`."""
+
+    def __init__(self, worker: Worker, suite: Suite, group: DeviceGroup) -> None:
+        self.job = worker.job
+        self.batch = worker.batch
+        self.tally = DeviceTally(group.specs[0].name)
+        self._worker, self._suite, self._group = worker, suite, group
+        self._peers = {other.name: other for other in worker.groups if other != group}
         self._device: Device | None = None
         self._lib: Library | None = None
 
     @property
     def device(self) -> Device:
         if self._device is None:
-            self._device = self._leaser.lease(self._lane)
-            self.share.device = self._device.name
+            self._device = self._worker.leaser.lease(self._group)
+            self.tally.device = self._device.name
         return self._device
 
     @property
     def lib(self) -> Library:
         if self._lib is None:
-            self._lib = lib = self._load(self.device)
-            self.share.exports = lib.exports
-            _exports[self.job, self._lane] = frozenset(lib.exports)
-            self.share.compiler, self.share.artifact = lib.artifact.compiler, lib.artifact.digest
+            self._lib = lib = self._worker.load(self.device, self._group, SUBJECT)
+            self.tally.exports = lib.exports
+            self.tally.compiler, self.tally.artifact = lib.artifact.compiler, lib.artifact.digest
         return self._lib
 
     @property
@@ -60,80 +192,30 @@ class LaneBench:
     @contextlib.contextmanager
     def peer(self, name: str) -> Iterator[Library]:
         assert self._device is None, "holding one device while waiting for another can deadlock"
-        with self._leaser.lease(self._peers[name]) as device:
-            yield self._load(device)
+        with self._worker.leaser.lease(self._peers[name]) as device:
+            yield self._worker.load(device, self._peers[name], SUBJECT)
+
+    def load(self, build: str) -> Library:
+        return self._worker.load(self.device, self._group, f"{self._suite.name}/{build}")
+
+    def run_cases(
+        self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
+    ) -> Iterator[Outcome]:
+        return run_cases(job or self.job, lib or self.lib, cases)
 
     def note(self, text: str) -> None:
-        self.share.notes.append(text)
+        self.tally.notes.append(text)
 
     def trait(self, name: str, value: str | int | bool) -> None:
-        self.share.traits[name] = value
+        self.tally.traits[name] = value
 
     def close(self) -> None:
         if self._device:
             self._device.release()
 
-    def _load(self, device: Device) -> Library:
-        lib = device.load(subject_artifact(self.job, device.target))
-        return lib.options(timeout=self.job.timeout)
 
-
-def run_part(
-    job: Job,
-    suite: Suite,
-    part: str,
-    lane: DeviceGroup,
-    lanes: Sequence[DeviceGroup],
-    leaser: GroupLeaser,
-) -> PartResult:
-    result, started = PartResult(lane.name, suite.name, part), time.monotonic()
-    known = _exports.get((job, lane))
-    if (
-        job.subjects
-        and not job.params
-        and suite.exports
-        and known is not None
-        and not suite.exports & known
-    ):
-        return result
-    judged: set[str] = set()
-    # Once for each device of the pool, and once more for one that comes back.
-    for _ in range(len(lane.specs) + 1):
-        bench = LaneBench(job, lane, lanes, leaser)
-        result.shares.append(bench.share)
-        try:
-            _record(_outcomes(suite, bench, part), bench.share, judged)
-            result.problem = ""
-        except DeviceLost as error:
-            result.problem = str(error)
-            bench.note(f"lost during the run: {error}")
-            continue
-        except ToolchainMissing as error:  # A device that is missing by now was lost.
-            result.problem, result.problem_kind = str(error), "missing"
-        except (InputError, BuildError) as error:
-            result.problem, result.problem_kind = str(error), "input"
-        except Error as error:
-            result.problem = str(error)
-        finally:
-            bench.close()
-        break
-    result.seconds = time.monotonic() - started
-    return result
-
-
-def _outcomes(suite: Suite, bench: LaneBench, part: str) -> Iterator[Outcome]:
+def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
     try:
-        yield from suite.run(bench, part)
+        yield from suite.run(context, part)
     except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
         yield Outcome(f"{part}/start", "failed", str(error))
-
-
-def _record(outcomes: Iterator[Outcome], share: DeviceTally, judged: set[str]) -> None:
-    """The first verdict on a case stands, so a wrong answer is never retried into a pass."""
-    earlier = frozenset(judged)
-    for outcome in outcomes:
-        if outcome.case not in earlier:
-            judged.add(outcome.case)
-            share.counts[outcome.function, outcome.dtype, outcome.status] += 1
-            if outcome.status == "failed":
-                share.failures.append(outcome)

@@ -1,4 +1,4 @@
-"""What a check found. Workers send PartResults, and reports read the Results."""
+"""What a run found. The verdict fills it in, and the reports read it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,12 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from crossrig.cases.suite import Job, Outcome, Status
-from crossrig.diagnosis.findings import DeviceFacts, Failure, Finding, findings
-from crossrig_devices.targets import Target
+from crossrig.cases.records import Record
+from crossrig.cases.suite import Job, Status
+from crossrig.check.execute import DeviceTally, PartResult
+from crossrig.check.plan import PlannedDevice
+from crossrig.core.errors import describe_error
+from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
+from crossrig.diagnosis.sharing import DeviceFacts
 
 Verdict = Literal["pass", "fail", "incomplete"]
-STATUSES: tuple[Status, ...] = ("passed", "failed", "unsupported", "not_run")
 
 
 def dtype_order(name: str) -> tuple[int, int, str]:
@@ -23,47 +26,7 @@ def dtype_order(name: str) -> tuple[int, int, str]:
 
 
 @dataclass
-class DeviceTally:
-    """What one device did of a part. A part has several if a device was lost during it."""
-
-    device: str
-    counts: Counter[tuple[str, str, Status]] = field(default_factory=Counter)
-    """By function, dtype and status."""
-    failures: list[Outcome] = field(default_factory=list)
-    exports: tuple[str, ...] | None = None
-    """The subject's, if it was loaded."""
-    compiler: str = ""
-    artifact: str = ""
-    notes: list[str] = field(default_factory=list)
-    traits: dict[str, str | int | bool] = field(default_factory=dict)
-
-    def count(self, status: Status) -> int:
-        return sum(n for (_, _, each), n in self.counts.items() if each == status)
-
-
-@dataclass
-class PartResult:
-    lane: str
-    suite: str
-    part: str
-    shares: list[DeviceTally] = field(default_factory=list)
-    problem: str = ""
-    """Why it did not finish."""
-    problem_kind: Literal["missing", "lost", "input"] = "lost"
-    seconds: float = 0.0
-
-
-@dataclass
-class DeviceResult:
-    name: str
-    lane: str
-    pool: str | None = None
-    target: Target | None = None
-    emulated: bool | None = None
-    """None, like the target, if the device never answered and the lab does not say."""
-    agent_machine: str | None = None
-    agent_stack: str | None = None
-    system: str = ""
+class DeviceResult(PlannedDevice):
     compiler: str = ""
     artifact: str = ""
     exports: tuple[str, ...] | None = None
@@ -98,6 +61,8 @@ class Results:
     """The files that were saved, by the index of their finding."""
     bad_input: str = ""
     """Set if the user's input turned out to be unusable once the run was under way."""
+    tests_subject: bool = True
+    """False if the run only measured the devices."""
     interrupted: bool = False
     seconds: float = 0.0
 
@@ -121,7 +86,16 @@ class Results:
             for device in self.devices.values()
             if device.target
         ]
-        return findings(self.failures, facts)
+        try:
+            return findings(self.failures, facts)
+        except Exception as error:
+            return undiagnosed(self.failures, describe_error(error))
+
+    def records(self) -> Iterator[tuple[str, str, Record]]:
+        """Every case that a device met, passing ones too, after its device and its suite."""
+        for part in self.parts:
+            for tally in part.tallies:
+                yield from ((tally.device, part.suite, record) for record in tally.records)
 
     def tested(self) -> dict[str, list[str]]:
         """The exports that had a case judged on some device, each with the dtypes of those."""
@@ -143,15 +117,15 @@ class Results:
         if gap not in self.gaps:
             self.gaps.append(gap)
 
-    def add_share(self, suite: str, share: DeviceTally) -> None:
-        device = self.devices[share.device]
-        for (function, dtype, status), count in share.counts.items():
+    def add_tally(self, suite: str, tally: DeviceTally) -> None:
+        device = self.devices[tally.device]
+        for (function, dtype, status), count in tally.counts.items():
             device.suites.setdefault(suite, Counter())[status] += count
             if function:
                 device.coverage[suite, function, dtype, status] += count
-        self.failures += [Failure(device.name, suite, outcome) for outcome in share.failures]
-        if share.exports is not None:
-            device.exports = share.exports
-            device.compiler, device.artifact = share.compiler, share.artifact
-        device.notes += [note for note in dict.fromkeys(share.notes) if note not in device.notes]
-        device.traits |= share.traits
+        self.failures += [Failure(device.name, suite, outcome) for outcome in tally.failures]
+        if tally.exports is not None:
+            device.exports = tally.exports
+            device.compiler, device.artifact = tally.compiler, tally.artifact
+        device.notes += [note for note in dict.fromkeys(tally.notes) if note not in device.notes]
+        device.traits |= tally.traits

@@ -64,6 +64,10 @@ def _file_or_name(value: Any, folder: Path) -> str:
     return str(folder / text) if is_file else text
 
 
+def _plugins(value: Any, folder: Path) -> list[str]:
+    return [str(folder / name) if name.endswith(".py") else name for name in _texts(value, folder)]
+
+
 def _one_of(*choices: object) -> Callable[[Any, Path], Any]:
     def read(value: Any, _: Path) -> Any:
         if not any(type(value) is type(choice) and value == choice for choice in choices):
@@ -100,6 +104,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "seed": _seed,
     "profile": _one_of("default", "long"),
     "timeout": _seconds,
+    "plugin": _plugins,
 }
 KEYS = tuple(_READERS)
 

@@ -3,6 +3,8 @@
 import argparse
 import os
 import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from crossrig_rpc.agent.arguments import seconds
 
@@ -38,6 +40,32 @@ def add_queueing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--priority", type=_priority, default=0, metavar="N", help="higher goes first in queues"
     )
+
+
+def add_plugins(add: Callable[..., object]) -> None:
+    add("--plugin", action="append", metavar="MODULE", help="a plugin: a module or a .py file")
+
+
+def load_plugins(named: Sequence[str] | None, from_project: bool = True) -> tuple[str, ...]:
+    """Loads those named, and the project's conftest.py. Gives all that are not built in."""
+    from crossrig.check.settings import find_settings
+    from crossrig.core import plugins
+
+    names = [str(Path(name).absolute()) if name.endswith(".py") else name for name in named or ()]
+    if from_project:
+        settings = find_settings()
+        for folder in (Path.cwd(), *([settings.parent] if settings else [])):
+            names += plugins.conftest_with_hooks(folder)
+    plugins.load(names)
+    return plugins.loaded()
+
+
+def plugins_in_settings() -> list[str]:
+    """For a command that takes no other key of [tool.crossrig]."""
+    from crossrig.check.settings import KEYS, find_settings, read_settings
+
+    path = find_settings()
+    return list(read_settings(path, frozenset(KEYS) - {"plugin"}).get("plugin", ()) if path else ())
 
 
 def compiler_flags(texts: list[str]) -> tuple[str, ...]:

@@ -1,5 +1,9 @@
 """Every error that crossrig raises on purpose."""
 
+import re
+import traceback
+from pathlib import Path
+
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error, InputError, Timeout
 
 __all__ = [
@@ -16,6 +20,7 @@ __all__ = [
     "ToolchainMissing",
     "Unsupported",
     "UnusableReply",
+    "describe_error",
 ]
 
 
@@ -60,3 +65,16 @@ class UnusableReply(Crashed):
 
 class MemoryFault(Crashed):
     """The runner caught the subject writing outside a buffer, or changing an input."""
+
+
+def describe_error(error: BaseException) -> str:
+    """One line for an exception that nobody planned for, with where in a plugin it was raised."""
+    own = Path(__file__).parents[1]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.line and not re.search("/(importlib|numpy|pluggy)/|/pathlib", frame.filename)
+    ]
+    outside = [frame for frame in frames if own not in Path(frame.filename).parents]
+    place = "".join(f" ({each.filename}, line {each.lineno})" for each in (outside or frames)[-1:])
+    return f"{type(error).__name__}: {error}{place}"

@@ -18,6 +18,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
 
 
+def listed(names: Iterable[str], most: int = 8, between: str = ", ") -> str:
+    every = list(names)
+    if len(every) <= most + 1:
+        return between.join(every)
+    return f"{between.join(every[:most])} and {len(every) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def table(rows: Iterable[Iterable[str]]) -> str:
     """Left-aligned columns."""
     cells = [[printable(cell, keep="") for cell in row] for row in rows]

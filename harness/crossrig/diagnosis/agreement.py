@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from crossrig.calls.device import Device
+from crossrig.cases.compare import Tolerance
 from crossrig.core.errors import CallError, Crashed, DeviceUnavailable, InputError, Timeout
 from crossrig.core.text import printable
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.assertions import Difference, Tolerance, difference
+from crossrig.diagnosis.assertions import Difference, difference
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 from crossrig.lab.api import Lab
 
@@ -78,7 +79,7 @@ def compare_devices(
         return difference(actual, expected, tolerance, inputs)
 
     results: dict[str, T] = {}
-    camps: list[_AgreeingDevices] = []
+    answers: list[_AgreeingDevices] = []
     problems, emulated = [], []
     with contextlib.nullcontext(lab) if lab else Lab.open() as opened:
         for name in _names(opened, devices):
@@ -89,11 +90,11 @@ def compare_devices(
                 except (CallError, Crashed, Timeout) as error:
                     problems.append(f"{device.name} gave no answer: {error}")
                     continue
-            camp = next((each for each in camps if not compare(result, each.result)), None)
-            if camp is None:
-                camps.append(camp := _AgreeingDevices(result, []))
-            camp.members.append(DeviceFacts(device.name, device.target.name))
-    problems += [_contrast(camps[0], other, compare) for other in camps[1:]]
+            same = next((each for each in answers if not compare(result, each.result)), None)
+            if same is None:
+                answers.append(same := _AgreeingDevices(result, []))
+            same.members.append(DeviceFacts(device.name, device.target.name))
+    problems += [_contrast(answers[0], other, compare) for other in answers[1:]]
     if problems:
         label = f" (emulated: {', '.join(emulated)})" if emulated else ""
         raise AssertionError(printable("\n\n".join([f"the devices disagree{label}", *problems])))

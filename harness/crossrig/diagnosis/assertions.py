@@ -10,11 +10,13 @@ import numpy as np
 from crossrig.cases.case import Case, Expectation, Failed, Operation, compare_names
 from crossrig.cases.compare import (
     Mismatch,
+    Tolerance,
     compare_layout,
     differing,
     identical,
     wrong_values,
 )
+from crossrig.cases.operator import all_operators, broadcasts
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
@@ -23,32 +25,8 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import element_rows, table_lines
 from crossrig.diagnosis.explain import explain
-from crossrig.suites.broadcast.ops import OPS
-from crossrig.suites.broadcast.shapes import broadcasts
 
 Reference = Callable[..., Any]
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    ulps: int = 0
-    rtol: float = 0.0
-    atol: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not isinstance(value, int | float | np.number) or not value >= 0:
-                raise InputError(f"{name} is a number from 0 up, not {value!r}")
-
-    def wrong(self, actual: Array, expected: Array) -> Array:
-        wrong = differing(actual, expected, self.ulps)
-        if self.rtol or self.atol:
-            wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-            with np.errstate(all="ignore"):
-                wrong &= ~np.isclose(
-                    actual.astype(wide), expected.astype(wide), self.rtol, self.atol
-                )
-        return wrong
 
 
 @dataclass
@@ -92,17 +70,17 @@ def _array(value: Any, like: Array | None = None) -> Array:
 def _operation(
     expected: Array, inputs: tuple[Array, ...], reference: Reference | None
 ) -> Operation:
-    """Without a reference, it is whichever NumPy op gives `expected` from the inputs."""
+    """Without a reference, it is whichever known op gives `expected` from the inputs."""
     shapes = [each.shape for each in inputs]
     if not inputs or not broadcasts(shapes) or np.broadcast_shapes(*shapes) != expected.shape:
         return Operation("", (), None)
-    for op in OPS.values():
-        if op.arity == len(inputs) and reference in (None, getattr(np, op.ufunc)):
+    for op in all_operators().values():
+        if op.arity == len(inputs) and reference in (None, op.reference):
             try:
                 with np.errstate(all="ignore"):
-                    if identical(np.asarray(getattr(np, op.ufunc)(*inputs)), expected):
+                    if identical(np.asarray(op.reference(*inputs)), expected):
                         return Operation(op.ufunc, inputs, op.compute)
-            except (TypeError, ValueError):
+            except Exception:  # A plugin's reference may raise anything for operands not its own.
                 continue
     return Operation("", inputs, (lambda operands: reference(*operands)) if reference else None)
 
@@ -141,7 +119,7 @@ def difference(
     actual = _array(actual)
     expected = _array(expected, actual)
     mismatch = compare_layout(actual, expected, name) or wrong_values(
-        actual, expected, tolerance.wrong(actual, expected), name
+        actual, expected, differing(actual, expected, tolerance), name
     )
     if mismatch is None:
         return None

@@ -8,7 +8,7 @@ from crossrig.calls.wire import POISON
 from crossrig.cases.compare import bits, float_limits, is_float, is_nan
 from crossrig.core.dtypes import Array, from_bytes, swap_unit, to_bytes
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.observation import Guess, Observation
+from crossrig.diagnosis.causes import Guess, Observation
 
 
 def flush(array: Array) -> Array:

@@ -1,6 +1,10 @@
-"""The causes that a finding can name."""
+"""The causes that a finding can name, and the guesses by which they are tested."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from crossrig.core.dtypes import Array
 
 
 class Cause(NamedTuple):
@@ -12,6 +16,30 @@ class Cause(NamedTuple):
     """The difference between devices that would explain who fails, if there is one."""
 
 
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """One output with wrong values, and as much as is known of how it was computed."""
+
+    expected: Array
+    actual: Array
+    wrong: Array
+    operands: tuple[Array, ...] = ()
+    """They broadcast to the output's shape."""
+    compute: Callable[[Sequence[Array]], Array] | None = None
+    op: str = ""
+    """NumPy's name for `compute`, if it has one."""
+
+
+class Guess(NamedTuple):
+    """What the output would be, were this the fault."""
+
+    cause: Cause
+    detail: str
+    """A sentence for the report, which also tells one form of a cause from another."""
+    predicted: Array
+
+
+UNDIAGNOSED = Cause("undiagnosed", "cases failed, and so did their diagnosis")
 UNKNOWN = Cause(
     "unknown",
     "wrong values, and no hypothesis fits the bytes",

@@ -1,6 +1,6 @@
 """One failure as plain data for reports, and as text."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 import numpy as np
@@ -13,6 +13,16 @@ from crossrig_devices.targets import ByteOrder
 _ROWS = 8
 _CELLS = 64
 _VALUES = 6
+
+_FEATURES: dict[str, Callable[[Mapping[str, Array]], bool]] = {
+    "no tensors": lambda source: not source,
+    "an empty name": lambda source: "" in source,
+    "an empty tensor": lambda source: any(each.size == 0 for each in source.values()),
+    "a tensor of rank 0": lambda source: any(each.ndim == 0 for each in source.values()),
+    "a name that is not ASCII": lambda source: not "".join(source).isascii(),
+    "a long name": lambda source: any(len(name.encode(errors="replace")) > 30 for name in source),
+    "a tensor of one element": lambda source: any(each.size == 1 for each in source.values()),
+}
 
 
 class Row(TypedDict):
@@ -149,3 +159,14 @@ def table_lines(rows: list[Row]) -> list[str]:
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table] if rows else []
+
+
+def features(case: Case) -> list[str]:
+    """What it has that most cases lack, most telling first. A finding names what all share."""
+    if case.source is None:
+        return []
+    rank = max((each.ndim for each in case.source.values()), default=0)
+    found = [feature for feature, holds in _FEATURES.items() if holds(case.source)]
+    counts = [2**power for power in range(10, 2, -1) if len(case.source) > 2**power]
+    found = [f"over {count} tensors" for count in counts] + found
+    return found + [f"rank {least} or more" for least in range(min(rank, 8), 3, -1)]

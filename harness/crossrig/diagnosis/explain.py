@@ -10,8 +10,7 @@ from crossrig.calls.crashes import UndefinedBehaviour
 from crossrig.cases.case import Failed, Operation, Refuses
 from crossrig.core.errors import Crashed
 from crossrig.diagnosis import causes, patterns
-from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.observation import Observation
+from crossrig.diagnosis.causes import Cause, Observation
 from crossrig.diagnosis.score_hypotheses import Hypothesis, best_hypothesis
 
 _TRAPS = ("SIGFPE", "SIGILL", "SIGTRAP")

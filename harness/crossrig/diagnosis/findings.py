@@ -15,8 +15,6 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 
-__all__ = ["DeviceFacts", "Failure", "Finding", "findings", "save_replays"]
-
 _CASES_NAMED = 5
 _ENOUGH_TO_GENERALISE = 3
 
@@ -77,7 +75,7 @@ def _split_unknown(failures: Sequence[Failure]) -> list[list[Failure]]:
     groups: list[tuple[set[str], set[str], list[Failure]]] = []
     for members in sorted(kernels.values(), key=len, reverse=True):
         devices = {each.device for each in members}
-        classes = {_evidence(each).get("category", "") for each in members}
+        classes = {each.outcome.category for each in members}
         for known_devices, known_classes, group in groups:
             if devices == known_devices and 2 * len(classes & known_classes) >= len(classes):
                 group += members
@@ -134,7 +132,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         shared=shared,
         functions=list(_commonest(failures, lambda each: each.outcome.function)),
         dtypes=list(_commonest(failures, lambda each: each.outcome.dtype)),
-        classes=_commonest(failures, lambda each: _evidence(each).get("category", "")),
+        classes=_commonest(failures, lambda each: each.outcome.category),
         cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
         message=shown.outcome.message,
         example=_evidence(shown).get("example"),
@@ -154,6 +152,13 @@ def findings(failures: Iterable[Failure], devices: Iterable[DeviceFacts]) -> lis
         for group in (_split_unknown(members) if cause == causes.UNKNOWN else [members])
     ]
     return sorted(found, key=lambda each: (-each.count, each.suite, each.cause))
+
+
+def undiagnosed(failures: Sequence[Failure], why: str) -> list[Finding]:
+    """A finding for each suite, which uses none of the evidence that may have been at fault."""
+    evidence = {"cause": causes.UNDIAGNOSED, "notes": [f"The diagnosis failed: {why}"]}
+    bare = [each._replace(outcome=each.outcome._replace(evidence=evidence)) for each in failures]
+    return findings(bare, [])
 
 
 def save_replays(found: Sequence[Finding], folder: Path) -> list[Path | None]:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from crossrig.cases.case import Case, Failed
-from crossrig.cases.compare import differing
+from crossrig.cases.compare import differing, libm_tolerance
 from crossrig.core.dtypes import Array
+from crossrig.diagnosis.causes import Observation
 from crossrig.diagnosis.explain import observe
-from crossrig.diagnosis.observation import Observation
 
 _TRIED = 4
 _MOST_COMBINATIONS = 2**20
-_LIBM_ULPS = 4
 
 
 def _at_first_wrong(seen: Observation, array: Array) -> Array:
@@ -30,7 +29,8 @@ def _other_elements_give_it(seen: Observation) -> bool:
         choices = [list(np.meshgrid(*every, sparse=True))]
     actual = _at_first_wrong(seen, seen.actual)
     results = map(seen.compute, choices)
-    return not all(differing(np.full_like(x, actual), x, _LIBM_ULPS).all() for x in results)
+    tolerance = libm_tolerance(seen.expected.dtype)
+    return not all(differing(np.full_like(x, actual), x, tolerance).all() for x in results)
 
 
 def _levelled(failed: Failed, operands: Collection[int]) -> Case:

@@ -1,28 +1,30 @@
-"""Turns one part's failures into outcomes with evidence, asking the device more where it helps."""
+"""Runs cases on a device, and turns the answers into outcomes with evidence.
+
+Failures are held back until a part's cases have run, and are then explained together, since one
+small case fits many causes. Diagnosis may ask the device more: to test a hypothesis, or to shrink
+an example. All of that is optional. If it raises, the failures are reported without it.
+"""
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job, Outcome
-from crossrig.core.errors import Error, Timeout
+from crossrig.core.errors import Error, Timeout, describe_error
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
+from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map, features
 from crossrig.diagnosis.explain import Explanation, explain, observe
-from crossrig.diagnosis.features import features
 from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.indexing import misindexed
 from crossrig.diagnosis.replay import Replay, dump_replay
 from crossrig.diagnosis.shrink import shrink
-
-if TYPE_CHECKING:
-    from crossrig.calls.device import Library
 
 _EXAMPLES_A_CAUSE = 1
 _EXAMPLES_OF_UNKNOWNS = 4
@@ -37,7 +39,6 @@ class Evidence(TypedDict):
 
     cause: list[str]
     notes: list[str]
-    category: str
     selective: NotRequired[bool]
     features: NotRequired[list[str]]
     example: NotRequired[Example]
@@ -66,8 +67,30 @@ def _dtype(failed: Failed) -> str:
     return failed.case.dtype or ("" if expected is None else str(expected.dtype))
 
 
-class Investigation:
-    def __init__(self, job: Job, lib: "Library") -> None:
+def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome]:
+    """One outcome for each case. `job` tells a replay how to build `lib`."""
+    failures: list[Failed] = []
+    before = stopped_by = None
+    try:
+        for case, answer in crash_budget_for(job, lib).answers(lib, cases):
+            if answer is None:
+                yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")
+            elif mismatch := judge(case.expect, answer):
+                failures.append(Failed(case, mismatch, answer.error, before))
+            elif answer.error and case.expect.declines(answer):
+                yield Outcome.of(case, "unsupported")
+            else:
+                yield Outcome.of(case, "passed")
+            before = case
+    except Exception as error:
+        stopped_by = error  # What failed before that still counts.
+    yield from _Investigation(job, lib).outcomes(failures)
+    if stopped_by:
+        raise stopped_by
+
+
+class _Investigation:
+    def __init__(self, job: Job, lib: Library) -> None:
         self._job, self._lib = job, lib
         self._crash_budget = crash_budget_for(job, lib)
         self._examples = Counter[str]()
@@ -81,8 +104,13 @@ class Investigation:
             key = failed.case.function, _dtype(failed), failed.mismatch.symptom
             clusters.setdefault(key, []).append(failed)
         for cluster in clusters.values():
-            for explanation in explain(cluster):
-                yield from self._report(explanation)
+            try:
+                yield from [each for found in explain(cluster) for each in self._report(found)]
+            except Exception as error:
+                note = f"The diagnosis failed: {describe_error(error)}"
+                evidence = Evidence(cause=list(causes.UNDIAGNOSED), notes=[note])
+                for case, mismatch, *_ in cluster:
+                    yield Outcome.of(case, "failed", mismatch.message, evidence)
 
     def _report(self, explanation: Explanation) -> Iterator[Outcome]:
         chosen = min(explanation.failures, key=_size)
@@ -97,22 +125,22 @@ class Investigation:
         cause, notes = list(explanation.cause), list(explanation.notes)
         for failed in explanation.failures:
             case = failed.case
-            evidence = Evidence(cause=cause, notes=notes, category=case.category)
+            evidence = Evidence(cause=cause, notes=notes)
             if case.selective:
                 evidence["selective"] = True
-            if not self._crash_budget.worn_out:
+            if not self._crash_budget.exhausted:
                 evidence["features"] = features(case)
             if shown and failed is chosen:
                 evidence["example"], evidence["replay"] = shown
             message = f"{failed.mismatch.message} [{explanation.cause.title}]"
-            yield Outcome(case.id, "failed", message, case.function, case.dtype, evidence)
+            yield Outcome.of(case, "failed", message, evidence)
 
-    def _call(self, case: Case, lib: "Library") -> Answer:
+    def _call(self, case: Case, lib: Library) -> Answer:
         limited = lib.options(timeout=self._crash_budget.timeout(case))
         (reply,) = limited.replies([(case.function, case.args)])
         return reply
 
-    def _run(self, case: Case, lib: "Library") -> Failed | None:
+    def _run(self, case: Case, lib: Library) -> Failed | None:
         reply = self._call(case, lib)
         mismatch = judge(case.expect, reply)
         return Failed(case, mismatch, reply.error) if mismatch else None

@@ -13,8 +13,7 @@ from crossrig.cases.compare import bits, float_limits, is_float, is_nan
 from crossrig.core.dtypes import Array, DType, from_bytes, to_bytes
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.byte_guesses import flush
-from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.observation import Guess, Observation
+from crossrig.diagnosis.causes import Cause, Guess, Observation
 
 _Recipe = tuple[Cause, str, Callable[[], Array]]
 

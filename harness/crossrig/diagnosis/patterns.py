@@ -1,4 +1,4 @@
-"""What wrong elements have in common. It says where, when nothing says how."""
+"""When no cause fits, describes which elements are wrong."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,8 +7,7 @@ import numpy as np
 from crossrig.cases.compare import bits, is_float, is_nan
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.observation import Observation
+from crossrig.diagnosis.causes import Cause, Observation
 
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")

@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crossrig.calls.device import Library
 from crossrig.calls.wire import Out, Reply, StoredFile
-from crossrig.cases.case import Case, Expectation, judge
-from crossrig.cases.suite import Job
-from crossrig.core import dtypes
+from crossrig.cases.case import Case, Expectation, Failed, judge
+from crossrig.cases.compare import Tolerance
+from crossrig.cases.suite import Job, Status, all_suites
+from crossrig.core import dtypes, plugins
 from crossrig.core.errors import InputError
-from crossrig.suites import all_suites
+from crossrig.diagnosis.example import describe_call, element_rows, table_lines
 
 FORMAT = "crossrig-replay"
 VERSION = 1
@@ -66,6 +68,8 @@ def _encode(value: Any, data: dict[str, int]) -> Any:
             return {"stored": value.digest}
         case Out():
             return {"out": value.dtype.name, "shape": value.shape}
+        case Tolerance():
+            return {"tolerance": dataclasses.asdict(value)}
         case Mapping():
             return {"named": [[key, _encode(each, data)] for key, each in value.items()]}
         case tuple() | list():
@@ -84,6 +88,8 @@ def _decode(value: Any, data: Sequence[bytes]) -> Any:
             return StoredFile(digest)
         case {"out": str(name), "shape": list(shape)}:
             return Out(shape, name)
+        case {"tolerance": dict(bounds)}:
+            return Tolerance(**bounds)
         case {"named": list(pairs)}:
             return {key: _decode(each, data) for key, each in pairs}
         case list():
@@ -124,6 +130,7 @@ def dump_replay(replay: Replay) -> str:
         "target": replay.target,
         "folder": str(Path.cwd()),
         "build": build | {"subjects": [_portable(each) for each in replay.job.subjects]},
+        "plugins": [_portable(each) for each in replay.job.plugins],
         "calls": calls,
         "data": list(data),
     }
@@ -137,15 +144,32 @@ def _texts(values: Any) -> tuple[str, ...]:
     return tuple(values)
 
 
+def _located(path: str, folder: str) -> str:
+    """A relative path is looked for here, and then where the run was made."""
+    there = Path(folder, path)
+    return str(there) if there.exists() and not Path(path).exists() else path
+
+
+def _load_plugins(document: Mapping[str, Any]) -> list[InputError]:
+    """Returns the errors, which matter only if the case turns out to need that plugin."""
+    errors = []
+    for name in _texts(document.get("plugins", [])):
+        try:
+            is_file = name.endswith(".py")
+            plugins.load(
+                [str(Path(_located(name, document["folder"])).absolute()) if is_file else name]
+            )
+        except InputError as error:
+            errors.append(error)
+    return errors
+
+
 def _job(build: Mapping[str, Any], folder: str) -> Job:
     job = Job(**{name: build[name] for name in _BUILD_SETTINGS})
     _texts([job.toolchain or "", job.link])
     if not 0 < job.timeout <= math.inf:
         raise ValueError("its timeout is not above 0")
-    subjects = tuple(
-        str(Path(folder, each)) if Path(folder, each).exists() and not Path(each).exists() else each
-        for each in _texts(build["subjects"])
-    )
+    subjects = tuple(_located(each, folder) for each in _texts(build["subjects"]))
     return dataclasses.replace(job, subjects=subjects, cflags=_texts(build["cflags"]))
 
 
@@ -184,9 +208,30 @@ def load_replay(path: Path) -> Replay:
             f"{path} has version {document.get('version')!r:.20} of the replay format, and this "
             f"crossrig reads version {VERSION}. Upgrade crossrig."
         )
+    missing: list[InputError] = []
     try:
+        missing = _load_plugins(document)
         return _parse(document)
     except KeyError as error:
+        if missing:
+            raise InputError(f"{path} needs a plugin for {error}, but {missing[0]}") from None
         raise InputError(f"{path} is damaged: {error} is missing or unknown") from None
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError, zlib.error) as error:
         raise InputError(f"{path} is damaged: {error}") from None
+
+
+def rerun(lib: Library, calls: Sequence[Case]) -> tuple[Status, list[str]]:
+    """Makes the calls, and judges the last. Gives the verdict, and the lines that tell it."""
+    device, case = lib.device, calls[-1]
+    where = f"{device.name} (emulated)" if device.emulated else device.name
+    lines = [describe_call(each) for each in calls]
+    if missing := [each.function for each in calls if each.function not in lib.exports]:
+        return "unsupported", [*lines, f"Not run: the subject does not export {missing[0]}."]
+    *_, reply = lib.replies((each.function, each.args) for each in calls)
+    expect = case.expect.on(device.target.name)
+    if mismatch := judge(expect, reply):
+        table = table_lines(element_rows(Failed(case, mismatch), device.byteorder))
+        return "failed", [*lines, *mismatch.message.splitlines(), *table, f"It fails on {where}."]
+    if expect.declines(reply):
+        return "unsupported", [*lines, f"Not judged: the subject does not support it on {where}."]
+    return "passed", [*lines, f"It passes on {where}."]

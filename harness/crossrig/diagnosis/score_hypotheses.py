@@ -1,11 +1,10 @@
 """Decides which hypothesis, if any, explains a set of wrong outputs.
 
 One small case proves little: a flipped bool fits half the hypotheses there are. So a hypothesis is
-weighed over many cases, by the distinct wrong values that it predicts exactly (hits) and by those
+scored over many cases, by the distinct wrong values that it predicts exactly (hits) and by those
 that it says should be wrong and are right (misses).
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,13 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from crossrig.calls.wire import POISON
-from crossrig.cases.compare import bits, differing
+from crossrig.cases.compare import EXACT, bits, differing
+from crossrig.core import plugins
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.byte_guesses import byte_guesses
-from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.observation import Guess, Observation
-from crossrig.diagnosis.operand_guesses import operand_guesses
+from crossrig.diagnosis.causes import Cause, Guess, Observation
 
 _SAMPLE = 16
 _ELEMENTS = 400
@@ -42,12 +39,12 @@ class Hypothesis(NamedTuple):
             guess = next((each for each in _guesses(seen) if each[:2] == self), None)
             if guess is None or _fits(guess, seen):
                 return guess is not None
-            met = seen.wrong & ~differing(guess.predicted, seen.actual, 0)
+            met = seen.wrong & ~differing(guess.predicted, seen.actual, EXACT)
         return not _has_two_answers(seen) and 2 * int(met.sum()) > int(seen.wrong.sum())
 
 
 @dataclass
-class _Tally:
+class _Score:
     cases: int = 0
     hits: set[bytes] = field(default_factory=set)
     misses: set[bytes] = field(default_factory=set)
@@ -70,7 +67,9 @@ def _has_two_answers(seen: Observation) -> bool:
 
 
 def _guesses(seen: Observation) -> Iterator[Guess]:
-    return itertools.chain(byte_guesses(seen), operand_guesses(seen))
+    for cause, detail, predicted in plugins.call("crossrig_causes", observation=seen):
+        if np.shape(predicted) == seen.expected.shape:
+            yield Guess(cause, detail, np.asarray(predicted, seen.expected.dtype))
 
 
 def _fits(guess: Guess, seen: Observation) -> bool:
@@ -82,7 +81,7 @@ def _fits(guess: Guess, seen: Observation) -> bool:
         whole = unwritten.reshape(actual.size, -1).all(axis=1)
         return bool((unwritten | (left == wanted)).all() and (~whole).sum() <= 1)
     # A computed NaN has any payload, but one that was only moved is evidence like other bytes.
-    return not differing(predicted, actual, 0 if seen.operands else None).any()
+    return not differing(predicted, actual, EXACT if seen.operands else None).any()
 
 
 def _elements(arrays: Sequence[Array], where: Array) -> set[bytes]:
@@ -93,39 +92,39 @@ def _elements(arrays: Sequence[Array], where: Array) -> set[bytes]:
     return set(rows.view(f"V{rows.shape[1]}").ravel().tolist())
 
 
-def _tallies(sample: Sequence[Observation]) -> dict[Hypothesis, _Tally]:
-    tallies: dict[Hypothesis, _Tally] = {}
+def _scores(sample: Sequence[Observation]) -> dict[Hypothesis, _Score]:
+    scores: dict[Hypothesis, _Score] = {}
     for seen in sample:
         inputs = seen.operands or (seen.expected,)
         for guess in _guesses(seen):
-            tally = tallies.setdefault(Hypothesis(guess.cause, guess.detail), _Tally())
+            score = scores.setdefault(Hypothesis(guess.cause, guess.detail), _Score())
             if _fits(guess, seen):
-                tally.cases += 1
-                tally.hits |= _elements(inputs, seen.wrong)
-                tally.telling |= _elements([seen.actual], seen.wrong & (seen.actual != 0))
-                missed = differing(guess.predicted, seen.expected, 0) & ~seen.wrong
-                tally.misses |= _elements(inputs, missed)
-                tally.partial += bool(missed.any())
-                tally.whole = max(tally.whole, 0 if missed.any() else missed.size)
-    return tallies
+                score.cases += 1
+                score.hits |= _elements(inputs, seen.wrong)
+                score.telling |= _elements([seen.actual], seen.wrong & (seen.actual != 0))
+                missed = differing(guess.predicted, seen.expected, EXACT) & ~seen.wrong
+                score.misses |= _elements(inputs, missed)
+                score.partial += bool(missed.any())
+                score.whole = max(score.whole, 0 if missed.any() else missed.size)
+    return scores
 
 
-def _convinces(cause: Cause, tally: _Tally, seen: Observation, everywhere: bool) -> bool:
+def _convinces(cause: Cause, score: _Score, seen: Observation, everywhere: bool) -> bool:
     """`everywhere` says that it fits every failure, which makes up for few distinct values."""
-    hits, telling = len(tally.hits), len(tally.telling)
+    hits, telling = len(score.hits), len(score.telling)
     if cause == causes.UNWRITTEN:
         # One byte may be the fill by chance, but hardly a whole value of several.
         fill = bytes([POISON]) * seen.expected.itemsize
-        return everywhere or (len(fill) > 1 and fill in tally.telling) or hits >= _CONVINCING
+        return everywhere or (len(fill) > 1 and fill in score.telling) or hits >= _CONVINCING
     if cause == causes.TILED:
         # Other mistakes with strides agree with it on some shapes.
-        return everywhere and not tally.refuted and hits >= _CONVINCING
+        return everywhere and not score.refuted and hits >= _CONVINCING
     if _has_two_answers(seen):
         if cause in (causes.NAN_LOST, causes.FLUSHED):  # Rare operands are evidence themselves.
             return hits >= (1 if everywhere else 4 * _CONVINCING)
-        enough = hits >= 2 if everywhere else hits >= 4 * _CONVINCING and tally.cases >= _SAMPLE / 2
-        return enough and tally.whole >= _LONG_ENOUGH and not tally.partial
-    consistent = tally.refuted <= hits
+        enough = hits >= 2 if everywhere else hits >= 4 * _CONVINCING and score.cases >= _SAMPLE / 2
+        return enough and score.whole >= _LONG_ENOUGH and not score.partial
+    consistent = score.refuted <= hits
     if not everywhere:
         return consistent and telling >= 2 * _CONVINCING
     if cause.key.startswith("computes-"):
@@ -152,18 +151,18 @@ def best_hypothesis(observations: Sequence[Observation], complete: bool) -> Hypo
     """
     sample = _sample(observations)
     with np.errstate(all="ignore"):
-        tallies = _tallies(sample)
+        scores = _scores(sample)
     convincing = [
         each
-        for each, tally in tallies.items()
-        if tally.cases
-        and _convinces(each.cause, tally, sample[0], complete and tally.cases == len(sample))
+        for each, score in scores.items()
+        if score.cases
+        and _convinces(each.cause, score, sample[0], complete and score.cases == len(sample))
     ]
 
     def rank(hypothesis: Hypothesis) -> tuple[int, int]:
         # Two that both miss more than they hit are confined to some path, and misses say nothing.
-        tally = tallies[hypothesis]
-        return -tally.cases, min(tally.refuted, len(tally.hits) + 1)
+        score = scores[hypothesis]
+        return -score.cases, min(score.refuted, len(score.hits) + 1)
 
     # Among equals, min() keeps the one guessed first, which is the plainer.
     return min(convincing, key=rank, default=None)

@@ -6,9 +6,6 @@ from dataclasses import dataclass, field
 
 from crossrig_devices.targets import get_target
 
-_SIGNED_CHAR = ("x86_64", "i686", "mips")
-"""By their ABIs."""
-
 
 @dataclass(frozen=True)
 class DeviceFacts:
@@ -23,7 +20,7 @@ class DeviceFacts:
 def _labels(device: DeviceFacts) -> dict[str, str]:
     target = get_target(device.target)
     byteorder, bits = target.tags
-    sign = "signed" if target.name in _SIGNED_CHAR else "unsigned"
+    sign = "signed" if target.signed_char else "unsigned"
     return {"byteorder": byteorder, "pointer_bits": bits, "char": f"{sign}-char"}
 
 

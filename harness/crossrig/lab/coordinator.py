@@ -5,6 +5,7 @@ and queue at the same agents. Workers need none of its files: they are sent the 
 """
 
 import contextlib
+import hashlib
 import pickle
 import secrets
 import socket
@@ -14,16 +15,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from crossrig.core.errors import DeviceUnavailable, Error
+from crossrig.core.errors import DeviceUnavailable, Error, InputError
 from crossrig.lab.api import Lab
 from crossrig.lab.groups import DeviceGroup, GroupLeaser, find_groups
 from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import StandingAgent, start
+from crossrig.lab.scheduler import Routes
 from crossrig.lab.spec import Spec, built_in_spec
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.launch import Placement, RunningAgent
 
 Marks = tuple[tuple[str, ...], ...]
+"""The selectors of each `device` mark on a test."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,12 @@ class LeaseOptions:
 
 
 @dataclass(frozen=True)
-class Briefing:
+class LabSummary:
     title: str
     specs: list[Spec]
     built_in: bool
     agent: Placement | None
-    terms: LeaseOptions
+    options: LeaseOptions
     network: str
 
 
@@ -57,32 +60,39 @@ def _network() -> str:
 class Coordinator:
     """Its public methods are what a worker may ask. They run on several threads."""
 
-    def __init__(self, inventory: Inventory, terms: LeaseOptions) -> None:
+    def __init__(self, inventory: Inventory, options: LeaseOptions) -> None:
         self.inventory = inventory
-        self.terms = terms
-        self.routes: dict[str, tuple[str, int]] = {}
-        """Test -> the name and capacity of its lane, for the scheduler."""
+        self.options = options
+        self.routes: Routes = {}
+        self.files: dict[str, Path] = {}
+        """Those that a worker may fetch, by digest."""
         self._lock = threading.Lock()
-        self._lanes: dict[Marks, list[DeviceGroup]] = {}
+        self._groups: dict[Marks, list[DeviceGroup]] = {}
 
-    def briefing(self) -> Briefing:
+    def summary(self) -> LabSummary:
         inventory = self.inventory
         specs = [member.spec for member in inventory.listed()]
-        return Briefing(
-            inventory.title, specs, inventory.built_in, inventory.agent, self.terms, _network()
+        return LabSummary(
+            inventory.title, specs, inventory.built_in, inventory.agent, self.options, _network()
         )
 
-    def lanes(self, marks: Marks) -> list[DeviceGroup]:
+    def groups(self, marks: Marks) -> list[DeviceGroup]:
         with self._lock:
-            if marks not in self._lanes:
-                self._lanes[marks] = find_groups(self.inventory, self.terms.selectors, marks)
-            return self._lanes[marks]
+            if marks not in self._groups:
+                self._groups[marks] = find_groups(self.inventory, self.options.selectors, marks)
+            return self._groups[marks]
 
     def endpoint(self, spec: Spec) -> Endpoint:
         return self.inventory.member(spec).connect().endpoint
 
-    def route(self, routes: dict[str, tuple[str, int]]) -> None:
+    def route(self, routes: Routes) -> None:
         self.routes = routes
+
+    def file(self, digest: str) -> bytes:
+        data = self.files[digest].read_bytes()
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise InputError(f"{self.files[digest]} changed during the run")
+        return data
 
 
 def answer(coordinator: Callable[[], Coordinator], question: bytes) -> bytes:
@@ -99,18 +109,20 @@ def answer(coordinator: Callable[[], Coordinator], question: bytes) -> bytes:
 class Participant:
     """What a process that runs tests has: the lab, whether it is the controller's or its own."""
 
-    def __init__(self, inventory: Inventory, terms: LeaseOptions, ask: Callable[..., Any]) -> None:
+    def __init__(
+        self, inventory: Inventory, options: LeaseOptions, ask: Callable[..., Any]
+    ) -> None:
         self.inventory = inventory
         self.lab = Lab(inventory)
-        self.leaser = GroupLeaser(inventory, terms.queue_timeout, terms.priority, terms.run)
+        self.leaser = GroupLeaser(inventory, options.queue_timeout, options.priority, options.run)
         self._ask = ask
-        self._lanes: dict[Marks, list[DeviceGroup]] = {}
+        self._groups: dict[Marks, list[DeviceGroup]] = {}
 
     @classmethod
     def alone(cls, coordinator: Coordinator) -> "Participant":
         return cls(
             coordinator.inventory,
-            coordinator.terms,
+            coordinator.options,
             lambda m, *args: getattr(coordinator, m)(*args),
         )
 
@@ -129,14 +141,14 @@ class Participant:
                 raise error
             return value
 
-        briefing: Briefing = ask("briefing")
+        summary: LabSummary = ask("summary")
 
         def starter(spec: Spec) -> RunningAgent:
             if not spec.via:
                 return StandingAgent(ask("endpoint", spec))
-            if briefing.network == _network():
+            if summary.network == _network():
                 return _BorrowedAgent(lambda: ask("endpoint", spec))
-            if briefing.built_in and spec.target:
+            if summary.built_in and spec.target:
                 return start(built_in_spec(spec.target, spec.agent))
             if spec.via == "qemu":
                 return start(spec)
@@ -146,22 +158,26 @@ class Participant:
             )
 
         inventory = Inventory(
-            briefing.title,
-            lambda: briefing.specs,
+            summary.title,
+            lambda: summary.specs,
             starter=starter,
-            built_in=briefing.built_in,
-            agent=briefing.agent,
+            built_in=summary.built_in,
+            agent=summary.agent,
         )
-        return cls(inventory, briefing.terms, ask)
+        return cls(inventory, summary.options, ask)
 
-    def lanes(self, marks: Marks = ()) -> list[DeviceGroup]:
-        if marks not in self._lanes:
-            self._lanes[marks] = self._ask("lanes", marks)
-        return self._lanes[marks]
+    def groups(self, marks: Marks = ()) -> list[DeviceGroup]:
+        if marks not in self._groups:
+            self._groups[marks] = self._ask("groups", marks)
+        return self._groups[marks]
 
-    def route(self, lanes: dict[str, DeviceGroup]) -> None:
-        """Tells the scheduler which lane each test needs."""
-        self._ask("route", {test: (lane.name, lane.capacity) for test, lane in lanes.items()})
+    def route(self, routes: Routes) -> None:
+        """Tells the scheduler what each test needs."""
+        self._ask("route", routes)
+
+    def file(self, digest: str) -> bytes:
+        data: bytes = self._ask("file", digest)
+        return data
 
 
 class _BorrowedAgent:

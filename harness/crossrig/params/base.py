@@ -1,4 +1,4 @@
-"""What every format provides. A new one is a module with a `FORMAT`, listed in `formats`."""
+"""What every format provides."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from crossrig.core.errors import InputError
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import FormatError, InputError, describe_error
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor
 from crossrig_devices.targets import ByteOrder
@@ -48,7 +49,7 @@ class ParamFile:
 
 
 @dataclass(frozen=True)
-class Format:
+class ParamsFormat:
     name: str
     suffix: str
     recognises: Callable[[bytes], bool]
@@ -60,3 +61,36 @@ class Format:
     byteorders: tuple[ByteOrder, ...] = ("little",)
     quantised: bool = False
     """Whether it writes quantised blocks as they are."""
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        *,
+        suffix: str,
+        recognises: Callable[[bytes], bool],
+        load: Callable[[bytes], Mapping[str, Array]],
+        save: Callable[[Mapping[str, Array]], bytes],
+    ) -> "ParamsFormat":
+        """A format from functions of whole files, which must therefore fit in memory.
+
+        `recognises` is given a file's first bytes. `load` and `save` raise for what they cannot do.
+        """
+        if not re.fullmatch("[a-z0-9_]+", name):
+            raise InputError(f"a format's name is lower-case letters and digits, not {name!r}")
+
+        def read(source: Source, _: Options) -> ParamFile:
+            try:
+                arrays = dict(load(source.head(source.size)))
+            except Exception as error:
+                raise source.error(f"cannot read it as {name}: {describe_error(error)}") from None
+            return ParamFile(name, [Tensor.of(*each) for each in arrays.items()], source.path)
+
+        def write(tensors: Sequence[Tensor], out: BinaryIO, _: Options) -> None:
+            try:
+                data = save({tensor.name: tensor.array() for tensor in tensors})
+            except Exception as error:
+                raise FormatError(f"cannot save as {name}: {describe_error(error)}") from None
+            out.write(data)
+
+        return cls(name, suffix, recognises, read, lambda *_: None, write)

@@ -10,13 +10,13 @@ from typing import BinaryIO
 
 from crossrig.core.errors import FormatError, InputError
 from crossrig.params import gguf
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.formats import write_params
 from crossrig.params.tensor import quoted
 
 
 def convert(
-    file: ParamFile, path: Path, format: Format, options: Options, *, dequantise: bool = False
+    file: ParamFile, path: Path, format: ParamsFormat, options: Options, *, dequantise: bool = False
 ) -> list[str]:
     """Keeps every tensor's name, dtype, shape and bits, or raises. Returns notes on the rest."""
     tensors = [tensor.dequantised() if dequantise else tensor for tensor in file.tensors]

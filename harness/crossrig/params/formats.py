@@ -2,26 +2,34 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from crossrig.core import plugins
 from crossrig.core.errors import FormatError, InputError
 from crossrig.params import gguf, npy, npz, safetensors, shards, tvm, wrong_file_types
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted
 
-FORMATS: dict[str, Format] = {
-    module.FORMAT.name: module.FORMAT for module in (tvm, safetensors, gguf, npz, npy)
-}
+
+@plugins.hookimpl
+def crossrig_params_formats() -> list[ParamsFormat]:
+    return [module.FORMAT for module in (tvm, safetensors, gguf, npz, npy)]
 
 
-def get_format(name: str) -> Format:
-    if not isinstance(name, str) or name.lower() not in FORMATS:
-        raise FormatError(f"unknown format {name!r:.80}. The formats are {', '.join(FORMATS)}.")
-    return FORMATS[name.lower()]
+def all_formats() -> Mapping[str, ParamsFormat]:
+    return plugins.registered("crossrig_params_formats", ParamsFormat)
+
+
+def get_format(name: str) -> ParamsFormat:
+    if not isinstance(name, str) or name.lower() not in all_formats():
+        raise FormatError(
+            f"unknown format {name!r:.80}. The formats are {', '.join(all_formats())}."
+        )
+    return all_formats()[name.lower()]
 
 
 @contextmanager
@@ -48,7 +56,7 @@ def open_params(
 def _read(source: Source, options: Options) -> ParamFile:
     head = source.head(wrong_file_types.HEAD_BYTES)
     # safetensors has no magic number, so it is tried last.
-    for each in sorted(FORMATS.values(), key=lambda each: each is safetensors.FORMAT):
+    for each in sorted(all_formats().values(), key=lambda each: each is safetensors.FORMAT):
         if each.recognises(head):
             return each.read(source, options)
     if b"\0" not in head and len(head) > 8 and shards.recognises(head):
@@ -57,7 +65,7 @@ def _read(source: Source, options: Options) -> ParamFile:
 
 
 def write_params(
-    format: Format, tensors: Sequence[Tensor], out: BinaryIO, options: Options
+    format: ParamsFormat, tensors: Sequence[Tensor], out: BinaryIO, options: Options
 ) -> None:
     """Writes to a new file, after checking that the format can hold every tensor."""
     if options.byteorder not in format.byteorders:
@@ -67,7 +75,9 @@ def write_params(
     for tensor in tensors:
         if why := format.objection(tensor, options):
             others = [
-                name for name, each in FORMATS.items() if not each.objection(tensor, Options())
+                name
+                for name, each in all_formats().items()
+                if not each.objection(tensor, Options())
             ]
             raise FormatError(
                 f"cannot save tensor {quoted(tensor.name)} ({tensor.type_name}) as {format.name}: "

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 
 from crossrig.core import dtypes
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.quants import SCALES_AT, all_quants
 from crossrig.params.source import Cursor, Source
 from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
@@ -173,7 +173,7 @@ def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
         writer.write_padding(out, tensor.stored_bytes)
 
 
-FORMAT = Format(
+FORMAT = ParamsFormat(
     "gguf",
     ".gguf",
     lambda head: head.startswith(b"GGUF"),

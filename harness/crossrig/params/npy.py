@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import FormatError
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted, shape_problem
 from crossrig_devices.targets import ByteOrder
@@ -105,7 +105,7 @@ def _write(tensors: Sequence[Tensor], out: IO[bytes], options: Options) -> None:
     write_array(tensors[0], out, options)
 
 
-FORMAT = Format(
+FORMAT = ParamsFormat(
     "npy",
     ".npy",
     lambda head: head.startswith(npy.MAGIC_PREFIX),

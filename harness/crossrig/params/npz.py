@@ -10,7 +10,7 @@ import numpy as np
 
 from crossrig.core.dtypes import Array
 from crossrig.params import npy
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.params.wrong_file_types import PICKLE_ADVICE
@@ -94,7 +94,7 @@ def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
                 npy.write_array(tensor, stream, options)
 
 
-FORMAT = Format(
+FORMAT = ParamsFormat(
     "npz",
     ".npz",
     lambda head: head.startswith((b"PK\3\4", b"PK\5\6")),

@@ -10,7 +10,7 @@ import safetensors
 
 from crossrig.core import dtypes
 from crossrig.core.errors import FormatError
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import MAX_HEADER_BYTES, Source
 from crossrig.params.tensor import Tensor, quoted, shape_problem
 
@@ -111,4 +111,4 @@ def _recognises(head: bytes) -> bool:
     return not re.fullmatch(rb"[\s -~]*", head[3:8]) and head[8:].lstrip().startswith(b"{")
 
 
-FORMAT = Format("safetensors", ".safetensors", _recognises, _read, _why_unwritable, _write)
+FORMAT = ParamsFormat("safetensors", ".safetensors", _recognises, _read, _why_unwritable, _write)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from crossrig.core import dtypes
 from crossrig.core.dtypes import DType
-from crossrig.params.base import Format, Options, ParamFile
+from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Cursor, Source
 from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
 
@@ -113,4 +113,4 @@ def _recognises(head: bytes) -> bool:
     return head.startswith(struct.pack("<Q", FILE_MAGIC))
 
 
-FORMAT = Format("tvm", ".params", _recognises, _read, _why_unwritable, _write)
+FORMAT = ParamsFormat("tvm", ".params", _recognises, _read, _why_unwritable, _write)

@@ -16,6 +16,7 @@ class ReportFiles:
         "junit": "junit",
         "html": "html",
         "markdown": "markdown",
+        "cases": "cases",
     }
     """Each flag, and the module here whose `render` serves it."""
 
@@ -43,9 +44,10 @@ class ReportFiles:
             _write(path, module.render(results))
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: str | Iterable[str]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines([text] if isinstance(text, str) else text)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

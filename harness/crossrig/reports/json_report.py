@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from crossrig.check.results import STATUSES, DeviceResult, Results
+from crossrig.cases.suite import STATUSES
+from crossrig.check.results import DeviceResult, Results
 
 
 def render(results: Results) -> str:
@@ -28,6 +29,7 @@ def render(results: Results) -> str:
             finding.to_json() | {"replay": replays.get(index)}
             for index, finding in enumerate(results.findings)
         ],
+        "plugins": list(results.job.plugins),
         "tested": results.tested(),
         "warnings": results.warnings,
         "incomplete": [

@@ -42,8 +42,8 @@ def render(results: Results) -> str:
 
 
 def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
-    finished = (part for part in results.parts if part.shares)
-    seconds = sum(part.seconds for part in finished if part.shares[-1].device == device.name)
+    finished = (part for part in results.parts if part.tallies)
+    seconds = sum(part.seconds for part in finished if part.tallies[-1].device == device.name)
     element = SubElement(root, "testsuite", name=printable(device.name), time=f"{seconds:.3f}")
     properties = SubElement(element, "properties")
     facts = {

@@ -26,7 +26,7 @@ def render(results: Results) -> str:
             lines.append(f"{heading} ({wording.counted(finding.count, 'case')})")
     if (more := len(results.findings) - _FINDINGS_NAMED) > 0:
         lines.append(f"... and {more:,} more, which --html and --json have")
-    if results.suites == ["platform"] and (traits := wording.traits(results)):
+    if not results.tests_subject and (traits := wording.traits(results)):
         lines += ["", table(traits)]
     if results.devices:
         lines += ["", table(wording.matrix(results)), ""]

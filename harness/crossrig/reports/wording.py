@@ -2,11 +2,13 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from crossrig.cases.suite import Status
-from crossrig.check.results import STATUSES, DeviceResult, Results
+from crossrig.cases.suite import STATUSES, Status
+from crossrig.check.results import DeviceResult, Results
+from crossrig.core.text import counted as counted
+from crossrig.core.text import listed as listed
 from crossrig.diagnosis.findings import Finding
 
 EMULATION = (
@@ -14,17 +16,6 @@ EMULATION = (
     "--sanitize traps them in every case."
 )
 _CLASSES_NAMED = 3
-
-
-def listed(names: Iterable[str], most: int = 8, between: str = ", ") -> str:
-    every = list(names)
-    if len(every) <= most + 1:
-        return between.join(every)
-    return f"{between.join(every[:most])} and {len(every) - most:,} more"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clipped(text: str, most: int = 2000) -> str:

@@ -21,6 +21,14 @@ class Inputs(NamedTuple):
     """For any target."""
 
 
+def is_source(path: Path) -> bool:
+    return path.suffix in _SOURCE_SUFFIXES
+
+
+def is_header(path: Path) -> bool:
+    return path.suffix in _HEADER_SUFFIXES
+
+
 def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
     """Headers are passed over, so that a pattern such as src/* can name a subject."""
     listed = [files] if isinstance(files, str | os.PathLike) else files
@@ -33,10 +41,10 @@ def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
             raise BuildError(f"{path} is a folder. Name the files in it.")
         if not path.is_file():
             raise BuildError(f"there is no file {path}")
-        if path.resolve() in seen or path.suffix in _HEADER_SUFFIXES:
+        if path.resolve() in seen or is_header(path):
             continue
         seen.add(path.resolve())
-        if path.suffix in _SOURCE_SUFFIXES:
+        if is_source(path):
             inputs.sources.append(path)
         elif prebuilt := read_prebuilt(path.absolute()):
             inputs.prebuilt.append(prebuilt)

@@ -1,44 +1,63 @@
-"""The artifact that a check tests."""
+"""How a run's subject is built."""
 
-import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from crossrig.cases.suite import Job
 from crossrig.core.errors import BuildError
 from crossrig.subjects.build import build
 from crossrig.subjects.inputs import sort_inputs
+from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact, read_artifact
+from crossrig.toolchain.linking import Link
 from crossrig.toolchain.prebuilt import Prebuilt, for_target
 from crossrig_devices.targets import Target
 
 _IN_EVERY_RUNNER = b"crossrig runner: "
 
 
-@functools.cache
-def subject_artifact(job: Job, target: Target) -> Artifact:
-    """Builds the job's subject, or picks the finished artifact that is for the target."""
-    if job.subjects:
-        sources, prebuilt = sort_inputs(job.subjects)
+@dataclass(frozen=True, kw_only=True)
+class BuildSettings:
+    subjects: tuple[str, ...] = ()
+    """Empty for the reference runtime."""
+    cflags: tuple[str, ...] = ()
+    toolchain: str | None = None
+    link: Link = "static"
+    sanitize: bool = False
+
+
+def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
+    """Builds the subject, or picks the finished artifact that is for the target."""
+    if settings.subjects:
+        sources, prebuilt = sort_inputs(settings.subjects)
         if not sources and all(file.kind == "executable" for file in prebuilt):
             return _finished(for_target(prebuilt, target), target)
     return build(
-        job.subjects or None,
+        settings.subjects or None,
         target=target,
-        cflags=job.cflags,
-        toolchain=job.toolchain,
-        link=job.link,
-        sanitize=job.sanitize,
+        cflags=settings.cflags,
+        toolchain=settings.toolchain,
+        link=settings.link,
+        sanitize=settings.sanitize,
     )
 
 
-def unsanitized_files(job: Job) -> list[str]:
+def unsanitized_files(settings: BuildSettings) -> list[str]:
     """The names of the prebuilt files that `sanitize` was asked for, and has no hold on."""
-    prebuilt = sort_inputs(job.subjects).prebuilt if job.sanitize and job.subjects else []
+    prebuilt = (
+        sort_inputs(settings.subjects).prebuilt if settings.sanitize and settings.subjects else []
+    )
     names = (file.path.name for file in prebuilt if not file.holds(b"__ubsan_handle_"))
     return list(dict.fromkeys(names))
+
+
+def shared_libraries(settings: BuildSettings) -> list[Path]:
+    """They are read when a runner starts, so an artifact's digest does not cover them."""
+    prebuilt = sort_inputs(settings.subjects).prebuilt if settings.subjects else []
+    return [file.path for file in prebuilt if file.kind == "shared"]
 
 
 def _finished(files: Sequence[Prebuilt], target: Target) -> Artifact:
@@ -53,7 +72,8 @@ def _finished(files: Sequence[Prebuilt], target: Target) -> Artifact:
             f"{file.path} does not have crossrig's runner in it. `crossrig runner` has what a "
             "CMake or Make build needs to link it, and `crossrig run` runs any other program."
         )
-    return read_artifact(file.path, _compiler_of(file))
+    # A copy, which the user's next build cannot replace in the middle of a run.
+    return read_artifact(compiler.generated("artifact", file.path.read_bytes()), _compiler_of(file))
 
 
 def _compiler_of(file: Prebuilt) -> str:

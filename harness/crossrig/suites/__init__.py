@@ -1,16 +1,26 @@
-"""The suites of `crossrig check`. A new one is a module here with a `SUITE`."""
+"""The built-in suites and operators, registered as any plugin's are.
 
-import functools
-import importlib
-import pkgutil
+Each hook imports what it gives, so that a program which only reads a params file loads no suite.
+"""
 
-from crossrig.cases.suite import Suite
+from typing import TYPE_CHECKING
+
+from crossrig.core.plugins import hookimpl
+
+if TYPE_CHECKING:
+    from crossrig.cases.operator import Operator
+    from crossrig.cases.suite import Suite
 
 
-@functools.cache
-def all_suites() -> dict[str, Suite]:
-    modules = (
-        importlib.import_module(found.name)
-        for found in pkgutil.iter_modules(__path__, f"{__name__}.")
-    )
-    return {module.SUITE.name: module.SUITE for module in modules if hasattr(module, "SUITE")}
+@hookimpl
+def crossrig_suites() -> list["Suite"]:
+    from crossrig.suites import backends, broadcast, models, params, platform, system_lib
+
+    return [each.SUITE for each in (backends, broadcast, models, params, platform, system_lib)]
+
+
+@hookimpl
+def crossrig_operators() -> list["Operator"]:
+    from crossrig.suites.broadcast.ops import BUILT_IN
+
+    return list(BUILT_IN.values())

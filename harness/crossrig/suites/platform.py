@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.errors import BuildError, Crashed, ToolchainMissing
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
@@ -107,15 +107,14 @@ def _probes_for(context: SuiteContext) -> Artifact:
         return artifact
 
 
-class PlatformSuite:
+class PlatformSuite(Suite):
     name = "platform"
-    exports = frozenset[str]()
+
+    def tests_subject(self, job: Job) -> bool:
+        return False
 
     def parts(self, job: Job) -> Sequence[str]:
         return ["traits"]
-
-    def size(self, job: Job, part: str) -> int:
-        return len(PROBES)
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         try:

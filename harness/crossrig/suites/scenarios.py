@@ -1,4 +1,4 @@
-"""Runs cases that are each a short story about models, where one call is not enough."""
+"""Cases that each take several calls to the reference model runtime."""
 
 import contextlib
 import zlib
@@ -11,8 +11,8 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import compare_named
-from crossrig.cases.compare import is_float
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.compare import EXACT, Tolerance, differing, is_float
+from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError, Crashed, Timeout
 from crossrig.models.graph import Graph
@@ -20,6 +20,7 @@ from crossrig.models.session import Session
 from crossrig.subjects.build import build
 
 _Shared = dict[tuple[str, tuple[str, ...]], Session]
+_FEW_STEPS = Tolerance(rtol=1e-4, atol=1e-5)
 
 
 class Failure(Exception):
@@ -49,20 +50,18 @@ def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | 
     return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
 
 
-class Stage:
-    """What a scenario plays on. Sessions are small, and end with the part's runner."""
+class ScenarioContext:
+    """What a scenario runs with. Sessions are small, and end with the part's runner."""
 
     def __init__(self, context: SuiteContext, lib: Library, case: str, shared: _Shared) -> None:
-        self.context = context
+        self.suite = context
         self.lib = lib
         self._case = case
         self._shared = shared
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        return np.random.default_rng(
-            [self.context.job.seed % 2**64, zlib.crc32(self._case.encode())]
-        )
+        return np.random.default_rng([self.suite.job.seed % 2**64, zlib.crc32(self._case.encode())])
 
     def random(self, *shape: int, dtype: DType | str = "float32") -> Array:
         return random_array(self.rng, shape, dtype)
@@ -94,14 +93,14 @@ def expect_tensors(
 ) -> None:
     """Bit for bit, except that any NaN will do for another."""
     arrays = {name: np.asarray(array) for name, array in expected.items()}
-    if mismatch := compare_named(list(actual), list(actual.values()), arrays, ulps=0):
+    if mismatch := compare_named(list(actual), list(actual.values()), arrays, EXACT):
         raise Failure(f"{when}: {mismatch.message}" if when else mismatch.message)
 
 
 def expect_close(actual: Array, expected: Array, what: str) -> None:
     """For float32 results of a few steps, against NumPy's in float64."""
     expect(actual.shape, expected.shape, f"the shape of {what}")
-    if not np.allclose(actual, expected, rtol=1e-4, atol=1e-5):
+    if differing(actual.astype(np.float64), expected.astype(np.float64), _FEW_STEPS).any():
         raise Failure(f"{what}: off NumPy's by as much as {np.abs(actual - expected).max():.3g}")
 
 
@@ -118,42 +117,26 @@ def refused(what: str, *mentions: str) -> Iterator[None]:
 
 class Scenario(NamedTuple):
     case: str
-    play: Callable[[Stage], None]
+    check: Callable[[ScenarioContext], None]
 
 
-def named(*plays: Callable[[Stage], None]) -> list[Scenario]:
-    return [Scenario(play.__name__.replace("_", " "), play) for play in plays]
+def named(*checks: Callable[[ScenarioContext], None]) -> list[Scenario]:
+    return [Scenario(check.__name__.replace("_", " "), check) for check in checks]
 
 
 @dataclass(frozen=True)
-class Script:
+class ScenarioPart:
     """A part of a suite. Its models do not depend on the seed, so they are built only once."""
 
     models: Callable[[], Mapping[str, Graph]]
     scenarios: Callable[[], Iterable[Scenario]]
 
-
-@dataclass(frozen=True)
-class ScenarioSuite:
-    """Tests the reference runtime, and so has no parts for a user's subject."""
-
-    name: str
-    scripts: Mapping[str, Script]
-    exports: frozenset[str] = frozenset()
-
-    def parts(self, job: Job) -> Sequence[str]:
-        return [] if job.subjects else list(self.scripts)
-
-    def size(self, job: Job, part: str) -> int:
-        return sum(1 for _ in self.scripts[part].scenarios())
-
-    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
-        script = self.scripts[part]
-        lib = load_models(context, script.models())
+    def run(self, context: SuiteContext) -> Iterator[Outcome]:
+        lib = load_models(context, self.models())
         shared: _Shared = {}
-        for case, play in script.scenarios():
+        for case, check in self.scenarios():
             try:
-                play(Stage(context, lib, case, shared))
+                check(ScenarioContext(context, lib, case, shared))
             except (Failure, CallError, Crashed, Timeout) as error:
                 shared.clear()  # They may have died with the runner.
                 cause = ["model-runtime", "the model runtime does not behave as it must"]
@@ -161,3 +144,16 @@ class ScenarioSuite:
             else:
                 yield Outcome(case, "passed")
         lib.close()
+
+
+class ScenarioSuite(Suite):
+    """Tests the reference runtime, and so has no parts for a user's subject."""
+
+    def __init__(self, name: str, scenario_parts: Mapping[str, ScenarioPart]) -> None:
+        self.name, self.scenario_parts = name, scenario_parts
+
+    def parts(self, job: Job) -> Sequence[str]:
+        return [] if job.subjects else list(self.scenario_parts)
+
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        return self.scenario_parts[part].run(context)

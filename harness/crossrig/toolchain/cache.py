@@ -12,7 +12,7 @@ import json
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,6 +21,7 @@ from crossrig_devices.cache import cache_dir
 
 _SETTLED_NS = 2_000_000_000
 _digests: dict[Path, tuple[object, str]] = {}
+_watchers: list[list[tuple[Path, str | None]]] = []
 
 
 def file_digest(path: Path) -> str:
@@ -67,6 +68,25 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(dir=cache_dir("build", "scratch"))
 
 
+@contextlib.contextmanager
+def watching_inputs() -> Iterator[set[Path]]:
+    """Gives a set, which afterwards holds each file that changed once a build in it had read it."""
+    changed: set[Path] = set()
+    seen: list[tuple[Path, str | None]] = []
+    _watchers.append(seen)
+    try:
+        yield changed
+    finally:
+        _watchers[:] = [each for each in _watchers if each is not seen]
+    changed.update(path for path, digest in set(seen) if file_digest(path) != digest)
+
+
+def _tell_watchers(read: Mapping[str, str | None]) -> None:
+    """A digest of None says that the file changed while it was being read."""
+    for seen in _watchers:
+        seen += [(Path(path), digest) for path, digest in read.items()]
+
+
 def cached(key: object, name: str, make: Callable[[Path], Iterable[Path]]) -> Path:
     """`make` writes the path that it is given, and returns the files that it depends on.
 
@@ -83,7 +103,9 @@ def cached(key: object, name: str, make: Callable[[Path], Iterable[Path]]) -> Pa
         product = keep(Path(folder, name), name)
         read = {str(path): file_digest(path) for path in paths}
         # A file saved during the build may not be the one that was compiled.
-        if all(path.stat().st_ctime_ns <= started for path in paths if path.exists()):
+        saved = [str(p) for p in paths if p.exists() and p.stat().st_ctime_ns > started]
+        _tell_watchers({**read, **dict.fromkeys(saved)})
+        if not saved:
             manifest = Path(folder, "manifest")
             manifest.write_text(json.dumps({"product": str(product), "read": read}))
             manifest.replace(entry)
@@ -97,4 +119,7 @@ def _look_up(entry: Path) -> Path | None:
     except (OSError, ValueError, KeyError):
         return None
     unchanged = all(file_digest(Path(path)) == digest for path, digest in read)
-    return product if unchanged and file_digest(product)[:40] == product.parent.name else None
+    if not unchanged or file_digest(product)[:40] != product.parent.name:
+        return None
+    _tell_watchers(dict(read))
+    return product

@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_seed, metavar="N", help="default: 0")
     add("--profile", choices=["default", "long"])
     add("--timeout", type=seconds, metavar="SECONDS", help="for one case (default: 10)")
+    options.add_plugins(add)
     add("--no-settings", action="store_true", help="ignore [tool.crossrig] in pyproject.toml")
 
     add = parser.add_argument_group("reports").add_argument
@@ -53,13 +54,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--junit", type=Path, metavar="FILE")
     add("--html", type=Path, metavar="FILE", help="one self-contained page")
     add("--markdown", type=Path, metavar="FILE", help="a summary, as for $GITHUB_STEP_SUMMARY")
+    add("--cases", type=Path, metavar="FILE", help="every case and its status, as JSON lines")
     add("--findings", type=Path, default=Path("crossrig-findings"), metavar="FOLDER",
         help="for the files that `crossrig replay` takes (default: %(default)s)")  # fmt: skip
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.check.engine import Check, Request
-    from crossrig.lab.coordinator import LeaseOptions
+    from crossrig.check.plan import Request
+    from crossrig.check.run import run_check
+    from crossrig.lab.coordinator import Coordinator, LeaseOptions
     from crossrig.lab.inventory import Inventory
     from crossrig.reports import terminal
     from crossrig.reports.files import ReportFiles
@@ -71,10 +74,11 @@ def run(args: argparse.Namespace) -> int:
     finally:  # Bad settings must not leave an earlier verdict behind either.
         inputs = (args.subject, args.params, args.model, args.lab and [args.lab])
         files.clear(inputs=[name for names in inputs for name in names or ()])
-    terms = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
-    request = Request(_job(args), terms, args.suite or (), args.allow_missing, args.jobs, args.tx)
+    loaded = options.load_plugins(args.plugin, not args.no_settings)
+    leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
+    request = Request(_job(args, loaded), args.suite or (), args.allow_missing)
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
-        results = Check(request, inventory).run()
+        results = run_check(request, Coordinator(inventory, leasing), args.jobs, args.tx)
     try:
         files.write(results, args.findings)
     finally:
@@ -95,7 +99,7 @@ def _apply_settings(args: argparse.Namespace) -> None:
         vars(args).update(settings)
 
 
-def _job(args: argparse.Namespace) -> "Job":
+def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     from crossrig.cases.suite import Job
     from crossrig.subjects.inputs import sort_inputs
 
@@ -111,6 +115,7 @@ def _job(args: argparse.Namespace) -> "Job":
         toolchain=args.toolchain,
         models=paths(args.model),
         params=paths(args.params),
+        plugins=plugins,
         require=tuple(args.require or ()),
         **{key: value for key, value in chosen.items() if value is not None},
     )

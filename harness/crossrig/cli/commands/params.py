@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from crossrig.cli import options
 from crossrig.core.text import printable
 from crossrig_devices.errors import InputError
 
@@ -43,12 +44,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     convert.add_argument("--force", action="store_true", help="replace an existing file")
 
     for action in (inspect, diff, convert):
+        options.add_plugins(action.add_argument)
         action.add_argument(
             "--tvm-version", metavar="VERSION", help="the TVM that wrote the input, if before 0.21"
         )
 
 
 def run(args: argparse.Namespace) -> int:
+    options.load_plugins(args.plugin or options.plugins_in_settings())
     return {"inspect": _inspect, "diff": _diff, "convert": _convert}[args.action](args)
 
 
@@ -124,10 +127,10 @@ def _diff(args: argparse.Namespace) -> int:
 def _convert(args: argparse.Namespace) -> int:
     from crossrig.params.base import Options
     from crossrig.params.convert import convert
-    from crossrig.params.formats import FORMATS, get_format, open_params
+    from crossrig.params.formats import all_formats, get_format, open_params
 
     output: Path = args.output
-    by_suffix = {each.suffix: name for name, each in FORMATS.items()}
+    by_suffix = {each.suffix: name for name, each in all_formats().items()}
     if not (name := args.format or by_suffix.get(output.suffix.lower())):
         raise InputError(
             f"cannot tell the format from the name {output}. End it in one of "

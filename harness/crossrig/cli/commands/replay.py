@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_queueing(parser)
     add("--subject", action="extend", nargs="+", metavar="FILE", help="in place of the file's")
     add("--cflags", action="append", metavar="FLAGS", help="in place of the file's")
+    options.add_plugins(add)
     add("--gdb", action="store_true", help="then run it under qemu, stopped in gdb at the export")
 
 
@@ -43,11 +44,11 @@ def _selector(lab: "Lab", replay: "Replay") -> str:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.diagnosis.debugger import debug, find_gdb
-    from crossrig.diagnosis.replay import load_replay
-    from crossrig.diagnosis.rerun import rerun
+    from crossrig.diagnosis.replay import load_replay, rerun
     from crossrig.lab.api import Lab
     from crossrig.subjects.settings import subject_artifact
 
+    options.load_plugins(args.plugin, from_project=False)
     replay = load_replay(args.file)
     job = _job(replay.job, args)
     if args.gdb:

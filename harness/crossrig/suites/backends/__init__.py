@@ -1,12 +1,12 @@
 """The `backends` suite: lowering, vector kernels and training."""
 
 from crossrig.suites.backends import lowering, training
-from crossrig.suites.scenarios import ScenarioSuite, Script
+from crossrig.suites.scenarios import ScenarioPart, ScenarioSuite
 
 SUITE = ScenarioSuite(
     "backends",
     {
-        "sessions": Script(
+        "sessions": ScenarioPart(
             lambda: lowering.models() | training.models(),
             lambda: [*lowering.scenarios(), *training.scenarios()],
         )

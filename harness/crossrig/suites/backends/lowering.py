@@ -11,7 +11,7 @@ from crossrig.models.graph import Graph
 from crossrig.models.shapes import Any
 from crossrig.suites.scenarios import (
     Scenario,
-    Stage,
+    ScenarioContext,
     expect,
     expect_close,
     expect_tensors,
@@ -19,7 +19,6 @@ from crossrig.suites.scenarios import (
     refused,
 )
 
-_ALWAYS_VECTORS = ("x86_64", "aarch64")
 _MIXED_OPS = ["MatMul", "Add", "Tanh", "Mul"]
 # On each side of one vector, of the four that a product takes at once, and of a repeated block.
 _WIDTHS = (1, 3, 4, 5, 15, 16, 17, 21, 255, 261)
@@ -45,12 +44,12 @@ def models() -> dict[str, Graph]:
     return {"mixed": mixed, "hot": hot, "integers": integers}
 
 
-def _vector_backend(stage: Stage) -> str:
+def _vector_backend(scenario: ScenarioContext) -> str:
     """Where ops that `simd` has kernels for must go on this device, if it is listed first."""
-    if stage.context.device.target.name in _ALWAYS_VECTORS:
+    if scenario.suite.device.target.always_has_vectors:
         return "simd"
     try:
-        stage.shared("hot", "simd")
+        scenario.shared("hot", "simd")
     except CallError as error:
         if "no vector unit" not in error.reason:
             raise
@@ -58,23 +57,23 @@ def _vector_backend(stage: Stage) -> str:
     return "simd"
 
 
-def a_split_graph_agrees_with_cpu(stage: Stage) -> None:
-    fast = _vector_backend(stage)
-    stage.context.trait("simd", fast == "simd")
+def a_split_graph_agrees_with_cpu(scenario: ScenarioContext) -> None:
+    fast = _vector_backend(scenario)
+    scenario.suite.trait("simd", fast == "simd")
     if fast != "simd":
-        stage.context.note("simd has no vector unit to use here, so only its fall-back was tested")
-    split, plain = stage.prepared("mixed", "simd", "cpu"), stage.prepared("mixed", "cpu")
+        scenario.suite.note("simd has no vector unit to use here, so only its fall-back was tested")
+    split, plain = scenario.prepared("mixed", "simd", "cpu"), scenario.prepared("mixed", "cpu")
     expect(
         split.placement, {"dense": fast, "shift": fast, "tanh": "cpu", "gate": fast}, "placement"
     )
-    x, w = stage.random(7, 5), stage.random(5, 9)
+    x, w = scenario.random(7, 5), scenario.random(5, 9)
     outputs, shifted = split.run(x=x, w=w), x.astype(np.float64) @ w + 0.5
     expect_tensors(outputs, plain.run(x=x, w=w), "against cpu alone")
     expect_close(outputs["y"], np.tanh(shifted) * shifted, "y")
 
 
-def only_used_backends_have_contexts(stage: Stage) -> None:
-    session = stage.open("mixed")
+def only_used_backends_have_contexts(scenario: ScenarioContext) -> None:
+    session = scenario.open("mixed")
     expect(session.contexts, {}, "contexts before prepare")
     session.set_backends("train", "cpu", "simd")
     session.prepare()
@@ -83,14 +82,14 @@ def only_used_backends_have_contexts(stage: Stage) -> None:
     expect(session.contexts, {}, "contexts after set_backends")
 
 
-def an_op_falls_back_by_dtype(stage: Stage) -> None:
-    session, n = stage.prepared("integers", "simd", "cpu"), stage.random(4, dtype="int32")
+def an_op_falls_back_by_dtype(scenario: ScenarioContext) -> None:
+    session, n = scenario.prepared("integers", "simd", "cpu"), scenario.random(4, dtype="int32")
     expect(session.contexts, {"cpu": ["Add"]}, "contexts")
     expect_tensors(session.run(n=n), {"y": n + n})
 
 
-def overrides_come_first_and_fall_back(stage: Stage) -> None:
-    fast, session = _vector_backend(stage), stage.open("mixed")
+def overrides_come_first_and_fall_back(scenario: ScenarioContext) -> None:
+    fast, session = _vector_backend(scenario), scenario.open("mixed")
     session.set_backends(
         "cpu", overrides={"shift": "cpu", "Add": "simd", "MatMul": "simd", "tanh": "simd"}
     )
@@ -99,22 +98,22 @@ def overrides_come_first_and_fall_back(stage: Stage) -> None:
     expect(session.placement, expected, "placement")
 
 
-def impossible_lowerings_are_refused(stage: Stage) -> None:
-    session = stage.prepared("mixed")
+def impossible_lowerings_are_refused(scenario: ScenarioContext) -> None:
+    session = scenario.prepared("mixed")
     with refused("an unknown backend", "'gpu'", "'cpu'", "'simd'", "'train'"):
         session.set_backends("gpu")
     with refused("an override for no node", "'Conv'"):
         session.set_backends("cpu", overrides={"Conv": "cpu"})
     expect(session.contexts, {"cpu": _MIXED_OPS}, "contexts after refused calls")
     with refused("a node that no listed backend takes", "'Add_0'", "'simd'"):
-        stage.prepared("integers", "simd")
+        scenario.prepared("integers", "simd")
 
 
-def _hot_ops(stage: Stage, a: Array, operands: list[Array]) -> None:
-    fast = _vector_backend(stage)
-    vector, plain = stage.shared("hot", "simd", "cpu"), stage.shared("hot", "cpu")
+def _hot_ops(scenario: ScenarioContext, a: Array, operands: list[Array]) -> None:
+    fast = _vector_backend(scenario)
+    vector, plain = scenario.shared("hot", "simd", "cpu"), scenario.shared("hot", "cpu")
     expect(list(vector.contexts), [fast], "backends with contexts")
-    left = stage.random(2, 3)
+    left = scenario.random(2, 3)
     for b in operands:
         outputs = vector.run(a=a, b=b, left=left)
         expect_tensors(outputs, plain.run(a=a, b=b, left=left), f"against cpu, with b {b.shape}")
@@ -128,17 +127,17 @@ def _hot_ops(stage: Stage, a: Array, operands: list[Array]) -> None:
         expect_close(outputs["gemm"] / a.size, (0.5 * wide @ wide.T - 6) / a.size, "gemm")
 
 
-def _at_width(width: int, stage: Stage) -> None:
+def _at_width(width: int, scenario: ScenarioContext) -> None:
     shapes = (3, width), (1, width), (3, 1)
-    _hot_ops(stage, stage.random(3, width), [stage.random(*shape) for shape in shapes])
+    _hot_ops(scenario, scenario.random(3, width), [scenario.random(*shape) for shape in shapes])
 
 
-def simd_keeps_subnormals_and_special_values(stage: Stage) -> None:
+def simd_keeps_subnormals_and_special_values(scenario: ScenarioContext) -> None:
     special = np.array(_SPECIAL, np.float32)
     a, b = np.repeat(special, len(special)), np.tile(special, len(special))
-    _hot_ops(stage, np.stack([a, b, a]), [np.stack([b, a, a])])
-    tiny = stage.random(3, 21) * np.float32(2.0**-130)
-    _hot_ops(stage, tiny, [stage.random(3, 21)])
+    _hot_ops(scenario, np.stack([a, b, a]), [np.stack([b, a, a])])
+    tiny = scenario.random(3, 21) * np.float32(2.0**-130)
+    _hot_ops(scenario, tiny, [scenario.random(3, 21)])
 
 
 def scenarios() -> Iterator[Scenario]:

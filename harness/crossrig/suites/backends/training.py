@@ -15,7 +15,7 @@ from crossrig.suites.backends import network
 from crossrig.suites.backends.network import CLASSES, FEATURES, Loss, Network, Optimizer
 from crossrig.suites.scenarios import (
     Scenario,
-    Stage,
+    ScenarioContext,
     expect,
     expect_close,
     expect_tensors,
@@ -31,22 +31,26 @@ def models() -> dict[str, Graph]:
     return {"network": network.graph()}
 
 
-def _untrained(stage: Stage) -> tuple[Session, dict[str, Array]]:
-    session = stage.open("network")
-    params = {name: stage.random(*shape) / 2 for name, shape in network.SHAPES.items()}
+def _untrained(scenario: ScenarioContext) -> tuple[Session, dict[str, Array]]:
+    session = scenario.open("network")
+    params = {name: scenario.random(*shape) / 2 for name, shape in network.SHAPES.items()}
     session.load_params(params)
     return session, params
 
 
-def _train_then_run(loss: Loss, optimizer: Optimizer, stage: Stage) -> None:
-    session, params = _untrained(stage)
+def _train_then_run(loss: Loss, optimizer: Optimizer, scenario: ScenarioContext) -> None:
+    session, params = _untrained(scenario)
     judge = Network(params)
     session.set_backends("train")
     session.train_prepare(loss, optimizer, _RATE)
     expect(list(session.contexts), ["train"], "backends with contexts in training")
     for step, size in enumerate(_BATCHES):
-        x = stage.random(size, FEATURES)
-        y = stage.random(size, CLASSES) if loss == "mse" else stage.rng.integers(0, CLASSES, size)
+        x = scenario.random(size, FEATURES)
+        y = (
+            scenario.random(size, CLASSES)
+            if loss == "mse"
+            else scenario.rng.integers(0, CLASSES, size)
+        )
         losses = session.train(x=x, y=y), judge.step(x, y, loss, optimizer, _RATE)
         expect_close(np.array(losses[0]), np.array(losses[1]), f"the loss at step {step}")
 
@@ -58,9 +62,9 @@ def _train_then_run(loss: Loss, optimizer: Optimizer, stage: Stage) -> None:
         expect_close(saved, judge.params[name], f"saved param {name!r}")
 
 
-def calls_out_of_order_are_refused(stage: Stage) -> None:
-    session, _ = _untrained(stage)
-    x, y = stage.random(2, FEATURES), stage.random(2, CLASSES)
+def calls_out_of_order_are_refused(scenario: ScenarioContext) -> None:
+    session, _ = _untrained(scenario)
+    x, y = scenario.random(2, FEATURES), scenario.random(2, CLASSES)
     with refused("run before prepare", "prepare"):
         session.run(x=x)
     with refused("train before train_prepare", "train_prepare"):
@@ -81,17 +85,17 @@ def calls_out_of_order_are_refused(stage: Stage) -> None:
         session.train(x=x, y=y)
 
 
-def a_refused_step_changes_no_param(stage: Stage) -> None:
-    session, params = _untrained(stage)
+def a_refused_step_changes_no_param(scenario: ScenarioContext) -> None:
+    session, params = _untrained(scenario)
     session.set_backends("train")
     session.train_prepare("softmax_cross_entropy")
     with refused("a class that does not exist", f"class {CLASSES}"):
-        session.train(x=stage.random(2, FEATURES), y=np.array([0, CLASSES]))
+        session.train(x=scenario.random(2, FEATURES), y=np.array([0, CLASSES]))
     expect_tensors(load_param_dict(session.save_params()), params)
 
 
 def scenarios() -> Iterator[Scenario]:
     for loss, optimizer in itertools.product(get_args(Loss), get_args(Optimizer)):
-        play = functools.partial(_train_then_run, loss, optimizer)
-        yield Scenario(f"train with {loss} and {optimizer}, then run", play)
+        check = functools.partial(_train_then_run, loss, optimizer)
+        yield Scenario(f"train with {loss} and {optimizer}, then run", check)
     yield from named(calls_out_of_order_are_refused, a_refused_step_changes_no_param)

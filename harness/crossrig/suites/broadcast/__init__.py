@@ -1,49 +1,33 @@
-"""The `broadcast` suite. A module here that has a `PARTS` adds parts to it."""
+"""The `broadcast` suite: is every elementwise op right for every class of shape and value?"""
 
-import functools
-import importlib
-import pkgutil
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
-from crossrig.cases.suite import Job, Outcome, SuiteContext
-from crossrig.suites.broadcast import expect as expect  # Replay files name its expectation.
-from crossrig.suites.broadcast.by_dtype import PIECE
-from crossrig.suites.broadcast.ops import OPS
+from crossrig.cases.operator import all_operators
+from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.suites.broadcast import by_dtype, graphs, small_pairs
 
-
-class Parts(Protocol):
-    """The methods of `Suite`, for some of the parts. No two modules may use one part name."""
-
-    def parts(self, job: Job) -> Sequence[str]: ...
-
-    def size(self, job: Job, part: str) -> int: ...
-
-    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]: ...
+_GRAPHS = "graphs"
 
 
-@functools.cache
-def _owners(job: Job) -> dict[str, Parts]:
-    modules = (
-        importlib.import_module(found.name)
-        for found in pkgutil.iter_modules(__path__, f"{__name__}.")
-    )
-    owners: list[Parts] = [module.PARTS for module in modules if hasattr(module, "PARTS")]
-    return {part: owner for owner in owners for part in owner.parts(job)}
-
-
-class BroadcastSuite:
+class BroadcastSuite(Suite):
     name = "broadcast"
-    exports = frozenset(OPS)
+
+    @property
+    def exports(self) -> frozenset[str]:
+        return frozenset(all_operators())
 
     def parts(self, job: Job) -> Sequence[str]:
-        return sorted(_owners(job), key=lambda part: PIECE in part)
-
-    def size(self, job: Job, part: str) -> int:
-        return _owners(job)[part].size(job, part)
+        """The short ones come last, so that the workers finish together."""
+        of_runtime = [] if job.subjects else [_GRAPHS]
+        every = [*by_dtype.parts(job), *of_runtime, *small_pairs.parts(job)]
+        return sorted(every, key=lambda part: by_dtype.PIECE in part)
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
-        return _owners(context.job)[part].run(context, part)
+        if part == _GRAPHS:
+            return graphs.PART.run(context)
+        module = small_pairs if part in small_pairs.parts(context.job) else by_dtype
+        outcomes: Iterator[Outcome] = module.run(context, part)
+        return outcomes
 
 
 SUITE = BroadcastSuite()

@@ -1,7 +1,7 @@
 """A part for each dtype, which takes every op through the classes of case."""
 
-import itertools
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, SuiteContext
@@ -9,12 +9,10 @@ from crossrig.core.dtypes import DType, native
 from crossrig.suites.broadcast import shapes
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.support import (
-    all_kernels,
     dtypes_for,
     exported_kernels,
     supported_kernels,
 )
-from crossrig.suites.run import run_cases
 
 _LONG_BATCHES = 4
 _LONG_BATCH_SIZE = 250
@@ -63,39 +61,21 @@ def _dtype_of(part: str) -> DType:
     return native(part.partition(PIECE)[0].partition("-seeded-")[0])
 
 
-class DtypeParts:
-    def __init__(self) -> None:
-        self._last: tuple[Hashable, Iterator[Case]] = None, iter(())
-
-    def parts(self, job: Job) -> Sequence[str]:
-        batches = range(1, _LONG_BATCHES + 1) if job.profile == "long" else ()
-        plain = [dtype.name for dtype in dtypes_for(job)]
-        names = [f"{name}-seeded-{batch}" for batch in batches for name in plain] + plain
-        pieces = [f"{name}{PIECE}{n}" for name in names[-_CUT_PARTS:] for n in range(_PIECES)]
-        return names[:-_CUT_PARTS] + pieces
-
-    def size(self, job: Job, part: str) -> int:
-        kernels = all_kernels(job, _dtype_of(part))
-        return sum(1 for _ in _cases(job, part, kernels, kernels, extras=False))
-
-    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
-        kernels = exported_kernels(context, _dtype_of(part))
-        supported = supported_kernels(context, kernels)
-        # Under emulation they would double the run's time, and strides work alike on every CPU.
-        extras = bool(context.job.subjects) and not context.device.emulated
-        cases = _cases(context.job, part, kernels, supported, extras)
-        if context.job.profile != "long":  # whose parts are too large to keep
-            keys = [[kernel.key for kernel in each] for each in (kernels, supported)]
-            cases = self._reused((context.job, part, extras, *map(tuple, keys)), cases)
-        return run_cases(context, cases)
-
-    def _reused(self, key: Hashable, cases: Iterator[Case]) -> Iterator[Case]:
-        """A worker takes one part to several devices in a row, and cases are dear to make."""
-        last_key, last_cases = self._last
-        self._last = None, iter(())
-        kept, given = itertools.tee(last_cases if key == last_key else cases)
-        yield from given
-        self._last = key, kept
+def parts(job: Job) -> Sequence[str]:
+    batches = range(1, _LONG_BATCHES + 1) if job.profile == "long" else ()
+    plain = [dtype.name for dtype in dtypes_for(job)]
+    names = [f"{name}-seeded-{batch}" for batch in batches for name in plain] + plain
+    pieces = [f"{name}{PIECE}{n}" for name in names[-_CUT_PARTS:] for n in range(_PIECES)]
+    return names[:-_CUT_PARTS] + pieces
 
 
-PARTS = DtypeParts()
+def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
+    job, kernels = context.job, exported_kernels(context, _dtype_of(part))
+    supported = supported_kernels(context, kernels)
+    # Under emulation they would double the run's time, and strides work alike on every CPU.
+    extras = bool(job.subjects) and not context.device.emulated
+    make = functools.partial(_cases, job, part, kernels, supported, extras)
+    if job.profile == "long":  # Its parts are too large to keep.
+        return context.run_cases(make())
+    key = extras, tuple(each.key for each in kernels), tuple(each.key for each in supported)
+    return context.run_cases(context.batch(key, make))

@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from crossrig.cases.case import Case, Expectation, Refuses, Survives
+from crossrig.cases.operator import Operator, broadcasts
 from crossrig.core.dtypes import Array, DType
 from crossrig.suites.broadcast import seeded, shapes, values
 from crossrig.suites.broadcast.expect import Computes
-from crossrig.suites.broadcast.ops import Op
 from crossrig.suites.broadcast.shapes import MAX_RANK, Layout, Pair
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Depth:
     """How much each op and dtype gets."""
 
     every: int = 1
-    """Above 1, it takes only every so-manyth entry of each class, and the next op the next."""
+    """Use every Nth shape of each class. Each op starts at its own offset."""
     large: int = len(shapes.LARGE)
     huge: bool = False
     seeded: int = 12
@@ -44,14 +44,14 @@ def _arrange(pairs: tuple[Pair, ...], arity: int) -> list[Layout]:
 def _describe(layout: Layout) -> tuple[str, bool]:
     """A layout as it reads in a case's id, and whether it is valid."""
     text = "".join(f"[{','.join(map(str, shape))}]" for shape in layout)
-    return text, shapes.broadcasts(layout)
+    return text, broadcasts(layout)
 
 
 class Kernel:
     """Makes the cases of one op and dtype."""
 
     def __init__(
-        self, op: Op, dtype: DType, quirks: tuple[str, ...] = (), reference: bool = False
+        self, op: Operator, dtype: DType, quirks: tuple[str, ...] = (), reference: bool = False
     ) -> None:
         self.op, self.dtype, self._quirks, self._reference = op, dtype, quirks, reference
         self.dtype_name: str = dtype.name
@@ -64,7 +64,7 @@ class Kernel:
         self._two_valued = op.arity < 3 and (
             dtype == _BOOL or op.style in ("compare", "truth") or op.ufunc in ("maximum", "minimum")
         )
-        self._turn = zlib.crc32(self.prefix.encode())
+        self._offset = zlib.crc32(self.prefix.encode())
         self._names = ["x"] if op.arity == 1 else ["condition", "a", "b"][-op.arity :]
 
     @property
@@ -82,12 +82,12 @@ class Kernel:
 
     def cases(self, depth: Depth, seed: int) -> Iterator[Case]:
         for category, pairs in shapes.CLASSES.items():
-            layouts = _arrange(self._share(pairs, depth), self.op.arity)
+            layouts = _arrange(self._sample(pairs, depth), self.op.arity)
             yield from self._shaped(category, layouts)
             if self._two_valued and depth.every == 1 and category not in ("zero", "incompatible"):
                 yield from self._further_draws(category, layouts)
         if self.op.arity == 3:
-            triples = self._share(shapes.THREE_WAY, depth)
+            triples = self._sample(shapes.THREE_WAY, depth)
             orders = (order for each in triples for order in itertools.permutations(each))
             yield from self._shaped("three shapes", orders)
         yield from self._changing_dimension()
@@ -127,8 +127,8 @@ class Kernel:
     def rebuild(self, source: Mapping[str, Array]) -> Case:
         return self._case("shrunk", tuple(source.values()))
 
-    def _share(self, entries: Sequence[T], depth: Depth) -> tuple[T, ...]:
-        return tuple(entries[self._turn % min(depth.every, len(entries)) :: depth.every])
+    def _sample(self, entries: Sequence[T], depth: Depth) -> tuple[T, ...]:
+        return tuple(entries[self._offset % min(depth.every, len(entries)) :: depth.every])
 
     def _in_order(self, pair: Pair) -> Layout:
         if self.op.arity == 1:
@@ -218,7 +218,7 @@ class Kernel:
             "rank 5": (np.stack([a, a[::-1]])[:, None, :, None, None], b[:, None, None, None]),
         }
         chosen = [("flat", (rows.ravel(), columns.ravel()))]
-        chosen += self._share(list(tables.items()), depth)
+        chosen += self._sample(list(tables.items()), depth)
         for label, (first, second) in chosen:
             yield from self._valued("special values", first, second, label)
         if self.op.style == "power" and self.dtype.kind == "i":
@@ -230,14 +230,14 @@ class Kernel:
         for side in range(min(self.op.arity, 2)):
             ordinary = values.pool(self.dtype, self.op.style, 1 - side).take((17,), side)
             others = np.concatenate([specials[1 - side], ordinary])
-            for index in self._share(range(specials[side].size), depth):
+            for index in self._sample(range(specials[side].size), depth):
                 single = specials[side][index : index + 1].reshape((1,) * (index % 2))
                 first, second = (others, single) if side else (single, others)
                 yield from self._valued("special scalar", first, second, str(index))
 
     def _hazards(self, depth: Depth) -> Iterator[Case]:
         """One pair of values all along a loop, so that its body and its tail both meet it."""
-        layouts = _arrange(self._share(shapes.FILLS, depth), min(self.op.arity, 2))
+        layouts = _arrange(self._sample(shapes.FILLS, depth), min(self.op.arity, 2))
         for label, pair in values.hazards(self.dtype, self.op.style):
             for layout in layouts:
                 first, second = np.full(layout[0], pair[0]), np.full(layout[-1], pair[1])
@@ -246,7 +246,7 @@ class Kernel:
     def _large(self, depth: Depth) -> Iterator[Case]:
         chosen = shapes.LARGE[: depth.large]
         if depth.every > 1:  # One kernel in four gets one.
-            chosen = shapes.LARGE[self._turn % (4 * len(shapes.LARGE)) :][:1]
+            chosen = shapes.LARGE[self._offset % (4 * len(shapes.LARGE)) :][:1]
         yield from self._shaped("large", dict.fromkeys(map(self._in_order, chosen)))
         if depth.huge:
             yield from self.huge("huge", len(shapes.HUGE))

@@ -7,43 +7,39 @@ import numpy as np
 
 from crossrig.cases.case import Answer, Expectation, Operation, check_one_output
 from crossrig.cases.compare import (
+    EXACT,
     Mismatch,
+    Tolerance,
     compare_layout,
     differing,
     float_limits,
     identical,
     is_float,
     is_nan,
+    libm_tolerance,
     wrong_values,
 )
+from crossrig.cases.operator import Operator, all_operators
 from crossrig.core.dtypes import Array
-from crossrig.suites.broadcast.ops import FLOAT8, OPS, Op
+from crossrig.suites.broadcast.ops import FLOAT8
+from crossrig_devices.targets import get_target
 
 X87 = "x87"
 """float64 results are rounded twice: to 64 bits of precision in a register, then to 53."""
 LEGACY_NAN = "legacy-nan"
 """The quiet bit is inverted, so libm takes NumPy's NaN for a signalling one."""
 
-_QUIRKS = {"i686": (X87,), "mips": (LEGACY_NAN,)}
 _ROUNDED = {"add", "subtract", "multiply", "divide", "remainder", "square", "sqrt", "reciprocal"}
 _EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin", "sign"}
 _QUIET_NAN_ONLY = {"power", "fmax", "fmin", "hypot", "copysign", "signbit"}
 _SEVERAL_STEPS = {"multiply", "divide", "square", "absolute"}
 """For complex numbers. Each library has its own formula."""
 _COMPLEX_EPSILONS = 8
-_MOST_KEPT = 5000
-"""The elements of an answer that is kept for the next device."""
 
 
-def quirks_of(target: str) -> tuple[str, ...]:
-    return _QUIRKS.get(target, ())
-
-
-def _libm_ulps(expected: Array) -> int:
-    return 1 if expected.itemsize <= 2 else 4
-
-
-def _near_in_magnitude(op: Op, operands: Sequence[Array], actual: Array, expected: Array) -> Array:
+def _near_in_magnitude(
+    op: Operator, operands: Sequence[Array], actual: Array, expected: Array
+) -> Array:
     """Formulas differ in rounding, and wholly where an operand's square leaves the range."""
     eps, _, most = float_limits(operands[0].dtype)
     right = np.asarray(np.abs(actual - expected) <= _COMPLEX_EPSILONS * eps * np.abs(expected))
@@ -62,17 +58,16 @@ class Computes(Expectation, kind="computes"):
     _kept: Array | None = field(default=None, init=False, repr=False)
 
     def _expected(self) -> Array:
-        if self._kept is not None:
-            return self._kept
-        expected = OPS[self.op].compute(self.operands)
-        self._kept = expected if expected.size <= _MOST_KEPT else None
-        return expected
+        if self._kept is None:  # It serves every device that gets this case.
+            self._kept = all_operators()[self.op].compute(self.operands)
+        return self._kept
 
     def operation(self) -> Operation:
-        return Operation(OPS[self.op].ufunc, self.operands, OPS[self.op].compute)
+        op = all_operators()[self.op]
+        return Operation(op.ufunc, self.operands, op.compute)
 
     def on(self, target: str) -> "Computes":
-        return Computes(self.op, self.operands, quirks_of(target))
+        return Computes(self.op, self.operands, get_target(target).float_quirks)
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):
@@ -86,8 +81,8 @@ class Computes(Expectation, kind="computes"):
 
     def wrong(self, actual: Array, expected: Array) -> Array:
         """Marks the elements that no platform's NumPy would give."""
-        op = OPS[self.op]
-        wrong = differing(actual, expected, self._ulps(op, expected))
+        op = all_operators()[self.op]
+        wrong = differing(actual, expected, self._tolerance(op, expected))
         dtype = self.operands[-1].dtype
         with np.errstate(all="ignore"):
             if wrong.any() and is_float(dtype):
@@ -96,15 +91,17 @@ class Computes(Expectation, kind="computes"):
                 wrong &= ~_near_in_magnitude(op, self.operands, actual, expected)
         return wrong
 
-    def _ulps(self, op: Op, expected: Array) -> int:
+    def _tolerance(self, op: Operator, expected: Array) -> Tolerance:
+        if op.tolerance and expected.dtype.kind not in "biu":
+            return op.tolerance
         if op.approximate:
-            return _libm_ulps(expected)
+            return libm_tolerance(expected.dtype)
         if X87 in self.quirks and op.ufunc in _ROUNDED and expected.real.dtype == np.float64:
             # A 64-bit integer may also stay unrounded in the register.
-            return 3 if self.operands[0].dtype.kind in "biu" else 1
-        return 0
+            return Tolerance(3 if self.operands[0].dtype.kind in "biu" else 1)
+        return EXACT
 
-    def _also_right(self, op: Op, actual: Array, expected: Array) -> Array:
+    def _also_right(self, op: Operator, actual: Array, expected: Array) -> Array:
         first, last = self.operands[0], self.operands[-1]
         right = np.zeros(expected.shape, bool)
         if op.ufunc in _EITHER_ZERO:
@@ -112,7 +109,7 @@ class Computes(Expectation, kind="computes"):
         if op.ufunc == "floor_divide":
             # So large a quotient keeps the rounding errors of NumPy's intermediate steps.
             limit = 2.0**50 if expected.itemsize == 8 else 2.0**21
-            close = ~differing(actual, expected, _libm_ulps(expected))
+            close = ~differing(actual, expected, libm_tolerance(expected.dtype))
             right |= close & (np.abs(expected.astype(np.float64)) >= limit)
         if op.ufunc == "power":
             # NumPy may take a square root for this exponent, where pow() gives infinity.

@@ -11,9 +11,8 @@ from crossrig.models.graph import Graph
 from crossrig.models.shapes import Any, Dims, show
 from crossrig.suites.scenarios import (
     Scenario,
-    ScenarioSuite,
-    Script,
-    Stage,
+    ScenarioContext,
+    ScenarioPart,
     expect_tensors,
     refused,
 )
@@ -66,9 +65,11 @@ def _shapes(
         yield both[: len(a)], both[len(a) :]
 
 
-def _play(model: str, dtype: str, shapes: tuple[tuple[int, ...], ...], stage: Stage) -> None:
-    a, b = (stage.random(*shape, dtype=native(dtype)) for shape in shapes)
-    session = stage.shared(model)
+def _check(
+    model: str, dtype: str, shapes: tuple[tuple[int, ...], ...], scenario: ScenarioContext
+) -> None:
+    a, b = (scenario.random(*shape, dtype=native(dtype)) for shape in shapes)
+    session = scenario.shared(model)
     try:
         np.broadcast_shapes(*shapes)
     except ValueError:
@@ -90,7 +91,7 @@ def _scenarios() -> Iterator[Scenario]:
         model = _name(a, b, dtype)
         for shapes in _shapes(a, b, sizes):
             case = f"{model}, run as {shapes[0]} with {shapes[1]}"
-            yield Scenario(case, functools.partial(_play, model, dtype, shapes))
+            yield Scenario(case, functools.partial(_check, model, dtype, shapes))
 
 
-PARTS = ScenarioSuite("broadcast", {"graphs": Script(_models, _scenarios)})
+PART = ScenarioPart(_models, _scenarios)

@@ -1,13 +1,11 @@
-"""The ops that the suite knows, and NumPy's answer for each."""
+"""The built-in operators, which are NumPy's, and the dtypes that the suite tries."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
-from crossrig.cases.compare import is_float
-from crossrig.core.dtypes import Array, DType, native
+from crossrig.cases.operator import Operator, Style
+from crossrig.core.dtypes import native
 
 INTEGERS = tuple(native(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = tuple(native(name) for name in ("float32", "float64", "float16", "bfloat16"))
@@ -17,49 +15,16 @@ FLOAT8 = (native("float8_e4m3fn"), native("float8_e5m2"))
 DTYPES = (*FLOATS, *COMPLEX, *FLOAT8, *INTEGERS, native(bool))
 """All that crossrig.h names."""
 
-_THROUGH_FLOAT32 = (native("bfloat16"), *FLOAT8)
-
-Style = Literal["plain", "divisor", "power", "shift", "compare", "truth"]
-
-
-@dataclass(frozen=True)
-class Op:
-    """One export. A new one is a row of the table below."""
-
-    name: str
-    kinds: str = "bif"
-    """What it takes: b for bool, i for integers, f for floats, c for complex numbers."""
-    style: Style = "plain"
-    """Which values make a wrong answer show. See `values`."""
-    approximate: bool = False
-    """True if no standard defines the last bits of its float results."""
-    arity: int = 2
-    ufunc: str = ""
-    """NumPy's own name for it, of which `name` may be an alias."""
-
-    def takes(self, dtype: DType) -> bool:
-        return ("f" if is_float(dtype) else dtype.kind.replace("u", "i")) in self.kinds
-
-    def compute(self, operands: Sequence[Array]) -> Array:
-        """NumPy's answer. Approximate ops are computed in float64 and rounded once."""
-        dtype = operands[-1].dtype
-        function = getattr(np, self.ufunc)
-        with np.errstate(all="ignore"):
-            if self.approximate and is_float(dtype):
-                result = function(*[each.astype(np.float64) for each in operands]).astype(dtype)
-            elif dtype in _THROUGH_FLOAT32 and self.arity < 3:
-                # As NumPy does float16, and not as whichever version of ml_dtypes is installed.
-                result = function(*[each.astype(np.float32) for each in operands])
-                result = result.astype(dtype) if result.dtype == np.float32 else result
-            else:
-                result = function(*operands)
-        return np.asarray(result)
-
 
 def _rows(
     names: str, kinds: str = "bif", style: Style = "plain", arity: int = 2, close: bool = False
-) -> dict[str, Op]:
-    return {name: Op(name, kinds, style, close, arity, name) for name in names.split()}
+) -> dict[str, Operator]:
+    return {
+        name: Operator(
+            name, getattr(np, name), arity=arity, kinds=kinds, approximate=close, style=style
+        )
+        for name in names.split()
+    }
 
 
 REFERENCE_OPS = {
@@ -107,5 +72,4 @@ _ALIASES = {
     "bitwise_right_shift": "right_shift",
 }
 
-OPS = _KNOWN | {alias: replace(_KNOWN[name], name=alias) for alias, name in _ALIASES.items()}
-"""Every export that the suite tests."""
+BUILT_IN = _KNOWN | {alias: replace(_KNOWN[name], name=alias) for alias, name in _ALIASES.items()}

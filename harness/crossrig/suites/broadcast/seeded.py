@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
+from crossrig.cases.operator import Style
 from crossrig.core.dtypes import Array, DType
 from crossrig.suites.broadcast import values
-from crossrig.suites.broadcast.ops import Style
 from crossrig.suites.broadcast.shapes import MAX_RANK, Layout
 
 

@@ -16,11 +16,6 @@ SMALL_SHAPES: list[Shape] = [
 """Every shape up to rank 3 with dimensions 0 to 3."""
 
 
-def broadcasts(shapes: Iterable[Shape]) -> bool:
-    axes = itertools.zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1)
-    return all(len({1, *extents}) <= 2 for extents in axes)
-
-
 def _unordered(pairs: Iterable[Pair]) -> list[Pair]:
     return list({frozenset(pair): pair for pair in pairs}.values())
 

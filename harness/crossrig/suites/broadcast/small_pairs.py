@@ -1,5 +1,6 @@
 """A part for each element width, which takes some op through every pair of small shapes."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from crossrig.cases.case import Case
@@ -8,12 +9,10 @@ from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.ops import REFERENCE_DTYPES
 from crossrig.suites.broadcast.support import (
-    all_kernels,
     dtypes_for,
     exported_kernels,
     supported_kernels,
 )
-from crossrig.suites.run import run_cases
 
 _FEW = 4
 """A subject with no more kernels of one width than this has them all tested."""
@@ -37,24 +36,18 @@ def _cases(job: Job, kernels: Sequence[Kernel]) -> Iterator[Case]:
             yield from kernel.huge("huge output", 1)
 
 
-def _parts(job: Job) -> dict[str, list[DType]]:
-    parts: dict[str, list[DType]] = {}
+def parts(job: Job) -> dict[str, list[DType]]:
+    by_width: dict[str, list[DType]] = {}
     # The commoner dtypes come first, and so stand for their width.
     for dtype in sorted(dtypes_for(job), key=lambda d: (d.itemsize, d not in REFERENCE_DTYPES)):
-        parts.setdefault(f"pairs-{8 * dtype.itemsize}", []).append(dtype)
-    return parts
+        by_width.setdefault(f"pairs-{8 * dtype.itemsize}", []).append(dtype)
+    return by_width
 
 
-class SmallPairParts:
-    def parts(self, job: Job) -> Sequence[str]:
-        return list(_parts(job))
-
-    def size(self, job: Job, part: str) -> int:
-        return sum(1 for _ in _cases(job, all_kernels(job, *_parts(job)[part])))
-
-    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
-        kernels = supported_kernels(context, exported_kernels(context, *_parts(context.job)[part]))
-        return run_cases(context, _cases(context.job, kernels))
-
-
-PARTS = SmallPairParts()
+def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
+    job = context.job
+    kernels = supported_kernels(context, exported_kernels(context, *parts(job)[part]))
+    make = functools.partial(_cases, job, kernels)
+    if job.profile == "long":  # Its parts are too large to keep.
+        return context.run_cases(make())
+    return context.run_cases(context.batch(tuple(each.key for each in kernels), make))

@@ -1,40 +1,29 @@
 """Finds out which ops, dtypes and ranks a subject offers."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import Job, SuiteContext
 from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
-from crossrig.suites.broadcast.expect import quirks_of
-from crossrig.suites.broadcast.ops import DTYPES, OPS, REFERENCE_DTYPES, REFERENCE_OPS
+from crossrig.suites.broadcast.ops import DTYPES, REFERENCE_DTYPES
 from crossrig.suites.broadcast.shapes import MAX_RANK
-from crossrig.suites.run import unsupported_among
 
 
 def dtypes_for(job: Job) -> Sequence[DType]:
     return DTYPES if job.subjects else REFERENCE_DTYPES
 
 
-def _kernels(
-    job: Job, names: Collection[str], dtypes: Sequence[DType], quirks: tuple[str, ...]
-) -> list[Kernel]:
-    return [
-        Kernel(op, dtype, quirks, reference=not job.subjects)
-        for op in OPS.values()
-        for dtype in dtypes
-        if op.name in names and op.takes(dtype)
-    ]
-
-
-def all_kernels(job: Job, *dtypes: DType) -> list[Kernel]:
-    """Those of a subject that offers all that the reference runtime does."""
-    return _kernels(job, REFERENCE_OPS, dtypes, ())
-
-
 def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[Kernel]:
-    quirks = quirks_of(context.device.target.name)
-    return _kernels(context.job, context.lib.exports, dtypes, quirks)
+    quirks = context.device.target.float_quirks
+    return [
+        Kernel(op, dtype, quirks, reference=not context.job.subjects)
+        for op in all_operators().values()
+        for dtype in dtypes
+        if op.name in context.lib.exports and op.takes(dtype)
+    ]
 
 
 def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -46,7 +35,9 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[
         return list(kernels)
 
     def declining(among: Sequence[Kernel], rank: int) -> list[Kernel]:
-        declined = unsupported_among(context, [kernel.probe(rank) for kernel in among])
+        cases = [kernel.probe(rank) for kernel in among]
+        answers = crash_budget_for(context.job, context.lib).probe(context.lib, cases)
+        declined = (c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))
         return list(itertools.compress(among, declined))
 
     without_scalars = declining(kernels, 0)

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from crossrig.cases.compare import bits, float_limits, is_float, is_nan
+from crossrig.cases.operator import Operator, Style
 from crossrig.core.dtypes import Array, DType
-from crossrig.suites.broadcast.ops import Op, Style
 from crossrig.suites.broadcast.shapes import Shape
 
 _POOL_LENGTH = 8209
@@ -105,7 +105,7 @@ def _repeated(source: Pool, count: int) -> Array:
 
 
 @functools.cache
-def pivot(op: Op, dtype: DType, side: int) -> Array:
+def pivot(op: Operator, dtype: DType, side: int) -> Array:
     """The one-element operand that lets the most of the other through: not False for `and`."""
     candidates = pool(dtype, op.style, side).values[:24, None]
     others = pool(dtype, op.style, 1 - side).values[:64]
@@ -117,7 +117,7 @@ def pivot(op: Op, dtype: DType, side: int) -> Array:
     return np.asarray(candidates[int(np.minimum(changes, 48).argmax())])
 
 
-def with_other_end(op: Op, operands: tuple[Array, ...]) -> tuple[Array, ...] | None:
+def with_other_end(op: Operator, operands: tuple[Array, ...]) -> tuple[Array, ...] | None:
     """The same operands, but for last elements that change the last result, if any can."""
     sides = range(len(operands))
     before = op.compute([each.flat[-1:] for each in operands])

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import onnx
 
+from crossrig.cases.compare import Tolerance
 from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.onnx_import import UNREADABLE, to_array
 from crossrig.models.shapes import ModelError
-from crossrig.suites.models.trial import ONNX_DEFAULT, Tolerance, Trial
+from crossrig.suites.models.trial import ONNX_DEFAULT, Trial
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
@@ -35,7 +36,7 @@ def _tolerance(folder: Path) -> Tolerance:
         raise ModelError(f"cannot read the tolerances in {path}: {error}") from None
     if not (0 <= rtol < 1 and 0 <= atol < float("inf")):
         raise ModelError(f"with the tolerances in {path}, a result would prove nothing")
-    return Tolerance(rtol, atol)
+    return Tolerance(rtol=rtol, atol=atol)
 
 
 def _tensors(folder: Path, role: str, names: Sequence[str]) -> dict[str, Array]:

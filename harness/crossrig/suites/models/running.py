@@ -11,9 +11,9 @@ from crossrig.core.errors import CallError, Crashed, Timeout
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
 from crossrig.models import onnx_import
 from crossrig.models.session import Session
-from crossrig.suites.models.finding import MOST_REASONS, Entry
+from crossrig.suites.models.discovery import MOST_REASONS, Entry
 from crossrig.suites.models.reference import Reference, Refusal
-from crossrig.suites.models.trial import Trial, tolerance_for
+from crossrig.suites.models.trial import Trial, compare_output, tolerance_for
 from crossrig.suites.scenarios import load_models
 
 _BYTES_PER_TIMEOUT = 1 << 20
@@ -48,7 +48,7 @@ def _origin(entry: Entry, trial: Trial, session: Session, output: str, wrong: Mi
     for node, label in zip(nodes, labels, strict=True):
         tensor = tensor_of[node.result]
         tolerance = trial.tolerance if node is nodes[-1] else between
-        if mismatch := tolerance.compare(actual[node.name], expected[tensor], tensor):
+        if mismatch := compare_output(actual[node.name], expected[tensor], tolerance, tensor):
             return _Origin(f"the first node that diverges is {label}", mismatch.message, mismatch)
     title = f"the first node that diverges is {labels[-1]}, but only from {trial.judge}"
     return _Origin(title, f"every node agrees with {reference.name}", wrong)
@@ -74,7 +74,7 @@ def _judge(lib: Library, case: str, entry: Entry, trial: Trial) -> Outcome:
         session.prepare()
         outputs = session.run(trial.inputs)
         for name, expected in trial.expected.items():
-            if not (wrong := trial.tolerance.compare(outputs[name], expected, name)):
+            if not (wrong := compare_output(outputs[name], expected, trial.tolerance, name)):
                 continue
             origin = _origin(entry, trial, session, name, wrong)
             call = Case(case, entry.name, trial.inputs, Tensors(trial.expected))

@@ -2,23 +2,24 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from crossrig.cases.case import Case
-from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.errors import BuildError
-from crossrig.subjects.inputs import sort_inputs
+from crossrig.subjects.inputs import is_header, is_source, sort_inputs
 from crossrig.subjects.settings import subject_artifact
 from crossrig.suites.params import saving
 from crossrig.suites.params.expectations import Aligned
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.loading import case_id, survey_loader, valid_cases
+from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Probe
-from crossrig.suites.run import run_cases_on
+from crossrig.toolchain.artifact import Artifact
+from crossrig_devices.targets import Target
 
-_STRICT_TARGETS = ("armv7", "mips")
-"""Elsewhere the CPU allows such accesses, and code may fairly rely on that under an #if."""
+_BUILD = "alignment"
 
 # Turning these off leaves the one check. To ask for it by name would make the link look for the
 # compiler's own runtime library.
@@ -44,31 +45,45 @@ def _valid_cases(context: SuiteContext) -> Iterator[Case]:
     probe, order = Probe(context.job, context.lib), context.device.target.byteorder
     for layout in LAYOUTS.values():
         if layout.export in probe.exports:
-            yield from valid_cases(
-                layout, order, Samples(context.job, survey_loader(probe, layout))
-            )
+            yield from valid_cases(layout, order, Samples(context.job, probe_loader(probe, layout)))
     if saving.EXPORT in probe.exports:
-        yield from saving.save_cases(Samples(context.job, saving.survey_saver(probe)))
+        yield from saving.save_cases(Samples(context.job, saving.probe_saver(probe)))
+
+
+def applies(job: Job) -> bool:
+    """With --sanitize, every case traps unaligned accesses already."""
+    return bool(job.subjects) and not job.sanitize
+
+
+def _trapping(job: Job) -> Job:
+    return dataclasses.replace(job, sanitize=True, cflags=(*job.cflags, _ONLY_ALIGNMENT))
+
+
+def builds(job: Job, target: Target) -> dict[str, Callable[[], Artifact]]:
+    """Other CPUs allow such accesses, and code may fairly rely on that under an #if."""
+    if applies(job) and target.strict_alignment and sort_inputs(job.subjects).sources:
+        return {_BUILD: lambda: subject_artifact(_trapping(job), target)}
+    return {}
 
 
 def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
-    if context.device.target.name not in _STRICT_TARGETS:
+    if not context.device.target.strict_alignment:
         return
-    sources, prebuilt = sort_inputs(context.job.subjects)
-    if prebuilt:
+    sources = [name for name in context.job.subjects if is_source(Path(name))]
+    if any(
+        not is_source(Path(name)) and not is_header(Path(name)) for name in context.job.subjects
+    ):
         context.note("unaligned accesses are not trapped in prebuilt files")
     if not sources:
         return
-    job = dataclasses.replace(
-        context.job, sanitize=True, cflags=(*context.job.cflags, _ONLY_ALIGNMENT)
-    )
     try:
-        artifact = subject_artifact(job, context.device.target)
+        lib = context.load(_BUILD)
     except BuildError as error:
         reason = str(error).partition("\n")[0]
         context.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")
         return
-    with contextlib.closing(context.device.load(artifact)) as lib:
-        for outcome in run_cases_on(job, lib, map(_for_alignment, _valid_cases(context))):
+    with contextlib.closing(lib):
+        cases = map(_for_alignment, _valid_cases(context))
+        for outcome in context.run_cases(cases, lib, _trapping(context.job)):
             if outcome.status != "unsupported":
                 yield outcome

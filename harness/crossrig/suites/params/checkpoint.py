@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from crossrig.calls.wire import StoredFile
 from crossrig.cases.suite import Outcome, Status, SuiteContext
@@ -11,7 +12,7 @@ from crossrig.core.errors import CallError, Crashed, InputError, MemoryFault, Ti
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.investigate import Evidence
 from crossrig.params.base import Options, ParamFile
-from crossrig.params.formats import FORMATS, open_params, write_params
+from crossrig.params.formats import all_formats, open_params, write_params
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params import pieces
 from crossrig.suites.params.digests import Comparison, Problem
@@ -25,16 +26,22 @@ shares its memory with the others."""
 SECTION_BYTES = 24 << 30
 """A store evicts nothing that a lease has used, so each section has a lease of its own."""
 
-_LOADABLE = ("tvm", "safetensors", "gguf")
 _SLOWEST_BYTES_A_SECOND = 2 * MIB
 
 
-def count_tensors(path: str) -> list[int]:
-    """For each section. Raises InputError if there is nothing to check."""
+class Contents(NamedTuple):
+    paths: list[Path]
+    """The file, and its shards if it is an index."""
+    sections: int
+
+
+def contents(path: str) -> Contents:
+    """Raises InputError if there is nothing to check."""
     with open_params(path) as file:
         if not file.tensors:
             raise InputError(f"{path} holds no tensors, so there is nothing to check")
-        return [len(section.tensors) for section in pieces.sections(file, SECTION_BYTES)]
+        paths = [each.path for each in (file, *file.shards) if each.path]
+        return Contents(paths, len(pieces.sections(file, SECTION_BYTES)))
 
 
 def check_section(context: SuiteContext, path: str, index: int) -> Iterator[Outcome]:
@@ -65,7 +72,7 @@ class _Check:
         self._context = context
         self._path = path
         self._label = label
-        self._formats = [name for name in _LOADABLE if _export(name) in context.lib.exports]
+        self._formats = [name for name in all_formats() if _export(name) in context.lib.exports]
         device = context.device
         self._limit = device.memory_bytes // 4 or SMALL_DEVICE_BYTES
         if device.emulated or device.target.pointer_bits == 32:
@@ -89,10 +96,10 @@ class _Check:
         case, export = f"{self._path}:{name}", self._exports.get(name, "")
         if problem := self._failures.get(name):
             message = f"{problem.message} [{problem.cause.title}]"
-            evidence = Evidence(cause=list(problem.cause), notes=[], category=self._path)
-            return Outcome(case, "failed", message, export, tensor.type_name, evidence)
+            evidence = Evidence(cause=list(problem.cause), notes=[])
+            return Outcome(case, "failed", message, export, tensor.type_name, evidence, self._path)
         status: Status = "unsupported" if name in self._declined else "passed"
-        return Outcome(case, status, "", export, tensor.type_name)
+        return Outcome(case, status, "", export, tensor.type_name, None, self._path)
 
     def _whole(self, file: ParamFile) -> bool:
         """Whether the file could be judged as it is."""
@@ -120,10 +127,10 @@ class _Check:
             tensors = [tensor.dequantised() for tensor in tensors]
         options = Options(file.byteorder if own else "little")
         for name in [file.format] if own else self._formats:
-            if any(FORMATS[name].objection(tensor, options) for tensor in tensors):
+            if any(all_formats()[name].objection(tensor, options) for tensor in tensors):
                 continue
             out = io.BytesIO()
-            write_params(FORMATS[name], tensors, out, options)
+            write_params(all_formats()[name], tensors, out, options)
             if self._judge(name, out.getvalue(), tensors, group[0].start):
                 self._written[name] += 1
                 return

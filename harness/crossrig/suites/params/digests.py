@@ -9,10 +9,11 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from crossrig.calls.device import Library
 from crossrig.calls.wire import Reply, StoredFile
 from crossrig.cases.case import compare_named
 from crossrig.cases.compare import differing, show
@@ -20,14 +21,11 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.observation import Observation
+from crossrig.diagnosis.causes import Observation
 from crossrig.diagnosis.score_hypotheses import best_hypothesis
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params.expectations import settle
 from crossrig_devices.targets import ByteOrder
-
-if TYPE_CHECKING:
-    from crossrig.calls.device import Library
 
 BLOCK_BYTES = 1 << 16
 """As in c/runner/digest.c."""
@@ -56,7 +54,7 @@ class _Suspect:
 class Comparison:
     """One file in the device's store, and the export that loads it."""
 
-    lib: "Library"
+    lib: Library
     order: ByteOrder
     export: str
     file: StoredFile

@@ -13,7 +13,7 @@ from crossrig.params.tvm import OLD_BOOL
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts.base import UNKNOWN, Layout
 from crossrig.suites.params.samples import NAMES, Sample, Samples
-from crossrig.suites.params.support import Probe, Support, plain_shape, survey
+from crossrig.suites.params.support import Probe, Support, plain_shape, probe_support
 from crossrig.suites.params.values import Blocks, Item, arbitrary
 from crossrig_devices.targets import ByteOrder
 
@@ -64,7 +64,7 @@ def load_case(
     return case
 
 
-def survey_loader(probe: Probe, layout: Layout) -> Support:
+def probe_loader(probe: Probe, layout: Layout) -> Support:
     @functools.cache
     def reasons_for_unknown() -> set[str]:
         files = []
@@ -75,7 +75,7 @@ def survey_loader(probe: Probe, layout: Layout) -> Support:
         errors = [probe.error(layout.export, (file,)) for file in files]
         return {_wording(error.reason) for error in errors if isinstance(error, CallError)}
 
-    return survey(
+    return probe_support(
         probe,
         layout.kinds,
         lambda items: load_case(layout, "little", Sample("", "", items)),

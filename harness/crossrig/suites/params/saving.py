@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
+from crossrig.calls.device import Library
 from crossrig.cases.case import Case, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job, SuiteContext
@@ -12,12 +13,9 @@ from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout
 from crossrig.params import save_param_dict
 from crossrig.suites.params.expectations import Saves
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.loading import beyond_limits, case_id, load_case, survey_loader
+from crossrig.suites.params.loading import beyond_limits, case_id, load_case, probe_loader
 from crossrig.suites.params.samples import Sample, Samples
-from crossrig.suites.params.support import Probe, Support, survey
-
-if TYPE_CHECKING:
-    from crossrig.calls.device import Library
+from crossrig.suites.params.support import Probe, Support, probe_support
 
 EXPORT = "save_params_tvm"
 TVM = LAYOUTS["tvm"]
@@ -39,14 +37,14 @@ def _save_case(sample: Sample, *, optional: bool = False) -> Case:
     )
 
 
-def survey_saver(probe: Probe) -> Support:
+def probe_saver(probe: Probe) -> Support:
     """No dtype can be made up for a saver, so its loader tells which ones the subject knows."""
 
     @functools.cache
     def known() -> list[str]:
-        return survey_loader(probe, TVM).kinds if TVM.export in probe.exports else list(TVM.kinds)
+        return probe_loader(probe, TVM).kinds if TVM.export in probe.exports else list(TVM.kinds)
 
-    return survey(
+    return probe_support(
         probe,
         TVM.kinds,
         lambda items: _save_case(Sample("", "", items)),
@@ -78,12 +76,12 @@ def saved_by_peers(context: SuiteContext) -> list[tuple[Sample, bytes]]:
     return saved
 
 
-def _saved_by(lib: "Library", peer: str, job: Job) -> list[tuple[Sample, bytes]]:
-    samples, saved = Samples(job, survey_saver(Probe(job, lib))), []
+def _saved_by(lib: Library, peer: str, job: Job) -> list[tuple[Sample, bytes]]:
+    samples, saved = Samples(job, probe_saver(Probe(job, lib))), []
     for kind in samples.support.kinds:
         sample = Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
         case = _save_case(sample)
-        (reply,) = crash_budget_for(job, lib).survey(lib, [case])
+        (reply,) = crash_budget_for(job, lib).probe(lib, [case])
         if not reply.error and not judge(case.expect, reply):
             saved.append((sample, reply.arrays[0].tobytes()))
     return saved

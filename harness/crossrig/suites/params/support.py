@@ -1,18 +1,15 @@
 """Which dtypes and ranks a subject offers, so that every class of case can be made from those."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from crossrig.calls.device import Library
 from crossrig.calls.wire import Arguments
 from crossrig.cases.case import Case, Survives
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job
 from crossrig.core.errors import CallError, Timeout, Unsupported
 from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
-
-if TYPE_CHECKING:
-    from crossrig.calls.device import Library
 
 RARE = frozenset(
     f"float8_{name}" for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
@@ -43,9 +40,10 @@ class Support:
     ranks: Mapping[str, Sequence[int]]
     """For each kind, the ranks that the subject does not decline, those that work first."""
 
-    @classmethod
-    def full(cls, kinds: Sequence[str]) -> "Support":
-        return cls({kind: possible_ranks(kind) for kind in kinds})
+    @property
+    def key(self) -> Hashable:
+        """Equal for two subjects that get the same cases."""
+        return tuple((kind, *ranks) for kind, ranks in self.ranks.items())
 
     @property
     def kinds(self) -> list[str]:
@@ -60,18 +58,16 @@ class Support:
 class Probe:
     """Asks a subject what it accepts, and judges nothing: cases do that afterwards."""
 
-    def __init__(self, job: Job, lib: "Library") -> None:
+    def __init__(self, job: Job, lib: Library) -> None:
         self.exports = lib.exports
         self._lib, self._crash_budget = lib, crash_budget_for(job, lib)
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
-        (answer,) = self._crash_budget.survey(
-            self._lib, [Case("", function, arguments, Survives())]
-        )
+        (answer,) = self._crash_budget.probe(self._lib, [Case("", function, arguments, Survives())])
         return answer.error
 
 
-def survey(
+def probe_support(
     probe: Probe,
     kinds: Sequence[str],
     make: Callable[[Mapping[str, Item]], Case],

@@ -10,7 +10,14 @@ from elftools.elf.elffile import ELFFile
 from crossrig.core.dtypes import Array
 from crossrig.models.export import build_library
 from crossrig.models.graph import Graph
-from crossrig.suites.scenarios import Scenario, Stage, expect, expect_tensors, named, refused
+from crossrig.suites.scenarios import (
+    Scenario,
+    ScenarioContext,
+    expect,
+    expect_tensors,
+    named,
+    refused,
+)
 from crossrig.toolchain import compiler
 from crossrig.toolchain.linking import INCLUDE, link_artifact
 from crossrig.toolchain.toolchains import find_toolchain
@@ -37,43 +44,43 @@ def models() -> dict[str, Graph]:
     return {name: _scaling(number) for number, name in enumerate(_NAMES)} | batched
 
 
-def _runs_as_itself(number: int, stage: Stage) -> None:
-    x = stage.random(2, 3)
-    expect_tensors(stage.prepared(_NAMES[number]).run(x=x), {"y": x * _weights(number)})
+def _runs_as_itself(number: int, scenario: ScenarioContext) -> None:
+    x = scenario.random(2, 3)
+    expect_tensors(scenario.prepared(_NAMES[number]).run(x=x), {"y": x * _weights(number)})
 
 
-def _is_unknown(name: str, stage: Stage) -> None:
+def _is_unknown(name: str, scenario: ScenarioContext) -> None:
     with refused(f"the unknown model {name!r}", *(f"'{known}'" for known in _NAMES)):
-        stage.open(name)
+        scenario.open(name)
 
 
-def one_model_at_two_batch_sizes(stage: Stage) -> None:
-    sessions = [stage.prepared(f"batch{size}") for size in _BATCHES]
+def one_model_at_two_batch_sizes(scenario: ScenarioContext) -> None:
+    sessions = [scenario.prepared(f"batch{size}") for size in _BATCHES]
     for session, size, other in zip(sessions, _BATCHES, _BATCHES[::-1], strict=True):
         with refused("the other batch size", f"({size}, 3)", f"({other}, 3)"):
-            session.run(x=stage.random(other, 3))
-        x = stage.random(size, 3)
+            session.run(x=scenario.random(other, 3))
+        x = scenario.random(size, 3)
         expect_tensors(session.run(x=x), {"y": x * _weights(99)})
 
 
-def loading_params_reaches_one_session(stage: Stage) -> None:
+def loading_params_reaches_one_session(scenario: ScenarioContext) -> None:
     """The two models start with equal weights, which the artifact stores once."""
-    changed, twin, other = map(stage.prepared, ("batch1", "batch1", "batch8"))
-    w, x = stage.random(3), stage.random(8, 3)
+    changed, twin, other = map(scenario.prepared, ("batch1", "batch1", "batch8"))
+    w, x = scenario.random(3), scenario.random(8, 3)
     changed.load_params({"w": w})
     expect_tensors(changed.run(x=x[:1]), {"y": x[:1] * w})
     expect_tensors(twin.run(x=x[:1]), {"y": x[:1] * _weights(99)}, "in another session")
     expect_tensors(other.run(x=x), {"y": x * _weights(99)}, "in another model")
 
 
-def the_artifact_is_linked_as_asked(stage: Stage) -> None:
-    with stage.lib.artifact.path.open("rb") as file:
+def the_artifact_is_linked_as_asked(scenario: ScenarioContext) -> None:
+    with scenario.lib.artifact.path.open("rb") as file:
         dynamic = any(ELFFile(file).iter_segments("PT_DYNAMIC"))
-    expect(dynamic, stage.context.job.link == "dynamic", "whether it has a dynamic section")
+    expect(dynamic, scenario.suite.job.link == "dynamic", "whether it has a dynamic section")
 
 
-def two_libraries_in_one_program(stage: Stage) -> None:
-    device, job = stage.context.device, stage.context.job
+def two_libraries_in_one_program(scenario: ScenarioContext) -> None:
+    device, job = scenario.suite.device, scenario.suite.job
     toolchain = find_toolchain(device.target, job.toolchain)
     sides = {"left": 1, "right": 2}
     built = [build_library({"net": _scaling(n)}, side, toolchain) for side, n in sides.items()]
@@ -82,7 +89,7 @@ def two_libraries_in_one_program(stage: Stage) -> None:
         toolchain, [compiler.Source(Path(__file__).with_name("app.c"), flags)]
     )
     artifact = link_artifact(toolchain, [*app, *(each.archive for each in built)], link=job.link)
-    lib, x = device.load(artifact), stage.random(2, 3)
+    lib, x = device.load(artifact), scenario.random(2, 3)
     outputs = lib.options(timeout=job.timeout).call("run_both", x)
     lib.close()
     expect_tensors(outputs, {side: x * _weights(number) for side, number in sides.items()})

@@ -11,7 +11,7 @@ from crossrig.models.ops import DTYPES
 from crossrig.params import load_param_dict, save_param_dict
 from crossrig.suites.scenarios import (
     Scenario,
-    Stage,
+    ScenarioContext,
     expect_tensors,
     named,
     random_array,
@@ -50,15 +50,15 @@ def models() -> dict[str, Graph]:
     return {"embedded": _graph(embed=True), "bare": _graph(embed=False)}
 
 
-def embedded_params(stage: Stage) -> None:
-    session = stage.prepared("embedded")
+def embedded_params(scenario: ScenarioContext) -> None:
+    session = scenario.prepared("embedded")
     expect_tensors(session.run(), _outputs(_embedded()))
     expect_tensors(load_param_dict(session.save_params()), _embedded(), "in the saved blob")
 
 
-def loaded_params(stage: Stage) -> None:
+def loaded_params(scenario: ScenarioContext) -> None:
     for model in ("bare", "embedded"):
-        session, params = stage.prepared(model), _params(stage.rng)
+        session, params = scenario.prepared(model), _params(scenario.rng)
         blob = save_param_dict(params)
         for load in ("first", "second"):
             session.load_params(blob)
@@ -66,15 +66,15 @@ def loaded_params(stage: Stage) -> None:
         expect_tensors(load_param_dict(session.save_params()), params, "in the saved blob")
 
 
-def a_partial_load_keeps_the_rest(stage: Stage) -> None:
-    session, some = stage.prepared("embedded"), {"matrix": stage.random(2, 3)}
+def a_partial_load_keeps_the_rest(scenario: ScenarioContext) -> None:
+    session, some = scenario.prepared("embedded"), {"matrix": scenario.random(2, 3)}
     session.load_params(some, partial=True)
     expect_tensors(session.run(), _outputs(_embedded() | some))
 
 
-def running_with_no_params(stage: Stage) -> None:
+def running_with_no_params(scenario: ScenarioContext) -> None:
     with refused("a run with no params", "load_params", "'matrix'", "'int8'"):
-        stage.prepared("bare").run()
+        scenario.prepared("bare").run()
 
 
 def _without(params: Params, *names: str) -> Params:
@@ -103,12 +103,12 @@ _BAD_BLOBS: dict[str, tuple[Callable[[Params], bytes], tuple[str, ...]]] = {
 }
 
 
-def _bad_blob(what: str, stage: Stage) -> None:
+def _bad_blob(what: str, scenario: ScenarioContext) -> None:
     spoil, mentions = _BAD_BLOBS[what]
-    session, old = stage.prepared("bare"), _params(stage.rng)
+    session, old = scenario.prepared("bare"), _params(scenario.rng)
     session.load_params(old)
     with refused(f"a blob with {what}", *mentions):
-        session.load_params(spoil(_params(stage.rng)))
+        session.load_params(spoil(_params(scenario.rng)))
     expect_tensors(session.run(), _outputs(old), "after the failed load")
 
 

@@ -10,9 +10,9 @@ from crossrig.cases.suite import Job
 from crossrig.core.errors import Timeout
 
 CASES = [
-    Case(f"{op}/{group}/{n}", op, (np.zeros(1),), Survives(), "float64", group)
+    Case(f"{op}/{category}/{n}", op, (np.zeros(1),), Survives(), "float64", category)
     for op in "abcdefghij"
-    for group in "klmnopqrst"
+    for category in "klmnopqrst"
     for n in range(5)
 ]
 
@@ -36,9 +36,9 @@ class Hanging:
 
 
 def run(job, lib):
-    patience = crash_budget_for(job, lib)
-    assert len(patience.survey(lib, CASES)) == len(CASES)
-    return {case: answer for case, answer in patience.answers(lib, CASES) if answer}
+    budget = crash_budget_for(job, lib)
+    assert len(budget.probe(lib, CASES)) == len(CASES)
+    return {case: answer for case, answer in budget.answers(lib, CASES) if answer}
 
 
 def test_five_devices_that_always_hang_cost_under_a_minute_and_each_has_a_failure():

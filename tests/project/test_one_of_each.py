@@ -1,0 +1,29 @@
+"""Knowledge that must stay in one place."""
+
+import ast
+from pathlib import Path
+
+import crossrig
+from crossrig.cases.suite import all_suites
+
+HARNESS = Path(crossrig.__file__).parent
+
+
+def test_no_suites_name_is_compared_or_looked_up_outside_the_suites():
+    found = []
+    for path in HARNESS.rglob("*.py"):
+        if "suites" in path.relative_to(HARNESS).parts:
+            continue
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Compare | ast.Subscript | ast.List | ast.Tuple | ast.Set):
+                texts = [n.value for n in ast.iter_child_nodes(node) if isinstance(n, ast.Constant)]
+                found += [(path.name, text) for text in texts if text in all_suites()]
+    assert found == []
+
+
+def test_at_most_three_modules_are_loose():
+    assert sorted(p.name for p in HARNESS.glob("*.py")) == [
+        "__init__.py",
+        "__main__.py",
+        "plugin.py",
+    ]
