@@ -8,6 +8,7 @@ import pytest
 
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import Refuses
+from crossrig.cases.operator import broadcasts
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import native
 from crossrig.suites.broadcast import by_dtype, shapes, small_pairs
@@ -44,12 +45,12 @@ def test_validity_of_small_shapes_is_numpys():
             valid = np.broadcast_shapes(*pair) is not None
         except ValueError:
             valid = False
-        assert shapes.broadcasts(pair) == valid
+        assert broadcasts(pair) == valid
 
 
 def test_only_the_incompatible_class_is_incompatible():
     for group, pairs in shapes.CLASSES.items():
-        assert {shapes.broadcasts(pair) for pair in pairs} == {group != "incompatible"}
+        assert {broadcasts(pair) for pair in pairs} == {group != "incompatible"}
 
 
 @pytest.mark.parametrize("op", ["less", "power", "where", "logical_not"])

@@ -33,7 +33,10 @@ INTERNAL = {
     *(f"Case.{name}" for name in ("source", "rebuild", "timeouts", "selective", "operands")),
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
     *(f"Operator.{name}" for name in ("takes", "compute")),
-    *(f"ParamsFormat.{name}" for name in ("read", "objection", "write", "byteorders", "quantised")),
+    *(
+        f"ParamsFormat.{name}"
+        for name in ("read", "why_unwritable", "write", "byteorders", "quantised")
+    ),
     *(f"{kind}.check{name}" for kind in ("Returns", "Refuses") for name in ("", "_refusal")),
     "Refuses.check_unreadable",
     "Refuses.mentions",

@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 from crossrig_devices import probe
 from crossrig_devices.errors import DeviceUnavailable, InputError
-from crossrig_devices.process import LocalProcess
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.host_process import LocalProcess
 
 
 def remove_tree(folder: Path) -> None:

@@ -25,6 +25,7 @@ from crossrig.core.errors import (
     DeviceLost,
     Error,
     MemoryFault,
+    OutOfMemory,
     Timeout,
     Unsupported,
     UnusableReply,
@@ -237,7 +238,7 @@ class Runner:
         elif kind == Kind.MEMORY_FAULT:
             self._fail(MemoryFault(f"{subject} {text}"))
         elif kind == Kind.NOT_CALLED:
-            self._fail(Unsupported(f"{subject} was not called{why}"))
+            self._fail(OutOfMemory(f"{subject} was not called{why}"))
         elif kind == Kind.UNUSABLE:
             self._fail(UnusableReply(f"{subject} gave an unusable reply{why}"))
         elif kind == Kind.CRASH:

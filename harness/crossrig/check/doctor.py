@@ -51,18 +51,18 @@ def _blaming(step: str) -> Iterator[None]:
         raise _Failed(Step(_STEP_OF.get(type(error), step), False, str(error))) from None
 
 
-def examine(member: LabDevice) -> list[Step]:
+def examine(lab_device: LabDevice) -> list[Step]:
     steps: list[Step] = []
     try:
-        for step in _steps(member):
+        for step in _steps(lab_device):
             steps.append(step)
     except _Failed as failure:
         steps.append(failure.step)
     return steps
 
 
-def _steps(member: LabDevice) -> Iterator[Step]:
-    spec = member.spec
+def _steps(lab_device: LabDevice) -> Iterator[Step]:
+    spec = lab_device.spec
     if spec.target:
         yield _compiler(spec.target)
     if spec.via == "qemu":
@@ -73,19 +73,19 @@ def _steps(member: LabDevice) -> Iterator[Step]:
     elif spec.via and is_remote(spec.via):
         yield from _shell(spec.via, spec.target)
     elif spec.address:
-        yield from _running_agent(member, spec.address)
+        yield from _running_agent(lab_device, spec.address)
     with _blaming("agent"):
-        found = member.probe()
+        found = lab_device.probe()
         if found.state != found.READY:
             raise DeviceUnavailable(
                 f"it grants no leases: {found.state_reason}. "
-                f"Once that is dealt with, run `crossrig devices restore {member.name}`."
+                f"Once that is dealt with, run `crossrig devices restore {lab_device.name}`."
             )
     yield Step("agent", True, f"{found.agent_stack} on {found.agent_machine}")
-    assert member.target
+    assert lab_device.target
     if not spec.target:
-        yield _compiler(member.target)
-    yield _runner(member, member.target, found)
+        yield _compiler(lab_device.target)
+    yield _runner(lab_device, lab_device.target, found)
 
 
 def _compiler(target: Target) -> Step:
@@ -107,7 +107,7 @@ def _shell(via: str, target: Target | None) -> Iterator[Step]:
     yield Step("target", True, f"{facts.target}, {facts.system}")
 
 
-def _running_agent(member: LabDevice, address: str) -> Iterator[Step]:
+def _running_agent(lab_device: LabDevice, address: str) -> Iterator[Step]:
     try:
         socket.create_connection(split_address(address), CONNECT_SECONDS).close()
     except OSError as error:
@@ -119,19 +119,19 @@ def _running_agent(member: LabDevice, address: str) -> Iterator[Step]:
         raise _Failed(Step("reachable", False, detail)) from None
     yield Step("reachable", True, address)
     with _blaming("credentials"):
-        connection = member.connect()
+        connection = lab_device.connect()
         found = connection.describe()
     secured = ", over TLS" if connection.endpoint.tls else ""
     yield Step("credentials", True, f"the token is accepted{secured}")
     with _blaming("target"):
-        member.verify(found)
+        lab_device.verify(found)
     yield Step("target", True, f"{found.target}, {found.system}")
 
 
-def _runner(member: LabDevice, target: Target, found: pb.Description) -> Step:
+def _runner(lab_device: LabDevice, target: Target, found: pb.Description) -> Step:
     if len(found.holders) >= found.slots:
         return Step("runner", None, f"not tried, since {found.holders[0].holder} holds the device")
-    with _blaming("runner"), lease_any([member], _LEASE_SECONDS, 0) as device:
+    with _blaming("runner"), lease_any([lab_device], _LEASE_SECONDS, 0) as device:
         device.load(build(target=target))
     emulated = ", emulated" if device.emulated else ""
     return Step("runner", True, f"it starts, and is {target.byteorder}-endian{emulated}")

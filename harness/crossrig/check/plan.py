@@ -102,27 +102,27 @@ def make_plan(
     suites = [known[name] for name in dict.fromkeys(name for name, _ in parts)]
 
     groups = find_groups()
-    members = {each.name: [inventory.member(spec) for spec in each.specs] for each in groups}
+    by_group = {each.name: [inventory.device_for(spec) for spec in each.specs] for each in groups}
     if names := [each.name for each in groups if each.specs]:
         say(f"Connecting to {', '.join(names)}, and building what is not cached")
-    everyone = [device for each in members.values() for device in each]
-    troubles = dict(zip(everyone, in_parallel(LabDevice.trouble, everyone), strict=True))
-    targets = {device.target for device in everyone if device.target and not troubles[device]}
+    everyone = [device for each in by_group.values() for device in each]
+    errors = dict(zip(everyone, in_parallel(LabDevice.probe_error, everyone), strict=True))
+    targets = {device.target for device in everyone if device.target and not errors[device]}
     built = _build_all(job, suites, sorted(targets, key=str))
 
     def problem(device: LabDevice) -> str:
-        if troubles[device] or device.target is None:
-            return str(troubles[device])
+        if errors[device] or device.target is None:
+            return str(errors[device])
         subject = built[device.target][SUBJECT]
         return str(subject) if isinstance(subject, BuildError) else ""
 
-    usable = {name: [one for one in each if not problem(one)] for name, each in members.items()}
+    usable = {name: [one for one in each if not problem(one)] for name, each in by_group.items()}
     return Plan(
         job,
         suites,
         [known[name] for name in asked_for],
         parts,
-        [_planned(one, name, problem(one)) for name, each in members.items() for one in each],
+        [_planned(one, name, problem(one)) for name, each in by_group.items() for one in each],
         [_group_of(name, devices) for name, devices in usable.items() if devices],
         {each.name: each.problem for each in groups if each.problem},
         {name: built[each[0].target] for name, each in usable.items() if each and each[0].target},

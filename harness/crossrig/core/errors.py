@@ -16,6 +16,7 @@ __all__ = [
     "FormatError",
     "InputError",
     "MemoryFault",
+    "OutOfMemory",
     "Timeout",
     "ToolchainMissing",
     "Unsupported",
@@ -46,6 +47,10 @@ class CallError(Error):
 
 class Unsupported(Error):
     """The call was valid, but outside what the subject offers."""
+
+
+class OutOfMemory(Unsupported):
+    """The device lacks the memory for the call. That says nothing about the subject."""
 
 
 class Crashed(Error):

@@ -19,7 +19,7 @@ from crossrig.core.errors import DeviceUnavailable, Error, InputError
 from crossrig.lab.api import Lab
 from crossrig.lab.groups import DeviceGroup, GroupLeaser, find_groups
 from crossrig.lab.inventory import Inventory
-from crossrig.lab.lab_device import StandingAgent, start
+from crossrig.lab.lab_device import ExternalAgent, start
 from crossrig.lab.scheduler import Routes
 from crossrig.lab.spec import Spec, built_in_spec
 from crossrig_rpc.client import Endpoint
@@ -83,7 +83,7 @@ class Coordinator:
             return self._groups[marks]
 
     def endpoint(self, spec: Spec) -> Endpoint:
-        return self.inventory.member(spec).connect().endpoint
+        return self.inventory.device_for(spec).connect().endpoint
 
     def route(self, routes: Routes) -> None:
         self.routes = routes
@@ -145,7 +145,7 @@ class Participant:
 
         def starter(spec: Spec) -> RunningAgent:
             if not spec.via:
-                return StandingAgent(ask("endpoint", spec))
+                return ExternalAgent(ask("endpoint", spec))
             if summary.network == _network():
                 return _BorrowedAgent(lambda: ask("endpoint", spec))
             if summary.built_in and spec.target:

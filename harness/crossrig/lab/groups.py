@@ -57,7 +57,7 @@ def find_groups(
     pooled = [device for devices in by_pool.values() if len(devices) > 1 for device in devices]
     down = {
         d: error
-        for d, error in zip(pooled, in_parallel(LabDevice.trouble, pooled), strict=True)
+        for d, error in zip(pooled, in_parallel(LabDevice.probe_error, pooled), strict=True)
         if error
     }
     groups = [
@@ -102,7 +102,7 @@ class GroupLeaser:
         until, problem = self._failed.get(group, (0.0, ""))
         if group.problem or started < until:
             raise DeviceUnavailable(group.problem or problem)
-        devices = [self._inventory.member(spec) for spec in group.specs]
+        devices = [self._inventory.device_for(spec) for spec in group.specs]
         try:
             return lease_any(devices, self._timeout, self._priority, run=self._run)
         except DeviceUnavailable as error:

@@ -81,9 +81,9 @@ class Inventory:
         return cls(name, lambda: specs)
 
     def listed(self) -> list[LabDevice]:
-        return [self.member(spec) for spec in self._specs()]
+        return [self.device_for(spec) for spec in self._specs()]
 
-    def member(self, spec: Spec) -> LabDevice:
+    def device_for(self, spec: Spec) -> LabDevice:
         with self._lock:
             if spec not in self._devices:
                 self._devices[spec] = LabDevice(spec, self._starter)
@@ -102,7 +102,9 @@ class Inventory:
         resolved = {term: _resolve(term, devices) for term in selector.terms}
         if self.built_in:
             named = (TARGETS.get(term.word) for term in resolved.values() if term.kind != "tag")
-            extra = [self.member(built_in_spec(target, self.agent)) for target in named if target]
+            extra = [
+                self.device_for(built_in_spec(target, self.agent)) for target in named if target
+            ]
             devices = list(dict.fromkeys(devices + extra))
 
         def match(device: LabDevice) -> int:

@@ -25,7 +25,7 @@ class WrongDevice(DeviceUnavailable):
 
 
 @dataclass(frozen=True)
-class StandingAgent:
+class ExternalAgent:
     """An agent that somebody else started and will stop."""
 
     endpoint: Endpoint
@@ -42,7 +42,7 @@ def start(spec: Spec) -> RunningAgent:
         return start_agent(spec.via, spec.target, spec.agent, spec.agent_args)
     assert spec.address
     assert spec.access
-    return StandingAgent(spec.access.endpoint(spec.address))
+    return ExternalAgent(spec.access.endpoint(spec.address))
 
 
 class LabDevice:
@@ -120,7 +120,7 @@ class LabDevice:
         self.verify(description)
         return description
 
-    def trouble(self) -> DeviceUnavailable | None:
+    def probe_error(self) -> DeviceUnavailable | None:
         """Probes it on the first call only, and returns the error from that probe, if any."""
         if not self._probed:
             self._probed = True

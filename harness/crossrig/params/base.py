@@ -55,7 +55,7 @@ class ParamsFormat:
     recognises: Callable[[bytes], bool]
     """Given the start of a file."""
     read: Callable[[Source, Options], ParamFile]
-    objection: Callable[[Tensor, Options], str | None]
+    why_unwritable: Callable[[Tensor, Options], str | None]
     """Why the format cannot hold a tensor's name, dtype or shape, if it cannot."""
     write: Callable[[Sequence[Tensor], BinaryIO, Options], None]
     byteorders: tuple[ByteOrder, ...] = ("little",)

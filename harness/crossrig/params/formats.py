@@ -73,11 +73,11 @@ def write_params(
     if not format.quantised:
         tensors = [tensor.dequantised() for tensor in tensors]
     for tensor in tensors:
-        if why := format.objection(tensor, options):
+        if why := format.why_unwritable(tensor, options):
             others = [
                 name
                 for name, each in all_formats().items()
-                if not each.objection(tensor, Options())
+                if not each.why_unwritable(tensor, Options())
             ]
             raise FormatError(
                 f"cannot save tensor {quoted(tensor.name)} ({tensor.type_name}) as {format.name}: "

@@ -9,9 +9,9 @@ import os
 import threading
 
 from crossrig_devices.errors import DeviceUnavailable, Error
-from crossrig_devices.process import LocalProcess
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Exit, Transport
+from crossrig_devices.transports.host_process import LocalProcess
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.leases import Leases
 from crossrig_rpc.agent.pump import Pump

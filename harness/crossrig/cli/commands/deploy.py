@@ -14,7 +14,7 @@ from crossrig_devices.transports import check_via, is_remote
 from crossrig_rpc.addresses import join_address, split_address
 
 if TYPE_CHECKING:
-    from crossrig_rpc.deploy.lasting import Options
+    from crossrig_rpc.deploy.persistent import Options
 
 HELP = "start an agent on an ssh or adb device, and print its lab-file entry"
 
@@ -51,20 +51,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig_rpc.deploy import lasting
+    from crossrig_rpc.deploy import persistent
 
     if not is_remote(args.via):
         raise InputError(f"deploy takes ssh://HOST or adb://SERIAL, not {args.via!r}")
     via = check_via(args.via, None)
     if args.undo:
-        lasting.undo(via)
+        persistent.undo(via)
         print(f"Removed the agent from {via}.", file=sys.stderr)
         return 0
     name = args.name or _default_name(via)
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise InputError(f"a device's name is up to 64 letters, digits, `_` and `-`, not {name!r}")
     options, tls_entry = _options(args)
-    deployed = lasting.deploy(via, options)
+    deployed = persistent.deploy(via, options)
     found = deployed.description
     print(
         f"{'Started an' if deployed.started else 'Found the'} agent on {via} "
@@ -91,7 +91,7 @@ def _default_name(via: str) -> str:
 def _options(args: argparse.Namespace) -> tuple["Options", dict[str, Path]]:
     """What to deploy, and the TLS keys of the lab-file entry."""
     from crossrig_rpc.credentials import ClientTls
-    from crossrig_rpc.deploy.lasting import Options
+    from crossrig_rpc.deploy.persistent import Options
 
     if not 0 <= args.port <= 65535:
         raise InputError(f"--port must be from 1 to 65535, not {args.port}")

@@ -58,22 +58,22 @@ def run(args: argparse.Namespace) -> int:
                 return PASSED
 
 
-def _operate(members: "list[LabDevice]", args: argparse.Namespace) -> bool:
+def _operate(devices: "list[LabDevice]", args: argparse.Namespace) -> bool:
     from crossrig_rpc.v1.agent_pb2 import OperateRequest
 
-    if args.lease and (args.action != "revoke" or len(members) > 1):
+    if args.lease and (args.action != "revoke" or len(devices) > 1):
         raise InputError("--lease goes with revoke, and a selector that matches one device")
-    for member in members:
-        if member.spec.private:
+    for device in devices:
+        if device.spec.private:
             raise InputError(
-                f"each run starts its own agent for {member.name}, so there is nothing shared to "
+                f"each run starts its own agent for {device.name}, so there is nothing shared to "
                 f"{args.action}. Run `crossrig agent` for it, and give its address in a lab file."
             )
     done = True
-    for member in members:
+    for device in devices:
         try:
             action = getattr(OperateRequest, args.action.upper())
-            member.connect().operate(action, args.reason, args.lease)
+            device.connect().operate(action, args.reason, args.lease)
         except DeviceUnavailable as error:
             say(error)
             done = False

@@ -22,18 +22,18 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.lab.inventory import Inventory, in_parallel
 
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
-        members = inventory.choose(args.device) or inventory.select(None)
-        findings = in_parallel(examine, members)
+        lab_devices = inventory.choose(args.device) or inventory.select(None)
+        findings = in_parallel(examine, lab_devices)
     failing = []
-    for member, steps in zip(members, findings, strict=True):
-        print(member.name)
+    for lab_device, steps in zip(lab_devices, findings, strict=True):
+        print(lab_device.name)
         for step in steps:
-            detail = step.detail.removeprefix(f"{member.name}: ")
+            detail = step.detail.removeprefix(f"{lab_device.name}: ")
             print(printable(f"  {_MARKS[step.passed]:<7}{step.name:<13}{detail}"))
         if steps[-1].passed is False:
-            failing.append(f"{member.name} ({steps[-1].name})")
+            failing.append(f"{lab_device.name} ({steps[-1].name})")
     if failing:
         print(f"\nNot ready: {', '.join(failing)}. Each remedy is on the line that failed.")
         return INCOMPLETE
-    print(f"\nReady: {', '.join(member.name for member in members)}.")
+    print(f"\nReady: {', '.join(lab_device.name for lab_device in lab_devices)}.")
     return PASSED

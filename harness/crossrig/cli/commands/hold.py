@@ -41,16 +41,18 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("give either --for or a command")
     with contextlib.ExitStack() as held:
         inventory = held.enter_context(contextlib.closing(Inventory.open(args.lab, args.agent)))
-        member, lease = acquire(inventory.select(args.selector), args.queue_timeout, args.priority)
+        lab_device, lease = acquire(
+            inventory.select(args.selector), args.queue_timeout, args.priority
+        )
         held.callback(lease.release)
-        if member.spec.private:
-            say(f"each run starts its own agent for {member.name}, so this keeps nobody out")
+        if lab_device.spec.private:
+            say(f"each run starts its own agent for {lab_device.name}, so this keeps nobody out")
         until = f"until {args.command[0]} ends" if args.command else "until Ctrl-C"
         until = f"for {args.seconds:g} s" if args.seconds else until
-        print(printable(f"holding {member.name} ({member.target}) {until}"), flush=True)
+        print(printable(f"holding {lab_device.name} ({lab_device.target}) {until}"), flush=True)
         status = 0
         if args.command:
-            status = _run(args.command, lease, _variables(args.lab, member, lease))
+            status = _run(args.command, lease, _variables(args.lab, lab_device, lease))
         else:
             with contextlib.suppress(KeyboardInterrupt):
                 lease.over.wait(args.seconds)
@@ -59,16 +61,16 @@ def run(args: argparse.Namespace) -> int:
         return status
 
 
-def _variables(lab: str | None, member: "LabDevice", lease: "Lease") -> dict[str, str]:
+def _variables(lab: str | None, lab_device: "LabDevice", lease: "Lease") -> dict[str, str]:
     """What leads a crossrig inside the command to the held device."""
     from crossrig_rpc.client.lease import HELD_VARIABLE
 
     variables = {}
     if lab:
         variables["CROSSRIG_LAB"] = lab if "://" in lab else str(Path(lab).absolute())
-    if not member.spec.private:
+    if not lab_device.spec.private:
         outer = os.environ.get(HELD_VARIABLE, "")
-        variables[HELD_VARIABLE] = f"{outer} {member.name} {lease.secret}"
+        variables[HELD_VARIABLE] = f"{outer} {lab_device.name} {lease.secret}"
     return variables
 
 

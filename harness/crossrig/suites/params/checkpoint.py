@@ -127,7 +127,7 @@ class _Check:
             tensors = [tensor.dequantised() for tensor in tensors]
         options = Options(file.byteorder if own else "little")
         for name in [file.format] if own else self._formats:
-            if any(all_formats()[name].objection(tensor, options) for tensor in tensors):
+            if any(all_formats()[name].why_unwritable(tensor, options) for tensor in tensors):
                 continue
             out = io.BytesIO()
             write_params(all_formats()[name], tensors, out, options)
