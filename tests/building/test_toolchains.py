@@ -4,7 +4,10 @@ import sys
 import pytest
 
 import crossrig
+from crossrig.cases.suite import Job
+from crossrig.check.settings import read_settings
 from crossrig.core.errors import ToolchainMissing
+from crossrig.diagnosis import replay
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import TARGETS
 from tests.subjects.support import BUILDS, C
@@ -80,3 +83,21 @@ def test_cxx_passes_over_a_gcc_that_has_none(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert find_toolchain(TARGETS["mips"]).kind == "gcc"
     assert find_toolchain(TARGETS["mips"], cxx=True).kind == "zig"
+
+
+@pytest.mark.parametrize("name", ["./gcc", "./gcc -O1"])
+def test_a_relative_toolchain_is_the_file_in_the_current_folder(tmp_path, monkeypatch, name):
+    for folder in ("one", "two"):
+        wrapper = script(tmp_path / folder / "gcc", f"echo the compiler in {folder}")
+        monkeypatch.chdir(wrapper.parent)
+        assert find_toolchain(TARGETS["x86_64"], name).version == f"the compiler in {folder}"
+        assert find_toolchain(TARGETS["x86_64"], "gcc").cc[0] != str(wrapper)
+
+
+def test_a_relative_toolchain_in_settings_or_a_replay_starts_from_their_folder(tmp_path):
+    wrapper = script(tmp_path / "gcc", "")
+    (tmp_path / "pyproject.toml").write_text('[tool.crossrig]\ntoolchain = "./gcc -O1"\n')
+    assert read_settings(tmp_path / "pyproject.toml", frozenset())["toolchain"] == f"{wrapper} -O1"
+    build = {name: getattr(Job(), name) for name in replay._BUILD_SETTINGS}
+    build.update(subjects=[], cflags=[], toolchain="./gcc")
+    assert replay._job(build, str(tmp_path)).toolchain == str(wrapper)

@@ -11,6 +11,7 @@ from crossrig.core.errors import InputError
 from crossrig.core.text import suggestion
 from crossrig.core.toml_files import read_toml
 from crossrig.toolchain.linking import split_flags
+from crossrig.toolchain.toolchains import anchored
 
 _PATH_OPTIONS = ("-I", "-L", "-iquote", "-isystem", "-idirafter", "--sysroot=", "@")
 _FILE_OPTIONS = ("-include", "-imacros")
@@ -92,7 +93,7 @@ def _seconds(value: Any, _: Path) -> float:
 _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "subject": _paths,
     "cflags": _flags,
-    "toolchain": _file_or_name,
+    "toolchain": lambda value, folder: anchored(_text(value, folder), folder),
     "link": _one_of("static", "dynamic"),
     "sanitize": _one_of(True, False),
     "require": _texts,

@@ -22,6 +22,7 @@ from crossrig.cases.suite import Job, Status, all_suites
 from crossrig.core import dtypes, plugins
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.example import describe_call, element_rows, table_lines
+from crossrig.toolchain.toolchains import anchored
 
 FORMAT = "crossrig-replay"
 VERSION = 1
@@ -170,7 +171,10 @@ def _job(build: Mapping[str, Any], folder: str) -> Job:
     if not 0 < job.timeout <= math.inf:
         raise ValueError("its timeout is not above 0")
     subjects = tuple(_located(each, folder) for each in _texts(build["subjects"]))
-    return dataclasses.replace(job, subjects=subjects, cflags=_texts(build["cflags"]))
+    # A relative toolchain is the one in the run's folder, if that is on this machine.
+    toolchain = job.toolchain and anchored(job.toolchain, folder if Path(folder).is_dir() else ".")
+    cflags = _texts(build["cflags"])
+    return dataclasses.replace(job, subjects=subjects, cflags=cflags, toolchain=toolchain)
 
 
 def _parse(document: Mapping[str, Any]) -> Replay:

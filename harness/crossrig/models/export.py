@@ -48,14 +48,14 @@ def _weakened(path: Path) -> bytes:
 
 
 def _archive(toolchain: Toolchain, objects: Sequence[Path]) -> Path:
-    def make(output: Path) -> list[Path]:
+    def make(output: Path) -> cache.Made:
         with tempfile.TemporaryDirectory() as folder:
             members = [Path(folder, f"{i}-{path.name}") for i, path in enumerate(objects)]
             for member, path in zip(members, objects, strict=True):
                 member.write_bytes(_weakened(path))
             argv = [*toolchain.ar, "rcsD", str(output), *map(str, members)]
             compiler.run_tool(toolchain, argv, "archiving")
-        return list(objects)
+        return cache.Made(objects)
 
     return cache.cached((toolchain.ar, "weak", list(map(str, objects))), "models.a", make)
 

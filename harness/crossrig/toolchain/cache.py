@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -24,20 +25,41 @@ _digests: dict[Path, tuple[object, str]] = {}
 _watchers: list[list[tuple[Path, str | None]]] = []
 
 
-def file_digest(path: Path) -> str:
-    """Empty for a file that is missing."""
+class Made(NamedTuple):
+    files: Iterable[Path]
+    """What a product depends on, with files that do not exist but would matter if they did."""
+    complete: bool = True
+    """If it may depend on more, it is made again each time."""
+
+
+def own_prefix() -> str:
+    """How the path of each file in the build cache starts."""
+    return f"{cache_dir('build')}/"
+
+
+def signature(path: Path) -> tuple[int, int, int] | None:
+    """No write, replacement or change of a link leaves it the same, whatever the file's date."""
     try:
         status = path.stat()
-        signature = status.st_ino, status.st_size, status.st_ctime_ns
-        if (known := _digests.get(path)) and known[0] == signature:
-            return known[1]
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def file_digest(path: Path) -> str:
+    """Empty for a file that is missing."""
+    if (now := signature(path)) is None:
+        return ""
+    if (known := _digests.get(path)) and known[0] == now:
+        return known[1]
+    try:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return ""
     # Timestamps are coarse: a file this new could change again and keep its signature.
-    if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
-        _digests[path] = signature, digest
+    if time.time_ns() - now[2] > _SETTLED_NS:
+        _digests[path] = now, digest
     return digest
 
 
@@ -84,13 +106,15 @@ def watching_inputs() -> Iterator[set[Path]]:
 def _tell_watchers(read: Mapping[str, str | None]) -> None:
     """A digest of None says that the file changed while it was being read."""
     for seen in _watchers:
-        seen += [(Path(path), digest) for path, digest in read.items()]
+        seen += [(Path(path).absolute(), digest) for path, digest in read.items()]
 
 
-def cached(key: object, name: str, make: Callable[[Path], Iterable[Path]]) -> Path:
-    """`make` writes the path that it is given, and returns the files that it depends on.
+def cached(
+    key: object, name: str, make: Callable[[Path], Made], started: int | None = None
+) -> Path:
+    """`make` writes the path that it is given.
 
-    Those may include files that do not exist, but would matter if they did.
+    `started` is the time, in nanoseconds, before any file was read to make the key.
     """
     entry = cache_dir("build", "entries") / hashlib.sha256(repr(key).encode()).hexdigest()[:40]
     if product := _look_up(entry):
@@ -98,18 +122,28 @@ def cached(key: object, name: str, make: Callable[[Path], Iterable[Path]]) -> Pa
     with FileLock(entry.with_suffix(".lock")), scratch() as folder:
         if product := _look_up(entry):
             return product
-        started = time.time_ns()
-        paths = list(make(Path(folder, name)))
+        started = started or time.time_ns()
+        files, complete = make(Path(folder, name))
+        paths = {path for path in files if not str(path).startswith(folder)}
         product = keep(Path(folder, name), name)
         read = {str(path): file_digest(path) for path in paths}
         # A file saved during the build may not be the one that was compiled.
-        saved = [str(p) for p in paths if p.exists() and p.stat().st_ctime_ns > started]
+        saved = [str(path) for path in paths if read[str(path)] and _saved_since(path, started)]
         _tell_watchers({**read, **dict.fromkeys(saved)})
-        if not saved:
+        if complete and not saved:
             manifest = Path(folder, "manifest")
             manifest.write_text(json.dumps({"product": str(product), "read": read}))
             manifest.replace(entry)
         return product
+
+
+def _saved_since(path: Path, started: int) -> bool:
+    if str(path).startswith(own_prefix()):  # Its path follows from its content.
+        return False
+    try:
+        return max(path.stat().st_ctime_ns, path.lstat().st_ctime_ns) > started
+    except OSError:
+        return True
 
 
 def _look_up(entry: Path) -> Path | None:

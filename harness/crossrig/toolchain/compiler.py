@@ -1,28 +1,46 @@
 """Runs a toolchain's compiler and linker, through the cache.
 
-Each object and each link is one cache entry, keyed by the compiler and its command line. The entry
-also lists the files that the result depends on: those that the compiler reports with -MD, those
-that flags name, and the paths where a new header would hide one that was read. A change to any of
-them causes a rebuild.
+Each object and each link is one cache entry. Its key and its files come from asking the tools what
+the command reads (see reads.py), which takes a few processes for each source. A *plain* command is
+spared that: one with an installed compiler, with files that are all in the cache, and with no flag
+or variable that could bring in another.
 """
 
 import os
 import re
+import shutil
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.toolchain import cache
+from crossrig.toolchain import cache, reads
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices.cache import cache_dir
 
 C_DIR = Path(__file__).parent.parent / "c"
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
-_COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_SEARCH_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH"),
+    *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "ZIG_LIB_DIR", "ZIG_LIBC"),
+)
+# Their effect shows in no tool's answer.
+_OTHER_VARIABLES = (
+    "SOURCE_DATE_EPOCH",
+    "LD_RUN_PATH",
+    "LD_LIBRARY_PATH",
+    "LDEMULATION",
+    "GNUTARGET",
+)
+_PLAIN_FLAG = re.compile(
+    r"-(O\w*|g\d?|std=.*|[DU]\w.*|W[\w=+-]+|m(?!llvm)[\w=.+-]+|static|lm|pthread"
+    r"|f(no-)?(unwind-tables|fp-contract=\w+|fast-math|wrapv|sanitize(-recover)?=[\w,-]+"
+    r"|(un)?signed-char|strict-aliasing|(function|data)-sections|tree-vectorize|PI[CE]|pi[ce]))"
+)
 _BUILD_SECONDS = 1800
 
 
@@ -47,8 +65,12 @@ def generated(name: str, content: bytes) -> Path:
 
 
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
+    copy = cache.keep_folder(C_DIR, cache_dir("build", "c"))
+    identity = _identity(toolchain)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda source: _compile(toolchain, source), sources))
+        return list(
+            pool.map(lambda each: _compile(toolchain, identity, _relocated(each, copy)), sources)
+        )
 
 
 def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, cxx: bool) -> Path:
@@ -61,20 +83,42 @@ def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, c
         )
     argv += flags
 
-    def make(output: Path) -> list[Path]:
-        run_tool(toolchain, [*argv, "-o", str(output)], "linking")
-        return [*files, *_files_in_flags(flags)]
+    plain = _is_plain(toolchain, files, flags)
+    started = time.time_ns()
+    if plain or toolchain.kind == "zig":
+        found = reads.Reads()
+    else:
+        with cache.scratch() as folder:
+            found = reads.ask_driver(argv, Path(folder))
+    # GCC hides the linker's arguments in a file of its own, if it was given any in one.
+    hidden = any(word.startswith(("@<scratch>", "-flto")) for word in found.words)
 
-    return cache.cached(_key(toolchain, argv, flags), "artifact", make)
+    def make(output: Path) -> cache.Made:
+        command = [*argv, "-o", str(output)]
+        env = reads.environment(output.parent)
+        trace = [] if toolchain.kind == "zig" else ["-Wl,--verbose"]
+        try:
+            said = run_tool(toolchain, command + trace, "linking", {**env, "ZIG_VERBOSE_LINK": "1"})
+        except BuildError:  # The trace buries the error, or is what the linker refused.
+            said = run_tool(toolchain, command, "linking", env)
+        found.files += files
+        told_all = reads.add_link_trace(found, said) and not hidden
+        return cache.Made(found.files, (plain or told_all) and found.still_hold())
+
+    return cache.cached((_identity(toolchain), argv, found.facts), "artifact", make, started)
 
 
-def run_tool(toolchain: Toolchain, argv: Sequence[str], doing: str) -> None:
+def run_tool(
+    toolchain: Toolchain, argv: Sequence[str], doing: str, env: dict[str, str] | None = None
+) -> str:
+    """Returns what it printed."""
     try:
         done = subprocess.run(
             argv,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            env=env,
             timeout=_BUILD_SECONDS,
             check=False,
         )
@@ -90,6 +134,7 @@ def run_tool(toolchain: Toolchain, argv: Sequence[str], doing: str) -> None:
         raise BuildError(
             describe_failure(f"{doing} for {toolchain.target}", toolchain.version, said)
         )
+    return os.fsdecode(done.stdout)
 
 
 def _is_archive(file: Path) -> bool:
@@ -97,15 +142,14 @@ def _is_archive(file: Path) -> bool:
         return opened.read(2) == b"!<"
 
 
-def _relocated(source: Source) -> Source:
+def _relocated(source: Source, copy: Path) -> Source:
     """Uses the cache's copy of crossrig's own C, so a new checkout or venv rebuilds nothing."""
-    home, copy = f"{C_DIR}/", f"{cache.keep_folder(C_DIR, cache_dir('build', 'c'))}/"
-    path, *flags = (text.replace(home, copy) for text in (str(source.path), *source.flags))
+    texts = (str(source.path), *source.flags)
+    path, *flags = (text.replace(f"{C_DIR}/", f"{copy}/") for text in texts)
     return Source(Path(path), tuple(flags))
 
 
-def _compile(toolchain: Toolchain, source: Source) -> Path:
-    source = _relocated(source)
+def _compile(toolchain: Toolchain, identity: object, source: Source) -> Path:
     path = source.path.absolute()
     driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
     # One set of flags serves both languages, and Clang refuses the other's standard.
@@ -114,16 +158,29 @@ def _compile(toolchain: Toolchain, source: Source) -> Path:
         for flag in source.flags
         if not flag.startswith("-std=") or ("++" in flag) == (path.suffix in CXX_SUFFIXES)
     ]
-    argv = [*driver, *_without_link_flags(flags), "-c", str(path)]
+    flags = list(_without_link_flags(flags))
+    argv = [*driver, *flags, "-c", str(path)]
+    gnu = toolchain.kind == "gcc"
+    started = time.time_ns()
+    if _is_plain(toolchain, [path], flags):
+        found = reads.Reads()
+    else:
+        with cache.scratch() as folder:
+            found = reads.of_compiling([*driver, *flags], path, Path(folder), gnu=gnu)
 
-    def make(output: Path) -> list[Path]:
-        listing = output.with_suffix(".d")
-        argv_out = [*argv, "-MD", "-MF", str(listing), "-o", str(output)]
-        run_tool(toolchain, argv_out, f"compiling {source.path.name}")
-        read = [path, *_dependencies(listing)]
-        return [*read, *_would_shadow(read, source.flags), *_response_files(source.flags)]
+    def make(output: Path) -> cache.Made:
+        headers, assembled = output.with_suffix(".d"), output.with_suffix(".as")
+        command = [*argv, "-MD", "-MF", str(headers), "-o", str(output)]
+        if gnu and found.words and found.complete:
+            command += ["-Xassembler", f"--MD={assembled}"]
+        env = reads.environment(output.parent)
+        run_tool(toolchain, command, f"compiling {source.path.name}", env)
+        files = [path, *found.files, *reads.prerequisites(headers)]
+        # GNU as also lists the source's bare name, which it never opens.
+        files += [file for file in reads.prerequisites(assembled) if file != Path(path.name)]
+        return cache.Made(files, found.still_hold())
 
-    return cache.cached(_key(toolchain, argv, source.flags), f"{path.stem}.o", make)
+    return cache.cached((identity, argv, found.facts), f"{path.stem}.o", make, started)
 
 
 def _without_link_flags(flags: Sequence[str]) -> Iterator[str]:
@@ -136,53 +193,18 @@ def _without_link_flags(flags: Sequence[str]) -> Iterator[str]:
             yield flag
 
 
-def _key(toolchain: Toolchain, argv: Sequence[str], flags: Sequence[str]) -> object:
-    relative = any(not path.is_absolute() for path in _paths_in_flags(flags))
-    variables = [os.environ.get(name) for name in _COMPILER_VARIABLES]
-    return toolchain.identity, argv, variables, Path.cwd() if relative else None
+def _identity(toolchain: Toolchain) -> object:
+    """Changes when the compiler does, or the tools and variables that it takes from around it."""
+    programs = [toolchain.cc[0], toolchain.cxx[0], shutil.which("as"), shutil.which("ld")]
+    variables = [os.environ.get(name) for name in (*_SEARCH_VARIABLES, *_OTHER_VARIABLES)]
+    return toolchain.version, [cache.signature(Path(p)) for p in programs if p], variables
 
 
-def _dependencies(listing: Path) -> list[Path]:
-    """The prerequisites in a make rule, as compilers write it."""
-    if not listing.exists():
-        return []
-    rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ").partition(": ")[2]
-    words = re.findall(r"(?:\\[ #]|\S)+", rule)
-    return [Path(re.sub(r"\\([ #])", r"\1", w).replace("$$", "$")).absolute() for w in words]
-
-
-def _values(flags: Sequence[str], *options: str) -> Iterator[str]:
-    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
-        for option in options:
-            if flag.startswith(option):
-                yield flag.removeprefix(option) or following
-
-
-def _paths_in_flags(flags: Sequence[str]) -> list[Path]:
-    options = "-I", "-L", "-iquote", "-isystem", "-idirafter", "-include", "-imacros", "--sysroot"
-    bare = [flag.removeprefix("@") for flag in flags if not flag.startswith("-")]
-    return [Path(value) for value in (*_values(flags, *options), *bare)]
-
-
-def _would_shadow(read: Sequence[Path], flags: Sequence[str]) -> set[Path]:
-    """Where a new header would be found ahead of one that was read."""
-    folders = [Path(value).absolute() for value in _values(flags, "-I", "-iquote", "-isystem")]
-    names = {p.relative_to(f) for p in read for f in folders if p.is_relative_to(f)}
-    return {folder / name for folder in (read[0].parent, *folders) for name in names}
-
-
-def _response_files(flags: Sequence[str]) -> list[Path]:
-    return [Path(flag[1:]).absolute() for flag in flags if flag.startswith("@")]
-
-
-def _files_in_flags(flags: Sequence[str]) -> list[Path]:
-    """Libraries, objects and scripts that the flags bring to a link."""
-    words = [word for flag in flags for word in re.split("[,=@]", flag)]
-    named = [Path(word) for word in words if word and os.path.isfile(word)]  # noqa: PTH113
-    searched = [
-        Path(folder, f"lib{name}{suffix}")
-        for folder in _values(flags, "-L")
-        for name in _values(flags, "-l")
-        for suffix in (".a", ".so")
-    ]
-    return [path.absolute() for path in (*named, *searched)]
+def _is_plain(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str]) -> bool:
+    own = cache.own_prefix()
+    return (
+        toolchain.installed
+        and not any(map(os.environ.get, _SEARCH_VARIABLES))
+        and all(str(file).startswith(own) for file in files)
+        and all(flag.startswith(f"-I{own}") or _PLAIN_FLAG.fullmatch(flag) for flag in flags)
+    )

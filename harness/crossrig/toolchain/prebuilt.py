@@ -1,6 +1,7 @@
 """Reads files that the user has built: which target each is for, and what it needs."""
 
 import mmap
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -91,3 +92,20 @@ def archive_members(archive: BinaryIO) -> Iterator[int]:
             return
         yield int(size)
         at += _MEMBER_HEADER_BYTES + int(size) + int(size) % 2
+
+
+def thin_members(path: Path) -> list[Path]:
+    """The files that a thin archive stands for. None for any other file."""
+    try:
+        with path.open("rb") as file:
+            if file.read(len(_THIN_ARCHIVE)) != _THIN_ARCHIVE:
+                return []
+            # Only the symbols and the names have content, and they come first.
+            for size in archive_members(file):
+                file.seek(-_MEMBER_HEADER_BYTES, os.SEEK_CUR)
+                if file.read(_MEMBER_HEADER_BYTES).startswith(b"// "):
+                    names = os.fsdecode(file.read(size)).split("/\n")
+                    return [path.parent / name for name in names if name.strip()]
+    except OSError:
+        pass
+    return []

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -30,12 +30,8 @@ class Toolchain:
     ar: tuple[str, ...]
     version: str
     """The first line of its --version."""
-
-    @property
-    def identity(self) -> str:
-        """Changes when the compiler does."""
-        status = Path(self.cc[0]).stat()
-        return repr((self.cc, self.version, status.st_size, status.st_mtime_ns))
+    installed: bool = False
+    """crossrig found it and chose its flags, and it is no script."""
 
 
 def find_toolchain(
@@ -48,7 +44,25 @@ def find_toolchain(
     """
     name = name or os.environ.get(f"CROSSRIG_CC_{target.name.upper()}")
     name = name or os.environ.get("CROSSRIG_TOOLCHAIN")
-    return _find(target, os.fspath(name) if name else None, cxx, os.environ.get("PATH", ""))
+    return _find(target, anchored(name) if name else None, cxx, os.environ.get("PATH", ""))
+
+
+def anchored(name: str | os.PathLike[str], folder: str | os.PathLike[str] = ".") -> str:
+    """A toolchain's name that means in any folder what `name` means in `folder`."""
+    text = os.fspath(name)
+    if isinstance(name, str) and (text in _FINDERS or (os.sep not in text and shutil.which(text))):
+        return text
+    whole = Path(folder, os.path.expanduser(text)).absolute()  # noqa: PTH111
+    if os.path.exists(whole):  # noqa: PTH110
+        return str(whole)
+    try:
+        program, *flags = shlex.split(text)
+    except ValueError:
+        return text
+    if os.sep not in program:
+        return text
+    program = os.path.expanduser(program)  # noqa: PTH111
+    return shlex.join([str(Path(folder, program).absolute()), *flags])
 
 
 @functools.cache
@@ -57,7 +71,8 @@ def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Tool
         return _named(target, name)
     for finder in [_FINDERS[name]] if name else _FINDERS.values():
         if (toolchain := finder(target)) and (not cxx or _has_cxx(toolchain)):
-            return toolchain
+            with Path(toolchain.cc[0]).open("rb") as program:
+                return replace(toolchain, installed=program.read(2) != b"#!")
     native = target == own_target()
     libc = "libc6-dev" if native else f"libc6-dev-{target.debian}-cross"
     gcc, language = ("g++", "C++") if cxx else ("gcc", "C")
@@ -150,8 +165,8 @@ _FINDERS: dict[str, Callable[[Target], Toolchain | None]] = {
 
 
 def _named(target: Target, name: str) -> Toolchain:
-    path = Path(name).expanduser()
-    if path.is_dir():
+    path = Path(name)
+    if path.is_absolute() and path.is_dir():
         cc = _ndk_command(target, path)
     else:
         try:
