@@ -44,11 +44,20 @@ class Kind(IntEnum):
     """Nothing after this can be read."""
 
 
+class OutputFailure(IntEnum):
+    """crossrig_output_failure in c/runner/call.h."""
+
+    NONE = 0
+    NO_MEMORY = 1
+    IMPOSSIBLE_SHAPE = 2
+
+
 class Notice(NamedTuple):
     """A frame that has no outputs to give."""
 
     kind: int
     text: str = ""
+    output_failure: int = OutputFailure.NONE
 
 
 class Hello(NamedTuple):
@@ -150,7 +159,8 @@ class FrameReader:
 
     def _frame(self, kind: int, head: bytes, buffer: Any, at: int, adopt: bool) -> Reply | Notice:
         if kind:
-            return Notice(kind, head[_PREFIX.size :].decode(errors="replace"))
+            failure = int(buffer[at + len(head)]) if _PREFIX.unpack_from(head)[0] > len(head) else 0
+            return Notice(kind, head[_PREFIX.size :].decode(errors="replace"), failure)
         try:
             places, names = self._layouts.get(head) or self._layout(head)
             arrays = []

@@ -16,7 +16,7 @@ import grpc
 
 from crossrig.calls import wire
 from crossrig.calls.crashes import explain_crash
-from crossrig.calls.frames import FrameReader, Kind, Notice, parse_hello
+from crossrig.calls.frames import FrameReader, Kind, Notice, OutputFailure, parse_hello
 from crossrig.calls.wire import BulkCall, Reply
 from crossrig.core.errors import (
     BuildError,
@@ -25,6 +25,7 @@ from crossrig.core.errors import (
     DeviceLost,
     Error,
     MemoryFault,
+    NoMemoryForOutput,
     OutOfMemory,
     Timeout,
     Unsupported,
@@ -229,12 +230,10 @@ class Runner:
                 return
 
     def _explain(self, notice: Notice) -> None:
-        subject, (kind, text) = self._subject(), notice
+        subject, (kind, text, _) = self._subject(), notice
         why = f": {printable(text)}" if text else ""
-        if kind == Kind.ERROR:
-            self._fail(CallError(f"{subject}: {printable(text)}", text))
-        elif kind == Kind.UNSUPPORTED:
-            self._fail(Unsupported(f"{subject} does not support these inputs{why}"))
+        if kind in (Kind.ERROR, Kind.UNSUPPORTED):
+            self._fail(_refusal(subject, notice))
         elif kind == Kind.MEMORY_FAULT:
             self._fail(MemoryFault(f"{subject} {text}"))
         elif kind == Kind.NOT_CALLED:
@@ -285,6 +284,21 @@ class Runner:
     def _printed(self) -> str:
         text = printable(self._log.decode(errors="replace").strip())
         return f"\nThe runner's last output:\n{text}" if text else ""
+
+
+def _refusal(subject: str, notice: Notice) -> Error:
+    text, error = printable(notice.text), notice.kind == Kind.ERROR
+    why = f": {text}" if text else ""
+    if notice.output_failure == OutputFailure.NO_MEMORY:
+        message = f"{subject}{why} (the device has no memory for an output)"
+        return NoMemoryForOutput(message, notice.text) if error else OutOfMemory(message)
+    refusal = (
+        CallError(f"{subject}: {text}", notice.text)
+        if error
+        else Unsupported(f"{subject} does not support these inputs{why}")
+    )
+    refusal.impossible_output = notice.output_failure == OutputFailure.IMPOSSIBLE_SHAPE
+    return refusal
 
 
 def _requests(batch: Batch) -> Iterable[pb.HostRequest]:

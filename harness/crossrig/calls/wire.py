@@ -11,6 +11,9 @@ converts it with NumPy, and the runner never swaps, so a byte-order bug cannot c
 
 A frame of outputs describes them all in its head. The head and each output's data are padded to
 16 bytes. Every other frame's head is text, except the hello. `frames` reads them.
+
+An error or unsupported frame has one byte of data if `crossrig_output` failed during the call,
+which says why. Older runners never send it and older hosts skip it, so it needs no new version.
 """
 
 import operator

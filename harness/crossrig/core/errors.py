@@ -16,6 +16,7 @@ __all__ = [
     "FormatError",
     "InputError",
     "MemoryFault",
+    "NoMemoryForOutput",
     "OutOfMemory",
     "Timeout",
     "ToolchainMissing",
@@ -40,6 +41,9 @@ class ToolchainMissing(BuildError):
 class CallError(Error):
     """The subject refused a call. `reason` holds its own words."""
 
+    impossible_output = False
+    """Whether it first gave `crossrig_output` a shape that is invalid, or far beyond its inputs."""
+
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.reason = reason
@@ -48,9 +52,16 @@ class CallError(Error):
 class Unsupported(Error):
     """The call was valid, but outside what the subject offers."""
 
+    impossible_output = False
+    """As for CallError."""
+
 
 class OutOfMemory(Unsupported):
     """The device lacks the memory for the call. That says nothing about the subject."""
+
+
+class NoMemoryForOutput(OutOfMemory, CallError):
+    """The subject returned an error because the device had no memory for an output."""
 
 
 class Crashed(Error):

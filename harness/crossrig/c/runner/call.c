@@ -52,18 +52,60 @@ crossrig_slot *crossrig_list_add(crossrig_list *list, const char *name, size_t n
   return &list->slots[list->count++];
 }
 
+static uint64_t times(uint64_t a, uint64_t b) {
+  uint64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
+
+/* The most that an output can take if it is a file's contents unpacked, or the inputs broadcast. */
+static uint64_t plausible_bytes(const crossrig_list *inputs) {
+  enum { LEAST = 1 << 20, UNPACKING = 32, WIDEST_ELEMENT = 16 };
+  uint64_t unpacked = LEAST, broadcast = WIDEST_ELEMENT;
+  for (int32_t i = 0; i < inputs->count; i++) {
+    unpacked += times(inputs->slots[i].buffer.size, UNPACKING);
+  }
+  for (int32_t back = 1; back <= CROSSRIG_MAX_RANK; back++) {
+    int64_t longest = 1;
+    for (int32_t i = 0; i < inputs->count; i++) {
+      const crossrig_tensor *input = &inputs->tensors[i];
+      int64_t extent = input->ndim < back ? 1 : input->shape[input->ndim - back];
+      if (extent > longest) longest = extent;
+    }
+    broadcast = times(broadcast, (uint64_t)longest);
+  }
+  return unpacked > broadcast ? unpacked : broadcast;
+}
+
+/* The subject will now return an error, which the host must not take for a check of its own. */
+static void *no_output(crossrig_call *call, crossrig_dtype dtype, const int64_t *shape,
+                       int32_t ndim) {
+  bool valid = ndim >= 0 && ndim <= CROSSRIG_MAX_RANK && (ndim == 0 || shape);
+  uint64_t bytes = ((uint64_t)dtype.bits * dtype.lanes + 7) / 8;
+  for (int32_t axis = 0; valid && axis < ndim; axis++) {
+    valid = shape[axis] >= 0;
+    bytes = times(bytes, (uint64_t)shape[axis]);
+  }
+  crossrig_output_failure failure = valid && bytes <= plausible_bytes(&call->inputs)
+                                        ? CROSSRIG_NO_MEMORY
+                                        : CROSSRIG_IMPOSSIBLE_SHAPE;
+  if (failure > call->output_failure) call->output_failure = failure;
+  return NULL;
+}
+
 void *crossrig_output(crossrig_call *call, const char *name, crossrig_dtype dtype,
                       const int64_t *shape, int32_t ndim) {
   size_t size;
   crossrig_buffer buffer;
-  if (!crossrig_byte_count(dtype, shape, ndim, &size)) return NULL;
-  if (!crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) return NULL;
+  if (!crossrig_byte_count(dtype, shape, ndim, &size) ||
+      !crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) {
+    return no_output(call, dtype, shape, ndim);
+  }
   crossrig_list *outputs = &call->outputs;
   crossrig_slot *slot =
       crossrig_list_add(outputs, name, name ? strlen(name) : 0, dtype, shape, ndim);
   if (!slot) {
     crossrig_buffer_free(&buffer);
-    return NULL;
+    return no_output(call, dtype, shape, ndim);
   }
   slot->buffer = buffer;
   if (!call->unpoisoned) memset(buffer.data, CROSSRIG_POISON, size);
@@ -161,5 +203,6 @@ void crossrig_call_reset(crossrig_call *call) {
   crossrig_buffers_recycle();
   call->first_input = call->hidden_outputs = 0;
   call->refused = call->unpoisoned = false;
+  call->output_failure = CROSSRIG_NO_FAILURE;
   call->message[0] = '\0';
 }

@@ -23,6 +23,13 @@ typedef struct {
   int32_t count, capacity;
 } crossrig_list;
 
+/* Why crossrig_output() returned NULL. calls/frames.py has the same values. */
+typedef enum {
+  CROSSRIG_NO_FAILURE,
+  CROSSRIG_NO_MEMORY,       /* For a size that the inputs could call for. */
+  CROSSRIG_IMPOSSIBLE_SHAPE /* Invalid, or beyond anything that the inputs could call for. */
+} crossrig_output_failure;
+
 struct crossrig_call {
   char function[1024];
   size_t function_length;
@@ -31,6 +38,7 @@ struct crossrig_call {
   int32_t hidden_outputs; /* Left out of the reply. */
   bool refused;           /* crossrig_error() was called. */
   bool unpoisoned;        /* A benchmark is running, and must not time the poisoning. */
+  crossrig_output_failure output_failure; /* The worst of this call. */
   char message[CROSSRIG_MESSAGE_BYTES];
 };
 

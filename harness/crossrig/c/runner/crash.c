@@ -101,8 +101,9 @@ static void on_crash(int number, siginfo_t *info, void *context) {
   /* Where several threads crash at once, the first reports and ends them all. */
   while (__sync_lock_test_and_set(&claimed, 1)) pause();
   crossrig_call *call = blamed;
-  if (!call) {
-    /* A frame may be half written, so report only by dying of the signal. */
+  if (!call || crossrig_forked()) {
+    /* A frame may be half written, or another process's to write, so
+     * report only by dying of the signal. */
     signal(number, SIG_DFL);
     raise(number);
     return;

@@ -31,15 +31,16 @@ static void answer(crossrig_call *call) {
   crossrig_blame(call);
   int status = (int)function(call, call->inputs.tensors, call->inputs.count);
   crossrig_blame(NULL);
+  if (crossrig_forked()) _exit(status);
   if (crossrig_call_misused_memory(call)) {
     crossrig_reply_text(CROSSRIG_FRAME_MEMORY_FAULT, call->message);
   } else if (status == CROSSRIG_UNSUPPORTED) {
-    crossrig_reply_text(CROSSRIG_FRAME_UNSUPPORTED, call->message);
+    crossrig_reply_refusal(CROSSRIG_FRAME_UNSUPPORTED, call);
   } else if (status == CROSSRIG_OK && !call->refused) {
     crossrig_reply_outputs(call);
   } else {
     if (!call->refused) crossrig_error(call, "it returned status %d with no message", status);
-    crossrig_reply_text(CROSSRIG_FRAME_ERROR, call->message);
+    crossrig_reply_refusal(CROSSRIG_FRAME_ERROR, call);
   }
 }
 
@@ -47,6 +48,7 @@ int main(void) {
   static uint8_t window[1 << 16];
   static crossrig_call call;
   crossrig_source source = {window, window, calls_fd, window, sizeof window};
+  if (crossrig_forked()) _exit(0); /* By one of the subject's constructors. */
   crossrig_catch_crashes();
   crossrig_reply_hello();
   for (;; crossrig_call_reset(&call)) {

@@ -12,8 +12,14 @@ enum { WIRE_VERSION = 1, PREFIX_BYTES = 16, DATA_ALIGNMENT = 16 };
 static int reply_fd = -1;
 static uint8_t pending[1 << 16];
 static size_t pending_size;
+static pid_t runner_pid;
 
-void crossrig_reply_to(int fd) { reply_fd = fd; }
+void crossrig_reply_to(int fd) {
+  reply_fd = fd;
+  runner_pid = getpid();
+}
+
+bool crossrig_forked(void) { return getpid() != runner_pid; }
 
 static void write_all(const uint8_t *bytes, size_t size) {
   while (size > 0) {
@@ -64,6 +70,14 @@ void crossrig_reply_text(crossrig_frame kind, const char *text) {
   size_t length = strlen(text);
   put_prefix(kind, length, 0);
   put(text, length);
+  flush();
+}
+
+void crossrig_reply_refusal(crossrig_frame kind, const crossrig_call *call) {
+  size_t length = strlen(call->message);
+  put_prefix(kind, length, call->output_failure ? 1 : 0);
+  put(call->message, length);
+  if (call->output_failure) put_number(call->output_failure, 1);
   flush();
 }
 

@@ -17,9 +17,13 @@ typedef enum {
 
 void crossrig_reply_to(int fd);
 
+/* Whether this process is a child that the subject forked. Such a one must never reply. */
+bool crossrig_forked(void);
+
 /* Each sends one whole frame at once, so that a later crash cannot lose it. */
 void crossrig_reply_hello(void);
 void crossrig_reply_outputs(const crossrig_call *call);
+void crossrig_reply_refusal(crossrig_frame kind, const crossrig_call *call);
 void crossrig_reply_text(crossrig_frame kind, const char *text); /* Safe in a signal handler. */
 
 #endif
