@@ -1,8 +1,9 @@
 """The suites' diagnosis, for users' own tests."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from crossrig.cases.compare import (
     Tolerance,
     compare_layout,
     differing,
+    float_limits,
     identical,
+    show,
     wrong_values,
 )
 from crossrig.cases.operator import all_operators, broadcasts
 from crossrig.core import dtypes
-from crossrig.core.dtypes import Array
+from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import InputError
 from crossrig.core.text import printable
 from crossrig.diagnosis import causes
@@ -27,6 +30,7 @@ from crossrig.diagnosis.example import element_rows, table_lines
 from crossrig.diagnosis.explain import explain
 
 Reference = Callable[..., Any]
+_MOST_AXES = 32
 
 
 @dataclass
@@ -45,8 +49,7 @@ class Difference:
     lines: list[str]
 
 
-def _array(value: Any, like: Array | None = None) -> Array:
-    """Python numbers have no dtype of their own, so they take `like`'s if they fit it."""
+def _array(value: Any) -> Array:
     if isinstance(value, bytes | bytearray):
         return np.frombuffer(value, np.uint8)
     try:
@@ -55,16 +58,90 @@ def _array(value: Any, like: Array | None = None) -> Array:
         raise InputError(f"cannot compare {value!r:.80}: {error}") from None
     if array.dtype.kind in "OUSMm" or array.dtype.names:
         raise InputError(f"cannot compare {value!r:.80}: it is not an array of numbers")
-    if like is not None and not isinstance(value, np.ndarray | np.generic):
-        with np.errstate(all="ignore"):
-            cast = (
-                array.astype(like.dtype)
-                if array.dtype.kind != "c" or like.dtype.kind == "c"
-                else array
-            )
-        if like.dtype.kind not in "biu" or np.array_equal(cast, array):
-            array = cast
     return np.asarray(array, dtypes.native(array.dtype), order="C")
+
+
+def _typed(value: Any, dtype: DType) -> Array:
+    """Python numbers have no dtype of their own, so they take this one if they are of its kind."""
+    array = _array(value)
+    if isinstance(value, np.ndarray | np.generic | bytes | bytearray) or (
+        array.dtype.kind == "c" and dtype.kind != "c"
+    ):
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    if dtype.kind not in "biu":
+        return cast
+    # As Python's own numbers, since NumPy rounds large integers in a list that has a float.
+    exact = np.asarray(value, object)
+    if np.array_equal(cast.astype(object), exact):
+        return cast
+    with contextlib.suppress(OverflowError, ValueError):
+        if np.array_equal((cast := exact.astype(dtype)).astype(object), exact):
+            return cast
+    return array
+
+
+def _lost(exact: Array, cast: Array) -> Array:
+    """Where a cast to floats did more than round: it overflowed, or gave zero for a number."""
+    if cast.dtype.kind == "c":
+        return np.asarray(_lost(exact.real, cast.real) | _lost(exact.imag, cast.imag))
+    limits = float_limits(cast.dtype)
+    wanted, got = exact.astype(np.float64), cast.astype(np.float64)
+    near = np.abs(got - wanted) <= limits.eps * np.maximum(np.abs(wanted), limits.tiny)
+    rounded = near & np.isfinite(wanted) & (got != 0)
+    return np.asarray(~(rounded | (got == wanted) | (np.isnan(got) & np.isnan(wanted))))
+
+
+def _compare_values(
+    actual: Array, expected: Array, exact: Array, tolerance: Tolerance, name: str | None
+) -> Mismatch | Difference | None:
+    """`expected` is `exact` in the output's dtype. What that cannot hold is compared uncast."""
+    wrong = differing(actual, expected, tolerance)
+    if exact.dtype != expected.dtype and expected.dtype.kind not in "biu":
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        with np.errstate(all="ignore"):
+            lost = _lost(exact, expected)
+            got, wanted = actual.astype(wide), exact.astype(wide)
+        far = lost & differing(got, wanted, Tolerance(0, tolerance.rtol, tolerance.atol))
+        if tolerance.ulps:  # Zero is within a step of a number that underflows.
+            far &= wrong | (expected != 0)
+        if far.any():
+            index = tuple(map(int, np.unravel_index(int(far.argmax()), far.shape)))
+            where = ("the output" if name is None else f"tensor {name[:60]!r}") + (
+                f" at {list(index)}" if index else ""
+            )
+            text = (
+                f"{where} is {show(actual, index)}, expected {exact[index]}, which {actual.dtype} "
+                f"cannot hold. If you mean {show(expected, index)}, write that, or give a bound."
+            )
+            return Difference(causes.UNKNOWN, [printable(text)])
+        wrong = np.asarray(wrong & ~lost)
+    return wrong_values(actual, expected, wrong, name)
+
+
+def _within_rank_limit(
+    mismatch: Mismatch, inputs: tuple[Array, ...]
+) -> tuple[Mismatch, tuple[Array, ...]]:
+    """NumPy broadcasts and iterates over only 32 axes. Beyond that, those of length 1 go."""
+    expected, actual, wrong = mismatch.expected, mismatch.actual, mismatch.wrong
+    assert expected is not None
+    assert actual is not None
+    if all(each.ndim <= _MOST_AXES for each in (expected, *inputs)):
+        return mismatch, inputs
+    if wrong is None:
+        return mismatch, ()
+    try:
+        inputs = tuple(np.broadcast_to(each, wrong.shape).squeeze().copy() for each in inputs)
+    except ValueError:
+        inputs = ()
+    return replace(
+        mismatch,
+        message=f"{mismatch.message}\nBelow, axes of length 1 are left out.",
+        expected=expected.squeeze(),
+        actual=actual.squeeze(),
+        wrong=wrong.squeeze(),
+    ), inputs
 
 
 def _operation(
@@ -85,7 +162,7 @@ def _operation(
     return Operation("", inputs, (lambda operands: reference(*operands)) if reference else None)
 
 
-def _describe(mismatch: Mismatch, operation: Operation) -> Difference:
+def _describe(mismatch: Mismatch, operation: Operation, had_inputs: bool) -> Difference:
     failed = Failed(Case("", "", operation.operands, _Known(operation)), mismatch)
     explanation = next(explain([failed]))
     cause = explanation.cause
@@ -93,8 +170,10 @@ def _describe(mismatch: Mismatch, operation: Operation) -> Difference:
     lines += [f"Diagnosis: {cause.title}.", *explanation.notes]
     if cause != causes.UNKNOWN:
         lines.append(cause.advice)
-    elif not operation.operands:
+    elif not had_inputs:
         lines.append("With `inputs=`, more hypotheses can be tested.")
+    elif not operation.operands:
+        lines.append("The inputs were not used, as they do not broadcast to the expected shape.")
     return Difference(cause, [printable(line) for line in lines if line])
 
 
@@ -117,14 +196,18 @@ def difference(
         found = (difference(got[key], wanted[key], tolerance, inputs, None, key) for key in wanted)
         return next(filter(None, found), None)
     actual = _array(actual)
-    expected = _array(expected, actual)
-    mismatch = compare_layout(actual, expected, name) or wrong_values(
-        actual, expected, differing(actual, expected, tolerance), name
+    exact, expected = _array(expected), _typed(expected, actual.dtype)
+    outcome = compare_layout(actual, expected, name) or _compare_values(
+        actual, expected, exact, tolerance, name
     )
-    if mismatch is None:
-        return None
+    if not isinstance(outcome, Mismatch):
+        return outcome
     numeric = tuple(_array(each) for each in inputs if not isinstance(each, str | bytes))
-    return _describe(mismatch, _operation(expected, numeric, reference))
+    mismatch, numeric = _within_rank_limit(outcome, numeric)
+    assert mismatch.expected is not None
+    if mismatch.expected.shape != expected.shape:
+        reference = None  # It may name axes that are gone.
+    return _describe(mismatch, _operation(mismatch.expected, numeric, reference), len(inputs) > 0)
 
 
 def _named(result: Any, prefix: str) -> dict[str, Any]:
