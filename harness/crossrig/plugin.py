@@ -1,6 +1,7 @@
 """The pytest plugin. Every pytest run loads it, so it imports the rest only when needed."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator
 from types import ModuleType
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
+from crossrig.lab import attendance
 from crossrig.lab.pytest_lab import PytestLab
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _SKIPPED = "crossrig: not tested: "
 _OPT_OUT = "(--crossrig-allow-missing would skip this test instead.)"
+_MARKER = "device(*selectors): give the `device` fixture only the devices that match"
 
 
 def _open_lab(config: pytest.Config) -> "Coordinator":
@@ -43,29 +46,74 @@ def _lab_source(config: pytest.Config) -> str | None:
 
 
 class _Summary:
-    """Says at the end of the run which devices ran tests."""
+    """Says at the end of the run which devices ran tests, and fails a run that proved nothing.
+
+    It learns all from reports, so that it works on xdist's controller.
+    """
 
     def __init__(self) -> None:
+        self.leased: set[str] = set()
+        self._missed: set[str] = set()
         self._ran: Counter[str] = Counter()
+        self._xfailed: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
+        self._leasing_tests: set[str] = set()
+        self._tested = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        facts = dict(report.user_properties)
-        if report.when == "call" and "crossrig_device" in facts and not report.skipped:
-            emulated = ", emulated" if facts["crossrig_emulated"] else ""
-            self._ran[f"{facts['crossrig_device']} ({facts['crossrig_target']}{emulated})"] += 1
+        facts, xfailed = (
+            dict(report.user_properties),
+            report.skipped and hasattr(report, "wasxfail"),
+        )
+        if leased := getattr(report, "crossrig_leased", ()):
+            self.leased.update(leased)
+            self._leasing_tests.add(report.nodeid)
+        if report.when == "call" and (xfailed or not report.skipped):
+            self._tested |= report.nodeid in self._leasing_tests
+            if "crossrig_device" in facts:
+                emulated = ", emulated" if facts["crossrig_emulated"] else ""
+                device = f"{facts['crossrig_device']} ({facts['crossrig_target']}{emulated})"
+                self._ran[device] += 1
+                self._xfailed[device] += xfailed
         if report.skipped and isinstance(report.longrepr, tuple) and _SKIPPED in report.longrepr[2]:
             self._skipped[report.longrepr[2].partition(_SKIPPED)[2]] += 1
+            self._missed.update(getattr(report, "crossrig_missed", ()))
+
+    def _why_incomplete(self) -> str:
+        if lost := self.leased & self._missed:
+            return _lost(lost)
+        if self._skipped and not self._tested:
+            return (
+                "no test ran on a device, which --crossrig-allow-missing does not excuse. "
+                "Correct the selector, or bring up a device."
+            )
+        return ""
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.OK and self._why_incomplete():
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._ran or self._skipped:
             terminalreporter.section("crossrig devices")
         for device, count in sorted(self._ran.items()):
-            terminalreporter.line(f"{count} ran on {device}")
+            xfailed = f", of which {self._xfailed[device]} xfailed" if self._xfailed[device] else ""
+            terminalreporter.line(f"{count} ran on {device}{xfailed}")
         for reason, count in sorted(self._skipped.items()):
             terminalreporter.line(f"{count} SKIPPED, proving nothing: {reason}", yellow=True)
+        if why := self._why_incomplete():
+            terminalreporter.line(f"INCOMPLETE: {why}", red=True)
 
 
+def _lost(devices: set[str]) -> str:
+    return (
+        f"{', '.join(sorted(devices))} served only part of the run, which "
+        "--crossrig-allow-missing does not excuse. Bring it back, and run again."
+    )
+
+
+_SUMMARY = pytest.StashKey[_Summary]()
+_RUN = pytest.StashKey[attendance.PytestRun]()
 _LAB = pytest.StashKey[PytestLab]()
 
 
@@ -88,12 +136,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "device(*selectors): give the `device` fixture only the devices that match"
-    )
+    config.addinivalue_line("markers", _MARKER)
     config.stash[_LAB] = PytestLab(config, lambda: _open_lab(config))
     config.pluginmanager.register(config.stash[_LAB])
-    config.pluginmanager.register(_Summary())
+    config.stash[_SUMMARY] = _Summary()
+    config.pluginmanager.register(config.stash[_SUMMARY])
+    option = config.option
+    lab = option.crossrig_lab or os.environ.get("CROSSRIG_LAB") or config.getini("crossrig_lab")
+    chooses = bool(lab or option.crossrig_device or option.crossrig_agent)
+    config.stash[_RUN] = attendance.PytestRun(config.stash[_LAB].participate, chooses)
+    attendance.runs.append(config.stash[_RUN])
+    config.add_cleanup(lambda: attendance.runs.remove(config.stash[_RUN]))
 
 
 def pytest_plugin_registered(plugin: object) -> None:
@@ -119,8 +172,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             groups = session.config.stash[_LAB].coordinate().groups(())
         except Error as error:
             raise pytest.UsageError(f"crossrig: {error}") from None
+        usable = any(not group.problem for group in groups)
         for group in groups:
-            if group.problem and not option.crossrig_allow_missing:
+            if group.problem and not (option.crossrig_allow_missing and usable):
                 raise pytest.UsageError(f"crossrig: {group.problem}")
 
 
@@ -164,8 +218,11 @@ def device(request: pytest.FixtureRequest, crossrig_group: "DeviceGroup") -> Ite
         ("crossrig_target", leased.target.name),
         ("crossrig_emulated", leased.emulated),
     ]
+    held = request.config.stash[_RUN].held
     with leased:
+        held[leased.name] = leased
         yield leased
+        del held[leased.name]
 
 
 @pytest.fixture(scope="session")
@@ -178,6 +235,8 @@ def crossrig_lab(request: pytest.FixtureRequest) -> "Lab":
 
 
 def _absence(config: pytest.Config, error: Error) -> BaseException:
+    if lost := attendance.missed & (attendance.leased | config.stash[_SUMMARY].leased):
+        return pytest.fail.Exception(f"crossrig: {error}\n{_lost(lost)}", pytrace=False)
     if config.option.crossrig_allow_missing:
         return pytest.skip.Exception(f"{_SKIPPED}{error}")
     return pytest.fail.Exception(f"crossrig: {error}\n{_OPT_OUT}", pytrace=False)
@@ -191,7 +250,24 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         raise _absence(item.config, error) from None
 
 
-pytest_runtest_setup = pytest_runtest_call
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    yield from pytest_runtest_call(item)
+    if _has_idle_marker(item):
+        pytest.fail(
+            "crossrig: the test has a `device` marker but does not take the `device` fixture, so "
+            "the marker checks nothing. Add the argument, or remove the marker. compare_devices "
+            "takes its selectors as `devices=`.",
+            pytrace=False,
+        )
+
+
+def _has_idle_marker(item: pytest.Item) -> bool:
+    """A project's own `device` fixture, parameter or registered marker is left alone."""
+    if not item.get_closest_marker("device") or "device" in getattr(item, "fixturenames", ()):
+        return False
+    others = (line for line in item.config.getini("markers") if line != _MARKER)
+    return not any(re.match(r"\s*device\s*([(:]|$)", line) for line in others)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -200,9 +276,16 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """A missing or lost device is not the failure that an xfail mark expects."""
     report = yield
+    if attendance.leased or attendance.missed:
+        vars(report).update(
+            crossrig_leased=sorted(attendance.leased), crossrig_missed=sorted(attendance.missed)
+        )
+        attendance.leased.clear()
+        attendance.missed.clear()
     if call.excinfo and hasattr(report, "wasxfail"):
         error = call.excinfo.value
-        if isinstance(error, DeviceLost) or str(error).endswith(_OPT_OUT):
+        ours = isinstance(error, pytest.fail.Exception) and str(error).startswith("crossrig: ")
+        if ours or isinstance(error, DeviceLost):
             del report.wasxfail
             report.outcome = "failed"
     return report

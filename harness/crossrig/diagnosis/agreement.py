@@ -1,7 +1,9 @@
 """Compares devices with each other, for code that has no reference."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+import os
+import warnings
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +14,11 @@ from crossrig.core.text import printable
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.assertions import Difference, difference
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
-from crossrig.lab.api import Lab
+from crossrig.lab import attendance
+from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of, lease_any
+from crossrig.lab.inventory import Inventory
+from crossrig.lab.lab_device import LabDevice
+from crossrig.lab.selectors import alternatives
 
 T = TypeVar("T")
 
@@ -28,15 +34,54 @@ class _AgreeingDevices:
         return ", ".join(each.name for each in self.members)
 
 
-def _names(lab: Lab, selectors: Iterable[str] | str) -> list[str]:
-    chosen = [selectors] if isinstance(selectors, str) else list(selectors)
-    found = [name for selector in chosen for name in lab.names(selector)] if chosen else lab.names()
-    names = list(dict.fromkeys(found))
-    if len(names) < 2:
+def _select(inventory: Inventory, selectors: list[str], chosen: Sequence[str]) -> list[LabDevice]:
+    """As for a test's marker, each selector must match one of the devices that the run chose."""
+    within = inventory.choose(chosen) if chosen else None
+    found = [] if selectors else within or inventory.select(None)
+    for selector in (item for each in selectors for item in alternatives(each)):
+        matching = [each for each in inventory.select(selector) if not within or each in within]
+        if not matching:
+            raise DeviceUnavailable(
+                f"compare_devices needs a device that matches {selector!r}, and --crossrig-device "
+                "chose none. Choose one that does, or deselect the test."
+            )
+        found += matching
+    devices = list(dict.fromkeys(found))
+    if len(devices) < 2:
         raise DeviceUnavailable(
-            f"there is only {names[0]} to compare, which would prove nothing. Select two or more."
+            f"there is only {devices[0].name} to compare, which would prove nothing. "
+            "Select two or more."
         )
-    return names
+    return devices
+
+
+def _each_device(lab: Lab | None, selectors: list[str]) -> Generator[Device, None, None]:
+    """Leases one after another. Of entries that lead to one agent, only the first counts."""
+    run = attendance.runs[-1] if attendance.runs else None
+    chosen: Sequence[str] = ()
+    timeout, priority, held = QUEUE_SECONDS, 0, {}
+    with contextlib.ExitStack() as stack:
+        if run and run.chooses_devices and lab in (None, (participant := run.participate()).lab):
+            lab, options, held = participant.lab, participant.options, run.held
+            chosen, timeout, priority = options.selectors, options.queue_timeout, options.priority
+        lab = lab or stack.enter_context(Lab.open(os.environ.get("CROSSRIG_LAB") or None))
+        names: dict[str | None, str] = {}
+        twins = []
+        for entry in _select(inventory_of(lab), selectors, chosen):
+            with (
+                contextlib.nullcontext(held[entry.name])
+                if entry.name in held
+                else lease_any([entry], timeout, priority)
+            ) as device:
+                if (first := names.setdefault(entry.agent_id, entry.name)) == entry.name:
+                    yield device
+                else:
+                    twins.append(f"{entry.name} is the same agent as {first}")
+    message = printable(f"{', and '.join(twins)}. Give each device its own address in the lab.")
+    if len(names) < 2:
+        raise DeviceUnavailable(f"there is only one device to compare: {message}")
+    if twins:
+        warnings.warn(f"compared only once: {message}", stacklevel=3)
 
 
 def _contrast(
@@ -67,8 +112,9 @@ def compare_devices(
     """Calls `function` with each device in turn, and returns the results by device name.
 
     Raises AssertionError, with a diagnosis, unless the results all match as `assert_matches` has
-    it, and no call crashed, hung or was refused. `lab` is the built-in one by default, and
-    `devices` holds selectors; by default all of the lab's are used.
+    it, and no call crashed, hung or was refused. `lab` is by default the pytest run's,
+    $CROSSRIG_LAB or the built-in one. `devices` holds selectors; by default all of the lab's
+    are used, or all that --crossrig-device chose.
     """
     __tracebackhide__ = True
     if not callable(function):
@@ -81,15 +127,15 @@ def compare_devices(
     results: dict[str, T] = {}
     answers: list[_AgreeingDevices] = []
     problems, emulated = [], []
-    with contextlib.nullcontext(lab) if lab else Lab.open() as opened:
-        for name in _names(opened, devices):
-            with opened.lease(name) as device:
-                emulated += [device.name] * device.emulated
-                try:
-                    result = results[device.name] = function(device)
-                except (CallError, Crashed, Timeout) as error:
-                    problems.append(f"{device.name} gave no answer: {error}")
-                    continue
+    selectors = [devices] if isinstance(devices, str) else list(devices)
+    with contextlib.closing(_each_device(lab, selectors)) as leased:
+        for device in leased:
+            emulated += [device.name] * device.emulated
+            try:
+                result = results[device.name] = function(device)
+            except (CallError, Crashed, Timeout) as error:
+                problems.append(f"{device.name} gave no answer: {error}")
+                continue
             same = next((each for each in answers if not compare(result, each.result)), None)
             if same is None:
                 answers.append(same := _AgreeingDevices(result, []))

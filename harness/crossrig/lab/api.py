@@ -12,6 +12,7 @@ from typing import Self
 from crossrig.calls.device import Device
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import printable
+from crossrig.lab import attendance
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice
 from crossrig_devices.targets import Target
@@ -99,6 +100,10 @@ class Lab:
             yield [leased[device] for device in chosen]
 
 
+def inventory_of(lab: Lab) -> Inventory:
+    return lab._inventory
+
+
 def lease_any(
     devices: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
 ) -> Device:
@@ -118,11 +123,14 @@ def acquire(
     request = AcquireRequest(holder=whoami(), priority=priority, run=run)
     acquisition = Acquisition(order, request, _REPAIR_SECONDS if run else timeout)
     try:
-        return acquisition.wait(timeout, _announce)
+        device, lease = acquisition.wait(timeout, _announce)
     except DeviceUnavailable:
+        attendance.missed.update(each.identity for each in devices)
         for each in devices:
             each.seen = not each.silent
         raise
+    attendance.leased.add(device.identity)
+    return device, lease
 
 
 def _announce(status: str) -> None:

@@ -113,6 +113,7 @@ class Participant:
         self, inventory: Inventory, options: LeaseOptions, ask: Callable[..., Any]
     ) -> None:
         self.inventory = inventory
+        self.options = options
         self.lab = Lab(inventory)
         self.leaser = GroupLeaser(inventory, options.queue_timeout, options.priority, options.run)
         self._ask = ask

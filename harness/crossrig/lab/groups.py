@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from crossrig.calls.device import Device
 from crossrig.core.errors import DeviceUnavailable
+from crossrig.lab import attendance
 from crossrig.lab.api import lease_any
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, WrongDevice
@@ -100,9 +101,10 @@ class GroupLeaser:
     def lease(self, group: DeviceGroup) -> Device:
         started = time.monotonic()
         until, problem = self._failed.get(group, (0.0, ""))
-        if group.problem or started < until:
-            raise DeviceUnavailable(group.problem or problem)
         devices = [self._inventory.device_for(spec) for spec in group.specs]
+        if group.problem or started < until:
+            attendance.missed.update(device.identity for device in devices)
+            raise DeviceUnavailable(group.problem or problem)
         try:
             return lease_any(devices, self._timeout, self._priority, run=self._run)
         except DeviceUnavailable as error:

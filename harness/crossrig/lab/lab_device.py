@@ -69,6 +69,16 @@ class LabDevice:
         )
 
     @property
+    def identity(self) -> str:
+        """The same in each process of a run."""
+        return f"{self.name} ({self.spec.address})" if self.spec.address else self.name
+
+    @property
+    def agent_id(self) -> str | None:
+        """Equal for two entries that lead to one agent. None until that has answered."""
+        return self.description.agent_id if self.description else None
+
+    @property
     def emulated(self) -> bool | None:
         if self.description:
             return self.description.emulated
