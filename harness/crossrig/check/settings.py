@@ -1,14 +1,17 @@
 """`[tool.crossrig]` in pyproject.toml. Each key gives way to `check`'s flag of that name."""
 
+import difflib
 import glob
 import os
+import re
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from crossrig.core.errors import InputError
-from crossrig.core.text import suggestion
+from crossrig.core.text import printable, suggestion
 from crossrig.core.toml_files import read_toml
 from crossrig.toolchain.linking import split_flags
 from crossrig.toolchain.toolchains import anchored
@@ -108,25 +111,80 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "plugin": _plugins,
 }
 KEYS = tuple(_READERS)
+_DEEPEST = 4
+_WHAT_TO_TEST = {"subject", "model", "params"}
+
+
+def _project_files(folder: Path) -> Iterator[Path]:
+    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+    return (file for file in files if file.is_file())
 
 
 def find_settings() -> Path | None:
     """The nearest pyproject.toml, in this folder or above."""
-    files = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
-    return next((file for file in files if file.is_file()), None)
+    return next(_project_files(Path.cwd()), None)
+
+
+def _misnamed(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The names of tables that were surely meant as [tool.crossrig]."""
+    for key, value in table.items():
+        name = (*above, key)
+        if name in (("tool", "crossrig"), ("project", "entry-points")) or len(name) > _DEEPEST:
+            continue
+        whole, last = (re.sub("[^a-z]", "", text.lower()) for text in ("".join(name), key))
+        alike = "crossrig" in last or difflib.get_close_matches(last, ["crossrig"], cutoff=0.8)
+        for inner in value if isinstance(value, list) else [value]:
+            if not isinstance(inner, dict):
+                continue
+            if re.fullmatch("(tools?)?crossrig", whole) or (alike and inner.keys() & set(KEYS)):
+                yield name
+            yield from _misnamed(inner, name)
+
+
+def _table(path: Path, document: dict[str, Any]) -> dict[str, Any] | None:
+    for name in _misnamed(document):
+        written = ".".join(f'"{key}"' if "." in key else key for key in name)
+        raise InputError(f"{path}: crossrig does not read [{written}]. Rename it [tool.crossrig].")
+    tools = document.get("tool")
+    table = tools.get("crossrig") if isinstance(tools, dict) else None
+    if table is not None and not isinstance(table, dict):
+        raise InputError(f"{path}: tool.crossrig should be a table")
+    return table
+
+
+def _check_not_hiding(path: Path, table: dict[str, Any] | None, given: frozenset[str]) -> None:
+    """Settings further up that go unread are an error if the reference runtime would stand in."""
+    if table is not None and (not table or table.keys() & _WHAT_TO_TEST):
+        return  # A project of its own.
+    for outer in _project_files(path.absolute().parent.parent):
+        try:
+            document = read_toml(outer, str(outer))[1]
+        except InputError:
+            continue
+        if (hidden := _table(outer, document)) is None:
+            continue
+        if keys := [key for key in hidden if key not in given and key not in (table or ())]:
+            message = f"{path} hides [tool.crossrig] in {outer}, which sets {', '.join(keys)}."
+            if "subject" in keys:
+                raise InputError(
+                    f"{message} Run from {outer.parent}, or give --subject. To test the reference "
+                    "runtime, give --no-settings, or add an empty [tool.crossrig] here."
+                )
+            print(printable(f"{message} Run from {outer.parent} to use it."), file=sys.stderr)
+        if not hidden or "subject" in hidden:
+            return
 
 
 def read_settings(path: Path, given: frozenset[str] = frozenset()) -> dict[str, Any]:
     """The values as the flags would give them, but for those keys that are `given` already."""
     try:
-        tools = read_toml(path, str(path))[1].get("tool", {})
+        document = read_toml(path, str(path))[1]
     except InputError as error:
         raise InputError(f"{str(error).rstrip('.')}. --no-settings passes the file over.") from None
-    table = tools.get("crossrig", {}) if isinstance(tools, dict) else {}
-    if not isinstance(table, dict):
-        raise InputError(f"{path}: tool.crossrig should be a table")
+    table = _table(path, document)
+    _check_not_hiding(path, table, given)
     settings = {}
-    for key, value in table.items():
+    for key, value in (table or {}).items():
         if key not in _READERS:
             raise InputError(
                 f"{path}: [tool.crossrig] has no key {key!r}.{suggestion(key, KEYS)} "

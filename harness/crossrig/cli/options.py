@@ -9,9 +9,44 @@ from pathlib import Path
 from crossrig_rpc.agent.arguments import seconds
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last value, and drop the others without a word. `const` is advice."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        first = vars(namespace).setdefault(f"_first_{self.dest}", values)
+        if first != values:
+            parser.error(f"{option_string} is given as both {first!r} and {values!r}. {self.const}")
+        setattr(namespace, self.dest, values)
+
+
+_ONE_DEVICE = "This command uses one device: run it once for each, or write 'A or B' for either."
+
+
+def add_one_device(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "--device", action=_Once, const=_ONE_DEVICE, type=_one_device, metavar="SELECTOR", help=help
+    )
+
+
+def _one_device(text: str) -> str:
+    from crossrig.lab.selectors import alternatives
+
+    if "," in text and len(alternatives(text)) > 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is a list. {_ONE_DEVICE}")
+    return text
+
+
 def add_lab(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--lab",
+        action=_Once,
+        const="A run has one lab: put the devices in one file, or run once for each.",
         default=os.environ.get("CROSSRIG_LAB") or None,
         metavar="FILE",
         help="a lab file or etcd:// URL; default: $CROSSRIG_LAB, or else the built-in lab",

@@ -1,6 +1,7 @@
 """Sharded safetensors: a JSON index that names the file of each tensor."""
 
 import json
+import re
 from pathlib import Path
 
 from crossrig.core.errors import InputError
@@ -8,6 +9,34 @@ from crossrig.params import safetensors, wrong_file_types
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.source import MAX_HEADER_BYTES, Source
 from crossrig.params.tensor import quoted
+
+_NUMBERED = re.compile(r"(.*?)(\d{1,6})([-_]of[-_](\d{1,6})(?!\d).*)", re.IGNORECASE)
+
+
+def numbered_set(path: Path) -> list[Path]:
+    """All the shards that a name such as x-00001-of-00004 speaks of. Each must exist."""
+    match = _NUMBERED.fullmatch(path.name)
+    if not match or int(match[2]) > int(match[4]):
+        return [path]
+    before, digits, after, count = match[1], len(match[2]), match[3], int(match[4])
+
+    def shard(number: int) -> Path:
+        padded = path.with_name(f"{before}{number:0{digits}}{after}")
+        bare = path.with_name(f"{before}{number}{after}")
+        return bare if not padded.exists() and bare.exists() else padded
+
+    first = 0 if shard(0).exists() else 1
+    files = [shard(number) for number in range(first, first + count)]
+    if missing := [file.name for file in files if not file.exists()]:
+        raise InputError(
+            f"{path} is one shard of {count}, and {len(missing)} of them cannot be found, such as "
+            f"{missing[0]}. Fetch the rest. To use this part alone, give it a name with no number."
+        )
+    return files
+
+
+def candidates(folder: Path) -> list[Path]:
+    return list(folder.glob("*.safetensors.index.json")) or list(folder.glob("*.safetensors"))
 
 
 def resolve(path: Path) -> Path:
@@ -17,12 +46,13 @@ def resolve(path: Path) -> Path:
             return path
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    found = list(path.glob("*.safetensors.index.json")) or list(path.glob("*.safetensors"))
+    found = candidates(path)
     if len(found) != 1:
         raise InputError(
             f"{path} is a folder, and does not hold exactly one *.safetensors.index.json or "
             "*.safetensors file. Name the file to read."
         )
+    numbered_set(found[0])
     return found[0]
 
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a file that `crossrig check` saved")
     options.add_lab(parser)
-    add("--device", metavar="SELECTOR", help="default: the one that failed, or one of its target")
+    options.add_one_device(parser, "default: the one that failed, or one of its target")
     options.add_queueing(parser)
     add("--subject", action="extend", nargs="+", metavar="FILE", help="in place of the file's")
     add("--cflags", action="append", metavar="FLAGS", help="in place of the file's")

@@ -1,15 +1,21 @@
 """`crossrig run`."""
 
 import argparse
+import contextlib
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crossrig.cli import options
 from crossrig.cli.outcome import TIMED_OUT, say
 from crossrig.core.errors import InputError, Timeout
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
+from crossrig_devices.targets import Target
 from crossrig_rpc.agent.arguments import seconds
+
+if TYPE_CHECKING:
+    from crossrig.lab.lab_device import LabDevice
 
 HELP = "run an executable on a device, and exit as it did"
 
@@ -17,7 +23,7 @@ HELP = "run an executable on a device, and exit as it did"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_lab(parser)
-    add("--device", metavar="SELECTOR", help="default: any device of the program's target")
+    options.add_one_device(parser, "default: any device of the program's target")
     options.add_queueing(parser)
     add("--env", action="append", default=[], metavar="NAME=VALUE")
     add("--input", action="append", default=[], metavar="[NAME=]FILE",
@@ -31,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.lab.api import Lab
+    from crossrig.lab.api import lease_any
+    from crossrig.lab.inventory import Inventory
 
     env = dict(_variable(text) for text in args.env)
     inputs = [_input(text) for text in args.input]
@@ -42,10 +49,18 @@ def run(args: argparse.Namespace) -> int:
     }
     for path in outputs.values():
         _check_writable(path)
-    selector = args.device or _selector_for(args.program)
+    cpu = elf_cpu(_header(args.program))
+    target = cpu.target if cpu else None
+    if args.device is None and target is None:
+        what = f"built for {cpu}" if cpu else "not an ELF executable"
+        raise InputError(f"{args.program} is {what}, so choose a device with --device")
     with (
-        Lab.open(args.lab, agent=args.agent) as lab,
-        lab.lease(selector, timeout=args.queue_timeout, priority=args.priority) as device,
+        contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory,
+        lease_any(
+            _able_to_run(inventory.select(target if args.device is None else args.device), target),
+            args.queue_timeout,
+            args.priority,
+        ) as device,
     ):
         try:
             done = device.run(
@@ -96,16 +111,30 @@ def _check_writable(path: Path) -> None:
         raise InputError(f"cannot write {path}: {there} is read-only")
 
 
-def _selector_for(program: Path) -> str:
+def _header(program: Path) -> bytes:
     try:
         with program.open("rb") as file:
-            cpu = elf_cpu(file.read(HEADER_BYTES))
+            return file.read(HEADER_BYTES)
     except OSError as error:
         raise InputError(f"cannot read {program}: {error.strerror}") from None
-    if cpu is None or cpu.target is None:
-        what = f"built for {cpu}" if cpu else "not an ELF executable"
-        raise InputError(f"{program} is {what}, so choose a device with --device")
-    return f"target={cpu.target}"
+
+
+def _able_to_run(devices: list["LabDevice"], target: Target | None) -> list["LabDevice"]:
+    """If none is known to be, it gives those whose lease or agent will say what is wrong."""
+    from crossrig.lab.inventory import in_parallel
+
+    if target is None or len(devices) == 1:
+        return devices
+    if own := [device for device in devices if device.target == target]:
+        return own
+    in_parallel(lambda device: device.probe_error(), devices)
+    able = [
+        device
+        for device in devices
+        if device.description
+        and target.name in (device.description.target, *device.description.also_runs)
+    ]
+    return able or [device for device in devices if not device.description] or devices
 
 
 def _show(stream: str, data: bytes) -> None:

@@ -1,12 +1,15 @@
 """Finds the models that `--model` names, and shares them out among parts."""
 
 import functools
+import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from crossrig.cases.suite import Job
 from crossrig.core.errors import InputError
+from crossrig.core.folders import walk
 from crossrig.models import onnx_import
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import ModelError
@@ -18,6 +21,14 @@ MOST_REASONS = 10
 # A part builds one artifact.
 _PART_MODELS = 128
 _PART_BYTES = 16 << 20
+_OTHER_FORMATS = (".ort", ".tflite", ".onnxtxt", ".onnxtext", ".onnxjson")
+# One that is packed or half downloaded counts, so that it is an error and not passed over.
+_MODEL_NAME = re.compile(
+    r"(\.onnx(\.(gz|bz2|xz|zst|zip|tar|tar\.gz|part|crdownload|incomplete|\d))?|"
+    + "|".join(map(re.escape, _OTHER_FORMATS))
+    + r")\s*$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -50,15 +61,25 @@ def _entry(name: str, path: Path, job: Job) -> Entry:
         raise type(error)(f"cannot check {path}: {error}") from None
 
 
-def _is_model(path: Path) -> bool:
+def _is_test_folder(path: Path) -> bool:
     """A folder with test data and no model counts, so that it is an error and not passed over."""
-    if path.is_dir():
-        return (path / "model.onnx").exists() or bool(layout.data_sets(path))
-    return path.suffix == ".onnx"
+    return path.is_dir() and (os.path.lexists(path / "model.onnx") or bool(layout.data_sets(path)))
+
+
+def _models_in(folder: Path) -> list[Path]:
+    """At any depth. A folder in ONNX's test layout stands for its model.onnx."""
+    return [
+        path
+        for path in (folder, *walk(folder))
+        if _is_test_folder(path)
+        or (_MODEL_NAME.search(path.name) and path.name != "model.onnx" and not path.is_dir())
+    ]
 
 
 def _member(name: str, path: Path, job: Job) -> Entry:
     """A collection, such as ONNX's own tests, is expected to go beyond any one runtime."""
+    if path.suffix.lower() in _OTHER_FORMATS and not path.is_dir():
+        return Entry(name, path, lacking=f"cannot check {path}: convert it to a binary .onnx file")
     try:
         return _entry(name, path, job)
     except onnx_import.UnsupportedModel as error:
@@ -66,12 +87,17 @@ def _member(name: str, path: Path, job: Job) -> Entry:
 
 
 def _entries(name: str, path: Path, job: Job) -> list[Entry]:
-    if not path.is_dir() or _is_model(path):
-        return [_entry(name, path, job)]
-    children = sorted(filter(_is_model, path.iterdir()))
-    if not children:
-        raise InputError(f"{path} has no model.onnx, and no folder in it has one")
-    entries = [_member(f"{name}/{child.name}", child, job) for child in children]
+    found = _models_in(path) if path.is_dir() else [path]
+    if not found:
+        raise InputError(
+            f"{path} has no model.onnx or other .onnx file, and no folder in it has one"
+        )
+    entries = [
+        _entry(name, path, job)
+        if each == path
+        else _member(f"{name}/{each.relative_to(path)}", each, job)
+        for each in found
+    ]
     if not any(entry.graph for entry in entries):
         reasons = "\n".join(entry.lacking for entry in entries[:MOST_REASONS])
         raise InputError(f"no model in {path} can be checked:\n{reasons}")
