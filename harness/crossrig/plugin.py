@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
-from crossrig.lab import attendance
+from crossrig.lab import attendance, current_run
 from crossrig.lab.pytest_lab import PytestLab
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _lost(devices: set[str]) -> str:
 
 
 _SUMMARY = pytest.StashKey[_Summary]()
-_RUN = pytest.StashKey[attendance.PytestRun]()
+_RUN = pytest.StashKey[current_run.PytestRun]()
 _LAB = pytest.StashKey[PytestLab]()
 
 
@@ -144,9 +144,9 @@ def pytest_configure(config: pytest.Config) -> None:
     option = config.option
     lab = option.crossrig_lab or os.environ.get("CROSSRIG_LAB") or config.getini("crossrig_lab")
     chooses = bool(lab or option.crossrig_device or option.crossrig_agent)
-    config.stash[_RUN] = attendance.PytestRun(config.stash[_LAB].participate, chooses)
-    attendance.runs.append(config.stash[_RUN])
-    config.add_cleanup(lambda: attendance.runs.remove(config.stash[_RUN]))
+    config.stash[_RUN] = current_run.PytestRun(config.stash[_LAB].participate, chooses)
+    current_run.runs.append(config.stash[_RUN])
+    config.add_cleanup(lambda: current_run.runs.remove(config.stash[_RUN]))
 
 
 def pytest_plugin_registered(plugin: object) -> None:

@@ -112,7 +112,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
 }
 KEYS = tuple(_READERS)
 _DEEPEST = 4
-_WHAT_TO_TEST = {"subject", "model", "params"}
+_WHAT_TO_TEST = {key for key, reader in _READERS.items() if reader is _paths}
 
 
 def _project_files(folder: Path) -> Iterator[Path]:

@@ -14,7 +14,7 @@ from crossrig.core.text import printable
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.assertions import Difference, difference
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
-from crossrig.lab import attendance
+from crossrig.lab import current_run
 from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of, lease_any
 from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import LabDevice
@@ -57,7 +57,7 @@ def _select(inventory: Inventory, selectors: list[str], chosen: Sequence[str]) -
 
 def _each_device(lab: Lab | None, selectors: list[str]) -> Generator[Device, None, None]:
     """Leases one after another. Of entries that lead to one agent, only the first counts."""
-    run = attendance.runs[-1] if attendance.runs else None
+    run = current_run.runs[-1] if current_run.runs else None
     chosen: Sequence[str] = ()
     timeout, priority, held = QUEUE_SECONDS, 0, {}
     with contextlib.ExitStack() as stack:
