@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import crossrig
-from crossrig.cases.case import Returns, judge
+from crossrig.cases.case import Refuses, Returns, judge
 from crossrig.core.errors import OutOfMemory
+from crossrig.suites.params.expectations import Damaged
 
 
 @pytest.fixture(
@@ -22,6 +23,18 @@ def lib(lab, request):
 
 def reply(lib, function, *args):
     return next(iter(lib.replies([(function, args)])))
+
+
+@pytest.mark.parametrize("shape", [[2**62, 4], [-1], [1] * 65, [2**60]])
+@pytest.mark.parametrize("declines", [(), (1,)])
+def test_passing_on_an_impossible_shape_is_no_refusal(lib, shape, declines):
+    answer = reply(lib, "trusting", np.int64(shape), *declines)
+    for expect in (Refuses("a bad shape"), Damaged("a bad shape")):
+        assert not expect.declines(answer)
+        mismatch = judge(expect, answer)
+        assert mismatch.symptom == "accepted"
+        assert "crossrig_output" in mismatch.message
+        assert judge(expect, reply(lib, "careful")) is None
 
 
 def test_an_impossible_shape_for_valid_input_is_still_the_subjects_fault(lib):
@@ -39,6 +52,7 @@ def test_a_lack_of_memory_is_not_blamed_on_the_subject(lib):
     assert caught.value.reason == "no room"
     answer = reply(lib, "outer", *operands)
     assert Returns(np.uint8(0)).declines(answer)
+    assert Damaged("damage").declines(answer)
 
 
 @pytest.mark.parametrize("child", [(0,), (0, 0)], ids=["returns", "aborts"])

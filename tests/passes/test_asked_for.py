@@ -157,3 +157,10 @@ def test_a_renamed_part_of_a_split_gguf(tmp_path):
     renamed = min(tmp_path.iterdir()).rename(tmp_path / "whole.gguf")
     with pytest.raises(crossrig.InputError, match="one of 2 parts"):
         checkpoint_files([str(renamed)])
+
+
+def test_check_refuses_one_shard_of_four(cli, tmp_path):
+    shard = save(tmp_path / "model-00001-of-00004.safetensors")
+    done = cli(*CHECK, "--suite=params", "--params", shard)
+    assert done.returncode == 2
+    assert "Fetch the rest" in done.stderr

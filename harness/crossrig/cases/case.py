@@ -136,6 +136,13 @@ class Refuses(Expectation, kind="refuses"):
                 return Mismatch("refused", f"the error does not mention {text!r}: {reason}")
         return None
 
+    def declines(self, answer: Answer) -> bool:
+        return super().declines(answer) and not _gave_impossible_shape(answer)
+
+
+def _gave_impossible_shape(answer: Answer) -> bool:
+    return isinstance(answer.error, CallError | Unsupported) and answer.error.impossible_output
+
 
 @dataclass(eq=False)
 class Survives(Expectation, kind="survives"):
@@ -194,6 +201,12 @@ def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
     match answer.error:
         case None:
             return expect.check(answer)
+        case _ if isinstance(expect, Refuses) and _gave_impossible_shape(answer):
+            text = (
+                f"accepted {expect.what}: it gave crossrig_output an impossible shape, and only "
+                "that failed. Check the shape against the input first."
+            )
+            return Mismatch("accepted", text)
         case Unsupported():
             text = "answered CROSSRIG_UNSUPPORTED to wrong input, which calls for CROSSRIG_ERROR"
             return Mismatch("refused", text)

@@ -14,7 +14,7 @@ from crossrig.cases.case import compare_named
 from crossrig.cases.compare import EXACT, Tolerance, differing, is_float
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.dtypes import Array, DType
-from crossrig.core.errors import CallError, Crashed, Timeout
+from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
 from crossrig.subjects.build import build
@@ -108,6 +108,8 @@ def expect_close(actual: Array, expected: Array, what: str) -> None:
 def refused(what: str, *mentions: str) -> Iterator[None]:
     try:
         yield
+    except OutOfMemory:
+        raise
     except CallError as error:
         if lacking := [text for text in mentions if text not in error.reason]:
             raise Failure(f"the error for {what} lacks {lacking[0]!r}: {error.reason}") from None
@@ -137,6 +139,8 @@ class ScenarioPart:
         for case, check in self.scenarios():
             try:
                 check(ScenarioContext(context, lib, case, shared))
+            except OutOfMemory:
+                raise
             except (Failure, CallError, Crashed, Timeout) as error:
                 shared.clear()  # They may have died with the runner.
                 cause = ["model-runtime", "the model runtime does not behave as it must"]

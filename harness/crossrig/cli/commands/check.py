@@ -101,6 +101,7 @@ def _apply_settings(args: argparse.Namespace) -> None:
 
 def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     from crossrig.cases.suite import Job
+    from crossrig.params.checkpoints import checkpoint_files
     from crossrig.subjects.inputs import sort_inputs
 
     def paths(names: list[str] | None) -> tuple[str, ...]:
@@ -114,7 +115,7 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
         cflags=options.compiler_flags(args.cflags or []),
         toolchain=args.toolchain,
         models=paths(args.model),
-        params=paths(args.params),
+        params=tuple(checkpoint_files(paths(args.params))),
         plugins=plugins,
         require=tuple(args.require or ()),
         **{key: value for key, value in chosen.items() if value is not None},

@@ -7,7 +7,7 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import Case, Failed, Tensors
 from crossrig.cases.compare import Mismatch
 from crossrig.cases.suite import Outcome, SuiteContext
-from crossrig.core.errors import CallError, Crashed, Timeout
+from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
 from crossrig.models import onnx_import
 from crossrig.models.session import Session
@@ -112,6 +112,8 @@ def run_entries(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Out
         case = f"{entry.name}: {trial.name}"
         try:
             yield _judge(lib.options(timeout=timeout), case, entry, trial)
+        except OutOfMemory:
+            raise
         except (CallError, Crashed, Timeout) as error:
             cause = ["did-not-run", f"{entry.name} did not run"]
             yield Outcome(case, "failed", str(error), evidence={"cause": cause})

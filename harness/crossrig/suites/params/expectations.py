@@ -17,7 +17,7 @@ from crossrig.cases.case import (
 )
 from crossrig.cases.compare import Mismatch
 from crossrig.core.dtypes import Array
-from crossrig.core.errors import CallError, FormatError, Unsupported, UnusableReply
+from crossrig.core.errors import CallError, FormatError, OutOfMemory, Unsupported, UnusableReply
 from crossrig.params import load_param_dict, save_param_dict
 
 _NO_ANSWER = (Unsupported, CallError, UnusableReply)
@@ -65,7 +65,7 @@ class Damaged(Refuses, kind="damaged"):
     """For damage so plain that CROSSRIG_UNSUPPORTED is a wrong answer."""
 
     def declines(self, answer: Answer) -> bool:
-        return False
+        return isinstance(answer.error, OutOfMemory)
 
 
 @dataclass(eq=False)
