@@ -2,6 +2,7 @@ import shutil
 import sys
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import crossrig
 from crossrig.cases.suite import Job
@@ -101,3 +102,21 @@ def test_a_relative_toolchain_in_settings_or_a_replay_starts_from_their_folder(t
     build = {name: getattr(Job(), name) for name in replay._BUILD_SETTINGS}
     build.update(subjects=[], cflags=[], toolchain="./gcc")
     assert replay._job(build, str(tmp_path)).toolchain == str(wrapper)
+
+
+@pytest.mark.slow
+def test_an_ndk_links_for_large_pages_and_with_its_own_cxx_library(tmp_path):
+    """The system's Clang stands in for the NDK's, on a target whose pages are 4 KiB."""
+    for name in ("clang", "clang++"):
+        body = f'shift; exec {name} "$@"'
+        script(tmp_path / "toolchains/llvm/prebuilt/linux-x86_64/bin" / name, body)
+    (tmp_path / "a.cc").write_text("int *made = new int;")
+    artifact = crossrig.build(
+        tmp_path / "a.cc", target="x86_64", toolchain=tmp_path, link="dynamic"
+    )
+    with artifact.path.open("rb") as file:
+        elf = ELFFile(file)
+        assert {segment["p_align"] for segment in elf.iter_segments("PT_LOAD")} == {16384}
+        needed = [tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")]
+    assert "libc.so.6" in needed
+    assert not any("c++" in name for name in needed)

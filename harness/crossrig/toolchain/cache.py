@@ -6,21 +6,29 @@ process got stays valid while another rebuilds.
 """
 
 import contextlib
+import errno
 import functools
 import hashlib
 import json
+import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from crossrig.core.errors import BuildError
+from crossrig.toolchain import quota
 from crossrig_devices.cache import cache_dir
 
 _SETTLED_NS = 2_000_000_000
+_SILENT_WAIT_SECONDS = 10.0
+_WAIT_SECONDS = 20.0
+_NEARLY_FULL_BYTES = 16 << 20
 _digests: dict[Path, tuple[object, str]] = {}
 _watchers: list[list[tuple[Path, str | None]]] = []
 
@@ -52,6 +60,8 @@ def file_digest(path: Path) -> str:
         return ""
     if (known := _digests.get(path)) and known[0] == now:
         return known[1]
+    if not path.is_file():  # Such as /dev/zero, which has no end.
+        return ""
     try:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -66,28 +76,79 @@ def file_digest(path: Path) -> str:
 def keep(file: Path, name: str) -> Path:
     """Moves a file, which must be on the cache's file system, to its place by content."""
     path = cache_dir("build", "files", file_digest(file)[:40]) / name
+    quota.mark_used(path.parent)
     if file_digest(path)[:40] != path.parent.name:
+        path.parent.mkdir(exist_ok=True)  # It may have been pruned just before it was marked.
         file.replace(path)
     return path
 
 
-@functools.cache
-def keep_folder(folder: Path, cache_root: Path) -> Path:
-    """A copy of a folder, at a path that follows from its content."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    listing = repr([(str(path.relative_to(folder)), file_digest(path)) for path in files])
-    copy = cache_root / hashlib.sha256(listing.encode()).hexdigest()[:20]
-    if not copy.exists():
-        with tempfile.TemporaryDirectory(dir=cache_root) as parent:
-            made = shutil.copytree(folder, Path(parent, "copy"), copy_function=shutil.copyfile)
-            made.chmod(0o755)
-            with contextlib.suppress(OSError):  # Another process was first.
-                made.rename(copy)
+def keep_folder(folder: Path) -> Path:
+    """A copy of a folder, at a path that follows from its content. Lost files are put back."""
+    digest, sizes = _listing(folder)
+    copy = cache_dir("build", "c") / digest
+    with _using():
+        quota.mark_used(copy)
+        lost = [n for n, size in sizes.items() if (signature(copy / n) or (0, -1))[1] != size]
+    for name in lost:
+        with scratch() as work:
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            Path(shutil.copyfile(folder / name, Path(work, "copy"))).replace(copy / name)
     return copy
 
 
-def scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(dir=cache_dir("build", "scratch"))
+@functools.cache
+def _listing(folder: Path) -> tuple[str, dict[str, int]]:
+    """A digest of a folder, and the size of each file in it."""
+    files = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
+    listing = repr([(name, file_digest(path)) for name, path in files.items()])
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    return hashlib.sha256(listing.encode()).hexdigest()[:20], sizes
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[str]:
+    with _using(), tempfile.TemporaryDirectory(dir=cache_dir("build", "scratch")) as folder:
+        yield folder
+
+
+@contextlib.contextmanager
+def _using() -> Iterator[None]:
+    """Guards this process's files from pruning, and names a full disk where tools may not."""
+    try:
+        if os.access(cache_dir("build"), os.W_OK):
+            quota.register()
+        yield
+    except (OSError, BuildError) as error:
+        free = shutil.disk_usage(cache_dir()).free
+        said = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+        if not said and free >= _NEARLY_FULL_BYTES:
+            raise
+        raise BuildError(
+            f"the cache, {cache_dir()}, is nearly full: its disk has {free >> 10:,} KiB free. Run "
+            f"`crossrig cache --clear`, or set CROSSRIG_CACHE_DIR to another disk.\n{error}"
+        ) from None
+
+
+@contextlib.contextmanager
+def _turn_to_make(entry: Path, name: str) -> Iterator[None]:
+    """The lock only saves work, as two processes can safely make the same thing."""
+    lock = FileLock(entry.with_suffix(".lock"))
+    try:
+        lock.acquire(timeout=_SILENT_WAIT_SECONDS)
+    except Timeout:
+        print(
+            f"Waiting for another process, which is building {name}. If it is stopped or slow, "
+            f"this one builds its own in {_WAIT_SECONDS:.0f} s.",
+            file=sys.stderr,
+            flush=True,
+        )
+        with contextlib.suppress(Timeout):
+            lock.acquire(timeout=_WAIT_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager
@@ -117,9 +178,11 @@ def cached(
     `started` is the time, in nanoseconds, before any file was read to make the key.
     """
     entry = cache_dir("build", "entries") / hashlib.sha256(repr(key).encode()).hexdigest()[:40]
-    if product := _look_up(entry):
-        return product
-    with FileLock(entry.with_suffix(".lock")), scratch() as folder:
+    with _using():
+        if product := _look_up(entry):
+            return product
+    quota.prune_if_due()
+    with scratch() as folder, _turn_to_make(entry, name):
         if product := _look_up(entry):
             return product
         started = started or time.time_ns()
@@ -153,6 +216,9 @@ def _look_up(entry: Path) -> Path | None:
     except (OSError, ValueError, KeyError):
         return None
     unchanged = all(file_digest(Path(path)) == digest for path, digest in read)
+    if unchanged:
+        quota.mark_used(entry)
+        quota.mark_used(product.parent)
     if not unchanged or file_digest(product)[:40] != product.parent.name:
         return None
     _tell_watchers(dict(read))

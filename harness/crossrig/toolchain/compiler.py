@@ -20,7 +20,6 @@ from crossrig.core.errors import BuildError, ToolchainMissing
 from crossrig.toolchain import cache, reads
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.toolchains import Toolchain
-from crossrig_devices.cache import cache_dir
 
 C_DIR = Path(__file__).parent.parent / "c"
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
@@ -65,7 +64,7 @@ def generated(name: str, content: bytes) -> Path:
 
 
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
-    copy = cache.keep_folder(C_DIR, cache_dir("build", "c"))
+    copy = cache.keep_folder(C_DIR)
     identity = _identity(toolchain)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(

@@ -45,6 +45,10 @@ def link_artifact(
     """Adds the runner to objects and static libraries. It goes last: see c/runner/boundary.c."""
     handlers = [Source(C_DIR / "sanitizer/handlers.c", RUNNER_FLAGS)] if sanitize else []
     runner = compiler.compile_all(toolchain, [*runner_sources(), *handlers])
+    if toolchain.for_android:
+        # Newer phones have 16 KiB pages, and none has the NDK's shared C++ library.
+        own_cxx = ["-static-libstdc++"] if cxx and link == "dynamic" else []
+        flags = ["-Wl,-z,max-page-size=16384", *own_cxx, *flags]
     flags = [*(["-static"] if link == "static" else []), *flags, "-lm"]
     path = compiler.link(toolchain, [*objects, *runner], flags, cxx=cxx)
     artifact = read_artifact(path, toolchain.version)

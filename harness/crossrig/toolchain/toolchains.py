@@ -33,6 +33,10 @@ class Toolchain:
     installed: bool = False
     """crossrig found it and chose its flags, and it is no script."""
 
+    @property
+    def for_android(self) -> bool:
+        return any("-linux-android" in word for word in (Path(self.cc[0]).name, *self.cc[1:]))
+
 
 def find_toolchain(
     target: Target, name: str | os.PathLike[str] | None = None, *, cxx: bool = False

@@ -1,0 +1,84 @@
+"""`crossrig cache`."""
+
+import argparse
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from crossrig.core.errors import InputError
+from crossrig.core.text import printable, table
+from crossrig_devices.cache import cache_dir
+
+HELP = "show or clear the cache of builds, images and agents' folders"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--clear", action="store_true", help="remove the builds and agents' folders not in use")
+    add("--images", action="store_true", help="with --clear, remove the Python images too")
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig.toolchain import quota
+
+    if args.images and not args.clear:
+        raise InputError("--images goes with --clear")
+    limit = quota.quota()
+    if args.clear:
+        quota.prune(0)
+        in_use = _clear_agents() or quota.oldest_user() is not None
+        if in_use:
+            print("Kept what a running check or agent may use. Clear again once it has ended.")
+        elif args.images:
+            _clear_images()
+    print(printable(str(cache_dir())))
+    notes = {"build": f"quota {_shown(limit)}", "images": "", "agents": "", "bundles": ""}
+    print(
+        table(
+            (name, _shown(quota.disk_usage(cache_dir() / name)), note)
+            for name, note in notes.items()
+        )
+    )
+    print(f"{_shown(shutil.disk_usage(cache_dir()).free)} is free on its disk.")
+    return 0
+
+
+def _shown(size: int) -> str:
+    return f"{size / (1 << 20):,.1f} MiB"
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[bool]:
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+
+
+def _clear_agents() -> bool:
+    """True if one is running."""
+    from crossrig_devices.transports.local import remove_tree
+
+    running = False
+    for work in cache_dir("agents").glob("*/work"):  # An agent makes it under its lock.
+        with contextlib.suppress(FileNotFoundError), _locked(work.with_name("lock")) as free:
+            running |= not free
+            if free:
+                remove_tree(work.parent)
+    return running
+
+
+def _clear_images() -> None:
+    from crossrig_devices.transports.local import remove_tree
+
+    for image in cache_dir("images").glob("v*/[!.]*/"):
+        with _locked(image.with_name(f"{image.name}.lock")) as free:
+            if free:
+                remove_tree(image)
+            else:
+                print(f"Kept the image for {image.name}, which is being built.")
