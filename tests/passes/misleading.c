@@ -29,6 +29,7 @@ static crossrig_status outer(crossrig_call *call, const crossrig_tensor *in, int
 static crossrig_status echo(crossrig_call *call, const crossrig_tensor *in, int32_t count) {
   pid_t child = count > 1 ? fork() : -1;
   if (child == 0 && count > 2) abort();
+  if (child == 0) return crossrig_error(call, "this is the child");
   if (child > 0) waitpid(child, NULL, 0);
   memcpy(crossrig_output(call, NULL, in->dtype, NULL, 0), in->data, in->dtype.bits / 8);
   return CROSSRIG_OK;
