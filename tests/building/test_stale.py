@@ -117,6 +117,7 @@ form("lld", hiding(library, "libk.a"), "-fuse-ld=lld -Wl,-La,-Lb -lk", only=GNU)
 form("@library", library, "@f", {"f": "-Llib -lk"})
 form("hidden library", hiding(library, "libk.a"), "-La -Lb -l:libk.a")
 form("INPUT", library, "-Llib -ls", {"lib/libs.a": "INPUT(libk.a)"}, only=GNU)
+form("bare archive", thin, "lib/libk.a")
 form("archive", library, extra=["lib/libk.a"])
 form("thin archive", thin, extra=["lib/libk.a"])
 form("thin -l", thin, "-Llib -lk")
@@ -138,6 +139,7 @@ form("link", repoint, "-Iinc", K)
 form("folder", move, "-Iinc", K)
 form("precompiled", precompiled, "-Iinc", K, only="gcc")
 form("nested @", lambda value: write("g", f"-DV={value}"), "@f", {**M, "f": "@g"}, only=GNU)
+form("-flto", weights, "-flto", {"k.c": INLINE + FROM_DATA}, only="gcc")
 form("specs", lambda value: write("s", f"*cpp:\n+ -DV={value}\n"), "-specs=s", M, only="gcc")
 AS = 'exec as --defsym V={} "$@"'
 SYMBOL = {"k.c": FROM_DATA, "w.s": DATA.format(".byte 48 + V")}
@@ -146,7 +148,8 @@ form("toolchain's flags", library, "-lk", cc="{} -Llib", only="gcc")
 form("wrapper", lambda v: write("v", f"-DV={v}"), "", M, cc="./gcc", only=GNU)
 
 # The tools cannot say what these read, so they are built each time.
-COMPILED_AGAIN = {"macro .incbin"}
+COMPILED_AGAIN = {("macro .incbin", kind): 1 for kind in ("gcc", "clang", "zig")}
+COMPILED_AGAIN |= {("@library", "zig"): 1, ("bare archive", "zig"): 1}
 MATRIX = [(name, kind) for name, (*_, only, _) in FORMS.items() for kind in only]
 IN_THE_ISSUE = [
     *("LIBRARY_PATH", "sysroot", "-l:", "-Wl,-l", "@library", ".incbin", ".include"),
@@ -207,7 +210,7 @@ def test_the_artifact_follows_each_input(lab, project, compiled, monkeypatch, na
             assert device.load(artifact).call("answer") == value
         compiled.clear()
         assert build().digest == artifact.digest
-        assert len(compiled) == (name in COMPILED_AGAIN)
+        assert len(compiled) == COMPILED_AGAIN.get((name, kind), 0)
 
 
 @pytest.mark.parametrize("kind", sampled(["gcc", "clang", "zig"], 0, ["gcc"]))
@@ -235,7 +238,7 @@ def test_a_seeded_series_of_edits_matches_a_build_by_hand(lab, project, compiled
     with lab.lease("x86_64") as device:
         for step, edit in enumerate(rng.sample(edits, 3), 1):
             edit(step)
-            by_hand = [*cc, "main.c", "sum.c", "w.S", *flags.split(), "-o", "plain"]
+            by_hand = [*cc, "-static", "main.c", "sum.c", "w.S", *flags.split(), "-o", "plain"]
             subprocess.run(
                 by_hand, check=True, env={**os.environ, "ZIG_LOCAL_CACHE_DIR": f"z{step}"}
             )

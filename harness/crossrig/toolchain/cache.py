@@ -113,11 +113,10 @@ def scratch() -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _using() -> Iterator[None]:
+def _using(build: Path | None = None) -> Iterator[None]:
     """Guards this process's files from pruning, and names a full disk where tools may not."""
     try:
-        if os.access(cache_dir("build"), os.W_OK):
-            quota.register()
+        quota.register(build or cache_dir("build"))
         yield
     except (OSError, BuildError) as error:
         free = shutil.disk_usage(cache_dir()).free
@@ -178,7 +177,7 @@ def cached(
     `started` is the time, in nanoseconds, before any file was read to make the key.
     """
     entry = cache_dir("build", "entries") / hashlib.sha256(repr(key).encode()).hexdigest()[:40]
-    with _using():
+    with _using(entry.parents[1]):
         if product := _look_up(entry):
             return product
     quota.prune_if_due()

@@ -34,13 +34,14 @@ def quota() -> int:
     return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
 
 
-def register() -> None:
+def register(build: Path) -> None:
     """From now until this process ends, nothing that it marks as used is removed."""
-    users = cache_dir("build", "users")
     with _registering:
-        if (held := _held.get(users)) and held[0].exists():
+        if (held := _held.get(build)) and held[0].exists():
             return
-        path = users / os.urandom(8).hex()
+        if not os.access(build, os.W_OK):
+            return
+        path = cache_dir("build", "users") / os.urandom(8).hex()
         # It gets its name once it is locked, or it could be taken for a dead user's.
         file = path.with_suffix(".new").open("w")
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -49,7 +50,7 @@ def register() -> None:
         path.with_suffix(".new").rename(path)
         if held:
             held[1].close()
-        _held[users] = path, file, since
+        _held[build] = path, file, since
 
 
 def mark_used(item: Path) -> None:

@@ -74,7 +74,8 @@ def ask_driver(argv: Sequence[str], scratch: Path) -> Reads:
     lines = said.splitlines()
     commands = [_split(line) for line in lines if line.startswith(" ") and line.strip()]
     options = [_split(line.partition("=")[2]) for line in lines if line.startswith("COLLECT_GCC_O")]
-    reads = Reads(complete=bool(commands))
+    # Zig fails here if -c comes with a library, which it would link into the object.
+    reads = Reads(complete=bool(commands and done and done.returncode == 0))
     reads.files += map(
         Path, re.findall(r"^(?:Reading specs from|Configuration file:) (.*)", said, re.M)
     )
