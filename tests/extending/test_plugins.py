@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.subjects.support import EXAMPLES, check
-from tests.support import free_port
+from tests.support import free_port, sampled
 
 EXAMPLE = EXAMPLES / "plugin"
 SUBJECT = EXAMPLE / "activations.c"
@@ -132,6 +132,7 @@ HOOK = "import crossrig, numpy\n@crossrig.hookimpl\n"
         ("def crossrig_suites(): return []", "needs @crossrig.hookimpl"),
         (HOOK + "def crossrig_suite(): return []", "Did you mean 'crossrig_suites'?"),
         (HOOK + "def crossrig_suites(job): return []", "{{'job'}}"),
+        (HOOK + "def crossrig_suites(): pass", "gave no list"),
         (HOOK + "def crossrig_suites(): return [3]", "gave 3, not a named Suite"),
         (
             HOOK + "def crossrig_operators(): return [crossrig.Operator('add', numpy.add)]",
@@ -158,3 +159,45 @@ def test_a_reference_that_raises_is_not_blamed_on_the_subject(cli, tmp_path):
     done, report = check(cli, tmp_path, "--suite=broadcast", "--subject", SUBJECT)
     assert (done.returncode, report["failures"]) == (2, [])
     assert "the reference of gelu fails on float32" in report["error"]
+
+
+SUITE = """
+import crossrig, numpy as np
+from crossrig import Case, Returns, Tolerance
+x = np.zeros((1, 1), "f4")
+good = Case("a", "softmax", (x,), Returns(x + 1))
+class Mine(crossrig.Suite):
+    name, exports = "mine", {exports}
+    def parts(self, job): return ["first", "second"]
+    def cases(self, job, part): return [good] if part == "first" else {cases}
+@crossrig.hookimpl
+def crossrig_suites(): return [Mine()]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("exports", "cases", "said"),
+    sampled(
+        [
+            ("'softmax'", "[good]", "needs a set as its exports"),
+            ("{'softmx'}", "[good]", "among the suite's exports, not 'softmax'"),
+            ("{'softmax'}", "[Case('b', 'softmx', (x,), Returns(x))]", "not 'softmx'"),
+            ("{'softmax'}", "[]", "gave no case for its part 'second'"),
+            ("{'softmax'}", "[good, good]", "an id of its own"),
+            ("{'softmax'}", "[Case('b', 'softmax', x, Returns(x))]", "such as (x,)"),
+            ("{'softmax'}", "[Case('b', 'softmax', (x,), x)]", "Returns(...) or Refuses(...)"),
+            ("{'softmax'}", "[Case('b', 'softmax', (x,), Returns(x), np.float32)]", "needs text"),
+            ("{'softmax'}", "[Returns(x, Tolerance(atol=np.inf))]", "infinite tolerance"),
+            ("{'softmax'}", "[Returns(x, 1e-5)]", "needs a crossrig.Tolerance"),
+        ],
+        3,
+    ),
+)
+def test_a_slip_in_a_suite_is_neither_a_pass_nor_the_subjects_fault(
+    cli, tmp_path, exports, cases, said
+):
+    (tmp_path / "conftest.py").write_text(SUITE.format(exports=exports, cases=cases))
+    done, _ = check(cli, tmp_path, "--suite=mine", "--subject", SUBJECT)
+    assert done.returncode == 2
+    assert said in done.stdout + done.stderr

@@ -126,9 +126,11 @@ def test_each_shard_is_checked(lab, tmp_path):
 
 def test_what_the_subject_lacks_is_counted_and_the_rest_checked(lab, tmp_path):
     path = write(tmp_path, "tvm")
-    outcomes, notes = check(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=2"])
+    outcomes, _ = check(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=2"])
     assert statuses(outcomes) == dict.fromkeys(WEIGHTS, "unsupported") | {"embedding": "passed"}
-    assert "does not support 4 of 5 tensors" in notes
+    results = check_file(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=2"])
+    assert results.verdict == "incomplete"
+    assert "does not support 4 of 5 tensors" in results.gaps[0].message
     results = check_file(lab, "powerpc", path, [NARROW], ["-DCODE=2", "-DBITS=32", "-DRANK=1"])
     assert results.verdict == "incomplete"
     assert f"no tensor of {path} was checked" in results.gaps[0].message

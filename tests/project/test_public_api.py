@@ -30,7 +30,10 @@ INTERNAL = {
     *(f"Graph.{name}" for name in ("inputs", "params", "outputs", "nodes")),
     *(f"Graph.{name}" for name in ("leading_to", "unused_name")),
     *(f"Suite.{name}" for name in ("run", "tests_subject", "files", "builds")),
-    *(f"Case.{name}" for name in ("source", "rebuild", "timeouts", "selective", "operands")),
+    *(
+        f"Case.{name}"
+        for name in ("source", "rebuild", "timeouts", "selective", "operands", "covers")
+    ),
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
     *(f"Operator.{name}" for name in ("takes", "compute")),
     *(
@@ -40,6 +43,7 @@ INTERNAL = {
     *(f"{kind}.check{name}" for kind in ("Returns", "Refuses") for name in ("", "_refusal")),
     "Refuses.check_unreadable",
     "Refuses.mentions",
+    "Refuses.wants_answer",
 }
 
 

@@ -9,8 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from crossrig.cases.suite import Job, Outcome
-from crossrig.check.execute import DeviceTally
 from crossrig.check.results import DeviceResult, Gap, Results
+from crossrig.check.tally import DeviceTally
 from crossrig.core.errors import InputError
 from crossrig.reports import html, json_report, junit, markdown, terminal
 from crossrig.reports.files import ReportFiles

@@ -7,7 +7,7 @@ import pytest
 
 import crossrig
 from crossrig.cases.suite import all_suites
-from crossrig.check.verdict import near_miss
+from crossrig.check.absence import near_miss
 from tests.models.support import onnx_model, write_layout
 from tests.subjects.support import EXAMPLES, C, check, compile_with_gcc
 
@@ -65,6 +65,10 @@ def test_a_model_that_passes_does_not_stand_in_for_the_subject(cli, tmp_path):
     assert (done.returncode, report["devices"][0]["suites"]["models"]["passed"]) == (3, 1)
     assert "exports nothing that the suites" in done.stdout
     done, report = check(cli, tmp_path, *arguments, "--suite=models")
+    assert done.returncode == 3
+    assert "the subject was never called: models ran on crossrig's reference" in done.stdout
+    assert [file["read_by"] for file in report["files"]] == ["reference runtime"]
+    done, report = check(cli, tmp_path, ANSWER, "--suite=platform")
     assert (done.returncode, report["warnings"]) == (0, ["no suite of this run tests the subject"])
 
 

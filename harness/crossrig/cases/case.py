@@ -7,16 +7,36 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from crossrig.cases.compare import EXACT, Mismatch, Tolerance, compare
+from crossrig.cases.compare import EXACT, Mismatch, Tolerance, check_tolerance, compare
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import (
     CallError,
     Crashed,
+    InputError,
     MemoryFault,
     Timeout,
     Unsupported,
     UnusableReply,
 )
+
+
+class Topic(NamedTuple):
+    """A part of a suite's purpose. An export that declines every case of it was not tested."""
+
+    what: str
+    """Completes "it declines every case with ..."."""
+    dialect: str = ""
+    """The setting by which a library says that it does not offer this."""
+
+
+VALID_INPUT = Topic("valid input")
+MANY_ELEMENTS = 64
+SEVERAL_VALUES = Topic("a tensor of more than one element", "max_elements=1")
+LONG_TENSORS = Topic(f"a tensor of over {MANY_ELEMENTS} elements", "max_elements=N")
+
+
+def size_topics(elements: int) -> tuple[Topic, ...]:
+    return (SEVERAL_VALUES, LONG_TENSORS)[: (elements > 1) + (elements > MANY_ELEMENTS)]
 
 
 class Answer(Protocol):
@@ -56,6 +76,11 @@ class Expectation:
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind = kind
         cls.KINDS[kind] = cls
+
+    @property
+    def wants_answer(self) -> bool:
+        """Whether the input is valid and within any fair limit, so that only outputs will do."""
+        return True
 
     def operation(self) -> Operation | None:
         return None
@@ -101,6 +126,11 @@ class Returns(Expectation, kind="returns"):
     outputs: Array | tuple[Array, ...] | Mapping[str, Array]
     tolerance: Tolerance = EXACT
 
+    def __post_init__(self) -> None:
+        if isinstance(self.outputs, list):
+            raise InputError("Returns takes an array, or a tuple or dict of arrays, not a list")
+        check_tolerance(self.tolerance, "Returns")
+
     def check(self, answer: Answer) -> Mismatch | None:
         if isinstance(self.outputs, Mapping):
             named = {name: np.asarray(each) for name, each in self.outputs.items()}
@@ -123,6 +153,10 @@ class Refuses(Expectation, kind="refuses"):
     what: str
     mentions: tuple[str, ...] = ()
     """Text that the error must hold. Only the reference runtime's wording is known."""
+
+    @property
+    def wants_answer(self) -> bool:
+        return False
 
     def check(self, answer: Answer) -> Mismatch | None:
         return self.check_unreadable("")
@@ -147,6 +181,10 @@ def _gave_impossible_shape(answer: Answer) -> bool:
 @dataclass(eq=False)
 class Survives(Expectation, kind="survives"):
     """Any answer or refusal, but no crash, hang or memory fault."""
+
+    @property
+    def wants_answer(self) -> bool:
+        return False
 
     def check(self, answer: Answer) -> Mismatch | None:
         return None
@@ -178,6 +216,7 @@ class Case:
     """How many of the job's timeouts it may take."""
     selective: bool = False
     """Whether only some devices run it, so that its failure says nothing about the others."""
+    covers: tuple["Topic", ...] = ()
 
     @property
     def operands(self) -> list[Array]:

@@ -100,6 +100,13 @@ class Tolerance:
 EXACT = Tolerance()
 
 
+def check_tolerance(tolerance: object, user: str) -> None:
+    if not isinstance(tolerance, Tolerance):
+        raise InputError(f"{user} needs a crossrig.Tolerance, such as Tolerance(rtol=1e-5)")
+    if np.inf in (tolerance.ulps, tolerance.rtol, tolerance.atol):
+        raise InputError(f"{user} has an infinite tolerance, with which a pass proves nothing")
+
+
 def libm_tolerance(dtype: DType) -> Tolerance:
     """For functions such as exp(), whose last bits no standard defines."""
     return Tolerance(ulps=1 if dtype.itemsize <= 2 else 4)

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from crossrig.cases.compare import Tolerance, is_float
+from crossrig.cases.compare import Tolerance, check_tolerance, is_float
 from crossrig.core import plugins
 from crossrig.core.dtypes import Array, DType, native
 from crossrig.core.errors import InputError
@@ -42,11 +42,12 @@ class Operator:
             "an arity of 1, 2 or 3": self.arity in (1, 2, 3),
             "kinds made of the letters b, i, f and c": self.kinds
             and set(self.kinds) <= set("bifc"),
-            "a crossrig.Tolerance as its tolerance": isinstance(self.tolerance, Tolerance | None),
             f"a style among {', '.join(get_args(Style))}": self.style in get_args(Style),
         }
         if lacking := [what for what, holds in needs.items() if not holds]:
             raise InputError(f"the operator {self.name!r} needs {lacking[0]}")
+        if self.tolerance is not None:
+            check_tolerance(self.tolerance, f"the operator {self.name!r}")
 
     @functools.cached_property
     def ufunc(self) -> str:

@@ -16,6 +16,8 @@ class Record(NamedTuple):
     function: str
     dtype: str
     category: str
+    valid: bool
+    """Whether the input is one that the subject should answer."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,9 @@ class Records:
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "Records":
-        runs = itertools.groupby(outcomes, lambda o: (o.status, o.function, o.dtype, o.category))
+        runs = itertools.groupby(
+            outcomes, lambda o: (o.status, o.function, o.dtype, o.category, bool(o.topics))
+        )
         rows = [(key, [outcome.case for outcome in run]) for key, run in runs]
         return cls(zlib.compress(json.dumps(rows).encode(), 1)) if rows else cls()
 

@@ -1,14 +1,15 @@
 """What a suite is given, and what it gives back."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from crossrig.calls.device import Device, Library
-from crossrig.cases.case import Case
+from crossrig.cases.case import VALID_INPUT, Case, Expectation, Topic
 from crossrig.core import plugins
+from crossrig.core.errors import InputError
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -45,6 +46,10 @@ class Outcome(NamedTuple):
     evidence: Mapping[str, Any] | None = None
     """JSON data about a failure, for grouping and for reports."""
     category: str = ""
+    topics: tuple[Topic, ...] = ()
+    """What it tests. Empty if the subject may fairly refuse or decline it."""
+    answered: bool = False
+    """Whether the subject gave outputs, right or wrong."""
 
     @classmethod
     def of(
@@ -53,8 +58,11 @@ class Outcome(NamedTuple):
         status: Status,
         message: str = "",
         evidence: Mapping[str, Any] | None = None,
+        answered: bool = False,
     ) -> "Outcome":
-        return cls(case.id, status, message, case.function, case.dtype, evidence, case.category)
+        topics = (VALID_INPUT, *case.covers) if case.expect.wants_answer else ()
+        function, dtype, category = case.function, case.dtype, case.category
+        return cls(case.id, status, message, function, dtype, evidence, category, topics, answered)
 
 
 class SuiteContext(Protocol):
@@ -92,6 +100,9 @@ class SuiteContext(Protocol):
     def note(self, text: str) -> None:
         """Adds a line about this device to the report."""
 
+    def untested(self, text: str) -> None:
+        """Says that a part of the user's files was declined, which makes the run incomplete."""
+
     def trait(self, name: str, value: str | int | bool) -> None:
         """Records a measured fact about this device."""
 
@@ -102,6 +113,8 @@ class Suite:
     name: str
     needs = ""
     """What the user must give for it to have cases, such as a flag."""
+    only_measures = False
+    """True if it describes the devices, so that nobody expects it to test their code."""
 
     @property
     def exports(self) -> frozenset[str]:
@@ -126,8 +139,39 @@ class Suite:
         outcome of each case stands.
         """
         exports = frozenset(context.lib.exports)
-        cases = context.batch(None, lambda: self.cases(context.job, part))
+        cases = context.batch(None, lambda: self._checked_cases(context.job, part))
         return context.run_cases(case for case in cases if case.function in exports)
+
+    def _checked_cases(self, job: Job, part: str) -> Iterator[Case]:
+        """A slip in a plugin must neither drop cases in silence nor be blamed on the subject."""
+        seen: set[str] = set()
+        for case in self.cases(job, part):
+            if not isinstance(case, Case):
+                raise InputError(f"the suite {self.name} gave {case!r:.60}, which is not a Case")
+            needs = {
+                "text as its id, function, dtype and category": all(
+                    isinstance(each, str)
+                    for each in (case.id, case.function, case.dtype, case.category)
+                ),
+                "an id of its own": str(case.id) not in seen,
+                f"a function among the suite's exports, not {case.function!r}": (
+                    str(case.function) in self.exports
+                ),
+                "a tuple or dict as its args, such as (x,)": isinstance(
+                    case.args, tuple | list | Mapping
+                ),
+                "Returns(...) or Refuses(...) as what it expects": isinstance(
+                    case.expect, Expectation
+                ),
+            }
+            if lacking := [what for what, holds in needs.items() if not holds]:
+                raise InputError(
+                    f"in the suite {self.name}, the case {case.id!r} needs {lacking[0]}"
+                )
+            seen.add(case.id)
+            yield case
+        if not seen:
+            raise InputError(f"the suite {self.name} gave no case for its part {part!r}")
 
     def tests_subject(self, job: Job) -> bool:
         """Whether its cases say anything of the code under test."""
@@ -143,4 +187,10 @@ class Suite:
 
 
 def all_suites() -> Mapping[str, Suite]:
-    return plugins.registered("crossrig_suites", Suite)
+    suites = plugins.registered("crossrig_suites", Suite)
+    for suite in suites.values():
+        if not isinstance(suite.exports, Set):
+            raise InputError(
+                f'the suite {suite.name} needs a set as its exports, such as {{"add"}}'
+            )
+    return suites

@@ -1,6 +1,7 @@
 """The second step of a run: one part of a suite on one device group, in a worker.
 
 A part's cases and their expected answers are made once, and kept while the worker takes that part
+from crossrig.check.tally import DeviceTally
 from one device to the next. The scheduler deals parts out that way. If a device is lost, the part
 starts again on a like device of its pool, and the first outcome of each case stands.
 """
@@ -8,16 +9,15 @@ starts again on a like device of its pool, and the first outcome of each case st
 import contextlib
 import itertools
 import time
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Case
-from crossrig.cases.records import Records
-from crossrig.cases.suite import Job, Outcome, Status, Suite
+from crossrig.cases.suite import Job, Outcome, Suite
 from crossrig.check.plan import SUBJECT, Builds
+from crossrig.check.tally import DeviceTally
 from crossrig.core.errors import (
     BuildError,
     Crashed,
@@ -31,31 +31,6 @@ from crossrig.core.errors import (
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
 from crossrig.toolchain.artifact import Artifact
-
-
-@dataclass
-class DeviceTally:
-    """What one device did of a part. A part has several if a device was lost during it."""
-
-    device: str
-    counts: Counter[tuple[str, str, Status]] = field(default_factory=Counter)
-    """By function, dtype and status."""
-    failures: list[Outcome] = field(default_factory=list)
-    exports: tuple[str, ...] | None = None
-    """The subject's, if it was loaded."""
-    compiler: str = ""
-    artifact: str = ""
-    notes: list[str] = field(default_factory=list)
-    traits: dict[str, str | int | bool] = field(default_factory=dict)
-    records: Records = field(default_factory=Records)
-
-    def count(self, status: Status) -> int:
-        return sum(n for (_, _, each), n in self.counts.items() if each == status)
-
-    def fill(self, outcomes: Sequence[Outcome]) -> None:
-        self.counts = Counter((each.function, each.dtype, each.status) for each in outcomes)
-        self.failures = [each for each in outcomes if each.status == "failed"]
-        self.records = Records.of(outcomes)
 
 
 @dataclass
@@ -129,8 +104,8 @@ class Worker:
             except Exception as error:  # The failures before it still count.
                 result.problem = f"the suite {suite.name} itself failed: {describe_error(error)}"
             finally:
-                context.tally.fill(outcomes)
                 context.close()
+                context.tally.fill(outcomes)
             break
         result.seconds = time.monotonic() - started
         return result
@@ -205,6 +180,9 @@ class _Context:
 
     def note(self, text: str) -> None:
         self.tally.notes.append(text)
+
+    def untested(self, text: str) -> None:
+        self.tally.untested.append(text)
 
     def trait(self, name: str, value: str | int | bool) -> None:
         self.tally.traits[name] = value

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossrig.cases.suite import Job, Suite, all_suites
+from crossrig.check.provenance import Provenance
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
@@ -34,6 +35,8 @@ class Request:
     suites: Sequence[str] = ()
     """Empty for all that apply."""
     allow_missing: bool = False
+    allow_unsupported: bool = False
+    provenance: Provenance = field(default_factory=Provenance)
 
 
 @dataclass
@@ -57,11 +60,13 @@ class PinnedFile:
     digest: str
     suite: str = ""
     """The one that reads it. Empty for a part of the subject."""
+    read_by_subject: bool = True
+    """False if crossrig's reference runtime reads it."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    job: Job
+    request: Request
     suites: Sequence[Suite] = ()
     """Those that have parts."""
     asked_for: Sequence[Suite] = ()
@@ -79,7 +84,10 @@ class Plan:
     known_exports: frozenset[str] = frozenset()
     """All that any suite tests, in this run or not."""
     unsanitized: Sequence[str] = ()
-    allow_missing: bool = False
+
+    @property
+    def job(self) -> Job:
+        return self.request.job
 
 
 def make_plan(
@@ -117,8 +125,14 @@ def make_plan(
         return str(subject) if isinstance(subject, BuildError) else ""
 
     usable = {name: [one for one in each if not problem(one)] for name, each in by_group.items()}
+    pinned = [PinnedFile(path, cache.file_digest(path)) for path in shared_libraries(job)]
+    for name, paths in files.items():
+        by_subject = bool(job.subjects) and known[name].tests_subject(job)
+        pinned += [
+            PinnedFile(p, cache.file_digest(p), name, by_subject) for p in dict.fromkeys(paths)
+        ]
     return Plan(
-        job,
+        request,
         suites,
         [known[name] for name in asked_for],
         parts,
@@ -126,14 +140,9 @@ def make_plan(
         [_group_of(name, devices) for name, devices in usable.items() if devices],
         {each.name: each.problem for each in groups if each.problem},
         {name: built[each[0].target] for name, each in usable.items() if each and each[0].target},
-        [
-            PinnedFile(path, cache.file_digest(path), suite)
-            for suite, paths in (files | {"": shared_libraries(job)}).items()
-            for path in dict.fromkeys(paths)
-        ],
+        pinned,
         frozenset[str]().union(*(suite.exports for suite in known.values())),
         unsanitized_files(job),
-        request.allow_missing,
     )
 
 

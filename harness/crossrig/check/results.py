@@ -1,16 +1,19 @@
 """What a run found. The verdict fills it in, and the reports read it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from crossrig.cases.case import Topic
 from crossrig.cases.records import Record
 from crossrig.cases.suite import Job, Status
-from crossrig.check.execute import DeviceTally, PartResult
-from crossrig.check.plan import PlannedDevice
+from crossrig.check.execute import PartResult
+from crossrig.check.plan import PinnedFile, PlannedDevice
+from crossrig.check.provenance import Provenance
+from crossrig.check.tally import DeviceTally, Treatment
 from crossrig.core.errors import describe_error
 from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
 from crossrig.diagnosis.sharing import DeviceFacts
@@ -33,6 +36,8 @@ class DeviceResult(PlannedDevice):
     suites: dict[str, Counter[Status]] = field(default_factory=dict)
     coverage: Counter[tuple[str, str, str, Status]] = field(default_factory=Counter)
     """By suite, function, dtype and status."""
+    topics: set[tuple[str, str, Topic, Treatment]] = field(default_factory=set)
+    """As in `DeviceTally`."""
     notes: list[str] = field(default_factory=list)
     traits: dict[str, str | int | bool] = field(default_factory=dict)
 
@@ -61,6 +66,8 @@ class Results:
     """The files that were saved, by the index of their finding."""
     bad_input: str = ""
     """Set if the user's input turned out to be unusable once the run was under way."""
+    files: Sequence[PinnedFile] = ()
+    provenance: Provenance = field(default_factory=Provenance)
     tests_subject: bool = True
     """False if the run only measured the devices."""
     interrupted: bool = False
@@ -98,12 +105,15 @@ class Results:
                 yield from ((tally.device, part.suite, record) for record in tally.records)
 
     def tested(self) -> dict[str, list[str]]:
-        """The exports that had a case judged on some device, each with the dtypes of those."""
+        """The exports that had a case judged on some device, and the dtypes that each answered."""
         dtypes: dict[str, set[str]] = {}
         for device in self.devices.values():
-            for (_, function, dtype, status), count in device.coverage.items():
+            for (_, function, _, status), count in device.coverage.items():
                 if count and status in ("passed", "failed") and function in (device.exports or ()):
-                    dtypes.setdefault(function, set()).add(dtype)
+                    dtypes.setdefault(function, set())
+            for function, dtype, _, treatment in device.topics:
+                if treatment == "answered" and function in dtypes:
+                    dtypes[function].add(dtype)
         return {name: sorted(dtypes[name] - {""}, key=dtype_order) for name in sorted(dtypes)}
 
     def total(self, status: Status, suite: str | None = None) -> int:
@@ -129,3 +139,4 @@ class Results:
             device.compiler, device.artifact = tally.compiler, tally.artifact
         device.notes += [note for note in dict.fromkeys(tally.notes) if note not in device.notes]
         device.traits |= tally.traits
+        device.topics |= tally.topics

@@ -184,7 +184,10 @@ def run_parts(
         contextlib.redirect_stdout(said),
         contextlib.redirect_stderr(said),
     ):
-        pytest.main(argv, [controller])
+        try:
+            pytest.main(argv, [controller])
+        except KeyboardInterrupt:  # Before pytest was ready to catch it.
+            controller.interrupted = True
     last_line = "".join(said.getvalue().strip().splitlines()[-1:]).removeprefix("INTERNALERROR> ")
     problem = (
         "the run was interrupted"

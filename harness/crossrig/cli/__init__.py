@@ -35,7 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        args = make_parser().parse_args(argv)
+        words = list(sys.argv[1:] if argv is None else argv)
+        args = make_parser().parse_args(words)
+        args.command_line = words
         status: int = args.run_command(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As in `crossrig ... | head`.

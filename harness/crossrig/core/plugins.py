@@ -173,9 +173,11 @@ def registered(hook: str, kind: type[_T]) -> Mapping[str, _T]:
         for implementation in getattr(_plugins().hook, hook).get_hookimpls():
             plugin = implementation.plugin_name
             try:
-                items = list(implementation.function() or ())
+                items = list(implementation.function())
             except Exception as error:
-                raise InputError(f"{plugin}: {hook} failed: {describe_error(error)}") from None
+                raise InputError(
+                    f"{plugin}: {hook} gave no list: {describe_error(error)}"
+                ) from None
             for item in items:
                 if not isinstance(item, kind) or not getattr(item, "name", ""):
                     raise InputError(

@@ -17,7 +17,7 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job, Outcome
-from crossrig.core.errors import Error, Timeout, describe_error
+from crossrig.core.errors import Error, OutOfMemory, Timeout, describe_error
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map, features
 from crossrig.diagnosis.explain import Explanation, explain, observe
@@ -25,6 +25,8 @@ from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.indexing import misindexed
 from crossrig.diagnosis.replay import Replay, dump_replay
 from crossrig.diagnosis.shrink import shrink
+
+NO_MEMORY = "the device lacks the memory"
 
 _EXAMPLES_A_CAUSE = 1
 _EXAMPLES_OF_UNKNOWNS = 4
@@ -78,9 +80,12 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
             elif mismatch := judge(case.expect, answer):
                 failures.append(Failed(case, mismatch, answer.error, before))
             elif answer.error and case.expect.declines(answer):
-                yield Outcome.of(case, "unsupported")
+                declined = Outcome.of(case, "unsupported")
+                if isinstance(answer.error, OutOfMemory):  # That is the device's doing.
+                    declined = declined._replace(message=NO_MEMORY, topics=())
+                yield declined
             else:
-                yield Outcome.of(case, "passed")
+                yield Outcome.of(case, "passed", answered=answer.error is None)
             before = case
     except Exception as error:
         stopped_by = error  # What failed before that still counts.
@@ -109,8 +114,8 @@ class _Investigation:
             except Exception as error:
                 note = f"The diagnosis failed: {describe_error(error)}"
                 evidence = Evidence(cause=list(causes.UNDIAGNOSED), notes=[note])
-                for case, mismatch, *_ in cluster:
-                    yield Outcome.of(case, "failed", mismatch.message, evidence)
+                for case, mismatch, refusal, _ in cluster:
+                    yield Outcome.of(case, "failed", mismatch.message, evidence, not refusal)
 
     def _report(self, explanation: Explanation) -> Iterator[Outcome]:
         chosen = min(explanation.failures, key=_size)
@@ -133,7 +138,7 @@ class _Investigation:
             if shown and failed is chosen:
                 evidence["example"], evidence["replay"] = shown
             message = f"{failed.mismatch.message} [{explanation.cause.title}]"
-            yield Outcome.of(case, "failed", message, evidence)
+            yield Outcome.of(case, "failed", message, evidence, not failed.error)
 
     def _call(self, case: Case, lib: Library) -> Answer:
         limited = lib.options(timeout=self._crash_budget.timeout(case))

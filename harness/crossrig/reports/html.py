@@ -11,7 +11,6 @@ from markupsafe import Markup
 from crossrig.cases.suite import Status
 from crossrig.check.results import Results, dtype_order
 from crossrig.core.text import printable
-from crossrig.core.version import VERSION
 from crossrig.diagnosis.example import ErrorMap
 from crossrig.reports import wording
 
@@ -53,7 +52,6 @@ def render(results: Results) -> str:
         findings=results.findings[:_FINDINGS_SHOWN],
         coverage=_coverage(results),
         wording=wording,
-        version=VERSION,
         no_counts=Counter(),
         compare_bytes=_compare_bytes,
         map_runs=_map_runs,

@@ -1,5 +1,6 @@
 """`--json`. Keys are only ever added within a schema."""
 
+import dataclasses
 import json
 from typing import Any
 
@@ -28,6 +29,16 @@ def render(results: Results) -> str:
         "findings": [
             finding.to_json() | {"replay": replays.get(index)}
             for index, finding in enumerate(results.findings)
+        ],
+        "run": dataclasses.asdict(results.provenance),
+        "files": [
+            {
+                "path": str(file.path),
+                "sha256": file.digest,
+                "suite": file.suite or None,
+                "read_by": "subject" if file.read_by_subject else "reference runtime",
+            }
+            for file in results.files
         ],
         "plugins": list(results.job.plugins),
         "tested": results.tested(),

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import printable
+from crossrig.reports import wording
 from crossrig.reports.terminal import finding_lines
 from crossrig.reports.wording import cell, clipped, replay_command
 
@@ -55,6 +56,8 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         "compiler": device.compiler,
         "artifact": device.artifact,
         "seed": results.job.seed,
+        **dict(wording.provenance(results)),
+        **{f"file.{at}": text for at, text in enumerate(wording.files(results), start=1)},
         **{f"trait.{name}": value for name, value in device.traits.items()},
     }
     for name, value in facts.items():

@@ -8,6 +8,7 @@ from crossrig.core.text import printable
 from crossrig.reports import wording
 from crossrig.reports.terminal import finding_lines
 
+_FILES_SHOWN = 200
 _FINDINGS_SHOWN = 20
 """GitHub drops a step's summary that is over 1 MiB."""
 
@@ -21,7 +22,8 @@ def render(results: Results) -> str:
         blocks.append(_table(wording.matrix(results)))
     items = [("tested", line) for line in wording.tested(results) if results.job.subjects]
     items += [("untested", names) for names in [wording.listed(wording.untested(results))] if names]
-    items += wording.remarks(results)
+    items += [("file", text) for text in wording.files(results)[:_FILES_SHOWN]]
+    items += wording.remarks(results) + wording.provenance(results)
     blocks.append("\n".join(f"- **{label}:** {_text(text)}" for label, text in items))
     for index, finding in enumerate(results.findings[:_FINDINGS_SHOWN]):
         blocks.append(f"### {index + 1}. {_text(f'{finding.suite}: {finding.title}')}")

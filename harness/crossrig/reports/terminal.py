@@ -10,6 +10,7 @@ from crossrig.reports import wording
 
 _FINDINGS_IN_FULL = 10
 _FINDINGS_NAMED = 30
+_FILES_NAMED = 10
 _MESSAGE_LINES = 12
 _LABEL_WIDTH = 12
 _WIDTH = 100
@@ -35,6 +36,14 @@ def render(results: Results) -> str:
         lines += _labelled("tested:", "; ".join(tested) if results.job.subjects else whole, 0)
     if untested := wording.untested(results):
         lines += _labelled("untested:", wording.listed(untested, 20), 0)
+    files = wording.files(results)
+    lines += [f"file: {printable(text, keep='')}" for text in files[:_FILES_NAMED]]
+    if len(files) > _FILES_NAMED:
+        lines.append(
+            f"... and {len(files) - _FILES_NAMED:,} more files, which --html and --json have"
+        )
+    facts = (f"{label} {text}" for label, text in wording.provenance(results))
+    lines.append(f"run: {printable('; '.join(facts), keep='')}")
     for label, text in wording.remarks(results):
         lines.append(f"{label}: {printable(text)}".replace("\n", "\n  "))
     lines.append(

@@ -1,11 +1,13 @@
 """The phrases that the reports share. None is escaped: each format does that for itself."""
 
+import dataclasses
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from crossrig.cases.suite import STATUSES, Status
+from crossrig.check.plan import PinnedFile
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import counted as counted
 from crossrig.core.text import listed as listed
@@ -15,6 +17,7 @@ EMULATION = (
     "Emulated devices ran under qemu, which lets most unaligned accesses through. "
     "--sanitize traps them in every case."
 )
+REFERENCE_RUNTIME = "crossrig's reference runtime"
 _CLASSES_NAMED = 3
 
 
@@ -62,7 +65,7 @@ def totals(results: Results) -> str:
 
 def subject(results: Results) -> str:
     names = dict.fromkeys(Path(path).name for path in results.job.subjects)
-    return listed(names, 4) or "crossrig's reference runtime"
+    return listed(names, 4) or REFERENCE_RUNTIME
 
 
 def tested(results: Results) -> list[str]:
@@ -79,6 +82,25 @@ def tested(results: Results) -> list[str]:
 def untested(results: Results) -> list[str]:
     exports = {name for device in results.devices.values() for name in device.exports or ()}
     return sorted(exports - results.tested().keys()) if results.job.subjects else []
+
+
+def files(results: Results) -> list[str]:
+    """Each of the user's files, with whose code read it."""
+    return [
+        f"{file.path} (SHA-256 {file.digest}), "
+        + (f"read by {reader(file)}" if file.suite else "a part of the subject")
+        for file in results.files
+    ]
+
+
+def reader(file: PinnedFile) -> str:
+    return "the subject" if file.read_by_subject else REFERENCE_RUNTIME
+
+
+def provenance(results: Results) -> list[tuple[str, str]]:
+    """Labels and values."""
+    facts = dataclasses.asdict(results.provenance)
+    return [("crossrig" if key == "version" else key, text) for key, text in facts.items() if text]
 
 
 def remarks(results: Results) -> list[tuple[str, str]]:

@@ -109,6 +109,7 @@ def _probes_for(context: SuiteContext) -> Artifact:
 
 class PlatformSuite(Suite):
     name = "platform"
+    only_measures = True
 
     def tests_subject(self, job: Job) -> bool:
         return False

@@ -25,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--allow-missing", action="store_true",
         help="skip a device or compiler that is missing, instead of ending incomplete")  # fmt: skip
+    add("--allow-unsupported", action="store_true",
+        help="skip the tensors and models of your files that cannot be loaded")  # fmt: skip
     add("-n", "--jobs", type=count, metavar="N", help="workers on this machine")
     add("--tx", action="append", default=[], metavar="SPEC",
         help="add an xdist worker, such as ssh=HOST or socket=HOST:PORT")  # fmt: skip
@@ -61,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.check.plan import Request
+    from crossrig.check.provenance import provenance_of
     from crossrig.check.run import run_check
     from crossrig.lab.coordinator import Coordinator, LeaseOptions
     from crossrig.lab.inventory import Inventory
@@ -76,7 +79,13 @@ def run(args: argparse.Namespace) -> int:
         files.clear(inputs=[name for names in inputs for name in names or ()])
     loaded = options.load_plugins(args.plugin, not args.no_settings)
     leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
-    request = Request(_job(args, loaded), args.suite or (), args.allow_missing)
+    request = Request(
+        _job(args, loaded),
+        args.suite or (),
+        args.allow_missing,
+        args.allow_unsupported,
+        provenance_of(args.command_line),
+    )
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
         results = run_check(request, Coordinator(inventory, leasing), args.jobs, args.tx)
     try:

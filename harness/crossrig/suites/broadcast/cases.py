@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from crossrig.cases.case import Case, Expectation, Refuses, Survives
+from crossrig.cases.case import Case, Expectation, Refuses, Survives, Topic, size_topics
 from crossrig.cases.operator import Operator, broadcasts
 from crossrig.core.dtypes import Array, DType
 from crossrig.suites.broadcast import seeded, shapes, values
@@ -19,6 +20,7 @@ from crossrig.suites.broadcast.shapes import MAX_RANK, Layout, Pair
 T = TypeVar("T")
 
 _BOOL = np.dtype(bool)
+_BROADCASTING = Topic("an operand that is broadcast", "broadcast=none")
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,14 @@ def _arrange(pairs: tuple[Pair, ...], arity: int) -> list[Layout]:
 
 
 @functools.lru_cache(maxsize=16384)
-def _describe(layout: Layout) -> tuple[str, bool]:
-    """A layout as it reads in a case's id, and whether it is valid."""
+def _describe(layout: Layout) -> tuple[str, bool, tuple[Topic, ...]]:
+    """A layout as it reads in a case's id, whether it is valid, and what it tests."""
     text = "".join(f"[{','.join(map(str, shape))}]" for shape in layout)
-    return text, broadcasts(layout)
+    if not broadcasts(layout):
+        return text, False, ()
+    size = math.prod(np.broadcast_shapes(*layout))
+    stretched = size > 1 and any(math.prod(shape) < size for shape in layout)
+    return text, True, (*size_topics(size), *[_BROADCASTING] * stretched)
 
 
 class Kernel:
@@ -139,7 +145,7 @@ class Kernel:
         self, category: str, operands: tuple[Array, ...], label: str = "", pad: bool = True
     ) -> Case:
         layout = tuple([operand.shape for operand in operands])
-        text, valid = _describe(layout)
+        text, valid, topics = _describe(layout)
         if self.least_rank and pad:
             operands = tuple(np.array(each, ndmin=self.least_rank) for each in operands)
         expect: Expectation
@@ -154,7 +160,15 @@ class Kernel:
         name = f"{self.prefix}{category}/{text}{label and '/'}{label}"
         source = dict(zip(self._names, operands, strict=True))
         return Case(
-            name, self.op.name, operands, expect, self.dtype_name, category, source, self.rebuild
+            name,
+            self.op.name,
+            operands,
+            expect,
+            self.dtype_name,
+            category,
+            source,
+            self.rebuild,
+            covers=topics,
         )
 
     def _operands(self, layout: Layout, turn: int) -> tuple[Array, ...]:

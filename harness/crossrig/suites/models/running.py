@@ -92,9 +92,9 @@ def _judge(lib: Library, case: str, entry: Entry, trial: Trial) -> Outcome:
 
 def _left_out(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outcome]:
     for entry in entries[:MOST_REASONS]:
-        context.note(entry.lacking)
-    if len(entries) > MOST_REASONS:
-        context.note(f"cannot check {len(entries) - MOST_REASONS} more models: name one to see why")
+        context.untested(entry.lacking)
+    if (more := len(entries) - MOST_REASONS) > 0:
+        context.untested(f"cannot check {more} more models: name one to see why")
     return (Outcome(entry.name, "unsupported", entry.lacking) for entry in entries)
 
 

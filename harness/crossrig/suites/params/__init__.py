@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.params.formats import all_formats
 from crossrig.suites.params import alignment, checkpoint, saving
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
 from crossrig.suites.params.layouts import LAYOUTS
@@ -24,7 +25,7 @@ class ParamsSuite(Suite):
 
     @property
     def exports(self) -> frozenset[str]:
-        return frozenset({saving.EXPORT, *(layout.export for layout in LAYOUTS.values())})
+        return frozenset({saving.EXPORT, *(f"load_params_{name}" for name in all_formats())})
 
     def files(self, job: Job) -> Sequence[Path]:
         return [path for name in job.params for path in checkpoint.contents(name).paths]

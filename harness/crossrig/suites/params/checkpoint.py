@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.calls.wire import StoredFile
-from crossrig.cases.suite import Outcome, Status, SuiteContext
+from crossrig.cases.case import VALID_INPUT
+from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import CallError, Crashed, InputError, MemoryFault, Timeout, Unsupported
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.investigate import Evidence
@@ -94,12 +95,16 @@ class _Check:
     def _outcome(self, tensor: Tensor) -> Outcome:
         name = tensor.name
         case, export = f"{self._path}:{name}", self._exports.get(name, "")
+        outcome = Outcome(case, "passed", "", export, tensor.type_name, None, self._path)
         if problem := self._failures.get(name):
-            message = f"{problem.message} [{problem.cause.title}]"
-            evidence = Evidence(cause=list(problem.cause), notes=[])
-            return Outcome(case, "failed", message, export, tensor.type_name, evidence, self._path)
-        status: Status = "unsupported" if name in self._declined else "passed"
-        return Outcome(case, status, "", export, tensor.type_name, None, self._path)
+            return outcome._replace(
+                status="failed",
+                message=f"{problem.message} [{problem.cause.title}]",
+                evidence=Evidence(cause=list(problem.cause), notes=[]),
+            )
+        if name in self._declined:
+            return outcome._replace(status="unsupported")
+        return outcome._replace(topics=(VALID_INPUT,), answered=True)
 
     def _whole(self, file: ParamFile) -> bool:
         """Whether the file could be judged as it is."""
@@ -187,7 +192,7 @@ class _Check:
         if len(unchecked) == len(file.tensors):
             why = f"supports none of them ({kinds})" if self._formats else "exports no loader"
             raise Unsupported(f"no tensor of {self._label} was checked: the subject {why}")
-        note(
+        self._context.untested(
             f"{self._label}: the subject does not support {len(unchecked):,} of "
             f"{len(file.tensors):,} tensors ({kinds}), such as {quoted(unchecked[0].name)}"
         )

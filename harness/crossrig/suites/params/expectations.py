@@ -36,6 +36,10 @@ class Loads(Tensors, kind="loads"):
     optional: bool = False
     """Whether an error, too, only means that the loader does not offer this."""
 
+    @property
+    def wants_answer(self) -> bool:
+        return not self.optional
+
     def declines(self, answer: Answer) -> bool:
         return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
 
@@ -104,6 +108,10 @@ class Saves(Expectation, kind="saves"):
 
     tensors: Mapping[str, Array]
     optional: bool = False
+
+    @property
+    def wants_answer(self) -> bool:
+        return not self.optional
 
     def declines(self, answer: Answer) -> bool:
         return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)

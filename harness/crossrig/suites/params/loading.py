@@ -1,12 +1,13 @@
 """Valid files for a loader."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from crossrig.cases.case import Case
+from crossrig.cases.case import Case, Topic, size_topics
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError
 from crossrig.params.tvm import OLD_BOOL
@@ -34,6 +35,10 @@ def beyond_limits(layout: Layout, items: Mapping[str, Item]) -> bool:
     )
 
 
+def topics_of(items: Mapping[str, Item]) -> tuple[Topic, ...]:
+    return size_topics(max((math.prod(item.shape) for item in items.values()), default=0))
+
+
 def load_case(
     layout: Layout,
     order: ByteOrder,
@@ -55,6 +60,7 @@ def load_case(
         Loads(arrays, blocks=blocks, optional=optional or beyond_limits(layout, sample.items)),
         sample.kind,
         sample.category,
+        covers=topics_of(sample.items),
     )
     if file is None and not blocks:
         case.source = arrays

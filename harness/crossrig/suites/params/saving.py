@@ -13,7 +13,13 @@ from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout
 from crossrig.params import save_param_dict
 from crossrig.suites.params.expectations import Saves
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.loading import beyond_limits, case_id, load_case, probe_loader
+from crossrig.suites.params.loading import (
+    beyond_limits,
+    case_id,
+    load_case,
+    probe_loader,
+    topics_of,
+)
 from crossrig.suites.params.samples import Sample, Samples
 from crossrig.suites.params.support import Probe, Support, probe_support
 
@@ -34,6 +40,7 @@ def _save_case(sample: Sample, *, optional: bool = False) -> Case:
         sample.category,
         tensors,
         lambda items: _save_case(sample._replace(items=items), optional=optional),
+        covers=topics_of(tensors),
     )
 
 

@@ -1,0 +1,161 @@
+"""Looks over the results for what was asked for and not judged: a suite, an export, the subject."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from crossrig.cases.suite import Outcome
+from crossrig.check.plan import Plan
+from crossrig.check.results import DeviceResult, Gap, Results
+from crossrig.check.tally import DeviceTally
+from crossrig.core.text import listed, suggestion
+
+_WHERE = "\0"
+"""Stands for the devices in a reason, so that those with the same one share a line."""
+_SHORT_FOR = {
+    "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "rem": "remainder",
+    "max": "maximum", "min": "minimum", "floordiv": "floor_divide", "select": "where",
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
+    "ge": "greater_equal", "and": "logical_and", "or": "logical_or", "xor": "logical_xor",
+    "plus": "add", "minus": "subtract", "load": "load_params_tvm", "save": "save_params_tvm",
+    "loadparams": "load_params_tvm", "saveparams": "save_params_tvm",
+    "loadparamdict": "load_params_tvm", "saveparamdict": "save_params_tvm",
+}  # fmt: skip
+
+
+def add_unjudged(plan: Plan, results: Results) -> None:
+    empty: dict[str, list[str]] = {}
+    for group in (each.name for each in plan.groups):
+        devices = [device for device in results.devices.values() if device.group == group]
+        loaded = next((device for device in devices if device.exports is not None), None)
+        if loaded:
+            _require_exports(results, loaded)
+        if not any(gap.device == group for gap in results.gaps) and not results.bad_input:
+            for reason in _unjudged(plan, devices, loaded):
+                empty.setdefault(reason, []).append(group)
+    for reason, where in empty.items():
+        names = ", ".join(where)
+        results.add_gap(Gap(names, reason.replace(_WHERE, names, 1)))
+    if plan.job.subjects and not testing_suites(plan):
+        others = [suite.name for suite in plan.suites if not suite.only_measures]
+        if others:
+            message = (
+                f"the subject was never called: {listed(others)} ran on crossrig's reference "
+                "runtime. Add a suite that tests the subject, or leave --subject out."
+            )
+            results.add_gap(Gap("", message))
+    if not results.gaps and not results.suites:
+        results.add_gap(Gap("", "no suite had anything to test"))
+    judged = results.total("passed") + results.total("failed")
+    if not judged and not results.bad_input and all(gap.skipped for gap in results.gaps):
+        results.add_gap(Gap("", "every device was skipped, so no case was judged"))
+
+
+def near_miss(name: str, known: Collection[str]) -> str | None:
+    """The known name that an unknown export was probably meant to have."""
+    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name[:200]).lower())
+    by_letters = {each.replace("_", ""): each for each in sorted(known)} | _SHORT_FOR
+    # A prefix or a suffix, as in my_add and add_f32.
+    for part in (words, words[1:], words[:-1], words[1:-1]):
+        found = by_letters.get("".join(part))
+        if found and (part is words or "".join(part) not in ("load", "save", "and", "or")):
+            return found
+    letters = "".join(words)
+    close = difflib.get_close_matches(letters, by_letters.keys() - _SHORT_FOR, n=1, cutoff=0.8)
+    mixed_up = [key for key in by_letters if sorted(key) == sorted(letters)]
+    return next((by_letters[key] for key in (*close, *mixed_up)), None)
+
+
+def _unjudged(
+    plan: Plan, devices: list[DeviceResult], loaded: DeviceResult | None
+) -> Iterator[str]:
+    judged, by_export = Counter[str](), Counter[str]()
+    for device in devices:
+        judged.update({suite: n["passed"] + n["failed"] for suite, n in device.suites.items()})
+        for (_, function, _, status), count in device.coverage.items():
+            by_export[function] += count if status in ("passed", "failed") else 0
+    if (testing := testing_suites(plan)) and not any(judged[suite] for suite in testing):
+        yield f"no case was judged on {_WHERE}{_why_nothing(plan, loaded)}"
+        return
+    for suite in plan.asked_for:
+        if not judged[suite.name]:
+            unfed = suite.needs and suite not in plan.suites
+            hint = f": it needs {suite.needs}" if unfed else ""
+            yield f"the suite {suite.name} judged no case on {_WHERE}{hint}"
+    if plan.job.require and loaded is None:
+        yield f"--require was not checked on {_WHERE}: no suite of this run loads the subject"
+    for name in plan.job.require:
+        if name not in ((loaded and loaded.exports) or ()) or by_export[name]:
+            continue
+        if name in _in_reach(plan):
+            yield f"{name!r} is required, but it supported no case on {_WHERE}"
+        else:
+            remedy = (
+                "Add its suite with --suite"
+                if name in plan.known_exports
+                else "Give it a name that a suite knows, or test it with a plugin"
+            )
+            yield f"{name!r} is required, but no suite of this run called it on {_WHERE}. {remedy}."
+
+
+def testing_suites(plan: Plan) -> list[str]:
+    """The suites of this run whose cases say something of the subject."""
+    return [suite.name for suite in plan.suites if suite.tests_subject(plan.job)]
+
+
+def _in_reach(plan: Plan) -> frozenset[str]:
+    """The exports that the suites of this run test."""
+    return frozenset[str]().union(*(suite.exports for suite in plan.suites))
+
+
+def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
+    if loaded is None or not plan.job.subjects:
+        return ""
+    exports = loaded.exports or ()
+    if not exports:
+        return ': the subject exports nothing. Add a line such as CROSSRIG_EXPORT("add", my_add).'
+    if tested := [name for name in exports if name in _in_reach(plan)]:
+        return f": the subject supports no case. {listed(tested)} answered CROSSRIG_UNSUPPORTED."
+    suites = ", ".join(testing_suites(plan))
+    return (
+        f": the subject exports nothing that the suites ({suites}) know, only {listed(exports)}. "
+        "They test NumPy's ufunc names such as add, where, and load_params_tvm and its like."
+    )
+
+
+def warnings(plan: Plan, results: Results) -> Iterator[str]:
+    loaded = [device for device in results.devices.values() if device.exports is not None]
+    exports = sorted({name for device in loaded for name in device.exports or ()})
+    known, tested = plan.known_exports, results.tested()
+    if all(suite.only_measures for suite in plan.suites):
+        yield "no suite of this run tests the subject"
+    for name in exports:
+        if name not in known and (meant := near_miss(name, known)) and meant not in exports:
+            yield f"no suite knows the export {name!r}, so it is untested. Did you mean {meant!r}?"
+    if tested and not results.gaps:
+        reach = _in_reach(plan)
+        if idle := [name for name in exports if name in reach and name not in tested]:
+            called = {key[1] for device in loaded for key in device.coverage}
+            if declined := [name for name in idle if name in called]:
+                yield f"{listed(declined)} supported no case"
+            if unfed := [name for name in idle if name not in called]:
+                yield f"{listed(unfed)} got no case. A loader may need a file, from --params."
+    for device in loaded:
+        if lacking := [name for name in exports if name not in (device.exports or ())]:
+            yield f"on {device.name} the subject lacks {listed(lacking)}, which it has elsewhere"
+    if files := plan.unsanitized:
+        yield f"--sanitize checks nothing in {listed(files)}: compile with -fsanitize=undefined"
+
+
+def _require_exports(results: Results, device: DeviceResult) -> None:
+    exports = device.exports or ()
+    for name in dict.fromkeys(results.job.require):
+        if name not in exports:
+            message = f"{name!r} is required, but not exported.{suggestion(name, exports)}"
+            cause = "missing-export", "a required export is missing", "Add its CROSSRIG_EXPORT."
+            failure = Outcome(f"require/{name}", "failed", message, name, "", {"cause": cause})
+            tally = DeviceTally(device.name, Counter({(name, "", "failed"): 1}), [failure])
+            results.add_tally("exports", tally)
+            if "exports" not in results.suites:
+                results.suites.append("exports")

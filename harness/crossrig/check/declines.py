@@ -1,0 +1,136 @@
+"""Keeps a subject from passing by answering CROSSRIG_UNSUPPORTED to whatever is hard.
+
+An export may decline a whole dtype, on all devices or on some. But once it takes a dtype, it must
+take it alike everywhere, and must meet every `Topic` of the suite. A library with narrower rules
+says so in a dialect, and is then not sent the cases that it would decline. A case for which a
+device lacks the memory has no topics, and so plays no part here.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from crossrig.cases.case import VALID_INPUT, Topic
+from crossrig.check.execute import PartResult
+from crossrig.check.plan import Plan
+from crossrig.check.results import Gap, Results
+from crossrig.check.tally import Treatment
+from crossrig.core.text import counted, listed
+
+_Kernel = tuple[str, str]
+"""An export and a dtype."""
+
+
+def add_gaps(plan: Plan, results: Results) -> None:
+    for gap in (*_declined_files(plan, results), *_uneven(results), *_missed_topics(results)):
+        results.add_gap(gap)
+
+
+def warnings(results: Results) -> Iterator[str]:
+    """A dtype that is missing on one CPU must not ride unseen on its passes elsewhere."""
+    judged = _by_group(results, "answered", "rejected")
+    somewhere = {kernel for each in judged.values() for kernel, _ in each}
+    declined: dict[str, set[_Kernel]] = {group: set() for group in judged}
+    for device in results.devices.values():
+        declined[device.group] |= {
+            (function, dtype)
+            for (_, function, dtype, status), count in device.coverage.items()
+            if count and status == "unsupported"
+        }
+    for group, met in judged.items():
+        if lacking := (declined[group] - {kernel for kernel, _ in met}) & somewhere:
+            names = _names(sorted(lacking))
+            yield f"on {group} the subject declines every case of {names}, which it takes elsewhere"
+
+
+def _by_group(results: Results, *treatments: Treatment) -> dict[str, set[tuple[_Kernel, Topic]]]:
+    found: dict[str, set[tuple[_Kernel, Topic]]] = {}
+    for device in results.devices.values():
+        found.setdefault(device.group, set()).update(
+            ((function, dtype), topic)
+            for function, dtype, topic, treatment in device.topics
+            if treatment in treatments
+        )
+    return found
+
+
+def _names(kernels: Sequence[_Kernel]) -> str:
+    return listed(f"{function} ({dtype})" if dtype else function for function, dtype in kernels)
+
+
+def _declined_files(plan: Plan, results: Results) -> Iterator[Gap]:
+    where: dict[str, dict[str, None]] = {}
+    for part in results.parts:
+        for text in (text for tally in part.tallies for text in tally.untested):
+            where.setdefault(text, {})[part.group] = None
+    allowed = plan.request.allow_unsupported
+    remedy = "" if allowed else " --allow-unsupported accepts that."
+    for text, groups in where.items():
+        names = ", ".join(groups)
+        yield Gap(names, f"on {names}, {text.rstrip('.')}.{remedy}", allowed)
+
+
+def _missed_topics(results: Results) -> Iterator[Gap]:
+    judged = _by_group(results, "answered", "rejected")
+    where: dict[tuple[Topic, tuple[_Kernel, ...]], list[str]] = {}
+    for group, declined in _by_group(results, "declined").items():
+        missed: dict[Topic, list[_Kernel]] = {}
+        for kernel, topic in sorted(declined - judged[group]):
+            if (kernel, VALID_INPUT) in judged[group]:
+                missed.setdefault(topic, []).append(kernel)
+        for topic, kernels in missed.items():
+            where.setdefault((topic, tuple(kernels)), []).append(group)
+    for (topic, names), groups in where.items():
+        remedy = f", or say that it is not offered with --dialect {topic.dialect}"
+        yield Gap(
+            ", ".join(groups),
+            f"on {', '.join(groups)}, {_names(names)} declined every case with {topic.what}. "
+            f"Implement that{remedy if topic.dialect else ''}.",
+        )
+
+
+def _uneven(results: Results) -> Iterator[Gap]:
+    takes = {group: {k for k, _ in met} for group, met in _by_group(results, "answered").items()}
+    by_part: dict[tuple[str, str], list[PartResult]] = {}
+    for part in results.parts:
+        by_part.setdefault((part.suite, part.part), []).append(part)
+    counts: dict[str, Counter[_Kernel]] = {}
+    examples: dict[str, str] = {}
+    for parts in by_part.values():
+        for group, kernel, case, other in _declined_unevenly(parts, takes):
+            counts.setdefault(group, Counter())[kernel] += 1
+            examples.setdefault(group, f"{case}, which {other} answered")
+    for group, kernels in counts.items():
+        yield Gap(
+            group,
+            f"on {group}, {_names(sorted(kernels))} declined {counted(kernels.total(), 'case')} "
+            f"that another device answered, such as {examples[group]}. Implement them there, or "
+            "state the library's limits with --dialect.",
+        )
+
+
+def _declined_unevenly(
+    parts: Sequence[PartResult], takes: Mapping[str, set[_Kernel]]
+) -> Iterator[tuple[str, _Kernel, str, str]]:
+    """For one part on every group: who declined, the kernel, the case, and who answered it."""
+    tallies = [(part.group, tally) for part in parts for tally in part.tallies]
+    declining = [(group, tally) for group, tally in tallies if tally.count("unsupported")]
+    # Unpacking records is the dear step, and devices nearly always have equal ones.
+    distinct = {tally.records: group for group, tally in reversed(tallies)}
+    if not declining or len(distinct) < 2:
+        return
+    answered = {
+        record.case: group
+        for records, group in distinct.items()
+        for record in records
+        if record.valid and record.status in ("passed", "failed")
+    }
+    declined = {
+        records: [
+            r for r in records if r.valid and r.status == "unsupported" and r.case in answered
+        ]
+        for records in {tally.records for _, tally in declining}
+    }
+    for group, tally in declining:
+        for record in declined[tally.records]:
+            if (kernel := (record.function, record.dtype)) in takes[group]:
+                yield group, kernel, record.case, answered[record.case]
