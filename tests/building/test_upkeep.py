@@ -114,3 +114,13 @@ def test_a_nearly_full_cache_is_named(root, size):
     said = subprocess.run(argv, capture_output=True, text=True, check=False).stderr
     assert f"BuildError: the cache, {root}, is nearly full" in said
     assert "crossrig cache --clear" in said
+
+
+def test_an_agent_that_a_full_cache_stops_names_it(root):
+    root.mkdir()
+    shell = 'mount -t tmpfs -o size=4k none "$0" && echo > "$0/fill" && exec "$@"'
+    check = [sys.executable, "-m", "crossrig", "check", "--device", "x86_64", "--no-settings"]
+    argv = ["unshare", "-rm", "sh", "-c", shell, root, *check]
+    done = subprocess.run(argv, capture_output=True, text=True, check=False)
+    assert done.returncode == 3
+    assert "set CROSSRIG_CACHE_DIR to another disk" in done.stdout

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import importlib
 import os
@@ -27,6 +28,11 @@ from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.service import Server, Service
 from crossrig_rpc.agent.settings import Settings
 
+_DISK_FULL = (
+    "The agent's folder is in the cache unless --state-dir is given. Run `crossrig cache --clear`, "
+    "or set CROSSRIG_CACHE_DIR to another disk."
+)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="crossrig agent")
@@ -34,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         serve(parser.parse_args(argv))
     except (Error, OSError) as error:
-        print(error, file=sys.stderr)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        print(f"{error}. {_DISK_FULL}" if full else error, file=sys.stderr)
         return 2 if isinstance(error, InputError | OSError) else 3
 
 
