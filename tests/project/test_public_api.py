@@ -29,10 +29,18 @@ INTERNAL = {
     *(f"Library.{name}" for name in ("pinned", "replies")),
     *(f"Graph.{name}" for name in ("inputs", "params", "outputs", "nodes")),
     *(f"Graph.{name}" for name in ("leading_to", "unused_name")),
-    *(f"Suite.{name}" for name in ("run", "tests_subject", "files", "builds")),
+    *(f"Suite.{name}" for name in ("run", "tests_subject", "files", "builds", "exports_for")),
     *(
         f"Case.{name}"
-        for name in ("source", "rebuild", "timeouts", "selective", "operands", "covers")
+        for name in (
+            "source",
+            "rebuild",
+            "timeouts",
+            "selective",
+            "operands",
+            "covers",
+            "excused_by",
+        )
     ),
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
     *(f"Operator.{name}" for name in ("takes", "compute")),
@@ -43,6 +51,7 @@ INTERNAL = {
     *(f"{kind}.check{name}" for kind in ("Returns", "Refuses") for name in ("", "_refusal")),
     "Refuses.check_unreadable",
     "Refuses.mentions",
+    "Refuses.declines",
     "Refuses.wants_answer",
 }
 

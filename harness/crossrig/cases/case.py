@@ -217,6 +217,8 @@ class Case:
     selective: bool = False
     """Whether only some devices run it, so that its failure says nothing about the others."""
     covers: tuple["Topic", ...] = ()
+    excused_by: tuple[str, ...] = ()
+    """Lines of a dialect that would leave it out, where its shapes alone do not tell."""
 
     @property
     def operands(self) -> list[Array]:

@@ -1,5 +1,6 @@
 """Where two arrays differ: bit for bit, or by the one rule of `Tolerance`."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -159,6 +160,12 @@ def identical(actual: Array, expected: Array) -> bool:
         and actual.dtype == expected.dtype
         and actual.tobytes() == expected.tobytes()
     )
+
+
+def with_rank_of(actual: Array, expected: Array) -> Array:
+    """`actual` in the expected shape, if the two differ only in leading 1s."""
+    shapes = [tuple(itertools.dropwhile(lambda n: n == 1, x.shape)) for x in (actual, expected)]
+    return actual.reshape(expected.shape) if shapes[0] == shapes[1] else actual
 
 
 def compare_layout(actual: Array, expected: Array, name: str | None = None) -> Mismatch | None:

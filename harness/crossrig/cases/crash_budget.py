@@ -33,7 +33,7 @@ _FEW_HANGS = 3
 _PROBE_CRASHES = 60
 
 
-def _is_small(case: Case) -> bool:
+def is_small(case: Case) -> bool:
     if operands := case.operands:
         axes = itertools.zip_longest(*[each.shape[::-1] for each in operands], fillvalue=1)
         return math.prod(map(max, axes)) <= _SMALL
@@ -72,7 +72,7 @@ class CrashBudget:
         return bool(self._given_up)
 
     def timeout(self, case: Case) -> float:
-        if self._everywhere.seen and _is_small(case):
+        if self._everywhere.seen and is_small(case):
             return min(self._full, _SHORT_TIMEOUT if self._hung else _MEDIUM_TIMEOUT)
         return self._full * (1 if self._hung else case.timeouts)
 

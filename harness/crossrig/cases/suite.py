@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import VALID_INPUT, Case, Expectation, Topic
+from crossrig.cases.dialect import Dialect
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
 from crossrig.subjects.settings import BuildSettings
@@ -31,6 +32,7 @@ class Job(BuildSettings):
     """Seconds for one case."""
     plugins: tuple[str, ...] = ()
     """Those that are not built in."""
+    dialect: Dialect = field(default_factory=Dialect)
 
 
 class Outcome(NamedTuple):
@@ -172,6 +174,10 @@ class Suite:
             yield case
         if not seen:
             raise InputError(f"the suite {self.name} gave no case for its part {part!r}")
+
+    def exports_for(self, job: Job) -> frozenset[str]:
+        """`exports`, and any that the job itself names."""
+        return frozenset(self.exports)
 
     def tests_subject(self, job: Job) -> bool:
         """Whether its cases say anything of the code under test."""

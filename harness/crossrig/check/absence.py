@@ -106,7 +106,7 @@ def testing_suites(plan: Plan) -> list[str]:
 
 def _in_reach(plan: Plan) -> frozenset[str]:
     """The exports that the suites of this run test."""
-    return frozenset[str]().union(*(suite.exports for suite in plan.suites))
+    return frozenset[str]().union(*(suite.exports_for(plan.job) for suite in plan.suites))
 
 
 def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
@@ -141,6 +141,9 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
                 yield f"{listed(declined)} supported no case"
             if unfed := [name for name in idle if name not in called]:
                 yield f"{listed(unfed)} got no case. A loader may need a file, from --params."
+    for name in dict(plan.job.dialect.exports):
+        if loaded and name not in exports:
+            yield f"the dialect names {name!r}, which is not exported.{suggestion(name, exports)}"
     for device in loaded:
         if lacking := [name for name in exports if name not in (device.exports or ())]:
             yield f"on {device.name} the subject lacks {listed(lacking)}, which it has elsewhere"

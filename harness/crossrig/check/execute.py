@@ -113,9 +113,9 @@ class Worker:
     def _has_nothing_to_test(self, suite: Suite, group: DeviceGroup) -> bool:
         """Known from an earlier part, which saves leasing a device to find it out."""
         exports = self._exports.get(group.name)
-        if exports is None or not self.job.subjects or not suite.exports:
+        if exports is None or not self.job.subjects or not suite.exports_for(self.job):
             return False
-        return exports.isdisjoint(suite.exports) and not suite.files(self.job)
+        return exports.isdisjoint(suite.exports_for(self.job)) and not suite.files(self.job)
 
     def load(self, device: Device, group: DeviceGroup, build: str) -> Library:
         artifact = self._builds[group.name][build]

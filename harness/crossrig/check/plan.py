@@ -141,7 +141,7 @@ def make_plan(
         {each.name: each.problem for each in groups if each.problem},
         {name: built[each[0].target] for name, each in usable.items() if each and each[0].target},
         pinned,
-        frozenset[str]().union(*(suite.exports for suite in known.values())),
+        frozenset[str]().union(*(suite.exports_for(job) for suite in known.values())),
         unsanitized_files(job),
     )
 

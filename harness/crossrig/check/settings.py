@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from crossrig.cases.dialect import Dialect
+from crossrig.check.dialect_settings import apply_flags, apply_table
 from crossrig.core.errors import InputError
 from crossrig.core.text import printable, suggestion
 from crossrig.core.toml_files import read_toml
@@ -72,6 +74,15 @@ def _plugins(value: Any, folder: Path) -> list[str]:
     return [str(folder / name) if name.endswith(".py") else name for name in _texts(value, folder)]
 
 
+def _dialect(value: Any, folder: Path) -> Callable[[], Dialect]:
+    """It is read later, since it may name the ops of plugins that are not yet loaded."""
+    if isinstance(value, dict):
+        path = folder / "pyproject.toml"
+        return lambda: apply_table(Dialect(), value, path, read_toml(path, str(path))[0])
+    flags = [str(folder / x) if x.endswith(".toml") else x for x in _texts(value, folder)]
+    return lambda: apply_flags(Dialect(), flags)
+
+
 def _one_of(*choices: object) -> Callable[[Any, Path], Any]:
     def read(value: Any, _: Path) -> Any:
         if not any(type(value) is type(choice) and value == choice for choice in choices):
@@ -109,6 +120,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "profile": _one_of("default", "long"),
     "timeout": _seconds,
     "plugin": _plugins,
+    "dialect": _dialect,
 }
 KEYS = tuple(_READERS)
 _DEEPEST = 4

@@ -23,6 +23,16 @@ def read_toml(path: Path, title: str) -> tuple[str, dict[str, Any]]:
         raise InputError(f"{title} is nested too deeply") from None
 
 
+def line_of(text: str, *keys: str) -> int:
+    """The line of the last of these keys, each of which is looked for after the one before."""
+    lines, at = text.split("\n"), 0
+    for key in keys:
+        pattern = re.compile(rf"""(^|[\[{{,.])\s*["']?{re.escape(key)}["']?\s*[].=]""")
+        found = (n for n in range(at, len(lines)) if pattern.search(lines[n].partition("#")[0]))
+        at = next(found, at)
+    return at + 1
+
+
 def _syntax_hint(text: str, error: str) -> str:
     if not (found := re.search(r"at line (\d+)", error)):
         return ""

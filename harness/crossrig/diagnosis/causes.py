@@ -188,6 +188,11 @@ ZERO_DIVISOR = Cause(
     "integer division by zero",
     "NumPy gives 0. In C it is undefined: some CPUs trap, and others return anything.",
 )
+ZERO_ACCEPTED = Cause(
+    "accepted-division-by-zero",
+    "integer division by zero is accepted",
+    'The dialect has division_by_zero = "error", so it calls for CROSSRIG_ERROR.',
+)
 DIVISION_OVERFLOW = Cause(
     "division-overflow",
     "the least integer is divided by -1",

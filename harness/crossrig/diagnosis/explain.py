@@ -129,6 +129,8 @@ _BY_SYMPTOM = {
 def _own_cause(failed: Failed) -> Cause:
     case, mismatch = failed.case, failed.mismatch
     match mismatch.symptom, failed.error:
+        case "accepted", _ if case.operands and case.category == "division by zero":
+            return causes.ZERO_ACCEPTED
         case "accepted", _ if len(case.operands) > 1:
             return causes.INCOMPATIBLE_ACCEPTED
         case "accepted", _:

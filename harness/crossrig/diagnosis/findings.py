@@ -49,6 +49,8 @@ class Finding:
     example: Example | None
     replay: str | None = field(repr=False)
     """The text of a file for `crossrig replay`."""
+    dialect: list[str] = field(default_factory=list)
+    """Lines for pyproject.toml under which these would be no failures, if there are any."""
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in dataclasses.asdict(self).items() if key != "replay"}
@@ -98,6 +100,17 @@ def _shared_feature(failures: Sequence[Failure]) -> list[str]:
     return [f"Every failing case has {feature}." for feature in shared[:1]]
 
 
+def _dialect(failures: Sequence[Failure]) -> list[str]:
+    """The commonest value of each key, if nearly every failure is excused by some setting."""
+    hints = [_evidence(each).get("dialect", ()) for each in failures]
+    if sum(map(bool, hints)) < 0.9 * len(failures):
+        return []
+    by_key: dict[str, str] = {}
+    for line, _ in Counter(line for lines in hints for line in lines).most_common():
+        by_key.setdefault(line.partition(" = ")[0], line)
+    return ["[tool.crossrig.dialect]", *sorted(by_key.values())]
+
+
 def _plainness(failure: Failure) -> tuple[bool, bool, bool, int]:
     """Sorts first the example that is the easiest to read."""
     example, dtype = _evidence(failure)["example"], failure.outcome.dtype
@@ -137,6 +150,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         message=shown.outcome.message,
         example=_evidence(shown).get("example"),
         replay=_evidence(shown).get("replay"),
+        dialect=_dialect(failures),
     )
 
 

@@ -40,7 +40,9 @@ def _levelled(failed: Failed, operands: Collection[int]) -> Case:
     assert case.rebuild is not None
     return case.rebuild(
         {
-            name: np.full_like(array, _at_first_wrong(seen, array)) if at in operands else array
+            name: np.full_like(array, _at_first_wrong(seen, seen.operands[at]))
+            if at in operands
+            else array
             for at, (name, array) in enumerate(case.source.items())
         }
     )

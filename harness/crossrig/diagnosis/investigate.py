@@ -15,10 +15,11 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case, Failed, judge
-from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.crash_budget import crash_budget_for, is_small
 from crossrig.cases.suite import Job, Outcome
 from crossrig.core.errors import Error, OutOfMemory, Timeout, describe_error
 from crossrig.diagnosis import causes
+from crossrig.diagnosis.dialect_hints import DialectHints
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map, features
 from crossrig.diagnosis.explain import Explanation, explain, observe
 from crossrig.diagnosis.headers import HeaderProbe
@@ -28,6 +29,8 @@ from crossrig.diagnosis.shrink import shrink
 
 NO_MEMORY = "the device lacks the memory"
 
+_MOST_KEPT = 30_000
+"""Passing cases, against which a dialect is tried if others fail."""
 _EXAMPLES_A_CAUSE = 1
 _EXAMPLES_OF_UNKNOWNS = 4
 """Failures that nothing explains may have several causes, so they get more."""
@@ -43,6 +46,7 @@ class Evidence(TypedDict):
     notes: list[str]
     selective: NotRequired[bool]
     features: NotRequired[list[str]]
+    dialect: NotRequired[list[str]]
     example: NotRequired[Example]
     replay: NotRequired[str]
 
@@ -72,6 +76,7 @@ def _dtype(failed: Failed) -> str:
 def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome]:
     """One outcome for each case. `job` tells a replay how to build `lib`."""
     failures: list[Failed] = []
+    passed: list[Case] = []
     before = stopped_by = None
     try:
         for case, answer in crash_budget_for(job, lib).answers(lib, cases):
@@ -85,27 +90,33 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
                     declined = declined._replace(message=NO_MEMORY, topics=())
                 yield declined
             else:
+                if len(passed) < _MOST_KEPT and (job.profile != "long" or is_small(case)):
+                    passed.append(case)
                 yield Outcome.of(case, "passed", answered=answer.error is None)
             before = case
     except Exception as error:
         stopped_by = error  # What failed before that still counts.
-    yield from _Investigation(job, lib).outcomes(failures)
+    yield from _Investigation(job, lib, passed, failures).outcomes()
     if stopped_by:
         raise stopped_by
 
 
 class _Investigation:
-    def __init__(self, job: Job, lib: Library) -> None:
+    def __init__(
+        self, job: Job, lib: Library, passed: Sequence[Case], failures: Sequence[Failed]
+    ) -> None:
         self._job, self._lib = job, lib
+        self._passed, self._failures = passed, failures
+        self._hints = cache(self._hints_for)
         self._crash_budget = crash_budget_for(job, lib)
         self._examples = Counter[str]()
         self._hung_probes = 0
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
         self._truncated = cache(lambda name: HeaderProbe(name, self._passes).truncated())
 
-    def outcomes(self, failures: Sequence[Failed]) -> Iterator[Outcome]:
+    def outcomes(self) -> Iterator[Outcome]:
         clusters: dict[tuple[str, ...], list[Failed]] = {}
-        for failed in failures:
+        for failed in self._failures:
             key = failed.case.function, _dtype(failed), failed.mismatch.symptom
             clusters.setdefault(key, []).append(failed)
         for cluster in clusters.values():
@@ -131,6 +142,8 @@ class _Investigation:
         for failed in explanation.failures:
             case = failed.case
             evidence = Evidence(cause=cause, notes=notes)
+            if lines := self._hints(case.function).lines(failed, explanation.cause):
+                evidence["dialect"] = lines
             if case.selective:
                 evidence["selective"] = True
             if not self._crash_budget.exhausted:
@@ -139,6 +152,11 @@ class _Investigation:
                 evidence["example"], evidence["replay"] = shown
             message = f"{failed.mismatch.message} [{explanation.cause.title}]"
             yield Outcome.of(case, "failed", message, evidence, not failed.error)
+
+    def _hints_for(self, export: str) -> DialectHints:
+        passed = [case for case in self._passed if case.function == export]
+        failures = [each for each in self._failures if each.case.function == export]
+        return DialectHints(self._job.dialect.rules(export), passed, failures)
 
     def _call(self, case: Case, lib: Library) -> Answer:
         limited = lib.options(timeout=self._crash_budget.timeout(case))

@@ -40,6 +40,7 @@ def render(results: Results) -> str:
             }
             for file in results.files
         ],
+        "dialect": results.job.dialect.to_json(),
         "plugins": list(results.job.plugins),
         "tested": results.tested(),
         "warnings": results.warnings,

@@ -56,6 +56,7 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         "compiler": device.compiler,
         "artifact": device.artifact,
         "seed": results.job.seed,
+        "dialect": results.job.dialect,
         **dict(wording.provenance(results)),
         **{f"file.{at}": text for at, text in enumerate(wording.files(results), start=1)},
         **{f"trait.{name}": value for name, value in device.traits.items()},

@@ -22,6 +22,7 @@ def render(results: Results) -> str:
         blocks.append(_table(wording.matrix(results)))
     items = [("tested", line) for line in wording.tested(results) if results.job.subjects]
     items += [("untested", names) for names in [wording.listed(wording.untested(results))] if names]
+    items.append(("dialect", str(results.job.dialect)))
     items += [("file", text) for text in wording.files(results)[:_FILES_SHOWN]]
     items += wording.remarks(results) + wording.provenance(results)
     blocks.append("\n".join(f"- **{label}:** {_text(text)}" for label, text in items))

@@ -36,6 +36,7 @@ def render(results: Results) -> str:
         lines += _labelled("tested:", "; ".join(tested) if results.job.subjects else whole, 0)
     if untested := wording.untested(results):
         lines += _labelled("untested:", wording.listed(untested, 20), 0)
+    lines += _labelled("dialect:", str(results.job.dialect), 0)
     files = wording.files(results)
     lines += [f"file: {printable(text, keep='')}" for text in files[:_FILES_NAMED]]
     if len(files) > _FILES_NAMED:
@@ -65,6 +66,9 @@ def finding_lines(finding: Finding, replay: str) -> list[str]:
     ]
     lines += [line for note in finding.notes for line in _labelled("note", note)]
     lines += _labelled("advice", finding.advice)
+    if finding.dialect:
+        lines += _labelled("dialect", wording.DIALECT_HINT)
+        lines += [f"{'':<{_LABEL_WIDTH}}{printable(line, keep='')}" for line in finding.dialect]
     return lines + ([f"  {'replay':<{_LABEL_WIDTH - 2}}{printable(replay)}"] if replay else [])
 
 

@@ -18,6 +18,7 @@ EMULATION = (
     "--sanitize traps them in every case."
 )
 REFERENCE_RUNTIME = "crossrig's reference runtime"
+DIALECT_HINT = "If the library means to work this way, say so in pyproject.toml:"
 _CLASSES_NAMED = 3
 
 

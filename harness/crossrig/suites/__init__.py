@@ -21,6 +21,6 @@ def crossrig_suites() -> list["Suite"]:
 
 @hookimpl
 def crossrig_operators() -> list["Operator"]:
-    from crossrig.suites.broadcast.ops import BUILT_IN
+    from crossrig.suites.broadcast.ops import BUILT_IN, C_DIVISION
 
-    return list(BUILT_IN.values())
+    return [*BUILT_IN.values(), C_DIVISION]

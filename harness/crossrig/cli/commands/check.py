@@ -43,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sanitize", action=argparse.BooleanOptionalAction,
         help="trap unaligned access and other undefined behaviour")  # fmt: skip
     add("--require", action="append", metavar="EXPORT", help="fail if it is not exported")
+    add("--dialect", action="append", default=[], metavar="RULE",
+        help="the library's rules: ggml, onnx, [EXPORT.]KEY=VALUE or FILE.toml")  # fmt: skip
     add("--model", action="append", metavar="PATH", help="an ONNX file or test folder")
     add("--params", action="append", metavar="FILE", help="a checkpoint to load")
     add("--seed", type=_seed, metavar="N", help="default: 0")
@@ -62,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from crossrig.cases.dialect import Dialect
     from crossrig.check.plan import Request
     from crossrig.check.provenance import provenance_of
     from crossrig.check.run import run_check
@@ -71,6 +74,7 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.reports.files import ReportFiles
 
     files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
+    args.project_dialect = Dialect
     try:
         if not args.no_settings:
             _apply_settings(args)
@@ -102,16 +106,20 @@ def run(args: argparse.Namespace) -> int:
 def _apply_settings(args: argparse.Namespace) -> None:
     from crossrig.check.settings import KEYS, find_settings, read_settings
 
-    given = frozenset(key for key in KEYS if getattr(args, key) not in (None, []))
+    # --dialect changes single keys of the project's dialect.
+    given = frozenset(key for key in KEYS if getattr(args, key) not in (None, [])) - {"dialect"}
     if (path := find_settings()) and (settings := read_settings(path, given)):
         print(printable(f"Taking {', '.join(settings)} from {path}"), file=sys.stderr)
+        args.project_dialect = settings.pop("dialect", args.project_dialect)
         vars(args).update(settings)
 
 
 def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     from crossrig.cases.suite import Job
+    from crossrig.check.dialect_settings import apply_flags
     from crossrig.params.checkpoints import checkpoint_files
     from crossrig.subjects.inputs import sort_inputs
+    from crossrig.toolchain.toolchains import anchored
 
     def paths(names: list[str] | None) -> tuple[str, ...]:
         return tuple(str(Path(name).absolute()) for name in names or ())
@@ -122,10 +130,11 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     return Job(
         subjects=paths(args.subject),
         cflags=options.compiler_flags(args.cflags or []),
-        toolchain=args.toolchain,
+        toolchain=args.toolchain and anchored(args.toolchain),
         models=paths(args.model),
         params=tuple(checkpoint_files(paths(args.params))),
         plugins=plugins,
+        dialect=apply_flags(args.project_dialect(), args.dialect),
         require=tuple(args.require or ()),
         **{key: value for key, value in chosen.items() if value is not None},
     )

@@ -16,6 +16,9 @@ class BroadcastSuite(Suite):
     def exports(self) -> frozenset[str]:
         return frozenset(all_operators())
 
+    def exports_for(self, job: Job) -> frozenset[str]:
+        return self.exports.union(job.dialect.renamed())
+
     def parts(self, job: Job) -> Sequence[str]:
         """The short ones come last, so that the workers finish together."""
         of_runtime = [] if job.subjects else [_GRAPHS]

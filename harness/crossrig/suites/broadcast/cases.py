@@ -6,14 +6,15 @@ import math
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from crossrig.cases.case import Case, Expectation, Refuses, Survives, Topic, size_topics
+from crossrig.cases.dialect import STANDARD, Rules
 from crossrig.cases.operator import Operator, broadcasts
 from crossrig.core.dtypes import Array, DType
-from crossrig.suites.broadcast import seeded, shapes, values
+from crossrig.suites.broadcast import fitting, seeded, shapes, values
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.shapes import MAX_RANK, Layout, Pair
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 _BOOL = np.dtype(bool)
 _BROADCASTING = Topic("an operand that is broadcast", "broadcast=none")
+_TILING = Topic("an operand that is tiled", "broadcast=second-to-first")
 
 
 @dataclass(frozen=True)
@@ -42,26 +44,46 @@ def _arrange(pairs: tuple[Pair, ...], arity: int) -> list[Layout]:
     return list(dict.fromkeys(layouts))
 
 
-@functools.lru_cache(maxsize=16384)
-def _describe(layout: Layout) -> tuple[str, bool, tuple[Topic, ...]]:
-    """A layout as it reads in a case's id, whether it is valid, and what it tests."""
+class _Description(NamedTuple):
+    text: str
+    """As it reads in a case's id."""
+    valid: bool
+    tiled: bool
+    topics: tuple[Topic, ...]
+
+
+@functools.lru_cache(maxsize=32768)
+def _describe(layout: Layout, rules: Rules) -> _Description | None:
+    """None if the dialect leaves the layout out."""
+    if not rules.allows(layout):
+        return None
     text = "".join(f"[{','.join(map(str, shape))}]" for shape in layout)
-    if not broadcasts(layout):
-        return text, False, ()
-    size = math.prod(np.broadcast_shapes(*layout))
+    if (result := rules.result_shape(layout)) is None:
+        return _Description(text, False, False, ())
+    size, tiled = math.prod(result), not broadcasts(layout)
     stretched = size > 1 and any(math.prod(shape) < size for shape in layout)
-    return text, True, (*size_topics(size), *[_BROADCASTING] * stretched)
+    topics = [_TILING] * (size > 0) if tiled else [_BROADCASTING] * stretched
+    return _Description(text, True, tiled, (*size_topics(size), *topics))
 
 
 class Kernel:
     """Makes the cases of one op and dtype."""
 
     def __init__(
-        self, op: Operator, dtype: DType, quirks: tuple[str, ...] = (), reference: bool = False
+        self,
+        op: Operator,
+        dtype: DType,
+        quirks: tuple[str, ...] = (),
+        reference: bool = False,
+        rules: Rules = STANDARD,
+        export: str = "",
     ) -> None:
         self.op, self.dtype, self._quirks, self._reference = op, dtype, quirks, reference
         self.dtype_name: str = dtype.name
-        self.prefix = f"{op.name}/{self.dtype_name}/"
+        self.export, self.rules = export or op.name, rules
+        self._standard = rules == STANDARD
+        self._tiles = rules.broadcast == "repeat" and op.arity > 1
+        self.prefix = f"{self.export}/{self.dtype_name}/"
         self.least_rank = 0
         """Operands get leading 1s up to this rank, for a subject that takes no lower one."""
         self._pools = [values.pool(dtype, op.style, side) for side in range(min(op.arity, 2))]
@@ -76,15 +98,16 @@ class Kernel:
     @property
     def key(self) -> Hashable:
         """Equal for two kernels that make the same cases."""
-        return self.prefix, self._quirks, self._reference, self.least_rank
+        return self.prefix, self._quirks, self._reference, self.least_rank, self.rules
 
-    def probe(self, rank: int) -> Case:
-        """The plainest case of a rank."""
-        operands = self._operands(((2,) * rank,) * self.op.arity, rank)
-        return self._case("each rank", operands, pad=False)
+    def probe(self, rank: int) -> Iterator[Case]:
+        """The plainest case of a rank, if the dialect has one."""
+        extent = 2 if self.rules.holds((2,) * rank) else 1
+        operands = self._operands(((extent,) * rank,) * self.op.arity, rank)
+        return self._cases("each rank", operands, pad=False)
 
     def probes(self) -> list[Case]:
-        return [self.probe(rank) for rank in range(MAX_RANK + 1)]
+        return [case for rank in range(MAX_RANK + 1) for case in self.probe(rank)]
 
     def cases(self, depth: Depth, seed: int) -> Iterator[Case]:
         for category, pairs in shapes.CLASSES.items():
@@ -96,6 +119,11 @@ class Kernel:
             triples = self._sample(shapes.THREE_WAY, depth)
             orders = (order for each in triples for order in itertools.permutations(each))
             yield from self._shaped("three shapes", orders)
+        for category, pairs in fitting.TILINGS.items() if self._tiles else ():
+            layouts = [self._first_and_rest(pair) for pair in pairs]
+            yield from self._shaped(category, layouts)
+            if self._two_valued and category != "tiled, large":
+                yield from self._shaped(category, layouts, draw=1)
         yield from self._changing_dimension()
         yield from self._special_tables(depth)
         yield from self._special_scalars(depth)
@@ -106,8 +134,8 @@ class Kernel:
     def extras(self, depth: Depth) -> Iterator[Case]:
         """The layouts that `cases` leaves out for their cost."""
         yield from self._shaped("rank 4", _arrange(shapes.RANK_4, self.op.arity))
-        done = set(map(self._in_order, shapes.LARGE[: depth.large]))
-        layouts = dict.fromkeys(map(self._in_order, shapes.LARGE))
+        done = set(self._fitted(map(self._in_order, shapes.LARGE[: depth.large])))
+        layouts = dict.fromkeys(self._fitted(map(self._in_order, shapes.LARGE)))
         yield from self._shaped("large", [each for each in layouts if each not in done])
 
     def small_pairs(self) -> Iterator[Case]:
@@ -117,7 +145,11 @@ class Kernel:
         )
         if self.op.arity == 3:
             pairs = ((pair[turn % 2], *pair) for turn, pair in enumerate(pairs))
-        return self._shaped("small pairs", pairs)
+        yield from self._shaped("small pairs", pairs)
+        if self._tiles:
+            yield from self._shaped(
+                "small tilings", map(self._first_and_rest, fitting.small_tilings(4))
+            )
 
     def huge(self, category: str, count: int) -> Iterator[Case]:
         for case in self._shaped(category, map(self._in_order, shapes.HUGE[:count])):
@@ -127,11 +159,25 @@ class Kernel:
     def seeded(self, count: int, seed: int, batch: int = 0) -> Iterator[Case]:
         """Random shapes up to rank 8, holding ordinary, special and arbitrary values."""
         for turn, layout in enumerate(seeded.layouts(self.op.arity, count, seed, batch)):
-            operands = seeded.operands(self.dtype, self.op.style, layout, seed, batch, turn)
-            yield self._case("seeded", operands, f"{seed}.{batch}.{turn}")
+            layouts = {"seeded": self._fit(layout)}
+            if self._tiles:
+                rng, first = (
+                    np.random.default_rng([seed % 2**64, batch, turn]),
+                    layouts["seeded"][0],
+                )
+                first = (*first[:-1], first[-1] * int(rng.integers(2, 5))) if first else first
+                pair = first, fitting.random_tiling(rng, first)
+                layouts["seeded, tiled"] = self._first_and_rest(pair)
+            for category, each in layouts.items():
+                operands = seeded.operands(self.dtype, self.op.style, each, seed, batch, turn)
+                yield from self._cases(category, operands, f"{seed}.{batch}.{turn}")
 
     def rebuild(self, source: Mapping[str, Array]) -> Case:
-        return self._case("shrunk", tuple(source.values()))
+        operands = tuple(source.values())
+        if self.rules.allows([each.shape for each in operands]):
+            for case in self._cases("shrunk", operands):
+                return case
+        raise ValueError("the dialect leaves these operands out")
 
     def _sample(self, entries: Sequence[T], depth: Depth) -> tuple[T, ...]:
         return tuple(entries[self._offset % min(depth.every, len(entries)) :: depth.every])
@@ -141,35 +187,73 @@ class Kernel:
             return (np.broadcast_shapes(*pair),)
         return (pair[1], *pair)[-self.op.arity :]
 
-    def _case(
+    def _first_and_rest(self, pair: Pair) -> Layout:
+        return (pair[0], *[pair[1]] * (self.op.arity - 1))
+
+    def _fit(self, layout: Layout) -> Layout:
+        return layout if self._standard else fitting.fit_layout(self.rules, layout)
+
+    def _fitted(self, layouts: Iterable[Layout]) -> Iterable[Layout]:
+        """Two that differ under NumPy's rules may be one under the dialect's."""
+        return layouts if self._standard else dict.fromkeys(map(self._fit, layouts))
+
+    def _cases(
         self, category: str, operands: tuple[Array, ...], label: str = "", pad: bool = True
-    ) -> Case:
-        layout = tuple([operand.shape for operand in operands])
-        text, valid, topics = _describe(layout)
+    ) -> Iterator[Case]:
+        """One as a rule, and none if the dialect leaves the shapes out."""
+        given = operands
+        if not self._standard:
+            given = fitting.fit_operands(self.rules, operands)
+            if given is not operands:  # Two cases may now have the same shapes.
+                label += "".join(f"/{each.size}" for each in operands)
+            operands = fitting.fit_values(self.rules, self.op, given)
+        described = _describe(tuple([operand.shape for operand in operands]), self.rules)
+        if described is None:
+            return
         if self.least_rank and pad:
             operands = tuple(np.array(each, ndmin=self.least_rank) for each in operands)
-        expect: Expectation
-        if not valid:
+        name = f"{self.prefix}{category}/{described.text}{label and '/'}{label}"
+        yield self._case(
+            name, category, operands, self._expectation(operands, described), described
+        )
+        if self._must_refuse(given) and described.valid:
+            operands = tuple(np.array(each, ndmin=self.least_rank) for each in given)
+            refusal = Refuses("an integer divisor of 0")
+            yield self._case(f"{name}/by 0", "division by zero", operands, refusal, described)
+
+    def _must_refuse(self, operands: tuple[Array, ...]) -> bool:
+        return (
+            self.rules.division_by_zero == "error"
+            and self.op.style == "divisor"
+            and self.dtype.kind in "biu"
+            and operands[0].size > 0
+            and bool((operands[-1] == 0).any())
+        )
+
+    def _expectation(self, operands: tuple[Array, ...], described: _Description) -> Expectation:
+        if not described.valid:
             shown = tuple(str(operand.shape) for operand in operands)
             what = f"shapes {' and '.join(shown)}, which do not broadcast"
-            expect = Refuses(what, shown if self._reference else ())
-        elif self.op.style == "power" and self.dtype.kind == "i" and (operands[1] < 0).any():
-            expect = Survives()  # NumPy raises for a negative power of an integer.
-        else:
-            expect = Computes(self.op.name, operands, self._quirks)
-        name = f"{self.prefix}{category}/{text}{label and '/'}{label}"
-        source = dict(zip(self._names, operands, strict=True))
-        return Case(
-            name,
-            self.op.name,
-            operands,
-            expect,
-            self.dtype_name,
-            category,
-            source,
-            self.rebuild,
-            covers=topics,
+            return Refuses(what, shown if self._reference else ())
+        if self.op.style == "power" and self.dtype.kind == "i" and (operands[1] < 0).any():
+            return Survives()  # NumPy raises for a negative power of an integer.
+        keeps_rank, judges_nan = self.rules.keeps_rank, self.rules.nan == "numpy"
+        return Computes(
+            self.op.name, operands, self._quirks, described.tiled, keeps_rank, judges_nan
         )
+
+    def _case(
+        self,
+        name: str,
+        category: str,
+        operands: tuple[Array, ...],
+        expect: Expectation,
+        described: _Description,
+    ) -> Case:
+        source = dict(zip(self._names, operands, strict=True))
+        case = Case(name, self.export, operands, expect, self.dtype_name, category, source)
+        case.rebuild, case.covers = self.rebuild, described.topics
+        return case
 
     def _operands(self, layout: Layout, turn: int) -> tuple[Array, ...]:
         operands = [each.take(shape, turn) for each, shape in zip(self._pools, layout, strict=True)]
@@ -178,39 +262,45 @@ class Kernel:
             operands[side] = values.pivot(self.op, self.dtype, side).reshape(layout[side])
         return tuple(operands)
 
-    def _shaped(self, category: str, layouts: Iterable[Layout]) -> Iterator[Case]:
-        for turn, layout in enumerate(layouts):
-            operands = self._operands(layout, turn)
-            yield self._case(category, operands)
+    def _shaped(self, category: str, layouts: Iterable[Layout], draw: int = 0) -> Iterator[Case]:
+        label = str(draw or "")
+        for turn, layout in enumerate(self._fitted(layouts)):
+            operands = self._operands(layout, turn + 101 * draw)
+            yield from self._cases(category, operands, label)
             if self.op.arity == 3 and operands[0].size == 1:
-                yield self._case(category, (np.asarray(~operands[0]), *operands[1:]), "inverse")
+                inverse = np.asarray(~operands[0]), *operands[1:]
+                yield from self._cases(category, inverse, f"inverse{label}")
 
     def _further_draws(self, category: str, layouts: Iterable[Layout]) -> Iterator[Case]:
         """Where a result has only two possible values, a wrong one is right half the time."""
-        for turn, layout in enumerate(layouts):
+        for turn, layout in enumerate(self._fitted(layouts)):
             operands = self._operands(layout, turn)
             if other := values.with_other_end(self.op, operands):
-                yield self._case(category, other, "other end")
+                yield from self._cases(category, other, "other end")
             if 1 < np.broadcast(*operands).size <= 16:
                 for draw in (1, 2):
-                    yield self._case(category, self._operands(layout, turn + 101 * draw), str(draw))
+                    yield from self._cases(
+                        category, self._operands(layout, turn + 101 * draw), str(draw)
+                    )
 
     def _valued(self, category: str, first: Array, second: Array, label: str) -> Iterator[Case]:
         """Gives two arrays of values to an op of any arity."""
         if self.op.arity == 1:
-            yield self._case(category, (first,), label)
+            yield from self._cases(category, (first,), label)
         elif self.op.arity == 2:
-            yield self._case(category, (first, second), label)
+            yield from self._cases(category, (first, second), label)
         else:
             condition = self._pools[0].take(np.broadcast_shapes(first.shape, second.shape), 0)
-            yield self._case(category, (condition, first, second), label)
-            yield self._case(category, (np.asarray(~condition), first, second), f"{label}/inverse")
+            yield from self._cases(category, (condition, first, second), label)
+            yield from self._cases(
+                category, (np.asarray(~condition), first, second), f"{label}/inverse"
+            )
 
     def _changing_dimension(self) -> Iterator[Case]:
         """Like calls in a row, for a kernel that keeps its plan from the last one."""
         for turn, (a, b) in enumerate([(2, 2), (1, 2), (2, 2), (2, 1), (1, 1), (3, 1)]):
-            operands = self._operands(self._in_order(((a, 4), (b, 4))), turn)
-            yield self._case("changing dimension", operands, str(turn))
+            operands = self._operands(self._fit(self._in_order(((a, 4), (b, 4)))), turn)
+            yield from self._cases("changing dimension", operands, str(turn))
 
     def _specials(self) -> tuple[Array, Array]:
         style = self.op.style
@@ -231,12 +321,15 @@ class Kernel:
             "rank 3": (a[:, None, None], np.stack([b, b[::-1]])),
             "rank 5": (np.stack([a, a[::-1]])[:, None, :, None, None], b[:, None, None, None]),
         }
+        if self._tiles and self.op.arity == 2:
+            tables["tiled"] = np.repeat(a, b.size), b
+            tables["tiled rows"] = np.repeat(a, b.size)[:, None], b[:, None]
         chosen = [("flat", (rows.ravel(), columns.ravel()))]
         chosen += self._sample(list(tables.items()), depth)
         for label, (first, second) in chosen:
             yield from self._valued("special values", first, second, label)
         if self.op.style == "power" and self.dtype.kind == "i":
-            yield self._case("special values", (a, -np.ones_like(a)), "negative")
+            yield from self._cases("special values", (a, -np.ones_like(a)), "negative")
 
     def _special_scalars(self, depth: Depth) -> Iterator[Case]:
         """Each special value alone, against all of them and some ordinary ones."""
@@ -252,6 +345,10 @@ class Kernel:
     def _hazards(self, depth: Depth) -> Iterator[Case]:
         """One pair of values all along a loop, so that its body and its tail both meet it."""
         layouts = _arrange(self._sample(shapes.FILLS, depth), min(self.op.arity, 2))
+        layouts = [
+            *self._fitted(layouts),
+            *fitting.TILED_FILLS * (self._tiles and self.op.arity == 2),
+        ]
         for label, pair in values.hazards(self.dtype, self.op.style):
             for layout in layouts:
                 first, second = np.full(layout[0], pair[0]), np.full(layout[-1], pair[1])

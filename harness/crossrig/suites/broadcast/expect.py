@@ -1,7 +1,7 @@
 """Which answers to an op are right: NumPy's, and any other that NumPy gives on some platform."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from crossrig.cases.compare import (
     is_float,
     is_nan,
     libm_tolerance,
+    with_rank_of,
     wrong_values,
 )
 from crossrig.cases.operator import Operator, all_operators
 from crossrig.core.dtypes import Array
+from crossrig.suites.broadcast.fitting import tile
 from crossrig.suites.broadcast.ops import FLOAT8
 from crossrig_devices.targets import get_target
 
@@ -55,24 +57,38 @@ class Computes(Expectation, kind="computes"):
     op: str
     operands: tuple[Array, ...]
     quirks: tuple[str, ...] = ()
+    tiled: bool = False
+    """Whether the later operands are repeated to the first one's shape."""
+    keeps_rank: bool = True
+    judges_nan: bool = True
+    """If not, anything may stand where the result is NaN."""
     _kept: Array | None = field(default=None, init=False, repr=False)
+
+    @property
+    def _operands(self) -> tuple[Array, ...]:
+        """Such that they broadcast."""
+        if not self.tiled:
+            return self.operands
+        return tuple(tile(each, self.operands[0].shape) for each in self.operands)
 
     def _expected(self) -> Array:
         if self._kept is None:  # It serves every device that gets this case.
-            self._kept = all_operators()[self.op].compute(self.operands)
+            self._kept = all_operators()[self.op].compute(self._operands)
         return self._kept
 
     def operation(self) -> Operation:
         op = all_operators()[self.op]
-        return Operation(op.ufunc, self.operands, op.compute)
+        return Operation(op.ufunc, self._operands, op.compute)
 
     def on(self, target: str) -> "Computes":
-        return Computes(self.op, self.operands, get_target(target).float_quirks)
+        return replace(self, quirks=get_target(target).float_quirks)
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):
             return mismatch
         actual, expected = answer.arrays[0], self._expected()
+        if not self.keeps_rank:
+            actual = with_rank_of(actual, expected)
         if identical(actual, expected):
             return None
         return compare_layout(actual, expected) or wrong_values(
@@ -88,7 +104,9 @@ class Computes(Expectation, kind="computes"):
             if wrong.any() and is_float(dtype):
                 wrong &= ~self._also_right(op, actual, expected)
             elif dtype.kind == "c" and op.ufunc in _SEVERAL_STEPS:
-                wrong &= ~_near_in_magnitude(op, self.operands, actual, expected)
+                wrong &= ~_near_in_magnitude(op, self._operands, actual, expected)
+            if not self.judges_nan and expected.dtype.kind not in "biu":
+                wrong &= ~is_nan(expected)
         return wrong
 
     def _tolerance(self, op: Operator, expected: Array) -> Tolerance:
@@ -102,7 +120,7 @@ class Computes(Expectation, kind="computes"):
         return EXACT
 
     def _also_right(self, op: Operator, actual: Array, expected: Array) -> Array:
-        first, last = self.operands[0], self.operands[-1]
+        first, last = self._operands[0], self._operands[-1]
         right = np.zeros(expected.shape, bool)
         if op.ufunc in _EITHER_ZERO:
             right |= (first == 0) & (last == 0) & (actual == 0)
@@ -116,7 +134,7 @@ class Computes(Expectation, kind="computes"):
             right |= (first == -np.inf) & (last == 0.5) & (is_nan(actual) | (actual == np.inf))
         if expected.dtype in FLOAT8 and op.arity < 3:
             # Narrowing to float8 may saturate, as ONNX's does by default.
-            exact = op.compute([each.astype(np.float32) for each in self.operands])
+            exact = op.compute([each.astype(np.float32) for each in self._operands])
             most = float_limits(expected.dtype).most
             right |= (np.abs(exact) > most) & (actual.astype(np.float32) == np.sign(exact) * most)
         if LEGACY_NAN in self.quirks and op.ufunc in _QUIET_NAN_ONLY:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from crossrig.cases.operator import Operator, Style
-from crossrig.core.dtypes import native
+from crossrig.core.dtypes import Array, native
 
 INTEGERS = tuple(native(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = tuple(native(name) for name in ("float32", "float64", "float16", "bfloat16"))
@@ -71,5 +71,14 @@ _ALIASES = {
     "bitwise_left_shift": "left_shift",
     "bitwise_right_shift": "right_shift",
 }
+
+
+def _truncate_divide(a: Array, b: Array) -> Array:
+    """C's `/`, which is ONNX's Div. For integers, its undefined cases are as in `floor_divide`."""
+    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+
+
+C_DIVISION = Operator("truncate_divide", _truncate_divide, kinds="if", style="divisor")
+"""NumPy has no such op, so a subject has it only by this name or through a dialect."""
 
 BUILT_IN = _KNOWN | {alias: replace(_KNOWN[name], name=alias) for alias, name in _ALIASES.items()}

@@ -22,7 +22,7 @@ def _choose(job: Job, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
     if job.profile == "long":
         by_op: dict[str, list[Kernel]] = {}
         for kernel in kernels:
-            by_op.setdefault(kernel.op.name, []).append(kernel)
+            by_op.setdefault(kernel.export, []).append(kernel)
         return [each[job.seed % len(each)] for each in by_op.values()]
     # min() keeps the first of equals, which is `subtract` if there is one: order shows in it.
     best = [min(kernels, key=lambda kernel: kernel.op.arity == 1)] if kernels else []

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
+from crossrig.cases.compare import is_float
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import Job, SuiteContext
 from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
-from crossrig.suites.broadcast.ops import DTYPES, REFERENCE_DTYPES
+from crossrig.suites.broadcast.ops import C_DIVISION, DTYPES, REFERENCE_DTYPES
 from crossrig.suites.broadcast.shapes import MAX_RANK
 
 
@@ -17,13 +18,16 @@ def dtypes_for(job: Job) -> Sequence[DType]:
 
 
 def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[Kernel]:
+    job, operators, kernels = context.job, all_operators(), []
     quirks = context.device.target.float_quirks
-    return [
-        Kernel(op, dtype, quirks, reference=not context.job.subjects)
-        for op in all_operators().values()
-        for dtype in dtypes
-        if op.name in context.lib.exports and op.takes(dtype)
-    ]
+    for export in dict.fromkeys([*operators, *job.dialect.renamed()]):
+        rules = job.dialect.rules(export)
+        named = operators[rules.op or export]
+        for dtype in dtypes if export in context.lib.exports else ():
+            op = operators["divide"] if named is C_DIVISION and is_float(dtype) else named
+            if op.takes(dtype) and rules.takes(dtype.name):
+                kernels.append(Kernel(op, dtype, quirks, not job.subjects, rules, export))
+    return kernels
 
 
 def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -35,10 +39,12 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[
         return list(kernels)
 
     def declining(among: Sequence[Kernel], rank: int) -> list[Kernel]:
-        cases = [kernel.probe(rank) for kernel in among]
+        probes = {kernel: case for kernel in among for case in kernel.probe(rank)}
+        cases = list(probes.values())
         answers = crash_budget_for(context.job, context.lib).probe(context.lib, cases)
-        declined = (c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))
-        return list(itertools.compress(among, declined))
+        taken = (not c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))
+        taking = set(itertools.compress(probes, taken))
+        return [kernel for kernel in among if kernel not in taking]
 
     without_scalars = declining(kernels, 0)
     undecided = list(kernels)

@@ -1,0 +1,234 @@
+"""A library's own rules, where they differ from NumPy's.
+
+A dialect is a few settings for the whole subject, and overrides for single exports. Suites ask it
+for an export's `Rules`, and send only the cases that those allow, since many libraries abort on
+anything else. Where the rules add something, such as tiling, the suite adds cases for it.
+"""
+
+import dataclasses
+import functools
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from crossrig.cases.operator import all_operators, broadcasts
+from crossrig.core import dtypes
+from crossrig.core.errors import InputError
+from crossrig.core.text import suggestion
+from crossrig.params.quants import all_quants
+
+Shape = tuple[int, ...]
+Settings = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """docs/dialects.md describes each."""
+
+    broadcast: Literal["numpy", "second-to-first", "repeat", "none"] = "numpy"
+    checks_shapes: bool = True
+    max_rank: int | None = None
+    max_elements: int | None = None
+    empty_tensors: bool = True
+    keeps_rank: bool = True
+    dtypes: tuple[str, ...] | None = None
+    nan: Literal["numpy", "unspecified"] = "numpy"
+    division_by_zero: Literal["numpy", "error", "unspecified", "never"] = "numpy"
+    wide_shifts: bool = True
+    file_byte_order: Literal["standard", "native"] = "standard"
+    op: str | None = None
+
+    def takes(self, dtype: str) -> bool:
+        return self.dtypes is None or dtype in self.dtypes
+
+    def holds(self, shape: Shape) -> bool:
+        """Whether a tensor may have this shape."""
+        size = math.prod(shape)
+        return (
+            (self.max_rank is None or len(shape) <= self.max_rank)
+            and (self.max_elements is None or size <= self.max_elements)
+            and (self.empty_tensors or size > 0)
+        )
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
+        """None if operands of these shapes do not go together."""
+        first, *others = shapes
+        if self.broadcast == "numpy":
+            return _numpy_shape(shapes) if broadcasts(shapes) else None
+        for shape in others:
+            axes = zip(first[::-1], shape[::-1], strict=False)
+            fits = {
+                "none": shape == first,
+                "second-to-first": all(mine in (1, full) for full, mine in axes),
+                "repeat": _divides(shape, first),
+            }
+            if len(shape) > len(first) or not fits[self.broadcast]:
+                return None
+        return first
+
+    def allows(self, shapes: Sequence[Shape]) -> bool:
+        """Whether such operands are sent. Under NumPy's rule, some are sent to be refused."""
+        if not all(map(self.holds, shapes)):
+            return False
+        if (result := self.result_shape(shapes)) is None:
+            return self.broadcast == "numpy" and self.checks_shapes
+        return self.holds(result)
+
+
+def _numpy_shape(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    axes = zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes], strict=True)
+    return tuple(next((extent for extent in each if extent != 1), 1) for each in axes)
+
+
+def _divides(shape: Shape, full: Shape) -> bool:
+    axes = zip(full[::-1], shape[::-1], strict=False)
+    return all(mine == whole or (mine and whole % mine == 0) for whole, mine in axes)
+
+
+KEYS = tuple(field.name for field in dataclasses.fields(Rules))
+STANDARD = Rules()
+
+_NO_NAN = {"nan": "unspecified"}
+PRESETS: dict[str, Mapping[str, Any]] = {
+    "numpy": {},
+    "ggml": {
+        "broadcast": "repeat",
+        "max_rank": 4,
+        "empty_tensors": False,
+        "keeps_rank": False,
+        "file_byte_order": "native",
+    },
+    "onnx": {
+        "division_by_zero": "unspecified",
+        "wide_shifts": False,
+        "exports": {"divide": {"op": "truncate_divide"}, "maximum": _NO_NAN, "minimum": _NO_NAN},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Its settings override its preset's, and an export's override both."""
+
+    preset: str = "numpy"
+    settings: Settings = ()
+    exports: tuple[tuple[str, Settings], ...] = ()
+
+    @functools.cache  # noqa: B019  A run has one dialect.
+    def rules(self, export: str) -> Rules:
+        preset = dict(PRESETS[self.preset])
+        of_export = preset.pop("exports", {}).get(export, {})
+        own = dict(dict(self.exports).get(export, ()))
+        return Rules(**(preset | of_export | dict(self.settings) | own))
+
+    def renamed(self) -> list[str]:
+        """The exports whose op it names."""
+        return [name for name, settings in self.exports if "op" in dict(settings)]
+
+    def with_setting(self, key: str, value: Any, export: str = "") -> "Dialect":
+        """Raises InputError, which names the likely fix."""
+        if key == "preset" and not export:
+            return dataclasses.replace(self, preset=_one_of("preset", value, *PRESETS))
+        if key not in KEYS:
+            known = [*KEYS, *([] if export else ["preset", "exports"])]
+            hint = suggestion(key, known) or f" The keys are {', '.join(known)}."
+            raise InputError(f"a dialect has no key {key!r}.{hint}")
+        if key == "op" and not export:
+            raise InputError("op belongs to one export, as in --dialect remainder.op=fmod")
+        change = {key: _READERS[key](key, value)}
+        if not export:
+            return dataclasses.replace(self, settings=tuple((dict(self.settings) | change).items()))
+        exports = dict(self.exports)
+        exports[export] = tuple((dict(exports.get(export, ())) | change).items())
+        return dataclasses.replace(self, exports=tuple(exports.items()))
+
+    def to_json(self) -> dict[str, Any]:
+        """All that is in force, the preset's part included."""
+        common = self.rules("")
+        names = [*PRESETS[self.preset].get("exports", ()), *dict(self.exports)]
+        exports = {name: _changes(self.rules(name), common) for name in names}
+        return {"preset": self.preset, **_changes(common, STANDARD), "exports": exports}
+
+    def __str__(self) -> str:
+        table = self.to_json()
+        preset, exports = table.pop("preset"), table.pop("exports")
+        table |= {f"{name}.{k}": v for name, each in exports.items() for k, v in each.items()}
+        changes = ", ".join(toml_line(*each) for each in table.items())
+        return f"{preset} ({changes})" if changes else preset
+
+
+def toml_line(key: str, value: Any) -> str:
+    return f"{key} = {json.dumps(value)}"
+
+
+def _changes(rules: Rules, base: Rules) -> dict[str, Any]:
+    return {key: getattr(rules, key) for key in KEYS if getattr(rules, key) != getattr(base, key)}
+
+
+def _one_of(key: str, value: Any, *choices: str) -> str:
+    word = value.strip().lower().replace("_", "-") if isinstance(value, str) else ""
+    if word not in choices:
+        raise InputError(
+            f"{key} is {', '.join(choices[:-1])} or {choices[-1]}, not {value!r:.60}."
+            f"{suggestion(word, choices)}"
+        )
+    return word
+
+
+def _choice(*choices: str) -> Callable[[str, Any], str]:
+    return lambda key, value: _one_of(key, value, *choices)
+
+
+def _flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{key} is true or false, with no quotes, not {value!r:.60}")
+    return value
+
+
+def _count(key: str, value: Any) -> int:
+    least = int(key == "max_elements")
+    if type(value) is not int or value < least:
+        raise InputError(
+            f"{key} is a whole number from {least} up, with no quotes, not {value!r:.60}"
+        )
+    return value
+
+
+def _dtype_names(key: str, value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list) or not names or not all(isinstance(n, str) for n in names):
+        raise InputError(f'{key} is a list such as ["float32", "int8"], not {value!r:.60}')
+    known = {dtype.name: dtype.name for dtype in dtypes.BY_CODE.values()}
+    if not {name.strip().lower() for name in names} <= known.keys():
+        known |= {quant.name.lower(): quant.name for quant in all_quants().values()}
+    for name in names:
+        if name.strip().lower() not in known:
+            raise InputError(f"there is no dtype {name!r}.{suggestion(name, known.values())}")
+    return tuple(known[name.strip().lower()] for name in names)
+
+
+def _operator(key: str, value: Any) -> str:
+    if not isinstance(value, str) or value not in all_operators():
+        raise InputError(
+            f"there is no {key} {value!r:.60}.{suggestion(str(value), all_operators())}"
+        )
+    return value
+
+
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "broadcast": _choice("numpy", "second-to-first", "repeat", "none"),
+    "checks_shapes": _flag,
+    "max_rank": _count,
+    "max_elements": _count,
+    "empty_tensors": _flag,
+    "keeps_rank": _flag,
+    "dtypes": _dtype_names,
+    "nan": _choice("numpy", "unspecified"),
+    "division_by_zero": _choice("numpy", "error", "unspecified", "never"),
+    "wide_shifts": _flag,
+    "file_byte_order": _choice("standard", "native"),
+    "op": _operator,
+}

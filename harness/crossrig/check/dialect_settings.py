@@ -1,0 +1,83 @@
+"""Reads a dialect from `--dialect`, from a file of its own, or from pyproject.toml."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from crossrig.cases.dialect import KEYS, Dialect
+from crossrig.core.errors import InputError
+from crossrig.core.toml_files import line_of, read_toml
+
+VERSION = 1
+
+
+def apply_flags(dialect: Dialect, flags: Iterable[str]) -> Dialect:
+    """Each is a preset's name, FILE.toml, KEY=VALUE or EXPORT.KEY=VALUE."""
+    for flag in flags:
+        name, equals, text = (each.strip() for each in flag.partition("="))
+        if flag.lower().endswith(".toml"):
+            dialect = apply_file(dialect, Path(flag))
+            continue
+        export, _, key = name.rpartition(".") if equals else ("", "", "preset")
+        try:
+            if not equals and _plain(name) in KEYS:
+                raise InputError(f"write it as {name}=VALUE")
+            dialect = dialect.with_setting(_plain(key), _value(text) if equals else name, export)
+        except InputError as error:
+            raise InputError(f"--dialect {flag}: {error}") from None
+    return dialect
+
+
+def apply_file(dialect: Dialect, path: Path) -> Dialect:
+    """The keys may stand at the top, or under the heading that they have in pyproject.toml."""
+    text, table = read_toml(path, f"the dialect {path}")
+    if (version := table.pop("version", VERSION)) != VERSION:
+        raise InputError(
+            f"{path}, line {line_of(text, 'version')}: this crossrig reads dialects of version "
+            f"{VERSION}, not {version!r:.20}. Write version = {VERSION}, or upgrade crossrig."
+        )
+    for heading in ("tool", "crossrig", "dialect"):
+        if isinstance(table.get(heading), dict) and (heading != "dialect" or len(table) == 1):
+            table = table[heading]
+    return apply_table(dialect, table, path, text)
+
+
+def apply_table(dialect: Dialect, table: Mapping[str, Any], path: Path, text: str) -> Dialect:
+    """`text` is the whole file's, in which an error's line is looked up."""
+    for place, export, key, value in _settings(table):
+        try:
+            dialect = dialect.with_setting(key, value, export)
+        except InputError as error:
+            raise InputError(f"{path}, line {line_of(text, 'dialect', *place)}: {error}") from None
+    return dialect
+
+
+def _settings(table: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], str, str, Any]]:
+    """The keys as they are written, then the export, the key and the value."""
+    for written, value in table.items():
+        if not isinstance(value, dict) or _plain(written) in KEYS:
+            yield (written,), "", _plain(written), value
+            continue
+        # A table is an export's, whether or not it stands under `exports`.
+        for export, settings in (
+            value if _plain(written) == "exports" else {written: value}
+        ).items():
+            if not isinstance(settings, dict):
+                yield (written, export), export, "op", settings
+                continue
+            for key, each in settings.items():
+                yield (export, key), export, _plain(key), each
+
+
+def _plain(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _value(text: str) -> Any:
+    """As in TOML, but text needs no quotes."""
+    try:
+        return tomllib.loads(f"v = {re.sub('^(True|False)$', lambda m: m[0].lower(), text)}")["v"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text.strip("[]")

@@ -1,0 +1,148 @@
+"""Finds the dialect settings under which failures would be none.
+
+A library with narrower rules than NumPy's refuses or aborts on whole classes of case. A setting is
+offered for such a failure only if it leaves that case out, and if few of the cases that it leaves
+out had passed: so a bug that happens to show at a high rank is not taken for a limit. Wrong values
+are excused only by the settings that speak of values.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from crossrig.cases.case import Case, Failed
+from crossrig.cases.compare import is_float, is_nan, with_rank_of
+from crossrig.cases.dialect import Rules, Shape, toml_line
+from crossrig.cases.operator import broadcasts
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+
+_Setting = tuple[str, Any]
+
+_NARROWER: list[_Setting] = [
+    ("empty_tensors", False),
+    *(("max_rank", rank) for rank in range(7, 0, -1)),
+    ("broadcast", "second-to-first"),
+    ("broadcast", "none"),
+]
+_MOST_PASSING = 0.1
+"""The share of the valid cases outside a setting that may have passed all the same."""
+_BY_CAUSE: dict[Cause, _Setting] = {
+    causes.ZERO_DIVISOR: ("division_by_zero", "unspecified"),
+    causes.DIVISION_OVERFLOW: ("division_by_zero", "unspecified"),
+    causes.WIDE_SHIFT: ("wide_shifts", False),
+    causes.NAN_LOST: ("nan", "unspecified"),
+    causes.NAN_KEPT: ("nan", "unspecified"),
+    causes.NAN_COMPARED: ("nan", "unspecified"),
+}
+_C_DIVISION = {"remainder": "fmod", "floor_divide": "truncate_divide", "divide": "truncate_divide"}
+
+
+class DialectHints:
+    """For the cases of one export in one part."""
+
+    def __init__(self, rules: Rules, passed: Sequence[Case], failures: Sequence[Failed]) -> None:
+        self._rules, self._passed, self._failures = rules, passed, failures
+
+    def lines(self, failed: Failed, cause: Cause) -> list[str]:
+        """Lines of TOML for [tool.crossrig.dialect]. Empty if no setting would excuse it."""
+        setting = self._of_op(failed, cause) or self._of_shapes(failed)
+        return [toml_line(*setting)] if setting else list(failed.case.excused_by)
+
+    def _of_op(self, failed: Failed, cause: Cause) -> _Setting | None:
+        operation, key = failed.case.expect.operation(), f"exports.{failed.case.function}.op"
+        if cause.key.startswith("computes-"):
+            return key, cause.key.removeprefix("computes-")
+        if operation and operation.name in _C_DIVISION:
+            keeps_integers = failed.mismatch.symptom == "dtype" and operation.name == "divide"
+            if cause == causes.TRUNCATED_DIVISION or keeps_integers:
+                return key, _C_DIVISION[operation.name]
+        if cause == causes.UNKNOWN and operation and (wrong := failed.mismatch.wrong) is not None:
+            nans = [is_nan(each) for each in operation.operands if is_float(each.dtype)]
+            if nans and not (wrong & ~functools.reduce(np.logical_or, nans)).any():
+                return "nan", "unspecified"
+        return _BY_CAUSE.get(cause)
+
+    def _of_shapes(self, failed: Failed) -> _Setting | None:
+        case, mismatch = failed.case, failed.mismatch
+        if mismatch.symptom == "shape" and _differ_in_leading_ones(failed):
+            return "keeps_rank", False
+        if mismatch.symptom == "values" or not (shapes := _shapes(case)):
+            return None
+        if case.operands and not broadcasts(shapes):
+            return ("broadcast", "repeat") if self._tiles else self._for_bad_shapes
+        if not case.expect.wants_answer:
+            return None
+        setting = next((each for each in self._limits if self._outside(each, case)), None)
+        return ("broadcast", "repeat") if setting == _NARROWER[-2] and self._tiles else setting
+
+    @functools.cached_property
+    def _for_bad_shapes(self) -> _Setting:
+        """Under any rule but NumPy's, shapes that do not go together are not sent."""
+        rules = (each for each in self._limits if each[0] == "broadcast")
+        return next(rules, ("checks_shapes", False))
+
+    @functools.cached_property
+    def _tiles(self) -> bool:
+        """Whether it accepted some shapes that only tiling allows, and gave the first's shape."""
+        repeat = dataclasses.replace(self._rules, broadcast="repeat")
+        accepted = [
+            repeat.result_shape(shapes) is not None
+            for each in self._failures
+            if each.mismatch.symptom == "accepted" and len(each.case.operands) > 1
+            if all(map(math.prod, shapes := _shapes(each.case)))
+        ]
+        refused_or_died = len(accepted) < sum(
+            len(each.operands) > 1 and not broadcasts(_shapes(each))
+            for each in (*self._passed, *(failed.case for failed in self._failures))
+        )
+        return bool(accepted) and all(accepted) and refused_or_died
+
+    @functools.cached_property
+    def _limits(self) -> list[_Setting]:
+        """The narrower settings that the subject seems to have, the narrowest of each key."""
+        valid = [each for each in self._failures if each.case.expect.wants_answer]
+        taken = [case for case in self._passed if case.expect.wants_answer]
+        taken += [each.case for each in valid if _took_the_shapes(each)]
+        rejected = [each.case for each in valid if not _took_the_shapes(each)]
+        found: dict[str, _Setting] = {}
+        for setting in _NARROWER:
+            failing = sum(self._outside(setting, case) for case in rejected)
+            passing = sum(self._outside(setting, case) for case in taken)
+            if failing and passing <= _MOST_PASSING * (failing + passing):
+                found[setting[0]] = setting
+                # What this setting explains is no evidence for the next.
+                rejected = [case for case in rejected if not self._outside(setting, case)]
+                taken = [case for case in taken if not self._outside(setting, case)]
+        return list(found.values())
+
+    def _outside(self, setting: _Setting, case: Case) -> bool:
+        return _is_outside(self._rules, setting, _shapes(case), bool(case.operands))
+
+
+@functools.lru_cache(maxsize=100_000)
+def _is_outside(rules: Rules, setting: _Setting, shapes: tuple[Shape, ...], together: bool) -> bool:
+    narrower = dataclasses.replace(rules, **dict([setting]))
+    return not (narrower.allows(shapes) if together else all(map(narrower.holds, shapes)))
+
+
+def _shapes(case: Case) -> tuple[Shape, ...]:
+    return tuple(each.shape for each in case.operands or (case.source or {}).values())
+
+
+def _took_the_shapes(failed: Failed) -> bool:
+    symptom = failed.mismatch.symptom
+    return symptom in ("values", "dtype") or (
+        symptom == "shape" and _differ_in_leading_ones(failed)
+    )
+
+
+def _differ_in_leading_ones(failed: Failed) -> bool:
+    actual, expected = failed.mismatch.actual, failed.mismatch.expected
+    assert actual is not None
+    assert expected is not None
+    return with_rank_of(actual, expected).shape == expected.shape
