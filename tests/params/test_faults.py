@@ -208,7 +208,7 @@ FOUND = {
     "16-bit dimension": Found(("wrong-shape", "wrong-outputs"), "edge shapes"),
     "surrogates": Found(("wrong-outputs",), "dialects"),
     "tabs": Found(("refused",), "dialects"),
-    "no depth limit": Found(("crash-sigsegv",), "oddities"),
+    "no depth limit": Found(("stack-overflow",), "oddities"),
     "32-bit header": Found(("truncated-to-32-bits",), "length"),
     "header order": Found(("refused",), "dialects"),
     "scale unswapped": Found(("unknown",), "ranks", "Q4_K"),

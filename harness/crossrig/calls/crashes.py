@@ -19,6 +19,10 @@ class UndefinedBehaviour(Crashed):
         """Such as "unaligned access". It is the same on every target."""
 
 
+class StackOverflow(Crashed):
+    """`function` is only where the stack happened to run out."""
+
+
 def explain_crash(report: str, artifact: Artifact, subject: str, printed: str) -> Crashed:
     """`subject` names the call, and `printed` is what to quote of the runner's output."""
     signal, *lines = printable(report).split("\n")
@@ -34,6 +38,9 @@ def explain_crash(report: str, artifact: Artifact, subject: str, printed: str) -
     if "guard" in fields:
         message = f"{subject} {fields['guard']}, and crashed with {signal}{where}"
         return MemoryFault(message, signal, function)
+    if "stack" in fields:
+        message = f"{subject} overflowed the stack, and crashed with {signal}{where}"
+        return StackOverflow(message, signal, function)
     return Crashed(f"{subject} crashed with {signal}{where}{printed}", signal, function)
 
 

@@ -93,8 +93,9 @@ class Results:
             for device in self.devices.values()
             if device.target
         ]
+        tested = {(name, dtype) for name, dtypes in self.tested().items() for dtype in dtypes}
         try:
-            return findings(self.failures, facts)
+            return findings(self.failures, facts, tested)
         except Exception as error:
             return undiagnosed(self.failures, describe_error(error))
 

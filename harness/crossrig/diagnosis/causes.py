@@ -72,6 +72,11 @@ UNWRITTEN = Cause(
 LEFT_ZERO = Cause(
     "left-zero", "part of the output is left as zeros", "Check the loop's bounds and its tail."
 )
+LANES_ZERO = Cause(
+    "lanes-left-zero",
+    "some lanes of each vector are left as zeros",
+    "Check that the vector's load, op and store all cover every lane.",
+)
 SHIFTED = Cause(
     "shifted",
     "the data comes from the wrong offset",
@@ -112,6 +117,11 @@ TRUNCATED_8 = Cause(
     "truncated-to-8-bits",
     "truncated to 8 bits",
     "A cast to a byte keeps the low bits. For a truth value, compare with 0 first.",
+)
+NARROW = Cause(
+    "narrow-intermediate",
+    "values pass through an integer type that is too narrow for them",
+    "Look for a `short` variable, or for a vector op with narrower lanes than the dtype.",
 )
 THROUGH_FLOAT = Cause(
     "lost-precision",
@@ -266,6 +276,11 @@ OUT_OF_BOUNDS = Cause(
     "out-of-bounds",
     "memory outside a buffer is used",
     "Check the loop's bounds, and that a vector's last step is not wider than what is left.",
+)
+STACK_OVERFLOW = Cause(
+    "stack-overflow",
+    "the stack overflows",
+    "Limit the depth of recursion, and take arrays whose size comes from the input off the stack.",
 )
 TIMEOUT = Cause(
     "timeout", "calls do not return", "If the code is only slow, allow more with --timeout."

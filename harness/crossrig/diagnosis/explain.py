@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossrig.calls.crashes import UndefinedBehaviour
+from crossrig.calls.crashes import StackOverflow, UndefinedBehaviour
 from crossrig.cases.case import Failed, Operation, Refuses
 from crossrig.core.errors import Crashed
 from crossrig.diagnosis import causes, patterns
@@ -142,6 +142,8 @@ def _own_cause(failed: Failed) -> Cause:
             return causes.INPUT_CHANGED if changed else causes.OUT_OF_BOUNDS
         case "crash", UndefinedBehaviour() as error:
             return causes.undefined_behaviour(error.kind, error.function)
+        case "crash", StackOverflow():
+            return causes.STACK_OVERFLOW
         case "crash", Crashed() as error:
             return causes.crash(error.signal, error.function)
     return _BY_SYMPTOM.get(mismatch.symptom, causes.UNKNOWN)

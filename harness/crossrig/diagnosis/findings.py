@@ -3,26 +3,21 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from crossrig.cases.suite import Outcome
 from crossrig.core.errors import InputError
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
+from crossrig.diagnosis.grouping import Failure as Failure
+from crossrig.diagnosis.grouping import Kernel, split_unexplained
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 
 _CASES_NAMED = 5
 _ENOUGH_TO_GENERALISE = 3
-
-
-class Failure(NamedTuple):
-    device: str
-    suite: str
-    outcome: Outcome
 
 
 @dataclass(frozen=True)
@@ -69,22 +64,14 @@ def _cause(failure: Failure) -> Cause:
     return Cause(causes.UNKNOWN.key, wording[:100] or "failed")
 
 
-def _split_unknown(failures: Sequence[Failure]) -> list[list[Failure]]:
-    """With no cause to go by, failures belong together if the same devices and classes fail."""
-    kernels: dict[tuple[str, str], list[Failure]] = {}
-    for failure in failures:
-        kernels.setdefault((failure.outcome.function, failure.outcome.dtype), []).append(failure)
-    groups: list[tuple[set[str], set[str], list[Failure]]] = []
-    for members in sorted(kernels.values(), key=len, reverse=True):
-        devices = {each.device for each in members}
-        classes = {each.outcome.category for each in members}
-        for known_devices, known_classes, group in groups:
-            if devices == known_devices and 2 * len(classes & known_classes) >= len(classes):
-                group += members
-                break
-        else:
-            groups.append((devices, classes, members))
-    return [group for _, _, group in groups]
+def _by_cause(failures: Iterable[Failure]) -> list[tuple[Cause, list[Failure]]]:
+    """Crashes in one function are one finding, under the commonest of their signals."""
+    groups: dict[tuple[str, object], list[Failure]] = {}
+    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
+        cause = _cause(failure)
+        place = re.fullmatch("crash-sig[a-z]+-(.+)", cause.key)
+        groups.setdefault((failure.suite, place[1] if place else cause), []).append(failure)
+    return [(Counter(map(_cause, group)).most_common(1)[0][0], group) for group in groups.values()]
 
 
 def _commonest(failures: Sequence[Failure], key: Callable[[Failure], str]) -> dict[str, int]:
@@ -128,6 +115,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         for note in _evidence(shown).get("notes", ())
         if note not in general
     ]
+    others = dict.fromkeys(_cause(each).title for each in failures if _cause(each) != cause)
+    general += [f"It also {title}." for title in others]
     failing = [each for each in facts if each.name in counts]
     spared = [each for each in facts if each.name not in counts and suite in each.suites]
     shared = what_they_share(failing, spared, cause.trait)
@@ -154,16 +143,15 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     )
 
 
-def findings(failures: Iterable[Failure], devices: Iterable[DeviceFacts]) -> list[Finding]:
+def findings(
+    failures: Iterable[Failure], devices: Iterable[DeviceFacts], tested: Collection[Kernel] = ()
+) -> list[Finding]:
     """Most failed cases first. The order in which workers reported does not change the result."""
     facts = list(devices)
-    by_cause: dict[tuple[str, Cause], list[Failure]] = {}
-    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
-        by_cause.setdefault((failure.suite, _cause(failure)), []).append(failure)
     found = [
         _finding(cause, group, facts)
-        for (_, cause), members in by_cause.items()
-        for group in (_split_unknown(members) if cause == causes.UNKNOWN else [members])
+        for cause, members in _by_cause(failures)
+        for group in (split_unexplained(members, tested) if cause == causes.UNKNOWN else [members])
     ]
     return sorted(found, key=lambda each: (-each.count, each.suite, each.cause))
 

@@ -42,6 +42,12 @@ def _misreadings(dtype: DType) -> Iterator[tuple[Cause, str]]:
         yield causes.THROUGH_FLOAT, "float64"
     if (dtype.kind in "iu" and width >= 32) or dtype == np.float64:
         yield causes.THROUGH_FLOAT, "float32"
+    if dtype.kind in "iu" and width > 16:
+        yield from [(causes.NARROW, "int16"), (causes.NARROW, "uint16")]
+    if dtype.kind == "i" and width > 8:
+        yield causes.NARROW, "int8"
+    if is_float(dtype) and width > 16:
+        yield from [(causes.THROUGH_FLOAT, "float16"), (causes.THROUGH_FLOAT, "bfloat16")]
 
 
 def _recast(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> Iterator[_Recipe]:
@@ -55,6 +61,9 @@ def _recast(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
 
         return lambda: compute([cast(*each) for each in enumerate(seen.operands)])
 
+    def result_through(narrow: str) -> Callable[[], Array]:
+        return lambda: compute(seen.operands).astype(narrow)
+
     typed = [index for index, each in enumerate(seen.operands) if each.dtype == dtype]
     for cause, narrow in _misreadings(dtype):
         yield cause, f"The op is computed in {narrow}.", through(narrow, typed, False)
@@ -62,6 +71,8 @@ def _recast(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
         for index in typed if len(typed) > 1 else ():
             back = narrow[-2:] == "32" and dtype.itemsize == 8
             yield cause, f"Operand {index} is read as {narrow}.", through(narrow, [index], back)
+        if seen.expected.dtype == dtype and np.dtype(narrow).itemsize < dtype.itemsize:
+            yield cause, f"The result passes through {narrow}.", result_through(narrow)
 
 
 def _reversed_operands(
@@ -132,6 +143,9 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
     if op == "divide" and is_float(a.dtype):
         work = np.float64 if a.itemsize == 8 else np.float32
         yield causes.RECIPROCAL, "", lambda: a.astype(work) * np.reciprocal(b.astype(work))
+    if op == "hypot" and is_float(a.dtype):
+        detail = "The squares are summed in the operands' own type."
+        yield causes.THROUGH_FLOAT, detail, lambda: np.sqrt(a * a + b * b)
     if op == "remainder":
         yield causes.TRUNCATED_DIVISION, "", lambda: np.fmod(a, b)
     if op == "floor_divide" and integers:

@@ -51,6 +51,27 @@ def _tail(observations: Sequence[Observation]) -> str | None:
     return None
 
 
+def _lanes_left_zero(observations: Sequence[Observation]) -> str | None:
+    if any(bits(seen.actual)[seen.wrong].view(np.uint8).any() for seen in observations):
+        return None
+    for width in (2, 4, 8, 16, 32, 64):
+        lost, kept = np.zeros(width, int), np.zeros(width, int)
+        for seen in observations:
+            whole = seen.wrong.size // width * width
+            wrong, visible = (
+                x.ravel()[:whole].reshape(-1, width) for x in (seen.wrong, seen.expected != 0)
+            )
+            lost, kept = lost + wrong.sum(axis=0), kept + (visible & ~wrong).sum(axis=0)
+        lanes = np.flatnonzero(lost).tolist()
+        # In a lane that is lost, only the loop's tail is ever right.
+        if 0 < len(lanes) < width and all(lost[lane] >= max(8, 4 * kept[lane]) for lane in lanes):
+            in_a_row = lanes == list(range(lanes[0], lanes[-1] + 1))
+            named = f"{lanes[0]} to {lanes[-1]}" if in_a_row else ", ".join(map(str, lanes))
+            which = f"lanes {named}" if lanes[1:] else f"lane {lanes[0]}"
+            return f"The zeros are in {which} of each whole vector of {width}."
+    return None
+
+
 def _index_width(observations: Sequence[Observation]) -> str | None:
     first = min(int(seen.wrong.argmax()) for seen in observations)
     for width in (16, 15, 8):
@@ -107,6 +128,8 @@ def rare_cause(observations: Sequence[Observation]) -> Cause | None:
 
 def place_patterns(observations: Sequence[Observation]) -> Iterator[tuple[Cause, str]]:
     """The descriptions that hold for every wrong element, most telling first."""
+    if observations[0].expected.dtype.kind != "b" and (text := _lanes_left_zero(observations)):
+        yield causes.LANES_ZERO, text
     if text := _index_width(observations):
         yield causes.INDEX_WIDTH, text
     if text := _tail(observations):

@@ -1,5 +1,12 @@
-"""Makes a failing case as small and plain as it can be while it still fails the same way."""
+"""Makes a failing case as small and plain as it can be while it still fails the same way.
 
+It tries cuts and plainer values one at a time, and keeps each that still fails. Every try is a call
+to the device, so tries, time and bytes all have a budget. When one runs out, the smallest case so
+far is the example.
+"""
+
+import itertools
+import time
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -10,7 +17,11 @@ from crossrig.core.errors import Error
 
 Source = Mapping[str, Array]
 
+MOST_SECONDS = 15.0
 _MOST_TRIES = 300
+_MOST_BYTES = 64 << 20
+"""Of the arrays in all tries together."""
+_now = time.monotonic
 _FEW_ELEMENTS = 4
 
 
@@ -100,12 +111,18 @@ def _plainer_values(source: Source) -> Iterator[Callable[[Source], Source]]:
 class _Shrinker:
     def __init__(self, failed: Failed, retry: Callable[[Case], Failed | None]) -> None:
         self.failed, self._retry, self._tries = failed, retry, 0
+        self._bytes, self._deadline = 0, _now() + MOST_SECONDS
+
+    @property
+    def spent(self) -> bool:
+        return self._tries >= _MOST_TRIES or self._bytes > _MOST_BYTES or _now() > self._deadline
 
     def adopts(self, source: Source) -> bool:
         rebuild = self.failed.case.rebuild
-        self._tries += 1
-        if rebuild is None or self._tries > _MOST_TRIES:
+        if rebuild is None or self.spent:
             return False
+        self._tries += 1
+        self._bytes += sum(each.nbytes for each in source.values())
         try:
             case = rebuild(source)
         except (ValueError, Error):  # Not every cut is one that the format can hold.
@@ -120,8 +137,11 @@ def shrink(failed: Failed, retry: Callable[[Case], Failed | None]) -> Failed:
     shrinker = _Shrinker(failed, retry)
     smaller = _smaller_operands if failed.case.operands else _fewer_tensors
     while (source := shrinker.failed.case.source) is not None:
-        if not any(map(shrinker.adopts, smaller(shrinker.failed, source))):
-            for change in _plainer_values(source):
+        cuts = itertools.takewhile(lambda _: not shrinker.spent, smaller(shrinker.failed, source))
+        if not any(map(shrinker.adopts, cuts)):
+            for change in itertools.takewhile(
+                lambda _: not shrinker.spent, _plainer_values(source)
+            ):
                 shrinker.adopts(change(shrinker.failed.case.source or {}))
             break
     return shrinker.failed

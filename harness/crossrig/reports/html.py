@@ -1,6 +1,7 @@
 """`--html`: one page with no script and no outside file."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -46,7 +47,12 @@ def render(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": "{:,}".format, "state": _state, "clipped": wording.clipped}
+    environment.filters |= {
+        "number": "{:,}".format,
+        "state": _state,
+        "clipped": wording.clipped,
+        "prose": _prose,
+    }
     return environment.get_template("report.html").render(
         results=results,
         findings=results.findings[:_FINDINGS_SHOWN],
@@ -62,6 +68,15 @@ def render(results: Results) -> str:
 def _visible(value: Any) -> Any:
     """Every value passes through this, and is then escaped."""
     return value if isinstance(value, Markup) else printable(str(value))
+
+
+def _prose(text: str) -> Markup:
+    """Escaped, with what stands between backticks as code."""
+    pieces = re.split("`([^`]+)`", printable(text))
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if at % 2 else piece
+        for at, piece in enumerate(pieces)
+    )
 
 
 def _state(counts: Counter[Status]) -> str:

@@ -25,6 +25,7 @@ static const struct {
                {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"}, {SIGTRAP, "SIGTRAP"}};
 enum { SIGNAL_COUNT = sizeof SIGNALS / sizeof *SIGNALS, FRAME_SLACK = 256 };
 enum { UNWIND_MICROSECONDS = 400000 };
+enum { BELOW_STACK = 1 << 16 };
 
 static crossrig_call *volatile blamed;
 static volatile uintptr_t subject_stack; /* About where its outermost frame starts. */
@@ -38,6 +39,7 @@ static __thread enum { RUNNING, REPORTING } volatile state;
 static volatile sig_atomic_t claimed;
 /* With SA_NODEFER there is no mask to restore. sigsetjmp itself crashes in zig's MIPS libc. */
 static jmp_buf after_fault;
+static __thread bool on_main_stack;
 
 void crossrig_blame(crossrig_call *call) {
   blamed = call;
@@ -72,7 +74,14 @@ static void send_report(int number) {
   _exit(128 + number);
 }
 
-static void add_trace(const crossrig_call *call, const void *context) {
+/* All from just under the stack pointer up to the export's own frame is stack, unless it ran out.
+ */
+static bool overflowed(uintptr_t fault, uintptr_t stack) {
+  return fault && stack > BELOW_STACK && stack < subject_stack && fault >= stack - BELOW_STACK &&
+         fault < subject_stack && on_main_stack;
+}
+
+static void add_trace(const crossrig_call *call, const void *context, uintptr_t fault) {
   static crossrig_trace unwound, scanned;
   crossrig_registers registers = crossrig_registers_of(context);
   crossrig_function exported = crossrig_find(call->function, call->function_length);
@@ -80,6 +89,7 @@ static void add_trace(const crossrig_call *call, const void *context) {
                         code_of(crossrig_end_of_cold_subject), /* Keeps it linked in. */
                         code_of((int (*)(void))(uintptr_t)exported), registers.counter,
                         undefined ? (uintptr_t)undefined_caller : registers.link};
+  if (overflowed(fault, registers.stack)) add_text("stack", "overflowed");
   add_addresses("places", places, sizeof places / sizeof *places);
   if (!_setjmp(after_fault)) {
     crossrig_scan_stack(&scanned, registers.stack, subject_stack + FRAME_SLACK, places[0]);
@@ -118,7 +128,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     if (number == SIGSEGV && crossrig_call_hit_guard(call, info->si_addr)) {
       add_text("guard", call->message);
     }
-    add_trace(call, context);
+    add_trace(call, context, number == SIGSEGV ? (uintptr_t)info->si_addr : 0);
   }
   send_report(number);
 }
@@ -132,6 +142,7 @@ void crossrig_trap_undefined(const char *what, void *caller) {
 }
 
 void crossrig_catch_crashes(void) {
+  on_main_stack = true;
   /* Its own stack, so that the handler survives an overflow of the subject's. */
   static char stack[1 << 17];
   stack_t alternate = {.ss_sp = stack, .ss_size = sizeof stack};
