@@ -24,6 +24,7 @@ from crossrig.core.errors import (
 if TYPE_CHECKING:
     from crossrig.calls.device import Device as Device
     from crossrig.calls.device import Library as Library
+    from crossrig.calls.files import OnDisk as OnDisk
     from crossrig.calls.programs import Completed as Completed
     from crossrig.calls.timing import Timing as Timing
     from crossrig.calls.wire import Out as Out
@@ -67,6 +68,7 @@ _HOMES = {
     "Library": "calls.device",
     "Observation": "diagnosis.causes",
     "Operator": "cases.operator",
+    "OnDisk": "calls.files",
     "Out": "calls.wire",
     "ParamsFormat": "params.base",
     "Refuses": "cases.case",

@@ -34,7 +34,7 @@ def build(target, folder):
         sources = [HERE / "parser.c", *(C / "runtime/params" / name for name in sorted(names))]
         flags = [f"-DPARSE=crossrig_parse_{target}", f"-I{C / 'runtime'}"]
     else:
-        names = ["decode.c", "call.c", "buffers.c"]
+        names = ["decode.c", "call.c", "buffers.c", "files.c"]
         sources = [HERE / "decoder.c", *(C / "runner" / name for name in names)]
         flags = [f"-I{C / 'runner'}", "-Wl,--wrap=crossrig_buffer_make"]
     flags += ["-std=c99", "-g", "-O1", "-Wall", "-Wextra", "-Werror", f"-I{C / 'include'}"]
@@ -56,6 +56,7 @@ def seeds(target):
         (np.arange(6).reshape(2, 3), 1.5, b"bytes"),
         {"x": np.zeros((0, 2), "f2"), "out": wire.Out((2, 2), "float32")},
         (wire.StoredFile("0" * 64), b"skipped"),
+        (wire.OnDisk(b"file"), wire.OnDisk(None, "new"), wire.Sparse(9999, ((5, b"x"),))),
         (1,) * 70,
     ):
         call = wire.Encoder("little").encode("add", arguments)

@@ -14,22 +14,23 @@ A frame of outputs describes them all in its head. The head and each output's da
 
 An error or unsupported frame has one byte of data if `crossrig_output` failed during the call,
 which says why. Older runners never send it and older hosts skip it, so it needs no new version.
+Nor do the arguments in `files`: a runner that takes them says so by exporting a built-in.
 """
 
 import operator
-import re
 import struct
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from crossrig.calls.files import OnDisk, Sparse
+from crossrig.calls.files import StoredFile as StoredFile
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
-from crossrig.core.errors import Error, InputError
+from crossrig.core.errors import BuildError, Error, InputError
 from crossrig_devices.targets import ByteOrder
 
 VERSION = 1
@@ -42,7 +43,7 @@ LARGE = 1 << 18
 CACHED_HEADS = 20_000
 
 _ARGUMENT = struct.Struct("<BBBBIQ")
-_TENSOR, _BYTES, _STORED_FILE, _OUT = range(4)
+_TENSOR, _BYTES, _STORED_FILE, _OUT, _PATH, _SPARSE = range(6)
 
 
 class Out:
@@ -61,17 +62,6 @@ class Out:
 
     def __repr__(self) -> str:
         return f"Out({self.shape}, {self.dtype.name!r})"
-
-
-@dataclass(frozen=True)
-class StoredFile:
-    """A file from `Device.put`, which reaches the function as bytes do."""
-
-    digest: str
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch("[0-9a-f]{64}", self.digest):
-            raise InputError(f"{self.digest!r} is not a digest from Device.put")
 
 
 Arguments: TypeAlias = Sequence[Any] | Mapping[str, Any]
@@ -119,8 +109,8 @@ def _head(kind: int, dtype: DType, shape: tuple[int, ...], name: str, payload: i
 class Encoder:
     """Turns calls into bytes for a device. It is the hot path of `Library.map`."""
 
-    def __init__(self, order: ByteOrder) -> None:
-        self._order = order
+    def __init__(self, order: ByteOrder, takes_files: bool = True) -> None:
+        self._order, self._takes_files = order, takes_files
         self._openings: dict[tuple[str, int], bytes] = {}
         # (dtype, shape) -> the head, and the unsigned dtype to swap as, if any
         self._small: dict[tuple[DType, tuple[int, ...]], tuple[bytes, DType | None]] = {}
@@ -140,9 +130,9 @@ class Encoder:
                 continue
             name, value = value if type(value) is Keyword else ("", value)
             parts += self._argument(name, value)
-            if isinstance(value, StoredFile):
+            if isinstance(stored := value.content if type(value) is OnDisk else value, StoredFile):
                 bulk = bulk or BulkCall(parts, [])
-                bulk.files.append(value.digest)
+                bulk.files.append(stored.digest)
             elif len(parts[-1]) >= LARGE:
                 bulk = bulk or BulkCall(parts, [])
         if bulk:
@@ -164,6 +154,11 @@ class Encoder:
             return _head(_OUT, value.dtype, value.shape, name, 0), b""
         if isinstance(value, StoredFile):
             return _head(_STORED_FILE, uint8, (), name, 64), value.digest.encode()
+        if isinstance(value, OnDisk | Sparse):
+            if not self._takes_files:
+                raise BuildError("the artifact's runner is too old to take files. Build it again.")
+            kind, payload = _PATH if isinstance(value, OnDisk) else _SPARSE, value.payload()
+            return _head(kind, uint8, (), name, len(payload)), payload
         if isinstance(value, str | bytes | bytearray | memoryview):
             data = _bytes(value) if isinstance(value, str) else bytes(value)
             return _head(_BYTES, uint8, (len(data),), name, len(data)), data

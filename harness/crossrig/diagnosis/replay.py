@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossrig.calls.device import Library
-from crossrig.calls.wire import Out, Reply, StoredFile
+from crossrig.calls.files import OnDisk, Sparse, StoredFile
+from crossrig.calls.wire import Out, Reply
 from crossrig.cases.case import Case, Expectation, Failed, judge
 from crossrig.cases.compare import Tolerance
 from crossrig.cases.suite import Job, Status, all_suites
@@ -67,6 +68,10 @@ def _encode(value: Any, data: dict[str, int]) -> Any:
             return {"bytes": place(bytes(value))}
         case StoredFile():
             return {"stored": value.digest}
+        case OnDisk():
+            return {"on_disk": _encode(value.content, data), "name": value.name}
+        case Sparse():
+            return {"sparse": value.size, "pieces": _encode(value.pieces, data)}
         case Out():
             return {"out": value.dtype.name, "shape": value.shape}
         case Tolerance():
@@ -87,6 +92,10 @@ def _decode(value: Any, data: Sequence[bytes]) -> Any:
             return data[place]
         case {"stored": str(digest)}:
             return StoredFile(digest)
+        case {"on_disk": content, "name": str(name)}:
+            return OnDisk(_decode(content, data), name)
+        case {"sparse": int(size), "pieces": list(pieces)}:
+            return Sparse(size, _decode(pieces, data))
         case {"out": str(name), "shape": list(shape)}:
             return Out(shape, name)
         case {"tolerance": dict(bounds)}:

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "files.h"
+
 /* No input has this canary, so an overrun that copies an input's guard still shows. */
 enum { OUTPUT_CANARY = 0x5C };
 
@@ -62,7 +64,8 @@ static uint64_t plausible_bytes(const crossrig_list *inputs) {
   enum { LEAST = 1 << 20, UNPACKING = 32, WIDEST_ELEMENT = 16 };
   uint64_t unpacked = LEAST, broadcast = WIDEST_ELEMENT;
   for (int32_t i = 0; i < inputs->count; i++) {
-    unpacked += times(inputs->slots[i].buffer.size, UNPACKING);
+    const crossrig_slot *slot = &inputs->slots[i];
+    unpacked += times(slot->buffer.size, UNPACKING) + times(slot->file_bytes, UNPACKING);
   }
   for (int32_t back = 1; back <= CROSSRIG_MAX_RANK; back++) {
     int64_t longest = 1;
@@ -96,8 +99,10 @@ void *crossrig_output(crossrig_call *call, const char *name, crossrig_dtype dtyp
                       const int64_t *shape, int32_t ndim) {
   size_t size;
   crossrig_buffer buffer;
-  if (!crossrig_byte_count(dtype, shape, ndim, &size) ||
-      !crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) {
+  if (!crossrig_byte_count(dtype, shape, ndim, &size)) return no_output(call, dtype, shape, ndim);
+  void *filler = crossrig_filler(call, name, size);
+  if (filler) return filler;
+  if (!crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) {
     return no_output(call, dtype, shape, ndim);
   }
   crossrig_list *outputs = &call->outputs;
@@ -188,6 +193,7 @@ static void shorten(crossrig_list *list, int32_t kept) {
   while (list->count > kept) {
     crossrig_slot *slot = &list->slots[--list->count];
     free((char *)slot->file);
+    crossrig_release_file(slot);
     crossrig_buffer_free(&slot->buffer);
     free(slot->owned);
   }
@@ -202,7 +208,7 @@ void crossrig_call_reset(crossrig_call *call) {
   shorten(&call->inputs, 0);
   crossrig_buffers_recycle();
   call->first_input = call->hidden_outputs = 0;
-  call->refused = call->unpoisoned = false;
+  call->refused = call->unpoisoned = call->holes = false;
   call->output_failure = CROSSRIG_NO_FAILURE;
   call->message[0] = '\0';
 }

@@ -14,6 +14,11 @@ typedef struct {
   size_t checksum;
   void *owned;      /* Holds the shape and the name. */
   const char *file; /* The stored file that it was read from. */
+  char *path;       /* The file that was made for it. */
+  uint64_t file_bytes;
+  bool collected; /* The subject writes that file. */
+  void *mapping;  /* Holds an input with holes, which has no buffer. */
+  size_t mapped_bytes;
 } crossrig_slot;
 
 /* Two arrays, because a subject takes its inputs as an array of tensors. */
@@ -38,6 +43,7 @@ struct crossrig_call {
   int32_t hidden_outputs; /* Left out of the reply. */
   bool refused;           /* crossrig_error() was called. */
   bool unpoisoned;        /* A benchmark is running, and must not time the poisoning. */
+  bool holes;             /* An input is mostly holes. */
   crossrig_output_failure output_failure; /* The worst of this call. */
   char message[CROSSRIG_MESSAGE_BYTES];
 };

@@ -9,7 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { TENSOR, BYTES, STORED_FILE, OUT };
+#include "files.h"
+
+enum { TENSOR, BYTES, STORED_FILE, OUT, PATH, SPARSE };
 enum { DIGEST_LENGTH = 64, MAX_NAME_BYTES = 1 << 20 };
 
 static const crossrig_dtype UINT8 = {CROSSRIG_UINT, 8, 1};
@@ -80,7 +82,8 @@ static bool take_header(crossrig_source *source, header *h) {
   h->name = name;
   h->name_length = (size_t)little_endian(fixed + 4, 4);
   h->payload = little_endian(fixed + 8, 8);
-  if (h->kind > OUT || h->ndim > CROSSRIG_MAX_RANK || h->name_length > MAX_NAME_BYTES) return false;
+  if (h->kind > SPARSE || h->ndim > CROSSRIG_MAX_RANK || h->name_length > MAX_NAME_BYTES)
+    return false;
   for (int32_t axis = 0; axis < h->ndim; axis++) {
     uint64_t extent;
     if (!take_number(source, 8, &extent) || extent > INT64_MAX) return false;
@@ -154,6 +157,22 @@ static crossrig_decoding make_out(crossrig_call *call, const header *h) {
   return CROSSRIG_DECODED;
 }
 
+static crossrig_decoding make_file(crossrig_source *source, crossrig_call *call, const header *h) {
+  if (source->fd < 0 && h->payload > (uint64_t)(source->end - source->next)) {
+    return CROSSRIG_MALFORMED;
+  }
+  size_t size = (size_t)h->payload;
+  uint8_t *payload = h->payload < (uint64_t)PTRDIFF_MAX ? malloc(size + 1) : NULL;
+  crossrig_decoding result = CROSSRIG_MALFORMED;
+  if (take(source, payload, h->payload)) {
+    result = !payload          ? no_memory(call, call->inputs.count)
+             : h->kind == PATH ? crossrig_add_path(call, h->name, h->name_length, payload, size)
+                               : crossrig_add_sparse(call, h->name, h->name_length, payload, size);
+  }
+  free(payload);
+  return result;
+}
+
 crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) {
   uint64_t length, count;
   if (!take_number(source, 2, &length)) return CROSSRIG_NO_MORE;
@@ -170,6 +189,8 @@ crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) 
       if (!take(source, NULL, h.payload)) return CROSSRIG_MALFORMED;
     } else if (h.kind == STORED_FILE) {
       result = load_file(source, call, &h);
+    } else if (h.kind == PATH || h.kind == SPARSE) {
+      result = make_file(source, call, &h);
     } else {
       result = h.kind == OUT ? make_out(call, &h) : load(source, call, &h);
     }

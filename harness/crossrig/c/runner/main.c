@@ -6,7 +6,10 @@
 
 #include "crash.h"
 #include "decode.h"
+#include "files.h"
 #include "reply.h"
+
+CROSSRIG_EXPORT("crossrig.files", crossrig_memory_held)
 
 static int calls_fd = -1;
 
@@ -32,6 +35,7 @@ static void answer(crossrig_call *call) {
   int status = (int)function(call, call->inputs.tensors, call->inputs.count);
   crossrig_blame(NULL);
   if (crossrig_forked()) _exit(status);
+  if (status == CROSSRIG_OK) crossrig_collect_files(call);
   if (crossrig_call_misused_memory(call)) {
     crossrig_reply_text(CROSSRIG_FRAME_MEMORY_FAULT, call->message);
   } else if (status == CROSSRIG_UNSUPPORTED) {
