@@ -1,18 +1,25 @@
-"""Finds out what the machine that this process runs on is."""
+"""Finds out what a machine is, and above all the one that this process runs on."""
 
+import contextlib
 import functools
 import os
 import platform
+import re
 import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from crossrig_devices.targets import TARGETS, Target, find_target
 
 EMULATED = "CROSSRIG_EMULATED"
 """Set for a deployed agent whose whole machine is emulated, as an Android emulator is."""
+
+_BINFMT = Path("/proc/sys/fs/binfmt_misc")
+_CPUINFO = Path("/proc/cpuinfo")
+_FEATURE_LINE = re.compile(r"^(?:flags|features|isa|cpu)\s*:(.*)", re.IGNORECASE | re.MULTILINE)
 
 
 def own_target() -> Target | None:
@@ -32,33 +39,76 @@ def narrower(target: Target | None) -> Target | None:
     return TARGETS[target.narrower] if target and target.narrower else None
 
 
-def exit_42(target: Target) -> bytes:
-    """The smallest ELF executable for a 32-bit target. It exits with status 42."""
-    base, code = 0x10000000, bytes.fromhex(target.exit_42_code)
-    size = 52 + 32 + len(code)
-    order, encoding = ("<", 1) if target.byteorder == "little" else (">", 2)
-    flags = target.elf_flags
-    identity = struct.pack("4s3B9x", b"\x7fELF", 1, encoding, 1)
+def exit_42(target: Target, first: str = "") -> bytes:
+    """An executable that runs the machine code `first`, and exits with status 42."""
+    return executable(target, f"{first} {target.exit_42_code}")
+
+
+def executable(target: Target, machine_code: str) -> bytes:
+    """The smallest ELF executable that holds code, written as in the table of targets."""
+    order, encoding, step = ("<", 1, -1) if target.byteorder == "little" else (">", 2, 1)
+    code = b"".join(bytes.fromhex(group)[::step] for group in machine_code.split())
+    wide, base = target.pointer_bits == 64, 0x10000000
+    word, header_size, segment_size = ("Q", 64, 56) if wide else ("I", 52, 32)
+    start = header_size + segment_size
+    size = start + len(code)
+    identity = struct.pack("4s3B9x", b"\x7fELF", 1 + wide, encoding, 1)
     header = struct.pack(
-        f"{order}HHIIIII6H", 2, target.elf_machine, 1, base + 84, 52, 0, flags, 52, 32, 1, 0, 0, 0
+        f"{order}HHI3{word}I6H",
+        *(2, target.elf_machine, 1, base + start, header_size, 0, target.elf_flags),
+        *(header_size, segment_size, 1, 0, 0, 0),
     )
-    segment = struct.pack(f"{order}8I", 1, 0, base, base, size, size, 5, 4096)
+    if wide:
+        segment = struct.pack(f"{order}2I6Q", 1, 5, 0, base, base, size, size, 4096)
+    else:
+        segment = struct.pack(f"{order}8I", 1, 0, base, base, size, size, 5, 4096)
     return identity + header + segment + code
 
 
 @functools.cache
 def _kernel_runs(target: Target) -> bool:
     """A CPU or a kernel may lack 32-bit support, so try a program."""
-    if Path("/proc/sys/fs/binfmt_misc", f"qemu-{target.qemu}").exists():
+    # Unlike Path.exists, this does not raise where SELinux denies a look, as on Android.
+    if os.path.exists(_BINFMT / f"qemu-{target.qemu}"):  # noqa: PTH110
         return False  # It would run, but under emulation.
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "exit42")
-        program.write_bytes(exit_42(target))
-        program.chmod(0o700)
-        try:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            program = Path(folder, "exit42")
+            program.write_bytes(exit_42(target))
+            program.chmod(0o700)
             return subprocess.run([program], timeout=10, check=False).returncode == 42
-        except (OSError, subprocess.TimeoutExpired):
-            return False
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def features_in(cpuinfo: str, targets: Iterable[Target]) -> tuple[str, ...]:
+    """The features of those targets that the text of /proc/cpuinfo shows."""
+    words = set(re.findall(r"\w+", " ".join(_FEATURE_LINE.findall(cpuinfo)).lower()))
+    found = (
+        feature.name
+        for target in targets
+        for feature in target.features
+        if any(re.fullmatch(feature.cpuinfo, word) for word in words)
+    )
+    return tuple(dict.fromkeys(found))
+
+
+def vector_bits_in(length_file: str) -> int:
+    """From the text of a `Feature.length_file`. 0 if it gives none."""
+    return 8 * int(length_file) if re.fullmatch(r"\s*[0-9]{1,4}\s*", length_file) else 0
+
+
+def own_features(target: Target) -> tuple[tuple[str, ...], int]:
+    """This machine's features, and the length of its vectors if that varies and Linux tells it."""
+    names = features_in(_read(_CPUINFO), [target])
+    files = [f.length_file for f in target.features if f.length_file and f.name in names]
+    return names, vector_bits_in(_read(Path(files[0]))) if files else 0
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text(errors="replace")
+    return ""
 
 
 def own_memory_bytes() -> int:

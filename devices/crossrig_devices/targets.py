@@ -1,7 +1,9 @@
-"""The table of targets. A new target is one more row.
+"""The table of targets and their CPUs. A new target, CPU or feature is one more row.
 
-Every fact about a target is a field of its row. Other code reads the field, and never compares a
-target's name.
+A target is an ABI, and a CPU is one model of it, with features. Every fact about either is a field
+of its row. Other code reads the field, and never compares a name.
+
+Machine code is written in hex, in groups. Each group is stored in the target's byte order.
 """
 
 import difflib
@@ -14,9 +16,44 @@ from crossrig_devices.errors import InputError
 ByteOrder = Literal["little", "big"]
 
 
+@dataclass(frozen=True)
+class Feature:
+    """Instructions that only some of a target's CPUs have. Its name is a tag of those devices."""
+
+    name: str
+    cpuinfo: str
+    """A regular expression for the word that shows it in /proc/cpuinfo."""
+    code: str
+    """One of its instructions, as machine code. An emulator is probed by running it."""
+    length_code: str = ""
+    """For vectors whose length varies: a program that exits with their count of 64-bit lanes."""
+    length_file: str = ""
+    """Where Linux gives that length, in bytes."""
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """One model of a target."""
+
+    name: str
+    qemu: str
+    """What qemu's -cpu calls it."""
+    features: tuple[str, ...]
+    """It lacks the rest of its target's."""
+    flags: tuple[str, ...]
+    """Make GCC and Clang compile for its features."""
+    zig: str
+    """The same, as zig's -mcpu."""
+    vector_bits: int = 0
+    """The length of its vectors, if that varies among the target's CPUs."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
-    """A CPU and ABI, and what each tool calls it. It equals its name."""
+    """An architecture and ABI, and what each tool calls it. It equals its name."""
 
     name: str
     byteorder: ByteOrder
@@ -55,7 +92,7 @@ class Target:
     little_endian_twins: tuple[str, ...] = ()
     """Names of its little-endian variant, for which a spelling hint would mislead."""
     exit_42_code: str = ""
-    """Machine code, in hex, that exits with status 42. A `narrower` target needs it."""
+    """Machine code that exits with status 42, for a `narrower` target or one with features."""
     elf_flags: int = 0
     """The `e_flags` that the kernel wants in the header of that program."""
 
@@ -69,12 +106,32 @@ class Target:
     llvm_options: Mapping[str, object] = field(default_factory=dict)
     """For TVM, where LLVM's defaults for the triple are not those of the Linux toolchains."""
 
+    features: tuple[Feature, ...] = field(default=(), repr=False)
+    """Each comes after those that it builds on."""
+    cpus: tuple[Cpu, ...] = field(default=(), repr=False)
+    """Together they are TARGET@all."""
+
     built_in_position: int = 0
     """Its place in the built-in lab, from 1. With 0, it is not in that lab."""
 
     @property
     def tags(self) -> tuple[str, str]:
         return f"{self.byteorder}-endian", f"{self.pointer_bits}-bit"
+
+    def find_cpu(self, name: str) -> Cpu | None:
+        return next((cpu for cpu in self.cpus if cpu.name == name.strip().lower()), None)
+
+    def get_cpu(self, name: str) -> Cpu:
+        """Like `find_cpu`, but an unknown name is an error that lists the known ones."""
+        if not isinstance(name, str):
+            raise InputError(f"a CPU is a name such as 'cortex-a53', not {name!r:.80}")
+        if cpu := self.find_cpu(name):
+            return cpu
+        names = [cpu.name for cpu in self.cpus]
+        close = difflib.get_close_matches(name.strip().lower(), names, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        known = f"Its CPUs are {', '.join(names)}." if names else "It has no models of CPU."
+        raise InputError(f"{self} has no CPU {name!r:.80}.{hint} {known}")
 
     def __str__(self) -> str:
         return self.name
@@ -88,6 +145,113 @@ class Target:
     def __hash__(self) -> int:
         return hash(self.name)
 
+
+_X86_FEATURES = (
+    Feature("sse4.2", "sse4_2", "66 0f 38 37 c0"),  # pcmpgtq
+    Feature("avx", "avx", "c5 fc 57 c0"),  # vxorps
+    Feature("f16c", "f16c", "c4 e2 79 13 c0"),  # vcvtph2ps
+    Feature("fma", "fma", "c4 e2 79 b8 c0"),  # vfmadd231ps
+    Feature("bmi2", "bmi2", "c4 e2 7b f5 c0"),  # pdep
+    Feature("avx2", "avx2", "c5 fd fe c0"),  # vpaddd
+    Feature("avx-vnni", "avx_vnni", "c4 e2 79 50 c0"),  # vpdpbusd
+    Feature("avx512f", "avx512f", "62 f1 7d 48 fe c0"),  # vpaddd
+    Feature("avx512-vnni", "avx512_vnni", "62 f2 7d 48 50 c0"),  # vpdpbusd
+)
+_X86_CPUS = (
+    Cpu("nehalem", "Nehalem", ("sse4.2",), ("-march=nehalem",), "nehalem"),
+    Cpu(
+        "haswell",
+        # qemu warns at every start of each feature that it cannot emulate.
+        "Haswell,-pcid,-x2apic,-tsc-deadline,-hle,-invpcid,-rtm",
+        ("sse4.2", "avx", "f16c", "fma", "bmi2", "avx2"),
+        ("-march=haswell",),
+        "haswell",
+    ),
+)
+
+_A64_FEATURES = (
+    Feature("neon", "asimd", "4ea08400"),  # add
+    Feature("lse", "atomics", "b82003e0"),  # ldadd
+    Feature("fp16", "asimdhp", "4e401400"),  # fadd
+    Feature("dotprod", "asimddp", "4e809400"),  # sdot
+    Feature(
+        "sve",
+        "sve",
+        "04e0e3e0",  # cntd
+        length_code="04e0e3e0 d2800ba8 d4000001",
+        length_file="/proc/sys/abi/sve_default_vector_length",
+    ),
+    Feature("i8mm", "i8mm", "4e80a400"),  # smmla
+    Feature("bf16", "bf16", "6e40fc00"),  # bfdot
+    Feature("sve2", "sve2", "44807000"),  # sqrdmlah
+    Feature("sme", "sme", "d53bd0a0"),  # mrs tpidr2_el0
+)
+_A64_CPUS = (
+    Cpu("cortex-a53", "cortex-a53", ("neon",), ("-mcpu=cortex-a53",), "cortex_a53"),
+    Cpu(
+        "cortex-a76",
+        "cortex-a76",
+        ("neon", "lse", "fp16", "dotprod"),
+        ("-mcpu=cortex-a76",),
+        "cortex_a76",
+    ),
+    Cpu("a64fx", "a64fx", ("neon", "lse", "fp16", "sve"), ("-march=armv8.2-a+sve",), "a64fx", 512),
+    *(
+        Cpu(
+            f"sve{bits}",
+            # With SME, a library that prefers it would leave its SVE code untested.
+            f"max,sme=off,sve-default-vector-length={bits // 8}",
+            ("neon", "lse", "fp16", "dotprod", "sve", "i8mm", "bf16", "sve2"),
+            ("-march=armv8.6-a+sve2",),
+            "generic+v8_6a+sve2",
+            bits,
+        )
+        for bits in (128, 256, 512)
+    ),
+)
+
+# A 64-bit kernel may list "asimd" alone, which implies all three.
+_ARM_FEATURES = (
+    Feature("neon", "neon|asimd", "f2200840"),  # vadd.i32
+    Feature("vfpv4", "vfpv4|asimd", "eea00a00"),  # vfma.f32
+    Feature("idiv", "idiva|asimd", "e730f010"),  # udiv
+)
+_ARM_CPUS = (
+    Cpu("tegra2", "cortex-a9,neon=off", (), ("-mfpu=vfpv3-d16",), "generic+v7a+vfp3d16-neon-d32"),
+    Cpu("cortex-a9", "cortex-a9", ("neon",), ("-mfpu=neon",), "cortex_a9+neon"),
+    Cpu(
+        "cortex-a7",
+        "cortex-a7",
+        ("neon", "vfpv4", "idiv"),
+        ("-march=armv7ve", "-mfpu=neon-vfpv4"),
+        "cortex_a7",
+    ),
+)
+
+# Linux lists no features on POWER but AltiVec, so the rest go by the model. Their names are those
+# of the kernel's hardware capabilities.
+_ALTIVEC = Feature("altivec", "altivec", "100004c4")  # vxor
+_POWER_FEATURES = (
+    _ALTIVEC,
+    Feature("vsx", r"power([7-9]|1\d)\w*", "f00004d0"),  # xxlxor
+    Feature("arch_2_07", r"power([89]|1\d)\w*", "100000c0"),  # vaddudm
+    Feature("arch_3_00", r"power(9|1\d)\w*", "f00f076c"),  # xxbrw
+    Feature("arch_3_1", r"power1\d\w*", "7c630136"),  # brw
+    Feature("mma", r"power1\d\w*", "7c030162"),  # xxsetaccz
+)
+_POWER8 = ("altivec", "vsx", "arch_2_07")
+_POWER_CPUS = (
+    Cpu("power8", "power8", _POWER8, ("-mcpu=power8",), "pwr8"),
+    Cpu("power9", "power9", (*_POWER8, "arch_3_00"), ("-mcpu=power9",), "pwr9"),
+    Cpu(
+        "power10",
+        "power10",
+        (*_POWER8, "arch_3_00", "arch_3_1", "mma"),
+        ("-mcpu=power10",),
+        "pwr10",
+    ),
+)
+_POWER_EXIT_42 = "38000001 3860002a 44000002"
 
 _ROWS = (
     Target(
@@ -104,6 +268,9 @@ _ROWS = (
         signed_char=True,
         always_has_vectors=True,
         narrower="i686",
+        exit_42_code="b8 0000003c bf 0000002a 0f 05",
+        features=_X86_FEATURES,
+        cpus=_X86_CPUS,
         ndk_triple="x86_64-linux-android",
         built_in_position=1,
     ),
@@ -122,7 +289,8 @@ _ROWS = (
         float_quirks=("x87",),
         vector_flags=("-msse2",),
         older_machines=("i386", "i486", "i586"),
-        exit_42_code="b801000000 bb2a000000 cd80",
+        exit_42_code="b8 00000001 bb 0000002a cd 80",
+        features=_X86_FEATURES,
         ndk_triple="i686-linux-android",
     ),
     Target(
@@ -138,6 +306,9 @@ _ROWS = (
         instruction_set="a64",
         always_has_vectors=True,
         narrower="armv7",
+        exit_42_code="d2800540 d2800ba8 d4000001",
+        features=_A64_FEATURES,
+        cpus=_A64_CPUS,
         ndk_triple="aarch64-linux-android",
         built_in_position=4,
     ),
@@ -157,12 +328,14 @@ _ROWS = (
         vectors_flush_subnormals=True,
         thumb_bit=True,
         older_machines=("armv3", "armv4", "armv5", "armv6"),
-        exit_42_code="0170a0e3 2a00a0e3 000000ef",
+        exit_42_code="e3a07001 e3a0002a ef000000",
         elf_flags=0x05000000,  # EABI version 5.
         clang_flags=("-march=armv7-a",),
         ndk_triple="armv7a-linux-androideabi",
         llvm_cpu="armv7a",
         llvm_options={"mfloat-abi": "hard"},
+        features=_ARM_FEATURES,
+        cpus=_ARM_CPUS,
         built_in_position=5,
     ),
     Target(
@@ -179,8 +352,28 @@ _ROWS = (
         vector_flags=("-maltivec",),
         vectors_flush_subnormals=True,
         narrower="powerpc",
-        little_endian_twins=("ppc64le", "ppc64el", "powerpc64le"),
+        exit_42_code=_POWER_EXIT_42,
+        elf_flags=2,  # The second ABI, whose entry point is code and not a descriptor.
+        features=_POWER_FEATURES,
+        cpus=_POWER_CPUS,
         built_in_position=2,
+    ),
+    Target(
+        name="powerpc64le",
+        byteorder="little",
+        pointer_bits=64,
+        elf_machine=21,
+        gnu_triple="powerpc64le-linux-gnu",
+        zig_triple="powerpc64le-linux-musl",
+        qemu="ppc64le",
+        debian="ppc64el",
+        aliases=("ppc64le", "ppc64el"),
+        instruction_set="power-le",
+        vectors_flush_subnormals=True,
+        exit_42_code=_POWER_EXIT_42,
+        elf_flags=2,
+        features=_POWER_FEATURES,
+        cpus=_POWER_CPUS,
     ),
     Target(
         name="powerpc",
@@ -196,7 +389,12 @@ _ROWS = (
         vector_flags=("-maltivec",),
         vectors_flush_subnormals=True,
         little_endian_twins=("ppcle", "powerpcle"),
-        exit_42_code="38000001 3860002a 44000002",
+        exit_42_code=_POWER_EXIT_42,
+        features=(_ALTIVEC,),
+        cpus=(
+            Cpu("g3", "750", (), ("-mcpu=750",), "750"),
+            Cpu("g4", "g4", ("altivec",), ("-mcpu=7400", "-maltivec"), "7400"),
+        ),
         built_in_position=3,
     ),
     Target(
@@ -209,6 +407,17 @@ _ROWS = (
         qemu="s390x",
         debian="s390x",
         instruction_set="z",
+        exit_42_code="a729002a 0a01",
+        features=(
+            Feature("vx", "vx", "e70000000044"),  # vzero
+            Feature("vxe", "vxe", "e700000020e3"),  # vfasb
+            Feature("vxe2", "vxe2", "e700000020c3"),  # vcefb
+        ),
+        # qemu refuses the real models, some of whose other facilities it lacks.
+        cpus=(
+            Cpu("z13", "qemu,vxeh=off,vxeh2=off", ("vx",), ("-march=z13",), "z13"),
+            Cpu("z15", "qemu", ("vx", "vxe", "vxe2"), ("-march=z15",), "z15"),
+        ),
     ),
     Target(
         name="riscv64",
@@ -222,6 +431,26 @@ _ROWS = (
         aliases=("rv64",),
         instruction_set="riscv",
         llvm_options={"mabi": "lp64d", "mattr": ["+m", "+a", "+f", "+d", "+c"]},
+        exit_42_code="02a00513 05d00893 00000073",
+        features=(
+            Feature(
+                "rvv",
+                r"rv64[a-uwy]*v\w*",
+                "0d807557",  # vsetvli
+                length_code="0d807557 05d00893 00000073",
+            ),
+        ),
+        cpus=tuple(
+            Cpu(
+                f"rvv{bits}",
+                f"rv64,v=true,vlen={bits},vext_spec=v1.0",
+                ("rvv",),
+                ("-march=rv64gcv",),
+                "baseline_rv64+v",
+                bits,
+            )
+            for bits in (128, 256)
+        ),
     ),
     Target(
         name="mips",

@@ -6,7 +6,7 @@ import pytest
     [
         (["qemu"], "ssh://HOST or adb://SERIAL"),
         (["ssh://board", "--name=a b"], "a device's name"),
-        (["ssh://board", "--target=ppc64le"], "little-endian"),
+        (["ssh://board", "--target=mipsel"], "little-endian"),
         (["ssh://board", "--port=70000"], "--port"),
         (["ssh://board", "--address=board"], "--tls"),
         (["ssh://board", "--agent-args=--slots many"], "whole number"),

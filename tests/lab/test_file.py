@@ -90,7 +90,7 @@ def test_target_aliases(read, alias, target):
         ("target", "tagret", 4, "Did you mean 'target'"),
         ("token_file", "tokenfile", 11, "Did you mean 'token_file'"),
         ("[devices.rack1]", "[device.rack1]", 9, "Did you mean 'devices'"),
-        ("powerpc64", "ppc64le", 4, "little-endian, so it is not powerpc64"),
+        ("powerpc64", "mipsel", 4, "little-endian, so it is not mips"),
         ("powerpc64", "powerpc46", 4, "Did you mean 'powerpc"),
         ('"qemu"', '"telnet://x"', 5, "via"),
         ("via = ", "via =\xa0", 5, "\\xa0"),

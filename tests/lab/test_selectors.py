@@ -46,7 +46,7 @@ def test_a_selector_that_cannot_be_read(mixed, selector):
 
 @pytest.mark.parametrize(
     ("selector", "words"),
-    [("nighty", "Did you mean 'nightly'"), ("ppc64le", "little-endian"), ("s390x", "Add such")],
+    [("nighty", "Did you mean 'nightly'"), ("mipsel", "little-endian"), ("s390x", "Add such")],
 )
 def test_a_selector_that_matches_nothing(mixed, selector, words):
     with pytest.raises(crossrig.DeviceUnavailable, match=words):

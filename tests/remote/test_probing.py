@@ -33,7 +33,7 @@ def test_the_kernel_and_the_userland_together_give_the_targets(machine, userland
 @pytest.mark.parametrize(
     ("machine", "userland"),
     [
-        ("ppc64le", header(64, "little", 21)),
+        ("ppcle", header(32, "little", 20)),
         ("mips", header(32, "little", 8)),
         ("armv6l", header(32, "little", 40)),
         ("arm64", b"\xcf\xfa\xed\xfe" + bytes(16)),

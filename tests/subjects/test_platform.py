@@ -18,7 +18,7 @@ def test_traits_are_those_of_each_cpu(cli, tmp_path):
     assert having("long_bits", 32) == {"i686", "armv7", "powerpc", "mips"}
     assert having("flush_to_zero", True) == set()
     assert having("vector_flush_to_zero", True) - {"powerpc"} == {"armv7", "powerpc64"}
-    fused = {"aarch64", "powerpc64", "powerpc", "s390x", "riscv64"}
+    fused = {"aarch64", "powerpc64", "powerpc64le", "powerpc", "s390x", "riscv64"}
     assert having("fused_multiply_add", True) == fused
     assert having("excess_precision", True) == {"i686"}
     assert having("infinity_to_int", "INT_MIN") == {"x86_64", "i686"}

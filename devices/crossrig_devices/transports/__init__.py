@@ -36,9 +36,13 @@ def open_link(via: str) -> "Link":
     return SshLink(via) if via.startswith("ssh://") else AdbLink(via)
 
 
-def open_transport(via: str, target: Target | None, work_dir: Path) -> "Transport":
+def open_transport(
+    via: str, target: Target | None, work_dir: Path, cpu: str | None = None
+) -> "Transport":
     """`work_dir` is a folder on this machine that the transport may fill."""
     via = check_via(via, target)
+    if cpu is not None and via != "qemu":
+        raise InputError("--cpu goes with --via qemu. A real device's features are probed.")
     if is_remote(via):
         from crossrig_devices.transports.remote.transport import RemoteTransport
 
@@ -47,7 +51,7 @@ def open_transport(via: str, target: Target | None, work_dir: Path) -> "Transpor
         from crossrig_devices.transports.qemu import QemuTransport
 
         assert target is not None
-        return QemuTransport(target, work_dir)
+        return QemuTransport(target, work_dir, None if cpu is None else target.get_cpu(cpu))
     from crossrig_devices.transports.local import LocalTransport
 
     return LocalTransport(target, work_dir)

@@ -20,6 +20,14 @@ class Facts:
     """Kernel or emulator, for people to read."""
     memory_bytes: int = 0
     """0 if unknown."""
+    features: tuple[str, ...] = ()
+    """Those of `Target.features` that the CPU has."""
+    vector_bits: int = 0
+    """The length of its vectors. 0 if the target fixes that, or if it is unknown."""
+    cpu: str = ""
+    """The one of `Target.cpus` that is emulated, if any is."""
+    qemu_cpu: str = ""
+    """The value of QEMU_CPU, if that chose the CPU."""
 
 
 @dataclass(frozen=True)

@@ -93,12 +93,15 @@ class LocalTransport:
                 f"this machine is {platform.machine()}, not {target}. "
                 'Use via = "qemu" to emulate it, or correct the target.'
             )
+        features, vector_bits = probe.own_features(target)
         return Facts(
             target,
             emulated=probe.EMULATED in os.environ,
             also_runs=tuple(t for t in TARGETS.values() if t != target and probe.runs_natively(t)),
             system=f"{platform.system()} {platform.release()}",
             memory_bytes=probe.own_memory_bytes(),
+            features=features,
+            vector_bits=vector_bits,
         )
 
     def workspace(self) -> LocalWorkspace:

@@ -33,12 +33,19 @@ _SEVERAL = (tuple, list, Mapping)
 class Device:
     """`Lab.lease` gives one. The lease ends with the `with` block, or at `release`."""
 
-    def __init__(self, name: str, tags: Iterable[str], pool: str | None, lease: Lease) -> None:
+    def __init__(
+        self, name: str, tags: Iterable[str], pool: str | None, lease: Lease, cpu: str | None = None
+    ) -> None:
         assert lease.event
         facts = lease.event.device
         self.name = name
         self.pool = pool
         self.target: Target = get_target(facts.target)
+        self.cpu: str | None = cpu or facts.cpu or None
+        """The model, if the lab or the agent names one."""
+        self.features = frozenset(facts.features)
+        self.vector_bits: int | None = facts.vector_bits or None
+        self.qemu_cpu: str | None = facts.qemu_cpu or None
         self.emulated = facts.emulated
         self.tags = frozenset(tags)
         self.system = facts.system

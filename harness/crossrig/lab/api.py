@@ -108,7 +108,9 @@ def lease_any(
     devices: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
 ) -> Device:
     device, lease = acquire(devices, timeout, priority, run=run)
-    return Device(device.name, device.tags, device.spec.pool, lease)
+    return Device(
+        device.name, device.tags, device.spec.pool, lease, device.cpu.name if device.cpu else None
+    )
 
 
 def acquire(

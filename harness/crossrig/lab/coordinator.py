@@ -150,7 +150,7 @@ class Participant:
             if summary.network == _network():
                 return _BorrowedAgent(lambda: ask("endpoint", spec))
             if summary.built_in and spec.target:
-                return start(built_in_spec(spec.target, spec.agent))
+                return start(built_in_spec(spec.target, spec.agent, spec.cpu))
             if spec.via == "qemu":
                 return start(spec)
             raise DeviceUnavailable(

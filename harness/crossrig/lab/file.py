@@ -14,7 +14,7 @@ from crossrig.core.toml_files import read_toml
 from crossrig.lab.agent_flags import agent_flags
 from crossrig.lab.selectors import check_word
 from crossrig.lab.spec import Access, Spec
-from crossrig_devices.targets import TARGETS, get_target
+from crossrig_devices.targets import TARGETS, Cpu, Target, get_target
 from crossrig_devices.transports import check_via
 from crossrig_rpc.addresses import join_address, split_address
 from crossrig_rpc.launch import Placement
@@ -22,10 +22,11 @@ from crossrig_rpc.launch import Placement
 VERSION = 1
 
 _ACCESS_KEYS = ("token_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
-_KEYS = ("target", "tags", "pool", "via", "agent", "agent_args", "address", *_ACCESS_KEYS)
+_KEYS = ("target", "cpu", "tags", "pool", "via", "agent", "agent_args", "address", *_ACCESS_KEYS)
 _RESERVED_FLAGS = {
     "--via": "the key via",
     "--target": "the key target",
+    "--cpu": "the key cpu",
     **dict.fromkeys(
         ("--listen", "--token-file", "--tls-cert", "--tls-key", "--tls-client-ca"),
         "the address of an agent that you run with it",
@@ -58,11 +59,12 @@ def _pool_problem(spec: Spec, others: list[Spec]) -> str | None:
             continue
         if bool(spec.pool) != bool(other.pool):
             return f"{spec.pool or other.pool} names both a pool and a device outside that pool"
-        if spec.target and other.target and spec.target != other.target:
-            return (
-                f"a pool's devices are interchangeable, but {spec.name} is {spec.target} "
-                f"and {other.name} is {other.target}"
-            )
+        for mine, theirs in ((spec.target, other.target), (spec.cpu, other.cpu)):
+            if mine and theirs and mine != theirs:
+                return (
+                    f"a pool's devices are interchangeable, but {spec.name} is {mine} "
+                    f"and {other.name} is {theirs}"
+                )
     return None
 
 
@@ -146,15 +148,13 @@ class _Table:
 
 def _spec(name: str, table: _Table) -> Spec:
     via, address, pool = table.text("via"), table.text("address"), table.text("pool")
-    written_target, tags = table.text("target"), table.texts("tags")
+    tags = table.texts("tags")
     for key, words in (("", [name]), ("pool", [pool] if pool else []), ("tags", tags)):
         with table.at(key):
             for word in words:
                 check_word(word)
-    with table.at("target"):
-        # A device that is named after a target must have that target.
-        target = get_target(written_target) if written_target else TARGETS.get(name.lower())
-    common = Spec(name, target, tags, pool and pool.lower())
+    target, cpu = _target_and_cpu(name, table)
+    common = Spec(name, target, tags, pool and pool.lower(), cpu=cpu)
     if bool(via) == bool(address):
         table.fail(
             "address" if address else "",
@@ -178,6 +178,25 @@ def _spec(name: str, table: _Table) -> Spec:
     with table.at("agent_args"):
         flags = tuple(agent_flags(written, _RESERVED_FLAGS)) if written else ()
     return replace(common, via=via, agent=cast(Placement | None, agent), agent_args=flags)
+
+
+def _target_and_cpu(name: str, table: _Table) -> tuple[Target | None, Cpu | None]:
+    """A device that is named after a target, or TARGET@CPU, must be that."""
+    written_target, written_cpu = table.text("target"), table.text("cpu")
+    if written_target and "@" in written_target:
+        first, _, second = written_target.partition("@")
+        table.fail("target", f"write the CPU apart: target = {first!r} and cpu = {second!r}")
+    first, _, second = name.lower().partition("@")
+    with table.at("target"):
+        target = get_target(written_target) if written_target else TARGETS.get(name.lower())
+    if named := first in TARGETS and TARGETS[first].find_cpu(second):
+        target = target or TARGETS[first]
+    if not written_cpu:
+        return target, named if named and target == first else None
+    if target is None:
+        table.fail("cpu", 'cpu needs a target, such as target = "aarch64"')
+    with table.at("cpu"):
+        return target, target.get_cpu(written_cpu)
 
 
 def _access(table: _Table) -> Access:

@@ -35,7 +35,8 @@ def find_groups(
         found: dict[LabDevice, None] = {}
         for selector in (part for each in selectors for part in alternatives(each)):
             try:
-                matching = [d for d in inventory.select(selector) if within is None or d in within]
+                candidates = inventory.select(selector, within or ())
+                matching = [d for d in candidates if within is None or d in within]
                 if not matching:
                     raise DeviceUnavailable(
                         f"the test needs a device that matches {selector!r}, and none of those "
@@ -79,8 +80,8 @@ def _groups_of(
     wrong = [device for device in devices if isinstance(down.get(device), WrongDevice)]
     yield from (DeviceGroup(device.name, problem=str(down[device])) for device in wrong)
     rest = [device for device in devices if device not in wrong]
-    if len({device.target for device in rest} - {None}) > 1:
-        found = ", ".join(f"{device.name} is {device.target}" for device in rest if device.target)
+    if any(len(each - {None}) > 1 for each in ({d.target for d in rest}, {d.cpu for d in rest})):
+        found = ", ".join(f"{d.name} is {d.cpu or d.target}" for d in rest if d.target)
         yield DeviceGroup(name, problem=f"the pool {name} has unlike devices: {found}. Split it.")
     elif rest:
         yield DeviceGroup(name, tuple(device.spec for device in rest), sum(map(_slots, rest)))

@@ -17,11 +17,11 @@ from typing import TypeVar
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import suggestion
 from crossrig.lab.file import read_lab_file
-from crossrig.lab.lab_device import PROBED_TAGS, LabDevice, Starter, start
+from crossrig.lab.lab_device import FEATURE_TAGS, PROBED_TAGS, LabDevice, Starter, start
 from crossrig.lab.registry import Registry
-from crossrig.lab.selectors import MAYBE, NO, Selector, Term, alternatives
+from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
-from crossrig_devices.targets import TARGETS, Target, find_target, get_target
+from crossrig_devices.targets import TARGETS, Cpu, Target, find_target, get_target
 from crossrig_devices.transports import is_remote
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
@@ -89,9 +89,12 @@ class Inventory:
                 self._devices[spec] = LabDevice(spec, self._starter)
             return self._devices[spec]
 
-    def select(self, text: str | Target | None) -> list[LabDevice]:
-        """Never empty. It includes a device that might match but cannot be reached to tell."""
-        devices = self.listed()
+    def select(self, text: str | Target | None, also: Sequence[LabDevice] = ()) -> list[LabDevice]:
+        """Never empty. It includes a device that might match but cannot be reached to tell.
+
+        `also` are devices chosen earlier, which the built-in lab may have only because of that.
+        """
+        devices = list(dict.fromkeys([*self.listed(), *(also if self.built_in else ())]))
         if text is None:
             if not devices:
                 raise DeviceUnavailable(
@@ -101,9 +104,11 @@ class Inventory:
         selector = Selector(f"target={text}" if isinstance(text, Target) else text)
         resolved = {term: _resolve(term, devices) for term in selector.terms}
         if self.built_in:
-            named = (TARGETS.get(term.word) for term in resolved.values() if term.kind != "tag")
             extra = [
-                self.device_for(built_in_spec(target, self.agent)) for target in named if target
+                self.device_for(built_in_spec(target, self.agent, cpu))
+                for term in resolved.values()
+                if term.kind != "tag"
+                for target, cpu in _named_by(term.word)
             ]
             devices = list(dict.fromkeys(devices + extra))
 
@@ -131,20 +136,12 @@ class Inventory:
             thread.join()
 
     def _no_match(self, selector: Selector, devices: list[LabDevice]) -> str:
-        words = {*PROBED_TAGS, *TARGETS}
+        words = {*PROBED_TAGS, *FEATURE_TAGS, *TARGETS}
         for device in devices:
             words |= {device.name.lower(), device.spec.pool or device.name.lower(), *device.tags}
         hint = ""
         for word in (term.word for term in selector.terms if term.word not in words):
-            try:
-                get_target(word)
-            except InputError as error:
-                twin = "little-endian" in str(error)
-                hint = (
-                    f" {word} is little-endian, and not a target."
-                    if twin
-                    else suggestion(word, words)
-                )
+            hint = self._hint(word, words) or hint
         listing = ", ".join(
             d.name + (f" ({d.target})" if d.target and d.target.name != d.name else "")
             for d in devices[:20]
@@ -155,14 +152,42 @@ class Inventory:
             "Add such a device to a lab file, or change the selector."
         )
 
+    def _hint(self, word: str, words: set[str]) -> str:
+        first, at, second = word.partition("@")
+        if self.built_in and (owners := [t for t in TARGETS.values() if t.find_cpu(word)]):
+            return f" Did you mean {' or '.join(repr(f'{t}@{word}') for t in owners)}?"
+        try:
+            target = get_target(first)
+        except InputError as error:
+            if "little-endian" in str(error):
+                return f" {first} is little-endian, and not a target."
+            return suggestion(first, words)
+        try:
+            if at and second != ALL_CPUS:
+                target.get_cpu(second)
+        except InputError as error:
+            return f" {error}"
+        return ""
+
+
+def _named_by(word: str) -> list[tuple[Target, Cpu | None]]:
+    """The devices that the built-in lab adds for TARGET, TARGET@CPU or TARGET@all."""
+    first, at, second = word.partition("@")
+    if not (target := TARGETS.get(first)):
+        return []
+    if not at or (second == ALL_CPUS and not target.cpus):
+        return [(target, None)]
+    return [(target, cpu) for cpu in target.cpus if second in (ALL_CPUS, cpu.name)]
+
 
 def _resolve(term: Term, devices: list[LabDevice]) -> Term:
     """Reads "arm64" as aarch64, unless the lab uses that word for something of its own."""
-    target = find_target(term.word)
-    if not target or term.word == target.name or term.kind not in (None, "target"):
+    first, at, second = term.word.partition("@")
+    target, kind = find_target(first), "cpu" if at else "target"
+    if not target or first == target.name or term.kind not in (None, kind):
         return term
     taken = term.kind is None and any(device.matches(term) != NO for device in devices)
-    return term if taken else Term(target.name, "target")
+    return term if taken else Term(target.name + at + second, kind)
 
 
 def _probe_quietly(device: LabDevice) -> None:

@@ -1,13 +1,14 @@
 """One device of an open lab: its agent, started when first needed, and what it turned out to be."""
 
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, InputError
-from crossrig.lab.selectors import MAYBE, NO, YES, Term
+from crossrig.lab.selectors import ALL_CPUS, KINDS, MAYBE, NO, YES, Term
 from crossrig.lab.spec import Spec
-from crossrig_devices.targets import TARGETS, Target, find_target
+from crossrig_devices.targets import TARGETS, Cpu, Target, find_target
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
 from crossrig_rpc.launch import RunningAgent, start_agent
@@ -16,6 +17,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 _CPU_TAGS = frozenset(tag for target in TARGETS.values() for tag in target.tags)
 _EMULATION_TAGS = ("native", "emulated")
 PROBED_TAGS = _CPU_TAGS | set(_EMULATION_TAGS)
+FEATURE_TAGS = frozenset(f.name for target in TARGETS.values() for f in target.features)
 
 Starter = Callable[[Spec], RunningAgent]
 
@@ -39,10 +41,30 @@ class ExternalAgent:
 
 def start(spec: Spec) -> RunningAgent:
     if spec.via:
-        return start_agent(spec.via, spec.target, spec.agent, spec.agent_args)
+        model = [f"--cpu={spec.cpu}"] if spec.cpu and spec.via == "qemu" else []
+        return start_agent(spec.via, spec.target, spec.agent, [*spec.agent_args, *model])
     assert spec.address
     assert spec.access
     return ExternalAgent(spec.access.endpoint(spec.address))
+
+
+def _cpu_words(target: Target, cpus: Sequence[Cpu]) -> set[str]:
+    """How a selector may name a device of the target that is one of those CPUs."""
+    words = {word for cpu in cpus for word in (cpu.name, f"{target}@{cpu}")}
+    return words | {f"{target}@{ALL_CPUS}"} if cpus or not target.cpus else words
+
+
+def _unlike(cpu: Cpu, found: pb.Description) -> str:
+    """How a device differs from the CPU that it is said to be. Empty if it does not."""
+    if found.cpu and found.cpu != cpu.name:
+        return f"its agent emulates {found.cpu}"
+    if lacking := [name for name in cpu.features if name not in found.features]:
+        return f"its agent does not find {', '.join(lacking)}"
+    if more := [name for name in found.features if name not in cpu.features]:
+        return f"it also has {', '.join(more)}"
+    if found.vector_bits not in (0, cpu.vector_bits):
+        return f"its vectors have {found.vector_bits} bits"
+    return ""
 
 
 class LabDevice:
@@ -69,6 +91,24 @@ class LabDevice:
         )
 
     @property
+    def cpu(self) -> Cpu | None:
+        if self.spec.cpu or not (self.description and self.target):
+            return self.spec.cpu
+        return self.target.find_cpu(self.description.cpu)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Empty until it is probed, unless the lab names its CPU."""
+        if self.description:
+            return tuple(self.description.features)
+        return self.cpu.features if self.cpu else ()
+
+    @property
+    def vector_bits(self) -> int:
+        found = self.description.vector_bits if self.description else 0
+        return found or (self.cpu.vector_bits if self.cpu else 0)
+
+    @property
     def identity(self) -> str:
         """The same in each process of a run."""
         return f"{self.name} ({self.spec.address})" if self.spec.address else self.name
@@ -89,21 +129,33 @@ class LabDevice:
         probed = {*self.target.tags} if self.target else set()
         if self.emulated is not None:
             probed.add(_EMULATION_TAGS[self.emulated])
-        return probed | {tag.lower() for tag in self.spec.tags}
+        if self.vector_bits:
+            probed.add(f"vector-{self.vector_bits}")
+        return probed | {*self.features} | {tag.lower() for tag in self.spec.tags}
 
     def matches(self, term: Term) -> int:
-        word, kinds = term.word, [term.kind] if term.kind else ["name", "pool", "tag", "target"]
+        word, kinds = term.word, [term.kind] if term.kind else KINDS
+        target, cpu = self.target, self.cpu
         known = {
             "name": [self.name.lower()],
             "pool": [self.spec.pool],
             "tag": self.tags,
-            "target": [self.target and self.target.name],
+            "target": [target and target.name],
+            "cpu": _cpu_words(target, [cpu] if cpu else []) if target else [],
         }
         if any(word in known[kind] for kind in kinds):  # type: ignore[operator]
             return YES
+        # The targets of which it may yet turn out to be any CPU.
+        open_targets = [] if self.description or cpu else [target] if target else TARGETS.values()
+        features = [feature for each in open_targets for feature in each.features]
         unknown = {
             "tag": (word in _CPU_TAGS and not self.target)
-            or (word in _EMULATION_TAGS and self.emulated is None),
+            or (word in _EMULATION_TAGS and self.emulated is None)
+            or any(word == feature.name for feature in features)
+            or (bool(re.fullmatch(r"vector-\d+", word)) and any(f.length_code for f in features)),
+            # Only an agent that somebody else started can emulate a CPU that the lab does not name.
+            "cpu": bool(self.spec.address)
+            and any(word in _cpu_words(each, each.cpus) for each in open_targets),
             "target": word in TARGETS and not self.target,
         }
         return MAYBE if any(unknown.get(kind) for kind in kinds) else NO
@@ -151,6 +203,11 @@ class LabDevice:
             raise WrongDevice(
                 f"{self.name} is {found}, but the lab says {self.spec.target}. "
                 "Correct its target, or point it at the right device."
+            )
+        if self.spec.cpu and (unlike := _unlike(self.spec.cpu, description)):
+            raise WrongDevice(
+                f"the lab says that {self.name} is a {self.spec.cpu}, but {unlike}. "
+                "Correct or remove its cpu."
             )
         actual = {found.name, *found.tags, _EMULATION_TAGS[description.emulated]}
         for tag in self.spec.tags:

@@ -1,4 +1,4 @@
-"""Selectors: names, targets, pools and tags, joined by `and`, `or`, `not` and parentheses.
+"""Selectors: names, targets, CPUs, pools and tags, joined by `and`, `or`, `not` and parentheses.
 
 A device that has not been probed may or may not match, so the logic has a third value, MAYBE.
 """
@@ -8,10 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from crossrig.core.errors import InputError
+from crossrig_devices.targets import find_target
 
 NO, MAYBE, YES = 0, 1, 2
-KINDS = ("name", "target", "pool", "tag")
+KINDS = ("name", "target", "cpu", "pool", "tag")
 MAX_TOKENS = 200
+ALL_CPUS = "all"
 
 _OPERATORS = ("and", "or", "not")
 _WORD = r"[^\s(),=\[\]]+"
@@ -101,7 +103,10 @@ class Selector:
 
 
 def alternatives(selector: str) -> list[str]:
-    """Splits a list such as "x86_64,armv7", each item of which must match a device."""
+    """Splits a list such as "x86_64,armv7", each item of which must match a device.
+
+    TARGET@all is such a list too, so that a lab which lacks one of those CPUs does not pass.
+    """
     items, depth = [""], 0
     for character in Selector(selector).text:
         depth += (character == "(") - (character == ")")
@@ -109,4 +114,11 @@ def alternatives(selector: str) -> list[str]:
             items.append("")
         else:
             items[-1] += character
-    return [item.strip() for item in items]
+    return [each for item in items for each in _each_cpu(item.strip())]
+
+
+def _each_cpu(item: str) -> list[str]:
+    first, _, second = item.partition("@")
+    if second.lower() == ALL_CPUS and (target := find_target(first)):
+        return [f"{target}@{cpu}" for cpu in target.cpus] or [target.name]
+    return [item]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossrig_devices.probe import runs_natively
-from crossrig_devices.targets import TARGETS, Target
+from crossrig_devices.targets import TARGETS, Cpu, Target
 from crossrig_rpc import credentials
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.launch import Placement
@@ -53,6 +53,8 @@ class Spec:
     agent_args: tuple[str, ...] = ()
     address: str | None = None
     access: Access | None = None
+    cpu: Cpu | None = None
+    """The model to emulate. Of any other device, it is a claim that probing checks."""
 
     @property
     def on_this_machine(self) -> bool:
@@ -64,5 +66,7 @@ class Spec:
         return self.on_this_machine or self.agent == "host"
 
 
-def built_in_spec(target: Target, agent: Placement | None) -> Spec:
+def built_in_spec(target: Target, agent: Placement | None, cpu: Cpu | None = None) -> Spec:
+    if cpu:
+        return Spec(f"{target}@{cpu}", target, via="qemu", agent=agent, cpu=cpu)
     return Spec(target.name, target, via="local" if runs_natively(target) else "qemu", agent=agent)

@@ -39,6 +39,10 @@ def _powerpc(code: bytes, after: int) -> int | None:
     return after - 4 + _signed(word - 1, 26) if word & 0xFC000003 == 0x48000001 else None
 
 
+def _powerpc_little(code: bytes, after: int) -> int | None:
+    return _powerpc(code[-4:][::-1], after)
+
+
 def _s390x(code: bytes, after: int) -> int | None:
     distance = 2 * int.from_bytes(code[-4:], "big", signed=True)
     return after - 6 + distance if code[-6:-4] == b"\xc0\xe5" else None
@@ -64,6 +68,7 @@ _DECODERS: dict[str, Callable[[bytes, int], int | None]] = {
     "a64": _aarch64,
     "arm": _arm,
     "power": _powerpc,
+    "power-le": _powerpc_little,
     "z": _s390x,
     "riscv": _riscv,
     "mips32": _mips,

@@ -47,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--state-dir", type=Path, metavar="DIR",
         help="for the store and running programs; default: a folder in the cache")  # fmt: skip
     add("--via", default="local", help="local (the default), qemu, ssh://HOST or adb://SERIAL")
-    add("--target", help="the device's CPU; needed with --via qemu")
+    add("--target", help="the device's target; needed with --via qemu")
+    add("--cpu", help="with --via qemu, the model to emulate, such as cortex-a53")
     add("--slots", type=count, default=default.slots, metavar="N",
         help="leases that may be held at once (default: %(default)s)")  # fmt: skip
     add("--stack", choices=["grpcio", "grpclib"], help="default: grpcio, where it imports")

@@ -65,7 +65,7 @@ def serve(args: argparse.Namespace) -> NoReturn:
         state_dir = undo.enter_context(_state_dir(args, port))
         # A harness does not read its agents' standard error once they are up.
         journal = Journal(args.log_file or (state_dir / "log" if args.lifeline else None))
-        transport = open_transport(args.via, target, state_dir / "work")
+        transport = open_transport(args.via, target, state_dir / "work", args.cpu)
         undo.callback(transport.close)
         service = Service(
             transport, state_dir, token, stack=stack, settings=settings, journal=journal
