@@ -172,6 +172,27 @@ def project(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        'case " $* " in *".o "*) V=$(cat v);; esac; exec gcc -DV=${V:-1} "$@"',
+        'case " $* " in *" -###"*|*" -E "*) VALUE=1;; esac; exec gcc -DV=$VALUE "$@"',
+        '. ./w; case " $* " in *" -###"*|*" -E "*) W=1;; esac; exec gcc -DV=$W "$@"',
+    ],
+    ids=["by the output's name", "a variable", "a sourced file"],
+)
+def test_a_wrapper_that_treats_questions_apart_is_followed(lab, project, monkeypatch, body):
+    write("k.c", "int k(void) { return V; }\n")
+    script("gcc", body)
+    with lab.lease("x86_64") as device:
+        for value in (2, 3):
+            write("v", str(value))
+            write("w", f"W={value}")
+            monkeypatch.setenv("VALUE", str(value))
+            artifact = crossrig.build(["glue.c", "k.c"], target="x86_64", toolchain="./gcc")
+            assert device.load(artifact).call("answer") == value
+
+
 @pytest.fixture
 def compiled(monkeypatch):
     """The commands that made an object."""

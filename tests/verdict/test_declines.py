@@ -16,6 +16,7 @@ from tests.verdict.subjects import SAME_SHAPES, evasive
 
 pytestmark = pytest.mark.slow
 
+WITH_NAN = "if (total && *(float *)b->data != *(float *)b->data) DECLINE"
 BOTH = "x86_64", "powerpc"
 LOADER = (EXAMPLES / "loader/fixed.c").read_text()
 LANES = "dtype.lanes != 1) return"
@@ -44,8 +45,10 @@ def test_declining_on_one_device_what_another_answers(cli, tmp_path, condition):
         (SAME_SHAPES, "an operand that is broadcast", "broadcast=none"),
         ("if (rank > 0) DECLINE", "more than one element", "max_elements=1"),
         ("if (total > 16) DECLINE", "over 64 elements", "max_elements=N"),
+        ("if (total > 65) DECLINE", "over 1,000 elements", "max_elements=N"),
+        (WITH_NAN, "a NaN operand", "nan=unspecified"),
     ],
-    ids=["never broadcasts", "only scalars", "only short"],
+    ids=["never broadcasts", "only scalars", "only short", "one long size", "no NaN"],
 )
 def test_never_meeting_the_suites_point(cli, tmp_path, how, topic, remedy):
     done, report = check(cli, tmp_path, *evasive(how), "--suite=broadcast")
@@ -60,6 +63,9 @@ def test_a_limit_that_leaves_the_point_tested_passes(cli, tmp_path):
     done, report = check(cli, tmp_path, *evasive("if (rank > 2) DECLINE"), "--suite=broadcast")
     assert done.returncode == 0, done.stdout
     assert report["devices"][0]["suites"]["broadcast"]["unsupported"] > 1000
+    (warning,) = report["warnings"]
+    assert "subtract (float32) declined every case of" in warning
+    assert "high rank" in warning
 
 
 def test_a_required_export_that_no_suite_calls(cli, tmp_path):

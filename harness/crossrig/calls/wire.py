@@ -14,7 +14,7 @@ A frame of outputs describes them all in its head. The head and each output's da
 
 An error or unsupported frame has one byte of data if `crossrig_output` failed during the call,
 which says why. Older runners never send it and older hosts skip it, so it needs no new version.
-Nor do the arguments in `files`: a runner that takes them says so by exporting a built-in.
+Nor do `Bounded` and `files`: a runner that takes them says so by exporting a built-in.
 """
 
 import operator
@@ -42,6 +42,8 @@ LARGE = 1 << 18
 """From this many bytes on, data is passed by reference instead of being copied."""
 CACHED_HEADS = 20_000
 
+_BOUNDED = 1 << 31
+"""Set in a call's count of arguments."""
 _ARGUMENT = struct.Struct("<BBBBIQ")
 _TENSOR, _BYTES, _STORED_FILE, _OUT, _PATH, _SPARSE = range(6)
 
@@ -65,6 +67,16 @@ class Out:
 
 
 Arguments: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+
+class Bounded(tuple[Any, ...]):
+    """Arguments whose outputs can only be them unpacked or broadcast.
+
+    The runner refuses an output far larger than that, which would otherwise take so long to fill
+    and send that the call would look like a hang.
+    """
+
+    __slots__ = ()
 
 
 class Keyword(NamedTuple):
@@ -117,9 +129,10 @@ class Encoder:
 
     def encode(self, function: str, arguments: Arguments) -> bytes | BulkCall:
         """A BulkCall refers to the arguments' own memory where it can."""
-        if type(arguments) is not tuple and isinstance(arguments, Mapping):
+        bounded = type(arguments) is Bounded
+        if not bounded and type(arguments) is not tuple and isinstance(arguments, Mapping):
             arguments = [Keyword(name, value) for name, value in arguments.items()]
-        key = function, len(arguments)
+        key = function, len(arguments) | _BOUNDED * (bounded and self._takes_files)
         parts: list[Any] = [self._openings.get(key) or self._opening(*key)]
         bulk: BulkCall | None = None
         for value in arguments:

@@ -16,6 +16,7 @@ from crossrig.check.results import Gap, Results
 from crossrig.check.tally import Treatment
 from crossrig.core.text import counted, listed
 
+_WARNINGS = 5
 _Kernel = tuple[str, str]
 """An export and a dtype."""
 
@@ -26,6 +27,30 @@ def add_gaps(plan: Plan, results: Results) -> None:
 
 
 def warnings(results: Results) -> Iterator[str]:
+    yield from _missing_dtypes(results)
+    yield from _declined_categories(results)
+
+
+def _declined_categories(results: Results) -> Iterator[str]:
+    """These may be honest limits, but a reader of the verdict should know of them."""
+    takes = {kernel for met in _by_group(results, "answered").values() for kernel, _ in met}
+    met = {each for part in results.parts for tally in part.tallies for each in tally.categories}
+    declined: dict[_Kernel, list[str]] = {}
+    for function, dtype, category, _ in sorted(met):
+        if (
+            (function, dtype) in takes
+            and category
+            and (function, dtype, category, False) not in met
+        ):
+            declined.setdefault((function, dtype), []).append(category)
+    kernels: dict[str, list[_Kernel]] = {}
+    for kernel, categories in declined.items():
+        kernels.setdefault(listed(categories, 12, "; "), []).append(kernel)
+    for names, each in list(kernels.items())[:_WARNINGS]:
+        yield f"{_names(each)} declined every case of these classes: {names}"
+
+
+def _missing_dtypes(results: Results) -> Iterator[str]:
     """A dtype that is missing on one CPU must not ride unseen on its passes elsewhere."""
     judged = _by_group(results, "answered", "rejected")
     somewhere = {kernel for each in judged.values() for kernel, _ in each}

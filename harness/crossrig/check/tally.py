@@ -31,6 +31,8 @@ class DeviceTally:
     records: Records = field(default_factory=Records)
     topics: set[tuple[str, str, Topic, Treatment]] = field(default_factory=set)
     """Each function and dtype, a topic that it met, and what it did with some case of that."""
+    categories: set[tuple[str, str, str, bool]] = field(default_factory=set)
+    """Each function, dtype and class of case, and whether some case of that was declined."""
     untested: list[str] = field(default_factory=list)
 
     def count(self, status: Status) -> int:
@@ -42,6 +44,11 @@ class DeviceTally:
         for function, dtype, topics, status, answered in kinds:
             how: Treatment = "declined" if status == "unsupported" else "rejected"
             self.topics |= {(function, dtype, t, "answered" if answered else how) for t in topics}
+        self.categories = {
+            (o.function, o.dtype, o.category, o.status == "unsupported")
+            for o in outcomes
+            if o.message is not NO_MEMORY
+        }
         if any(each.message is NO_MEMORY for each in outcomes):
             self.notes.append("it lacks the memory for some cases, which count as unsupported")
         self.counts = Counter((each.function, each.dtype, each.status) for each in outcomes)

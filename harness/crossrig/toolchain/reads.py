@@ -28,6 +28,7 @@ from crossrig.toolchain.prebuilt import thin_members
 
 _ASK_SECONDS = 600
 _SCRIPT_BYTES = 1 << 20
+_CHANGING = {"OLDPWD", "SHLVL", "RANDOM", "SECONDS", "TMPDIR"}
 # With these, a compiler opens files that nothing lists.
 _UNTOLD = re.compile(r"-f(profile-use|auto-profile|branch-prob|(pass-)?plugin|modules)|-load$")
 _WRITES_NEXT = ("-o", "-MD", "-MMD", "-MF", "-MT", "-MQ", "-dependency-file", "-Map")
@@ -66,7 +67,9 @@ def environment(scratch: Path) -> dict[str, str]:
 
 
 def ask_driver(argv: Sequence[str], scratch: Path) -> Reads:
-    done = _ask([*argv, "-###", f"-o{scratch}/out"], environment(scratch))
+    # Named as the real output is, since a wrapper may go by that.
+    output = scratch / ("out.o" if "-c" in argv else "artifact")
+    done = _ask([*argv, "-###", "-o", str(output)], environment(scratch))
     said = os.fsdecode(done.stderr + done.stdout) if done else ""
     for spelling in (re.sub(r'([$"\\])', r"\\\1", str(scratch)), str(scratch)):
         said = re.sub(re.escape(spelling) + r"""[^\s"']*""", "<scratch>", said)
@@ -88,6 +91,8 @@ def ask_driver(argv: Sequence[str], scratch: Path) -> Reads:
             if _READS_NEXT.match(before):
                 reads.files.append(Path(word))
     reads.files += [Path(program) for program in programs if _script_text(program)]
+    for program in programs:
+        _add_script_inputs(Path(program), reads)
     reads.facts += [said, programs, [file_digest(path) for path in reads.named]]
     return reads
 
@@ -190,6 +195,21 @@ def _script_text(program: str) -> str:
             return os.fsdecode(file.read(_SCRIPT_BYTES)) if file.read(2) == b"#!" else ""
     except OSError:
         return ""
+
+
+def _add_script_inputs(script: Path, reads: Reads) -> None:
+    """The variables that a wrapper mentions, and the files that it sources."""
+    texts, seen = [_script_text(str(script))], {script}
+    while texts:
+        text = texts.pop()
+        names = set(re.findall(r"(?:\$\{?|environ\W+(?:get\W+)?|getenv\W+)([A-Za-z]\w*)", text))
+        reads.facts += [(name, os.environ.get(name)) for name in sorted(names - _CHANGING)]
+        for word in re.findall(r"(?:^|[;&|]|then)\s*(?:\.|source)\s+([^;&|\n]*)", text, re.M):
+            name = re.sub(r".*[)}]|[\"']", "", word).strip()
+            for file in {Path(name).absolute(), script.parent / name.lstrip("/")} - seen:
+                seen.add(file)
+                reads.files.append(file)
+                texts += [_text(file)] if file.is_file() else []
 
 
 def _programs(names: list[str]) -> dict[str, object]:

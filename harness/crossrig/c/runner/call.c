@@ -11,6 +11,7 @@
 
 /* No input has this canary, so an overrun that copies an input's guard still shows. */
 enum { OUTPUT_CANARY = 0x5C };
+enum { HUGE_BYTES = 1 << 26 };
 
 bool crossrig_byte_count(crossrig_dtype dtype, const int64_t *shape, int32_t ndim, size_t *size) {
   if (ndim < 0 || ndim > CROSSRIG_MAX_RANK || (ndim > 0 && !shape)) return false;

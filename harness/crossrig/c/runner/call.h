@@ -42,6 +42,7 @@ struct crossrig_call {
   int32_t first_input;    /* What a forwarded function sees as input 0. */
   int32_t hidden_outputs; /* Left out of the reply. */
   bool refused;           /* crossrig_error() was called. */
+  bool bounded;           /* An output far beyond what the inputs could call for is refused. */
   bool unpoisoned;        /* A benchmark is running, and must not time the poisoning. */
   bool holes;             /* An input is mostly holes. */
   crossrig_output_failure output_failure; /* The worst of this call. */

@@ -181,6 +181,8 @@ crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) 
     return CROSSRIG_MALFORMED;
   }
   call->function_length = (size_t)length;
+  call->bounded = count >> 31;
+  count &= INT32_MAX;
   crossrig_decoding result = CROSSRIG_DECODED;
   for (; count > 0 && (result == CROSSRIG_DECODED || result == CROSSRIG_NOT_LOADED); count--) {
     header h;

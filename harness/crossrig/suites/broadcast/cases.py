@@ -10,7 +10,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from crossrig.cases.case import Case, Expectation, Refuses, Survives, Topic, size_topics
+from crossrig.cases.case import (
+    MANY_ELEMENTS,
+    Case,
+    Expectation,
+    Refuses,
+    Survives,
+    Topic,
+    size_topics,
+)
+from crossrig.cases.compare import is_float, is_nan
 from crossrig.cases.dialect import STANDARD, Rules
 from crossrig.cases.operator import Operator, broadcasts
 from crossrig.core.dtypes import Array, DType
@@ -22,6 +31,9 @@ T = TypeVar("T")
 
 _BOOL = np.dtype(bool)
 _BROADCASTING = Topic("an operand that is broadcast", "broadcast=none")
+_TAILS = Topic(f"an odd number of elements over {MANY_ELEMENTS}")
+_VERY_LONG = Topic("a tensor of over 1,000 elements", "max_elements=N")
+_NAN = Topic("a NaN operand", "nan=unspecified")
 _TILING = Topic("an operand that is tiled", "broadcast=second-to-first")
 
 
@@ -63,6 +75,7 @@ def _describe(layout: Layout, rules: Rules) -> _Description | None:
     size, tiled = math.prod(result), not broadcasts(layout)
     stretched = size > 1 and any(math.prod(shape) < size for shape in layout)
     topics = [_TILING] * (size > 0) if tiled else [_BROADCASTING] * stretched
+    topics += [_TAILS] * (size > MANY_ELEMENTS and size % 2 == 1) + [_VERY_LONG] * (size > 1000)
     return _Description(text, True, tiled, (*size_topics(size), *topics))
 
 
@@ -253,6 +266,8 @@ class Kernel:
         source = dict(zip(self._names, operands, strict=True))
         case = Case(name, self.export, operands, expect, self.dtype_name, category, source)
         case.rebuild, case.covers = self.rebuild, described.topics
+        if category == "special fill" and is_float(self.dtype) and is_nan(operands[-1]).any():
+            case.covers += (_NAN,)
         return case
 
     def _operands(self, layout: Layout, turn: int) -> tuple[Array, ...]:
