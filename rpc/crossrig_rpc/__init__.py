@@ -5,6 +5,8 @@ import os
 
 # gRPC's core reads this when it loads. Left alone, it logs every closed connection to stderr.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# Its own resolver reads only /etc/hosts and DNS. The system's also knows raspberrypi.local.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 CHUNK_BYTES = 1 << 20
 """Bulk data travels in messages of this size."""

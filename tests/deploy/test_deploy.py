@@ -1,16 +1,21 @@
 """`crossrig deploy`, and labs whose `via` is ssh or adb, against a real sshd and a real adbd."""
 
+import fcntl
 import json
 import os
 import platform
 import signal
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.images.store import ensure_image
 from crossrig_devices.probe import own_target
+from crossrig_rpc.deploy import persistent
 from tests.remote.rigs import Board, Phone, Server, processes
 from tests.support import sampled, wait_until
 from tests.transports.support import marked, subject
@@ -233,3 +238,30 @@ def test_an_interrupted_deploy_leaves_no_forward_tunnel_or_process(rig, stage, n
     assert "Traceback" not in errors
     wait_until(rig.is_idle)
     assert not list(rig.home.glob("sessions/*"))
+
+
+@on(Server)
+def test_a_deploy_that_is_killed_before_its_entry_is_out_leaves_no_agent(rig):
+    reader, writer = os.pipe()
+    # A full pipe holds the command at its last step, with the agent already told to stay.
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    argv = [sys.executable, "-m", "crossrig", "deploy", rig.via]
+    with subprocess.Popen(argv, stdout=writer, stderr=subprocess.PIPE, text=True) as command:
+        try:
+            assert "Started an agent" in command.stderr.readline()
+            assert (rig.home / "agent/pinned").exists()
+        finally:
+            command.kill()
+            os.close(reader)
+            os.close(writer)
+    wait_until(rig.is_idle)
+
+
+def test_a_deploy_does_not_wait_for_another_in_silence_or_for_ever(monkeypatch, capsys):
+    monkeypatch.setattr(persistent, "_WAIT_SECONDS", 0.1)
+    with (
+        persistent._DeployRecord(Board.via).locked(),
+        pytest.raises(DeviceUnavailable, match="If it is suspended"),
+    ):
+        persistent._DeployRecord(Board.via).locked().__enter__()
+    assert "Waiting for another `crossrig deploy`" in capsys.readouterr().err

@@ -108,8 +108,9 @@ def test_ssh_problems(rig):
 def test_adb_problems(rig):
     script = Path(__file__).with_name("unwilling_phones.py")
     serials = {"unauthorized": "127.0.0.1:5602", "offline": "127.0.0.1:5603"}
+    serials["device"] = "127.0.0.1:5604"
     with subprocess.Popen([*rig.prefix, sys.executable, script], stdin=subprocess.PIPE):
-        wait_until(lambda: {5602, 5603} <= rig.listening())
+        wait_until(lambda: {5602, 5603, 5604} <= rig.listening())
         waiting = [subprocess.Popen(["adb", "connect", serial]) for serial in serials.values()]
         try:
             for state, serial in serials.items():
@@ -127,5 +128,6 @@ def test_adb_problems(rig):
                 connect.wait()
     assert re.match("credentials: .*unauthorized.*Allow USB debugging", found["unauthorized"])
     assert re.match("reachable: .*offline.*adb reconnect", found["offline"])
+    assert re.match("reachable: .*adbd is too old.*Linux board, use ssh", found["device"])
     assert re.match("reachable: .*not found.*adb devices", found["absent"])
     assert re.match("folder: .*noexec", found["noexec"])

@@ -1,4 +1,4 @@
-"""Makes a real adb server call one device unauthorized and one offline, which adbd cannot.
+"""Makes a real adb server see an unauthorized, an offline and an old device, which adbd cannot.
 
 It runs in a rig's network namespace, until its input ends.
 """
@@ -27,6 +27,15 @@ def never_answers(connection):
         pass
 
 
+def has_no_features(connection):
+    """Greets as the adbd of Android 5 does, which many Linux boards still ship."""
+    connection.recv(4096)
+    banner, magic = b"device::\0", int.from_bytes(b"CNXN", "little") ^ 0xFFFFFFFF
+    header = HEADER.pack(b"CNXN", 0x01000000, 4096, len(banner), sum(banner), magic)
+    connection.sendall(header + banner)
+    never_answers(connection)
+
+
 def serve(port, behaviour):
     with socket.create_server(("127.0.0.1", port)) as listener:
         for _ in range(20):
@@ -35,6 +44,6 @@ def serve(port, behaviour):
 
 
 if __name__ == "__main__":
-    for phone in ((5602, never_accepts_a_key), (5603, never_answers)):
+    for phone in ((5602, never_accepts_a_key), (5603, never_answers), (5604, has_no_features)):
         threading.Thread(target=serve, args=phone, daemon=True).start()
     sys.stdin.read()

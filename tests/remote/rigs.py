@@ -150,6 +150,7 @@ class Board(Rig):
 
     via = "ssh://board"
     shell = "/bin/sh"
+    server_name = "sshd"
 
     def furnish(self):
         (self.root / "bin").mkdir()
@@ -161,6 +162,9 @@ class Board(Rig):
 
     def busybox(self):
         return next(userland().glob("**/bin/busybox"))
+
+    def server(self):
+        return [*dynamic("usr/sbin/sshd", seen_at=SERVERS), "-Der", "-f", "/etc/sshd_config"]
 
     def start(self):
         etc, key = self.root / "etc", self.folder / "key"
@@ -177,8 +181,7 @@ class Board(Rig):
             "AuthorizedKeysFile /etc/authorized_keys\nPasswordAuthentication no\n"
             "KexAlgorithms curve25519-sha256\n"
         )
-        sshd = [*dynamic("usr/sbin/sshd", seen_at=SERVERS), "-Der", "-f", "/etc/sshd_config"]
-        self.boot(self.furnish(), sshd, 2222)
+        self.boot(self.furnish(), self.server(), 2222)
         self.config = self.folder / "ssh_config"
         self.client_sign = str(self.config)
         proxy = shlex.join([*self.enter, str(self.busybox()), "nc", "127.0.0.1", "2222"])
@@ -190,14 +193,30 @@ class Board(Rig):
         self.wrap("ssh", f'exec {shutil.which("ssh")} -F {self.config} "$@"')
 
     def drop_link(self):
-        self.send(self.running("sshd"), signal.SIGKILL)
+        self.send(self.running(self.server_name), signal.SIGKILL)
 
     def freeze_link(self):
         """As a pulled cable does: neither end is told."""
-        self.send(self.running("sshd"), signal.SIGSTOP)
+        self.send(self.running(self.server_name), signal.SIGSTOP)
 
     def mend_link(self):
         self.drop_link()
+
+
+class DropbearBoard(Board):
+    """The same with Dropbear, as OpenWrt, Buildroot and Yocto ship it. It has no SFTP."""
+
+    server_name = "sbin/dropbear"
+
+    def server(self):
+        etc, keys = self.root / "etc", self.root / "home/tester/.ssh"
+        keys.mkdir(mode=0o700)
+        keys.parent.chmod(0o700)
+        Path(shutil.copy(etc / "authorized_keys", keys)).chmod(0o600)
+        convert = [*dynamic("usr/bin/dropbearconvert"), "openssh", "dropbear"]
+        subprocess.run([*convert, etc / "host_key", etc / "key"], check=True, capture_output=True)
+        flags = ["-FEs", "-r", "/etc/key", "-P", "/etc/pid", "-p", "127.0.0.1:2222"]
+        return [*dynamic("usr/sbin/dropbear", seen_at=SERVERS), *flags]
 
 
 class Server(Board):
@@ -271,6 +290,12 @@ class Phone(Rig):
         self.adb_server = server.pid
         wait_until(lambda: 5600 in self.listening())
 
+    def replace_tool(self, name, body):
+        path = self.root / "system/bin" / name
+        path.unlink()
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+
     def forwards(self):
         return self.tool("adb", "forward", "--list").split()
 
@@ -284,3 +309,11 @@ class Phone(Rig):
         self.send([self.adb_server], signal.SIGCONT)
         self.tool("adb", "connect", self.serial)
         wait_until(lambda: self.tool("adb", "-s", self.serial, "get-state").strip() == "device")
+
+
+class ForkingPhone(Phone):
+    """Its setsid always forks and exits with 0, as that of Android 11 does."""
+
+    def start(self):
+        super().start()
+        self.replace_tool("setsid", f'exec {SERVERS}/usr/bin/setsid --fork "$@"')

@@ -17,8 +17,8 @@ from crossrig_devices.cache import cache_dir
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 
 PACKAGES = (
-    "bash", "busybox-static", "coreutils", "dash", "grep", "mksh", "openssh-server", "python3",
-    "toybox", "util-linux",
+    "bash", "busybox-static", "coreutils", "dash", "dropbear-bin", "grep", "libnss-myhostname",
+    "mksh", "openssh-server", "python3", "toybox", "util-linux",
 )  # fmt: skip
 NO_VSOCK = Path(__file__).with_name("no_vsock.c")
 

@@ -37,6 +37,15 @@ static void spawn(void) {
   fflush(stdout);
 }
 
+/* Nests folders, each with a link, and takes away the permissions of every tenth. */
+static int nest(int depth, const char *name) {
+  for (int i = 0; i < depth; i++) {
+    if (mkdir(name, 0700) || chdir(name) || symlink("/proc", "door")) return 1;
+    if (i % 10 == 9 && chmod("..", 0)) return 1;
+  }
+  return 0;
+}
+
 int main(int argc, char **argv) {
   const char *mode = argv[1];
   if (!strcmp(mode, "args")) {
@@ -60,6 +69,8 @@ int main(int argc, char **argv) {
     return symlink("/proc/version", "outside") || symlink("/proc", "door") ||
            symlink("loop", "loop") || mkfifo("fifo", 0600) || mkdir("locked", 0700) ||
            mkdir("locked/inner", 0700) || chmod("locked", 0);
+  } else if (!strcmp(mode, "nest")) {
+    return nest(atoi(argv[2]), argv[3]);
   } else if (!strcmp(mode, "exit")) {
     return atoi(argv[2]);
   } else if (!strcmp(mode, "abort")) {

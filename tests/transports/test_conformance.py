@@ -1,4 +1,4 @@
-"""What every transport must do. ssh is tried on two userlands, and all of them are real."""
+"""What every transport must do. ssh and adb are tried on several userlands, all of them real."""
 
 import os
 import random
@@ -13,11 +13,18 @@ from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS
 from crossrig_devices.transports import open_transport
 from crossrig_devices.transports.base import Exit
-from tests.remote.rigs import Board, Phone, Server
-from tests.support import wait_until
+from tests.remote.rigs import Board, DropbearBoard, ForkingPhone, Phone, Server
+from tests.support import sampled, wait_until
 from tests.transports.support import DEADLINE, finish, marked, read, stored, subject
 
-RIGS = {"ssh-busybox": Board, "ssh-debian": Server, "adb": Phone}
+RIGS = {
+    "ssh-busybox": Board,
+    "ssh-debian": Server,
+    "ssh-dropbear": DropbearBoard,
+    "adb": Phone,
+    "adb-forking-setsid": ForkingPhone,
+}
+KINDS = ["local", "qemu", *RIGS]
 AWKWARD = [
     "two words", "", "it's", 'say "hi"', "$(touch pwned)", "`touch pwned`", "$HOME", "a\\b\\",
     "line\nbreak\n", "\t", "*", "; exit 3 #", "-n", "~", "!!", "%s", "a=b", "naïve ☃",
@@ -34,7 +41,7 @@ class Device:
         self.work_dir.mkdir()
 
 
-@pytest.fixture(scope="module", params=["local", "qemu", *RIGS])
+@pytest.fixture(scope="module", params=sampled(KINDS, 0, always=set(KINDS) - {"ssh-dropbear"}))
 def bench(request, tmp_path_factory):
     with ExitStack() as stack:
         yield Device(request.param, tmp_path_factory.mktemp("rig"), stack)
@@ -109,7 +116,8 @@ def test_input_that_is_never_read_does_not_hide_the_exit(workspace):
     assert run(workspace, "exit", "7", stdin=bytes(8 << 20))[0] == Exit(7)
 
 
-def test_exit_statuses_are_not_mistaken_for_signals_or_a_dropped_link(workspace):
+@pytest.mark.parametrize("bench", KINDS, indirect=True)
+def test_exit_statuses_are_not_mistaken_for_signals_or_a_dropped_link(bench, workspace):
     for status in (0, 1, 100, 102, 127, 139, 255):
         assert run(workspace, "exit", str(status)) == (Exit(status), b"", b"")
     assert run(workspace, "segv")[0] == Exit(signal="SIGSEGV")
@@ -183,6 +191,15 @@ def test_closing_leaves_nothing(bench, transport, workspace):
     if bench.rig:
         assert not bench.rig.home.exists()
         wait_until(lambda: not bench.rig.running() and not bench.rig.clients())
+
+
+def test_folders_of_any_depth_are_removed(bench, transport, workspace):
+    """Past Python's stack, the longest path, and the usual limit on descriptors."""
+    assert run(workspace, "nest", "1500", ".a b")[0] == Exit()
+    place, pattern = (bench.rig.home, "sessions/*/*") if bench.rig else (bench.work_dir, "*")
+    (deep,) = place.glob(f"{pattern}/.a b")
+    workspace.close()
+    assert not deep.parent.exists()
 
 
 @pytest.mark.parametrize("bench", list(RIGS), indirect=True)

@@ -21,7 +21,11 @@ _REMEDIES = {
         "Install udev rules (sudo apt-get install android-sdk-platform-tools-common), "
         "join the group plugdev, and plug the cable in again."
     ),
-    "support PTY args|only supports allocating a pty": "crossrig needs Android 7 or later.",
+    "support PTY args|only supports allocating a pty": (
+        "Its adbd is too old: it lacks the shell_v2 protocol, which carries exit statuses. "
+        "On a Linux board, use ssh://HOST instead, or install a newer adbd. "
+        "A phone needs Android 7 or later."
+    ),
 }
 
 

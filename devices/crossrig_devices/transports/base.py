@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, runtime_checkable
 
 from crossrig_devices.targets import Target
 
@@ -94,3 +94,13 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """Ends the link, and removes what the transport left on the device."""
+
+
+@runtime_checkable
+class Lockable(Protocol):
+    """A transport whose device other agents may reach too. One thread calls these."""
+
+    def lock(self, holder: str) -> str | None:
+        """Takes the device, or returns who has it. The lock ends with the link at the latest."""
+
+    def unlock(self) -> None: ...

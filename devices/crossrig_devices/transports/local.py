@@ -14,19 +14,8 @@ from crossrig_devices import probe
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.folders import remove_tree
 from crossrig_devices.transports.host_process import LocalProcess
-
-
-def remove_tree(folder: Path) -> None:
-    """Removes a folder, even if a program took away permissions inside it."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        folder.chmod(0o700)
-        for parent, children, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in children):
-                if not child.is_symlink():
-                    child.chmod(0o700)
-        shutil.rmtree(folder)
 
 
 class LocalWorkspace:

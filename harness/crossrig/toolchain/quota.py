@@ -10,6 +10,7 @@ import fcntl
 import os
 import re
 import shutil
+import stat
 import threading
 import time
 from pathlib import Path
@@ -74,11 +75,13 @@ def oldest_user() -> int | None:
 
 def disk_usage(path: Path) -> int:
     """The bytes that a file or a folder takes, with all that is in it."""
-    total = 0
-    inside = (Path(top, n) for top, folders, files in os.walk(path) for n in (*folders, *files))
-    for each in (path, *inside):
+    total, pending = 0, [path]
+    while pending:  # Not os.walk, which a program's nested folders would overflow.
         with contextlib.suppress(OSError):
-            total += each.lstat().st_blocks * 512
+            status = (each := pending.pop()).lstat()
+            total += status.st_blocks * 512
+            if stat.S_ISDIR(status.st_mode):
+                pending += each.iterdir()
     return total
 
 

@@ -6,6 +6,8 @@ that wait for a change. A background thread ends the claims whose heartbeats hav
 Work on the device registers with its lease as an activity, with a function that interrupts it. When
 a lease ends, those functions run, and only then does the next waiter get the slot. If clean-up
 fails or takes too long, the device is quarantined.
+
+On a device that other agents reach too, nothing is granted until `device_lock` has its lock.
 """
 
 import contextlib
@@ -24,6 +26,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 MAX_QUEUE = 1000
 _QUEUE_SHOWN = 100
 _CLEAN_UP_SECONDS = 60
+_LOCK_ANSWER_SECONDS = 5
 
 
 class Lease:
@@ -64,6 +67,10 @@ class Leases:
         self._lock = threading.RLock()
         self._by_secret: dict[str, Lease] = {}
         self._closed = threading.Event()
+        self._locked = True
+        self._other_holder: tuple[str, float] | None = None
+        """Who has the device through another agent, and when that was first seen."""
+        self._claims_changed = threading.Condition(self._lock)
         self.state_changed = threading.Condition(self._lock)
         self.heartbeat_timeout = heartbeat_timeout
         threading.Thread(target=self._expire, name="expiry", daemon=True).start()
@@ -77,6 +84,44 @@ class Leases:
             self._record("lease_requested", lease.claim, priority=priority, peer=peer)
             self._grant_and_notify()
             return lease
+
+    def await_lock_answer(self) -> None:
+        """So that a client that will not queue is not turned away from a free device."""
+        with self._lock:
+            self._claims_changed.wait_for(
+                lambda: self._locked or self._other_holder or not self._first_waiter(),
+                _LOCK_ANSWER_SECONDS,
+            )
+
+    def await_waiter(self) -> str | None:
+        """The name of the first client that only the lock holds up. None once closed."""
+        with self._lock:
+            while not (holder := self._first_waiter()) and not self._closed.is_set():
+                self._other_holder = None
+                self._claims_changed.wait()
+            return holder
+
+    def set_locked(self, locked: bool, other_holder: str | None = None) -> None:
+        with self._lock:
+            self._locked = locked
+            if not other_holder:
+                self._other_holder = None
+            elif not self._other_holder or self._other_holder[0] != other_holder:
+                self._other_holder = other_holder, time.monotonic()
+            self._grant_and_notify()
+
+    def stop_granting_when_idle(self, seconds: float) -> None:
+        """Returns once nobody has held the device, or could have, for that long."""
+        with self._lock:
+            while True:
+                self._claims_changed.wait_for(lambda: not self._ledger.occupants)
+                if not self._claims_changed.wait(seconds) and not self._ledger.occupants:
+                    self._locked = False
+                    return
+
+    def _first_waiter(self) -> str | None:
+        ready = self.state()[0] == pb.Description.READY
+        return self._ledger.queue[0].holder or "a client" if ready and self._ledger.queue else None
 
     def find(self, secret: str) -> Lease:
         with self._lock:
@@ -105,7 +150,11 @@ class Leases:
 
         def view() -> object:
             waiting = lease.claim.stage is Stage.WAITING
-            return position(), waiting and (self._ledger.occupants[:], self.state())
+            return position(), waiting and (
+                self._ledger.occupants[:],
+                self._other_holder,
+                self.state(),
+            )
 
         seen: object = None
         listening = True
@@ -195,6 +244,9 @@ class Leases:
             into.slots = self._ledger.slots
             into.state, into.state_reason = self.state()
             into.waiting = len(self._ledger.queue)
+            if self._other_holder:
+                holder, since = self._other_holder
+                into.holders.add(holder=f"{holder} through another agent", seconds=now - since)
             for claims, field in (
                 (self._ledger.occupants, into.holders),
                 (self._ledger.queue[:_QUEUE_SHOWN], into.queue),
@@ -217,6 +269,7 @@ class Leases:
         self._closed.set()
         with self._lock:
             self._ledger.drained = "the agent is stopping"
+            self._claims_changed.notify_all()
             for lease in list(self._by_secret.values()):
                 self.end(lease, "the agent stopped")
             self.state_changed.wait_for(lambda: not self._by_secret, 10)
@@ -269,8 +322,9 @@ class Leases:
         self._grant_and_notify()
 
     def _grant_and_notify(self) -> None:
-        for claim in self._ledger.grant(time.monotonic()):
+        for claim in self._ledger.grant(time.monotonic()) if self._locked else ():
             self._record("lease_granted", claim)
+        self._claims_changed.notify_all()
         for lease in self._by_secret.values():
             lease.changed.notify_all()
 

@@ -7,7 +7,6 @@ import errno
 import fcntl
 import importlib
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -20,7 +19,7 @@ from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import Error, InputError
 from crossrig_devices.targets import get_target
 from crossrig_devices.transports import open_transport
-from crossrig_devices.transports.local import remove_tree
+from crossrig_devices.transports.folders import remove_tree
 from crossrig_rpc import credentials, keep_chunks_on_the_heap
 from crossrig_rpc.addresses import is_loopback, join_address, split_address
 from crossrig_rpc.agent.arguments import READY, add_arguments
@@ -200,7 +199,8 @@ def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
             yield folder
         finally:
             if temporary:
-                shutil.rmtree(folder, ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    remove_tree(folder)
 
 
 def _sweep(parent: Path) -> None:

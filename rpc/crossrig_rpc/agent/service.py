@@ -18,8 +18,9 @@ from pathlib import Path
 from typing import Protocol
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
-from crossrig_devices.transports.base import Transport
+from crossrig_devices.transports.base import Lockable, Transport
 from crossrig_rpc.agent import programs
+from crossrig_rpc.agent.device_lock import take_turns
 from crossrig_rpc.agent.health import Health
 from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.journal import Journal
@@ -68,6 +69,8 @@ class Service:
         self.facts = facts = transport.probe()
         self._max_memory = settings.max_memory or facts.memory_bytes * 3 // 4
         self._leases = Leases(settings.slots, settings.heartbeat_timeout, journal)
+        if isinstance(transport, Lockable):
+            take_turns(transport, self._leases)
         self.store = Store(state_dir / "store", settings.store_quota, self._leases.pinned, journal)
         self._health = Health(transport, facts.target, self._leases, settings, journal)
         self._identity = pb.Description(
@@ -117,6 +120,7 @@ class Service:
         else:
             lease = self._leases.join(holder, request.priority, request.run[:64], call.peer)
             call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
+            self._leases.await_lock_answer()
         kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
         for stage, ahead in self._leases.watch(lease, call):
             yield pb.LeaseEvent(

@@ -2,14 +2,16 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from crossrig_devices.cache import state_dir
 from crossrig_devices.errors import DeviceUnavailable, Error
@@ -23,6 +25,8 @@ from crossrig_rpc.deploy import joining
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 SCHEMA = 1
+_WAIT_SECONDS = 900.0
+"""For another deploy to the same device, which may have an image to build."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,28 @@ class _DeployRecord:
     def __init__(self, via: str) -> None:
         stem = state_dir("deployments") / hashlib.sha256(via.encode()).hexdigest()[:16]
         self.token_file = stem.with_suffix(".token")
-        self.lock = FileLock(stem.with_suffix(".lock"))
+        self._lock = FileLock(stem.with_suffix(".lock"))
         self._file = stem.with_suffix(".json")
         self._via = via
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        other = f"another `crossrig deploy` to {self._via}"
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            print(f"Waiting for {other}.", file=sys.stderr, flush=True)
+            try:
+                self._lock.acquire(timeout=_WAIT_SECONDS)
+            except Timeout:
+                raise DeviceUnavailable(
+                    f"{other} has not ended in {_WAIT_SECONDS:.0f} s. "
+                    "If it is suspended, resume it or kill it."
+                ) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def port(self) -> int:
         return int(self._read().get("port", 0))
@@ -83,26 +106,33 @@ class _DeployRecord:
         return {}
 
 
-def deploy(via: str, options: Options) -> Deployed:
-    """Changes nothing that is already as asked. If it fails, what it started ends."""
+def deploy(
+    via: str, options: Options, announce: Callable[[Deployed], object] = lambda _: None
+) -> Deployed:
+    """Changes nothing that is already as asked.
+
+    If it fails or is killed before `announce` has returned, what it started ends. So no agent
+    stays that the user was not told of.
+    """
     link = open_link(via)
     record = _DeployRecord(via)
-    with record.lock, Session(link) as session, _no_stale_tunnel(session, record):
+    with record.locked(), Session(link) as session, _no_stale_tunnel(session, record):
         agent = joining.join(
             session, options.target, options.flags, options.agent_tls, replace=True
         )
         with _route(session, agent, options, record) as (address, description):
             record.save_token(agent.token)
-            if not agent.pinned:
-                _pin(session)
-    return Deployed(address, record.token_file, description, agent.started)
+            deployed = Deployed(address, record.token_file, description, agent.started)
+            with contextlib.nullcontext() if agent.pinned else _pinning(session):
+                announce(deployed)
+    return deployed
 
 
 def undo(via: str) -> None:
     """The tunnel goes even if the device cannot be reached."""
     link = open_link(via)
     record = _DeployRecord(via)
-    with record.lock:
+    with record.locked():
         record.remove_tunnel()
         with Session(link) as session:
             session.ask("uninstall")
@@ -121,9 +151,14 @@ def _no_stale_tunnel(session: Session, record: _DeployRecord) -> Iterator[None]:
         raise
 
 
-def _pin(session: Session) -> None:
+@contextlib.contextmanager
+def _pinning(session: Session) -> Iterator[None]:
+    """The agent stays only if the block succeeds."""
+    session.ask("add", "./unconfirmed", "600", "0", "", source=io.BytesIO())
     try:
         joining.control(session, "pin")
+        yield
+        session.confirm()
     except BaseException:
         with contextlib.suppress(Error):
             joining.control(session, "unpin")

@@ -1,7 +1,8 @@
 """Starts and stops the one agent in crossrig's folder on a device. It runs there, briefly.
 
 The agent runs for as long as a session uses it, or it is pinned. A session uses it while its
-folder holds the script `at-end`, which calls `leave` however the session ends.
+folder holds the script `at-end`, which calls `leave` however the session ends. A pin is taken
+back if the session that made it ends with its file `unconfirmed` still there.
 """
 
 import contextlib
@@ -78,6 +79,8 @@ class Supervisor:
         return {**record, "started": started, "pinned": self._pin.exists(), "token": token}
 
     def leave(self) -> None:
+        if any(self._home.glob("sessions/*.ending/unconfirmed")):
+            self.unpin()
         if not self._users() and not self._pin.exists():
             self.stop()
 

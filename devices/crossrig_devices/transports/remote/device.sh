@@ -24,8 +24,29 @@ enter() {
   cd "$session" 2>/dev/null || exit $GONE
 }
 
+# Gives back the permissions of the folders in $1, and moves those with long paths up to $top.
+lift() {
+  [ -r "$1" ] && [ -w "$1" ] && [ -x "$1" ] || chmod u+rwx "$1"
+  if [ ${#1} -gt $((${#top} + 200)) ]; then
+    lifted=$((lifted + 1))
+    mv "$1" "$top/$mark.$lifted"
+    return
+  fi
+  for inner in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    [ -L "$inner" ] || [ ! -d "$inner" ] || lift "$inner"
+  done
+}
+
+# In a deep tree, BusyBox's rm runs out of path, and toybox's out of descriptors.
 remove() {
-  rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1"; rm -rf "$1"; }
+  rm -rf "$1" 2>/dev/null && [ ! -e "$1" ] && return
+  top=$1 lifted=0 visited=0
+  lift "$top"
+  while [ $visited -lt $lifted ]; do
+    visited=$((visited + 1))
+    [ ! -d "$top/$mark.$visited" ] || lift "$top/$mark.$visited"
+  done
+  rm -rf "$top"
 }
 
 # Kills the process groups named in the files $2..., then whatever left its group but still
@@ -47,6 +68,13 @@ reap() {
   done
 }
 
+# Whether the shell that keeps the session in the folder $1 still runs.
+is_kept() {
+  name=${1##*/}
+  name=${name%.ending}
+  grep -q "crossrig-${name#*-}" "/proc/${name%-*}/cmdline" 2>/dev/null
+}
+
 # Ends the session in the folder $1. With its folder renamed, nothing more can start in it.
 end_session() {
   mv "$1" "$1.ending" 2>/dev/null || return 0
@@ -56,6 +84,7 @@ end_session() {
 }
 
 # keep FOLDER ID GRACE: holds a session while an empty line comes every GRACE seconds.
+# The line "confirm" removes its file `unconfirmed`, and any other ends it.
 keep() {
   begin
   trap '' HUP PIPE
@@ -68,9 +97,7 @@ keep() {
   home=${session%/*/*}
   cd /
   for old in "$home"/sessions/*-*; do
-    name=${old##*/}
-    name=${name%.ending}
-    if [ -d "$old" ] && ! grep -q "crossrig-${name#*-}" "/proc/${name%-*}/cmdline" 2>/dev/null; then
+    if [ -d "$old" ] && ! is_kept "$old"; then
       case $old in
         *.ending) remove "$old" ;;
         *) end_session "$old" ;;
@@ -88,14 +115,26 @@ keep() {
   ) </dev/null >/dev/null 2>&1 &
   watchdog=$!
   echo "$session"
-  while read -r word && [ -z "$word" ]; do
-    echo >"$session/beat" || [ -d "$session" ] || break
+  while read -r word; do
+    case $word in
+      '') echo >"$session/beat" || [ -d "$session" ] || break ;;
+      confirm) rm -f "$session/unconfirmed" ;;
+      *) break ;;
+    esac
   done 2>/dev/null
   # The watchdog may be ending the session at this moment.
   [ ! -d "$session" ] || kill -9 $watchdog
   end_session "$session"
   rmdir "$home/sessions" "$home" 2>/dev/null
   exit $DONE
+}
+
+# Runs the script $1 as any program is run, and prints how that seemed to end.
+trial() {
+  trial=${session##*-}.trial$$
+  echo | (start "$trial" . sh -c "$1") >/dev/null 2>&1
+  cat "jobs/$trial.end" 2>/dev/null || echo 0
+  rm -f "jobs/$trial.end"
 }
 
 # Prints lines of KEY=VALUE, an empty line, and the start of an executable of the device's own.
@@ -108,6 +147,9 @@ probe() {
   for tool in cat grep mv readlink sleep wc; do
     command -v $tool >/dev/null || echo "missing=$tool"
   done
+  echo "exited=$(trial 'exit 7')"
+  echo "killed=$(trial 'kill -9 $$')"
+  echo "one=$(printf '\001\000' | od -An -tx2 2>/dev/null)"
   echo "machine=$(uname -m)"
   echo "kernel=$(uname -sr)"
   echo "memory=$(grep MemTotal /proc/meminfo)"
@@ -176,10 +218,14 @@ start() {
   mkdir -p "$2" && cd "$2" || refuse
   shift 2
   ulimit -c 0
+  # The setsid of toybox 0.8.3 and 0.8.4, in Android 11, forks and exits with 0 at once. Without
+  # a group of its own, all that the program starts is still found by its CROSSRIG_JOB.
+  setsid sh -c 'exit 7' </dev/null >/dev/null 2>&1
+  if [ $? = 7 ]; then detach=setsid; else detach=; fi
   # $? is the same for exit(139) and SIGSEGV. But shells announce a death by signal, so what
   # this one says is kept apart from the program's own errors.
   {
-    CROSSRIG_JOB=$job $(command -v setsid) sh -c '
+    CROSSRIG_JOB=$job $detach sh -c '
       exec 2>&3 3>&-
       echo $$ >"$1" && echo "$2" && echo "$2" >&2 && read -r _ && shift 2 && exec env "$@"
     ' sh "$record.pid" "$mark" "$@" 3>&4 4>&-
@@ -209,6 +255,29 @@ stop() {
   begin
   enter
   reap "$1" "jobs/$1.pid"
+  exit $DONE
+}
+
+# lock HOLDER: takes the device for this session, or prints who has it. Each session shows its
+# claim before it looks for others', so two may both step back, but never both go on.
+lock() {
+  begin
+  enter
+  printf '%s\n' "$1" >lock || refuse
+  for other in "${session%/*}"/*/lock; do
+    if [ "$other" != "$session/lock" ] && is_kept "${other%/lock}"; then
+      rm -f lock
+      cat "$other" 2>/dev/null
+      exit $ANSWER_NO
+    fi
+  done
+  exit $DONE
+}
+
+unlock() {
+  begin
+  enter
+  rm -f lock || refuse
   exit $DONE
 }
 

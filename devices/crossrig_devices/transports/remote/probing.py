@@ -11,6 +11,7 @@ from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.session import BadFolder, Session, name_another_folder
 
 _TOO_OLD = tuple(prefix for row in TARGETS.values() for prefix in row.older_machines)
+_ORDERS = {"0001": "little", "0100": "big"}
 
 
 def probe(session: Session) -> Facts:
@@ -27,14 +28,28 @@ def probe(session: Session) -> Facts:
         raise DeviceUnavailable(
             f"{via} has no `{report['missing']}` command. Install BusyBox, toybox or coreutils."
         )
+    _check_endings(via, report)
     return facts_from(via, report, header)
+
+
+def _check_endings(via: str, report: dict[str, str]) -> None:
+    """A device that hides how programs end would pass every crash."""
+    exited, killed = (
+        report.get(key, "").replace("SIG", "").split() for key in ("exited", "killed")
+    )
+    if exited != ["7"] or killed[1:] != ["KILL"]:
+        raise DeviceUnavailable(
+            f"{via} does not report how programs end, so a crash could pass: `exit 7` came back "
+            f"as {' '.join(exited)!r}, and SIGKILL as {' '.join(killed)!r}. Check that its `sh` "
+            "and `env` pass on a program's status, and that its disk is not full."
+        )
 
 
 def facts_from(via: str, report: dict[str, str], header: bytes) -> Facts:
     runs = _runnable(report, header)
     if not runs:
         raise DeviceUnavailable(
-            f"{via} is {report.get('machine')!r}, {elf_cpu(header) or 'with no ELF programs'}, "
+            f"{via} is {report.get('machine')!r}, {elf_cpu(header) or 'with no ELF to read'}, "
             f"which is none of the targets: {', '.join(TARGETS)}"
         )
     android = f"Android {report['android']}, " if report.get("android") else ""
@@ -62,11 +77,13 @@ def as_target(via: str, facts: Facts, wanted: Target | None) -> Facts:
 def _runnable(report: dict[str, str], header: bytes) -> list[Target]:
     """The kernel's own target first. Artifacts are static, so the userland need not match."""
     machine, userland = report.get("machine", ""), elf_cpu(header)
-    if not userland or machine.startswith(_TOO_OLD):
+    if (header and not userland) or machine.startswith(_TOO_OLD):
         return []
-    # `uname -m` says "mips" for either byte order, so only an executable can tell.
-    native = [t for t in (find_target(machine), userland.target) if t]
-    native = [t for t in native if t.byteorder == userland.byteorder]
+    # `uname -m` says "mips" for either byte order. An executable can tell, or else, where those
+    # may be run but not read, how `od` takes the bytes 1 and 0.
+    order = userland.byteorder if userland else _ORDERS.get(report.get("one", "").strip())
+    native = [t for t in (find_target(machine), userland and userland.target) if t]
+    native = [t for t in native if t.byteorder == order]
     # An x86 Android also lists the ARM ABIs, but translates only apps' libraries.
     listed = [find_target(abi) for abi in report.get("abis", "").split(",")]
     return list(dict.fromkeys([*native, *(t for t in map(narrower, native) if t and t in listed)]))

@@ -121,6 +121,16 @@ class Session:
     def exists(self, path: str) -> bool:
         return self.transfer("exists", path, sink=io.BytesIO())
 
+    def confirm(self) -> None:
+        """Removes the session's file `unconfirmed`. It is one write, so no kill can split it."""
+        with self._control_lock:
+            try:
+                sent = self._control.stdin.write(b"confirm\n")
+            except OSError:
+                sent = 0
+        if not sent:
+            raise self.lost()
+
     def lost(self, detail: str = "") -> DeviceLost:
         detail = f" ({detail})" if detail else ""
         return DeviceLost(f"the link to {self.link.via} dropped{detail}. Check the device.")

@@ -1,6 +1,7 @@
 """The transport for any device that has a shell. It needs no Python there."""
 
 import functools
+import io
 import secrets
 import tempfile
 import threading
@@ -28,6 +29,9 @@ class RemoteTransport:
         self._grace = grace
         self._lock = threading.Lock()
         self._files: _Files | None = None
+        self._holder: str | None = None
+        """Set while work must have the device's lock."""
+        self._locked_in: Session | None = None
 
     def probe(self) -> Facts:
         try:
@@ -39,7 +43,30 @@ class RemoteTransport:
         return as_target(self._link.via, facts, self._target)
 
     def workspace(self) -> "RemoteWorkspace":
-        return RemoteWorkspace(self._connected())
+        files = self._connected()
+        if (holder := self._holder) and (other := self._lock_in(files.session, holder)):
+            raise DeviceLost(f"the link to {self._link.via} dropped, and {other} has taken it")
+        return RemoteWorkspace(files)
+
+    def lock(self, holder: str) -> str | None:
+        self._holder = "".join(filter(str.isprintable, holder)) or "another harness"
+        if other := self._lock_in(self._connected().session, self._holder):
+            self._holder = None
+        return other
+
+    def unlock(self) -> None:
+        session, self._holder, self._locked_in = self._locked_in, None, None
+        if session and session.alive:
+            session.ask("unlock")
+
+    def _lock_in(self, session: Session, holder: str) -> str | None:
+        if session is not self._locked_in:
+            answer = io.BytesIO()
+            if not session.transfer("lock", holder, sink=answer):
+                other = answer.getvalue()[:800].decode(errors="replace")
+                return "".join(filter(str.isprintable, other)) or "another harness"
+            self._locked_in = session
+        return None
 
     def close(self) -> None:
         with self._lock:

@@ -62,7 +62,7 @@ def _locked(path: Path) -> Iterator[bool]:
 
 def _clear_agents() -> bool:
     """True if one is running."""
-    from crossrig_devices.transports.local import remove_tree
+    from crossrig_devices.transports.folders import remove_tree
 
     running = False
     for work in cache_dir("agents").glob("*/work"):  # An agent makes it under its lock.
@@ -74,7 +74,7 @@ def _clear_agents() -> bool:
 
 
 def _clear_images() -> None:
-    from crossrig_devices.transports.local import remove_tree
+    from crossrig_devices.transports.folders import remove_tree
 
     for image in cache_dir("images").glob("v*/[!.]*/"):
         with _locked(image.with_name(f"{image.name}.lock")) as free:

@@ -14,7 +14,7 @@ from crossrig_devices.transports import check_via, is_remote
 from crossrig_rpc.addresses import join_address, split_address
 
 if TYPE_CHECKING:
-    from crossrig_rpc.deploy.persistent import Options
+    from crossrig_rpc.deploy.persistent import Deployed, Options
 
 HELP = "start an agent on an ssh or adb device, and print its lab-file entry"
 
@@ -64,7 +64,13 @@ def run(args: argparse.Namespace) -> int:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise InputError(f"a device's name is up to 64 letters, digits, `_` and `-`, not {name!r}")
     options, tls_entry = _options(args)
-    deployed = persistent.deploy(via, options)
+    persistent.deploy(via, options, lambda done: _announce(via, name, options, tls_entry, done))
+    return 0
+
+
+def _announce(
+    via: str, name: str, options: "Options", tls_entry: dict[str, Path], deployed: "Deployed"
+) -> None:
     found = deployed.description
     print(
         f"{'Started an' if deployed.started else 'Found the'} agent on {via} "
@@ -80,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"\n[devices.{name}]")  # With >>, the file's last line may have no end.
     for key, value in entry.items():
         print(f"{key} = {json.dumps(str(value), ensure_ascii=False)}")
-    return 0
+    sys.stdout.flush()
 
 
 def _default_name(via: str) -> str:

@@ -1,0 +1,34 @@
+"""Removes whatever a program left in its folder."""
+
+import os
+import stat
+from pathlib import Path
+
+
+def remove_tree(folder: Path) -> None:
+    """Removes a folder, however deep, and even if a program took away permissions inside it.
+
+    shutil.rmtree needs a stack frame and a descriptor for each level. Here each inner folder is
+    first moved up to the top one, so no path is longer than that and two names.
+    """
+    try:
+        if not stat.S_ISDIR(folder.lstat().st_mode):
+            return folder.unlink()
+    except FileNotFoundError:
+        return None
+    folder.chmod(0o700)
+    pending = [folder]
+    while pending:
+        current = pending.pop()
+        with os.scandir(current) as listing:
+            entries = [(Path(each.path), each.is_dir(follow_symlinks=False)) for each in listing]
+        for path, is_folder in entries:
+            if is_folder:
+                path.chmod(0o700)
+                at_top = current == folder
+                pending.append(path if at_top else path.rename(folder / os.urandom(12).hex()))
+            else:
+                path.unlink(missing_ok=True)
+        if current != folder:
+            current.rmdir()
+    return folder.rmdir()
