@@ -219,12 +219,32 @@ class Case:
     covers: tuple["Topic", ...] = ()
     excused_by: tuple[str, ...] = ()
     """Lines of a dialect that would leave it out, where its shapes alone do not tell."""
+    op: str = ""
+    """What it tests of an export that does many things, such as one op of a model runtime."""
+
+    @property
+    def kernel(self) -> str:
+        """What results are counted under: the export, or EXPORT:OP."""
+        return f"{self.function}:{self.op}" if self.op else self.function
+
+    def describe(self) -> str:
+        """The call in words, where its arguments would tell a reader little."""
+        return ""
+
+    def files(self) -> Mapping[str, bytes]:
+        """The case in a form that other tools read, by relative path. Its replay is saved there."""
+        return {}
 
     @property
     def operands(self) -> list[Array]:
         """Its arguments, if they are all arrays that broadcast, or that should not."""
         arrays = [each for each in self.args if isinstance(each, np.ndarray)]
         return arrays if len(arrays) == len(self.args) else []
+
+
+def export_of(kernel: str, exports: Collection[str]) -> str:
+    """Undoes `Case.kernel`."""
+    return kernel if kernel in exports else kernel.partition(":")[0]
 
 
 class Failed(NamedTuple):

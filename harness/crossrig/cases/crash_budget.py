@@ -77,7 +77,7 @@ class CrashBudget:
         return self._full * (1 if self._hung else case.timeouts)
 
     def _gave_up(self, case: Case) -> bool:
-        keys = itertools.product([case.function, None], [case.dtype, None], [case.category, None])
+        keys = itertools.product([case.kernel, None], [case.dtype, None], [case.category, None])
         return not self._given_up.isdisjoint(keys)
 
     def _charge(self, case: Case, error: Exception | None, timeout: float) -> None:
@@ -92,7 +92,7 @@ class CrashBudget:
             # Where every case dies, there is little more to learn from the next.
             self._crash_cost += _CRASH_COST * min(self._streak, 10)
         cost = self._crash_cost + self._everywhere.seconds * hung
-        name, dtype, category = case.function, case.dtype, case.category
+        name, dtype, category = case.kernel, case.dtype, case.category
         keys = [
             (name, dtype, category),
             (name, None, category),

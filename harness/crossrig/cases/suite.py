@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import VALID_INPUT, Case, Expectation, Topic
@@ -15,6 +15,7 @@ from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
+T = TypeVar("T")
 Status = Literal["passed", "failed", "unsupported", "not_run"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "unsupported", "not_run")
 
@@ -33,6 +34,8 @@ class Job(BuildSettings):
     plugins: tuple[str, ...] = ()
     """Those that are not built in."""
     dialect: Dialect = field(default_factory=Dialect)
+    against: str = ""
+    """The device whose answers are the expected ones. In a plan, it is a group's name."""
 
 
 class Outcome(NamedTuple):
@@ -43,7 +46,7 @@ class Outcome(NamedTuple):
     status: Status
     message: str = ""
     function: str = ""
-    """The export that was tested. With `dtype`, it makes the coverage table."""
+    """The export that was tested, or EXPORT:OP. With `dtype`, it makes the coverage table."""
     dtype: str = ""
     evidence: Mapping[str, Any] | None = None
     """JSON data about a failure, for grouping and for reports."""
@@ -63,7 +66,7 @@ class Outcome(NamedTuple):
         answered: bool = False,
     ) -> "Outcome":
         topics = (VALID_INPUT, *case.covers) if case.expect.wants_answer else ()
-        function, dtype, category = case.function, case.dtype, case.category
+        function, dtype, category = case.kernel, case.dtype, case.category
         return cls(case.id, status, message, function, dtype, evidence, category, topics, answered)
 
 
@@ -91,7 +94,7 @@ class SuiteContext(Protocol):
     def load(self, build: str) -> Library:
         """Loads one of the suite's `builds`. Raises the BuildError if it could not be made."""
 
-    def batch(self, key: Hashable, make: Callable[[], Iterable[Case]]) -> Iterator[Case]:
+    def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
         """Cases that are made once, for all devices that ask with an equal key in this part."""
 
     def run_cases(
@@ -117,6 +120,8 @@ class Suite:
     """What the user must give for it to have cases, such as a flag."""
     only_measures = False
     """True if it describes the devices, so that nobody expects it to test their code."""
+    takes_against = False
+    """True if `--against` gives its expected answers, so that it judges nothing on that device."""
 
     @property
     def exports(self) -> frozenset[str]:
@@ -186,6 +191,10 @@ class Suite:
     def files(self, job: Job) -> Sequence[Path]:
         """The user's files that it reads. If there are any, the suite counts as asked for."""
         return ()
+
+    def subject_reads(self, job: Job, path: Path, exports: Set[str]) -> bool:
+        """Whether a subject with these exports gets one of the `files`, and no stand-in does."""
+        return self.tests_subject(job)
 
     def builds(self, job: Job, target: Target) -> Mapping[str, Callable[[], Artifact]]:
         """Further builds of the subject, by name, which the plan makes and pins with the first."""

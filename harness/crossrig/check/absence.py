@@ -4,7 +4,9 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
+from crossrig.cases.case import export_of
 from crossrig.cases.suite import Outcome
 from crossrig.check.plan import Plan
 from crossrig.check.results import DeviceResult, Gap, Results
@@ -22,6 +24,27 @@ _SHORT_FOR = {
     "loadparams": "load_params_tvm", "saveparams": "save_params_tvm",
     "loadparamdict": "load_params_tvm", "saveparamdict": "save_params_tvm",
 }  # fmt: skip
+
+
+def with_readers(plan: Plan, results: Results) -> Plan:
+    """Settles whose code read each file, which may depend on what the subject exports."""
+    suites = {suite.name: suite for suite in plan.suites}
+    loaded = {d.name: frozenset(d.exports) for d in results.devices.values() if d.exports}
+    files = []
+    for file in plan.files:
+        if plan.job.subjects and loaded and (suite := suites.get(file.suite)):
+            others = [
+                name
+                for name, exports in loaded.items()
+                if not suite.subject_reads(plan.job, file.path, exports)
+            ]
+            file = replace(file, read_by_subject=len(others) < len(loaded))
+            if others and file.read_by_subject:
+                where = ", ".join(others)
+                message = f"on {where} the subject lacks the export that reads {file.path}"
+                results.add_gap(Gap(where, message))
+        files.append(file)
+    return replace(plan, files=files)
 
 
 def add_unjudged(plan: Plan, results: Results) -> None:
@@ -74,7 +97,11 @@ def _unjudged(
     for device in devices:
         judged.update({suite: n["passed"] + n["failed"] for suite, n in device.suites.items()})
         for (_, function, _, status), count in device.coverage.items():
-            by_export[function] += count if status in ("passed", "failed") else 0
+            export = export_of(function, device.exports or ())
+            by_export[export] += count if status in ("passed", "failed") else 0
+    if devices[0].group == plan.job.against:  # It gave the answers by which others were judged.
+        judged.update(suite.name for suite in plan.suites if suite.takes_against)
+        by_export.update(n for s in plan.suites if s.takes_against for n in s.exports_for(plan.job))
     if (testing := testing_suites(plan)) and not any(judged[suite] for suite in testing):
         yield f"no case was judged on {_WHERE}{_why_nothing(plan, loaded)}"
         return
@@ -101,7 +128,8 @@ def _unjudged(
 
 def testing_suites(plan: Plan) -> list[str]:
     """The suites of this run whose cases say something of the subject."""
-    return [suite.name for suite in plan.suites if suite.tests_subject(plan.job)]
+    reading = {file.suite for file in plan.files if file.read_by_subject}
+    return [s.name for s in plan.suites if s.tests_subject(plan.job) or s.name in reading]
 
 
 def _in_reach(plan: Plan) -> frozenset[str]:
@@ -136,7 +164,7 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
     if tested and not results.gaps:
         reach = _in_reach(plan)
         if idle := [name for name in exports if name in reach and name not in tested]:
-            called = {key[1] for device in loaded for key in device.coverage}
+            called = {export_of(key[1], exports) for device in loaded for key in device.coverage}
             if declined := [name for name in idle if name in called]:
                 yield f"{listed(declined)} supported no case"
             if unfed := [name for name in idle if name not in called]:

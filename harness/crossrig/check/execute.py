@@ -1,7 +1,6 @@
 """The second step of a run: one part of a suite on one device group, in a worker.
 
 A part's cases and their expected answers are made once, and kept while the worker takes that part
-from crossrig.check.tally import DeviceTally
 from one device to the next. The scheduler deals parts out that way. If a device is lost, the part
 starts again on a like device of its pool, and the first outcome of each case stands.
 """
@@ -11,11 +10,11 @@ import itertools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Case
-from crossrig.cases.suite import Job, Outcome, Suite
+from crossrig.cases.suite import Job, Outcome, Suite, T
 from crossrig.check.plan import SUBJECT, Builds
 from crossrig.check.tally import DeviceTally
 from crossrig.core.errors import (
@@ -72,7 +71,7 @@ class Worker:
         self._builds, self._fetch = builds, fetch
         self._exports: dict[str, frozenset[str]] = {}
         self._part = "", ""
-        self._batches: dict[Hashable, Iterator[Case]] = {}
+        self._batches: dict[Hashable, Iterator[Any]] = {}
 
     def run_part(self, suite: Suite, part: str, group: DeviceGroup) -> PartResult:
         result, started = PartResult(group.name, suite.name, part), time.monotonic()
@@ -126,7 +125,7 @@ class Worker:
             self._exports[group.name] = frozenset(lib.exports)
         return lib
 
-    def batch(self, key: Hashable, make: Callable[[], Iterable[Case]]) -> Iterator[Case]:
+    def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
         # A batch is put back only once it is whole: one that raised would seem to end early.
         kept, given = itertools.tee(self._batches.pop(key) if key in self._batches else make())
         yield from given

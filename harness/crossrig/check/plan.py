@@ -7,10 +7,11 @@ edit during the run cannot put two builds under one verdict.
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from crossrig.cases.suite import Job, Suite, all_suites
+from crossrig.check import against
 from crossrig.check.provenance import Provenance
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.core.text import suggestion
@@ -110,6 +111,10 @@ def make_plan(
     suites = [known[name] for name in dict.fromkeys(name for name, _ in parts)]
 
     groups = find_groups()
+    if job.against:
+        groups, name = against.with_judge(job, suites, inventory, groups)
+        job = replace(job, against=name)
+        request = replace(request, job=job)
     by_group = {each.name: [inventory.device_for(spec) for spec in each.specs] for each in groups}
     if names := [each.name for each in groups if each.specs]:
         say(f"Connecting to {', '.join(names)}, and building what is not cached")

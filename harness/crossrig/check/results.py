@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from crossrig.cases.case import Topic
+from crossrig.cases.case import Topic, export_of
 from crossrig.cases.records import Record
 from crossrig.cases.suite import Job, Status
 from crossrig.check.execute import PartResult
@@ -94,6 +94,12 @@ class Results:
             if device.target
         ]
         tested = {(name, dtype) for name, dtypes in self.tested().items() for dtype in dtypes}
+        for device in self.devices.values():
+            tested |= {
+                (kernel, dtype)
+                for kernel, dtype, _, treatment in device.topics
+                if treatment == "answered" and kernel not in (device.exports or ())
+            }
         try:
             return findings(self.failures, facts, tested)
         except Exception as error:
@@ -109,13 +115,26 @@ class Results:
         """The exports that had a case judged on some device, and the dtypes that each answered."""
         dtypes: dict[str, set[str]] = {}
         for device in self.devices.values():
-            for (_, function, _, status), count in device.coverage.items():
-                if count and status in ("passed", "failed") and function in (device.exports or ()):
+            exports = device.exports or ()
+            for (_, kernel, _, status), count in device.coverage.items():
+                function = export_of(kernel, exports)
+                if count and status in ("passed", "failed") and function in exports:
                     dtypes.setdefault(function, set())
-            for function, dtype, _, treatment in device.topics:
+            for kernel, dtype, _, treatment in device.topics:
+                function = export_of(kernel, exports)
                 if treatment == "answered" and function in dtypes:
                     dtypes[function].add(dtype)
         return {name: sorted(dtypes[name] - {""}, key=dtype_order) for name in sorted(dtypes)}
+
+    def ops(self) -> dict[tuple[str, str], dict[str, Counter[Status]]]:
+        """For exports that have many ops: each suite and op, and its counts on each device."""
+        found: dict[tuple[str, str], dict[str, Counter[Status]]] = {}
+        for device in self.devices.values():
+            for (suite, kernel, _, status), count in device.coverage.items():
+                if count and (op := kernel[len(export_of(kernel, device.exports or ())) + 1 :]):
+                    row = found.setdefault((suite, op), {})
+                    row.setdefault(device.name, Counter())[status] += count
+        return dict(sorted(found.items()))
 
     def total(self, status: Status, suite: str | None = None) -> int:
         return sum(counts[status] for counts in self._counts(suite))

@@ -113,6 +113,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "require": _texts,
     "suite": _texts,
     "model": _paths,
+    "against": _text,
     "params": _paths,
     "lab": _file_or_name,
     "device": _texts,

@@ -20,14 +20,14 @@ def judge(plan: Plan, execution: Execution) -> Results:
     results = Results(
         plan.job,
         [suite.name for suite in plan.suites],
-        tests_subject=bool(absence.testing_suites(plan)),
-        files=plan.files,
         provenance=plan.request.provenance,
         interrupted=execution.interrupted,
         seconds=execution.seconds,
     )
     _add_devices(plan, results)
     _add_parts(plan, execution, results)
+    plan = absence.with_readers(plan, results)
+    results.files, results.tests_subject = plan.files, bool(absence.testing_suites(plan))
     for path in execution.changed_files:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
     absence.add_unjudged(plan, results)

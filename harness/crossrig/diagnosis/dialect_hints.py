@@ -51,6 +51,8 @@ class DialectHints:
     def lines(self, failed: Failed, cause: Cause) -> list[str]:
         """Lines of TOML for [tool.crossrig.dialect]. Empty if no setting would excuse it."""
         setting = self._of_op(failed, cause) or self._of_shapes(failed)
+        if setting and failed.case.op and setting[0].endswith(".op"):
+            return []  # A model says itself which op it means.
         return [toml_line(*setting)] if setting else list(failed.case.excused_by)
 
     def _of_op(self, failed: Failed, cause: Cause) -> _Setting | None:

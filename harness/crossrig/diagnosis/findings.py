@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ from crossrig.diagnosis.example import Example
 from crossrig.diagnosis.grouping import Failure as Failure
 from crossrig.diagnosis.grouping import Kernel, split_unexplained
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
+
+IN_FOLDER = "replay.json"
+"""The replay file's name, where a replay is a folder."""
 
 _CASES_NAMED = 5
 _ENOUGH_TO_GENERALISE = 3
@@ -46,9 +50,14 @@ class Finding:
     """The text of a file for `crossrig replay`."""
     dialect: list[str] = field(default_factory=list)
     """Lines for pyproject.toml under which these would be no failures, if there are any."""
+    node: str | None = None
+    """In a model, the first node that is wrong in this way."""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """If there are any, the replay is a folder that holds them."""
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in dataclasses.asdict(self).items() if key != "replay"}
+        fields = dataclasses.asdict(self)
+        return {key: value for key, value in fields.items() if key not in ("replay", "files")}
 
 
 def _evidence(failure: Failure) -> Mapping[str, Any]:
@@ -140,6 +149,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         example=_evidence(shown).get("example"),
         replay=_evidence(shown).get("replay"),
         dialect=_dialect(failures),
+        node=_evidence(shown).get("node"),
+        files=_evidence(shown).get("files", {}),
     )
 
 
@@ -168,11 +179,20 @@ def save_replays(found: Sequence[Finding], folder: Path) -> list[Path | None]:
     paths: list[Path | None] = []
     for number, finding in enumerate(found, start=1):
         name = re.sub(r"[^\w-]+", "-", f"{number}-{finding.suite}-{finding.cause}", flags=re.ASCII)
-        paths.append(folder / f"{name[:80]}.json" if finding.replay else None)
-        if path := paths[-1]:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                path.write_text(finding.replay or "", encoding="ascii")
-            except OSError as error:
-                raise InputError(f"cannot write {path}: {error.strerror}") from None
+        path = folder / (name[:80] if finding.files else f"{name[:80]}.json")
+        paths.append(path if finding.replay else None)
+        try:
+            if finding.replay:
+                _save(path, finding.replay.encode("ascii"), finding.files)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
     return paths
+
+
+def _save(path: Path, replay: bytes, files: Mapping[str, bytes]) -> None:
+    if files and (path / IN_FOLDER).exists():  # An earlier run's files must not mix with these.
+        shutil.rmtree(path)
+    contents = {path / name: data for name, data in {**files, IN_FOLDER: replay}.items()}
+    for file, data in contents.items() if files else [(path, replay)]:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)

@@ -7,7 +7,7 @@ an example. All of that is optional. If it raises, the failures are reported wit
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NotRequired, TypedDict
 
@@ -49,6 +49,8 @@ class Evidence(TypedDict):
     dialect: NotRequired[list[str]]
     example: NotRequired[Example]
     replay: NotRequired[str]
+    files: NotRequired[Mapping[str, bytes]]
+    node: NotRequired[str]
 
 
 def _size(failed: Failed) -> tuple[bool, int]:
@@ -117,7 +119,7 @@ class _Investigation:
     def outcomes(self) -> Iterator[Outcome]:
         clusters: dict[tuple[str, ...], list[Failed]] = {}
         for failed in self._failures:
-            key = failed.case.function, _dtype(failed), failed.mismatch.symptom
+            key = failed.case.kernel, _dtype(failed), failed.mismatch.symptom
             clusters.setdefault(key, []).append(failed)
         for cluster in clusters.values():
             try:
@@ -130,7 +132,7 @@ class _Investigation:
 
     def _report(self, explanation: Explanation) -> Iterator[Outcome]:
         chosen = min(explanation.failures, key=_size)
-        shown: tuple[Example, str] | None = None
+        shown: tuple[Example, str, Mapping[str, bytes]] | None = None
         with contextlib.suppress(Error):  # The failures stand even if the device is lost now.
             self._refine(explanation, chosen)
             unknown = explanation.cause == causes.UNKNOWN
@@ -142,20 +144,21 @@ class _Investigation:
         for failed in explanation.failures:
             case = failed.case
             evidence = Evidence(cause=cause, notes=notes)
-            if lines := self._hints(case.function).lines(failed, explanation.cause):
+            if lines := self._hints(case.function, case.op).lines(failed, explanation.cause):
                 evidence["dialect"] = lines
             if case.selective:
                 evidence["selective"] = True
             if not self._crash_budget.exhausted:
                 evidence["features"] = features(case)
             if shown and failed is chosen:
-                evidence["example"], evidence["replay"] = shown
+                evidence["example"], evidence["replay"], evidence["files"] = shown
             message = f"{failed.mismatch.message} [{explanation.cause.title}]"
             yield Outcome.of(case, "failed", message, evidence, not failed.error)
 
-    def _hints_for(self, export: str) -> DialectHints:
-        passed = [case for case in self._passed if case.function == export]
-        failures = [each for each in self._failures if each.case.function == export]
+    def _hints_for(self, export: str, op: str) -> DialectHints:
+        key = export, op
+        passed = [case for case in self._passed if (case.function, case.op) == key]
+        failures = [each for each in self._failures if (each.case.function, each.case.op) == key]
         return DialectHints(self._job.dialect.rules(export), passed, failures)
 
     def _call(self, case: Case, lib: Library) -> Answer:
@@ -215,7 +218,9 @@ class _Investigation:
         with contextlib.closing(self._lib.device.load(self._lib.artifact)) as fresh:
             return [self._run(case, fresh) for case in cases][-1] is not None
 
-    def _exemplify(self, explanation: Explanation, chosen: Failed) -> tuple[Example, str]:
+    def _exemplify(
+        self, explanation: Explanation, chosen: Failed
+    ) -> tuple[Example, str, Mapping[str, bytes]]:
         small = self._shrink(explanation, chosen)
         attempts = [([small.case], small), ([small.case, small.case], small)]
         attempts += [([chosen.before, chosen.case], chosen)] if chosen.before else []
@@ -229,7 +234,7 @@ class _Investigation:
         example = Example(
             device=device.name,
             case=chosen.case.id,
-            call=describe_call(shown.case),
+            call=shown.case.describe() or describe_call(shown.case),
             message=shown.mismatch.message,
             shrunk=shown is not chosen,
             byteorder=device.byteorder,
@@ -244,4 +249,4 @@ class _Investigation:
             self._job,
             cases,
         )
-        return example, dump_replay(replay)
+        return example, dump_replay(replay), shown.case.files()

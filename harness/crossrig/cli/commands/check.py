@@ -45,7 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--require", action="append", metavar="EXPORT", help="fail if it is not exported")
     add("--dialect", action="append", default=[], metavar="RULE",
         help="the library's rules: ggml, onnx, [EXPORT.]KEY=VALUE or FILE.toml")  # fmt: skip
-    add("--model", action="append", metavar="PATH", help="an ONNX file or test folder")
+    add("--model", action="append", metavar="PATH", help="a model's file, or a folder of models")
+    add("--against", metavar="DEVICE", help="take its outputs for a model as the expected ones")
     add("--params", action="append", metavar="FILE", help="a checkpoint to load")
     add("--seed", type=_seed, metavar="N", help="default: 0")
     add("--profile", choices=["default", "long"])
@@ -132,6 +133,7 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
         cflags=options.compiler_flags(args.cflags or []),
         toolchain=args.toolchain and anchored(args.toolchain),
         models=paths(args.model),
+        against=args.against or "",
         params=tuple(checkpoint_files(paths(args.params))),
         plugins=plugins,
         dialect=apply_flags(args.project_dialect(), args.dialect),

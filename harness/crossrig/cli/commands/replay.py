@@ -20,7 +20,7 @@ HELP = "run a finding's case again, under gdb if asked"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a file that `crossrig check` saved")
+    add("file", type=Path, metavar="FILE", help="a file or folder that `crossrig check` saved")
     options.add_lab(parser)
     options.add_one_device(parser, "default: the one that failed, or one of its target")
     options.add_queueing(parser)
@@ -44,12 +44,13 @@ def _selector(lab: "Lab", replay: "Replay") -> str:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.diagnosis.debugger import debug, find_gdb
+    from crossrig.diagnosis.findings import IN_FOLDER
     from crossrig.diagnosis.replay import load_replay, rerun
     from crossrig.lab.api import Lab
     from crossrig.subjects.settings import subject_artifact
 
     options.load_plugins(args.plugin, from_project=False)
-    replay = load_replay(args.file)
+    replay = load_replay(args.file / IN_FOLDER if args.file.is_dir() else args.file)
     job = _job(replay.job, args)
     if args.gdb:
         find_gdb()
