@@ -20,6 +20,7 @@ from crossrig.core.errors import (
     Timeout,
     Unsupported,
 )
+from crossrig_devices import host as _host
 
 if TYPE_CHECKING:
     from crossrig.calls.device import Device as Device
@@ -110,5 +111,8 @@ if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'crossrig' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"crossrig.{_HOMES[name]}"), name)
+        if name in ("Lab", "build", "compare_devices"):
+            _host.require_linux()
+        with _host.explaining_imports():
+            globals()[name] = getattr(importlib.import_module(f"crossrig.{_HOMES[name]}"), name)
         return globals()[name]

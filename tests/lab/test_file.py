@@ -117,6 +117,7 @@ def test_target_aliases(read, alias, target):
         ("[devices.rack1]", "[devices.rack1.example]", 9, '[devices."rack1.example"]'),
         ("rack1.token", "C:\\Users\\token", 11, "write / for each backslash"),
         ("version = 1", "version = 2", 1, "version 1"),
+        ("version = 1", 'version = "1"', 1, "no quotes"),
     ],
 )
 def test_a_mistake_gets_its_line_and_a_remedy(read, old, new, line, words):

@@ -65,3 +65,13 @@ def test_watch_follows_a_change(open_lab, start_agent):
                 wait_until(lambda: next(states) == "leased")
         finally:
             watcher.send_signal(signal.SIGTERM)
+
+
+def test_a_device_without_its_token_is_not_called_unreachable(open_lab, start_agent, cli, tmp_path):
+    agent = start_agent()
+    (tmp_path / "wrong").write_text("another token")
+    open_lab(**{name: agent.entry(token_file=str(tmp_path / name)) for name in ("absent", "wrong")})
+    done = cli("devices", "--json", "--lab", open_lab.path)
+    rows = json.loads(done.stdout)["devices"]
+    assert (done.returncode, [row["state"] for row in rows]) == (3, ["unauthorized"] * 2)
+    assert all("token" in row["problem"] for row in rows)

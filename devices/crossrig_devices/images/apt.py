@@ -4,14 +4,15 @@ import platform
 import re
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crossrig_devices.images.tools import ImageError, Progress, require, run
 
 _ORIGINS = {"Debian", "Ubuntu"}
+_COMPONENTS = ("main", "universe")  # Ubuntu 22.04 has Python 3.11 in the second.
 _KEYRING = re.compile(r"signed-by\s*[=:]\s*(/[^\s\],]+)", re.IGNORECASE)
-_ELSEWHERE = (
+ELSEWHERE = (
     "On a Debian host, run `crossrig image export TARGET FILE`; "
     "here, run `crossrig image import FILE`."
 )
@@ -22,38 +23,41 @@ class Mirror:
     uri: str
     suite: str
     keyrings: tuple[str, ...] = ()
+    components: tuple[str, ...] = ("main",)
 
     def entry(self, kind: str) -> str:
         options = f"[signed-by={','.join(self.keyrings)}] " if self.keyrings else ""
-        return f"{kind} {options}{self.uri} {self.suite} main"
+        return f"{kind} {options}{self.uri} {self.suite} {' '.join(self.components)}"
 
 
 def system_mirrors() -> list[Mirror]:
     """Where this host gets its distribution's own packages, leaving third parties out."""
     if not shutil.which("apt-get"):
-        raise ImageError(f"images are made with apt, which this host lacks. {_ELSEWHERE}")
+        raise ImageError(f"images are made with apt, which this host lacks. {ELSEWHERE}")
     indexes = [index for index in _indexes() if index.get("Origin") in _ORIGINS]
     if not indexes:
         # apt knows origins only after its first update, so go by the release's name.
         release = platform.freedesktop_os_release().get("VERSION_CODENAME")
         suites = {release, f"{release}-updates", f"{release}-security"}
         indexes = [index for index in _indexes("--no-release-info") if index["Release"] in suites]
-    mirrors = [
-        Mirror(index["Repo-URI"], index["Release"], _keyrings(index["Sourcesentry"]))
-        for index in indexes
-        if not index["Release"].endswith(("-backports", "-proposed", "experimental"))
-    ]
+    mirrors: dict[tuple[str, str], Mirror] = {}
+    for index in indexes:
+        uri, suite = place = index["Repo-URI"], index["Release"]
+        if not suite.endswith(("-backports", "-proposed", "experimental")):
+            known = mirrors.get(place) or Mirror(uri, suite, _keyrings(index["Sourcesentry"]), ())
+            components = tuple(dict.fromkeys((*known.components, index["Component"])))
+            mirrors[place] = replace(known, components=components)
     if not mirrors:
         raise ImageError(
-            f"apt names no Debian or Ubuntu mirror. Try `sudo apt-get update`. {_ELSEWHERE}"
+            f"apt names no Debian or Ubuntu mirror. Try `sudo apt-get update`. {ELSEWHERE}"
         )
-    return list(dict.fromkeys(mirrors))
+    return list(mirrors.values())
 
 
 def _indexes(*options: str) -> list[dict[str, str]]:
-    listing = run(["apt-get", "indextargets", *options, "Identifier: Packages", "Component: main"])
+    listing = run(["apt-get", "indextargets", *options, "Identifier: Packages"])
     stanzas = (dict(re.findall(r"(?m)^([\w-]+): (.*)$", text)) for text in listing.split("\n\n"))
-    return [stanza for stanza in stanzas if "Repo-URI" in stanza]
+    return [stanza for stanza in stanzas if stanza.get("Component") in _COMPONENTS]
 
 
 def _keyrings(sources_entry: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from crossrig_devices.images.apt import PrivateApt, system_mirrors
+from crossrig_devices.images.apt import ELSEWHERE, PrivateApt, system_mirrors
 from crossrig_devices.images.layout import Parts
 from crossrig_devices.images.tools import ImageError, Progress, host_pythons, require, run
 from crossrig_devices.targets import Target
@@ -83,9 +83,16 @@ def _buildable_python(apt: PrivateApt) -> tuple[str, str]:
     for version, executable in pythons.items():
         if apt.source_versions(f"python{version}"):
             return version, executable
+    offered = (f"python3.{minor}" for minor in range(11, 20))
+    if package := next(filter(apt.source_versions, offered), None):
+        remedy = f"They have it for another. Run: sudo apt-get install {package}"
+    else:
+        remedy = (
+            "On Ubuntu 22.04, run `sudo add-apt-repository universe` and "
+            f"`sudo apt-get install python3.11`. Or make the image elsewhere. {ELSEWHERE}"
+        )
     raise ImageError(
-        f"the apt mirrors have no source for this host's Python ({', '.join(pythons)}). "
-        "Run: sudo apt-get install python3"
+        f"the apt mirrors have no source for this host's Python ({', '.join(pythons)}). {remedy}"
     )
 
 

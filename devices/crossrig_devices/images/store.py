@@ -4,20 +4,16 @@ import gzip
 import shutil
 import sys
 import tarfile
-import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
-
-from filelock import FileLock, Timeout
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import InputError
 from crossrig_devices.images import from_packages, from_sources, layout
 from crossrig_devices.images.image import SCHEMA, Image
 from crossrig_devices.images.tools import ImageError, Progress
+from crossrig_devices.images.turns import scratch, turn
 from crossrig_devices.targets import Target
 
 MAX_UNPACKED_BYTES = 2 << 30
@@ -36,16 +32,16 @@ def ensure_image(target: Target, *, rebuild: bool = False) -> Image:
     if not rebuild and (image := cached_image(target)):
         return image
     progress = _progress(target)
-    with _locked(target, progress):
+    with turn(_folder(), target.name, progress):
         if not rebuild and (image := cached_image(target)):
             return image
-        for left_by_a_kill in _folder().glob(f".{target.name}-*"):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
         try:
-            with _scratch(target.name) as work:
+            with scratch(_folder()) as work:
                 parts = from_packages.extract(target, work, progress)
                 parts = parts or from_sources.cross_build(target, work, progress)
-                image = _install(layout.lay_out(parts, target, work / "image"), work)
+                built = layout.lay_out(parts, target, work / "image")
+                # If this process was suspended, another may be running an image of its own by now.
+                image = (None if rebuild else cached_image(target)) or _install(built, work)
         except (ImageError, OSError) as error:
             raise ImageError(f"cannot build the Python image for {target}: {error}") from error
     progress(f"ready, with Python {image.python} and {image.stack}")
@@ -78,7 +74,7 @@ def export_image(target: Target, destination: Path) -> None:
 
 def import_image(archive: Path) -> Image:
     """Puts an exported image in the cache, in place of any for the same target."""
-    with _scratch("import") as work:
+    with scratch(_folder()) as work:
         try:
             _unpack(archive, work / "image")
             image = Image.read(work / "image")
@@ -88,7 +84,7 @@ def import_image(archive: Path) -> Image:
             raise InputError(
                 f"cannot import {archive}: {error}. Make one with `crossrig image export`."
             ) from error
-        with _locked(image.target, _progress(image.target)):
+        with turn(_folder(), image.target.name, _progress(image.target)):
             return _install(image, work)
 
 
@@ -126,25 +122,3 @@ def _folder() -> Path:
 
 def _progress(target: Target) -> Progress:
     return lambda text: print(f"Python image for {target}: {text}", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _scratch(name: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(
-        prefix=f".{name}-", dir=_folder(), ignore_cleanup_errors=True
-    ) as work:
-        yield Path(work)
-
-
-@contextmanager
-def _locked(target: Target, progress: Progress) -> Iterator[None]:
-    lock = FileLock(_folder() / f"{target.name}.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        progress("waiting for another process, which is building it")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

@@ -12,6 +12,9 @@ from crossrig.cli.outcome import BROKEN_PIPE, INTERRUPTED, say, status_after
 from crossrig.cli.parser import Parser
 from crossrig.core.errors import Error
 from crossrig.core.version import VERSION
+from crossrig_devices.host import explaining_imports, require_linux
+
+_NEED_NO_DEVICE = ("params", "certificates", "--version", "--help", "-h")
 
 
 def make_parser() -> Parser:
@@ -36,7 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         words = list(sys.argv[1:] if argv is None else argv)
-        args = make_parser().parse_args(words)
+        if not words or words[0] not in _NEED_NO_DEVICE:
+            require_linux()
+        with explaining_imports():
+            parser = make_parser()
+        args = parser.parse_args(words)
         args.command_line = words
         status: int = args.run_command(args)
         sys.stdout.flush()

@@ -77,22 +77,39 @@ class Authority:
 
     def for_agent(self, host: str, days: int = DAYS) -> Pair:
         """Valid for `host`, and at the near end of a tunnel."""
-        names = [_alternative_name(name) for name in dict.fromkeys((host, *_TUNNEL_ENDS))]
-        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
-        stem = f"agent-{host.replace(':', '_')}"
-        return self._issue(stem, days, usage, x509.SubjectAlternativeName(names))
+        return self._for_server("agent", host, days, [ExtendedKeyUsageOID.SERVER_AUTH])
+
+    def for_etcd(self, host: str, days: int = DAYS) -> Pair:
+        """etcd's JSON gateway calls etcd itself, and shows this certificate as a client.
+
+        An agent's must not be a client's too, or one device's key would open all the others.
+        """
+        usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+        return self._for_server("etcd", host, days, usages)
 
     def for_client(self, name: str, days: int = DAYS) -> Pair:
         check_client(name)
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
-        return self._issue(f"client-{name}", days, usage)
+        # Once it has users, etcd's gateway refuses a client certificate with a common name.
+        unit = x509.Name([x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, name)])
+        return self._issue(f"client-{name}", unit, days, usage)
 
-    def _issue(self, stem: str, days: int, *extensions: x509.ExtensionType) -> Pair:
+    def _for_server(
+        self, kind: str, host: str, days: int, usages: list[x509.ObjectIdentifier]
+    ) -> Pair:
+        names = [_alternative_name(name) for name in dict.fromkeys((host, *_TUNNEL_ENDS))]
+        stem = f"{kind}-{host.replace(':', '_')}"
+        extensions = x509.ExtendedKeyUsage(usages), x509.SubjectAlternativeName(names)
+        return self._issue(stem, _name(stem), days, *extensions)
+
+    def _issue(
+        self, stem: str, subject: x509.Name, days: int, *extensions: x509.ExtensionType
+    ) -> Pair:
         files = Pair.named(self._folder, stem)
         if not files.exists():
             key = ec.generate_private_key(ec.SECP256R1())
             issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-            builder = _builder(_name(stem), self._certificate.subject, key, days, signs=False)
+            builder = _builder(subject, self._certificate.subject, key, days, signs=False)
             for extension in (issuer, *extensions):
                 builder = builder.add_extension(extension, critical=False)
             _write(files, builder.sign(self._key, hashes.SHA256()), key)

@@ -7,9 +7,11 @@ from crossrig.core.errors import DeviceUnavailable
 from crossrig.core.text import printable, table
 from crossrig.lab.inventory import in_parallel
 from crossrig.lab.lab_device import LabDevice, WrongDevice
+from crossrig_rpc.status import Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _PROBE_SECONDS = 5.0
+_STATE_AFTER: dict[type, str] = {WrongDevice: "mismatched", Unauthenticated: "unauthorized"}
 Row = dict[str, Any]
 
 
@@ -27,10 +29,7 @@ def _row(device: LabDevice) -> Row:
         )
         state = "drained" if state == "draining" and not found.holders else state
     except DeviceUnavailable as error:
-        problem, state = (
-            str(error),
-            "mismatched" if isinstance(error, WrongDevice) else "unreachable",
-        )
+        problem, state = str(error), _STATE_AFTER.get(type(error), "unreachable")
     target = device.target
     return {
         "name": device.name,

@@ -37,7 +37,10 @@ _RESERVED_FLAGS = {
 def read_lab_file(path: Path) -> list[Spec]:
     text, document = read_toml(path, f"the lab file {path}")
     top = _Table(path, text.split("\n"), "", 0, document, ("version", "devices"))
-    if top.values.get("version", VERSION) != VERSION:
+    version = top.values.get("version", VERSION)
+    if not isinstance(version, int | float) or version < VERSION:
+        top.fail("version", f"write version = {VERSION}: a number, with no quotes")
+    if version != VERSION:
         top.fail("version", f"this crossrig reads lab files of version {VERSION}. Upgrade it.")
     devices = top.values.get("devices")
     if not isinstance(devices, dict) or not devices:

@@ -12,6 +12,7 @@ from crossrig_devices.targets import TARGETS, Cpu, Target, find_target
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
 from crossrig_rpc.launch import RunningAgent, start_agent
+from crossrig_rpc.status import Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _CPU_TAGS = frozenset(tag for target in TARGETS.values() for tag in target.tags)
@@ -45,7 +46,10 @@ def start(spec: Spec) -> RunningAgent:
         return start_agent(spec.via, spec.target, spec.agent, [*spec.agent_args, *model])
     assert spec.address
     assert spec.access
-    return ExternalAgent(spec.access.endpoint(spec.address))
+    try:
+        return ExternalAgent(spec.access.endpoint(spec.address))
+    except InputError as error:  # Its token or a certificate cannot be read.
+        raise Unauthenticated(str(error)) from None
 
 
 def _cpu_words(target: Target, cpus: Sequence[Cpu]) -> set[str]:
@@ -172,7 +176,8 @@ class LabDevice:
                     self._agent = self._starter(self.spec)
                 except (DeviceUnavailable, DeviceLost, InputError) as error:
                     cause = str(error).removeprefix(f"{self.name}: ")
-                    raise DeviceUnavailable(f"{self.name}: {cause}") from None
+                    kind = Unauthenticated if type(error) is Unauthenticated else DeviceUnavailable
+                    raise kind(f"{self.name}: {cause}") from None
                 self._connection = Connection(self.name, self._agent.endpoint)
             return self._connection
 

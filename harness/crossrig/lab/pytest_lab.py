@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from crossrig_devices.host import require_linux
+
 if TYPE_CHECKING:
     from crossrig.lab.coordinator import Coordinator, Participant
     from crossrig.lab.groups import DeviceGroup
@@ -24,12 +26,14 @@ class PytestLab:
         self._lock = threading.RLock()
 
     def coordinate(self) -> "Coordinator":
+        require_linux()
         with self._lock:
             if self._coordinator is None:
                 self._coordinator = self._open_lab()
             return self._coordinator
 
     def participate(self) -> "Participant":
+        require_linux()
         from crossrig.lab.coordinator import Participant
 
         with self._lock:

@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import Error, InputError
+from crossrig_devices.host import require_linux
 from crossrig_devices.targets import get_target
 from crossrig_devices.transports import open_transport
 from crossrig_devices.transports.folders import remove_tree
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def serve(args: argparse.Namespace) -> NoReturn:
+    require_linux()
     host, port = split_address(args.listen)
     tls = _tls(args, host)
     if not args.registry and (args.name or args.tag or args.pool or args.advertise):

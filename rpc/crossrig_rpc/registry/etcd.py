@@ -15,12 +15,16 @@ from crossrig_rpc.registry.url import RegistryUrl
 
 _TIMEOUT_SECONDS = 3.0
 _MAX_REPLY_BYTES = 64 << 20
-_UNAUTHENTICATED = 16
+_UNAVAILABLE, _UNAUTHENTICATED = 14, 16
 _REFUSALS = (3, 7, 9, _UNAUTHENTICATED)  # gRPC codes that another try would not cure
 
 
 class EtcdRefused(DeviceUnavailable):
     """etcd answered, but rejected our credentials."""
+
+
+class _GatewayCutOff(ValueError):
+    """The JSON gateway answered, but its own connection to etcd failed."""
 
 
 def _encode(text: str) -> str:
@@ -69,13 +73,27 @@ class Etcd:
                 problem = error
                 self._hosts.append(self._hosts.pop(0))
         raise DeviceUnavailable(
-            f"cannot reach etcd at {self._url} ({problem}). Check that it is running, "
-            + (
-                "and that ?ca= names its authority."
-                if self._url.tls
-                else "and whether it wants etcds://."
-            )
+            f"cannot reach etcd at {self._url} ({problem}). {self._remedy(problem)}"
         )
+
+    def _remedy(self, problem: object) -> str:
+        if not self._url.tls:
+            return "Check that it is running, and whether it wants etcds://."
+        if isinstance(problem, ssl.SSLCertVerificationError):
+            return "Check that ?ca= names its authority, and that its certificate names this host."
+        if isinstance(problem, _GatewayCutOff):
+            return (
+                "Its JSON gateway cannot reach etcd itself. With --client-cert-auth, etcd's own "
+                "certificate must be valid for a client too: make it with "
+                "`crossrig certificates FOLDER --etcd HOST`."
+            )
+        # Under TLS 1.3, a refusal of our certificate may show only as a closed connection.
+        if isinstance(problem, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+            return (
+                "If it runs with --client-cert-auth, ?cert= and key= must name a client "
+                "certificate that its --trusted-ca-file signed. If it has no TLS, use etcd://."
+            )
+        return "Check that it is running."
 
     def _call_as_user(self, path: str, request: dict[str, Any]) -> dict[str, Any]:
         if self._token:
@@ -106,6 +124,12 @@ class Etcd:
             reply = json.loads(body)
         except (ValueError, RecursionError):
             reply = None
+        if response.status == 400 and b"CommonName" in body:
+            raise EtcdRefused(
+                f"etcd at {self._url} refused us: once it has users, its JSON gateway takes no "
+                "client certificate with a common name. Delete the pair that ?cert= and key= "
+                "name, and make it again with `crossrig certificates FOLDER --client NAME`."
+            )
         if not isinstance(reply, dict):
             raise ValueError(
                 f"HTTP {response.status}: {body[:200].decode(errors='replace').strip()}"
@@ -118,6 +142,9 @@ class Etcd:
                 f"etcd at {self._url} refused us: {message}. Check USER@ and ?password_file= in "
                 f"the URL, and that the user's role covers {self._url.prefix}/."
             )
+        # etcd's own reasons for being unavailable, such as having no leader, bear its name.
+        if reply.get("code") == _UNAVAILABLE and not str(message).startswith("etcdserver:"):
+            raise _GatewayCutOff(message)
         raise ValueError(message)
 
 

@@ -28,6 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a client for mutual TLS; may be repeated (default: one, named default)",
     )
+    parser.add_argument(
+        "--etcd",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="an etcd server's name or IP address; may be repeated",
+    )
     parser.add_argument("--days", type=int, help="how long they are valid (default: 825)")
 
 
@@ -38,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     days = certificates.DAYS if args.days is None else args.days
     if not 1 <= days <= certificates.AUTHORITY_DAYS:
         raise InputError(f"--days must be from 1 to {certificates.AUTHORITY_DAYS}")
-    for host in hosts:
+    for host in (*hosts, *args.etcd):
         certificates.check_host(host)
     for name in clients:
         certificates.check_client(name)
@@ -49,6 +56,10 @@ def run(args: argparse.Namespace) -> int:
     for host, pair in agents.items():
         flags = ["--tls-cert", pair.certificate, "--tls-key", pair.key, "--tls-client-ca", ca]
         print(f"Flags for the agent on {host}:\n  {shlex.join(map(str, flags))}\n")
+    for host in args.etcd:
+        pair = authority.for_etcd(host, days)
+        flags = ["--cert-file", pair.certificate, "--key-file", pair.key, "--trusted-ca-file", ca]
+        print(f"Flags for etcd on {host}:\n  {shlex.join(map(str, flags))} --client-cert-auth\n")
     for name, pair in users.items():
         print(f"Lab-file keys for the client {name}:")
         for key, path in (("tls_ca", ca), ("tls_cert", pair.certificate), ("tls_key", pair.key)):
