@@ -72,7 +72,10 @@ class _Summary:
             self._tested |= report.nodeid in self._leasing_tests
             if "crossrig_device" in facts:
                 emulated = ", emulated" if facts["crossrig_emulated"] else ""
-                device = f"{facts['crossrig_device']} ({facts['crossrig_target']}{emulated})"
+                cpu = f"@{facts['crossrig_cpu']}" if facts.get("crossrig_cpu") else ""
+                if chosen := facts.get("crossrig_qemu_cpu"):
+                    emulated += f", QEMU_CPU={chosen}"
+                device = f"{facts['crossrig_device']} ({facts['crossrig_target']}{cpu}{emulated})"
                 self._ran[device] += 1
                 self._xfailed[device] += xfailed
         if report.skipped and isinstance(report.longrepr, tuple) and _SKIPPED in report.longrepr[2]:
@@ -217,6 +220,9 @@ def device(request: pytest.FixtureRequest, crossrig_group: "DeviceGroup") -> Ite
         ("crossrig_device", leased.name),
         ("crossrig_target", leased.target.name),
         ("crossrig_emulated", leased.emulated),
+        ("crossrig_features", " ".join(sorted(leased.features))),
+        *([("crossrig_cpu", leased.cpu)] if leased.cpu else []),
+        *([("crossrig_qemu_cpu", leased.qemu_cpu)] if leased.qemu_cpu else []),
     ]
     held = request.config.stash[_RUN].held
     with leased:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable
-from crossrig_devices.probe import own_target
+from crossrig_devices.probe import own_features, own_target
 from crossrig_devices.targets import TARGETS
 from crossrig_devices.transports import open_transport
 from crossrig_devices.transports.base import Exit
@@ -84,6 +84,7 @@ def test_probe_tells_the_target_and_whether_it_is_emulated(bench, transport):
     assert facts.system
     assert facts.memory_bytes > 1 << 20
     if bench.via != "qemu":
+        assert facts.features == own_features(bench.target)[0] != ()
         wrong = open_transport(bench.via, TARGETS["s390x"], bench.work_dir)
         with closing(wrong), pytest.raises(DeviceUnavailable, match="not s390x"):
             wrong.probe()

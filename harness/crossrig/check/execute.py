@@ -136,7 +136,7 @@ class _Context:
     """Implements `SuiteContext`."""
 
     def __init__(self, worker: Worker, suite: Suite, group: DeviceGroup) -> None:
-        self.job = worker.job
+        self.job = worker.job.for_cpu(group.built_for)
         self.batch = worker.batch
         self.tally = DeviceTally(group.specs[0].name)
         self._worker, self._suite, self._group = worker, suite, group

@@ -17,15 +17,22 @@ from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
-from crossrig.lab.lab_device import LabDevice
-from crossrig.subjects.settings import shared_libraries, subject_artifact, unsanitized_files
+from crossrig.lab.lab_device import LabDevice, twins
+from crossrig.subjects.settings import (
+    check_build_for_cpu,
+    shared_libraries,
+    subject_artifact,
+    unsanitized_files,
+)
 from crossrig.toolchain import cache
 from crossrig.toolchain.artifact import Artifact
-from crossrig_devices.targets import Target, find_target
+from crossrig_devices.targets import Cpu, Target, find_target
 
 SUBJECT = ""
 """The name of the subject's own build, among those that suites add."""
 Builds = Mapping[str, Artifact | BuildError]
+_Build = tuple[Target, Cpu | None]
+"""What to compile for. With no CPU, it is the target's baseline."""
 
 _BUILD_ATTEMPTS = 3
 
@@ -53,6 +60,12 @@ class PlannedDevice:
     system: str = ""
     problem: str = ""
     """Why it cannot be used."""
+    cpu: str | None = None
+    features: tuple[str, ...] = ()
+    vector_bits: int | None = None
+    qemu_cpu: str | None = None
+    built_for: str | None = None
+    """The CPU that its subject is compiled for, if not for the target's baseline."""
 
 
 @dataclass(frozen=True)
@@ -120,13 +133,15 @@ def make_plan(
         say(f"Connecting to {', '.join(names)}, and building what is not cached")
     everyone = [device for each in by_group.values() for device in each]
     errors = dict(zip(everyone, in_parallel(LabDevice.probe_error, everyone), strict=True))
-    targets = {device.target for device in everyone if device.target and not errors[device]}
-    built = _build_all(job, suites, sorted(targets, key=str))
+    errors |= twins([device for device in everyone if not errors[device]])
+    wanted = _builds_wanted(job, [[d for d in each if not errors[d]] for each in by_group.values()])
+    built = _build_all(job, suites, list(dict.fromkeys(wanted.values())))
+    built_for = {device: cpu for device, (_, cpu) in wanted.items()}
 
     def problem(device: LabDevice) -> str:
         if errors[device] or device.target is None:
             return str(errors[device])
-        subject = built[device.target][SUBJECT]
+        subject = built[wanted[device]][SUBJECT]
         return str(subject) if isinstance(subject, BuildError) else ""
 
     usable = {name: [one for one in each if not problem(one)] for name, each in by_group.items()}
@@ -141,32 +156,48 @@ def make_plan(
         suites,
         [known[name] for name in asked_for],
         parts,
-        [_planned(one, name, problem(one)) for name, each in by_group.items() for one in each],
-        [_group_of(name, devices) for name, devices in usable.items() if devices],
+        [
+            _planned(one, name, problem(one), built_for.get(one))
+            for name, each in by_group.items()
+            for one in each
+        ],
+        [_group_of(name, each, built_for[each[0]]) for name, each in usable.items() if each],
         {each.name: each.problem for each in groups if each.problem},
-        {name: built[each[0].target] for name, each in usable.items() if each and each[0].target},
+        {name: built[wanted[each[0]]] for name, each in usable.items() if each},
         pinned,
         frozenset[str]().union(*(suite.exports_for(job) for suite in known.values())),
         unsanitized_files(job),
     )
 
 
-def _build_all(
-    job: Job, suites: Sequence[Suite], targets: Sequence[Target]
-) -> dict[Target, Builds]:
+def _builds_wanted(job: Job, groups: Sequence[Sequence[LabDevice]]) -> dict[LabDevice, _Build]:
+    """A pool's devices share one build."""
+    wanted: dict[LabDevice, _Build] = {}
+    for devices in groups:
+        cpus = {device.cpu for device in devices}
+        cpu = cpus.pop() if job.build_for_cpu and len(cpus) == 1 else None
+        wanted |= {device: (device.target, cpu) for device in devices if device.target}
+    if job.build_for_cpu and wanted:
+        check_build_for_cpu(job, [cpu for _, cpu in wanted.values()])
+    return wanted
+
+
+def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> dict[_Build, Builds]:
     """Starts again if a file is saved meanwhile, so that all builds are of the same sources."""
     for _ in range(_BUILD_ATTEMPTS):
         with cache.watching_inputs() as changed:
-            builds = in_parallel(functools.partial(_build, job, suites), targets)
+            builds = in_parallel(functools.partial(_build, job, suites), wanted)
         if not changed:
-            return dict(zip(targets, builds, strict=True))
+            return dict(zip(wanted, builds, strict=True))
     raise InputError(
         f"{min(changed)} keeps changing while the subject is built. Run this again once whatever "
         "writes it has finished."
     )
 
 
-def _build(job: Job, suites: Sequence[Suite], target: Target) -> Builds:
+def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
+    target, cpu = wanted
+    job = job.for_cpu(cpu)
     try:
         builds: dict[str, Artifact | BuildError] = {SUBJECT: subject_artifact(job, target)}
     except ToolchainMissing as error:
@@ -180,16 +211,20 @@ def _build(job: Job, suites: Sequence[Suite], target: Target) -> Builds:
     return builds
 
 
-def _group_of(name: str, devices: Sequence[LabDevice]) -> DeviceGroup:
+def _group_of(name: str, devices: Sequence[LabDevice], built_for: Cpu | None) -> DeviceGroup:
     slots = sum(device.description.slots for device in devices if device.description)
-    return DeviceGroup(name, tuple(device.spec for device in devices), slots)
+    return DeviceGroup(name, tuple(device.spec for device in devices), slots, built_for=built_for)
 
 
-def _planned(device: LabDevice, group: str, problem: str) -> PlannedDevice:
+def _planned(device: LabDevice, group: str, problem: str, built_for: Cpu | None) -> PlannedDevice:
     planned = PlannedDevice(
         device.name, group, device.spec.pool, device.target, device.emulated, problem=problem
     )
+    planned.cpu = device.cpu.name if device.cpu else None
+    planned.built_for = built_for.name if built_for else None
     if found := device.description:
+        planned.features, planned.vector_bits = device.features, device.vector_bits or None
+        planned.qemu_cpu = found.qemu_cpu or None
         planned.target = find_target(found.target)
         planned.agent_machine, planned.agent_stack = found.agent_machine, found.agent_stack
         planned.system = found.system

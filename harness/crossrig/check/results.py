@@ -16,7 +16,7 @@ from crossrig.check.provenance import Provenance
 from crossrig.check.tally import DeviceTally, Treatment
 from crossrig.core.errors import describe_error
 from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
-from crossrig.diagnosis.sharing import DeviceFacts
+from crossrig.diagnosis.sharing import DeviceFacts, known_features
 
 Verdict = Literal["pass", "fail", "incomplete"]
 
@@ -89,6 +89,8 @@ class Results:
                 device.target.name,
                 frozenset(name for name, n in device.suites.items() if n["passed"] + n["failed"]),
                 device.traits,
+                known_features(device.features, device.emulated),
+                device.vector_bits,
             )
             for device in self.devices.values()
             if device.target

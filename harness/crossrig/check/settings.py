@@ -110,6 +110,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "toolchain": lambda value, folder: anchored(_text(value, folder), folder),
     "link": _one_of("static", "dynamic"),
     "sanitize": _one_of(True, False),
+    "build_for_cpu": _one_of(True, False),
     "require": _texts,
     "suite": _texts,
     "model": _paths,

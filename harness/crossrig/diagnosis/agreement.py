@@ -13,7 +13,7 @@ from crossrig.core.errors import CallError, Crashed, DeviceUnavailable, InputErr
 from crossrig.core.text import printable
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.assertions import Difference, difference
-from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
+from crossrig.diagnosis.sharing import DeviceFacts, known_features, what_they_share
 from crossrig.lab import current_run
 from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of, lease_any
 from crossrig.lab.inventory import Inventory
@@ -88,6 +88,7 @@ def _contrast(
     first: _AgreeingDevices,
     other: _AgreeingDevices,
     compare: Callable[[Any, Any], Difference | None],
+    inputs: Sequence[Any],
 ) -> str:
     """Nothing says which is right, so the hypotheses are tried both ways round."""
     forward, backward = compare(other.result, first.result), compare(first.result, other.result)
@@ -95,7 +96,8 @@ def _contrast(
     found = forward
     if forward.cause == causes.UNKNOWN and backward and backward.cause != causes.UNKNOWN:
         first, other, found = other, first, backward
-    shared = what_they_share(other.members, first.members, found.cause.trait)
+    dtypes = [str(x.dtype) for x in (other.result, *inputs) if hasattr(x, "dtype")]
+    shared = what_they_share(other.members, first.members, found.cause.trait, dtypes)
     return "\n".join([f"{other} ({shared}), taking {first} as expected:", *found.lines])
 
 
@@ -139,8 +141,15 @@ def compare_devices(
             same = next((each for each in answers if not compare(result, each.result)), None)
             if same is None:
                 answers.append(same := _AgreeingDevices(result, []))
-            same.members.append(DeviceFacts(device.name, device.target.name))
-    problems += [_contrast(answers[0], other, compare) for other in answers[1:]]
+            same.members.append(
+                DeviceFacts(
+                    device.name,
+                    device.target.name,
+                    features=known_features(device.features, device.emulated),
+                    vector_bits=device.vector_bits,
+                )
+            )
+    problems += [_contrast(answers[0], other, compare, inputs) for other in answers[1:]]
     if problems:
         label = f" (emulated: {', '.join(emulated)})" if emulated else ""
         raise AssertionError(printable("\n\n".join([f"the devices disagree{label}", *problems])))

@@ -13,7 +13,7 @@ class Cause(NamedTuple):
     title: str
     advice: str = ""
     trait: str = ""
-    """The difference between devices that would explain who fails, if there is one."""
+    """What would explain who fails: "byteorder", "pointer_bits", "char" or float "arithmetic"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,51 +132,61 @@ FLUSHED = Cause(
     "flushed-to-zero",
     "subnormal numbers are flushed to zero",
     "32-bit NEON and AltiVec do so, as does a program linked with -ffast-math.",
+    "arithmetic",
 )
 FUSED = Cause(
     "fused-multiply-add",
     "fused multiply-add: a product is added without being rounded first",
     "Compile with -ffp-contract=off, or allow for the difference.",
+    "arithmetic",
 )
 EXCESS_PRECISION = Cause(
     "excess-precision",
     "excess precision: a sum is used without being rounded first",
     "The x87 does so. Compile with -msse2 -mfpmath=sse, or store each step in a variable.",
+    "arithmetic",
 )
 ROUNDED_TO_ZERO = Cause(
     "rounded-toward-zero",
     "results are rounded toward zero, not to nearest",
     "Narrowing a float needs rounding, ties to even. Dropping its low bits is not enough.",
+    "arithmetic",
 )
 NAN_LOST = Cause(
     "nan-lost",
     "NaN is lost: the other operand comes out instead",
     "NumPy's minimum and maximum give NaN if either operand is. Test both with isnan().",
+    "arithmetic",
 )
 NAN_KEPT = Cause(
     "nan-kept",
     "NaN comes out where the other operand should",
     "fmin and fmax pass over a NaN on either side, as minimum and maximum do not.",
+    "arithmetic",
 )
 NAN_COMPARED = Cause(
     "nan-compared",
     "comparisons with NaN are wrong",
     "Only not_equal is true of a NaN. So `a >= b` is not `!(a < b)`, nor may bits be compared.",
+    "arithmetic",
 )
 NAN_SIGN = Cause(
     "sign-of-nan",
     "the sign of a NaN operand is lost",
     "RISC-V drops it in a conversion, as from float to double. Read the sign in the value's type.",
+    "arithmetic",
 )
 ZERO_SIGN = Cause(
     "sign-of-zero",
     "zeros have the wrong sign",
     "-0.0 + 0.0 is 0.0 and -1.0 * 0.0 is -0.0. Look for a shortcut at zero, or for -ffast-math.",
+    "arithmetic",
 )
 RECIPROCAL = Cause(
     "reciprocal",
     "it multiplies by the divisor's reciprocal",
     "a * (1 / b) is rounded twice, and 1 / b can overflow. -ffast-math does this too.",
+    "arithmetic",
 )
 NAN_CHANGED = Cause(
     "nan-changed",

@@ -59,9 +59,9 @@ def _wait_for_stub(emulator: subprocess.Popen[bytes], socket: Path) -> None:
         time.sleep(0.01)
 
 
-def debug(artifact: Artifact, calls: Sequence[Case]) -> None:
+def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> None:
     """Returns when gdb ends. It is always emulated, on this machine, whatever the device was."""
-    gdb, qemu = find_gdb(), launcher(artifact.target)
+    gdb, qemu = find_gdb(), launcher(artifact.target, artifact.target.find_cpu(cpu or ""))
     with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
         # On a TCP port, the stub would let anyone on the network run code here.
         socket, requests = Path(folder, "stub"), Path(folder, "calls")

@@ -128,7 +128,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     general += [f"It also {title}." for title in others]
     failing = [each for each in facts if each.name in counts]
     spared = [each for each in facts if each.name not in counts and suite in each.suites]
-    shared = what_they_share(failing, spared, cause.trait)
+    dtypes = list(_commonest(failures, lambda each: each.outcome.dtype))
+    shared = what_they_share(failing, spared, cause.trait, dtypes)
     if all(_evidence(each).get("selective") for each in failures):
         spared, shared = [], "only some devices run these cases"
     return Finding(
@@ -142,7 +143,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         spared=[each.name for each in spared],
         shared=shared,
         functions=list(_commonest(failures, lambda each: each.outcome.function)),
-        dtypes=list(_commonest(failures, lambda each: each.outcome.dtype)),
+        dtypes=dtypes,
         classes=_commonest(failures, lambda each: each.outcome.category),
         cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
         message=shown.outcome.message,

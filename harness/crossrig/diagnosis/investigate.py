@@ -248,5 +248,7 @@ class _Investigation:
             device.target.name,
             self._job,
             cases,
+            cpu=device.cpu,
+            qemu_cpu=device.qemu_cpu,
         )
         return example, dump_replay(replay), shown.case.files()

@@ -41,6 +41,9 @@ class Replay(NamedTuple):
     job: Job
     calls: Sequence[Case]
     """The last is the one that failed."""
+    cpu: str | None = None
+    qemu_cpu: str | None = None
+    """The value of QEMU_CPU, if that chose the device's CPU."""
 
 
 def _pack(data: bytes) -> str:
@@ -138,6 +141,8 @@ def dump_replay(replay: Replay) -> str:
         "case": replay.case,
         "device": replay.device,
         "target": replay.target,
+        "cpu": replay.cpu,
+        "qemu_cpu": replay.qemu_cpu,
         "folder": str(Path.cwd()),
         "build": build | {"subjects": [_portable(each) for each in replay.job.subjects]},
         "plugins": [_portable(each) for each in replay.job.plugins],
@@ -203,7 +208,11 @@ def _parse(document: Mapping[str, Any]) -> Replay:
         calls.append(Case(case, _texts([call["function"]])[0], args, expect))
     if not calls:
         raise ValueError("it holds no call")
-    return Replay(title, case, device, target, _job(document["build"], folder), calls)
+    cpu, qemu_cpu = _texts([document.get(key) or "" for key in ("cpu", "qemu_cpu")])
+    if not (cpu + qemu_cpu).isprintable():
+        raise ValueError("its CPU's name is not printable")
+    job = _job(document["build"], folder)
+    return Replay(title, case, device, target, job, calls, cpu or None, qemu_cpu or None)
 
 
 def load_replay(path: Path) -> Replay:

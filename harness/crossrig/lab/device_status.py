@@ -36,6 +36,10 @@ def _row(device: LabDevice) -> Row:
         "target": target and target.name,
         "byteorder": target and target.byteorder,
         "pointer_bits": target and target.pointer_bits,
+        "cpu": device.cpu and device.cpu.name,
+        "features": list(device.features),
+        "vector_bits": device.vector_bits or None,
+        "qemu_cpu": found.qemu_cpu or None,
         "emulated": device.emulated,
         "agent_machine": found.agent_machine or None,
         "pool": device.spec.pool,
@@ -66,7 +70,8 @@ def render(rows: Sequence[Row]) -> str:
     cells = [
         (
             row["name"],
-            (row["target"] or "?") + (" (emulated)" if row["emulated"] else ""),
+            "@".join(filter(None, [row["target"] or "?", row["cpu"]]))
+            + (" (emulated)" if row["emulated"] else ""),
             row["pool"] or "-",
             row["state"],
             "; ".join(map(who, row["holders"])) or "-",
@@ -78,6 +83,7 @@ def render(rows: Sequence[Row]) -> str:
     lines = [table([("device", "target", "pool", "state", "holder", "queue", "tags"), *cells])]
     for row in rows:
         notes = [f"waiting: {who(c)}, priority {c['priority']}" for c in row["queue"]]
+        notes += [f"QEMU_CPU={row['qemu_cpu']}"] if row["qemu_cpu"] else []
         notes = [f"{row['name']}: {note}" for note in (row["reason"], *notes) if note]
         lines += [printable(note, keep="") for note in (row["problem"], *notes) if note]
     return "\n".join(lines)

@@ -12,6 +12,7 @@ from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, WrongDevice
 from crossrig.lab.selectors import alternatives
 from crossrig.lab.spec import Spec
+from crossrig_devices.targets import Cpu
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class DeviceGroup:
     """How many tests it can run at once."""
     problem: str = ""
     """Why nothing can run here. The group still exists, so that reports show it as missing."""
+    built_for: Cpu | None = None
+    """The model that its builds are compiled for, if not for the target's baseline."""
 
 
 def find_groups(

@@ -233,3 +233,16 @@ class LabDevice:
         if self._agent:
             self._agent.stop()
         self._agent = self._connection = None
+
+
+def twins(devices: Sequence[LabDevice]) -> dict[LabDevice, WrongDevice]:
+    """Of devices that have answered, those that lead to the same agent as an earlier one."""
+    first: dict[str | None, LabDevice] = {}
+    return {
+        device: WrongDevice(
+            f"{device.name} is the same agent as {other.name}, so it was not tested again. "
+            "Give each device its own address in the lab, or choose only one of them."
+        )
+        for device in devices
+        if device.agent_id and (other := first.setdefault(device.agent_id, device)) is not device
+    }

@@ -30,8 +30,19 @@ def clipped(text: str, most: int = 2000) -> str:
 def cpu(device: DeviceResult) -> str:
     if device.target is None:
         return "unknown"
-    name = [device.target.name] if device.target.name != device.name else []
-    return " ".join([*name, *device.target.tags]) + (", emulated" if device.emulated else "")
+    model = f"{device.target}@{device.cpu}" if device.cpu else device.target.name
+    facts = [
+        " ".join([*([model] if model != device.name else []), *device.target.tags]),
+        "emulated" if device.emulated else "",
+        f"QEMU_CPU={device.qemu_cpu}" if device.qemu_cpu else "",
+        "own build" if device.built_for else "",
+    ]
+    return ", ".join(filter(None, facts))
+
+
+def features(device: DeviceResult) -> str:
+    length = [f"vector-{device.vector_bits}"] if device.vector_bits else []
+    return " ".join([*device.features, *length])
 
 
 def cell(counts: Counter[Status]) -> str:

@@ -27,6 +27,7 @@ def build(
     sources: StrPath | Iterable[StrPath] | None = None,
     *,
     target: str | Target,
+    cpu: str | None = None,
     cflags: str | Sequence[str] = (),
     toolchain: StrPath | None = None,
     link: Link = "static",
@@ -39,6 +40,7 @@ def build(
 
     `sources` are C, C++ or assembly files, objects and libraries. Of those that are prebuilt,
     the ones for `target` are taken.
+    `cpu` is one of the target's models, to compile for its features instead of the baseline.
     `toolchain` is "gcc", "clang", "zig", an Android NDK's folder, or a compiler's command line.
     `models` adds Graphs or ONNX files by name, for `Library.session`. `export` also writes them
     to a static library, such as out/libvision.a, with a header beside it.
@@ -57,7 +59,8 @@ def build(
         file.needs_cxx for file in prebuilt
     )
     tools = find_toolchain(target, toolchain, cxx=cxx)
-    own_flags = split_flags(cflags)
+    cpu_flags = () if cpu is None else target.get_cpu(cpu).flags
+    own_flags = tools.spelled((*cpu_flags, *split_flags(cflags)))
     link_flags = [*_shared_library_flags(prebuilt, link), *own_flags]
     flags = (*(_sanitize_flags(tools) if sanitize else ()), *own_flags)
     to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]

@@ -1,20 +1,21 @@
 """How a run's subject is built."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from crossrig.core.errors import BuildError
+from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.build import build
 from crossrig.subjects.inputs import sort_inputs
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact, read_artifact
 from crossrig.toolchain.linking import Link
 from crossrig.toolchain.prebuilt import Prebuilt, for_target
-from crossrig_devices.targets import Target
+from crossrig_devices.targets import Cpu, Target
 
 _IN_EVERY_RUNNER = b"crossrig runner: "
 
@@ -27,6 +28,14 @@ class BuildSettings:
     toolchain: str | None = None
     link: Link = "static"
     sanitize: bool = False
+    build_for_cpu: bool = False
+    """Whether a device that is a named model of CPU gets a build for that model's features."""
+
+    def for_cpu(self, cpu: Cpu | None) -> Self:
+        """The settings for one device. The user's own flags come last, and so win."""
+        if cpu is None or not self.build_for_cpu:
+            return self
+        return replace(self, cflags=(*cpu.flags, *self.cflags), build_for_cpu=False)
 
 
 def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
@@ -43,6 +52,21 @@ def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
         link=settings.link,
         sanitize=settings.sanitize,
     )
+
+
+def check_build_for_cpu(settings: BuildSettings, cpus: Sequence[Cpu | None]) -> None:
+    """Refuses a run in which `build_for_cpu` would change nothing. `cpus` are its devices'."""
+    if not any(cpus):
+        raise InputError(
+            "--build-for-cpu needs a device that is a named CPU. Add --device TARGET@all, or give "
+            "a device in the lab file its cpu."
+        )
+    inputs = sort_inputs(settings.subjects) if settings.subjects else None
+    if inputs and inputs.prebuilt and not inputs.sources:
+        raise InputError(
+            f"--build-for-cpu needs sources, but {inputs.prebuilt[0].path.name} is built already. "
+            "Leave the flag out."
+        )
 
 
 def unsanitized_files(settings: BuildSettings) -> list[str]:

@@ -37,6 +37,13 @@ class Toolchain:
     def for_android(self) -> bool:
         return any("-linux-android" in word for word in (Path(self.cc[0]).name, *self.cc[1:]))
 
+    def spelled(self, flags: tuple[str, ...]) -> tuple[str, ...]:
+        """Flags that begin with a `Cpu.flags`, as this compiler wants them. Zig's differ."""
+        for cpu in self.target.cpus if self.kind == "zig" else ():
+            if flags[: len(cpu.flags)] == cpu.flags:
+                return f"-mcpu={cpu.zig}", *flags[len(cpu.flags) :]
+        return flags
+
 
 def find_toolchain(
     target: Target, name: str | os.PathLike[str] | None = None, *, cxx: bool = False

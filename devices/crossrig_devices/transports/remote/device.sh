@@ -153,6 +153,10 @@ probe() {
   echo "machine=$(uname -m)"
   echo "kernel=$(uname -sr)"
   echo "memory=$(grep MemTotal /proc/meminfo)"
+  for key in flags features isa cpu; do
+    echo "cpuinfo-$key=$(grep -i -m 1 "^${key}[[:space:]]*:" /proc/cpuinfo 2>/dev/null)"
+  done
+  echo "vector-bytes=$(cat /proc/sys/abi/sve_default_vector_length 2>/dev/null)"
   ! grep -qi qemu /proc/cpuinfo /proc/device-tree/compatible 2>/dev/null || echo "qemu=1"
   case $(readlink /proc/$$/exe) in
     */qemu-* | *-binfmt*) echo "qemu=1" ;; # A container for another CPU.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from crossrig_devices.elf import elf_cpu
 from crossrig_devices.errors import DeviceUnavailable
-from crossrig_devices.probe import narrower
+from crossrig_devices.probe import features_in, narrower, vector_bits_in
 from crossrig_devices.targets import TARGETS, Target, find_target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.session import BadFolder, Session, name_another_folder
@@ -54,12 +54,15 @@ def facts_from(via: str, report: dict[str, str], header: bytes) -> Facts:
         )
     android = f"Android {report['android']}, " if report.get("android") else ""
     kilobytes = re.search(r"\d+", report.get("memory", ""))
+    cpuinfo = "\n".join(line for key, line in report.items() if key.startswith("cpuinfo-"))
     return Facts(
         runs[0],
         emulated="qemu" in report,
         also_runs=tuple(runs[1:]),
         system=android + report.get("kernel", ""),
         memory_bytes=int(kilobytes[0]) * 1024 if kilobytes else 0,
+        features=features_in(cpuinfo, runs),
+        vector_bits=vector_bits_in(report.get("vector-bytes", "")),
     )
 
 
@@ -71,7 +74,14 @@ def as_target(via: str, facts: Facts, wanted: Target | None) -> Facts:
         raise DeviceUnavailable(
             f"{via} is {facts.target}, not {target}. Correct the target, or the address."
         )
-    return replace(facts, target=target, also_runs=tuple(t for t in runs if t != target))
+    features = [feature for feature in target.features if feature.name in facts.features]
+    return replace(
+        facts,
+        target=target,
+        also_runs=tuple(t for t in runs if t != target),
+        features=tuple(feature.name for feature in features),
+        vector_bits=facts.vector_bits if any(f.length_file for f in features) else 0,
+    )
 
 
 def _runnable(report: dict[str, str], header: bytes) -> list[Target]:

@@ -42,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--link", choices=["static", "dynamic"], help="default: static")
     add("--sanitize", action=argparse.BooleanOptionalAction,
         help="trap unaligned access and other undefined behaviour")  # fmt: skip
+    add("--build-for-cpu", action=argparse.BooleanOptionalAction,
+        help="compile for each CPU's own features, not once for its target")  # fmt: skip
     add("--require", action="append", metavar="EXPORT", help="fail if it is not exported")
     add("--dialect", action="append", default=[], metavar="RULE",
         help="the library's rules: ggml, onnx, [EXPORT.]KEY=VALUE or FILE.toml")  # fmt: skip
@@ -137,6 +139,7 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
         params=tuple(checkpoint_files(paths(args.params))),
         plugins=plugins,
         dialect=apply_flags(args.project_dialect(), args.dialect),
+        build_for_cpu=bool(args.build_for_cpu),
         require=tuple(args.require or ()),
         **{key: value for key, value in chosen.items() if value is not None},
     )

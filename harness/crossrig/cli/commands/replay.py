@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a file or folder that `crossrig check` saved")
     options.add_lab(parser)
-    options.add_one_device(parser, "default: the one that failed, or one of its target")
+    options.add_one_device(parser, "default: the one that failed, or one of its target and CPU")
     options.add_queueing(parser)
     add("--subject", action="extend", nargs="+", metavar="FILE", help="in place of the file's")
     add("--cflags", action="append", metavar="FLAGS", help="in place of the file's")
@@ -36,10 +37,12 @@ def _job(job: "Job", args: argparse.Namespace) -> "Job":
 
 
 def _selector(lab: "Lab", replay: "Replay") -> str:
+    """Another CPU of the target is no stand-in: the case may pass there."""
+    kind = f"{replay.target}@{replay.cpu}" if replay.cpu else replay.target
     try:
-        return replay.device if replay.device in lab.names(replay.target) else replay.target
+        return replay.device if replay.device in lab.names(kind) else kind
     except DeviceUnavailable:
-        return replay.target  # Leasing it says what is missing.
+        return kind  # Leasing it says what is missing.
 
 
 def run(args: argparse.Namespace) -> int:
@@ -56,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
         find_gdb()
         job = job if job.subjects else dataclasses.replace(job, cflags=(*job.cflags, "-g"))
     print(printable(f"{replay.case}: {replay.title}"), flush=True)
+    if replay.qemu_cpu and not args.device:
+        print(printable(f"QEMU_CPU={os.environ.setdefault('QEMU_CPU', replay.qemu_cpu)}"))
     with Lab.open(args.lab, agent=args.agent) as lab:
         selector = args.device or _selector(lab, replay)
         with lab.lease(selector, timeout=args.queue_timeout, priority=args.priority) as device:
@@ -63,5 +68,5 @@ def run(args: argparse.Namespace) -> int:
             status, lines = rerun(device.load(artifact).options(timeout=job.timeout), replay.calls)
     print(*map(printable, lines), sep="\n", flush=True)
     if args.gdb and status != "unsupported":
-        debug(artifact, replay.calls)
+        debug(artifact, replay.calls, device.cpu)
     return {"passed": PASSED, "failed": FAILED}.get(status, INCOMPLETE)
