@@ -5,6 +5,7 @@ from dataclasses import replace
 import crossrig
 from crossrig.cases.suite import Outcome, all_suites
 from crossrig.check.execute import Execution, Worker
+from crossrig.check.known import Scope
 from crossrig.check.plan import SUBJECT, Request, make_plan
 from crossrig.check.verdict import judge
 from crossrig.lab.groups import GroupLeaser, find_groups
@@ -19,7 +20,13 @@ def plan_for(lab, selectors, job, suites=(), allow_missing=False):
 
 
 def execute(lab, plan):
-    worker = Worker(plan.job, plan.groups, plan.builds, GroupLeaser(lab._inventory, 600, 0, "test"))
+    worker = Worker(
+        plan.job,
+        plan.groups,
+        plan.builds,
+        GroupLeaser(lab._inventory, 600, 0, "test"),
+        scope=Scope.of(plan),
+    )
     return Execution(
         [
             worker.run_part(all_suites()[suite], part, group)

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import pytest
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
 from crossrig.lab import attendance, current_run
-from crossrig.lab.pytest_lab import PytestLab
+from crossrig.lab.pytest_lab import PytestLab, group_of
 
 if TYPE_CHECKING:
     from crossrig.calls.device import Device
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _SKIPPED = "crossrig: not tested: "
 _OPT_OUT = "(--crossrig-allow-missing would skip this test instead.)"
 _MARKER = "device(*selectors): give the `device` fixture only the devices that match"
+_XFAIL_ON = "xfail_on(*selectors, reason, raises, strict=True): expect it to fail on these devices"
+_GROUPS = {"crossrig_group": "device", "crossrig_module_group": "module_device"}
 
 
 def _open_lab(config: pytest.Config) -> "Coordinator":
@@ -69,7 +72,7 @@ class _Summary:
             self.leased.update(leased)
             self._leasing_tests.add(report.nodeid)
         if report.when == "call" and (xfailed or not report.skipped):
-            self._tested |= report.nodeid in self._leasing_tests
+            self._tested |= report.nodeid in self._leasing_tests or "crossrig_device" in facts
             if "crossrig_device" in facts:
                 emulated = ", emulated" if facts["crossrig_emulated"] else ""
                 cpu = f"@{facts['crossrig_cpu']}" if facts.get("crossrig_cpu") else ""
@@ -118,6 +121,8 @@ def _lost(devices: set[str]) -> str:
 _SUMMARY = pytest.StashKey[_Summary]()
 _RUN = pytest.StashKey[current_run.PytestRun]()
 _LAB = pytest.StashKey[PytestLab]()
+_TAKES = pytest.StashKey[str]()
+"""Which of `_GROUPS` a module uses."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -135,11 +140,45 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--crossrig-queue-timeout", type=float, default=600.0, metavar="SECONDS",
         help="how long a test waits for a busy device (default: 600)")  # fmt: skip
     add("--crossrig-priority", type=int, default=0, metavar="N", help="higher goes first in queues")
+    add("--crossrig-known", metavar="FILE", help="failures that are accepted for now")
+    add("--crossrig-update-known", action="store_true", help="write that file from this run")
     parser.addini("crossrig_lab", "the default for --crossrig-lab")
+    parser.addini("crossrig_known", "the default for --crossrig-known")
+
+
+def _add_known_failures(config: pytest.Config) -> None:
+    typed, update = config.option.crossrig_known, config.option.crossrig_update_known
+    if typed is None and not config.getini("crossrig_known"):
+        if update:
+            raise InputError("--crossrig-update-known needs --crossrig-known FILE")
+        return
+    from crossrig.check.known_file import read_known
+    from crossrig.check.plan import left_out_of
+    from crossrig.check.pytest_known import KnownFailures
+
+    folder = config.rootpath if typed is None else config.invocation_params.dir
+    path: Path = folder / (config.getini("crossrig_known") if typed is None else typed)
+    if update:
+        from crossrig.check.known_update import check_writable
+
+        check_writable(path)
+    config.pluginmanager.register(
+        KnownFailures(
+            read_known(path, update),
+            lambda: left_out_of(config.stash[_LAB].coordinate().inventory, ()),
+            hasattr(config, "workerinput"),
+            _leased_for,
+        )
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
+    config.addinivalue_line("markers", _XFAIL_ON)
+    try:
+        _add_known_failures(config)
+    except InputError as error:
+        raise pytest.UsageError(f"crossrig: {error}") from None
     config.stash[_LAB] = PytestLab(config, lambda: _open_lab(config))
     config.pluginmanager.register(config.stash[_LAB])
     config.stash[_SUMMARY] = _Summary()
@@ -183,8 +222,16 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     # Not "device" itself: many projects have their own fixture or parameter of that name.
-    if "crossrig_group" not in metafunc.fixturenames:
+    names = [name for name in _GROUPS if name in metafunc.fixturenames]
+    if not names:
         return
+    module = metafunc.definition.getparent(pytest.Module) or metafunc.definition
+    if names != [module.stash.setdefault(_TAKES, names[0])]:
+        pytest.fail(
+            "crossrig: a module takes either `device` or `module_device`, since the first would "
+            "wait for what the second holds. Use one of them throughout, or split the module.",
+            pytrace=False,
+        )
     marks = list(metafunc.definition.iter_markers("device"))
     for mark in marks:
         if mark.kwargs or not mark.args or not all(isinstance(arg, str) for arg in mark.args):
@@ -195,16 +242,27 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         )
     except Error as error:
         raise pytest.fail.Exception(f"crossrig: {error}", pytrace=False) from None
-    metafunc.parametrize(
-        "crossrig_group", groups, indirect=True, ids=[group.name for group in groups]
-    )
+    metafunc.parametrize(names[0], groups, indirect=True, ids=[group.name for group in groups])
 
 
 @pytest.fixture
 def crossrig_group(request: pytest.FixtureRequest) -> "DeviceGroup":
     """Internal: the device or pool that this run of a test is for."""
+    return _group(request)
+
+
+@pytest.fixture(scope="module")
+def crossrig_module_group(request: pytest.FixtureRequest) -> "DeviceGroup":
+    """Internal: the same, for `module_device`."""
+    return _group(request)
+
+
+def _group(request: pytest.FixtureRequest) -> "DeviceGroup":
     if not hasattr(request, "param"):
-        pytest.fail("crossrig: name `device` as an argument, so that it can be parametrised", False)
+        name = _GROUPS[str(request.fixturename)]
+        pytest.fail(
+            f"crossrig: name `{name}` as an argument, so that it can be parametrised", False
+        )
     group: DeviceGroup = request.param
     return group
 
@@ -212,18 +270,22 @@ def crossrig_group(request: pytest.FixtureRequest) -> "DeviceGroup":
 @pytest.fixture
 def device(request: pytest.FixtureRequest, crossrig_group: "DeviceGroup") -> Iterator["Device"]:
     """A leased crossrig device. The test runs once for each selected device or pool."""
+    yield from _hold(request, crossrig_group)
+
+
+@pytest.fixture(scope="module")
+def module_device(
+    request: pytest.FixtureRequest, crossrig_module_group: "DeviceGroup"
+) -> Iterator["Device"]:
+    """Like `device`, but held for a whole module: for module fixtures, and Hypothesis tests."""
+    yield from _hold(request, crossrig_module_group)
+
+
+def _hold(request: pytest.FixtureRequest, group: "DeviceGroup") -> Iterator["Device"]:
     try:
-        leased = request.config.stash[_LAB].participate().leaser.lease(crossrig_group)
+        leased = request.config.stash[_LAB].participate().leaser.lease(group)
     except DeviceUnavailable as error:
         raise _absence(request.config, error) from None
-    request.node.user_properties += [
-        ("crossrig_device", leased.name),
-        ("crossrig_target", leased.target.name),
-        ("crossrig_emulated", leased.emulated),
-        ("crossrig_features", " ".join(sorted(leased.features))),
-        *([("crossrig_cpu", leased.cpu)] if leased.cpu else []),
-        *([("crossrig_qemu_cpu", leased.qemu_cpu)] if leased.qemu_cpu else []),
-    ]
     held = request.config.stash[_RUN].held
     with leased:
         held[leased.name] = leased
@@ -258,7 +320,20 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    yield from pytest_runtest_call(item)
+    try:
+        yield from pytest_runtest_call(item)
+    finally:
+        if leased := _leased_for(item):
+            item.user_properties += [
+                ("crossrig_device", leased.name),
+                ("crossrig_target", leased.target.name),
+                ("crossrig_emulated", leased.emulated),
+                ("crossrig_features", " ".join(sorted(leased.features))),
+                *([("crossrig_cpu", leased.cpu)] if leased.cpu else []),
+                *([("crossrig_qemu_cpu", leased.qemu_cpu)] if leased.qemu_cpu else []),
+            ]
+    for mark in item.iter_markers("xfail_on"):
+        _apply_xfail_on(item, mark)
     if _has_idle_marker(item):
         pytest.fail(
             "crossrig: the test has a `device` marker but does not take the `device` fixture, so "
@@ -268,9 +343,39 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
         )
 
 
+def _leased_for(item: pytest.Item) -> "Device | None":
+    if group := group_of(item):
+        held = item.config.stash[_RUN].held
+        return next((held[spec.name] for spec in group.specs if spec.name in held), None)
+    return None
+
+
+def _apply_xfail_on(item: pytest.Item, mark: pytest.Mark) -> None:
+    """After setup, so that it excuses neither an absent device nor a broken fixture."""
+    from crossrig.check.known import match_device
+    from crossrig.check.pytest_known import device_facts, planned
+    from crossrig.lab.selectors import YES
+
+    try:
+        if not mark.args or mark.kwargs.keys() - {"reason", "raises", "strict"}:
+            raise InputError('write the marker as pytest.mark.xfail_on("SELECTOR", reason="...")')
+        if not all(isinstance(each, str) for each in mark.args):
+            raise InputError("xfail_on takes selectors, as text such as 'big-endian'")
+        if not (leased := _leased_for(item)):
+            if mark in item.own_markers:
+                raise InputError("xfail_on needs the `device` or `module_device` fixture")
+            return
+        if match_device(mark.args, planned(device_facts(item, leased))) == YES:
+            defaults = {"reason": f"on {', '.join(mark.args)}", "strict": True}
+            item.add_marker(pytest.mark.xfail(**{**defaults, **mark.kwargs}))
+    except InputError as error:
+        raise pytest.fail.Exception(f"crossrig: {error}", pytrace=False) from None
+
+
 def _has_idle_marker(item: pytest.Item) -> bool:
     """A project's own `device` fixture, parameter or registered marker is left alone."""
-    if not item.get_closest_marker("device") or "device" in getattr(item, "fixturenames", ()):
+    takes = {"device", "module_device"}.intersection(getattr(item, "fixturenames", ()))
+    if not item.get_closest_marker("device") or takes:
         return False
     others = (line for line in item.config.getini("markers") if line != _MARKER)
     return not any(re.match(r"\s*device\s*([(:]|$)", line) for line in others)

@@ -4,13 +4,14 @@ Each crash costs a new runner, and each hang a timeout. The budget adds those co
 artifact on one device. As the sum passes each of `_LIMITS`, a wider set of cases like the one that
 just died is skipped: first its op, dtype and class, and in the end its whole class. Skipped cases
 are reported as not run. Once a subject has hung anywhere, small cases get a short timeout.
+A death that is a known failure costs nothing, so that it hides no other case.
 """
 
 import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from crossrig.calls.device import Library
@@ -31,6 +32,9 @@ _MOST_HANG_SECONDS = 20.0
 """Seconds of hanging, after which a device that has hung a few times gets no more cases."""
 _FEW_HANGS = 3
 _PROBE_CRASHES = 60
+
+KnownDeath = Callable[[Case, bool], bool]
+"""Given a case that killed the runner, and whether it hung: is that accepted?"""
 
 
 def is_small(case: Case) -> bool:
@@ -57,6 +61,8 @@ class CrashBudget:
 
     def __init__(self, timeout: float, everywhere: _Hangs) -> None:
         self._full, self._everywhere = timeout, everywhere
+        self.is_known: KnownDeath = lambda case, hung: False
+        """The worker sets it before each batch of cases."""
         self._crash_cost = 0.0
         self._hung = False
         self._judged_hangs = 0
@@ -155,7 +161,13 @@ class CrashBudget:
                 self._streak = self._streak + 1 if _killed_runner(reply.error) else 0
                 if self._streak:
                     # The calls behind it had not started. They go again, with the new timeouts.
-                    self._charge(case, reply.error, seconds)
+                    hung = isinstance(reply.error, Timeout)
+                    if self.is_known(case, hung):
+                        self._hung |= hung
+                        self._everywhere.seen |= hung
+                        self._streak = 0
+                    else:
+                        self._charge(case, reply.error, seconds)
                     returned.extendleft(reversed(sent))
                     break
         yield from ((case, None) for case in skipped)

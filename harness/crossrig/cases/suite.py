@@ -16,8 +16,9 @@ from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
 T = TypeVar("T")
-Status = Literal["passed", "failed", "unsupported", "not_run"]
-STATUSES: tuple[Status, ...] = ("passed", "failed", "unsupported", "not_run")
+Status = Literal["passed", "failed", "known", "unsupported", "not_run"]
+"""Only the verdict gives "known", to a failed case that the user has accepted."""
+STATUSES: tuple[Status, ...] = ("passed", "failed", "known", "unsupported", "not_run")
 
 
 @dataclass(frozen=True, kw_only=True)

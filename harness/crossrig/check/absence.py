@@ -54,6 +54,8 @@ def add_unjudged(plan: Plan, results: Results) -> None:
         loaded = next((device for device in devices if device.exports is not None), None)
         if loaded:
             _require_exports(results, loaded)
+        if plan.request.case_filter:  # It was asked to leave things out: see `gating`.
+            continue
         if not any(gap.device == group for gap in results.gaps) and not results.bad_input:
             for reason in _unjudged(plan, devices, loaded):
                 empty.setdefault(reason, []).append(group)
@@ -70,7 +72,7 @@ def add_unjudged(plan: Plan, results: Results) -> None:
             results.add_gap(Gap("", message))
     if not results.gaps and not results.suites:
         results.add_gap(Gap("", "no suite had anything to test"))
-    judged = results.total("passed") + results.total("failed")
+    judged = results.total("passed") + results.total("failed") or plan.request.case_filter
     if not judged and not results.bad_input and all(gap.skipped for gap in results.gaps):
         results.add_gap(Gap("", "every device was skipped, so no case was judged"))
 
@@ -161,7 +163,7 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
     for name in exports:
         if name not in known and (meant := near_miss(name, known)) and meant not in exports:
             yield f"no suite knows the export {name!r}, so it is untested. Did you mean {meant!r}?"
-    if tested and not results.gaps:
+    if tested and not results.gaps and not plan.request.case_filter:
         reach = _in_reach(plan)
         if idle := [name for name in exports if name in reach and name not in tested]:
             called = {export_of(key[1], exports) for device in loaded for key in device.coverage}

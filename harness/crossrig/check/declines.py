@@ -22,7 +22,9 @@ _Kernel = tuple[str, str]
 
 
 def add_gaps(plan: Plan, results: Results) -> None:
-    for gap in (*_declined_files(plan, results), *_uneven(results), *_missed_topics(results)):
+    # The cases of a topic that it takes may be among those that a filter left out.
+    missed = () if plan.request.case_filter else _missed_topics(results)
+    for gap in (*_declined_files(plan, results), *_uneven(results), *missed):
         results.add_gap(gap)
 
 

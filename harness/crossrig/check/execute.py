@@ -6,6 +6,7 @@ starts again on a like device of its pool, and the first outcome of each case st
 """
 
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +15,9 @@ from typing import Any, Literal
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Case
+from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job, Outcome, Suite, T
+from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
 from crossrig.check.tally import DeviceTally
 from crossrig.core.errors import (
@@ -65,10 +68,12 @@ class Worker:
         builds: Mapping[str, Builds],
         leaser: GroupLeaser,
         fetch: Callable[[Artifact], Artifact] = lambda artifact: artifact,
+        scope: Scope | None = None,
     ) -> None:
         """`fetch` gives a copy of a pinned artifact that this process can read."""
         self.job, self.groups, self.leaser = job, groups, leaser
         self._builds, self._fetch = builds, fetch
+        self.scope = scope or Scope()
         self._exports: dict[str, frozenset[str]] = {}
         self._part = "", ""
         self._batches: dict[Hashable, Iterator[Any]] = {}
@@ -86,7 +91,9 @@ class Worker:
             result.tallies.append(context.tally)
             try:
                 for outcome in _outcomes(suite, context, part):
-                    if outcome.case not in judged:  # A wrong answer is never retried into a pass.
+                    if not self._keeps(suite, outcome):
+                        context.leave_out(outcome)
+                    elif outcome.case not in judged:  # A wrong answer is never retried into a pass.
                         outcomes.append(outcome)
                 result.problem = ""
             except DeviceLost as error:
@@ -108,6 +115,10 @@ class Worker:
             break
         result.seconds = time.monotonic() - started
         return result
+
+    def _keeps(self, suite: Suite, outcome: Outcome) -> bool:
+        chosen = self.scope.case_filter
+        return not chosen or chosen.keeps(suite.name, outcome.case) or is_failed_start(outcome)
 
     def _has_nothing_to_test(self, suite: Suite, group: DeviceGroup) -> bool:
         """Known from an earlier part, which saves leasing a device to find it out."""
@@ -175,7 +186,21 @@ class _Context:
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
     ) -> Iterator[Outcome]:
-        return run_cases(job or self.job, lib or self.lib, cases)
+        scope, where = self._worker.scope, (self._group.name, self._suite.name)
+        chosen = self._chosen(cases) if scope.case_filter else cases
+        job, lib = job or self.job, lib or self.lib
+        crash_budget_for(job, lib).is_known = functools.partial(scope.accepts_death, *where)
+        return run_cases(job, lib, chosen)
+
+    def _chosen(self, cases: Iterable[Case]) -> Iterator[Case]:
+        for case in cases:
+            if self._worker.scope.runs(self._group.name, self._suite.name, case):
+                yield case
+            else:
+                self.leave_out(Outcome.of(case, "not_run"))
+
+    def leave_out(self, outcome: Outcome) -> None:
+        self.tally.left_out.add((outcome.function, outcome.dtype, outcome.category))
 
     def note(self, text: str) -> None:
         self.tally.notes.append(text)

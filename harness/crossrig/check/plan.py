@@ -12,6 +12,8 @@ from pathlib import Path
 
 from crossrig.cases.suite import Job, Suite, all_suites
 from crossrig.check import against
+from crossrig.check.case_filter import CaseFilter
+from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.core.text import suggestion
@@ -45,6 +47,9 @@ class Request:
     allow_missing: bool = False
     allow_unsupported: bool = False
     provenance: Provenance = field(default_factory=Provenance)
+    known: KnownFile | None = None
+    case_filter: CaseFilter = field(default_factory=CaseFilter)
+    only_differences: bool = False
 
 
 @dataclass
@@ -60,6 +65,7 @@ class PlannedDevice:
     system: str = ""
     problem: str = ""
     """Why it cannot be used."""
+    tags: frozenset[str] = frozenset()
     cpu: str | None = None
     features: tuple[str, ...] = ()
     vector_bits: int | None = None
@@ -98,6 +104,8 @@ class Plan:
     known_exports: frozenset[str] = frozenset()
     """All that any suite tests, in this run or not."""
     unsanitized: Sequence[str] = ()
+    left_out: Sequence[PlannedDevice] = ()
+    """The lab's other devices, on which a known failure may live on."""
 
     @property
     def job(self) -> Job:
@@ -167,6 +175,7 @@ def make_plan(
         pinned,
         frozenset[str]().union(*(suite.exports_for(job) for suite in known.values())),
         unsanitized_files(job),
+        left_out=left_out_of(inventory, everyone) if request.known else (),
     )
 
 
@@ -216,12 +225,17 @@ def _group_of(name: str, devices: Sequence[LabDevice], built_for: Cpu | None) ->
     return DeviceGroup(name, tuple(device.spec for device in devices), slots, built_for=built_for)
 
 
+def left_out_of(inventory: Inventory, chosen: Sequence[LabDevice]) -> list[PlannedDevice]:
+    return [_planned(each, "", "", None) for each in inventory.listed() if each not in chosen]
+
+
 def _planned(device: LabDevice, group: str, problem: str, built_for: Cpu | None) -> PlannedDevice:
     planned = PlannedDevice(
         device.name, group, device.spec.pool, device.target, device.emulated, problem=problem
     )
     planned.cpu = device.cpu.name if device.cpu else None
     planned.built_for = built_for.name if built_for else None
+    planned.tags = frozenset(device.tags)
     if found := device.description:
         planned.features, planned.vector_bits = device.features, device.vector_bits or None
         planned.qemu_cpu = found.qemu_cpu or None

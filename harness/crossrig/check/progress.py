@@ -1,11 +1,17 @@
-"""Shows on standard error how far a check is."""
+"""Shows on standard error how far a check is, and what it waits for."""
 
+import contextlib
+import shutil
 import sys
+import threading
 import time
+from collections.abc import Iterator
 
-from crossrig.core.text import printable
+from crossrig.core.text import listed, printable
 
 _LOG_SECONDS = 5.0
+_QUIET_SECONDS = 30.0
+"""Between the lines of a log, while nothing finishes."""
 
 
 class Progress:
@@ -15,17 +21,58 @@ class Progress:
         self._stream = sys.stderr  # Kept, since pytest replaces sys.stderr while it runs.
         self._live = self._stream.isatty()
         self._shown = time.monotonic()
+        self._text = self._logged = ""
+        self._running: dict[tuple[str, str], float] = {}
+        self._lock = threading.RLock()
 
     def say(self, text: str) -> None:
-        self.clear()
-        print(printable(text), file=self._stream, flush=True)
+        with self._lock:
+            self.clear()
+            print(printable(text), file=self._stream, flush=True)
 
-    def update(self, text: str) -> None:
-        if self._live:
-            print(f"\r{text}\x1b[K", end="", file=self._stream, flush=True)
-        elif time.monotonic() - self._shown >= _LOG_SECONDS:
-            self._shown = time.monotonic()
-            self.say(text)
+    def start(self, device: str, work: str) -> None:
+        with self._lock:
+            self._running[device, work] = time.monotonic()
+
+    def finish(self, device: str, work: str) -> None:
+        with self._lock:
+            self._running.pop((device, work), None)
+
+    def line(self) -> str:
+        """The work that has taken longest comes first."""
+        now = time.monotonic()
+        waits = [f"{work} on {on} ({now - at:.0f} s)" for (on, work), at in self._running.items()]
+        waiting = f"waiting for {listed(waits, 2)}" if waits else ""
+        return printable("; ".join(filter(None, [self._text, waiting])), keep="")
+
+    def update(self, text: str | None = None) -> None:
+        with self._lock:
+            self._text = text or self._text
+            stuck = self._text == self._logged and bool(self._text)
+            if self._live:
+                line = self.line()[: shutil.get_terminal_size().columns - 1]
+                print(f"\r{line}\x1b[K", end="", file=self._stream, flush=True)
+            elif time.monotonic() - self._shown >= (_QUIET_SECONDS if stuck else _LOG_SECONDS):
+                self._shown, self._logged = time.monotonic(), self._text
+                self.say(self.line())
+
+    @contextlib.contextmanager
+    def ticking(self, text: str) -> Iterator[None]:
+        """Keeps the line up to date while nothing finishes, which is when it is wanted most."""
+        self._text, done = text, threading.Event()
+
+        def tick() -> None:
+            while not done.wait(1.0):
+                self.update()
+
+        thread = threading.Thread(target=tick, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self.clear()
 
     def clear(self) -> None:
         if self._live:

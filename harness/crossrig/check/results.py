@@ -10,7 +10,10 @@ from typing import Literal
 from crossrig.cases.case import Topic, export_of
 from crossrig.cases.records import Record
 from crossrig.cases.suite import Job, Status
+from crossrig.check.case_filter import CaseFilter
 from crossrig.check.execute import PartResult
+from crossrig.check.known import Review
+from crossrig.check.known_file import KnownFile
 from crossrig.check.plan import PinnedFile, PlannedDevice
 from crossrig.check.provenance import Provenance
 from crossrig.check.tally import DeviceTally, Treatment
@@ -19,6 +22,7 @@ from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
 from crossrig.diagnosis.sharing import DeviceFacts, known_features
 
 Verdict = Literal["pass", "fail", "incomplete"]
+JUDGED: tuple[Status, ...] = ("passed", "failed", "known")
 
 
 def dtype_order(name: str) -> tuple[int, int, str]:
@@ -59,6 +63,7 @@ class Results:
     devices: dict[str, DeviceResult] = field(default_factory=dict)
     parts: list[PartResult] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    """Without those that are known or set aside."""
     gaps: list[Gap] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """They leave the verdict as it is."""
@@ -72,22 +77,38 @@ class Results:
     """False if the run only measured the devices."""
     interrupted: bool = False
     seconds: float = 0.0
+    case_filter: CaseFilter = field(default_factory=CaseFilter)
+    known_file: KnownFile | None = None
+    reviews: list[Review] = field(default_factory=list)
+    """What became of each of its entries."""
+    known_update: str = ""
+    """What --update-known did."""
+    set_aside: list[Failure] | None = None
+    """With --only-differences, the failures that every device has alike."""
 
     @property
     def verdict(self) -> Verdict:
-        if self.failures:
+        if self.failures or any(review.is_stale for review in self.reviews):
             return "fail"
         lacking = self.bad_input or any(not gap.skipped for gap in self.gaps)
-        return "incomplete" if lacking or not self.total("passed") else "pass"
+        judged = self.total("passed") + self.total("known")
+        return "incomplete" if lacking or not judged else "pass"
 
     @cached_property
     def findings(self) -> list[Finding]:
         """The failures, grouped by cause. Read it only once the run is over."""
+        return self._grouped(self.failures)
+
+    @cached_property
+    def findings_set_aside(self) -> list[Finding]:
+        return self._grouped(self.set_aside or [])
+
+    def _grouped(self, failures: Sequence[Failure]) -> list[Finding]:
         facts = [
             DeviceFacts(
                 device.name,
                 device.target.name,
-                frozenset(name for name, n in device.suites.items() if n["passed"] + n["failed"]),
+                frozenset(name for name, n in device.suites.items() if any(n[s] for s in JUDGED)),
                 device.traits,
                 known_features(device.features, device.emulated),
                 device.vector_bits,
@@ -103,9 +124,9 @@ class Results:
                 if treatment == "answered" and kernel not in (device.exports or ())
             }
         try:
-            return findings(self.failures, facts, tested)
+            return findings(failures, facts, tested)
         except Exception as error:
-            return undiagnosed(self.failures, describe_error(error))
+            return undiagnosed(failures, describe_error(error))
 
     def records(self) -> Iterator[tuple[str, str, Record]]:
         """Every case that a device met, passing ones too, after its device and its suite."""
@@ -120,7 +141,7 @@ class Results:
             exports = device.exports or ()
             for (_, kernel, _, status), count in device.coverage.items():
                 function = export_of(kernel, exports)
-                if count and status in ("passed", "failed") and function in exports:
+                if count and status in JUDGED and function in exports:
                     dtypes.setdefault(function, set())
             for kernel, dtype, _, treatment in device.topics:
                 function = export_of(kernel, exports)

@@ -3,14 +3,19 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from crossrig.cases.suite import Status
 from crossrig.check.execute import Execution, PartResult
+from crossrig.check.known import Review
+from crossrig.check.known_file import KnownFile
 from crossrig.check.plan import Plan, Request, make_plan
 from crossrig.check.progress import Progress
 from crossrig.check.results import Results
 from crossrig.check.verdict import judge
 from crossrig.check.workers import run_parts, worker_specs
+from crossrig.core.errors import InputError
+from crossrig.diagnosis.findings import Failure
 from crossrig.lab.coordinator import Coordinator
 from crossrig.toolchain.cache import file_digest
 
@@ -28,6 +33,7 @@ def run_check(
 
     def add(part: PartResult) -> None:
         parts.append(part)
+        progress.finish(part.group, f"{part.suite}/{part.part}")
         for tally in part.tallies:
             totals.update({status: tally.count(status) for status in ("passed", "failed")})
         progress.update(
@@ -35,14 +41,52 @@ def run_check(
             f"{totals['passed']:,} passed, {totals['failed']:,} failed"
         )
 
+    def start(group: str, suite: str, part: str) -> None:
+        progress.start(group, f"{suite}/{part}")
+
     finished = True
     if plan.groups and plan.parts:
         names = ", ".join(suite.name for suite in plan.suites)
         progress.say(f"Running {names} with seed {plan.job.seed}")
-        finished = run_parts(plan, coordinator, worker_specs(plan, jobs, remote_workers), add)
-        progress.clear()
+        workers = worker_specs(plan, jobs, remote_workers)
+        with progress.ticking(f"0/{len(plan.parts) * len(plan.groups)} parts"):
+            finished = run_parts(plan, coordinator, workers, add, start)
     seconds = time.monotonic() - started
-    return judge(plan, Execution(parts, changed_files(plan), not finished, seconds))
+    return conclude(plan, Execution(parts, changed_files(plan), not finished, seconds))
+
+
+def conclude(plan: Plan, execution: Execution) -> Results:
+    """The verdict. With --update-known, the file is written first, and the run is judged by it."""
+    results, file = judge(plan, execution), plan.request.known
+    if not (file and file.update):
+        return results
+    if results.interrupted or results.bad_input or execution.changed_files:
+        results.warnings.append(f"{file.path} was not updated, since the run did not finish")
+        return results
+    from crossrig.check.known_update import update
+
+    def judge_by(known: KnownFile) -> Results:
+        return judge(replace(plan, request=replace(plan.request, known=known)), execution)
+
+    def reviewed(known: KnownFile) -> tuple[Sequence[Review], Sequence[Failure]]:
+        found = results if known is file else judge_by(known)
+        return found.reviews, found.failures
+
+    try:
+        paths = [each.path for each in plan.files]
+        updated, changes = update(file, reviewed, plan.devices, plan.job, paths)
+    except InputError as error:
+        results.bad_input = str(error)
+        return results
+    final = judge_by(updated)
+    final.known_update = changes
+    if any(not gap.skipped for gap in final.gaps):
+        final.warnings.append(f"the run is incomplete, so {file.path} may lack some failures")
+    if final.failures:
+        final.warnings.append(
+            "no entry can excuse a missing export, or a subject that cannot start"
+        )
+    return final
 
 
 def changed_files(plan: Plan) -> list[str]:

@@ -104,6 +104,24 @@ def _seconds(value: Any, _: Path) -> float:
     return float(value)
 
 
+def _path(value: Any, folder: Path) -> Path:
+    return folder / _text(value, folder)
+
+
+def _whole(least: int) -> Callable[[Any, Path], int]:
+    def read(value: Any, _: Path) -> int:
+        if type(value) is not int or not least <= value < 10**9:
+            floor = f" from {least} up" if least >= 0 else ""
+            raise ValueError(f"should be a whole number{floor}, of up to nine digits")
+        return value
+
+    return read
+
+
+def _wait(value: Any, folder: Path) -> float:
+    return 0.0 if type(value) in (int, float) and value == 0 else _seconds(value, folder)
+
+
 _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "subject": _paths,
     "cflags": _flags,
@@ -123,6 +141,19 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "timeout": _seconds,
     "plugin": _plugins,
     "dialect": _dialect,
+    "agent": _one_of("host", "device"),
+    "queue_timeout": _wait,
+    "priority": _whole(1 - 10**9),
+    "allow_missing": _one_of(True, False),
+    "allow_unsupported": _one_of(True, False),
+    "jobs": _whole(1),
+    "tx": _texts,
+    "known": _path,
+    "update_known": _one_of(True, False),
+    "case": _texts,
+    "rerun": _path,
+    "only_differences": _one_of(True, False),
+    **dict.fromkeys(("json", "junit", "html", "markdown", "cases", "findings"), _path),
 }
 KEYS = tuple(_READERS)
 _DEEPEST = 4
@@ -198,15 +229,17 @@ def read_settings(path: Path, given: frozenset[str] = frozenset()) -> dict[str, 
     table = _table(path, document)
     _check_not_hiding(path, table, given)
     settings = {}
-    for key, value in (table or {}).items():
+    for written, value in (table or {}).items():
+        if (key := written.replace("-", "_")) != written and key in (table or ()):
+            raise InputError(f"{path}: [tool.crossrig] has both {written} and {key}. Keep one.")
         if key not in _READERS:
             raise InputError(
-                f"{path}: [tool.crossrig] has no key {key!r}.{suggestion(key, KEYS)} "
+                f"{path}: [tool.crossrig] has no key {written!r}.{suggestion(key, KEYS)} "
                 f"The keys are {', '.join(KEYS)}."
             )
         try:
             if key not in given:
                 settings[key] = _READERS[key](value, path.parent.absolute())
         except ValueError as error:
-            raise InputError(f"{path}: in [tool.crossrig], {key} {error}") from None
+            raise InputError(f"{path}: in [tool.crossrig], {written} {error}") from None
     return settings

@@ -34,6 +34,8 @@ class DeviceTally:
     categories: set[tuple[str, str, str, bool]] = field(default_factory=set)
     """Each function, dtype and class of case, and whether some case of that was declined."""
     untested: list[str] = field(default_factory=list)
+    left_out: set[tuple[str, str, str]] = field(default_factory=set)
+    """Each function, dtype and class of which a filter dropped some case."""
 
     def count(self, status: Status) -> int:
         return sum(n for (_, _, each), n in self.counts.items() if each == status)

@@ -3,12 +3,12 @@
 Counting failures is the easy half. The rest looks for what was planned and has no evidence: a
 device that was absent, a part that did not finish, a suite that judged nothing (`absence`), a
 subject that declined what is hard (`declines`). Each of those is a gap, and a gap makes the run
-incomplete, so that nothing passes by absence.
+incomplete, so that nothing passes by absence. Known failures are set apart last (`gating`).
 """
 
 from collections import Counter
 
-from crossrig.check import absence, declines
+from crossrig.check import absence, declines, gating
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.plan import Plan
 from crossrig.check.results import DeviceResult, Gap, Results
@@ -34,6 +34,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
     declines.add_gaps(plan, results)
     if plan.job.subjects:
         results.warnings += [*absence.warnings(plan, results), *declines.warnings(results)]
+    gating.apply(plan, results)
     return results
 
 

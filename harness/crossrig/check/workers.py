@@ -19,6 +19,7 @@ import pytest
 
 from crossrig.cases.suite import Job, all_suites
 from crossrig.check.execute import PartResult, Worker
+from crossrig.check.known import Scope
 from crossrig.check.plan import Builds, Plan
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
@@ -29,6 +30,8 @@ from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.artifact import Artifact
 
 _MAX_WORKERS = 16
+OnStart = Callable[[str, str, str], None]
+"""Takes a group, a suite and a part."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Orders:
     parts: Sequence[tuple[str, str]]
     builds: Mapping[str, Builds]
     plugin_sources: Mapping[str, bytes]
+    scope: Scope
 
     def tests(self) -> list[tuple[DeviceGroup, str, str]]:
         return [(group, suite, part) for suite, part in self.parts for group in self.groups]
@@ -88,7 +92,9 @@ def pytest_collection(session: pytest.Session) -> bool:
     config = session.config
     orders, participant = config.stash[_ORDERS], config.stash[_LAB].participate()
     fetch = functools.cache(functools.partial(_fetch, participant))
-    worker = Worker(orders.job, orders.groups, orders.builds, participant.leaser, fetch)
+    worker = Worker(
+        orders.job, orders.groups, orders.builds, participant.leaser, fetch, orders.scope
+    )
     session.items = [
         _PartItem.from_parent(
             session,
@@ -127,8 +133,13 @@ def pytest_runtest_makereport(
 
 class _Controller:
     def __init__(
-        self, orders: _Orders, coordinator: Coordinator, on_result: Callable[[PartResult], None]
+        self,
+        orders: _Orders,
+        coordinator: Coordinator,
+        on_result: Callable[[PartResult], None],
+        on_start: OnStart,
     ) -> None:
+        self._on_start = on_start
         self.unfinished = dict(enumerate(orders.tests()))
         self.interrupted = False
         self._orders, self._coordinator, self._on_result = orders, coordinator, on_result
@@ -137,6 +148,10 @@ class _Controller:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         session.config.stash[_ORDERS] = self._orders
         session.config.stash[_COORDINATOR] = self._coordinator
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if test := self.unfinished.get(int(nodeid)):
+            self._on_start(test[0].name, *test[1:])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if sent := vars(report).pop("crossrig_result", None):
@@ -167,6 +182,7 @@ def run_parts(
     coordinator: Coordinator,
     workers: Sequence[str],
     on_result: Callable[[PartResult], None],
+    on_start: OnStart = lambda *_: None,
 ) -> bool:
     """Gives every part a result, run or not. `workers` are xdist's specs. False if interrupted."""
     argv = ["--disable-plugin-autoload", "--noconftest", f"--config-file={os.devnull}"]
@@ -177,8 +193,10 @@ def run_parts(
         argv += ["--dist=load", "--max-worker-restart=4", *(f"--tx={spec}" for spec in workers)]
     for builds in plan.builds.values():
         coordinator.files |= {a.digest: a.path for a in builds.values() if isinstance(a, Artifact)}
-    orders = _Orders(plan.job, plan.groups, plan.parts, plan.builds, plugins.file_sources())
-    controller, said = _Controller(orders, coordinator, on_result), io.StringIO()
+    orders = _Orders(
+        plan.job, plan.groups, plan.parts, plan.builds, plugins.file_sources(), Scope.of(plan)
+    )
+    controller, said = _Controller(orders, coordinator, on_result, on_start), io.StringIO()
     with (
         _without_pytest_variables(),
         contextlib.redirect_stdout(said),

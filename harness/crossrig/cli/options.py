@@ -103,6 +103,23 @@ def plugins_in_settings() -> list[str]:
     return list(read_settings(path, frozenset(KEYS) - {"plugin"}).get("plugin", ()) if path else ())
 
 
+def flags_by_key(parser: argparse.ArgumentParser) -> dict[str, tuple[list[str], object]]:
+    """The spellings and the default of each flag, for `given_keys`."""
+    return {action.dest: ([*action.option_strings], action.default) for action in parser._actions}
+
+
+def given_keys(args: argparse.Namespace, keys: Sequence[str]) -> frozenset[str]:
+    """Those whose flags were typed, even with the default as their value, or set by a variable."""
+    typed = {word.partition("=")[0] for word in args.command_line}
+    return frozenset(
+        key
+        for key in keys
+        if typed.intersection(args.flags[key][0])
+        or getattr(args, key) != args.flags[key][1]
+        or (key == "lab" and args.lab)
+    )
+
+
 def compiler_flags(texts: list[str]) -> tuple[str, ...]:
     """The words of each `--cflags`."""
     from crossrig.toolchain.linking import split_flags

@@ -94,5 +94,7 @@ class PytestLab:
 
 def group_of(item: pytest.Item) -> "DeviceGroup | None":
     parameters = item.callspec.params if hasattr(item, "callspec") else vars(item)
-    group: DeviceGroup | None = parameters.get("crossrig_group")
+    group: DeviceGroup | None = parameters.get(
+        "crossrig_group", parameters.get("crossrig_module_group")
+    )
     return group

@@ -8,6 +8,12 @@ from crossrig.check.results import Results
 
 def render(results: Results) -> Iterator[str]:
     """A run can have millions, so they are written as they come."""
-    yield json.dumps({"format": "crossrig-cases", "version": 1, "seed": results.job.seed}) + "\n"
+    heading = {"format": "crossrig-cases", "version": 1, "seed": results.job.seed}
+    filtered = {"filtered": str(results.case_filter)} if results.case_filter else {}
+    yield json.dumps(heading | filtered) + "\n"
+    excused = [each for review in results.reviews for each in review.failures]
+    known = {(f.device, f.suite, f.outcome.case) for f in (*excused, *(results.set_aside or ()))}
     for device, suite, record in results.records():
-        yield json.dumps({"device": device, "suite": suite, **record._asdict()}) + "\n"
+        status = "known" if (device, suite, record.case) in known else record.status
+        line = {"device": device, "suite": suite, **record._asdict(), "status": status}
+        yield json.dumps(line) + "\n"

@@ -80,7 +80,7 @@ def _prose(text: str) -> Markup:
 
 
 def _state(counts: Counter[Status]) -> str:
-    worst_first: tuple[Status, ...] = "failed", "not_run", "passed", "unsupported"
+    worst_first: tuple[Status, ...] = "failed", "not_run", "known", "passed", "unsupported"
     return next((status for status in worst_first if counts[status]), "none")
 
 

@@ -5,27 +5,22 @@ import json
 from typing import Any
 
 from crossrig.cases.suite import STATUSES
-from crossrig.check.results import DeviceResult, Results
+from crossrig.check.known import Review, cause_of
+from crossrig.check.results import JUDGED, DeviceResult, Results
+from crossrig.diagnosis.findings import Failure
 
 
 def render(results: Results) -> str:
     replays = {index: str(path) for index, path in results.replays.items()}
+    judged, aside = _judged(results), results.set_aside
     report = {
         "schema": 1,
         "verdict": results.verdict,
         "seed": results.job.seed,
         "seconds": round(results.seconds, 2),
         "subject": list(results.job.subjects),
-        "devices": [_device(device) for device in results.devices.values()],
-        "failures": [
-            {
-                "device": f.device,
-                "suite": f.suite,
-                "case": f.outcome.case,
-                "message": f.outcome.message,
-            }
-            for f in results.failures
-        ],
+        "devices": [_device(d) | {"judged": judged[d.name]} for d in results.devices.values()],
+        "failures": [_failure(each) for each in results.failures],
         "findings": [
             finding.to_json() | {"replay": replays.get(index)}
             for index, finding in enumerate(results.findings)
@@ -49,8 +44,52 @@ def render(results: Results) -> str:
         ],
         "skipped": [{"device": g.device, "message": g.message} for g in results.gaps if g.skipped],
         "error": results.bad_input or None,
+        "profile": results.job.profile,
+        "filtered": str(results.case_filter) or None,
+        "known_file": results.known_file and str(results.known_file.path),
+        "known": [_review(review) for review in results.reviews],
+        "known_failures": [_failure(f) for review in results.reviews for f in review.failures],
+        "set_aside": None if aside is None else [_failure(each) for each in aside],
     }
     return json.dumps(report, indent=2) + "\n"
+
+
+def _failure(failure: Failure) -> dict[str, Any]:
+    return {
+        "device": failure.device,
+        "suite": failure.suite,
+        "case": failure.outcome.case,
+        "message": failure.outcome.message,
+        "cause": cause_of(failure),
+    }
+
+
+def _review(review: Review) -> dict[str, Any]:
+    entry = review.entry
+    return {
+        "line": entry.line,
+        "reason": entry.reason,
+        "suite": entry.suite,
+        **entry.lists,
+        "count": len(review.failures),
+        "stale": review.is_stale,
+    }
+
+
+def _judged(results: Results) -> dict[str, dict[str, list[str]]]:
+    """By device and suite: each export and dtype, and each case that has no class."""
+    found: dict[str, dict[str, set[str]]] = {name: {} for name in results.devices}
+    for device in results.devices.values():
+        for (suite, function, dtype, status), count in device.coverage.items():
+            if count and status in JUDGED:
+                name = f"{function} ({dtype})" if dtype else function
+                found[device.name].setdefault(suite, set()).add(name)
+    for part in results.parts:
+        for tally in part.tallies:
+            if not all(function and dtype for function, dtype, _ in tally.counts):
+                names = (r.case for r in tally.records if r.status in JUDGED and not r.category)
+                found[tally.device].setdefault(part.suite, set()).update(names)
+    return {name: {s: sorted(each) for s, each in suites.items()} for name, suites in found.items()}
 
 
 def _device(device: DeviceResult) -> dict[str, Any]:

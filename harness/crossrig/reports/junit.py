@@ -30,6 +30,11 @@ def render(results: Results) -> str:
             )
         if results.bad_input:
             _add_case(suite, "not tested", "input", "error", results.bad_input)
+    if lines := wording.gating(results):
+        suite = SubElement(root, "testsuite", name="known failures and filters")
+        for label, text in lines:
+            tag = "failure" if label == "STALE" else "skipped"
+            _add_case(suite, label.lower(), clipped(text, 200), tag, f"{label}: {text}")
     for element in (root, *root):
         for count, tag in (
             ("tests", "testcase"),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from crossrig.cases.suite import STATUSES, Status
+from crossrig.check import known
 from crossrig.check.plan import PinnedFile
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import counted as counted
@@ -72,7 +73,9 @@ def totals(results: Results) -> str:
         for status in STATUSES
         if (count := results.total(status))
     ]
-    return ", ".join(words) or "no case"
+    if stale := sum(review.is_stale for review in results.reviews):
+        words.append(f"{stale:,} stale in {results.known_file and results.known_file.path.name}")
+    return (", ".join(words) or "no case") + " (filtered)" * bool(results.case_filter)
 
 
 def subject(results: Results) -> str:
@@ -115,6 +118,23 @@ def provenance(results: Results) -> list[tuple[str, str]]:
     return [("crossrig" if key == "version" else key, text) for key, text in facts.items() if text]
 
 
+def gating(results: Results) -> list[tuple[str, str]]:
+    """What was filtered out, set aside or known, each with a label."""
+    lines = [("FILTERED", str(results.case_filter))] if results.case_filter else []
+    lines += [("updated", results.known_update)] if results.known_update else []
+    if results.known_file:
+        lines += known.remarks(results.known_file, results.reviews, "--update-known")
+    if results.set_aside == []:
+        lines.append(("set aside", "nothing, by --only-differences"))
+    for finding in results.findings_set_aside:
+        what = f" in {listed(finding.functions)}" if finding.functions else ""
+        what += f" ({listed(finding.dtypes)})" if finding.dtypes else ""
+        cases = f"{counted(finding.count, 'case')}, such as {finding.cases[0]}"
+        text = f"{finding.suite}: {finding.title}{what}. Alike on every device: {cases}"
+        lines.append(("set aside", text))
+    return lines
+
+
 def remarks(results: Results) -> list[tuple[str, str]]:
     """Everything besides findings that a reader must know, each with a label."""
     notes: dict[str, list[str]] = {}
@@ -123,6 +143,7 @@ def remarks(results: Results) -> list[tuple[str, str]]:
             notes.setdefault(note, []).append(device.name)
     gaps = (("SKIPPED" if gap.skipped else "NOT TESTED", gap.message) for gap in results.gaps)
     return [
+        *gating(results),
         *(("note", f"{', '.join(names)}: {note}") for note, names in notes.items()),
         *(("warning", warning) for warning in results.warnings),
         *dict.fromkeys(gaps),

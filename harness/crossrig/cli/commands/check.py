@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crossrig.cli import options
-from crossrig.cli.outcome import BAD_INPUT, FAILED, INCOMPLETE, PASSED
+from crossrig.cli import gating, options
 from crossrig.core.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
@@ -31,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tx", action="append", default=[], metavar="SPEC",
         help="add an xdist worker, such as ssh=HOST or socket=HOST:PORT")  # fmt: skip
 
-    # Flags that pyproject.toml can set have no default here, so that one that is given shows.
     add = parser.add_argument_group("what to test").add_argument
     add("--suite", action="append", metavar="NAME", help="default: all that apply")
     add("--subject", action="extend", nargs="+", metavar="FILE",
@@ -56,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_plugins(add)
     add("--no-settings", action="store_true", help="ignore [tool.crossrig] in pyproject.toml")
 
+    gating.add_arguments(parser)
+
     add = parser.add_argument_group("reports").add_argument
     add("--json", type=Path, metavar="FILE")
     add("--junit", type=Path, metavar="FILE")
@@ -64,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cases", type=Path, metavar="FILE", help="every case and its status, as JSON lines")
     add("--findings", type=Path, default=Path("crossrig-findings"), metavar="FOLDER",
         help="for the files that `crossrig replay` takes (default: %(default)s)")  # fmt: skip
+    parser.set_defaults(flags=options.flags_by_key(parser))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -76,16 +77,21 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.reports import terminal
     from crossrig.reports.files import ReportFiles
 
-    files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
     args.project_dialect = Dialect
     try:
         if not args.no_settings:
             _apply_settings(args)
     finally:  # Bad settings must not leave an earlier verdict behind either.
-        inputs = (args.subject, args.params, args.model, args.lab and [args.lab])
+        files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
+        inputs = (
+            gating.inputs(args),
+            args.subject,
+            args.params,
+            args.model,
+            args.lab and [args.lab],
+        )
         files.clear(inputs=[name for names in inputs for name in names or ()])
     loaded = options.load_plugins(args.plugin, not args.no_settings)
-    leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
     request = Request(
         _job(args, loaded),
         args.suite or (),
@@ -93,6 +99,8 @@ def run(args: argparse.Namespace) -> int:
         args.allow_unsupported,
         provenance_of(args.command_line),
     )
+    request = gating.gated(request, args)
+    leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
         results = run_check(request, Coordinator(inventory, leasing), args.jobs, args.tx)
     try:
@@ -101,20 +109,18 @@ def run(args: argparse.Namespace) -> int:
         print(terminal.render(results))
     if results.interrupted:
         raise KeyboardInterrupt
-    if results.bad_input and not results.failures:
-        return BAD_INPUT
-    return {"pass": PASSED, "fail": FAILED, "incomplete": INCOMPLETE}[results.verdict]
+    return gating.exit_status(results)
 
 
 def _apply_settings(args: argparse.Namespace) -> None:
     from crossrig.check.settings import KEYS, find_settings, read_settings
 
     # --dialect changes single keys of the project's dialect.
-    given = frozenset(key for key in KEYS if getattr(args, key) not in (None, [])) - {"dialect"}
+    given = options.given_keys(args, KEYS) - {"dialect"}
     if (path := find_settings()) and (settings := read_settings(path, given)):
         print(printable(f"Taking {', '.join(settings)} from {path}"), file=sys.stderr)
         args.project_dialect = settings.pop("dialect", args.project_dialect)
-        vars(args).update(settings)
+        vars(args).update(settings, from_settings=set(settings))
 
 
 def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":

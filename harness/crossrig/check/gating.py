@@ -1,0 +1,121 @@
+"""The verdict's last step: filters, known failures and `--only-differences`. It is pure.
+
+It comes after the search for gaps, which therefore sees each failed case as judged, and no more.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
+from crossrig.check.plan import Plan
+from crossrig.check.results import Gap, Results
+from crossrig.core.text import counted, listed
+from crossrig.diagnosis.findings import Failure
+
+_JUDGED = ("passed", "failed")
+
+
+def apply(plan: Plan, results: Results) -> None:
+    request = plan.request
+    results.case_filter, results.known_file = request.case_filter, request.known
+    if request.case_filter and not results.bad_input:
+        for gap in _unmatched(plan, results):
+            results.add_gap(gap)
+    excused: list[Failure] = []
+    if request.known:
+        matcher = Matcher(request.known, plan.devices, plan.left_out)
+        results.reviews = matcher.review(
+            results.failures, plan.job, lambda: _attendance(plan, results, matcher)
+        )
+        excused = [failure for review in results.reviews for failure in review.failures]
+    gone = set(map(id, excused))
+    if request.only_differences:
+        results.set_aside = [each for each in _alike(plan, results) if id(each) not in gone]
+        gone |= set(map(id, results.set_aside))
+    results.failures = [each for each in results.failures if id(each) not in gone]
+    for name, suite, outcome in (*excused, *(results.set_aside or ())):
+        device = results.devices[name]
+        device.suites[suite].update({"failed": -1, "known": 1})
+        if outcome.function:
+            device.coverage[suite, outcome.function, outcome.dtype, "failed"] -= 1
+            device.coverage[suite, outcome.function, outcome.dtype, "known"] += 1
+
+
+def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
+    chosen = plan.request.case_filter
+    judged: set[tuple[str, str]] = set()
+    met: dict[str, bool] = {}
+    for device, suite, record in results.records():
+        group = results.devices[device].group
+        met[group] = met.get(group, False) or record.status in _JUDGED
+        judged.update([(suite, record.case)] * (record.status in _JUDGED))
+    for glob in chosen.globs:
+        if not any(chosen.matches((glob,), *each) for each in judged):
+            hint = "It must match a whole name, as 'add/float32/*' does. --cases FILE lists them."
+            yield Gap("", f"--case {glob!r} matches no case that was judged. {hint}")
+    wanted = {(s, case) for s, cases in chosen.failed.items() for case in cases}
+    if lacking := sorted(case for s, case in wanted - judged if chosen.keeps(s, case)):
+        yield Gap(
+            "",
+            f"{counted(len(lacking), 'case')} that failed in {chosen.report} did not run, such as "
+            f"{lacking[0]}. Give the subject, files, dialect and devices of that run.",
+        )
+    elif chosen.report and not wanted and not chosen.whole_suites:
+        yield Gap("", f"no case failed in {chosen.report}, so --rerun has nothing to run")
+    if judged and (idle := [group for group, any_judged in met.items() if not any_judged]):
+        yield Gap(", ".join(idle), f"none of the chosen cases was judged on {listed(idle)}")
+    if judged and (spared := [group.name for group in plan.groups if group.name not in met]):
+        results.warnings.append(f"none of the chosen cases is for {listed(spared)}")
+
+
+def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
+    seen, usable = Attendance(), {group.name for group in plan.groups}
+    suites = {review.suite for review in plan.request.known.entries} if plan.request.known else ()
+    seen.unfinished = {(d.group, s) for d in plan.devices if d.group not in usable for s in suites}
+    for part in (part for part in results.parts if part.suite in suites):
+        for tally in part.tallies:
+            seen.missed |= {Spot(tally.device, part.suite, *each, "") for each in tally.left_out}
+            for r in tally.records:
+                spot = Spot(tally.device, part.suite, r.function, r.dtype, r.category, r.case)
+                if r.status != "unsupported":
+                    (seen.judged if r.status in _JUDGED else seen.missed).add(matcher.coarse(spot))
+        failures = (Failure("", "", each) for tally in part.tallies for each in tally.failures)
+        if part.problem or not all(map(can_be_excused, failures)):
+            seen.unfinished.add((part.group, part.suite))
+    return seen
+
+
+def _how(failure: Failure) -> tuple[str, str]:
+    """Equal on two devices if the case failed in the same way on both."""
+    it = failure.outcome
+    title = (it.evidence or {}).get("cause", ("", ""))[1]
+    if it.answered or cause_of(failure) == "unknown":
+        # The values tell, where the causes may not: each device's is drawn from all its failures.
+        text = it.message.removesuffix(f" [{title}]").replace(failure.device, "")
+        return "", re.sub(r"at 0x[0-9a-f]+", "", text)
+    return cause_of(failure), ""
+
+
+def _alike(plan: Plan, results: Results) -> list[Failure]:
+    """The failures that every device has, with the same wrong answer."""
+    groups = {group.name for group in plan.groups}
+    if len(groups) < 2:
+        results.add_gap(Gap("", "--only-differences needs two devices or more to compare"))
+        return []
+    by_case: dict[tuple[str, str], list[Failure]] = {}
+    for failure in filter(can_be_excused, results.failures):
+        by_case.setdefault((failure.suite, failure.outcome.case), []).append(failure)
+    records = results.records() if by_case else ()
+    met = Counter(key for _, suite, r in records if (key := (suite, r.case)) in by_case)
+    alike, rare = list[Failure](), list[Failure]()
+    for key, failures in by_case.items():
+        if len(failures) == met[key] and len(set(map(_how, failures))) == 1:
+            (alike if len(failures) == len(groups) else rare).extend(failures)
+
+    def kind(failure: Failure) -> tuple[str, ...]:
+        return *Spot.of(failure)[:4], cause_of(failure)
+
+    # A case that only some devices get has no twin. It goes with the others of its cause.
+    kinds = set(map(kind, alike))
+    return alike + [failure for failure in rare if kind(failure) in kinds]

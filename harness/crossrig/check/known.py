@@ -1,0 +1,354 @@
+"""Which failures a known-failures file excuses, and which of its entries are stale. It is pure.
+
+An entry excuses a failed case, and nothing else: no gap, no case that did not run, and no failure
+that stands for cases that could not start. Seeded classes draw from the same inputs as the fixed
+ones, so an entry covers them whatever classes it lists. A few random cases are also too little
+to name a cause by, so there alone `unknown` stands in for any cause of wrong values.
+
+An entry is stale if all its cases ran and none failed with its cause. So is one export, dtype,
+case or device of those that it lists, or a bug that is half fixed could come back unseen.
+"""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from crossrig.cases.case import Case
+from crossrig.cases.suite import Job, Outcome
+from crossrig.check.case_filter import CaseFilter
+from crossrig.check.known_file import Entry, KnownFile, is_literal
+from crossrig.check.plan import Plan, PlannedDevice
+from crossrig.core.text import listed
+from crossrig.diagnosis.findings import Failure
+from crossrig.lab.lab_device import PROBED_TAGS
+from crossrig.lab.selectors import MAYBE, NO, YES, Selector, Term
+from crossrig_devices.targets import find_target
+
+_VAGUE = ("unknown", "undiagnosed")
+_NOT_OF_VALUES = re.compile(
+    "crash|undefined|accepted|refused|timeout|out-of-bounds|input-changed|rank|operand-shape"
+    "|wrong-(shape|dtype|outputs)|.*-accepted"
+)
+_PARTS = ("export", "dtype", "case", "device")
+
+
+class Spot(NamedTuple):
+    """Where a case lies, in the terms of an entry."""
+
+    device: str
+    suite: str
+    export: str
+    dtype: str
+    category: str
+    case: str
+
+    @classmethod
+    def of(cls, failure: Failure) -> "Spot":
+        it = failure.outcome
+        return cls(failure.device, failure.suite, it.function, it.dtype, it.category, it.case)
+
+
+@dataclass
+class Attendance:
+    """What a run did and did not try, from which an entry is told to be stale."""
+
+    judged: set[Spot] = field(default_factory=set)
+    missed: set[Spot] = field(default_factory=set)
+    """Given up on, or filtered out."""
+    unfinished: set[tuple[str, str]] = field(default_factory=set)
+    """Each group and suite that may have more cases than it shows."""
+
+
+@dataclass
+class Review:
+    """What became of one entry."""
+
+    entry: Entry
+    failures: list[Failure] = field(default_factory=list)
+    """Those that it excused."""
+    stale: bool = False
+    stale_parts: dict[str, list[str]] = field(default_factory=dict)
+    """By key, the values that no longer fail, if the entry as a whole is not stale."""
+    passed_on: list[str] = field(default_factory=list)
+    """Where some of its cases ran, if none failed."""
+
+    @property
+    def is_stale(self) -> bool:
+        return self.stale or bool(self.stale_parts)
+
+
+def cause_of(failure: Failure) -> str:
+    return str((failure.outcome.evidence or {}).get("cause", _VAGUE)[0])
+
+
+def is_seeded(category: str) -> bool:
+    return "seeded" in category or "random" in category
+
+
+def is_failed_start(it: Outcome) -> bool:
+    """Whether a part died outside any case."""
+    return it.status == "failed" and it.case.endswith("/start") and not (it.function or it.evidence)
+
+
+def can_be_excused(failure: Failure) -> bool:
+    """These two stand for cases that never ran."""
+    return cause_of(failure) != "missing-export" and not is_failed_start(failure.outcome)
+
+
+def _match_term(device: PlannedDevice, term: Term) -> int:
+    tags = {*device.tags, *(device.target.tags if device.target else ())}
+    tags |= {"emulated" if device.emulated else "native"} if device.emulated is not None else set()
+    named = find_target(term.word)
+    holds = {
+        "name": term.word == device.name.lower(),
+        "pool": term.word == (device.pool or "").lower(),
+        "tag": term.word in tags,
+        "cpu": bool(device.cpu)
+        and term.word in (device.cpu, f"{device.target}@{device.cpu}", f"{device.target}@all"),
+        "target": bool(named and device.target and named.name == device.target.name),
+    }
+    if holds[term.kind] if term.kind else any(holds.values()):
+        return YES
+    unprobed = device.target is None and term.kind not in ("name", "pool")
+    return MAYBE if unprobed and (named or term.word in PROBED_TAGS) else NO
+
+
+def match_device(selectors: Iterable[str], device: PlannedDevice) -> int:
+    return max(_selector(s).matches(functools.partial(_match_term, device)) for s in selectors)
+
+
+_selector = functools.cache(Selector)
+
+
+def applies_on(entry: Entry, device: PlannedDevice) -> bool:
+    return "device" not in entry.lists or match_device(entry.lists["device"], device) == YES
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a worker needs to know of the filters and the known failures."""
+
+    case_filter: CaseFilter = field(default_factory=CaseFilter)
+    entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
+    """By group."""
+    recording: bool = False
+    """Whether any failure is about to become a known one."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Scope":
+        file = plan.request.known
+        entries = {
+            device.group: [entry for entry in file.entries if applies_on(entry, device)]
+            for device in plan.devices
+            if file and not device.problem
+        }
+        return cls(plan.request.case_filter, entries, bool(file and file.update))
+
+    def _near(self, group: str, suite: str, case: Case) -> Iterator[Entry]:
+        it = Outcome.of(case, "failed")
+        spot = Spot("", suite, it.function, it.dtype, it.category, it.case)
+        return (entry for entry in self.entries.get(group, ()) if covers(entry, spot))
+
+    def runs(self, group: str, suite: str, case: Case) -> bool:
+        """A cause is drawn from all like failures, so a filter leaves an entry's cases to run."""
+        chosen = self.recording or self.case_filter.keeps(suite, case.id)
+        return chosen or any(self._near(group, suite, case))
+
+    def accepts_death(self, group: str, suite: str, case: Case, hung: bool) -> bool:
+        """Its cause is not yet known, so this only decides whether the crash budget pays for it."""
+        return self.recording or any(
+            entry.allows("cause", "timeout") if hung else entry.lists["cause"] != ("timeout",)
+            for entry in self._near(group, suite, case)
+        )
+
+
+def covers(entry: Entry, spot: Spot) -> bool:
+    """Whatever the device and the cause."""
+    return (
+        entry.suite == spot.suite
+        and entry.allows("export", spot.export)
+        and entry.allows("dtype", spot.dtype)
+        and (entry.allows("class", spot.category) or is_seeded(spot.category))
+        and entry.allows("case", spot.case)
+    )
+
+
+def _may_be_its_cause(entry: Entry, spot: Spot, cause: str) -> bool:
+    causes = entry.lists["cause"]
+    if not is_seeded(spot.category) or _NOT_OF_VALUES.match(cause):
+        return False
+    if cause in _VAGUE:
+        return not all(map(_NOT_OF_VALUES.match, causes))
+    return entry.allows("cause", _VAGUE[0])
+
+
+class Matcher:
+    def __init__(
+        self,
+        file: KnownFile,
+        devices: Iterable[PlannedDevice],
+        left_out: Sequence[PlannedDevice] = (),
+    ) -> None:
+        """`left_out` are the lab's devices that the run did not choose."""
+        self._entries, self._left_out = file.entries, left_out
+        self._devices = {device.name: device for device in devices}
+        self._by_case = {entry.suite for entry in file.entries if "case" in entry.lists}
+        self._names = functools.cache(self._names_for)
+        self._matches = functools.cache(self._matches_for)
+
+    def coarse(self, spot: Spot) -> Spot:
+        """Without the case's name where no entry looks at it, which leaves few distinct spots."""
+        return spot if spot.suite in self._by_case else spot._replace(case="")
+
+    def excuses(self, failure: Failure) -> list[Entry]:
+        """The entries that match it, with those that name its cause first."""
+        if not can_be_excused(failure):
+            return []
+        key = self.coarse(Spot.of(failure)), cause_of(failure), failure.outcome.answered
+        return self._matches(*key)
+
+    def _names_for(self, selectors: tuple[str, ...] | None) -> frozenset[str]:
+        return frozenset(
+            name
+            for name, device in self._devices.items()
+            if selectors is None or match_device(selectors, device) == YES
+        )
+
+    def _holds(self, entry: Entry, spot: Spot) -> bool:
+        return covers(entry, spot) and spot.device in self._names(entry.lists.get("device"))
+
+    def _matches_for(self, spot: Spot, cause: str, answered: bool) -> list[Entry]:
+        near = [entry for entry in self._entries if self._holds(entry, spot)]
+        exact = [entry for entry in near if entry.allows("cause", cause)]
+        return exact or [e for e in near if answered and _may_be_its_cause(e, spot, cause)]
+
+    def review(
+        self, failures: Iterable[Failure], job: Job, attendance: Callable[[], Attendance]
+    ) -> list[Review]:
+        """One for each entry. `attendance` is dear, and is called only if some entry is idle."""
+        reviews = {entry: Review(entry) for entry in self._entries}
+        hits: dict[Entry, set[Spot]] = {entry: set() for entry in self._entries}
+        for failure in failures:
+            entries = self.excuses(failure)
+            for entry in entries[:1]:
+                reviews[entry].failures.append(failure)
+            for entry in entries:
+                if entry.allows("cause", cause_of(failure)):
+                    hits[entry].add(self.coarse(Spot.of(failure)))
+        seen = functools.cache(attendance)
+        for entry, review in reviews.items():
+            idle = [
+                (key, value, part)
+                for key, value, part in _parts(entry)
+                if len(entry.lists[key]) > 1 and not any(self._holds(part, s) for s in hits[entry])
+            ]
+            if hits[entry] and not idle:
+                continue
+            judged = [spot for spot in seen().judged if self._holds(entry, spot)]
+            if not hits[entry]:
+                review.passed_on = sorted({spot.device for spot in judged})
+            if not _can_tell(entry, job, {spot.category for spot in judged}):
+                continue
+            review.stale = not hits[entry] and self._all_ran(entry, judged, seen())
+            for key, value, part in () if review.stale else idle:
+                if self._all_ran(part, judged, seen()):
+                    review.stale_parts.setdefault(key, []).append(value)
+        return list(reviews.values())
+
+    def _all_ran(self, entry: Entry, judged: Iterable[Spot], seen: Attendance) -> bool:
+        spots = [spot for spot in judged if self._holds(entry, spot)]
+        selectors = entry.lists.get("device")
+        groups = {self._devices[name].group for name in self._names(selectors)}
+        if not spots or self._reaches_further(selectors):
+            return False
+        if any(not any(self._holds(part, s) for s in spots) for _, _, part in _parts(entry)):
+            return False
+        ran_on = {self._devices[spot.device].group for spot in spots}
+        if all(map(is_literal, entry.lists.get("case", "*"))):
+            pairs = {(self._devices[spot.device].group, spot.case) for spot in spots}
+            return len(pairs) == len(groups) * len({spot.case for spot in spots})
+        return (
+            ran_on == groups
+            and not any((group, entry.suite) in seen.unfinished for group in groups)
+            and not any(self._holds(replace(entry, lists=_any_case(entry)), s) for s in seen.missed)
+        )
+
+    def _reaches_further(self, selectors: tuple[str, ...] | None) -> bool:
+        """Whether it may stand for a device that this run did not have."""
+        groups = {device.group for device in self._devices.values()}
+        absent = [each for each in self._left_out if each.pool not in groups]
+        if selectors is None:
+            return bool(absent)
+        absent += [each for each in self._devices.values() if each.target is None]
+        everyone = [*self._devices.values(), *self._left_out]
+        return any(match_device(selectors, device) != NO for device in absent) or any(
+            term.word not in PROBED_TAGS and all(_match_term(d, term) != YES for d in everyone)
+            for selector in selectors
+            for term in _selector(selector).terms
+            if "not" not in selector.lower().split()
+        )
+
+
+def _any_case(entry: Entry) -> dict[str, tuple[str, ...]]:
+    return {key: values for key, values in entry.lists.items() if key != "case"}
+
+
+def _parts(entry: Entry) -> Iterator[tuple[str, str, Entry]]:
+    """The entry, narrowed to each value that it lists."""
+    for key in _PARTS:
+        for value in entry.lists.get(key, ()):
+            yield key, value, replace(entry, lists={**entry.lists, key: (value,)})
+
+
+def _can_tell(entry: Entry, job: Job, classes: Collection[str]) -> bool:
+    """Whether this run had the cases that once failed."""
+    if (entry.profile == "long" and job.profile != "long") or (entry.sanitize and not job.sanitize):
+        return False
+    named = entry.lists.get("class", ())
+    if entry.seed != job.seed and (entry.seed is not None or all(map(is_seeded, named or classes))):
+        return False
+    return all(
+        any(replace(entry, lists={"class": (name,)}).allows("class", each) for each in classes)
+        for name in named
+    )
+
+
+def describe(entry: Entry) -> str:
+    def names(key: str) -> str:
+        return listed(entry.lists.get(key, ()), 4)
+
+    what = " ".join(filter(None, [names("export"), names("dtype") and f"({names('dtype')})"]))
+    where = names("device").replace("name=", "").replace("pool=", "")
+    words = [entry.suite, names("case") or what, where and f"on {where}"]
+    return f"{' '.join(filter(None, words))}: {names('cause')}"
+
+
+def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[tuple[str, str]]:
+    """A label and a line for each entry. `flag` is the one that updates the file."""
+    unchecked = []
+    for review in reviews:
+        entry = review.entry
+        place = f"{file.path}, line {entry.line}: {describe(entry)}"
+        if review.failures:
+            counts = Counter(entry.allows("cause", cause_of(each)) for each in review.failures)
+            others = f", {counts[False]:,} of them seeded, with a cause that differs"
+            reason = f" ({entry.reason})" if entry.reason else ""
+            yield "known", f"{place}{reason}: {counts.total():,} failed{others * (False in counts)}"
+        if review.stale:
+            yield "STALE", f"{place}. It no longer fails. Remove the entry, or run with {flag}."
+        elif review.stale_parts:
+            parts = "; ".join(f"{key} {listed(v)}" for key, v in review.stale_parts.items())
+            yield "STALE", f"{place}. It no longer fails for {parts}. Remove that, or use {flag}."
+        elif review.passed_on and not review.failures:
+            yield (
+                "note",
+                f"{place}. It did not fail on {listed(review.passed_on)}, but this run lacks some "
+                "of its cases or devices.",
+            )
+        elif not review.failures:
+            unchecked.append(str(entry.line))
+    if unchecked:
+        yield "note", f"{file.path}: no case was excused by the entries at line {listed(unchecked)}"

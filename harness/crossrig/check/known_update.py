@@ -1,0 +1,192 @@
+"""`--update-known`: takes out what is stale, adds what is new, and leaves the rest as it was typed.
+
+The file is cut into entries by line, so that the comment above an entry stays with that entry.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from crossrig.cases.suite import Job
+from crossrig.check import known_file
+from crossrig.check.known import Review, can_be_excused, cause_of, is_seeded
+from crossrig.check.known_file import KnownFile, escaped
+from crossrig.check.plan import PlannedDevice
+from crossrig.core.errors import InputError
+from crossrig.core.text import counted, printable
+from crossrig.diagnosis.findings import Failure
+
+_TOP = f"""\
+# Failures that are accepted for now. Comments and reasons are kept when this file is updated.
+version = {known_file.VERSION}
+"""
+_WIDTH = 100
+_Row = dict[str, frozenset[str]]
+
+
+def check_writable(path: Path) -> None:
+    """Before the run, so that its work is not lost."""
+    real = path.resolve()
+    folder = next(each for each in real.parents if each.exists())
+    if not folder.is_dir() or (real.exists() and not real.is_file()):
+        raise InputError(f"cannot write {path}: it is not a file in a folder")
+    if not os.access(folder, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
+        raise InputError(f"cannot write {path}: Permission denied")
+
+
+def update(
+    file: KnownFile,
+    judge: Callable[[KnownFile], tuple[Sequence[Review], Sequence[Failure]]],
+    devices: Iterable[PlannedDevice],
+    job: Job,
+    paths: Sequence[Path] = (),
+) -> tuple[KnownFile, str]:
+    """Writes it, and says what changed. `judge` gives the reviews and the failures not excused."""
+    reviews, failures = judge(file)
+    pruned = _parsed(file, _without_stale(file.text, reviews))
+    stale = [review for review in reviews if review.is_stale]
+    tables = _new_entries(judge(pruned)[1] if stale else failures, devices, job, paths)
+    text = pruned.text
+    if not any(line.strip() and not line.strip().startswith("#") for line in text.split("\n")):
+        text += "\n" * bool(text) + _TOP
+    for table in tables:
+        text = f"{text.rstrip()}\n\n[[failure]]\n{tomlkit.dumps(table)}"
+    updated = _parsed(file, text)
+    if text == file.text:
+        return updated, f"{file.path} needed no change"
+    _write(file, text)
+    removed = len(file.entries) - len(pruned.entries)
+    changes = f"{len(tables)} added, {removed} removed, {len(stale) - removed} narrowed"
+    return updated, f"{file.path} has {counted(len(updated.entries), 'known failure')}: {changes}"
+
+
+def _parsed(file: KnownFile, text: str) -> KnownFile:
+    return replace(file, entries=known_file.parse(text, file.path), text=text)
+
+
+def _without_stale(text: str, reviews: Sequence[Review]) -> str:
+    lines = text.split("\n")
+    starts = known_file.header_lines(text)
+    for at, review in reversed(list(enumerate(reviews))):
+        if not review.is_stale:
+            continue
+        start, end = starts[at], starts[at + 1] if at + 1 < len(starts) else len(lines)
+        while not lines[end - 1].strip() or _is_comment(lines, start, end - 1):
+            end -= 1
+        emptied = (set(review.entry.lists[k]) == set(v) for k, v in review.stale_parts.items())
+        if review.stale or any(emptied):
+            while start and _is_comment(lines, starts[at - 1] if at else 0, start - 1):
+                start -= 1
+            del lines[start - (start > 0 and not lines[start - 1].strip()) : end]
+            continue
+        document: Any = tomlkit.parse("\n".join(lines[start:end]))
+        for key, values in review.stale_parts.items():
+            for value in values:
+                document["failure"][0][key].remove(value)
+        lines[start:end] = tomlkit.dumps(document).split("\n")
+    return "\n".join(lines)
+
+
+def _is_comment(lines: Sequence[str], start: int, at: int) -> bool:
+    """And not the last line of a string that began after `start`."""
+    if not lines[at].lstrip().startswith("#"):
+        return False
+    try:
+        tomlkit.parse("\n".join(lines[start:at]))
+    except ValueError:
+        return False
+    return True
+
+
+def _new_entries(
+    failures: Iterable[Failure], devices: Iterable[PlannedDevice], job: Job, paths: Sequence[Path]
+) -> list[dict[str, Any]]:
+    """Every export of an entry failed with every dtype of it, on every device of it."""
+    selectors = {
+        each.name: f"pool={each.pool}" if each.pool else each.name and f"name={each.name}"
+        for each in devices
+    }
+    folders = sorted({f"{path.parent}{os.sep}" for path in paths}, key=len, reverse=True)
+
+    def glob(name: str) -> str:
+        """A file's folder differs from one checkout to the next."""
+        folder = next((each for each in folders if name.startswith(each)), "")
+        name = f"*{os.sep}" * bool(folder) + escaped(name.removeprefix(folder))
+        return "".join("?" if "\ud800" <= c <= "\udfff" else c for c in name)
+
+    classes: dict[tuple[str, ...], set[str]] = {}
+    titles: dict[tuple[str, str], str] = {}
+    for failure in filter(can_be_excused, failures):
+        it, cause = failure.outcome, cause_of(failure)
+        # One fault in a function may raise any signal, as `findings` also holds.
+        cause = re.sub("^crash-sig[a-z]+-(?=.)", "crash-sig*-", escaped(cause))
+        titles[failure.suite, cause] = (it.evidence or {}).get("cause", ("", ""))[1]
+        case = "" if it.function and it.category else it.case
+        where = failure.suite, cause, it.function, it.dtype, case, selectors[failure.device]
+        classes.setdefault(where, set()).add(it.category)
+    groups: dict[tuple[str, str, bool, bool], list[_Row]] = {}
+    for (suite, cause, export, dtype, case, device), names in sorted(classes.items()):
+        fixed = {name for name in names if not is_seeded(name)}
+        row = {"export": {export}, "dtype": {dtype}, "class": fixed or names}
+        row |= {"case": {case}, "device": {device}}
+        rows = groups.setdefault((suite, cause, not fixed, bool(case)), [])
+        rows.append({key: frozenset(values) for key, values in row.items()})
+    tables = []
+    for (suite, cause, by_chance, by_case), rows in groups.items():
+        for key in ("device", "case", "dtype", "export"):
+            rows = _merged(rows, key)
+        for merged in rows:
+            table: dict[str, Any] = {"reason": printable(titles[suite, cause]), "suite": suite}
+            table["cause"] = cause
+            for key, values in merged.items():
+                if values != {""} or (key == "dtype" and not by_case):
+                    table[key] = _value(
+                        key, sorted(values if key == "device" else map(glob, values))
+                    )
+            table |= {"seed": job.seed} if by_chance else {}
+            table |= {"profile": job.profile} if job.profile != "default" else {}
+            tables.append(table | ({"sanitize": True} if job.sanitize else {}))
+    return tables
+
+
+def _merged(rows: Iterable[_Row], axis: str) -> list[_Row]:
+    """Joins rows that differ only in `axis` and in their classes."""
+    joined: dict[tuple[frozenset[str], ...], _Row] = {}
+    for row in rows:
+        rest = tuple(values for key, values in row.items() if key not in (axis, "class"))
+        first = joined.setdefault(rest, dict(row))
+        first |= {key: first[key] | row[key] for key in (axis, "class")}
+    return list(joined.values())
+
+
+def _value(key: str, values: list[str]) -> Any:
+    if len(values) == 1:
+        return values[0]
+    array = tomlkit.item(values)
+    return array.multiline(len(f"{key} = {array.as_string()}") > _WIDTH)
+
+
+def _write(file: KnownFile, text: str) -> None:
+    """All or nothing."""
+    real = file.path.resolve()
+    temporary = real.with_name(f".{real.name}.{os.getpid()}")
+    if known_file.read_known(file.path, update=True).text != file.text:
+        raise InputError(f"{file.path} changed during the run, so it was not updated. Run again.")
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        crlf = real.exists() and b"\r\n" in real.read_bytes()
+        try:
+            temporary.write_text(text, encoding="utf-8", newline="\r\n" if crlf else "\n")
+            if real.exists():
+                shutil.copymode(real, temporary)
+            temporary.replace(real)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {file.path}: {error.strerror}") from None

@@ -1,0 +1,107 @@
+"""The flags by which CI gates on a run, for each command that ends in a verdict.
+
+A command calls `add_arguments`, lists `inputs` among the files that no report may overwrite, and
+passes its `Request` through `gated`. If it makes its own `Execution`, it ends with
+`check.run.conclude`, which judges and carries out --update-known.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crossrig.cli.outcome import BAD_INPUT, FAILED, INCOMPLETE, PASSED
+from crossrig.core.errors import InputError
+
+if TYPE_CHECKING:
+    from crossrig.check.plan import Request
+    from crossrig.check.results import Results
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("known failures and filters").add_argument
+    add("--known", type=Path, metavar="FILE", help="failures that are accepted for now")
+    add(
+        "--update-known",
+        action=argparse.BooleanOptionalAction,
+        help="write the --known file from this run",
+    )
+    add("--case", action="append", metavar="GLOB", help="only the cases that match, with * and ?")
+    add("--rerun", type=Path, metavar="RESULT.json", help="only the cases that failed in a report")
+    add("--only-differences", action=argparse.BooleanOptionalAction,
+        help="set aside the failures that are the same on every device")  # fmt: skip
+
+
+def inputs(args: argparse.Namespace) -> list[str]:
+    return [str(path) for path in (args.known, args.rerun) if path]
+
+
+def gated(request: "Request", args: argparse.Namespace) -> "Request":
+    """With --rerun it also chooses `args.device`, if nothing else did."""
+    from crossrig.cases.suite import all_suites
+    from crossrig.check.case_filter import CaseFilter
+    from crossrig.check.known_file import check_suites, read_known
+
+    if args.update_known and not args.known:
+        raise InputError("--update-known needs --known FILE, to say which file to write")
+    known = args.known and read_known(args.known, bool(args.update_known))
+    if known:
+        check_suites(known, all_suites())
+    if args.update_known:
+        from crossrig.check.known_update import check_writable
+
+        check_writable(args.known)
+    request = replace(
+        request,
+        known=known,
+        case_filter=CaseFilter(tuple(args.case or ())),
+        only_differences=bool(args.only_differences),
+    )
+    return _rerun(request, args) if args.rerun else request
+
+
+def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
+    from crossrig.cases.suite import all_suites
+    from crossrig.check.saved_report import read_report
+
+    report, job = read_report(args.rerun), request.job
+    if report.has_subject and not job.subjects and hasattr(args, "subject"):
+        raise InputError(f"{args.rerun} is about a subject. Give its --subject and --cflags again.")
+    for key in ("seed", "profile"):
+        typed, had = getattr(args, key, None), getattr(report, key)
+        if typed not in (None, had) and key not in getattr(args, "from_settings", ()):
+            raise InputError(f"the cases of {args.rerun} are of {key} {had}. Leave --{key} out.")
+    failures = [each for each in report.failures if not each.known]
+    failed: dict[str, set[str]] = {}
+    whole, require = set[str](), list(job.require)
+    for each in failures:
+        if each.suite == "exports":
+            require.append(each.case.removeprefix("require/"))
+        elif each.case.endswith("/start"):
+            whole.add(each.suite)
+        else:
+            failed.setdefault(each.suite, set()).add(each.case)
+    if not args.device and not args.only_differences and "functions" not in failed:
+        args.device = list(dict.fromkeys(report.selectors[each.device] for each in failures))
+    return replace(
+        request,
+        job=replace(
+            job,
+            seed=report.seed,
+            profile="long" if report.profile == "long" else "default",
+            require=tuple(require),
+        ),
+        suites=request.suites or [name for name in all_suites() if name in {*failed, *whole}],
+        case_filter=replace(
+            request.case_filter,
+            report=str(args.rerun),
+            failed={suite: frozenset(cases) for suite, cases in failed.items()},
+            whole_suites=frozenset(whole),
+        ),
+    )
+
+
+def exit_status(results: "Results") -> int:
+    if results.bad_input and not results.failures:
+        return BAD_INPUT
+    return {"pass": PASSED, "fail": FAILED, "incomplete": INCOMPLETE}[results.verdict]

@@ -1,0 +1,62 @@
+"""Made-up executions, for the real verdict, update and reports."""
+
+from crossrig.cases.suite import Job, Outcome, all_suites
+from crossrig.check.execute import Execution, PartResult
+from crossrig.check.known_file import read_known
+from crossrig.check.plan import Plan, PlannedDevice, Request
+from crossrig.check.run import conclude
+from crossrig.check.tally import DeviceTally
+from crossrig.lab.groups import DeviceGroup
+from crossrig.lab.spec import Spec
+from crossrig_devices.targets import get_target
+
+LAB = ("x86_64", "powerpc", "powerpc64")
+CASES = [
+    (export, dtype, category)
+    for export in ("add", "multiply")
+    for dtype in ("int8", "float32")
+    for category in ("length", "large", "seeded")
+]
+
+
+def bug(cause="negated", on="powerpc", export="add", dtype="float32", category="length", says=""):
+    """Each of the four in the middle may name several, with spaces between."""
+    return cause, says, [each.split() for each in (on, export, dtype, category)]
+
+
+def _outcome(device, case, bugs, seed):
+    name = "/".join(case) + f"/{seed}" * (case[2] == "seeded")
+    outcome = Outcome(name, "passed", "", *case[:2], category=case[2], answered=True)
+    for cause, says, where in bugs:
+        if all(value in names for value, names in zip((device, *case), where, strict=True)):
+            if cause in ("not_run", "unsupported"):
+                return outcome._replace(status=cause)
+            return outcome._replace(
+                status="failed",
+                message=says or "wrong",
+                evidence={"cause": [cause, f"it is {cause}"], "notes": []},
+                answered=not cause.startswith("crash"),
+            )
+    return outcome
+
+
+def run(*bugs, known=None, update=False, devices=LAB, absent=(), seed=0, extra=(), **request):
+    def planned(name):
+        problem = "it is down" * (name in absent)
+        return PlannedDevice(name, name, target=get_target(name), emulated=True, problem=problem)
+
+    up = [name for name in devices if name not in absent]
+    plan = Plan(
+        Request(Job(seed=seed), known=known and read_known(known, update), **request),
+        suites=[all_suites()["broadcast"]],
+        parts=[("broadcast", "all")],
+        devices=[planned(name) for name in devices],
+        groups=[DeviceGroup(name, (Spec(name),)) for name in up],
+        left_out=[planned(name) for name in LAB if name not in devices],
+    )
+    parts = []
+    for name in up:
+        tally = DeviceTally(name, exports=("add", "multiply"))
+        tally.fill([*(_outcome(name, case, bugs, seed) for case in CASES), *extra])
+        parts.append(PartResult(name, "broadcast", "all", [tally]))
+    return conclude(plan, Execution(parts))
