@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Protocol
 
+from crossrig_rpc.access import User
+
 
 class Call(Protocol):
     """What a handler needs of the stack that serves it."""
+
+    user: User
+    """Who is calling. It is set once the call is admitted."""
 
     @property
     def peer(self) -> str: ...

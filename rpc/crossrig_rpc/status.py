@@ -9,6 +9,18 @@ class Unauthenticated(DeviceUnavailable):
     """The token is missing or wrong."""
 
 
+class Forbidden(DeviceUnavailable):
+    """The caller's role does not allow this."""
+
+
+class NotListed(Unauthenticated, Forbidden):
+    """The agent has an access file, which names neither the caller's token nor its certificate."""
+
+
+NOT_LISTED = "is not in the access file"
+"""Ends NotListed's message. That is how a client tells it from a wrong token."""
+
+
 class WrongCpu(InputError):
     """The executable is not for this device."""
 
@@ -28,6 +40,7 @@ class Exhausted(DeviceUnavailable):
 # List a subclass before its base class.
 _CODES: tuple[tuple[type[Error], str], ...] = (
     (Unauthenticated, "UNAUTHENTICATED"),
+    (Forbidden, "PERMISSION_DENIED"),
     (WrongCpu, "FAILED_PRECONDITION"),
     (NotStored, "NOT_FOUND"),
     (Corrupted, "DATA_LOSS"),

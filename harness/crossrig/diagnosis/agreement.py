@@ -37,7 +37,7 @@ class _AgreeingDevices:
 def _select(inventory: Inventory, selectors: list[str], chosen: Sequence[str]) -> list[LabDevice]:
     """As for a test's marker, each selector must match one of the devices that the run chose."""
     within = inventory.choose(chosen) if chosen else None
-    found = [] if selectors else within or inventory.select(None)
+    found = [] if selectors else within or inventory.usable()
     for selector in (item for each in selectors for item in alternatives(each)):
         matching = [each for each in inventory.select(selector) if not within or each in within]
         if not matching:

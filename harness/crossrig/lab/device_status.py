@@ -1,13 +1,14 @@
 """The state of each device, for `crossrig devices`."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from crossrig.core.errors import DeviceUnavailable
 from crossrig.core.text import printable, table
 from crossrig.lab.inventory import in_parallel
-from crossrig.lab.lab_device import LabDevice, WrongDevice
-from crossrig_rpc.status import Unauthenticated
+from crossrig.lab.lab_device import LabDevice, ViewOnly, WrongDevice
+from crossrig_rpc.status import Forbidden, Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _PROBE_SECONDS = 5.0
@@ -22,12 +23,17 @@ def device_status(devices: Sequence[LabDevice]) -> list[Row]:
 def _row(device: LabDevice) -> Row:
     problem, found = None, pb.Description()
     try:
-        found = device.probe(_PROBE_SECONDS)
+        with contextlib.suppress(ViewOnly):
+            device.probe(_PROBE_SECONDS)
+        assert device.description
+        found = device.description
         busy = "leased" if len(found.holders) >= found.slots else "free"
         state = {found.DRAINING: "draining", found.QUARANTINED: "quarantined"}.get(
             found.state, busy
         )
         state = "drained" if state == "draining" and not found.holders else state
+    except Forbidden as error:
+        problem, state = str(error), "forbidden"
     except DeviceUnavailable as error:
         problem, state = str(error), _STATE_AFTER.get(type(error), "unreachable")
     target = device.target
@@ -47,6 +53,10 @@ def _row(device: LabDevice) -> Row:
         "state": state,
         "reason": found.state_reason or None,
         "problem": problem,
+        "warnings": list(found.warnings),
+        "user": found.user or None,
+        "role": None if problem else found.role or "operate",
+        "console": found.has_console,
         "slots": found.slots,
         "holders": [_claim(claim) for claim in found.holders],
         "queue": [_claim(claim) for claim in found.queue],
@@ -58,6 +68,7 @@ def _claim(claim: pb.Claim) -> Row:
     return {
         "lease": claim.serial,
         "holder": claim.holder,
+        "user": claim.user or None,
         "priority": claim.priority,
         "seconds": round(claim.seconds, 1),
     }
@@ -73,7 +84,7 @@ def render(rows: Sequence[Row]) -> str:
             "@".join(filter(None, [row["target"] or "?", row["cpu"]]))
             + (" (emulated)" if row["emulated"] else ""),
             row["pool"] or "-",
-            row["state"],
+            row["state"] + (" (view only)" if row["role"] == "view" else ""),
             "; ".join(map(who, row["holders"])) or "-",
             str(row["waiting"]),
             " ".join(tag for tag in row["tags"] if tag not in ("native", "emulated")),
@@ -84,6 +95,8 @@ def render(rows: Sequence[Row]) -> str:
     for row in rows:
         notes = [f"waiting: {who(c)}, priority {c['priority']}" for c in row["queue"]]
         notes += [f"QEMU_CPU={row['qemu_cpu']}"] if row["qemu_cpu"] else []
-        notes = [f"{row['name']}: {note}" for note in (row["reason"], *notes) if note]
+        notes = [
+            f"{row['name']}: {note}" for note in (row["reason"], *row["warnings"], *notes) if note
+        ]
         lines += [printable(note, keep="") for note in (row["problem"], *notes) if note]
     return "\n".join(lines)

@@ -204,7 +204,7 @@ def _target_and_cpu(name: str, table: _Table) -> tuple[Target | None, Cpu | None
 
 def _access(table: _Table) -> Access:
     token_file, tls = table.file("token_file"), table.values.get("tls", False)
-    if token_file is None:
+    if token_file is None and "tls_cert" not in table.values:
         table.fail("address", "add token_file, naming a copy of the agent's --token-file")
     if not isinstance(tls, bool):
         table.fail("tls", f"tls is true or false, not {tls!r:.80}")

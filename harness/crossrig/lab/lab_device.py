@@ -12,7 +12,7 @@ from crossrig_devices.targets import TARGETS, Cpu, Target, find_target
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
 from crossrig_rpc.launch import RunningAgent, start_agent
-from crossrig_rpc.status import Unauthenticated
+from crossrig_rpc.status import Forbidden, Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _CPU_TAGS = frozenset(tag for target in TARGETS.values() for tag in target.tags)
@@ -25,6 +25,10 @@ Starter = Callable[[Spec], RunningAgent]
 
 class WrongDevice(DeviceUnavailable):
     """The agent answers, but its device is not what the lab says."""
+
+
+class ViewOnly(Forbidden):
+    """The agent describes its device, but would grant no lease."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +225,11 @@ class LabDevice:
                     f"{self.name} is tagged {tag}, but it is {', '.join(sorted(actual))}. "
                     "Remove the tag."
                 )
+        if description.role == "view":
+            raise ViewOnly(
+                f'{self.name}: you may not use it: {description.user} has the role "view". '
+                "Ask whoever keeps its agent's access file."
+            )
 
     def close(self) -> None:
         with self._lock:

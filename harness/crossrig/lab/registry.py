@@ -18,12 +18,12 @@ class Registry:
     def __init__(self, text: str) -> None:
         self.url = parse_registry_url(text)
         tokens = self.url.files.get("token_file") or os.environ.get("CROSSRIG_TOKEN_FILE")
-        if not tokens:
+        if not tokens and "tls_cert" not in self.url.files:
             raise InputError(
                 "etcd says where the agents are, but holds no token. Add ?token_file=FILE to the "
                 "URL, or set CROSSRIG_TOKEN_FILE."
             )
-        self._tokens = Path(tokens).absolute()
+        self._tokens = Path(tokens).absolute() if tokens else None
         self._listing = Listing(self.url)
         self._lock = threading.Lock()
         self._specs: list[Spec] | None = None
@@ -45,7 +45,9 @@ class Registry:
             return self._specs
 
     def _spec(self, entry: Entry) -> Spec:
-        token = self._tokens / f"{entry.name}.token" if self._tokens.is_dir() else self._tokens
+        token = self._tokens
+        if token and token.is_dir():
+            token /= f"{entry.name}.token"
         # With tls_ca given, TLS is used even if the entry says not to.
         ca, cert, key = map(self.url.files.get, ("tls_ca", "tls_cert", "tls_key"))
         return Spec(

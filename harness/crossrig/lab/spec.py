@@ -21,7 +21,8 @@ BUILT_IN = tuple(
 class Access:
     """The files that let a client into a running agent."""
 
-    token_file: Path
+    token_file: Path | None
+    """None if the client's certificate says who it is."""
     tls: bool = False
     tls_ca: Path | None = None
     tls_cert: Path | None = None
@@ -29,7 +30,7 @@ class Access:
     tls_server_name: str | None = None
 
     def endpoint(self, address: str) -> Endpoint:
-        token = credentials.read_token(self.token_file)
+        token = credentials.read_token(self.token_file) if self.token_file else ""
         files = {"authority": self.tls_ca, "certificate": self.tls_cert, "key": self.tls_key}
         if not (self.tls or self.tls_server_name or any(files.values())):
             return Endpoint(address, token)

@@ -39,11 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--listen", default=f"127.0.0.1:{DEFAULT_PORT}", metavar="HOST:PORT",
         help="default: %(default)s; port 0 takes a free one")  # fmt: skip
-    token = parser.add_mutually_exclusive_group(required=True).add_argument
+    token = parser.add_mutually_exclusive_group().add_argument
     token("--token-file", type=Path, metavar="FILE",
-          help="the token that every call must carry; made if the file is missing")  # fmt: skip
+          help="a token with all rights; made if the file is missing")  # fmt: skip
     # For agents that a harness starts: the token comes on standard input, and its end stops them.
     token("--lifeline", action="store_true", help=argparse.SUPPRESS)
+    add("--access", type=Path, metavar="FILE",
+        help="gives each token or client certificate a name and a role")  # fmt: skip
     add("--state-dir", type=Path, metavar="DIR",
         help="for the store and running programs; default: a folder in the cache")  # fmt: skip
     add("--via", default="local", help="local (the default), qemu, ssh://HOST or adb://SERIAL")
@@ -51,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cpu", help="with --via qemu, the model to emulate, such as cortex-a53")
     add("--slots", type=count, default=default.slots, metavar="N",
         help="leases that may be held at once (default: %(default)s)")  # fmt: skip
+    add("--console", metavar="SOURCE",
+        help="a serial port such as /dev/ttyUSB0@115200, or socket://HOST:PORT")  # fmt: skip
     add("--stack", choices=["grpcio", "grpclib"], help="default: grpcio, where it imports")
 
     add = parser.add_argument_group("TLS").add_argument

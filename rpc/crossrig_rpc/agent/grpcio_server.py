@@ -10,6 +10,7 @@ import grpc
 
 from crossrig_devices.errors import InputError
 from crossrig_rpc import FIXED_WINDOW
+from crossrig_rpc.access import User, certificate_name
 from crossrig_rpc.agent.leases import MAX_QUEUE
 from crossrig_rpc.agent.service import Service
 from crossrig_rpc.credentials import ServerTls, read_pem
@@ -27,6 +28,8 @@ _OPTIONS = [
 
 
 class _Call:
+    user: User
+
     def __init__(self, context: grpc.ServicerContext) -> None:
         self._context = context
 
@@ -42,11 +45,23 @@ class _Call:
         self._context.cancel()
 
 
+def _certificate(context: grpc.ServicerContext) -> str | None:
+    facts = context.auth_context()
+    common_name, subject = (
+        next(iter(facts.get(key, ())), b"").decode(errors="replace")
+        for key in ("x509_common_name", "x509_subject")
+    )
+    return certificate_name(common_name, subject)
+
+
 def _adapt(service: Service, method: Method, handler: Handler) -> Any:
     def begin(request: Any, context: grpc.ServicerContext) -> Any:
         header = dict(context.invocation_metadata()).get("authorization")
-        service.authorize(header if isinstance(header, str) else None)
-        return handler(request, _Call(context))
+        call = _Call(context)
+        call.user = service.gate.admit(
+            method, call, header if isinstance(header, str) else None, _certificate(context)
+        )
+        return handler(request, call)
 
     def fail(error: Exception, context: grpc.ServicerContext) -> NoReturn:
         code, message = status_of(error)

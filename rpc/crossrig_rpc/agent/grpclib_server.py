@@ -25,6 +25,7 @@ from h2.settings import SettingCodes
 
 from crossrig_devices.errors import InputError
 from crossrig_rpc import CHUNK_BYTES
+from crossrig_rpc.access import User, certificate_name
 from crossrig_rpc.addresses import join_address, split_address
 from crossrig_rpc.agent.leases import MAX_QUEUE
 from crossrig_rpc.agent.service import Service
@@ -46,6 +47,8 @@ _CONFIG = Configuration(
 
 class _Call:
     """One call, as seen from the thread that runs its handler."""
+
+    user: User
 
     def __init__(self, stream: Stream[Any, Any]) -> None:
         self._stream = stream
@@ -132,7 +135,9 @@ class _Handlers:
         call = _Call(stream)
         try:
             header = stream.metadata.get("authorization") if stream.metadata else None
-            self._service.authorize(header if isinstance(header, str) else None)
+            call.user = self._service.gate.admit(
+                method, call, header if isinstance(header, str) else None, _certificate(stream)
+            )
             threading.Thread(target=call.run, args=(method, handler), daemon=True).start()
             if error := await call.outcome:
                 raise error
@@ -145,6 +150,15 @@ class _Handlers:
             raise GRPCError(const.Status[code], message) from None
         finally:
             call.finish()
+
+
+def _certificate(stream: Stream[Any, Any]) -> str | None:
+    """Its name. Python gives no subject for a certificate that it did not verify."""
+    subject = (stream.peer.cert() or {}).get("subject", ())
+    fields = [field for part in subject for field in part]
+    common_name = next((value for key, value in fields if key == "commonName"), None)
+    written = ",".join(f"{key.replace('organizationalUnitName', 'OU')}={v}" for key, v in fields)
+    return certificate_name(common_name, written)
 
 
 class _Codec(ProtoCodec):

@@ -9,6 +9,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from crossrig_rpc.agent.events import Events
+
 _ROTATE_BYTES = 16 << 20
 
 
@@ -22,11 +24,14 @@ class Journal:
         )
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
+        self.events = Events()
 
     def record(self, event: str, **fields: object) -> None:
         """Never give it a token, a lease's secret or a program's environment."""
         self.count(event)
-        line = json.dumps({"schema": 1, "time": time.time(), "event": event, **fields})
+        now = time.time()
+        self.events.add(event, now, fields)
+        line = json.dumps({"schema": 1, "time": now, "event": event, **fields})
         self._handler.handle(logging.makeLogRecord({"msg": line}))
 
     def count(self, name: str, amount: int = 1) -> None:

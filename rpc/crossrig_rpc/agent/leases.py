@@ -17,10 +17,11 @@ import time
 from collections.abc import Callable, Iterator
 
 from crossrig_devices.errors import DeviceLost, InputError
+from crossrig_rpc.access import Role, User
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.ledger import Claim, Ledger, Stage
 from crossrig_rpc.methods import Call
-from crossrig_rpc.status import Exhausted
+from crossrig_rpc.status import Exhausted, Forbidden
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 MAX_QUEUE = 1000
@@ -32,8 +33,9 @@ _LOCK_ANSWER_SECONDS = 5
 class Lease:
     """A claim, and what must be undone before the next holder gets in."""
 
-    def __init__(self, claim: Claim, lock: threading.RLock) -> None:
+    def __init__(self, claim: Claim, user: User, lock: threading.RLock) -> None:
         self.claim = claim
+        self.user = user
         self.secret = secrets.token_urlsafe(24)
         self.pins: set[str] = set()
         """Digests that the store must keep."""
@@ -60,6 +62,10 @@ class Lease:
                 del self.activities[key]
 
 
+def _is_held(lease: Lease) -> bool:
+    return lease.claim.stage is Stage.HELD
+
+
 class Leases:
     def __init__(self, slots: int, heartbeat_timeout: float, journal: Journal) -> None:
         self._ledger = Ledger(slots, heartbeat_timeout)
@@ -75,13 +81,14 @@ class Leases:
         self.heartbeat_timeout = heartbeat_timeout
         threading.Thread(target=self._expire, name="expiry", daemon=True).start()
 
-    def join(self, holder: str, priority: int, run: str, peer: str) -> Lease:
+    def join(self, holder: str, priority: int, run: str, call: Call) -> Lease:
         with self._lock:
             if len(self._ledger.queue) >= MAX_QUEUE:
                 raise Exhausted(f"{MAX_QUEUE} clients are waiting already")
-            lease = Lease(self._ledger.join(holder, priority, time.monotonic(), run), self._lock)
+            claim = self._ledger.join(holder, priority, time.monotonic(), run, call.user.name)
+            lease = Lease(claim, call.user, self._lock)
             self._by_secret[lease.secret] = lease
-            self._record("lease_requested", lease.claim, priority=priority, peer=peer)
+            self._record("lease_requested", lease.claim, priority=priority, peer=call.peer)
             self._grant_and_notify()
             return lease
 
@@ -123,20 +130,23 @@ class Leases:
         ready = self.state()[0] == pb.Description.READY
         return self._ledger.queue[0].holder or "a client" if ready and self._ledger.queue else None
 
-    def find(self, secret: str) -> Lease:
+    def find(self, secret: str, user: User) -> Lease:
         with self._lock:
-            if lease := self._by_secret.get(secret):
-                return lease
-        raise DeviceLost("the lease is over, or was never granted")
+            lease = self._by_secret.get(secret)
+        if lease is None:
+            raise DeviceLost("the lease is over, or was never granted")
+        if lease.user.name != user.name:
+            raise Forbidden(f"the lease belongs to {lease.claim.holder}")
+        return lease
 
-    def held(self, secret: str) -> Lease:
-        lease = self.find(secret)
+    def held(self, secret: str, user: User) -> Lease:
+        lease = self.find(secret, user)
         lease.require_held()
         return lease
 
-    def heartbeat(self, secret: str) -> None:
+    def heartbeat(self, secret: str, user: User) -> None:
         with self._lock:
-            lease = self.find(secret)
+            lease = self.find(secret, user)
             if lease.claim.stage is not Stage.WAITING:
                 lease.require_held()
             lease.claim.heard = time.monotonic()
@@ -193,9 +203,10 @@ class Leases:
             else:
                 self._cleaned(lease)
 
-    def release(self, secret: str) -> None:
+    def release(self, secret: str, user: User) -> None:
         with self._lock:
-            if lease := self._by_secret.get(secret):
+            if secret in self._by_secret:
+                lease = self.find(secret, user)
                 self.end(lease, "released by its holder")
                 lease.changed.wait_for(lambda: lease.claim.stage is Stage.ENDED)
 
@@ -211,6 +222,13 @@ class Leases:
                 raise InputError(f"no holder or waiter has the number {serial}")
             for lease in chosen:
                 self.end(lease, reason)
+
+    def end_disallowed(self, allows: Callable[[User, Role], bool]) -> None:
+        with self._lock:
+            # Waiters first, so that one is not granted what its own user's lease frees.
+            for lease in sorted(self._by_secret.values(), key=_is_held):
+                if not allows(lease.user, Role.USE):
+                    self.end(lease, f"revoked: the access file no longer allows {lease.user.name}")
 
     def set_drained(self, reason: str | None) -> None:
         with self._lock:
@@ -258,6 +276,7 @@ class Leases:
                         seconds=now - c.since,
                         serial=c.serial,
                         run=c.run,
+                        user=c.user,
                     )
 
     def pinned(self) -> set[str]:
@@ -282,7 +301,7 @@ class Leases:
                 silent = self._ledger.silent(now)
                 # Waiters first, so that a silent one is not granted what a silent holder frees.
                 leases = [lease for lease in self._by_secret.values() if lease.claim in silent]
-                for lease in sorted(leases, key=lambda each: each.claim.stage is Stage.HELD):
+                for lease in sorted(leases, key=_is_held):
                     self._journal.count("heartbeat_missed")
                     self.end(lease, f"no heartbeat for {self.heartbeat_timeout:g} s")
                 deadline = self._ledger.next_deadline()
@@ -308,6 +327,7 @@ class Leases:
                 f"clean-up after {lease.claim.holder} failed: {lease.clean_up_errors[0]}"
             )
         self._ledger.cleaned(lease.claim)
+        self._record("lease_cleaned", lease.claim)
         self._forget(lease)
 
     def _forget(self, lease: Lease) -> None:
@@ -329,4 +349,6 @@ class Leases:
             lease.changed.notify_all()
 
     def _record(self, event: str, claim: Claim, **fields: object) -> None:
-        self._journal.record(event, lease=claim.serial, holder=claim.holder, **fields)
+        self._journal.record(
+            event, lease=claim.serial, holder=claim.holder, user=claim.user, **fields
+        )

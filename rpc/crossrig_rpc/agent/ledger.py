@@ -23,6 +23,8 @@ class Claim:
     stage: Stage = Stage.WAITING
     reason: str = ""
     run: str = ""
+    user: str = ""
+    """The name that the holder proved. `holder` also has what it says of itself."""
 
 
 class Ledger:
@@ -42,9 +44,9 @@ class Ledger:
     def holders(self) -> list[Claim]:
         return [claim for claim in self.occupants if claim.stage is Stage.HELD]
 
-    def join(self, holder: str, priority: int, now: float, run: str = "") -> Claim:
+    def join(self, holder: str, priority: int, now: float, run: str = "", user: str = "") -> Claim:
         self._serial += 1
-        claim = Claim(self._serial, holder, priority, since=now, heard=now, run=run)
+        claim = Claim(self._serial, holder, priority, since=now, heard=now, run=run, user=user)
         bisect.insort(self.queue, claim, key=lambda each: (-each.priority, each.serial))
         return claim
 

@@ -24,6 +24,8 @@ from crossrig_devices.transports.folders import remove_tree
 from crossrig_rpc import credentials, keep_chunks_on_the_heap
 from crossrig_rpc.addresses import is_loopback, join_address, split_address
 from crossrig_rpc.agent.arguments import READY, add_arguments
+from crossrig_rpc.agent.console import Console
+from crossrig_rpc.agent.gate import Gate
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.service import Server, Service
 from crossrig_rpc.agent.settings import Settings
@@ -66,10 +68,18 @@ def serve(args: argparse.Namespace) -> NoReturn:
         state_dir = undo.enter_context(_state_dir(args, port))
         # A harness does not read its agents' standard error once they are up.
         journal = Journal(args.log_file or (state_dir / "log" if args.lifeline else None))
+        gate = Gate(token, args.access, journal, verifies_clients=bool(args.tls_client_ca))
+        console = undo.enter_context(contextlib.closing(Console(args.console, journal)))
         transport = open_transport(args.via, target, state_dir / "work", args.cpu)
         undo.callback(transport.close)
         service = Service(
-            transport, state_dir, token, stack=stack, settings=settings, journal=journal
+            transport,
+            state_dir,
+            gate,
+            console=console,
+            stack=stack,
+            settings=settings,
+            journal=journal,
         )
         server: Server = adapter.start(service, join_address(host, port), tls)
         undo.callback(server.stop)
@@ -155,11 +165,15 @@ def _tls(args: argparse.Namespace, host: str) -> credentials.ServerTls | None:
     return None
 
 
-def _token(args: argparse.Namespace) -> str:
+def _token(args: argparse.Namespace) -> str | None:
     if args.lifeline:
         if token := sys.stdin.readline().strip():
             return token
         raise InputError("no token came on standard input")
+    if args.token_file is None:
+        if args.access:
+            return None
+        raise InputError("give --token-file, --access or both: an agent runs whatever it is sent")
     if not args.token_file.exists():
         credentials.create_token(args.token_file)
         print(f"wrote a new token to {args.token_file}", file=sys.stderr)

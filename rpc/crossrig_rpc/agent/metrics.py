@@ -23,6 +23,7 @@ _COUNTERS = {
     "device_failures": ("device_failed", "Failures of the link or the device."),
     "quarantines": ("quarantined", "Times the device was quarantined."),
     "tokens_refused": ("token_refused", "Calls with a missing or wrong token."),
+    "calls_forbidden": ("call_forbidden", "Calls that the caller's role does not allow."),
 }
 
 

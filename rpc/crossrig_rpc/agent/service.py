@@ -7,7 +7,6 @@ toward quarantine; a program's own crash is an ordinary result.
 """
 
 import contextlib
-import hmac
 import itertools
 import os
 import platform
@@ -19,8 +18,11 @@ from typing import Protocol
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_devices.transports.base import Lockable, Transport
+from crossrig_rpc.access import User
 from crossrig_rpc.agent import programs
+from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.device_lock import take_turns
+from crossrig_rpc.agent.gate import Gate
 from crossrig_rpc.agent.health import Health
 from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.journal import Journal
@@ -32,11 +34,16 @@ from crossrig_rpc.agent.settings import Settings
 from crossrig_rpc.agent.standard import StandardServices
 from crossrig_rpc.agent.store import Store, check_digest
 from crossrig_rpc.methods import Call, Handler, Method, methods_of
-from crossrig_rpc.status import Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _TEXT_CHARACTERS = 200
 _RUNNER = pb.RunRequest(name="crossrig-runner")
+
+
+def _who(claimed: str, call: Call) -> str:
+    """The proven name, if there is one, and then what the caller says of itself."""
+    claimed = claimed[:_TEXT_CHARACTERS] or call.peer
+    return f"{call.user.name} [{claimed}]" if call.user.name else claimed
 
 
 class Server(Protocol):
@@ -49,20 +56,22 @@ class Server(Protocol):
 
 
 class Service:
-    """Adapters must close a handler's generator when its call ends."""
+    """Adapters must have `gate` admit each call, and close a handler's generator when it ends."""
 
     def __init__(
         self,
         transport: Transport,
         state_dir: Path,
-        token: str,
+        gate: Gate,
         *,
+        console: Console,
         stack: str,
         settings: Settings,
         journal: Journal,
     ) -> None:
         self._transport = transport
-        self._header = f"Bearer {token}".encode()
+        self.gate = gate
+        self._console = console
         self._settings = settings
         self._drain_note = state_dir / "drained"
         self.journal = journal
@@ -86,7 +95,9 @@ class Service:
             agent_machine=platform.machine(),
             agent_stack=stack,
             agent_id=secrets.token_hex(8),
+            has_console=console.exists,
         )
+        gate.watch(self._leases.end_disallowed)
         if self._drain_note.exists():
             self._leases.set_drained(self._drain_note.read_text(errors="replace"))
 
@@ -95,30 +106,41 @@ class Service:
         own = {method: getattr(self, method.python_name) for method in methods_of(pb)}
         return own | StandardServices(self._leases).handlers()
 
-    def authorize(self, header: str | None) -> None:
-        """Adapters call it with the "authorization" metadata before every handler."""
-        if not hmac.compare_digest((header or "").encode(errors="replace"), self._header):
-            self.journal.count("token_refused")
-            raise Unauthenticated("the token is wrong" if header else "the call has no token")
-
     def close(self) -> None:
         self._leases.close()
 
-    def description(self) -> pb.Description:
+    def description(self, user: User | None = None) -> pb.Description:
         description = pb.Description()
         description.CopyFrom(self._identity)
         self._leases.describe(description)
+        description.warnings.extend(filter(None, (self.gate.problem, self._console.problem)))
+        if user:
+            description.user, description.role = user.name, str(user.role)
         return description
 
     def describe(self, request: pb.DescribeRequest, call: Call) -> pb.Description:
-        return self.description()
+        return self.description(call.user)
+
+    def read_events(self, request: pb.EventsRequest, call: Call) -> Iterator[pb.EventBatch]:
+        after = request.after if request.agent_id == self._identity.agent_id else 0
+        for events, dropped in self.journal.events.read(after, request.follow, call):
+            yield pb.EventBatch(events=events, dropped=dropped, device=self.description(call.user))
+
+    def read_console(self, request: pb.ConsoleRequest, call: Call) -> Iterator[pb.ConsoleChunk]:
+        for offset, data in self._console.read(request.offset, request.follow, call):
+            yield pb.ConsoleChunk(offset=offset, data=data)
+
+    def write_console(self, request: pb.ConsoleInput, call: Call) -> pb.Empty:
+        lease = self._leases.held(request.lease, call.user)
+        self._console.write(request.data, lease.require_held)
+        return pb.Empty()
 
     def acquire(self, request: pb.AcquireRequest, call: Call) -> Iterator[pb.LeaseEvent]:
-        holder = request.holder[:_TEXT_CHARACTERS] or call.peer
+        holder = _who(request.holder, call)
         if request.within:
-            lease = self._leases.held(request.within)
+            lease = self._leases.held(request.within, call.user)
         else:
-            lease = self._leases.join(holder, request.priority, request.run[:64], call.peer)
+            lease = self._leases.join(holder, request.priority, request.run[:64], call)
             call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
             self._leases.await_lock_answer()
         kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
@@ -129,22 +151,21 @@ class Service:
                 serial=lease.claim.serial,
                 heartbeat_timeout=self._leases.heartbeat_timeout,
                 ahead=ahead,
-                device=self.description(),
+                device=self.description(call.user),
                 reason=lease.claim.reason,
                 shared=bool(request.within),
             )
 
     def heartbeat(self, request: pb.LeaseRef, call: Call) -> pb.Empty:
-        self._leases.heartbeat(request.lease)
+        self._leases.heartbeat(request.lease, call.user)
         return pb.Empty()
 
     def release(self, request: pb.LeaseRef, call: Call) -> pb.Empty:
-        self._leases.release(request.lease)
+        self._leases.release(request.lease, call.user)
         return pb.Empty()
 
     def operate(self, request: pb.OperateRequest, call: Call) -> pb.Description:
-        operator = request.operator[:_TEXT_CHARACTERS] or call.peer
-        why = f"by {operator}" + (
+        why = f"by {_who(request.operator, call)}" + (
             f": {request.reason[:_TEXT_CHARACTERS]}" if request.reason else ""
         )
         if request.action == pb.OperateRequest.REVOKE:
@@ -159,17 +180,17 @@ class Service:
         else:
             raise InputError(f"there is no action {request.action}")
         action = pb.OperateRequest.Action.Name(request.action).lower()
-        self.journal.record("operated", action=action, why=why, peer=call.peer)
-        return self.description()
+        self.journal.record("operated", action=action, why=why, peer=call.peer, user=call.user.name)
+        return self.description(call.user)
 
     def stat(self, request: pb.StatRequest, call: Call) -> pb.StatReply:
-        self._leases.held(request.lease).pins.add(check_digest(request.digest))
+        self._leases.held(request.lease, call.user).pins.add(check_digest(request.digest))
         stored, received = self.store.stat(request.digest)
         return pb.StatReply(stored=stored, received=received)
 
     def put(self, requests: Iterator[pb.PutRequest], call: Call) -> pb.Empty:
         first = next(requests, pb.PutRequest())
-        lease = self._leases.held(first.lease)
+        lease = self._leases.held(first.lease, call.user)
         lease.pins.add(check_digest(first.digest))
         chunks = (request.data for request in itertools.chain([first], requests))
         with lease.activity(call.cancel):
@@ -180,7 +201,7 @@ class Service:
         return pb.Empty()
 
     def run(self, request: pb.RunRequest, call: Call) -> Iterator[pb.RunEvent]:
-        lease = self._leases.held(request.lease)
+        lease = self._leases.held(request.lease, call.user)
         programs.check_request(request)
         executable = self._stored(lease, request.executable)
         programs.check_cpu(executable, request.name, self.facts)
@@ -206,7 +227,7 @@ class Service:
 
     def host(self, requests: Iterator[pb.HostRequest], call: Call) -> Iterator[pb.HostEvent]:
         first = next(requests, pb.HostRequest())
-        lease = self._leases.held(first.lease)
+        lease = self._leases.held(first.lease, call.user)
         artifact = self._stored(lease, first.artifact)
         programs.check_cpu(artifact, "the artifact", self.facts)
         self._record("runner_started", lease, digest=artifact.name)
@@ -243,7 +264,10 @@ class Service:
         return self.store.path(digest)
 
     def _record(self, event: str, lease: Lease, **fields: object) -> None:
-        self.journal.record(event, lease=lease.claim.serial, holder=lease.claim.holder, **fields)
+        claim = lease.claim
+        self.journal.record(
+            event, lease=claim.serial, holder=claim.holder, user=claim.user, **fields
+        )
 
     @contextlib.contextmanager
     def _job(self, lease: Lease, call: Call) -> Iterator[Job]:

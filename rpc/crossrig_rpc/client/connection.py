@@ -13,7 +13,7 @@ from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
 from crossrig_rpc import FIXED_WINDOW, keep_chunks_on_the_heap
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.methods import methods_of
-from crossrig_rpc.status import Unauthenticated, error_of
+from crossrig_rpc.status import NOT_LISTED, NotListed, Unauthenticated, error_of
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 CONNECT_SECONDS = 10.0
@@ -54,7 +54,8 @@ class Connection:
         keep_chunks_on_the_heap()
         self.name = name
         self.endpoint = endpoint
-        self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        # With no token, the client's certificate says who it is.
+        self._metadata = (("authorization", f"Bearer {endpoint.token}"),) if endpoint.token else ()
         if tls := endpoint.tls:
             named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
             credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
@@ -109,6 +110,11 @@ class Connection:
     def explain(self, failure: Any) -> Error:
         """The error for a failed call, with the device's name and the remedy."""
         code, details = failure.code().name, failure.details() or ""
+        if code == "UNAUTHENTICATED" and details.endswith(NOT_LISTED):
+            return NotListed(
+                f"{self.name}: you may not use it: {details} of the agent at "
+                f"{self.endpoint.address}. Ask whoever keeps that file."
+            )
         if code == "UNAUTHENTICATED":
             return Unauthenticated(
                 f"{self.name}: the agent at {self.endpoint.address} refused us: {details}. "

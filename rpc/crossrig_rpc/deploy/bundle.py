@@ -26,6 +26,7 @@ _DISTRIBUTIONS = {
     "hyperframe": "hyperframe",
     "multidict": "multidict",
     "prometheus_client": "prometheus-client",
+    "serial": "pyserial",
 }
 _HOST_ONLY = ("crossrig_devices/images/",)
 _UNCHECKED_HASH = (1).to_bytes(4, "little")

@@ -15,7 +15,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue", "waiting", "cpu", "features", "vector_bits", "qemu_cpu")
+    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue", "waiting", "cpu", "features", "vector_bits", "qemu_cpu", "user", "role", "has_console", "warnings")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Description.State]
@@ -44,6 +44,10 @@ class Description(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     VECTOR_BITS_FIELD_NUMBER: _ClassVar[int]
     QEMU_CPU_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    HAS_CONSOLE_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     target: str
     also_runs: _containers.RepeatedScalarFieldContainer[str]
     emulated: bool
@@ -62,21 +66,27 @@ class Description(_message.Message):
     features: _containers.RepeatedScalarFieldContainer[str]
     vector_bits: int
     qemu_cpu: str
-    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., qemu_cpu: _Optional[str] = ...) -> None: ...
+    user: str
+    role: str
+    has_console: bool
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., qemu_cpu: _Optional[str] = ..., user: _Optional[str] = ..., role: _Optional[str] = ..., has_console: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("holder", "priority", "seconds", "serial", "run")
+    __slots__ = ("holder", "priority", "seconds", "serial", "run", "user")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
     seconds: float
     serial: int
     run: str
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
     __slots__ = ("holder", "priority", "within", "run")
@@ -271,3 +281,67 @@ class HostEvent(_message.Message):
     log: bytes
     ending: Ending
     def __init__(self, frames: _Optional[bytes] = ..., log: _Optional[bytes] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
+
+class EventsRequest(_message.Message):
+    __slots__ = ("agent_id", "after", "follow")
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    agent_id: str
+    after: int
+    follow: bool
+    def __init__(self, agent_id: _Optional[str] = ..., after: _Optional[int] = ..., follow: bool = ...) -> None: ...
+
+class EventBatch(_message.Message):
+    __slots__ = ("events", "device", "dropped")
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    device: Description
+    dropped: int
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., dropped: _Optional[int] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("sequence", "time", "kind", "lease", "holder", "user", "reason", "action")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    time: float
+    kind: str
+    lease: int
+    holder: str
+    user: str
+    reason: str
+    action: str
+    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[float] = ..., kind: _Optional[str] = ..., lease: _Optional[int] = ..., holder: _Optional[str] = ..., user: _Optional[str] = ..., reason: _Optional[str] = ..., action: _Optional[str] = ...) -> None: ...
+
+class ConsoleRequest(_message.Message):
+    __slots__ = ("offset", "follow")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    follow: bool
+    def __init__(self, offset: _Optional[int] = ..., follow: bool = ...) -> None: ...
+
+class ConsoleChunk(_message.Message):
+    __slots__ = ("data", "offset")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    offset: int
+    def __init__(self, data: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class ConsoleInput(_message.Message):
+    __slots__ = ("lease", "data")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    data: bytes
+    def __init__(self, lease: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...

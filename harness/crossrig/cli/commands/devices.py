@@ -50,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
             else:
                 print(device_status.render(rows), end="\n\n" if args.watch else "\n")
             if not args.watch:
-                return PASSED if done and not any(row["problem"] for row in rows) else INCOMPLETE
+                # Another team's device is no problem, unless it was asked for or there is no other.
+                ours = [row for row in rows if selectors or row["state"] != "forbidden"] or rows
+                return PASSED if done and not any(row["problem"] for row in ours) else INCOMPLETE
             sys.stdout.flush()
             try:
                 time.sleep(args.watch)

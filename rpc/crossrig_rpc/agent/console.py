@@ -1,0 +1,154 @@
+"""The device's console, read all the time into a bounded log.
+
+A thread keeps the port open, and opens it again whenever it goes away, as a USB adapter does when
+its board is switched off. Positions in the log count bytes since the agent started, so a reader can
+resume, and can tell when it has fallen behind what is kept.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from crossrig_devices.errors import DeviceUnavailable, InputError
+from crossrig_rpc.agent.feed import Waiter
+from crossrig_rpc.agent.journal import Journal
+from crossrig_rpc.methods import Call
+
+KEPT_BYTES = 1 << 20
+MAX_INPUT_BYTES = 64 << 10
+
+_CHUNK_BYTES = 64 << 10
+_TYPED_AT_ONCE = 256
+_READ_SECONDS = 0.5
+_RETRY_SECONDS = 0.5
+_WRITE_SECONDS = 10.0
+_SOURCE = re.compile(
+    r"(?P<url>/[^@]+|(?P<scheme>socket|rfc2217|tcp)://[^@/]+:(?P<port>[0-9]{1,5}))"
+    r"(@(?P<baud>[1-9][0-9]{1,7}))?"
+)
+
+
+class Console:
+    def __init__(self, source: str | None, journal: Journal) -> None:
+        self._journal = journal
+        self._changed = threading.Condition()
+        self._log = bytearray()
+        self._end = 0
+        self._typing = threading.Lock()
+        self._type: Callable[[bytes], object] | None = None
+        self._closed = threading.Event()
+        self.exists = bool(source)
+        self.problem = ""
+        """Why it is not being read now. Empty if it is."""
+        if source:
+            port = _port(source)
+            self._open(port)
+            threading.Thread(target=self._follow, args=[port], name="console", daemon=True).start()
+
+    def attach(self, type_: Callable[[bytes], object]) -> None:
+        """For a transport with a console of its own, which then passes its output to `append`."""
+        self.exists, self._type = True, type_
+
+    def append(self, data: bytes) -> None:
+        with self._changed:
+            self._log += data
+            del self._log[:-KEPT_BYTES]
+            self._end += len(data)
+            self._changed.notify_all()
+
+    @property
+    def end(self) -> int:
+        return self._end
+
+    def read(self, offset: int, follow: bool, call: Call) -> Iterator[tuple[int, bytes]]:
+        """Yields the position of each chunk, and its bytes."""
+        self._require()
+        waiter, stop = Waiter(self._changed, call), self._end
+        position = stop + offset if offset < 0 else min(offset, stop)
+
+        def behind() -> bool:
+            return position < (self._end if follow else stop)
+
+        while True:
+            with self._changed:
+                oldest = self._end - len(self._log)
+                position = max(position, oldest)
+                data = bytes(self._log[position - oldest : position - oldest + _CHUNK_BYTES])
+            yield position, data
+            position += len(data)
+            if not ((follow or behind()) and waiter.wait_for(behind)):
+                return
+
+    def write(self, data: bytes, require_held: Callable[[], None]) -> None:
+        """A slow line takes long over a large input, so the lease is checked as it goes."""
+        self._require()
+        if len(data) > MAX_INPUT_BYTES:
+            raise InputError(f"the console takes {MAX_INPUT_BYTES} bytes at once, not {len(data)}")
+        with self._typing:
+            for start in range(0, len(data), _TYPED_AT_ONCE):
+                require_held()
+                if (type_ := self._type) is None:
+                    raise DeviceUnavailable(self.problem)
+                try:
+                    type_(data[start : start + _TYPED_AT_ONCE])
+                except OSError as error:
+                    raise DeviceUnavailable(f"cannot write to the console: {error}") from None
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _require(self) -> None:
+        if not self.exists:
+            raise InputError("it has no console. Start its agent with --console.")
+
+    def _open(self, port: Any) -> None:
+        try:
+            port.open()
+        except (OSError, ValueError) as error:
+            self._lose(error)
+        else:
+            self._type, self.problem = port.write, ""
+            self._journal.record("console_opened")
+
+    def _lose(self, error: Exception) -> None:
+        known, self._type = self.problem, None
+        self.problem = f"the console cannot be read: {error}"
+        if not known:
+            self._journal.record("console_lost", error=str(error))
+
+    def _follow(self, port: Any) -> None:
+        while not self._closed.is_set():
+            if not port.is_open:
+                self._closed.wait(_RETRY_SECONDS)
+                self._open(port)
+                continue
+            try:
+                # Never more than is waiting: pyserial drops a partial read when the line closes,
+                # and those are a dying device's last words.
+                self.append(port.read(max(port.in_waiting, 1)))
+            except OSError as error:
+                self._lose(error)
+                port.close()
+        port.close()
+
+
+def _port(source: str) -> Any:
+    """A pyserial port that is not open yet."""
+    found = _SOURCE.fullmatch(source.strip())
+    if not found or not 0 < int(found["port"] or 1) < 65536:
+        raise InputError(
+            "--console is a serial port such as /dev/ttyUSB0 or /dev/ttyUSB0@9600, "
+            f"socket://HOST:PORT or rfc2217://HOST:PORT, not {source!r}"
+        )
+    import serial
+
+    return serial.serial_for_url(
+        re.sub("^tcp:", "socket:", found["url"]),
+        baudrate=int(found["baud"] or 115200),
+        timeout=_READ_SECONDS,
+        # pyserial's RFC 2217 client has no such timeout.
+        write_timeout=None if found["scheme"] == "rfc2217" else _WRITE_SECONDS,
+        exclusive=True,
+        do_not_open=True,
+    )

@@ -1,0 +1,46 @@
+"""Devices that the user may not use, in listings and in runs."""
+
+import json
+
+from tests.access.users import write_access
+from tests.support import write_lab
+
+
+def test_another_teams_device_counts_only_if_asked_for(start_agent, cli, tmp_path):
+    (tmp_path / "ann.token").write_text("ann")
+    roles = {"ours": {"ann": "use"}, "seen": {"ann": "view"}, "theirs": {"bob": "use"}}
+    entries = {
+        name: start_agent("--access", write_access(tmp_path / f"{name}.toml", **users)).entry(
+            token_file=str(tmp_path / "ann.token")
+        )
+        for name, users in roles.items()
+    }
+    lab = write_lab(tmp_path / "lab.toml", **entries)
+    listing = cli("devices", "--lab", lab, "--json")
+    rows = [(row["state"], row["role"]) for row in json.loads(listing.stdout)["devices"]]
+    assert (listing.returncode, rows) == (
+        0,
+        [("free", "use"), ("free", "view"), ("forbidden", None)],
+    )
+    refused = cli("devices", "drain", "ours", "--lab", lab)
+    assert (refused.returncode, 'needs the role "operate"' in refused.stderr) == (3, True)
+
+    def check(*more):
+        return cli("check", "--lab", lab, "--suite=platform", *more)
+
+    done = check()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "leaving out seen" in done.stderr
+    assert "leaving out theirs" in done.stderr
+    asked = check("--device=seen", "--device=theirs")
+    assert (asked.returncode, asked.stdout.count("you may not use it")) == (3, 2), asked.stdout
+    write_lab(lab, theirs=entries["theirs"])
+    assert check().returncode == 3
+
+
+def test_an_agent_needs_a_way_to_tell_who_calls(cli, tmp_path):
+    path = tmp_path / "access.toml"
+    path.write_text('version = 1\n[users.ann]\nrole = "use"\ncertificate = "client-ann"\n')
+    for flags, complaint in (([], "--token-file, --access"), (["--access", path], "client-ca")):
+        done = cli("agent", "--listen=127.0.0.1:0", *flags)
+        assert (done.returncode, complaint in done.stderr) == (2, True)
