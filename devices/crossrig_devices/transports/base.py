@@ -1,6 +1,6 @@
 """What an agent needs of a transport."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol, runtime_checkable
@@ -104,3 +104,22 @@ class Lockable(Protocol):
         """Takes the device, or returns who has it. The lock ends with the link at the latest."""
 
     def unlock(self) -> None: ...
+
+
+@runtime_checkable
+class HasConsole(Protocol):
+    """A transport that brings the device's console with it. `--console` overrides it."""
+
+    def attach_console(self, output: Callable[[bytes], object]) -> None:
+        """Called once, before `probe`. Pass `output` all that the console prints, across resets."""
+
+    def write_console(self, data: bytes) -> None:
+        """Types on it. Raises OSError or DeviceUnavailable if it cannot now."""
+
+
+@runtime_checkable
+class Resettable(Protocol):
+    """A transport that can power-cycle its device. `--recover-command` overrides it."""
+
+    def reset(self) -> None:
+        """Called to recover a quarantined device. The agent then probes until that succeeds."""

@@ -51,7 +51,10 @@ class Inventory:
         starter: Starter = start,
         built_in: bool = False,
         agent: Placement | None = None,
+        retire: Callable[[str], object] | None = None,
     ) -> None:
+        """`retire` makes a lab that remembers missing devices forget the one that it names."""
+        self.retire = retire
         self.title = title
         self.built_in = built_in
         self.agent = agent

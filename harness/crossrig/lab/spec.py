@@ -56,6 +56,8 @@ class Spec:
     access: Access | None = None
     cpu: Cpu | None = None
     """The model to emulate. Of any other device, it is a claim that probing checks."""
+    missing: bool = False
+    """Its lab remembers it, but its agent has gone without retiring it. It is not contacted."""
 
     @property
     def on_this_machine(self) -> bool:

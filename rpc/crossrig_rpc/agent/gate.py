@@ -22,7 +22,7 @@ _NEEDS = {
     **dict.fromkeys(("Describe", "ReadEvents", "ReadConsole"), Role.VIEW),
     **dict.fromkeys(("Check", "Watch", "ServerReflectionInfo"), Role.VIEW),
     **dict.fromkeys(("Acquire", "Heartbeat", "Release", "Stat", "Put", "Run", "Host"), Role.USE),
-    **dict.fromkeys(("WriteConsole", "Reset"), Role.USE),
+    **dict.fromkeys(("WriteConsole",), Role.USE),
 }
 """Any other method needs the highest role."""
 

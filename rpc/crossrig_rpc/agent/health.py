@@ -10,7 +10,7 @@ import threading
 
 from crossrig_devices.errors import DeviceUnavailable, Error
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.base import Exit, Transport
+from crossrig_devices.transports.base import Exit, Resettable, Transport
 from crossrig_devices.transports.host_process import LocalProcess
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.leases import Leases
@@ -70,6 +70,9 @@ class Health:
         try:
             if self._settings.recover_command and attempt % _CHECKS_PER_HOOK == 0:
                 self._run("recovery hook", self._settings.recover_command)
+            elif isinstance(self._transport, Resettable) and attempt % _CHECKS_PER_HOOK == 0:
+                self._journal.record("device_reset")
+                self._transport.reset()
             found = self._transport.probe().target
             if found != self._target:
                 raise DeviceUnavailable(f"the device is now {found}, not {self._target}")

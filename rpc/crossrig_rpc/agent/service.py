@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Protocol
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
-from crossrig_devices.transports.base import Lockable, Transport
+from crossrig_devices.transports.base import HasConsole, Lockable, Transport
 from crossrig_rpc.access import User
 from crossrig_rpc.agent import programs
 from crossrig_rpc.agent.console import Console
@@ -75,6 +75,9 @@ class Service:
         self._settings = settings
         self._drain_note = state_dir / "drained"
         self.journal = journal
+        if isinstance(transport, HasConsole) and not console.exists:
+            console.attach(transport.write_console)
+            transport.attach_console(console.append)
         self.facts = facts = transport.probe()
         self._max_memory = settings.max_memory or facts.memory_bytes * 3 // 4
         self._leases = Leases(settings.slots, settings.heartbeat_timeout, journal)
