@@ -22,6 +22,11 @@ __attribute__((noinline)) int pong(int depth) {
   return depth < 0 ? 0 : ping(depth + 1) + frame[0];
 }
 
+/* One fault in two functions, as in a template's copies. */
+int *volatile nowhere;
+__attribute__((noinline)) int first_copy(void) { return *nowhere + 1; }
+__attribute__((noinline)) int second_copy(void) { return *nowhere + 2; }
+
 static double compute(int op, double x) {
   if (op == SIGN) return x > 0 ? 1 : x < 0 ? -1 : x;
   if (op == FLOOR || op == CEIL) return op == FLOOR ? floor(x) : ceil(x);

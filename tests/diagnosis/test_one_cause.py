@@ -82,6 +82,23 @@ def test_a_trap_is_one_finding_whichever_signal_it_becomes(lab):
     assert "SIGTRAP" in finding.title + finding.notes[0]
 
 
+def test_like_crashes_in_two_functions_are_one_finding_and_unlike_ones_two(lab):
+    (finding,) = check(lab, "if (n == 48 && op < 2) y = op ? first_copy() : second_copy()").findings
+    assert "first_copy" in finding.title + finding.notes[0]
+    assert "second_copy" in finding.title + finding.notes[0]
+    fault = "if (n == 48 && op == 0) y = first_copy(); if (!in->ndim && op == 1) y = second_copy()"
+    assert len(check(lab, fault).findings) == 2
+
+
+def test_a_huge_output_is_a_wrong_shape_and_no_hang(lab):
+    fault = (
+        "if (n == 48 && op == SIGN && !crossrig_output(call, NULL, in->dtype, "
+        "(int64_t[]){1 << 30}, 1)) return CROSSRIG_UNSUPPORTED"
+    )
+    (finding,) = check(lab, fault).findings
+    assert "impossible or huge shape" in finding.message
+
+
 def test_shrinking_stops_when_its_time_is_spent(lab, monkeypatch):
     fault = "if (op == SIGN && n == 1000) y = x + 77"
     assert check(lab, fault).findings[0].example["shrunk"]

@@ -38,11 +38,13 @@ INTERNAL = {
             "timeouts",
             "selective",
             "operands",
+            "call",
             "covers",
             "excused_by",
         )
     ),
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
+    *(f"{name}.bounded" for name in ("Expectation", "Refuses", "Survives")),
     *(f"Operator.{name}" for name in ("takes", "compute")),
     *(
         f"ParamsFormat.{name}"

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from crossrig.calls.wire import Arguments, Bounded
 from crossrig.cases.compare import EXACT, Mismatch, Tolerance, check_tolerance, compare
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import (
@@ -72,6 +73,8 @@ class Expectation:
 
     KINDS: ClassVar[dict[str, type["Expectation"]]] = {}
     kind: ClassVar[str]
+    bounded: ClassVar[bool] = False
+    """Whether a right output can only be the inputs unpacked or broadcast."""
 
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind = kind
@@ -91,7 +94,7 @@ class Expectation:
 
     def declines(self, answer: Answer) -> bool:
         """Whether the answer counts as unsupported, and so is not judged."""
-        return isinstance(answer.error, Unsupported)
+        return isinstance(answer.error, Unsupported) and not _gave_impossible_shape(self, answer)
 
     def check(self, answer: Answer) -> Mismatch | None:
         """Judges the outputs of a call that returned CROSSRIG_OK."""
@@ -153,6 +156,7 @@ class Refuses(Expectation, kind="refuses"):
     what: str
     mentions: tuple[str, ...] = ()
     """Text that the error must hold. Only the reference runtime's wording is known."""
+    bounded = True
 
     @property
     def wants_answer(self) -> bool:
@@ -170,17 +174,17 @@ class Refuses(Expectation, kind="refuses"):
                 return Mismatch("refused", f"the error does not mention {text!r}: {reason}")
         return None
 
-    def declines(self, answer: Answer) -> bool:
-        return super().declines(answer) and not _gave_impossible_shape(answer)
 
-
-def _gave_impossible_shape(answer: Answer) -> bool:
-    return isinstance(answer.error, CallError | Unsupported) and answer.error.impossible_output
+def _gave_impossible_shape(expect: Expectation, answer: Answer) -> bool:
+    error = answer.error
+    return expect.bounded and isinstance(error, CallError | Unsupported) and error.impossible_output
 
 
 @dataclass(eq=False)
 class Survives(Expectation, kind="survives"):
     """Any answer or refusal, but no crash, hang or memory fault."""
+
+    bounded = True
 
     @property
     def wants_answer(self) -> bool:
@@ -223,6 +227,13 @@ class Case:
     """What it tests of an export that does many things, such as one op of a model runtime."""
 
     @property
+    def call(self) -> tuple[str, Arguments]:
+        """What `Library.replies` takes."""
+        if self.expect.bounded and not isinstance(self.args, Mapping):
+            return self.function, Bounded(self.args)
+        return self.function, self.args
+
+    @property
     def kernel(self) -> str:
         """What results are counted under: the export, or EXPORT:OP."""
         return f"{self.function}:{self.op}" if self.op else self.function
@@ -262,12 +273,16 @@ def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
     match answer.error:
         case None:
             return expect.check(answer)
-        case _ if isinstance(expect, Refuses) and _gave_impossible_shape(answer):
+        case _ if isinstance(expect, Refuses) and _gave_impossible_shape(expect, answer):
             text = (
                 f"accepted {expect.what}: it gave crossrig_output an impossible shape, and only "
                 "that failed. Check the shape against the input first."
             )
             return Mismatch("accepted", text)
+        case _ if expect.wants_answer and _gave_impossible_shape(expect, answer):
+            return Mismatch("outputs", "it gave crossrig_output an impossible or huge shape")
+        case _ if isinstance(expect, Survives) and _gave_impossible_shape(expect, answer):
+            return None
         case Unsupported():
             text = "answered CROSSRIG_UNSUPPORTED to wrong input, which calls for CROSSRIG_ERROR"
             return Mismatch("refused", text)

@@ -120,7 +120,7 @@ class CrashBudget:
             if self._last_probe_death and self._probe_deaths >= _PROBE_CRASHES:
                 return found + [self._last_probe_death] * len(rest)
             limited = lib.options(timeout=self.timeout(rest[0]))
-            for reply in limited.replies((case.function, case.args) for case in rest):
+            for reply in limited.replies(case.call for case in rest):
                 found.append(reply)
                 if _killed_runner(reply.error):
                     hung = isinstance(reply.error, Timeout)
@@ -154,7 +154,7 @@ class CrashBudget:
         while first := upcoming():
             returned.appendleft(first)
             seconds, sent = self.timeout(first), deque[Case]()
-            stream = ((case.function, case.args) for case in calls(seconds, sent))
+            stream = (case.call for case in calls(seconds, sent))
             for reply in lib.options(timeout=seconds).replies(stream):
                 case = sent.popleft()
                 yield case, reply

@@ -8,6 +8,7 @@ are excused only by the settings that speak of values.
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -31,6 +32,8 @@ _NARROWER: list[_Setting] = [
 ]
 _MOST_PASSING = 0.1
 """The share of the valid cases outside a setting that may have passed all the same."""
+_MOST_EMPTY_PASSING = 0.8
+"""The same for empty tensors, which often pass because there is nothing to do."""
 _BY_CAUSE: dict[Cause, _Setting] = {
     causes.ZERO_DIVISOR: ("division_by_zero", "unspecified"),
     causes.DIVISION_OVERFLOW: ("division_by_zero", "unspecified"),
@@ -114,16 +117,21 @@ class DialectHints:
         found: dict[str, _Setting] = {}
         for setting in _NARROWER:
             failing = sum(self._outside(setting, case) for case in rejected)
-            passing = sum(self._outside(setting, case) for case in taken)
-            if failing and passing <= _MOST_PASSING * (failing + passing):
+            passing = sum(self._outside(setting, case, leading_ones=False) for case in taken)
+            share = _MOST_EMPTY_PASSING if setting[0] == "empty_tensors" else _MOST_PASSING
+            if failing and passing <= share * (failing + passing):
                 found[setting[0]] = setting
                 # What this setting explains is no evidence for the next.
                 rejected = [case for case in rejected if not self._outside(setting, case)]
                 taken = [case for case in taken if not self._outside(setting, case)]
         return list(found.values())
 
-    def _outside(self, setting: _Setting, case: Case) -> bool:
-        return _is_outside(self._rules, setting, _shapes(case), bool(case.operands))
+    def _outside(self, setting: _Setting, case: Case, leading_ones: bool = True) -> bool:
+        """A library of a fixed rank may take any shape that differs only in its leading 1s."""
+        shapes = _shapes(case)
+        if not leading_ones:
+            shapes = tuple(tuple(itertools.dropwhile(lambda n: n == 1, each)) for each in shapes)
+        return _is_outside(self._rules, setting, shapes, bool(case.operands))
 
 
 @functools.lru_cache(maxsize=100_000)

@@ -14,12 +14,13 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
 from crossrig.diagnosis.grouping import Failure as Failure
-from crossrig.diagnosis.grouping import Kernel, split_unexplained
+from crossrig.diagnosis.grouping import Kernel, join_like_crashes, split_unexplained
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 
 IN_FOLDER = "replay.json"
 """The replay file's name, where a replay is a folder."""
 
+_CRASH = re.compile("crash-(sig[a-z]+)-(.+)")
 _CASES_NAMED = 5
 _ENOUGH_TO_GENERALISE = 3
 
@@ -73,14 +74,25 @@ def _cause(failure: Failure) -> Cause:
     return Cause(causes.UNKNOWN.key, wording[:100] or "failed")
 
 
+def _commonest_cause(failures: Iterable[Failure]) -> Cause:
+    return Counter(map(_cause, failures)).most_common(1)[0][0]
+
+
 def _by_cause(failures: Iterable[Failure]) -> list[tuple[Cause, list[Failure]]]:
     """Crashes in one function are one finding, under the commonest of their signals."""
     groups: dict[tuple[str, object], list[Failure]] = {}
     for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
         cause = _cause(failure)
-        place = re.fullmatch("crash-sig[a-z]+-(.+)", cause.key)
-        groups.setdefault((failure.suite, place[1] if place else cause), []).append(failure)
-    return [(Counter(map(_cause, group)).most_common(1)[0][0], group) for group in groups.values()]
+        crash = _CRASH.fullmatch(cause.key)
+        groups.setdefault((failure.suite, crash[2] if crash else cause), []).append(failure)
+    found, by_signal = [], dict[tuple[str, str], list[list[Failure]]]()
+    for (suite, _), group in groups.items():
+        if crash := _CRASH.fullmatch(_commonest_cause(group).key):
+            by_signal.setdefault((suite, crash[1]), []).append(group)
+        else:
+            found.append(group)
+    found += [group for crashes in by_signal.values() for group in join_like_crashes(crashes)]
+    return [(_commonest_cause(group), group) for group in found]
 
 
 def _commonest(failures: Sequence[Failure], key: Callable[[Failure], str]) -> dict[str, int]:
@@ -125,7 +137,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         if note not in general
     ]
     others = dict.fromkeys(_cause(each).title for each in failures if _cause(each) != cause)
-    general += [f"It also {title}." for title in others]
+    general += [f"It also {title}." for title in list(others)[:_CASES_NAMED]]
     failing = [each for each in facts if each.name in counts]
     spared = [each for each in facts if each.name not in counts and suite in each.suites]
     dtypes = list(_commonest(failures, lambda each: each.outcome.dtype))

@@ -4,7 +4,8 @@ Wrong values that nothing explains are grouped by where they show. A fault lies 
 or a loop that several share, so two exports go together only if they fail on the same devices, in
 like classes of case, and on the same of the dtypes that both were tested with. A fault that spares
 most ops, and shows in every kind of shape, is each failing op's own. Crashes go together by the
-function that they are in, whichever signal a CPU turns them into.
+function that they are in, whichever signal a CPU turns them into. So do crashes with one signal in
+several functions, as in a template's copies, if they show on the same devices in like classes.
 """
 
 from collections.abc import Collection, Sequence
@@ -90,6 +91,28 @@ def split_unexplained(
         )
         _join(groups, group, next(alike, None))
     return [group.failures for group in groups]
+
+
+def join_like_crashes(crashes: Sequence[list[Failure]]) -> list[list[Failure]]:
+    """Takes the crashes of one suite and signal, by the function that they are in."""
+    groups: list[_Group] = []
+    for failures in sorted(crashes, key=len, reverse=True):
+        classes = {each.outcome.category for each in failures}
+        group = _Group({each.device for each in failures}, classes, list(failures))
+        # Two functions that crash under one export and dtype are two faults.
+        alike = (
+            each
+            for each in groups
+            if each.looks_like(group)
+            and group.looks_like(each)
+            and not _kernels(each) & _kernels(group)
+        )
+        _join(groups, group, next(alike, None))
+    return [group.failures for group in groups]
+
+
+def _kernels(group: _Group) -> set[Kernel]:
+    return {(each.outcome.function, each.outcome.dtype) for each in group.failures}
 
 
 def _join(groups: list[_Group], group: _Group, existing: _Group | None) -> None:

@@ -163,7 +163,7 @@ class _Investigation:
 
     def _call(self, case: Case, lib: Library) -> Answer:
         limited = lib.options(timeout=self._crash_budget.timeout(case))
-        (reply,) = limited.replies([(case.function, case.args)])
+        (reply,) = limited.replies([case.call])
         return reply
 
     def _run(self, case: Case, lib: Library) -> Failed | None:

@@ -249,7 +249,7 @@ def rerun(lib: Library, calls: Sequence[Case]) -> tuple[Status, list[str]]:
     lines = [describe_call(each) for each in calls]
     if missing := [each.function for each in calls if each.function not in lib.exports]:
         return "unsupported", [*lines, f"Not run: the subject does not export {missing[0]}."]
-    *_, reply = lib.replies((each.function, each.args) for each in calls)
+    *_, reply = lib.replies(each.call for each in calls)
     expect = case.expect.on(device.target.name)
     if mismatch := judge(expect, reply):
         table = table_lines(element_rows(Failed(case, mismatch), device.byteorder))

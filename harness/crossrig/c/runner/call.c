@@ -103,7 +103,8 @@ void *crossrig_output(crossrig_call *call, const char *name, crossrig_dtype dtyp
   if (!crossrig_byte_count(dtype, shape, ndim, &size)) return no_output(call, dtype, shape, ndim);
   void *filler = crossrig_filler(call, name, size);
   if (filler) return filler;
-  if (!crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) {
+  bool absurd = call->bounded && size > HUGE_BYTES && size > plausible_bytes(&call->inputs);
+  if (absurd || !crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) {
     return no_output(call, dtype, shape, ndim);
   }
   crossrig_list *outputs = &call->outputs;

@@ -63,6 +63,7 @@ class Computes(Expectation, kind="computes"):
     judges_nan: bool = True
     """If not, anything may stand where the result is NaN."""
     _kept: Array | None = field(default=None, init=False, repr=False)
+    bounded = True
 
     @property
     def _operands(self) -> tuple[Array, ...]:
