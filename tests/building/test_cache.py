@@ -90,7 +90,9 @@ def test_processes_that_start_together_compile_each_file_once(folder, tmp_path):
         return subprocess.Popen(argv, cwd=folder, env=environment, stdout=subprocess.PIPE)
 
     def commands():
-        return [line.partition(" -M")[0] for line in log.read_text().splitlines() if " -o " in line]
+        """Without those that only ask the compiler what it would read."""
+        lines = [line for line in log.read_text().splitlines() if " -o " in line]
+        return [line.partition(" -M")[0] for line in lines if not {"-###", "-E"} & {*line.split()}]
 
     (digest,) = {process.communicate()[0] for process in [start() for _ in range(4)]}
     first = commands()

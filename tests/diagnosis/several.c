@@ -38,6 +38,13 @@ static crossrig_status apply(crossrig_call *call, const crossrig_tensor *in, int
   if (!floats && (in->dtype.code != CROSSRIG_INT || bits != 32)) return CROSSRIG_UNSUPPORTED;
   size_t n = 1;
   for (int axis = 0; axis < in->ndim; axis++) n *= (size_t)in->shape[axis];
+#ifdef TWO_WRONG_SHAPES /* Leading 1s are lost, and a matrix of 3 columns is flattened. */
+  crossrig_tensor reshaped = *in;
+  const int64_t flat = (int64_t)n;
+  for (; reshaped.ndim && reshaped.shape[0] == 1; reshaped.ndim--) reshaped.shape++;
+  if (reshaped.ndim == 2 && reshaped.shape[1] == 3) reshaped.ndim = 1, reshaped.shape = &flat;
+  in = &reshaped;
+#endif
   void *out = crossrig_output(call, NULL, in->dtype, in->shape, in->ndim);
   if (!out) return crossrig_error(call, "out of memory");
   for (size_t i = 0; i < n; i++) {

@@ -90,6 +90,14 @@ def test_like_crashes_in_two_functions_are_one_finding_and_unlike_ones_two(lab):
     assert len(check(lab, fault).findings) == 2
 
 
+def test_a_lost_rank_and_another_wrong_shape_each_show_an_example_of_their_own(lab):
+    job = Job(subjects=(SEVERAL,), cflags=("-DFAULT=", "-DTWO_WRONG_SHAPES"))
+    found = check_parts(lab, "x86_64", job, "broadcast", ["float32"]).findings
+    messages = {each.cause: each.example["message"] for each in found}
+    assert messages.keys() == {"rank-lost", "wrong-shape"}
+    assert messages["wrong-shape"].endswith(", 3)")
+
+
 def test_a_huge_output_is_a_wrong_shape_and_no_hang(lab):
     fault = (
         "if (n == 48 && op == SIGN && !crossrig_output(call, NULL, in->dtype, "

@@ -72,7 +72,9 @@ def _shapes(failed: Failed) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return failed.mismatch.actual.shape, failed.mismatch.expected.shape
 
 
-def _lost_rank(failed: Failed) -> bool:
+def only_rank_differs(failed: Failed) -> bool:
+    if failed.mismatch.symptom != "shape":
+        return False
     actual, expected = ([n for n in shape if n != 1] for shape in _shapes(failed))
     return actual == expected and len(set(map(len, _shapes(failed)))) == 2
 
@@ -107,7 +109,7 @@ def _common_cause(failures: Sequence[Failed]) -> Cause | None:
     if symptom in ("shape", "memory", "crash") and len(failures) >= _ENOUGH_TO_GENERALISE:
         tests[causes.ZERO_AGAINST_ONE] = _has_zero_against_one
     if symptom == "shape":
-        tests |= {causes.RANK_LOST: _lost_rank, causes.OPERAND_SHAPE: _took_operand_shape}
+        tests |= {causes.RANK_LOST: only_rank_differs, causes.OPERAND_SHAPE: _took_operand_shape}
         tests[causes.TRUNCATED_32] = _lost_high_half
     if symptom == "refused" or (isinstance(error, Crashed) and error.signal in _TRAPS):
         zero, overflow = _meets(causes.ZERO_DIVISOR), _meets(causes.DIVISION_OVERFLOW)
@@ -160,6 +162,11 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
         ):
             explanation.notes = (f"It {causes.crash(error.signal, error.function).title}.",)
         yield explanation
+        return
+    ranks = [failed for failed in failures if only_rank_differs(failed)]
+    if len(ranks) >= _ENOUGH_TO_GENERALISE:
+        yield Explanation(causes.RANK_LOST, ranks)
+        yield from _other_symptoms([failed for failed in failures if not only_rank_differs(failed)])
         return
     by_cause: dict[Cause, list[Failed]] = {}
     for failed in failures:

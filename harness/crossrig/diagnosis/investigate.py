@@ -21,7 +21,7 @@ from crossrig.core.errors import Error, OutOfMemory, Timeout, describe_error
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.dialect_hints import DialectHints
 from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map, features
-from crossrig.diagnosis.explain import Explanation, explain, observe
+from crossrig.diagnosis.explain import Explanation, explain, observe, only_rank_differs
 from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.indexing import misindexed
 from crossrig.diagnosis.replay import Replay, dump_replay
@@ -208,6 +208,8 @@ class _Investigation:
             hangs += bool(again and again.mismatch.symptom == "timeout")
             if again is None or again.mismatch.symptom != failed.mismatch.symptom:
                 return None
+            if only_rank_differs(again) != only_rank_differs(failed):
+                return None  # That is another fault.
             fits = explanation.hypothesis is None or explanation.hypothesis.fits(observe(again))
             return again if fits else None
 
