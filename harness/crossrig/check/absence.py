@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from crossrig.calls.files import PATH_SUFFIX
 from crossrig.cases.case import export_of
 from crossrig.cases.suite import Outcome
 from crossrig.check.plan import Plan
@@ -81,6 +82,10 @@ def near_miss(name: str, known: Collection[str]) -> str | None:
     """The known name that an unknown export was probably meant to have."""
     words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name[:200]).lower())
     by_letters = {each.replace("_", ""): each for each in sorted(known)} | _SHORT_FOR
+    if endings := siblings(name, known):  # What they share with it would make any of them close.
+        stem, _, own = name.removesuffix(PATH_SUFFIX).rpartition("_")
+        close = difflib.get_close_matches(own[:200].lower(), endings, n=1, cutoff=0.75)
+        return f"{stem}_{close[0]}{PATH_SUFFIX * name.endswith(PATH_SUFFIX)}" if close else None
     # A prefix or a suffix, as in my_add and add_f32.
     for part in (words, words[1:], words[:-1], words[1:-1]):
         found = by_letters.get("".join(part))
@@ -90,6 +95,14 @@ def near_miss(name: str, known: Collection[str]) -> str | None:
     close = difflib.get_close_matches(letters, by_letters.keys() - _SHORT_FOR, n=1, cutoff=0.8)
     mixed_up = [key for key in by_letters if sorted(key) == sorted(letters)]
     return next((by_letters[key] for key in (*close, *mixed_up)), None)
+
+
+def siblings(name: str, known: Collection[str]) -> list[str]:
+    """The last words of the known names that differ from this one only there, as formats do."""
+    stem = name.removesuffix(PATH_SUFFIX).rpartition("_")[0]
+    parts = (each.rpartition("_") for each in known if "_" in stem)
+    endings = sorted(last for start, _, last in parts if start == stem)
+    return endings if len(endings) > 1 else []
 
 
 def _unjudged(
@@ -163,6 +176,11 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
     for name in exports:
         if name not in known and (meant := near_miss(name, known)) and meant not in exports:
             yield f"no suite knows the export {name!r}, so it is untested. Did you mean {meant!r}?"
+        elif name not in known and (endings := siblings(name, known)):
+            yield (
+                f"no suite knows the export {name!r}, so it is untested. Such a name ends in one "
+                f"of {', '.join(endings)}, or in a plugin's format."
+            )
     if tested and not results.gaps and not plan.request.case_filter:
         reach = _in_reach(plan)
         if idle := [name for name in exports if name in reach and name not in tested]:
