@@ -19,7 +19,6 @@ from crossrig.calls import wire
 from crossrig.cases.suite import Job
 from crossrig.suites.params import loader_cases
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.support import Support
 
 HERE = Path(__file__).parent
 C = Path(crossrig.__file__).parent / "c"
@@ -48,7 +47,7 @@ def seeds(target):
     if target in PARSERS:
         for layout in LAYOUTS.values():
             if layout.export.endswith(target):
-                cases = loader_cases(layout, Job(), Support.full(layout.kinds), "little", bool)
+                cases = loader_cases(layout, Job())
                 yield from (bytes(case.args[0]) for case in cases)
         return
     for arguments in (

@@ -3,6 +3,9 @@
 import itertools
 import json
 import os
+import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -173,3 +176,41 @@ def test_a_full_disk_leaves_the_old_file(params, monkeypatch):
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {
         "a.params": save_param_dict(WEIGHTS)
     }
+
+
+def test_a_shard_index_may_be_in_utf16(params):
+    save("s.safetensors", WEIGHTS, "safetensors")
+    index = json.dumps({"weight_map": dict.fromkeys(WEIGHTS, "s.safetensors")})
+    for encoding in ("utf-16", "utf-16-be", "utf-8-sig"):
+        Path("model.safetensors.index.json").write_text(index, encoding)
+        assert params("diff a.params model.safetensors.index.json")[0] == 0
+    Path("model.safetensors.index.json").write_text(index[:-9], "utf-16")
+    status, said = params("inspect model.safetensors.index.json")
+    assert status == 2
+    assert "starts like JSON, but is cut short" in said
+
+
+CAPPED = """
+import resource, sys
+from crossrig.cli import main
+from crossrig.params import convert, diff
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + int(sys.argv[1]),) * 2)
+print([main(["params", *line.split()]) for line in sys.argv[2:]])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [192 << 20, pytest.param(3 << 30, marks=pytest.mark.exhaustive)])
+def test_a_file_larger_than_memory_is_streamed(tmp_path, size):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    with (tmp_path / "big").open("wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        file.truncate(file.tell() + size)
+    np.lib.format.open_memmap(tmp_path / "columns.npy", "w+", "u1", (2, size // 2), True)
+    lines = ["inspect big", "convert big out.safetensors", "diff big out.safetensors"]
+    command = [sys.executable, "-c", CAPPED, str(size // 2), *lines, "convert columns.npy c.npz"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    (tmp_path / "out.safetensors").unlink(missing_ok=True)
+    assert done.stdout.endswith("[0, 0, 0, 2]\n"), done.stdout + done.stderr
+    assert "not enough memory" in done.stderr

@@ -211,7 +211,7 @@ FOUND = {
     "no depth limit": Found(("stack-overflow",), "oddities"),
     "32-bit header": Found(("truncated-to-32-bits",), "length"),
     "header order": Found(("refused",), "dialects"),
-    "scale unswapped": Found(("unknown",), "ranks", "Q4_K"),
+    "scale unswapped": Found(("scales-not-swapped",), "ranks", "Q4_K"),
     "subnormal scale": Found(("unknown",), "special values"),
     "unsigned char": Found(("unknown",), "ranks", "Q6_K"),
     "dimensions not reversed": Found(("wrong-shape", "refused"), "ranks"),

@@ -1,33 +1,32 @@
 """The params suite passes correct code, however little it offers, and its own files are valid."""
 
+import io
 from collections import Counter
 
 import gguf
 import numpy as np
 import pytest
+import safetensors
 
 import crossrig
 from crossrig import FormatError, load_param_dict
 from crossrig.cases.case import Refuses
 from crossrig.cases.suite import Job
-from crossrig.suites.params import damage, loading
+from crossrig.suites.params import REFERENCE_PARTS, loader_cases
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.samples import Samples
-from crossrig.suites.params.support import Support, possible_ranks
+from crossrig.suites.params.values import COMMON_QUANTS, QUANTISED
 from tests.checking import outcomes_of, run_parts, with_status
 from tests.params.arrays import QUANTS, assert_same, random_blocks, write_gguf
 from tests.params.hostile import HOSTILE
 from tests.params.running import NARROW, SOURCES, as_subject, changed, check_params, run_params
 from tests.support import ALL_TARGETS, sampled
 
-OWN_PARTS = [*LAYOUTS, "tvm-save"]
+OWN_PARTS = list(REFERENCE_PARTS)
 
 
 def cases_of(layout, job):
-    samples = Samples(job, Support({kind: possible_ranks(kind) for kind in layout.kinds}))
-    damaged = damage.damaged_cases(layout, job, samples, bool)
-    return [*damaged, *loading.valid_cases(layout, "little", samples)]
+    return list(loader_cases(layout, job))
 
 
 @pytest.mark.slow
@@ -36,7 +35,7 @@ def test_the_reference_runtime_passes(lab, target):
     outcomes = run_params(lab, target, *OWN_PARTS)
     assert [each for each in outcomes if each.status != "passed"] == []
     assert len({each.case for each in outcomes}) == len(outcomes) > 300
-    made = {case.id for layout in LAYOUTS.values() for case in cases_of(layout, Job())}
+    made = {case.id for name in OWN_PARTS[:-1] for case in cases_of(LAYOUTS[name], Job())}
     assert made < {each.case for each in outcomes}
 
 
@@ -45,7 +44,9 @@ def test_it_passes_at_a_subjects_depth_with_undefined_behaviour_trapped(lab):
     flags = ["-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]
     parts = [part for part in OWN_PARTS if part != "gguf-big"]  # the one that needs no swap
     outcomes = run_params(lab, "powerpc", *parts, **as_subject(sorted(SOURCES.glob("*.c")), flags))
-    assert {each.status for each in outcomes} == {"passed"}
+    lacking = QUANTISED[COMMON_QUANTS:]
+    assert [e for e in outcomes if e.status != "passed" and e.dtype not in lacking] == []
+    assert {each.status for each in outcomes if each.dtype in lacking} == {"unsupported"}
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -54,7 +55,9 @@ def test_the_host_agrees_on_which_files_are_valid(name):
     for case in cases_of(LAYOUTS[name], Job()):
         counts[case.expect.kind] += 1
         if isinstance(case.expect, Loads):
-            assert_same(load_param_dict(bytes(case.args[0])), case.expect.tensors)
+            loaded = load_param_dict(bytes(case.args[0]))
+            names = loaded if case.expect.named else case.expect.tensors
+            assert_same(dict(zip(names, loaded.values(), strict=True)), case.expect.tensors)
         elif isinstance(case.expect, Refuses):
             with pytest.raises(FormatError):
                 load_param_dict(case.args[0])
@@ -69,6 +72,28 @@ def test_the_gguf_package_reads_the_suites_files(name, tmp_path):
         (tmp_path / "f").write_bytes(case.args[0])
         read = {t.name: t.data.astype("f4") for t in gguf.GGUFReader(tmp_path / "f").tensors}
         assert_same(read, case.expect.tensors)
+
+
+@pytest.mark.parametrize("name", ["npy-little", "npz-big"])
+def test_numpy_reads_the_suites_files(name):
+    for case in cases_of(LAYOUTS[name], Job()):
+        if isinstance(case.expect, Loads):
+            loaded = np.load(io.BytesIO(bytes(case.args[0])), max_header_size=20_000)
+            if not case.expect.named:
+                loaded = dict.fromkeys(case.expect.tensors, loaded)
+            native = {k: v.astype(v.dtype.newbyteorder("="), order="C") for k, v in loaded.items()}
+            assert_same(native, case.expect.tensors)
+
+
+def test_the_safetensors_library_agrees_with_the_host_on_every_file():
+    for case in cases_of(LAYOUTS["safetensors"], Job()):
+        file = bytes(case.args[0])
+        try:
+            ours = {name: each.tobytes() for name, each in load_param_dict(file).items()}
+        except FormatError:
+            assert not isinstance(case.expect, Loads), case.id
+        else:
+            assert {k: bytes(v["data"]) for k, v in safetensors.deserialize(file)} == ours, case.id
 
 
 def test_the_seed_alone_decides_the_cases():

@@ -53,6 +53,7 @@ INTERNAL = {
     *(f"{kind}.check{name}" for kind in ("Returns", "Refuses") for name in ("", "_refusal")),
     "Refuses.check_unreadable",
     "Refuses.mentions",
+    "OnDisk.nbytes",
     "Refuses.declines",
     "Refuses.wants_answer",
 }

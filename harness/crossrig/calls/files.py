@@ -6,6 +6,7 @@ The runner makes the file just before the call, and removes it afterwards. Their
     pieces  u64 size, and for each piece: u64 offset, u64 length, bytes
 """
 
+import math
 import re
 import struct
 from dataclasses import dataclass
@@ -84,6 +85,13 @@ class OnDisk:
     @property
     def _encoded_name(self) -> bytes:
         return self.name.encode(errors="replace")
+
+    @property
+    def nbytes(self) -> float:
+        """A stored file has no size here, and counts as large."""
+        if isinstance(self.content, Sparse | StoredFile):
+            return math.inf
+        return len(self.content or b"")
 
     def __repr__(self) -> str:
         match self.content:

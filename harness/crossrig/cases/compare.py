@@ -28,6 +28,8 @@ class Mismatch:
     actual: Array | None = None
     wrong: Array | None = None
     """For "values": a bool for each element."""
+    cause: tuple[str, str, str, str] | None = None
+    """A `Cause`, if the expectation knows more of it than a diagnosis could find."""
 
 
 def is_float(dtype: DType) -> bool:

@@ -38,6 +38,9 @@ class Rules:
     division_by_zero: Literal["numpy", "error", "unspecified", "never"] = "numpy"
     wide_shifts: bool = True
     file_byte_order: Literal["standard", "native"] = "standard"
+    max_name_bytes: int | None = None
+    max_tensors: int | None = None
+    max_file_bytes: int | None = None
     op: str | None = None
 
     def takes(self, dtype: str) -> bool:
@@ -189,7 +192,7 @@ def _flag(key: str, value: Any) -> bool:
 
 
 def _count(key: str, value: Any) -> int:
-    least = int(key == "max_elements")
+    least = int(key != "max_rank")
     if type(value) is not int or value < least:
         raise InputError(
             f"{key} is a whole number from {least} up, with no quotes, not {value!r:.60}"
@@ -230,5 +233,8 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "division_by_zero": _choice("numpy", "error", "unspecified", "never"),
     "wide_shifts": _flag,
     "file_byte_order": _choice("standard", "native"),
+    "max_name_bytes": _count,
+    "max_tensors": _count,
+    "max_file_bytes": _count,
     "op": _operator,
 }

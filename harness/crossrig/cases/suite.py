@@ -29,6 +29,8 @@ class Job(BuildSettings):
     profile: Literal["default", "long"] = "default"
     models: tuple[str, ...] = ()
     params: tuple[str, ...] = ()
+    params_left_out: tuple[tuple[str, str], ...] = ()
+    """Other files in their folders, each with why it cannot be read, or "" if it has no tensors."""
     require: tuple[str, ...] = ()
     timeout: float = 10.0
     """Seconds for one case."""

@@ -53,6 +53,8 @@ class DialectHints:
 
     def lines(self, failed: Failed, cause: Cause) -> list[str]:
         """Lines of TOML for [tool.crossrig.dialect]. Empty if no setting would excuse it."""
+        if failed.case.excused_by and not failed.case.operands:
+            return list(failed.case.excused_by)  # A loader's suite has tried them.
         setting = self._of_op(failed, cause) or self._of_shapes(failed)
         if setting and failed.case.op and setting[0].endswith(".op"):
             return []  # A model says itself which op it means.
@@ -80,7 +82,7 @@ class DialectHints:
             return None
         if case.operands and not broadcasts(shapes):
             return ("broadcast", "repeat") if self._tiles else self._for_bad_shapes
-        if not case.expect.wants_answer:
+        if case.operands and not case.expect.wants_answer:
             return None
         setting = next((each for each in self._limits if self._outside(each, case)), None)
         return ("broadcast", "repeat") if setting == _NARROWER[-2] and self._tiles else setting

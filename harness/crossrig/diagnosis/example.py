@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from crossrig.calls.wire import Keyword
 from crossrig.cases.case import Case, Failed
 from crossrig.cases.compare import show
 from crossrig.core.dtypes import Array, to_bytes
@@ -86,7 +87,8 @@ def describe_call(case: Case) -> str:
     holding = ""
     if case.source is not None and not case.operands:
         holding = f" holding {_describe_named(case.source) or 'no tensors'}"
-    return f"{case.function}({', '.join(map(_describe, case.args))}{holding})"
+    unnamed = [each for each in case.args if not (holding and isinstance(each, Keyword))]
+    return f"{case.function}({', '.join(map(_describe, unnamed))}{holding})"
 
 
 def element_rows(failed: Failed, order: ByteOrder) -> list[Row]:

@@ -175,7 +175,14 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
 
 
 def explain(failures: Sequence[Failed]) -> Iterator[Explanation]:
+    stated: dict[Cause, list[Failed]] = {}
+    for failed in failures:
+        if failed.mismatch.cause:
+            stated.setdefault(Cause(*failed.mismatch.cause), []).append(failed)
+    found = list(itertools.starmap(Explanation, stated.items()))
+    if not (failures := [failed for failed in failures if not failed.mismatch.cause]):
+        return iter(found)
     by_values = failures[0].mismatch.wrong is not None
     with np.errstate(invalid="ignore"):  # Even comparing a signalling NaN raises the flag.
-        found = list(_wrong_values(failures) if by_values else _other_symptoms(failures))
+        found += _wrong_values(failures) if by_values else _other_symptoms(failures)
     return iter(found)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from crossrig.calls.files import PATH_SUFFIX, OnDisk
 from crossrig.cases.case import Case, Tensors
 
 _DATA = bytes([1, 2, 3])
@@ -44,7 +45,7 @@ class HeaderProbe:
 
     def __init__(self, function: str, passes: Callable[[Case], bool]) -> None:
         self._function, self._passes = function, passes
-        self._fields = _FIELDS.get(function, [])
+        self._fields = _FIELDS.get(function.removesuffix(PATH_SUFFIX), [])
         self._codes = {name: code for name, code, _ in self._fields if name}
 
     def _loads(self, swapped: Collection[str] = (), raised: str | None = None, by: int = 0) -> bool:
@@ -56,7 +57,8 @@ class HeaderProbe:
             for name, code, value in self._fields
         )
         expect = Tensors({"w": np.frombuffer(_DATA, np.uint8)})
-        return self._passes(Case("header", self._function, (blob,), expect))
+        file = OnDisk(blob) if self._function.endswith(PATH_SUFFIX) else blob
+        return self._passes(Case("header", self._function, (file,), expect))
 
     def in_host_order(self) -> list[str]:
         """For a big-endian device: those that must be big-endian for the file to load."""

@@ -193,6 +193,8 @@ class _Investigation:
             if case.category not in ("cut", "magic") and (fields := self._truncated(case.function)):
                 explanation.cause = causes.TRUNCATED_32
                 explanation.notes = (f"The high half is ignored in {' and '.join(fields)}.",)
+        elif self._job.dialect.rules(case.function).file_byte_order == "native":
+            return
         elif self._lib.device.byteorder == "big" and (fields := self._host_order(case.function)):
             explanation.cause = causes.HOST_ORDER_HEADER
             explanation.notes = (f"A file loads if these are big-endian: {', '.join(fields)}.",)
@@ -210,6 +212,8 @@ class _Investigation:
                 return None
             if only_rank_differs(again) != only_rank_differs(failed):
                 return None  # That is another fault.
+            if again.mismatch.cause not in (None, failed.mismatch.cause):
+                return None
             fits = explanation.hypothesis is None or explanation.hypothesis.fits(observe(again))
             return again if fits else None
 

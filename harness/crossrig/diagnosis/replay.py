@@ -16,7 +16,7 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.calls.files import OnDisk, Sparse, StoredFile
-from crossrig.calls.wire import Out, Reply
+from crossrig.calls.wire import Keyword, Out, Reply
 from crossrig.cases.case import Case, Expectation, Failed, judge
 from crossrig.cases.compare import Tolerance
 from crossrig.cases.suite import Job, Status, all_suites
@@ -75,6 +75,8 @@ def _encode(value: Any, data: dict[str, int]) -> Any:
             return {"on_disk": _encode(value.content, data), "name": value.name}
         case Sparse():
             return {"sparse": value.size, "pieces": _encode(value.pieces, data)}
+        case Keyword():
+            return {"keyword": value.name, "value": _encode(value.value, data)}
         case Out():
             return {"out": value.dtype.name, "shape": value.shape}
         case Tolerance():
@@ -99,6 +101,8 @@ def _decode(value: Any, data: Sequence[bytes]) -> Any:
             return OnDisk(_decode(content, data), name)
         case {"sparse": int(size), "pieces": list(pieces)}:
             return Sparse(size, _decode(pieces, data))
+        case {"keyword": str(name), "value": inner}:
+            return Keyword(name, _decode(inner, data))
         case {"out": str(name), "shape": list(shape)}:
             return Out(shape, name)
         case {"tolerance": dict(bounds)}:

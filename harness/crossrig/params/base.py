@@ -1,10 +1,12 @@
 """What every format provides."""
 
+import dataclasses
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import FormatError, InputError, describe_error
@@ -20,11 +22,19 @@ class Options:
     tvm_version: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """To write, as read from a file of the same format."""
+    native: bool = False
+    """Whether `byteorder` holds even in a format that is always little-endian, for reading too.
+    Every number in the file then has that order, as a loader that never swaps would have it."""
 
     def __post_init__(self) -> None:
         if self.byteorder not in ("little", "big"):
             raise InputError(f"byteorder is 'little' or 'big', not {self.byteorder!r}")
         self.tvm_before(0, 0)
+
+    @property
+    def fixed_order(self) -> ByteOrder:
+        """That of a format which has only one."""
+        return self.byteorder if self.native else "little"
 
     def tvm_before(self, major: int, minor: int) -> bool:
         if self.tvm_version is None:
@@ -46,6 +56,34 @@ class ParamFile:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     shards: Sequence["ParamFile"] = ()
     """The files that hold the tensors, if this one is only their index."""
+    beside: Sequence[Path] = ()
+    """Other files that its tensors are read from."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*(each.path for each in (self, *self.shards) if each.path), *self.beside]
+
+
+class ParamsReader(NamedTuple):
+    """A kind of file that holds weights, and that crossrig does not write."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source, Options], ParamFile]
+
+
+def distinct_names(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The subgraphs of a model may share a name. Its second use becomes NAME#2."""
+    taken, uses, renamed = set(), Counter[str](), []
+    for tensor in tensors:
+        name = tensor.name
+        while name in taken:
+            uses[tensor.name] += 1
+            name = f"{tensor.name}#{uses[tensor.name] + 1}"
+        taken.add(name)
+        renamed.append(dataclasses.replace(tensor, name=name))
+    return renamed
 
 
 @dataclass(frozen=True)

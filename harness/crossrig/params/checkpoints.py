@@ -5,18 +5,19 @@ is known from an index beside it, from a name such as x-00001-of-00004, or from 
 """
 
 import json
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from crossrig.core.errors import InputError
 from crossrig.core.folders import walk
-from crossrig.core.text import printable
 from crossrig.params import gguf, shards
-from crossrig.params.formats import all_formats, open_params
+from crossrig.params.formats import READERS, all_formats, open_params
 
 _INDEX = ".safetensors.index"
-_UNREAD = (".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack")
+_MAY_BE_WEIGHTS = (
+    *(suffix for reader in READERS for suffix in reader.suffixes),
+    *(".h5", ".keras", ".msgpack", ".ot", ".pb", ".pte", ".pdparams", ".ggml"),
+)
 
 
 def checkpoint_files(names: Iterable[str]) -> list[str]:
@@ -40,17 +41,48 @@ def _is_index(path: Path) -> bool:
     return _INDEX in name and name.endswith(".json") and not name.startswith("._")
 
 
+def _holds_weights(path: Path) -> bool:
+    """A .bin or .pt file may hold anything, such as a trainer's settings."""
+    try:
+        with open_params(path) as file:
+            return bool(file.tensors)
+    except InputError:
+        return False  # `left_out` tells of it.
+
+
+def left_out(names: Iterable[str], files: Iterable[str]) -> dict[str, str]:
+    """The folders' files that are named as weights are, and that `files` does not lead to.
+
+    Each comes with why it cannot be read, or with "" if it was read and holds no tensors.
+    """
+    held = [path for name in names if Path(name).is_dir() for path in walk(Path(name))]
+    others = [path for path in held if path.suffix.lower() in _MAY_BE_WEIGHTS and not path.is_dir()]
+    read: set[Path] = set()
+    for name in files if others else ():
+        with open_params(name) as file:
+            read.update(file.paths)
+    return {str(path): _why_unread(path) for path in others if path not in read}
+
+
+def _why_unread(path: Path) -> str:
+    try:
+        with open_params(path):
+            return ""
+    except InputError as error:
+        return str(error).removeprefix(f"{path}: ")
+
+
 def _in_folder(folder: Path) -> list[Path]:
     suffixes = tuple(each.suffix.lower() for each in all_formats().values())
     held = [path for path in walk(folder) if not path.is_dir()]
     files = [path for path in held if _is_index(path) or path.name.lower().endswith(suffixes)]
-    if others := [path for path in held if path.suffix.lower() in _UNREAD and path not in files]:
-        names = ", ".join(str(path.relative_to(folder)) for path in others)
-        text = f"Not checked in {folder}: {names}. To check one, convert it to safetensors."
-        print(printable(text), file=sys.stderr)
+    others = [path for path in held if path.suffix.lower() in _MAY_BE_WEIGHTS and path not in files]
+    files += filter(_holds_weights, others)
     if not files:
+        why = [f" {path.name}: {_why_unread(path) or 'it holds no tensors'}" for path in others[:1]]
         raise InputError(
-            f"{folder} is a folder with no {', '.join(suffixes)} file. Name the file to read."
+            f"{folder} is a folder with no {', '.join(suffixes)} file, nor a model. "
+            f"Name the file to read.{''.join(why)}"
         )
     return files
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from crossrig.core.errors import FormatError, InputError
 from crossrig.params import gguf
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.formats import write_params
+from crossrig.params.formats import all_formats, write_params
 from crossrig.params.tensor import quoted
 
 
@@ -32,6 +32,10 @@ def convert(
         if format.name == file.format and (not isinstance(value, gguf.Value) or value.writable)
     }
     left = [quoted(key) for key in file.metadata if key not in kept]
+    if file.format not in all_formats() and _is_read_from(file, path):
+        raise FormatError(
+            f"replacing {path} would lose all but its weights. Write to another file."
+        )
     if left and _is_read_from(file, path):
         raise FormatError(f"replacing {path} would lose its metadata. Write to another file.")
     with _atomically(path) as out:
@@ -46,9 +50,7 @@ def convert(
 
 
 def _is_read_from(file: ParamFile, path: Path) -> bool:
-    return path.exists() and any(
-        each.path and path.samefile(each.path) for each in (file, *file.shards)
-    )
+    return path.exists() and any(map(path.samefile, file.paths))
 
 
 @contextmanager

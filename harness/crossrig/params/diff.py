@@ -9,7 +9,7 @@ import numpy as np
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.params.base import ParamFile
-from crossrig.params.quants import SCALES_AT
+from crossrig.params.quants import has_big_endian_form
 from crossrig.params.tensor import Tensor
 
 
@@ -45,7 +45,7 @@ def _compare(first: Tensor, second: Tensor) -> Difference | None:
     other = dataclasses.replace(
         second, byteorder="big" if second.byteorder == "little" else "little"
     )
-    if (not first.quant or first.quant.name in SCALES_AT) and _same_bytes(first, other):
+    if (not first.quant or has_big_endian_form(first.quant.name)) and _same_bytes(first, other):
         return Difference(first.name, "byte-swapped", swapped=True)
     for unit in (2, 4, 8, 16):
         if first.stored_bytes % unit == 0 and not first.quant and _same_bytes(first, second, unit):

@@ -9,10 +9,23 @@ from typing import BinaryIO
 
 from crossrig.core import plugins
 from crossrig.core.errors import FormatError, InputError
-from crossrig.params import gguf, npy, npz, safetensors, shards, tvm, wrong_file_types
+from crossrig.params import (
+    gguf,
+    npy,
+    npz,
+    onnx_weights,
+    pytorch,
+    safetensors,
+    shards,
+    tflite,
+    tvm,
+    wrong_file_types,
+)
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted
+
+READERS = (pytorch.READER, tflite.READER, onnx_weights.READER)
 
 
 @plugins.hookimpl
@@ -34,8 +47,11 @@ def get_format(name: str) -> ParamsFormat:
 
 @contextmanager
 def open_params(
-    content: bytes | bytearray | memoryview | str | os.PathLike[str], options: Options | None = None
+    content: bytes | bytearray | memoryview | str | os.PathLike[str],
+    options: Options | None = None,
+    format: str = "",
 ) -> Iterator[ParamFile]:
+    """Unless a `format` is named, it is told from the content."""
     with ExitStack() as stack:
         if isinstance(content, bytes | bytearray | memoryview):
             source = Source(bytes(content), stack)
@@ -43,7 +59,7 @@ def open_params(
             source = Source(shards.resolve(Path(content)), stack)
         else:
             raise InputError(f"params are read from bytes or a path, not {type(content).__name__}")
-        file = _read(source, options or Options())
+        file = (get_format(format).read if format else _read)(source, options or Options())
         for name, count in Counter(tensor.name for tensor in file.tensors).most_common(1):
             if count > 1:
                 raise source.error(f"it has duplicate names: {count} tensors are {quoted(name)}")
@@ -55,20 +71,28 @@ def open_params(
 
 def _read(source: Source, options: Options) -> ParamFile:
     head = source.head(wrong_file_types.HEAD_BYTES)
+    # A checkpoint of PyTorch's is a zip archive, as an .npz file is.
+    if pytorch.READER.recognises(source):
+        return pytorch.READER.read(source, options)
     # safetensors has no magic number, so it is tried last.
     for each in sorted(all_formats().values(), key=lambda each: each is safetensors.FORMAT):
         if each.recognises(head):
             return each.read(source, options)
-    if b"\0" not in head and len(head) > 8 and shards.recognises(head):
+    for reader in READERS:
+        if reader.recognises(source):
+            return reader.read(source, options)
+    if shards.recognises(head):
         return shards.read(source, options)
-    raise wrong_file_types.identify(source, "a TVM params, safetensors, GGUF, .npy or .npz file")
+    raise wrong_file_types.identify(
+        source, "a TVM params, safetensors, GGUF, .npy, .npz, PyTorch, ONNX or TFLite file"
+    )
 
 
 def write_params(
     format: ParamsFormat, tensors: Sequence[Tensor], out: BinaryIO, options: Options
 ) -> None:
     """Writes to a new file, after checking that the format can hold every tensor."""
-    if options.byteorder not in format.byteorders:
+    if options.byteorder not in format.byteorders and not options.native:
         raise FormatError(f"a {format.name} file is always little-endian")
     if not format.quantised:
         tensors = [tensor.dequantised() for tensor in tensors]

@@ -11,7 +11,7 @@ import numpy as np
 
 from crossrig.core import dtypes
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.quants import SCALES_AT, all_quants
+from crossrig.params.quants import all_quants, has_big_endian_form
 from crossrig.params.source import Cursor, Source
 from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
 from crossrig_devices.targets import ByteOrder
@@ -60,7 +60,9 @@ class _Entry(NamedTuple):
 def _read(source: Source, options: Options) -> ParamFile:
     order: ByteOrder = "big" if source.head(6)[4:] == b"\0\0" else "little"
     cursor = Cursor(source, ">" if order == "big" else "<")
-    _, version = cursor.unpack("4sI", "its header")
+    magic, version = cursor.unpack("4sI", "its header")
+    if magic != b"GGUF":
+        raise source.error(f"it starts with {magic!r}, not with the magic number of GGUF")
     if version not in (2, 3):
         raise source.error(f"it is GGUF version {version}, and crossrig reads 2 and 3")
     count, keys = cursor.count(24, "tensors"), cursor.count(13, "metadata keys")
@@ -140,7 +142,7 @@ def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> Value:
 def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
     if not tensor.quant:
         return None if tensor.dtype in _CODES else "the format has no such dtype"
-    if tensor.byteorder != options.byteorder and tensor.quant.name not in SCALES_AT:
+    if tensor.byteorder != options.byteorder and not has_big_endian_form(tensor.quant.name):
         return "the type has no big-endian form"
     return None
 

@@ -2,76 +2,22 @@
 
 import functools
 import zipfile
-import zlib
 from collections.abc import Sequence
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
-import numpy as np
-
-from crossrig.core.dtypes import Array
 from crossrig.params import npy
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Source
 from crossrig.params.tensor import Tensor, quoted
-from crossrig.params.wrong_file_types import PICKLE_ADVICE
-
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
-_MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-"""The methods that NumPy uses, and how many times each can multiply its input."""
-
-
-class _Members:
-    """Keeps the last member open, since a compressed one can only be read from its start."""
-
-    def __init__(self, source: Source, archive: zipfile.ZipFile) -> None:
-        self._source = source
-        self._archive = archive
-        self._open: tuple[zipfile.ZipInfo, IO[bytes]] | None = None
-
-    def close(self) -> None:
-        if self._open:
-            self._open[1].close()
-        self._open = None
-
-    def read(self, member: zipfile.ZipInfo, offset: int, size: int) -> Array:
-        try:
-            if not self._open or self._open[0] is not member or self._open[1].tell() > offset:
-                self.close()
-                self._open = member, self._archive.open(member)
-            stream = self._open[1]
-            # Reading, because seek() may turn off the CRC check.
-            while (gap := offset - stream.tell()) and stream.read(min(gap, 1 << 20)):
-                pass
-            data = stream.read(size)
-            if len(data) != size:
-                raise EOFError("it ends early")
-        except _DAMAGE as error:
-            raise self._source.error(f"{quoted(member.filename)} is damaged: {error}") from None
-        return np.frombuffer(data, np.uint8).copy()
+from crossrig.params.zips import Members
 
 
 def _read(source: Source, options: Options) -> ParamFile:
-    try:
-        archive = source.stack.enter_context(zipfile.ZipFile(source.file))
-    except _DAMAGE:
-        if b"data.pkl" in source.head(1024):
-            raise source.error(f"it is part of a PyTorch pickle. {PICKLE_ADVICE}") from None
-        raise source.cut_short("its zip directory") from None
-    if any(name.endswith(".pkl") for name in archive.namelist()):
-        raise source.error(f"it is a PyTorch checkpoint, which is a pickle. {PICKLE_ADVICE}")
-    members = _Members(source, archive)
-    source.stack.callback(members.close)
-    if sum(member.compress_size for member in archive.infolist()) > source.size:
-        raise source.error("the zip directory claims more bytes than the file has")
-    tensors = []
-    for member in archive.infolist():
-        what = quoted(member.filename)
+    members, tensors = Members(source), []
+    for member in members.all:
         if not member.filename.endswith(".npy"):
+            what = quoted(member.filename)
             raise source.error(f"it is a zip archive, but not an .npz file: it holds {what}")
-        if member.compress_type not in _MOST_GROWTH:
-            raise source.error(f"{what} is compressed by a method that NumPy does not use")
-        if member.file_size > member.compress_size * _MOST_GROWTH[member.compress_type]:
-            raise source.error(f"{what} claims {member.file_size:,} bytes, which it cannot hold")
         read = functools.partial(members.read, member)
         name = member.filename.removesuffix(".npy")
         tensors.append(npy.read_array(source, name, member.file_size, read))

@@ -2,14 +2,64 @@
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import FormatError
 
-SCALES_AT = {"Q4_0": (0,), "Q8_0": (0,), "Q4_K": (0, 2), "Q6_K": (208,), "MXFP4": (), "NVFP4": ()}
-"""Where the float16 scales lie, for the types that have a big-endian form."""
+
+class Field(NamedTuple):
+    """Numbers in a block that are wider than a byte, and so have a byte order."""
+
+    name: str
+    """As ggml calls it."""
+    at: int
+    size: int = 2
+    """In bytes. Each number takes two."""
+    scale: bool = True
+    """Whether it is a float16."""
+    agreed: bool = True
+    """False if ggml declares it in one width and reads it in another. Then nothing says how it
+    lies in a big-endian file."""
+
+
+def _words(name: str, at: int, size: int, *, agreed: bool = True) -> Field:
+    return Field(name, at, size, scale=False, agreed=agreed)
+
+
+_D = Field("d", 0)
+FIELDS: dict[str, tuple[Field, ...]] = {
+    "Q4_0": (_D,),
+    "Q8_0": (_D,),
+    "Q4_K": (_D, Field("dmin", 2)),
+    "Q6_K": (Field("d", 208),),
+    "Q4_1": (_D, Field("m", 2)),
+    "Q5_0": (_D, _words("qh", 2, 4, agreed=False)),
+    "Q5_1": (_D, Field("m", 2), _words("qh", 4, 4, agreed=False)),
+    "Q2_K": (Field("d", 80), Field("dmin", 82)),
+    "Q3_K": (Field("d", 108),),
+    "Q5_K": (_D, Field("dmin", 2)),
+    "IQ1_S": (_D, _words("qh", 34, 16)),
+    "IQ1_M": (_words("scales", 48, 8, agreed=False),),
+    "IQ2_XXS": (_D, _words("qs", 2, 64, agreed=False)),
+    "IQ2_XS": (_D, _words("qs", 2, 64)),
+    "IQ2_S": (_D,),
+    "IQ3_XXS": (_D, _words("qs", 66, 32, agreed=False)),
+    "IQ3_S": (_D,),
+    "IQ4_NL": (_D,),
+    "IQ4_XS": (_D, _words("scales_h", 2, 2)),
+    "TQ1_0": (Field("d", 52),),
+    "TQ2_0": (Field("d", 64),),
+    "MXFP4": (),
+    "NVFP4": (),
+}
+"""For every type that the `gguf` package can dequantise."""
+
+
+def has_big_endian_form(name: str) -> bool:
+    return name in FIELDS and all(field.agreed for field in FIELDS[name])
 
 
 @dataclass(frozen=True)
@@ -22,11 +72,15 @@ class Quant:
 
     def swap(self, data: Array) -> Array:
         """Changes the byte order of whole blocks, in place."""
-        if self.name not in SCALES_AT:
-            raise FormatError(f"{self.name} has no big-endian form. {', '.join(SCALES_AT)} do.")
+        if not has_big_endian_form(self.name):
+            raise FormatError(f"{self.name} has no big-endian form that its readers agree on")
+        return self.swap_fields(data, *FIELDS[self.name])
+
+    def swap_fields(self, data: Array, *fields: Field, unit: int = 2) -> Array:
         blocks = data.reshape(-1, self.bytes)
-        for at in SCALES_AT[self.name]:
-            blocks[:, [at, at + 1]] = blocks[:, [at + 1, at]]
+        for field in fields:
+            places = np.arange(field.at, field.at + field.size)
+            blocks[:, places] = blocks[:, places.reshape(-1, unit)[:, ::-1].ravel()]
         return data
 
     def dequantise(self, data: Array) -> Array:

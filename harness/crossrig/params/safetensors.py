@@ -1,14 +1,18 @@
-"""safetensors. Its library checks and writes the header; NumPy moves the data."""
+"""safetensors.
+
+Its library maps a whole file to read the header, and builds a whole file in memory to write one.
+So both are done here, and tests hold the results against the library's.
+"""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, BinaryIO
-
-import safetensors
+from typing import Any, BinaryIO, NoReturn
 
 from crossrig.core import dtypes
+from crossrig.core.dtypes import DType
 from crossrig.core.errors import FormatError
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import MAX_HEADER_BYTES, Source
@@ -27,10 +31,23 @@ DTYPES = {
     "F8_E5M2FNUZ": dtypes.native("float8_e5m2fnuz"),
     "F8_E8M0": dtypes.native("float8_e8m0fnu"),
 }
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_WIDEST_FIRST = (
+    "U64", "I64", "F64", "C64", "F32", "U32", "I32", "BF16", "F16", "U16", "I16", "F8_E5M2FNUZ",
+    "F8_E4M3FNUZ", "F8_E8M0", "F8_E4M3", "F8_E5M2", "I8", "U8", "BOOL",
+)  # fmt: skip
+"""The library's order, which leaves every tensor aligned."""
+_METADATA = "__metadata__"
+
+
+def _invalid(source: Source, why: str) -> FormatError:
+    return source.error(f"it is not a valid safetensors file: {why}")
 
 
 def _read(source: Source, options: Options) -> ParamFile:
-    header_size = int.from_bytes(source.head(8), "little")
+    source.require(8, "its header")
+    order = options.fixed_order
+    header_size = int.from_bytes(source.head(8), order)
     if header_size > MAX_HEADER_BYTES:
         raise source.error(
             f"its safetensors header claims {header_size:,} bytes; "
@@ -38,72 +55,90 @@ def _read(source: Source, options: Options) -> ParamFile:
         )
     start = 8 + header_size
     source.require(start, "its header")
-    try:
-        with safetensors.safe_open(source.on_disk(), "numpy") as file:
-            slices = {name: file.get_slice(name) for name in file.offset_keys()}
-            entries = [(name, s.get_dtype(), tuple(s.get_shape())) for name, s in slices.items()]
-            metadata = file.metadata() or {}
-    except safetensors.SafetensorError as error:
-        if "incomplete metadata" in str(error):
-            raise _wrong_length(source, start) from None
-        raise source.error(f"it is not a valid safetensors file: {error!s:.300}") from None
-    _header(source, start)
-    tensors = []
-    # The library has checked that the tensors lie end to end, in this order.
-    for name, kind, shape in entries:
-        if kind not in DTYPES:
-            raise source.error(f"tensor {quoted(name)} has a dtype that crossrig lacks: {kind}")
-        if problem := shape_problem(shape, DTYPES[kind]):
-            raise source.error(f"tensor {quoted(name)} {problem}")
-        tensors.append(Tensor(name, DTYPES[kind], shape, source.reader(start)))
-        start += tensors[-1].stored_bytes
-    return ParamFile("safetensors", tensors, source.path, metadata=dict(sorted(metadata.items())))
+    header = _header(source, start)
+    metadata = header.pop(_METADATA, None)
+    metadata = {} if metadata is None else metadata
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise _invalid(source, f"{_METADATA} is not a map of text to text")
+    tensors, at = [], 0
+    for begin, end, name, dtype, shape in sorted(_entry(source, *each) for each in header.items()):
+        if begin != at:
+            raise _invalid(source, f"tensor {quoted(name)} overlaps another, or follows a hole")
+        tensors.append(Tensor(name, dtype, shape, source.reader(start + begin), order))
+        at = end
+    source.require(start + at, "its data")
+    if start + at < source.size:
+        raise source.error(f"{source.size - start - at:,} trailing bytes follow the last tensor")
+    return ParamFile("safetensors", tensors, source.path, order, dict(sorted(metadata.items())))
 
 
-def _header(source: Source, start: int) -> Any:
-    """One that the library has accepted, which it does even if a key comes twice."""
-
+def _header(source: Source, start: int) -> dict[str, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(members := dict(pairs)) < len(pairs):
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
             raise source.error(f"its header has the duplicate key {quoted(key)}")
+        # Half of a surrogate pair is no text.
+        "".join(each for pair in pairs for each in pair if isinstance(each, str)).encode()
         return members
 
-    return json.loads(source.head(start)[8:], object_pairs_hook=unique)
+    def no_constant(name: str) -> NoReturn:
+        raise ValueError(f"{name} is not a number")
+
+    try:
+        text = source.head(start)[8:].decode()
+        header = json.loads(text, object_pairs_hook=unique, parse_constant=no_constant)
+    except FormatError:
+        raise
+    except RecursionError:
+        raise _invalid(source, "its header nests too deep") from None
+    except ValueError as error:
+        raise _invalid(source, f"its header is not JSON ({error!s:.200})") from None
+    if not isinstance(header, dict):
+        raise _invalid(source, "its header is not a JSON object")
+    return header
 
 
-def _wrong_length(source: Source, start: int) -> FormatError:
-    """The library accepted the header, and does not say whether the rest is too short or long."""
-    header = _header(source, start)
-    header.pop("__metadata__", None)
-    end = start + max((entry["data_offsets"][1] for entry in header.values()), default=0)
-    if end > source.size:
-        return source.cut_short("its data", end)
-    return source.error(f"{source.size - end:,} trailing bytes follow the last tensor")
+def _entry(source: Source, name: str, entry: Any) -> tuple[int, int, str, DType, tuple[int, ...]]:
+    what = f"tensor {quoted(name)}"
+    match entry:
+        case {"dtype": str(kind), "shape": list(extents), "data_offsets": [begin, end]} if all(
+            type(each) is int for each in (*extents, begin, end)
+        ):
+            shape = tuple(extents)
+        case _:
+            raise _invalid(source, f"{what} lacks a dtype, a shape or two offsets")
+    if kind not in DTYPES:
+        raise source.error(f"{what} has a dtype that crossrig lacks: {kind:.40}")
+    if problem := shape_problem(shape, DTYPES[kind]):
+        raise source.error(f"{what} {problem}")
+    if end - begin != math.prod(shape) * DTYPES[kind].itemsize:
+        raise _invalid(source, f"the offsets of {what} disagree with its shape")
+    return begin, end, name, DTYPES[kind], shape
 
 
 def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
-    if tensor.name == "__metadata__":
+    if tensor.name == _METADATA:
         return "the format reserves that name"
     return None if tensor.dtype in DTYPES.values() else "the format has no such dtype"
 
 
 def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
-    # The library takes bare addresses, so `data` has to outlive the call.
-    data = [tensor.stored(0, tensor.size, "little") for tensor in tensors]
-    specs = {
-        tensor.name: safetensors.TensorSpec(
-            dtype=tensor.dtype.name,
-            shape=tensor.shape,
-            data_ptr=stored.ctypes.data,
-            data_len=stored.size,
+    tensors = sorted(tensors, key=lambda t: (_WIDEST_FIRST.index(_NAMES[t.dtype]), t.name))
+    members: dict[str, Any] = {_METADATA: dict(options.metadata)} if options.metadata else {}
+    at = 0
+    for tensor in tensors:
+        offsets = at, (at := at + tensor.stored_bytes)
+        kind = _NAMES[tensor.dtype]
+        members[tensor.name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": offsets}
+    header = json.dumps(members, ensure_ascii=False, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > MAX_HEADER_BYTES:
+        raise FormatError(
+            f"cannot save as safetensors: the header passes {MAX_HEADER_BYTES:,} bytes"
         )
-        for tensor, stored in zip(tensors, data, strict=True)
-    }
-    try:
-        out.write(safetensors.serialize(specs, dict(options.metadata) or None))
-    except safetensors.SafetensorError as error:
-        raise FormatError(f"cannot save as safetensors: {error}") from None
+    out.write(len(header).to_bytes(8, options.fixed_order) + header)
+    for tensor in tensors:
+        out.writelines(tensor.chunks(options.fixed_order))
 
 
 def _recognises(head: bytes) -> bool:

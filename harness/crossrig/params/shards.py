@@ -57,7 +57,9 @@ def resolve(path: Path) -> Path:
 
 
 def recognises(head: bytes) -> bool:
-    return head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+    """JSON may be in UTF-16, as PowerShell's `>` writes it, and `json.loads` takes that."""
+    text = head.decode(json.detect_encoding(head), "replace")
+    return len(head) > 8 and "\0" not in text and text.lstrip().startswith("{")
 
 
 def read(source: Source, options: Options) -> ParamFile:

@@ -8,7 +8,6 @@ import io
 import os
 import stat
 import struct
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -50,7 +49,7 @@ class Source:
 
     def head(self, size: int) -> bytes:
         self.file.seek(0)
-        return self.file.read(size)
+        return self.file.read(min(size, self.size))
 
     def reader(self, start: int) -> Callable[[int, int], Array]:
         """For `Tensor.read`."""
@@ -63,15 +62,6 @@ class Source:
             return data
 
         return read
-
-    def on_disk(self) -> Path:
-        """For a library that takes only paths."""
-        if self.path:
-            return self.path
-        folder = self.stack.enter_context(tempfile.TemporaryDirectory(prefix="crossrig-"))
-        path = Path(folder, "params")
-        path.write_bytes(self.head(self.size))
-        return path
 
 
 def _open(path: Path) -> BinaryIO:

@@ -18,6 +18,7 @@ OLD_BOOL = (1, 1)
 
 _TENSOR_HEAD = "QQiiiBBH"
 _LEAST_BYTES_A_TENSOR = 48
+_PREFIXES = {"little": "<", "big": ">"}
 _BOOL = dtypes.BY_CODE[6, 8]
 _BEFORE_0_21 = {
     **{code: dtype for code, dtype in dtypes.BY_CODE.items() if code[0] < 6},
@@ -34,8 +35,9 @@ def _dtypes(options: Options) -> dict[tuple[int, int], DType]:
 
 
 def _read(source: Source, options: Options) -> ParamFile:
-    cursor = Cursor(source)
-    cursor.unpack("QQ", "its header")
+    cursor = Cursor(source, _PREFIXES[options.fixed_order])
+    if cursor.unpack("QQ", "its header")[0] != FILE_MAGIC:
+        raise source.error("it does not start with the magic number of TVM params")
     count = cursor.count(_LEAST_BYTES_A_TENSOR, "tensors")
     names = [cursor.text("a tensor's name") for _ in range(count)]
     (again,) = cursor.unpack("Q", "its header")
@@ -45,7 +47,7 @@ def _read(source: Source, options: Options) -> ParamFile:
     tensors = [_read_tensor(cursor, name, known) for name in names]
     if cursor.at != source.size:
         raise source.error(f"{source.size - cursor.at:,} trailing bytes follow the last tensor")
-    return ParamFile("tvm", tensors, source.path)
+    return ParamFile("tvm", tensors, source.path, options.fixed_order)
 
 
 def _read_tensor(cursor: Cursor, name: str, known: dict[tuple[int, int], DType]) -> Tensor:
@@ -76,7 +78,9 @@ def _read_tensor(cursor: Cursor, name: str, known: dict[tuple[int, int], DType])
         raise source.error(
             f"{what} has a size of {size:,} bytes, but {dtype} of shape {shape} needs {needed:,}"
         )
-    tensor = Tensor(name, dtype, shape, source.reader(cursor.at))
+    tensor = Tensor(
+        name, dtype, shape, source.reader(cursor.at), "big" if cursor.order == ">" else "little"
+    )
     cursor.skip(size, what)
     if (code, bits) != OLD_BOOL and tensor.has_odd_bools():
         raise source.error(
@@ -96,17 +100,18 @@ def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
 
 
 def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
-    out.write(struct.pack("<QQQ", FILE_MAGIC, 0, len(tensors)))
+    order = _PREFIXES[options.fixed_order]
+    out.write(struct.pack(f"{order}QQQ", FILE_MAGIC, 0, len(tensors)))
     for tensor in tensors:
         name = tensor.name.encode()
-        out.write(struct.pack("<Q", len(name)) + name)
-    out.write(struct.pack("<Q", len(tensors)))
+        out.write(struct.pack(f"{order}Q", len(name)) + name)
+    out.write(struct.pack(f"{order}Q", len(tensors)))
     for tensor in tensors:
         rank, code = len(tensor.shape), _code(tensor.dtype, options)
         assert code
-        out.write(struct.pack(f"<{_TENSOR_HEAD}", TENSOR_MAGIC, 0, CPU, 0, rank, *code, 1))
-        out.write(struct.pack(f"<{rank}qq", *tensor.shape, tensor.stored_bytes))
-        out.writelines(tensor.chunks("little"))
+        out.write(struct.pack(order + _TENSOR_HEAD, TENSOR_MAGIC, 0, CPU, 0, rank, *code, 1))
+        out.write(struct.pack(f"{order}{rank}qq", *tensor.shape, tensor.stored_bytes))
+        out.writelines(tensor.chunks(options.fixed_order))
 
 
 def _recognises(head: bytes) -> bool:

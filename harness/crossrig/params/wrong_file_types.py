@@ -30,7 +30,7 @@ _SIGNS = (
     ),
     (
         rb"\x80[\x02-\x05]",
-        f"it is a Python pickle, as PyTorch's older checkpoints are. {PICKLE_ADVICE}",
+        f"it is a Python pickle, and not one that torch.save wrote. {PICKLE_ADVICE}",
     ),
     (
         re.escape(struct.pack(">Q", FILE_MAGIC)),

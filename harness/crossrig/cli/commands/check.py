@@ -126,7 +126,7 @@ def _apply_settings(args: argparse.Namespace) -> None:
 def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     from crossrig.cases.suite import Job
     from crossrig.check.dialect_settings import apply_flags
-    from crossrig.params.checkpoints import checkpoint_files
+    from crossrig.params.checkpoints import checkpoint_files, left_out
     from crossrig.subjects.inputs import sort_inputs
     from crossrig.toolchain.toolchains import anchored
 
@@ -136,13 +136,15 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     if args.subject:
         sort_inputs(args.subject)  # A wrong name shows at once, before any device is woken.
     chosen = {key: getattr(args, key) for key in ("seed", "profile", "link", "sanitize", "timeout")}
+    params = checkpoint_files(paths(args.params))
     return Job(
         subjects=paths(args.subject),
         cflags=options.compiler_flags(args.cflags or []),
         toolchain=args.toolchain and anchored(args.toolchain),
         models=paths(args.model),
         against=args.against or "",
-        params=tuple(checkpoint_files(paths(args.params))),
+        params=tuple(params),
+        params_left_out=tuple(left_out(paths(args.params), params).items()),
         plugins=plugins,
         dialect=apply_flags(args.project_dialect(), args.dialect),
         build_for_cpu=bool(args.build_for_cpu),

@@ -11,7 +11,10 @@ from crossrig_devices.errors import InputError
 
 HELP = "inspect, compare or convert params files"
 
-_FILE = "a TVM params, safetensors, GGUF, .npy or .npz file, or a sharded model's index or folder"
+_FILE = (
+    "a TVM params, safetensors, GGUF, .npy, .npz, PyTorch, ONNX or TFLite file, or a sharded "
+    "model's index or folder"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +55,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options.load_plugins(args.plugin or options.plugins_in_settings())
-    return {"inspect": _inspect, "diff": _diff, "convert": _convert}[args.action](args)
+    try:
+        return {"inspect": _inspect, "diff": _diff, "convert": _convert}[args.action](args)
+    except MemoryError:
+        raise InputError(
+            "there is not enough memory. Most files are streamed, but these are read whole: a "
+            "tensor that is not stored row by row, an ONNX model's own file, and a plugin's format."
+        ) from None
 
 
 def _tensors(count: int) -> str:

@@ -5,19 +5,26 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from crossrig.calls.files import PATH_SUFFIX
+from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.params.formats import all_formats
 from crossrig.suites.params import alignment, checkpoint, saving
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
-from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.layouts.base import Layout
-from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
+from crossrig.suites.params.limits import with_excuses
+from crossrig.suites.params.loading import case_id, load_case, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
-from crossrig.suites.params.support import Probe
+from crossrig.suites.params.sparse import check_huge_files
+from crossrig.suites.params.support import Probe, Support
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
-_SAVE, _EXCHANGE, _ALIGNMENT, _FILE = "tvm-save", "tvm-exchange", "alignment", "file-"
+_EXCHANGE, _ALIGNMENT, _FILE = "tvm-exchange", "alignment", "file-"
+_SAVERS = {f"{format}-save": format for format in FORMATS}
+REFERENCE_PARTS = ("tvm", "safetensors", "gguf-little", "gguf-big", "tvm-save")
+"""Those for which the reference runtime has an export."""
 
 
 class ParamsSuite(Suite):
@@ -25,7 +32,9 @@ class ParamsSuite(Suite):
 
     @property
     def exports(self) -> frozenset[str]:
-        return frozenset({saving.EXPORT, *(f"load_params_{name}" for name in all_formats())})
+        names = [f"load_params_{name}" for name in all_formats()]
+        names += [f"save_params_{name}" for name in FORMATS]
+        return frozenset(name + end for name in names for end in ("", PATH_SUFFIX))
 
     def files(self, job: Job) -> Sequence[Path]:
         return [path for name in job.params for path in checkpoint.contents(name).paths]
@@ -39,41 +48,64 @@ class ParamsSuite(Suite):
             for name in dict.fromkeys(job.params)
             for section in range(checkpoint.contents(name).sections)
         ]
-        return [*sections, *[_ALIGNMENT] * alignment.applies(job), *LAYOUTS, _SAVE, _EXCHANGE]
+        own = [*LAYOUTS, *_SAVERS] if job.subjects else REFERENCE_PARTS
+        return [*sections, *[_ALIGNMENT] * alignment.applies(job), *own, _EXCHANGE]
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         if part.startswith(_FILE):
             file, section = map(int, part.removeprefix(_FILE).split("-"))
+            if file == section == 0:
+                checkpoint.report_left_out(context)
             yield from checkpoint.check_section(context, context.job.params[file], section)
         elif part == _ALIGNMENT:
             if self.exports.intersection(context.lib.exports):
                 yield from alignment.check_alignment(context)
         elif part == _EXCHANGE:
             if saved := saving.saved_by_peers(context):
-                loader = probe_loader(Probe(context.job, context.lib), saving.TVM)
-                yield from context.run_cases(saving.exchange_cases(saved, loader))
-        elif part == _SAVE:
-            if saving.EXPORT in context.lib.exports:
-                samples = Samples(context.job, saving.probe_saver(Probe(context.job, context.lib)))
-                cases = context.batch(samples.support.key, lambda: saving.save_cases(samples))
-                yield from context.run_cases(cases)
-        elif LAYOUTS[part].export in context.lib.exports:
-            yield from _run_loader(context, LAYOUTS[part])
+                yield from context.run_cases(list(saving.exchange_cases(context, saved)))
+        elif part in _SAVERS:
+            _note_old_runner(context, f"save_params_{_SAVERS[part]}")
+            for layout in saving.savers(_SAVERS[part], context.job, context.lib):
+                yield from _run_saver(context, layout)
+        else:
+            _note_old_runner(context, LAYOUTS[part].export)
+            for layout in loaders(LAYOUTS[part], context.job, context.lib):
+                yield from _run_loader(context, layout)
+
+
+def _note_old_runner(context: SuiteContext, stem: str) -> None:
+    if stem + PATH_SUFFIX in context.lib.exports and not context.lib.takes_files:
+        context.note(f"{stem}{PATH_SUFFIX} is untested: build the artifact again to give it files")
+
+
+def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
+    probe = Probe(context.job, context.lib)
+    samples = Samples(context.job, saving.probe_saver(probe, layout))
+    cases = context.batch(samples.support.key, lambda: saving.save_cases(layout, samples))
+    return context.run_cases(with_excuses(probe, layout, samples, saving.save_case, cases))
+
+
+def loader_cases(layout: Layout, job: Job) -> Iterator[Case]:
+    """The damaged and valid files for a loader that offers everything."""
+    samples = Samples(job, Support.full(layout))
+    yield from damaged_cases(layout, job, samples, bool)
+    yield from valid_cases(layout, "little", samples)
 
 
 def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     probe = Probe(context.job, context.lib)
 
     def loads(file: bytes) -> bool:
-        return probe.error(layout.export, (file,)) is None
+        return probe.error(layout.export, (layout.argument(file),)) is None
 
     support, order = probe_loader(probe, layout), context.device.target.byteorder
     oddities = case_id(layout.name, ODDITIES)
     samples = Samples(context.job, support)
     make = functools.partial(valid_cases, layout, order, samples)
     valid = make() if context.job.profile == "long" else context.batch((support.key, order), make)
+    valid = with_excuses(probe, layout, samples, lambda a, b: load_case(a, order, b), valid)
     # Damage comes first, so that state left by a refusal spoils the valid files after it.
-    damaged = damaged_cases(layout, context.job, samples, loads)
+    damaged = list(damaged_cases(layout, context.job, samples, loads))
     for outcome in context.run_cases(itertools.chain(damaged, valid)):
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)
@@ -81,6 +113,7 @@ def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     # These only ask why a valid file was declined, which has been counted already.
     asked = context.run_cases(misordered_cases(layout, samples))
     yield from (outcome for outcome in asked if outcome.status == "failed")
+    yield from check_huge_files(context, layout, samples)
 
 
 SUITE = ParamsSuite()

@@ -12,7 +12,7 @@ from crossrig.subjects.inputs import is_header, is_source, sort_inputs
 from crossrig.subjects.settings import subject_artifact
 from crossrig.suites.params import saving
 from crossrig.suites.params.expectations import Aligned
-from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Probe
@@ -43,11 +43,11 @@ def _for_alignment(case: Case) -> Case:
 
 def _valid_cases(context: SuiteContext) -> Iterator[Case]:
     probe, order = Probe(context.job, context.lib), context.device.target.byteorder
-    for layout in LAYOUTS.values():
-        if layout.export in probe.exports:
-            yield from valid_cases(layout, order, Samples(context.job, probe_loader(probe, layout)))
-    if saving.EXPORT in probe.exports:
-        yield from saving.save_cases(Samples(context.job, saving.probe_saver(probe)))
+    job, lib = context.job, context.lib
+    for layout in (each for plain in LAYOUTS.values() for each in loaders(plain, job, lib)):
+        yield from valid_cases(layout, order, Samples(job, probe_loader(probe, layout)))
+    for layout in (each for format in FORMATS for each in saving.savers(format, job, lib)):
+        yield from saving.save_cases(layout, Samples(job, saving.probe_saver(probe, layout)))
 
 
 def applies(job: Job) -> bool:

@@ -1,22 +1,36 @@
 """`crossrig check --params FILE`: one case for each tensor of the user's own file."""
 
+import dataclasses
 import io
+import math
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crossrig.calls.wire import StoredFile
+from crossrig.calls.files import PATH_SUFFIX, OnDisk, StoredFile
 from crossrig.cases.case import VALID_INPUT
+from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Outcome, SuiteContext
-from crossrig.core.errors import CallError, Crashed, InputError, MemoryFault, Timeout, Unsupported
+from crossrig.core.errors import (
+    CallError,
+    Crashed,
+    FormatError,
+    InputError,
+    MemoryFault,
+    Timeout,
+    Unsupported,
+)
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.investigate import Evidence
+from crossrig.params import gguf
 from crossrig.params.base import Options, ParamFile
-from crossrig.params.formats import all_formats, open_params, write_params
+from crossrig.params.formats import all_formats, get_format, open_params, write_params
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params import pieces
 from crossrig.suites.params.digests import Comparison, Problem
+from crossrig.suites.params.layouts import exported
 
 MIB = 1 << 20
 PIECE_BYTES = 32 * MIB
@@ -41,8 +55,7 @@ def contents(path: str) -> Contents:
     with open_params(path) as file:
         if not file.tensors:
             raise InputError(f"{path} holds no tensors, so there is nothing to check")
-        paths = [each.path for each in (file, *file.shards) if each.path]
-        return Contents(paths, len(pieces.sections(file, SECTION_BYTES)))
+        return Contents(file.paths, len(pieces.sections(file, SECTION_BYTES)))
 
 
 def check_section(context: SuiteContext, path: str, index: int) -> Iterator[Outcome]:
@@ -52,8 +65,32 @@ def check_section(context: SuiteContext, path: str, index: int) -> Iterator[Outc
         yield from _Check(context, path, label).run(sections[index])
 
 
-def _export(format: str) -> str:
-    return f"load_params_{format}"
+def report_left_out(context: SuiteContext) -> None:
+    for path, why in context.job.params_left_out:
+        if why:
+            context.untested(f"{path} may hold weights, and was not checked: {why.rstrip('.')}")
+        else:
+            context.note(f"{path} holds no tensors, so there was nothing to check in it")
+
+
+class _Loader(NamedTuple):
+    format: str
+    export: str
+    rules: Rules
+
+    def allows(self, tensors: Sequence[Tensor], size: int) -> bool:
+        """Whether its format and its dialect have room for them, in a file of about that size."""
+        rules = self.rules
+        return (
+            len(tensors) <= (1 if self.format == "npy" else rules.max_tensors or math.inf)
+            and size <= (rules.max_file_bytes or math.inf)
+            and all(
+                rules.takes(tensor.type_name)
+                and rules.holds(tensor.shape)
+                and len(tensor.name.encode()) <= (rules.max_name_bytes or math.inf)
+                for tensor in tensors
+            )
+        )
 
 
 def _problem(error: CallError | Crashed | Timeout, export: str) -> Problem:
@@ -73,7 +110,12 @@ class _Check:
         self._context = context
         self._path = path
         self._label = label
-        self._formats = [name for name in all_formats() if _export(name) in context.lib.exports]
+        self._loaders = [
+            _Loader(format, export, context.job.dialect.rules(export))
+            for format in all_formats()
+            for export in exported(context.lib, f"load_params_{format}")
+        ]
+        self._formats = {loader.format for loader in self._loaders}
         device = context.device
         self._limit = device.memory_bytes // 4 or SMALL_DEVICE_BYTES
         if device.emulated or device.target.pointer_bits == 32:
@@ -83,6 +125,8 @@ class _Check:
         self._exports: dict[str, str] = {}
         self._written = Counter[str]()
         self._reasons: set[str] = set()
+        self._converted = False
+        self._dequantised: set[str] = set()
 
     def run(self, file: ParamFile) -> Iterator[Outcome]:
         for shard in file.shards:
@@ -119,24 +163,77 @@ class _Check:
             limit = f"{self._limit / MIB:,.0f} MiB"
             self._reasons.add(f"it is too large for the {limit} of memory that a load may use")
             return False
-        if self._judge(file.format, file.path, file.tensors):
+        own = [loader for loader in self._loaders if loader.format == file.format]
+        sent = [self._send_whole(loader, file, file.path) for loader in own]
+        if all(sent):
             return True
         self._reasons.add("the subject does not support all of it")
         return False
 
+    def _options(self, loader: _Loader, file: ParamFile) -> Options:
+        if loader.rules.file_byte_order == "native":
+            return Options(self._context.device.target.byteorder, native=True)
+        return Options(file.byteorder if loader.format == file.format else "little")
+
+    def _fitted(
+        self, loader: _Loader, file: ParamFile, tensors: Sequence[Tensor]
+    ) -> list[Tensor] | None:
+        """The tensors as the loader can get them. None if it cannot get them all."""
+        format, options = get_format(loader.format), self._options(loader, file)
+        fitted = []
+        for tensor in tensors:
+            own = loader.format == file.format
+            if tensor.quant and own and format.why_unwritable(tensor, options):
+                self._dequantised.add(tensor.type_name)
+                own = False
+            try:
+                fitted.append(tensor if own else tensor.dequantised())
+                if tensor.quant and not own:
+                    tensor.values(0, min(tensor.size, tensor.quant.values))
+            except FormatError:  # The gguf package does not know the type.
+                return None
+        if any(format.why_unwritable(tensor, options) for tensor in fitted):
+            return None
+        return fitted if loader.allows(fitted, sum(t.stored_bytes for t in fitted)) else None
+
+    def _send_whole(self, loader: _Loader, file: ParamFile, path: Path) -> bool:
+        """Sends the file itself, or a copy that differs only in its byte order."""
+        options = self._options(loader, file)
+        orders = {file.byteorder, *(t.byteorder for t in file.tensors if t.dtype.itemsize > 1)}
+        if not options.native or orders == {options.byteorder}:
+            allowed = loader.allows(file.tensors, path.stat().st_size)
+            return allowed and self._judge(loader, path, file.tensors)
+        if (tensors := self._fitted(loader, file, file.tensors)) is None:
+            return False
+        kept = {
+            key: value
+            for key, value in file.metadata.items()
+            if not isinstance(value, gguf.Value) or value.writable
+        }
+        options = dataclasses.replace(options, metadata=kept)
+        with tempfile.TemporaryDirectory(prefix="crossrig-") as folder:
+            with Path(folder, "converted").open("wb") as out:
+                write_params(get_format(file.format), tensors, out, options)
+            self._converted = True
+            return self._judge(loader, Path(folder, "converted"), tensors)
+
+    def _send_piece(
+        self, loader: _Loader, file: ParamFile, tensors: Sequence[Tensor], start: int
+    ) -> bool:
+        if (fitted := self._fitted(loader, file, tensors)) is None:
+            return False
+        out, options = io.BytesIO(), self._options(loader, file)
+        write_params(get_format(loader.format), fitted, out, options)
+        self._converted |= options.native and options.byteorder != file.byteorder
+        return self._judge(loader, out.getvalue(), fitted, start)
+
     def _piece(self, file: ParamFile, group: Sequence[pieces.Part]) -> None:
         """Sends tensors as a valid file of their own, in their own format if the subject has it."""
-        own = file.format in self._formats
         tensors = [part.read() for part in group]
-        if not own:
-            tensors = [tensor.dequantised() for tensor in tensors]
-        options = Options(file.byteorder if own else "little")
-        for name in [file.format] if own else self._formats:
-            if any(all_formats()[name].why_unwritable(tensor, options) for tensor in tensors):
-                continue
-            out = io.BytesIO()
-            write_params(all_formats()[name], tensors, out, options)
-            if self._judge(name, out.getvalue(), tensors, group[0].start):
+        for name in [file.format] if file.format in self._formats else all_formats():
+            loaders = [loader for loader in self._loaders if loader.format == name]
+            sent = [self._send_piece(each, file, tensors, group[0].start) for each in loaders]
+            if sent and all(sent):
                 self._written[name] += 1
                 return
         if len(group) == 1:
@@ -146,27 +243,31 @@ class _Check:
             self._piece(file, [part])
 
     def _judge(
-        self, format: str, content: Path | bytes, tensors: Sequence[Tensor], start: int = 0
+        self, loader: _Loader, content: Path | bytes, tensors: Sequence[Tensor], start: int = 0
     ) -> bool:
         """False if the subject answers that it does not support the file."""
         context = self._context
         seconds = (
             context.job.timeout + sum(map(pieces.footprint, tensors)) / _SLOWEST_BYTES_A_SECOND
         )
+        stored, export = StoredFile(context.device.put(content)), loader.export
+        name = f"weights{get_format(loader.format).suffix}"
         comparison = Comparison(
             context.lib.options(timeout=seconds),
             context.device.target.byteorder,
-            _export(format),
-            StoredFile(context.device.put(content)),
+            export,
+            OnDisk(stored, name) if export.endswith(PATH_SUFFIX) else stored,
+            loader.rules.keeps_rank,
+            named=loader.format != "npy",
         )
         names = [tensor.name for tensor in tensors]
-        self._exports.update(dict.fromkeys(names, _export(format)))
+        self._exports.update(dict.fromkeys(names, export))
         try:
             failures = comparison.failures(tensors)
         except Unsupported:
             return False
         except (CallError, Crashed, Timeout) as error:
-            failures = dict.fromkeys(names, _problem(error, _export(format)))
+            failures = dict.fromkeys(names, _problem(error, export))
         where = f" (in the part that starts at value {start:,})" if start else ""
         for name, (message, cause) in failures.items():
             self._failures.setdefault(name, Problem(message + where, cause))
@@ -184,6 +285,12 @@ class _Check:
         elif count:
             reasons = ", and ".join(sorted(self._reasons))
             note(f"{self._label} was split into {count:,} valid {file.format} files, as {reasons}")
+        if self._converted:
+            order = self._context.device.target.byteorder
+            note(f"{self._label} was converted to {order}-endian, as the dialect asks")
+        if self._dequantised:
+            kinds = ", ".join(sorted(self._dequantised))
+            note(f"{self._label} has {kinds}, with no big-endian form. It was sent as float32")
         declined = self._declined - self._failures.keys()
         unchecked = [tensor for tensor in file.tensors if tensor.name in declined]
         if not unchecked:

@@ -10,8 +10,8 @@ from crossrig.suites.params.expectations import Damaged, Misordered, Odd
 from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Entry, Harm, Layout
 from crossrig.suites.params.loading import case_id
 from crossrig.suites.params.samples import Samples
-from crossrig.suites.params.support import plain_shape, possible_ranks
-from crossrig.suites.params.values import QUANTISED, block_values, value_bytes
+from crossrig.suites.params.support import allowed_ranks
+from crossrig.suites.params.values import QUANTISED, block_values, quant_of, value_bytes
 
 ODDITIES = "oddities"
 HEADER_ORDER = "header order"
@@ -22,6 +22,7 @@ _WHAT: dict[Harm, str] = {
     "counts": "a file whose counts disagree",
     "negative dimension": "a tensor with a negative dimension",
     "size": "a tensor whose size disagrees with its shape",
+    "padded size": "a tensor whose size overflows only once it is rounded up to an alignment",
     "length": "a length or offset that points outside the file",
 }
 
@@ -37,15 +38,21 @@ def damaged_cases(
     def refusals(kind: str, damage: Iterator[Damage], whole: Sequence[Entry]) -> Iterator[Case]:
         strict = loads(layout.encode(whole))
         for label, harm, file, plain in damage:
-            expect = (Damaged if plain and strict else Refuses)(_WHAT[harm])
-            name = case_id(layout.name, kind, harm, label)
-            yield Case(name, layout.export, (file,), expect, kind, harm)
+            limited = harm == "size" and layout.rules.max_elements
+            expect = (Damaged if plain and strict and not limited else Refuses)(_WHAT[harm])
+            # Whether it counts as padded depends on the subject, and a case's name must not.
+            name = case_id(layout.name, kind, harm.removeprefix("padded "), label)
+            yield Case(name, layout.export, (layout.argument(file),), expect, kind, harm)
 
     if not samples.support.kinds:
         return
     first = samples.support.kinds[0]
-    entries = layout.entries({"w": samples.row(first, 3), "bias": samples.row(first, 2)})
-    if not loads(layout.encode(entries)):
+    items = {
+        "w": samples.row(first, 3),
+        "b" if layout.rules.max_name_bytes else "bias": samples.row(first, 2),
+    }
+    entries = layout.entries(items)
+    if not layout.holds(items) or not loads(layout.encode(entries)):
         entries = entries[:1]
     yield from refusals("", _every_cut(layout, entries), entries)
     yield from refusals("", layout.damage(entries), entries)
@@ -54,21 +61,26 @@ def damaged_cases(
     for kind in samples.deep_kinds():
         whole = layout.entries({"w": samples.row(kind, 5)})
         yield from refusals(kind, _of_one_kind(layout, samples, whole[0]), whole)
+        yield from refusals(kind, _padded_sizes(layout, samples, whole[0], loads), whole)
     for label, file in _oddities(layout, job, samples, entries):
         name = case_id(layout.name, ODDITIES, label)
-        yield Case(name, layout.export, (file,), Odd(), category=ODDITIES)
+        yield Case(name, layout.export, (layout.argument(file),), Odd(), category=ODDITIES)
 
 
 def misordered_cases(layout: Layout, samples: Samples) -> Iterator[Case]:
     """A rank or dtype that is read in the wrong byte order looks like one that is not offered."""
     for kind, offered in samples.support.ranks.items():
-        for rank in sorted(set(possible_ranks(kind)).intersection(range(5)).difference(offered)):
-            shape = plain_shape(kind, rank)
+        for rank in sorted(
+            set(allowed_ranks(layout, kind)).intersection(range(5)).difference(offered)
+        ):
+            shape = samples.support.plain(kind, rank)
             (entry,) = layout.entries({"w": samples.tensor(kind, shape)})
             for fields, file in layout.misordered(entry):
                 name = case_id(layout.name, HEADER_ORDER, kind, f"rank-{rank}", fields)
                 expect = Misordered(fields, shape)
-                yield Case(name, layout.export, (file,), expect, kind, HEADER_ORDER)
+                yield Case(
+                    name, layout.export, (layout.argument(file),), expect, kind, HEADER_ORDER
+                )
 
 
 def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
@@ -106,7 +118,7 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
     others = {"0-d": entry(())} if 0 in ranks else {}
     if row.shape:
         others["large"] = entry(samples.support.shape(kind, 4100 // block_values(kind)))
-        if layout.states_sizes:
+        if layout.states_sizes and layout.rules.empty_tensors:
             others["empty"] = entry(samples.support.shape(kind, 0))
     for label, other in others.items():
         yield Damage(label, "cut", layout.encode([other], padded=False)[:-1])
@@ -117,7 +129,7 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
 
     wide = [rank for rank in ranks if rank > 1]
     for rank in sorted({*wide[:1], *wide[-1:]}) if samples.thorough else wide[:1]:
-        whole = entry(plain_shape(kind, rank))
+        whole = entry(samples.support.plain(kind, rank))
         *leading, rows, columns = whole.shape
         for at in range(rank):
             shape = (*whole.shape[:at], -whole.shape[at], *whole.shape[at + 1 :])
@@ -133,6 +145,31 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
             yield Damage(f"product-wraps-{label}-of-{rank}", "size", file)
         file = _with(layout, whole, (*leading, rows + _HUGE, columns))
         yield Damage(f"rows-plus-2^48-of-{rank}", "size", file)
+
+
+def _padded_sizes(
+    layout: Layout, samples: Samples, row: Entry, loads: Callable[[bytes], bool]
+) -> Iterator[Damage]:
+    """Sizes just short of 2^32 and 2^64 bytes, which become 0 when they are rounded up."""
+    quant, block = quant_of(row.kind), block_values(row.kind)
+    width = quant.bytes if quant else value_bytes(row.kind)
+
+    def claiming(extents: tuple[int, ...]) -> bytes:
+        shape = (*extents[:-1], extents[-1] * block)
+        return layout.encode([row.lying(shape=shape, size=math.prod(extents) * width)])
+
+    for bits in (32, 64) if samples.thorough else (64,):
+        count, half = (2**bits - 1) // width, 2 ** (bits // 2 - 2)
+        shapes = [(count,), (count, 1)]
+        if not quant:  # 16 bytes short, with no dimension that is large by itself
+            shapes += [(half + 1, (half - 1) * 16 // width), (half + 1, half - 1, 16 // width)]
+            shapes += [(1, *shapes[-1])]
+        for extents in shapes:
+            if len(extents) in samples.support.ranks[row.kind] and extents[-1] * block < 2**63:
+                # A loader that takes a size well short of the limit has a plainer fault.
+                plainer = loads(claiming((extents[0] - 2**13, *extents[1:])))
+                label = f"short-of-2^{bits}/{'x'.join(map(str, extents))}"
+                yield Damage(label, "size" if plainer else "padded size", claiming(extents))
 
 
 def _with(layout: Layout, entry: Entry, shape: tuple[int, ...]) -> bytes:
@@ -182,7 +219,7 @@ def _oddities(
     yield "unknown-dtype", layout.encode([last._replace(kind=UNKNOWN)])
     for label, name in {"not-utf8": b"\xff\xfe", "half-a-letter": b"a\xe9", "nul": b"a\0b"}.items():
         yield f"name-{label}", layout.encode([last._replace(name=name)])
-    for rank in (65, 1000):
+    for rank in (65, 1000) if layout.rules.max_rank is None else ():
         yield (
             f"{rank}-dimensions",
             _with(layout, last, (1,) * (rank - len(last.shape)) + last.shape),

@@ -5,6 +5,7 @@ values, put into the device's byte order by NumPy.
 """
 
 import dataclasses
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from crossrig.calls.device import Library
-from crossrig.calls.wire import Reply, StoredFile
+from crossrig.calls.files import OnDisk, StoredFile
+from crossrig.calls.wire import Reply
 from crossrig.cases.case import compare_named
 from crossrig.cases.compare import differing, show
 from crossrig.core import dtypes
@@ -23,8 +25,9 @@ from crossrig.core.errors import CallError
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Observation
 from crossrig.diagnosis.score_hypotheses import best_hypothesis
+from crossrig.params.quants import FIELDS
 from crossrig.params.tensor import Tensor, quoted
-from crossrig.suites.params.expectations import settle
+from crossrig.suites.params.blocks import block_cause, in_order, settle, settle_fields
 from crossrig_devices.targets import ByteOrder
 
 BLOCK_BYTES = 1 << 16
@@ -48,6 +51,8 @@ class _Suspect:
     crcs: Array
     blocks: list[int]
     """Those not yet looked at."""
+    stored: Tensor
+    """As the file has it."""
 
 
 @dataclass
@@ -57,11 +62,16 @@ class Comparison:
     lib: Library
     order: ByteOrder
     export: str
-    file: StoredFile
+    file: StoredFile | OnDisk
+    keeps_rank: bool = True
+    named: bool = True
+    """False for a file of one tensor with no name. Any name will then do."""
 
     def failures(self, tensors: Sequence[Tensor]) -> dict[str, Problem]:
         """What is wrong, by tensor. Raises the call's error if the file does not load."""
         reply = self._call("crossrig.digest")
+        if not self.named and len(reply.names) == 1:
+            reply = reply._replace(names=[tensors[0].name])
         if sorted(map(repr, reply.names)) != sorted(repr(tensor.name) for tensor in tensors):
             nothing = np.empty(0)
             names = {tensor.name: nothing for tensor in tensors}
@@ -74,6 +84,8 @@ class Comparison:
             output = outputs[tensor.name]
             dtype, shape, crcs = _unpack(reply.arrays[output])
             expected = self._as_loaded(tensor, dtype, shape)
+            if not self.keeps_rank and _trimmed(shape) == _trimmed(expected.shape):
+                shape = expected.shape
             if dtype is None or dtype != expected.dtype or shape != expected.shape:
                 failures[tensor.name] = Problem(
                     f"tensor {quoted(tensor.name)} is {dtype or 'an unknown dtype'} of shape "
@@ -82,7 +94,7 @@ class Comparison:
                 )
             elif blocks := np.flatnonzero(crcs != list(self._crcs(expected))).tolist():
                 dequantised = bool(tensor.quant) and dtype == tensor.dtype
-                suspects.append(_Suspect(output, expected, dequantised, crcs, blocks))
+                suspects.append(_Suspect(output, expected, dequantised, crcs, blocks, tensor))
         return failures | self._examine(suspects)
 
     def _call(self, built_in: str, *args: Array) -> Reply:
@@ -99,12 +111,43 @@ class Comparison:
 
         def read(offset: int, size: int) -> Array:
             first, last = offset // quant.bytes, -(-(offset + size) // quant.bytes)
-            data = tensor.stored(first * quant.values, last * quant.values, self.order)
+            data = self._blocks(tensor, first, last)
             return data[offset % quant.bytes :][:size]
 
         if math.prod(shape) != tensor.stored_bytes:
             shape = (tensor.stored_bytes,)
         return dataclasses.replace(tensor, dtype=dtype, shape=shape, read=read, quant=None)
+
+    def _blocks(self, tensor: Tensor, first: int, last: int) -> Array:
+        """A quantised tensor's, in the device's order."""
+        assert tensor.quant
+        values = tensor.quant.values
+        data = tensor.stored(first * values, last * values, tensor.byteorder)
+        return in_order(tensor.quant, data, tensor.byteorder, self.order)
+
+    def _by_fields(
+        self, suspect: _Suspect, start: int, actual: Array
+    ) -> tuple[Array, causes.Cause | None]:
+        """Looks at the whole quantised blocks among the values or bytes from `start` on.
+
+        Gives them back with what the format leaves open made as expected, and any cause that fits.
+        """
+        if not (quant := suspect.stored.quant):
+            return actual, None
+        unit = quant.values if suspect.dequantised else quant.bytes
+        first, last = -(-start // unit), (start + actual.size) // unit
+        if first >= last:
+            return actual, None
+        blocks = self._blocks(suspect.stored, first, last)
+        whole = actual[first * unit - start : last * unit - start]
+        loose = [field for field in FIELDS.get(quant.name, ()) if not field.agreed]
+        is_open = loose and self.order == "big" and not suspect.dequantised
+        if is_open and np.array_equal(settle_fields(quant, whole, blocks), blocks):
+            expected = suspect.tensor.values(start, start + actual.size)
+            place = np.arange(start, start + actual.size) % unit - loose[0].at
+            return np.where((place >= 0) & (place < loose[0].size), expected, actual), None
+        found = block_cause(quant, blocks, self.order, whole)
+        return actual, found[0] if found else None
 
     def _crcs(self, tensor: Tensor) -> Iterator[int]:
         for span in tensor.ranges(_BLOCKS_A_READ * BLOCK_BYTES // tensor.dtype.itemsize):
@@ -140,6 +183,7 @@ class Comparison:
         start = block * BLOCK_BYTES // tensor.dtype.itemsize
         actual = dtypes.from_bytes(data, tensor.dtype, (-1,), self.order)
         expected = tensor.values(start, start + actual.size)
+        actual, cause = self._by_fields(suspect, start, actual)
         wrong = differing(settle(actual, expected) if suspect.dequantised else actual, expected)
         if not wrong.any():
             return None
@@ -149,8 +193,12 @@ class Comparison:
         return Problem(
             f"{what} is wrong in {len(suspect.blocks):,} of its {suspect.crcs.size:,} blocks of "
             f"64 KiB: at {index} it has {show(actual, (at,))}, expected {show(expected, (at,))}",
-            hypothesis.cause if hypothesis else causes.UNKNOWN,
+            cause or (hypothesis.cause if hypothesis else causes.UNKNOWN),
         )
+
+
+def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(itertools.dropwhile(lambda extent: extent == 1, shape))
 
 
 def _unpack(summary: Array) -> tuple[DType | None, tuple[int, ...], Array]:

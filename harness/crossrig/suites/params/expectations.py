@@ -1,7 +1,9 @@
 """What the suite expects of loaders and savers, and the room that it leaves them."""
 
+import io
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,10 +17,16 @@ from crossrig.cases.case import (
     check_one_output,
     compare_named,
 )
-from crossrig.cases.compare import Mismatch
+from crossrig.cases.compare import Mismatch, with_rank_of
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError, FormatError, OutOfMemory, Unsupported, UnusableReply
-from crossrig.params import load_param_dict, save_param_dict
+from crossrig.diagnosis.causes import Cause
+from crossrig.params import save_param_dict
+from crossrig.params.base import Options, ParamFile
+from crossrig.params.formats import get_format, open_params, write_params
+from crossrig.suites.params.blocks import explained, in_order, settle, settle_fields
+from crossrig.suites.params.values import quant_of
+from crossrig_devices.targets import ByteOrder, get_target
 
 _NO_ANSWER = (Unsupported, CallError, UnusableReply)
 """The last comes of a loader that passes on a dtype which NumPy lacks."""
@@ -32,36 +40,61 @@ class Loads(Tensors, kind="loads"):
     """Like `Tensors`, but a quantised tensor may come back dequantised or as its blocks."""
 
     blocks: Mapping[str, Array] = field(default_factory=dict)
-    """The quantised tensors' bytes, with the scales in the device's order."""
+    """The quantised tensors' bytes, with the scales in `byteorder`."""
     optional: bool = False
     """Whether an error, too, only means that the loader does not offer this."""
+    quants: Mapping[str, str] = field(default_factory=dict)
+    """The quantised tensors' types."""
+    byteorder: ByteOrder = "little"
+    keeps_rank: bool = True
+    named: bool = True
+    """False for a file of one tensor with no name. Any name will then do."""
+    _cause: Cause | None = None
+    """What any wrong answer means, where a control has shown that."""
+    _refusal: Cause | None = None
+    """The same, for a refusal alone."""
 
     @property
     def wants_answer(self) -> bool:
         return not self.optional
 
+    def on(self, target: str) -> "Loads":
+        order = get_target(target).byteorder
+        moved = {
+            name: in_order(quant, self.blocks[name], self.byteorder, order)
+            for name, kind in self.quants.items()
+            if (quant := quant_of(kind))
+        }
+        return replace(self, blocks={**self.blocks, **moved}, byteorder=order)
+
     def declines(self, answer: Answer) -> bool:
         return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
 
     def check(self, answer: Answer) -> Mismatch | None:
+        names = list(self.tensors) if not self.named and len(answer.names) == 1 else answer.names
         arrays, expected = list(answer.arrays), dict(self.tensors)
-        for at, name in enumerate(answer.names):
-            if name is None or name not in self.blocks:
+        for at, name in enumerate(names):
+            if name is None or name not in expected:
                 continue
-            if arrays[at].dtype == np.uint8:
-                arrays[at], expected[name] = arrays[at].reshape(-1), self.blocks[name]
-            else:
+            if not self.keeps_rank:
+                arrays[at] = with_rank_of(arrays[at], expected[name])
+            if name not in self.blocks:
+                continue
+            if arrays[at].dtype != np.uint8:
                 arrays[at] = settle(arrays[at], expected[name])
-        return compare_named(answer.names, arrays, expected)
+                continue
+            arrays[at], expected[name] = arrays[at].reshape(-1), self.blocks[name]
+            if self.byteorder == "big" and (quant := quant_of(self.quants.get(name, ""))):
+                arrays[at] = settle_fields(quant, arrays[at], expected[name])
+        mismatch = compare_named(names, arrays, expected)
+        name = mismatch.name if mismatch else None
+        if mismatch and name is not None and (quant := quant_of(self.quants.get(name, ""))):
+            mismatch = explained(mismatch, quant, self.blocks[name], self.byteorder)
+        return replace(mismatch, cause=self._cause) if mismatch and self._cause else mismatch
 
-
-def settle(actual: Array, expected: Array) -> Array:
-    """Gives dequantised zeros and NaNs the expected bits, which the format leaves open."""
-    if actual.dtype != expected.dtype or actual.shape != expected.shape:
-        return actual
-    with np.errstate(invalid="ignore"):
-        same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    return np.where(same, expected, actual)
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        mismatch = super().check_refusal(reason)
+        return mismatch and replace(mismatch, cause=self._cause or self._refusal)
 
 
 @dataclass(eq=False)
@@ -88,7 +121,8 @@ class Misordered(Odd, kind="misordered"):
     shape: tuple[int, ...]
 
     def check(self, answer: Answer) -> Mismatch | None:
-        if [array.shape for array in answer.arrays] != [tuple(self.shape)]:
+        like = np.broadcast_to(0, self.shape)
+        if [with_rank_of(array, like).shape for array in answer.arrays] != [like.shape]:
             return None
         text = f"it declines a valid file, but loads it with its {self.fields} byte-swapped"
         return Mismatch("misordered", text)
@@ -104,10 +138,17 @@ class Aligned(Survives, kind="aligned"):
 
 @dataclass(eq=False)
 class Saves(Expectation, kind="saves"):
-    """A TVM params file of these tensors, in any order, and otherwise exactly as TVM writes it."""
+    """A valid file of these tensors, in any order. A TVM file is otherwise as TVM writes it."""
 
     tensors: Mapping[str, Array]
     optional: bool = False
+    format: str = "tvm"
+    native: ByteOrder | None = None
+    """The order that it must have, in a dialect of native files."""
+    keeps_rank: bool = True
+
+    def on(self, target: str) -> "Saves":
+        return replace(self, native=self.native and get_target(target).byteorder)
 
     @property
     def wants_answer(self) -> bool:
@@ -124,19 +165,40 @@ class Saves(Expectation, kind="saves"):
             found = f"{output.dtype} of shape {output.shape}"
             return Mismatch("outputs", f"the file is {found}, expected a 1-d uint8 tensor")
         file = output.tobytes()
-        if file == save_param_dict(self.tensors):
+        if self.format != "tvm":
+            return self._check_as(file, None)
+        if not self.native and file == save_param_dict(self.tensors):
             return None
         mismatches = [self._check_as(file, version) for version in TVM_ERAS]
         return mismatches[0] if all(mismatches) else None
 
+    def _compare(self, saved: ParamFile) -> Mismatch | None:
+        # A NumPy file states an order only for values that have one.
+        wide = self.format == "gguf" or any(each.dtype.itemsize > 1 for each in saved.tensors)
+        if self.native and wide and saved.byteorder != self.native:
+            text = (
+                f"the saved file is {saved.byteorder}-endian, and the dialect asks for native ones"
+            )
+            return Mismatch("outputs", text, cause=_invalid_file(text))
+        names = list(self.tensors) if self.format == "npy" else [t.name for t in saved.tensors]
+        arrays = [tensor.array() for tensor in saved.tensors]
+        for at, name in enumerate(names):
+            if not self.keeps_rank and name in self.tensors:
+                arrays[at] = with_rank_of(arrays[at], self.tensors[name])
+        return compare_named(names, arrays, self.tensors)
+
     def _check_as(self, file: bytes, version: str | None) -> Mismatch | None:
+        options = Options(self.native or "little", version, native=bool(self.native))
+        out = io.BytesIO()
         try:
-            saved = load_param_dict(file, tvm_version=version)
-            if mismatch := compare_named(list(saved), list(saved.values()), self.tensors):
-                return mismatch
-            expected = save_param_dict(saved, tvm_version=version)
+            with open_params(file, options, self.format) as saved:
+                if (mismatch := self._compare(saved)) or self.format != "tvm":
+                    return mismatch
+                write_params(get_format("tvm"), saved.tensors, out, options)
         except FormatError as error:
-            return Mismatch("outputs", f"the saved file does not load: {error}")
+            cause = None if self.format == "tvm" else _invalid_file(str(error))
+            return Mismatch("outputs", f"the saved file does not load: {error}", cause=cause)
+        expected = out.getvalue()
         if file == expected:
             return None
         at = next((at for at, (a, b) in enumerate(zip(file, expected, strict=False)) if a != b), 0)
@@ -145,3 +207,12 @@ class Saves(Expectation, kind="saves"):
             f"the saved file differs from TVM's at byte {at}, in a header: it has "
             f"{file[at : at + 8].hex(' ')}, expected {expected[at : at + 8].hex(' ')}",
         )
+
+
+def _invalid_file(why: str) -> Cause:
+    """Files that are invalid in the same words have one cause."""
+    gist = re.sub(r"^it is not a valid \w+ file: | \(.*|[;.:] .*", "", why, flags=re.DOTALL)
+    gist = re.sub(r"""b?'.*'|b?".*"|(?<![\w-])\d[\d,]*""", "...", gist)[:100]
+    key = "-".join(["invalid-file", *re.findall("[a-z]+", gist.lower())])
+    advice = "Write each field in the width that the format gives it, and escape what it asks."
+    return Cause(key, f"the saved file is invalid: {gist}", advice)

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from crossrig.calls.files import Sparse
 from crossrig.cases.case import Case, Topic, size_topics
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError
 from crossrig.params.tvm import OLD_BOOL
+from crossrig.suites.params.blocks import in_order
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts.base import UNKNOWN, Layout
 from crossrig.suites.params.samples import NAMES, Sample, Samples
@@ -43,29 +45,42 @@ def load_case(
     layout: Layout,
     order: ByteOrder,
     sample: Sample,
-    file: bytes | Array | None = None,
+    file: bytes | Array | Sparse | None = None,
     *,
     optional: bool = False,
 ) -> Case:
     """`order` is the device's. `file` stands in for the layout's usual way to write the sample."""
-    arrays, blocks = {}, {}
+    arrays, blocks, quants = {}, {}, {}
     for name, item in sample.items.items():
         arrays[name] = item.values() if isinstance(item, Blocks) else item
         if isinstance(item, Blocks):
-            blocks[name] = item.stored(order)
+            blocks[name] = in_order(item.quant, item.data, "little", order)
+            quants[name] = item.quant.name
     case = Case(
         case_id(layout.name, sample.kind, sample.category, sample.label),
         layout.export,
-        (layout.encode(layout.entries(sample.items)) if file is None else file,),
-        Loads(arrays, blocks=blocks, optional=optional or beyond_limits(layout, sample.items)),
+        (layout.argument(layout.encode(layout.entries(sample.items)) if file is None else file),),
+        Loads(
+            arrays,
+            blocks=blocks,
+            optional=optional or beyond_limits(layout, sample.items),
+            quants=quants,
+            byteorder=order,
+            keeps_rank=layout.rules.keeps_rank,
+            named=layout.has_names,
+        ),
         sample.kind,
         sample.category,
+        arrays,
         covers=topics_of(sample.items),
     )
     if file is None and not blocks:
-        case.source = arrays
+        # Shrinking stays within the dialect.
         case.rebuild = lambda items: load_case(
-            layout, order, sample._replace(items=items), optional=optional
+            layout,
+            order,
+            sample._replace(items=items) if layout.holds(items) else sample,
+            optional=optional,
         )
     return case
 
@@ -75,15 +90,18 @@ def probe_loader(probe: Probe, layout: Layout) -> Support:
     def reasons_for_unknown() -> set[str]:
         files = []
         for rank in (1, 2, 4):
-            item = arbitrary("float32", plain_shape("float32", rank), 0, "")
+            item = arbitrary(
+                "float32", plain_shape("float32", rank, layout.rules.max_elements), 0, ""
+            )
             (entry,) = layout.entries({"w0": item})
-            files.append(layout.encode([entry._replace(kind=UNKNOWN)]))
-        errors = [probe.error(layout.export, (file,)) for file in files]
+            if layout.holds({"w0": item}):
+                files.append(layout.encode([entry._replace(kind=UNKNOWN)]))
+        errors = [probe.error(layout.export, (layout.argument(file),)) for file in files]
         return {_wording(error.reason) for error in errors if isinstance(error, CallError)}
 
     return probe_support(
         probe,
-        layout.kinds,
+        layout,
         lambda items: load_case(layout, "little", Sample("", "", items)),
         lambda _, reason: _wording(reason) in reasons_for_unknown(),
     )
@@ -91,7 +109,7 @@ def probe_loader(probe: Probe, layout: Layout) -> Support:
 
 def _wording(reason: str) -> str:
     """An error without the numbers and type names in it."""
-    return re.sub(r"[A-Z0-9_]+", "", reason)
+    return re.sub(r"[<>|][a-zA-Z]\d+|[A-Z0-9_]+", "", reason)
 
 
 def valid_cases(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[Case]:
@@ -104,14 +122,28 @@ def valid_cases(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[
         for turn in ("first", "second", "third"):
             sample = Sample(turn, "loaded again", {"w": samples.row(kind, 6)}, kind)
             yield load_case(layout, order, sample)
-    if layout.name == "tvm" and "bool" in offered:
+    if layout.format == "tvm" and "bool" in offered:
         yield _old_bool(layout, order, samples)
     if offered:
+        if layout.has_columns:
+            yield from _by_columns(layout, order, samples)
         names = ("z/a", NAMES["non-ascii"], "m")
         items = {name: samples.row(offered[0], 3 + at) for at, name in enumerate(names)}
+        if not layout.holds(items):
+            items = {"m": items["m"]}
         for label, file, optional in layout.dialects(layout.entries(items)):
             sample = Sample(label, "dialects", items, offered[0])
             yield load_case(layout, order, sample, file, optional=optional)
+
+
+def _by_columns(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[Case]:
+    """A loader may refuse Fortran's order. It may not take the columns for rows."""
+    for kind in samples.deep_kinds():
+        for rank in sorted({1, 2, 3}.intersection(samples.support.ranks[kind])):
+            items = {"w": samples.tensor(kind, samples.support.plain(kind, rank))}
+            file = layout.encode(layout.entries(items), by_columns=True)
+            sample = Sample(f"rank-{rank}", "Fortran order", items, kind)
+            yield load_case(layout, order, sample, file, optional=True)
 
 
 def _addresses(layout: Layout, order: ByteOrder, samples: Samples, kind: str) -> Iterator[Case]:
@@ -130,10 +162,12 @@ def _addresses(layout: Layout, order: ByteOrder, samples: Samples, kind: str) ->
     remainders: Sequence[int] = range(8) if layout.states_sizes else [0]  # GGUF aligns its data
     for remainder in remainders:
         items = {"w" * ((remainder - start - 1) % 32 + 1): item}
-        yield aligned(f"aligned-plus-{remainder}", items, encode(items))
+        if layout.holds(items):
+            yield aligned(f"aligned-plus-{remainder}", items, encode(items))
     counts = (64, 16, 8, 33, 31, 17, 15, 9, 7, 3, 1)
     items = {f"w{at}": samples.row(kind, count) for at, count in enumerate(counts)}
-    yield aligned("aligned-sizes", items, layout.encode(layout.entries(items)))
+    if layout.holds(items):
+        yield aligned("aligned-sizes", items, layout.encode(layout.entries(items)))
 
 
 def _old_bool(layout: Layout, order: ByteOrder, samples: Samples) -> Case:

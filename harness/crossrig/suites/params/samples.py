@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from crossrig.cases.suite import Job
 from crossrig.suites.params import values
-from crossrig.suites.params.support import RARE, Support, in_blocks, plain_shape, possible_ranks
+from crossrig.suites.params.support import RARE, Support, allowed_ranks, in_blocks, plain_shape
 from crossrig.suites.params.values import Item
 
 _ONE_OF_EACH_PATH = {"bool", "int8", "bfloat16", "float32", "int64", "complex64", "Q4_0", "Q6_K"}
@@ -78,9 +78,19 @@ class Samples:
         return [kind for kind in self.support.kinds if self.thorough or kind in _ONE_OF_EACH_PATH]
 
     def __iter__(self) -> Iterator[Sample]:
+        """Each once, since a dialect may make two the same."""
+        layout, seen = self.support.layout, set()
+        for sample in self._all():
+            key = sample.kind, sample.category, sample.label
+            pointless = sample.category == "names" and not layout.has_names
+            if key not in seen and not pointless and layout.holds(sample.items):
+                seen.add(key)
+                yield sample
+
+    def _all(self) -> Iterator[Sample]:
         for kind in self.support.ranks:  # offered or not, so that what is declined gets counted
-            for rank in sorted(possible_ranks(kind)):
-                yield self._one(kind, "ranks", plain_shape(kind, rank))
+            for rank in sorted(allowed_ranks(self.support.layout, kind)):
+                yield self._one(kind, "ranks", self.support.plain(kind, rank))
         for kind in self.support.kinds:
             yield from self._special_values(kind)
         for kind in self.deep_kinds():
@@ -99,7 +109,9 @@ class Samples:
     def _special_values(self, kind: str) -> Iterator[Sample]:
         if rank := len(self.support.shape(kind, 1)):
             for label, item in values.special(kind, thorough=self.thorough).items():
-                yield Sample(label, "special values", {"w": values.with_rank(item, rank)}, kind)
+                most = self.support.layout.rules.max_elements
+                kept = values.with_rank(values.first_values(item, most) if most else item, rank)
+                yield Sample(label, "special values", {"w": kept}, kind)
 
     def _edge_shapes(self, kind: str) -> Iterator[Sample]:
         ranks = sorted(rank for rank in self.support.ranks[kind] if rank)
@@ -156,7 +168,8 @@ class Samples:
         }.items():
             items = {f"w{at}": self.row(kind, count, str(at)) for at, count in enumerate(counts)}
             yield Sample(label, "several tensors", items, kind)
-        shapes = [plain_shape(kind, rank) for rank in sorted(self.support.ranks[kind]) if rank < 5]
+        ranks = sorted(self.support.ranks[kind])
+        shapes = [self.support.plain(kind, rank) for rank in ranks if rank < 5]
         items = {
             f"w{at}": self.tensor(kind, shape) for at, shape in enumerate(shapes[::-1] + shapes)
         }
@@ -166,6 +179,8 @@ class Samples:
 
     def _names(self, kind: str) -> Iterator[Sample]:
         lengths = around(8, 16, 32, 64, 128, 256, 512, 1024, 4096, 2**16)
+        if most := self.support.layout.rules.max_name_bytes:
+            lengths += [min(most, 2**16)]
         text = "".join(f"{at}." for at in range(15_000))
         for label, names in {
             **{label: (name,) for label, name in _MORE_NAMES.items()},
@@ -180,6 +195,8 @@ class Samples:
         counts = [0, 2, *around(8, 16, 32, 64), 257]
         if self.thorough:
             counts += [127, 128, 129, 255, 256, 1000, 1025]
+        if most := self.support.layout.rules.max_tensors:
+            counts += [min(most, 4097)]
         for count in counts + [4097, 2**16 + 1] * self._long:
             items = {f"p{at}": self.row(kind, 1 + at % 3, str(at)) for at in range(count)}
             yield Sample(str(count), "tensor counts", items, kind)
@@ -192,14 +209,14 @@ class Samples:
         for kind in self.deep_kinds()[1:]:
             items = {"a": self.row(first, 3), "b": self.row(kind, 5), "c": self.row(first, 2)}
             yield Sample(f"{kind}-between", "mixed dtypes", items)
-        rng = random.Random(self._seed)
+        rng, full = random.Random(self._seed), not self.support.layout.rules.empty_tensors
         for number in range(2000 if self._long else 20):
             items = {}
             for at in range(rng.randint(1, 6)):
                 kind = rng.choice(kinds)
                 rank = rng.choice(self.support.ranks[kind])
                 most = max(2, round((2000 / values.block_values(kind)) ** (1 / max(rank, 1))))
-                shape = tuple(rng.randint(rng.random() > 0.05, most) for _ in range(rank))
+                shape = tuple(rng.randint(rng.random() > 0.05 or full, most) for _ in range(rank))
                 name = "".join(rng.choices("abc._é重", k=rng.randint(0, 12))) + str(at)
                 items[name] = self.tensor(kind, in_blocks(kind, shape), name)
             yield Sample(str(number), "seeded", items)

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import cast
+from typing import Any, cast
 
 from crossrig.calls.device import Library
+from crossrig.calls.wire import Keyword
 from crossrig.cases.case import Case, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job, SuiteContext
@@ -12,7 +13,8 @@ from crossrig.core.dtypes import Array
 from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing
 from crossrig.params import save_param_dict
 from crossrig.suites.params.expectations import Saves
-from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.layouts import FORMATS, exported, loaders
+from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.loading import (
     beyond_limits,
     case_id,
@@ -22,51 +24,80 @@ from crossrig.suites.params.loading import (
 )
 from crossrig.suites.params.samples import Sample, Samples
 from crossrig.suites.params.support import Probe, Support, probe_support
+from crossrig.suites.params.values import QUANTISED
 
-EXPORT = "save_params_tvm"
-TVM = LAYOUTS["tvm"]
+TVM = FORMATS["tvm"]
 MOST_PEERS = 4
 """All the others of the built-in lab. More would make a large lab's work grow as its square."""
 
 
-def _save_case(sample: Sample, *, optional: bool = False) -> Case:
+def savers(format: str, job: Job, lib: Library) -> Iterator[Layout]:
+    """The format as each of the subject's savers must write it."""
+    for export in exported(lib, f"save_params_{format}"):
+        layout = FORMATS[format].bound(export, job, lib.device.target.byteorder)
+        layout.name = f"{format}-save{'-path' * layout.by_path}"
+        layout.kinds = tuple(kind for kind in layout.kinds if kind not in QUANTISED)
+        yield layout
+
+
+def save_case(layout: Layout, sample: Sample, *, optional: bool = False) -> Case:
     tensors = cast(Mapping[str, Array], sample.items)
-    return Case(
-        case_id("tvm-save", sample.kind, sample.category, sample.label),
-        EXPORT,
+    args: Any = tensors
+    if layout.by_path:
+        args = layout.argument(None), *(Keyword(*each) for each in tensors.items())
+    native = layout.rules.file_byte_order == "native"
+    expect = Saves(
         tensors,
-        Saves(tensors, optional or beyond_limits(TVM, tensors)),
+        optional or beyond_limits(layout, tensors),
+        layout.format,
+        layout.byteorder if native else None,
+        layout.rules.keeps_rank,
+    )
+    return Case(
+        case_id(layout.name, sample.kind, sample.category, sample.label),
+        layout.export,
+        args,
+        expect,
         sample.kind,
         sample.category,
         tensors,
-        lambda items: _save_case(sample._replace(items=items), optional=optional),
+        functools.partial(_resave, layout, sample, optional),
         covers=topics_of(tensors),
     )
 
 
-def probe_saver(probe: Probe) -> Support:
+def _resave(layout: Layout, sample: Sample, optional: bool, items: Mapping[str, Array]) -> Case:
+    """Shrinking stays within the dialect."""
+    kept = sample._replace(items=items) if layout.holds(items) else sample
+    return save_case(layout, kept, optional=optional)
+
+
+def probe_saver(probe: Probe, layout: Layout) -> Support:
     """No dtype can be made up for a saver, so its loader tells which ones the subject knows."""
 
     @functools.cache
     def known() -> list[str]:
-        return probe_loader(probe, TVM).kinds if TVM.export in probe.exports else list(TVM.kinds)
+        order = probe.lib.device.target.byteorder
+        for export in exported(probe.lib, FORMATS[layout.format].export):
+            return probe_loader(probe, FORMATS[layout.format].bound(export, probe.job, order)).kinds
+        return list(layout.kinds)
 
     return probe_support(
         probe,
-        TVM.kinds,
-        lambda items: _save_case(Sample("", "", items)),
+        layout,
+        lambda items: save_case(layout, Sample("", "", items)),
         lambda kind, _: kind not in known(),
     )
 
 
-def save_cases(samples: Samples) -> Iterator[Case]:
+def save_cases(layout: Layout, samples: Samples) -> Iterator[Case]:
     offered = samples.support.kinds
     for sample in samples:
-        yield _save_case(sample, optional=bool(sample.kind) and sample.kind not in offered)
+        yield save_case(layout, sample, optional=bool(sample.kind) and sample.kind not in offered)
 
 
 def saved_by_peers(context: SuiteContext) -> list[tuple[Sample, bytes]]:
-    """The files that other devices saved rightly.
+    """The TVM files that other devices saved rightly.
 
     A wrong one is that device's failure, which its own cases report. Loading it here would put
     the blame on this one.
@@ -75,27 +106,31 @@ def saved_by_peers(context: SuiteContext) -> list[tuple[Sample, bytes]]:
     for peer in context.peers[:MOST_PEERS]:
         try:
             with context.peer(peer) as lib:
-                if not {EXPORT, TVM.export} <= set(lib.exports):
+                saver = next(savers(TVM.format, context.job, lib), None)
+                if not saver or not exported(lib, TVM.export):
                     break
-                saved += _saved_by(lib, peer, context.job)
+                saved += _saved_by(lib, saver, peer, context.job)
         except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing):
             context.note(f"loaded no params saved by {peer}, where the subject could not be run")
     return saved
 
 
-def _saved_by(lib: Library, peer: str, job: Job) -> list[tuple[Sample, bytes]]:
-    samples, saved = Samples(job, probe_saver(Probe(job, lib))), []
+def _saved_by(lib: Library, saver: Layout, peer: str, job: Job) -> list[tuple[Sample, bytes]]:
+    samples, saved = Samples(job, probe_saver(Probe(job, lib), saver)), []
     for kind in samples.support.kinds:
         sample = Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
-        case = _save_case(sample)
+        case = save_case(saver, sample)
         (reply,) = crash_budget_for(job, lib).probe(lib, [case])
         if not reply.error and not judge(case.expect, reply):
             saved.append((sample, reply.arrays[0].tobytes()))
     return saved
 
 
-def exchange_cases(saved: list[tuple[Sample, bytes]], loader: Support) -> Iterator[Case]:
-    for sample, file in saved:
-        # A saver may write an older TVM's codes, which no loader has to know.
-        if sample.kind in loader.kinds and file == save_param_dict(sample.items):
-            yield load_case(TVM, "little", sample, file)
+def exchange_cases(context: SuiteContext, saved: list[tuple[Sample, bytes]]) -> Iterator[Case]:
+    for layout in loaders(TVM, context.job, context.lib):
+        kinds = probe_loader(Probe(context.job, context.lib), layout).kinds
+        for sample, file in saved:
+            # A saver may write an older TVM's codes, which no loader has to know.
+            usual = layout.byteorder == "little" and file == save_param_dict(sample.items)
+            if usual and sample.kind in kinds and layout.holds(sample.items):
+                yield load_case(layout, "little", sample, file)

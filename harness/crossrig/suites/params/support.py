@@ -1,14 +1,16 @@
 """Which dtypes and ranks a subject offers, so that every class of case can be made from those."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from crossrig.calls.device import Library
 from crossrig.calls.wire import Arguments
-from crossrig.cases.case import Case, Survives
+from crossrig.cases.case import Case, Survives, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job
 from crossrig.core.errors import CallError, Timeout, Unsupported
+from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
 
 RARE = frozenset(
@@ -30,27 +32,54 @@ def in_blocks(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*shape[:-1], shape[-1] * block_values(kind)) if shape else shape
 
 
-def plain_shape(kind: str, rank: int) -> tuple[int, ...]:
-    """Small, and not the same backwards."""
-    return in_blocks(kind, (5, *_EXTENTS)[:rank][::-1])
+def plain_shape(kind: str, rank: int, most: int | None = None) -> tuple[int, ...]:
+    """Small, and not the same backwards. It has at most `most` values, or else one block."""
+    extents = [5, *_EXTENTS][:rank][::-1]
+    while most and math.prod(extents) > max(1, most // block_values(kind)):
+        extents[extents.index(max(extents))] -= 1
+    return in_blocks(kind, tuple(extents))
+
+
+def allowed_ranks(layout: Layout, kind: str) -> list[int]:
+    """Those that the dialect leaves."""
+    rules = layout.rules
+    ranks = possible_ranks(kind)
+    return [rank for rank in ranks if rules.holds(plain_shape(kind, rank, rules.max_elements))]
 
 
 @dataclass(frozen=True)
 class Support:
     ranks: Mapping[str, Sequence[int]]
     """For each kind, the ranks that the subject does not decline, those that work first."""
+    layout: Layout
+    """Its dialect bounds the shapes."""
+
+    @classmethod
+    def full(cls, layout: Layout) -> "Support":
+        return cls({kind: allowed_ranks(layout, kind) for kind in layout.kinds}, layout)
+
+    def plain(self, kind: str, rank: int) -> tuple[int, ...]:
+        return plain_shape(kind, rank, self.layout.rules.max_elements)
 
     @property
     def key(self) -> Hashable:
         """Equal for two subjects that get the same cases."""
-        return tuple((kind, *ranks) for kind, ranks in self.ranks.items())
+        ranks = ((kind, *ranks) for kind, ranks in self.ranks.items())
+        return self.layout.export, self.layout.byteorder, *ranks
 
     @property
     def kinds(self) -> list[str]:
         return [kind for kind, ranks in self.ranks.items() if ranks]
 
     def shape(self, kind: str, count: int) -> tuple[int, ...]:
-        """A row of `count` values or blocks, in a rank that the subject offers."""
+        """A row of `count` values or blocks, in a rank that the subject offers.
+
+        The count is the nearest that the dialect allows.
+        """
+        rules = self.layout.rules
+        count = max(count, not rules.empty_tensors)
+        if rules.max_elements:
+            count = min(count, rules.max_elements // block_values(kind))
         rank = next((rank for rank in self.ranks[kind] if rank), 0)
         return in_blocks(kind, (1,) * (rank - 1) + (count,)) if rank else ()
 
@@ -59,17 +88,25 @@ class Probe:
     """Asks a subject what it accepts, and judges nothing: cases do that afterwards."""
 
     def __init__(self, job: Job, lib: Library) -> None:
-        self.exports = lib.exports
-        self._lib, self._crash_budget = lib, crash_budget_for(job, lib)
+        self.job, self.lib, self._crash_budget = job, lib, crash_budget_for(job, lib)
+
+    def passes(self, case: Case) -> bool:
+        (answer,) = self._crash_budget.probe(self.lib, [case])
+        return answer.error is None and not judge(case.expect, answer)
+
+    def bears(self, case: Case) -> bool:
+        """Whether it passes the case, or fairly declines it."""
+        (answer,) = self._crash_budget.probe(self.lib, [case])
+        return not judge(case.expect, answer)
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
-        (answer,) = self._crash_budget.probe(self._lib, [Case("", function, arguments, Survives())])
+        (answer,) = self._crash_budget.probe(self.lib, [Case("", function, arguments, Survives())])
         return answer.error
 
 
 def probe_support(
     probe: Probe,
-    kinds: Sequence[str],
+    layout: Layout,
     make: Callable[[Mapping[str, Item]], Case],
     unknown: Callable[[str, str], bool],
 ) -> Support:
@@ -79,13 +116,19 @@ def probe_support(
     if an error is of that sort. It is believed only of a subject that does accept some dtype.
     """
 
+    full = Support.full(layout)
+    kinds = full.kinds
+
     def attempt(kind: str, *ranks: int) -> Exception | None:
-        case = make({f"w{rank}": arbitrary(kind, plain_shape(kind, rank), 0, "") for rank in ranks})
+        items = {f"w{rank}": arbitrary(kind, full.plain(kind, rank), 0, "") for rank in ranks}
+        if not layout.holds(items):
+            return Unsupported("no file holds them all")
+        case = make(items)
         return probe.error(case.function, case.args)
 
     errors: dict[str, dict[int, Exception | None]] = {}
     for kind in kinds:
-        ranks = possible_ranks(kind)
+        ranks = full.ranks[kind]
         together = attempt(kind, *ranks)
         settled = together is None or isinstance(together, Timeout)
         errors[kind] = {rank: together if settled else attempt(kind, rank) for rank in ranks}
@@ -101,4 +144,5 @@ def probe_support(
             return []
         return sorted(left, key=lambda rank: left[rank] is not None)
 
-    return Support({kind: offered(kind) for kind in sorted(kinds, key=lambda k: k not in working)})
+    ordered = sorted(kinds, key=lambda kind: kind not in working)
+    return Support({kind: offered(kind) for kind in ordered}, layout)

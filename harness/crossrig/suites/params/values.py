@@ -13,10 +13,12 @@ from crossrig.calls import wire
 from crossrig.cases.compare import is_float
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
-from crossrig.params.quants import SCALES_AT, Quant, all_quants
+from crossrig.params.quants import FIELDS, Quant, all_quants
 from crossrig_devices.targets import ByteOrder
 
-QUANTISED = ("Q4_0", "Q8_0", "Q4_K", "Q6_K")
+QUANTISED = tuple(FIELDS)
+COMMON_QUANTS = 4
+"""The first so many are in the reference runtime."""
 
 _POOL_BYTES = 1_300_021
 """A prime, so that no chunk size maps a longer tensor onto itself."""
@@ -86,13 +88,28 @@ def _bytes(size: int, seed: int, label: str) -> Array:
     return pool[start : start + size]
 
 
+def _scales_at(quant: Quant) -> list[int]:
+    return [field.at for field in FIELDS[quant.name] if field.scale]
+
+
+def _tame(quant: Quant, blocks: Array) -> None:
+    """Keeps a scale that is no plain float16 finite and normal, as readers differ on the rest."""
+    if quant.name == "MXFP4":
+        blocks[:, 0] = 64 + blocks[:, 0] % 128
+    elif quant.name == "NVFP4":
+        blocks[:, :4] = blocks[:, :4] & 0x3F | 0x08
+    elif quant.name == "IQ1_M":  # the top four bits of its scale
+        blocks[:, -1] = blocks[:, -1] & 0xBF | 0x10
+
+
 def arbitrary(kind: str, shape: tuple[int, ...], seed: int, label: str) -> Item:
     """Random bit patterns, which depend on `label`."""
     count = math.prod(shape)
     if quant := quant_of(kind):
         blocks = _bytes(count // quant.values * quant.bytes, seed, label).reshape(-1, quant.bytes)
         blocks = blocks.copy()
-        for at in SCALES_AT[kind]:
+        _tame(quant, blocks)
+        for at in _scales_at(quant):
             blocks[:, at + 1] = blocks[:, at + 1] & 0xBF | 0x04  # finite and normal
             blocks[:, at] ^= blocks[:, at] == blocks[:, at + 1]
         return Blocks(quant, shape, blocks.reshape(-1))
@@ -133,10 +150,19 @@ def _special_blocks(quant: Quant) -> Blocks:
     blocks = np.empty((len(_SPECIAL_SCALES), len(fills) + 2, quant.bytes), np.uint8)
     blocks[:] = np.arange(blocks.size).reshape(blocks.shape) * 37 % 256
     blocks[:, : len(fills)] = np.array(fills)[:, None]
-    for turn, at in enumerate(SCALES_AT[quant.name]):
+    _tame(quant, blocks.reshape(-1, quant.bytes))
+    for turn, at in enumerate(_scales_at(quant)):
         scales = np.roll(np.array(_SPECIAL_SCALES, "<u2"), turn)
         blocks[:, :, at : at + 2] = scales.view(np.uint8).reshape(-1, 1, 2)
     return Blocks(quant, (blocks.size // quant.bytes * quant.values,), blocks.reshape(-1))
+
+
+def first_values(item: Item, count: int) -> Item:
+    """Of a flat tensor, in whole blocks."""
+    if not isinstance(item, Blocks):
+        return item[:count]
+    blocks = min(count, item.shape[0]) // item.quant.values
+    return Blocks(item.quant, (blocks * item.quant.values,), item.data[: blocks * item.quant.bytes])
 
 
 def with_rank(item: Item, rank: int) -> Item:

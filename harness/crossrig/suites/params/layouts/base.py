@@ -1,10 +1,18 @@
 """What the suite needs to know of a format."""
 
+import copy
+import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
+from crossrig.calls.files import PATH_SUFFIX, OnDisk, Sparse
+from crossrig.cases.dialect import STANDARD
+from crossrig.cases.suite import Job
 from crossrig.core import dtypes
+from crossrig.core.dtypes import Array
+from crossrig.params.formats import get_format
 from crossrig.suites.params.values import Blocks, Item, kind_of
 from crossrig_devices.targets import ByteOrder
 
@@ -14,7 +22,23 @@ UNKNOWN = "unknown"
 WRAPS = {"plus-2^32": 2**32, "plus-2^60": 2**60, "plus-2^63": 2**63}
 """Added to a 64-bit field, each leaves its low 32 bits right."""
 
-Harm = Literal["cut", "magic", "counts", "negative dimension", "size", "length"]
+Harm = Literal["cut", "magic", "counts", "negative dimension", "size", "padded size", "length"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Hole:
+    """Zeros that take no memory."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __bytes__(self) -> bytes:
+        return bytes(self.size)
+
+
+Piece: TypeAlias = bytes | memoryview | Hole
 
 
 class Entry(NamedTuple):
@@ -23,7 +47,7 @@ class Entry(NamedTuple):
     name: bytes
     kind: str
     shape: tuple[int, ...]
-    data: bytes | memoryview
+    data: Piece
     lies: Mapping[str, Any] = MappingProxyType({})
     """Values to write in place of the true ones, by the layout's name for each field."""
 
@@ -51,16 +75,75 @@ class Damage(NamedTuple):
 
 
 class Layout:
-    name: str
-    export: str
+    """A format in one byte order, as one export takes it."""
+
+    format: str
     kinds: tuple[str, ...]
     """Commonest first."""
-    byteorder: ByteOrder = "little"
+    either_order = False
+    """Whether the format has files in both byte orders."""
+    pads = False
+    """Whether a file chooses the alignment of its tensors."""
+    has_names = True
+    has_columns = False
+    """Whether `encode(by_columns=True)` stores a tensor with its first axis running fastest."""
     most_rank = 8
     most_name_bytes = 1000
     """Beyond these two a loader may refuse with an error, as at a limit of its own."""
     states_sizes = True
     """Whether each tensor has a size in bytes, besides its shape, which `lying(size=)` sets."""
+
+    def __init__(self, byteorder: ByteOrder) -> None:
+        self.byteorder = byteorder
+        self.name = self.format
+        self.export = f"load_params_{self.format}"
+        self.rules = STANDARD
+
+    def bound(self, export: str, job: Job, device_order: ByteOrder) -> Self:
+        """A copy for this export, under its dialect."""
+        layout = copy.copy(self)
+        layout.export, layout.rules = export, job.dialect.rules(export)
+        layout.name += "-path" * layout.by_path
+        native = layout.rules.file_byte_order == "native"
+        layout = layout.native(device_order) if native else layout
+        layout.kinds = tuple(filter(layout.rules.takes, layout.all_kinds(job)))
+        return layout
+
+    def native(self, order: ByteOrder) -> Self:
+        layout = copy.copy(self)
+        layout.rules = dataclasses.replace(self.rules, file_byte_order="native")
+        layout.byteorder = order
+        return layout
+
+    def all_kinds(self, job: Job) -> Sequence[str]:
+        return self.kinds
+
+    @property
+    def by_path(self) -> bool:
+        return self.export.endswith(PATH_SUFFIX)
+
+    @property
+    def prefix(self) -> str:
+        """For `struct`."""
+        return ">" if self.byteorder == "big" else "<"
+
+    def argument(self, file: bytes | Array | Sparse | None) -> Any:
+        """The file as the export takes it."""
+        if not self.by_path:
+            return file
+        content = file if isinstance(file, bytes | Sparse | None) else file.tobytes()
+        return OnDisk(content, f"weights{get_format(self.format).suffix}")
+
+    def holds(self, items: Mapping[str, Item]) -> bool:
+        """Whether the format and the dialect allow a file of these."""
+        rules = self.rules
+        return rules == STANDARD or (
+            len(items) <= (rules.max_tensors or math.inf)
+            and all(
+                rules.holds(item.shape) and len(name.encode()) <= (rules.max_name_bytes or math.inf)
+                for name, item in items.items()
+            )
+        )
 
     def entries(self, items: Mapping[str, Item]) -> list[Entry]:
         return [
@@ -73,9 +156,21 @@ class Layout:
             return item.stored(self.byteorder).data
         return dtypes.to_bytes(item, self.byteorder).data
 
+    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+        raise NotImplementedError
+
     def encode(self, entries: Sequence[Entry], **lies: Any) -> bytes:
         """With `padded=False`, the file ends at the last tensor's last byte."""
-        raise NotImplementedError
+        pieces = self.pieces(entries, lies)
+        return b"".join([bytes(each) if isinstance(each, Hole) else each for each in pieces])
+
+    def sparse(self, entries: Sequence[Entry], **lies: Any) -> Sparse:
+        filled, at = [], 0
+        for piece in self.pieces(entries, lies):
+            if not isinstance(piece, Hole):
+                filled.append((at, bytes(piece)))
+            at += len(piece)
+        return Sparse(at, tuple(filled))
 
     def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
         return iter(())

@@ -1,9 +1,10 @@
 """GGUF files in either byte order, whole and damaged."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from crossrig.cases.suite import Job
 from crossrig.params.gguf import (
     ALIGNMENT_KEY,
     ARRAY,
@@ -13,17 +14,20 @@ from crossrig.params.gguf import (
     STRING,
     UINT32,
 )
+from crossrig.params.quants import has_big_endian_form
 from crossrig.suites.params.layouts.base import (
     UNKNOWN,
     WRAPS,
     Damage,
     Dialect,
     Entry,
+    Hole,
     Layout,
+    Piece,
     common_first,
     reversed_bytes,
 )
-from crossrig.suites.params.values import QUANTISED, quant_of
+from crossrig.suites.params.values import COMMON_QUANTS, QUANTISED, quant_of
 from crossrig_devices.targets import ByteOrder
 
 _CODES = {dtype.name: code for code, dtype in DTYPES.items()}
@@ -35,20 +39,31 @@ def _code(kind: str) -> int:
 
 
 class Gguf(Layout):
-    export = "load_params_gguf"
-    kinds = (*common_first(list(_CODES)), *QUANTISED)
+    format = "gguf"
+    either_order = pads = True
+    kinds = (*common_first(list(_CODES)), *QUANTISED[:COMMON_QUANTS])
     most_rank = 4
     most_name_bytes = 63
     states_sizes = False
 
     def __init__(self, byteorder: ByteOrder) -> None:
+        super().__init__(byteorder)
         self.name = f"gguf-{byteorder}"
-        self.byteorder = byteorder
-        self._prefix = ">" if byteorder == "big" else "<"
-        self._architecture = self._key("general.architecture", STRING, self._string(b"test"))
+
+    def all_kinds(self, job: Job) -> Sequence[str]:
+        """The reference runtime has only the common quantised types."""
+        more = QUANTISED[COMMON_QUANTS:] if job.subjects else ()
+        return [
+            *self.kinds,
+            *(k for k in more if self.byteorder == "little" or has_big_endian_form(k)),
+        ]
+
+    @property
+    def _architecture(self) -> bytes:
+        return self._key("general.architecture", STRING, self._string(b"test"))
 
     def _pack(self, layout: str, *values: int) -> bytes:
-        return struct.pack(self._prefix + layout, *[value % 2**64 for value in values])
+        return struct.pack(self.prefix + layout, *[value % 2**64 for value in values])
 
     def _string(self, text: bytes, excess: int = 0) -> bytes:
         return self._pack("Q", len(text) + excess) + text
@@ -59,17 +74,17 @@ class Gguf(Layout):
     def _array(self, kind: int, items: Sequence[bytes], excess: int = 0) -> bytes:
         return self._pack("IQ", kind, len(items) + excess) + b"".join(items)
 
-    def encode(self, entries: Sequence[Entry], **lies: Any) -> bytes:
+    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
         lie = lies.get
         keys = [*lie("first_keys", [self._architecture]), *lie("keys", [])]
         alignment = lie("alignment", DEFAULT_ALIGNMENT)
         if "alignment" in lies:
             keys.insert(1, self._key(ALIGNMENT_KEY, UINT32, self._pack("I", alignment)))
-        data: list[bytes | memoryview] = []
+        data: list[Piece] = []
         offsets, at = {}, 0
         for index in range(len(entries))[:: -1 if lie("backwards") else 1]:
             size, gap = len(entries[index].data), lie("gap", 0) if data else 0
-            data += bytes(gap), entries[index].data, bytes(-size % alignment)
+            data += Hole(gap), entries[index].data, Hole(-size % alignment)
             offsets[index], at = at + gap, at + gap + size + len(data[-1])
         counts = len(entries) + lie("tensor_excess", 0), len(keys) + lie("key_excess", 0)
         parts = [lie("magic", b"GGUF"), self._pack("IQQ", lie("version", 3), *counts), *keys]
@@ -80,8 +95,8 @@ class Gguf(Layout):
             parts.append(self._string(entry.name, own("name_excess", 0)))
             parts.append(self._pack(f"I{len(shape)}QIQ", *fields, offsets[index] + own("shift", 0)))
         header = b"".join(parts)
-        parts = [header, bytes(-len(header) % alignment), *data]
-        return b"".join(parts if lie("padded", True) else parts[:-1])
+        pieces: list[Piece] = [header, Hole(-len(header) % alignment), *data]
+        return pieces if lie("padded", True) else pieces[:-1]
 
     def _metadata(self) -> dict[str, list[bytes]]:
         one = {kind: self._pack(code, 7) for kind, code in SCALARS.items()}

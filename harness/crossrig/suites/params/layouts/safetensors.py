@@ -3,7 +3,7 @@
 import itertools
 import json
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossrig.params.safetensors import DTYPES
@@ -14,6 +14,7 @@ from crossrig.suites.params.layouts.base import (
     Dialect,
     Entry,
     Layout,
+    Piece,
     common_first,
 )
 
@@ -31,11 +32,10 @@ _DEPTH = 100_000
 
 
 class Safetensors(Layout):
-    name = "safetensors"
-    export = "load_params_safetensors"
+    format = "safetensors"
     kinds = common_first(list(_NAMES))
 
-    def encode(self, entries: Sequence[Entry], **lies: Any) -> bytes:
+    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
         lie = lies.get
         members, at = [], 0
         for entry in entries:
@@ -55,8 +55,8 @@ class Safetensors(Layout):
         text = lie("json", _COMPACT).encode(dict(members))
         header = lie("edit", str)(text).encode(errors="surrogateescape")
         header += b" " * lie("spaces", -len(header) % 8)
-        length = struct.pack("<Q", (len(header) + lie("header_excess", 0)) % 2**64)
-        return b"".join([length, header, *(entry.data for entry in entries)])
+        length = struct.pack(f"{self.prefix}Q", (len(header) + lie("header_excess", 0)) % 2**64)
+        return [length, header, *(entry.data for entry in entries)]
 
     def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
         for label, metadata in _METADATA.items():
@@ -81,7 +81,7 @@ class Safetensors(Layout):
             file = self.encode(entries, edit=lambda text, start=start: start + text[1:])
             yield Damage(f"opens-with-{label}", "magic", file)
         whole = self.encode(entries)
-        header = int.from_bytes(whole[:8], "little")
+        header = int.from_bytes(whole[:8], self.byteorder)
         for label, excess in {
             **WRAPS,
             "past-the-end": len(whole) - 7 - header,

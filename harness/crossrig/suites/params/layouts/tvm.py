@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossrig.core import dtypes
@@ -13,6 +13,7 @@ from crossrig.suites.params.layouts.base import (
     Damage,
     Entry,
     Layout,
+    Piece,
     common_first,
     reversed_bytes,
 )
@@ -20,25 +21,25 @@ from crossrig.suites.params.layouts.base import (
 _CODES = {dtype.name: code for code, dtype in dtypes.BY_CODE.items()}
 
 
-def _u64s(*values: int) -> bytes:
-    return struct.pack(f"<{len(values)}Q", *[value % 2**64 for value in values])
+def _u64s(order: str, *values: int) -> bytes:
+    return struct.pack(f"{order}{len(values)}Q", *[value % 2**64 for value in values])
 
 
 def _wrong_magics(magic: int) -> dict[str, int]:
     return {
         **{f"byte-{at}": magic ^ 1 << 8 * at for at in range(8)},
-        "swapped": int.from_bytes(_u64s(magic), "big"),
+        "swapped": int.from_bytes(_u64s("<", magic), "big"),
         "zero": 0,
         "other": FILE_MAGIC ^ TENSOR_MAGIC ^ magic,
     }
 
 
-def _tensor(entry: Entry) -> bytes:
+def _tensor(order: str, entry: Entry) -> bytes:
     lie = entry.lies.get
     code, bits = lie("dtype", (99, 32) if entry.kind == UNKNOWN else _CODES[entry.kind])
     shape = lie("shape", entry.shape)
     return struct.pack(
-        "<QQiiiBBH",
+        f"{order}QQiiiBBH",
         lie("magic", TENSOR_MAGIC),
         lie("reserved", 0),
         *lie("device", (CPU, 0)),
@@ -46,26 +47,25 @@ def _tensor(entry: Entry) -> bytes:
         code,
         bits,
         lie("lanes", 1),
-    ) + _u64s(*shape, lie("size", len(entry.data)))
+    ) + _u64s(order, *shape, lie("size", len(entry.data)))
 
 
 class Tvm(Layout):
-    name = "tvm"
-    export = "load_params_tvm"
+    format = "tvm"
     kinds = common_first(list(_CODES))
 
-    def encode(self, entries: Sequence[Entry], **lies: Any) -> bytes:
+    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
         lie = lies.get
-        named = lie("named", entries)
-        parts: list[bytes | memoryview] = [
-            _u64s(lie("magic", FILE_MAGIC), lie("reserved", 0), lie("names", len(named)))
+        named, order = lie("named", entries), self.prefix
+        parts: list[Piece] = [
+            _u64s(order, lie("magic", FILE_MAGIC), lie("reserved", 0), lie("names", len(named)))
         ]
         for entry in named:
-            parts += _u64s(len(entry.name) + entry.lies.get("name_excess", 0)), entry.name
-        parts.append(_u64s(lie("tensors", len(entries))))
+            parts += _u64s(order, len(entry.name) + entry.lies.get("name_excess", 0)), entry.name
+        parts.append(_u64s(order, lie("tensors", len(entries))))
         for entry in entries:
-            parts += _tensor(entry), entry.data
-        return b"".join(parts)
+            parts += _tensor(order, entry), entry.data
+        return parts
 
     def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
         for label, magic in _wrong_magics(FILE_MAGIC).items():

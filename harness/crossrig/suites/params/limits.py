@@ -1,0 +1,66 @@
+"""Asks a failing loader or saver whether a dialect would explain it, for findings to say."""
+
+import bisect
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+
+from crossrig.cases.case import Case
+from crossrig.cases.dialect import toml_line
+from crossrig.diagnosis.causes import Cause
+from crossrig.suites.params.expectations import Loads, Saves
+from crossrig.suites.params.layouts.base import Layout
+from crossrig.suites.params.samples import Sample, Samples
+from crossrig.suites.params.support import Probe
+from crossrig.suites.params.values import QUANTISED, value_bytes
+
+_LONG_NAME = 65_531
+_SHORT_NAME = 8
+_OWN_ORDER_ONLY = Cause(
+    "own-order-only",
+    "files in the other byte order are refused, though the same in the device's own order load",
+    "Swap as you read, or say that the library takes only native files.",
+    "byteorder",
+)
+
+MakeCase = Callable[[Layout, Sample], Case]
+
+
+def with_excuses(
+    probe: Probe, layout: Layout, samples: Samples, make: MakeCase, cases: Iterable[Case]
+) -> Iterator[Case]:
+    """The same cases, each with the lines of a dialect that the subject seems to need for it."""
+    kinds = [kind for kind in samples.support.kinds if kind not in QUANTISED]
+    if not (probe.job.subjects and kinds):
+        return iter(cases)
+    kind = next((each for each in kinds if value_bytes(each) > 1), kinds[0])
+
+    def case_of(tried: Layout, name_bytes: int = 1) -> Case:
+        return make(tried, Sample("", "", {"w" * name_bytes: samples.row(kind, 3)}, kind))
+
+    native, foreign = layout.native(probe.lib.device.target.byteorder), False
+    if layout.rules.file_byte_order != "native" and not probe.passes(case_of(layout)):
+        foreign = probe.passes(case_of(native))
+    longest = None if foreign else _longest_name(layout, lambda n: probe.bears(case_of(layout, n)))
+    return (_excused(case, foreign, longest) for case in cases)
+
+
+def _excused(case: Case, foreign: bool, longest: int | None) -> Case:
+    expect = case.expect
+    if not isinstance(expect, Loads | Saves):
+        return case
+    if foreign:
+        if isinstance(expect, Loads):
+            expect = dataclasses.replace(expect, _refusal=_OWN_ORDER_ONLY)
+        line = toml_line("file_byte_order", "native")
+        return dataclasses.replace(case, expect=expect, excused_by=(line,))
+    if longest and any(len(name.encode()) > longest for name in expect.tensors):
+        return dataclasses.replace(case, excused_by=(toml_line("max_name_bytes", longest),))
+    return case
+
+
+def _longest_name(layout: Layout, bears: Callable[[int], bool]) -> int | None:
+    """The length past which names fail, if there is one."""
+    lengths = range(_SHORT_NAME, min(_LONG_NAME, layout.rules.max_name_bytes or _LONG_NAME) + 1)
+    if not (layout.has_names and lengths) or bears(lengths[-1]) or not bears(lengths[0]):
+        return None
+    return lengths[bisect.bisect_left(lengths, True, key=lambda length: not bears(length)) - 1]

@@ -1,0 +1,134 @@
+"""A loader that takes paths, and only files in its own byte order, is judged by its own rules."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import crossrig
+from crossrig import save_param_dict
+from crossrig.cases.dialect import Dialect
+from crossrig.diagnosis.replay import load_replay, rerun
+from tests.checking import outcomes_of
+from tests.params.arrays import random_blocks, write_gguf
+from tests.params.running import as_subject, check_params
+from tests.support import sampled
+
+NATIVE = Path(__file__).with_name("native.c")
+DTYPES = ["float32", "float16", "int8", "int64", "Q4_1", "Q4_K", "IQ4_XS", "MXFP4"]
+GGUF = ["gguf-little", "gguf-big"]
+
+
+def dialect(**changes):
+    settings = {"dtypes": DTYPES, "max_name_bytes": 63, "max_tensors": 1000} | changes
+    made = Dialect("ggml")
+    for key, value in settings.items():
+        made = made if value is None else made.with_setting(key, value)
+    return made
+
+
+def check(lab, device, *parts, fault="NONE", params=(), **changes):
+    subject = as_subject([NATIVE], [f"-DFAULT={fault}"])
+    return check_params(lab, device, *parts, dialect=dialect(**changes), params=params, **subject)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["powerpc", "x86_64"])
+def test_it_passes_with_no_case_declined(lab, device):
+    results = check(lab, device, *GGUF, "gguf-save")
+    outcomes = outcomes_of(results)
+    assert [each.case for each in outcomes if each.status != "passed"] == []
+    assert {each.dtype for each in outcomes} == {*DTYPES, ""}
+    order = "big" if device == "powerpc" else "little"
+    assert {each.case.split("/")[0] for each in outcomes} == {
+        f"gguf-{order}-path",
+        "gguf-save-path",
+    }
+    assert sum("huge-files" in each.case for each in outcomes) == 2
+    assert len(outcomes) > 1500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("huge", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_a_format_of_one_order_is_written_in_the_devices(lab, huge):
+    outcomes = outcomes_of(check(lab, "powerpc", "tvm", max_file_bytes=None if huge else 2**30))
+    assert {each.status for each in outcomes} == {"passed"}
+    assert sum("huge-files" in each.case for each in outcomes) == 2 * huge
+    assert len(outcomes) > 900
+
+
+FAULTS = {
+    "SIZE_IN_INT32": ("armv7", "huge-file", "huge files"),
+    "OFFSET_IN_UINT32": ("x86_64", "huge-file", "huge files"),
+    "PADDING_WRAPS": ("x86_64", "accepted-padded-size", "padded size"),
+    "SWAPS_K_SCALES": ("powerpc", "scales-not-swapped", "ranks"),
+    "SWAPS_PACKED_BYTES": ("powerpc", "block-bytes-swapped", "ranks"),
+    "LENGTH_IN_SIZE_T": ("powerpc", "accepted-length", "length"),
+    "SAVES_A_SIZE_T": ("armv7", "invalid-file", "ranks"),
+    "LOW_HALF_FIRST": ("powerpc", "wrong-outputs", "ranks"),
+    "FIXED_ALIGNMENT": ("x86_64", "unknown", "dialects"),
+    "WRONG_BLOCK_SIZE": ("x86_64", "wrong-shape", "ranks"),
+}
+ONE_FINDING = list(FAULTS)[:6]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [*ONE_FINDING[:5], *sampled(list(FAULTS)[5:], 1)])
+def test_a_planted_fault_is_caught_as_what_it_is(lab, tmp_path, fault):
+    device, cause, category = FAULTS[fault]
+    parts = ["gguf-save"] if "SAVES" in fault else GGUF
+    few = ["float32", *DTYPES[4:]] if "SWAPS" in fault or "BLOCK" in fault else ["float32"]
+    found = check(lab, device, *parts, fault=fault, dtypes=few).findings
+    assert len(found) == 1 or fault not in ONE_FINDING, [each.title for each in found]
+    finding = next(each for each in found if each.cause.startswith(cause))
+    assert category in finding.classes
+    (tmp_path / "replay.json").write_text(finding.replay)
+    calls = load_replay(tmp_path / "replay.json").calls
+    with lab.lease(device) as leased:
+        for flag, status in {fault: "failed", "NONE": "passed"}.items():
+            built = crossrig.build([NATIVE], target=leased.target, cflags=[f"-DFAULT={flag}"])
+            assert rerun(leased.load(built), calls)[0] == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("part", "change", "line"),
+    [
+        ("gguf-big", {"file_byte_order": "standard"}, 'file_byte_order = "native"'),
+        ("gguf-save", {"max_name_bytes": None}, "max_name_bytes = 63"),
+        ("gguf-little", {"keeps_rank": True}, "keeps_rank = false"),
+        ("gguf-little", {"empty_tensors": True}, "empty_tensors = false"),
+    ],
+)
+def test_a_finding_has_the_line_that_the_dialect_lacks(lab, part, change, line):
+    found = check(lab, "x86_64", part, dtypes=["float32"], **change).findings
+    assert found[0].dialect == ["[tool.crossrig.dialect]", line]
+
+
+def test_a_bound_on_elements_shrinks_the_cases_and_loses_no_class(lab):
+    outcomes = outcomes_of(check(lab, "x86_64", "gguf-little", dtypes=DTYPES[:1], max_elements=2))
+    assert {each.status for each in outcomes} == {"passed"}
+    for word in ("ranks/1x", "special-values", "names", "tensor-counts", "dialects", "cut"):
+        assert any(word in each.case for each in outcomes), word
+
+
+@pytest.mark.parametrize("fault", ["NONE", "SWAPS_K_SCALES"])
+def test_the_users_file_is_converted_for_the_device(lab, tmp_path, fault):
+    quantised = {kind: random_blocks(kind, 500, 3) for kind in ("Q4_1", "Q4_K", "IQ4_XS", "Q5_0")}
+    write_gguf(tmp_path / "f.gguf", {"w": np.arange(6, dtype="f4")}, quantised, "LITTLE")
+    results = check(lab, "powerpc", "file-0-0", fault=fault, params=(str(tmp_path / "f.gguf"),))
+    passed = {each.dtype for each in outcomes_of(results) if each.status == "passed"}
+    spoiled = {"Q4_K", "IQ4_XS"} if fault != "NONE" else set()
+    assert passed == {"float32", *quantised} - spoiled
+    assert [each.cause for each in results.findings] == ["scales-not-swapped"] * bool(spoiled)
+    notes = " ".join(results.devices["powerpc"].notes)
+    assert re.search("converted to big-endian.*Q5_0, with no big-endian form", notes)
+
+
+def test_a_tensor_outside_the_dialect_is_not_sent_and_not_passed(lab, tmp_path):
+    path = tmp_path / "f.params"
+    path.write_bytes(save_param_dict({"w": np.arange(3), "empty": np.zeros(0, "f4")}))
+    results = check(lab, "powerpc", "file-0-0", params=(str(path),))
+    assert [each.status for each in outcomes_of(results)] == ["passed", "unsupported"]
+    assert "does not support 1 of 2 tensors" in results.gaps[0].message
