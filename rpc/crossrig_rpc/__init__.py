@@ -8,6 +8,8 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # Its own resolver reads only /etc/hosts and DNS. The system's also knows raspberrypi.local.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
+LEASE_BEGAN = "[crossrig: the lease began here]"
+"""Stands among a console's last lines, if some are from before the lease."""
 CHUNK_BYTES = 1 << 20
 """Bulk data travels in messages of this size."""
 

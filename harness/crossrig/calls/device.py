@@ -21,6 +21,7 @@ from crossrig.core.errors import BuildError, CallError, InputError
 from crossrig.core.text import suggestion
 from crossrig.toolchain.artifact import Artifact, read_artifact
 from crossrig_devices.targets import ByteOrder, Target, get_target
+from crossrig_rpc.client.console import console_tail
 from crossrig_rpc.client.lease import Lease
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Device:
         self.memory_bytes = facts.memory_bytes
         self.agent_machine = facts.agent_machine
         self.agent_stack = facts.agent_stack
-        self._lease = lease
+        self._lease, self._granted = lease, lease.event
 
     @property
     def byteorder(self) -> ByteOrder:
@@ -81,6 +82,11 @@ class Device:
     def release(self) -> None:
         """Kills what still runs, and returns once the device is free for the next holder."""
         self._lease.release()
+
+    def console(self) -> list[str]:
+        """The last lines of its console, even once it is lost. Empty if it has none."""
+        event = self._granted
+        return console_tail(self._lease.connection, event.device, event.serial)
 
     def put(self, content: Content) -> str:
         """Stores a file on the device, unless it is there already. Returns its SHA-256."""

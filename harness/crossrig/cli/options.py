@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from crossrig_rpc.agent.arguments import seconds
+from crossrig_rpc.agent.arguments import seconds_or_zero
 
 
 class _Once(argparse.Action):
@@ -67,7 +67,7 @@ def add_devices(parser: argparse.ArgumentParser) -> None:
 def add_queueing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--queue-timeout",
-        type=_wait,
+        type=seconds_or_zero,
         default=600.0,
         metavar="SECONDS",
         help="how long to wait for a busy device (default: 600)",
@@ -125,10 +125,6 @@ def compiler_flags(texts: list[str]) -> tuple[str, ...]:
     from crossrig.toolchain.linking import split_flags
 
     return tuple(flag for text in texts for flag in split_flags(text))
-
-
-def _wait(text: str) -> float:
-    return 0.0 if re.fullmatch(r"0+\.?0*", text) else seconds(text)
 
 
 def _priority(text: str) -> int:

@@ -1,6 +1,7 @@
 """`crossrig.Lab`."""
 
 import contextlib
+import functools
 import os
 import random
 import sys
@@ -114,7 +115,12 @@ def lease_any(
 
 
 def acquire(
-    devices: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
+    devices: Sequence[LabDevice],
+    timeout: float,
+    priority: int,
+    *,
+    run: str = "",
+    maintenance: bool = False,
 ) -> tuple[LabDevice, Lease]:
     """`run` names a test run. Waiting for its other workers has no limit; for a repair, it has."""
     _check_lease_options(timeout, priority)
@@ -122,7 +128,7 @@ def acquire(
     # Shuffled so that clients spread over a pool, but an agent that is up beats starting one.
     order = _shuffler.sample(devices, len(devices))
     order.sort(key=lambda d: (d.silent, bool(d.spec.via) and not d.seen))
-    request = AcquireRequest(holder=whoami(), priority=priority, run=run)
+    request = AcquireRequest(holder=whoami(), priority=priority, run=run, maintenance=maintenance)
     acquisition = Acquisition(order, request, _REPAIR_SECONDS if run else timeout)
     try:
         device, lease = acquisition.wait(timeout, _announce)
@@ -130,7 +136,12 @@ def acquire(
         attendance.missed.update(each.identity for each in devices)
         for each in devices:
             each.seen = not each.silent
+        attendance.consoles.update((d.name, d.console_tail) for d in devices if d.quarantined)
         raise
+    if lease.event and lease.event.device.has_console:
+        attendance.consoles[device.name] = functools.partial(
+            device.console_tail, lease.event.serial
+        )
     attendance.leased.add(device.identity)
     return device, lease
 

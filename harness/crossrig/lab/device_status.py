@@ -7,12 +7,16 @@ from typing import Any
 from crossrig.core.errors import DeviceUnavailable
 from crossrig.core.text import printable, table
 from crossrig.lab.inventory import in_parallel
-from crossrig.lab.lab_device import LabDevice, ViewOnly, WrongDevice
+from crossrig.lab.lab_device import LabDevice, Missing, ViewOnly, WrongDevice
 from crossrig_rpc.status import Forbidden, Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _PROBE_SECONDS = 5.0
-_STATE_AFTER: dict[type, str] = {WrongDevice: "mismatched", Unauthenticated: "unauthorized"}
+_STATE_AFTER: dict[type, str] = {
+    WrongDevice: "mismatched",
+    Unauthenticated: "unauthorized",
+    Missing: "missing",
+}
 Row = dict[str, Any]
 
 
@@ -32,6 +36,7 @@ def _row(device: LabDevice) -> Row:
             found.state, busy
         )
         state = "drained" if state == "draining" and not found.holders else state
+        state = "maintenance" if any(claim.maintenance for claim in found.holders) else state
     except Forbidden as error:
         problem, state = str(error), "forbidden"
     except DeviceUnavailable as error:
@@ -69,6 +74,7 @@ def _claim(claim: pb.Claim) -> Row:
         "lease": claim.serial,
         "holder": claim.holder,
         "user": claim.user or None,
+        "maintenance": claim.maintenance,
         "priority": claim.priority,
         "seconds": round(claim.seconds, 1),
     }

@@ -73,7 +73,7 @@ class Inventory:
             return cls("the built-in lab", lambda: specs, built_in=True, agent=agent)
         if is_registry_url(source):
             registry = Registry(os.fspath(source))
-            return cls(str(registry.url), registry.specs)
+            return cls(str(registry.url), registry.specs, retire=registry.retire)
         if not (name := os.fspath(source)).strip():
             raise InputError("the lab's name is empty. Leave it out for the built-in lab.")
         if is_remote(name):

@@ -11,6 +11,7 @@ from crossrig.lab.spec import Spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, find_target
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
+from crossrig_rpc.client.console import console_tail
 from crossrig_rpc.launch import RunningAgent, start_agent
 from crossrig_rpc.status import Forbidden, Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
@@ -25,6 +26,10 @@ Starter = Callable[[Spec], RunningAgent]
 
 class WrongDevice(DeviceUnavailable):
     """The agent answers, but its device is not what the lab says."""
+
+
+class Missing(DeviceUnavailable):
+    """The lab remembers the device, but its agent is gone."""
 
 
 class ViewOnly(Forbidden):
@@ -173,6 +178,12 @@ class LabDevice:
             if self._closed:
                 raise DeviceUnavailable(f"{self.name}: its lab is closed")
             self.silent = True
+            if self.spec.missing:  # Its address may be another device's by now.
+                raise Missing(
+                    f"{self.name} is missing: its agent, last at {self.spec.address}, went away "
+                    f"without stopping cleanly. Start it again, or run `crossrig devices retire "
+                    f"{self.name}`."
+                )
             if self._agent and not self._agent.alive():
                 self._disconnect()
             if self._connection is None:
@@ -230,6 +241,17 @@ class LabDevice:
                 f'{self.name}: you may not use it: {description.user} has the role "view". '
                 "Ask whoever keeps its agent's access file."
             )
+
+    def console_tail(self, lease: int = 0) -> list[str]:
+        """The console's last lines, if its agent has one and still answers."""
+        if self._connection and self.description:
+            return console_tail(self._connection, self.description, lease)
+        return []
+
+    @property
+    def quarantined(self) -> bool:
+        """As of its latest description."""
+        return bool(self.description and self.description.state == pb.Description.QUARANTINED)
 
     def close(self) -> None:
         with self._lock:

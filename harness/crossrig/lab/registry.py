@@ -35,7 +35,7 @@ class Registry:
             started = time.monotonic()
             if self._specs is None or started >= self._stale_at:
                 try:
-                    self._specs = [self._spec(entry) for entry in self._listing.entries()]
+                    self._specs = [self._spec(*each) for each in self._listing.entries()]
                 except DeviceUnavailable:
                     if self._specs is None:
                         raise
@@ -44,7 +44,12 @@ class Registry:
                 self._stale_at = now + max(_FRESH_SECONDS, 10 * (now - started))
             return self._specs
 
-    def _spec(self, entry: Entry) -> Spec:
+    def retire(self, name: str) -> None:
+        with self._lock:
+            self._listing.retire(name)
+            self._stale_at = 0.0
+
+    def _spec(self, entry: Entry, missing: bool) -> Spec:
         token = self._tokens
         if token and token.is_dir():
             token /= f"{entry.name}.token"
@@ -57,4 +62,5 @@ class Registry:
             entry.pool and entry.pool.lower(),
             address=entry.address,
             access=Access(token, entry.tls, ca, cert, key),
+            missing=missing,
         )

@@ -21,6 +21,10 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
+def seconds_or_zero(text: str) -> float:
+    return 0.0 if re.fullmatch(r"0+\.?0*", text) else seconds(text)
+
+
 def count(text: str) -> int:
     if not re.fullmatch("[0-9]{1,6}", text) or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
@@ -79,8 +83,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("recovery").add_argument
     add("--quarantine-after", type=count, default=default.quarantine_after, metavar="N",
         help="failures of the link or device in a row (default: %(default)s)")  # fmt: skip
+    add("--health-every", type=seconds_or_zero, default=default.health_every, metavar="SECONDS",
+        help="check an idle device this often (default: 30); 0 for never")  # fmt: skip
     add("--recover-command", metavar="SHELL", help="revives a quarantined device")
-    add("--health-command", metavar="SHELL", help="must succeed before a quarantine ends")
+    add("--health-command", metavar="SHELL", help="must succeed at each check")
 
     add = parser.add_argument_group("registry").add_argument
     add("--registry", metavar="URL", help="register at etcd://HOST:PORT/PREFIX")

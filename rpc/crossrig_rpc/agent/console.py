@@ -3,14 +3,20 @@
 A thread keeps the port open, and opens it again whenever it goes away, as a USB adapter does when
 its board is switched off. Positions in the log count bytes since the agent started, so a reader can
 resume, and can tell when it has fallen behind what is kept.
+
+The log is marked where each lease and each recovery began. A report's lines stop at the recovery
+that followed its lease, or the messages of the next boot would push the crash out of them.
 """
 
+import collections
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from crossrig_devices.errors import DeviceUnavailable, InputError
+from crossrig_rpc.agent.console_tail import last_lines
 from crossrig_rpc.agent.feed import Waiter
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.methods import Call
@@ -19,6 +25,12 @@ KEPT_BYTES = 1 << 20
 MAX_INPUT_BYTES = 64 << 10
 
 _CHUNK_BYTES = 64 << 10
+_TAIL_BYTES = 256 << 10
+_MARKS_KEPT = 1000
+_RECOVERY = 0
+"""Stands in a mark for a lease's serial, which starts from 1."""
+_QUIET_SECONDS = 0.2
+_SETTLE_SECONDS = 2.0
 _TYPED_AT_ONCE = 256
 _READ_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
@@ -35,6 +47,7 @@ class Console:
         self._changed = threading.Condition()
         self._log = bytearray()
         self._end = 0
+        self._marks: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MARKS_KEPT)
         self._typing = threading.Lock()
         self._type: Callable[[bytes], object] | None = None
         self._closed = threading.Event()
@@ -57,9 +70,48 @@ class Console:
             self._end += len(data)
             self._changed.notify_all()
 
-    @property
-    def end(self) -> int:
-        return self._end
+    def mark_lease(self, serial: int) -> None:
+        with self._changed:
+            self._marks.append((serial, self._end))
+
+    def mark_recovery(self) -> None:
+        if self.exists:
+            self._settle()
+            self.mark_lease(_RECOVERY)
+
+    def tail(self, serial: int, quarantined: bool) -> list[str]:
+        """With no such lease, they are the latest, or those from before the present quarantine."""
+        self._require()
+        if self._span(serial, quarantined)[1] is None:
+            self._settle()
+        with self._changed:
+            start, stop = self._span(serial, quarantined)
+            stop = self._end if stop is None else stop
+            earlier = None if start is None else self._between(0, start)
+            log = self._between(start or 0, stop)
+        return last_lines(earlier, log)
+
+    def _span(self, serial: int, quarantined: bool) -> tuple[int | None, int | None]:
+        """Where the lease began, and where the recovery after it did."""
+        with self._changed:
+            marks = list(self._marks)
+        recoveries = [(at, position) for at, (who, position) in enumerate(marks) if not who]
+        for at, (who, start) in enumerate(marks):
+            if who and who == serial:
+                return start, next((position for n, position in recoveries if n > at), None)
+        return None, recoveries[-1][1] if quarantined and recoveries else None
+
+    def _between(self, start: int, stop: int) -> bytes:
+        oldest = self._end - len(self._log)
+        start = max(start, stop - _TAIL_BYTES, oldest)
+        return bytes(self._log[start - oldest : max(stop - oldest, 0)])
+
+    def _settle(self) -> None:
+        """A serial line is slow, so the link drops before a panic has been printed to its end."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        with self._changed:
+            while self._changed.wait(_QUIET_SECONDS) and time.monotonic() < deadline:
+                pass
 
     def read(self, offset: int, follow: bool, call: Call) -> Iterator[tuple[int, bytes]]:
         """Yields the position of each chunk, and its bytes."""

@@ -31,7 +31,7 @@ def _serve(device: Lockable, leases: Leases) -> None:
         try:
             other = device.lock(holder)
         except (Error, OSError):
-            # The lease's first job tries again, and its failure counts toward quarantine.
+            # The next check or job tries again, and its failure counts toward quarantine.
             other = None
         if other:
             leases.set_locked(False, other)

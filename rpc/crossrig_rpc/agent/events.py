@@ -21,7 +21,7 @@ _KINDS = frozenset(
         *("agent_started", "agent_stopping", "access_reloaded", "access_rejected"),
         *("lease_requested", "lease_granted", "lease_ended", "wait_ended", "lease_cleaned"),
         *("operated", "device_failed", "quarantined", "recovery_failed", "recovered"),
-        *("device_reset", "console_lost", "console_opened"),
+        *("check_failed", "device_reset", "console_lost", "console_opened"),
     )
 )
 

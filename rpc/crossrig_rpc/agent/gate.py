@@ -19,10 +19,10 @@ OWNER = User("", Role.OPERATE)
 """Whoever has the agent's own token."""
 
 _NEEDS = {
-    **dict.fromkeys(("Describe", "ReadEvents", "ReadConsole"), Role.VIEW),
+    **dict.fromkeys(("Describe", "ReadEvents", "ReadConsole", "TailConsole"), Role.VIEW),
     **dict.fromkeys(("Check", "Watch", "ServerReflectionInfo"), Role.VIEW),
     **dict.fromkeys(("Acquire", "Heartbeat", "Release", "Stat", "Put", "Run", "Host"), Role.USE),
-    **dict.fromkeys(("WriteConsole",), Role.USE),
+    "WriteConsole": Role.USE,
 }
 """Any other method needs the highest role."""
 

@@ -1,17 +1,28 @@
-"""Takes a failing device out of service, and brings it back.
+"""Takes a failing device out of service before a job meets it, and brings it back.
 
-After several failures in a row the device is quarantined, which ends its leases. Once they are
-cleaned up, a background thread runs the operator's recovery hook, probes the device and runs the
-health check. It retries with growing pauses until the device passes.
+One thread does all that the agent itself does to the device, and no lease is granted meanwhile.
+
+- A *check* probes the device, makes a folder on it and runs the operator's health command. It comes
+  when the device has been idle for a while, and as soon as it is free after a failure.
+- A *ping* only makes the folder. It comes before a grant, unless the device has just been seen to
+  work. If it fails, a check decides, since a link that dropped may be back by now.
+- A *recovery* resets the device, and then checks it with growing pauses until it passes.
+
+One failed check quarantines the device, and so do several failed jobs in a row. A drained device is
+left alone unless an operator asks, since somebody may have their hands in it.
 """
 
+import math
 import os
 import threading
+import time
+from collections.abc import Callable
 
 from crossrig_devices.errors import DeviceUnavailable, Error
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Exit, Resettable, Transport
 from crossrig_devices.transports.host_process import LocalProcess
+from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.leases import Leases
 from crossrig_rpc.agent.pump import Pump
@@ -19,8 +30,10 @@ from crossrig_rpc.agent.settings import Settings
 
 _COMMAND_SECONDS = 600.0
 _LONGEST_PAUSE = 30.0
-_CHECKS_PER_HOOK = 10
-"""With the growing pauses, a board gets about two minutes to boot before the hook runs again."""
+_CHECKS_PER_RESET = 10
+"""With the growing pauses, a board gets about two minutes to boot before the next reset."""
+_TRUSTED_SECONDS = 2.0
+"""A harness takes leases one after another, and should not pay for a ping each time."""
 
 
 class Health:
@@ -29,61 +42,158 @@ class Health:
         transport: Transport,
         target: Target,
         leases: Leases,
+        console: Console,
         settings: Settings,
         journal: Journal,
     ) -> None:
         self._transport = transport
         self._target = target
         self._leases = leases
+        self._changed = leases.claims_changed
+        self._console = console
         self._settings = settings
         self._journal = journal
         self._failures = 0
-        threading.Thread(target=self._recovery_loop, name="recovery", daemon=True).start()
+        self._suspect = False
+        """A job has failed, and nothing has worked since."""
+        self._attempts = 0
+        self._next_attempt = 0.0
+        self._requests = 0
+        self._requested = False
+        """An operator asked for this round of attempts."""
+        self.problem = ""
+        """Why recovery has not worked so far."""
+        self.worked()
+        threading.Thread(target=self._serve, name="health", daemon=True).start()
 
     def worked(self) -> None:
         self._failures = 0
+        self._trust(_TRUSTED_SECONDS)
 
     def failed(self, error: BaseException) -> None:
         """Counts a failure of the link or the device. Do not call it when a program crashes."""
-        with self._leases.state_changed:
+        with self._changed:
             self._failures += 1
+            self._trust(0)
+            self._suspect = True
             self._journal.record("device_failed", error=str(error), in_a_row=self._failures)
             if self._failures >= self._settings.quarantine_after:
                 self._leases.set_quarantined(f"{self._failures} failures in a row, last: {error}")
 
     def restore(self) -> None:
-        self._failures = 0
+        """Ends a quarantine on an operator's word. The device is still pinged before a grant."""
+        with self._changed:
+            self._trust(0)
+            self._end_quarantine()
+
+    def request_recovery(self, why: str) -> None:
+        with self._changed:
+            if holder := self._leases.ordinary_holder():
+                raise DeviceUnavailable(
+                    f"it is held by {holder}. Drain it and wait, or revoke the lease first."
+                )
+            self._requests += 1
+            self._attempts, self._next_attempt, self._requested, self.problem = 0, 0.0, True, ""
+            self._leases.set_quarantined(self._leases.quarantined or why)
+
+    def _trust(self, seconds: float) -> None:
+        self._suspect = False
+        checks = self._settings.health_every > 0
+        self._leases.trust_until(time.monotonic() + seconds if checks else math.inf)
+
+    def _end_quarantine(self) -> None:
+        self._failures = self._attempts = 0
+        self._next_attempt, self._requested, self.problem = 0.0, False, ""
         self._leases.set_quarantined(None)
 
-    def _recovery_loop(self) -> None:
-        changed = self._leases.state_changed
+    def _serve(self) -> None:
         while True:
-            with changed:
-                changed.wait_for(self._leases.awaits_recovery)
-            attempt = 0
-            while self._leases.awaits_recovery() and not self._recover(attempt):
-                with changed:
-                    changed.wait(min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE))
-                attempt += 1
+            with self._changed:
+                work, due = self._next_work()
+                while (left := due - time.monotonic()) > 0:
+                    self._changed.wait(min(left, 3600))
+                    work, due = self._next_work()
+                ours = self._leases.begin_check()
+                if not ours:  # Another agent's client has the device.
+                    self._suspect, self._next_attempt = False, time.monotonic() + 2
+            if ours:
+                work()
+            self._leases.end_check()
 
-    def _recover(self, attempt: int) -> bool:
+    def _next_work(self) -> tuple[Callable[[], None], float]:
+        """What to do, and when, unless something changes before then."""
+        leases, every = self._leases, self._settings.health_every
+        if leases.quarantined is not None:
+            allowed = not leases.ordinary_holder() if self._requested else leases.unattended()
+            return self._recover, self._next_attempt if allowed else math.inf
+        if not every or not leases.unattended():
+            return self._check_idle, math.inf
+        if self._suspect:
+            return self._check_idle, 0
+        if leases.waiter_needs_check():
+            return self._ping, 0
+        return self._check_idle, leases.idle_since + every
+
+    def _ping(self) -> None:
+        if self._problem_in(lambda: self._transport.workspace().close()):
+            self._check_idle()
+        else:
+            self._trust(_TRUSTED_SECONDS)
+
+    def _check_idle(self) -> None:
+        problem = self._problem_in(self._check)
+        self._journal.count("health_checks")
+        if not problem:
+            self._trust(_TRUSTED_SECONDS)
+        elif not self._leases.closed:
+            self._journal.record("check_failed", error=problem)
+            self._leases.set_quarantined(f"a check failed: {problem}")
+
+    def _recover(self) -> None:
+        with self._changed:
+            attempt, requests = self._attempts, self._requests
+        if attempt == 0:
+            self._console.mark_recovery()
+        problem = self._problem_in(self._reset) if attempt % _CHECKS_PER_RESET == 0 else ""
+        problem = problem or self._problem_in(self._check)
+        with self._changed:
+            if requests != self._requests or self._leases.quarantined is None:
+                return  # An operator has spoken since this attempt began.
+            if not problem:
+                self._trust(_TRUSTED_SECONDS)
+                self._end_quarantine()
+                return
+            self._journal.record("recovery_failed", error=problem)
+            self.problem = f"it has not recovered yet: {problem}"
+            self._attempts += 1
+            self._requested &= self._attempts < _CHECKS_PER_RESET
+            pause = min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE)
+            self._next_attempt = time.monotonic() + pause
+
+    def _problem_in(self, step: Callable[[], object]) -> str:
         try:
-            if self._settings.recover_command and attempt % _CHECKS_PER_HOOK == 0:
-                self._run("recovery hook", self._settings.recover_command)
-            elif isinstance(self._transport, Resettable) and attempt % _CHECKS_PER_HOOK == 0:
-                self._journal.record("device_reset")
-                self._transport.reset()
-            found = self._transport.probe().target
-            if found != self._target:
-                raise DeviceUnavailable(f"the device is now {found}, not {self._target}")
-            self._transport.workspace().close()
-            if self._settings.health_command:
-                self._run("health check", self._settings.health_command)
+            step()
         except (Error, OSError) as error:
-            self._journal.record("recovery_failed", error=str(error))
-            return False
-        self.restore()
-        return True
+            return str(error) or repr(error)
+        except Exception as error:  # If this thread died, no lease would be granted again.
+            return f"the agent failed: {error!r}"
+        return ""
+
+    def _reset(self) -> None:
+        if self._settings.recover_command:
+            self._journal.record("device_reset")
+            self._run("recovery hook", self._settings.recover_command)
+        elif isinstance(self._transport, Resettable):
+            self._journal.record("device_reset")
+            self._transport.reset()
+
+    def _check(self) -> None:
+        found = self._transport.probe().target
+        if found != self._target:
+            raise DeviceUnavailable(f"the device is now {found}, not {self._target}")
+        self._transport.workspace().close()
+        if self._settings.health_command:
+            self._run("health check", self._settings.health_command)
 
     def _run(self, what: str, command: str) -> None:
         """The operator's own shell command, on the agent's machine."""
@@ -98,6 +208,8 @@ class Health:
         finally:
             process.close()
         text = printed.decode(errors="replace").strip()
-        self._journal.record("command_ran", what=what, status=ending.status, output=text)
-        if Exit(ending.status, ending.signal) != Exit():
+        failed = Exit(ending.status, ending.signal) != Exit()
+        if failed or self._leases.quarantined is not None:  # Routine checks would fill the log.
+            self._journal.record("command_ran", what=what, status=ending.status, output=text)
+        if failed:
             raise DeviceUnavailable(f"the {what} failed: {text or ending.signal or ending.status}")

@@ -8,6 +8,7 @@ a lease ends, those functions run, and only then does the next waiter get the sl
 fails or takes too long, the device is quarantined.
 
 On a device that other agents reach too, nothing is granted until `device_lock` has its lock.
+`health` uses the device between leases, from `begin_check` to `end_check`, under that lock too.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from crossrig_devices.errors import DeviceLost, InputError
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_rpc.access import Role, User
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.ledger import Claim, Ledger, Stage
@@ -27,7 +28,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 MAX_QUEUE = 1000
 _QUEUE_SHOWN = 100
 _CLEAN_UP_SECONDS = 60
-_LOCK_ANSWER_SECONDS = 5
+_ANSWER_SECONDS = 5
 
 
 class Lease:
@@ -76,28 +77,40 @@ class Leases:
         self._locked = True
         self._other_holder: tuple[str, float] | None = None
         """Who has the device through another agent, and when that was first seen."""
-        self._claims_changed = threading.Condition(self._lock)
+        self.claims_changed = threading.Condition(self._lock)
         self.state_changed = threading.Condition(self._lock)
         self.heartbeat_timeout = heartbeat_timeout
+        self.idle_since = time.monotonic()
+        """When a lease or a check last ended, or a check began."""
         threading.Thread(target=self._expire, name="expiry", daemon=True).start()
 
-    def join(self, holder: str, priority: int, run: str, call: Call) -> Lease:
+    def join(self, holder: str, request: pb.AcquireRequest, call: Call) -> Lease:
+        priority, run, maintenance = request.priority, request.run[:64], request.maintenance
         with self._lock:
+            if maintenance and self._ledger.in_service:
+                raise DeviceUnavailable(
+                    "it is in service. For maintenance, run `crossrig devices drain` first."
+                )
             if len(self._ledger.queue) >= MAX_QUEUE:
                 raise Exhausted(f"{MAX_QUEUE} clients are waiting already")
-            claim = self._ledger.join(holder, priority, time.monotonic(), run, call.user.name)
+            now = time.monotonic()
+            claim = self._ledger.join(holder, priority, now, run, call.user.name, maintenance)
             lease = Lease(claim, call.user, self._lock)
             self._by_secret[lease.secret] = lease
             self._record("lease_requested", lease.claim, priority=priority, peer=call.peer)
             self._grant_and_notify()
             return lease
 
-    def await_lock_answer(self) -> None:
-        """So that a client that will not queue is not turned away from a free device."""
+    def await_answer(self) -> None:
+        """Waits briefly for the device's lock, and for its check.
+
+        Otherwise a client that will not queue would be turned away from a free device.
+        """
+        ledger = self._ledger
         with self._lock:
-            self._claims_changed.wait_for(
-                lambda: self._locked or self._other_holder or not self._first_waiter(),
-                _LOCK_ANSWER_SECONDS,
+            self.claims_changed.wait_for(
+                lambda: ledger.occupants or self._other_holder or not ledger.next_in_line(),
+                _ANSWER_SECONDS,
             )
 
     def await_waiter(self) -> str | None:
@@ -105,7 +118,7 @@ class Leases:
         with self._lock:
             while not (holder := self._first_waiter()) and not self._closed.is_set():
                 self._other_holder = None
-                self._claims_changed.wait()
+                self.claims_changed.wait()
             return holder
 
     def set_locked(self, locked: bool, other_holder: str | None = None) -> None:
@@ -121,14 +134,57 @@ class Leases:
         """Returns once nobody has held the device, or could have, for that long."""
         with self._lock:
             while True:
-                self._claims_changed.wait_for(lambda: not self._ledger.occupants)
-                if not self._claims_changed.wait(seconds) and not self._ledger.occupants:
+                self.claims_changed.wait_for(self._unused)
+                if not self.claims_changed.wait(seconds) and self._unused():
                     self._locked = False
                     return
 
     def _first_waiter(self) -> str | None:
-        ready = self.state()[0] == pb.Description.READY
-        return self._ledger.queue[0].holder or "a client" if ready and self._ledger.queue else None
+        if claim := self._ledger.next_in_line():
+            return claim.holder or "a client"
+        return "a health check" if self._ledger.checking else None
+
+    def _unused(self) -> bool:
+        return not (self._ledger.occupants or self._ledger.checking)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed.is_set()
+
+    @property
+    def quarantined(self) -> str | None:
+        return self._ledger.quarantined
+
+    def unattended(self) -> bool:
+        """Nobody has the device, and no operator has drained it."""
+        with self._lock:
+            return not self._ledger.occupants and self._ledger.drained is None
+
+    def ordinary_holder(self) -> str:
+        """Somebody who has the device, and not for maintenance. Empty if nobody does."""
+        with self._lock:
+            return next((c.holder for c in self._ledger.occupants if not c.maintenance), "")
+
+    def waiter_needs_check(self) -> bool:
+        """For an unattended device, where nothing else can be holding a waiter up."""
+        with self._lock:
+            return self._locked and self._ledger.next_in_line() is not None
+
+    def trust_until(self, when: float) -> None:
+        self._ledger.trusted_until = when
+
+    def begin_check(self) -> bool:
+        """Stops grants until `end_check`. False if the device is in use through another agent."""
+        with self._lock:
+            self._ledger.checking, self.idle_since = True, time.monotonic()
+            self.claims_changed.notify_all()
+            self.claims_changed.wait_for(lambda: self._locked or self._other_holder)
+            return self._locked
+
+    def end_check(self) -> None:
+        with self._lock:
+            self._ledger.checking, self.idle_since = False, time.monotonic()
+            self._grant_and_notify()
 
     def find(self, secret: str, user: User) -> Lease:
         with self._lock:
@@ -227,7 +283,7 @@ class Leases:
         with self._lock:
             # Waiters first, so that one is not granted what its own user's lease frees.
             for lease in sorted(self._by_secret.values(), key=_is_held):
-                if not allows(lease.user, Role.USE):
+                if not allows(lease.user, Role.OPERATE if lease.claim.maintenance else Role.USE):
                     self.end(lease, f"revoked: the access file no longer allows {lease.user.name}")
 
     def set_drained(self, reason: str | None) -> None:
@@ -240,13 +296,10 @@ class Leases:
             if (reason is None) != (self._ledger.quarantined is None):
                 self._journal.record("quarantined" if reason else "recovered", reason=reason)
             self._ledger.quarantined = reason
-            if reason:
-                self.revoke(0, f"the device was quarantined: {reason}")
+            for lease in list(self._by_secret.values()):
+                if reason and _is_held(lease) and not lease.claim.maintenance:
+                    self.end(lease, f"the device was quarantined: {reason}")
             self._notify_state_change()
-
-    def awaits_recovery(self) -> bool:
-        with self._lock:
-            return self._ledger.quarantined is not None and not self._ledger.occupants
 
     def state(self) -> tuple[pb.Description.State, str]:
         with self._lock:
@@ -261,6 +314,8 @@ class Leases:
         with self._lock:
             into.slots = self._ledger.slots
             into.state, into.state_reason = self.state()
+            if self._ledger.checking and now - self.idle_since > 2 and not into.state_reason:
+                into.state_reason = "waiting for a health check"
             into.waiting = len(self._ledger.queue)
             if self._other_holder:
                 holder, since = self._other_holder
@@ -277,6 +332,7 @@ class Leases:
                         serial=c.serial,
                         run=c.run,
                         user=c.user,
+                        maintenance=c.maintenance,
                     )
 
     def pinned(self) -> set[str]:
@@ -288,7 +344,7 @@ class Leases:
         self._closed.set()
         with self._lock:
             self._ledger.drained = "the agent is stopping"
-            self._claims_changed.notify_all()
+            self.claims_changed.notify_all()
             for lease in list(self._by_secret.values()):
                 self.end(lease, "the agent stopped")
             self.state_changed.wait_for(lambda: not self._by_secret, 10)
@@ -327,13 +383,14 @@ class Leases:
                 f"clean-up after {lease.claim.holder} failed: {lease.clean_up_errors[0]}"
             )
         self._ledger.cleaned(lease.claim)
+        self.idle_since = time.monotonic()
         self._record("lease_cleaned", lease.claim)
         self._forget(lease)
 
     def _forget(self, lease: Lease) -> None:
         del self._by_secret[lease.secret]
         lease.changed.notify_all()
-        if self._ledger.quarantined is not None or self._closed.is_set():
+        if self._closed.is_set():
             self.state_changed.notify_all()
         self._grant_and_notify()
 
@@ -344,7 +401,7 @@ class Leases:
     def _grant_and_notify(self) -> None:
         for claim in self._ledger.grant(time.monotonic()) if self._locked else ():
             self._record("lease_granted", claim)
-        self._claims_changed.notify_all()
+        self.claims_changed.notify_all()
         for lease in self._by_secret.values():
             lease.changed.notify_all()
 

@@ -1,6 +1,7 @@
 """Who holds the device and who is next. A pure state machine: callers pass in the time."""
 
 import bisect
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -25,6 +26,8 @@ class Claim:
     run: str = ""
     user: str = ""
     """The name that the holder proved. `holder` also has what it says of itself."""
+    maintenance: bool = False
+    """It is granted out of service too, and shares the device with nobody."""
 
 
 class Ledger:
@@ -38,27 +41,54 @@ class Ledger:
         self.drained: str | None = None
         """Why the device is drained, or None if it is not. `quarantined` works the same way."""
         self.quarantined: str | None = None
+        self.checking = False
+        """The agent itself is using the device."""
+        self.trusted_until = math.inf
+        """From then on, an idle device must be seen to work before it is granted."""
         self._serial = 0
+
+    @property
+    def in_service(self) -> bool:
+        return self.drained is None and self.quarantined is None
 
     @property
     def holders(self) -> list[Claim]:
         return [claim for claim in self.occupants if claim.stage is Stage.HELD]
 
-    def join(self, holder: str, priority: int, now: float, run: str = "", user: str = "") -> Claim:
+    def join(
+        self,
+        holder: str,
+        priority: int,
+        now: float,
+        run: str = "",
+        user: str = "",
+        maintenance: bool = False,
+    ) -> Claim:
         self._serial += 1
         claim = Claim(self._serial, holder, priority, since=now, heard=now, run=run, user=user)
+        claim.maintenance = maintenance
         bisect.insort(self.queue, claim, key=lambda each: (-each.priority, each.serial))
         return claim
 
     def grant(self, now: float) -> list[Claim]:
         granted: list[Claim] = []
-        if self.drained is None and self.quarantined is None:
-            while self.queue and len(self.occupants) < self.slots:
-                claim = self.queue.pop(0)
-                claim.stage, claim.since = Stage.HELD, now
-                self.occupants.append(claim)
-                granted.append(claim)
+        while (claim := self.next_in_line()) and self._has_room(claim, now):
+            self.queue.remove(claim)
+            claim.stage, claim.since = Stage.HELD, now
+            self.occupants.append(claim)
+            granted.append(claim)
         return granted
+
+    def next_in_line(self) -> Claim | None:
+        return next((claim for claim in self.queue if self.in_service or claim.maintenance), None)
+
+    def _has_room(self, claim: Claim, now: float) -> bool:
+        if self.checking:
+            return False
+        if not self.occupants:
+            return claim.maintenance or now < self.trusted_until
+        shares = not (claim.maintenance or self.occupants[0].maintenance)
+        return shares and len(self.occupants) < self.slots
 
     def silent(self, now: float) -> list[Claim]:
         """The claims whose heartbeat has stopped."""

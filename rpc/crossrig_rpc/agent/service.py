@@ -18,11 +18,11 @@ from typing import Protocol
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_devices.transports.base import HasConsole, Lockable, Transport
-from crossrig_rpc.access import User
+from crossrig_rpc.access import Role, User
 from crossrig_rpc.agent import programs
 from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.device_lock import take_turns
-from crossrig_rpc.agent.gate import Gate
+from crossrig_rpc.agent.gate import Gate, require
 from crossrig_rpc.agent.health import Health
 from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.journal import Journal
@@ -84,7 +84,7 @@ class Service:
         if isinstance(transport, Lockable):
             take_turns(transport, self._leases)
         self.store = Store(state_dir / "store", settings.store_quota, self._leases.pinned, journal)
-        self._health = Health(transport, facts.target, self._leases, settings, journal)
+        self._health = Health(transport, facts.target, self._leases, console, settings, journal)
         self._identity = pb.Description(
             target=facts.target.name,
             also_runs=[target.name for target in facts.also_runs],
@@ -116,7 +116,8 @@ class Service:
         description = pb.Description()
         description.CopyFrom(self._identity)
         self._leases.describe(description)
-        description.warnings.extend(filter(None, (self.gate.problem, self._console.problem)))
+        problems = self.gate.problem, self._console.problem, self._health.problem
+        description.warnings.extend(filter(None, problems))
         if user:
             description.user, description.role = user.name, str(user.role)
         return description
@@ -133,6 +134,11 @@ class Service:
         for offset, data in self._console.read(request.offset, request.follow, call):
             yield pb.ConsoleChunk(offset=offset, data=data)
 
+    def tail_console(self, request: pb.TailRequest, call: Call) -> pb.ConsoleLines:
+        serial = request.lease if request.agent_id == self._identity.agent_id else 0
+        quarantined = self._leases.quarantined is not None
+        return pb.ConsoleLines(lines=self._console.tail(serial, quarantined))
+
     def write_console(self, request: pb.ConsoleInput, call: Call) -> pb.Empty:
         lease = self._leases.held(request.lease, call.user)
         self._console.write(request.data, lease.require_held)
@@ -140,14 +146,18 @@ class Service:
 
     def acquire(self, request: pb.AcquireRequest, call: Call) -> Iterator[pb.LeaseEvent]:
         holder = _who(request.holder, call)
+        if request.maintenance:
+            require(call.user, Role.OPERATE, "maintenance")
         if request.within:
             lease = self._leases.held(request.within, call.user)
         else:
-            lease = self._leases.join(holder, request.priority, request.run[:64], call)
+            lease = self._leases.join(holder, request, call)
             call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
-            self._leases.await_lock_answer()
+            self._leases.await_answer()
         kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
         for stage, ahead in self._leases.watch(lease, call):
+            if stage is Stage.HELD and not request.within:
+                self._console.mark_lease(lease.claim.serial)
             yield pb.LeaseEvent(
                 kind=kinds.get(stage, pb.LeaseEvent.ENDED),
                 lease=lease.secret,
@@ -178,8 +188,10 @@ class Service:
             self._drain_note.write_text(f"drained {why}")
         elif request.action == pb.OperateRequest.RESTORE:
             self._drain_note.unlink(missing_ok=True)
-            self._leases.set_drained(None)
             self._health.restore()
+            self._leases.set_drained(None)
+        elif request.action == pb.OperateRequest.RECOVER:
+            self._health.request_recovery(f"a recovery was asked for {why}")
         else:
             raise InputError(f"there is no action {request.action}")
         action = pb.OperateRequest.Action.Name(request.action).lower()

@@ -15,5 +15,7 @@ class Settings:
     max_seconds: float = 24 * 3600.0
     quarantine_after: int = 3
     """Failures of the link or the device in a row."""
+    health_every: float = 30.0
+    """Seconds of idleness between checks. 0 for no checks but those that end a quarantine."""
     recover_command: str | None = None
     health_command: str | None = None

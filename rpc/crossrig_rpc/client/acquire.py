@@ -26,6 +26,10 @@ GRACE_SECONDS = 5.0
 _STAGGER_SECONDS = 0.3
 _RETRY_SECONDS = 0.5
 NOTICE_SECONDS = 4.0
+_REMEDY = (
+    ". `crossrig devices restore` puts a device back in service, and `crossrig devices recover` "
+    "resets it."
+)
 
 
 class Candidate(Protocol):
@@ -51,7 +55,7 @@ def describe_use(device: pb.Description) -> str:
     held = [f"held by {claim.holder} for {claim.seconds:.0f} s" for claim in device.holders]
     if device.state == device.QUARANTINED:
         held.append(f"quarantined ({device.state_reason})")
-    elif device.state == device.DRAINING:
+    elif device.state_reason:
         held.append(device.state_reason)
     return ", ".join(held) or "free"
 
@@ -170,10 +174,7 @@ class Acquisition(Generic[C]):
     def _give_up_if_due(self, now: float, started: float, timeout: float) -> None:
         if self._all_given_up(now):
             serving = any(a.lease and a.lease.event for a in self._attempts)
-            remedy = (
-                ". `crossrig devices restore` puts a device back in service." if serving else ""
-            )
-            raise DeviceUnavailable(self._summary() + remedy)
+            raise DeviceUnavailable(self._summary() + (_REMEDY if serving else ""))
         if now - started > timeout:
             raise DeviceUnavailable(
                 f"no device was free within {timeout:g} s: {self._summary()}. "

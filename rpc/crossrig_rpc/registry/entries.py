@@ -1,4 +1,8 @@
-"""An agent's entry: JSON at PREFIX/devices/NAME, under a time to live. It holds no secret."""
+"""An agent's entry: JSON at PREFIX/devices/NAME, under a time to live. It holds no secret.
+
+A copy at PREFIX/known/NAME has no time to live, and an agent removes it only when it stops cleanly.
+So a device that has the copy alone is missing.
+"""
 
 import contextlib
 import dataclasses
@@ -32,6 +36,10 @@ class Entry:
                 )
 
 
+def _keys(url: RegistryUrl, name: str) -> tuple[str, str]:
+    return f"{url.prefix}/devices/{name}", f"{url.prefix}/known/{name}"
+
+
 class Listing:
     """Reads the entries."""
 
@@ -39,21 +47,31 @@ class Listing:
         self._url = url
         self._etcd = Etcd(url)
 
-    def entries(self) -> list[Entry]:
-        """Raises DeviceUnavailable, also for an entry it cannot read: no device is just dropped."""
-        entries = []
-        for value in self._etcd.values(f"{self._url.prefix}/devices/", prefix=True):
-            try:
-                fields = json.loads(value)
-                if fields["version"] != VERSION:
-                    raise ValueError(f"its version is not {VERSION}; upgrade crossrig")
-                fields["tags"] = tuple(fields["tags"])
-                entries.append(Entry(*(fields[field.name] for field in dataclasses.fields(Entry))))
-            except (ValueError, KeyError, TypeError, RecursionError) as error:
-                raise DeviceUnavailable(
-                    f"{self._url} holds an entry that cannot be read ({error!r}): {value[:200]!r}"
-                ) from None
-        return entries
+    def entries(self) -> list[tuple[Entry, bool]]:
+        """Each with whether it is missing.
+
+        Raises DeviceUnavailable, also for an entry it cannot read: no device is just dropped.
+        """
+        folders = self._etcd.folders(*_keys(self._url, ""))
+        present, known = ({e.name: e for e in map(self._entry, values)} for values in folders)
+        return [(entry, name not in present) for name, entry in sorted((known | present).items())]
+
+    def retire(self, name: str) -> None:
+        present, known = _keys(self._url, name)
+        if not self._etcd.delete_if(known, present, None):
+            raise DeviceUnavailable(f"{name} is back in {self._url}, so it was not retired")
+
+    def _entry(self, value: bytes) -> Entry:
+        try:
+            fields = json.loads(value)
+            if fields["version"] != VERSION:
+                raise ValueError(f"its version is not {VERSION}; upgrade crossrig")
+            fields["tags"] = tuple(fields["tags"])
+            return Entry(*(fields[field.name] for field in dataclasses.fields(Entry)))
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise DeviceUnavailable(
+                f"{self._url} holds an entry that cannot be read ({error!r}): {value[:200]!r}"
+            ) from None
 
 
 class Registration:
@@ -64,7 +82,7 @@ class Registration:
     ) -> None:
         """Raises only if etcd refuses. One that is down is tried again until it is back."""
         self._etcd, self._ttl, self._record = Etcd(url), ttl, record
-        self._key = f"{url.prefix}/devices/{entry.name}"
+        self._key, self._known_key = _keys(url, entry.name)
         self._value = json.dumps({"version": VERSION, **dataclasses.asdict(entry)})
         self._lease = ""
         self._claimed = False
@@ -79,6 +97,8 @@ class Registration:
         self._thread.join()
         with contextlib.suppress(DeviceUnavailable):
             if self._lease:
+                # Not if a newer agent has taken the name.
+                self._etcd.delete_if(self._known_key, self._known_key, self._value)
                 self._etcd.revoke(self._lease)
 
     def _keep_alive(self) -> None:
@@ -91,7 +111,7 @@ class Registration:
                 self._lease = self._etcd.grant(self._ttl)
             current = self._etcd.values(self._key) if self._claimed else []
             if not current:
-                self._etcd.put(self._key, self._value, self._lease)
+                self._etcd.put(self._value, {self._key: self._lease, self._known_key: "0"})
                 self._claimed = True
             ours = current in ([], [self._value.encode()])
             self._report("registered" if ours else "name_taken")

@@ -31,6 +31,10 @@ def _encode(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
+def _values(reply: dict[str, Any]) -> list[bytes]:
+    return [base64.b64decode(pair.get("value", "")) for pair in reply.get("kvs", [])]
+
+
 class Etcd:
     """Methods raise DeviceUnavailable once every host has been tried."""
 
@@ -43,15 +47,28 @@ class Etcd:
         if path := url.files.get("password_file"):
             self._password = read_file(path, "password file").decode("utf-8-sig", "replace").strip()
 
-    def values(self, key: str, *, prefix: bool = False) -> list[bytes]:
-        request = {"key": _encode(key)}
-        if prefix:
-            request["range_end"] = _encode(key[:-1] + chr(ord(key[-1]) + 1))
-        found = self._call("kv/range", request).get("kvs", [])
-        return [base64.b64decode(pair.get("value", "")) for pair in found]
+    def values(self, key: str) -> list[bytes]:
+        return _values(self._call("kv/range", {"key": _encode(key)}))
 
-    def put(self, key: str, value: str, lease: str) -> None:
-        self._call("kv/put", {"key": _encode(key), "value": _encode(value), "lease": lease})
+    def folders(self, *prefixes: str) -> list[list[bytes]]:
+        """The values under each prefix, all as of one moment. Each ends in a slash."""
+        ranges = [{"key": _encode(p), "range_end": _encode(p[:-1] + "0")} for p in prefixes]
+        reply = self._call("kv/txn", {"success": [{"request_range": each} for each in ranges]})
+        return [_values(each.get("response_range", {})) for each in reply["responses"]]
+
+    def put(self, value: str, leases: dict[str, str]) -> None:
+        """Sets several keys at once, each under its lease. The lease "0" never ends."""
+        puts = [{"key": _encode(k), "value": _encode(value), "lease": leases[k]} for k in leases]
+        self._call("kv/txn", {"success": [{"request_put": each} for each in puts]})
+
+    def delete_if(self, key: str, other: str, value: str | None) -> bool:
+        """Only if the key `other` has that value, or with None, does not exist."""
+        test = {"target": "VALUE", "value": _encode(value)} if value else {"target": "VERSION"}
+        request = {
+            "compare": [{"key": _encode(other), "result": "EQUAL", **test}],
+            "success": [{"request_delete_range": {"key": _encode(key)}}],
+        }
+        return bool(self._call("kv/txn", request).get("succeeded"))
 
     def grant(self, ttl: int) -> str:
         return str(self._call("lease/grant", {"TTL": ttl})["ID"])

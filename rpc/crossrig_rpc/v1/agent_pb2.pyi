@@ -73,32 +73,36 @@ class Description(_message.Message):
     def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., qemu_cpu: _Optional[str] = ..., user: _Optional[str] = ..., role: _Optional[str] = ..., has_console: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("holder", "priority", "seconds", "serial", "run", "user")
+    __slots__ = ("holder", "priority", "seconds", "serial", "run", "user", "maintenance")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    MAINTENANCE_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
     seconds: float
     serial: int
     run: str
     user: str
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
+    maintenance: bool
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ..., user: _Optional[str] = ..., maintenance: bool = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
-    __slots__ = ("holder", "priority", "within", "run")
+    __slots__ = ("holder", "priority", "within", "run", "maintenance")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     WITHIN_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    MAINTENANCE_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
     within: str
     run: str
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., within: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+    maintenance: bool
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., within: _Optional[str] = ..., run: _Optional[str] = ..., maintenance: bool = ...) -> None: ...
 
 class LeaseEvent(_message.Message):
     __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial", "shared")
@@ -144,10 +148,12 @@ class OperateRequest(_message.Message):
         REVOKE: _ClassVar[OperateRequest.Action]
         DRAIN: _ClassVar[OperateRequest.Action]
         RESTORE: _ClassVar[OperateRequest.Action]
+        RECOVER: _ClassVar[OperateRequest.Action]
     ACTION_UNSPECIFIED: OperateRequest.Action
     REVOKE: OperateRequest.Action
     DRAIN: OperateRequest.Action
     RESTORE: OperateRequest.Action
+    RECOVER: OperateRequest.Action
     ACTION_FIELD_NUMBER: _ClassVar[int]
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
@@ -337,6 +343,20 @@ class ConsoleChunk(_message.Message):
     data: bytes
     offset: int
     def __init__(self, data: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class TailRequest(_message.Message):
+    __slots__ = ("agent_id", "lease")
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    agent_id: str
+    lease: int
+    def __init__(self, agent_id: _Optional[str] = ..., lease: _Optional[int] = ...) -> None: ...
+
+class ConsoleLines(_message.Message):
+    __slots__ = ("lines",)
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    lines: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lines: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ConsoleInput(_message.Message):
     __slots__ = ("lease", "data")

@@ -10,19 +10,22 @@ from typing import TYPE_CHECKING
 from crossrig.cli import options
 from crossrig.cli.outcome import INCOMPLETE, PASSED, say
 from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.core.text import listed
 from crossrig_rpc.agent.arguments import count, seconds
 
 if TYPE_CHECKING:
+    from crossrig.lab.inventory import Inventory
     from crossrig.lab.lab_device import LabDevice
 
-HELP = "show each device's state, holder and queue; or revoke, drain or restore one"
+HELP = "show each device's state, holder and queue; or act on one, such as to drain it"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(trailing="selectors")
     add = parser.add_argument
-    add("action", nargs="?", choices=["revoke", "drain", "restore"],
-        help="end the leases; grant no new ones; or end a drain or a quarantine")  # fmt: skip
+    add("action", nargs="?", choices=["revoke", "drain", "restore", "recover", "retire"],
+        help="end the leases; grant no new ones; end a drain or a quarantine; "
+             "reset and check it; or forget one that is missing")  # fmt: skip
     add("selectors", nargs="*", metavar="SELECTOR", help="the devices to act on")
     options.add_lab(parser)
     options.add_devices(parser)
@@ -30,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--watch", type=seconds, nargs="?", const=1.0, metavar="SECONDS", help="keep refreshing")
     add("--reason", default="", help="shown to holders and waiters")
     add("--lease", type=count, default=0, metavar="N", help="revoke only this holder or waiter")
+    add("--timeout", type=seconds, default=600.0, metavar="SECONDS",
+        help="how long recover waits for the device to be back (default: 600)")  # fmt: skip
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,7 +45,12 @@ def run(args: argparse.Namespace) -> int:
     if args.action and not selectors:
         raise InputError(f"say which devices to {args.action}: crossrig devices {args.action} NAME")
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
-        done = not args.action or _operate(inventory.choose(selectors), args)
+        chosen = inventory.choose(selectors)
+        if args.lease and args.action and (args.action != "revoke" or len(chosen) > 1):
+            raise InputError("--lease goes with revoke, and a selector that matches one device")
+        if args.action == "retire":
+            return _retire(inventory, chosen, args.json)
+        done = not args.action or _operate(chosen, args)
         while True:
             rows = device_status.device_status(inventory.choose(selectors) or inventory.listed())
             if args.json:
@@ -63,20 +73,51 @@ def run(args: argparse.Namespace) -> int:
 def _operate(devices: "list[LabDevice]", args: argparse.Namespace) -> bool:
     from crossrig_rpc.v1.agent_pb2 import OperateRequest
 
-    if args.lease and (args.action != "revoke" or len(devices) > 1):
-        raise InputError("--lease goes with revoke, and a selector that matches one device")
     for device in devices:
         if device.spec.private:
             raise InputError(
                 f"each run starts its own agent for {device.name}, so there is nothing shared to "
                 f"{args.action}. Run `crossrig agent` for it, and give its address in a lab file."
             )
-    done = True
+    taken = []
     for device in devices:
         try:
             action = getattr(OperateRequest, args.action.upper())
             device.connect().operate(action, args.reason, args.lease)
+            taken.append(device)
         except DeviceUnavailable as error:
             say(error)
-            done = False
-    return done
+    recovered = args.action != "recover" or _await_recovery(taken, args.timeout)
+    return recovered and taken == devices
+
+
+def _await_recovery(devices: "list[LabDevice]", timeout: float) -> bool:
+    deadline, said = time.monotonic() + timeout, set[str]()
+    for device in devices:
+        while (found := device.probe()).state == found.QUARANTINED:
+            for line in sorted({"recovering", *found.warnings}, key=len):
+                if (line := f"{device.name}: {line}") not in said:
+                    said.add(line)
+                    say(line)
+            if time.monotonic() > deadline:
+                say(f"{device.name} is not back after {timeout:g} s, and stays quarantined")
+                break
+            time.sleep(0.25)
+    return not any(device.quarantined for device in devices)
+
+
+def _retire(inventory: "Inventory", devices: "list[LabDevice]", as_json: bool) -> int:
+    if inventory.retire is None:
+        raise InputError(
+            f"{inventory.title} does not remember devices, as etcd and a hub do. "
+            "To retire a device of a lab file, remove it from the file."
+        )
+    if not (names := [device.name for device in devices if device.spec.missing]):
+        raise InputError(
+            f"{listed(device.name for device in devices)}: only a missing device can be retired. "
+            "An agent retires itself when it is stopped cleanly."
+        )
+    for name in names:
+        inventory.retire(name)
+    print(json.dumps({"schema": 1, "retired": names}) if as_json else f"retired {', '.join(names)}")
+    return PASSED

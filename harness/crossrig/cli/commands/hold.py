@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(trailing="command")
     add = parser.add_argument
     add("--for", dest="seconds", type=seconds, metavar="SECONDS", help="let go after this long")
+    add("--maintenance", action="store_true", help="as an operator, take a device that is drained")
     add("selector", metavar="SELECTOR")
     add("command", nargs="*", default=[], metavar="-- COMMAND",
         help="such as bash; crossrig and pytest inside it use the held device")  # fmt: skip
@@ -42,7 +43,10 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as held:
         inventory = held.enter_context(contextlib.closing(Inventory.open(args.lab, args.agent)))
         lab_device, lease = acquire(
-            inventory.select(args.selector), args.queue_timeout, args.priority
+            inventory.select(args.selector),
+            args.queue_timeout,
+            args.priority,
+            maintenance=args.maintenance,
         )
         held.callback(lease.release)
         if lab_device.spec.private:
