@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
+from crossrig.core.text import printable
 from crossrig.lab import attendance, current_run
 from crossrig.lab.pytest_lab import PytestLab, group_of
 
@@ -399,4 +400,18 @@ def pytest_runtest_makereport(
         if ours or isinstance(error, DeviceLost):
             del report.wasxfail
             report.outcome = "failed"
+    if report.failed:
+        _add_consoles(report)
+    if call.when == "teardown":
+        attendance.forget_consoles()
     return report
+
+
+def _add_consoles(report: pytest.TestReport) -> None:
+    """To the failure's own text, since JUnit files leave a report's sections out by default."""
+    for name, lines in attendance.read_consoles().items():
+        title, text = printable(f"console of {name}"), printable("\n".join(lines))
+        if add_section := getattr(report.longrepr, "addsection", None):
+            add_section(title, text)
+        else:
+            report.longrepr = f"{report.longrepr}\n--- {title} ---\n{text}"

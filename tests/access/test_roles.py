@@ -16,7 +16,8 @@ from tests.protocol.test_tls import credentials, serving
 from tests.support import wait_until
 
 ROLES = {"viewer": "view", "user": "use", "operator": "operate"}
-VIEW = {"Describe", "ReadEvents", "ReadConsole", "Check", "Watch", "ServerReflectionInfo"}
+VIEW = {"Describe", "ReadEvents", "ReadConsole", "TailConsole"}
+VIEW |= {"Check", "Watch", "ServerReflectionInfo"}
 USE = {"Acquire", "Heartbeat", "Release", "Stat", "Put", "Run", "Host", "WriteConsole"}
 OPERATE = {"Operate"}
 ALLOWED = {"viewer": VIEW, "user": VIEW | USE, "operator": VIEW | USE | OPERATE}
@@ -102,6 +103,17 @@ def test_every_rpc_with_each_role(agent, who, tmp_path):
     assert ((tmp_path / "ran").exists(), len(agent.stored()) - stored) == (used, used)
     assert (after.state == after.DRAINING) == (allowed >= OPERATE)
     assert used or len(after.holders) == 1
+
+
+@pytest.mark.parametrize("who", ROLES)
+def test_every_action_and_maintenance_need_an_operator(agent, who):
+    with Client(agent, who) as client, Client(agent) as owner:
+        owner.call("Operate", pb.OperateRequest(action="DRAIN"))
+        found = {first_status(client, "Acquire", [pb.AcquireRequest(maintenance=True)])}
+        for action in pb.OperateRequest.Action.values()[1:]:
+            found.add(client.status("Operate", pb.OperateRequest(action=action)))
+        owner.call("Operate", pb.OperateRequest(action="RESTORE"))
+    assert found == {"OK" if who == "operator" else "PERMISSION_DENIED"}
 
 
 def test_a_lease_carries_the_proven_name_and_opens_to_nobody_else(agent):

@@ -163,7 +163,7 @@ def test_repeated_failures_quarantine_a_device_until_the_hook_revives_it(
     agent = start_agent(
         *("--via", "qemu", "--target", "powerpc", "--quarantine-after", 2),
         *("--recover-command", f"ln -sf {shutil.which('qemu-ppc-static')} {tools}"),
-        *("--health-command", f"test -e {healthy}"),
+        *("--health-command", f"test -e {healthy}", "--health-every", 0),
         env={**os.environ, "PATH": str(tools)},
     )
     lab = open_lab(board=agent.entry())

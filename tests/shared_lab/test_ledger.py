@@ -31,6 +31,29 @@ def test_a_claim_is_silent_from_its_last_heartbeat():
     )
 
 
+def test_maintenance_passes_the_queue_out_of_service_and_shares_with_nobody():
+    ledger = Ledger(slots=2, heartbeat_timeout=10)
+    ledger.drained = "drained"
+    job, operator = ledger.join("job", 9, now=0), ledger.join("op", 0, now=0, maintenance=True)
+    assert ledger.grant(now=0) == [operator]
+    ledger.drained = None
+    assert not ledger.grant(now=0)
+    ledger.end(operator, "done")
+    ledger.cleaned(operator)
+    assert ledger.grant(now=0) == [job]
+
+
+def test_an_idle_device_is_granted_only_once_it_is_seen_to_work():
+    ledger = Ledger(slots=1, heartbeat_timeout=10)
+    ledger.trusted_until = 2
+    job = ledger.join("job", 0, now=3)
+    assert not ledger.grant(now=3)
+    ledger.checking, ledger.trusted_until = True, 5
+    assert not ledger.grant(now=3)
+    ledger.checking = False
+    assert ledger.grant(now=3) == [job]
+
+
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(
     slots=st.integers(1, 3),

@@ -1,3 +1,4 @@
+import json
 import signal
 import ssl
 import subprocess
@@ -5,6 +6,7 @@ import subprocess
 import pytest
 
 import crossrig
+from crossrig.lab.registry import Registry
 from crossrig_rpc.registry.url import parse_registry_url
 from tests.agents import TOKEN, Etcd
 from tests.calls.fixtures import subject
@@ -40,6 +42,10 @@ def names(url):
         return []
 
 
+def missing(url):
+    return [spec.name for spec in Registry(url).specs() if spec.missing]
+
+
 @pytest.mark.slow
 def test_agents_come_and_go(start_etcd, start_agent, cli):
     url = f"etcd://127.0.0.1:{free_port()},{start_etcd().address}/team"  # The first is down.
@@ -55,7 +61,29 @@ def test_agents_come_and_go(start_etcd, start_agent, cli):
     desk.stop()
     assert names(url) == ["ppc"]
     ppc.kill()
-    wait_until(lambda: names(url) == [])
+    wait_until(lambda: missing(url) == ["ppc"])
+    listed = cli("devices", "--lab", url, "--json")
+    assert (listed.returncode, json.loads(listed.stdout)["devices"][0]["state"]) == (3, "missing")
+    desk.start()
+    run = cli("check", "--lab", url, "--suite", "platform", "-j1")
+    assert (run.returncode, "NOT TESTED: ppc is missing" in run.stdout) == (3, True), run.stdout
+    assert "only a missing device" in cli("devices", "retire", "desk", "--lab", url).stderr
+    with pytest.raises(crossrig.DeviceUnavailable, match="desk is back"):
+        Registry(url).retire("desk")
+    assert cli("devices", "retire", "ppc", "--lab", url).stdout == "retired ppc\n"
+    assert names(url) == ["desk"]
+
+
+@pytest.mark.slow
+def test_an_agent_that_lost_its_name_does_not_retire_the_new_one(start_etcd, start_agent):
+    url = f"etcd://{start_etcd().address}"
+    flags = "--registry", url, "--name", "board", "--registry-ttl"
+    old, new = start_agent(*flags, 9999), start_agent(*flags, 2)
+    old.stop()
+    new.kill()
+    wait_until(lambda: missing(url) == ["board"])
+    new.start()
+    wait_until(lambda: missing(url) == [])
 
 
 @pytest.mark.slow

@@ -31,8 +31,18 @@ from crossrig.core.errors import (
     describe_error,
 )
 from crossrig.diagnosis.investigate import run_cases
+from crossrig.lab import attendance
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
 from crossrig.toolchain.artifact import Artifact
+
+
+@dataclass(frozen=True)
+class ConsoleLines:
+    device: str
+    suite: str
+    why: Literal["lost", "failed"]
+    """Whether the part was cut short, or only had a case that failed."""
+    lines: tuple[str, ...]
 
 
 @dataclass
@@ -45,6 +55,7 @@ class PartResult:
     """Why it did not finish."""
     problem_kind: Literal["missing", "lost", "input"] = "lost"
     seconds: float = 0.0
+    consoles: list[ConsoleLines] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,6 +100,7 @@ class Worker:
         for _ in range(len(group.specs) + 1):
             context, outcomes = _Context(self, suite, group), list[Outcome]()
             result.tallies.append(context.tally)
+            attendance.consoles.clear()
             try:
                 for outcome in _outcomes(suite, context, part):
                     if not self._keeps(suite, outcome):
@@ -110,8 +122,9 @@ class Worker:
             except Exception as error:  # The failures before it still count.
                 result.problem = f"the suite {suite.name} itself failed: {describe_error(error)}"
             finally:
-                context.close()
                 context.tally.fill(outcomes)
+                result.consoles += _consoles(result, context.tally)
+                context.close()
             break
         result.seconds = time.monotonic() - started
         return result
@@ -214,6 +227,16 @@ class _Context:
     def close(self) -> None:
         if self._device:
             self._device.release()
+
+
+def _consoles(result: PartResult, tally: DeviceTally) -> list[ConsoleLines]:
+    lost = bool(result.problem) and result.problem_kind == "lost"
+    if not (lost or tally.failures):
+        return []
+    return [
+        ConsoleLines(name, result.suite, "lost" if lost else "failed", tuple(lines))
+        for name, lines in attendance.read_consoles().items()
+    ]
 
 
 def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:

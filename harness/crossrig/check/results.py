@@ -11,7 +11,7 @@ from crossrig.cases.case import Topic, export_of
 from crossrig.cases.records import Record
 from crossrig.cases.suite import Job, Status
 from crossrig.check.case_filter import CaseFilter
-from crossrig.check.execute import PartResult
+from crossrig.check.execute import ConsoleLines, PartResult
 from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
 from crossrig.check.plan import PinnedFile, PlannedDevice
@@ -20,9 +20,11 @@ from crossrig.check.tally import DeviceTally, Treatment
 from crossrig.core.errors import describe_error
 from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
 from crossrig.diagnosis.sharing import DeviceFacts, known_features
+from crossrig_rpc import LEASE_BEGAN
 
 Verdict = Literal["pass", "fail", "incomplete"]
 JUDGED: tuple[Status, ...] = ("passed", "failed", "known")
+_CONSOLES_SHOWN = 3
 
 
 def dtype_order(name: str) -> tuple[int, int, str]:
@@ -133,6 +135,22 @@ class Results:
         for part in self.parts:
             for tally in part.tallies:
                 yield from ((tally.device, part.suite, record) for record in tally.records)
+
+    def consoles(self, device: str) -> list[ConsoleLines]:
+        """A few, losses first. One in which it printed nothing is given only for want of others."""
+        failing = {failure.suite for failure in self.failures if failure.device == device}
+        found = [
+            each
+            for part in self.parts
+            for each in part.consoles
+            if each.device == device and (each.why == "lost" or each.suite in failing)
+        ]
+        found.sort(key=lambda each: each.why != "lost")
+        telling: dict[tuple[str, ...], ConsoleLines] = {}
+        for each in found:
+            if each.lines[-1] != LEASE_BEGAN or (each is found[0] and each.why == "lost"):
+                telling.setdefault(each.lines, each)
+        return list(telling.values())[:_CONSOLES_SHOWN] or found[:1]
 
     def tested(self) -> dict[str, list[str]]:
         """The exports that had a case judged on some device, and the dtypes that each answered."""

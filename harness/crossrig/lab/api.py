@@ -136,12 +136,12 @@ def acquire(
         attendance.missed.update(each.identity for each in devices)
         for each in devices:
             each.seen = not each.silent
-        attendance.consoles.update((d.name, d.console_tail) for d in devices if d.quarantined)
+            if each.quarantined:
+                attendance.consoles[each.name] = attendance.Console(each.console_tail)
         raise
     if lease.event and lease.event.device.has_console:
-        attendance.consoles[device.name] = functools.partial(
-            device.console_tail, lease.event.serial
-        )
+        last_lines = functools.partial(device.console_tail, lease.event.serial)
+        attendance.consoles[device.name] = attendance.Console(last_lines, lambda: lease.granted)
     attendance.leased.add(device.identity)
     return device, lease
 

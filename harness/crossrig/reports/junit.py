@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import printable
 from crossrig.reports import wording
-from crossrig.reports.terminal import finding_lines
+from crossrig.reports.terminal import console_lines, finding_lines
 from crossrig.reports.wording import cell, clipped, replay_command
 
 _FAILURES_LISTED = 200
@@ -21,12 +21,13 @@ def render(results: Results) -> str:
     if results.gaps or results.bad_input:
         suite = SubElement(root, "testsuite", name="not tested")
         for gap in results.gaps:
+            lost = [d.name for d in results.devices.values() if gap.device in (d.name, d.group)]
             _add_case(
                 suite,
                 "not tested",
                 gap.device or "run",
                 "skipped" if gap.skipped else "error",
-                gap.message,
+                "\n".join([gap.message, *(x for name in lost for x in _consoles(results, name))]),
             )
         if results.bad_input:
             _add_case(suite, "not tested", "input", "error", results.bad_input)
@@ -77,6 +78,7 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         group = f"{device.name}.{suite}"
         if counts["failed"]:
             message = "\n".join([cell(counts), *_findings(results, device.name, suite)])
+            message = "\n".join([message, *_consoles(results, device.name)])
             case = _add_case(element, group, suite, "failure", message)
         elif counts["not_run"] or not counts["passed"]:
             case = _add_case(element, group, suite, "skipped", cell(counts))
@@ -88,6 +90,14 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         ]
         for outcome in failures[:_FAILURES_LISTED]:
             _add_case(element, group, outcome.case, "failure", clipped(outcome.message))
+    if printed := list(_consoles(results, device.name)):
+        SubElement(element, "system-err").text = printable("\n".join(printed).lstrip())
+
+
+def _consoles(results: Results, device: str) -> Iterator[str]:
+    for title, lines in wording.consoles(results, device):
+        yield f"\n{title}:"
+        yield from console_lines(lines)
 
 
 def _findings(results: Results, device: str, suite: str) -> Iterator[str]:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from crossrig.check.results import Results
 from crossrig.core.text import printable
 from crossrig.reports import wording
-from crossrig.reports.terminal import finding_lines
+from crossrig.reports.terminal import console_lines, finding_lines
 
 _FILES_SHOWN = 200
+_CONSOLES_SHOWN = 10
 _FINDINGS_SHOWN = 20
 """GitHub drops a step's summary that is over 1 MiB."""
 
@@ -31,6 +32,8 @@ def render(results: Results) -> str:
         blocks.append(_code(finding_lines(finding, wording.replay_command(results, index))))
     if (more := len(results.findings) - _FINDINGS_SHOWN) > 0:
         blocks.append(f"{more:,} more findings are in the HTML and JSON reports.")
+    for title, lines in wording.consoles(results)[:_CONSOLES_SHOWN]:
+        blocks += [f"### {_text(title[0].upper() + title[1:])}", _code(console_lines(lines))]
     if traits := wording.traits(results):
         blocks += ["<details><summary>Platform traits</summary>", _table(traits), "</details>"]
     return "\n\n".join(filter(None, blocks)) + "\n"

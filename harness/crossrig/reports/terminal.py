@@ -27,6 +27,8 @@ def render(results: Results) -> str:
             lines.append(f"{heading} ({wording.counted(finding.count, 'case')})")
     if (more := len(results.findings) - _FINDINGS_NAMED) > 0:
         lines.append(f"... and {more:,} more, which --html and --json have")
+    for title, printed in wording.consoles(results):
+        lines += ["", printable(f"{title}:", keep=""), *console_lines(printed)]
     if not results.tests_subject and (traits := wording.traits(results)):
         lines += ["", table(traits)]
     if results.devices:
@@ -51,6 +53,10 @@ def render(results: Results) -> str:
         f"{results.verdict.upper()}: {wording.totals(results)}, in {results.seconds:.1f} s"
     )
     return "\n".join(lines)
+
+
+def console_lines(lines: list[str]) -> list[str]:
+    return [f"  | {printable(line.expandtabs(), keep='')}" for line in lines]
 
 
 def finding_lines(finding: Finding, replay: str) -> list[str]:

@@ -151,6 +151,16 @@ def remarks(results: Results) -> list[tuple[str, str]]:
     ]
 
 
+def consoles(results: Results, device: str | None = None) -> list[tuple[str, list[str]]]:
+    """A title for each excerpt of a device's console, or of every device's, and its lines."""
+    when = {"lost": "when it was lost during {}", "failed": "when {} failed"}
+    return [
+        (f"console of {name}, {when[each.why].format(each.suite)}", list(each.lines))
+        for name in ([device] if device else results.devices)
+        for each in results.consoles(name)
+    ]
+
+
 def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     """Labels and values."""
     classes = [f"{name} ({count:,})" for name, count in finding.classes.items()]

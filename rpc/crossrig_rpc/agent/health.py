@@ -152,6 +152,8 @@ class Health:
     def _recover(self) -> None:
         with self._changed:
             attempt, requests = self._attempts, self._requests
+            if self._leases.quarantined is None:  # Restored while we waited for its lock.
+                return
         if attempt == 0:
             self._console.mark_recovery()
         problem = self._problem_in(self._reset) if attempt % _CHECKS_PER_RESET == 0 else ""
