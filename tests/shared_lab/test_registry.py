@@ -65,7 +65,7 @@ def test_agents_come_and_go(start_etcd, start_agent, cli):
     listed = cli("devices", "--lab", url, "--json")
     assert (listed.returncode, json.loads(listed.stdout)["devices"][0]["state"]) == (3, "missing")
     desk.start()
-    run = cli("check", "--lab", url, "--suite", "platform", "-j1")
+    run = cli("check", "--lab", url, "--suite", "platform", "-n1")
     assert (run.returncode, "NOT TESTED: ppc is missing" in run.stdout) == (3, True), run.stdout
     assert "only a missing device" in cli("devices", "retire", "desk", "--lab", url).stderr
     with pytest.raises(crossrig.DeviceUnavailable, match="desk is back"):

@@ -24,6 +24,7 @@ from crossrig.core.errors import (
     BuildError,
     Crashed,
     DeviceLost,
+    DeviceUnavailable,
     Error,
     InputError,
     Timeout,
@@ -41,7 +42,7 @@ class ConsoleLines:
     device: str
     suite: str
     why: Literal["lost", "failed"]
-    """Whether the part was cut short, or only had a case that failed."""
+    """Whether the device was lost or in quarantine, or only had a case that failed."""
     lines: tuple[str, ...]
 
 
@@ -101,6 +102,7 @@ class Worker:
             context, outcomes = _Context(self, suite, group), list[Outcome]()
             result.tallies.append(context.tally)
             attendance.consoles.clear()
+            lost = False
             try:
                 for outcome in _outcomes(suite, context, part):
                     if not self._keeps(suite, outcome):
@@ -109,7 +111,7 @@ class Worker:
                         outcomes.append(outcome)
                 result.problem = ""
             except DeviceLost as error:
-                result.problem = str(error)
+                result.problem, lost = str(error), True
                 context.note(f"lost during the run: {error}")
                 judged.update(outcome.case for outcome in outcomes)
                 continue
@@ -118,12 +120,16 @@ class Worker:
             except (InputError, BuildError) as error:
                 result.problem, result.problem_kind = str(error), "input"
             except Error as error:
-                result.problem = str(error)
+                result.problem, lost = str(error), isinstance(error, DeviceUnavailable)
             except Exception as error:  # The failures before it still count.
                 result.problem = f"the suite {suite.name} itself failed: {describe_error(error)}"
             finally:
                 context.tally.fill(outcomes)
-                result.consoles += _consoles(result, context.tally)
+                if lost or context.tally.failures:
+                    result.consoles += [
+                        ConsoleLines(name, suite.name, "lost" if lost else "failed", tuple(lines))
+                        for name, lines in attendance.read_consoles().items()
+                    ]
                 context.close()
             break
         result.seconds = time.monotonic() - started
@@ -227,16 +233,6 @@ class _Context:
     def close(self) -> None:
         if self._device:
             self._device.release()
-
-
-def _consoles(result: PartResult, tally: DeviceTally) -> list[ConsoleLines]:
-    lost = bool(result.problem) and result.problem_kind == "lost"
-    if not (lost or tally.failures):
-        return []
-    return [
-        ConsoleLines(name, result.suite, "lost" if lost else "failed", tuple(lines))
-        for name, lines in attendance.read_consoles().items()
-    ]
 
 
 def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
