@@ -222,7 +222,7 @@ class _Reader:
         return [(key, User(name, roles[word], proof)) for key, proof in proofs]
 
     def _texts(self, name: str, key: str, value: object) -> list[str]:
-        values = value if isinstance(value, list) else [value]
+        values: list[Any] = value if isinstance(value, list) else [value]
         if not all(isinstance(each, str) and each.strip() and "\0" not in each for each in values):
             self._fail(name, key, f"{key} should be text in quotes, or a list of such")
         return [each.strip() for each in values]

@@ -38,6 +38,11 @@ def require(user: User, role: Role, what: str) -> None:
         )
 
 
+def _cancel(calls: list[Call]) -> None:
+    for call in calls:
+        call.cancel()
+
+
 class Gate:
     def __init__(
         self, token: str | None, access: Path | None, journal: Journal, *, verifies_clients: bool
@@ -90,7 +95,7 @@ class Gate:
             end_leases(self._allows)
             with self._lock:
                 calls = [call for call, each in self._open.items() if not self._allows(*each)]
-            farewell = threading.Timer(_FAREWELL_SECONDS, lambda: [each.cancel() for each in calls])
+            farewell = threading.Timer(_FAREWELL_SECONDS, _cancel, [calls])
             farewell.daemon = True
             farewell.start()
             self._journal.record("access_reloaded")
