@@ -5,6 +5,7 @@ import pytest
 
 import crossrig
 from crossrig.calls import wire
+from crossrig.calls.crashes import StackOverflow
 from crossrig.core.errors import MemoryFault, UnusableReply
 from tests.calls.fixtures import program, subject
 
@@ -13,7 +14,7 @@ from tests.calls.fixtures import program, subject
     ("what", "kind", "words"),
     [
         ("segfault", crossrig.Crashed, "SIGSEGV"),
-        ("overflow", crossrig.Crashed, "SIGSEGV"),
+        ("overflow", StackOverflow, "SIGSEGV"),
         ("abort", crossrig.Crashed, "SIGABRT"),
         ("kill", crossrig.Crashed, "SIGKILL"),
         ("exit", crossrig.Crashed, "exited with status 0"),

@@ -7,6 +7,10 @@ import crossrig
 from crossrig.cases.suite import all_suites
 
 HARNESS = Path(crossrig.__file__).parent
+SAME_WORD = {
+    ("cli/__init__.py", "params"): "a command",
+    ("diagnosis/dialect_hints.py", "broadcast"): "a key of a dialect",
+}
 
 
 def test_no_suites_name_is_compared_or_looked_up_outside_the_suites():
@@ -17,8 +21,9 @@ def test_no_suites_name_is_compared_or_looked_up_outside_the_suites():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Compare | ast.Subscript | ast.List | ast.Tuple | ast.Set):
                 texts = [n.value for n in ast.iter_child_nodes(node) if isinstance(n, ast.Constant)]
-                found += [(path.name, text) for text in texts if text in all_suites()]
-    assert found == []
+                name = str(path.relative_to(HARNESS))
+                found += [(name, text) for text in texts if text in all_suites()]
+    assert [each for each in found if each not in SAME_WORD] == []
 
 
 def test_at_most_three_modules_are_loose():
