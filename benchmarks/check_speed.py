@@ -2,7 +2,7 @@
 
     python -m benchmarks.check_speed [default] [every-op] [devices] [--rounds N]
 
-Both sides run in turn, after one short run each that builds everything. The subject with every op
+Both sides run in turn, after one run each that builds everything. The subject with every op
 is that commit's reference runtime, given as a user's sources. Each process's CPU time and memory are
 sampled ten times a second, and what the samples miss counts as the devices' own.
 """
@@ -101,7 +101,7 @@ def in_turn(
     """Each side's medians."""
     costs: dict[str, list[Cost]] = {name: [] for name in sides}
     for tree, flags in sides.values():
-        run(tree, [*flags, "--suite=params"], folder)
+        run(tree, [*flags, "--suite=params"] if "--subject" in flags else flags, folder)
     for _ in range(rounds):
         for name, (tree, flags) in sides.items():
             costs[name].append(run(tree, flags, folder))

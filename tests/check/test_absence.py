@@ -106,7 +106,7 @@ def test_pytest_fails_unless_skipping_is_asked_for(absence, tmp_path):
 
     def run(*args):
         argv = [sys.executable, "-m", "pytest", "--crossrig-lab=lab.toml", *args]
-        argv += ["--crossrig-device", absence.selector]
+        argv += ["--crossrig-device", absence.selector, "--crossrig-device=desk"]
         env = {**os.environ, **absence.env}
         done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert absence.remedy in done.stdout + done.stderr

@@ -60,7 +60,7 @@ def test_an_edit_between_two_targets_builds_reaches_both(lab, own_copy, monkeypa
         done = []
         for item in items:
             done.append(work(item))
-            if item == "powerpc64" and edits:
+            if isinstance(item, tuple) and item[0].name == "x86_64" and edits:
                 edits.pop()()
         return done
 

@@ -72,7 +72,7 @@ def test_bad_settings_leave_no_earlier_verdict(tmp_path):
 def test_a_deployed_entry_can_follow_an_unended_line(tmp_path, monkeypatch, capsys):
     found = SimpleNamespace(target="mips", agent_stack="grpclib")
     done = SimpleNamespace(started=True, description=found, address="127.0.0.1:1", token_file="t")
-    monkeypatch.setattr("crossrig_rpc.deploy.persistent.deploy", lambda *_: done)
+    monkeypatch.setattr("crossrig_rpc.deploy.persistent.deploy", lambda *args: args[-1](done))
     assert main(["deploy", "ssh://board"]) == 0
     (tmp_path / "lab.toml").write_text('[devices.desk]\nvia = "local"' + capsys.readouterr().out)
     assert [spec.name for spec in read_lab_file(tmp_path / "lab.toml")] == ["desk", "board"]
