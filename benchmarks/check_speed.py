@@ -2,8 +2,8 @@
 
     python -m benchmarks.check_speed [default] [every-op] [devices] [--rounds N]
 
-Both sides run in turn, after one run each that builds everything. The subject with every op
-is that commit's reference runtime, given as a user's sources. Each process's CPU time and memory are
+Both sides run in turn, after one run each that builds everything. The subject with every op is
+that commit's reference runtime, given as a user's sources. Each process's CPU time and memory are
 sampled ten times a second, and what the samples miss counts as the devices' own.
 """
 
@@ -67,7 +67,7 @@ def run(tree: Path, flags: Sequence[str], folder: Path) -> Cost:
     command = [sys.executable, "-m", "crossrig", "check", *flags, "--json=result.json"]
     seen: dict[int, tuple[str, float, int]] = {}
     before, started = children_cpu(), time.perf_counter()
-    with open(folder / "output", "w") as output:
+    with (folder / "output").open("w") as output:
         check = psutil.Popen(
             command, cwd=folder, env=env | {"PYTHONPATH": path}, stdout=output, stderr=output
         )
