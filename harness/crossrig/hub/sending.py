@@ -1,0 +1,73 @@
+"""`crossrig check --send`."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from crossrig.check.results import Results
+from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.core.text import listed
+from crossrig.hub.runs import DeviceCounts, Part, Run
+from crossrig.reports import html, json_report
+from crossrig_rpc.hub import MAX_RUN_BYTES
+from crossrig_rpc.hub.client import HubClient
+from crossrig_rpc.hub.url import is_hub_url, parse_hub_url
+
+
+def destination(send: str | bool, lab: str | None) -> HubClient:
+    """Reads its files at once, so that a mistake shows before the run."""
+    if send is True and not is_hub_url(lab):
+        raise InputError("this lab is not a hub, so say where to send the run: --send hub://HOST")
+    return HubClient(parse_hub_url(str(lab if send is True else send)).read_files())
+
+
+def send(hub: HubClient, results: Results) -> str:
+    """Returns a line for the user. A hub that is down changes no verdict."""
+    run = run_of(results)
+    while len(body := json.dumps(run.to_json()).encode()) > MAX_RUN_BYTES and run.reports:
+        del run.reports[max(run.reports, key=lambda form: len(run.reports[form]))]
+    try:
+        # A refusal in the middle of a large upload would show only as a broken pipe.
+        if (user := hub.call("GET", "user")).get("role") == "view":
+            raise DeviceUnavailable(f'that needs the role "use", and {user.get("name")} has "view"')
+        number = hub.call("POST", "runs", body).get("id")
+    except DeviceUnavailable as error:
+        return f"the run was not sent: {error}"
+    return f"the run is at {hub.url.page}/runs/{number}"
+
+
+def run_of(results: Results) -> Run:
+    job = results.job
+    names = [Path(path).name for path in (*job.subjects, *job.models, *job.params)]
+    devices = [
+        DeviceCounts(name, *(sum(n[s] for n in device.suites.values()) for s in ("passed", "failed")))
+        for name, device in results.devices.items()
+    ]
+    return Run(
+        results.verdict,
+        results.seconds,
+        listed(names, 3) or "the reference runtime",
+        results.provenance.command,
+        results.provenance.commit,
+        devices,
+        list(_parts(results)),
+        {"html": html.render(results), "json": json_report.render(results)},
+    )
+
+
+def _parts(results: Results) -> Iterator[Part]:
+    """The key covers all that could make two sound devices disagree."""
+    job = results.job
+    digests = sorted(file.digest for file in results.files)
+    common = (job.seed, job.profile, job.timeout, job.against, job.dialect.to_json(), digests)
+    for part in results.parts:
+        if part.problem or len(part.tallies) != 1:
+            continue
+        (tally,) = part.tallies
+        if tally.failures or (tally.count("passed") and not tally.count("not_run")):
+            artifact = tally.artifact or results.devices[tally.device].artifact
+            cases = sorted(record.case for record in tally.records)
+            same = results.provenance.version, common, artifact, part.suite, part.part, cases
+            key = hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest()[:32]
+            yield Part(key, tally.device, f"{part.suite} {part.part}".strip(), bool(tally.failures))
