@@ -4,3 +4,6 @@
 `api` and `pages` are the routes, and `main` starts it all on one event loop. Those need Tornado.
 `runs` and `printing` serve the commands that call a hub, and do not.
 """
+
+READY = "crossrig hub listening on "
+"""Starts the first line of standard output. The page's address follows."""
