@@ -60,7 +60,7 @@ class Listing(_Api):
 
     def get(self) -> None:
         devices = [
-            vars(device.entry) | {"state": device.state, "missing": device.missing}
+            vars(device.entry) | {"state": device.state, "missing": device.given_up}
             for _, device in sorted(self.hub.devices.by_name.items())
         ]
         self.finish_json({"devices": devices})

@@ -105,6 +105,11 @@ class Device:
             return "missing" if self.missing else "reconnecting"
         return state_of(self.description)
 
+    @property
+    def given_up(self) -> bool:
+        """It has been missing for longer than an agent takes to dial again."""
+        return self.missing and time.time() - self.seen > hub.PING_SECONDS
+
     def describe(self, description: pb.Description) -> None:
         if description.agent_id != self.description.agent_id:
             raise ValueError("its agent's id changed")
@@ -146,7 +151,7 @@ class Devices:
     async def link_of(self, name: str) -> Link:
         """It waits for an agent that may be dialling again just now."""
         while not (link := (device := self.find(name)).link):
-            if device.missing and time.time() - device.seen > hub.PING_SECONDS:
+            if device.given_up:
                 since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(device.seen))
                 raise DeviceUnavailable(f"{name} is missing: its agent was last heard at {since}")
             await asyncio.sleep(0.05)

@@ -21,6 +21,8 @@ def duration(seconds: float) -> str:
 
 
 def print_history(lab: str | None, selectors: Sequence[str], limit: int, as_json: bool) -> None:
+    if not selectors:
+        raise InputError("say whose history to print: crossrig devices history NAME")
     if not lab or not is_hub_url(lab):
         raise InputError(
             "a hub keeps the history, so name one: --lab 'hub://HOST:PORT?hub_token_file=FILE'"

@@ -43,7 +43,7 @@ class HubClient:
 
     def __init__(self, hub: Hub) -> None:
         """Raises InputError if the authority's certificate is unusable."""
-        self.url = hub.url
+        self.hub, self.url = hub, hub.url
         self._context = _tls_context(hub.ca) if hub.url.tls else None
         self._headers = {"Authorization": f"Bearer {hub.token}"}
 
@@ -56,6 +56,9 @@ class HubClient:
             raise DeviceUnavailable(
                 f"{self.url} lists a device that cannot be read ({error!r}). Upgrade crossrig."
             ) from None
+
+    def retire(self, name: str) -> None:
+        self.call("POST", device_path(name, "operate"), {"action": "retire"})
 
     def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         """`body` is data for JSON, or bytes that are JSON already."""
