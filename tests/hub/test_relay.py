@@ -23,6 +23,7 @@ from tests.support import sampled, wait_until
 
 CHECK = [sys.executable, "-m", "crossrig", "check", "-n1", "--json=result.json"]
 GATE = Path(__file__).with_name("gate.c")
+KERNELS = Path(__file__).parents[1] / "project/kernels.c"
 
 
 def tls_flags(pair):
@@ -132,7 +133,8 @@ def test_a_hub_killed_in_mid_run_gives_no_false_pass(start_hub, tmp_path, return
     hub = start_hub()
     hub.add_agent("board")
     gate = tmp_path / "gate"
-    argv = [*CHECK, "--lab", hub.lab(), "--subject", GATE, f"--cflags=-DGATE='\"{gate}\"'"]
+    argv = [*CHECK, "--lab", hub.lab(), "--subject", GATE, KERNELS]
+    argv += [f"--cflags=-DGATE='\"{gate}\"' -Wl,--wrap=crossrig_output"]
     argv += ["--suite=broadcast", "--timeout=120", "--send"]
     with subprocess.Popen(argv, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as check:
         try:
@@ -144,10 +146,11 @@ def test_a_hub_killed_in_mid_run_gives_no_false_pass(start_hub, tmp_path, return
         finally:
             check.kill()
     report = json.loads((tmp_path / "result.json").read_text())
-    if not returns:
+    assert gate.exists(), said
+    if not returns or check.returncode:  # On a busy machine the hub may be back too late.
         assert (check.returncode, report["verdict"]) == (3, "incomplete")
-        assert "the run was not sent" in said
-    elif check.returncode != 3:  # On a busy machine the hub may be back too late.
+        assert ("the run was not sent" in said) == (not returns)
+    else:
         assert subprocess.run(argv, cwd=tmp_path).returncode == check.returncode == 0
         undisturbed = json.loads((tmp_path / "result.json").read_text())
         assert report["devices"][0]["suites"] == undisturbed["devices"][0]["suites"]

@@ -16,6 +16,7 @@ from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.session import BadFolder, LoginRefused, Session
 from crossrig_rpc.addresses import split_address
 from crossrig_rpc.client.connection import CONNECT_SECONDS
+from crossrig_rpc.hub.client import HubClient, device_path
 from crossrig_rpc.status import Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -109,7 +110,11 @@ def _shell(via: str, target: Target | None) -> Iterator[Step]:
 
 def _running_agent(lab_device: LabDevice, address: str) -> Iterator[Step]:
     try:
-        socket.create_connection(split_address(address), CONNECT_SECONDS).close()
+        if lab_device.spec.access and (relay := lab_device.spec.access.relay):
+            with _blaming("reachable"):
+                HubClient(relay.hub).upgrade(device_path(relay.device, "relay")).close()
+        else:
+            socket.create_connection(split_address(address), CONNECT_SECONDS).close()
     except OSError as error:
         remedy = (
             "Check the address, and that `crossrig agent` runs there. "

@@ -148,6 +148,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "allow_unsupported": _one_of(True, False),
     "jobs": _whole(1),
     "tx": _texts,
+    "send": lambda value, folder: value if isinstance(value, bool) else _text(value, folder),
     "known": _path,
     "update_known": _one_of(True, False),
     "case": _texts,

@@ -43,7 +43,9 @@ def demo(folder: Path, page: str) -> Iterator[None]:
             with socket.create_server(("127.0.0.1", 0)) as port:
                 flags += [f"--console=socket://127.0.0.1:{port.getsockname()[1]}", f"--name={name}"]
                 try:
-                    agent = start_host_agent("qemu", target, [*flags, f"--connect={hub}/agents.token"])
+                    agent = start_host_agent(
+                        "qemu", target, [*flags, f"--connect={hub}/agents.token"]
+                    )
                 except Error as error:
                     print(f"{name} is left out: {error}", file=sys.stderr)
                     return None
@@ -62,7 +64,9 @@ def demo(folder: Path, page: str) -> Iterator[None]:
         stopping = threading.Event()
         undo.callback(stopping.set)
         for seed in range(_VISITORS):
-            threading.Thread(target=_visit, args=[lab, consoles, seed, stopping], daemon=True).start()
+            threading.Thread(
+                target=_visit, args=[lab, consoles, seed, stopping], daemon=True
+            ).start()
         print(f"Sign in at {page}/sign-in#{read_token(folder / f'{ADMIN}.token')}")
         print(f"In another shell, try: crossrig devices --lab {shlex.quote(lab)}")
         print("Ctrl-C ends the demo, and removes its files.", flush=True)

@@ -284,7 +284,9 @@ class Devices:
 
     async def _retire_missing(self, device: Device, user: User) -> None:
         if device.link:
-            raise InputError(f"{device.name} is not missing. Stop its agent, and it retires itself.")
+            raise InputError(
+                f"{device.name} is not missing. Stop its agent, and it retires itself."
+            )
         _log.info("%s: retired by %s", device.name, user.name)
         self._on_replaced(device.name)
         await self._retire(device)

@@ -284,7 +284,9 @@ class History:
             run(f"DELETE FROM reports WHERE run <= ({last})", (count,))
         elif self._value("SELECT sum(length(console)) FROM devices") > self.limit // 4:
             kept = self.limit // 4 // self._value("SELECT count(*) FROM devices")
-            run("UPDATE devices SET console = substr(console, -?1, ?1) WHERE console != x''", [kept])
+            run(
+                "UPDATE devices SET console = substr(console, -?1, ?1) WHERE console != x''", [kept]
+            )
         elif count := self._value(f"SELECT count(*) FROM ({_AGES})"):
             cutoff = (self._value(f"{_AGES} ORDER BY 1 LIMIT 1 OFFSET ?", count // 20),)
             run("DELETE FROM leases WHERE ended <= ?", cutoff)

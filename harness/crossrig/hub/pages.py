@@ -91,7 +91,9 @@ class _Page(Handler):
         )
         suspects = await storage.read_shared("pools", lambda: storage.queries.suspects(pools, now))
         return span, [
-            DeviceView(d, usage.get(d.name) or Usage(), suspects.get(d.name), now - SPANS[span], now)
+            DeviceView(
+                d, usage.get(d.name) or Usage(), suspects.get(d.name), now - SPANS[span], now
+            )
             for d in devices
         ]
 

@@ -41,7 +41,9 @@ def run_of(results: Results) -> Run:
     job = results.job
     names = [Path(path).name for path in (*job.subjects, *job.models, *job.params)]
     devices = [
-        DeviceCounts(name, *(sum(n[s] for n in device.suites.values()) for s in ("passed", "failed")))
+        DeviceCounts(
+            name, *(sum(n[s] for n in device.suites.values()) for s in ("passed", "failed"))
+        )
         for name, device in results.devices.items()
     ]
     return Run(

@@ -24,6 +24,16 @@ def device_status(devices: Sequence[LabDevice]) -> list[Row]:
     return in_parallel(_row, devices)
 
 
+def state_of(found: pb.Description) -> str:
+    if any(claim.maintenance for claim in found.holders):
+        return "maintenance"
+    if found.state == found.QUARANTINED:
+        return "quarantined"
+    if found.state == found.DRAINING:
+        return "draining" if found.holders else "drained"
+    return "leased" if len(found.holders) >= found.slots else "free"
+
+
 def _row(device: LabDevice) -> Row:
     problem, found = None, pb.Description()
     try:
@@ -31,12 +41,7 @@ def _row(device: LabDevice) -> Row:
             device.probe(_PROBE_SECONDS)
         assert device.description
         found = device.description
-        busy = "leased" if len(found.holders) >= found.slots else "free"
-        state = {found.DRAINING: "draining", found.QUARANTINED: "quarantined"}.get(
-            found.state, busy
-        )
-        state = "drained" if state == "draining" and not found.holders else state
-        state = "maintenance" if any(claim.maintenance for claim in found.holders) else state
+        state = state_of(found)
     except Forbidden as error:
         problem, state = str(error), "forbidden"
     except DeviceUnavailable as error:

@@ -24,6 +24,7 @@ from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, Selector, Term, alternat
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, find_target, get_target
 from crossrig_devices.transports import is_remote
+from crossrig_rpc.hub.url import is_hub_url
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
 from crossrig_rpc.status import Forbidden
@@ -71,7 +72,7 @@ class Inventory:
         if source is None:
             specs = [built_in_spec(target, agent) for target in BUILT_IN]
             return cls("the built-in lab", lambda: specs, built_in=True, agent=agent)
-        if is_registry_url(source):
+        if is_registry_url(source) or is_hub_url(source):
             registry = Registry(os.fspath(source))
             return cls(str(registry.url), registry.specs, retire=registry.retire)
         if not (name := os.fspath(source)).strip():
@@ -104,7 +105,8 @@ class Inventory:
         if text is None:
             if not devices:
                 raise DeviceUnavailable(
-                    f"{self.title} has no device. Start one with `crossrig agent --registry`."
+                    f"{self.title} has no device. Start one with `crossrig agent "
+                    f"{'--connect' if is_hub_url(self.title) else '--registry'}`."
                 )
             return devices
         selector = Selector(f"target={text}" if isinstance(text, Target) else text)

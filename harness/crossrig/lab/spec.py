@@ -7,6 +7,7 @@ from crossrig_devices.probe import runs_natively
 from crossrig_devices.targets import TARGETS, Cpu, Target
 from crossrig_rpc import credentials
 from crossrig_rpc.client import Endpoint
+from crossrig_rpc.hub.url import Relay
 from crossrig_rpc.launch import Placement
 
 BUILT_IN = tuple(
@@ -28,17 +29,20 @@ class Access:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_server_name: str | None = None
+    relay: Relay | None = None
 
     def endpoint(self, address: str) -> Endpoint:
         token = credentials.read_token(self.token_file) if self.token_file else ""
         files = {"authority": self.tls_ca, "certificate": self.tls_cert, "key": self.tls_key}
         if not (self.tls or self.tls_server_name or any(files.values())):
-            return Endpoint(address, token)
+            return Endpoint(address, token, relay=self.relay)
         ca, cert, key = (
             credentials.read_pem(path, f"TLS {what}") if path else None
             for what, path in files.items()
         )
-        return Endpoint(address, token, credentials.ClientTls(ca, cert, key, self.tls_server_name))
+        # Not localhost, for which every agent's certificate is good.
+        name = self.relay.device if self.relay else self.tls_server_name
+        return Endpoint(address, token, credentials.ClientTls(ca, cert, key, name), self.relay)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls-cert", type=Path, metavar="FILE")
     add("--tls-key", type=Path, metavar="FILE")
     add("--tls-client-ca", type=Path, metavar="FILE", help="demand a certificate that it signed")
-    add("--insecure", action="store_true", help="allow listening beyond loopback without TLS")
+    add("--insecure", action="store_true", help="allow traffic beyond loopback without TLS")
 
     add = parser.add_argument_group("limits").add_argument
     add("--heartbeat-timeout", type=seconds, metavar="SECONDS",
@@ -88,12 +88,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--recover-command", metavar="SHELL", help="revives a quarantined device")
     add("--health-command", metavar="SHELL", help="must succeed at each check")
 
-    add = parser.add_argument_group("registry").add_argument
+    add = parser.add_argument_group("joining a lab").add_argument
+    add("--connect", metavar="HUB",
+        help="dial out to a hub, such as hubs://HOST:PORT?hub_token_file=FILE")  # fmt: skip
+    add("--hub-role", choices=["view", "operate"], default="operate",
+        help="with view, the hub cannot drain, restore or revoke")  # fmt: skip
     add("--registry", metavar="URL", help="register at etcd://HOST:PORT/PREFIX")
     add("--name", help="the device's name there; default: this machine's")
     add("--tag", action="append", default=[], help="may be repeated")
     add("--pool", help="devices of a pool are interchangeable")
-    add("--advertise", metavar="HOST[:PORT]", help="where clients reach it; default: --listen")
+    add("--advertise", metavar="HOST[:PORT]",
+        help="where clients reach it; default: --listen, or through the hub")  # fmt: skip
     add("--registry-ttl", type=count, default=15, metavar="SECONDS", help="default: %(default)s")
 
     add = parser.add_argument_group("monitoring").add_argument

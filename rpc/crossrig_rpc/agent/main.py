@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import Error, InputError
@@ -29,6 +29,10 @@ from crossrig_rpc.agent.gate import Gate
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.service import Server, Service
 from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.hub.url import HubUrl, parse_hub_url
+
+if TYPE_CHECKING:
+    from crossrig_rpc.registry.entries import Entry
 
 _DISK_FULL = (
     "The agent's folder is in the cache unless --state-dir is given. Run `crossrig cache --clear`, "
@@ -51,8 +55,9 @@ def serve(args: argparse.Namespace) -> NoReturn:
     require_linux()
     host, port = split_address(args.listen)
     tls = _tls(args, host)
-    if not args.registry and (args.name or args.tag or args.pool or args.advertise):
-        raise InputError("--name, --tag, --pool and --advertise go with --registry")
+    hub = _hub(args)
+    if not (args.registry or hub) and (args.name or args.tag or args.pool or args.advertise):
+        raise InputError("--name, --tag, --pool and --advertise go with --registry or --connect")
     target = get_target(args.target) if args.target else None
     stack = args.stack or _best_stack()
     adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
@@ -93,6 +98,8 @@ def serve(args: argparse.Namespace) -> NoReturn:
             journal.record("metrics_served", address=metrics_address)
         if args.registry:
             undo.callback(_register(args, host, server.port, service))
+        if hub:
+            undo.callback(_connect(args, hub, host, server.port, service))
         print(READY + address, flush=True)
         journal.record("agent_started", address=address, target=service.facts.target.name)
         os.read(stopping, 1)
@@ -102,18 +109,14 @@ def serve(args: argparse.Namespace) -> NoReturn:
     os._exit(0)
 
 
-def _register(
-    args: argparse.Namespace, host: str, port: int, service: Service
-) -> Callable[[], None]:
-    """Returns a function that withdraws the entry."""
-    from crossrig_rpc.registry.entries import Entry, Registration
-    from crossrig_rpc.registry.url import parse_registry_url
+def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> "Entry":
+    from crossrig_rpc.registry.entries import Entry
 
     if args.advertise:
         host, port = split_address(args.advertise, port)
     elif host in ("0.0.0.0", "::"):
         host = socket.gethostname()
-    entry = Entry(
+    return Entry(
         args.name or socket.gethostname(),
         join_address(host, port),
         service.facts.target.name,
@@ -121,8 +124,46 @@ def _register(
         args.pool,
         tls=bool(args.tls_cert),
     )
-    url = parse_registry_url(args.registry)
+
+
+def _register(
+    args: argparse.Namespace, host: str, port: int, service: Service
+) -> Callable[[], None]:
+    """Returns a function that withdraws the entry."""
+    from crossrig_rpc.registry.entries import Registration
+    from crossrig_rpc.registry.url import parse_registry_url
+
+    url, entry = parse_registry_url(args.registry), _entry(args, host, port, service)
     return Registration(url, entry, args.registry_ttl, service.journal.record).close
+
+
+def _hub(args: argparse.Namespace) -> HubUrl | None:
+    if args.connect is None:
+        return None
+    url = parse_hub_url(args.connect)
+    url.read_files()
+    if not (args.insecure or is_loopback(url.host)):
+        remedy = "or --insecure if the network and the hub are trusted."
+        if not url.tls:
+            raise InputError(f"{url} would show tokens to the network. Give hubs://, {remedy}")
+        if not args.tls_cert:
+            raise InputError(
+                "without TLS of the agent's own, the hub could read its clients' tokens. "
+                f"Give --tls-cert and --tls-key, {remedy}"
+            )
+    return url
+
+
+def _connect(
+    args: argparse.Namespace, hub: HubUrl, host: str, port: int, service: Service
+) -> Callable[[], None]:
+    """Returns a function that retires the device."""
+    from crossrig_rpc.agent.hub_link import HubLink
+
+    entry = _entry(args, host, port, service)
+    entry = entry if args.advertise else dataclasses.replace(entry, address="")
+    own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
+    return HubLink(hub, entry, service, own, may_operate=args.hub_role == "operate").close
 
 
 def _stop_requests(*, lifeline: bool) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from crossrig_rpc.credentials import ClientTls
+from crossrig_rpc.hub.url import Relay
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,5 @@ class Endpoint:
     address: str
     token: str = field(repr=False)
     tls: ClientTls | None = None
+    relay: Relay | None = None
+    """If set, the agent is reached through a hub, and `address` only names it."""

@@ -56,12 +56,18 @@ class Connection:
         self.endpoint = endpoint
         # With no token, the client's certificate says who it is.
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),) if endpoint.token else ()
+        self._tunnel = None
+        if endpoint.relay:
+            from crossrig_rpc.hub.tunnel import Tunnel
+
+            self._tunnel = Tunnel(endpoint.relay)
+        target = self._tunnel.target if self._tunnel else endpoint.address
         if tls := endpoint.tls:
             named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
             credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.cert)
-            self._channel = grpc.secure_channel(endpoint.address, credentials, [*_OPTIONS, *named])
+            self._channel = grpc.secure_channel(target, credentials, [*_OPTIONS, *named])
         else:
-            self._channel = grpc.insecure_channel(endpoint.address, _OPTIONS)
+            self._channel = grpc.insecure_channel(target, _OPTIONS)
         self._stubs = {
             method.name: getattr(self._channel, method.kind)(
                 method.path, method.request.SerializeToString, method.reply.FromString
@@ -131,6 +137,10 @@ class Connection:
 
     def unreachable(self, cause: str) -> DeviceLost:
         tls = "that its certificates fit" if self.endpoint.tls else "whether it wants TLS"
+        if self._tunnel:
+            named = f" Its certificate must be for {self.name}." if self.endpoint.tls else ""
+            problem = self._tunnel.problem or f"{cause}. See whether the hub has it.{named}"
+            return DeviceLost(f"{self.name}: cannot reach its agent through the hub: {problem}")
         return DeviceLost(
             f"{self.name}: cannot reach the agent at {self.endpoint.address} ({cause}). "
             f"Check the address, that `crossrig agent` is running there, and {tls}. "
@@ -142,3 +152,5 @@ class Connection:
         closer = threading.Thread(target=self._channel.close, daemon=True)
         closer.start()
         closer.join(1)
+        if self._tunnel:
+            self._tunnel.close()

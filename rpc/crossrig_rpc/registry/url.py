@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 from crossrig_devices.errors import InputError
 from crossrig_rpc.addresses import join_address, split_address
+from crossrig_rpc.file_options import AGENT_OPTIONS, parse_file_options
 
 _ETCD_OPTIONS = ("ca", "cert", "key", "password_file")
-_AGENT_OPTIONS = ("token_file", "tls_ca", "tls_cert", "tls_key")
 _FORM = re.compile(r"(etcds?)://(?:([^/?]*)@)?([^/?@]+)([^?]*)(?:\?(.*))?", re.IGNORECASE)
 
 
@@ -40,19 +40,9 @@ def parse_registry_url(text: str) -> RegistryUrl:
         raise InputError(
             "a password in the etcd URL would show in process lists. Use ?password_file=FILE."
         )
-    files = {}
-    for option, _, value in (pair.partition("=") for pair in query.split("&") if pair):
-        if option not in _ETCD_OPTIONS + _AGENT_OPTIONS or not value:
-            raise InputError(
-                f"the etcd URL has the option {option!r}. Write OPTION=FILE, with one of "
-                f"{', '.join(_ETCD_OPTIONS + _AGENT_OPTIONS)}."
-            )
-        files[option] = Path(unquote(value)).expanduser().absolute()
+    files = parse_file_options(query, _ETCD_OPTIONS + AGENT_OPTIONS, "the etcd URL")
     if bool(user) != ("password_file" in files):
         raise InputError("in the etcd URL, USER@ and ?password_file=FILE go together")
-    for cert, key in (("cert", "key"), ("tls_cert", "tls_key")):
-        if (cert in files) != (key in files):
-            raise InputError(f"in the etcd URL, {cert} and {key} go together")
     return RegistryUrl(
         tuple(split_address(host, 2379) for host in hosts.split(",")),
         "/" + (unquote(prefix).strip("/") or "crossrig"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import gating, options
+from crossrig.cli.outcome import say
 from crossrig.core.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
@@ -62,6 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="one self-contained page")
     add("--markdown", type=Path, metavar="FILE", help="a summary, as for $GITHUB_STEP_SUMMARY")
     add("--cases", type=Path, metavar="FILE", help="every case and its status, as JSON lines")
+    add("--send", nargs="?", const=True, metavar="HUB",
+        help="send the results and reports to a hub; default: the one that is the lab")  # fmt: skip
     add("--findings", type=Path, default=Path("crossrig-findings"), metavar="FOLDER",
         help="for the files that `crossrig replay` takes (default: %(default)s)")  # fmt: skip
     parser.set_defaults(flags=options.flags_by_key(parser))
@@ -91,6 +94,11 @@ def run(args: argparse.Namespace) -> int:
             args.lab and [args.lab],
         )
         files.clear(inputs=[name for names in inputs for name in names or ()])
+    hub = None
+    if args.send not in (None, False):
+        from crossrig.hub import sending
+
+        hub = sending.destination(args.send, args.lab)
     loaded = options.load_plugins(args.plugin, not args.no_settings)
     request = Request(
         _job(args, loaded),
@@ -109,6 +117,9 @@ def run(args: argparse.Namespace) -> int:
         print(terminal.render(results))
     if results.interrupted:
         raise KeyboardInterrupt
+    if hub:
+        sys.stdout.flush()
+        say(sending.send(hub, results))
     return gating.exit_status(results)
 
 

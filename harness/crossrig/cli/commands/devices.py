@@ -23,9 +23,9 @@ HELP = "show each device's state, holder and queue; or act on one, such as to dr
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(trailing="selectors")
     add = parser.add_argument
-    add("action", nargs="?", choices=["revoke", "drain", "restore", "recover", "retire"],
+    add("action", nargs="?", choices=["revoke", "drain", "restore", "recover", "retire", "history"],
         help="end the leases; grant no new ones; end a drain or a quarantine; "
-             "reset and check it; or forget one that is missing")  # fmt: skip
+             "reset and check it; forget one that is missing; or ask a hub for its past")  # fmt: skip
     add("selectors", nargs="*", metavar="SELECTOR", help="the devices to act on")
     options.add_lab(parser)
     options.add_devices(parser)
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--watch", type=seconds, nargs="?", const=1.0, metavar="SECONDS", help="keep refreshing")
     add("--reason", default="", help="shown to holders and waiters")
     add("--lease", type=count, default=0, metavar="N", help="revoke only this holder or waiter")
+    add("--limit", type=count, default=50, metavar="N", help="rows of history (default: 50)")
     add("--timeout", type=seconds, default=600.0, metavar="SECONDS",
         help="how long recover waits for the device to be back (default: 600)")  # fmt: skip
 
@@ -42,6 +43,11 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.lab.inventory import Inventory
 
     selectors = [*args.device, *args.selectors]
+    if args.action == "history":
+        from crossrig.hub.printing import print_history
+
+        print_history(args.lab, selectors, args.limit, args.json)
+        return PASSED
     if args.action and not selectors:
         raise InputError(f"say which devices to {args.action}: crossrig devices {args.action} NAME")
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
