@@ -1,8 +1,8 @@
 """The lab as the hub knows it: each device, and the link that its agent dialled.
 
-All of it runs on the event loop. The hub decides nothing about leases: it shows what agents say, and
-passes operators' actions on to them. A device whose link drops stays listed as missing until it is
-retired. After the hub's own restart, agents get a few seconds to dial again before that.
+All of it runs on the event loop. The hub decides nothing about leases: it shows what agents say,
+and passes operators' actions on to them. A device whose link drops stays listed as missing until it
+is retired. After the hub's own restart, agents get a few seconds to dial again before that.
 agent/hub_link.py is the other end of a link.
 """
 

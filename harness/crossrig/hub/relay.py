@@ -1,8 +1,8 @@
 """Joins a client's connection to a tunnel that the agent dials for it.
 
-The client asks for a device, and waits. The hub sends a key down that device's link, the agent dials
-in with it, and both connections leave HTTP for the splicer's thread. The hub reads none of what
-follows, so TLS and the agent's token pass through it untouched.
+The client asks for a device, and waits. The hub sends a key down that device's link, the agent
+dials in with it, and both connections leave HTTP for the splicer's thread. The hub reads none of
+what follows, so TLS and the agent's token pass through it untouched.
 """
 
 import asyncio

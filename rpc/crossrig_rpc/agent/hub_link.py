@@ -1,9 +1,9 @@
 """The agent's link to its hub, for `--connect`.
 
 The agent dials out, and keeps dialling. On the link it says what it is, and then sends its events
-and its console from wherever the hub's history ends. The hub can ask for two things: a tunnel, which
-the agent joins to its own gRPC port, and an operator's action. So the hub holds no token of the
-agent's, and can neither lease the device nor run anything on it.
+and its console from wherever the hub's history ends. The hub can ask for two things: a tunnel,
+which the agent joins to its own gRPC port, and an operator's action. So the hub holds no token of
+the agent's, and can neither lease the device nor run anything on it.
 
 Each message is a line of JSON with a `type`. Both ends ignore types that they do not know.
 """

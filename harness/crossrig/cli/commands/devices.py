@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", nargs="?", choices=["revoke", "drain", "restore", "recover", "retire", "history"],
         help="end the leases; grant no new ones; end a drain or a quarantine; "
-             "reset and check it; forget one that is missing; or ask a hub for its past")  # fmt: skip
+             "reset and check it; forget one that is missing; or print its past")  # fmt: skip
     add("selectors", nargs="*", metavar="SELECTOR", help="the devices to act on")
     options.add_lab(parser)
     options.add_devices(parser)
