@@ -81,7 +81,7 @@ class Handler(web.RequestHandler):
             raise InputError(f"{key} should be a whole number from 0 to {most:,}")
         return int(text)
 
-    def log_exception(self, *error: Any) -> None:  # type: ignore[override]
+    def log_exception(self, *error: Any) -> None:
         if not isinstance(error[1], Refusal | InputError | DeviceUnavailable | web.HTTPError):
             super().log_exception(*error)
 

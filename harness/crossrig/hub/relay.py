@@ -48,7 +48,8 @@ class Relays:
                 f"it relays {self.limit:,} connections already. Raise its limit of open files."
             )
         key = secrets.token_urlsafe(24)
-        self._awaited[device, key] = tunnel = asyncio.get_running_loop().create_future()
+        tunnel: asyncio.Future[IOStream] = asyncio.Future()
+        self._awaited[device, key] = tunnel
         link.send("tunnel", key=key)
         try:
             await asyncio.wait([tunnel], timeout=_DIAL_SECONDS)
