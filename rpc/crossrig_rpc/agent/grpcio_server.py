@@ -46,7 +46,7 @@ class _Call:
 
 
 def _certificate(context: grpc.ServicerContext) -> str | None:
-    facts = context.auth_context()
+    facts: Any = context.auth_context()  # Its values are lists, which the stubs get wrong.
     common_name, subject = (
         next(iter(facts.get(key, ())), b"").decode(errors="replace")
         for key in ("x509_common_name", "x509_subject")
