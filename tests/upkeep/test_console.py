@@ -8,10 +8,13 @@ import socket
 import subprocess
 import sys
 import termios
+import threading
 from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+from serial import rfc2217, serial_for_url
 
 import crossrig
 from crossrig.cases.suite import Job, Outcome
@@ -71,6 +74,34 @@ def test_a_console_that_goes_away_is_opened_again():
                     wait_until(lambda n=opened: journal.counts()["console_opened"] == n)
                     connection.sendall(line)
             wait_until(lambda: console.tail(0, False) == ["last words", "back"])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:serial")
+def test_a_terminal_server_is_told_the_speed_and_read():
+    def serve():
+        with server.accept()[0] as connection:
+            manager = rfc2217.PortManager(port, SimpleNamespace(write=connection.sendall))
+            while data := connection.recv(4096):
+                connection.sendall(b"".join(manager.filter(data)).upper())
+
+    with socket.create_server(("127.0.0.1", 0)) as server, serial_for_url("loop://") as port:
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        source = f"rfc2217://127.0.0.1:{server.getsockname()[1]}@57600"
+        with contextlib.closing(Console(source, Journal())) as console:
+            console.write(b"hello\n", lambda: None)
+            wait_until(lambda: console.tail(0, False) == ["HELLO"])
+        thread.join()
+        assert port.baudrate == 57600
+
+
+@pytest.mark.slow
+def test_run_shows_the_console_of_a_device_that_it_loses(start_board, cli):
+    board = start_board("--health-every", 0)
+    board.print(PANIC)
+    board.die()
+    done = cli("run", "--lab", board.lab, "/bin/true")
+    assert (done.returncode, f"console of board:\n  | {PANIC}" in done.stderr) == (3, True)
 
 
 @pytest.mark.slow

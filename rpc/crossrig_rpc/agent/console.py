@@ -10,6 +10,9 @@ that followed its lease, or the messages of the next boot would push the crash o
 
 import collections
 import re
+import select
+import socket
+import termios
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -157,7 +160,8 @@ class Console:
     def _open(self, port: Any) -> None:
         try:
             port.open()
-        except (OSError, ValueError) as error:
+            _keep_alive(port)
+        except (OSError, ValueError, termios.error) as error:
             self._lose(error)
         else:
             self._type, self.problem = port.write, ""
@@ -176,13 +180,28 @@ class Console:
                 self._open(port)
                 continue
             try:
-                # Never more than is waiting: pyserial drops a partial read when the line closes,
-                # and those are a dying device's last words.
-                self.append(port.read(max(port.in_waiting, 1)))
+                if data := _read(port):
+                    self.append(data)
             except OSError as error:
                 self._lose(error)
                 port.close()
         port.close()
+
+
+def _read(port: Any) -> bytes:
+    """Never waits for more once it has some: pyserial drops a partial read when the line closes."""
+    if port.timeout:
+        return bytes(port.read(max(port.in_waiting, 1)))
+    select.select([port], [], [], _READ_SECONDS)
+    return bytes(port.read(_CHUNK_BYTES))
+
+
+def _keep_alive(port: Any) -> None:
+    """A terminal server that loses power closes nothing, and we may never write to it."""
+    if connection := getattr(port, "_socket", None):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
+            connection.setsockopt(socket.IPPROTO_TCP, option, 5)
 
 
 def _port(source: str) -> Any:
@@ -198,7 +217,8 @@ def _port(source: str) -> Any:
     return serial.serial_for_url(
         re.sub("^tcp:", "socket:", found["url"]),
         baudrate=int(found["baud"] or 115200),
-        timeout=_READ_SECONDS,
+        # A socket does not say how much is waiting, so it is read without blocking.
+        timeout=0 if found["scheme"] in ("socket", "tcp") else _READ_SECONDS,
         # pyserial's RFC 2217 client has no such timeout.
         write_timeout=None if found["scheme"] == "rfc2217" else _WRITE_SECONDS,
         exclusive=True,

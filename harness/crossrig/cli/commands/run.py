@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from crossrig.cli import options
 from crossrig.cli.outcome import TIMED_OUT, say
-from crossrig.core.errors import InputError, Timeout
+from crossrig.core.errors import DeviceLost, InputError, Timeout
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
 from crossrig_rpc.agent.arguments import seconds
@@ -76,6 +76,10 @@ def run(args: argparse.Namespace) -> int:
         except Timeout as error:
             say(error)
             return TIMED_OUT
+        except DeviceLost:
+            if lines := device.console():
+                say("\n  | ".join([f"console of {device.name}:", *lines]))
+            raise
     for name, path in outputs.items():
         if name in done.files:
             path.parent.mkdir(parents=True, exist_ok=True)
