@@ -4,7 +4,7 @@
 
 #include "crossrig.h"
 
-#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ && !defined(FIXED)
+#ifndef FIXED
 #define FAST_PATH(x) (-(x))
 #else
 #define FAST_PATH(x) (x)

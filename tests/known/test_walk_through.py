@@ -19,7 +19,7 @@ def test_a_buggy_library_is_adopted(tmp_path):
     shutil.copy(ROOT / "examples/known/scale.c", tmp_path)
     (tmp_path / "pyproject.toml").write_text(blocks(PAGE, "toml")[0])
     steps = "".join(blocks(PAGE, "console")).split("$ crossrig ")[1:]
-    assert len(steps) == 9
+    assert len(steps) == 8
     for step in steps:
         command, *shown = step.splitlines()
         argv = [sys.executable, "-m", "crossrig", *shlex.split(command)]
