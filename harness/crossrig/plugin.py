@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
-from crossrig.core.text import printable
+from crossrig.core.text import counted, printable
 from crossrig.lab import attendance, current_run
 from crossrig.lab.pytest_lab import PytestLab, group_of
 
@@ -62,6 +62,8 @@ class _Summary:
         self._xfailed: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
         self._leasing_tests: set[str] = set()
+        self._passed_over: set[str] = set()
+        """The tests that take a device and were skipped, for whatever reason."""
         self._tested = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -74,14 +76,11 @@ class _Summary:
             self._leasing_tests.add(report.nodeid)
         if report.when == "call" and (xfailed or not report.skipped):
             self._tested |= report.nodeid in self._leasing_tests or "crossrig_device" in facts
-            if "crossrig_device" in facts:
-                emulated = ", emulated" if facts["crossrig_emulated"] else ""
-                cpu = f"@{facts['crossrig_cpu']}" if facts.get("crossrig_cpu") else ""
-                if chosen := facts.get("crossrig_qemu_cpu"):
-                    emulated += f", QEMU_CPU={chosen}"
-                device = f"{facts['crossrig_device']} ({facts['crossrig_target']}{cpu}{emulated})"
+            for device in getattr(report, "crossrig_ran_on", ()):
                 self._ran[device] += 1
                 self._xfailed[device] += xfailed
+        elif report.skipped and getattr(report, "crossrig_wants_device", False):
+            self._passed_over.add(report.nodeid)
         if report.skipped and isinstance(report.longrepr, tuple) and _SKIPPED in report.longrepr[2]:
             self._skipped[report.longrepr[2].partition(_SKIPPED)[2]] += 1
             self._missed.update(getattr(report, "crossrig_missed", ()))
@@ -101,7 +100,8 @@ class _Summary:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._ran or self._skipped:
+        none_ran = self._passed_over and not (self._ran or self._tested)
+        if self._ran or self._skipped or none_ran:
             terminalreporter.section("crossrig devices")
         for device, count in sorted(self._ran.items()):
             xfailed = f", of which {self._xfailed[device]} xfailed" if self._xfailed[device] else ""
@@ -110,6 +110,18 @@ class _Summary:
             terminalreporter.line(f"{count} SKIPPED, proving nothing: {reason}", yellow=True)
         if why := self._why_incomplete():
             terminalreporter.line(f"INCOMPLETE: {why}", red=True)
+        elif none_ran:
+            tests = counted(len(self._passed_over), "device test")
+            terminalreporter.line(f"NO TEST RAN ON A DEVICE: {tests} skipped", yellow=True)
+
+
+def _label(device: "Device") -> str:
+    words = [
+        f"{device.target.name}@{device.cpu}" if device.cpu else device.target.name,
+        "emulated" if device.emulated else "",
+        f"QEMU_CPU={device.qemu_cpu}" if device.qemu_cpu else "",
+    ]
+    return f"{device.name} ({', '.join(filter(None, words))})"
 
 
 def _lost(devices: set[str]) -> str:
@@ -382,12 +394,25 @@ def _has_idle_marker(item: pytest.Item) -> bool:
     return not any(re.match(r"\s*device\s*([(:]|$)", line) for line in others)
 
 
+def _note_devices(item: pytest.Item, report: pytest.TestReport) -> None:
+    """Tells `_Summary`, through the report, where the test ran or that it wanted a device."""
+    compared = item.config.stash[_RUN].compared
+    if report.skipped and group_of(item):
+        vars(report)["crossrig_wants_device"] = True
+    if report.when == "call" and (used := [*filter(None, [_leased_for(item)]), *compared]):
+        vars(report)["crossrig_ran_on"] = sorted(set(map(_label, used)))
+    if report.when != "setup":
+        compared.clear()
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
+    item: pytest.Item,
     call: pytest.CallInfo[None],
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """A missing or lost device is not the failure that an xfail mark expects."""
     report = yield
+    _note_devices(item, report)
     if attendance.leased or attendance.missed:
         vars(report).update(
             crossrig_leased=sorted(attendance.leased), crossrig_missed=sorted(attendance.missed)

@@ -114,6 +114,7 @@ def test_every_case_has_a_record(lab):
     results = check_parts(lab, "x86_64", narrow(fault=WRONG), "broadcast", ["float32"])
     header, *lines = map(json.loads, cases.render(results))
     assert (header["format"], header["version"]) == ("crossrig-cases", 1)
+    assert header["dialect"]["preset"] == results.job.dialect.preset
     for status in ("passed", "failed", "unsupported"):
         assert sum(line["status"] == status for line in lines) == results.total(status) > 0
     failed = {line["case"] for line in lines if line["status"] == "failed"}

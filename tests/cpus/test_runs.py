@@ -54,8 +54,12 @@ def test_qemu_cpu_is_reported_and_replayed(monkeypatch, tmp_path, cli):
         patch.setenv("QEMU_CPU", "max,sve256=on")
         results = check_parts(lab, "aarch64", job, "broadcast", ["float32"])
     assert all("max,sve256=on" in each.render(results).replace("\\", "") for each in FORMATS)
-    done = cli("replay", save_replays(results.findings, tmp_path)[0])
+    # Each replay of a folder gets its own value, whatever came before it or is set now.
+    saved = json.loads(save_replays(results.findings, tmp_path)[0].read_text())
+    (tmp_path / "0.json").write_text(json.dumps(saved | {"qemu_cpu": "max,sve128=on"}))
+    done = cli("replay", tmp_path, env={"QEMU_CPU": "cortex-a53"})
     assert (done.returncode, "QEMU_CPU=max,sve256=on" in done.stdout) == (1, True)
+    assert f"1 passed, {len(results.findings)} failed, 0 not run" in done.stdout
 
 
 def test_build_for_cpu_is_a_setting_and_is_refused_where_it_does_nothing(lab, cli, tmp_path):

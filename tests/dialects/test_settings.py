@@ -44,6 +44,9 @@ def test_a_file_reads_as_the_flags_do_and_an_error_has_its_line(tmp_path, encodi
         ("max_rank = 3", 'op = "add"', "line 4: op belongs to one export"),
         ('"ggml"', '"gmml"', "line 3: preset is numpy, ggml or onnx, not 'gmml'. Did you mean"),
         ('"fmod"', '"fmodd"', "line 7: there is no op 'fmodd'. Did you mean 'fmod'?"),
+        ("# ours", 'nan = "numpy"', "line 1: nan stands outside the dialect's table"),
+        (".exports.", ".export.", "line 6: a dialect has no table 'export'. Write exports.rem"),
+        ('.remainder]\nop = "fmod"', "]\nmax_rank = 2", "line 7: max_rank needs an export"),
         ("# ours", "version = 2", "line 1: this crossrig reads dialects of version 1"),
     ],
 )

@@ -40,14 +40,22 @@ def _outcome(device, case, bugs, seed):
     return outcome
 
 
-def run(*bugs, known=None, update=False, devices=LAB, absent=(), seed=0, extra=(), **request):
+def run(
+    *bugs, known=None, update=False, devices=LAB, absent=(), seed=0, extra=(), job=None, cpu=None,
+    **request,
+):  # fmt: skip
+    """`job` and `cpu` hold further fields of the Job, and of each device."""
+
     def planned(name):
         problem = "it is down" * (name in absent)
-        return PlannedDevice(name, name, target=get_target(name), emulated=True, problem=problem)
+        facts = {"target": get_target(name), "emulated": True, **(cpu or {})}
+        return PlannedDevice(name, name, problem=problem, **facts)
 
     up = [name for name in devices if name not in absent]
     plan = Plan(
-        Request(Job(seed=seed), known=known and read_known(known, update), **request),
+        Request(
+            Job(seed=seed, **(job or {})), known=known and read_known(known, update), **request
+        ),
         suites=[all_suites()["broadcast"]],
         parts=[("broadcast", "all")],
         devices=[planned(name) for name in devices],

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from crossrig.cases.dialect import Dialect
 from crossrig.check.case_filter import CaseFilter
+from crossrig.check.dialect_settings import apply_flags
 from crossrig.check.settings import KEYS
 from crossrig.cli import main, make_parser
 from crossrig.cli.commands import check
@@ -28,12 +30,37 @@ EARLY = Path(__file__).parents[1] / "compat/stored/report.json"
         ([bug("unsupported", category="length large seeded")], {}, 1, "powerpc: add (float32)"),
         ([bug("unsupported")], {}, 1, "judged 11 cases, from 12"),
         ([bug()], {"case_filter": CaseFilter(("*",))}, 1, "NO LONGER TESTED: the new run had only"),
+        ([bug("unsupported")], {}, 1, "fixed or not tested: broadcast on powerpc"),
     ],
 )
 def test_what_changed(tmp_path, capsys, bugs, how, status, says):
     (old := tmp_path / "old.json").write_text(json_report.render(run(bug())))
     (new := tmp_path / "new.json").write_text(json_report.render(run(*bugs, **how)))
     assert main(["diff", str(old), str(new)]) == status
+    assert says in capsys.readouterr().out
+
+
+def dialect(*flags):
+    return {"job": {"dialect": apply_flags(Dialect(), flags)}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "says"),
+    [
+        ({"cpu": {"qemu_cpu": "g4"}}, {}, "powerpc with QEMU_CPU=g4"),
+        ({"cpu": {"cpu": "g4"}}, {"cpu": {"cpu": "g3"}}, "the new run had g3"),
+        ({"cpu": {"cpu": "g4", "built_for": "g4"}}, {"cpu": {"cpu": "g4"}}, "the baseline build"),
+        ({"job": {"sanitize": True}}, {}, "no --sanitize"),
+        ({}, dialect("add.nan=unspecified"), "add.nan leaves out"),
+        ({}, {"job": {"sanitize": True}}, "NO WORSE"),
+        (dialect("nan=unspecified"), dialect("add.nan=unspecified"), "NO WORSE"),
+        ({"cpu": {"cpu": "haswell", "emulated": False}}, {}, "NO WORSE"),
+    ],
+)
+def test_a_failure_cannot_vanish_by_a_change_of_setup(tmp_path, capsys, before, after, says):
+    (old := tmp_path / "old.json").write_text(json_report.render(run(bug(), **before)))
+    (new := tmp_path / "new.json").write_text(json_report.render(run(**after)))
+    assert main(["diff", str(old), str(new)]) == (says != "NO WORSE")
     assert says in capsys.readouterr().out
 
 

@@ -102,6 +102,32 @@ def test_an_entry_whose_cases_did_not_run_is_left_alone(known, bugs, how, status
     assert known.read_bytes() == before
 
 
+def test_an_entry_of_a_cpus_own_build_is_stale_only_in_such_a_build(tmp_path):
+    path, own = tmp_path / "own.toml", {"build_for_cpu": True}
+    run(bug(), known=path, update=True, job=own)
+    assert (run(known=path).verdict, run(known=path, job=own).verdict) == ("pass", "fail")
+
+
+def test_a_stale_entry_says_if_cases_are_now_declined(known):
+    known.write_text(ENTRY)
+    assert "may hide the bug" in terminal.render(run(bug("unsupported"), known=known))
+    assert "may hide the bug" not in terminal.render(run(known=known))
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (ENTRY + 'dtype = "flaot32"', "its dtype, which is 'float32'"),
+        (ENTRY + 'device = "big-endain"', "its device, which is 'powerpc'"),
+        (ENTRY.replace("negated", "negate"), "its cause, which is 'negated'"),
+    ],
+)
+def test_a_mistyped_value_is_pointed_out(known, text, says):
+    known.write_text(text)
+    results = run(bug(), known=known)
+    assert (results.total("failed"), says in terminal.render(results)) == (1, True)
+
+
 def test_a_wide_selector_is_stale_only_once_all_its_devices_ran(known):
     known.write_text(ENTRY + 'device = "big-endian"\n')
     assert run(known=known, devices=["powerpc64"]).verdict == "pass"
@@ -167,6 +193,13 @@ def test_only_differences_shows_what_it_sets_aside():
         (ENTRY.replace("[[failure]]", "[[failures]]"), "line 2: .*Did you mean 'failure'"),
         (ENTRY.replace('cause = "negated"', ""), "line 2: this entry needs a cause"),
         (ENTRY.replace("= 1", "= 2"), "line 1: .*Upgrade"),
+        (ENTRY.replace("cause", "cuase"), "line 4: .*Did you mean 'cause'"),
+        (ENTRY.replace("= 1", '= "1"'), "line 1: .*no quotes"),
+        (ENTRY + "export = add\n", "line 5.*Put text in quotes"),
+        (ENTRY + "sanitize = True\n", "line 5.*Write true"),
+        (ENTRY + "seed =\xa01\n", "line 5.*plain space"),
+        (ENTRY + 'cause = "x"', "line 5.*Give each key once"),
+        (f"```toml\n{ENTRY}```", "line 1.*backticks"),
         (ENTRY[12:], "must start with version = 1"),
     ],
 )

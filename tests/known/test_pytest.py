@@ -60,3 +60,27 @@ def test_failures_are_recorded_excused_and_found_stale(pytester):
     fixed = run("pass")
     assert fixed.ret == 1
     fixed.stdout.fnmatch_lines(["STALE: *test_it on powerpc*"])
+
+
+SKIPPED = """
+import crossrig, pytest
+
+@pytest.mark.skip(reason="later")
+def test_marked(device):
+    pass
+
+def test_in_its_body(device):
+    pytest.skip("later")
+
+def test_compared():
+    crossrig.compare_devices(lambda device: 1)
+"""
+
+
+def test_the_summary_says_whether_any_test_ran_on_a_device(pytester):
+    pytester.makepyfile(SKIPPED)
+    result = pytester.runpytest_subprocess(DEVICES[0], "-k", "not compared")
+    result.stdout.fnmatch_lines(["NO TEST RAN ON A DEVICE: 2 device tests skipped"])
+    result = pytester.runpytest_subprocess(*DEVICES)
+    result.stdout.fnmatch_lines(["1 ran on powerpc (powerpc, emulated)", "1 ran on x86_64 (*"])
+    result.stdout.no_fnmatch_line("NO TEST RAN*")

@@ -35,7 +35,7 @@ def test_expected_to_fail(device): assert False
 """
     result = run(tests, "--crossrig-lab=lab.toml", "--crossrig-device=a,b")
     result.assert_outcomes(passed=4, xfailed=2)
-    result.stdout.fnmatch_lines(["2 ran on a (*), of which 1 xfailed"])
+    result.stdout.fnmatch_lines(["4 ran on a (*), of which 1 xfailed"])
 
 
 def test_compare_devices_reads_the_variable(tmp_path, monkeypatch):

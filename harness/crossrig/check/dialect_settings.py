@@ -8,6 +8,7 @@ from typing import Any
 
 from crossrig.cases.dialect import KEYS, Dialect
 from crossrig.core.errors import InputError
+from crossrig.core.text import suggestion
 from crossrig.core.toml_files import line_of, read_toml
 
 VERSION = 1
@@ -40,6 +41,11 @@ def apply_file(dialect: Dialect, path: Path) -> Dialect:
         )
     for heading in ("tool", "crossrig", "dialect"):
         if isinstance(table.get(heading), dict) and (heading != "dialect" or len(table) == 1):
+            for key in (key for key in table if _plain(key) in (*KEYS, "preset", "exports")):
+                raise InputError(
+                    f"{path}, line {line_of(text, key)}: {key} stands outside the dialect's table. "
+                    "Move it under [tool.crossrig.dialect]."
+                )
             table = table[heading]
     return apply_table(dialect, table, path, text)
 
@@ -48,6 +54,10 @@ def apply_table(dialect: Dialect, table: Mapping[str, Any], path: Path, text: st
     """`text` is the whole file's, in which an error's line is looked up."""
     for place, export, key, value in _settings(table):
         try:
+            if isinstance(value, dict) and suggestion(export, ["exports"]):
+                raise InputError(f"a dialect has no table {export!r}. Write exports.{place[1]}.")
+            if _plain(place[0]) == "exports" and _plain(export) in KEYS:
+                raise InputError(f"{export} needs an export. Put it under exports.NAME.")
             dialect = dialect.with_setting(key, value, export)
         except InputError as error:
             raise InputError(f"{path}, line {line_of(text, 'dialect', *place)}: {error}") from None

@@ -11,6 +11,13 @@ from crossrig.core.text import listed
 
 _DRIFT = 0.05
 """The share of a suite's cases that another seed or release may take away."""
+_UNTESTED_VALUES = {
+    ("nan", '"unspecified"'),
+    ("division_by_zero", '"unspecified"'),
+    ("division_by_zero", '"never"'),
+    ("wide_shifts", "false"),
+}
+"""These settings of a dialect replace values, and so leave the counts of cases as they were."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,25 @@ def _judged(counts: Counter[str]) -> int:
     return counts["passed"] + counts["failed"] + counts["known"]
 
 
+def _weaker_setup(old: SavedReport, new: SavedReport) -> Iterator[str]:
+    """What can make a failure vanish while the same cases run on devices of the same names."""
+    if old.sanitize and not new.sanitize:
+        yield "undefined behaviour: the new run had no --sanitize"
+    for device, cpu in old.cpus.items():
+        if new.cpus.get(device, cpu) != cpu:
+            yield f"{device} with {cpu}: the new run had {new.cpus[device]}"
+    for (export, key), value in new.dialect.items():
+        had = old.dialect.get((export, key), old.dialect.get(("", key)))
+        if (key, value) in _UNTESTED_VALUES and had not in (value, '"never"'):
+            yield f"the values that the new dialect's {export}{'.' * bool(export)}{key} leaves out"
+
+
 def _untested(old: SavedReport, new: SavedReport) -> Iterator[str]:
     if new.filtered and new.filtered != old.filtered:
         yield f"the new run had {new.filtered}"
     if old.has_subject and not new.has_subject:
         yield "the subject: the new run tested crossrig's reference runtime"
+    yield from _weaker_setup(old, new)
     drift = 0.0 if (old.seed, old.version) == (new.seed, new.version) else _DRIFT
     lost: set[tuple[str, str]] = set()
     for (device, suite), counts in old.counts.items():

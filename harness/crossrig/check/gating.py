@@ -19,7 +19,7 @@ _JUDGED = ("passed", "failed")
 def apply(plan: Plan, results: Results) -> None:
     request = plan.request
     results.case_filter, results.known_file = request.case_filter, request.known
-    if request.case_filter and not results.bad_input:
+    if request.case_filter and plan.groups and not results.bad_input:
         for gap in _unmatched(plan, results):
             results.add_gap(gap)
     excused: list[Failure] = []
@@ -46,10 +46,13 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
     chosen = plan.request.case_filter
     judged: set[tuple[str, str]] = set()
     met: dict[str, bool] = {}
+    owed = {group: set(cases) for group, cases in chosen.failed_on.items()}
     for device, suite, record in results.records():
         group = results.devices[device].group
         met[group] = met.get(group, False) or record.status in _JUDGED
         judged.update([(suite, record.case)] * (record.status in _JUDGED))
+        if record.status in _JUDGED and group in owed:
+            owed[group].discard((suite, record.case))
     for glob in chosen.globs:
         if not any(chosen.matches((glob,), *each) for each in judged):
             hint = "It must match a whole name, as 'add/float32/*' does. --cases FILE lists them."
@@ -63,10 +66,37 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
         )
     elif chosen.report and not wanted and not chosen.whole_suites:
         yield Gap("", f"no case failed in {chosen.report}, so --rerun has nothing to run")
+    else:
+        yield from _not_rerun(plan, results, owed)
     if judged and (idle := [group for group, any_judged in met.items() if not any_judged]):
         yield Gap(", ".join(idle), f"none of the chosen cases was judged on {listed(idle)}")
     if judged and (spared := [group.name for group in plan.groups if group.name not in met]):
         results.warnings.append(f"none of the chosen cases is for {listed(spared)}")
+
+
+def _not_rerun(
+    plan: Plan, results: Results, owed: dict[str, set[tuple[str, str]]]
+) -> Iterator[Gap]:
+    """A pass on one device says nothing of a failure on another."""
+    chosen, groups = plan.request.case_filter, {device.group for device in plan.devices}
+    for group in (group.name for group in plan.groups):
+        if cases := sorted(case for s, case in owed.get(group, ()) if chosen.keeps(s, case)):
+            yield Gap(
+                group,
+                f"{counted(len(cases), 'case')} that failed on {group} in {chosen.report} got no "
+                f"answer there now, such as {cases[0]}",
+            )
+    for device in (each for each in plan.devices if each.group in owed and not each.problem):
+        if (had := chosen.qemu_cpus.get(device.group)) and had != device.qemu_cpu:
+            yield Gap(
+                device.name, f"the cases failed on {device.name} with QEMU_CPU={had}. Set it."
+            )
+    if others := sorted(owed.keys() - groups):
+        results.warnings.append(
+            f"cases also failed on {listed(others)} in {chosen.report}, which this run leaves out"
+            if owed.keys() & groups
+            else f"the cases failed only on {listed(others)}, which this run leaves out"
+        )
 
 
 def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
@@ -78,7 +108,9 @@ def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
             seen.missed |= {Spot(tally.device, part.suite, *each, "") for each in tally.left_out}
             for r in tally.records:
                 spot = Spot(tally.device, part.suite, r.function, r.dtype, r.category, r.case)
-                if r.status != "unsupported":
+                if r.status == "unsupported":
+                    seen.declined.add(matcher.coarse(spot))
+                else:
                     (seen.judged if r.status in _JUDGED else seen.missed).add(matcher.coarse(spot))
         failures = (Failure("", "", each) for tally in part.tallies for each in tally.failures)
         if part.problem or not all(map(can_be_excused, failures)):

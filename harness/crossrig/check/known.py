@@ -33,6 +33,8 @@ _NOT_OF_VALUES = re.compile(
     "|wrong-(shape|dtype|outputs)|.*-accepted"
 )
 _PARTS = ("export", "dtype", "case", "device")
+_NEAR_MISSES = 100
+"""How many kinds of failure an idle entry is held against."""
 
 
 class Spot(NamedTuple):
@@ -58,6 +60,7 @@ class Attendance:
     judged: set[Spot] = field(default_factory=set)
     missed: set[Spot] = field(default_factory=set)
     """Given up on, or filtered out."""
+    declined: set[Spot] = field(default_factory=set)
     unfinished: set[tuple[str, str]] = field(default_factory=set)
     """Each group and suite that may have more cases than it shows."""
 
@@ -74,6 +77,10 @@ class Review:
     """By key, the values that no longer fail, if the entry as a whole is not stale."""
     passed_on: list[str] = field(default_factory=list)
     """Where some of its cases ran, if none failed."""
+    declined: bool = False
+    """Whether it is stale, and some of its cases were declined."""
+    near_miss: str = ""
+    """If it excused nothing: the one key that keeps it from some failure, as a typo would."""
 
     @property
     def is_stale(self) -> bool:
@@ -231,8 +238,11 @@ class Matcher:
         """One for each entry. `attendance` is dear, and is called only if some entry is idle."""
         reviews = {entry: Review(entry) for entry in self._entries}
         hits: dict[Entry, set[Spot]] = {entry: set() for entry in self._entries}
+        others: dict[tuple[Spot, str], None] = {}
         for failure in failures:
             entries = self.excuses(failure)
+            if not entries and len(others) < _NEAR_MISSES and can_be_excused(failure):
+                others[self.coarse(Spot.of(failure)), cause_of(failure)] = None
             for entry in entries[:1]:
                 reviews[entry].failures.append(failure)
             for entry in entries:
@@ -250,13 +260,30 @@ class Matcher:
             judged = [spot for spot in seen().judged if self._holds(entry, spot)]
             if not hits[entry]:
                 review.passed_on = sorted({spot.device for spot in judged})
+                review.near_miss = self._near_miss(entry, others)
             if not _can_tell(entry, job, {spot.category for spot in judged}):
                 continue
             review.stale = not hits[entry] and self._all_ran(entry, judged, seen())
             for key, value, part in () if review.stale else idle:
                 if self._all_ran(part, judged, seen()):
                     review.stale_parts.setdefault(key, []).append(value)
+            if review.stale:
+                review.declined = any(self._holds(entry, spot) for spot in seen().declined)
         return list(reviews.values())
+
+    def _near_miss(self, entry: Entry, failures: Iterable[tuple[Spot, str]]) -> str:
+        for spot, cause in failures:
+            values = {"export": spot.export, "dtype": spot.dtype, "class": spot.category}
+            values |= {"case": spot.case, "cause": cause}
+            apart = {key: value for key, value in values.items() if not entry.allows(key, value)}
+            if spot.device not in self._names(entry.lists.get("device")):
+                apart["device"] = spot.device
+            if entry.suite != spot.suite:
+                apart["suite"] = spot.suite
+            if len(apart) == 1:
+                key, value = apart.popitem()
+                return f"A failure matches it in all but its {key}, which is {value!r}."
+        return ""
 
     def _all_ran(self, entry: Entry, judged: Iterable[Spot], seen: Attendance) -> bool:
         spots = [spot for spot in judged if self._holds(entry, spot)]
@@ -307,6 +334,8 @@ def _can_tell(entry: Entry, job: Job, classes: Collection[str]) -> bool:
     """Whether this run had the cases that once failed."""
     if (entry.profile == "long" and job.profile != "long") or (entry.sanitize and not job.sanitize):
         return False
+    if entry.build_for_cpu and not job.build_for_cpu:
+        return False
     named = entry.lists.get("class", ())
     if entry.seed != job.seed and (entry.seed is not None or all(map(is_seeded, named or classes))):
         return False
@@ -338,10 +367,14 @@ def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[t
             reason = f" ({entry.reason})" if entry.reason else ""
             yield "known", f"{place}{reason}: {counts.total():,} failed{others * (False in counts)}"
         if review.stale:
-            yield "STALE", f"{place}. It no longer fails. Remove the entry, or run with {flag}."
+            but = ", but some of its cases are declined, which may hide the bug" * review.declined
+            text = f"{place}. It no longer fails{but}. Remove the entry, or run with {flag}."
+            yield "STALE", f"{text} {review.near_miss}".rstrip()
         elif review.stale_parts:
             parts = "; ".join(f"{key} {listed(v)}" for key, v in review.stale_parts.items())
             yield "STALE", f"{place}. It no longer fails for {parts}. Remove that, or use {flag}."
+        elif review.near_miss and not review.failures:
+            yield "note", f"{place}. It excused nothing. {review.near_miss}"
         elif review.passed_on and not review.failures:
             yield (
                 "note",

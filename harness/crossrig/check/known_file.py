@@ -16,7 +16,7 @@ from crossrig.lab.selectors import Selector
 VERSION = 1
 MAX_ENTRIES = 5000
 LISTS = ("export", "dtype", "class", "case", "cause", "device")
-_KEYS = ("reason", "suite", *LISTS, "seed", "profile", "sanitize")
+_KEYS = ("reason", "suite", *LISTS, "seed", "profile", "sanitize", "build_for_cpu")
 _MEANT = {"function": "export", "op": "export", "category": "class", "test": "case",
           "target": "device", "comment": "reason", "why": "reason", "type": "dtype"}  # fmt: skip
 _HEADER = re.compile(r"""\s*\[\[\s*["']?failure["']?\s*\]\]\s*(#.*)?""")
@@ -31,7 +31,8 @@ class Entry:
     seed: int | None = None
     profile: str = "default"
     sanitize: bool = False
-    """This and the two above say which runs can show that it is fixed."""
+    build_for_cpu: bool = False
+    """This and the three above say which runs can show that it is fixed."""
     line: int = 0
 
     def allows(self, key: str, value: str) -> bool:
@@ -107,7 +108,8 @@ def parse(text: str, path: Path) -> list[Entry]:
     if type(version) is int and version > VERSION:
         raise error("version", f"version {version} is for a later crossrig. Upgrade crossrig.")
     if document and (type(version) is not int or version != VERSION):
-        raise error("version", f"the file must start with version = {VERSION}")
+        quotes = ", with no quotes" * isinstance(version, str)
+        raise error("version", f"the file must start with version = {VERSION}{quotes}")
     if isinstance(tables, list) and len(tables) > MAX_ENTRIES:
         raise InputError(f"{path} has over {MAX_ENTRIES:,} entries. Merge some, with lists or *.")
     starts, lines = header_lines(text), text.split("\n")
@@ -124,7 +126,12 @@ def _entry(table: dict[str, Any], path: Path, line: int, text: str) -> Entry:
         return InputError(f"{path}, line {line + line_of(text, key) - 1}: {problem}")
 
     for key in (key for key in table if key not in _KEYS):
-        hint = suggestion(_MEANT.get(key, key), _KEYS) or f" The keys are {', '.join(_KEYS)}."
+        lacking = [each for each in ("suite", "cause") if each not in table]
+        meant = _MEANT.get(key, key)
+        hint = (
+            "" if meant in _KEYS or meant.removesuffix("s") in _KEYS else suggestion(key, lacking)
+        )
+        hint = hint or suggestion(meant, _KEYS) or f" The keys are {', '.join(_KEYS)}."
         raise error(key, f"an entry has no key {key!r}.{hint}")
     for key, example in (("suite", '"broadcast"'), ("cause", '"unknown", or "*" for any')):
         if key not in table:
@@ -135,6 +142,7 @@ def _entry(table: dict[str, Any], path: Path, line: int, text: str) -> Entry:
         "seed": (lambda x: type(x) is int and x >= 0, "a whole number from 0 up"),
         "profile": (lambda x: x in ("default", "long"), '"default" or "long"'),
         "sanitize": (lambda x: type(x) is bool, "true or false"),
+        "build_for_cpu": (lambda x: type(x) is bool, "true or false"),
     }
     for key, (holds, wanted) in checks.items():
         if key in table and not holds(table[key]):  # type: ignore[no-untyped-call]

@@ -151,6 +151,7 @@ def _new_entries(
                     )
             table |= {"seed": job.seed} if by_chance else {}
             table |= {"profile": job.profile} if job.profile != "default" else {}
+            table |= {"build_for_cpu": True} if job.build_for_cpu else {}
             tables.append(table | ({"sanitize": True} if job.sanitize else {}))
     return tables
 

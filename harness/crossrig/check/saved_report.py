@@ -22,6 +22,19 @@ class SavedFailure(NamedTuple):
     known: bool
 
 
+class SavedCpu(NamedTuple):
+    """What a device ran on, beyond what its name says. Each is empty for the default."""
+
+    model: str
+    """Only of an emulator: CI's own machines vary from run to run."""
+    qemu_cpu: str
+    built_for: str
+
+    def __str__(self) -> str:
+        cpu = f"QEMU_CPU={self.qemu_cpu}" if self.qemu_cpu else self.model or "its default CPU"
+        return f"{cpu} and {'its own' if self.built_for else 'the baseline'} build"
+
+
 @dataclass
 class SavedReport:
     seed: int
@@ -29,6 +42,11 @@ class SavedReport:
     version: str
     filtered: str
     has_subject: bool
+    sanitize: bool
+    dialect: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By export, which is empty for the whole subject, and key."""
+    cpus: dict[str, SavedCpu] = field(default_factory=dict)
+    """For each device or pool that judged a case. Empty in an early report."""
     selectors: dict[str, str] = field(default_factory=dict)
     """For each device or pool."""
     counts: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
@@ -67,11 +85,18 @@ def _report(document: dict[str, Any]) -> SavedReport:
         str(document.get("run", {}).get("version", "")),
         str(document.get("filtered") or ""),
         bool(document["subject"]),
+        bool(document.get("sanitize")),
     )
+    common = document.get("dialect", {})
+    for export, rules in {**common.get("exports", {}), "": common}.items():
+        report.dialect |= {(export, key): json.dumps(value) for key, value in rules.items()}
     groups = {}
     for device in document["devices"]:
         groups[device["name"]] = group = str(device.get("pool") or device["name"])
         report.selectors[group] = f"{'pool' if device.get('pool') else 'name'}={group}"
+        if "cpu" in device and any(device.get("judged", {}).values()):
+            facts = device["emulated"] and device["cpu"], device["qemu_cpu"], device["built_for"]
+            report.cpus[group] = SavedCpu(*(str(each or "") for each in facts))
         for suite, counts in device["suites"].items():
             total = report.counts.setdefault((group, suite), Counter())
             total.update({status: int(count) for status, count in counts.items()})

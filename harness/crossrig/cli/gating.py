@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crossrig.cli import options
 from crossrig.cli.outcome import BAD_INPUT, FAILED, INCOMPLETE, PASSED
 from crossrig.core.errors import InputError
 
@@ -37,7 +38,7 @@ def inputs(args: argparse.Namespace) -> list[str]:
 
 
 def gated(request: "Request", args: argparse.Namespace) -> "Request":
-    """With --rerun it also chooses `args.device`, if nothing else did."""
+    """With --rerun it also chooses `args.device`, if no flag did, and those devices' QEMU_CPU."""
     from crossrig.cases.suite import all_suites
     from crossrig.check.case_filter import CaseFilter
     from crossrig.check.known_file import check_suites, read_known
@@ -73,6 +74,7 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
             raise InputError(f"the cases of {args.rerun} are of {key} {had}. Leave --{key} out.")
     failures = [each for each in report.failures if not each.known]
     failed: dict[str, set[str]] = {}
+    failed_on: dict[str, set[tuple[str, str]]] = {}
     whole, require = set[str](), list(job.require)
     for each in failures:
         if each.suite == "exports":
@@ -81,8 +83,18 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
             whole.add(each.suite)
         else:
             failed.setdefault(each.suite, set()).add(each.case)
-    if not args.device and not args.only_differences and "functions" not in failed:
+            failed_on.setdefault(each.device, set()).add((each.suite, each.case))
+    cpus = [report.cpus[each.device] for each in failures if each.device in report.cpus]
+    # pyproject.toml's devices give way: the cases may never have failed on those.
+    chose = args.device and "device" not in getattr(args, "from_settings", ())
+    if failures and not chose and not args.only_differences and "functions" not in failed:
         args.device = list(dict.fromkeys(report.selectors[each.device] for each in failures))
+        if cpus:
+            options.set_qemu_cpu(max(each.qemu_cpu for each in cpus))
+    built = {"sanitize": report.sanitize, "build_for_cpu": any(each.built_for for each in cpus)}
+    for key, had in built.items():
+        if had and (getattr(args, key, None) is None or key in getattr(args, "from_settings", ())):
+            job = replace(job, **{key: True})  # type: ignore[arg-type]
     return replace(
         request,
         job=replace(
@@ -96,6 +108,8 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
             request.case_filter,
             report=str(args.rerun),
             failed={suite: frozenset(cases) for suite, cases in failed.items()},
+            failed_on={device: frozenset(cases) for device, cases in failed_on.items()},
+            qemu_cpus={name: cpu.qemu_cpu for name, cpu in report.cpus.items() if cpu.qemu_cpu},
             whole_suites=frozenset(whole),
         ),
     )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from crossrig.core.errors import InputError
 from crossrig_rpc.agent.arguments import seconds_or_zero
 
 
@@ -118,6 +119,16 @@ def given_keys(args: argparse.Namespace, keys: Sequence[str]) -> frozenset[str]:
         or getattr(args, key) != args.flags[key][1]
         or (key == "lab" and args.lab)
     )
+
+
+def set_qemu_cpu(value: str) -> None:
+    """For the emulators that start from now on."""
+    if not value.isprintable():
+        raise InputError(f"QEMU_CPU cannot be {value!r:.60}")
+    if value:
+        os.environ["QEMU_CPU"] = value
+    else:
+        os.environ.pop("QEMU_CPU", None)
 
 
 def compiler_flags(texts: list[str]) -> tuple[str, ...]:

@@ -34,13 +34,23 @@ def line_of(text: str, *keys: str) -> int:
 
 
 def _syntax_hint(text: str, error: str) -> str:
-    if not (found := re.search(r"at line (\d+)", error)):
-        return ""
-    line = text.split("\n")[int(found[1]) - 1][:200]
+    if found := re.search(r"at line (\d+)", error):
+        number, name = int(found[1]), "The line"
+    else:  # "at end of document"
+        number = text.rstrip().count("\n") + 1
+        name = f"The last, line {number},"
+    line = text.split("\n")[number - 1][:200]
     hint = " Use straight quotes." if re.search("[“”‘’]", line) else ""
     hint += " In a path, write / for each backslash." if "\\" in line else ""
     hint += " Keep only the newer entry." if "twice" in error else ""
-    return f" The line reads {line!r}.{hint}"  # repr shows a no-break space for what it is.
+    hint += " Give each key once." if "overwrite" in error else ""
+    hint += " Write a plain space for each no-break space." if "\xa0" in line else ""
+    hint += " Remove the lines of backticks." if line.startswith("```") else ""
+    bare = re.search(r"=[ \t\[]*(?!true\b|false\b)([A-Za-z][\w-]*)", line.partition('"')[0])
+    if bare and "Invalid value" in error:
+        is_flag = bare[1].lower() in ("true", "false")
+        hint += f" Write {bare[1].lower()}." if is_flag else " Put text in quotes."
+    return f" {name} reads {line!r}.{hint}"  # repr shows a no-break space for what it is.
 
 
 def _read_text(path: Path, title: str) -> str:

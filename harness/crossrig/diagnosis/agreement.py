@@ -74,6 +74,8 @@ def _each_device(lab: Lab | None, selectors: list[str]) -> Generator[Device, Non
                 else lease_any([entry], timeout, priority)
             ) as device:
                 if (first := names.setdefault(entry.agent_id, entry.name)) == entry.name:
+                    if run:
+                        run.compared.append(device)
                     yield device
                 else:
                     twins.append(f"{entry.name} is the same agent as {first}")

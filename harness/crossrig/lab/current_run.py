@@ -16,6 +16,8 @@ class PytestRun:
     """Whether an option or a variable says which lab, devices or agents to use."""
     held: dict[str, "Device"] = field(default_factory=dict)
     """What the `device` fixture holds now, by name."""
+    compared: list["Device"] = field(default_factory=list)
+    """What `compare_devices` has used in this test. The plugin empties it."""
 
 
 runs: list[PytestRun] = []

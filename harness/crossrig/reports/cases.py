@@ -10,7 +10,7 @@ def render(results: Results) -> Iterator[str]:
     """A run can have millions, so they are written as they come."""
     heading = {"format": "crossrig-cases", "version": 1, "seed": results.job.seed}
     filtered = {"filtered": str(results.case_filter)} if results.case_filter else {}
-    yield json.dumps(heading | filtered) + "\n"
+    yield json.dumps(heading | filtered | {"dialect": results.job.dialect.to_json()}) + "\n"
     excused = [each for review in results.reviews for each in review.failures]
     known = {(f.device, f.suite, f.outcome.case) for f in (*excused, *(results.set_aside or ()))}
     for device, suite, record in results.records():

@@ -48,6 +48,7 @@ def render(results: Results) -> str:
         "skipped": [{"device": g.device, "message": g.message} for g in results.gaps if g.skipped],
         "error": results.bad_input or None,
         "profile": results.job.profile,
+        "sanitize": results.job.sanitize,
         "filtered": str(results.case_filter) or None,
         "known_file": results.known_file and str(results.known_file.path),
         "known": [_review(review) for review in results.reviews],

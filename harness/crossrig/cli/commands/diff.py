@@ -27,10 +27,11 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.check.saved_report import read_report
 
     found = diff(read_report(args.old), read_report(args.new))
+    gone = "fixed or not tested" if found.untested else "no longer fails"
     for label, lines in (
         ("NEWLY FAILS", list(_grouped(found.newly_failing))),
         ("NO LONGER TESTED", found.untested),
-        ("no longer fails", list(_grouped(found.no_longer_failing))),
+        (gone, list(_grouped(found.no_longer_failing))),
     ):
         more = [f"... and {len(lines) - _LINES:,} more"] * (len(lines) > _LINES)
         for line in (*lines[:_LINES], *more):

@@ -1,6 +1,7 @@
 """`crossrig replay`."""
 
 import argparse
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -50,17 +51,39 @@ def _selector(lab: "Lab", replay: "Replay") -> str:
         return kind  # Leasing it says what is missing.
 
 
+class _Labs:
+    """The lab, opened anew for each value of QEMU_CPU, since a running emulator keeps its CPU."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self._typed = args, os.environ.get("QEMU_CPU", "")
+        self._stack = contextlib.ExitStack()
+        self._open: dict[str, Lab] = {}
+
+    def for_replay(self, replay: "Replay") -> "Lab":
+        from crossrig.lab.api import Lab
+
+        value = self._typed if self._args.device else replay.qemu_cpu or self._typed
+        options.set_qemu_cpu(value)
+        if value not in self._open:
+            lab = Lab.open(self._args.lab, agent=self._args.agent)
+            self._open[value] = self._stack.enter_context(lab)
+        return self._open[value]
+
+    def close(self) -> None:
+        self._stack.close()
+        options.set_qemu_cpu(self._typed)
+
+
 def run(args: argparse.Namespace) -> int:
     from crossrig.diagnosis.findings import IN_FOLDER
-    from crossrig.lab.api import Lab
 
     def replay_in(path: Path) -> Path:
         return path / IN_FOLDER if path.is_dir() else path
 
     options.load_plugins(args.plugin, from_project=False)
     if not args.file.is_dir() or replay_in(args.file).exists():
-        with Lab.open(args.lab, agent=args.agent) as lab:
-            return _replay(replay_in(args.file), lab, args)
+        with contextlib.closing(_Labs(args)) as labs:
+            return _replay(replay_in(args.file), labs, args)
     found = [each for each in map(replay_in, args.file.iterdir()) if each.is_file()]
     paths = sorted(each for each in found if each.suffix == ".json")
     if not paths:
@@ -68,11 +91,11 @@ def run(args: argparse.Namespace) -> int:
     if args.gdb:
         raise InputError(f"--gdb takes one replay, such as {paths[0]}")
     statuses = []
-    with Lab.open(args.lab, agent=args.agent) as lab:
+    with contextlib.closing(_Labs(args)) as labs:
         for path in paths:
             print(printable(f"\n{path}"), flush=True)
             try:
-                statuses.append(_replay(path, lab, args))
+                statuses.append(_replay(path, labs, args))
             except Error as error:  # The others still run.
                 say(error)
                 statuses.append(status_after(error))
@@ -81,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
     return next(each for each in (FAILED, BAD_INPUT, INCOMPLETE, PASSED) if each in statuses)
 
 
-def _replay(path: Path, lab: "Lab", args: argparse.Namespace) -> int:
+def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
     from crossrig.diagnosis.debugger import debug, find_gdb
     from crossrig.diagnosis.replay import load_replay, rerun
     from crossrig.subjects.settings import subject_artifact
@@ -92,10 +115,11 @@ def _replay(path: Path, lab: "Lab", args: argparse.Namespace) -> int:
         find_gdb()
         job = job if job.subjects else dataclasses.replace(job, cflags=(*job.cflags, "-g"))
     print(printable(f"{replay.case}: {replay.title}"), flush=True)
-    if replay.qemu_cpu and not args.device:
-        print(printable(f"QEMU_CPU={os.environ.setdefault('QEMU_CPU', replay.qemu_cpu)}"))
+    lab = labs.for_replay(replay)
     selector = args.device or _selector(lab, replay)
     with lab.lease(selector, timeout=args.queue_timeout, priority=args.priority) as device:
+        if device.qemu_cpu:
+            print(printable(f"QEMU_CPU={device.qemu_cpu}"))
         artifact = subject_artifact(job, device.target)
         status, lines = rerun(device.load(artifact).options(timeout=job.timeout), replay.calls)
     print(*map(printable, lines), sep="\n", flush=True)
