@@ -32,6 +32,7 @@ def test_another_teams_device_counts_only_if_asked_for(start_agent, cli, tmp_pat
     assert done.returncode == 0, done.stdout + done.stderr
     assert "leaving out seen" in done.stderr
     assert "leaving out theirs" in done.stderr
+    assert "warning: left out theirs: you may not use it" in done.stdout
     asked = check("--device=seen", "--device=theirs")
     assert (asked.returncode, asked.stdout.count("you may not use it")) == (3, 2), asked.stdout
     write_lab(lab, theirs=entries["theirs"])

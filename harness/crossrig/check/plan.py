@@ -106,6 +106,8 @@ class Plan:
     unsanitized: Sequence[str] = ()
     left_out: Sequence[PlannedDevice] = ()
     """The lab's other devices, on which a known failure may live on."""
+    forbidden: Sequence[str] = ()
+    """Why each device that the user may not use, and did not ask for, was left out."""
 
     @property
     def job(self) -> Job:
@@ -176,6 +178,7 @@ def make_plan(
         frozenset[str]().union(*(suite.exports_for(job) for suite in known.values())),
         unsanitized_files(job),
         left_out=left_out_of(inventory, everyone) if request.known else (),
+        forbidden=list(inventory.forbidden.values()),
     )
 
 

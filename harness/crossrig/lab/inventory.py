@@ -63,7 +63,8 @@ class Inventory:
         self._lock = threading.RLock()
         self._devices: dict[Spec, LabDevice] = {}
         self._specs = specs
-        self._left_out: set[LabDevice] = set()
+        self.forbidden: dict[LabDevice, str] = {}
+        """Those that `usable` has left out, and why."""
 
     @classmethod
     def open(cls, source: str | os.PathLike[str] | None, agent: Placement | None) -> "Inventory":
@@ -139,8 +140,8 @@ class Inventory:
         refusing = {device: error for device, error in errors if isinstance(error, Forbidden)}
         if len(refusing) == len(devices):
             return devices
-        for device in [each for each in refusing if each not in self._left_out]:
-            self._left_out.add(device)
+        for device in [each for each in refusing if each not in self.forbidden]:
+            self.forbidden[device] = str(refusing[device])
             notice = printable(f"crossrig: leaving out {refusing[device]}")
             print(notice, file=sys.__stderr__, flush=True)
         return [device for device in devices if device not in refusing]
