@@ -1,11 +1,14 @@
 """Leases from many clients while agents, clients and etcd are killed, frozen and restarted.
 
-    python -m benchmarks.lab_chaos
+    python -m benchmarks.lab_chaos [--hub]
+
+With --hub, every second agent dials a hub and is reached only through it. The hub is killed too.
 
 Exits 1 if a device had two holders, or if a lease outlived its holder's use of it.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -21,19 +24,22 @@ from pathlib import Path
 import crossrig
 from benchmarks.lease_history import Span, overlaps
 from tests.agents import TOKEN, Agent, Etcd
+from tests.hub.hubs import Hub
 
 POOL_SIZE = 10
 
 
-def client(url: str, folder: Path, seed: int, agents: int, hot: int) -> None:
+def client(urls: list[str], folder: Path, seed: int, agents: int, hot: int) -> None:
     """Half of its requests go to a few devices by name, so that queues form; half go to pools."""
     rng, parent = random.Random(seed), os.getppid()
-    pools = -(-agents // POOL_SIZE)
-    with crossrig.Lab.open(url) as lab, (folder / "history").open("a", buffering=1) as history:
+    with contextlib.ExitStack() as undo:
+        labs = [undo.enter_context(crossrig.Lab.open(url)) for url in urls]
+        history = undo.enter_context((folder / "history").open("a", buffering=1))
         while not (folder / "stop").exists() and os.getppid() == parent:
-            selector = (
-                f"d{rng.randrange(hot)}" if rng.random() < 0.5 else f"p{rng.randrange(pools)}"
-            )
+            by_name = rng.random() < 0.5
+            number = rng.randrange(hot if by_name else agents)
+            selector = f"d{number}" if by_name else f"p{number // POOL_SIZE}"
+            lab = labs[number % len(labs)]
             try:
                 with lab.lease(selector, timeout=30, priority=rng.randrange(3)) as device:
                     start = time.monotonic()
@@ -60,17 +66,16 @@ class Chaos:
         (folder / "token").write_text(TOKEN)
         (folder / "history").touch()
         self.url = f"etcd://{self.etcd.address}?token_file={folder / 'token'}"
+        self.hub = Hub(folder / "hub") if args.hub else None
+        self.urls = [self.url, *([self.hub.lab()] if self.hub else [])]
         self.started = 0
+        self._spans: dict[tuple[int, float], Span] = {}
+        self._read = 0
 
     def start_agent(self, number: int) -> Agent:
-        flags = [
-            "--registry",
-            self.url,
-            "--name",
-            f"d{number}",
-            "--pool",
-            f"p{number // POOL_SIZE}",
-        ]
+        relayed = self.hub and number % 2
+        flags = ["--connect", self.hub.url("agents")] if relayed else ["--registry", self.url]
+        flags += ["--name", f"d{number}", "--pool", f"p{number // POOL_SIZE}"]
         flags += ["--heartbeat-timeout", self.args.heartbeat_timeout, "--slots", self.args.slots]
         return Agent(self.folder / f"d{number}", *flags, "--registry-ttl", 30)
 
@@ -78,7 +83,7 @@ class Chaos:
         self.started += 1
         seed, args = self.args.seed * 100_000 + self.started, self.args
         call = (
-            f"client({self.url!r}, Path({str(self.folder)!r}), {seed}, {args.agents}, {args.hot})"
+            f"client({self.urls!r}, Path({str(self.folder)!r}), {seed}, {args.agents}, {args.hot})"
         )
         self.clients[seed] = subprocess.Popen(
             [sys.executable, "-c", f"from benchmarks.lab_chaos import *; {call}"],
@@ -88,9 +93,13 @@ class Chaos:
 
     def spans(self) -> list[Span]:
         """One for each lease."""
-        lines = (self.folder / "history").read_text().splitlines(keepends=True)
-        spans = (Span(*json.loads(line)) for line in lines if line.endswith("\n"))
-        return list({(span.client, span.start): span for span in spans}.values())
+        with (self.folder / "history").open("rb") as history:
+            history.seek(self._read)
+            lines = [line for line in history.read().splitlines(True) if line.endswith(b"\n")]
+        self._read += sum(map(len, lines))
+        for span in (Span(*json.loads(line)) for line in lines):
+            self._spans[span.client, span.start] = span
+        return list(self._spans.values())
 
     def strike(self, fault: str) -> None:
         self.faults[fault] += 1
@@ -98,10 +107,11 @@ class Chaos:
             number = self.rng.randrange(self.rng.choice([self.args.hot, self.args.agents]))
             self.agents[number].kill()
             self.agents[number] = self.start_agent(number)
-        elif fault == "etcd killed":
-            self.etcd.kill()
+        elif fault in ("etcd killed", "hub killed"):
+            server = self.hub if fault == "hub killed" else self.etcd
+            server.kill()
             time.sleep(self.rng.uniform(0, 2))
-            self.etcd.start()
+            server.start()
         elif fault == "client killed":
             victim = self.clients.pop(self.rng.choice(list(self.clients)))
             victim.kill()
@@ -114,7 +124,7 @@ class Chaos:
 
     def tend_clients(self) -> None:
         for seed, process in list(self.clients.items()):
-            if process.poll() is not None:  # It began while etcd was down, or else it failed.
+            if process.poll() is not None:  # It began while a server was down, or else it failed.
                 self.clients.pop(seed).communicate()
                 self.start_client()
             elif seed in self.frozen and self.frozen[seed] < time.monotonic():
@@ -128,7 +138,8 @@ class Chaos:
         for _ in range(args.clients):
             self.start_client()
         kinds = ["agent killed", "client killed", "client frozen"] * 3 + ["etcd killed"]
-        plan = [kinds[n % len(kinds)] for n in range(-1, args.faults - 1)]
+        kinds += ["hub killed"] * args.hub
+        plan = [kinds[n % len(kinds)] for n in range(-1 - args.hub, args.faults - 1 - args.hub)]
         self.rng.shuffle(plan)
         started = time.monotonic()
         while (done := len(self.spans())) < args.leases or plan:
@@ -147,11 +158,20 @@ class Chaos:
         spans, states = self.spans(), [agent.describe() for agent in self.agents]
         return {
             "leases": len(spans),
+            **(self.hub_counts(spans) if self.hub else {}),
             "devices used": len({span.device for span in spans}),
             "seconds": round(time.monotonic() - started),
             "faults": dict(self.faults),
             "two holders": len(overlaps(spans)),
             "leaked": sum(len(state.holders) + state.waiting for state in states),
+        }
+
+    def hub_counts(self, spans: list[Span]) -> dict[str, int]:
+        """The hub also counts leases that were granted and never used, so it should have more."""
+        names = [f"d{number}" for number in range(1, self.args.agents, 2)]
+        return {
+            "through the hub": sum(span.device in names for span in spans),
+            "in its history": sum(len(self.hub.history(name)["leases"]) for name in names),
         }
 
     def close(self) -> None:
@@ -161,6 +181,8 @@ class Chaos:
         for agent in self.agents:
             agent.kill()
         self.etcd.kill()
+        if self.hub:
+            self.hub.close()
 
 
 def measure(argv: list[str] | None = None) -> dict[str, object]:
@@ -169,6 +191,7 @@ def measure(argv: list[str] | None = None) -> dict[str, object]:
     for name, default in {**defaults, "heartbeat-timeout": 5, "limit": 1800}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--slots", type=int, default=1, help="2 shows that the check can fail")
+    parser.add_argument("--hub", action="store_true", help="put half of the agents behind a hub")
     args = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as folder:
         chaos = Chaos(args, Path(folder))

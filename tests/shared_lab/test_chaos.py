@@ -10,9 +10,10 @@ def test_no_device_has_two_holders_and_no_lease_leaks():
     size = (
         "--agents 4 --clients 5 --hot 2 --leases 300 --faults 7 --heartbeat-timeout 3 --limit 600"
     )
-    result = measure(size.split())
+    result = measure([*size.split(), "--hub"])
     assert result["leases"] >= 300
-    assert len(result["faults"]) == 4
+    assert 0 < result["through the hub"] < result["leases"]
+    assert len(result["faults"]) == 5
     assert (result["two holders"], result["leaked"]) == (0, 0)
 
 
