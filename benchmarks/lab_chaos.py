@@ -4,7 +4,8 @@
 
 With --hub, every second agent dials a hub and is reached only through it. The hub is killed too.
 
-Exits 1 if a device had two holders, or if a lease outlived its holder's use of it.
+Exits 1 if a device had two holders, if a lease outlived its holder's use of it, or if --limit
+seconds were not enough for all the leases.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from tests.hub.hubs import Hub
 POOL_SIZE = 10
 
 
-def client(urls: list[str], folder: Path, seed: int, agents: int, hot: int) -> None:
+def client(urls: list[str], folder: Path, seed: int, agents: int, hot: int, uses: int) -> None:
     """Half of its requests go to a few devices by name, so that queues form; half go to pools."""
     rng, parent = random.Random(seed), os.getppid()
     with contextlib.ExitStack() as undo:
@@ -43,7 +44,7 @@ def client(urls: list[str], folder: Path, seed: int, agents: int, hot: int) -> N
             try:
                 with lab.lease(selector, timeout=30, priority=rng.randrange(3)) as device:
                     start = time.monotonic()
-                    for _ in range(2):
+                    for _ in range(uses):
                         time.sleep(rng.uniform(0, 0.02))  # The client's work.
                         end = time.monotonic()
                         device.put(b"proof")
@@ -82,9 +83,8 @@ class Chaos:
     def start_client(self) -> None:
         self.started += 1
         seed, args = self.args.seed * 100_000 + self.started, self.args
-        call = (
-            f"client({self.urls!r}, Path({str(self.folder)!r}), {seed}, {args.agents}, {args.hot})"
-        )
+        sizes = args.agents, args.hot, args.uses
+        call = f"client({self.urls!r}, Path({str(self.folder)!r}), {seed}, *{sizes})"
         self.clients[seed] = subprocess.Popen(
             [sys.executable, "-c", f"from benchmarks.lab_chaos import *; {call}"],
             stdin=subprocess.PIPE,
@@ -144,20 +144,22 @@ class Chaos:
         started = time.monotonic()
         while (done := len(self.spans())) < args.leases or plan:
             if time.monotonic() - started > args.limit:
-                raise SystemExit(f"only {done} leases in {args.limit} s")
+                break
             if plan and done >= (self.faults.total() + 1) * args.leases // (args.faults + 1):
                 self.strike(plan.pop())
             self.tend_clients()
             time.sleep(0.2)
         (self.folder / "stop").touch()
+        stopped = time.monotonic()
         while not all((self.folder / f"idle-{seed}").exists() for seed in self.clients):
-            if time.monotonic() - started > args.limit:
+            if time.monotonic() - stopped > 120:
                 raise SystemExit("a client hangs")
             self.tend_clients()
             time.sleep(0.2)
         spans, states = self.spans(), [agent.describe() for agent in self.agents]
         return {
             "leases": len(spans),
+            "short by": max(args.leases - len(spans), 0),
             **(self.hub_counts(spans) if self.hub else {}),
             "devices used": len({span.device for span in spans}),
             "seconds": round(time.monotonic() - started),
@@ -190,6 +192,7 @@ def measure(argv: list[str] | None = None) -> dict[str, object]:
     defaults = {"agents": 200, "clients": 64, "leases": 10_000, "faults": 100, "hot": 8, "seed": 0}
     for name, default in {**defaults, "heartbeat-timeout": 5, "limit": 1800}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--uses", type=int, default=2, help="of the device, in each lease")
     parser.add_argument("--slots", type=int, default=1, help="2 shows that the check can fail")
     parser.add_argument("--hub", action="store_true", help="put half of the agents behind a hub")
     args = parser.parse_args(argv)
@@ -204,4 +207,4 @@ def measure(argv: list[str] | None = None) -> dict[str, object]:
 if __name__ == "__main__":
     result = measure()
     print(json.dumps(result, indent=2))
-    sys.exit(bool(result["two holders"] or result["leaked"]))
+    sys.exit(bool(result["two holders"] or result["leaked"] or result["short by"]))

@@ -1,15 +1,18 @@
 // Lists the boxes and lines of text that the browser has laid out, down to the end of `last`.
 (last) => {
   const height = Math.ceil(document.querySelector(last).getBoundingClientRect().bottom) + 20;
-  const shapes = [];
+  const shapes = [], later = [];
   const box = ({ x, y, width, height }, more) => shapes.push({ x, y, width, height, ...more });
 
   function addElement(element) {
     const style = getComputedStyle(element), area = element.getBoundingClientRect();
     if (element.tagName === "rect") return box(area, { fill: style.fill, opacity: style.opacity });
     if (element.tagName === "path") {
-      const { e, f } = element.getScreenCTM();
-      return shapes.push({ x: e, y: f, path: element.getAttribute("d"), stroke: style.stroke });
+      const { a, d, e, f } = element.getScreenCTM(), { stroke, fill } = style;
+      return shapes.push({ x: e, y: f, scale: [a, d], path: element.getAttribute("d"), stroke, fill });
+    }
+    if (element.placeholder) {
+      later.push({ x: area.x + 13, y: area.y + area.height / 2 + 5, text: element.placeholder, fill: "#57606a", size: 14 });
     }
     const rx = parseFloat(style.borderRadius);
     if (style.backgroundColor !== "rgba(0, 0, 0, 0)") box(area, { fill: style.backgroundColor, rx });
@@ -40,7 +43,9 @@
 
   const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_ELEMENT | NodeFilter.SHOW_TEXT);
   while (walker.nextNode()) {
-    (walker.currentNode.nodeType === Node.TEXT_NODE ? addText : addElement)(walker.currentNode);
+    const node = walker.currentNode, isText = node.nodeType === Node.TEXT_NODE;
+    const element = isText ? node.parentElement : node;
+    if (getComputedStyle(element).clipPath === "none") (isText ? addText : addElement)(node);
   }
-  return { height, shapes: shapes.filter((shape) => shape.y < height - 20) };
+  return { height, shapes: [...shapes, ...later].filter((shape) => shape.y < height - 20) };
 }

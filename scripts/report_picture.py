@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+from playwright.sync_api import Page
+
 from tests.reports.browser import chromium
 
 ROOT = Path(__file__).parent.parent
@@ -24,12 +26,17 @@ def draw(page: Path, last: str) -> str:
     with chromium() as browser:
         tab = browser.new_page(viewport={"width": WIDTH, "height": 800}, color_scheme="light")
         tab.goto(page.as_uri())
-        layout = tab.evaluate(Path(__file__).with_suffix(".js").read_text(), last)
-    size = {"width": str(WIDTH), "height": str(layout["height"])}
+        return picture_of(tab, last)
+
+
+def picture_of(tab: Page, last: str, background: str = "#fff") -> str:
+    layout = tab.evaluate(Path(__file__).with_suffix(".js").read_text(), last)
+    width = tab.evaluate("innerWidth")
+    size = {"width": str(width), "height": str(layout["height"])}
     svg = ElementTree.Element("svg", size, xmlns="http://www.w3.org/2000/svg")
-    svg.set("viewBox", f"0 0 {WIDTH} {layout['height']}")
+    svg.set("viewBox", f"0 0 {width} {layout['height']}")
     ElementTree.SubElement(svg, "style").text = STYLE
-    ElementTree.SubElement(svg, "rect", size, fill="#fff")
+    ElementTree.SubElement(svg, "rect", size, fill=background)
     for shape in layout["shapes"]:
         svg.append(_element(shape))
     ElementTree.indent(svg, "")
@@ -41,12 +48,15 @@ def _element(shape: dict) -> ElementTree.Element:
     if "path" in shape:
         move = f"translate({shape['x']:.1f} {shape['y']:.1f})"
         tag, values = "path", {"d": shape["path"], "stroke": shape["stroke"], "transform": move}
+        if shape["stroke"] == "none":
+            scale = " scale({:.3f} {:.3f})".format(*shape["scale"])
+            values = {"d": shape["path"], "fill": shape["fill"], "transform": move + scale}
     elif "text" in shape:
         tag, values = "text", {key: shape[key] for key in ("x", "y", "fill")}
         # The reader's fonts are not these, so each line is fitted to the width that it had.
-        values |= {"textLength": shape["width"], "lengthAdjust": "spacingAndGlyphs"}
+        values |= {"textLength": shape.get("width"), "lengthAdjust": "spacingAndGlyphs"}
         values["font-size"] = shape["size"]
-        values["class"] = " ".join(["m"] * shape["mono"] + ["b"] * shape["bold"])
+        values["class"] = " ".join(name[0] for name in ("mono", "bold") if shape.get(name))
     element = ElementTree.Element(tag)
     for key, value in values.items():
         if value:

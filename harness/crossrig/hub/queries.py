@@ -1,6 +1,7 @@
 """Reads the history, for the page and for `crossrig devices history`."""
 
 import json
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
@@ -34,6 +35,7 @@ class Usage:
 
     leases: int = 0
     failed_leases: int = 0
+    first_lease: float = math.inf
     runs: int = 0
     failed_runs: int = 0
     bars: list[float] = field(default_factory=lambda: [0.0] * BARS)
@@ -67,6 +69,7 @@ class Queries:
         for device, first, last, count, failed, seconds, starts, ends in groups:
             usage = found[device]
             usage.leases += count
+            usage.first_lease = min(usage.first_lease, start + first * bar)
             usage.failed_leases += failed
             first, last = min(first, BARS - 1), min(last, BARS - 1)
             if first == last:

@@ -98,7 +98,9 @@ class DeviceView:
     @property
     def use(self) -> float:
         """The share of its time in the lab that it was held."""
-        known = (self.now - max(self.start, self.device.joined)) * max(self.found.slots, 1)
+        # An agent may tell of leases from before it joined.
+        since = max(self.start, min(self.device.joined, self.usage.first_lease))
+        known = (self.now - since) * max(self.found.slots, 1)
         return min(sum(self.usage.bars) / known, 1) if known > 0 else 0
 
     @property

@@ -29,7 +29,7 @@ from crossrig_rpc.hub.url import HubUrl
 from crossrig_rpc.registry.entries import Entry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
-_GATHER_SECONDS = 0.2
+_GATHER_SECONDS = 0.5
 """A busy agent sends its news this often, so that the hub writes few transactions."""
 _FEW_EVENTS = 250
 _LONGEST_RETRY_SECONDS = 2.0
