@@ -77,7 +77,7 @@ def test_an_operator_watches_revokes_drains_and_restores_by_keyboard(open_page, 
         tab_to(page, page.get_by_role("button", name="Revoke"))
         with page.expect_navigation():
             page.keyboard.press("Enter")
-        with pytest.raises(crossrig.DeviceLost, match="revoked by olga .on the hub.: new fan"):
+        with pytest.raises(crossrig.DeviceLost, match=r"by olga \[on the hub]: new fan"):
             held.put(b"late")
     for button, state in (("Drain", "drained"), ("Restore", "free")):
         tab_to(page, page.get_by_role("button", name=button))
