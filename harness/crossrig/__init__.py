@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from crossrig.diagnosis.causes import Cause as Cause
     from crossrig.diagnosis.causes import Guess as Guess
     from crossrig.diagnosis.causes import Observation as Observation
+    from crossrig.function import Function as Function
     from crossrig.lab.api import Lab as Lab
     from crossrig.models.graph import Graph as Graph
     from crossrig.models.session import Session as Session
@@ -62,6 +63,7 @@ _HOMES = {
     "Cause": "diagnosis.causes",
     "Completed": "calls.programs",
     "Device": "calls.device",
+    "Function": "function",
     "Graph": "models.graph",
     "Guess": "diagnosis.causes",
     "Job": "cases.suite",
@@ -111,7 +113,7 @@ if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'crossrig' has no attribute {name!r}")
-        if name in ("Lab", "build", "compare_devices"):
+        if name in ("Function", "Lab", "build", "compare_devices"):
             _host.require_linux()
         with _host.explaining_imports():
             globals()[name] = getattr(importlib.import_module(f"crossrig.{_HOMES[name]}"), name)

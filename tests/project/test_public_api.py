@@ -30,6 +30,7 @@ INTERNAL = {
     *(f"Graph.{name}" for name in ("inputs", "params", "outputs", "nodes")),
     *(f"Graph.{name}" for name in ("leading_to", "unused_name")),
     *(f"Suite.{name}" for name in ("run", "tests_subject", "files", "builds", "exports_for")),
+    "Suite.is_asked_for",
     *(
         f"Case.{name}"
         for name in (

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from crossrig.calls.device import Library
 from crossrig.calls.wire import Arguments, Bounded
 from crossrig.cases.compare import EXACT, Mismatch, Tolerance, check_tolerance, compare
 from crossrig.core.dtypes import Array
@@ -91,6 +92,14 @@ class Expectation:
     def on(self, target: str) -> "Expectation":
         """The same, for a replay on a device of this target."""
         return self
+
+    def fitted(self, case: "Case", lib: Library) -> "Case":
+        """A replay's case as this build takes it, where the arguments depend on the build."""
+        return case
+
+    def reworded(self, answer: Answer) -> Answer:
+        """For a replay: the answer, with any error in the user's own terms."""
+        return answer
 
     def declines(self, answer: Answer) -> bool:
         """Whether the answer counts as unsupported, and so is not judged."""

@@ -26,6 +26,7 @@ _MEDIUM_TIMEOUT = 2.0
 _SMALL = 16384
 """Elements of output, or else bytes of input."""
 _CRASH_COST = 0.02
+_FUNCTION_CRASH_COST = 0.25
 _LIMITS = (8.0, 12.0, 16.0, 30.0)
 """The cost, roughly in seconds, from which ever wider sets of cases are given up."""
 _MOST_HANG_SECONDS = 20.0
@@ -59,8 +60,8 @@ class _Hangs:
 class CrashBudget:
     """Counts what one artifact has cost on one device. At first it gives up on nothing."""
 
-    def __init__(self, timeout: float, everywhere: _Hangs) -> None:
-        self._full, self._everywhere = timeout, everywhere
+    def __init__(self, timeout: float, everywhere: _Hangs, each: float = _CRASH_COST) -> None:
+        self._full, self._everywhere, self._each = timeout, everywhere, each
         self.is_known: KnownDeath = lambda case, hung: False
         """The worker sets it before each batch of cases."""
         self._crash_cost = 0.0
@@ -96,7 +97,7 @@ class CrashBudget:
                 self._given_up.add((None, None, None))
         else:
             # Where every case dies, there is little more to learn from the next.
-            self._crash_cost += _CRASH_COST * min(self._streak, 10)
+            self._crash_cost += self._each * min(self._streak, 10)
         cost = self._crash_cost + self._everywhere.seconds * hung
         name, dtype, category = case.kernel, case.dtype, case.category
         keys = [
@@ -189,6 +190,11 @@ def _hangs_of(job: Job) -> _Hangs:
 @functools.cache
 def _crash_budget(job: Job, digest: str, device: str) -> CrashBudget:
     return CrashBudget(job.timeout, _hangs_of(job))
+
+
+def small_crash_budget(job: Job) -> CrashBudget:
+    """For a few hundred cases of one function, which must not use up that of the others."""
+    return CrashBudget(job.timeout, _Hangs(_hangs_of(job).seen), _FUNCTION_CRASH_COST)
 
 
 def crash_budget_for(job: Job, lib: Library) -> CrashBudget:

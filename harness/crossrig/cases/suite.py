@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from crossrig.calls.device import Device, Library
-from crossrig.cases.case import VALID_INPUT, Case, Expectation, Topic
+from crossrig.cases.case import VALID_INPUT, Answer, Case, Expectation, Topic
 from crossrig.cases.dialect import Dialect
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
+from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -88,11 +89,25 @@ class SuiteContext(Protocol):
         """The subject, or else the reference runtime, loaded on `device`."""
 
     @property
+    def group(self) -> DeviceGroup:
+        """The one that `device` is of."""
+
+    @property
+    def groups(self) -> Sequence[DeviceGroup]:
+        """All of the run's, with `group` among them."""
+
+    @property
     def peers(self) -> Sequence[str]:
         """The run's other devices and pools."""
 
     def peer(self, name: str) -> AbstractContextManager[Library]:
         """The subject on another device. Use it before `device`, so that no two wait in a ring."""
+
+    def beside(self, name: str) -> Library:
+        """The subject on another device, which is held together with `device` until the part ends.
+
+        Either may be let go and leased again, so keep no library that this or `lib` gave.
+        """
 
     def load(self, build: str) -> Library:
         """Loads one of the suite's `builds`. Raises the BuildError if it could not be made."""
@@ -104,6 +119,12 @@ class SuiteContext(Protocol):
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
     ) -> Iterator[Outcome]:
         """Calls, judges and diagnoses. With another `lib`, `job` tells a replay how to build it."""
+
+    def answers(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Answer | None]]:
+        """Only calls, with a crash budget of its own. A case that was given up has no answer."""
+
+    def incomplete(self, text: str) -> None:
+        """Says why passing would prove too little, which makes the run incomplete."""
 
     def note(self, text: str) -> None:
         """Adds a line about this device to the report."""
@@ -186,6 +207,10 @@ class Suite:
     def exports_for(self, job: Job) -> frozenset[str]:
         """`exports`, and any that the job itself names."""
         return frozenset(self.exports)
+
+    def is_asked_for(self, job: Job) -> bool:
+        """Whether the job has something that only this suite tests, besides any `files`."""
+        return False
 
     def tests_subject(self, job: Job) -> bool:
         """Whether its cases say anything of the code under test."""

@@ -16,7 +16,9 @@ def with_judge(
     """The run's groups with the judge among them, and the judge's name."""
     flag = f"--against {job.against}"
     if not any(suite.takes_against for suite in suites) or not job.subjects:
-        raise InputError(f"{flag} has nothing to judge: it needs --subject and --model")
+        raise InputError(
+            f"{flag} has nothing to judge: it needs --subject and --model or --function"
+        )
     judge, *more = find_groups(inventory, [job.against])
     if judge.problem:
         raise InputError(f"{flag}: {judge.problem}")

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from crossrig.calls.device import Device, Library
-from crossrig.cases.case import Case
-from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.case import Answer, Case
+from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
 from crossrig.cases.suite import Job, Outcome, Suite, T
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
@@ -152,8 +152,12 @@ class Worker:
             raise artifact
         lib = device.load(self._fetch(artifact)).options(timeout=self.job.timeout)
         if build == SUBJECT:
-            self._exports[group.name] = frozenset(lib.exports)
+            self._exports[group.name] = frozenset(self.offered(lib))
         return lib
+
+    def offered(self, lib: Library) -> tuple[str, ...]:
+        """The subject's exports, and its plain functions, which reports count alike."""
+        return tuple(dict.fromkeys([*lib.exports, *(each.name for each in self.job.functions)]))
 
     def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
         # A batch is put back only once it is whole: one that raised would seem to end early.
@@ -170,13 +174,16 @@ class _Context:
         self.batch = worker.batch
         self.tally = DeviceTally(group.specs[0].name)
         self._worker, self._suite, self._group = worker, suite, group
+        self.group, self.groups = group, worker.groups
         self._peers = {other.name: other for other in worker.groups if other != group}
         self._device: Device | None = None
         self._lib: Library | None = None
+        self._beside: dict[str, Library] = {}
 
     @property
     def device(self) -> Device:
         if self._device is None:
+            self._let_go_after(self._group.name)
             self._device = self._worker.leaser.lease(self._group)
             self.tally.device = self._device.name
         return self._device
@@ -185,7 +192,7 @@ class _Context:
     def lib(self) -> Library:
         if self._lib is None:
             self._lib = lib = self._worker.load(self.device, self._group, SUBJECT)
-            self.tally.exports = lib.exports
+            self.tally.exports = self._worker.offered(lib)
             self.tally.compiler, self.tally.artifact = lib.artifact.compiler, lib.artifact.digest
         return self._lib
 
@@ -199,6 +206,23 @@ class _Context:
         with self._worker.leaser.lease(self._peers[name]) as device:
             yield self._worker.load(device, self._peers[name], SUBJECT)
 
+    def beside(self, name: str) -> Library:
+        if name not in self._beside:
+            self._let_go_after(name)
+            with contextlib.ExitStack() as on_error:
+                device = on_error.enter_context(self._worker.leaser.lease(self._peers[name]))
+                self._beside[name] = self._worker.load(device, self._peers[name], SUBJECT)
+                on_error.pop_all()
+        return self._beside[name]
+
+    def _let_go_after(self, name: str) -> None:
+        """Devices are leased in the order of their names, so that no two holders wait in a ring."""
+        for later in [each for each in self._beside if each > name]:
+            self._beside.pop(later).device.release()
+        if self._device and self._group.name > name:
+            device, self._device, self._lib = self._device, None, None
+            device.release()
+
     def load(self, build: str) -> Library:
         return self._worker.load(self.device, self._group, f"{self._suite.name}/{build}")
 
@@ -210,6 +234,14 @@ class _Context:
         job, lib = job or self.job, lib or self.lib
         crash_budget_for(job, lib).is_known = functools.partial(scope.accepts_death, *where)
         return run_cases(job, lib, chosen)
+
+    def answers(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Answer | None]]:
+        budget, where = small_crash_budget(self.job), (self._group.name, self._suite.name)
+        budget.is_known = functools.partial(self._worker.scope.accepts_death, *where)
+        return budget.answers(self.lib, cases)
+
+    def incomplete(self, text: str) -> None:
+        self.tally.doubts.append(text)
 
     def _chosen(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:
@@ -231,8 +263,7 @@ class _Context:
         self.tally.traits[name] = value
 
     def close(self) -> None:
-        if self._device:
-            self._device.release()
+        self._let_go_after("")
 
 
 def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:

@@ -128,7 +128,8 @@ def make_plan(
                 f"The suites are {', '.join(known)}."
             )
     files = {suite.name: suite.files(job) for suite in known.values()}
-    asked_for = dict.fromkeys([*request.suites, *filter(files.get, known)])
+    wanted_by_job = [name for name in known if files[name] or known[name].is_asked_for(job)]
+    asked_for = dict.fromkeys([*request.suites, *wanted_by_job])
     chosen = asked_for if request.suites else known
     parts = [(name, part) for name in chosen for part in known[name].parts(job)]
     suites = [known[name] for name in dict.fromkeys(name for name, _ in parts)]
@@ -225,7 +226,9 @@ def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
 
 def _group_of(name: str, devices: Sequence[LabDevice], built_for: Cpu | None) -> DeviceGroup:
     slots = sum(device.description.slots for device in devices if device.description)
-    return DeviceGroup(name, tuple(device.spec for device in devices), slots, built_for=built_for)
+    specs, first = tuple(device.spec for device in devices), devices[0]
+    facts = first.target, first.features, first.vector_bits or None
+    return DeviceGroup(name, specs, slots, "", built_for, *facts)
 
 
 def left_out_of(inventory: Inventory, chosen: Sequence[LabDevice]) -> list[PlannedDevice]:

@@ -15,6 +15,7 @@ from crossrig.check.dialect_settings import apply_flags, apply_table
 from crossrig.core.errors import InputError
 from crossrig.core.text import printable, suggestion
 from crossrig.core.toml_files import read_toml
+from crossrig.subjects.functions.spec import FunctionSpec, function_spec
 from crossrig.toolchain.linking import split_flags
 from crossrig.toolchain.toolchains import anchored
 
@@ -83,6 +84,13 @@ def _dialect(value: Any, folder: Path) -> Callable[[], Dialect]:
     return lambda: apply_flags(Dialect(), flags)
 
 
+def _functions(value: Any, folder: Path) -> list[FunctionSpec]:
+    try:
+        return [function_spec(x, folder) for x in (value if isinstance(value, list) else [value])]
+    except InputError as error:
+        raise ValueError(f"is wrong: {error}") from None
+
+
 def _one_of(*choices: object) -> Callable[[Any, Path], Any]:
     def read(value: Any, _: Path) -> Any:
         if not any(type(value) is type(choice) and value == choice for choice in choices):
@@ -129,6 +137,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "link": _one_of("static", "dynamic"),
     "sanitize": _one_of(True, False),
     "build_for_cpu": _one_of(True, False),
+    "function": _functions,
     "require": _texts,
     "suite": _texts,
     "model": _paths,

@@ -34,6 +34,8 @@ class DeviceTally:
     categories: set[tuple[str, str, str, bool]] = field(default_factory=set)
     """Each function, dtype and class of case, and whether some case of that was declined."""
     untested: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Why its passes prove too little."""
     left_out: set[tuple[str, str, str]] = field(default_factory=set)
     """Each function, dtype and class of which a filter dropped some case."""
 

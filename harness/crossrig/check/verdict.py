@@ -30,6 +30,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
     results.files, results.tests_subject = plan.files, bool(absence.testing_suites(plan))
     for path in execution.changed_files:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
+    _add_doubts(results)
     absence.add_unjudged(plan, results)
     declines.add_gaps(plan, results)
     if plan.job.subjects:
@@ -74,6 +75,16 @@ def _add_parts(plan: Plan, execution: Execution, results: Results) -> None:
             if group in usable:
                 results.parts.append(part)
                 _add_problem(plan, part, results)
+
+
+def _add_doubts(results: Results) -> None:
+    where: dict[str, dict[str, None]] = {}
+    for part in results.parts:
+        for text in (text for tally in part.tallies for text in tally.doubts):
+            where.setdefault(text, {})[part.group] = None
+    for text, groups in where.items():
+        names = ", ".join(groups)
+        results.add_gap(Gap(names, f"on {names}, {text}"))
 
 
 def _size(part: PartResult) -> int:

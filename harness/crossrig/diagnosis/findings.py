@@ -131,8 +131,10 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     shown = min(examples, key=_plainness) if examples else failures[0]
     notes = Counter(note for each in failures for note in _evidence(each).get("notes", ()))
     general = [note for note, count in notes.items() if count > 0.9 * len(failures)]
+    several = len({(each.outcome.function, each.outcome.dtype) for each in failures}) > 1
+    where = "In the example's op and dtype" if several else f"On {shown.device}"
     particular = [
-        f"In the example's op and dtype: {note[0].lower()}{note[1:]}"
+        f"{where}: {note[0].lower()}{note[1:]}"
         for note in _evidence(shown).get("notes", ())
         if note not in general
     ]

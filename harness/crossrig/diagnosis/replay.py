@@ -23,6 +23,7 @@ from crossrig.cases.suite import Job, Status, all_suites
 from crossrig.core import dtypes, plugins
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.example import describe_call, element_rows, table_lines
+from crossrig.subjects.functions.spec import function_spec
 from crossrig.toolchain.toolchains import anchored
 
 FORMAT = "crossrig-replay"
@@ -148,6 +149,7 @@ def dump_replay(replay: Replay) -> str:
         "cpu": replay.cpu,
         "qemu_cpu": replay.qemu_cpu,
         "folder": str(Path.cwd()),
+        "functions": [each.for_replay() for each in replay.job.functions],
         "build": build | {"subjects": [_portable(each) for each in replay.job.subjects]},
         "plugins": [_portable(each) for each in replay.job.plugins],
         "calls": calls,
@@ -215,7 +217,8 @@ def _parse(document: Mapping[str, Any]) -> Replay:
     cpu, qemu_cpu = _texts([document.get(key) or "" for key in ("cpu", "qemu_cpu")])
     if not (cpu + qemu_cpu).isprintable():
         raise ValueError("its CPU's name is not printable")
-    job = _job(document["build"], folder)
+    functions = tuple(function_spec(each, Path(folder)) for each in document.get("functions", ()))
+    job = dataclasses.replace(_job(document["build"], folder), functions=functions)
     return Replay(title, case, device, target, job, calls, cpu or None, qemu_cpu or None)
 
 
@@ -250,12 +253,13 @@ def rerun(lib: Library, calls: Sequence[Case]) -> tuple[Status, list[str]]:
     """Makes the calls, and judges the last. Gives the verdict, and the lines that tell it."""
     device, case = lib.device, calls[-1]
     where = f"{device.name} (emulated)" if device.emulated else device.name
-    lines = [describe_call(each) for each in calls]
-    if missing := [each.function for each in calls if each.function not in lib.exports]:
+    lines = [each.describe() or describe_call(each) for each in calls]
+    own = [each.function for each in calls if not each.function.startswith("crossrig.")]
+    if missing := [name for name in own if name not in lib.exports]:
         return "unsupported", [*lines, f"Not run: the subject does not export {missing[0]}."]
     *_, reply = lib.replies(each.call for each in calls)
     expect = case.expect.on(device.target.name)
-    if mismatch := judge(expect, reply):
+    if mismatch := judge(expect, expect.reworded(reply)):
         table = table_lines(element_rows(Failed(case, mismatch), device.byteorder))
         return "failed", [*lines, *mismatch.message.splitlines(), *table, f"It fails on {where}."]
     if expect.declines(reply):

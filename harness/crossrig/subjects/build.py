@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from crossrig.core.errors import BuildError, InputError
-from crossrig.subjects.inputs import Inputs, StrPath, sort_inputs
+from crossrig.subjects.functions.spec import FunctionSpec
+from crossrig.subjects.inputs import NOTHING_TO_BUILD, Inputs, StrPath, needs_cxx, sort_inputs
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.compiler import CXX_SUFFIXES, Source
@@ -48,16 +49,38 @@ def build(
     functions take the reference runtime's place.
     The result is cached until a source, a header, a flag or the compiler changes.
     """
+    return build_subject(
+        sources, target, cpu, cflags, toolchain, link, sanitize, models, export, tvm
+    )
+
+
+def build_subject(
+    sources: StrPath | Iterable[StrPath] | None,
+    target: str | Target,
+    cpu: str | None = None,
+    cflags: str | Sequence[str] = (),
+    toolchain: StrPath | None = None,
+    link: Link = "static",
+    sanitize: bool = False,
+    models: "Mapping[str, Model] | None" = None,
+    export: StrPath | None = None,
+    tvm: Any = None,
+    functions: Sequence[FunctionSpec] = (),
+) -> Artifact:
+    """`build`, with a shim for any `functions`."""
     if link not in ("static", "dynamic"):
         raise InputError(f'link is "static" or "dynamic", not {link!r}')
     if export is not None and models is None:
         raise InputError("export writes a library of models, so it needs models={...}")
     target = get_target(target)
-    inputs = Inputs([], []) if sources is None else sort_inputs(sources)
+    inputs = Inputs([], [], []) if sources is None else sort_inputs(sources)
+    if inputs.headers and not (inputs.sources or inputs.prebuilt or functions):
+        raise BuildError(NOTHING_TO_BUILD)
     prebuilt = for_target(inputs.prebuilt, target)
     cxx = any(p.suffix in CXX_SUFFIXES for p in inputs.sources) or any(
         file.needs_cxx for file in prebuilt
     )
+    cxx |= bool(functions) and needs_cxx(inputs.headers)
     tools = find_toolchain(target, toolchain, cxx=cxx)
     cpu_flags = () if cpu is None else target.get_cpu(cpu).flags
     own_flags = tools.spelled((*cpu_flags, *split_flags(cflags)))
@@ -65,6 +88,17 @@ def build(
     flags = (*(_sanitize_flags(tools) if sanitize else ()), *own_flags)
     to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
     built = [file.path for file in prebuilt if file.kind != "shared"]
+    if functions:
+        from crossrig.subjects.functions.shim import with_shim
+
+        own = (*SUBJECT_FLAGS, *flags)
+        to_compile = with_shim(functions, inputs.headers, inputs.sources, cxx, tools, own)
+        # Only exports need a library to go in whole, and all of a large one may not link.
+        plain = [
+            x.path for x in prebuilt if x.kind == "archive" and not x.holds(b"crossrig_register")
+        ]
+        built = [path for path in built if path not in plain]
+        link_flags[:0] = ["-Wl,--start-group", *map(str, plain), "-Wl,--end-group"] * bool(plain)
     if tvm is not None:
         from crossrig.tvm.linking import kernel_objects
 

@@ -13,12 +13,14 @@ StrPath = str | os.PathLike[str]
 
 _SOURCE_SUFFIXES = (".c", ".S", ".s", *CXX_SUFFIXES)
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp")
+NOTHING_TO_BUILD = "sources is empty. Leave it out to build the reference runtime."
 
 
 class Inputs(NamedTuple):
     sources: list[Path]
     prebuilt: list[Prebuilt]
     """For any target."""
+    headers: list[Path]
 
 
 def is_source(path: Path) -> bool:
@@ -29,10 +31,14 @@ def is_header(path: Path) -> bool:
     return path.suffix in _HEADER_SUFFIXES
 
 
+def needs_cxx(files: Iterable[Path]) -> bool:
+    return any(file.suffix in (*CXX_SUFFIXES, ".hh", ".hpp") for file in files)
+
+
 def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
-    """Headers are passed over, so that a pattern such as src/* can name a subject."""
+    """Headers are not compiled, so that a pattern such as src/* can name a subject."""
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    inputs, seen = Inputs([], []), set()
+    inputs, seen = Inputs([], [], []), set()
     for file in listed:
         if not isinstance(file, str | os.PathLike):
             raise BuildError(f"a source is a file's path, not {file!r:.80}")
@@ -41,10 +47,12 @@ def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
             raise BuildError(f"{path} is a folder. Name the files in it.")
         if not path.is_file():
             raise BuildError(f"there is no file {path}")
-        if path.resolve() in seen or is_header(path):
+        if path.resolve() in seen:
             continue
         seen.add(path.resolve())
-        if is_source(path):
+        if is_header(path):
+            inputs.headers.append(path)
+        elif is_source(path):
             inputs.sources.append(path)
         elif prebuilt := read_prebuilt(path.absolute()):
             inputs.prebuilt.append(prebuilt)
@@ -55,5 +63,5 @@ def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
             )
     if not seen:
         # An empty glob must not quietly test the reference runtime in the subject's place.
-        raise BuildError("sources is empty. Leave it out to build the reference runtime.")
+        raise BuildError(NOTHING_TO_BUILD)
     return inputs

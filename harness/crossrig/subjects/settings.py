@@ -9,7 +9,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from crossrig.core.errors import BuildError, InputError
-from crossrig.subjects.build import build
+from crossrig.subjects.build import build_subject
+from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import sort_inputs
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact, read_artifact
@@ -30,6 +31,8 @@ class BuildSettings:
     sanitize: bool = False
     build_for_cpu: bool = False
     """Whether a device that is a named model of CPU gets a build for that model's features."""
+    functions: tuple[FunctionSpec, ...] = ()
+    """The plain functions that the build has a shim for."""
 
     def for_cpu(self, cpu: Cpu | None) -> Self:
         """The settings for one device. The user's own flags come last, and so win."""
@@ -41,16 +44,19 @@ class BuildSettings:
 def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
     """Builds the subject, or picks the finished artifact that is for the target."""
     if settings.subjects:
-        sources, prebuilt = sort_inputs(settings.subjects)
-        if not sources and all(file.kind == "executable" for file in prebuilt):
+        sources, prebuilt, _ = sort_inputs(settings.subjects)
+        if not sources and {file.kind for file in prebuilt} == {"executable"}:
+            if settings.functions:
+                raise InputError("--function needs sources or a library, not a finished artifact")
             return _finished(for_target(prebuilt, target), target)
-    return build(
+    return build_subject(
         settings.subjects or None,
         target=target,
         cflags=settings.cflags,
         toolchain=settings.toolchain,
         link=settings.link,
         sanitize=settings.sanitize,
+        functions=settings.functions,
     )
 
 

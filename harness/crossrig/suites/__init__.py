@@ -14,9 +14,12 @@ if TYPE_CHECKING:
 
 @hookimpl
 def crossrig_suites() -> list["Suite"]:
-    from crossrig.suites import backends, broadcast, models, params, platform, system_lib
+    from crossrig.suites import backends, broadcast, functions, models, params, platform, system_lib
 
-    return [each.SUITE for each in (backends, broadcast, models, params, platform, system_lib)]
+    return [
+        each.SUITE
+        for each in (backends, broadcast, functions, models, params, platform, system_lib)
+    ]
 
 
 @hookimpl

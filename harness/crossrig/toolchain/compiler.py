@@ -151,13 +151,7 @@ def _relocated(source: Source, copy: Path) -> Source:
 def _compile(toolchain: Toolchain, identity: object, source: Source) -> Path:
     path = source.path.absolute()
     driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
-    # One set of flags serves both languages, and Clang refuses the other's standard.
-    flags = [
-        flag
-        for flag in source.flags
-        if not flag.startswith("-std=") or ("++" in flag) == (path.suffix in CXX_SUFFIXES)
-    ]
-    flags = list(_without_link_flags(flags))
+    flags = compile_flags(source.flags, path.suffix in CXX_SUFFIXES)
     argv = [*driver, *flags, "-c", str(path)]
     gnu = toolchain.kind == "gcc"
     started = time.time_ns()
@@ -180,6 +174,12 @@ def _compile(toolchain: Toolchain, identity: object, source: Source) -> Path:
         return cache.Made(files, found.still_hold())
 
     return cache.cached((identity, argv, found.facts), f"{path.stem}.o", make, started)
+
+
+def compile_flags(flags: Sequence[str], cxx: bool) -> list[str]:
+    """One set of flags serves both languages, and Clang refuses the other's standard."""
+    own = [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == cxx]
+    return list(_without_link_flags(own))
 
 
 def _without_link_flags(flags: Sequence[str]) -> Iterator[str]:

@@ -180,7 +180,10 @@ bool crossrig_call_misused_memory(crossrig_call *call) {
   return false;
 }
 
+bool (*crossrig_other_guards)(crossrig_call *call, const void *address);
+
 bool crossrig_call_hit_guard(crossrig_call *call, const void *address) {
+  if (crossrig_other_guards && crossrig_other_guards(call, address)) return true;
   const crossrig_list *lists[] = {&call->outputs, &call->inputs};
   for (int which = 0; which < 2; which++) {
     for (int32_t i = 0; i < lists[which]->count; i++) {

@@ -62,6 +62,9 @@ bool crossrig_call_misused_memory(crossrig_call *call);
 /* Describes, in `message`, the guard page that holds `address`. False if none does. */
 bool crossrig_call_hit_guard(crossrig_call *call, const void *address);
 
+/* The same, for an export that has guard pages of its own. It may be NULL. */
+extern bool (*crossrig_other_guards)(crossrig_call *call, const void *address);
+
 /* Frees all but the first `kept` outputs. */
 void crossrig_call_drop_outputs(crossrig_call *call, int32_t kept);
 

@@ -43,11 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="trap unaligned access and other undefined behaviour")  # fmt: skip
     add("--build-for-cpu", action=argparse.BooleanOptionalAction,
         help="compile for each CPU's own features, not once for its target")  # fmt: skip
+    add("--function", action="append", metavar="CALL",
+        help="a plain function of the subject, such as 'dot(a[n], b[n], n)'")  # fmt: skip
     add("--require", action="append", metavar="EXPORT", help="fail if it is not exported")
     add("--dialect", action="append", default=[], metavar="RULE",
         help="the library's rules: ggml, onnx, [EXPORT.]KEY=VALUE or FILE.toml")  # fmt: skip
     add("--model", action="append", metavar="PATH", help="a model's file, or a folder of models")
-    add("--against", metavar="DEVICE", help="take its outputs for a model as the expected ones")
+    add("--against", metavar="DEVICE", help="take its outputs as the expected ones")
     add("--params", action="append", metavar="FILE", help="a checkpoint to load")
     add("--seed", type=_seed, metavar="N", help="default: 0")
     add("--profile", choices=["default", "long"])
@@ -138,6 +140,7 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     from crossrig.cases.suite import Job
     from crossrig.check.dialect_settings import apply_flags
     from crossrig.params.checkpoints import checkpoint_files, left_out
+    from crossrig.subjects.functions.spec import function_spec, with_distinct_names
     from crossrig.subjects.inputs import sort_inputs
     from crossrig.toolchain.toolchains import anchored
 
@@ -159,6 +162,10 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
         plugins=plugins,
         dialect=apply_flags(args.project_dialect(), args.dialect),
         build_for_cpu=bool(args.build_for_cpu),
+        functions=with_distinct_names(
+            function_spec(each, Path()) if isinstance(each, str) else each
+            for each in args.function or ()
+        ),
         require=tuple(args.require or ()),
         **{key: value for key, value in chosen.items() if value is not None},
     )

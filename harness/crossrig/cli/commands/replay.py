@@ -121,8 +121,10 @@ def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
         if device.qemu_cpu:
             print(printable(f"QEMU_CPU={device.qemu_cpu}"))
         artifact = subject_artifact(job, device.target)
-        status, lines = rerun(device.load(artifact).options(timeout=job.timeout), replay.calls)
+        lib = device.load(artifact).options(timeout=job.timeout)
+        calls = [each.expect.fitted(each, lib) for each in replay.calls]
+        status, lines = rerun(lib, calls)
     print(*map(printable, lines), sep="\n", flush=True)
     if args.gdb and status != "unsupported":
-        debug(artifact, replay.calls, device.cpu)
+        debug(artifact, calls, device.cpu)
     return {"passed": PASSED, "failed": FAILED}.get(status, INCOMPLETE)

@@ -1,0 +1,308 @@
+"""Reads prototypes, types and constants from C or C++, as one target sees them.
+
+The target's own compiler preprocesses the files, so every macro and include folder is the build's,
+and a missing header is an error. libclang then parses the result. It cannot parse all of GCC's own
+headers, such as arm_neon.h, so an error counts only if it lies in a declaration that the call
+needs. The shim has the real compiler confirm each size and offset that libclang gave.
+"""
+
+import bisect
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clang import cindex
+
+from crossrig.core.errors import BuildError
+from crossrig.subjects.functions.signature import CType, Field
+from crossrig.toolchain import cache, compiler
+from crossrig.toolchain.toolchains import Toolchain
+
+MAX_FIELDS = 1024
+
+_MACRO = "crossrig_macro_"
+_LAYOUT_FLAGS = re.compile(r"-f(no-)?(short-enums|(un)?signed-char|pack-struct(=\d+)?)")
+_GNU_FLOATS = {"32": "float", "64": "double", "32x": "double", "64x": "long double"}
+_SIGNED = ("SCHAR", "SHORT", "INT", "LONG", "LONGLONG", "WCHAR")
+_UNSIGNED = ("UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG", "CHAR16", "CHAR32")
+_ARRAYS = ("CONSTANTARRAY", "INCOMPLETEARRAY", "VARIABLEARRAY")
+_FLOATS = {
+    "float": "float32", "double": "float64", "_Float16": "float16", "__fp16": "float16",
+    "__bf16": "bfloat16",
+}  # fmt: skip
+_SCOPES = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
+_TYPES = ("TYPEDEF_DECL", "TYPE_ALIAS_DECL", "STRUCT_DECL", "UNION_DECL", "CLASS_DECL", "ENUM_DECL")
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: CType
+    """What it points to, if it is a pointer or a reference."""
+    passing: str
+    """Either "value", "pointer" or "reference"."""
+    const: bool
+    spelling: str
+    """Its whole type, as the shim writes it."""
+
+
+class Prototype(NamedTuple):
+    name: str
+    text: str
+    parameters: tuple[Parameter, ...]
+    returns: CType | None
+    """None for void and for pointers."""
+    result_spelling: str
+    problem: str
+
+
+def _kind(node: Any) -> str:
+    try:
+        return str(node.kind.name)
+    except ValueError:  # The bindings lack some of the library's kinds, such as _Float16.
+        return ""
+
+
+def _bare(spelling: str) -> str:
+    return re.sub(r"\b(const|volatile) ", "", spelling)
+
+
+def include_line(path: Path | str) -> str:
+    if re.search(r'["\\\x00-\x1f]|\?\?', str(path)):
+        raise BuildError(f"{str(path)!r} cannot be named in an #include. Rename it.")
+    return f'#include "{path}"'
+
+
+class Unit:
+    """Some headers, or one source."""
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        cxx: bool,
+        tools: Toolchain,
+        flags: Sequence[str],
+        macros: Sequence[str] = (),
+    ) -> None:
+        """`macros` are the names that may turn out to be constants."""
+        self.files, self.cxx = tuple(files), cxx
+        self._text = _preprocess(files, cxx, tools, flags, macros)
+        target = tools.target
+        arguments = ["-x", "c++" if cxx else "c", f"--target={target.gnu_triple}", "-undef", "-w"]
+        arguments += [*target.clang_flags, "-ferror-limit=0", "-fno-builtin"]
+        arguments += ["-std=gnu++20", "-fno-char8_t"] if cxx else ["-std=gnu17"]
+        arguments += filter(_LAYOUT_FLAGS.fullmatch, flags)
+        if tools.kind == "gcc" and not cxx:
+            arguments += [f"-D_Float{bits}={name}" for bits, name in _GNU_FLOATS.items()]
+            arguments += ["-D__malloc__(...)=__malloc__"]
+        self._parsed = cindex.Index.create().parse(
+            "unit",
+            arguments,
+            [("unit", self._text)],
+            cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
+        )
+        self._errors = [
+            (each.location.offset, each.spelling)
+            for each in self._parsed.diagnostics
+            if each.severity >= cindex.Diagnostic.Error
+        ]
+        self._functions: dict[str, list[Any]] = {}
+        self._types: dict[str, Any] = {}
+        self.constants: dict[str, int] = {}
+        self._collect(self._parsed.cursor, "")
+
+    @property
+    def function_names(self) -> list[str]:
+        return list(self._functions)
+
+    def prototypes(self, name: str) -> list[Prototype]:
+        """One for each overload."""
+        overloads: dict[str, Any] = {}
+        for cursor in self._functions.get(name, ()):
+            key = cursor.type.get_canonical().spelling if self.cxx else ""
+            if key not in overloads or all(each.spelling for each in cursor.get_arguments()):
+                overloads[key] = cursor
+        return [self._prototype(name, cursor) for cursor in overloads.values()]
+
+    def type_named(self, name: str) -> CType | None:
+        return self._ctype(self._types[name].type) if name in self._types else None
+
+    def files_of(self, function: str) -> set[Path]:
+        """Those that declare it."""
+        offsets, names = self._markers
+        places = (bisect.bisect(offsets, c.location.offset) for c in self._functions[function])
+        return {Path(names[place - 1]) for place in places}
+
+    @functools.cached_property
+    def _markers(self) -> tuple[list[int], list[str]]:
+        found = list(re.finditer(r'^# \d+ "(.*)"', self._text, re.MULTILINE))
+        return [each.start() for each in found], [each[1] for each in found]
+
+    def _collect(self, parent: Any, scope: str) -> None:
+        for cursor in parent.get_children():
+            kind, name = _kind(cursor), cursor.spelling
+            if kind == "FUNCTION_DECL":
+                self._functions.setdefault(scope + name, []).append(cursor)
+            elif kind in _SCOPES and name not in ("std", "__gnu_cxx"):
+                self._collect(cursor, f"{scope}{name}::" if kind == "NAMESPACE" and name else scope)
+            elif kind in _TYPES:
+                self._types[scope + name] = cursor
+            if kind == "ENUM_DECL" and not self._error_in(cursor):
+                inner = f"{scope}{name}::" if cursor.is_scoped_enum() else scope
+                for each in _enumerators(cursor):
+                    self.constants[inner + each.spelling.removeprefix(_MACRO)] = each.enum_value
+
+    def _error_in(self, cursor: Any) -> str:
+        if not self._errors:
+            return ""
+        start, end = cursor.extent.start.offset, cursor.extent.end.offset
+        return next(
+            (f"libclang says: {text}" for at, text in self._errors if start <= at <= end), ""
+        )
+
+    def _prototype(self, name: str, cursor: Any) -> Prototype:
+        arguments, result = list(cursor.get_arguments()), cursor.result_type
+        listed = [f"{each.type.spelling} {each.spelling}".strip() for each in arguments]
+        text = f"{result.spelling} {name}({', '.join(listed) or 'void'})".replace("* ", "*")
+        whole, problem = cursor.type.get_canonical(), self._error_in(cursor)
+        if _kind(whole) == "FUNCTIONPROTO" and whole.is_function_variadic():
+            problem = "it takes a variable number of arguments"
+        ignored = _kind(result.get_canonical()) in ("VOID", "POINTER", "LVALUEREFERENCE")
+        return Prototype(
+            name,
+            text,
+            tuple(map(self._parameter, arguments)),
+            None if ignored else self._ctype(result),
+            self._spelling(result),
+            problem,
+        )
+
+    def _spelling(self, written: Any) -> str:
+        """In C++ only the canonical one has its namespaces."""
+        return str((written.get_canonical() if self.cxx else written).spelling)
+
+    def _parameter(self, cursor: Any) -> Parameter:
+        written, canonical = cursor.type, cursor.type.get_canonical()
+        kind, spelling = _kind(canonical), self._spelling(written)
+        if kind not in ("POINTER", "LVALUEREFERENCE", *_ARRAYS):
+            return Parameter(cursor.spelling, self._ctype(written), "value", True, spelling)
+        inner = self._unwrapped(written)[0]
+        inner = inner.element_type if _kind(inner) in _ARRAYS else inner.get_pointee()
+        const = canonical.is_const_qualified() and kind in _ARRAYS
+        if kind in _ARRAYS:
+            spelling = f"{'const ' * const}__typeof__({self._spelling(inner)}) *"
+        const |= inner.get_canonical().is_const_qualified()
+        while _kind(inner.get_canonical()) in _ARRAYS:
+            inner = self._unwrapped(inner)[0].element_type
+        passing = "reference" if kind == "LVALUEREFERENCE" else "pointer"
+        return Parameter(cursor.spelling, self._ctype(inner), passing, const, spelling)
+
+    def _unwrapped(self, written: Any) -> tuple[Any, list[Any]]:
+        """The type under its typedefs, and those."""
+        typedefs = []
+        while (kind := _kind(written)) in ("TYPEDEF", "ELABORATED"):
+            if kind == "ELABORATED":
+                written = written.get_named_type()
+            else:
+                typedefs.append(written.get_declaration())
+                written = typedefs[-1].underlying_typedef_type
+        known = _kind(written) in ("POINTER", "LVALUEREFERENCE", *_ARRAYS)
+        return written if known else written.get_canonical(), typedefs
+
+    def _ctype(self, written: Any) -> CType:
+        canonical, spelling = written.get_canonical(), _bare(self._spelling(written))
+        if _kind(canonical) in ("VOID", "FUNCTIONPROTO", "FUNCTIONNOPROTO"):
+            return CType(spelling, 0, 1, (), f"{spelling} has no size")
+        empty = CType(spelling, max(canonical.get_size(), 0), max(canonical.get_align(), 1))
+        try:
+            return empty._replace(fields=tuple(self._fields(written, "", 0)))
+        except ValueError as error:
+            return empty._replace(problem=str(error))
+
+    def _fields(self, written: Any, path: str, offset: int) -> list[Field]:
+        plain, typedefs = self._unwrapped(written)
+        kind = _kind(plain)
+        for cursor in (*typedefs, *([plain.get_declaration()] * (kind in ("RECORD", "ENUM")))):
+            if error := self._error_in(cursor):
+                raise ValueError(error)
+        if plain.get_size() <= 0:
+            raise ValueError(f"the size of {_bare(written.spelling)} is not declared")
+        if kind == "RECORD":
+            found = [f for each in _members(plain, path, offset) for f in self._fields(*each)]
+        elif kind == "CONSTANTARRAY":
+            item, count = plain.element_type, plain.element_count
+            found = self._fields(item, path, offset)
+            if found[0].path == path:
+                return [found[0]._replace(shape=(count, *found[0].shape))]
+            places = range(min(count, MAX_FIELDS + 1))
+            found = [
+                f
+                for at in places
+                for f in self._fields(item, f"{path}[{at}]", offset + at * item.get_size())
+            ]
+        elif kind == "COMPLEX":
+            (part,) = self._fields(plain.element_type, path, offset)
+            return [part._replace(shape=(2,), note="complex")]
+        elif kind == "ENUM":
+            declared = plain.get_declaration()
+            choices = tuple(sorted({each.enum_value for each in _enumerators(declared)}))
+            return [self._fields(declared.enum_type, path, offset)[0]._replace(choices=choices)]
+        else:
+            names = " ".join(each.spelling for each in typedefs)
+            return [_number(plain, names)._replace(path=path, offset=offset)]
+        if not 0 < len(found) <= MAX_FIELDS:
+            raise ValueError(f"{_bare(written.spelling)} needs 1 to {MAX_FIELDS} fields")
+        return found
+
+
+def _enumerators(enum: Any) -> list[Any]:
+    return [each for each in enum.get_children() if _kind(each) == "ENUM_CONSTANT_DECL"]
+
+
+def _members(record: Any, path: str, offset: int) -> Iterator[tuple[Any, str, int]]:
+    """A union counts as its first member."""
+    members, declared = list(record.get_fields()), record.get_declaration()
+    if any(_kind(each) == "CXX_BASE_SPECIFIER" for each in declared.get_children()):
+        raise ValueError(f"{_bare(record.spelling)} has a base class")
+    for member in members[:1] if _kind(declared) == "UNION_DECL" else members:
+        if member.is_bitfield():
+            raise ValueError(f"{_bare(record.spelling)} has a bit-field")
+        name = member.spelling if member.spelling.isidentifier() else ""
+        inner = ".".join(filter(None, [path, name]))
+        yield member.type, inner, offset + member.get_field_offsetof() // 8
+
+
+def _number(plain: Any, typedefs: str) -> Field:
+    kind, bits, spelling = _kind(plain), 8 * plain.get_size(), _bare(plain.spelling)
+    if spelling in _FLOATS:
+        return Field("", 0, _FLOATS[spelling])
+    if kind == "BOOL":
+        return Field("", 0, "uint8", choices=(0, 1))
+    if kind in ("CHAR_S", "CHAR_U"):
+        return Field("", 0, "int8", note="char")
+    if kind not in (*_SIGNED, *_UNSIGNED):
+        raise ValueError(f"crossrig cannot send a {spelling}")
+    if kind == "USHORT" and (
+        half := re.search("(bf|bfloat)16|half|(f|fp|float)16", typedefs, re.I)
+    ):
+        return Field("", 0, "bfloat16" if half[1] else "float16", note="bits")
+    varies = kind in ("LONG", "ULONG") and not re.search(r"int(_least|_fast)?64|intmax", typedefs)
+    dtype = f"{'u' * (kind in _UNSIGNED)}int{bits}"
+    return Field("", 0, dtype, note="long" if varies else "")
+
+
+def _preprocess(
+    files: Sequence[Path], cxx: bool, tools: Toolchain, flags: Sequence[str], macros: Sequence[str]
+) -> str:
+    lines = [include_line(file) for file in files]
+    for name in filter(str.isidentifier, macros):
+        lines += [f"#ifdef {name}", f"enum {{ {_MACRO}{name} = ({name}) }};", "#endif"]
+    with cache.scratch() as folder:
+        source, output = Path(folder, "unit.cc" if cxx else "unit.c"), Path(folder, "unit.i")
+        source.write_text("\n".join(lines) + "\n", errors="surrogateescape")
+        argv = [*(tools.cxx if cxx else tools.cc), *compiler.compile_flags(flags, cxx), "-w"]
+        names = ", ".join(file.name for file in files)
+        compiler.run_tool(tools, [*argv, "-E", str(source), "-o", str(output)], f"reading {names}")
+        # One character for each byte, so that libclang's offsets index the text.
+        return re.sub(rb"[\x80-\xff]", b"_", output.read_bytes()).decode()

@@ -1,0 +1,39 @@
+"""The `functions` suite: any C function, from `--function`. Each is one part."""
+
+from collections.abc import Iterator, Sequence
+
+from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.core.errors import InputError
+from crossrig.suites.functions import saved as saved  # A replay needs its expectation.
+
+
+class FunctionsSuite(Suite):
+    name = "functions"
+    needs = "--function"
+    takes_against = True
+
+    def exports_for(self, job: Job) -> frozenset[str]:
+        return frozenset(spec.name for spec in job.functions)
+
+    def is_asked_for(self, job: Job) -> bool:
+        return bool(job.functions)
+
+    def parts(self, job: Job) -> Sequence[str]:
+        if not job.functions:
+            return []
+        from crossrig.suites.functions.references import load_reference
+
+        if not job.subjects:
+            raise InputError("--function needs --subject: the sources, or a header and a library")
+        for spec in job.functions:
+            load_reference(spec)
+        return [spec.name for spec in job.functions]
+
+    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        from crossrig.suites.functions.running import FunctionRun
+
+        spec = next(each for each in context.job.functions if each.name == part)
+        return FunctionRun(context, spec).outcomes()
+
+
+SUITE = FunctionsSuite()

@@ -1,0 +1,226 @@
+"""How far one output may lie from the judge's, when the user gives no tolerance.
+
+Integers that come from integers must be equal. For the rest, the allowance starts at the rounding
+error of a sum as long as the largest input, relative to the result. That settles most trials. If it
+does not, the judge is asked about nearby inputs, which shows how large the terms were that
+cancelled (`widen_for_cancellation`). If a difference still remains, both sides are asked about
+inputs a few roundings away, which shows a step that either may fall on, or an algorithm's own noise
+(`widen_for_steps`). A fault is a difference that none of these accounts for. docs/functions.md
+gives the method to users.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from crossrig.cases.compare import Tolerance, differing, float_limits, is_float
+from crossrig.core.dtypes import Array
+from crossrig.suites.functions.calling import Result, Trial, distance
+from crossrig.suites.functions.inputs import FLOAT_LIMITS, REPETITIVE, Inputs
+
+MOST_RELATIVE = 1 / 16
+"""No rounding excuses more of a result than this."""
+_FEW_ELEMENTS = 8
+"""So few that no order of summing or multiplying the "wide" values overflows."""
+
+
+def rounding(inputs: Inputs, trial: Trial, *, leaning: bool = False) -> float:
+    """The relative error allowed to a sum of as many terms as the largest input has."""
+    terms = max([each.size for each in trial.values.values()] + [*trial.sizes.values()], default=1)
+    steps = 32 + 4 * math.sqrt(terms) + terms / 2 * leaning
+    return min(steps * inputs.eps, MOST_RELATIVE)
+
+
+def _wide(array: Array) -> Array:
+    return np.array(array, np.float64)
+
+
+def _is_whole(array: Array) -> Array:
+    return np.asarray(array == np.rint(array))
+
+
+def _samples(results: Sequence[Result], name: str) -> Array | None:
+    found = [each.outputs[name] for each in results if each.outputs]
+    return _wide(np.stack(found)) if found else None
+
+
+def _spread(samples: Array, centre: Array) -> Array:
+    """How far any sample lies from the centre."""
+    return np.asarray(distance(samples, np.broadcast_to(centre, samples.shape)).max(axis=0))
+
+
+def _typical(samples: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.abs(samples), nan=0, posinf=0).max(axis=0))
+
+
+class Difference:
+    """One output of one trial, from the subject and from the judge."""
+
+    def __init__(
+        self, inputs: Inputs, trial: Trial, name: str, actual: Result, expected: Result
+    ) -> None:
+        assert actual.outputs
+        assert expected.outputs
+        self._inputs, self._trial, self.name = inputs, trial, name
+        self.actual, self.expected = actual.outputs[name], expected.outputs[name]
+        self._got, self._wanted = _wide(self.actual), _wide(self.expected)
+        self._floats = is_float(self.expected.dtype)
+        self._out_of_range = actual.out_of_range or expected.out_of_range
+        self.gap = distance(self.actual, self.expected)
+        self._allowed = np.zeros(self.gap.shape)
+        self._scale = np.nan_to_num(np.abs(self._wanted), nan=0, posinf=0)
+        self._most = self._scale * MOST_RELATIVE
+        self._no_excuse = np.zeros(self.gap.shape, bool)
+        self._exact_sum = np.zeros(self.gap.shape, bool)
+        self._unjudged = np.zeros(self.gap.shape, bool) | (expected.undefined or {}).get(
+            name, False
+        )
+        self._stated: Array | None = None
+        self.platform_difference = False
+        """Whether it differs where C or the order of operations leaves the result open."""
+
+    @property
+    def allowed(self) -> Array:
+        """Infinite for an element that is not judged."""
+        strict = self._no_excuse | self._exact_sum
+        return np.where(self._unjudged, np.inf, np.where(strict, 0, self._allowed))
+
+    @property
+    def wrong(self) -> Array:
+        if self._stated is not None:
+            return np.asarray(self._stated & ~self._unjudged)
+        return np.asarray(self.gap > self.allowed)
+
+    @property
+    def may_be_rounding(self) -> bool:
+        """Whether probes could excuse all that is wrong."""
+        wrong = self.wrong
+        rounds = self._floats or self._inputs.has_floats
+        settled = self._stated is not None or (wrong & self._no_excuse).any()
+        return bool(rounds and not settled and wrong.any())
+
+    def apply_rules(self, *, same_source: bool, converts: bool) -> None:
+        """`same_source` is whether the judge is C too. `converts`, whether it only casts floats."""
+        spec, trial = self._inputs.spec, self._trial
+        if spec.exact and self._floats:
+            self._stated = differing(self.actual, self.expected, Tolerance())
+            return
+        if spec.tolerance and self.actual.dtype == self.expected.dtype:
+            tolerance = Tolerance(**dict(spec.tolerance))  # type: ignore[arg-type]
+            self._stated = differing(self.actual, self.expected, tolerance)
+            steps = tolerance.ulps * float_limits(self.expected.dtype).eps if self._floats else 0
+            self._allowed = tolerance.atol + max(tolerance.rtol, steps) * self._scale
+        elif spec.exact or (converts and self._floats):
+            self._no_excuse = np.ones(self.gap.shape, bool)
+            return
+        elif self._floats:
+            self._allowed = self._rounding() * self._scale + float_limits(self.expected.dtype).tiny
+            if trial.category in ("exact", "ones"):
+                self._exact_sum = _is_whole(self._got) & _is_whole(self._wanted) & self._is_small()
+        if trial.category == "ties" and self._stated is None:
+            self._no_excuse |= self._only_rounds()
+        open_ = self._left_open(same_source) & ~self._unjudged
+        self.platform_difference = bool((open_ & self.wrong).any())
+        self._unjudged = self._unjudged | open_
+
+    def _rounding(self) -> float:
+        return rounding(self._inputs, self._trial, leaning=self._trial.category in REPETITIVE)
+
+    def _is_small(self) -> Array:
+        """Where rounding could not turn one whole number into another."""
+        return np.asarray(8 * self._inputs.eps * self._scale < 1)
+
+    def _aligned_inputs(self) -> list[Array]:
+        """The float inputs that have an element for each of this output's."""
+        return [
+            _wide(each).reshape(self.gap.shape)
+            for each in self._trial.values.values()
+            if each.size == self.gap.size and is_float(each.dtype)
+        ]
+
+    def _only_rounds(self) -> Array:
+        """Where both sides give a whole number, if the function is like floor() or a cast."""
+        for given in self._aligned_inputs():
+            if (np.abs(self._wanted - given) <= 1).all() and (np.abs(self._got - given) <= 1).all():
+                return _is_whole(self._got) & _is_whole(self._wanted)
+        return np.zeros(self.gap.shape, bool)
+
+    def _left_open(self, same_source: bool) -> Array:
+        everywhere, trial = np.ones(self.gap.shape, bool), self._trial
+        if self._inputs.spec.extremes:
+            return ~everywhere
+        if trial.category == FLOAT_LIMITS:
+            return ~self._defined_at_limits(same_source)
+        long = max((each.size for each in trial.values.values()), default=0) > _FEW_ELEMENTS
+        if self._floats and self._out_of_range and long:
+            # Partial results overflow in one order and not in another.
+            tiny = float_limits(self.expected.dtype).tiny
+            ends = [~np.isfinite(x) | (np.abs(x) <= tiny) for x in (self._got, self._wanted)]
+            return everywhere if trial.category == "wide" else np.asarray(ends[0] | ends[1])
+        # Outside its domain, as in log(-1), a fast function may give anything.
+        return ~everywhere if same_source else np.asarray(~np.isfinite(self._wanted))
+
+    def _defined_at_limits(self, same_source: bool) -> Array:
+        """The few results that are beyond doubt when the inputs hold NaN, inf and the like."""
+        defined, aligned = np.zeros(self.gap.shape, bool), self._aligned_inputs()
+        if not self._floats:  # A cast of a large value that fits.
+            for given, result in ((x, y) for x in aligned for y in (self._got, self._wanted)):
+                defined |= (np.abs(given) >= 256) & (np.abs(result - given) < 1)
+            return defined
+        floats = [_wide(x).ravel() for x in self._trial.values.values() if is_float(x.dtype)]
+        every = np.concatenate(floats)
+        if not self._out_of_range and len(set(every.tolist())) == 1:  # As in a maximum.
+            defined |= (self._wanted == every[0]) & (abs(every[0]) > 6e4)
+        if same_source and aligned:  # An elementwise minimum or maximum that loses a NaN.
+            has_nan = np.any([np.isnan(each) for each in aligned], axis=0)
+            other = np.where(np.isnan(self._got), self._wanted, self._got)
+            chosen = np.any([other == each for each in (*aligned, 0 * self._scale)], axis=0)
+            if self.gap.size > _FEW_ELEMENTS and not self.gap[~has_nan].any():
+                defined |= has_nan & chosen
+        return defined
+
+    def widen_for_cancellation(
+        self,
+        step: float,
+        nearby: Sequence[Result],
+        redrawn: Sequence[Result],
+        usual: Sequence[Result],
+    ) -> None:
+        """`nearby` are the judge's answers with each input moved by about `step` of itself."""
+        if not self._floats:
+            return
+        if (samples := _samples(redrawn, self.name)) is not None:
+            self._scale = np.maximum(self._scale, _typical(samples))
+        floats = [_wide(x) for x in self._trial.values.values() if is_float(x.dtype) and x.size]
+        largest = max((float(_typical(each.reshape(-1))) for each in floats), default=0)
+        floor = min(8 * math.sqrt(self._inputs.eps), MOST_RELATIVE) * min(largest, 8)
+        self._most = self._scale * MOST_RELATIVE + floor
+        if (samples := _samples(nearby, self.name)) is not None:
+            self._scale = self._scale + _typical(samples - self._wanted) / step
+        self._allowed = np.maximum(
+            self._allowed, np.minimum(self._rounding() * self._scale, self._most)
+        )
+        if (samples := _samples(usual, self.name)) is not None:
+            # Terms may cancel inside the function, as in 1 + tanh(x), where no input shows it.
+            unit = min(float(_typical(samples).mean()), largest, 8)
+            self._allowed = np.maximum(self._allowed, min(16 * self._inputs.eps, 1 / 64) * unit)
+        self._exact_sum = self._exact_sum & self._is_small()
+
+    def widen_for_steps(self, own: Sequence[Result], judges: Sequence[Result], close: int) -> None:
+        """Both sides' answers to the same nearby inputs. The first `close` are a few ULP away."""
+        samples = [_samples(each, self.name) for each in (own, judges)]
+        if samples[0] is None or samples[1] is None:
+            return
+        pairs = [(samples[0], self._got), (samples[1], self._wanted)]
+        spreads = [_spread(*pair) for pair in pairs]
+        step = np.minimum(*spreads)
+        # A side that reads garbage is noisy too, so noise on one side alone excuses little.
+        if self._floats:
+            noise = np.maximum(*(_spread(each[:close], centre) for each, centre in pairs))
+            noise = np.minimum(4 * np.minimum(noise, self._most), self._most)
+            is_step = _is_whole(samples[1]).all(axis=0) & (step > 0)
+            self._exact_sum = self._exact_sum & ~is_step
+        else:
+            noise = np.minimum(np.maximum(*spreads), 1)
+        self._allowed = self._allowed + np.maximum(np.minimum(step, 8e307) * 2, noise)

@@ -1,0 +1,284 @@
+"""Judges trials against an oracle: a Python reference, a C function or another device."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from crossrig.cases.compare import Mismatch, is_float
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import Crashed, Error, MemoryFault, Timeout
+from crossrig.suites.functions.allowance import MOST_RELATIVE, Difference, rounding
+from crossrig.suites.functions.calling import Oracle, Result, Trial, Values
+from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.saved import describe_difference
+
+_NEARBY = 3
+_REDRAWN = ("", "", "signed", "positive")
+"""Two like the trial's own values, and two of usual ones."""
+_STEP_PAIRS, _CLOSE_PAIRS = 12, 6
+_ENOUGH_CONFIRMED = 6
+"""The function fails whatever the other suspects turn out to be, so those are not probed."""
+_MOST_LOOP_STEPS = 300
+_PROBED_ELEMENTS = 40_000
+"""Of the suspects that are probed together."""
+
+
+@dataclass(frozen=True, eq=False)
+class Wrong:
+    trial: Trial
+    mismatch: Mismatch
+    error: Error | None = None
+    expected: tuple[Values, ...] = ()
+    """Any one of these would have been right."""
+    allowed: Values = field(default_factory=dict)
+    actual: Values = field(default_factory=dict)
+    confirmed: bool = True
+    """False if it was not probed to the end."""
+
+
+def died(trial: Trial, error: Error | None) -> Wrong | None:
+    if isinstance(error, Timeout):
+        return Wrong(trial, Mismatch("timeout", str(error)), error)
+    if isinstance(error, Crashed):
+        mismatch = Mismatch("memory" if isinstance(error, MemoryFault) else "crash", str(error))
+        return Wrong(trial, mismatch, error)
+    return None
+
+
+@dataclass(eq=False)
+class _Suspect:
+    trial: Trial
+    actual: Values
+    expected: Values
+    differences: list[Difference]
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(each.wrong.any() for each in self.differences)
+
+    @property
+    def may_be_rounding(self) -> bool:
+        wrong = [each for each in self.differences if each.wrong.any()]
+        return bool(wrong) and all(each.may_be_rounding for each in wrong)
+
+    def as_wrong(self, confirmed: bool) -> Wrong:
+        first = next(each for each in self.differences if each.wrong.any())
+        mismatch = describe_difference(first.name, first.actual, first.expected, first.wrong)
+        allowed = {each.name: each.allowed for each in self.differences}
+        return Wrong(self.trial, mismatch, None, (self.expected,), allowed, self.actual, confirmed)
+
+
+def _same_bytes(actual: Values, expected: Values) -> bool:
+    return all(each.tobytes() == expected[name].tobytes() for name, each in actual.items())
+
+
+def _noise_by_value(values: Array, salt: int) -> Array:
+    """From -1 to 1, and alike for equal magnitudes, so that ties between inputs stay ties."""
+    mixed = np.abs(values.astype(np.float64)).reshape(-1).view(np.uint64) ^ np.uint64(salt)
+    for _ in range(3):
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return np.asarray(mixed / 2.0**63 - 1).reshape(values.shape)
+
+
+def seen_through_overlap(inputs: Inputs, trial: Trial, outputs: Values) -> Trial:
+    """The trial with separate buffers, and its input as the overlapping output leaves it."""
+    assert trial.overlap
+    output, name, shift = trial.overlap
+    values = dict(trial.values)
+    for leaf, kind in inputs.signature.variable(name).leaves():
+        seen = values[leaf].reshape(-1, *kind.shape).copy()
+        written = outputs[output + leaf.removeprefix(name)].reshape(seen.shape)
+        if shift > 0:
+            seen[shift:] = written[:-shift]
+        elif shift < 0:
+            seen[:shift] = written[-shift:]
+        values[leaf] = seen.reshape(values[leaf].shape)
+    return replace(trial, values=values, overlap=None)
+
+
+class Judge:
+    def __init__(
+        self, inputs: Inputs, subject: Oracle, judge: Oracle, *, same_source: bool
+    ) -> None:
+        """`same_source` is whether the judge is C too, and not Python."""
+        self.inputs, self.subject, self.judge = inputs, subject, judge
+        self._same_source = same_source
+        self._rng = np.random.default_rng(0)
+        self.platform_differences: list[Trial] = []
+
+    def of(self, subject: Oracle) -> "Judge":
+        """The same judge, of another subject."""
+        return Judge(self.inputs, subject, self.judge, same_source=self._same_source)
+
+    def check(self, trials: Sequence[Trial]) -> list[Wrong]:
+        """Calls both sides, and gives the trials that fail, in order."""
+        actual = self.subject(trials)
+        plain = [x for x, y in zip(trials, actual, strict=True) if y.outputs and not x.overlap]
+        expected = dict(zip(plain, self.judge(plain), strict=True)) if plain else {}
+        return self.failures(dict(zip(trials, actual, strict=True)), expected)
+
+    def failures(
+        self, actual: Mapping[Trial, Result], expected: Mapping[Trial, Result]
+    ) -> list[Wrong]:
+        """The same, from answers that are in hand."""
+        found = [wrong for trial, each in actual.items() if (wrong := died(trial, each.error))]
+        found += self.overlaps([(x, y) for x, y in actual.items() if y.outputs and x.overlap])
+        found += self.compare([(x, y, expected[x]) for x, y in actual.items() if x in expected])
+        order = {trial: at for at, trial in enumerate(actual)}
+        return sorted(found, key=lambda wrong: order[wrong.trial])
+
+    def compare(self, answers: Sequence[tuple[Trial, Result, Result]]) -> list[Wrong]:
+        """Each is a trial, the subject's result and the judge's."""
+        with np.errstate(all="ignore"):
+            suspects = [each for answer in answers if (each := self._suspect(*answer))]
+            suspects.sort(key=lambda each: each.trial.elements)
+            found = [each.as_wrong(True) for each in suspects if not each.may_be_rounding]
+            doubtful = [each for each in suspects if each.may_be_rounding]
+            for chunk in self._chunks(doubtful):
+                self._probe_cancellation(chunk)
+            for chunk in self._chunks([each for each in doubtful if each.is_wrong]):
+                if probed := len(found) < _ENOUGH_CONFIRMED:
+                    self._probe_steps(chunk)
+                found += [each.as_wrong(probed) for each in chunk if each.is_wrong]
+        return found
+
+    def overlaps(self, answers: Sequence[tuple[Trial, Result]]) -> list[Wrong]:
+        """With overlap, the subject must do as it does on separate buffers.
+
+        Those hold the input either as it was, or as a loop that takes one element at a time finds
+        it, which is as the call leaves it.
+        """
+        itself = Judge(self.inputs, self.subject, self.subject, same_source=True)
+        wrong: dict[Trial, Wrong] = {}
+        left = list(answers)
+        for as_loop in (False, True):
+            tried = [each for each in left if self.accepts(each[0], as_loop=as_loop)]
+            apart = [
+                seen_through_overlap(self.inputs, trial, result.outputs or {})
+                if as_loop
+                else replace(trial, overlap=None)
+                for trial, result in tried
+            ]
+            triples = zip(apart, (x for _, x in tried), self.subject(apart), strict=True)
+            failed = {each.trial: each for each in itself.compare(list(triples))}
+            for (trial, result), separate in zip(tried, apart, strict=True):
+                if separate in failed:
+                    wrong.setdefault(trial, replace(failed[separate], trial=trial))
+                else:
+                    wrong.pop(trial, None)
+                    left = [each for each in left if each[1] is not result]
+        return list(wrong.values())
+
+    def right_with_overlap(self, trial: Trial) -> tuple[Values, ...]:
+        """Each answer that `overlaps` would accept. A loop's is found one step at a time."""
+        apart = self.subject([replace(trial, overlap=None)])[0].outputs
+        found = [apart] if apart and self.accepts(trial, as_loop=False) else []
+        for _ in range(_MOST_LOOP_STEPS if self.accepts(trial, as_loop=True) else 0):
+            if not (before := apart):
+                break
+            apart = self.subject([seen_through_overlap(self.inputs, trial, before)])[0].outputs
+            if apart and _same_bytes(apart, before):
+                return (*found, apart)
+        return tuple(found)
+
+    def accepts(self, trial: Trial, *, as_loop: bool) -> bool:
+        assert trial.overlap
+        rule, shift = self.inputs.overlap_rule(trial.overlap.input), trial.overlap.shift
+        if as_loop:
+            return (rule == "any" and shift != 0) or (rule == "loop" and shift > 0)
+        return rule != "loop" or shift <= 0
+
+    @functools.cached_property
+    def _conversions(self) -> frozenset[str]:
+        """The outputs that are only an input in another type of float, so have one right value."""
+        floats = [name for name, each in self.inputs.leaves.items() if each.is_float]
+        given = {self.inputs.leaves[name].dtype.name for name in floats}
+        made = {f.dtype for x in self.inputs.signature.outputs for f in x.type.fields}
+        rules = self.inputs.rules
+        sizes = rules.from_counts(dict.fromkeys(rules.names, 32 if len(rules.names) < 3 else 4))
+        if len(floats) != 1 or given == made or sizes is None:
+            return frozenset()
+        trials = [self.inputs.trial(sizes, "signed") for _ in range(2 if sizes else 16)]
+        found = []
+        for results in (self.judge(trials), self.subject(trials)):
+            pairs = [(x.values[floats[0]], y.outputs) for x, y in zip(trials, results, strict=True)]
+            found += [
+                name
+                for name, first in (results[0].outputs or {}).items()
+                if is_float(first.dtype)
+                and all(
+                    y and x.astype(first.dtype).tobytes() == y[name].tobytes() for x, y in pairs
+                )
+            ]
+        return frozenset(found)
+
+    def _suspect(self, trial: Trial, actual: Result, expected: Result) -> _Suspect | None:
+        if not actual.outputs or not expected.outputs:
+            return None
+        if _same_bytes(actual.outputs, expected.outputs):
+            return None
+        differences = [Difference(self.inputs, trial, x, actual, expected) for x in actual.outputs]
+        for each in differences:
+            converts = is_float(each.expected.dtype) and each.name in self._conversions
+            each.apply_rules(same_source=self._same_source, converts=converts)
+        if any(each.platform_difference for each in differences):
+            self.platform_differences.append(trial)
+        suspect = _Suspect(trial, actual.outputs, expected.outputs, differences)
+        return suspect if suspect.is_wrong else None
+
+    def _chunks(self, suspects: Sequence[_Suspect]) -> Iterator[list[_Suspect]]:
+        """The first is small, since a faulty function needs no more."""
+        chunk, elements, most = list[_Suspect](), 0, 2 * _ENOUGH_CONFIRMED
+        for suspect in suspects:
+            chunk.append(suspect)
+            elements += suspect.trial.elements
+            if len(chunk) >= most or elements > _PROBED_ELEMENTS:
+                yield chunk
+                chunk, elements, most = [], 0, 100
+        if chunk:
+            yield chunk
+
+    def _moved(self, trial: Trial, relative: Values) -> Trial:
+        values = {
+            name: self.inputs.leaf(name, trial.sizes).moved(each, relative[name])
+            for name, each in trial.values.items()
+        }
+        return replace(trial, id="", values=values)
+
+    def _probe_cancellation(self, suspects: Sequence[_Suspect]) -> None:
+        suspects = [x for x in suspects if any(is_float(y.dtype) for y in x.expected.values())]
+        step, probes = min(math.sqrt(self.inputs.eps), MOST_RELATIVE), []
+        for trial in (each.trial for each in suspects):
+            for _ in range(_NEARBY):
+                moves = {
+                    k: step * self._rng.uniform(-1, 1, v.shape) for k, v in trial.values.items()
+                }
+                probes.append(self._moved(trial, moves))
+            probes += [replace(self.inputs.redrawn(trial, self._rng, x), id="") for x in _REDRAWN]
+        results = iter(self.judge(probes) if probes else ())
+        for suspect in suspects:
+            nearby, redrawn, usual = ([next(results) for _ in range(n)] for n in (_NEARBY, 2, 2))
+            for each in suspect.differences:
+                each.widen_for_cancellation(step / 2, nearby, redrawn, usual)
+
+    def _probe_steps(self, suspects: Sequence[_Suspect]) -> None:
+        if not self.inputs.has_floats:
+            return
+        probes = []
+        for trial in (each.trial for each in suspects):
+            far = min(4 * rounding(self.inputs, trial), MOST_RELATIVE)
+            close = min(4 * self.inputs.eps, far)
+            steps = [close] * _CLOSE_PAIRS + [*np.geomspace(close, far, _STEP_PAIRS - _CLOSE_PAIRS)]
+            for step in steps:
+                salt = int(self._rng.integers(2**63))
+                noise = {name: _noise_by_value(each, salt) for name, each in trial.values.items()}
+                for sign in (step, -step):  # One of the two crosses any step that is near.
+                    probes.append(self._moved(trial, {k: sign * v for k, v in noise.items()}))
+        own, judges, count = self.subject(probes), self.judge(probes), 2 * _STEP_PAIRS
+        for at, suspect in enumerate(suspects):
+            part = slice(at * count, (at + 1) * count)
+            for each in suspect.differences:
+                each.widen_for_steps(own[part], judges[part], 2 * _CLOSE_PAIRS)

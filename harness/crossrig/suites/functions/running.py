@@ -1,0 +1,247 @@
+"""Runs one function's trials on one device, and finds it a judge.
+
+With no reference, the devices stand in a row, the likeliest to be right first, and each is judged
+by the first one before it that does not crash. So if any two disagree, some device fails. The judge
+answers all the trials before the device under test is leased. The two are held together only if
+they differ, to probe the difference and to shrink it.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from crossrig.cases.case import VALID_INPUT, Survives
+from crossrig.cases.compare import is_float
+from crossrig.cases.suite import Outcome, Status, SuiteContext, T
+from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, InputError, Timeout
+from crossrig.core.text import listed
+from crossrig.lab.groups import DeviceGroup
+from crossrig.subjects.functions.signature import Signature
+from crossrig.subjects.functions.spec import FunctionSpec
+from crossrig.suites.functions.calling import EXPORT, Caller, Oracle, Result, Trial, signatures_in
+from crossrig.suites.functions.inputs import FLOAT_LIMITS, INTEGER_LIMITS, Inputs
+from crossrig.suites.functions.judging import Judge, died
+from crossrig.suites.functions.references import PythonReference, load_reference
+from crossrig.suites.functions.reporting import Reporter
+from crossrig.suites.functions.saved import FunctionCase, class_of
+from crossrig_devices.probe import own_target
+
+_MOST_JUDGE_DEATHS = 48
+_Answers = Mapping[Trial, Result]
+
+
+class _Baseline(NamedTuple):
+    """What the judge says."""
+
+    name: str
+    oracle: Oracle
+    answers: _Answers
+    is_python: bool = False
+
+
+class _PeerAnswers(NamedTuple):
+    name: str
+    signature: Signature
+    outline: Hashable
+    answers: _Answers
+
+    @property
+    def unanswered(self) -> int:
+        return sum(not each.outputs for each in self.answers.values())
+
+
+def in_order_of_trust(groups: Sequence[DeviceGroup], against: str) -> list[DeviceGroup]:
+    """Code is most often right where it was written, and on its plainest path."""
+
+    def doubt(group: DeviceGroup) -> tuple[object, ...]:
+        target = group.target
+        assert target
+        unusual = target.byteorder != "little", target.pointer_bits != 64
+        return group.name != against, target != own_target(), *unusual, len(group.features)
+
+    return sorted(groups, key=doubt)
+
+
+def _is_ordinary(trial: Trial) -> bool:
+    unusual = trial.overlap or trial.category in (FLOAT_LIMITS, INTEGER_LIMITS)
+    return not unusual and all(trial.sizes.values())
+
+
+def _says_something(result: Result) -> bool:
+    """A NaN, or an element that a reference leaves open, matches nearly anything."""
+    for name, values in (result.outputs or {}).items():
+        known = ~(result.undefined or {}).get(name, np.False_)
+        if np.any(known & (np.isfinite(values) if is_float(values.dtype) else True)):
+            return True
+    return False
+
+
+class FunctionRun:
+    def __init__(self, context: SuiteContext, spec: FunctionSpec) -> None:
+        self._context, self._spec = context, spec
+        self._row = in_order_of_trust(context.groups, context.job.against)
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        (made,) = self._context.batch(key, lambda: [make()])
+        return made
+
+    def _trials(self, inputs: Inputs) -> list[Trial]:
+        return self._once(
+            inputs.outline, lambda: inputs.trials(self._context.job.profile == "long")
+        )
+
+    def _ask(self, oracle: Oracle, inputs: Inputs) -> _Answers:
+        apart = [trial for trial in self._trials(inputs) if not trial.overlap]
+        return dict(zip(apart, oracle(apart), strict=True))
+
+    def _ask_peer(self, name: str) -> _PeerAnswers | None:
+        spec = self._spec
+        # Its own part reports why it cannot answer.
+        with (
+            contextlib.suppress(DeviceUnavailable, DeviceLost, Crashed, Timeout),
+            self._context.peer(name) as lib,
+        ):
+            signature = signatures_in(lib, spec.name)[0]
+            inputs = Inputs(spec, signature, self._context.job.seed)
+            caller = Caller(lambda: lib, spec.name, signature, spec.align)
+            answers = self._ask(lambda trials: caller(trials, _MOST_JUDGE_DEATHS), inputs)
+            return _PeerAnswers(name, signature, inputs.outline, answers)
+        return None
+
+    def _best_peer(self) -> _PeerAnswers | None:
+        found = []
+        for group in self._row[: self._row.index(self._context.group)]:
+            if peer := self._once(group.name, functools.partial(self._ask_peer, group.name)):
+                found.append(peer)
+                if not peer.unanswered:
+                    break
+        return min(found, key=lambda each: each.unanswered, default=None)
+
+    def _baseline(
+        self, inputs: Inputs, twins: Sequence[Signature], peer: _PeerAnswers | None
+    ) -> _Baseline | None:
+        spec, context, signature = self._spec, self._context, inputs.signature
+        if function := load_reference(spec):
+            python = PythonReference(spec, signature, function)
+            types = tuple(f.dtype for each in signature.outputs for f in each.type.fields)
+            key = inputs.outline, types, tuple(signature.constants.items())
+            answers = self._once(key, lambda: self._ask(python, inputs))
+            return _Baseline("the reference", python, answers, is_python=True)
+        if twins:
+            twin = Caller(lambda: context.lib, twins[0].steps[-1].function, twins[0], spec.align)
+            answers = self._ask(lambda trials: twin(trials, _MOST_JUDGE_DEATHS), inputs)
+            return _Baseline(twin.name, twin, answers)
+        if peer is None:
+            return None
+        if peer.outline != inputs.outline:
+            raise InputError(
+                f"{spec.name} has other types or extents on {context.group.name} than on "
+                f"{peer.name}, so the two cannot be compared. Give it a reference."
+            )
+        other = Caller(lambda: context.beside(peer.name), spec.name, peer.signature, spec.align)
+        return _Baseline(peer.name, other, peer.answers)
+
+    def _own_answers(self, caller: Caller, trials: Sequence[Trial], dtype: str) -> _Answers:
+        def case_of(trial: Trial) -> FunctionCase:
+            call = trial.id, EXPORT, caller.encode(trial), Survives()
+            return FunctionCase(*call, dtype, class_of(trial), op=caller.name, trial=trial)
+
+        found = {}
+        for case, answer in self._context.answers(map(case_of, trials)):
+            assert isinstance(case, FunctionCase)
+            if answer is not None:
+                found[case.trial] = caller.decode(case.trial, answer)
+        return found
+
+    def outcomes(self) -> Iterator[Outcome]:
+        spec, context = self._spec, self._context
+        peer = None if spec.has_reference else self._best_peer()
+        signature, *twins = signatures_in(context.lib, spec.name)
+        inputs = Inputs(spec, signature, context.job.seed)
+        caller = Caller(lambda: context.lib, spec.name, signature, spec.align)
+        trials, baseline = self._trials(inputs), self._baseline(inputs, twins, peer)
+        actual = self._own_answers(caller, trials, inputs.dtype)
+        is_python = bool(baseline and baseline.is_python)
+        judge = Judge(
+            inputs, caller, baseline.oracle if baseline else caller, same_source=not is_python
+        )
+        wrongs = judge.failures(actual, baseline.answers if baseline else {})
+        judged = self._judged(actual, baseline)
+        if not wrongs:
+            for text in self._doubts(inputs, actual, baseline):
+                context.incomplete(text)
+        if judge.platform_differences:
+            context.note(
+                f"{spec.name} gives other results for NaN, infinity or floats near their limits, "
+                "where C leaves much open. `extremes = true` makes that a failure."
+            )
+        failed = {each.trial for each in wrongs}
+        passed = [each for each in trials if each in judged and each not in failed]
+        reporter = Reporter(context, judge, caller, passed, peer.name if peer else "")
+        evidence = reporter.evidence(wrongs) if wrongs else {}
+        for trial in trials:
+            result, (message, facts) = actual.get(trial), evidence.get(trial, ("", None))
+            status: Status = "passed" if trial in judged else "unsupported"
+            status = "failed" if facts else status if result else "not_run"
+            topics = (VALID_INPUT,) if status in ("passed", "failed") else ()
+            answered = bool(topics and result and result.outputs)
+            kind = spec.name, inputs.dtype
+            yield Outcome(
+                trial.id, status, message, *kind, facts, class_of(trial), topics, answered
+            )
+
+    def _judged(self, actual: _Answers, baseline: _Baseline | None) -> set[Trial]:
+        """A device that is the first to answer a trial passes it, and judges those after it."""
+        answered = {trial for trial, each in actual.items() if each.outputs}
+        if not self._spec.has_reference:
+            return answered if len(self._row) > 1 else set()
+        assert baseline
+        return {x for x in answered if x.overlap or baseline.answers[x].outputs}
+
+    def _doubts(
+        self, inputs: Inputs, actual: _Answers, baseline: _Baseline | None
+    ) -> Iterator[str]:
+        """Why finding no difference would prove too little."""
+        name, own = self._spec.name, self._context.group
+        if baseline is None:
+            if len(self._row) < 2:
+                yield (
+                    f"{name} has no reference and no other device to be compared with, so it was "
+                    "only checked for crashes. Give it a reference, or add a device."
+                )
+            elif own != self._row[0]:
+                yield f"{name} has no reference, and no device answered that could judge it."
+            return
+        ordinary = [trial for trial in baseline.answers if _is_ordinary(trial)]
+        deaths = [wrong for x, y in baseline.answers.items() if (wrong := died(x, y.error))]
+        telling = sum(_says_something(baseline.answers[x]) for x in ordinary)
+        # After a judge that crashes, a later device takes this one as its judge instead.
+        relieved = deaths and own != self._row[-1]
+        if self._spec.has_reference and deaths:
+            yield f"the reference of {name} fails on {deaths[0].trial.id}: {deaths[0].error}"
+        elif 4 * telling < len(ordinary) and not relieved:
+            yield (
+                f"{baseline.name} gives {name} no finite answer in most cases, so little was "
+                "compared. Bound its inputs with `values` or `sizes`."
+            )
+        if unwritten := [] if baseline.is_python else _never_written(inputs.signature, actual):
+            yield (
+                f"{name} never wrote to {listed(unwritten)}. If that is an input, write "
+                f"input({unwritten[0]}[...]); or else check the call's other arguments."
+            )
+
+
+def _never_written(signature: Signature, actual: _Answers) -> list[str]:
+    def wrote(trial: Trial, result: Result, leaf: str) -> bool:
+        data = result.outputs[leaf].tobytes() if result.outputs and not trial.overlap else b""
+        return bool(data.strip(bytes([trial.fill])))
+
+    return [
+        each.name
+        for each in signature.outputs
+        if each.extents and not each.given
+        if not any(wrote(*pair, leaf) for pair in actual.items() for leaf, _ in each.leaves())
+    ]

@@ -1,0 +1,146 @@
+"""A trial as a `Case`, which is how reports and replay files know it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from crossrig.calls.device import Library
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import Answer, Case, Expectation
+from crossrig.cases.compare import EXACT, Mismatch, differing, is_float, wrong_values
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import InputError
+from crossrig.diagnosis.example import describe_array
+from crossrig.subjects.functions.signature import RETURNED
+from crossrig.suites.functions.calling import (
+    AT_END,
+    AT_START,
+    EXPORT,
+    Caller,
+    Overlap,
+    Trial,
+    Values,
+    distance,
+    shape_of,
+    signatures_in,
+)
+
+_LEAVES_SHOWN = 8
+
+
+@dataclass(slots=True, eq=False)
+class FunctionCase(Case):
+    """Its `op` is the function's name."""
+
+    trial: Trial = field(kw_only=True)
+
+    @property
+    def kernel(self) -> str:
+        return self.op
+
+    def describe(self) -> str:
+        trial = self.trial
+        words = [f"{name} = {size}" for name, size in trial.sizes.items()]
+        arrays = [f"{name} = {describe_array(each)}" for name, each in trial.values.items()]
+        words += arrays[:_LEAVES_SHOWN] + ["..."] * (len(arrays) > _LEAVES_SHOWN)
+        text = f"{self.op} with {', '.join(words) or 'no input'}"
+        if overlap := trial.overlap:
+            shift = f" {'+-'[overlap.shift < 0]} {abs(overlap.shift)}" * bool(overlap.shift)
+            return f"{text}, and {overlap.output} at {overlap.input}{shift}"
+        return text + ", at offset addresses" * (trial.placement not in (AT_END, AT_START))
+
+
+def class_of(trial: Trial) -> str:
+    """Which pattern meets which size depends on the seed, and a known failure must outlast that."""
+    return trial.category if trial.overlap else f"seeded {trial.category}"
+
+
+def describe_difference(name: str, actual: Array, expected: Array, wrong: Array) -> Mismatch:
+    if actual.dtype != expected.dtype:  # A `long`, on targets of two widths.
+        common = np.result_type(actual, expected)
+        actual, expected = actual.astype(common), expected.astype(common)
+    mismatch = wrong_values(actual, expected, wrong)
+    assert mismatch
+    label = "the return value" if name == RETURNED else name
+    return replace(mismatch, message=mismatch.message.replace("the output", label, 1), name=name)
+
+
+@dataclass(eq=False)
+class Computes(Expectation, kind="function"):
+    """It holds the trial as values, not as the shim's bytes, so that any target can replay it."""
+
+    name: str
+    align: int
+    sizes: Mapping[str, int]
+    values: Values
+    placement: int
+    fill: int
+    overlap: tuple[str, str, int] | None
+    expected: tuple[Values, ...]
+    """Any one of these is right. With none, the call need only return."""
+    allowed: Values
+    exact: bool
+    _caller: Caller | None = None
+
+    @classmethod
+    def of(
+        cls,
+        caller: Caller,
+        trial: Trial,
+        expected: tuple[Values, ...],
+        allowed: Values,
+        exact: bool,
+    ) -> "Computes":
+        where = trial.placement, trial.fill, trial.overlap
+        given = caller.name, caller.align, trial.sizes, trial.values, *where
+        return cls(*given, expected, allowed, exact, caller)
+
+    @property
+    def trial(self) -> Trial:
+        overlap = Overlap(*self.overlap) if self.overlap else None
+        return Trial(
+            self.sizes, self.values, placement=self.placement, fill=self.fill, overlap=overlap
+        )
+
+    def fitted(self, case: Case, lib: Library) -> Case:
+        signature, trial = signatures_in(lib, self.name)[0], self.trial
+        caller = Caller(lambda: lib, self.name, signature, self.align)
+        try:
+            for held, variables in ((self.values, signature.inputs), *(
+                (each, signature.outputs) for each in self.expected
+            )):  # fmt: skip
+                shapes = {
+                    name: (*shape_of(signature, variable, self.sizes), *leaf.shape)
+                    for variable in variables
+                    for name, leaf in variable.leaves()
+                }
+                if shapes != {name: each.shape for name, each in held.items()}:
+                    raise ValueError("its arrays have other names or shapes")
+            arguments = caller.encode(trial)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"the replay does not fit {self.name} as it is now: {error}") from None
+        expect = replace(self, _caller=caller)
+        return FunctionCase(case.id, EXPORT, arguments, expect, op=self.name, trial=trial)
+
+    def reworded(self, answer: Answer) -> Answer:
+        if answer.error and self._caller:
+            return Reply(self._caller.explained(self.trial, answer.error), [], [])
+        return answer
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        if self._caller is None:
+            return Mismatch("outputs", "the call was not fitted to this build")
+        actual = self._caller.decode(self.trial, answer).outputs or {}
+        found = [self._mismatch(actual, each) for each in self.expected]
+        return found[0] if found and all(found) else None
+
+    def _mismatch(self, actual: Values, expected: Values) -> Mismatch | None:
+        for name, wanted in expected.items():
+            with np.errstate(all="ignore"):
+                wrong = distance(actual[name], wanted) > self.allowed[name]
+            if self.exact and is_float(wanted.dtype):
+                wrong = differing(actual[name], wanted, EXACT) & np.isfinite(self.allowed[name])
+            if wrong.any():
+                return describe_difference(name, actual[name], wanted, np.asarray(wrong))
+        return None
