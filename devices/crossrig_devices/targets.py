@@ -46,9 +46,30 @@ class Cpu:
     """The same, as zig's -mcpu."""
     vector_bits: int = 0
     """The length of its vectors, if that varies among the target's CPUs."""
+    qemu_system: str = ""
+    """What qemu-system's -cpu calls it, where that differs."""
 
     def __str__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True)
+class VirtualMachine:
+    """How qemu-system boots Linux for a target."""
+
+    emulator: str
+    emulator_package: str
+    machine: str
+    cpu: str
+    """The one of the target's CPUs that it has by default."""
+    console: str
+    kernel_package: str
+    kernel_file: str
+    """Where a build of Linux leaves the image that qemu boots."""
+    kernel_magic: tuple[tuple[int, bytes], ...] = ()
+    """An image that is not ELF has one of these runs of bytes, at its offset."""
+    network: str = "virtio-net-pci,romfile="
+    random: str = "virtio-rng-pci"
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +131,8 @@ class Target:
     """Each comes after those that it builds on."""
     cpus: tuple[Cpu, ...] = field(default=(), repr=False)
     """Together they are TARGET@all."""
+    vm: VirtualMachine | None = field(default=None, repr=False)
+    """None if `via = "vm"` cannot boot it."""
 
     built_in_position: int = 0
     """Its place in the built-in lab, from 1. With 0, it is not in that lab."""
@@ -205,6 +228,8 @@ _A64_CPUS = (
             ("-march=armv8.6-a+sve2",),
             "generic+v8_6a+sve2",
             bits,
+            # The architected algorithm of pointer authentication is very slow to emulate.
+            f"max,sme=off,sve{bits}=on,pauth-impdef=on",
         )
         for bits in (128, 256, 512)
     ),
@@ -309,6 +334,16 @@ _ROWS = (
         exit_42_code="d2800540 d2800ba8 d4000001",
         features=_A64_FEATURES,
         cpus=_A64_CPUS,
+        vm=VirtualMachine(
+            emulator="qemu-system-aarch64",
+            emulator_package="qemu-system-arm",
+            machine="virt",
+            cpu="cortex-a76",
+            console="ttyAMA0",
+            kernel_package="linux-image-cloud-arm64",
+            kernel_file="arch/arm64/boot/Image",
+            kernel_magic=((56, b"ARM\x64"), (0, b"\x1f\x8b"), (4, b"zimg")),
+        ),
         ndk_triple="aarch64-linux-android",
         built_in_position=4,
     ),
@@ -374,6 +409,17 @@ _ROWS = (
         elf_flags=2,
         features=_POWER_FEATURES,
         cpus=_POWER_CPUS,
+        vm=VirtualMachine(
+            emulator="qemu-system-ppc64",
+            emulator_package="qemu-system-ppc",
+            # x-vof skips the firmware. qemu warns of each of the others that is left on.
+            machine="pseries,x-vof=on,cap-cfpc=broken,cap-sbbc=broken,cap-ibs=broken,"
+            "cap-ccf-assist=off",
+            cpu="power9",
+            console="hvc0",
+            kernel_package="linux-image-powerpc64le",
+            kernel_file="vmlinux",
+        ),
     ),
     Target(
         name="powerpc",
@@ -417,6 +463,18 @@ _ROWS = (
         cpus=(
             Cpu("z13", "qemu,vxeh=off,vxeh2=off", ("vx",), ("-march=z13",), "z13"),
             Cpu("z15", "qemu", ("vx", "vxe", "vxe2"), ("-march=z15",), "z15"),
+        ),
+        vm=VirtualMachine(
+            emulator="qemu-system-s390x",
+            emulator_package="qemu-system-misc",
+            machine="s390-ccw-virtio",
+            cpu="z15",
+            console="ttysclp0",
+            kernel_package="linux-image-s390x",
+            kernel_file="arch/s390/boot/bzImage",
+            kernel_magic=((0x10008, b"S390EP"),),
+            network="virtio-net-ccw",
+            random="virtio-rng-ccw",
         ),
     ),
     Target(

@@ -116,6 +116,17 @@ class PrivateApt:
     def has_package(self, name: str) -> bool:
         return bool(re.search(r"Candidate: \d", self._run("apt-cache", "policy", name)))
 
+    def needs(self, name: str) -> list[str]:
+        """The packages that it depends on directly."""
+        return re.findall(r"(?m)^\s*Depends: (\S+)$", self._run("apt-cache", "depends", name))
+
+    def download(self, name: str) -> Path:
+        """One package's file, without what it depends on."""
+        folder = self._folder / "downloads" / name
+        folder.mkdir(parents=True)
+        self._run("apt-get", "download", name, cwd=folder)
+        return next(folder.glob("*.deb"))
+
     def unpack(self, packages: Sequence[str], root: Path) -> None:
         """Extracts packages and all that they depend on. No maintainer script runs."""
         self._run("apt-get", "install", "--download-only", "--yes", *packages)

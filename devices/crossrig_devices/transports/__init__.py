@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig_devices.errors import InputError
-from crossrig_devices.targets import Target
+from crossrig_devices.targets import TARGETS, Target
 
 if TYPE_CHECKING:
     from crossrig_devices.transports.base import Transport
     from crossrig_devices.transports.remote.link import Link
+    from crossrig_devices.transports.vm.options import VmOptions
+
+VIAS = '"local", "qemu", "vm", "ssh://HOST" or "adb://SERIAL"'
 
 
 def is_remote(via: str) -> bool:
@@ -21,10 +24,14 @@ def check_via(via: str, target: Target | None) -> str:
     via = scheme.lower() + separator + rest
     if is_remote(via):
         open_link(via)
-    elif via not in ("local", "qemu"):
-        raise InputError(f'via is "local", "qemu", "ssh://HOST" or "adb://SERIAL", not {via!r}')
+    elif via not in ("local", "qemu", "vm"):
+        raise InputError(f"via is {VIAS}, not {via!r}")
     elif via == "qemu" and target is None:
         raise InputError('via = "qemu" needs a target, such as "powerpc64"')
+    elif via == "vm" and not (target and target.vm):
+        bootable = ", ".join(name for name, row in TARGETS.items() if row.vm)
+        instead = f'. For {target}, use via = "qemu".' if target else ""
+        raise InputError(f'via = "vm" needs one of the targets {bootable}{instead}')
     return via
 
 
@@ -37,12 +44,26 @@ def open_link(via: str) -> "Link":
 
 
 def open_transport(
-    via: str, target: Target | None, work_dir: Path, cpu: str | None = None
+    via: str,
+    target: Target | None,
+    work_dir: Path,
+    cpu: str | None = None,
+    vm: "VmOptions | None" = None,
 ) -> "Transport":
     """`work_dir` is a folder on this machine that the transport may fill."""
     via = check_via(via, target)
-    if cpu is not None and via != "qemu":
-        raise InputError("--cpu goes with --via qemu. A real device's features are probed.")
+    if cpu is not None and via not in ("qemu", "vm"):
+        raise InputError("--cpu goes with --via qemu or vm. A real device's features are probed.")
+    if vm and vm.flags() and via != "vm":
+        raise InputError(f"{vm.flags()[0].partition('=')[0]} goes with --via vm")
+    if via == "vm":
+        from crossrig_devices.transports.vm.machine import Machine
+        from crossrig_devices.transports.vm.options import VmOptions
+        from crossrig_devices.transports.vm.transport import VmTransport
+
+        assert target is not None
+        model = None if cpu is None else target.get_cpu(cpu)
+        return VmTransport(Machine(target, model, vm or VmOptions(), work_dir), target)
     if is_remote(via):
         from crossrig_devices.transports.remote.transport import RemoteTransport
 

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -43,9 +44,10 @@ _REMEDIES = {
 
 
 class SshLink:
-    def __init__(self, via: str) -> None:
+    def __init__(self, via: str, login: Sequence[str] = (), folder: str = "") -> None:
+        """With `login`, which is ssh's own arguments, `via` only names the device in errors."""
         self.via = via
-        self._login, self.folder = _parse(via)
+        self._login, self.folder = (list(login), folder) if login else _parse(via)
         self._control = ""
 
     def first_command(self, remote: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""`via = "vm"`: a Linux kernel under qemu-system."""
