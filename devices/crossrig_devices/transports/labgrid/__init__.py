@@ -1,0 +1,1 @@
+"""`via = "labgrid://PLACE"`: a board that a labgrid coordinator lends."""
