@@ -11,11 +11,15 @@ if TYPE_CHECKING:
     from crossrig_devices.transports.remote.link import Link
     from crossrig_devices.transports.vm.options import VmOptions
 
-VIAS = '"local", "qemu", "vm", "ssh://HOST" or "adb://SERIAL"'
+VIAS = '"local", "qemu", "vm", "ssh://HOST", "adb://SERIAL" or "labgrid://PLACE"'
 
 
 def is_remote(via: str) -> bool:
     return via.strip().lower().startswith(("ssh://", "adb://"))
+
+
+def is_labgrid(via: str) -> bool:
+    return via.strip().lower().startswith("labgrid://")
 
 
 def check_via(via: str, target: Target | None) -> str:
@@ -24,6 +28,10 @@ def check_via(via: str, target: Target | None) -> str:
     via = scheme.lower() + separator + rest
     if is_remote(via):
         open_link(via)
+    elif is_labgrid(via):
+        from crossrig_devices.transports.labgrid.address import parse_address
+
+        parse_address(via)
     elif via not in ("local", "qemu", "vm"):
         raise InputError(f"via is {VIAS}, not {via!r}")
     elif via == "qemu" and target is None:
@@ -56,6 +64,10 @@ def open_transport(
         raise InputError("--cpu goes with --via qemu or vm. A real device's features are probed.")
     if vm and vm.flags() and via != "vm":
         raise InputError(f"{vm.flags()[0].partition('=')[0]} goes with --via vm")
+    if is_labgrid(via):
+        from crossrig_devices.transports.labgrid.transport import LabgridTransport
+
+        return LabgridTransport(via, target)
     if via == "vm":
         from crossrig_devices.transports.vm.machine import Machine
         from crossrig_devices.transports.vm.options import VmOptions

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from crossrig.core.errors import DeviceUnavailable, Error
 from crossrig.lab.api import lease_any
 from crossrig.lab.lab_device import LabDevice, WrongDevice
+from crossrig.lab.spec import Spec
 from crossrig.subjects.build import build
 from crossrig_devices.targets import Target
 from crossrig_devices.transports import is_remote, open_link
@@ -71,6 +72,8 @@ def _steps(lab_device: LabDevice) -> Iterator[Step]:
         with _blaming("emulator"):
             emulator = find_emulator(spec.target)
         yield Step("emulator", True, emulator)
+    elif spec.via == "vm":
+        yield from _virtual_machine(spec)
     elif spec.via and is_remote(spec.via):
         yield from _shell(spec.via, spec.target)
     elif spec.address:
@@ -92,6 +95,19 @@ def _steps(lab_device: LabDevice) -> Iterator[Step]:
 def _compiler(target: Target) -> Step:
     with _blaming("compiler"):
         return Step("compiler", True, build(target=target).compiler)
+
+
+def _virtual_machine(spec: Spec) -> Iterator[Step]:
+    from crossrig_devices.transports.vm.machine import boot_files, find_system_emulator
+
+    assert spec.target
+    assert spec.vm
+    with _blaming("emulator"):
+        emulator = find_system_emulator(spec.target)
+    yield Step("emulator", True, emulator)
+    with _blaming("kernel"):
+        kernel = boot_files(spec.target, spec.vm)[1]
+    yield Step("kernel", True, str(kernel))
 
 
 def _shell(via: str, target: Target | None) -> Iterator[Step]:

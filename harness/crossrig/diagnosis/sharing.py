@@ -21,6 +21,7 @@ _MEASURED_AS = {
     "pointer_bits": "pointer_bits",
     "long_bits": "pointer_bits",
     "int64_alignment": "pointer_bits",
+    "page_size": "page_size",
 }
 
 
@@ -144,6 +145,11 @@ def what_they_share(
     siblings = [each for each in spared if each.target in targets]
     if found := _of_cpus(failing, siblings) if siblings else _of_targets(failing, spared, explains):
         return found
+    # Two kernels on one kind of CPU may differ in this alone.
+    if siblings and (
+        paged := _measured(failing, spared, lambda t: t == "page_size" and explains(t))
+    ):
+        return paged[0]
     if len(failing) == 1:
         return f"only {failing[0].name}"
     if len(targets) == 1 and not siblings:

@@ -151,7 +151,7 @@ class Participant:
                 return _BorrowedAgent(lambda: ask("endpoint", spec))
             if summary.built_in and spec.target:
                 return start(built_in_spec(spec.target, spec.agent, spec.cpu))
-            if spec.via == "qemu":
+            if spec.via in ("qemu", "vm"):
                 return start(spec)
             raise DeviceUnavailable(
                 f"its agent listens on the controller's loopback, which {socket.gethostname()} "

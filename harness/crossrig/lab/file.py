@@ -1,5 +1,6 @@
 """Reads a lab file."""
 
+import argparse
 import contextlib
 import os
 import re
@@ -15,18 +16,32 @@ from crossrig.lab.agent_flags import agent_flags
 from crossrig.lab.selectors import check_word
 from crossrig.lab.spec import Access, Spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, get_target
-from crossrig_devices.transports import check_via
+from crossrig_devices.transports import VIAS, check_via, is_labgrid
+from crossrig_devices.transports.vm.options import VM_KEYS, VmOptions
 from crossrig_rpc.addresses import join_address, split_address
+from crossrig_rpc.agent.arguments import size
 from crossrig_rpc.launch import Placement
 
 VERSION = 1
 
 _ACCESS_KEYS = ("token_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
-_KEYS = ("target", "cpu", "tags", "pool", "via", "agent", "agent_args", "address", *_ACCESS_KEYS)
+_KEYS = (
+    "target",
+    "cpu",
+    "tags",
+    "pool",
+    "via",
+    "agent",
+    "agent_args",
+    "address",
+    *_ACCESS_KEYS,
+    *VM_KEYS,
+)
 _RESERVED_FLAGS = {
     "--via": "the key via",
     "--target": "the key target",
     "--cpu": "the key cpu",
+    **{f"--{key.replace('_', '-')}": f"the key {key}" for key in VM_KEYS},
     **dict.fromkeys(
         ("--listen", "--token-file", "--tls-cert", "--tls-key", "--tls-client-ca"),
         "the address of an agent that you run with it",
@@ -161,12 +176,13 @@ def _spec(name: str, table: _Table) -> Spec:
     if bool(via) == bool(address):
         table.fail(
             "address" if address else "",
-            'give either via = "local", "qemu", "ssh://HOST" or "adb://SERIAL" to start an agent, '
+            f"give either via = {VIAS} to start an agent, "
             'or address = "HOST:PORT" for one that is running',
         )
     for key in ("agent", "agent_args") if address else _ACCESS_KEYS:
         if key in table.values:
             table.fail(key, f"{key} goes with {'via' if address else 'address'}")
+    vm = _vm_options(table, (via or "").lower() == "vm")
     if address:
         with table.at("address"):
             address = join_address(*split_address(address))
@@ -176,11 +192,28 @@ def _spec(name: str, table: _Table) -> Spec:
     agent = (table.text("agent") or "").lower() or None
     if agent not in ("host", "device", None):
         table.fail("agent", f'agent is "host" or "device", not {agent!r}')
+    if agent == "device" and is_labgrid(via):
+        table.fail(
+            "agent", "the agent of a labgrid place runs on the host, since it outlasts each turn"
+        )
     written = table.values.get("agent_args")
     written = written if isinstance(written, str) else table.texts("agent_args")
     with table.at("agent_args"):
         flags = tuple(agent_flags(written, _RESERVED_FLAGS)) if written else ()
-    return replace(common, via=via, agent=cast(Placement | None, agent), agent_args=flags)
+    return replace(common, via=via, agent=cast(Placement | None, agent), agent_args=flags, vm=vm)
+
+
+def _vm_options(table: _Table, is_vm: bool) -> VmOptions | None:
+    options = VmOptions()
+    for key in (key for key in VM_KEYS if key in table.values):
+        if not is_vm:
+            table.fail(key, f'{key} goes with via = "vm"')
+        value: Any = table.file(key) if key in ("kernel", "modules") else table.text(key)
+        try:
+            options = replace(options, **{key: size(value) if key == "memory" else value})
+        except (InputError, argparse.ArgumentTypeError) as error:
+            table.fail(key, str(error))
+    return options if is_vm else None
 
 
 def _target_and_cpu(name: str, table: _Table) -> tuple[Target | None, Cpu | None]:

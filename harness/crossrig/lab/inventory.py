@@ -23,7 +23,7 @@ from crossrig.lab.registry import Registry
 from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, find_target, get_target
-from crossrig_devices.transports import is_remote
+from crossrig_devices.transports import is_labgrid, is_remote
 from crossrig_rpc.hub.url import is_hub_url
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
@@ -78,6 +78,8 @@ class Inventory:
             return cls(str(registry.url), registry.specs, retire=registry.retire)
         if not (name := os.fspath(source)).strip():
             raise InputError("the lab's name is empty. Leave it out for the built-in lab.")
+        if is_labgrid(name):
+            raise InputError(f"{name} is a device, not a lab. Give it as a `via` in a lab file.")
         if is_remote(name):
             raise InputError(
                 f"{name} is a device, not a lab. Make a lab file with `crossrig deploy {name} "

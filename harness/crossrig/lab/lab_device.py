@@ -51,8 +51,9 @@ class ExternalAgent:
 
 def start(spec: Spec) -> RunningAgent:
     if spec.via:
-        model = [f"--cpu={spec.cpu}"] if spec.cpu and spec.via == "qemu" else []
-        return start_agent(spec.via, spec.target, spec.agent, [*spec.agent_args, *model])
+        return start_agent(
+            spec.via, spec.target, spec.agent, spec.agent_args, cpu=spec.cpu, vm=spec.vm
+        )
     assert spec.address
     assert spec.access
     try:
@@ -135,7 +136,7 @@ class LabDevice:
     def emulated(self) -> bool | None:
         if self.description:
             return self.description.emulated
-        return self.spec.via == "qemu" if self.spec.on_this_machine else None
+        return self.spec.via != "local" if self.spec.on_this_machine else None
 
     @property
     def tags(self) -> set[str]:

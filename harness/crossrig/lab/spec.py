@@ -5,6 +5,8 @@ from pathlib import Path
 
 from crossrig_devices.probe import runs_natively
 from crossrig_devices.targets import TARGETS, Cpu, Target
+from crossrig_devices.transports import is_labgrid
+from crossrig_devices.transports.vm.options import VmOptions
 from crossrig_rpc import credentials
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.hub.url import Relay
@@ -60,17 +62,18 @@ class Spec:
     access: Access | None = None
     cpu: Cpu | None = None
     """The model to emulate. Of any other device, it is a claim that probing checks."""
+    vm: VmOptions | None = None
     missing: bool = False
     """Its lab remembers it, but its agent has gone without retiring it. It is not contacted."""
 
     @property
     def on_this_machine(self) -> bool:
-        return self.via in ("local", "qemu")
+        return self.via in ("local", "qemu", "vm")
 
     @property
     def private(self) -> bool:
         """Whether each run starts an agent of its own for it."""
-        return self.on_this_machine or self.agent == "host"
+        return self.on_this_machine or self.agent == "host" or is_labgrid(self.via or "")
 
 
 def built_in_spec(target: Target, agent: Placement | None, cpu: Cpu | None = None) -> Spec:

@@ -81,6 +81,7 @@ PROBES = (
     Probe("nan_to_int", "float_to_int", (_floats(np.nan),), _any_int),
     Probe("long_double_mantissa_bits", "widths", (), lambda values, _: values[2]),
     Probe("int64_alignment", "widths", (), lambda values, _: values[3]),
+    Probe("page_size", "page_size", (), _one_of({1 << n: 1 << n for n in range(12, 21)})),
 )
 
 

@@ -52,14 +52,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="gives each token or client certificate a name and a role")  # fmt: skip
     add("--state-dir", type=Path, metavar="DIR",
         help="for the store and running programs; default: a folder in the cache")  # fmt: skip
-    add("--via", default="local", help="local (the default), qemu, ssh://HOST or adb://SERIAL")
-    add("--target", help="the device's target; needed with --via qemu")
-    add("--cpu", help="with --via qemu, the model to emulate, such as cortex-a53")
+    add("--via", default="local",
+        help="local (the default), qemu, vm, ssh://HOST, adb://SERIAL or labgrid://PLACE")  # fmt: skip
+    add("--target", help="the device's target; needed with --via qemu or vm")
+    add("--cpu", help="with --via qemu or vm, the model to emulate, such as cortex-a53")
     add("--slots", type=count, default=default.slots, metavar="N",
         help="leases that may be held at once (default: %(default)s)")  # fmt: skip
     add("--console", metavar="SOURCE",
         help="a serial port such as /dev/ttyUSB0@115200, or socket://HOST:PORT")  # fmt: skip
     add("--stack", choices=["grpcio", "grpclib"], help="default: grpcio, where it imports")
+
+    add = parser.add_argument_group("with --via vm").add_argument
+    add("--kernel", type=Path, metavar="FILE", help="your own, in place of Debian's")
+    add("--modules", type=Path, metavar="DIR", help="where that kernel's virtio modules are")
+    add("--kernel-package", metavar="NAME", help="another of Debian's kernels")
+    add("--kernel-args", metavar="TEXT", help="added to the kernel's command line")
+    add("--memory", type=size, metavar="SIZE", help="default: 1G")
 
     add = parser.add_argument_group("TLS").add_argument
     add("--tls-cert", type=Path, metavar="FILE")

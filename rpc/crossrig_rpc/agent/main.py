@@ -21,6 +21,7 @@ from crossrig_devices.host import require_linux
 from crossrig_devices.targets import get_target
 from crossrig_devices.transports import open_transport
 from crossrig_devices.transports.folders import remove_tree
+from crossrig_devices.transports.vm.options import VM_KEYS, VmOptions
 from crossrig_rpc import credentials, keep_chunks_on_the_heap
 from crossrig_rpc.addresses import is_loopback, join_address, split_address
 from crossrig_rpc.agent.arguments import READY, add_arguments
@@ -59,6 +60,7 @@ def serve(args: argparse.Namespace) -> NoReturn:
     if not (args.registry or hub) and (args.name or args.tag or args.pool or args.advertise):
         raise InputError("--name, --tag, --pool and --advertise go with --registry or --connect")
     target = get_target(args.target) if args.target else None
+    vm = VmOptions(**{key: getattr(args, key) for key in VM_KEYS})
     stack = args.stack or _best_stack()
     adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
     # An agent that a harness started has no other clients, so its timeout can be long.
@@ -75,7 +77,7 @@ def serve(args: argparse.Namespace) -> NoReturn:
         journal = Journal(args.log_file or (state_dir / "log" if args.lifeline else None))
         gate = Gate(token, args.access, journal, verifies_clients=bool(args.tls_client_ca))
         console = undo.enter_context(contextlib.closing(Console(args.console, journal)))
-        transport = open_transport(args.via, target, state_dir / "work", args.cpu)
+        transport = open_transport(args.via, target, state_dir / "work", args.cpu, vm)
         undo.callback(transport.close)
         service = Service(
             transport,

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from crossrig_devices.targets import Target
-from crossrig_devices.transports import is_remote
+from crossrig_devices.targets import Cpu, Target
+from crossrig_devices.transports import is_labgrid, is_remote, open_link
+from crossrig_devices.transports.vm.options import VmOptions
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.launch.host import start_host_agent
 
@@ -23,19 +24,36 @@ class RunningAgent(Protocol):
 
 
 def start_agent(
-    via: str, target: Target | None, agent: Placement | None = None, flags: Sequence[str] = ()
+    via: str,
+    target: Target | None,
+    agent: Placement | None = None,
+    flags: Sequence[str] = (),
+    *,
+    cpu: Cpu | None = None,
+    vm: VmOptions | None = None,
 ) -> RunningAgent:
     """With `agent` None, the transport's default. `flags` are more of `crossrig agent`'s.
 
-    Raises DeviceUnavailable, with the remedy.
+    `cpu` and `vm` are for the transports that emulate. Raises DeviceUnavailable, with the remedy.
     """
     placement = agent or default_placement(via)
+    if via == "vm":
+        from crossrig_rpc.launch.vm import start_vm_agent
+
+        assert target is not None
+        return start_vm_agent(target, cpu, vm or VmOptions(), placement == "device", flags)
+    if is_labgrid(via):
+        from crossrig_devices.transports.labgrid.address import BOOT_SECONDS, parse_address
+
+        return start_host_agent(via, target, flags, parse_address(via).wait + BOOT_SECONDS)
+    if cpu and via == "qemu":
+        flags = [*flags, f"--cpu={cpu}"]
     if placement == "host" or via == "local":
         return start_host_agent(via, target, flags)
     from crossrig_rpc.launch import device  # Most labs never need its imports.
 
     if is_remote(via):
-        return device.SharedAgent(via, target, flags)
+        return device.SharedAgent(open_link(via), target, flags)
     assert target is not None
     return device.start_emulated_agent(target, flags)
 

@@ -8,8 +8,8 @@ from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.images.image import python_command
 from crossrig_devices.images.store import ensure_image
 from crossrig_devices.targets import Target
-from crossrig_devices.transports import open_link
 from crossrig_devices.transports.qemu import find_emulator
+from crossrig_devices.transports.remote.link import Link
 from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, Session
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import Connection
@@ -34,9 +34,10 @@ def start_emulated_agent(target: Target, flags: Sequence[str]) -> ChildAgent:
 class SharedAgent:
     """The agent on an ssh or adb device. Unless it was deployed, it ends with its last user."""
 
-    def __init__(self, via: str, target: Target | None, flags: Sequence[str]) -> None:
+    def __init__(self, link: Link, target: Target | None, flags: Sequence[str]) -> None:
+        via = link.via
         with contextlib.ExitStack() as undo:
-            self._session = undo.enter_context(Session(open_link(via)))
+            self._session = undo.enter_context(Session(link))
             agent = joining.join(self._session, target, flags)
             if agent.tls:
                 raise DeviceUnavailable(

@@ -19,7 +19,10 @@ _START_SECONDS = 120.0
 class ChildAgent:
     """Its standard input is a lifeline: the kernel closes it however this process dies."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None = None, extra_seconds: float = 0
+    ) -> None:
+        """`extra_seconds` is how long its device may take to come up."""
         token = new_token()
         with tempfile.TemporaryFile() as complaints:
             self._process = subprocess.Popen(
@@ -33,7 +36,7 @@ class ChildAgent:
                 start_new_session=True,
             )
             try:
-                line = self._handshake(token)
+                line = self._handshake(token, _START_SECONDS + extra_seconds)
                 if not line.startswith(READY):
                     self.stop()
                     complaints.seek(0)
@@ -46,14 +49,14 @@ class ChildAgent:
                 raise
         self.endpoint = Endpoint(line.removeprefix(READY).strip(), token)
 
-    def _handshake(self, token: str) -> str:
+    def _handshake(self, token: str, seconds: float) -> str:
         assert self._process.stdin
         assert self._process.stdout
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(f"{token}\n".encode())
         poller = select.poll()
         poller.register(self._process.stdout, select.POLLIN)
-        if not poller.poll(_START_SECONDS * 1000):
+        if not poller.poll(seconds * 1000):
             return ""
         return self._process.stdout.readline().decode(errors="replace")
 
@@ -71,7 +74,9 @@ class ChildAgent:
             self._process.wait()
 
 
-def start_host_agent(via: str, target: Target | None, flags: Sequence[str]) -> ChildAgent:
+def start_host_agent(
+    via: str, target: Target | None, flags: Sequence[str], extra_seconds: float = 0
+) -> ChildAgent:
     # -P keeps a user's own modules, in the current folder, from shadowing the agent's.
     argv = [sys.executable, "-P", "-m", "crossrig_rpc.agent", *flags, f"--via={via}"]
-    return ChildAgent([*argv, *(["--target", target.name] if target else [])])
+    return ChildAgent([*argv, *(["--target", target.name] if target else [])], None, extra_seconds)

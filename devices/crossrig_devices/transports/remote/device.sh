@@ -158,6 +158,7 @@ probe() {
   done
   echo "vector-bytes=$(cat /proc/sys/abi/sve_default_vector_length 2>/dev/null)"
   ! grep -qi qemu /proc/cpuinfo /proc/device-tree/compatible 2>/dev/null || echo "qemu=1"
+  [ ! -e /etc/crossrig-vm ] || echo "qemu=1"
   case $(readlink /proc/$$/exe) in
     */qemu-* | *-binfmt*) echo "qemu=1" ;; # A container for another CPU.
   esac

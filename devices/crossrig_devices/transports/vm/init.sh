@@ -33,8 +33,8 @@ ip address add 10.0.2.15/24 dev eth0 ||
   give_up "the kernel has no virtio network. Build it in, or give the folder of its modules"
 dropbear -s -r /etc/host_key -W 1048576 || give_up "its ssh server failed"
 
-echo "crossrig: ready"
+echo "crossrig: ready. Press Enter for a shell."
 while :; do
+  read -r _ || sleep 1
   setsid cttyhack sh
-  sleep 1
 done

@@ -193,7 +193,7 @@ class Machine:
             *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
             *("-machine", row.machine, "-accel", "tcg"),
             *("-cpu", self.cpu.qemu_system or self.cpu.qemu),
-            *("-m", f"{(options.memory or DEFAULT_MEMORY) >> 28 << 8}M"),
+            *("-m", f"{(options.memory or DEFAULT_MEMORY) >> 20}M"),
             *("-kernel", str(self._kernel), "-initrd", "initramfs", "-append", words),
             *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
             *("-netdev", f"user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{port}-:22"),

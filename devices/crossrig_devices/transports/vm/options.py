@@ -10,7 +10,8 @@ DEFAULT_MEMORY = 1 << 30
 BOOT_SECONDS = 300.0
 """A boot takes a few seconds of CPU, which on a crowded host can be minutes."""
 
-_MEMORY = range(256 << 20, (1 << 40) + 1)
+_MEMORY = range(256 << 20, (1 << 40) + 1, 256 << 20)
+"""Some machines take only these steps."""
 _MAX_ARGUMENT_CHARACTERS = 700
 """The shortest limit on a kernel's command line is 896 bytes, and crossrig's own words go first."""
 
@@ -39,11 +40,11 @@ class VmOptions:
                 f"kernel_args is one line of at most {_MAX_ARGUMENT_CHARACTERS} ASCII characters"
             )
         if self.memory is not None and self.memory not in _MEMORY:
-            raise InputError('memory is a size from 256M to 1T, such as "2G"')
+            raise InputError('memory is a multiple of 256M, up to 1T, such as "2G"')
 
     def flags(self) -> list[str]:
-        values = {key.replace("_", "-"): getattr(self, key) for key in KEYS}
+        values = {key.replace("_", "-"): getattr(self, key) for key in VM_KEYS}
         return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
-KEYS = tuple(field.name for field in fields(VmOptions))
+VM_KEYS = tuple(field.name for field in fields(VmOptions))

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <stddef.h>
 #include <string.h>
+#include <unistd.h>
 
 /* In vector.c, which is compiled with the vector unit turned on. */
 void crossrig_multiply_vectors(const float *left, const float *right, float *products);
@@ -43,6 +44,12 @@ PROBE(widths) {
   int32_t values[] = {8 * sizeof(void *), 8 * sizeof(long), LDBL_MANT_DIG, offsetof(padded, value)};
   (void)in;
   return reply(call, CROSSRIG_INT, 32, values, 4);
+}
+
+PROBE(page_size) {
+  int64_t bytes = sysconf(_SC_PAGESIZE);
+  (void)in;
+  return reply(call, CROSSRIG_INT, 64, &bytes, 1);
 }
 
 PROBE(multiply_scalars) {
