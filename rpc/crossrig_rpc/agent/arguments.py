@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--state-dir", type=Path, metavar="DIR",
         help="for the store and running programs; default: a folder in the cache")  # fmt: skip
     add("--via", default="local",
-        help="local (the default), qemu, vm, ssh://HOST, adb://SERIAL or labgrid://PLACE")  # fmt: skip
+        help="local (default), qemu, vm, ssh://HOST, adb://SERIAL or labgrid://PLACE")  # fmt: skip
     add("--target", help="the device's target; needed with --via qemu or vm")
     add("--cpu", help="with --via qemu or vm, the model to emulate, such as cortex-a53")
     add("--slots", type=count, default=default.slots, metavar="N",

@@ -74,7 +74,7 @@ def _check_kernel(kernel: Path, target: Target) -> None:
         raise InputError(f"the kernel {kernel} is for {cpu}, not {target}")
     if not cpu and not any(start.startswith(magic, at) for at, magic in target.vm.kernel_magic):
         raise InputError(
-            f"{kernel} is not a Linux kernel for {target}. Give its build's {target.vm.kernel_file}."
+            f"{kernel} is not a Linux kernel for {target}. Use a build's {target.vm.kernel_file}."
         )
 
 
