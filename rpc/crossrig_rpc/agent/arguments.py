@@ -91,8 +91,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("recovery").add_argument
     add("--quarantine-after", type=count, default=default.quarantine_after, metavar="N",
         help="failures of the link or device in a row (default: %(default)s)")  # fmt: skip
-    add("--health-every", type=seconds_or_zero, default=default.health_every, metavar="SECONDS",
-        help="check an idle device this often (default: 30); 0 for never")  # fmt: skip
+    add("--health-every", type=seconds_or_zero, metavar="SECONDS",
+        help="check an idle device this often (default: 30, except for labgrid); 0 for never")  # fmt: skip
     add("--recover-command", metavar="SHELL", help="revives a quarantined device")
     add("--health-command", metavar="SHELL", help="must succeed at each check")
 

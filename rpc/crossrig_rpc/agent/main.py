@@ -6,6 +6,7 @@ import dataclasses
 import errno
 import fcntl
 import importlib
+import math
 import os
 import signal
 import socket
@@ -19,7 +20,7 @@ from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import Error, InputError
 from crossrig_devices.host import require_linux
 from crossrig_devices.targets import get_target
-from crossrig_devices.transports import open_transport
+from crossrig_devices.transports import is_labgrid, open_transport
 from crossrig_devices.transports.folders import remove_tree
 from crossrig_devices.transports.vm.options import VM_KEYS, VmOptions
 from crossrig_rpc import credentials, keep_chunks_on_the_heap
@@ -67,6 +68,9 @@ def serve(args: argparse.Namespace) -> NoReturn:
     args.heartbeat_timeout = args.heartbeat_timeout or (
         120.0 if args.lifeline else Settings.heartbeat_timeout
     )
+    if args.health_every is None:
+        # An idle place is its other users'. It is still checked before each lease.
+        args.health_every = math.inf if is_labgrid(args.via) else Settings.health_every
     settings = Settings(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Settings)})
     token = _token(args)
     keep_chunks_on_the_heap()
