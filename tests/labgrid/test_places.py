@@ -22,7 +22,7 @@ from tests.support import descendants, free_port, is_running, wait_until, write_
 from tests.transports.support import DEADLINE, finish, marked, read, subject
 
 pytestmark = pytest.mark.slow
-QUICK = "--subject", EXAMPLES / "kernels/fixed.c", "--suite=broadcast", "--case=*add/float32/*"
+QUICK = "--subject", EXAMPLES / "kernels/fixed.c", "--suite=broadcast", "--case=subtract/float32/*"
 
 
 @pytest.fixture(scope="module")

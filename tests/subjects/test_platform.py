@@ -23,6 +23,7 @@ def test_traits_are_those_of_each_cpu(cli, tmp_path):
     assert having("excess_precision", True) == {"i686"}
     assert having("infinity_to_int", "INT_MIN") == {"x86_64", "i686"}
     assert having("int64_alignment", 4) == {"i686"}
+    assert having("page_size", 4096) >= {"s390x", "armv7"}
     assert "fused multiply add" in done.stdout
 
 

@@ -13,9 +13,8 @@ IN_THE_GUEST = (
     '[ "$(hostname)" = crossrig-vm ] || exit 99\n'
 )
 CRASHING = (
-    *("--subject", FIXED, PANIC, "--link=-Wl,--wrap=crossrig_output"),
-    f"--cflags=-DHOST_MACHINE='\"{platform.machine()}\"'",
-    *("--suite=broadcast", "--case=*add/float32/*"),
+    f"--cflags=-include '{PANIC}' -DHOST_MACHINE='\"{platform.machine()}\"' "
+    "-Wl,--wrap=crossrig_output"
 )
 
 

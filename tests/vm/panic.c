@@ -1,4 +1,4 @@
-/* Linked with --wrap=crossrig_output, it crashes the kernel at a runner's 50th output, if the file
+/* Linked with --wrap=crossrig_output, it crashes the kernel at a runner's 8th output, if the file
  * /tmp/armed is there. A reset removes that file. It does nothing outside a virtual machine. */
 #define _POSIX_C_SOURCE 200809L
 #include <fcntl.h>
@@ -18,10 +18,11 @@ static int in_the_guest(void) {
 void *__real_crossrig_output(crossrig_call *, const char *, crossrig_dtype, const int64_t *,
                              int32_t);
 
-void *__wrap_crossrig_output(crossrig_call *call, const char *name, crossrig_dtype dtype,
-                             const int64_t *shape, int32_t ndim) {
+__attribute__((weak)) void *__wrap_crossrig_output(crossrig_call *call, const char *name,
+                                                   crossrig_dtype dtype, const int64_t *shape,
+                                                   int32_t ndim) {
   static int outputs;
-  if (++outputs == 50 && in_the_guest() && access("/tmp/armed", F_OK) == 0) {
+  if (++outputs == 8 && in_the_guest() && access("/tmp/armed", F_OK) == 0) {
     if (write(open("/proc/sysrq-trigger", O_WRONLY), "c", 1) != 1) _exit(1);
   }
   return __real_crossrig_output(call, name, dtype, shape, ndim);

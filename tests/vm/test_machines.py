@@ -1,5 +1,6 @@
 """Real kernels under qemu-system."""
 
+import contextlib
 import os
 import select
 import shutil
@@ -18,23 +19,20 @@ from tests.agents import Agent
 from tests.subjects.support import check
 from tests.support import is_running, sampled, wait_until, write_lab
 from tests.transports.support import subject
-from tests.vm.guests import CRASHING, MACHINES, emulators, shell, vm_lab
+from tests.vm.guests import CRASHING, FIXED, MACHINES, emulators, shell, vm_lab
 
 pytestmark = pytest.mark.slow
 PATIENCE = 400
+RUNS = {
+    "platform": ["--suite=platform"],
+    "broadcast": ["--subject", FIXED, "--suite=broadcast", "--case=subtract/float32/*"],
+}
 
 
 @pytest.fixture(scope="module", params=sampled(MACHINES, 0, always=["powerpc64le"]))
 def agent(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a vm, 100%")
-    env = dict(os.environ)
-    if request.param == "powerpc64le":  # Notices a hang in 12 s. The others wait the real 30.
-        (folder / "ssh").write_text(
-            f'#!/bin/sh\nexec {shutil.which("ssh")} -o ServerAliveInterval=2 "$@"\n'
-        )
-        (folder / "ssh").chmod(0o755)
-        env["PATH"] = f"{folder}:{env['PATH']}"
-    agent = Agent(folder, "--via=vm", f"--target={request.param}", "--health-every=10", env=env)
+    agent = Agent(folder, "--via=vm", f"--target={request.param}", "--health-every=10")
     agent.target, agent.lab = request.param, write_lab(folder / "lab.toml", vm=agent.entry())
     yield agent
     agent.stop()
@@ -44,12 +42,14 @@ def boot_id(agent):
     return shell(agent.state, "cat /proc/sys/kernel/random/boot_id")
 
 
-def test_a_kernel_that_crashes_in_mid_check_is_shown_and_reset(agent, cli, tmp_path):
+@pytest.mark.parametrize("suite", sampled(RUNS, 0, always=["platform"]))
+def test_a_kernel_that_crashes_in_mid_check_is_shown_and_reset(agent, cli, tmp_path, suite):
     said = shell(agent.state, "touch /tmp/armed; uname -m")
     assert said.split() == [MACHINES[agent.target]]
     (before,), resets = emulators(agent.process.pid), len(agent.events("device_reset"))
 
-    done, report = check(cli, tmp_path, f"--lab={agent.lab}", *CRASHING, devices=["vm"])
+    flags = f"--lab={agent.lab}", CRASHING, *RUNS[suite]
+    done, report = check(cli, tmp_path, *flags, devices=["vm"])
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Kernel panic - not syncing: sysrq triggered crash" in done.stdout
@@ -58,11 +58,10 @@ def test_a_kernel_that_crashes_in_mid_check_is_shown_and_reset(agent, cli, tmp_p
     assert not is_running(before)
     (device,) = report["devices"]
     assert device["emulated"]
-    # The same run with no crash, on this machine, judges the same cases.
-    _, calm = check(cli, tmp_path, *CRASHING[:2], *CRASHING[-2:])
-    counts = device["suites"]["broadcast"]
-    assert counts["passed"] == calm["devices"][0]["suites"]["broadcast"]["passed"] > 50
-    assert counts["failed"] == counts["not_run"] == 0
+    # The same run with no crash, under qemu-user, judges the same cases.
+    _, calm = check(cli, tmp_path, *RUNS[suite], devices=[agent.target])
+    assert device["suites"][suite] == calm["devices"][0]["suites"][suite]
+    assert device["suites"][suite]["passed"] > 8
 
 
 def test_a_machine_that_hangs_while_idle_is_back_with_no_failed_job(agent):
@@ -77,32 +76,41 @@ def test_a_machine_that_hangs_while_idle_is_back_with_no_failed_job(agent):
     assert agent.events("device_failed") == failures
 
 
+@contextlib.contextmanager
+def console(agent, *flags):
+    command = [sys.executable, "-m", "crossrig", "console", "vm", f"--lab={agent.lab}", *flags]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def await_text(process, text):
+    seen = b""
+    while text.encode() not in seen:
+        assert select.select([process.stdout], [], [], PATIENCE)[0], seen
+        seen += (more := process.stdout.read1())
+        assert more, seen
+
+
 @pytest.mark.exhaustive
-def test_a_job_that_comes_before_the_next_check_does_not_meet_a_halted_kernel(agent):
+def test_a_job_that_comes_just_after_the_kernel_halts_does_not_fail(agent):
     failures, before = agent.events("device_failed"), boot_id(agent)
-    shell(agent.state, "setsid sh -c 'sleep 3; halt -f' </dev/null >/dev/null 2>&1 &")
-    wait_until(lambda: "ystem halted" in _console(agent), 120)
+    with console(agent, "--follow") as log:
+        shell(agent.state, "setsid sh -c 'sleep 3; halt -f' </dev/null >/dev/null 2>&1 &")
+        await_text(log, "System halted")
     with crossrig.Lab.open(agent.lab) as lab, lab.lease() as device:
         assert device.run(subject(device.target), ["exit", "7"]).returncode == 7
     assert agent.events("device_failed") == failures
     assert boot_id(agent) != before
 
 
-def _console(agent):
-    command = [sys.executable, "-m", "crossrig", "console", "vm", "--log", f"--lab={agent.lab}"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
 def test_its_console_has_a_shell(agent):
-    command = [sys.executable, "-m", "crossrig", "console", "vm", f"--lab={agent.lab}"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as console:
-        console.stdin.write(b"\necho $(uname -m)-$((6 * 7))\n")
-        console.stdin.flush()
-        seen = b""
-        while f"{MACHINES[agent.target]}-42".encode() not in seen:
-            assert select.select([console.stdout], [], [], PATIENCE)[0], seen
-            seen += (more := console.stdout.read1())
-            assert more, seen
+    with console(agent) as terminal:
+        terminal.stdin.write(b"\necho $(uname -m)-$((6 * 7))\n")
+        terminal.stdin.flush()
+        await_text(terminal, f"{MACHINES[agent.target]}-42")
 
 
 def test_its_network_leads_nowhere_and_its_port_needs_the_key(agent):

@@ -210,7 +210,8 @@ def _vm_options(table: _Table, is_vm: bool) -> VmOptions | None:
             table.fail(key, f'{key} goes with via = "vm"')
         value: Any = table.file(key) if key in ("kernel", "modules") else table.text(key)
         try:
-            options = replace(options, **{key: size(value) if key == "memory" else value})
+            value = size(value) if key == "memory" else value
+            options = replace(options, **{key: value})
         except (InputError, argparse.ArgumentTypeError) as error:
             table.fail(key, str(error))
     return options if is_vm else None
