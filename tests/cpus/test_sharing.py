@@ -59,3 +59,12 @@ def test_a_trait_is_named_only_where_it_could_explain_the_fault(cause, dtypes, t
     failing = [DeviceFacts(name, name, traits=traits) for name in NOT_X86]
     spared = DeviceFacts("pc", "x86_64", traits={"char": "signed", "fused_multiply_add": False})
     assert what_they_share(failing, [spared], cause.trait, dtypes) == text
+
+
+def test_two_kernels_on_one_cpu_are_told_apart_by_their_pages():
+    vm, user = (
+        DeviceFacts(name, "powerpc64le", traits={"page_size": size}, features=["vsx"])
+        for name, size in (("vm", 65536), ("user", 4096))
+    )
+    assert what_they_share([vm], [user]) == "all have page_size = 65536, and no other does"
+    assert what_they_share([vm], [user], causes.FUSED.trait) == "only vm"
