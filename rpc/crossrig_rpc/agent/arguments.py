@@ -92,7 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quarantine-after", type=count, default=default.quarantine_after, metavar="N",
         help="failures of the link or device in a row (default: %(default)s)")  # fmt: skip
     add("--health-every", type=seconds_or_zero, metavar="SECONDS",
-        help="check an idle device this often (default: 30, except for labgrid); 0 for never")  # fmt: skip
+        help="between idle checks (default: 30, or none for labgrid); 0 for never")  # fmt: skip
     add("--recover-command", metavar="SHELL", help="revives a quarantined device")
     add("--health-command", metavar="SHELL", help="must succeed at each check")
 
