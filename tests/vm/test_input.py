@@ -8,10 +8,10 @@ import pytest
 from crossrig import InputError
 from crossrig.lab.file import read_lab_file
 from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.images.initramfs import module_files, read_module
 from crossrig_devices.probe import exit_42
 from crossrig_devices.targets import TARGETS
 from crossrig_devices.transports import open_transport
-from crossrig_devices.transports.vm.initramfs import module_files, read_module
 from crossrig_devices.transports.vm.options import VmOptions
 from tests.support import write_lab
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
+from crossrig_devices.images.initramfs import Archive, module_files
 from crossrig_devices.images.tools import ImageError, run
 from crossrig_devices.images.turns import scratch, turn
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.vm.initramfs import Archive, module_files
 
 USERLAND = "userland.cpio"
 KERNEL = "kernel"

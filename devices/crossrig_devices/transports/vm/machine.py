@@ -26,11 +26,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from crossrig_devices.elf import elf_cpu
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.images.guest import KERNEL, ensure_guest
+from crossrig_devices.images.initramfs import Archive, module_files, read_module
 from crossrig_devices.targets import Cpu, Target
 from crossrig_devices.transports.host_process import LocalProcess
 from crossrig_devices.transports.remote.link import free_port
 from crossrig_devices.transports.ssh import SshLink
-from crossrig_devices.transports.vm.initramfs import Archive, module_files, read_module
 from crossrig_devices.transports.vm.options import BOOT_SECONDS, DEFAULT_MEMORY, VmOptions
 
 _READY = b"crossrig: ready"
