@@ -1,7 +1,9 @@
 """Turns an ONNX model into a Graph."""
 
+import math
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -37,22 +39,108 @@ class UnsupportedModel(ModelError):
 
 
 def load(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    """With its external data, which onnx reads only from within the model's folder."""
+    """With its external data."""
+    return load_folded(Path(path))[0]
+
+
+def load_folded(path: Path, most_bytes: float = math.inf) -> tuple[onnx.ModelProto, bool]:
+    """The model, and whether external data was folded into it. None is, past `most_bytes`."""
     try:
-        model = onnx.load(os.fspath(path), format="protobuf")
+        model = onnx.load(os.fspath(path), format="protobuf", load_external_data=False)
+        if not model.HasField("graph"):
+            raise ValueError("it has no graph")
+        external = [(t, *_extent(t, path)) for t in all_tensors(model) if is_external(t)]
+        if path.stat().st_size + sum(length for *_, length in external) > most_bytes:
+            return model, False
+        for each in external:
+            _fold_in(*each)
     except UNREADABLE as error:
-        raise ModelError(f"cannot read {os.fspath(path)} as an ONNX model: {error}") from None
-    if not model.HasField("graph"):
-        raise ModelError(f"cannot read {os.fspath(path)} as an ONNX model: it has no graph")
-    return model
+        raise ModelError(f"cannot read {path} as an ONNX model: {error}") from None
+    return model, bool(external)
 
 
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def external_files(path: Path) -> list[Path]:
+    """Nothing for a model that cannot be read: loading it says why."""
+    try:
+        model = onnx.load(os.fspath(path), format="protobuf", load_external_data=False)
+        found = (_extent(each, path)[0] for each in all_tensors(model) if is_external(each))
+        return list(dict.fromkeys(found))
+    except UNREADABLE:
+        return []
+
+
+def _extent(tensor: onnx.TensorProto, model: Path) -> tuple[Path, int, int]:
+    """The file, offset and length of its external data."""
+    keys = {entry.key: entry.value for entry in tensor.external_data}
+    file = _data_file(model, keys.get("location", ""))
+    size, offset = file.stat().st_size, int(keys.get("offset") or 0)
+    length = int(keys.get("length") or size - offset)
+    if not 0 <= offset <= offset + length <= size:
+        raise ValueError(f"tensor {tensor.name!r} lies outside {file}, which has {size:,} bytes")
+    return file, offset, length
+
+
+def _fold_in(tensor: onnx.TensorProto, file: Path, offset: int, length: int) -> None:
+    with file.open("rb") as opened:
+        opened.seek(offset)
+        tensor.raw_data = opened.read(length)
+    tensor.ClearField("data_location")
+    del tensor.external_data[:]
+
+
+def _data_file(model: Path, location: str) -> Path:
+    """A model must not make crossrig read just any file, and send it to a device.
+
+    In a Hugging Face cache the model and its data are both links into one folder of blobs. So a
+    link may lead to where the model's own leads, and nowhere else outside the model's folder.
+    """
+
+    def linked_folder(path: Path) -> Path:
+        return (path.parent / path.readlink()).parent.resolve()
+
+    file = model.parent / location
+    if not location or Path(location).is_absolute() or ".." in Path(location).parts:
+        raise ValueError(f"its external data, {location!r}, is outside the model's folder")
+    if not file.is_file():
+        raise ValueError(f"its external data, {file}, is missing or is no file")
+    both_links = model.is_symlink() and file.is_symlink()
+    if not file.resolve().is_relative_to(model.parent.resolve()) and not (
+        both_links and linked_folder(file) == linked_folder(model)
+    ):
+        raise ValueError(f"its external data, {file}, links to outside the model's folder")
+    return file
+
+
+def inner_graphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    single = [each.g for each in node.attribute if each.HasField("g")]
+    return single + [graph for each in node.attribute for graph in each.graphs]
+
+
+def _all_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
-        for attribute in node.attribute:
-            for inner in (attribute.g, *attribute.graphs):
-                yield from _all_nodes(inner)
+        for inner in inner_graphs(node):
+            yield from _all_nodes(inner)
+
+
+def all_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """With those of its subgraphs and functions."""
+    in_functions = [node for each in model.functions for node in _all_nodes(each)]
+    return [*_all_nodes(model.graph), *in_functions]
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    nodes = all_nodes(model)
+    for graph in (model.graph, *(inner for node in nodes for inner in inner_graphs(node))):
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+    for attribute in (each for node in nodes for each in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
 
 
 def _check_ops(model: onnx.ModelProto) -> None:
@@ -107,7 +195,7 @@ def to_array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
         raise ModelError(f"tensor {tensor.name!r} cannot be read: {error}") from None
 
 
-def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+def declared_dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return dim.dim_value
     # Exporters write these for "unknown", and do not mean two of them to be equal.
@@ -163,7 +251,9 @@ class Importer:
         if not declared.type.HasField("tensor_type"):
             raise UnsupportedModel(f"{owner} is not a tensor")
         tensor = declared.type.tensor_type
-        shape = [_dim(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
+        shape = (
+            [declared_dim(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
+        )
         return self.graph.input(declared.name, shape, _dtype(tensor.elem_type, owner))
 
     def _node(self, node: onnx.NodeProto, name: str) -> None:
