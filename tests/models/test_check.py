@@ -86,11 +86,16 @@ def test_a_file_is_judged_by_onnx_runtime(check, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_first_node_that_diverges_is_named(check, tmp_path):
-    done, report = check("--model", encoder(tmp_path / "e.onnx"), "--cflags=-Dtanhf=sinhf")
+def test_the_first_node_that_diverges_is_named(check, cli, tmp_path):
+    flags = "--cflags=-Dtanhf=sinhf", "--findings", tmp_path / "findings"
+    done, report = check("--model", encoder(tmp_path / "e.onnx"), *flags)
     assert (done.returncode, counts(report)) == (1, [(0, 6, 0)])
     for failure in report["failures"]:
         assert "first node that diverges is 'squash' (Tanh" in failure["message"]
+    assert "read by crossrig's reference runtime" in done.stdout
+    (finding,) = report["findings"]
+    assert cli("replay", finding["replay"]).returncode == 1
+    assert cli("replay", finding["replay"], "--cflags=-O2").returncode == 0
 
 
 @pytest.mark.slow

@@ -20,6 +20,8 @@ T = TypeVar("T")
 Status = Literal["passed", "failed", "known", "unsupported", "not_run"]
 """Only the verdict gives "known", to a failed case that the user has accepted."""
 STATUSES: tuple[Status, ...] = ("passed", "failed", "known", "unsupported", "not_run")
+FURTHER = ", and also "
+"""Follows a case's id in that of a further outcome, where one case shows several faults."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +148,10 @@ class Suite:
     """True if it describes the devices, so that nobody expects it to test their code."""
     takes_against = False
     """True if `--against` gives its expected answers, so that it judges nothing on that device."""
+    names_ops_late = False
+    """True if a case tests many ops and dtypes at once, and names one only when that fails."""
+    hidden_if_idle = False
+    """True if it is for few subjects, and reports leave it out unless it had a case."""
 
     @property
     def exports(self) -> frozenset[str]:
@@ -219,6 +225,10 @@ class Suite:
     def files(self, job: Job) -> Sequence[Path]:
         """The user's files that it reads. If there are any, the suite counts as asked for."""
         return ()
+
+    def file_classes(self, job: Job) -> Mapping[Path, str]:
+        """The class of the cases that read each of the `files`. For one left out, any case does."""
+        return {}
 
     def subject_reads(self, job: Job, path: Path, exports: Set[str]) -> bool:
         """Whether a subject with these exports gets one of the `files`, and no stand-in does."""

@@ -31,8 +31,10 @@ def with_readers(plan: Plan, results: Results) -> Plan:
     """Settles whose code read each file, which may depend on what the subject exports."""
     suites = {suite.name: suite for suite in plan.suites}
     loaded = {d.name: frozenset(d.exports) for d in results.devices.values() if d.exports}
-    files = []
+    files, judged = [], _judged_classes(results, {file.suite for file in plan.files})
     for file in plan.files:
+        if file.suite:
+            file = replace(file, was_read=(file.suite, file.category) in judged)
         if plan.job.subjects and loaded and (suite := suites.get(file.suite)):
             others = [
                 name
@@ -46,6 +48,18 @@ def with_readers(plan: Plan, results: Results) -> Plan:
                 results.add_gap(Gap(where, message))
         files.append(file)
     return replace(plan, files=files)
+
+
+def _judged_classes(results: Results, suites: Collection[str]) -> set[tuple[str, str]]:
+    """Each suite with each of its classes that had a case judged, and with "" if any did."""
+    found = set[tuple[str, str]]()
+    for part in (part for part in results.parts if part.suite in suites):
+        for tally in (t for t in part.tallies if t.count("passed") or t.count("failed")):
+            found.add((part.suite, ""))
+            found.update(
+                (part.suite, name) for *_, name, declined in tally.categories if not declined
+            )
+    return found
 
 
 def add_unjudged(plan: Plan, results: Results) -> None:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from crossrig.cases.suite import FURTHER
 from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
 from crossrig.check.plan import Plan
 from crossrig.check.results import Gap, Results
@@ -58,7 +59,9 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
             hint = "It must match a whole name, as 'add/float32/*' does. --cases FILE lists them."
             yield Gap("", f"--case {glob!r} matches no case that was judged. {hint}")
     wanted = {(s, case) for s, cases in chosen.failed.items() for case in cases}
-    if lacking := sorted(case for s, case in wanted - judged if chosen.keeps(s, case)):
+    # A further fault has an outcome only for as long as it fails.
+    gone = {(s, case) for s, case in wanted - judged if (s, case.split(FURTHER)[0]) not in judged}
+    if lacking := sorted(case for s, case in gone if chosen.keeps(s, case)):
         yield Gap(
             "",
             f"{counted(len(lacking), 'case')} that failed in {chosen.report} did not run, such as "
@@ -103,6 +106,7 @@ def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
     seen, usable = Attendance(), {group.name for group in plan.groups}
     suites = {review.suite for review in plan.request.known.entries} if plan.request.known else ()
     seen.unfinished = {(d.group, s) for d in plan.devices if d.group not in usable for s in suites}
+    late = {suite.name for suite in plan.suites if suite.names_ops_late}
     for part in (part for part in results.parts if part.suite in suites):
         for tally in part.tallies:
             seen.missed |= {Spot(tally.device, part.suite, *each, "") for each in tally.left_out}
@@ -112,6 +116,8 @@ def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
                     seen.declined.add(matcher.coarse(spot))
                 else:
                     (seen.judged if r.status in _JUDGED else seen.missed).add(matcher.coarse(spot))
+                if r.status in _JUDGED and part.suite in late and not tally.untested:
+                    seen.judged.update(matcher.as_listed_ops(spot))
         failures = (Failure("", "", each) for tally in part.tallies for each in tally.failures)
         if part.problem or not all(map(can_be_excused, failures)):
             seen.unfinished.add((part.group, part.suite))

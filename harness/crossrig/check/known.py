@@ -10,6 +10,7 @@ case or device of those that it lists, or a bug that is half fixed could come ba
 """
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -209,6 +210,14 @@ class Matcher:
     def coarse(self, spot: Spot) -> Spot:
         """Without the case's name where no entry looks at it, which leaves few distinct spots."""
         return spot if spot.suite in self._by_case else spot._replace(case="")
+
+    def as_listed_ops(self, spot: Spot) -> Iterator[Spot]:
+        """For a case that tests all of an export's ops: it, as each that an entry lists."""
+        export = spot.export.partition(":")[0]
+        for entry in self._entries:
+            kernels = (k for k in entry.lists.get("export", ()) if k.startswith(f"{export}:"))
+            for kernel, dtype in itertools.product(kernels, entry.lists.get("dtype", ("",))):
+                yield self.coarse(spot)._replace(export=kernel, dtype=dtype)
 
     def excuses(self, failure: Failure) -> list[Entry]:
         """The entries that match it, with those that name its cause first."""

@@ -82,6 +82,10 @@ class PinnedFile:
     """The one that reads it. Empty for a part of the subject."""
     read_by_subject: bool = True
     """False if crossrig's reference runtime reads it."""
+    category: str = ""
+    """The class of the cases that read it, if not all of its suite's do."""
+    was_read: bool = True
+    """The verdict clears this if no such case was judged."""
 
 
 @dataclass(frozen=True)
@@ -159,8 +163,10 @@ def make_plan(
     pinned = [PinnedFile(path, cache.file_digest(path)) for path in shared_libraries(job)]
     for name, paths in files.items():
         by_subject = bool(job.subjects) and known[name].tests_subject(job)
+        classes = known[name].file_classes(job)
         pinned += [
-            PinnedFile(p, cache.file_digest(p), name, by_subject) for p in dict.fromkeys(paths)
+            PinnedFile(p, cache.file_digest(p), name, by_subject, classes.get(p, ""))
+            for p in dict.fromkeys(paths)
         ]
     return Plan(
         request,

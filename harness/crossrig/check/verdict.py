@@ -26,6 +26,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
     )
     _add_devices(plan, results)
     _add_parts(plan, execution, results)
+    _hide_idle_suites(plan, results)
     plan = absence.with_readers(plan, results)
     results.files, results.tests_subject = plan.files, bool(absence.testing_suites(plan))
     for path in execution.changed_files:
@@ -85,6 +86,15 @@ def _add_doubts(results: Results) -> None:
     for text, groups in where.items():
         names = ", ".join(groups)
         results.add_gap(Gap(names, f"on {names}, {text}"))
+
+
+def _hide_idle_suites(plan: Plan, results: Results) -> None:
+    devices = results.devices.values()
+    for name in (s.name for s in plan.suites if s.hidden_if_idle and s not in plan.asked_for):
+        if not any(device.suites[name].total() for device in devices):
+            results.suites.remove(name)
+            for device in devices:
+                del device.suites[name]
 
 
 def _size(part: PartResult) -> int:

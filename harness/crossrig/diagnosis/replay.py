@@ -30,6 +30,7 @@ FORMAT = "crossrig-replay"
 VERSION = 1
 MAX_BYTES = 1 << 30
 """For the file, and for each array in it."""
+EMBEDDED = "model"
 
 _BUILD_SETTINGS = ("subjects", "cflags", "toolchain", "link", "sanitize", "seed", "timeout")
 
@@ -45,6 +46,8 @@ class Replay(NamedTuple):
     cpu: str | None = None
     qemu_cpu: str | None = None
     """The value of QEMU_CPU, if that chose the device's CPU."""
+    model: bytes | None = None
+    """An ONNX file to build into the reference runtime, under the name `EMBEDDED`."""
 
 
 def _pack(data: bytes) -> str:
@@ -153,6 +156,7 @@ def dump_replay(replay: Replay) -> str:
         "build": build | {"subjects": [_portable(each) for each in replay.job.subjects]},
         "plugins": [_portable(each) for each in replay.job.plugins],
         "calls": calls,
+        **({"model": _encode(replay.model, data)} if replay.model else {}),
         "data": list(data),
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
@@ -219,7 +223,9 @@ def _parse(document: Mapping[str, Any]) -> Replay:
         raise ValueError("its CPU's name is not printable")
     functions = tuple(function_spec(each, Path(folder)) for each in document.get("functions", ()))
     job = dataclasses.replace(_job(document["build"], folder), functions=functions)
-    return Replay(title, case, device, target, job, calls, cpu or None, qemu_cpu or None)
+    if not isinstance(model := _decode(document.get("model"), data), bytes | None):
+        raise ValueError("its model is not a file")
+    return Replay(title, case, device, target, job, calls, cpu or None, qemu_cpu or None, model)
 
 
 def load_replay(path: Path) -> Replay:

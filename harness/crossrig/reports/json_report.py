@@ -6,6 +6,7 @@ from typing import Any
 
 from crossrig.cases.suite import STATUSES
 from crossrig.check.known import Review, cause_of
+from crossrig.check.plan import PinnedFile
 from crossrig.check.results import JUDGED, DeviceResult, Results
 from crossrig.diagnosis.findings import Failure
 
@@ -31,7 +32,7 @@ def render(results: Results) -> str:
                 "path": str(file.path),
                 "sha256": file.digest,
                 "suite": file.suite or None,
-                "read_by": "subject" if file.read_by_subject else "reference runtime",
+                "read_by": _reader(file),
             }
             for file in results.files
         ],
@@ -41,6 +42,14 @@ def render(results: Results) -> str:
         "dialect": results.job.dialect.to_json(),
         "plugins": list(results.job.plugins),
         "tested": results.tested(),
+        "ops": [
+            {
+                "suite": suite,
+                "op": op,
+                "devices": {name: {s: n[s] for s in STATUSES} for name, n in row.items()},
+            }
+            for (suite, op), row in results.ops().items()
+        ],
         "warnings": results.warnings,
         "incomplete": [
             {"device": g.device, "message": g.message} for g in results.gaps if not g.skipped
@@ -94,6 +103,12 @@ def _judged(results: Results) -> dict[str, dict[str, list[str]]]:
                 names = (r.case for r in tally.records if r.status in JUDGED and not r.category)
                 found[tally.device].setdefault(part.suite, set()).update(names)
     return {name: {s: sorted(each) for s, each in suites.items()} for name, suites in found.items()}
+
+
+def _reader(file: PinnedFile) -> str:
+    if not file.was_read:
+        return "nobody"
+    return "subject" if file.read_by_subject else "reference runtime"
 
 
 def _device(device: DeviceResult) -> dict[str, Any]:

@@ -34,6 +34,8 @@ def render(results: Results) -> str:
         blocks.append(f"{more:,} more findings are in the HTML and JSON reports.")
     for title, lines in wording.consoles(results)[:_CONSOLES_SHOWN]:
         blocks += [f"### {_text(title[0].upper() + title[1:])}", _code(console_lines(lines))]
+    if ops := wording.op_matrix(results):
+        blocks += ["<details><summary>Ops on each device</summary>", _table(ops), "</details>"]
     if traits := wording.traits(results):
         blocks += ["<details><summary>Platform traits</summary>", _table(traits), "</details>"]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -11,6 +11,7 @@ from crossrig.reports import wording
 _FINDINGS_IN_FULL = 10
 _FINDINGS_NAMED = 30
 _FILES_NAMED = 10
+_OPS_NAMED = 40
 _MESSAGE_LINES = 12
 _LABEL_WIDTH = 12
 _WIDTH = 100
@@ -31,6 +32,8 @@ def render(results: Results) -> str:
         lines += ["", printable(f"{title}:", keep=""), *console_lines(printed)]
     if not results.tests_subject and (traits := wording.traits(results)):
         lines += ["", table(traits)]
+    if ops := wording.op_matrix(results, _OPS_NAMED):
+        lines += ["", table(ops)]
     if results.devices:
         lines += ["", table(wording.matrix(results)), ""]
     if tested := wording.tested(results):

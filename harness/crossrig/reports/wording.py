@@ -66,6 +66,33 @@ def matrix(results: Results) -> Sequence[Sequence[str]]:
     ]
 
 
+def op_matrix(results: Results, most: int | None = None) -> Sequence[Sequence[str]]:
+    """A heading, then a row for each op; nothing if no export has ops.
+
+    To keep to `most` rows, ops that every device declines go first, and then those that pass.
+    """
+    ops, left_out = results.ops(), []
+    steps: dict[str, tuple[Status, ...]] = {
+        "unsupported": ("passed", "failed", "known", "not_run"),
+        "others": ("failed",),
+    }
+    for what, shown in steps.items():
+        if most is not None and len(ops) > most:
+            kept = {
+                k: row for k, row in ops.items() if any(n[s] for n in row.values() for s in shown)
+            }
+            left_out += [f"{len(ops) - len(kept)} {what}"] * (len(kept) < len(ops))
+            ops = kept
+    devices = list(results.devices)
+    rows = [
+        (op, suite, *(cell(row.get(device, Counter())) for device in devices))
+        for (suite, op), row in ops.items()
+    ]
+    if left_out:
+        rows.append(("...", f"and {', '.join(left_out)}", *[""] * len(devices)))
+    return [("op", "suite", *devices), *rows] if rows else []
+
+
 def totals(results: Results) -> str:
     found = f" ({counted(len(results.findings), 'finding')})" if results.failures else ""
     words = [
@@ -109,6 +136,8 @@ def files(results: Results) -> list[str]:
 
 
 def reader(file: PinnedFile) -> str:
+    if not file.was_read:
+        return "nobody: no case of it was judged"
     return "the subject" if file.read_by_subject else REFERENCE_RUNTIME
 
 
@@ -168,6 +197,7 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     facts = [
         ("fails on", failing),
         ("not on", listed(finding.spared)),
+        ("node", finding.node or ""),
         ("exports", listed(finding.functions)),
         ("dtypes", listed(finding.dtypes)),
         (

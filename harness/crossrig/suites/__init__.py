@@ -14,11 +14,29 @@ if TYPE_CHECKING:
 
 @hookimpl
 def crossrig_suites() -> list["Suite"]:
-    from crossrig.suites import backends, broadcast, functions, models, params, platform, system_lib
+    from crossrig.suites import (
+        backends,
+        broadcast,
+        conformance,
+        functions,
+        models,
+        params,
+        platform,
+        system_lib,
+    )
 
     return [
         each.SUITE
-        for each in (backends, broadcast, functions, models, params, platform, system_lib)
+        for each in (
+            backends,
+            broadcast,
+            conformance,
+            functions,
+            models,
+            params,
+            platform,
+            system_lib,
+        )
     ]
 
 

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import os
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from crossrig.cases.suite import Job
     from crossrig.diagnosis.replay import Replay
     from crossrig.lab.api import Lab
+    from crossrig.toolchain.artifact import Artifact
+    from crossrig_devices.targets import Target
 
 HELP = "run a finding's case again, under gdb if asked"
 
@@ -40,6 +43,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _job(job: "Job", args: argparse.Namespace) -> "Job":
     cflags = options.compiler_flags(args.cflags) if args.cflags else job.cflags
     return dataclasses.replace(job, subjects=tuple(args.subject or job.subjects), cflags=cflags)
+
+
+def _artifact(replay: "Replay", job: "Job", target: "Target") -> "Artifact":
+    from crossrig.diagnosis.replay import EMBEDDED
+    from crossrig.subjects.build import build
+    from crossrig.subjects.settings import subject_artifact
+
+    if not replay.model:
+        return subject_artifact(job, target)
+    if job.subjects:
+        raise InputError(
+            "this replay is of the reference runtime. To run its model on a subject, give its "
+            "folder to `crossrig check --model`."
+        )
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        Path(file.name).write_bytes(replay.model)
+        return build(
+            models={EMBEDDED: file.name},
+            target=target,
+            cflags=job.cflags,
+            toolchain=job.toolchain,
+            link=job.link,
+            sanitize=job.sanitize,
+        )
 
 
 def _selector(lab: "Lab", replay: "Replay") -> str:
@@ -107,7 +134,6 @@ def run(args: argparse.Namespace) -> int:
 def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
     from crossrig.diagnosis.debugger import debug, find_gdb
     from crossrig.diagnosis.replay import load_replay, rerun
-    from crossrig.subjects.settings import subject_artifact
 
     replay = load_replay(path)
     job = _job(replay.job, args)
@@ -120,7 +146,7 @@ def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
     with lab.lease(selector, timeout=args.queue_timeout, priority=args.priority) as device:
         if device.qemu_cpu:
             print(printable(f"QEMU_CPU={device.qemu_cpu}"))
-        artifact = subject_artifact(job, device.target)
+        artifact = _artifact(replay, job, device.target)
         lib = device.load(artifact).options(timeout=job.timeout)
         calls = [each.expect.fitted(each, lib) for each in replay.calls]
         status, lines = rerun(lib, calls)

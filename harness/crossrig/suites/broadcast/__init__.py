@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.suites.broadcast import by_dtype, graphs, small_pairs
+from crossrig.suites.models.exports import ONNX, run_exports
 
 _GRAPHS = "graphs"
 
@@ -17,7 +18,7 @@ class BroadcastSuite(Suite):
         return frozenset(all_operators())
 
     def exports_for(self, job: Job) -> frozenset[str]:
-        return self.exports.union(job.dialect.renamed())
+        return self.exports.union(job.dialect.renamed(), run_exports(ONNX))
 
     def parts(self, job: Job) -> Sequence[str]:
         """The short ones come last, so that the workers finish together."""

@@ -13,6 +13,7 @@ from crossrig.suites.broadcast.support import (
     exported_kernels,
     supported_kernels,
 )
+from crossrig.suites.models.exports import onnx_runtime
 
 _LONG_BATCHES = 4
 _LONG_BATCH_SIZE = 250
@@ -38,14 +39,12 @@ def _depth(job: Job, ops: int) -> Depth:
 def _cases(
     job: Job, part: str, kernels: Sequence[Kernel], supported: Sequence[Kernel], extras: bool
 ) -> Iterator[Case]:
-    whole, _, piece = part.partition(PIECE)
-    batch = whole.partition("-seeded-")[2]
-    share = slice(int(piece), None, _PIECES) if piece else slice(None)
+    share, batch = _share_and_batch(part)
     for kernel in [] if batch else kernels[share]:
         yield from kernel.probes()
     for kernel in supported[share]:
         if batch:
-            yield from kernel.seeded(_LONG_BATCH_SIZE, job.seed, int(batch))
+            yield from kernel.seeded(_LONG_BATCH_SIZE, job.seed, batch)
             continue
         depth = _depth(job, len(supported))
         yield from kernel.cases(depth, job.seed)
@@ -55,6 +54,13 @@ def _cases(
             for case in kernel.extras(depth):
                 case.selective = True
                 yield case
+
+
+def _share_and_batch(part: str) -> tuple[slice, int]:
+    """Which of the ops it takes, and its batch of seeded cases, or 0."""
+    whole, _, piece = part.partition(PIECE)
+    share = slice(int(piece), None, _PIECES) if piece else slice(None)
+    return share, int(whole.partition("-seeded-")[2] or 0)
 
 
 def _dtype_of(part: str) -> DType:
@@ -70,6 +76,14 @@ def parts(job: Job) -> Sequence[str]:
 
 
 def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
+    yield from _run_exports(context, part)
+    if runtime := onnx_runtime(context.lib.exports):
+        from crossrig.suites.broadcast import onnx_nodes
+
+        yield from onnx_nodes.run(context, runtime, _dtype_of(part), *_share_and_batch(part))
+
+
+def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
     job, kernels = context.job, exported_kernels(context, _dtype_of(part))
     supported = supported_kernels(context, kernels)
     # Under emulation they would double the run's time, and strides work alike on every CPU.

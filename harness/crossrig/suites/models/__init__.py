@@ -1,39 +1,157 @@
-"""The `models` suite: users' ONNX models, from `--model`."""
+"""The `models` suite: users' models, from `--model`.
 
-from collections.abc import Iterator, Sequence
+A model goes to the subject if that exports `run_model_FORMAT` for it, and otherwise to the
+reference runtime. Exports are known only once the subject is loaded, so with a subject the choice
+is made in each part. ONNX and LiteRT are extras, and are imported only for a model that needs them.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.core.errors import InputError
+from crossrig.suites.models import sources
+from crossrig.suites.models.exports import (
+    ONNX,
+    TFLITE,
+    Runtime,
+    keep_exports,
+    require_onnx,
+    run_exports,
+)
+from crossrig.suites.models.sources import OTHER_FORMATS, Source
+from crossrig.suites.models.subject import ModelRun, Prepared, open_model, prepare
+
+_PART_MODELS = 64
+_PART_BYTES = 16 << 20
 
 
 class ModelsSuite(Suite):
-    """ONNX is an extra, so nothing that needs it is imported until a job has models."""
-
     name = "models"
     needs = "--model"
+    takes_against = True
+    names_ops_late = True
+
+    @property
+    def exports(self) -> frozenset[str]:
+        return frozenset(name for format in (ONNX, TFLITE) for name in run_exports(format))
+
+    def exports_for(self, job: Job) -> frozenset[str]:
+        formats = {ONNX, TFLITE, *(source.format for source in sources.find(job.models))}
+        return frozenset(n for each in formats for n in (*run_exports(each), *keep_exports(each)))
 
     def tests_subject(self, job: Job) -> bool:
-        return not job.subjects  # Models run on the reference runtime.
+        return not job.subjects  # For the rest, see `subject_reads`.
+
+    def subject_reads(self, job: Job, path: Path, exports: Set[str]) -> bool:
+        source = _owners(job.models)[path]
+        return bool(Runtime.among(exports, _as_read(source, exports).format))
+
+    def files(self, job: Job) -> Sequence[Path]:
+        return list(_owners(job.models))
+
+    def file_classes(self, job: Job) -> Mapping[Path, str]:
+        return {file: source.name for file, source in _owners(job.models).items()}
 
     def parts(self, job: Job) -> Sequence[str]:
         if not job.models:
             return []
+        if job.subjects:
+            for source in sources.find(job.models):
+                if source.format != TFLITE:  # That needs LiteRT only if the subject takes it.
+                    open_model(source)  # Damage shows before any device is woken.
+            return list(_parts(job.models))
+        require_onnx()
         from crossrig.suites.models.discovery import plan
 
         return list(plan(job))
 
-    def files(self, job: Job) -> Sequence[Path]:
-        if not job.models:
-            return []
-        from crossrig.suites.models.discovery import plan
-
-        return [entry.path for entries in plan(job).values() for entry in entries]
-
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
+        job = context.job
+        if job.against:
+            return _run_against(context, _parts(job.models)[part])
+        if job.subjects:
+            return _run(context, _parts(job.models)[part])
         from crossrig.suites.models.discovery import plan
         from crossrig.suites.models.running import run_entries
 
-        return run_entries(context, plan(context.job)[part])
+        return run_entries(context, plan(job)[part])
+
+
+@functools.lru_cache(maxsize=1)
+def _owners(models: tuple[str, ...]) -> dict[Path, Source]:
+    return {file: source for source in sources.find(models) for file in source.files}
+
+
+@functools.lru_cache(maxsize=1)
+def _parts(models: tuple[str, ...]) -> dict[str, list[Source]]:
+    parts: list[list[Source]] = []
+    room = 0
+    for source in sources.find(models):
+        size = source.file.stat().st_size if source.file.is_file() else 0
+        if size >= room or len(parts[-1]) == _PART_MODELS:
+            parts.append([])
+            room = _PART_BYTES
+        parts[-1].append(source)
+        room -= size
+    return {f"models-{at}": each for at, each in enumerate(parts)}
+
+
+def _as_read(source: Source, exports: Set[str]) -> Source:
+    """A file with an extension that nobody knows, such as .pb, is taken for ONNX."""
+    if source.format in (ONNX, *OTHER_FORMATS) or Runtime.among(exports, source.format):
+        return source
+    try:
+        open_model(replace(source, format=ONNX))
+    except InputError:
+        return source
+    return replace(source, format=ONNX)
+
+
+def _on_subject(context: SuiteContext, prepared: Prepared) -> Iterator[Outcome]:
+    source = prepared.model.source
+    for at, runtime in enumerate(Runtime.among(context.lib.exports, source.format)):
+        label = f"{source.name} (by path)" if at else source.name
+        yield from ModelRun(context, prepared, runtime, label).outcomes()
+
+
+def _run(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
+    job, exports, left = context.job, frozenset(context.lib.exports), []
+    for source in (_as_read(each, exports) for each in part):
+        if not Runtime.among(exports, source.format):
+            left.append(source)
+            continue
+        make = functools.partial(map, prepare, [source], [job])
+        for prepared in list(context.batch(source, make)):
+            yield from _on_subject(context, prepared)
+    if left:
+        require_onnx()
+        from crossrig.suites.models.discovery import entry, share_out
+        from crossrig.suites.models.running import run_entries
+
+        entries = list(context.batch(tuple(left), lambda: [entry(each, job) for each in left]))
+        context.note(
+            "the subject exports no run_model_onnx, so models ran on the reference runtime"
+        )
+        for each in share_out(entries).values():
+            yield from run_entries(context, each)
+
+
+def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
+    job = context.job
+
+    def ask_the_judge() -> list[Prepared]:
+        with context.peer(job.against) as peer:
+            return [prepare(_as_read(each, frozenset(peer.exports)), job, peer) for each in part]
+
+    if job.against not in context.peers:
+        if context.lib.exports:
+            context.note("its outputs for models are the expected ones, and are not judged")
+        return
+    for prepared in list(context.batch(None, ask_the_judge)):
+        yield from _on_subject(context, prepared)
 
 
 SUITE = ModelsSuite()

@@ -1,18 +1,44 @@
-"""Trials from a folder in ONNX's test layout."""
+"""What lies beside a model: its inputs, its outputs and its settings.
+
+A file called `model.EXT` has ONNX's test layout: `data.json` and `test_data_set_N/`. Any file
+`net.EXT` may have `net.data.json`, `net.inputs.npz` and `net.outputs.npz`.
+"""
 
 import json
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import onnx
+from typing import Any, NamedTuple
 
 from crossrig.cases.compare import Tolerance
+from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
-from crossrig.models.graph import Graph
-from crossrig.models.onnx_import import UNREADABLE, to_array
+from crossrig.core.errors import InputError
+from crossrig.core.text import listed, suggestion
 from crossrig.models.shapes import ModelError
-from crossrig.suites.models.trial import ONNX_DEFAULT, Trial
+from crossrig.params.formats import open_params
+from crossrig.suites.models.exports import require_onnx
+from crossrig.suites.models.trial import ONNX_DEFAULT
+
+_KEYS = ("rtol", "atol", "steps", "inputs")
+_INPUT_KEYS = ("dtype", "shape", "range")
+_MOST_STEPS = 127
+
+
+class DataSet(NamedTuple):
+    name: str
+    inputs: dict[str, Array]
+    outputs: dict[str, Array] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    tolerance: Tolerance | None = None
+    steps: float | None = None
+    inputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For each seeded input, the fields of its `InputSpec` that the user states."""
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
@@ -24,48 +50,128 @@ def data_sets(folder: Path) -> list[Path]:
     return [path for path in _numbered(folder, r"test_data_set_(\d+)") if path.is_dir()]
 
 
-def _tolerance(folder: Path) -> Tolerance:
-    path = folder / "data.json"
-    if not path.exists():
-        return ONNX_DEFAULT
+def _folders(model: Path) -> list[Path]:
+    return data_sets(model.parent) if model.stem == "model" and model.exists() else []
+
+
+def _settings_files(model: Path) -> list[Path]:
+    in_layout = [model.with_name("data.json")] * (model.stem == "model")
+    return [model.with_name(f"{model.stem}.data.json"), *in_layout]
+
+
+def _archives(model: Path) -> list[Path]:
+    return [model.with_name(f"{model.stem}.{role}.npz") for role in ("inputs", "outputs")]
+
+
+def files_beside(model: Path) -> list[Path]:
+    """Those that a run pins. The many files of data sets are not among them."""
+    return [path for path in (*_settings_files(model), *_archives(model)) if path.exists()]
+
+
+def _check_keys(table: Any, known: Sequence[str], strict: bool = True) -> None:
+    if not isinstance(table, dict):
+        raise ValueError(f"{table!r:.40} should be an object")
+    for key in table.keys() - known:
+        if (hint := suggestion(key, known)) or strict:
+            raise ValueError(f"it has no key {key!r}.{hint} The keys are {', '.join(known)}")
+
+
+def _input(stated: Any) -> dict[str, Any]:
+    _check_keys(stated, _INPUT_KEYS)
+    fields: dict[str, Any] = {}
+    if "dtype" in stated:
+        fields["dtype"] = dtypes.BY_CODE[dtypes.dlpack_code(str(stated["dtype"]))]
+    if "shape" in stated:
+        shape = stated["shape"]
+        if not isinstance(shape, list) or not all(
+            isinstance(dim, str) or (type(dim) is int and dim >= 0) for dim in shape
+        ):
+            raise ValueError(f'a shape is a list such as ["n", 3], not {shape!r:.40}')
+        fields["dims"] = tuple(shape)
+    if "range" in stated:
+        match stated["range"]:
+            case [int() | float() as low, int() | float() as high] if 0 <= high - low < math.inf:
+                fields["bounds"] = low, high
+            case other:
+                raise ValueError(f"a range is [least, most], not {other!r:.40}")
+    return fields
+
+
+def settings(model: Path) -> Settings:
+    path = next((each for each in _settings_files(model) if each.exists()), None)
+    if path is None:
+        return Settings()
     try:
         stated = json.loads(path.read_bytes())
+        _check_keys(stated, _KEYS, strict=path.name != "data.json")  # ONNX's has further keys.
         rtol = float(stated.get("rtol", ONNX_DEFAULT.rtol))
         atol = float(stated.get("atol", ONNX_DEFAULT.atol))
-    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise ModelError(f"cannot read the tolerances in {path}: {error}") from None
-    if not (0 <= rtol < 1 and 0 <= atol < float("inf")):
+        steps = float(stated["steps"]) if "steps" in stated else None
+        inputs = {name: _input(each) for name, each in stated.get("inputs", {}).items()}
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError, InputError) as error:
+        raise ModelError(f"cannot read {path}: {error}") from None
+    if not (0 <= rtol < 1 and 0 <= atol < math.inf and 0 <= (steps or 0) <= _MOST_STEPS):
         raise ModelError(f"with the tolerances in {path}, a result would prove nothing")
-    return Tolerance(rtol=rtol, atol=atol)
+    has_tolerance = "rtol" in stated or "atol" in stated
+    return Settings(Tolerance(rtol=rtol, atol=atol) if has_tolerance else None, steps, inputs)
 
 
-def _tensors(folder: Path, role: str, names: Sequence[str]) -> dict[str, Array]:
+def _archive(path: Path, names: Sequence[str] | None) -> dict[str, Array]:
+    with open_params(path) as file:
+        arrays = {tensor.name: tensor.array() for tensor in file.tensors}
+    if names is not None and set(arrays) != set(names):
+        raise ModelError(f"{path} holds {listed(arrays)}, but the model has {listed(names)}")
+    return arrays
+
+
+def _tensors(folder: Path, role: str, names: Sequence[str] | None) -> dict[str, Array]:
     """By their own names if those are the model's, and otherwise by number."""
-    tensors = []
-    for path in _numbered(folder, rf"{role}_(\d+)\.pb"):
-        try:
-            tensor = onnx.load_tensor(path, format="protobuf")
-            tensors.append((tensor.name, to_array(tensor)))
-        except (*UNREADABLE, ModelError) as error:
-            raise ModelError(f"cannot read {path}: {error}") from None
-    if len(tensors) != len(names):
+    if (archive := folder / f"{role}s.npz").exists():
+        return _archive(archive, names)
+    paths = _numbered(folder, rf"{role}_(\d+)\.pb")
+    if names is not None and len(paths) != len(names):
         raise ModelError(
-            f"{folder} has {len(tensors)} {role}_N.pb files, but the model has {len(names)} {role}s"
+            f"{folder} has {len(paths)} {role}_N.pb files, but the model has {len(names)} {role}s"
         )
-    if {name for name, _ in tensors} == set(names):
-        return dict(tensors)
-    return {name: array for name, (_, array) in zip(names, tensors, strict=True)}
+    tensors = [_read_tensor(path) for path in paths]
+    own = [name or str(at) for at, (name, _) in enumerate(tensors)]
+    chosen = own if names is None or set(own) == set(names) else names
+    return {name: array for name, (_, array) in zip(chosen, tensors, strict=True)}
 
 
-def stored_trials(folder: Path, model: onnx.ModelProto, graph: Graph) -> list[Trial]:
-    tolerance, outputs = _tolerance(folder), [output.name for output in model.graph.output]
-    return [
-        Trial(
-            data.name,
-            _tensors(data, "input", list(graph.inputs)),
-            _tensors(data, "output", outputs),
-            tolerance,
-            "the stored outputs",
-        )
-        for data in data_sets(folder)
-    ]
+def _read_tensor(path: Path) -> tuple[str, Array]:
+    require_onnx()
+    import onnx
+
+    from crossrig.models.onnx_import import UNREADABLE
+
+    try:
+        tensor = onnx.load_tensor(path, format="protobuf")
+        array = onnx.numpy_helper.to_array(tensor)
+        dtypes.dlpack_code(array.dtype)
+    except (*UNREADABLE, InputError) as error:
+        raise ModelError(f"cannot read {path}: {error}") from None
+    return tensor.name, array
+
+
+def stored(
+    model: Path, inputs: Sequence[str] | None, outputs: Sequence[str] | None
+) -> list[DataSet]:
+    """The names are None for a format that crossrig cannot read.
+
+    Outputs are the user's to give, but a data set that has lost its own is an error. So inputs
+    may stand alone only in an .npz file, which ONNX's layout does not have.
+    """
+    found = []
+    for folder in _folders(model):
+        alone = (folder / "inputs.npz").exists() and not any(folder.glob("output*"))
+        given = _tensors(folder, "input", inputs)
+        expected = None if alone else _tensors(folder, "output", outputs)
+        found.append(DataSet(folder.name, given, expected or None))
+    ins, outs = _archives(model)
+    if ins.exists() or outs.exists():
+        if inputs and not ins.exists():
+            raise ModelError(f"{outs} needs the inputs that gave it, in {ins.name}")
+        given = _archive(ins, inputs) if ins.exists() else {}
+        found.append(DataSet(ins.name, given, _archive(outs, outputs) if outs.exists() else None))
+    return found

@@ -8,16 +8,14 @@ import onnx
 
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
+from crossrig.models.onnx_import import all_nodes
+from crossrig.suites.models.trial import Refusal
 
 _QUIET = 4
 # Newer versions add only types that models here cannot have, and ONNX Runtime lags behind them.
 _NEWEST_IR = 10
 # Since this one, the ops that models here can use have only come to accept more.
 _SETTLED_OPSET = 21
-
-
-class Refusal(Exception):
-    """The judge cannot run a model, or cannot run it on some inputs."""
 
 
 def _reason(error: Exception) -> str:
@@ -29,7 +27,8 @@ def _with_outputs(model: onnx.ModelProto, tensors: Sequence[str]) -> onnx.ModelP
     changed.CopyFrom(model)
     changed.ir_version = min(model.ir_version, _NEWEST_IR)
     del changed.opset_import[:], changed.graph.output[:]
-    changed.opset_import.extend(o for o in model.opset_import if o.domain in ("", "ai.onnx"))
+    used = {"", "ai.onnx", *(node.domain for node in all_nodes(model))}
+    changed.opset_import.extend(o for o in model.opset_import if o.domain in used)
     changed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
     return changed
 
@@ -47,9 +46,10 @@ def _runtime_session(model: onnx.ModelProto) -> Any:
     try:  # Its exceptions have no common base.
         return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
     except Exception:
-        if all(opset.version <= _SETTLED_OPSET for opset in model.opset_import):
+        ahead = [opset for opset in model.opset_import if opset.version > _SETTLED_OPSET]
+        if not ahead:
             raise
-    for opset in model.opset_import:
+    for opset in ahead:
         opset.version = _SETTLED_OPSET
     return _runtime_session(model)
 
@@ -85,7 +85,9 @@ class Reference:
                 arrays = self._session.run(self._tensors, dict(inputs))
         except Exception as error:
             raise Refusal(_reason(error)) from None
-        return dict(zip(self._tensors, map(np.asarray, arrays), strict=True))
+        found = zip(self._tensors, arrays, strict=True)
+        # A sequence or a map comes as a list, and is left out.
+        return {name: np.asarray(x) for name, x in found if isinstance(x, np.ndarray | np.generic)}
 
 
 def _is_bfloat16(declared: onnx.ValueInfoProto) -> bool:

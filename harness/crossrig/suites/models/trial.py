@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from crossrig.cases.compare import (
-    Mismatch,
-    Tolerance,
-    compare,
-    is_float,
-)
+import numpy as np
+
+from crossrig.cases.case import Answer, Expectation, Operation, compare_names
+from crossrig.cases.compare import Mismatch, Tolerance, compare, is_float, with_rank_of
+from crossrig.cases.operator import all_operators
 from crossrig.core.dtypes import Array, DType
 
 ONNX_DEFAULT = Tolerance(rtol=1e-3, atol=1e-7)
@@ -20,6 +19,10 @@ _COARSEST_FIRST = {
     "float32": Tolerance(rtol=1e-4, atol=1e-6, typical=True),
     "float64": Tolerance(rtol=1e-7, atol=1e-9, typical=True),
 }
+
+
+class Refusal(Exception):
+    """The judge cannot run a model, or cannot run it on some inputs."""
 
 
 def compare_output(
@@ -38,6 +41,61 @@ def tolerance_for(dtypes: Iterable[DType]) -> Tolerance:
     """A model is only as exact as the coarsest floats that it computes."""
     names = {dtype.name for dtype in dtypes} | {"float64"}
     return next(tolerance for name, tolerance in _COARSEST_FIRST.items() if name in names)
+
+
+def output_names(answer: Answer) -> list[str]:
+    """An output with no name goes by its position."""
+    return [str(at) if name is None else name for at, name in enumerate(answer.names)]
+
+
+@dataclass(eq=False)
+class ModelOutputs(Expectation, kind="model-outputs"):
+    """These named outputs, in any order."""
+
+    outputs: Mapping[str, Array]
+    tolerance: Tolerance | None
+    """None if all must be exact, but for the bits of a NaN."""
+    slack: Mapping[str, float] = field(default_factory=dict)
+    """How much further each quantised output may be off."""
+    op: str = ""
+    """The operator that gives the one output from `operands`, if there is one."""
+    operands: tuple[Array, ...] = ()
+    keeps_rank: bool = True
+
+    def operation(self) -> Operation | None:
+        op = all_operators().get(self.op)
+        return Operation(op.ufunc, self.operands, op.compute) if op else None
+
+    def tolerance_of(self, name: str) -> Tolerance:
+        expected, slack = self.outputs[name], self.slack.get(name, 0.0)
+        if self.tolerance is None or not is_float(expected.dtype):
+            return Tolerance(atol=slack)
+        rtol, atol = self.tolerance.rtol, self.tolerance.atol + slack
+        if self.tolerance.typical:
+            # After a Relu most values are 0, and say nothing of the size of the terms summed.
+            sizes = np.abs(expected.astype(np.float64))
+            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+            atol += rtol * float(np.median(sizes)) if sizes.size else 0.0
+        return Tolerance(rtol=rtol, atol=atol)
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        names = output_names(answer)
+        if mismatch := compare_names(names, self.outputs):
+            return mismatch
+        actual = dict(zip(names, answer.arrays, strict=True))
+        for name, expected in self.outputs.items():
+            rounds = self.tolerance is not None and is_float(expected.dtype)
+            how = compare_output if rounds else compare
+            got = actual[name] if self.keeps_rank else with_rank_of(actual[name], expected)
+            if mismatch := how(got, expected, self.tolerance_of(name), name):
+                return mismatch
+        return None
+
+
+def eight_bit_step(array: Array) -> float:
+    """The step that a tensor would have if it were quantised, for one whose scale is unknown."""
+    finite = array[np.isfinite(array)].astype(np.float64)
+    return float(finite.max(initial=0) - finite.min(initial=0)) / 255
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from crossrig.calls.files import PATH_SUFFIX
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.params.formats import all_formats
+from crossrig.suites.models.exports import ONNX, onnx_runtime, run_exports
 from crossrig.suites.params import alignment, checkpoint, saving
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
 from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
@@ -25,6 +26,7 @@ _EXCHANGE, _ALIGNMENT, _FILE = "tvm-exchange", "alignment", "file-"
 _SAVERS = {f"{format}-save": format for format in FORMATS}
 REFERENCE_PARTS = ("tvm", "safetensors", "gguf-little", "gguf-big", "tvm-save")
 """Those for which the reference runtime has an export."""
+_ONNX_WEIGHTS = "onnx-weights"
 
 
 class ParamsSuite(Suite):
@@ -35,6 +37,9 @@ class ParamsSuite(Suite):
         names = [f"load_params_{name}" for name in all_formats()]
         names += [f"save_params_{name}" for name in FORMATS]
         return frozenset(name + end for name in names for end in ("", PATH_SUFFIX))
+
+    def exports_for(self, job: Job) -> frozenset[str]:
+        return self.exports.union(run_exports(ONNX))
 
     def files(self, job: Job) -> Sequence[Path]:
         return [path for name in job.params for path in checkpoint.contents(name).paths]
@@ -48,7 +53,7 @@ class ParamsSuite(Suite):
             for name in dict.fromkeys(job.params)
             for section in range(checkpoint.contents(name).sections)
         ]
-        own = [*LAYOUTS, *_SAVERS] if job.subjects else REFERENCE_PARTS
+        own = [*LAYOUTS, *_SAVERS, _ONNX_WEIGHTS] if job.subjects else REFERENCE_PARTS
         return [*sections, *[_ALIGNMENT] * alignment.applies(job), *own, _EXCHANGE]
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
@@ -57,6 +62,11 @@ class ParamsSuite(Suite):
             if file == section == 0:
                 checkpoint.report_left_out(context)
             yield from checkpoint.check_section(context, context.job.params[file], section)
+        elif part == _ONNX_WEIGHTS:
+            if runtime := onnx_runtime(context.lib.exports):
+                from crossrig.suites.params import onnx_weights
+
+                yield from onnx_weights.run(context, runtime)
         elif part == _ALIGNMENT:
             if self.exports.intersection(context.lib.exports):
                 yield from alignment.check_alignment(context)

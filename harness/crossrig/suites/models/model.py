@@ -1,0 +1,138 @@
+"""A user's model, and its trials. A subclass adds what crossrig knows of one format."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from crossrig.cases.compare import Tolerance
+from crossrig.cases.suite import Job
+from crossrig.core.dtypes import Array, DType
+from crossrig.core.text import listed
+from crossrig.models.shapes import ModelError
+from crossrig.suites.models import layout
+from crossrig.suites.models.seeded import Arrays, InputSpec, Signature, seeded_runs
+from crossrig.suites.models.sources import Source
+from crossrig.suites.models.trial import ONNX_DEFAULT, ModelOutputs, Refusal, Trial, tolerance_for
+
+STORED = "the stored outputs"
+
+
+class Judge(Protocol):
+    name: str
+
+    def run(self, inputs: Mapping[str, Array]) -> Arrays:
+        """Raises Refusal."""
+
+
+class Model:
+    """By itself, it serves a format that crossrig cannot read."""
+
+    input_names: Sequence[str] | None = None
+    output_names: Sequence[str] | None = None
+
+    def __init__(self, source: Source, no_judge: str = "") -> None:
+        self.source = source
+        self._no_judge = no_judge or f"crossrig has no judge for .{source.format} files"
+        self.settings = layout.settings(source.file)
+
+    def obstacle(self) -> str:
+        """Why no runtime can be given this model, if that is so."""
+        return ""
+
+    def content(self) -> Path | bytes:
+        return self.source.file
+
+    def size(self) -> int:
+        content = self.content()
+        return content.stat().st_size if isinstance(content, Path) else len(content)
+
+    def signature(self) -> Signature:
+        return Signature({})
+
+    def own_judge(self) -> Judge:
+        raise ModelError(
+            f"{self._no_judge}. Without one, give --against DEVICE, or save the right outputs as "
+            f"{self.source.file.stem}.outputs.npz."
+        )
+
+    def computed_dtypes(self) -> Iterable[DType]:
+        return ()
+
+    def step_sizes(self, outputs: Mapping[str, Array]) -> dict[str, float]:
+        """For each output that quantisation has rounded, one step of its scale."""
+        if self.settings.steps is None:
+            return {}
+        return {name: 1.0 for name, array in outputs.items() if array.dtype.kind in "iu"}
+
+    def is_one_node(self) -> bool:
+        return False
+
+    def expectation(self, trial: Trial) -> ModelOutputs:
+        steps = 2 if self.settings.steps is None else self.settings.steps
+        slack = {name: steps * size for name, size in self.step_sizes(trial.expected).items()}
+        return ModelOutputs(trial.expected, trial.tolerance, slack)
+
+    def trials(self, job: Job, against: Judge | None = None) -> list[Trial]:
+        """Raises Refusal if the answers were to come from `against`, and none did."""
+        stored = layout.stored(self.source.file, self.input_names, self.output_names)
+        trials = [
+            Trial(name, inputs, outputs, self._stored_tolerance(outputs), STORED)
+            for name, inputs, outputs in stored
+            if outputs and not against
+        ]
+        if stored and len(trials) == len(stored):
+            return trials
+        judge = against or self.own_judge()
+        try:
+            runs = [(n, x, judge.run(x)) for n, x, outputs in stored if against or not outputs]
+            if not stored:
+                seeded = seeded_runs(self._stated_signature(), judge.run, job)
+                runs = [(_label(inputs), inputs, outputs) for inputs, outputs in seeded]
+        except Refusal as error:
+            what = "the stored inputs" if stored else "every seeded input"
+            message = (
+                f"{judge.name} refuses {what}: {str(error).rstrip('.')}. Save inputs that suit it "
+                f"as {self.source.file.stem}.inputs.npz, or in a test_data_set_0."
+            )
+            raise (Refusal if against else ModelError)(message) from None
+        return trials + [Trial(*run, self._tolerance(run[2]), judge.name) for run in runs]
+
+    def _tolerance(self, outputs: Arrays) -> Tolerance:
+        own = [array.dtype for array in outputs.values()]
+        return self.settings.tolerance or tolerance_for([*self.computed_dtypes(), *own])
+
+    def _stored_tolerance(self, outputs: Arrays) -> Tolerance:
+        """ONNX's own suits one node. After many, a right value near 0 would miss its tiny atol."""
+        if self.settings.tolerance or self.is_one_node():
+            return self.settings.tolerance or ONNX_DEFAULT
+        usual = self._tolerance(outputs)
+        return replace(
+            usual, rtol=max(usual.rtol, ONNX_DEFAULT.rtol), atol=max(usual.atol, ONNX_DEFAULT.atol)
+        )
+
+    def _stated_signature(self) -> Signature:
+        signature = self.signature()
+        inputs = dict(signature.inputs)
+        for name, stated in self.settings.inputs.items():
+            if self.input_names is not None and name not in inputs:
+                raise ModelError(f"its settings name an input {name!r}: it has {listed(inputs)}")
+            if name not in inputs and not {"dtype", "dims"} <= stated.keys():
+                raise ModelError(f"its settings must give the dtype and shape of input {name!r}")
+            spec = replace(inputs[name], **stated) if name in inputs else InputSpec(**stated)
+            if spec.bounds and not _holds(spec.dtype, *spec.bounds):
+                raise ModelError(f"the range of input {name!r} does not fit {spec.dtype}")
+            inputs[name] = spec
+        return replace(signature, inputs=inputs)
+
+
+def _holds(dtype: DType, low: float, high: float) -> bool:
+    if dtype.kind not in "iu":
+        return True
+    half = 1 << 8 * dtype.itemsize - 1
+    least, beyond = (-half, half) if dtype.kind == "i" else (0, min(2 * half, 1 << 63))
+    return least <= low and high < beyond
+
+
+def _label(inputs: Arrays) -> str:
+    return ", ".join(f"{key} {array.shape}" for key, array in inputs.items()) or "no inputs"

@@ -1,0 +1,203 @@
+"""Finds the nodes at which a user's runtime goes wrong, with no help from the runtime.
+
+A cut of the graph is a model too. It is fed the right values, so it fails only for a fault of its
+own nodes, and halving finds one such node in log2(n) runs. The search then goes on with the later
+nodes, leaving out those of the same op and dtype, so each faulty op is found once.
+
+If halving ends on a node that is right by itself, the fault takes several nodes. Two more
+bisections find the shortest stretch that fails. One that only just fails is drift: no node is
+wrong, and their roundings add up. One that fails by far is a fault in how nodes are put together.
+"""
+
+import bisect
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from crossrig.calls.device import Library
+from crossrig.cases.case import Failed, judge
+from crossrig.cases.compare import differing
+from crossrig.core.dtypes import from_bytes, to_bytes
+from crossrig.core.text import counted
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.explain import explain
+from crossrig.suites.models.cuts import Cutter
+from crossrig.suites.models.exports import ModelCase, Runtime
+from crossrig.suites.models.fault import Fault
+from crossrig.suites.models.reference import Reference
+from crossrig.suites.models.trial import ModelOutputs, Refusal
+
+MOST_RUNS = 200
+"""For one model on one device."""
+_MOST_HANGS = 12
+_FAR = 8
+"""An error of so many tolerances is not one more rounding."""
+
+DIVERGES = Cause("diverges", "", "The replay is that node alone, with the right values as inputs.")
+_DRIFT = Cause(
+    "drift",
+    "small errors build up, and no node is wrong by itself",
+    "If the runtime means to be less precise, state rtol and atol, or steps, beside the model.",
+)
+_TOGETHER = Cause(
+    "wrong-together",
+    "are each right alone, and wrong together",
+    "Look at how the runtime fuses them, and at the buffers that they share.",
+)
+_WEIGHTS = causes.NOT_SWAPPED._replace(
+    title="weights are not swapped: each value's bytes are in reverse order",
+    advice="An ONNX file's raw_data is little-endian. Swap it once on a big-endian device.",
+)
+
+
+class Inconclusive(Exception):
+    """The search cannot go on."""
+
+
+class _Declined(Inconclusive):
+    pass
+
+
+class Search:
+    """One model on one device. What it has found in one trial is left out of the next."""
+
+    def __init__(self, lib: Library, runtime: Runtime, keeps_rank: bool) -> None:
+        self._lib, self._runtime, self._keeps_rank = lib, runtime, keeps_rank
+        self.runs, self._hangs = 0, 0
+        self._faulty: set[tuple[str, str]] = set()
+        self._lifted = False
+        self._tried: dict[tuple[tuple[int, ...], bool], Failed | None] = {}
+
+    def faults(self, cutter: Cutter) -> Iterator[Fault]:
+        """For a trial that has failed. Raises Inconclusive."""
+        self._cutter, self._tried = cutter, {}
+        nodes, known_to_fail = cutter.nodes, not self._faulty and not self._lifted
+        while nodes := [at for at in nodes if self._kind(at) not in self._faulty]:
+            if not known_to_fail and not self._run(nodes):
+                return
+            stretch = self._narrow(nodes)
+            if not (failed := self._run(stretch)):
+                return
+            lifted, known_to_fail = self._lifted, False
+            yield self._of_stretch(stretch, failed) if stretch[1:] else self._of_node(stretch[0])
+            # A node whose weights were loaded wrongly may have a fault of its own too.
+            nodes = nodes[nodes.index(stretch[-1]) + (lifted == self._lifted) :]
+
+    def declined(self, cutter: Cutter) -> list[str]:
+        self._cutter, self._tried = cutter, {}
+        found: dict[str, str] = {}
+        for at in cutter.nodes:
+            try:
+                if cutter.op(at) not in found:
+                    self._run([at])
+            except _Declined:
+                found[cutter.op(at)] = f"{cutter.name(at)!r} ({cutter.op(at)})"
+            except Inconclusive:
+                break
+        return list(found.values())
+
+    def _kind(self, at: int) -> tuple[str, str]:
+        return self._cutter.op(at), self._cutter.dtype(at)
+
+    def _run(self, nodes: Sequence[int], lifted: bool = False) -> Failed | None:
+        key = tuple(nodes), lifted or self._lifted
+        if key in self._tried:
+            return self._tried[key]
+        if self.runs >= MOST_RUNS or self._hangs >= _MOST_HANGS:
+            raise Inconclusive(f"the search stopped after {counted(self.runs, 'run')}")
+        cutter, (model, inputs, expect) = self._cutter, self._cutter.cut(*key)
+        expect.keeps_rank = self._keeps_rank
+        arguments = self._runtime.arguments(model.SerializeToString(), inputs)
+        case = ModelCase("cut", self._runtime.export, arguments, expect)
+        first, last = cutter.name(nodes[0]), cutter.name(nodes[-1])
+        case.summary = f"nodes {first!r} to {last!r}" if nodes[1:] else cutter.describe(nodes[0])
+        self.runs += 1
+        (reply,) = self._lib.replies([(case.function, case.args)])
+        if expect.declines(reply):
+            raise _Declined(f"the runtime declines a part of the model: {case.summary}")
+        mismatch = judge(expect, reply)
+        self._hangs += bool(mismatch and mismatch.symptom == "timeout")
+        self._tried[key] = Failed(case, mismatch, reply.error) if mismatch else None
+        return self._tried[key]
+
+    def _narrow(self, nodes: Sequence[int]) -> Sequence[int]:
+        left = nodes
+        while len(left) > 1:
+            half = len(left) // 2
+            left = left[:half] if self._run(left[:half]) else left[half:]
+        if self._run(left):
+            return left
+        if not self._run(nodes):
+            return nodes
+        ends = range(len(nodes))
+        end = bisect.bisect_left(ends, True, 1, key=lambda n: bool(self._run(nodes[:n])))
+        start = bisect.bisect_left(range(end), True, 1, key=lambda n: not self._run(nodes[n:end]))
+        return nodes[start - 1 : end]
+
+    def _of_node(self, at: int) -> Fault:
+        cutter, failed = self._cutter, self._run([at])
+        assert failed
+        name, (op, dtype) = cutter.name(at), self._kind(at)
+        notes = []
+        if not self._lifted and cutter.weights(at) and self._right_with_inputs(at):
+            notes.append("The node is right if its weights are passed as inputs.")
+            if self._lib.device.byteorder == "big" and self._weights_are_reversed(at, failed):
+                self._lifted = True
+                notes.append(f"It first shows at node {name!r} ({op}).")
+                return Fault(_WEIGHTS, failed, name, notes=notes)
+        self._faulty.add((op, dtype))
+        found = next(explain([failed]))
+        title = f"node {name!r} ({op}) is wrong"
+        cause = found.cause._replace(title=f"{title}: {found.cause.title}")
+        if found.cause == causes.UNKNOWN:
+            cause = DIVERGES._replace(title=title)
+        if later := sum(self._kind(each) == (op, dtype) for each in cutter.nodes if each > at):
+            notes.append(f"The search left out the {counted(later, f'later {op} node')}.")
+        return Fault(cause, failed, name, op, dtype, [*found.notes, *notes])
+
+    def _right_with_inputs(self, at: int) -> bool:
+        try:
+            return not self._run([at], lifted=True)
+        except Inconclusive:  # A runtime may take some operands only as weights.
+            return False
+
+    def _weights_are_reversed(self, at: int, failed: Failed) -> bool:
+        """Whether the judge gives the same wrong answer once the weights are byte-swapped."""
+        model, inputs, expect = self._cutter.cut([at], lifted=True)
+        actual, name = failed.mismatch.actual, failed.mismatch.name
+        if failed.mismatch.wrong is None or actual is None or name is None:
+            return False
+        for key, x in self._cutter.weights(at).items():
+            inputs[key] = from_bytes(to_bytes(x, "little"), x.dtype, x.shape, "big")
+        try:
+            predicted = Reference(model, [name]).run(inputs)[name]
+        except (Refusal, KeyError):
+            return False
+        if predicted.shape != actual.shape:
+            return False
+        # Such weights are huge or NaN, so sums of them differ with their order.
+        loose = dataclasses.replace(expect.tolerance_of(name), rtol=1e-2)
+        missed = differing(actual, predicted, loose) & (
+            np.isfinite(actual) | np.isfinite(predicted)
+        )
+        wrong = failed.mismatch.wrong
+        return bool(4 * (missed & wrong).sum() < wrong.sum())
+
+    def _of_stretch(self, stretch: Sequence[int], failed: Failed) -> Fault:
+        cutter, mismatch, expect = self._cutter, failed.mismatch, failed.case.expect
+        assert isinstance(expect, ModelOutputs)
+        first, last = (f"{cutter.name(at)!r} ({cutter.op(at)})" for at in (stretch[0], stretch[-1]))
+        if mismatch.wrong is not None and mismatch.name is not None:
+            assert mismatch.actual is not None
+            assert mismatch.expected is not None
+            bound = expect.tolerance_of(mismatch.name)
+            wide = dataclasses.replace(bound, rtol=_FAR * bound.rtol, atol=_FAR * bound.atol)
+            if not differing(mismatch.actual, mismatch.expected, wide).any():
+                note = (
+                    f"The shortest stretch that fails has {len(stretch)} nodes: {first} to {last}."
+                )
+                return Fault(_DRIFT, failed, notes=[note])
+        cause = _TOGETHER._replace(title=f"the nodes from {first} to {last} {_TOGETHER.title}")
+        return Fault(cause, failed, cutter.name(stretch[-1]))

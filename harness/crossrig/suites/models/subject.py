@@ -1,0 +1,350 @@
+"""Runs users' models on their own runtime, through `run_model_FORMAT`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from crossrig.calls.device import Library
+from crossrig.calls.files import StoredFile
+from crossrig.calls.wire import POISON, Reply
+from crossrig.cases.case import Case, Failed, judge
+from crossrig.cases.suite import FURTHER, Job, Outcome, SuiteContext
+from crossrig.core.dtypes import Array
+from crossrig.core.errors import DeviceLost, Error, InputError, OutOfMemory, describe_error
+from crossrig.core.text import counted, listed
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.example import Example, describe_array, element_rows, error_map
+from crossrig.diagnosis.explain import explain
+from crossrig.diagnosis.investigate import Evidence
+from crossrig.diagnosis.replay import Replay, dump_replay
+from crossrig.models.shapes import ModelError
+from crossrig.suites.models.exports import (
+    MOST_REPLAY_BYTES,
+    NO_REPLAY,
+    ONNX,
+    TFLITE,
+    ModelCase,
+    Runtime,
+    require_onnx,
+)
+from crossrig.suites.models.fault import Fault
+from crossrig.suites.models.model import STORED, Model
+from crossrig.suites.models.seeded import Arrays
+from crossrig.suites.models.sources import Source
+from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
+
+if TYPE_CHECKING:
+    from crossrig.suites.models.locating import Locator
+
+_BYTES_PER_TIMEOUT = 1 << 20
+_MOST_BYTES_IN_32_BITS = 1 << 30
+_MOST_TRACE_BYTES = 512 << 20
+
+_STALE = Cause(
+    "kept-model",
+    "it is right when it is loaded afresh, and wrong when it is kept",
+    "Look for shapes, plans or buffers that are left from an earlier call.",
+)
+
+
+@dataclass
+class Prepared:
+    """A model with its trials. It is made once for all devices."""
+
+    model: Model
+    trials: Sequence[Trial] = ()
+    traces: dict[str, Arrays] = field(default_factory=dict)
+    """With --against: for a trial, every tensor as that device computes it."""
+    lacking: str = ""
+
+
+def open_model(source: Source) -> Model:
+    """Raises InputError for a file that is damaged."""
+    try:
+        if source.format == ONNX:
+            require_onnx()
+            from crossrig.suites.models.onnx_model import MOST_BYTES, OnnxModel
+
+            model = OnnxModel(source, MOST_BYTES)
+            try:
+                model.check_whole()
+            except ModelError as error:
+                raise ModelError(f"{source.file} is damaged: {error}") from None
+            return model
+        if not source.file.is_file() or not source.file.stat().st_size:
+            raise InputError(f"cannot read {source.file}: it is missing, empty or no file")
+        if source.format == TFLITE:
+            try:
+                from crossrig.suites.models.litert_model import LiteRtModel
+            except ImportError as error:
+                remedy = f"its judge is an extra: pip install 'crossrig[litert]' ({error})"
+                return Model(source, remedy)
+            return LiteRtModel(source)
+        return Model(source)
+    except OSError as error:
+        raise InputError(f"cannot read {source.file}: {error}") from None
+
+
+def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
+    model = open_model(source)
+    if obstacle := model.obstacle():
+        return Prepared(model, lacking=obstacle)
+    against = None if peer is None else _Peer(peer, model, job)
+    try:
+        trials = model.trials(job, against)
+    except Refusal as error:
+        return Prepared(model, lacking=str(error))
+    except ModelError as error:
+        raise ModelError(f"cannot check {source.path}: {error}") from None
+    return Prepared(model, trials, against.traces(trials) if against else {})
+
+
+def _patient(lib: Library, model: Model, job: Job) -> Library:
+    return lib.options(timeout=job.timeout * (1 + model.size() / _BYTES_PER_TIMEOUT))
+
+
+def _too_large(lib: Library, model: Model) -> str:
+    """A runtime is expected to hold the file and one copy of its weights."""
+    device = lib.device
+    limits = [device.memory_bytes // 2] * bool(device.memory_bytes)
+    limits += [_MOST_BYTES_IN_32_BITS] * (device.pointer_bits == 32)
+    if limits and model.size() > min(limits):
+        return f"it has {model.size():,} bytes, and the device has room for {min(limits):,}"
+    return ""
+
+
+class _Peer:
+    """The subject on the device that --against names, as a judge."""
+
+    def __init__(self, lib: Library, model: Model, job: Job) -> None:
+        format, self.name = model.source.format, lib.device.name
+        if not (runtimes := Runtime.among(lib.exports, format)):
+            raise InputError(
+                f"--against needs the subject to export run_model_{format}, for {model.source.file}"
+            )
+        self._lib, self._model, self._runtime = _patient(lib, model, job), model, runtimes[0]
+        self._file: StoredFile | None = None
+
+    def run(self, inputs: Mapping[str, Array]) -> Arrays:
+        if problem := _too_large(self._lib, self._model):
+            raise Refusal(problem)
+        self._file = self._file or StoredFile(self._lib.device.put(self._model.content()))
+        outputs = self._call(self._file, inputs)
+        if not outputs:
+            raise Refusal("it gave no outputs")
+        if (names := self._model.output_names) is not None and set(outputs) != set(names):
+            raise Refusal("its outputs are not named as the model's are")
+        for name, array in outputs.items():
+            if array.nbytes >= 4 and not array.tobytes().strip(bytes([POISON])):
+                raise Refusal(f"it left output {name!r} unwritten")
+        return outputs
+
+    def _call(self, file: bytes | StoredFile, inputs: Mapping[str, Array]) -> Arrays:
+        call = self._runtime.export, self._runtime.arguments(file, inputs)
+        (reply,) = self._lib.replies([call])
+        if reply.error:
+            raise Refusal(str(reply.error))
+        return dict(zip(output_names(reply), reply.arrays, strict=True))
+
+    def traces(self, trials: Sequence[Trial]) -> dict[str, Arrays]:
+        """Taken now, in case one is needed: no device may be asked while another is held."""
+        if self._model.source.format != ONNX:
+            return {}
+        from crossrig.suites.models.locating import traced_file
+
+        file, found, room = traced_file(self._model), {}, _MOST_TRACE_BYTES
+        for trial in trials:
+            try:
+                found[trial.name] = self._call(file, trial.inputs)
+            except Refusal:
+                break
+            if (room := room - sum(x.nbytes for x in found[trial.name].values())) < 0:
+                break
+        return found
+
+
+class ModelRun:
+    """One model, through one export, on one device."""
+
+    def __init__(
+        self, context: SuiteContext, prepared: Prepared, runtime: Runtime, label: str
+    ) -> None:
+        self._context, self._prepared, self._runtime = context, prepared, runtime
+        self._model, self._label = prepared.model, label
+        self._lib = _patient(context.lib, self._model, context.job)
+        self._keeps_rank = runtime.rules(context.job).keeps_rank
+        self._kept: list[Case] = []
+        """The calls since the runtime was told to keep the model, that one first."""
+        self._locator: Locator | None = None
+        self._lacking: list[str] | None = None
+        self._faults: dict[Cause, Fault] = {}
+        self._runs = 0
+        self._keep = runtime.keep
+        """Empty once the runtime has declined to keep this model."""
+
+    def outcomes(self) -> Iterator[Outcome]:
+        context, trials, name = self._context, self._prepared.trials, self._model.source.name
+        if lacking := self._prepared.lacking or _too_large(self._lib, self._model):
+            count = f"its {counted(len(trials), 'case')}" if trials else "it"
+            context.untested(f"{name} is not checked, and {count} not run: {lacking}")
+            for case in [f"{self._label}: {trial.name}" for trial in trials] or [self._label]:
+                yield Outcome(case, "unsupported", lacking, self._runtime.export, category=name)
+            return
+        self._file = StoredFile(self._lib.device.put(self._model.content()))
+        passed = []
+        for trial in trials:
+            for outcome in self._outcomes_of(trial):
+                passed += [trial] * (outcome.status == "passed")
+                yield outcome
+        if self._keep and passed:  # What one run leaves behind shows only in the next.
+            for outcome in self._outcomes_of(replace(passed[0], name=f"{passed[0].name}, again")):
+                yield outcome._replace(function=self._keep)
+
+    def _outcomes_of(self, trial: Trial) -> Iterator[Outcome]:
+        case, in_steps = self._case(trial), bool(self._model.step_sizes(trial.expected))
+        slack = ", and quantised outputs in steps of their scale" * in_steps
+        self._context.note(
+            f"models were judged against {trial.judge}, within {trial.tolerance}{slack}"
+        )
+        reply = self._call_kept(case) if self._keep else self._call(case)
+        if mismatch := judge(case.expect, reply):
+            yield from self._failed(trial, Failed(case, mismatch, reply.error), reply)
+        elif reply.error:
+            self._context.untested(self._why_declined(trial, reply))
+            yield Outcome.of(case, "unsupported")._replace(topics=())
+        else:
+            yield Outcome.of(case, "passed", answered=True)
+
+    def _why_declined(self, trial: Trial, reply: Reply) -> str:
+        name = self._model.source.name
+        if isinstance(reply.error, OutOfMemory):
+            return f"the device lacks the memory for {name}"
+        if self._lacking is None and self._model.source.format == ONNX:
+            self._lacking = self._new_locator().declined(trial.inputs, self._trace(trial))
+        ops = f", and these of its nodes alone: {listed(self._lacking or [], between='; ')}"
+        return f"the subject declines {name}{ops if self._lacking else ''}"
+
+    def _new_locator(self) -> "Locator":
+        from crossrig.suites.models.locating import Locator
+
+        return Locator(self._lib, self._runtime, self._model, self._keeps_rank)
+
+    def _trace(self, trial: Trial) -> Arrays | None:
+        return self._prepared.traces.get(trial.name, {}) if self._context.job.against else None
+
+    def _case(self, trial: Trial) -> ModelCase:
+        name, arguments = self._model.source.name, self._runtime.arguments(self._file, trial.inputs)
+        expect = replace(self._model.expectation(trial), keeps_rank=self._keeps_rank)
+        case = ModelCase(f"{self._label}: {trial.name}", self._runtime.export, arguments, expect)
+        shown = [f"{key}={describe_array(x)}" for key, x in list(trial.inputs.items())[:3]]
+        case.category, case.summary = name, f"{name}({', '.join(shown)})"
+        return case
+
+    def _call(self, case: Case) -> Reply:
+        (reply,) = self._lib.replies([(case.function, case.args)])
+        self._runs += 1
+        return reply
+
+    def _call_kept(self, case: Case) -> Reply:
+        if not self._kept:
+            keep, nothing = self._keep, ModelOutputs({}, None)
+            self._kept = [Case("", keep, {"": self._runtime.file(self._file, keep)}, nothing)]
+            (reply,) = self._lib.replies([(keep, self._kept[0].args)])
+            if nothing.declines(reply):
+                self._kept, self._keep = [], ""
+                return self._call(case)
+            if reply.error:
+                return reply
+            self._context.note(f"{keep} kept each model loaded between its cases")
+        assert isinstance(case.args, Mapping)
+        self._kept.append(Case(case.id, case.function, {**case.args, "": b""}, case.expect))
+        reply = self._call(self._kept[-1])
+        if reply.error and not judge(case.expect, reply):
+            self._kept = []
+        return reply
+
+    def _failed(self, trial: Trial, failed: Failed, reply: Reply) -> Iterator[Outcome]:
+        kept, self._kept, lost = self._kept, [], None
+        new: list[Fault] = []
+        notes: list[str] = []
+        try:
+            afresh = self._call(failed.case) if kept else None
+            if afresh is not None and not afresh.error and not judge(failed.case.expect, afresh):
+                new.append(Fault(_STALE, failed._replace(case=kept[-1]), earlier=kept[:-1]))
+            elif self._model.source.format == ONNX:
+                self._locate(trial, reply, failed, new, notes)
+        except DeviceLost as error:
+            lost = error
+        except Exception as error:  # The failure stands, whatever becomes of the search.
+            why = str(error) if isinstance(error, Error) else describe_error(error)
+            notes.append(f"The search for the node failed: {why}")
+        if not new and not (self._locator and self._locator.explained):
+            found = next(explain([failed]))
+            unknown = Cause("diverges", f"outputs differ from those of {trial.judge}")
+            cause = unknown if found.cause == causes.UNKNOWN else found.cause
+            new.append(Fault(cause, failed, notes=list(found.notes)))
+        message = f"{failed.mismatch.message} (against {trial.judge}, within {trial.tolerance})"
+        faults = list({each.cause: each for each in reversed(new)}.values())[::-1]
+        for at, fault in enumerate(faults or list(self._faults.values())[:1]):
+            fault.notes += [note for note in notes if note not in fault.notes]
+            case = replace(failed.case, op=fault.op, dtype=fault.dtype)
+            case.id += f"{FURTHER}{fault.node or ''} {fault.cause.key}" * bool(at)
+            text = f"{message}; {fault.cause.title}"
+            yield Outcome.of(case, "failed", text, self._evidence(case, fault), not reply.error)
+        if self._locator and self._locator.unfinished:
+            # Or a known failure at one node would excuse whatever lies behind it.
+            self._context.untested(f"{self._model.source.name} was not searched to its end")
+        if lost:
+            raise lost
+
+    def _locate(
+        self, trial: Trial, reply: Reply, failed: Failed, found: list[Fault], notes: list[str]
+    ) -> None:
+        self._locator = self._locator or self._new_locator()
+        trace, stored = self._trace(trial), reply if trial.judge == STORED else None
+        self._locator.locate(trial.inputs, trace, failed, stored, self._runs, found, notes)
+
+    def _evidence(self, case: Case, fault: Fault) -> Evidence:
+        title = f"{self._model.source.name}: {fault.cause.title}"
+        first = self._faults.setdefault(fault.cause, fault)
+        evidence = Evidence(cause=list(fault.cause._replace(title=title)), notes=first.notes)
+        if fault.node:
+            evidence["node"] = fault.node
+        if fault.shown or first is not fault:
+            return evidence
+        fault.shown = True
+        device, small = self._lib.device, fault.failed
+        evidence["example"] = Example(
+            device=device.name,
+            case=case.id,
+            call=small.case.describe() or case.describe(),
+            message=small.mismatch.message,
+            shrunk=small.case.id != case.id,
+            byteorder=device.byteorder,
+            rows=element_rows(small, device.byteorder),
+            map=error_map(small),
+        )
+        calls = [self._portable(each) for each in (*fault.earlier, small.case)]
+        if all(calls):
+            kept = [each for each in calls if each]
+            where, job = (device.name, device.target.name), self._context.job
+            replay = Replay(title, case.id, *where, job, kept, device.cpu, device.qemu_cpu)
+            evidence["replay"] = dump_replay(replay)
+            evidence["files"] = kept[-1].files() if self._model.source.format == ONNX else {}
+        else:
+            fault.notes.append(NO_REPLAY)
+        return evidence
+
+    def _portable(self, case: Case) -> Case | None:
+        """With the model's bytes in place of a file in this device's store."""
+        assert isinstance(case.args, Mapping)
+        file: Any = case.args[""]
+        if getattr(file, "content", file) != self._file:
+            return case
+        if self._model.size() > MOST_REPLAY_BYTES:
+            return None
+        content = self._model.content()
+        data = content.read_bytes() if isinstance(content, Path) else content
+        return replace(case, args={**case.args, "": self._runtime.file(data, case.function)})
