@@ -152,6 +152,17 @@ ROUNDED_TO_ZERO = Cause(
     "Narrowing a float needs rounding, ties to even. Dropping its low bits is not enough.",
     "arithmetic",
 )
+MAX_FROM_TINY = Cause(
+    "max-starts-above-zero",
+    "a maximum is never below the smallest positive float",
+    "FLT_MIN and DBL_MIN are positive. Start from -INFINITY, or from the first operand.",
+    "arithmetic",
+)
+HALF_DECODED = Cause(
+    "float16-special-values",
+    "float16's zero, subnormals, infinity or NaN are decoded as ordinary numbers",
+    "Exponents of 0 and 31 are special: moving the bits and adding a bias is not enough.",
+)
 NAN_LOST = Cause(
     "nan-lost",
     "NaN is lost: the other operand comes out instead",

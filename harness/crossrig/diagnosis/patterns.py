@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from crossrig.cases.compare import bits, is_float, is_nan
+from crossrig.cases.compare import bits, float_limits, is_float, is_nan
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause, Observation
@@ -103,11 +103,24 @@ def _with_operand(seen: Observation, test: Callable[[Array], Array]) -> Array:
     return found
 
 
+def _half_as_ordinary(seen: Observation) -> Array:
+    """Marks what float16's exponents of 0 and 31 give, if they are taken like any other."""
+    wanted, got = (np.abs(each.astype(np.float64)) for each in (seen.expected, seen.actual))
+    small = (wanted < 2.0**-14) & (got == 2.0**-15 + wanted / 2)
+    huge = (np.isinf(wanted) & (got == 2.0**16)) | (np.isnan(wanted) & (got // 2**16 == 1))
+    return np.asarray(small | huge)
+
+
 def _rare_events(seen: Observation) -> dict[Cause, Array]:
     """For each cause that takes special values, the elements that it could account for."""
     found = undefined_in_c(seen.op, seen.operands)
     if is_float(seen.expected.dtype):
         found[causes.ZERO_SIGN] = np.asarray((seen.expected == 0) & (seen.actual == 0))
+    if is_float(seen.expected.dtype) and seen.op in ("maximum", "fmax"):
+        tiny = float_limits(seen.expected.dtype).tiny
+        found[causes.MAX_FROM_TINY] = np.asarray((seen.expected < tiny) & (seen.actual == tiny))
+    if seen.expected.dtype.name in ("float32", "float64") and not seen.operands:
+        found[causes.HALF_DECODED] = _half_as_ordinary(seen)
     if seen.op in ("fmax", "fmin"):
         found[causes.NAN_KEPT] = _with_operand(seen, is_nan) & is_nan(seen.actual)
     if seen.op in ("copysign", "signbit"):
@@ -121,7 +134,8 @@ def _rare_events(seen: Observation) -> dict[Cause, Array]:
 def rare_cause(observations: Sequence[Observation]) -> Cause | None:
     """One that arises at every wrong element, which is evidence enough with nothing predicted."""
     for cause in _rare_events(observations[0]):
-        if not any((seen.wrong & ~_rare_events(seen)[cause]).any() for seen in observations):
+        others = (seen.wrong & ~_rare_events(seen).get(cause, np.False_) for seen in observations)
+        if not any(each.any() for each in others):
             return cause
     return None
 
