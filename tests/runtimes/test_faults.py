@@ -13,7 +13,7 @@ from tests.support import BUILT_IN, sampled
 
 FAULTS = tomllib.loads(Path(__file__).with_name("faults.toml").read_text())
 STRICT = "-std=c99", "-Wall", "-Wextra", "-Werror"
-ONE_OF_EACH_SUITE = ["float16-zero", "max-starts-from-zero", "gemm-ignores-beta"]
+ONE_OF_EACH_SUITE = ["float16-zero", "max-starts-from-flt-min", "gemm-ignores-beta"]
 
 
 @pytest.mark.slow
@@ -33,6 +33,16 @@ def test_a_fault_is_caught_and_its_op_is_named(lab, tmp_path, name):
     assert all(each.example and each.replay and each.files["model.onnx"] for each in found)
     assert {each.node for each in found} == {fault.get("node")}
     assert any(each.cause.startswith(fault.get("cause", "")) for each in found)
+
+
+@pytest.mark.slow
+def test_weights_that_are_not_swapped_spoil_no_other_broadcast_case(lab, tmp_path):
+    fault = FAULTS["raw-data-not-swapped"]
+    edits = (fault["at"], fault["instead"]), ("return a * b;", "return a * b + 1;")
+    job = Job(subjects=planted(tmp_path, *edits))
+    found = check_parts(lab, "powerpc", job, "broadcast", ["float32"]).findings
+    assert [each.count <= 12 for each in found if each.cause == "not-swapped"] == [True]
+    assert ops_of(each for each in found if each.cause != "not-swapped") == {"Mul"}
 
 
 def test_every_fault_can_be_planted(tmp_path):

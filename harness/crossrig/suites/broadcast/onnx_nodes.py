@@ -7,6 +7,7 @@ Probing finds an opset that the runtime takes for each op and dtype, and the for
 
 import copy
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -37,7 +38,7 @@ _SEEDED_A_BATCH = 250
 
 _AS_WEIGHT = Cause(
     "wrong-as-weight",
-    "an operand that is right as an input is wrong as a weight",
+    "an operand gives another result as a weight than as an input",
     "The params suite tests how weights are loaded. If it passes, look at constant folding.",
 )
 
@@ -163,18 +164,27 @@ def _why_wrong(case: Case, answer: Answer, place: int) -> Cause:
 
 def _choose_forms(context: SuiteContext, kernels: Sequence[_NodeKernel]) -> None:
     offers = [(k, form, case) for k in kernels for form in _FORMS for case in k.plainest(form)]
-    right_as_input = set()
+    as_input: dict[_NodeKernel, Answer] = {}
     asked = _ask(context, [case for _, _, case in offers])
     for (kernel, form, _), (case, answer) in zip(offers, asked, strict=True):
         wrong = judge(case.expect, answer)
         if form == _STATIC:
-            right_as_input |= set() if wrong else {kernel}
+            as_input[kernel] = answer
         elif case.expect.declines(answer):
             context.note(f"the runtime declines some models with {form}")
-        elif wrong and form in _WEIGHTS and kernel in right_as_input:
+        elif wrong and form in _WEIGHTS and _gist(answer) != _gist(as_input[kernel]):
             kernel.wrong_forms[form] = _why_wrong(case, answer, _WEIGHTS[form])
         else:
             kernel.forms = (*kernel.forms, form)
+    if any(causes.NOT_SWAPPED in kernel.wrong_forms.values() for kernel in kernels):
+        # One loader serves all ops, even those whose plainest case hides or blurs its fault.
+        for kernel in kernels:
+            kernel.forms = tuple(form for form in kernel.forms if form not in _WEIGHTS)
+            kernel.wrong_forms = dict.fromkeys(kernel.wrong_forms, causes.NOT_SWAPPED)
+
+
+def _gist(answer: Answer) -> Hashable:
+    return type(answer.error), tuple((x.shape, x.tobytes()) for x in answer.arrays)
 
 
 def _cases(
@@ -209,9 +219,10 @@ def run(
         return _cases(context.job, kernels, taken, batch)
 
     key = "onnx", tuple((each.key, each in taken) for each in kernels)
-    yield from context.run_cases(
-        make() if context.job.profile == "long" else context.batch(key, make)
-    )
+    cases = make() if context.job.profile == "long" else context.batch(key, make)
+    # Each op is diagnosed apart, so that none is left without an example and a replay.
+    for _, of_op in itertools.groupby(cases, lambda case: case.op):
+        yield from context.run_cases(of_op)
     wrong = {
         case: cause
         for kernel in ([] if batch else taken)

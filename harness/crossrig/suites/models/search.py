@@ -11,14 +11,14 @@ wrong, and their roundings add up. One that fails by far is a fault in how nodes
 
 import bisect
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import Failed, judge
-from crossrig.cases.compare import differing
-from crossrig.core.dtypes import from_bytes, to_bytes
+from crossrig.cases.compare import differing, is_float
+from crossrig.core.dtypes import Array, from_bytes, to_bytes
 from crossrig.core.text import counted
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -165,11 +165,17 @@ class Search:
 
     def _weights_are_reversed(self, at: int, failed: Failed) -> bool:
         """Whether the judge gives the same wrong answer once the weights are byte-swapped."""
+        weights = self._cutter.weights(at)
+        # Integers are often stored as varints, which have no byte order.
+        floats = {key: x for key, x in weights.items() if is_float(x.dtype)}
+        return any(self._explains(at, failed, each) for each in (weights, floats) if each)
+
+    def _explains(self, at: int, failed: Failed, swapped: Mapping[str, Array]) -> bool:
         model, inputs, expect = self._cutter.cut([at], lifted=True)
         actual, name = failed.mismatch.actual, failed.mismatch.name
         if failed.mismatch.wrong is None or actual is None or name is None:
             return False
-        for key, x in self._cutter.weights(at).items():
+        for key, x in swapped.items():
             inputs[key] = from_bytes(to_bytes(x, "little"), x.dtype, x.shape, "big")
         try:
             predicted = Reference(model, [name]).run(inputs)[name]

@@ -53,8 +53,6 @@ _CARRIERS = {
     carrier.op_type: carrier
     for carrier in (
         _Carrier("Identity"),
-        # A 0 in the shape means "as it was", so this suits an empty tensor too.
-        _Carrier("Reshape", lambda w: {"shape": np.array(w.shape, np.int64)}),
         _Carrier("Transpose", result=lambda w: w.T.copy()),
         _Carrier("Cast", attributes=lambda w: {"to": onenode.type_code(w.dtype)}),
         _Carrier("Mul", lambda w: {"ones": np.ones_like(w)}),
@@ -65,6 +63,8 @@ _CARRIERS = {
         _Carrier("And", lambda w: {"ones": np.ones_like(w)}),
         _Carrier("Not", result=lambda w: np.asarray(~w)),
         _Carrier("Neg", result=lambda w: np.asarray(-w)),
+        # These hide some faults: Reshape a wrong shape, and the others some wrong values.
+        _Carrier("Reshape", lambda w: {"shape": np.array(w.shape, np.int64)}),
         _Carrier("Max", lambda w: {"same": w}),
         _Carrier("Relu", result=lambda w: np.asarray(np.maximum(w, np.zeros_like(w)))),
     )
