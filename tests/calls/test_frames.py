@@ -79,3 +79,28 @@ def test_a_head_that_describes_no_array_spoils_only_its_frame(head, count):
     data = frame(Kind.OUTPUTS, head) * count + frame(Kind.ERROR, b"")
     kinds = [each.kind for each in FrameReader("little").read(data)]
     assert kinds == [Kind.UNUSABLE] * count + [Kind.ERROR]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    kinds=st.lists(st.sampled_from([0, 0, 1, 2, 3, "large"]), max_size=8),
+    step=st.sampled_from([9, 50, 1000, 1 << 20]),
+    asked=st.integers(1, 8),
+)
+def test_frames_that_are_split_off_read_as_the_rest_do(kinds, step, asked):
+    def one(at, kind):
+        if kind in (0, "large"):
+            return outputs([np.full(wire.LARGE if kind else 3, at, "u1")], "big")
+        return frame(kind, b"why %d" % at)
+
+    def seen(frames):
+        return [each if isinstance(each, Notice) else described(each.arrays) for each in frames]
+
+    data = b"".join(one(*each) for each in enumerate(kinds))
+    step *= 100 if "large" in kinds else 1
+    reader, got = FrameReader("big"), []
+    for at in range(0, len(data), step):
+        raw, rest = reader.split(data[at : at + step], max(asked - len(got), 0))
+        got += FrameReader("big").read(b"".join(raw))
+        got += [] if rest is None else reader.read(rest)
+    assert seen(got) == seen(FrameReader("big").read(data))

@@ -5,7 +5,7 @@ from crossrig.check.execute import Execution, PartResult
 from crossrig.check.known_file import read_known
 from crossrig.check.plan import Plan, PlannedDevice, Request
 from crossrig.check.run import conclude
-from crossrig.check.tally import DeviceTally
+from crossrig.check.tally import DeviceTally, summarise
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.spec import Spec
 from crossrig_devices.targets import get_target
@@ -65,6 +65,6 @@ def run(
     parts = []
     for name in up:
         tally = DeviceTally(name, exports=("add", "multiply"))
-        tally.fill([*(_outcome(name, case, bugs, seed) for case in CASES), *extra])
+        tally.add(summarise([*(_outcome(name, case, bugs, seed) for case in CASES), *extra]))
         parts.append(PartResult(name, "broadcast", "all", [tally]))
     return conclude(plan, Execution(parts))

@@ -47,6 +47,7 @@ INTERNAL = {
     ),
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
     *(f"{name}.bounded" for name in ("Expectation", "Refuses", "Survives")),
+    "Library.raw",
     *(f"Operator.{name}" for name in ("takes", "compute")),
     *(
         f"ParamsFormat.{name}"

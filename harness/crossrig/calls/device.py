@@ -14,6 +14,7 @@ import numpy as np
 from crossrig.calls import files, programs, wire
 from crossrig.calls.pipeline import Pipeline
 from crossrig.calls.programs import Completed, Content, Stream
+from crossrig.calls.raw import RawCalls
 from crossrig.calls.runner import Batch, Runner
 from crossrig.calls.timing import Timing, check_seconds
 from crossrig.calls.wire import Arguments, BulkCall, Keyword, Reply
@@ -222,6 +223,11 @@ class Library:
         encoded = ((function, self._encode(function, arguments)) for function, arguments in calls)
         return self._stream(encoded, numbered=False)
 
+    @property
+    def raw(self) -> RawCalls:
+        options = self._options
+        return RawCalls(self._runner, self._encoder, options.timeout, options.generation)
+
     def session(self, model: str) -> "Session":
         """A new session of one of the models that the artifact was built with."""
         from crossrig.models.session import Session
@@ -254,7 +260,8 @@ class Library:
     def _one(self, function: str, call: bytes | BulkCall) -> Reply:
         batch = Batch([call], [function], self._options.timeout, None, self._options.generation)
         self._runner.submit(batch)
-        return self._runner.take(batch)[0]
+        reply: Reply = self._runner.take(batch)[0]
+        return reply
 
     def _result(self, reply: Reply) -> Any:
         error, arrays, names = reply

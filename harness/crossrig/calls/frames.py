@@ -44,6 +44,9 @@ class Kind(IntEnum):
     """Nothing after this can be read."""
 
 
+_LAST_PLAIN = int(Kind.UNSUPPORTED)
+
+
 class OutputFailure(IntEnum):
     """crossrig_output_failure in c/runner/call.h."""
 
@@ -80,6 +83,11 @@ def parse_hello(data: bytes) -> Hello | None:
     return Hello(version, pointer_bits, _ORDERS.get(proof), exports)
 
 
+def is_refusal(frame: bytes) -> bool:
+    """For a frame from `FrameReader.split`."""
+    return frame[8] != Kind.OUTPUTS
+
+
 class _Place(NamedTuple):
     """Where an output lies in its frame."""
 
@@ -105,6 +113,30 @@ class FrameReader:
         self._tail = b""
         self._large: memoryview | None = None
         self._filled = 0
+
+    def split(self, data: bytes, most: int) -> tuple[list[bytes], bytes | None]:
+        """Takes small outputs and refusals off the front, as they are. `read` takes the rest.
+
+        The rest is None if it holds no whole frame, and so is kept for the next piece.
+        """
+        if self._large is not None:
+            return [], data
+        data, self._tail = self._tail + data, b""
+        frames, at, size, unpack = [], 0, len(data), _PREFIX.unpack_from
+        for _ in range(most):
+            if at + _PREFIX.size > size:
+                break
+            length, kind, head_size = unpack(data, at)
+            if kind > _LAST_PLAIN or not _PREFIX.size + head_size <= length < LARGE:
+                return frames, data[at:]
+            if at + length > size:
+                break
+            frames.append(data[at : at + length])
+            at += length
+        else:
+            return frames, data[at:] or None
+        self._tail = data[at:]
+        return frames, None
 
     def read(self, data: bytes) -> list[Reply | Notice]:
         """The frames that end in `data`."""

@@ -6,9 +6,11 @@ bytes. It starts small and grows as the caller takes replies. Replies come back 
 calls.
 """
 
+import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import Any
 
 from crossrig.calls.runner import Batch, Runner
 from crossrig.calls.wire import BulkCall, Reply
@@ -24,9 +26,17 @@ class Pipeline:
     """It reads ahead by at most twice what has been taken, so stopping early wastes little."""
 
     def __init__(
-        self, runner: Runner, timeout: float, generation: int | None, *, numbered: bool
+        self,
+        runner: Runner,
+        timeout: float,
+        generation: int | None,
+        *,
+        numbered: bool = False,
+        raw: bool = False,
     ) -> None:
-        """With `numbered`, an error names its case's place in the stream."""
+        """With `numbered`, an error names its case's place in the stream. `raw` is as in `Batch`,
+        and starts with the whole window."""
+        self._raw, self._first_window = raw, _WINDOW_CALLS if raw else _FIRST_WINDOW_CALLS
         self._runner = runner
         self._timeout, self._generation, self._numbered = timeout, generation, numbered
         self._in_flight: deque[tuple[Batch, int]] = deque()
@@ -36,6 +46,14 @@ class Pipeline:
 
     def replies(self, calls: Iterator[tuple[str, bytes | BulkCall]]) -> Iterator[Reply]:
         """Takes each function's name and encoded call. If `calls` raises, so does this, last."""
+        with contextlib.closing(self.arrivals(calls)) as arrivals:
+            for replies in arrivals:
+                yield from replies
+
+    def arrivals(
+        self, calls: Iterator[tuple[str, bytes | BulkCall]]
+    ) -> Generator[list[Any], None, None]:
+        """The same, in lists as they come. One that killed the runner is the last of its list."""
         try:
             self._fill_window(calls)
             while self._in_flight:
@@ -44,7 +62,7 @@ class Pipeline:
                 while left:
                     replies = self._runner.take(batch)
                     left -= len(replies)
-                    yield from replies
+                    yield replies
                 self._in_flight.popleft()
                 self._taken += len(batch.calls)
                 self._in_flight_bytes -= size
@@ -56,7 +74,7 @@ class Pipeline:
             raise self._failure
 
     def _fill_window(self, calls: Iterator[tuple[str, bytes | BulkCall]]) -> None:
-        window = min(_FIRST_WINDOW_CALLS + 2 * self._taken, _WINDOW_CALLS)
+        window = min(self._first_window + 2 * self._taken, _WINDOW_CALLS)
         while (
             not self._exhausted
             and self._sent - self._taken < window
@@ -90,7 +108,7 @@ class Pipeline:
 
     def _send(self, calls: list[bytes | BulkCall], functions: list[str], size: int) -> None:
         index = self._sent if self._numbered else None
-        batch = Batch(calls, functions, self._timeout, index, self._generation)
+        batch = Batch(calls, functions, self._timeout, index, self._generation, self._raw)
         self._in_flight.append((batch, size))
         self._runner.submit(batch)
         self._sent += len(calls)

@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 
 _START_SECONDS = 60.0
 _LOG_TAIL_BYTES = 1000
+_SURVIVED = {Kind.ERROR, Kind.UNSUPPORTED, Kind.MEMORY_FAULT, Kind.NOT_CALLED, Kind.UNUSABLE}
 
 
 @dataclass
@@ -54,7 +55,9 @@ class Batch:
     """The place of its first call in a stream of them, for error messages."""
     generation: int | None = None
     """If set, only that runner may serve it."""
-    replies: list[Reply] = field(default_factory=list)
+    raw: bool = False
+    """Whether small outputs and refusals may be left as the frames that they came in."""
+    replies: list[Any] = field(default_factory=list)
     """Replies that the caller has not taken yet."""
     answered: int = 0
     abandoned: bool = False
@@ -80,6 +83,7 @@ class Runner:
         self._pending: deque[Batch] = deque()
         self._stream: Any = None
         self._closed = False
+        self._decoder = FrameReader(artifact.target.byteorder)
         self.exports = self._start()
 
     def submit(self, batch: Batch) -> None:
@@ -91,7 +95,7 @@ class Runner:
             if self._stream and not self._its_runner_died(batch):
                 self._outbox.put(_requests(batch))
 
-    def take(self, batch: Batch) -> list[Reply]:
+    def take(self, batch: Batch) -> list[Any]:
         """Waits for at least one more of the batch's replies."""
         with self._lock:
             try:
@@ -106,6 +110,15 @@ class Runner:
                 raise
             replies, batch.replies = batch.replies, []
             return replies
+
+    def decode(self, frames: Sequence[bytes], functions: Sequence[str]) -> list[Reply]:
+        """The replies in a raw batch's frames."""
+        return [
+            each
+            if isinstance(each, Reply)
+            else Reply(_error(f"{printable(function)} on {self._name}", each), [], [])
+            for each, function in zip(self._decoder.read(b"".join(frames)), functions, strict=True)
+        ]
 
     def close(self) -> None:
         with self._lock:
@@ -219,27 +232,27 @@ class Runner:
         return event
 
     def _read_frames(self, data: bytes) -> None:
+        if self._pending and (batch := self._pending[0]).raw:
+            frames, rest = self._reader.split(data, len(batch.calls) - batch.answered)
+            self._answer(frames)
+            if rest is None:
+                return
+            data = rest
         for frame in self._reader.read(data):
             if not self._pending:
                 self._explain(Notice(Kind.CORRUPT))
             elif isinstance(frame, Notice):
                 self._explain(frame)
             else:
-                self._answer(frame)
+                self._answer((frame,))
             if not self._stream:
                 return
 
     def _explain(self, notice: Notice) -> None:
         subject, (kind, text, _) = self._subject(), notice
         why = f": {printable(text)}" if text else ""
-        if kind in (Kind.ERROR, Kind.UNSUPPORTED):
-            self._fail(_refusal(subject, notice))
-        elif kind == Kind.MEMORY_FAULT:
-            self._fail(MemoryFault(f"{subject} {text}"))
-        elif kind == Kind.NOT_CALLED:
-            self._fail(OutOfMemory(f"{subject} was not called{why}"))
-        elif kind == Kind.UNUSABLE:
-            self._fail(UnusableReply(f"{subject} gave an unusable reply{why}"))
+        if kind in _SURVIVED:
+            self._fail(_error(subject, notice))
         elif kind == Kind.CRASH:
             self._fatal(explain_crash(text, self._artifact, subject, self._printed()))
         else:
@@ -263,13 +276,13 @@ class Runner:
         self._drop(str(error).partition("\n")[0])
 
     def _fail(self, error: Error) -> None:
-        self._answer(Reply(error, [], []))
+        self._answer((Reply(error, [], []),))
 
-    def _answer(self, reply: Reply) -> None:
+    def _answer(self, replies: Sequence[Reply | bytes]) -> None:
         batch = self._pending[0]
         if not batch.abandoned:
-            batch.replies.append(reply)
-        batch.answered += 1
+            batch.replies += replies
+        batch.answered += len(replies)
         if batch.answered == len(batch.calls):
             self._pending.popleft()
 
@@ -286,9 +299,16 @@ class Runner:
         return f"\nThe runner's last output:\n{text}" if text else ""
 
 
-def _refusal(subject: str, notice: Notice) -> Error:
+def _error(subject: str, notice: Notice) -> Error:
+    """For a notice after which the runner goes on."""
     text, error = printable(notice.text), notice.kind == Kind.ERROR
     why = f": {text}" if text else ""
+    if notice.kind == Kind.MEMORY_FAULT:
+        return MemoryFault(f"{subject} {notice.text}")
+    if notice.kind == Kind.NOT_CALLED:
+        return OutOfMemory(f"{subject} was not called{why}")
+    if notice.kind == Kind.UNUSABLE:
+        return UnusableReply(f"{subject} gave an unusable reply{why}")
     if notice.output_failure == OutputFailure.NO_MEMORY:
         message = f"{subject}{why} (the device has no memory for an output)"
         return NoMemoryForOutput(message, notice.text) if error else OutOfMemory(message)

@@ -123,6 +123,8 @@ class Encoder:
 
     def __init__(self, order: ByteOrder, takes_files: bool = True) -> None:
         self._order, self._takes_files = order, takes_files
+        self.style = order, takes_files
+        """Two encoders of one style give the same bytes."""
         self._openings: dict[tuple[str, int], bytes] = {}
         # (dtype, shape) -> the head, and the unsigned dtype to swap as, if any
         self._small: dict[tuple[DType, tuple[int, ...]], tuple[bytes, DType | None]] = {}

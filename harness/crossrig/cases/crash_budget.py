@@ -78,6 +78,11 @@ class CrashBudget:
         """If so, the cases that failed are not all of those that would have."""
         return bool(self._given_up)
 
+    @property
+    def intact(self) -> bool:
+        """If so, every case is sent, with its full timeout, until one kills the runner."""
+        return not (self._given_up or self._everywhere.seen or self._streak)
+
     def timeout(self, case: Case) -> float:
         if self._everywhere.seen and is_small(case):
             return min(self._full, _SHORT_TIMEOUT if self._hung else _MEDIUM_TIMEOUT)
@@ -159,19 +164,26 @@ class CrashBudget:
             for reply in lib.options(timeout=seconds).replies(stream):
                 case = sent.popleft()
                 yield case, reply
-                self._streak = self._streak + 1 if _killed_runner(reply.error) else 0
-                if self._streak:
+                if self.died(case, reply, seconds):
                     # The calls behind it had not started. They go again, with the new timeouts.
-                    hung = isinstance(reply.error, Timeout)
-                    if self.is_known(case, hung):
-                        self._hung |= hung
-                        self._everywhere.seen |= hung
-                        self._streak = 0
-                    else:
-                        self._charge(case, reply.error, seconds)
                     returned.extendleft(reversed(sent))
                     break
         yield from ((case, None) for case in skipped)
+
+    def died(self, case: Case, answer: Answer, timeout: float) -> bool:
+        """Whether the case killed the runner. If so, that is charged."""
+        if not _killed_runner(answer.error):
+            self._streak = 0
+            return False
+        hung = isinstance(answer.error, Timeout)
+        if self.is_known(case, hung):
+            self._hung |= hung
+            self._everywhere.seen |= hung
+            self._streak = 0
+        else:
+            self._streak += 1
+            self._charge(case, answer.error, timeout)
+        return True
 
 
 def _killed_runner(error: Exception | None) -> bool:

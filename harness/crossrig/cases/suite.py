@@ -177,7 +177,8 @@ class Suite:
         """
         exports = frozenset(context.lib.exports)
         cases = context.batch(None, lambda: self._checked_cases(context.job, part))
-        return context.run_cases(case for case in cases if case.function in exports)
+        offered = (case for case in cases if case.function in exports)
+        return context.run_cases(context.batch(exports & self.exports, lambda: offered))
 
     def _checked_cases(self, job: Job, part: str) -> Iterator[Case]:
         """A slip in a plugin must neither drop cases in silence nor be blamed on the subject."""

@@ -7,7 +7,6 @@ starts again on a like device of its pool, and the first outcome of each case st
 
 import contextlib
 import functools
-import itertools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +15,11 @@ from typing import Any, Literal
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
+from crossrig.cases.kept import Kept, Turn
 from crossrig.cases.suite import Job, Outcome, Suite, T
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
-from crossrig.check.tally import DeviceTally
+from crossrig.check.tally import DeviceTally, summarise
 from crossrig.core.errors import (
     BuildError,
     Crashed,
@@ -88,7 +88,8 @@ class Worker:
         self.scope = scope or Scope()
         self._exports: dict[str, frozenset[str]] = {}
         self._part = "", ""
-        self._batches: dict[Hashable, Iterator[Any]] = {}
+        self._batches: dict[Hashable, Kept[Any]] = {}
+        self._summed: tuple[Sequence[Outcome], DeviceTally] = [], summarise([])
 
     def run_part(self, suite: Suite, part: str, group: DeviceGroup) -> PartResult:
         result, started = PartResult(group.name, suite.name, part), time.monotonic()
@@ -105,7 +106,7 @@ class Worker:
             lost = False
             try:
                 for outcome in _outcomes(suite, context, part):
-                    if not self._keeps(suite, outcome):
+                    if self.scope.case_filter and not self._keeps(suite, outcome):
                         context.leave_out(outcome)
                     elif outcome.case not in judged:  # A wrong answer is never retried into a pass.
                         outcomes.append(outcome)
@@ -124,7 +125,7 @@ class Worker:
             except Exception as error:  # The failures before it still count.
                 result.problem = f"the suite {suite.name} itself failed: {describe_error(error)}"
             finally:
-                context.tally.fill(outcomes)
+                self._fill(context.tally, outcomes)
                 if lost or context.tally.failures:
                     result.consoles += [
                         ConsoleLines(name, suite.name, "lost" if lost else "failed", tuple(lines))
@@ -137,7 +138,7 @@ class Worker:
 
     def _keeps(self, suite: Suite, outcome: Outcome) -> bool:
         chosen = self.scope.case_filter
-        return not chosen or chosen.keeps(suite.name, outcome.case) or is_failed_start(outcome)
+        return chosen.keeps(suite.name, outcome.case) or is_failed_start(outcome)
 
     def _has_nothing_to_test(self, suite: Suite, group: DeviceGroup) -> bool:
         """Known from an earlier part, which saves leasing a device to find it out."""
@@ -160,10 +161,16 @@ class Worker:
         return tuple(dict.fromkeys([*lib.exports, *(each.name for each in self.job.functions)]))
 
     def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
-        # A batch is put back only once it is whole: one that raised would seem to end early.
-        kept, given = itertools.tee(self._batches.pop(key) if key in self._batches else make())
-        yield from given
-        self._batches[key] = kept
+        kept = self._batches.get(key) or Kept(make)
+        if not kept.error:  # It may have been this device's.
+            self._batches[key] = kept
+        return Turn(kept)
+
+    def _fill(self, tally: DeviceTally, outcomes: Sequence[Outcome]) -> None:
+        """Most devices have the very outcomes that the last one had."""
+        if outcomes != self._summed[0]:
+            self._summed = outcomes, summarise(outcomes)
+        tally.add(self._summed[1])
 
 
 class _Context:

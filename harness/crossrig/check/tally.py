@@ -1,5 +1,6 @@
 """What one device did of one part, small enough to send to the controller and keep."""
 
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,9 @@ from crossrig.diagnosis.investigate import NO_MEMORY
 
 Treatment = Literal["answered", "rejected", "declined"]
 """A case is rejected if it fails with no outputs, by a refusal, crash or hang."""
+_KIND = operator.attrgetter(
+    "function", "dtype", "category", "status", "topics", "answered", "message"
+)
 
 
 @dataclass
@@ -42,33 +46,40 @@ class DeviceTally:
     def count(self, status: Status) -> int:
         return sum(n for (_, _, each), n in self.counts.items() if each == status)
 
-    def fill(self, outcomes: Sequence[Outcome]) -> None:
-        outcomes = self._without_hollow_passes(outcomes)
-        kinds = {(o.function, o.dtype, o.topics, o.status, o.answered) for o in outcomes}
-        for function, dtype, topics, status, answered in kinds:
-            how: Treatment = "declined" if status == "unsupported" else "rejected"
-            self.topics |= {(function, dtype, t, "answered" if answered else how) for t in topics}
-        self.categories = {
-            (o.function, o.dtype, o.category, o.status == "unsupported")
-            for o in outcomes
-            if o.message is not NO_MEMORY
-        }
-        if any(each.message is NO_MEMORY for each in outcomes):
-            self.notes.append("it lacks the memory for some cases, which count as unsupported")
-        self.counts = Counter((each.function, each.dtype, each.status) for each in outcomes)
-        self.failures = [each for each in outcomes if each.status == "failed"]
-        self.records = Records.of(outcomes)
+    def add(self, summary: "DeviceTally") -> None:
+        """Takes what `summarise` gave, which other tallies may share."""
+        self.counts, self.failures, self.records = summary.counts, summary.failures, summary.records
+        self.topics, self.categories = summary.topics, summary.categories
+        self.notes += summary.notes
 
-    def _without_hollow_passes(self, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
-        """A function that answers no valid input refuses the bad input too, whatever is in it."""
-        valid = [each for each in outcomes if each.topics]
-        mute = {each.function for each in valid} - {o.function for o in valid if o.answered}
-        if not any(each.function in mute and each.status == "passed" for each in outcomes):
-            return outcomes
-        self.notes.append(
+
+def summarise(outcomes: Sequence[Outcome]) -> DeviceTally:
+    """All of a tally that follows from the outcomes alone."""
+    tally, kinds = DeviceTally(""), Counter(map(_KIND, outcomes))
+    # A function that answers no valid input refuses the bad input too, whatever is in it.
+    valid = {(kind[0], kind[5]) for kind in kinds if kind[4]}
+    mute = {function for function, _ in valid if (function, True) not in valid}
+    if any(kind[0] in mute and kind[3] == "passed" for kind in kinds):
+        tally.notes.append(
             "refusals of bad input count as unsupported where no valid input is taken"
         )
-        return [
+        outcomes = [
             o._replace(status="unsupported") if o.function in mute and o.status == "passed" else o
             for o in outcomes
         ]
+        kinds = Counter(map(_KIND, outcomes))
+    lacks_memory = False
+    for (function, dtype, category, status, topics, answered, message), count in kinds.items():
+        how: Treatment = "declined" if status == "unsupported" else "rejected"
+        tally.topics |= {(function, dtype, t, "answered" if answered else how) for t in topics}
+        tally.counts[function, dtype, status] += count
+        if message == NO_MEMORY:
+            lacks_memory = True
+        else:
+            tally.categories.add((function, dtype, category, status == "unsupported"))
+    if lacks_memory:
+        tally.notes.append("it lacks the memory for some cases, which count as unsupported")
+    if tally.count("failed"):
+        tally.failures = [each for each in outcomes if each.status == "failed"]
+    tally.records = Records.of(outcomes)
+    return tally

@@ -16,6 +16,7 @@ import numpy as np
 from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.crash_budget import crash_budget_for, is_small
+from crossrig.cases.kept import Turn
 from crossrig.cases.suite import Job, Outcome
 from crossrig.core.errors import Error, OutOfMemory, Timeout, describe_error
 from crossrig.diagnosis import causes
@@ -79,25 +80,36 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
     """One outcome for each case. `job` tells a replay how to build `lib`."""
     failures: list[Failed] = []
     passed: list[Case] = []
-    before = stopped_by = None
+    budget, before, stopped_by = crash_budget_for(job, lib), None, None
+
+    def settle(case: Case, answer: Answer, before: Case | None) -> Outcome | None:
+        if mismatch := judge(case.expect, answer):
+            failures.append(Failed(case, mismatch, answer.error, before))
+            return None
+        if not (answer.error and case.expect.declines(answer)):
+            return Outcome.of(case, "passed", "", None, answer.error is None)
+        declined = Outcome.of(case, "unsupported")
+        if isinstance(answer.error, OutOfMemory):  # That is the device's doing.
+            return declined._replace(message=NO_MEMORY, topics=())
+        return declined
+
     try:
-        for case, answer in crash_budget_for(job, lib).answers(lib, cases):
+        if isinstance(cases, Turn):
+            yield from cases.run(lib, budget, settle)
+            before = cases.last
+        for case, answer in budget.answers(lib, cases):
             if answer is None:
                 yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")
-            elif mismatch := judge(case.expect, answer):
-                failures.append(Failed(case, mismatch, answer.error, before))
-            elif answer.error and case.expect.declines(answer):
-                declined = Outcome.of(case, "unsupported")
-                if isinstance(answer.error, OutOfMemory):  # That is the device's doing.
-                    declined = declined._replace(message=NO_MEMORY, topics=())
-                yield declined
-            else:
-                if len(passed) < _MOST_KEPT and (job.profile != "long" or is_small(case)):
+            elif outcome := settle(case, answer, before):
+                worth_keeping = outcome.status == "passed" and len(passed) < _MOST_KEPT
+                if worth_keeping and (job.profile != "long" or is_small(case)):
                     passed.append(case)
-                yield Outcome.of(case, "passed", answered=answer.error is None)
+                yield outcome
             before = case
     except Exception as error:
         stopped_by = error  # What failed before that still counts.
+    if failures and isinstance(cases, Turn):
+        passed = [*cases.passed(), *passed][:_MOST_KEPT]
     yield from _Investigation(job, lib, passed, failures).outcomes()
     if stopped_by:
         raise stopped_by

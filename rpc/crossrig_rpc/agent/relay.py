@@ -11,6 +11,9 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 MAX_LOG_BYTES = 1 << 20
 """Of what a subject prints during one batch. The rest is dropped."""
 _HOLD_SECONDS = 0.05
+_FEW = 8
+_GATHERED_BYTES = 1 << 18
+_LONGEST_NAP = 0.005
 _LENGTH = struct.Struct("<Q")
 
 
@@ -21,6 +24,7 @@ class Relay:
         self._pump = pump
         self._skip = 0  # What is left of the current frame.
         self._length = b""  # The start of the next frame's length.
+        self._pace = 0.0, 0.0  # The seconds and bytes of each reply, lately.
 
     def exchange(self, request: pb.HostRequest, timeout: float) -> Iterator[pb.HostEvent]:
         """Ends once the batch is answered, or with an event that has an `ending`."""
@@ -31,13 +35,18 @@ class Relay:
         pump.allow(timeout, renewing=True)
         pump.feed(request.calls)
         while owed > 0 or pump.feeding:
+            started = time.monotonic()
+            if owed > _FEW and not pump.feeding:
+                self._let_replies_gather(owed)
             if (output := pump.step()) is None:
                 yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log), ending=pump.ending())
                 return
             data, printed = output
             # A reply that races the kill is dropped, or the next call would get the blame.
             if data and not pump.timed_out:
-                owed -= self._count(data)
+                if count := self._count(data):
+                    owed -= count
+                    self._pace = (time.monotonic() - started) / count, len(data) / count
                 frames.append(data)
                 size += len(data)
             if printed and log_room > 0:
@@ -51,6 +60,15 @@ class Relay:
                 frames, log, size, due = [], [], 0, time.monotonic() + _HOLD_SECONDS
         if frames or log:
             yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))
+
+    def _let_replies_gather(self, owed: int) -> None:
+        """Waking for each reply costs more than most calls do, to the runner too.
+
+        It sleeps for less than the runner should need to finish the batch or fill the pipe.
+        """
+        seconds, size = self._pace
+        if seconds:
+            time.sleep(min(seconds * min(owed, _GATHERED_BYTES / size) * 0.75, _LONGEST_NAP))
 
     def _count(self, data: bytes) -> int:
         """How many frames end in `data`."""
