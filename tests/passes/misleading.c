@@ -22,7 +22,8 @@ static crossrig_status careful(crossrig_call *call, const crossrig_tensor *in, i
 /* Takes its three inputs' broadcast shape, each of which is long on one axis. */
 static crossrig_status outer(crossrig_call *call, const crossrig_tensor *in, int32_t count) {
   int64_t shape[] = {in[0].shape[0], in[1].shape[0], in[count - 1].shape[0]};
-  return crossrig_output(call, NULL, BYTE, shape, 3) ? CROSSRIG_OK : crossrig_error(call, "no room");
+  return crossrig_output(call, NULL, BYTE, shape, 3) ? CROSSRIG_OK
+                                                     : crossrig_error(call, "no room");
 }
 
 /* Gives its input back. With a second input, a child first returns too, or with a third, aborts. */

@@ -122,7 +122,8 @@ class FrameReader:
         if self._large is not None:
             return [], data
         data, self._tail = self._tail + data, b""
-        frames, at, size, unpack = [], 0, len(data), _PREFIX.unpack_from
+        frames: list[bytes] = []
+        at, size, unpack = 0, len(data), _PREFIX.unpack_from
         for _ in range(most):
             if at + _PREFIX.size > size:
                 break
