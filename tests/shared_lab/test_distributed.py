@@ -11,6 +11,7 @@ import pytest
 
 import crossrig
 from crossrig.cases.suite import Job
+from crossrig_devices.cache import cache_dir
 from tests.calls.fixtures import program
 from tests.checking import check_parts
 from tests.shared_lab.slowed import slowed
@@ -79,7 +80,9 @@ def test_a_partition_in_the_middle_of_a_check(add_board, start_check, tmp_path, 
     assert counts["doomed"]["passed"] > 0
     assert "lost during the run" in report["devices"][0]["notes"][0]
     assert (counts["doomed"]["not_run"] > 0) != spare
-    assert sum(sum(each.values()) for each in counts.values()) == cases_in_params()
+    total = sum(sum(each.values()) for each in counts.values())
+    # With no other device to tell their sizes, parts that did not run count as one case each.
+    assert total == cases_in_params() if spare else total < cases_in_params()
 
 
 def test_a_remote_worker_needs_no_shared_cache(network, add_board, start_check, tmp_path):
@@ -89,8 +92,10 @@ def test_a_remote_worker_needs_no_shared_cache(network, add_board, start_check, 
     )
     home = tmp_path / "remote"
     home.mkdir()
+    hide_cache = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
+    enter = [*remote.enter, *hide_cache, cache_dir()]
     with subprocess.Popen(
-        [*remote.enter, sys.executable, "-u", "-m", "execnet.script.socketserver", ":8888"],
+        [*enter, sys.executable, "-u", "-m", "execnet.script.socketserver", ":8888"],
         cwd=home,
         env={**os.environ, "CROSSRIG_CACHE_DIR": str(home / "cache")},
         stdout=subprocess.PIPE,

@@ -47,10 +47,13 @@ def run_check(
     finished = True
     if plan.groups and plan.parts:
         names = ", ".join(suite.name for suite in plan.suites)
-        progress.say(f"Running {names} with seed {plan.job.seed}")
         workers = worker_specs(plan, jobs, remote_workers)
-        with progress.ticking(f"0/{len(plan.parts) * len(plan.groups)} parts"):
-            finished = run_parts(plan, coordinator, workers, add, start)
+        try:
+            progress.say(f"Running {names} with seed {plan.job.seed}")
+            with progress.ticking(f"0/{len(plan.parts) * len(plan.groups)} parts"):
+                finished = run_parts(plan, coordinator, workers, add, start)
+        except KeyboardInterrupt:  # Just before the workers start, or just after they end.
+            finished = False
     seconds = time.monotonic() - started
     return conclude(plan, Execution(parts, changed_files(plan), not finished, seconds))
 
