@@ -51,7 +51,7 @@ class KnownFile:
 @functools.cache
 def pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
     """Only * and ? are special, since the names of cases hold brackets. \\ escapes them."""
-    return re.compile("|".join(map(_expression, globs)) or "(?!)", re.DOTALL)
+    return re.compile("|".join(map(_expression, globs)) if globs else "(?!)", re.DOTALL)
 
 
 def _expression(glob: str) -> str:
