@@ -68,7 +68,10 @@ def finding_lines(finding: Finding, replay: str) -> list[str]:
     example = finding.example
     message = wording.clipped(example["message"] if example else finding.message)
     shown = [example["call"] if example else finding.cases[0]]
-    shown += message.split("\n")[:_MESSAGE_LINES] + table_lines(example["rows"] if example else [])
+    told = message.split("\n")
+    if len(told) > _MESSAGE_LINES:  # What a subject printed last says the most about its death.
+        told[_MESSAGE_LINES // 2 - 1 : -_MESSAGE_LINES // 2] = ["..."]
+    shown += told + table_lines(example["rows"] if example else [])
     lines += [
         f"  {'example' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
         for at, line in enumerate(shown)
