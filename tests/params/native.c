@@ -23,7 +23,9 @@ enum {
   LENGTH_IN_SIZE_T,
   FIXED_ALIGNMENT,
   WRONG_BLOCK_SIZE,
-  SAVES_A_SIZE_T
+  SAVES_A_SIZE_T,
+  PRODUCT_WRAPS,
+  UNALIGNED_STATE
 };
 #ifndef FAULT
 #define FAULT NONE
@@ -54,7 +56,7 @@ typedef struct {
 static tensor tensors[MOST];
 static FILE *file;
 static uint64_t left;
-static bool bad, beyond_limits;
+static bool bad, beyond_limits, lacks_type;
 
 static void take(void *into, uint64_t size) {
   bad |= size > left;
@@ -107,7 +109,7 @@ static void measure(tensor *t) {
     empty |= t->shape[axis] == 0;
     overflows |= __builtin_mul_overflow(t->size, (uint64_t)t->shape[axis], &t->size);
   }
-  bad |= overflows && !empty;
+  bad |= overflows && !empty && FAULT != PRODUCT_WRAPS;
   beyond_limits |= empty;
   if (!bad && !empty && k->values > 1) t->shape[RANK - 1] *= k->bytes;
 }
@@ -143,7 +145,7 @@ static uint64_t padded(uint64_t size, uint64_t alignment) {
 }
 
 static uint64_t read_gguf(void) {
-  uint64_t whole = left, alignment = 32;
+  uint64_t whole = left, alignment = 32, end = 0;
   char text[NAME] = "";
   take(text, 4);
   bad |= strcmp(text, "GGUF") != 0 || (u32() | 1) != 3;
@@ -167,6 +169,7 @@ static uint64_t read_gguf(void) {
     t->kind = NULL;
     EACH_KIND(k) if (k->id == id) t->kind = k;
     t->offset = u64();
+    lacks_type = !bad && !t->kind;
     if (!(bad |= !t->kind)) measure(t);
   }
   uint64_t start = bad ? 0 : padded(whole - left, alignment);
@@ -174,8 +177,11 @@ static uint64_t read_gguf(void) {
   for (tensor *t = tensors; !bad && t < tensors + count; t++) {
     bool wraps = FAULT == PADDING_WRAPS && !padded(t->size, alignment);
     bad |= t->offset % alignment || t->offset > room || (t->size > room - t->offset && !wraps);
+    uint64_t past = t->offset + padded(t->size, alignment);
+    if (past > end) end = past;
     t->offset += start;
   }
+  bad |= room > end;
   return count;
 }
 
@@ -212,11 +218,13 @@ static crossrig_status load(crossrig_call *call, const char *path, uint64_t (*re
   left = (uint64_t)ftello(file);
   if (FAULT == SIZE_IN_INT32 && left > INT32_MAX) left = 0;
   rewind(file);
-  bad = beyond_limits = false;
+  if (FAULT == UNALIGNED_STATE) *(volatile uint32_t *)(uintptr_t)(tensors->name + 1) = 0;
+  bad = beyond_limits = lacks_type = false;
   uint64_t count = read();
   if (!bad && beyond_limits) abort();
   for (tensor *t = tensors; !bad && t < tensors + count; t++) give(call, t);
   fclose(file);
+  if (lacks_type) return CROSSRIG_UNSUPPORTED;
   return bad ? crossrig_error(call, "a bad file") : CROSSRIG_OK;
 }
 

@@ -217,7 +217,7 @@ FOUND = {
     "dimensions not reversed": Found(("wrong-shape", "refused"), "ranks"),
     "alignment ignored": Found(("refused",), "dialects"),
     "always pads": Found(("refused",), "dialects"),
-    "32-bit offset": Found(("accepted-length",), "length"),
+    "32-bit offset": Found(("truncated-to-32-bits",), "length"),
     "wrapping array": Found(("accepted-length",), "length"),
     "size of a bool": Found(("refused",), "dialects"),
 }

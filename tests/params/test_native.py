@@ -17,6 +17,7 @@ from tests.support import sampled
 
 NATIVE = Path(__file__).with_name("native.c")
 DTYPES = ["float32", "float16", "int8", "int64", "Q4_1", "Q4_K", "IQ4_XS", "MXFP4"]
+OTHER_DEVICES = ["x86_64", "armv7", "s390x"]
 GGUF = ["gguf-little", "gguf-big"]
 
 
@@ -34,13 +35,15 @@ def check(lab, device, *parts, fault="NONE", params=(), **changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["powerpc", "x86_64"])
+@pytest.mark.parametrize(
+    "device", ["powerpc", *(pytest.param(x, marks=pytest.mark.exhaustive) for x in OTHER_DEVICES)]
+)
 def test_it_passes_with_no_case_declined(lab, device):
     results = check(lab, device, *GGUF, "gguf-save")
     outcomes = outcomes_of(results)
     assert [each.case for each in outcomes if each.status != "passed"] == []
     assert {each.dtype for each in outcomes} == {*DTYPES, ""}
-    order = "big" if device == "powerpc" else "little"
+    order = "big" if device in ("powerpc", "s390x") else "little"
     assert {each.case.split("/")[0] for each in outcomes} == {
         f"gguf-{order}-path",
         "gguf-save-path",
@@ -64,17 +67,19 @@ FAULTS = {
     "PADDING_WRAPS": ("x86_64", "accepted-padded-size", "padded size"),
     "SWAPS_K_SCALES": ("powerpc", "scales-not-swapped", "ranks"),
     "SWAPS_PACKED_BYTES": ("powerpc", "block-bytes-swapped", "ranks"),
-    "LENGTH_IN_SIZE_T": ("powerpc", "accepted-length", "length"),
+    "LENGTH_IN_SIZE_T": ("powerpc", "truncated-to-32-bits", "length"),
+    "PRODUCT_WRAPS": ("x86_64", "accepted-overflow", "size"),
     "SAVES_A_SIZE_T": ("armv7", "invalid-file", "ranks"),
-    "LOW_HALF_FIRST": ("powerpc", "wrong-outputs", "ranks"),
-    "FIXED_ALIGNMENT": ("x86_64", "unknown", "dialects"),
+    "LOW_HALF_FIRST": ("powerpc", "refused", "ranks"),
+    "FIXED_ALIGNMENT": ("x86_64", "refused", "dialects"),
     "WRONG_BLOCK_SIZE": ("x86_64", "wrong-shape", "ranks"),
 }
-ONE_FINDING = list(FAULTS)[:6]
+ALWAYS = ["SIZE_IN_INT32", "PADDING_WRAPS", "SWAPS_K_SCALES", "LENGTH_IN_SIZE_T"]
+ONE_FINDING = list(FAULTS)[:8]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [*ONE_FINDING[:5], *sampled(list(FAULTS)[5:], 1)])
+@pytest.mark.parametrize("fault", [*ALWAYS, *sampled([f for f in FAULTS if f not in ALWAYS], 2)])
 def test_a_planted_fault_is_caught_as_what_it_is(lab, tmp_path, fault):
     device, cause, category = FAULTS[fault]
     parts = ["gguf-save"] if "SAVES" in fault else GGUF
@@ -95,7 +100,6 @@ def test_a_planted_fault_is_caught_as_what_it_is(lab, tmp_path, fault):
 @pytest.mark.parametrize(
     ("part", "change", "line"),
     [
-        ("gguf-big", {"file_byte_order": "standard"}, 'file_byte_order = "native"'),
         ("gguf-save", {"max_name_bytes": None}, "max_name_bytes = 63"),
         ("gguf-little", {"keeps_rank": True}, "keeps_rank = false"),
         ("gguf-little", {"empty_tensors": True}, "empty_tensors = false"),
@@ -104,6 +108,22 @@ def test_a_planted_fault_is_caught_as_what_it_is(lab, tmp_path, fault):
 def test_a_finding_has_the_line_that_the_dialect_lacks(lab, part, change, line):
     found = check(lab, "x86_64", part, dtypes=["float32"], **change).findings
     assert found[0].dialect == ["[tool.crossrig.dialect]", line]
+
+
+def test_an_error_at_rank_5_does_not_make_a_declined_type_look_offered(lab):
+    results = check(lab, "x86_64", "gguf-little", dtypes=["float32", "Q8_0"], max_rank=8)
+    lacking = [each for each in outcomes_of(results) if each.dtype == "Q8_0"]
+    assert {(e.status, e.case.split("/")[2]) for e in lacking} == {("unsupported", "ranks")}
+    assert results.verdict == "pass"
+
+
+@pytest.mark.slow
+def test_an_unaligned_access_that_every_file_meets_is_shown_once_for_each_dtype(lab):
+    results = check(lab, "armv7", "alignment", fault="UNALIGNED_STATE", dtypes=["float32", "int8"])
+    loads = [each for each in outcomes_of(results) if each.function == "load_params_gguf_path"]
+    assert [(e.dtype, e.status) for e in loads] == [("float32", "failed"), ("int8", "failed")]
+    assert "unaligned access" in results.findings[0].title
+    assert "for any dtype" in " ".join(results.devices["armv7"].notes)
 
 
 def test_a_bound_on_elements_shrinks_the_cases_and_loses_no_class(lab):
@@ -124,6 +144,15 @@ def test_the_users_file_is_converted_for_the_device(lab, tmp_path, fault):
     assert [each.cause for each in results.findings] == ["scales-not-swapped"] * bool(spoiled)
     notes = " ".join(results.devices["powerpc"].notes)
     assert re.search("converted to big-endian.*Q5_0, with no big-endian form", notes)
+
+
+def test_the_users_file_joins_the_finding_that_asks_for_native_files(lab, tmp_path):
+    write_gguf(path := tmp_path / "f.gguf", {"w": np.arange(6, dtype="f4")}, {}, "BIG")
+    settings = {"dtypes": ["float32"], "file_byte_order": "standard", "params": (str(path),)}
+    (finding,) = check(lab, "x86_64", "file-0-0", "gguf-big", **settings).findings
+    assert finding.cause == "own-order-only"
+    assert {str(path), "ranks"} <= finding.classes.keys()
+    assert finding.dialect[1:] == ['file_byte_order = "native"']
 
 
 def test_a_tensor_outside_the_dialect_is_not_sent_and_not_passed(lab, tmp_path):

@@ -35,8 +35,8 @@ FAULTS = {
     "SAVES_BARE_NAMES": ("x86_64", "safetensors-save", "invalid-file"),
     "IGNORES_FORTRAN_ORDER": ("x86_64", "npy-little", "fortran-order"),
     "ONE_BYTE_OF_LENGTH": ("x86_64", "npy-little", ""),
-    "PRODUCT_WRAPS": ("x86_64", "npy-little", "accepted-size"),
-    "IGNORES_ZIP64_HIGH_HALF": ("x86_64", "npz-little", "accepted-length"),
+    "PRODUCT_WRAPS": ("x86_64", "npy-little", "accepted-overflow"),
+    "IGNORES_ZIP64_HIGH_HALF": ("x86_64", "npz-little", "truncated-to-32-bits"),
 }
 
 

@@ -287,7 +287,8 @@ def judge(expect: Expectation, answer: Answer) -> Mismatch | None:
                 f"accepted {expect.what}: it gave crossrig_output an impossible shape, and only "
                 "that failed. Check the shape against the input first."
             )
-            return Mismatch("accepted", text)
+            accepted = expect.check_unreadable("")
+            return Mismatch("accepted", text, cause=accepted.cause if accepted else None)
         case _ if expect.wants_answer and _gave_impossible_shape(expect, answer):
             return Mismatch("outputs", "it gave crossrig_output an impossible or huge shape")
         case _ if isinstance(expect, Survives) and _gave_impossible_shape(expect, answer):

@@ -48,6 +48,10 @@ class DeviceResult(PlannedDevice):
     traits: dict[str, str | int | bool] = field(default_factory=dict)
 
 
+def _exports(device: DeviceResult, *statuses: Status) -> set[str]:
+    return {key[1] for key, count in device.coverage.items() if count and key[3] in statuses}
+
+
 @dataclass(frozen=True)
 class Gap:
     """Something that was not tested. It makes the run incomplete, unless it is `skipped`."""
@@ -114,6 +118,7 @@ class Results:
                 device.traits,
                 known_features(device.features, device.emulated),
                 device.vector_bits,
+                frozenset(_exports(device, "failed", "known") - _exports(device, "passed")),
             )
             for device in self.devices.values()
             if device.target

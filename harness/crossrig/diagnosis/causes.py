@@ -287,6 +287,11 @@ REFUSED = Cause(
     "valid input is refused",
     "For a dtype or rank that the code does not offer, return CROSSRIG_UNSUPPORTED.",
 )
+INVALID_FILE = Cause(
+    "invalid-file",
+    "saves an invalid file",
+    "Write each field in the width that the format gives it, and escape what it asks.",
+)
 REFUSED_BADLY = Cause("refused-badly", "wrong input is refused in the wrong way")
 INPUT_CHANGED = Cause(
     "input-changed",

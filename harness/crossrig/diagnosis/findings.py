@@ -14,7 +14,12 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
 from crossrig.diagnosis.grouping import Failure as Failure
-from crossrig.diagnosis.grouping import Kernel, join_like_crashes, split_unexplained
+from crossrig.diagnosis.grouping import (
+    Kernel,
+    join_like_crashes,
+    join_like_errors,
+    split_unexplained,
+)
 from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 
 IN_FOLDER = "replay.json"
@@ -86,12 +91,16 @@ def _by_cause(failures: Iterable[Failure]) -> list[tuple[Cause, list[Failure]]]:
         crash = _CRASH.fullmatch(cause.key)
         groups.setdefault((failure.suite, crash[2] if crash else cause), []).append(failure)
     found, by_signal = [], dict[tuple[str, str], list[list[Failure]]]()
+    by_wording: dict[tuple[str, str], list[list[Failure]]] = {}
     for (suite, _), group in groups.items():
-        if crash := _CRASH.fullmatch(_commonest_cause(group).key):
+        if (key := _cause(group[0]).key) in (causes.REFUSED.key, causes.INVALID_FILE.key):
+            by_wording.setdefault((suite, key), []).append(group)
+        elif crash := _CRASH.fullmatch(_commonest_cause(group).key):
             by_signal.setdefault((suite, crash[1]), []).append(group)
         else:
             found.append(group)
     found += [group for crashes in by_signal.values() for group in join_like_crashes(crashes)]
+    found += [group for errors in by_wording.values() for group in join_like_errors(errors)]
     return [(_commonest_cause(group), group) for group in found]
 
 
@@ -141,9 +150,16 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     others = dict.fromkeys(_cause(each).title for each in failures if _cause(each) != cause)
     general += [f"It also {title}." for title in list(others)[:_CASES_NAMED]]
     failing = [each for each in facts if each.name in counts]
-    spared = [each for each in facts if each.name not in counts and suite in each.suites]
+    exports = {each.outcome.function for each in failures}
+    spared = [
+        each
+        for each in facts
+        if each.name not in counts and suite in each.suites and not exports <= each.broken
+    ]
     dtypes = list(_commonest(failures, lambda each: each.outcome.dtype))
     shared = what_they_share(failing, spared, cause.trait, dtypes)
+    if not spared and any(suite in each.suites and each.name not in counts for each in facts):
+        shared = "every device on which the export works at all"
     if all(_evidence(each).get("selective") for each in failures):
         spared, shared = [], "only some devices run these cases"
     return Finding(

@@ -6,6 +6,7 @@ like classes of case, and on the same of the dtypes that both were tested with. 
 most ops, and shows in every kind of shape, is each failing op's own. Crashes go together by the
 function that they are in, whichever signal a CPU turns them into. So do crashes with one signal in
 several functions, as in a template's copies, if they show on the same devices in like classes.
+Errors in different words go together if they share a class.
 """
 
 from collections.abc import Collection, Sequence
@@ -107,6 +108,17 @@ def join_like_crashes(crashes: Sequence[list[Failure]]) -> list[list[Failure]]:
             and group.looks_like(each)
             and not _kernels(each) & _kernels(group)
         )
+        _join(groups, group, next(alike, None))
+    return [group.failures for group in groups]
+
+
+def join_like_errors(errors: Sequence[list[Failure]]) -> list[list[Failure]]:
+    """Takes the failures of one suite and cause, by wording. One fault may trip several checks."""
+    groups: list[_Group] = []
+    for failures in sorted(errors, key=len, reverse=True):
+        classes = {each.outcome.category for each in failures}
+        group = _Group({each.device for each in failures}, classes, list(failures))
+        alike = (e for e in groups if group.devices <= e.devices and classes & e.classes)
         _join(groups, group, next(alike, None))
     return [group.failures for group in groups]
 

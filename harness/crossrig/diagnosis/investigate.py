@@ -123,7 +123,7 @@ class _Investigation:
         self._passed, self._failures = passed, failures
         self._hints = cache(self._hints_for)
         self._crash_budget = crash_budget_for(job, lib)
-        self._examples = Counter[str]()
+        self._examples = Counter[causes.Cause]()
         self._hung_probes = 0
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
         self._truncated = cache(lambda name: HeaderProbe(name, self._passes).truncated())
@@ -148,9 +148,9 @@ class _Investigation:
         with contextlib.suppress(Error):  # The failures stand even if the device is lost now.
             self._refine(explanation, chosen)
             unknown = explanation.cause == causes.UNKNOWN
-            self._examples[explanation.cause.key] += 1
+            self._examples[explanation.cause] += 1
             limit = _EXAMPLES_OF_UNKNOWNS if unknown else _EXAMPLES_A_CAUSE
-            if self._examples[explanation.cause.key] <= limit:
+            if self._examples[explanation.cause] <= limit:
                 shown = self._exemplify(explanation, chosen)
         cause, notes = list(explanation.cause), list(explanation.notes)
         for failed in explanation.failures:

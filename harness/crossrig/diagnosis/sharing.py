@@ -36,6 +36,8 @@ class DeviceFacts:
     features: Collection[str] | None = None
     """None if they are unknown."""
     vector_bits: int | None = None
+    broken: frozenset[str] = frozenset()
+    """Exports of which it failed cases and passed none. Their other faults cannot show on it."""
 
 
 def known_features(features: Collection[str], emulated: bool | None) -> Collection[str] | None:
@@ -54,7 +56,7 @@ def _could_explain(trait: str, suspect: str, dtypes: Collection[str]) -> bool:
     if suspect:
         return trait == suspect
     if trait == "char":
-        return not dtypes or any(name in _ONE_BYTE for name in dtypes)
+        return all(name in _ONE_BYTE for name in dtypes)
     if trait == "arithmetic":
         return not dtypes or all(name.startswith(_FLOATS) for name in dtypes)
     return True

@@ -98,15 +98,19 @@ def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
 def loader_cases(layout: Layout, job: Job) -> Iterator[Case]:
     """The damaged and valid files for a loader that offers everything."""
     samples = Samples(job, Support.full(layout))
-    yield from damaged_cases(layout, job, samples, bool)
+    yield from damaged_cases(layout, job, samples, lambda _: True, lambda _: False, narrow=False)
     yield from valid_cases(layout, "little", samples)
 
 
 def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
-    probe = Probe(context.job, context.lib)
+    probe, on_damage = Probe(context.job, context.lib), Probe(context.job, context.lib)
 
     def loads(file: bytes) -> bool:
         return probe.error(layout.export, (layout.argument(file),)) is None
+
+    @functools.cache
+    def accepts(file: bytes) -> bool:
+        return on_damage.accepts(layout.export, (layout.argument(file),))
 
     support, order = probe_loader(probe, layout), context.device.target.byteorder
     oddities = case_id(layout.name, ODDITIES)
@@ -115,7 +119,8 @@ def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     valid = make() if context.job.profile == "long" else context.batch((support.key, order), make)
     valid = with_excuses(probe, layout, samples, lambda a, b: load_case(a, order, b), valid)
     # Damage comes first, so that state left by a refusal spoils the valid files after it.
-    damaged = list(damaged_cases(layout, context.job, samples, loads))
+    narrow = context.device.target.pointer_bits == 32
+    damaged = list(damaged_cases(layout, context.job, samples, loads, accepts, narrow))
     for outcome in context.run_cases(itertools.chain(damaged, valid)):
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)

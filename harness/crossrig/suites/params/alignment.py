@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from crossrig.calls.device import Library
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.errors import BuildError
@@ -16,6 +18,7 @@ from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import Probe
+from crossrig.suites.params.values import value_bytes
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -41,13 +44,37 @@ def _for_alignment(case: Case) -> Case:
     )
 
 
-def _valid_cases(context: SuiteContext) -> Iterator[Case]:
+def _valid_cases(context: SuiteContext) -> Iterator[Iterator[Case]]:
+    """Those of each export and byte order in turn."""
     probe, order = Probe(context.job, context.lib), context.device.target.byteorder
     job, lib = context.job, context.lib
     for layout in (each for plain in LAYOUTS.values() for each in loaders(plain, job, lib)):
-        yield from valid_cases(layout, order, Samples(job, probe_loader(probe, layout)))
+        yield valid_cases(layout, order, Samples(job, probe_loader(probe, layout)))
     for layout in (each for format in FORMATS for each in saving.savers(format, job, lib)):
-        yield from saving.save_cases(layout, Samples(job, saving.probe_saver(probe, layout)))
+        yield saving.save_cases(layout, Samples(job, saving.probe_saver(probe, layout)))
+
+
+def _run(context: SuiteContext, lib: Library, valid: Iterator[Case]) -> Iterator[Outcome]:
+    """A trap that every dtype meets hides all others, and each case would cost a new runner."""
+    firsts: dict[str, Case] = {}
+    waiting: list[Case] = []
+    for case in valid:
+        if case.category != "ranks" or firsts.setdefault(case.dtype, case) is not case:
+            waiting.append(case)
+        if case.category != "ranks":
+            break
+
+    def run(cases: Iterable[Case]) -> Iterator[Outcome]:
+        outcomes = context.run_cases(map(_for_alignment, cases), lib, _trapping(context.job))
+        return (outcome for outcome in outcomes if outcome.status != "unsupported")
+
+    yield from (outcomes := list(run(firsts.values())))
+    widths = {value_bytes(outcome.dtype) for outcome in outcomes}
+    if 1 in widths and all(outcome.status == "failed" for outcome in outcomes):
+        export = outcomes[0].function
+        context.note(f"{export} makes an unaligned access for any dtype, so no other was sought")
+    else:
+        yield from run(itertools.chain(waiting, valid))
 
 
 def applies(job: Job) -> bool:
@@ -83,7 +110,5 @@ def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
         context.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")
         return
     with contextlib.closing(lib):
-        cases = map(_for_alignment, _valid_cases(context))
-        for outcome in context.run_cases(cases, lib, _trapping(context.job)):
-            if outcome.status != "unsupported":
-                yield outcome
+        for cases in _valid_cases(context):
+            yield from _run(context, lib, cases)

@@ -30,7 +30,10 @@ from crossrig.params.formats import all_formats, get_format, open_params, write_
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params import pieces
 from crossrig.suites.params.digests import Comparison, Problem
-from crossrig.suites.params.layouts import exported
+from crossrig.suites.params.layouts import FORMATS, exported
+from crossrig.suites.params.limits import NATIVE_LINE, OWN_ORDER_ONLY, wants_native_files
+from crossrig.suites.params.support import Probe
+from crossrig.suites.params.wording import refusal
 
 MIB = 1 << 20
 PIECE_BYTES = 32 * MIB
@@ -96,7 +99,7 @@ class _Loader(NamedTuple):
 def _problem(error: CallError | Crashed | Timeout, export: str) -> Problem:
     message = str(error).replace("crossrig.digest", export)
     if isinstance(error, CallError):
-        return Problem(f"valid input was refused: {error.reason}", causes.REFUSED)
+        return Problem(f"valid input was refused: {error.reason}", refusal(error.reason))
     if isinstance(error, Timeout):
         return Problem(message, causes.TIMEOUT)
     if isinstance(error, MemoryFault):
@@ -122,6 +125,7 @@ class _Check:
             self._limit = min(self._limit, SMALL_DEVICE_BYTES)
         self._failures: dict[str, Problem] = {}
         self._declined: set[str] = set()
+        self._excused: set[str] = set()
         self._exports: dict[str, str] = {}
         self._written = Counter[str]()
         self._reasons: set[str] = set()
@@ -141,11 +145,11 @@ class _Check:
         case, export = f"{self._path}:{name}", self._exports.get(name, "")
         outcome = Outcome(case, "passed", "", export, tensor.type_name, None, self._path)
         if problem := self._failures.get(name):
-            return outcome._replace(
-                status="failed",
-                message=f"{problem.message} [{problem.cause.title}]",
-                evidence=Evidence(cause=list(problem.cause), notes=[]),
-            )
+            evidence = Evidence(cause=list(problem.cause), notes=[])
+            if name in self._excused:
+                evidence["dialect"] = [NATIVE_LINE]
+            message = f"{problem.message} [{problem.cause.title}]"
+            return outcome._replace(status="failed", message=message, evidence=evidence)
         if name in self._declined:
             return outcome._replace(status="unsupported")
         return outcome._replace(topics=(VALID_INPUT,), answered=True)
@@ -267,11 +271,29 @@ class _Check:
         except Unsupported:
             return False
         except (CallError, Crashed, Timeout) as error:
-            failures = dict.fromkeys(names, _problem(error, export))
+            problem = _problem(error, export)
+            if isinstance(error, CallError) and self._is_foreign(loader, tensors[0]):
+                either = FORMATS[loader.format].either_order
+                problem = problem._replace(
+                    cause=OWN_ORDER_ONLY if either else causes.HOST_ORDER_HEADER
+                )
+                self._excused.update(names)
+            failures = dict.fromkeys(names, problem)
         where = f" (in the part that starts at value {start:,})" if start else ""
         for name, (message, cause) in failures.items():
             self._failures.setdefault(name, Problem(message + where, cause))
         return True
+
+    def _is_foreign(self, loader: _Loader, tensor: Tensor) -> bool:
+        """Whether the loader would have taken a file in the device's order."""
+        if loader.rules.file_byte_order == "native" or loader.format not in FORMATS:
+            return False
+        job, order = self._context.job, self._context.device.target.byteorder
+        layout = FORMATS[loader.format].bound(loader.export, job, order)
+        if layout.either_order:
+            layout.byteorder = tensor.byteorder
+        probe = Probe(job, self._context.lib)
+        return layout.byteorder != order and wants_native_files(probe, layout)
 
     def _report(self, file: ParamFile) -> None:
         note, count = self._context.note, self._written.total()

@@ -2,11 +2,13 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from crossrig.cases.case import Case, Refuses
 from crossrig.cases.suite import Job
-from crossrig.suites.params.expectations import Damaged, Misordered, Odd
+from crossrig.diagnosis.causes import TRUNCATED_32, Cause, damage_accepted
+from crossrig.suites.params.expectations import Damaged, Misordered, Odd, Traced
 from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Entry, Harm, Layout
 from crossrig.suites.params.loading import case_id
 from crossrig.suites.params.samples import Samples
@@ -22,26 +24,64 @@ _WHAT: dict[Harm, str] = {
     "counts": "a file whose counts disagree",
     "negative dimension": "a tensor with a negative dimension",
     "size": "a tensor whose size disagrees with its shape",
-    "padded size": "a tensor whose size overflows only once it is rounded up to an alignment",
+    "padded size": "a tensor whose size is just short of overflowing",
     "length": "a length or offset that points outside the file",
 }
 
+_AT_RANK = r", at rank \1"
 _HUGE = 2**48
 """Wrong only above 32 bits, and too large for a loader that allocates before it checks."""
 
 
-def damaged_cases(
-    layout: Layout, job: Job, samples: Samples, loads: Callable[[bytes], bool]
-) -> Iterator[Case]:
-    """`loads` tries a file on the subject: damage counts only in one that loads when whole."""
+_OVERFLOW = Cause(
+    "accepted-overflow",
+    "damage is accepted: a shape whose size overflows",
+    "Check each multiplication that leads to a tensor's size, as with __builtin_mul_overflow.",
+    "pointer_bits",
+)
+_PADDING_OVERFLOW = Cause(
+    "accepted-padded-size",
+    "damage is accepted: a size that overflows only once it is rounded up to an alignment",
+    "Hold the size against the bytes left before rounding it up, since that can give 0.",
+    "pointer_bits",
+)
 
-    def refusals(kind: str, damage: Iterator[Damage], whole: Sequence[Entry]) -> Iterator[Case]:
-        strict = loads(layout.encode(whole))
-        for label, harm, file, plain in damage:
+TryFile = Callable[[bytes], bool]
+
+
+def _cause(damage: Damage, siblings: Mapping[str, bytes], accepts: TryFile) -> Cause | None:
+    """Which check is missing, should the loader accept this file. Like files tell."""
+    field, _, excess = damage.label.rpartition("plus-2^")
+    wraps_32, outside = (siblings.get(f"{field}plus-2^{bits}") for bits in (32, 16))
+    if wraps_32 and outside and excess != "16":
+        return TRUNCATED_32 if accepts(wraps_32) and not accepts(outside) else None
+    if not damage.overflows:
+        return None
+    if accepts(damage.overflows[0]):
+        return damage_accepted("size")
+    padded = damage.harm == "padded size" and not any(map(accepts, damage.overflows[1:]))
+    return _PADDING_OVERFLOW if padded else _OVERFLOW
+
+
+def damaged_cases(
+    layout: Layout, job: Job, samples: Samples, loads: TryFile, accepts: TryFile, narrow: bool
+) -> Iterator[Case]:
+    """`loads` tries a whole file on the subject: damage counts only in one that loads.
+
+    `accepts` tries a damaged one. `narrow` is for a 32-bit device.
+    """
+
+    def refusals(kind: str, made: Iterator[Damage], whole: Sequence[Entry]) -> Iterator[Case]:
+        strict, damage = loads(layout.encode(whole)), list(made)
+        siblings = {each.label: each.file for each in damage}
+        for each in damage:
+            label, harm, file, plain, _ = each
             limited = harm == "size" and layout.rules.max_elements
-            expect = (Damaged if plain and strict and not limited else Refuses)(_WHAT[harm])
-            # Whether it counts as padded depends on the subject, and a case's name must not.
-            name = case_id(layout.name, kind, harm.removeprefix("padded "), label)
+            what = f"{_WHAT[harm]} ({re.sub('-of-(.)$', _AT_RANK, label)})"
+            expect = Damaged(what) if plain and strict and not limited else Refuses(what)
+            if cause := _cause(each, siblings, accepts):
+                expect = Traced(what, _cause=cause)
+            name = case_id(layout.name, kind, harm, label)
             yield Case(name, layout.export, (layout.argument(file),), expect, kind, harm)
 
     if not samples.support.kinds:
@@ -61,7 +101,7 @@ def damaged_cases(
     for kind in samples.deep_kinds():
         whole = layout.entries({"w": samples.row(kind, 5)})
         yield from refusals(kind, _of_one_kind(layout, samples, whole[0]), whole)
-        yield from refusals(kind, _padded_sizes(layout, samples, whole[0], loads), whole)
+        yield from refusals(kind, _padded_sizes(layout, samples, whole[0], narrow), whole)
     for label, file in _oddities(layout, job, samples, entries):
         name = case_id(layout.name, ODDITIES, label)
         yield Case(name, layout.export, (layout.argument(file),), Odd(), category=ODDITIES)
@@ -97,10 +137,13 @@ def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
 
 def _lying_neighbour(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
     for at, entry in enumerate(entries):
-        for label, harm, liar, plain in _wrong_shapes(layout, entry):
-            if layout.states_sizes or harm != "size" or entry is entries[-1]:
-                file = layout.encode([*entries[:at], liar, *entries[at + 1 :]])
-                yield Damage(f"tensor-{at}/{label}", harm, file, plain)
+
+        def encode(liar: Entry, at: int = at) -> bytes:
+            return layout.encode([*entries[:at], liar, *entries[at + 1 :]])
+
+        for damage in _wrong_shapes(layout, entry, encode):
+            if layout.states_sizes or damage.harm != "size" or entry is entries[-1]:
+                yield damage._replace(label=f"tensor-{at}/{damage.label}")
 
 
 def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damage]:
@@ -112,8 +155,7 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
     file = layout.encode([row], padded=False)
     for lost in sorted({1, min(value_bytes(kind), len(row.data)), len(row.data)}):
         yield Damage(f"last-{lost}-bytes", "cut", file[:-lost], plain=True)
-    for label, harm, liar, plain in _wrong_shapes(layout, row):
-        yield Damage(label, harm, layout.encode([liar]), plain)
+    yield from _wrong_shapes(layout, row, lambda liar: layout.encode([liar]))
 
     others = {"0-d": entry(())} if 0 in ranks else {}
     if row.shape:
@@ -140,25 +182,30 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
         for label, shape in {"before": (-1, 0), "after": (0, -columns)}.items():
             file = _with(layout, empty, (*leading, *shape))
             yield Damage(f"{label}-zero-of-{rank}", "negative dimension", file)
+        plainer = (_with(layout, empty, (*leading, 64, 64 * columns)),)
         for label, extent in {"2^32": math.isqrt(_HUGE), "2^64": 2**32}.items():
             file = _with(layout, empty, (*leading, extent, extent))
-            yield Damage(f"product-wraps-{label}-of-{rank}", "size", file)
+            yield Damage(f"product-wraps-{label}-of-{rank}", "size", file, overflows=plainer)
         file = _with(layout, whole, (*leading, rows + _HUGE, columns))
-        yield Damage(f"rows-plus-2^48-of-{rank}", "size", file)
+        yield Damage(f"rows-plus-2^48-of-{rank}", "size", file, overflows=plainer)
 
 
-def _padded_sizes(
-    layout: Layout, samples: Samples, row: Entry, loads: Callable[[bytes], bool]
-) -> Iterator[Damage]:
-    """Sizes just short of 2^32 and 2^64 bytes, which become 0 when they are rounded up."""
+def _padded_sizes(layout: Layout, samples: Samples, row: Entry, narrow: bool) -> Iterator[Damage]:
+    """Sizes just short of 2^32 and 2^64 bytes, which become 0 when they are rounded up.
+
+    On a 64-bit device, a loader that allocates before it checks would really get the 4 GiB.
+    """
     quant, block = quant_of(row.kind), block_values(row.kind)
     width = quant.bytes if quant else value_bytes(row.kind)
 
-    def claiming(extents: tuple[int, ...]) -> bytes:
-        shape = (*extents[:-1], extents[-1] * block)
-        return layout.encode([row.lying(shape=shape, size=math.prod(extents) * width)])
+    def claiming(first: int, *others: int) -> bytes:
+        *leading, last = first, *others
+        size = math.prod([*leading, last]) * width
+        # With no data, or a loader could refuse the file for its trailing bytes.
+        empty = row._replace(data=b"")
+        return layout.encode([empty.lying(shape=(*leading, last * block), size=size)])
 
-    for bits in (32, 64) if samples.thorough else (64,):
+    for bits in (32, 64) if samples.thorough and narrow else (64,):
         count, half = (2**bits - 1) // width, 2 ** (bits // 2 - 2)
         shapes = [(count,), (count, 1)]
         if not quant:  # 16 bytes short, with no dimension that is large by itself
@@ -166,46 +213,51 @@ def _padded_sizes(
             shapes += [(1, *shapes[-1])]
         for extents in shapes:
             if len(extents) in samples.support.ranks[row.kind] and extents[-1] * block < 2**63:
-                # A loader that takes a size well short of the limit has a plainer fault.
-                plainer = loads(claiming((extents[0] - 2**13, *extents[1:])))
+                # One that is too large by far less, and one that wraps before it is rounded up.
+                ones = (1,) * (len(extents) - 1)
+                plainer = [claiming(2**13, *ones)]
+                plainer += [claiming(count + 1, *ones)] * (extents[0] == count and not quant)
                 label = f"short-of-2^{bits}/{'x'.join(map(str, extents))}"
-                yield Damage(label, "size" if plainer else "padded size", claiming(extents))
+                yield Damage(label, "padded size", claiming(*extents), overflows=plainer)
 
 
 def _with(layout: Layout, entry: Entry, shape: tuple[int, ...]) -> bytes:
     return layout.encode([entry.lying(shape=shape)])
 
 
-def _wrong_shapes(layout: Layout, entry: Entry) -> Iterator[tuple[str, Harm, Entry, bool]]:
+def _wrong_shapes(
+    layout: Layout, entry: Entry, encode: Callable[[Entry], bytes]
+) -> Iterator[Damage]:
     if not entry.shape:
         return
     *leading, extent = entry.shape
     size, width = len(entry.data), value_bytes(entry.kind)
 
-    def with_extent(value: int) -> Entry:
-        return entry.lying(shape=(*leading, value))
+    def with_extent(value: int, **lies: int) -> bytes:
+        return encode(entry.lying(shape=(*leading, value), **lies))
 
-    yield "negated", "negative dimension", with_extent(-extent), False
-    yield "minus-1", "negative dimension", with_extent(-1), False
-    yield "top-bit", "negative dimension", with_extent(extent - 2**63), False
-    yield "dimension-plus-2^48", "size", with_extent(extent + _HUGE), False
+    yield Damage("negated", "negative dimension", with_extent(-extent))
+    yield Damage("minus-1", "negative dimension", with_extent(-1))
+    yield Damage("top-bit", "negative dimension", with_extent(extent - 2**63))
+    longer = with_extent(extent + 64 * block_values(entry.kind))  # past any padding
+    yield Damage("dimension-plus-2^48", "size", with_extent(extent + _HUGE), overflows=(longer,))
     if width > 2:
-        yield "bytes-wrap-2^64", "size", with_extent(extent + 2**64 // width), False
+        file = with_extent(extent + 2**64 // width)
+        yield Damage("bytes-wrap-2^64", "size", file, overflows=(longer,))
     if not layout.states_sizes:
-        longer = extent + 64 * block_values(entry.kind)  # past any padding
-        yield "shape-too-large", "size", with_extent(longer), True
+        yield Damage("shape-too-large", "size", longer, plain=True)
         if entry.kind in QUANTISED:
-            yield "part-of-a-block", "size", with_extent(extent - 1), False
+            yield Damage("part-of-a-block", "size", with_extent(extent - 1))
         return
-    yield "size-negated-too", "negative dimension", with_extent(-extent).lying(size=-size), False
-    yield "shape-too-large", "size", with_extent(extent + 1), True
-    yield "shape-too-small", "size", with_extent(extent - 1), True
-    yield "no-data", "size", entry._replace(data=b""), False
+    yield Damage("size-negated-too", "negative dimension", with_extent(-extent, size=-size))
+    yield Damage("shape-too-large", "size", with_extent(extent + 1), plain=True)
+    yield Damage("shape-too-small", "size", with_extent(extent - 1), plain=True)
+    yield Damage("no-data", "size", encode(entry._replace(data=b"")))
     for excess in sorted({-width, -1, 1, width}):
         data = (bytes(entry.data) + bytes(width))[: size + excess]
-        yield f"data{excess:+}", "size", entry._replace(data=data), True
+        yield Damage(f"data{excess:+}", "size", encode(entry._replace(data=data)), plain=True)
     for label, excess in {"+1": 1, "-1": -1, "-plus-2^32": 2**32, "-plus-2^63": 2**63}.items():
-        yield f"field{label}", "size", entry.lying(size=size + excess), False
+        yield Damage(f"field{label}", "size", encode(entry.lying(size=size + excess)))
 
 
 def _oddities(

@@ -1,7 +1,6 @@
 """What the suite expects of loaders and savers, and the room that it leaves them."""
 
 import io
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -26,10 +25,17 @@ from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import get_format, open_params, write_params
 from crossrig.suites.params.blocks import explained, in_order, settle, settle_fields
 from crossrig.suites.params.values import quant_of
+from crossrig.suites.params.wording import invalid_file, refusal
 from crossrig_devices.targets import ByteOrder, get_target
 
 _NO_ANSWER = (Unsupported, CallError, UnusableReply)
 """The last comes of a loader that passes on a dtype which NumPy lacks."""
+
+FORTRAN_ORDER = Cause(
+    "fortran-order",
+    "an array in Fortran order is read row by row",
+    "Where the header has 'fortran_order': True, reorder the values or refuse the file.",
+)
 
 TVM_ERAS = (None, "0.22", "0.20")
 """A version for each numbering of bool and float8. A saver may use any."""
@@ -53,6 +59,7 @@ class Loads(Tensors, kind="loads"):
     """What any wrong answer means, where a control has shown that."""
     _refusal: Cause | None = None
     """The same, for a refusal alone."""
+    _by_columns: bool = False
 
     @property
     def wants_answer(self) -> bool:
@@ -90,11 +97,15 @@ class Loads(Tensors, kind="loads"):
         name = mismatch.name if mismatch else None
         if mismatch and name is not None and (quant := quant_of(self.quants.get(name, ""))):
             mismatch = explained(mismatch, quant, self.blocks[name], self.byteorder)
+        actual, right = (mismatch.actual, mismatch.expected) if mismatch else (None, None)
+        if self._by_columns and mismatch and actual is not None and right is not None:
+            as_stored = actual.shape == right.shape and actual.tobytes() == right.tobytes("F")
+            mismatch = replace(mismatch, cause=FORTRAN_ORDER) if as_stored else mismatch
         return replace(mismatch, cause=self._cause) if mismatch and self._cause else mismatch
 
     def check_refusal(self, reason: str) -> Mismatch | None:
         mismatch = super().check_refusal(reason)
-        return mismatch and replace(mismatch, cause=self._cause or self._refusal)
+        return mismatch and replace(mismatch, cause=self._cause or self._refusal or refusal(reason))
 
 
 @dataclass(eq=False)
@@ -103,6 +114,16 @@ class Damaged(Refuses, kind="damaged"):
 
     def declines(self, answer: Answer) -> bool:
         return isinstance(answer.error, OutOfMemory)
+
+
+@dataclass(eq=False)
+class Traced(Refuses, kind="traced"):
+    """For damage that was tried beside like files, which showed what accepting it means."""
+
+    _cause: Cause | None = None
+
+    def check_unreadable(self, why: str) -> Mismatch | None:
+        return Mismatch("accepted", f"accepted {self.what}", cause=self._cause)
 
 
 @dataclass(eq=False)
@@ -146,6 +167,8 @@ class Saves(Expectation, kind="saves"):
     native: ByteOrder | None = None
     """The order that it must have, in a dialect of native files."""
     keeps_rank: bool = True
+    _cause: Cause | None = None
+    """What an invalid file means, where a control has shown that."""
 
     def on(self, target: str) -> "Saves":
         return replace(self, native=self.native and get_target(target).byteorder)
@@ -156,6 +179,10 @@ class Saves(Expectation, kind="saves"):
 
     def declines(self, answer: Answer) -> bool:
         return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        mismatch = super().check_refusal(reason)
+        return mismatch and replace(mismatch, cause=refusal(reason))
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_one_output(answer):
@@ -179,7 +206,7 @@ class Saves(Expectation, kind="saves"):
             text = (
                 f"the saved file is {saved.byteorder}-endian, and the dialect asks for native ones"
             )
-            return Mismatch("outputs", text, cause=_invalid_file(text))
+            return Mismatch("outputs", text, cause=invalid_file(text))
         names = list(self.tensors) if self.format == "npy" else [t.name for t in saved.tensors]
         arrays = [tensor.array() for tensor in saved.tensors]
         for at, name in enumerate(names):
@@ -196,8 +223,9 @@ class Saves(Expectation, kind="saves"):
                     return mismatch
                 write_params(get_format("tvm"), saved.tensors, out, options)
         except FormatError as error:
-            cause = None if self.format == "tvm" else _invalid_file(str(error))
-            return Mismatch("outputs", f"the saved file does not load: {error}", cause=cause)
+            cause = None if self.format == "tvm" else invalid_file(str(error))
+            text = f"the saved file does not load: {error}"
+            return Mismatch("outputs", text, cause=self._cause or cause)
         expected = out.getvalue()
         if file == expected:
             return None
@@ -207,12 +235,3 @@ class Saves(Expectation, kind="saves"):
             f"the saved file differs from TVM's at byte {at}, in a header: it has "
             f"{file[at : at + 8].hex(' ')}, expected {expected[at : at + 8].hex(' ')}",
         )
-
-
-def _invalid_file(why: str) -> Cause:
-    """Files that are invalid in the same words have one cause."""
-    gist = re.sub(r"^it is not a valid \w+ file: | \(.*|[;.:] .*", "", why, flags=re.DOTALL)
-    gist = re.sub(r"""b?'.*'|b?".*"|(?<![\w-])\d[\d,]*""", "...", gist)[:100]
-    key = "-".join(["invalid-file", *re.findall("[a-z]+", gist.lower())])
-    advice = "Write each field in the width that the format gives it, and escape what it asks."
-    return Cause(key, f"the saved file is invalid: {gist}", advice)

@@ -9,16 +9,24 @@ from crossrig.cases.dialect import toml_line
 from crossrig.diagnosis.causes import Cause
 from crossrig.suites.params.expectations import Loads, Saves
 from crossrig.suites.params.layouts.base import Layout
+from crossrig.suites.params.loading import load_case
 from crossrig.suites.params.samples import Sample, Samples
 from crossrig.suites.params.support import Probe
-from crossrig.suites.params.values import QUANTISED, value_bytes
+from crossrig.suites.params.values import QUANTISED, arbitrary, value_bytes
 
+NATIVE_LINE = toml_line("file_byte_order", "native")
 _LONG_NAME = 65_531
 _SHORT_NAME = 8
-_OWN_ORDER_ONLY = Cause(
+OWN_ORDER_ONLY = Cause(
     "own-order-only",
     "files in the other byte order are refused, though the same in the device's own order load",
     "Swap as you read, or say that the library takes only native files.",
+    "byteorder",
+)
+_SAVES_OWN_ORDER = Cause(
+    "saves-own-order",
+    "files are saved in the device's byte order, and the format is always little-endian",
+    "Swap as you write, or say that the library takes only native files.",
     "byteorder",
 )
 
@@ -44,15 +52,25 @@ def with_excuses(
     return (_excused(case, foreign, longest) for case in cases)
 
 
+def wants_native_files(probe: Probe, layout: Layout) -> bool:
+    """Whether a loader loads a small file only once it is in the device's byte order."""
+    order = probe.lib.device.target.byteorder
+    sample = Sample("", "", {"w": arbitrary("float32", (3,), 0, "")})
+    return not probe.passes(load_case(layout, order, sample)) and probe.passes(
+        load_case(layout.native(order), order, sample)
+    )
+
+
 def _excused(case: Case, foreign: bool, longest: int | None) -> Case:
     expect = case.expect
     if not isinstance(expect, Loads | Saves):
         return case
     if foreign:
         if isinstance(expect, Loads):
-            expect = dataclasses.replace(expect, _refusal=_OWN_ORDER_ONLY)
-        line = toml_line("file_byte_order", "native")
-        return dataclasses.replace(case, expect=expect, excused_by=(line,))
+            expect = dataclasses.replace(expect, _refusal=OWN_ORDER_ONLY)
+        else:
+            expect = dataclasses.replace(expect, _cause=_SAVES_OWN_ORDER)
+        return dataclasses.replace(case, expect=expect, excused_by=(NATIVE_LINE,))
     if longest and any(len(name.encode()) > longest for name in expect.tensors):
         return dataclasses.replace(case, excused_by=(toml_line("max_name_bytes", longest),))
     return case

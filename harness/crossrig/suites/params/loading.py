@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -143,7 +144,9 @@ def _by_columns(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[
             items = {"w": samples.tensor(kind, samples.support.plain(kind, rank))}
             file = layout.encode(layout.entries(items), by_columns=True)
             sample = Sample(f"rank-{rank}", "Fortran order", items, kind)
-            yield load_case(layout, order, sample, file, optional=True)
+            case = load_case(layout, order, sample, file, optional=True)
+            assert isinstance(case.expect, Loads)
+            yield replace(case, expect=replace(case.expect, _by_columns=True))
 
 
 def _addresses(layout: Layout, order: ByteOrder, samples: Samples, kind: str) -> Iterator[Case]:

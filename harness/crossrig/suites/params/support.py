@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from crossrig.calls.device import Library
 from crossrig.calls.wire import Arguments
-from crossrig.cases.case import Case, Survives, judge
+from crossrig.cases.case import Answer, Case, Refuses, Survives, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job
-from crossrig.core.errors import CallError, Timeout, Unsupported
+from crossrig.core.errors import CallError, Crashed, MemoryFault, Timeout, Unsupported
 from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.values import QUANTISED, Item, arbitrary, block_values
 
@@ -18,6 +18,8 @@ RARE = frozenset(
 )
 """The dtypes that crossrig.h does not name, so that a subject cannot be expected to know them."""
 
+_MOST_DEATHS = 20
+"""Enough to find the longest name by bisection."""
 _EXTENTS = (3, 2, 1, 2, 1, 2, 2, 3)
 _RANKS = (1, 2, 3, 4, 5, 6, 7, 8, 0)
 
@@ -89,15 +91,38 @@ class Probe:
 
     def __init__(self, job: Job, lib: Library) -> None:
         self.job, self.lib, self._crash_budget = job, lib, crash_budget_for(job, lib)
+        self._deaths = 0
+
+    def _experiment(self, case: Case) -> Answer | None:
+        """None once experiments have killed the runner too often.
+
+        They have a count of their own. A loader that dies on damage would otherwise use up the
+        crash budget's probes, and then seem to offer every dtype.
+        """
+        if self._deaths >= _MOST_DEATHS:
+            return None
+        limited = self.lib.options(timeout=self._crash_budget.timeout(case))
+        (answer,) = limited.replies([case.call])
+        if isinstance(answer.error, Timeout):
+            self._deaths = _MOST_DEATHS
+        self._deaths += isinstance(answer.error, Crashed | MemoryFault)
+        return answer
 
     def passes(self, case: Case) -> bool:
-        (answer,) = self._crash_budget.probe(self.lib, [case])
-        return answer.error is None and not judge(case.expect, answer)
+        answer = self._experiment(case)
+        return answer is not None and answer.error is None and not judge(case.expect, answer)
 
     def bears(self, case: Case) -> bool:
         """Whether it passes the case, or fairly declines it."""
-        (answer,) = self._crash_budget.probe(self.lib, [case])
-        return not judge(case.expect, answer)
+        answer = self._experiment(case)
+        return answer is not None and not judge(case.expect, answer)
+
+    def accepts(self, function: str, arguments: Arguments) -> bool:
+        """Whether a case would fail it for accepting this, were it damaged."""
+        case = Case("", function, arguments, Refuses("damage"))
+        answer = self._experiment(case)
+        mismatch = judge(case.expect, answer) if answer else None
+        return mismatch is not None and mismatch.symptom == "accepted"
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
         (answer,) = self._crash_budget.probe(self.lib, [Case("", function, arguments, Survives())])
@@ -136,7 +161,12 @@ def probe_support(
     working = [kind for kind in kinds if None in errors[kind].values()]
 
     def offered(kind: str) -> list[int]:
-        left = {rank: e for rank, e in errors[kind].items() if not isinstance(e, Unsupported)}
+        left = {
+            rank: error
+            for rank, error in errors[kind].items()
+            if not isinstance(error, Unsupported)
+            and not (isinstance(error, CallError) and rank > layout.most_rank)
+        }
         if working and all(
             isinstance(error, CallError) and (kind in RARE or unknown(kind, error.reason))
             for error in left.values()

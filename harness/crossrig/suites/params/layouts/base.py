@@ -72,6 +72,8 @@ class Damage(NamedTuple):
     file: bytes
     plain: bool = False
     """Whether nothing in it could be taken for a dtype, rank or size beyond a loader's limits."""
+    overflows: Sequence[bytes] = ()
+    """If its size looks right once it overflows: like files whose sizes are wrong without that."""
 
 
 class Layout:

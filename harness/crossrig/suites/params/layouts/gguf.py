@@ -150,7 +150,7 @@ class Gguf(Layout):
             yield Damage(f"tensors-{label}", "counts", self.encode(entries, tensor_excess=excess))
             yield Damage(f"keys-{label}", "counts", self.encode(entries, key_excess=excess))
         word, number = self._string(b"word"), self._pack("I", 7)
-        for label, excess in {**WRAPS, "plus-2^62": 2**62}.items():
+        for label, excess in {"plus-2^16": 2**16, **WRAPS, "plus-2^62": 2**62}.items():
             for field, key in {
                 "key": self._key("k", UINT32, number, excess),
                 "string": self._key("k", STRING, self._string(b"word", excess)),

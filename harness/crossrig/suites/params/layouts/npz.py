@@ -105,7 +105,7 @@ class Npz(Npy):
 
     def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
         yield from super().damage(entries)
-        for label, excess in {"2^20": 2**20, "2^32": 2**32, "2^63": 2**63}.items():
+        for label, excess in {"2^16": 2**16, "2^32": 2**32, "2^63": 2**63}.items():
             for at, file in self.each_lying(entries, size_excess=excess):
                 yield Damage(f"member-{at}-plus-{label}", "length", file)
 
