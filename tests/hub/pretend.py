@@ -27,7 +27,7 @@ class PretendAgent:
         entry = {"name": name, "address": "", "target": target, "tags": [], "pool": pool}
         self._send("hello", entry=entry | {"tls": True}, takes_over=True, may_operate=True)
         with self._link.makefile() as lines:
-            self._sent = json.loads(lines.readline())["events"]
+            self._sent = next(m["events"] for m in map(json.loads, lines) if m["type"] != "ping")
         threading.Thread(target=self._ping, daemon=True).start()
 
     def event(self, kind, ago, **fields):

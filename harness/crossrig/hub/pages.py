@@ -22,7 +22,7 @@ from crossrig.hub.views import SPANS, DeviceView, device_url
 from crossrig_rpc.access import Role, User
 
 SHOWN_DEVICES = 500
-_SHOWN_ROWS = 25
+_SHOWN_ROWS = 15
 _SHOWN_RUNS = 50
 _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 _STATIC = {"hub.css": "text/css", "hub.js": "text/javascript", "icon.svg": "image/svg+xml"}
