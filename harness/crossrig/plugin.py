@@ -143,7 +143,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--crossrig-lab",
         metavar="FILE",
-        help="a lab file or etcd:// URL; default: the built-in lab",
+        help="a lab file, or an etcd:// or hub:// URL; default: the built-in lab",
     )
     add("--crossrig-device", action="append", default=[], metavar="SELECTOR",
         help="use only the devices that match; may be repeated")  # fmt: skip

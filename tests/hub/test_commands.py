@@ -9,13 +9,15 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
+import crossrig
 from crossrig.cli import main
 from crossrig_rpc.agent import main as agent
 from crossrig_rpc.hub.client import HubClient
 from crossrig_rpc.hub.url import TOKEN_VARIABLE, parse_hub_url
-from tests.hub.hubs import Visitor
+from tests.hub.hubs import Visitor, a_run
 from tests.hub.pretend import PretendAgent
 from tests.support import descendants, is_running, wait_until
 
@@ -70,6 +72,26 @@ def test_a_second_hub_is_refused_its_folder_and_its_port(shared_hub, cli, tmp_pa
     assert (done.returncode, "another hub is using" in done.stderr) == (2, True)
     done = cli("hub", "--state-dir", tmp_path, "--listen", shared_hub.address)
     assert (done.returncode, "cannot listen on" in done.stderr) == (2, True)
+
+
+def test_a_hub_that_cannot_write_goes_on_relaying_and_says_so(shared_hub):
+    process, vera = psutil.Process(shared_hub.process.pid), Visitor(shared_hub, "vera")
+    limits = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (4096, limits[1]))
+    with crossrig.Lab.open(shared_hub.lab()) as lab:
+        try:
+            with pytest.raises(crossrig.DeviceUnavailable, match="history cannot be written"):
+                shared_hub.client().call("POST", "runs", a_run())
+            with lab.lease("board") as device:
+                device.put(b"unrecorded")
+                wait_until(lambda: "(pid " in vera.ask("GET", "/").text)
+            wait_until(lambda: "(pid " not in vera.ask("GET", "/").text)
+            wait_until(lambda: "history cannot be written" in vera.ask("GET", "/").text)
+        finally:
+            process.rlimit(psutil.RLIMIT_FSIZE, limits)
+        lab.lease("board").release()
+    (gap,) = wait_until(lambda: shared_hub.history("board")["outages"])
+    assert gap["kind"] == "unrecorded"
 
 
 def test_times_from_a_board_with_no_clock_are_corrected(shared_hub):

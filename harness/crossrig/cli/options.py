@@ -50,7 +50,7 @@ def add_lab(parser: argparse.ArgumentParser) -> None:
         const="A run has one lab: put the devices in one file, or run once for each.",
         default=os.environ.get("CROSSRIG_LAB") or None,
         metavar="FILE",
-        help="a lab file or etcd:// URL; default: $CROSSRIG_LAB, or else the built-in lab",
+        help="a lab file, or an etcd:// or hub:// URL; default: $CROSSRIG_LAB, or the built-in lab",
     )
     parser.add_argument("--agent", choices=["host", "device"], help="where the lab's agents run")
 

@@ -40,7 +40,7 @@ class Keys:
         path = self._agent_tokens
         try:
             right = read_token(path / f"{name}.token" if path.is_dir() else path)
-        except InputError:
+        except (InputError, OSError):
             return False
         return hmac.compare_digest(token_digest(token), token_digest(right))
 

@@ -43,7 +43,7 @@ class Lab:
     def open(
         cls, source: str | os.PathLike[str] | None = None, *, agent: Placement | None = None
     ) -> Self:
-        """Opens a lab file, an etcd:// URL, or with no argument the built-in lab.
+        """Opens a lab file, an etcd:// or hub:// URL, or with no argument the built-in lab.
 
         `agent` says where the agents that the lab starts run, whatever the file says.
         """

@@ -67,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cases", type=Path, metavar="FILE", help="every case and its status, as JSON lines")
     add("--send", nargs="?", const=True, metavar="HUB",
         help="send the results and reports to a hub; default: the one that is the lab")  # fmt: skip
+    add("--no-send", action="store_false", dest="send", default=None)
     add("--findings", type=Path, default=Path("crossrig-findings"), metavar="FOLDER",
         help="for the files that `crossrig replay` takes (default: %(default)s)")  # fmt: skip
     parser.set_defaults(flags=options.flags_by_key(parser))
