@@ -17,7 +17,8 @@ USER_TEST = """
 import crossrig
 
 def test_add(device):
-    assert device.load(crossrig.build(target=device.target)).call("add", 1, 2) == 3
+    if device.name == "ppc":
+        assert device.load(crossrig.build(target=device.target)).call("add", 1, 2) == 3
 """
 
 
@@ -105,7 +106,7 @@ def test_pytest_fails_unless_skipping_is_asked_for(absence, tmp_path):
     (tmp_path / "test_user.py").write_text(USER_TEST)
 
     def run(*args):
-        argv = [sys.executable, "-m", "pytest", "--crossrig-lab=lab.toml", *args]
+        argv = [sys.executable, "-m", "pytest", "test_user.py", "--crossrig-lab=lab.toml", *args]
         argv += ["--crossrig-device", absence.selector, "--crossrig-device=desk"]
         env = {**os.environ, **absence.env}
         done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
