@@ -38,6 +38,35 @@ def test_large_binary_input_and_output(run):
     assert run("copy", "a", "b", inputs={"a": b""}, outputs=["b"]).files == {"b": b""}
 
 
+def test_folders_and_globs_go_both_ways(run, tmp_path):
+    for name in ("a.bin", "b.txt", "sub/c.bin"):
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "data" / name).write_text(name)
+
+    def back(inputs, *outputs):
+        return sorted(run("exit", "0", inputs=inputs, outputs=outputs).files)
+
+    folder = [tmp_path / "data"]
+    assert back(folder, "data") == ["data/a.bin", "data/b.txt", "data/sub/c.bin"]
+    assert back(folder, "data/*.bin", "data/a.bin") == ["data/a.bin"]
+    assert back(folder, "**/*.bin", "*.txt") == ["data/a.bin", "data/sub/c.bin"]
+    assert back([f"{tmp_path}/data/**/*.bin"], "*") == ["a.bin", "sub/c.bin"]
+    assert back({"in": f"{tmp_path}/data/*.txt"}, "in/") == ["in/b.txt"]
+    with pytest.raises(crossrig.InputError, match="matches no file"):
+        back([f"{tmp_path}/*.none"])
+
+
+@pytest.mark.slow
+def test_the_command_takes_folders_and_globs(cli, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a").write_text("text")
+    flags = "--input=res=data", "--output=res", "--output=res=copy", "--output=res/b*=some"
+    done = cli("run", *flags, program("powerpc"), "copy", "res/a", "res/b", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    files = {str(p.relative_to(tmp_path)) for p in tmp_path.glob("*/*") if p.read_text() == "text"}
+    assert files == {"data/a", "res/a", "res/b", "copy/a", "copy/b", "some/b"}
+
+
 def test_a_timeout_kills_the_program_and_keeps_its_output(run):
     with pytest.raises(crossrig.Timeout, match="within 2 s") as caught:
         run("hang", timeout=2)

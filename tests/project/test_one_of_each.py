@@ -10,6 +10,7 @@ HARNESS = Path(crossrig.__file__).parent
 SAME_WORD = {
     ("cli/__init__.py", "params"): "a command",
     ("diagnosis/dialect_hints.py", "broadcast"): "a key of a dialect",
+    ("reports/junit.py", "tests"): "an attribute of JUnit's",
 }
 
 

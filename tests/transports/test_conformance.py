@@ -175,6 +175,17 @@ def test_each_workspace_has_its_own_copy(transport, workspace, tmp_path):
         assert (copy.read(), source.read_bytes(), empty.read()) == (b"original", b"original", b"")
 
 
+def test_a_folder_lists_its_regular_files(workspace, tmp_path):
+    names = ["-d/.hidden", "-d/deep/a b\n*", "-d/..c"]
+    for name in names:
+        workspace.add(name, stored(tmp_path, b""))
+    assert run(workspace, "traps")[0] == Exit()
+    assert sorted(workspace.names("-d")) == sorted(names)
+    assert set(names) < set(workspace.names("."))
+    assert not {"outside", "door/version", "loop", "fifo"} & set(workspace.names("."))
+    assert workspace.names("door") == workspace.names("missing") == []
+
+
 def test_only_regular_files_inside_the_folder_open(workspace):
     assert run(workspace, "traps")[0] == Exit()
     for name in ("missing", "outside", "door/version", "loop", "fifo", "locked"):

@@ -127,12 +127,16 @@ class PrivateApt:
         self._run("apt-get", "download", name, cwd=folder)
         return next(folder.glob("*.deb"))
 
-    def unpack(self, packages: Sequence[str], root: Path) -> None:
-        """Extracts packages and all that they depend on. No maintainer script runs."""
+    def unpack(self, packages: Sequence[str], root: Path, but: str = "(?!)") -> None:
+        """Extracts packages and all that they depend on, `but` those whose names match that.
+
+        No maintainer script runs.
+        """
         self._run("apt-get", "install", "--download-only", "--yes", *packages)
         root.mkdir(parents=True, exist_ok=True)
         for package in sorted((self._folder / "cache/archives").glob("*.deb")):
-            run(["dpkg-deb", "--extract", package, root])
+            if not re.fullmatch(but, package.name.partition("_")[0]):
+                run(["dpkg-deb", "--extract", package, root])
 
     def source_versions(self, name: str) -> list[str]:
         """Those that the mirrors list, the one that apt prefers first."""

@@ -74,6 +74,9 @@ class Workspace(Protocol):
     def open(self, name: str) -> BinaryIO | None:
         """Opens a regular file for reading; None if there is none inside the folder."""
 
+    def names(self, folder: str) -> list[str]:
+        """The regular files at any depth in one of its folders, or in ".". It follows no link."""
+
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
         """Starts a file that was added, in this folder, with `env` added to the environment."""
 

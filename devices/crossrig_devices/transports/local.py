@@ -1,5 +1,6 @@
 """The machine that the agent runs on."""
 
+import contextlib
 import errno
 import os
 import platform
@@ -41,6 +42,17 @@ class LocalWorkspace:
         except (OSError, RuntimeError):  # RuntimeError: a symlink loop.
             pass
         return None
+
+    def names(self, folder: str) -> list[str]:
+        top = self._folder / folder
+        found, pending = [], [top] if os.path.realpath(top) == str(top) else []
+        while pending:
+            with contextlib.suppress(OSError):
+                if stat.S_ISDIR(mode := (path := pending.pop()).lstat().st_mode):
+                    pending += path.iterdir()
+                elif stat.S_ISREG(mode) and path != top:
+                    found.append(str(path.relative_to(self._folder)))
+        return found
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> LocalProcess:
         # The agent's own settings include credentials.

@@ -119,12 +119,18 @@ class Device:
         """Sends an executable, and runs it in a new folder that holds `inputs`.
 
         `inputs` maps names in that folder to files, or lists paths. `outputs` names the files to
-        bring back. With `on_output`, what it prints goes there as it comes, and is not kept.
+        bring back. Either may name a folder or a glob.
+
+        With `on_output`, what it prints goes there as it comes, and is not kept.
         Raises Timeout, which carries the `stdout` and `stderr` so far.
         """
         return programs.run(
             self._lease, program, args, env, stdin, inputs, outputs, timeout, on_output
         )
+
+
+def lease_of(device: Device) -> Lease:
+    return device._lease
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Runs a whole program on a leased device, with files that go there and come back."""
 
+import glob
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from crossrig.calls.timing import check_seconds
 from crossrig.core.errors import BuildError, Crashed, DeviceLost, InputError, Timeout
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.client.uploads import upload
+from crossrig_rpc.patterns import fixed_parts, is_glob
 from crossrig_rpc.status import WrongCpu
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -18,6 +20,7 @@ Content = str | os.PathLike[str] | bytes | bytearray | memoryview
 """A file's path, or its bytes."""
 Stream = Literal["stdout", "stderr"]
 
+MAX_INPUTS = 10_000
 _MAX_REQUEST_BYTES = 2 << 20
 # Linux's numbers on x86 and ARM. The wire carries names, since MIPS numbers them otherwise.
 _SIGNALS = (
@@ -37,7 +40,7 @@ class Completed:
     stdout: bytes
     stderr: bytes
     files: Mapping[str, bytes]
-    """Those of the requested outputs that it wrote."""
+    """Those of the requested outputs that it wrote. A folder's come by their whole names."""
 
 
 def put(lease: Lease, content: Content) -> str:
@@ -46,6 +49,27 @@ def put(lease: Lease, content: Content) -> str:
     if not isinstance(content, str | os.PathLike):
         raise InputError(f"a file is a path or bytes, not {content!r:.80}")
     return upload(lease, Path(content))
+
+
+def local_files(name: str | None, content: Content) -> list[tuple[str, Content]]:
+    """An input's files, by their names on the device. It may be a folder or a glob."""
+    if not isinstance(content, str | os.PathLike):
+        if name is None:
+            raise InputError(f"an input with no name is a path, not {content!r:.80}")
+        return [(name, content)]
+    path = Path(content)
+    if path.is_dir():
+        base, tops = path, [path]
+        name = Path(os.path.normpath(path)).name.replace("..", "") if name is None else name
+    elif is_glob(str(path)) and not path.exists():
+        base = Path(*fixed_parts(str(path)))
+        tops = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    else:
+        return [(path.name if name is None else name, content)]
+    files = {p for top in tops for p in (top, *top.rglob("*")) if p.is_file()}
+    if not files:
+        raise InputError(f"{path} {'holds' if path.is_dir() else 'matches'} no file")
+    return [(str(Path(name or "", file.relative_to(base))), file) for file in sorted(files)]
 
 
 def run(
@@ -70,6 +94,7 @@ def run(
             args=[os.fsencode(arg) for arg in args],
             env={name: os.fsencode(value) for name, value in (env or {}).items()},
             outputs=dict.fromkeys(outputs),
+            output_patterns=True,
             timeout=check_seconds("timeout", timeout),
         )
     except (TypeError, UnicodeError) as error:
@@ -78,7 +103,10 @@ def run(
         raise InputError("the arguments and environment are over 2 MiB. Pass them in a file.")
     request.executable = put(lease, program)
     request.stdin = "" if stdin is None else put(lease, stdin)
-    named = inputs.items() if isinstance(inputs, Mapping) else ((Path(p).name, p) for p in inputs)
+    given = inputs.items() if isinstance(inputs, Mapping) else ((None, path) for path in inputs)
+    named = [pair for each in given for pair in local_files(*each)]
+    if len(named) > MAX_INPUTS:
+        raise InputError(f"the inputs are over {MAX_INPUTS:,} files. Send them as an archive.")
     for name, content in named:
         if name in request.inputs:
             raise InputError(f"two inputs are named {name!r}")
@@ -103,6 +131,8 @@ def _finish(
                 if kind == "ending":
                     ending = event.ending
                 elif kind == "file":
+                    if event.file.name.startswith("/") or ".." in event.file.name.split("/"):
+                        raise DeviceLost(f"{lease.connection.name} sent a file outside the folder")
                     files.setdefault(event.file.name, bytearray()).extend(event.file.data)
                 elif kind and on_output:
                     on_output(kind, getattr(event, kind))

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import VALID_INPUT, Answer, Case, Expectation, Topic
 from crossrig.cases.dialect import Dialect
+from crossrig.cases.project import Project
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
 from crossrig.lab.groups import DeviceGroup
@@ -42,6 +43,7 @@ class Job(BuildSettings):
     dialect: Dialect = field(default_factory=Dialect)
     against: str = ""
     """The device whose answers are the expected ones. In a plan, it is a group's name."""
+    project: Project | None = None
 
 
 class Outcome(NamedTuple):
@@ -114,6 +116,12 @@ class SuiteContext(Protocol):
     def load(self, build: str) -> Library:
         """Loads one of the suite's `builds`. Raises the BuildError if it could not be made."""
 
+    def artifact(self, build: str) -> Artifact:
+        """One of the suite's `builds`, not loaded. Raises the BuildError if it was not made."""
+
+    def keeps(self, case: str, *, as_prefix: bool = False) -> bool:
+        """Whether the run's filters keep that case; or may keep one whose name starts so."""
+
     def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
         """Cases that are made once, for all devices that ask with an equal key in this part."""
 
@@ -146,6 +154,10 @@ class Suite:
     """What the user must give for it to have cases, such as a flag."""
     only_measures = False
     """True if it describes the devices, so that nobody expects it to test their code."""
+    loads_subject = True
+    """False if it runs only its own `builds`."""
+    lists_cases = False
+    """True if its cases are the user's own tests, which reports then show one by one."""
     takes_against = False
     """True if `--against` gives its expected answers, so that it judges nothing on that device."""
     names_ops_late = False

@@ -1,5 +1,6 @@
 """`--case` and `--rerun`: which cases a run keeps."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -34,6 +35,14 @@ class CaseFilter:
         ):
             return False
         return not self.globs or self.matches(self.globs, suite, case)
+
+    def keeps_some(self, suite: str, prefix: str) -> bool:
+        """False only if it surely keeps no case whose name starts with `prefix`."""
+        if self.report and suite not in self.whole_suites:
+            return any(case.startswith(prefix) for case in self.failed.get(suite, ()))
+        starts = [re.split(r"[*?\\]", glob)[0] for glob in self.globs] or [""]
+        names = prefix, f"{suite}/{prefix}"
+        return any(a.startswith(b) or b.startswith(a) for a in starts for b in names)
 
     @staticmethod
     def matches(globs: tuple[str, ...], suite: str, case: str) -> bool:

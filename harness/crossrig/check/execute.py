@@ -147,11 +147,14 @@ class Worker:
             return False
         return exports.isdisjoint(suite.exports_for(self.job)) and not suite.files(self.job)
 
-    def load(self, device: Device, group: DeviceGroup, build: str) -> Library:
+    def artifact(self, group: DeviceGroup, build: str) -> Artifact:
         artifact = self._builds[group.name][build]
         if isinstance(artifact, BuildError):
             raise artifact
-        lib = device.load(self._fetch(artifact)).options(timeout=self.job.timeout)
+        return self._fetch(artifact)
+
+    def load(self, device: Device, group: DeviceGroup, build: str) -> Library:
+        lib = device.load(self.artifact(group, build)).options(timeout=self.job.timeout)
         if build == SUBJECT:
             self._exports[group.name] = frozenset(self.offered(lib))
         return lib
@@ -232,6 +235,19 @@ class _Context:
 
     def load(self, build: str) -> Library:
         return self._worker.load(self.device, self._group, f"{self._suite.name}/{build}")
+
+    def artifact(self, build: str) -> Artifact:
+        found = self._worker.artifact(self._group, f"{self._suite.name}/{build}")
+        if not self._suite.loads_subject:
+            self.tally.compiler, self.tally.artifact = found.compiler, found.digest
+        return found
+
+    def keeps(self, case: str, *, as_prefix: bool = False) -> bool:
+        chosen = self._worker.scope.case_filter
+        kept = (chosen.keeps_some if as_prefix else chosen.keeps)(self._suite.name, case)
+        if not kept:
+            self.leave_out(Outcome(case, "not_run"))
+        return kept
 
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None

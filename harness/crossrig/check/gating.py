@@ -155,5 +155,6 @@ def _alike(plan: Plan, results: Results) -> list[Failure]:
         return *Spot.of(failure)[:4], cause_of(failure)
 
     # A case that only some devices get has no twin. It goes with the others of its cause.
-    kinds = set(map(kind, alike))
+    # Users' tests have nothing in common but that they fail.
+    kinds = {kind(failure) for failure in alike if failure.suite not in results.listed_suites}
     return alike + [failure for failure in rare if kind(failure) in kinds]

@@ -345,6 +345,8 @@ def _can_tell(entry: Entry, job: Job, classes: Collection[str]) -> bool:
         return False
     if entry.build_for_cpu and not job.build_for_cpu:
         return False
+    if any(cause.endswith("flaky") for cause in entry.lists["cause"]):  # A pass proves nothing.
+        return False
     named = entry.lists.get("class", ())
     if entry.seed != job.seed and (entry.seed is not None or all(map(is_seeded, named or classes))):
         return False

@@ -168,7 +168,7 @@ def _entry(table: dict[str, Any], path: Path, line: int, text: str) -> Entry:
 
 def check_suites(file: KnownFile, suites: Iterable[str]) -> None:
     """A near miss is an error. Any other name may be a plugin's, which this run did not load."""
-    names = {*suites, "tests", "pytest"}
+    names = {*suites, "pytest"}
     for entry in file.entries:
         if entry.suite not in names and (hint := suggestion(entry.suite, names)):
             rest = "\n".join(file.text.split("\n")[entry.line - 1 :])

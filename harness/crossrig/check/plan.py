@@ -156,7 +156,7 @@ def make_plan(
     def problem(device: LabDevice) -> str:
         if errors[device] or device.target is None:
             return str(errors[device])
-        subject = built[wanted[device]][SUBJECT]
+        subject = built[wanted[device]].get(SUBJECT)
         return str(subject) if isinstance(subject, BuildError) else ""
 
     usable = {name: [one for one in each if not problem(one)] for name, each in by_group.items()}
@@ -217,8 +217,10 @@ def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> d
 def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
     target, cpu = wanted
     job = job.for_cpu(cpu)
+    builds: dict[str, Artifact | BuildError] = {}
     try:
-        builds: dict[str, Artifact | BuildError] = {SUBJECT: subject_artifact(job, target)}
+        if not suites or any(suite.loads_subject for suite in suites):
+            builds[SUBJECT] = subject_artifact(job, target)
     except ToolchainMissing as error:
         return {SUBJECT: error}
     for suite in suites:

@@ -91,6 +91,8 @@ class Results:
     """What --update-known did."""
     set_aside: list[Failure] | None = None
     """With --only-differences, the failures that every device has alike."""
+    listed_suites: Sequence[str] = ()
+    """Those whose cases are the user's own tests."""
 
     @property
     def verdict(self) -> Verdict:
@@ -110,6 +112,10 @@ class Results:
         return self._grouped(self.set_aside or [])
 
     def _grouped(self, failures: Sequence[Failure]) -> list[Finding]:
+        passed: dict[str, set[tuple[str, str]]] = {}
+        for name, suite, record in self.records() if self.listed_suites else ():
+            if record.status == "passed":
+                passed.setdefault(name, set()).add((suite, record.case))
         facts = [
             DeviceFacts(
                 device.name,
@@ -119,6 +125,8 @@ class Results:
                 known_features(device.features, device.emulated),
                 device.vector_bits,
                 frozenset(_exports(device, "failed", "known") - _exports(device, "passed")),
+                device.group,
+                passed.get(device.name, set()),
             )
             for device in self.devices.values()
             if device.target
@@ -131,7 +139,7 @@ class Results:
                 if treatment == "answered" and kernel not in (device.exports or ())
             }
         try:
-            return findings(failures, facts, tested)
+            return findings(failures, facts, tested, self.listed_suites)
         except Exception as error:
             return undiagnosed(failures, describe_error(error))
 
@@ -202,6 +210,7 @@ class Results:
         self.failures += [Failure(device.name, suite, outcome) for outcome in tally.failures]
         if tally.exports is not None:
             device.exports = tally.exports
+        if tally.artifact:
             device.compiler, device.artifact = tally.compiler, tally.artifact
         device.notes += [note for note in dict.fromkeys(tally.notes) if note not in device.notes]
         device.traits |= tally.traits

@@ -49,7 +49,8 @@ def run_check(
         names = ", ".join(suite.name for suite in plan.suites)
         workers = worker_specs(plan, jobs, remote_workers)
         try:
-            progress.say(f"Running {names} with seed {plan.job.seed}")
+            seed = "" if plan.job.project else f" with seed {plan.job.seed}"
+            progress.say(f"Running {names}{seed}")
             with progress.ticking(f"0/{len(plan.parts) * len(plan.groups)} parts"):
                 finished = run_parts(plan, coordinator, workers, add, start)
         except KeyboardInterrupt:  # Just before the workers start, or just after they end.

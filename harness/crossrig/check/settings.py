@@ -166,6 +166,22 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     **dict.fromkeys(("json", "junit", "html", "markdown", "cases", "findings"), _path),
 }
 KEYS = tuple(_READERS)
+_TEST_TABLE = "test"
+_TEST_READERS: dict[str, Callable[[Any, Path], Any]] = {
+    **{key: _READERS[key] for key in ("cflags", "toolchain", "build_for_cpu", "timeout", "jobs")},
+    **{key: _READERS[key] for key in ("lab", "device", "agent", "queue_timeout", "priority")},
+    **{key: _READERS[key] for key in ("known", "update_known", "case", "rerun", "allow_missing")},
+    **{key: _READERS[key] for key in ("json", "junit", "html", "markdown", "cases", "send")},
+    **dict.fromkeys(("with", "build_arg", "program", "label", "exclude_label"), _texts),
+    **dict.fromkeys(("exclude", "env", "args"), _texts),
+    "only_differences": _READERS["only_differences"],
+    "kind": _text,
+    "build": _text,
+    "build_dir": _paths,
+    "retries": _whole(0),
+    "parallel": _whole(1),
+}
+TEST_KEYS = tuple(_TEST_READERS)
 _DEEPEST = 4
 _WHAT_TO_TEST = {key for key, reader in _READERS.items() if reader is _paths}
 
@@ -232,24 +248,47 @@ def _check_not_hiding(path: Path, table: dict[str, Any] | None, given: frozenset
 
 def read_settings(path: Path, given: frozenset[str] = frozenset()) -> dict[str, Any]:
     """The values as the flags would give them, but for those keys that are `given` already."""
+    table = _table(path, _document(path))
+    if table and isinstance(table.get(_TEST_TABLE), dict):
+        table = {key: value for key, value in table.items() if key != _TEST_TABLE} or None
+    _check_not_hiding(path, table, given)
+    return _read(path, "[tool.crossrig]", table or {}, _READERS, given)
+
+
+def read_test_settings(path: Path, given: frozenset[str] = frozenset()) -> dict[str, Any]:
+    """The same for `crossrig test`, which has a table of its own."""
+    table = (_table(path, _document(path)) or {}).get(_TEST_TABLE, {})
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: tool.crossrig.test should be a table")
+    return _read(path, "[tool.crossrig.test]", table, _TEST_READERS, given)
+
+
+def _document(path: Path) -> dict[str, Any]:
     try:
-        document = read_toml(path, str(path))[1]
+        return read_toml(path, str(path))[1]
     except InputError as error:
         raise InputError(f"{str(error).rstrip('.')}. --no-settings passes the file over.") from None
-    table = _table(path, document)
-    _check_not_hiding(path, table, given)
+
+
+def _read(
+    path: Path,
+    title: str,
+    table: dict[str, Any],
+    readers: dict[str, Callable[[Any, Path], Any]],
+    given: frozenset[str],
+) -> dict[str, Any]:
     settings = {}
-    for written, value in (table or {}).items():
-        if (key := written.replace("-", "_")) != written and key in (table or ()):
-            raise InputError(f"{path}: [tool.crossrig] has both {written} and {key}. Keep one.")
-        if key not in _READERS:
+    for written, value in table.items():
+        if (key := written.replace("-", "_")) != written and key in table:
+            raise InputError(f"{path}: {title} has both {written} and {key}. Keep one.")
+        if key not in readers:
             raise InputError(
-                f"{path}: [tool.crossrig] has no key {written!r}.{suggestion(key, KEYS)} "
-                f"The keys are {', '.join(KEYS)}."
+                f"{path}: {title} has no key {written!r}.{suggestion(key, readers)} "
+                f"The keys are {', '.join(readers)}."
             )
         try:
             if key not in given:
-                settings[key] = _READERS[key](value, path.parent.absolute())
+                settings[key] = readers[key](value, path.parent.absolute())
         except ValueError as error:
-            raise InputError(f"{path}: in [tool.crossrig], {written} {error}") from None
+            raise InputError(f"{path}: in {title}, {written} {error}") from None
     return settings

@@ -23,6 +23,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
         provenance=plan.request.provenance,
         interrupted=execution.interrupted,
         seconds=execution.seconds,
+        listed_suites=[suite.name for suite in plan.suites if suite.lists_cases],
     )
     _add_devices(plan, results)
     _add_parts(plan, execution, results)

@@ -78,6 +78,20 @@ def add_queueing(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_reports(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("reports")
+    add = group.add_argument
+    add("--json", type=Path, metavar="FILE")
+    add("--junit", type=Path, metavar="FILE")
+    add("--html", type=Path, metavar="FILE", help="one self-contained page")
+    add("--markdown", type=Path, metavar="FILE", help="a summary, as for $GITHUB_STEP_SUMMARY")
+    add("--cases", type=Path, metavar="FILE", help="every case and its status, as JSON lines")
+    add("--send", nargs="?", const=True, metavar="HUB",
+        help="send the results and reports to a hub; default: the one that is the lab")  # fmt: skip
+    add("--no-send", action="store_false", dest="send", default=None)
+    return group
+
+
 def add_plugins(add: Callable[..., object]) -> None:
     add("--plugin", action="append", metavar="MODULE", help="a plugin: a module or a .py file")
 
@@ -129,6 +143,14 @@ def set_qemu_cpu(value: str) -> None:
         os.environ["QEMU_CPU"] = value
     else:
         os.environ.pop("QEMU_CPU", None)
+
+
+def variable(text: str) -> tuple[str, str]:
+    """The two sides of an `--env`."""
+    name, equals, value = text.partition("=")
+    if not (equals and name):
+        raise InputError(f"--env takes NAME=VALUE, not {text!r}")
+    return name, value
 
 
 def compiler_flags(texts: list[str]) -> tuple[str, ...]:

@@ -185,17 +185,48 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     )
 
 
+def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list[Finding]:
+    """Users' tests go together if they fail, and pass, on the same devices and in the same ways.
+
+    A device that skips a test says nothing about it. Those that some device passes come first.
+    """
+    group_of = {each.name: each.group for each in facts}
+    by_case: dict[tuple[str, str], list[Failure]] = {}
+    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
+        by_case.setdefault((failure.suite, failure.outcome.case), []).append(failure)
+    alike: dict[object, tuple[list[Failure], set[str]]] = {}
+    for case, members in by_case.items():
+        passing = {each.name for each in facts if case in each.passed}
+        how = frozenset((group_of.get(each.device), _cause(each)) for each in members)
+        group = alike.setdefault((case[0], how, frozenset(map(group_of.get, passing))), ([], set()))
+        group[0].extend(members)
+        group[1].update(passing)
+    found = []
+    for members, passing in alike.values():
+        failing = {each.device for each in members}
+        cause = Counter(map(_cause, members)).most_common(1)[0][0]
+        finding = _finding(cause, members, [f for f in facts if f.name in failing | passing])
+        everywhere = set(map(group_of.get, failing)) == set(group_of.values())
+        shared = finding.shared if passing or everywhere else "no device passes it"
+        found.append(dataclasses.replace(finding, shared=shared))
+    return sorted(found, key=lambda each: (not each.spared, -each.count, each.cases))
+
+
 def findings(
-    failures: Iterable[Failure], devices: Iterable[DeviceFacts], tested: Collection[Kernel] = ()
+    failures: Iterable[Failure],
+    devices: Iterable[DeviceFacts],
+    tested: Collection[Kernel] = (),
+    listed_suites: Collection[str] = (),
 ) -> list[Finding]:
     """Most failed cases first. The order in which workers reported does not change the result."""
-    facts = list(devices)
+    facts, failures = list(devices), list(failures)
     found = [
         _finding(cause, group, facts)
-        for cause, members in _by_cause(failures)
+        for cause, members in _by_cause(f for f in failures if f.suite not in listed_suites)
         for group in (split_unexplained(members, tested) if cause == causes.UNKNOWN else [members])
     ]
-    return sorted(found, key=lambda each: (-each.count, each.suite, each.cause))
+    tests = _of_tests([each for each in failures if each.suite in listed_suites], facts)
+    return tests + sorted(found, key=lambda each: (-each.count, each.suite, each.cause))
 
 
 def undiagnosed(failures: Sequence[Failure], why: str) -> list[Finding]:

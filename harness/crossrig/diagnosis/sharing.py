@@ -38,6 +38,9 @@ class DeviceFacts:
     vector_bits: int | None = None
     broken: frozenset[str] = frozenset()
     """Exports of which it failed cases and passed none. Their other faults cannot show on it."""
+    group: str = ""
+    passed: Collection[tuple[str, str]] = ()
+    """Each suite and case that it passed, of those suites whose cases are the user's tests."""
 
 
 def known_features(features: Collection[str], emulated: bool | None) -> Collection[str] | None:

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from crossrig.cases.suite import Status
+from crossrig.check import matrix
 from crossrig.check.results import Results, dtype_order
 from crossrig.core.text import printable
 from crossrig.diagnosis.example import ErrorMap
@@ -19,6 +20,13 @@ _FINDINGS_SHOWN = 200
 _BAND_CHARACTERS = 125
 _MAP_WIDTH, _MAP_HEIGHT = 256, 128
 _CELL_PIXELS = 24
+_TEST_STATES = {
+    "passed": "passed",
+    "skipped": "unsupported",
+    "known": "known",
+    "not run": "not_run",
+    matrix.ABSENT: "none",
+}
 
 
 class Coverage(NamedTuple):
@@ -57,6 +65,8 @@ def render(results: Results) -> str:
         results=results,
         findings=results.findings[:_FINDINGS_SHOWN],
         coverage=_coverage(results),
+        tests=matrix.sections(results),
+        test_states=_TEST_STATES,
         wording=wording,
         no_counts=Counter(),
         compare_bytes=_compare_bytes,

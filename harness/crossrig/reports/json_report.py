@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from crossrig.cases.suite import STATUSES
+from crossrig.check import matrix
 from crossrig.check.known import Review, cause_of
 from crossrig.check.plan import PinnedFile
 from crossrig.check.results import JUDGED, DeviceResult, Results
@@ -13,7 +14,7 @@ from crossrig.diagnosis.findings import Failure
 
 def render(results: Results) -> str:
     replays = {index: str(path) for index, path in results.replays.items()}
-    judged, aside = _judged(results), results.set_aside
+    judged, aside, project = _judged(results), results.set_aside, results.job.project
     report = {
         "schema": 1,
         "verdict": results.verdict,
@@ -63,6 +64,12 @@ def render(results: Results) -> str:
         "known": [_review(review) for review in results.reviews],
         "known_failures": [_failure(f) for review in results.reviews for f in review.failures],
         "set_aside": None if aside is None else [_failure(each) for each in aside],
+        "project": project and {"folder": str(project.folder), "kind": project.kind},
+        "matrix": [
+            {"test": name, "summary": section.title, "results": cells}
+            for section in matrix.sections(results)
+            for name, cells in section.rows.items()
+        ],
     }
     return json.dumps(report, indent=2) + "\n"
 

@@ -1,4 +1,7 @@
-"""`--junit`: a suite for each device. Passing cases are too many to list, so they go by suite."""
+"""`--junit`: a suite for each device. Passing cases are too many to list, so they go by suite.
+
+The user's own tests are each a case.
+"""
 
 from collections.abc import Iterator
 from xml.etree import ElementTree
@@ -76,6 +79,9 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         SubElement(properties, "property", name=name, value=printable(text))
     for suite, counts in device.suites.items():
         group = f"{device.name}.{suite}"
+        if suite in results.listed_suites:
+            _add_tests(element, device.name, suite, results)
+            continue
         if counts["failed"]:
             message = "\n".join([cell(counts), *_findings(results, device.name, suite)])
             message = "\n".join([message, *_consoles(results, device.name)])
@@ -98,6 +104,20 @@ def _consoles(results: Results, device: str) -> Iterator[str]:
     for title, lines in wording.consoles(results, device):
         yield f"\n{title}:"
         yield from console_lines(lines)
+
+
+def _add_tests(element: Element, device: str, suite: str, results: Results) -> None:
+    failed = {f.outcome.case: f.outcome for f in results.failures if f[:2] == (device, suite)}
+    endings = {
+        "passed": (),
+        "unsupported": ("skipped", "skipped"),
+        "not_run": ("error", "not run"),
+        "failed": ("skipped", "a known failure"),
+    }
+    for record in (r for *where, r in results.records() if where == [device, suite]):
+        it = failed.get(record.case)
+        ending = ("failure", clipped(it.message, 20_000)) if it else endings[record.status]
+        _add_case(element, f"{device}.{suite}", record.case, *ending)
 
 
 def _findings(results: Results, device: str, suite: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from crossrig.reports.terminal import console_lines, finding_lines
 
 _FILES_SHOWN = 200
 _CONSOLES_SHOWN = 10
+_TESTS_SHOWN = 50
 _FINDINGS_SHOWN = 20
 """GitHub drops a step's summary that is over 1 MiB."""
 
@@ -21,9 +22,11 @@ def render(results: Results) -> str:
     ]
     if results.devices:
         blocks.append(_table(wording.matrix(results)))
+    for title, rows, cut in wording.notable_tests(results, _TESTS_SHOWN)[:_FINDINGS_SHOWN]:
+        blocks += [f"**{_text(title)}**", _table(rows), f"And {cut:,} more." * bool(cut)]
     items = [("tested", line) for line in wording.tested(results) if results.job.subjects]
     items += [("untested", names) for names in [wording.listed(wording.untested(results))] if names]
-    items.append(("dialect", str(results.job.dialect)))
+    items += [] if results.job.project else [("dialect", str(results.job.dialect))]
     items += [("file", text) for text in wording.files(results)[:_FILES_SHOWN]]
     items += wording.remarks(results) + wording.provenance(results)
     blocks.append("\n".join(f"- **{label}:** {_text(text)}" for label, text in items))

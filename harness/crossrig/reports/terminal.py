@@ -12,6 +12,7 @@ _FINDINGS_IN_FULL = 10
 _FINDINGS_NAMED = 30
 _FILES_NAMED = 10
 _OPS_NAMED = 40
+_TESTS_NAMED = 20
 _MESSAGE_LINES = 12
 _LABEL_WIDTH = 12
 _WIDTH = 100
@@ -34,6 +35,7 @@ def render(results: Results) -> str:
         lines += ["", table(traits)]
     if ops := wording.op_matrix(results, _OPS_NAMED):
         lines += ["", table(ops)]
+    lines += _tests(results)
     if results.devices:
         lines += ["", table(wording.matrix(results)), ""]
     if tested := wording.tested(results):
@@ -41,7 +43,8 @@ def render(results: Results) -> str:
         lines += _labelled("tested:", "; ".join(tested) if results.job.subjects else whole, 0)
     if untested := wording.untested(results):
         lines += _labelled("untested:", wording.listed(untested, 20), 0)
-    lines += _labelled("dialect:", str(results.job.dialect), 0)
+    if not results.job.project:
+        lines += _labelled("dialect:", str(results.job.dialect), 0)
     files = wording.files(results)
     lines += [f"file: {printable(text, keep='')}" for text in files[:_FILES_NAMED]]
     if len(files) > _FILES_NAMED:
@@ -60,6 +63,20 @@ def render(results: Results) -> str:
 
 def console_lines(lines: list[str]) -> list[str]:
     return [f"  | {printable(line.expandtabs(), keep='')}" for line in lines]
+
+
+def _tests(results: Results) -> list[str]:
+    """One table, with each section's title between its rows."""
+    sections = wording.notable_tests(results, _TESTS_NAMED)
+    if not sections:
+        return []
+    rows = [(f"  {name}", *cells) for _, part, _ in sections for name, *cells in part[1:]]
+    aligned = iter(table([sections[0][1][0], *rows]).split("\n"))
+    lines = ["", next(aligned)]
+    for title, part, more in sections:
+        lines += [printable(title, keep=""), *(next(aligned) for _ in part[1:])]
+        lines += [f"  ... and {more:,} more, which --html and --json have"] * bool(more)
+    return lines
 
 
 def finding_lines(finding: Finding, replay: str) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from crossrig.cases.suite import STATUSES, Status
 from crossrig.check import known
+from crossrig.check.matrix import FAILURES, Section, sections
 from crossrig.check.plan import PinnedFile
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import counted as counted
@@ -46,9 +47,31 @@ def features(device: DeviceResult) -> str:
     return " ".join([*device.features, *length])
 
 
-def cell(counts: Counter[Status]) -> str:
-    words = [f"{counts[s]:,} {s.replace('_', ' ')}" for s in STATUSES if counts[s]]
+def _status(status: Status, of_tests: bool) -> str:
+    return "skipped" if of_tests and status == "unsupported" else status.replace("_", " ")
+
+
+def cell(counts: Counter[Status], of_tests: bool = False) -> str:
+    words = [f"{counts[s]:,} {_status(s, of_tests)}" for s in STATUSES if counts[s]]
     return ", ".join(words) or "no case"
+
+
+def notable_tests(results: Results, most: int) -> list[tuple[str, list[Sequence[str]], int]]:
+    """For each section of the tests' matrix: its title, its table, and how many rows were cut."""
+
+    def rows(section: Section) -> list[Sequence[str]]:
+        shown = list(section.rows.items())[:most]
+        body = (
+            (name, *(each.upper() if each in FAILURES else each for each in cells.values()))
+            for name, cells in shown
+        )
+        return [("test", *shown[0][1]), *body]
+
+    return [
+        (each.title, rows(each), max(len(each.rows) - most, 0))
+        for each in sections(results)
+        if each.is_notable
+    ]
 
 
 def shown_suites(results: Results) -> list[str]:
@@ -60,9 +83,10 @@ def shown_suites(results: Results) -> list[str]:
 def matrix(results: Results) -> Sequence[Sequence[str]]:
     """A heading, then a row for each device."""
     suites = shown_suites(results)
+    listing = results.listed_suites
     return [("device", "CPU", *suites)] + [
-        (device.name, cpu(device), *(cell(device.suites.get(s, Counter())) for s in suites))
-        for device in results.devices.values()
+        (d.name, cpu(d), *(cell(d.suites.get(s, Counter()), s in listing) for s in suites))
+        for d in results.devices.values()
     ]
 
 
@@ -95,8 +119,9 @@ def op_matrix(results: Results, most: int | None = None) -> Sequence[Sequence[st
 
 def totals(results: Results) -> str:
     found = f" ({counted(len(results.findings), 'finding')})" if results.failures else ""
+    of_tests = bool(results.listed_suites)
     words = [
-        f"{count:,} {status.replace('_', ' ')}{found if status == 'failed' else ''}"
+        f"{count:,} {_status(status, of_tests)}{found if status == 'failed' else ''}"
         for status in STATUSES
         if (count := results.total(status))
     ]
@@ -106,6 +131,8 @@ def totals(results: Results) -> str:
 
 
 def subject(results: Results) -> str:
+    if project := results.job.project:
+        return f"the tests of {project.folder.name}"
     names = dict.fromkeys(Path(path).name for path in results.job.subjects)
     return listed(names, 4) or REFERENCE_RUNTIME
 

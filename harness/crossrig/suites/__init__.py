@@ -23,6 +23,7 @@ def crossrig_suites() -> list["Suite"]:
         params,
         platform,
         system_lib,
+        tests,
     )
 
     return [
@@ -36,6 +37,7 @@ def crossrig_suites() -> list["Suite"]:
             params,
             platform,
             system_lib,
+            tests,
         )
     ]
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -12,6 +12,7 @@ from crossrig_devices.transports.base import Facts, Process, Workspace
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.pump import Pump
+from crossrig_rpc.patterns import fixed_parts, matches
 from crossrig_rpc.status import WrongCpu
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -115,15 +116,35 @@ def stream_output(
             pump.stop(budget.name)
 
 
-def stream_files(job: Job, names: Iterable[str], budget: OutputBudget) -> Iterator[pb.RunEvent]:
-    for name in names:
+def stream_files(job: Job, request: pb.RunRequest, budget: OutputBudget) -> Iterator[pb.RunEvent]:
+    sent: set[str] = set()
+    for name in request.outputs:
+        yield from _stream_file(job, name, budget, sent)
+    patterns = [name for name in request.outputs if name not in sent and request.output_patterns]
+    for pattern in patterns:
         with job.workspace() as workspace:
-            file = None if budget.exceeded else workspace.open(check_path(name))
-        if file:
-            with file:
-                # The last chunk is empty, which tells an empty file from a missing one.
-                while True:
-                    data = budget.take(file.read(CHUNK_BYTES))
-                    yield pb.RunEvent(file=pb.FileChunk(name=name, data=data))
-                    if not data:
-                        break
+            names = workspace.names("/".join(fixed_parts(pattern)) or ".")
+        # The wire's names are text.
+        usable = [
+            name
+            for name in names
+            if not re.search("[\ud800-\udfff]", name) and name != request.name
+        ]
+        for name in matches(pattern, sorted(usable)):
+            yield from _stream_file(job, name, budget, sent)
+
+
+def _stream_file(
+    job: Job, name: str, budget: OutputBudget, sent: set[str]
+) -> Iterator[pb.RunEvent]:
+    with job.workspace() as workspace:
+        file = None if budget.exceeded or name in sent else workspace.open(check_path(name))
+    if file:
+        sent.add(name)
+        with file:
+            # The last chunk is empty, which tells an empty file from a missing one.
+            while True:
+                data = budget.take(file.read(CHUNK_BYTES))
+                yield pb.RunEvent(file=pb.FileChunk(name=name, data=data))
+                if not data:
+                    break

@@ -234,7 +234,7 @@ class Service:
             lease.require_held()  # A kill at the lease's end is not the program's exit.
             ending = pump.ending()
             process.kill()
-            yield from programs.stream_files(job, request.outputs, budget)
+            yield from programs.stream_files(job, request, budget)
         if budget.exceeded:
             ending.limit = budget.name
         self._ended("run_ended", lease, ending, request.timeout)

@@ -195,7 +195,7 @@ class PutRequest(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., digest: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("lease", "executable", "name", "args", "env", "inputs", "outputs", "stdin", "timeout")
+    __slots__ = ("lease", "executable", "name", "args", "env", "inputs", "outputs", "stdin", "timeout", "output_patterns")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -219,6 +219,7 @@ class RunRequest(_message.Message):
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     STDIN_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_PATTERNS_FIELD_NUMBER: _ClassVar[int]
     lease: str
     executable: str
     name: str
@@ -228,7 +229,8 @@ class RunRequest(_message.Message):
     outputs: _containers.RepeatedScalarFieldContainer[str]
     stdin: str
     timeout: float
-    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[str] = ..., name: _Optional[str] = ..., args: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, bytes]] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., stdin: _Optional[str] = ..., timeout: _Optional[float] = ...) -> None: ...
+    output_patterns: bool
+    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[str] = ..., name: _Optional[str] = ..., args: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, bytes]] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., stdin: _Optional[str] = ..., timeout: _Optional[float] = ..., output_patterns: bool = ...) -> None: ...
 
 class RunEvent(_message.Message):
     __slots__ = ("stdout", "stderr", "file", "ending")

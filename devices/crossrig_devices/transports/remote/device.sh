@@ -209,6 +209,25 @@ fetch() {
   exit $DONE
 }
 
+below() {
+  for inner in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    if [ -L "$inner" ]; then :
+    elif [ -d "$inner" ]; then below "$inner"
+    elif [ -f "$inner" ]; then printf '%s\000' "$inner"
+    fi
+  done
+}
+
+# names FOLDER INNER: lists the regular files under INNER, each with a NUL after it.
+names() {
+  begin
+  enter
+  cd "$1" 2>/dev/null || exit $DONE
+  [ "$2" = . ] || [ "$(cd "./$2" 2>/dev/null && pwd -P)" = "$session/$1/$2" ] || exit $DONE
+  below "./$2"
+  exit $DONE
+}
+
 discard() {
   begin
   enter

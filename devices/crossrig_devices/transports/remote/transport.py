@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import secrets
 import tempfile
 import threading
@@ -138,6 +139,10 @@ class RemoteWorkspace:
             copy.seek(0)
             unless_found.pop_all()
             return copy
+
+    def names(self, folder: str) -> list[str]:
+        listing = self._session.ask("names", self._folder, folder).split(b"\0")[:-1]
+        return [os.path.normpath(os.fsdecode(name)) for name in listing]
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> RemoteProcess:
         # `env` would take a program whose name holds `=` for one more variable.

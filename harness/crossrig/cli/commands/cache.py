@@ -28,13 +28,20 @@ def run(args: argparse.Namespace) -> int:
     limit = quota.quota()
     if args.clear:
         quota.prune(0)
+        _clear_projects()
         in_use = _clear_agents() or quota.oldest_user() is not None
         if in_use:
             print("Kept what a running check or agent may use. Clear again once it has ended.")
         elif args.images:
             _clear_images()
     print(printable(str(cache_dir())))
-    notes = {"build": f"quota {_shown(limit)}", "images": "", "agents": "", "bundles": ""}
+    notes = {
+        "build": f"quota {_shown(limit)}",
+        "projects": "",
+        "images": "",
+        "agents": "",
+        "bundles": "",
+    }
     print(
         table(
             (name, _shown(quota.disk_usage(cache_dir() / name)), note)
@@ -71,6 +78,17 @@ def _clear_agents() -> bool:
             if free:
                 remove_tree(work.parent)
     return running
+
+
+def _clear_projects() -> None:
+    """A run may use a folder after it has let go of its lock, so they stay while any runs."""
+    from crossrig.toolchain import quota
+    from crossrig_devices.transports.folders import remove_tree
+
+    for folder in cache_dir().glob("projects/*/") if quota.oldest_user() is None else ():
+        with _locked(folder.with_name(f"{folder.name}.lock")) as free:
+            if free and folder.is_dir():
+                remove_tree(folder)
 
 
 def _clear_images() -> None:

@@ -59,15 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     gating.add_arguments(parser)
 
-    add = parser.add_argument_group("reports").add_argument
-    add("--json", type=Path, metavar="FILE")
-    add("--junit", type=Path, metavar="FILE")
-    add("--html", type=Path, metavar="FILE", help="one self-contained page")
-    add("--markdown", type=Path, metavar="FILE", help="a summary, as for $GITHUB_STEP_SUMMARY")
-    add("--cases", type=Path, metavar="FILE", help="every case and its status, as JSON lines")
-    add("--send", nargs="?", const=True, metavar="HUB",
-        help="send the results and reports to a hub; default: the one that is the lab")  # fmt: skip
-    add("--no-send", action="store_false", dest="send", default=None)
+    add = options.add_reports(parser).add_argument
     add("--findings", type=Path, default=Path("crossrig-findings"), metavar="FOLDER",
         help="for the files that `crossrig replay` takes (default: %(default)s)")  # fmt: skip
     parser.set_defaults(flags=options.flags_by_key(parser))

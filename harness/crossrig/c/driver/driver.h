@@ -1,0 +1,29 @@
+/* The driver lays a project out on a device, and runs its commands. calls/driver.py is its peer.
+
+   Requests are words that end in NUL, with numbers in decimal, so byte order plays no part. A reply
+   is a frame as the agent counts them: its length in 8 little-endian bytes, then such words. */
+#ifndef CROSSRIG_DRIVER_H
+#define CROSSRIG_DRIVER_H
+
+#include <stdio.h>
+
+/* Ends the driver, with errno's text. */
+void fail(const char *doing, const char *what);
+void *allocate(size_t count, size_t size);
+
+/* The caller frees it. NULL at the end of the input. */
+char *read_word(FILE *input);
+char *need_word(FILE *input);
+long long need_number(FILE *input);
+
+void reply_word(const char *word);
+void reply_number(long long number);
+/* A size, then the file's bytes. A file over `limit` loses its middle. A missing one has size -1.
+ */
+void reply_file(const char *path, long long limit);
+void send_reply(void);
+
+/* Reads a list of commands, runs them, and replies for each as it ends. */
+void run_commands(FILE *input);
+
+#endif

@@ -1,0 +1,127 @@
+#define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
+#include <errno.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+/* Every file that is sent gets this date, so one with another was written on the device. */
+enum { SENT_AT = 1000000000 };
+
+static void make_parents(char *path) {
+  static char last[PATH_MAX];
+  const char *end = strrchr(path, '/');
+  size_t length = end ? (size_t)(end - path) : 0;
+  if (length >= sizeof last || (strlen(last) == length && !memcmp(last, path, length))) return;
+  for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    if (mkdir(path, 0755) && errno != EEXIST) fail("make the folder", path);
+    *slash = '/';
+  }
+  memcpy(last, path, length);
+  last[length] = '\0';
+}
+
+static void write_file(FILE *input, char *path) {
+  static char block[1 << 16];
+  mode_t mode = (mode_t)need_number(input);
+  long long left = need_number(input);
+  make_parents(path);
+  unlink(path);
+  FILE *file = fopen(path, "wb");
+  if (!file) fail("write", path);
+  while (left > 0) {
+    size_t size = left < (long long)sizeof block ? (size_t)left : sizeof block;
+    if (fread(block, 1, size, input) != size) fail("receive", path);
+    if (fwrite(block, 1, size, file) != size) fail("write", path);
+    left -= (long long)size;
+  }
+  const struct timeval dates[2] = {{SENT_AT, 0}, {SENT_AT, 0}};
+  if (fclose(file) || chmod(path, mode) || utimes(path, dates)) fail("write", path);
+}
+
+static void write_link(FILE *input, char *path) {
+  char *target = need_word(input);
+  make_parents(path);
+  unlink(path);
+  if (symlink(target, path)) fail("make the link", path);
+  free(target);
+}
+
+static int list_if_written(const char *path, const struct stat *status, int kind, struct FTW *at) {
+  (void)at;
+  if (kind == FTW_F && S_ISREG(status->st_mode) && status->st_mtime != SENT_AT) reply_word(path);
+  return 0;
+}
+
+static void serve(FILE *input);
+
+/* A pack is a file of requests. */
+static void unpack(const char *path) {
+  FILE *pack = fopen(path, "rb");
+  if (!pack) fail("read", path);
+  serve(pack);
+  fclose(pack);
+  unlink(path);
+}
+
+static void serve(FILE *input) {
+  for (char *request; (request = read_word(input)); free(request)) {
+    if (!strcmp(request, "run")) {
+      run_commands(input);
+      continue;
+    }
+    char *path = need_word(input);
+    if (!strcmp(request, "file")) {
+      write_file(input, path);
+    } else if (!strcmp(request, "link")) {
+      write_link(input, path);
+    } else if (!strcmp(request, "folder")) { /* Its path ends in a slash. */
+      make_parents(path);
+    } else if (!strcmp(request, "unpack")) {
+      unpack(path);
+    } else if (!strcmp(request, "read")) {
+      reply_file(path, LLONG_MAX);
+      send_reply();
+    } else if (!strcmp(request, "written")) {
+      nftw(path, list_if_written, 16, FTW_PHYS);
+      send_reply();
+    } else {
+      errno = EINVAL;
+      fail("understand", request);
+    }
+    free(path);
+  }
+}
+
+/* qemu-user cannot exec foreign code, so each command needs the words that started the driver.
+   qemu hides them in /proc/self/cmdline, but not in the thread's own. */
+static void reply_emulator(void) {
+  if (!getenv("CROSSRIG_UNDER_QEMU")) return;
+  FILE *words = fopen("/proc/thread-self/cmdline", "rb");
+  if (!words) fail("read", "the emulator's command line");
+  char *word = read_word(words);
+  for (char *next; word && (next = read_word(words)); word = next) { /* The last is the driver. */
+    reply_word(word);
+    free(word);
+  }
+  free(word);
+  fclose(words);
+}
+
+int main(void) {
+  char folder[PATH_MAX];
+  umask(022);
+  if (!getcwd(folder, sizeof folder)) fail("find", "the working folder");
+  reply_word(folder);
+  reply_emulator();
+  send_reply();
+  serve(stdin);
+  return 0;
+}

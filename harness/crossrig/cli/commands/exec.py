@@ -1,0 +1,90 @@
+"""`crossrig exec`."""
+
+import argparse
+import os
+import signal
+import stat
+import sys
+from pathlib import Path
+
+from crossrig.cli import one_program, options
+from crossrig.cli.outcome import FAILED, TIMED_OUT, say
+from crossrig.core.errors import InputError
+from crossrig_rpc.agent.arguments import seconds
+
+HELP = "run a program on a device with its project's files, as CTest's, Cargo's or Go's runner"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    options.add_lab(parser)
+    options.add_one_device(parser, "default: any device of the program's target")
+    options.add_queueing(parser)
+    add("--folder", action="append", default=[], type=Path,
+        help="send this one too, beside the project's")  # fmt: skip
+    add("--exclude", action="append", default=[], metavar="GLOB", help="files that are not sent")
+    add("--env", action="append", default=[], metavar="NAME=VALUE")
+    add("--stdin", action="store_true", help="send our standard input, even if it is a pipe")
+    add("--timeout", type=seconds, default=600.0, metavar="SECONDS", help="default: 600")
+    add("program", type=Path)
+    add("args", nargs=argparse.REMAINDER, metavar="ARG")
+
+
+def run(args: argparse.Namespace) -> int:
+    from crossrig.cases.project import Project
+    from crossrig.suites.tests import single
+
+    if (target := one_program.target_of(args)) is None or not os.access(args.program, os.X_OK):
+        raise InputError(f"{args.program} is no executable for one of the targets")
+    program = args.program.parent.resolve() / args.program.name
+    program = program.resolve() if program.is_symlink() else program
+    for folder in (each for each in args.folder if not each.is_dir()):
+        raise InputError(f"{folder} is not a folder")
+    folders = [*single.project_folders(program), *(each.resolve() for each in args.folder)]
+    env = single.without_host_libraries(single.callers_variables(), folders)
+    env |= dict(map(options.variable, args.env))
+    project = Project(folder=folders[0], kind="", excluded_files=tuple(args.exclude), env=env)
+    packed = single.pack(project, folders, program, target)
+    # A pipe that the caller leaves open would never end.
+    stdin = sys.stdin.buffer.read() if args.stdin or _is_file(0) else b""
+    with one_program.leased(args, target) as device:
+        if device.target != target:
+            raise InputError(
+                f"{program} is built for {target}, but {device.name} is {device.target}"
+            )
+        ended = single.run(device, project, packed, [str(program), *args.args], args.timeout, stdin)
+    for stream, data in ((sys.stdout, ended.stdout), (sys.stderr, ended.stderr)):
+        stream.buffer.write(data)
+        stream.flush()
+    if ended.unstarted:
+        raise InputError(f"cannot start {ended.unstarted}, on {device.name}")
+    if ended.stopped:
+        why = (
+            f"did not end within {args.timeout:g} s"
+            if ended.stopped == "time"
+            else "printed too much"
+        )
+        say(f"{program.name} {why} on {device.name}, and was killed")
+        return TIMED_OUT if ended.stopped == "time" else FAILED
+    if ended.signal:
+        say(f"{program.name} was killed by {ended.signal} on {device.name}")
+        _die_by(getattr(signal, ended.signal, signal.SIGKILL))
+    return ended.status
+
+
+def _is_file(descriptor: int) -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(descriptor).st_mode)
+    except OSError:
+        return False
+
+
+def _die_by(number: int) -> None:
+    """CTest tells a crash from a failure, and WILL_FAIL would turn a status into a pass."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    signal.raise_signal(signal.SIGKILL)

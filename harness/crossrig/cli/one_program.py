@@ -1,0 +1,62 @@
+"""What `run` and `exec` share: the device for a program."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crossrig.core.errors import InputError
+from crossrig_devices.elf import HEADER_BYTES, elf_cpu
+from crossrig_devices.targets import Target
+
+if TYPE_CHECKING:
+    from crossrig.calls.device import Device
+    from crossrig.lab.lab_device import LabDevice
+
+
+def target_of(args: argparse.Namespace) -> Target | None:
+    """None only if --device chooses."""
+    cpu = elf_cpu(_header(args.program))
+    target = cpu.target if cpu else None
+    if args.device is None and target is None:
+        what = f"built for {cpu}" if cpu else "not an ELF executable"
+        raise InputError(f"{args.program} is {what}, so choose a device with --device")
+    return target
+
+
+@contextlib.contextmanager
+def leased(args: argparse.Namespace, target: Target | None) -> Iterator["Device"]:
+    from crossrig.lab.api import lease_any
+    from crossrig.lab.inventory import Inventory
+
+    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        chosen = inventory.select(target if args.device is None else args.device)
+        with lease_any(_able_to_run(chosen, target), args.queue_timeout, args.priority) as device:
+            yield device
+
+
+def _header(program: Path) -> bytes:
+    try:
+        with program.open("rb") as file:
+            return file.read(HEADER_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read {program}: {error.strerror}") from None
+
+
+def _able_to_run(devices: list["LabDevice"], target: Target | None) -> list["LabDevice"]:
+    """If none is known to be, it gives those whose lease or agent will say what is wrong."""
+    from crossrig.lab.inventory import in_parallel
+
+    if target is None or len(devices) == 1:
+        return devices
+    if own := [device for device in devices if device.target == target]:
+        return own
+    in_parallel(lambda device: device.probe_error(), devices)
+    able = [
+        device
+        for device in devices
+        if device.description
+        and target.name in (device.description.target, *device.description.also_runs)
+    ]
+    return able or [device for device in devices if not device.description] or devices

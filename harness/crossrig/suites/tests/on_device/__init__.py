@@ -1,0 +1,1 @@
+"""Files that are sent to the device, and run there."""

@@ -1,0 +1,92 @@
+"""A pytest plugin that runs on the device. It chooses this part's tests, and logs what they do.
+
+Each event is a line of JSON, written at once, so the log tells which test a crash came in.
+"""
+
+import json
+import os
+import sys
+import zlib
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_MESSAGE_CHARACTERS = 20_000
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--crossrig-orders")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if path := config.getoption("--crossrig-orders"):
+        config.pluginmanager.register(_Log(json.loads(Path(path).read_bytes()), config))
+
+
+class _Log:
+    def __init__(self, orders: dict[str, Any], config: pytest.Config) -> None:
+        self._orders, self._pid = orders, os.getpid()
+        self._file = os.open(orders["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        self._names: dict[str, str] = {}
+        self._rootdir = config.rootpath
+        # Every test needs a result, whatever the project's settings say.
+        vars(config.option).update(maxfail=0, continue_on_collection_errors=True)
+        if hasattr(config.option, "numprocesses"):
+            vars(config.option).update(numprocesses=0, dist="no", tx=[])
+
+    def _write(self, event: str, name: str = "", message: str = "") -> None:
+        if os.getpid() == self._pid:  # A test may fork.
+            line = json.dumps([event, name, message[-_MESSAGE_CHARACTERS:]])
+            os.write(self._file, f"{line}\n".encode())
+
+    def _name(self, node: Any) -> str:
+        """pytest's own, but for an installed package, whose files it names by their folder."""
+        name, path = str(node.nodeid), node.path
+        if not path.is_relative_to(self._rootdir):
+            tops = [Path(each) for each in sys.path if each and path.is_relative_to(each)]
+            top = max(tops, key=lambda each: len(each.parts), default=Path("/"))
+            name = str(path.relative_to(top)) + "".join(name.partition("::")[1:])
+        return name.replace(self._orders["root"], "")
+
+    @pytest.hookimpl(tryfirst=True)  # type: ignore[misc,unused-ignore]
+    def pytest_make_collect_report(self, collector: Any) -> Any:
+        self._names[collector.nodeid] = name = self._name(collector)
+        if type(collector).__name__ not in ("Module", "DoctestModule"):
+            return None
+        if name in self._orders["crashing"]:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        self._write("importing", name)
+        return None
+
+    def pytest_collectreport(self, report: Any) -> None:
+        self._write("imported")
+        if not report.passed:
+            name = self._names.get(report.nodeid) or report.nodeid or "collection"
+            self._write(f"module-{report.outcome}", name, report.longreprtext)
+
+    @pytest.hookimpl(trylast=True)  # type: ignore[misc,unused-ignore]
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        self._write("imported")
+        only, (shard, shards) = self._orders["only"], self._orders["shard"]
+        wanted, kept = set(only or ()), []
+        for item in items:
+            self._names[item.nodeid] = name = self._name(item)
+            mine = zlib.crc32(os.fsencode(name)) % shards == shard
+            if mine and (only is None or name in wanted):
+                kept.append(item)
+                self._write("collected", name)
+        items[:] = kept
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._write("started", self._names.get(nodeid, nodeid))
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if not report.passed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            first = f"{crash.message.strip().partition(chr(10))[0][:500]}\n" if crash else ""
+            text = first + report.longreprtext[-_MESSAGE_CHARACTERS // 2 :]
+            self._write(report.outcome, self._names.get(report.nodeid, report.nodeid), text)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._write("ended", self._names.get(nodeid, nodeid))

@@ -1,0 +1,153 @@
+"""Writes a project's first settings and CI job. It overwrites nothing."""
+
+import json
+import os
+import re
+import shlex
+import string
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.requirements import InvalidRequirement, Requirement
+
+from crossrig.core.errors import InputError
+from crossrig.core.toml_files import read_toml
+from crossrig.suites.tests.kinds import KINDS, kinds_in
+from crossrig.suites.tests.tree import source_filter, walk
+from crossrig_devices.targets import Target
+
+_TEMPLATES = Path(__file__).with_name("ci")
+_JOBS = {"github": ".github/workflows/crossrig.yml", "gitlab": ".gitlab-ci.yml"}
+_REPORTS = {
+    "github": '--html report.html --markdown "$GITHUB_STEP_SUMMARY"',
+    "gitlab": "--html report.html --junit report.xml",
+}
+_INCLUDED_JOB = ".gitlab/crossrig.yml"
+_TEST_GROUPS = "test", "tests", "testing"
+
+
+def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -> Iterator[str]:
+    """Says what it did."""
+    path = folder / "pyproject.toml"
+    document = read_toml(path, str(path))[1] if path.exists() else {}
+    present = _at(document, "tool", "crossrig", "test")
+    if kind is None and (kind := _at(present, "kind")) not in KINDS:
+        kind = kinds_in(folder)[0]
+    targets = KINDS[kind].default_targets()
+    if present is None:
+        settings: dict[str, Any] = {"kind": kind, "device": [each.name for each in targets]}
+        if "with" in KINDS[kind].flags and (more := _needs(folder, kind, document)):
+            settings.update(more)
+        _append(path, f"[tool.crossrig.test]\n{tomlkit.dumps(settings)}")
+        yield f"Wrote [tool.crossrig.test] in {path}: {kind}, on {', '.join(settings['device'])}"
+    else:
+        yield f"Kept [tool.crossrig.test] in {path}"
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    if (ci := ci or _service(top)) in _JOBS:
+        yield from _write_job(top, folder, ci, _packages(kind, targets), install)
+
+
+def _at(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def _append(path: Path, table: str) -> None:
+    before = path.read_bytes() if path.exists() else b""
+    added = "\n" * (bool(before) + (before[-1:] not in b"\n")) + table
+    added = added.replace("\n", "\r\n") if b"\r\n" in before else added
+    try:
+        tomllib.loads(before.decode("utf-8-sig") + added)
+    except ValueError:
+        raise InputError(f"cannot add to {path}. Put this in it by hand:\n{table}") from None
+    with path.open("ab") as file:
+        file.write(added.encode())
+
+
+def _needs(folder: Path, kind: str, document: dict[str, Any]) -> dict[str, list[str]]:
+    """The options that turn a CMake project's tests on, or the packages that pytest's need."""
+    if kind == "cmake":
+        path = folder / "CMakeLists.txt"
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        names = re.findall(r"(?im)^\s*option\s*\(\s*(\w*(?:BUILD|ENABLE)_TEST(?:S|ING))\s", text)
+        return {"build-arg": [f"-D{name}=ON" for name in names]} if names else {}
+    tables = _at(document, "project", "optional-dependencies"), document.get("dependency-groups")
+    lines = [line for table in tables for group in _TEST_GROUPS for line in _at(table, group) or ()]
+    for path in sorted(folder.glob("*requirements*.txt")):
+        if re.fullmatch(r"(tests?[-_])?requirements([-_]tests?)?", path.stem):
+            lines += path.read_text(errors="replace").splitlines()
+    found = []
+    for line in (each for each in lines if isinstance(each, str)):
+        try:
+            wanted = Requirement(line.partition(" #")[0].strip())
+        except InvalidRequirement:  # A comment, or one of pip's options.
+            continue
+        if wanted.name not in ("pytest", _at(document, "project", "name")):
+            found.append(wanted.name)
+    sources = (
+        p for p in walk(folder, source_filter(folder, ())) if p.suffix == ".py" and p.is_file()
+    )
+    declared = str(_at(document, "project", "dependencies"))
+    if "numpy" not in declared and any(
+        re.search(rb"(?m)^(import|from) numpy\b", path.read_bytes()) for path in sources
+    ):
+        found.append("numpy")
+    return {"with": list(dict.fromkeys(found))} if found else {}
+
+
+def _service(top: Path) -> str:
+    config = top / ".git/config"
+    on_gitlab = config.is_file() and b"gitlab" in config.read_bytes()
+    return "gitlab" if on_gitlab or (top / _JOBS["gitlab"]).exists() else "github"
+
+
+def _packages(kind: str, targets: Sequence[Target]) -> list[str]:
+    """For an x86-64 runner, which is the first of the built-in devices."""
+    cross = [f"g++-{each.gnu_triple}" for each in targets[1:]]
+    return [
+        "ca-certificates",
+        "git",
+        "python3-venv",
+        "qemu-user-static",
+        "g++",
+        *KINDS[kind].tools,
+        *cross,
+    ]
+
+
+def _write_job(
+    top: Path, folder: Path, ci: str, packages: Sequence[str], install: str | None
+) -> Iterator[str]:
+    path = top / _JOBS[ci]
+    included = ci == "gitlab" and path.exists()
+    if included and "crossrig" not in path.read_text(errors="replace"):
+        path = top / _INCLUDED_JOB
+    if path.exists():
+        yield f"Kept {path}"
+        return
+    where = os.path.relpath(folder, top)
+    source = shlex.quote(install) if install else '"${CROSSRIG:?Set it in the settings of CI}"'
+    test = ["/opt/crossrig/bin/crossrig", "test", *[f"./{where}"] * (where != ".")]
+    values = {
+        "packages": " ".join(packages),
+        "install": _yaml(
+            f"python3 -m venv /opt/crossrig && /opt/crossrig/bin/pip install {source}"
+        ),
+        "test": _yaml(f"{shlex.join(test)} {_REPORTS[ci]}"),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(string.Template((_TEMPLATES / f"{ci}.yml").read_text()).substitute(values))
+    yield f"Wrote {path}"
+    if included:
+        yield f"Add it to {_JOBS[ci]} with `include: {_INCLUDED_JOB}`."
+    if not install:
+        yield "Set the CI variable CROSSRIG to your copy of crossrig, as pip takes it."
+
+
+def _yaml(command: str) -> str:
+    """JSON's strings are YAML's too."""
+    return command if re.fullmatch(r"[\w /.&=+-]+", command) else json.dumps(command)

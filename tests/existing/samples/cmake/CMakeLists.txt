@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.22)
+project(codec C)
+enable_testing()
+
+add_library(codec SHARED codec.c)
+add_executable(checks checks.c)
+target_link_libraries(checks codec)
+target_compile_definitions(checks PRIVATE "DATA=\"${PROJECT_SOURCE_DIR}/data\"")
+
+add_test(NAME reads_length COMMAND checks length)
+add_test(NAME reads_data_file COMMAND checks data)
+add_test(NAME crashes COMMAND checks crash)
+add_test(NAME fits_a_pointer COMMAND checks pointer)
+set_tests_properties(fits_a_pointer PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME starts_a_child COMMAND checks child $<TARGET_FILE:checks>)

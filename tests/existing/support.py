@@ -1,0 +1,65 @@
+"""Runs `crossrig test`, and reads its JSON report."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+def matrix(report):
+    """Test -> its results, in the order of the devices."""
+    return {row["test"]: " ".join(row["results"].values()) for row in report["matrix"]}
+
+
+def run_tests(cli, folder, *flags, on=("x86_64",), status=1, env=None):
+    path = folder.parent / f"{folder.name}.json"
+    devices = [f"--device={name}" for name in on]
+    done = cli("test", folder, f"--json={path}", *devices, *flags, cwd=folder.parent, env=env)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    report = json.loads(path.read_text())
+    failures = {(f["case"], f["device"]): f["message"] for f in report["failures"]}
+    return SimpleNamespace(
+        out=done.stdout, err=done.stderr, report=report, matrix=matrix(report), failures=failures
+    )
+
+
+def copied(name, tmp_path):
+    return Path(shutil.copytree(SAMPLES / name, tmp_path / name))
+
+
+def written(tmp_path, files):
+    """A project from name -> text."""
+    for name, text in files.items():
+        path = tmp_path / "project" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755 if text.startswith("#!") else 0o644)
+    return tmp_path / "project"
+
+
+def expected(name, big):
+    """The matrix of a sample. `big` says of each device whether it is big-endian."""
+
+    def row(little, other=None):
+        return " ".join(other if each and other else little for each in big)
+
+    bug, fine, crash, skip = row("passed", "failed"), row("passed"), row("crashed"), row("skipped")
+    prefix, rows = {
+        "cmake": ("", {"reads_length": bug, "reads_data_file": fine, "crashes": crash,
+                       "fits_a_pointer": fine, "starts_a_child": fine}),
+        "googletest": ("codec::", {"Codec.ReadsLength": bug, "Codec.ReadsDataFile": fine,
+                                   "Codec.Crashes": crash, "Codec.Skips": skip,
+                                   "CodecDeathTest.Aborts": fine}),
+        "pytest": ("tests/test_packing.py::test_",
+                   {"numpy_reads_values": bug, "extension_reads_length": bug, "crashes": crash,
+                    "reads_data_file": fine, "a_child_has_the_same_cpu": fine,
+                    "little_endian_only": row("passed", "skipped")}),
+        "cargo": ("", {"src/lib.rs::reads_length": bug, "tests/files.rs::reads_data_file": fine,
+                       "tests/files.rs::crashes": crash, "tests/files.rs::skips": skip}),
+        "go": ("codec::Test", {"ReadsLength": bug, "ReadsDataFile": fine, "Crashes": crash,
+                               "Skips": skip}),
+    }[name]  # fmt: skip
+    return {prefix + test: results for test, results in rows.items()}

@@ -1,0 +1,95 @@
+"""pytest's harder endings. The Python is that of samples/pytest, so it is fetched once."""
+
+import pytest
+
+from tests.existing.support import run_tests, written
+
+pytestmark = pytest.mark.slow
+ENDINGS = """
+import os, pathlib, pytest
+
+@pytest.fixture
+def bad_teardown():
+    yield
+    raise OSError("in teardown")
+
+def test_exits(): os._exit(0)
+def test_teardown(bad_teardown): pass
+def test_clean(): assert "OF_THE_HOST" not in os.environ and os.environ["GIVEN"] == "1"
+
+@pytest.mark.xfail
+def test_xfail(): assert False
+
+def test_flaky():
+    seen = pathlib.Path("seen").exists()
+    pathlib.Path("seen").touch()
+    assert seen
+"""
+
+
+def test_each_test_gets_a_result_however_others_end(cli, tmp_path):
+    device = "s390x"
+    files = {
+        "pytest.ini": "[pytest]\naddopts = -x\n",
+        "test_a.py": ENDINGS,
+        "test_b.py": "import no_such_module",
+    }
+    flags = "--with=numpy", "--env=GIVEN=1", "--known=k.toml", "--update-known"
+    folder = written(tmp_path, files)
+    ran = run_tests(cli, folder, *flags, on=[device], env={"OF_THE_HOST": "1"})
+    known = {each["case"]: each["cause"] for each in ran.report["known_failures"]}
+    assert known == {
+        "test_a.py::test_exits": "test-crashed",
+        "test_a.py::test_teardown": "test-failed",
+        "test_a.py::test_flaky": "test-flaky",
+    }
+    assert ran.matrix["test_a.py::test_clean"] == "passed"
+    assert ran.matrix["test_a.py::test_xfail"] == "skipped"
+    # No entry excuses tests that never ran.
+    assert list(ran.failures) == [("test_b.py/start", device)]
+    assert "No module named 'no_such_module'" in ran.out
+
+
+@pytest.mark.exhaustive
+def test_filters_hangs_and_crashes_on_import(cli, tmp_path):
+    files = {
+        "test_a.py": "import time\ndef test_hangs(): time.sleep(600)\ndef test_after(): pass\n",
+        "test_b.py": "import os; os.abort()",
+    }
+    folder = written(tmp_path, files)
+    ran = run_tests(cli, folder, "--with=numpy", "--timeout=10", "--retries=0")
+    assert ran.matrix == {
+        "test_a.py::test_hangs": "timed out",
+        "test_a.py::test_after": "passed",
+        "test_b.py/start": "failed",
+    }
+    ran = run_tests(cli, folder, "--with=numpy", "--case=*after", "--", "test_a.py", status=0)
+    assert ran.matrix == {"test_a.py::test_after": "passed"}
+    ran = run_tests(cli, folder, "--with=numpy", "--", "test_a.py", "-k", "nothing", status=3)
+    assert "no test was found to run" in ran.out
+    ran = run_tests(cli, folder, "--with=numpy", "--", "--no-such-flag")
+    assert "unrecognized arguments" in ran.failures["pytest/start", "x86_64"]
+
+
+@pytest.mark.exhaustive
+def test_a_wheel_that_one_target_lacks(cli, tmp_path):
+    test = "import ml_dtypes\ndef test_it(): assert ml_dtypes.bfloat16(1.5) == 1.5\n"
+    folder = written(tmp_path, {"test_it.py": test})
+    ran = run_tests(cli, folder, "--with=ml-dtypes<0.6", on=["x86_64", "s390x"], status=3)
+    assert ran.matrix == {"test_it.py::test_it": "passed"}
+    (gap,) = ran.report["incomplete"]
+    assert "neither a Debian package nor a wheel for s390x. aarch64 has it" in gap["message"]
+
+
+@pytest.mark.exhaustive
+def test_pure_python_on_the_powerpc_image(cli, tmp_path):
+    test = (
+        "import struct, subprocess, sys\n"
+        "def test_order(): assert struct.pack('H', 1) == bytes([1, 0])\n"
+        "def test_child(): subprocess.run([sys.executable, '-c', 'import json'], check=True)\n"
+    )
+    folder = written(tmp_path, {"test_it.py": test})
+    ran = run_tests(cli, folder, "--retries=0", on=["powerpc64"])
+    assert ran.matrix == {"test_it.py::test_order": "failed", "test_it.py::test_child": "passed"}
+    ran = run_tests(cli, folder, "--with=numpy", on=["powerpc64"], status=3)
+    assert "s390x, which is big-endian, has it" in ran.out
