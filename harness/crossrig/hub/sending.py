@@ -1,4 +1,4 @@
-"""`crossrig check --send`."""
+"""`--send`, of `crossrig check` and `crossrig test`."""
 
 import hashlib
 import json
@@ -40,6 +40,7 @@ def send(hub: HubClient, results: Results) -> str:
 def run_of(results: Results) -> Run:
     job = results.job
     names = [Path(path).name for path in (*job.subjects, *job.models, *job.params)]
+    names += [job.project.folder.name] if job.project else []
     devices = [
         DeviceCounts(
             name, *(sum(n[s] for n in device.suites.values()) for s in ("passed", "failed"))
@@ -63,13 +64,15 @@ def _parts(results: Results) -> Iterator[Part]:
     job = results.job
     digests = sorted(file.digest for file in results.files)
     common = (job.seed, job.profile, job.timeout, job.against, job.dialect.to_json(), digests)
+    asked = ascii((job.functions, job.project and (job.project.args, job.project.env)))
     for part in results.parts:
         if part.problem or len(part.tallies) != 1:
             continue
         (tally,) = part.tallies
-        if tally.failures or (tally.count("passed") and not tally.count("not_run")):
-            artifact = tally.artifact or results.devices[tally.device].artifact
+        artifact = tally.artifact or results.devices[tally.device].artifact
+        passed = tally.count("passed") and not tally.count("not_run")
+        if artifact and (tally.failures or passed):
             cases = sorted(record.case for record in tally.records)
-            same = results.provenance.version, common, artifact, part.suite, part.part, cases
+            same = results.provenance.version, common, asked, artifact, part.suite, part.part, cases
             key = hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest()[:32]
             yield Part(key, tally.device, f"{part.suite} {part.part}".strip(), bool(tally.failures))
