@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.probe import own_target
 from crossrig_devices.transports import open_link
 from crossrig_devices.transports.base import Exit
@@ -43,6 +43,22 @@ def test_a_device_that_hides_how_programs_end_is_refused(rig):
             transport.probe()
     output, _ = rig.run("doctor", rig.lab(agent="host"), status=3)
     assert "a crash could pass" in " ".join(output.split())
+
+
+@on(Phone)
+def test_a_setsid_that_forks_and_waits_is_done_without(rig):
+    rig.replace_tool("setsid", f'exec {SERVERS}/usr/bin/setsid --fork --wait "$@"')
+    with connect(rig) as transport:
+        transport.probe()
+        assert run(transport, "segv") == Exit(signal="SIGSEGV")
+
+
+@on(Board)
+def test_a_link_that_loses_exit_statuses_is_not_said_to_have_dropped(rig):
+    client = (rig.folder / "bin/ssh").rename(rig.folder / "bin/real-ssh")
+    rig.wrap("ssh", f'{client} "$@"; exit 0')
+    with connect(rig) as transport, pytest.raises(DeviceLost, match="status does not come back"):
+        transport.probe()
 
 
 @on(Board)

@@ -242,9 +242,10 @@ start() {
   mkdir -p "$2" && cd "$2" || refuse
   shift 2
   ulimit -c 0
-  # The setsid of toybox 0.8.3 and 0.8.4, in Android 11, forks and exits with 0 at once. Without
-  # a group of its own, all that the program starts is still found by its CROSSRIG_JOB.
-  setsid sh -c 'exit 7' </dev/null >/dev/null 2>&1
+  # A setsid that forks hides how the program ends. That of toybox 0.8.3 and 0.8.4, in Android 11,
+  # exits with 0 at once, and one that waits turns signals into statuses. Without a group of its
+  # own, all that the program starts is still found by its CROSSRIG_JOB.
+  sh -c 'exec setsid sh -c "[ \$\$ = $$ ] && exit 7"' </dev/null >/dev/null 2>&1
   if [ $? = 7 ]; then detach=setsid; else detach=; fi
   # $? is the same for exit(139) and SIGSEGV. But shells announce a death by signal, so what
   # this one says is kept apart from the program's own errors.

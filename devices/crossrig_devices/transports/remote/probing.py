@@ -1,10 +1,11 @@
 """Works out what a device is from what its shell reports."""
 
+import io
 import re
 from dataclasses import replace
 
 from crossrig_devices.elf import elf_cpu
-from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.probe import features_in, narrower, vector_bits_in
 from crossrig_devices.targets import TARGETS, Target, find_target
 from crossrig_devices.transports.base import Facts
@@ -15,7 +16,7 @@ _ORDERS = {"0001": "little", "0100": "big"}
 
 
 def probe(session: Session) -> Facts:
-    lines, _, header = session.ask("probe").partition(b"\n\n")
+    lines, _, header = _answer(session).partition(b"\n\n")
     pairs = (line.partition("=") for line in lines.decode(errors="replace").splitlines())
     report = {key: "".join(filter(str.isprintable, value)) for key, _, value in pairs}
     via = session.link.via
@@ -30,6 +31,21 @@ def probe(session: Session) -> Facts:
         )
     _check_endings(via, report)
     return facts_from(via, report, header)
+
+
+def _answer(session: Session) -> bytes:
+    answer = io.BytesIO()
+    try:
+        session.transfer("probe", sink=answer)
+    except DeviceLost:
+        if b"\n\n" not in answer.getvalue() or not session.alive:
+            raise
+        raise DeviceLost(
+            f"{session.link.via} answers, but a command's exit status does not come back, so a "
+            "crash could pass. Check that `exit 7` there gives 7 here: a wrapper around ssh or "
+            "adb, a forced command or a gateway may hide it."
+        ) from None
+    return answer.getvalue()
 
 
 def _check_endings(via: str, report: dict[str, str]) -> None:
