@@ -105,8 +105,30 @@ def test_names_are_compared_and_stay_text():
 
 
 @pytest.mark.parametrize(
-    ("actual", "options"), [(None, {}), ("text", {}), (X, {"ulps": -1}), (X, {"inputs": X})]
+    ("actual", "options"),
+    [
+        (None, {}),
+        ("text", {}),
+        (X, {"ulps": -1}),
+        (X, {"inputs": X}),
+        (X, {"inputs": X[0]}),
+        (X, {"inputs": {"a": X}}),
+        (X.astype(np.longdouble), {}),
+        ({0: Y, "0": X}, {}),
+    ],
 )
 def test_misuse_is_not_a_mismatch(actual, options):
     with pytest.raises(crossrig.InputError):
         assert_matches(actual, X, **options)
+
+
+def test_inputs_may_be_any_iterable_and_hold_anything():
+    assert "operands exchanged" in failure(Y - X, np.subtract, inputs=iter([X, Y]))
+    assert "operands exchanged" in failure(Y - X, X - Y, inputs=(X, Y, None, {"axis": 1}))
+    assert "no hypothesis" in failure(Y, lambda x, axis: x.cumsum(axis), inputs=(X, None))
+    assert "With `inputs=`" in failure(Y, X, inputs=None)
+
+
+def test_the_devices_are_not_asked_with_misused_inputs():
+    with pytest.raises(crossrig.InputError, match="tuple of operands"):
+        crossrig.compare_devices(print, inputs=X)

@@ -12,7 +12,7 @@ from crossrig.cases.compare import Tolerance
 from crossrig.core.errors import CallError, Crashed, DeviceUnavailable, InputError, Timeout
 from crossrig.core.text import printable
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.assertions import Difference, difference
+from crossrig.diagnosis.assertions import Difference, as_inputs, difference
 from crossrig.diagnosis.sharing import DeviceFacts, known_features, what_they_share
 from crossrig.lab import current_run
 from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of, lease_any
@@ -123,7 +123,7 @@ def compare_devices(
     __tracebackhide__ = True
     if not callable(function):
         raise InputError(f"compare_devices takes a function of a device, not {function!r:.80}")
-    tolerance = Tolerance(ulps, rtol, atol)
+    tolerance, inputs = Tolerance(ulps, rtol, atol), as_inputs(inputs)
 
     def compare(actual: Any, expected: Any) -> Difference | None:
         return difference(actual, expected, tolerance, inputs)

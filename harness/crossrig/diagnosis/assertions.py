@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +58,30 @@ def _array(value: Any) -> Array:
         raise InputError(f"cannot compare {value!r:.80}: {error}") from None
     if array.dtype.kind in "OUSMm" or array.dtype.names:
         raise InputError(f"cannot compare {value!r:.80}: it is not an array of numbers")
+    if array.dtype.char in "gG" and array.real.itemsize > 8:
+        raise InputError(
+            f"cannot compare {array.dtype}, which differs between CPUs. Cast it first."
+        )
     return np.asarray(array, dtypes.native(array.dtype), order="C")
+
+
+def as_inputs(inputs: Any) -> tuple[Any, ...]:
+    """What a user passed as `inputs=`."""
+    if inputs is None:
+        return ()
+    if isinstance(inputs, Mapping):
+        raise InputError("inputs is a tuple of operands, so write inputs=tuple(x.values())")
+    if isinstance(inputs, np.ndarray | str | bytes) or not isinstance(inputs, Iterable):
+        raise InputError("inputs is a tuple of operands, so write inputs=(x,)")
+    return tuple(inputs)
+
+
+def _numeric(inputs: Sequence[Any]) -> Iterable[Array]:
+    """The others, such as a name, an option or None, must not hide the mismatch."""
+    for each in inputs:
+        with contextlib.suppress(InputError):
+            if not isinstance(each, bytes):
+                yield _array(each)
 
 
 def _typed(value: Any, dtype: DType) -> Array:
@@ -202,17 +225,19 @@ def difference(
     )
     if not isinstance(outcome, Mismatch):
         return outcome
-    numeric = tuple(_array(each) for each in inputs if not isinstance(each, str | bytes))
-    mismatch, numeric = _within_rank_limit(outcome, numeric)
+    mismatch, numeric = _within_rank_limit(outcome, tuple(_numeric(inputs)))
     assert mismatch.expected is not None
-    if mismatch.expected.shape != expected.shape:
-        reference = None  # It may name axes that are gone.
+    if mismatch.expected.shape != expected.shape or len(numeric) != len(inputs):
+        reference = None  # It may need axes or arguments that are gone.
     return _describe(mismatch, _operation(mismatch.expected, numeric, reference), len(inputs) > 0)
 
 
 def _named(result: Any, prefix: str) -> dict[str, Any]:
     if isinstance(result, Mapping):
-        return {f"{prefix}{key}": value for key, value in result.items()}
+        named = {f"{prefix}{key}": value for key, value in result.items()}
+        if len(named) < len(result):
+            raise InputError(f"two of the keys {list(result)!r:.80} are the same as text")
+        return named
     several = result if isinstance(result, tuple | list) else [result]
     return {f"{prefix}{index}": value for index, value in enumerate(several)}
 
@@ -236,8 +261,7 @@ def assert_matches(
     within `ulps` steps of each other, or within `atol + rtol * abs(expected)`.
     """
     __tracebackhide__ = True
-    if isinstance(inputs, np.ndarray):
-        raise InputError("inputs is a tuple of operands, so write inputs=(x,)")
+    inputs = as_inputs(inputs)
     reference = expected if callable(expected) else None
     if reference:
         with np.errstate(all="ignore"):
