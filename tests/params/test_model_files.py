@@ -211,3 +211,9 @@ def test_each_file_in_a_folder_is_checked_or_named_in_the_verdict(torch, cli, tm
         assert "adapter.pt may hold weights, and was not checked: it is a Git LFS pointer" in text
         assert "training_args.bin holds no tensors" in text
         assert "pytorch_model.bin was transcoded" in text
+
+
+def test_a_tflite_download_that_is_still_zeros_is_refused():
+    whole = tflite_model()
+    with pytest.raises(FormatError, match="has no graph"):
+        load_param_dict(bytes(whole[:8]).ljust(len(whole), b"\0"))

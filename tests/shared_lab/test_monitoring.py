@@ -75,3 +75,6 @@ def test_a_device_without_its_token_is_not_called_unreachable(open_lab, start_ag
     rows = json.loads(done.stdout)["devices"]
     assert (done.returncode, [row["state"] for row in rows]) == (3, ["unauthorized"] * 2)
     assert all("token" in row["problem"] for row in rows)
+    (tmp_path / "wrong").write_text(agent.token_file.read_text() + "\r\n", "utf-16")
+    with open_lab(a=agent.entry(token_file=str(tmp_path / "wrong"))).lease("a") as device:
+        assert device.name == "a"

@@ -132,3 +132,8 @@ def test_a_requirement_or_a_file_is_never_passed_over(cli, tmp_path):
     done, _ = check(cli, tmp_path, "--suite=platform", "--params=absent.params")
     assert done.returncode == 2
     assert "absent.params" in done.stderr
+
+
+def test_a_format_that_is_not_known_is_no_misspelling_of_another():
+    known = {"load_params_tvm", "load_params_gguf", "load_params_safetensors"}
+    assert near_miss("load_params_npy", known) is None

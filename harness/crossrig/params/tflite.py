@@ -97,6 +97,8 @@ def _tensor(source: Source, table: _Table, start: int, size: int) -> Tensor:
 
 def _read(source: Source, options: Options) -> ParamFile:
     model = _Table(source, 0)
+    if not model.vector(_SUBGRAPHS)[1]:
+        raise source.error("it starts like a TFLite model, but has no graph. It is damaged.")
     buffers = [_data(each) for each in model.tables(_BUFFERS)]
     tensors, named = [], 0
     every = (table for graph in model.tables(_SUBGRAPHS) for table in graph.tables(_TENSORS))
