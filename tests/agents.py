@@ -17,7 +17,7 @@ TOKEN = "a-token-for-tests"
 class Agent:
     """A real `crossrig agent` process. It keeps its address and its folder when restarted."""
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", prefix=(), env=None):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", prefix=(), env=None, in_cache=False):
         folder.mkdir(parents=True, exist_ok=True)
         self.state = folder / "state"
         self.token_file = folder / "token"
@@ -25,7 +25,8 @@ class Agent:
         self.log_file = folder / "log"
         self.address = listen
         self._argv = [*prefix, sys.executable, "-m", "crossrig_rpc.agent", *map(str, flags)]
-        self._argv += ["--token-file", self.token_file, "--state-dir", self.state]
+        self._argv += ["--token-file", self.token_file]
+        self._argv += [] if in_cache else ["--state-dir", self.state]
         self._argv += ["--log-file", self.log_file]
         self._env = env
         self.start()

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from crossrig_devices.errors import InputError
 
+_LISTING = ".crossrig-files"
+
 
 def cache_dir(*parts: str) -> Path:
     """A folder under $CROSSRIG_CACHE_DIR, by default ~/.cache/crossrig. It is created."""
@@ -14,6 +16,22 @@ def cache_dir(*parts: str) -> Path:
 def state_dir(*parts: str) -> Path:
     """The same under $CROSSRIG_STATE_DIR, by default ~/.local/state/crossrig."""
     return _folder("CROSSRIG_STATE_DIR", "XDG_STATE_HOME", "~/.local/state", parts)
+
+
+def note_files(folder: Path) -> None:
+    """Lists the files of a finished folder of the cache, for `lost_files`."""
+    paths = (Path(at, name) for at, _, names in os.walk(folder) for name in names)
+    names = [bytes(path.relative_to(folder)) for path in paths]
+    (folder / _LISTING).write_bytes(b"\0".join(names))
+
+
+def lost_files(folder: Path) -> bool:
+    """Whether any that was noted is gone. A cleaner takes the files that are seldom read."""
+    try:
+        names = (folder / _LISTING).read_bytes().split(b"\0")
+    except FileNotFoundError:
+        return not any(files for _, _, files in os.walk(folder))
+    return not all(os.path.lexists(folder / os.fsdecode(name)) for name in names)
 
 
 def _folder(own: str, shared: str, default: str, parts: tuple[str, ...]) -> Path:

@@ -1,19 +1,23 @@
 """The cache over time: lost files, its quota, stopped builders and a full disk."""
 
+import contextlib
 import fcntl
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from crossrig.cli import main
 from crossrig.core.errors import InputError
+from crossrig.suites.tests import debian
 from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.linking import runner_sources
 from crossrig.toolchain.toolchains import find_toolchain
+from crossrig_devices.images import guest
 from crossrig_devices.targets import TARGETS
 
 PRELUDE = """
@@ -124,3 +128,46 @@ def test_an_agent_that_a_full_cache_stops_names_it(root):
     done = subprocess.run(argv, capture_output=True, text=True, check=False)
     assert done.returncode == 3
     assert "set CROSSRIG_CACHE_DIR to another disk" in done.stdout
+
+
+def test_clearing_takes_only_what_crossrig_made(root):
+    names = ["build/c", "build/files", "build/users", "agents/007/work", "projects/thesis"]
+    theirs = [root / name / "mine" for name in (*names, "images/v1/photos", "images/video/mips")]
+    ours = ["projects/mips-0123456789ab", "projects/apt-mips", "images/vm1/mips-linux-image"]
+    for name in ours:
+        (root / name).mkdir(parents=True)
+    for path in theirs:
+        path.parent.mkdir(parents=True)
+        path.touch()
+    built = use("a")
+    assert main(["cache", "--clear", "--images"]) == 0
+    assert [path for path in (built, *theirs) if Path(path).exists()] == theirs
+    assert not any((root / name).exists() for name in ours)
+
+
+def test_what_a_virtual_machine_boots_is_fetched_again_if_a_file_is_lost(root, monkeypatch):
+    def kernel(apt, package, work, into):
+        for name in (guest.KERNEL, "virtio.ko"):
+            (into / name).touch()
+
+    monkeypatch.setattr(guest, "_apt", lambda *_: None)
+    monkeypatch.setattr(guest, "_kernel", kernel)
+    monkeypatch.setattr(guest, "_userland", lambda *args: (args[-1] / guest.USERLAND).touch())
+    userland, folder = guest.ensure_guest(TARGETS["s390x"], "linux")
+    for pattern in ("*.ko", "*"):
+        subprocess.run(["find", root, "-type", "f", "-name", pattern, "-delete"], check=True)
+        guest.ensure_guest(TARGETS["s390x"], "linux")
+        assert (userland.exists(), (folder / "virtio.ko").exists()) == (True, True)
+
+
+def test_packages_are_unpacked_again_if_a_file_is_lost(monkeypatch):
+    def unpack(packages, into, left_out):
+        into.mkdir()
+        for name in ("zlib.h", "libz.a"):
+            (into / name).touch()
+
+    apt = SimpleNamespace(has_package=bool, unpack=unpack)
+    build = SimpleNamespace(target=TARGETS["s390x"], step=contextlib.nullcontext)
+    monkeypatch.setattr(debian, "apt_for", lambda _: contextlib.nullcontext(apt))
+    (debian.unpacked(build, ["zlib1g-dev"]) / "zlib.h").unlink()
+    assert (debian.unpacked(build, ["zlib1g-dev"]) / "zlib.h").exists()

@@ -183,3 +183,14 @@ def test_a_bad_archive_is_refused_and_the_cached_image_stays(
     assert store.cached_image(good.target) == good
     assert layout.digest_of(good.root) == good.digest
     assert not list(tmp_path.rglob("escaped"))
+
+
+def test_an_image_that_lost_a_file_is_built_again(cache, monkeypatch, capsys):
+    image = small_image(cache / "mips")
+    assert store.ensure_image(image.target) == image
+    (image.root / "bin/python3").unlink()
+    assert store.cached_image(image.target) is None
+    monkeypatch.setattr(store.from_packages, "extract", lambda *_: "parts")
+    monkeypatch.setattr(layout, "lay_out", lambda parts, target, root: small_image(root))
+    assert (store.ensure_image(image.target).root / "bin/python3").exists()
+    assert "lost or changed" in capsys.readouterr().err

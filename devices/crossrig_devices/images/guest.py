@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from crossrig_devices.cache import cache_dir
+from crossrig_devices.cache import cache_dir, lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 from crossrig_devices.images.initramfs import Archive, module_files
 from crossrig_devices.images.tools import ImageError, run
@@ -28,7 +28,7 @@ def ensure_guest(target: Target, kernel_package: str | None) -> tuple[Path, Path
         print(f"virtual machine for {target}: {text}", file=sys.stderr, flush=True)
 
     def complete() -> bool:
-        return userland.exists() and (kernel is None or kernel.exists())
+        return not lost_files(userland) and (kernel is None or not lost_files(kernel))
 
     if not complete():
         with turn(cache, target.name, progress), scratch(cache) as work:
@@ -59,10 +59,12 @@ def _apt(target: Target, work: Path) -> PrivateApt:
 
 def _keep(final: Path, work: Path, make: Callable[[Path], None]) -> None:
     """Only a finished folder gets its name."""
-    if not final.exists():
+    if lost_files(final):
         (made := work / final.name).mkdir()
         make(made)
-        if not final.exists():
+        note_files(made)
+        if lost_files(final):
+            shutil.rmtree(final, ignore_errors=True)
             made.rename(final)
 
 

@@ -21,9 +21,11 @@ MAX_FILES = 50_000
 
 
 def cached_image(target: Target) -> Image | None:
+    """None also if a file of it is lost or changed. A cleaner takes those that are seldom read."""
     try:
-        return Image.read(_folder() / target.name)
-    except InputError:
+        image = Image.read(_folder() / target.name)
+        return image if layout.digest_of(image.root) == image.digest else None
+    except (InputError, OSError):
         return None
 
 
@@ -35,6 +37,8 @@ def ensure_image(target: Target, *, rebuild: bool = False) -> Image:
     with turn(_folder(), target.name, progress):
         if not rebuild and (image := cached_image(target)):
             return image
+        if not rebuild and (_folder() / target.name).exists():
+            progress("files of the cached one are lost or changed, so building it again")
         try:
             with scratch(_folder()) as work:
                 parts = from_packages.extract(target, work, progress)

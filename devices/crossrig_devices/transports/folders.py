@@ -1,8 +1,32 @@
-"""Removes whatever a program left in its folder."""
+"""An agent's folders: who is using one, and how to remove whatever a program left in it."""
 
+import contextlib
+import fcntl
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[bool]:
+    """False if an agent is using the folder. The kernel drops the lock however its owner dies.
+
+    The folder itself is locked as well as the file in it, since a cleaner may delete the file.
+    """
+    with (folder / "lock").open("a") as file, contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        free = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            free = False
+        try:
+            if free:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # Not every file system can lock a folder.
+            free = not isinstance(error, BlockingIOError)
+        yield free
 
 
 def remove_tree(folder: Path) -> None:

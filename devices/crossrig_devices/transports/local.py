@@ -23,6 +23,7 @@ class LocalWorkspace:
     """A temporary folder. Programs start through `launcher`, if there is one."""
 
     def __init__(self, parent: Path, launcher: Sequence[str] = ()) -> None:
+        parent.mkdir(parents=True, exist_ok=True)  # A cleaner may have taken it.
         self._folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
         self._launcher = launcher
 

@@ -114,6 +114,7 @@ class QemuTransport:
         raise DeviceUnavailable(problem)
 
     def _run(self, machine_code: str) -> "subprocess.CompletedProcess[str]":
+        self._work_dir.mkdir(parents=True, exist_ok=True)  # A cleaner may have taken it.
         with tempfile.TemporaryDirectory(dir=self._work_dir) as folder:
             program = Path(folder, "probe").absolute()
             program.write_bytes(probe.executable(self._target, machine_code))

@@ -21,6 +21,8 @@ from crossrig_devices.cache import cache_dir
 
 _DEFAULT_QUOTA = "4G"
 _PRUNE_EVERY_SECONDS = 60
+# The names that crossrig gives. $CROSSRIG_CACHE_DIR may be a folder with a build/ of its own.
+_OURS = re.compile(r".*[0-9a-f]{16}.*|tmp\w{8}")
 _KINDS = ("files", "c", "entries", "scratch")
 _registering = threading.Lock()
 _held: dict[Path, tuple[Path, IO[str], int]] = {}
@@ -63,9 +65,9 @@ def oldest_user() -> int | None:
     """When the oldest process that still uses the build cache began to, in nanoseconds."""
     dates = []
     for path in cache_dir("build", "users").iterdir():
-        with contextlib.suppress(FileNotFoundError), path.open() as file:
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open() as file:
             try:
-                if not path.suffix:
+                if re.fullmatch("[0-9a-f]{16}", path.name):
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     path.unlink()
             except OSError:
@@ -98,6 +100,8 @@ def prune(limit: int) -> None:
     items = []
     for kind in _KINDS:
         for item in cache_dir("build", kind).iterdir():
+            if not _OURS.fullmatch(item.name):
+                continue
             with contextlib.suppress(OSError):
                 items.append((item.stat().st_mtime_ns, disk_usage(item), item))
     # After the listing, so that whoever set one of its dates is found.

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import errno
-import fcntl
 import importlib
 import math
 import os
@@ -21,7 +20,7 @@ from crossrig_devices.errors import Error, InputError
 from crossrig_devices.host import require_linux
 from crossrig_devices.targets import get_target
 from crossrig_devices.transports import is_labgrid, open_transport
-from crossrig_devices.transports.folders import remove_tree
+from crossrig_devices.transports.folders import locked, remove_tree
 from crossrig_devices.transports.vm.options import VM_KEYS, VmOptions
 from crossrig_rpc import credentials, keep_chunks_on_the_heap
 from crossrig_rpc.addresses import is_loopback, join_address, split_address
@@ -228,18 +227,6 @@ def _token(args: argparse.Namespace) -> str | None:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """The kernel drops the lock however its owner dies, so a restart is never refused."""
-    with (folder / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
-
-
-@contextlib.contextmanager
 def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
     temporary = args.state_dir is None and (args.lifeline or port == 0)
     if temporary:
@@ -247,13 +234,15 @@ def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
     name = f"temporary-{os.urandom(6).hex()}" if temporary else f"port-{port}"
     folder: Path = (args.state_dir or cache_dir("agents") / name).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _locked(folder) as locked:
-        if not locked:
+    with locked(folder) as free:
+        if not free:
             raise InputError(
                 f"another agent is using {folder}. Stop it, or give another --state-dir."
             )
         work = folder / "work"
-        if work.exists() and not (folder / "store" / "FORMAT").exists() and any(work.iterdir()):
+        # A folder in the cache is an agent's even if a cleaner has taken its files.
+        ours = args.state_dir is None or (folder / "store" / "FORMAT").exists()
+        if not ours and work.exists() and any(work.iterdir()):
             raise InputError(f"{work} is not an agent's. Give an empty folder as --state-dir.")
         if work.exists():
             remove_tree(work)
@@ -269,6 +258,6 @@ def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
 def _sweep(parent: Path) -> None:
     """Removes the temporary folders of agents that were killed."""
     for work in parent.glob("temporary-*/work"):  # It is made under the lock.
-        with contextlib.suppress(OSError), _locked(work.parent) as locked:
-            if locked:
+        with contextlib.suppress(OSError), locked(work.parent) as free:
+            if free:
                 remove_tree(work.parent)

@@ -64,15 +64,20 @@ class Store:
                 f"{root} is {found.strip()[:40]!r}, which this crossrig cannot read. "
                 "Upgrade crossrig, or choose another --state-dir."
             )
-        for folder in (self._objects, self._partial):
-            folder.mkdir(parents=True, exist_ok=True)
-        if not found:
-            marker.write_text(_FORMAT)
+        self._lay_out()
         paths = [*self._objects.iterdir(), *self._partial.iterdir()]
         for path in sorted(paths, key=lambda path: path.stat().st_mtime):
             if _DIGEST.fullmatch(path.name):
                 self._account(path, path.stat().st_size)
         self._make_room(0, "")
+
+    def _lay_out(self) -> None:
+        """Also before each upload, as a cleaner may empty the cache while an agent runs."""
+        for folder in (self._objects, self._partial):
+            folder.mkdir(parents=True, exist_ok=True)
+        marker = self._objects.with_name("FORMAT")
+        if not marker.exists() or not marker.stat().st_size:
+            marker.write_text(_FORMAT)
 
     def path(self, digest: str) -> Path:
         """Where a verified file is. Pin it first."""
@@ -95,6 +100,7 @@ class Store:
             if self._intact(digest):
                 return
             partial = self._partial / digest
+            self._lay_out()
             self._make_room(size, digest)
             try:
                 self._receive(partial, size, offset, chunks)

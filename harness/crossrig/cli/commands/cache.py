@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import fcntl
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,11 +70,12 @@ def _locked(path: Path) -> Iterator[bool]:
 
 def _clear_agents() -> bool:
     """True if one is running."""
-    from crossrig_devices.transports.folders import remove_tree
+    from crossrig_devices.transports.folders import locked, remove_tree
 
-    running = False
-    for work in cache_dir("agents").glob("*/work"):  # An agent makes it under its lock.
-        with contextlib.suppress(FileNotFoundError), _locked(work.with_name("lock")) as free:
+    running, agents = False, cache_dir("agents")
+    # An agent makes `work` under its lock.
+    for work in (*agents.glob("port-*/work"), *agents.glob("temporary-*/work")):
+        with contextlib.suppress(FileNotFoundError), locked(work.parent) as free:
             running |= not free
             if free:
                 remove_tree(work.parent)
@@ -83,18 +85,28 @@ def _clear_agents() -> bool:
 def _clear_projects() -> None:
     """A run may use a folder after it has let go of its lock, so they stay while any runs."""
     from crossrig.toolchain import quota
+    from crossrig_devices.targets import TARGETS
     from crossrig_devices.transports.folders import remove_tree
 
+    # $CROSSRIG_CACHE_DIR may be a home folder, with projects of its own.
+    ours = re.compile(rf".+-[0-9a-f]{{12}}|apt-({'|'.join(TARGETS)})")
     for folder in cache_dir().glob("projects/*/") if quota.oldest_user() is None else ():
+        if not ours.fullmatch(folder.name):
+            continue
         with _locked(folder.with_name(f"{folder.name}.lock")) as free:
             if free and folder.is_dir():
                 remove_tree(folder)
 
 
 def _clear_images() -> None:
+    from crossrig_devices.targets import TARGETS
     from crossrig_devices.transports.folders import remove_tree
 
-    for image in cache_dir("images").glob("v*/[!.]*/"):
+    for image in cache_dir("images").glob("v*/*/"):
+        if not re.fullmatch("vm?[0-9]+", image.parent.name):
+            continue
+        if image.name.partition("-")[0] not in TARGETS:
+            continue
         with _locked(image.with_name(f"{image.name}.lock")) as free:
             if free:
                 remove_tree(image)

@@ -17,6 +17,7 @@ from crossrig.suites.tests.building import CORES, Build, key_of, locked
 from crossrig.suites.tests.googletest import is_googletest
 from crossrig.suites.tests.tree import source_filter, target_of, walk
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.qemu import launcher
@@ -80,7 +81,10 @@ def build(build: Build) -> Artifact:
 
 def _make(build: Build, source: Path, folder: Path, toolchain: str, args: Sequence[str]) -> None:
     configured = folder / "configured"
-    if not configured.exists():  # After that, the build configures again whenever it must.
+    # After that, the build configures again whenever it must, unless a cleaner took these.
+    needed = (configured, folder / "toolchain.cmake", folder / "build/CMakeCache.txt")
+    if not all(path.exists() for path in needed):
+        configured.unlink(missing_ok=True)
         shutil.rmtree(folder / "build", ignore_errors=True)
         (folder / "toolchain.cmake").write_text(toolchain, errors="surrogateescape")
         ninja = shutil.which("ninja") and not any(arg.startswith("-G") for arg in args)
@@ -146,12 +150,15 @@ def _googletest(build: Build, with_mock: bool) -> Path:
     """Debian's libgtest-dev is for the host alone, so each target's is built from its sources."""
     toolchain = _toolchain_file(build, [])
     with locked(f"googletest-{build.target}-{key_of(toolchain, with_mock)}") as folder:
-        if not (folder / "done").exists():
+        if not (folder / "done").exists() or lost_files(folder / "root"):
+            for name in ("done", "configured"):
+                (folder / name).unlink(missing_ok=True)
             args = [f"-DCMAKE_INSTALL_PREFIX={folder / 'root'}", "-DCMAKE_INSTALL_LIBDIR=lib"]
             args += ["-DCMAKE_POSITION_INDEPENDENT_CODE=ON", f"-DBUILD_GMOCK={int(with_mock)}"]
             with build.step(f"building GoogleTest from {_GOOGLETEST}, once"):
                 _make(build, _GOOGLETEST, folder, toolchain, args)
             build.tool("installing GoogleTest", ["cmake", "--install", folder / "build"])
+            note_files(folder / "root")
             (folder / "done").touch()
         return folder / "root"
 

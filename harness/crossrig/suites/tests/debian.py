@@ -9,6 +9,7 @@ from pathlib import Path
 
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.suites.tests.building import Build, key_of, locked
+from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 from crossrig_devices.images.tools import ImageError
 from crossrig_devices.targets import TARGETS, Target
@@ -52,7 +53,8 @@ def unpacked(build: Build, packages: Sequence[str]) -> Path:
         if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", name):
             raise InputError(f"{name!r} is not the name of a Debian package")
     with locked(f"packages-{build.target}-{key_of(sorted(packages))}") as folder:
-        if not (folder / "done").exists():
+        if not (folder / "done").exists() or lost_files(folder / "root"):
+            (folder / "done").unlink(missing_ok=True)
             shutil.rmtree(folder / "root", ignore_errors=True)
             with build.step(f"fetching {', '.join(packages)}, once"), apt_for(build.target) as apt:
                 for name in packages:
@@ -60,6 +62,7 @@ def unpacked(build: Build, packages: Sequence[str]) -> Path:
                         raise BuildError(f"Debian has no package {name} for {build.target}")
                 apt.unpack(packages, folder / "root", OF_THE_COMPILER)
             keep_links_inside(folder / "root")
+            note_files(folder / "root")
             (folder / "done").touch()
         return folder / "root"
 

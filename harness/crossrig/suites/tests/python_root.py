@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.suites.tests import debian
 from crossrig.suites.tests.building import Build, key_of, locked
+from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt
 from crossrig_devices.images.image import LOADER, PYTHON
 from crossrig_devices.images.store import ensure_image
@@ -63,10 +64,13 @@ def python_root(build: Build, packages: Sequence[str]) -> PythonRoot:
     wanted = sorted({"pytest", *packages})
     with locked(f"python-{build.target}-{key_of(wanted)}") as folder:
         done = folder / "done"
-        if not done.exists():
+        if not done.exists() or lost_files(folder / "root"):
+            done.unlink(missing_ok=True)
             shutil.rmtree(folder / "root", ignore_errors=True)
             with build.step(f"fetching Python with {', '.join(wanted)}, once"):
-                done.write_text(json.dumps(_make(build, folder, wanted).version))
+                version = _make(build, folder, wanted).version
+            note_files(folder / "root")
+            done.write_text(json.dumps(version))
         return PythonRoot(folder / "root", json.loads(done.read_text()))
 
 
