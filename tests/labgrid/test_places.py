@@ -6,7 +6,6 @@ import sys
 import threading
 from contextlib import ExitStack, closing
 
-import psutil
 import pytest
 
 import crossrig
@@ -168,9 +167,7 @@ def test_the_place_comes_back_whichever_process_is_killed(
         assert labgrid.holder() == first
         assert transport.probe().target == own_target()
     wait_until(lambda: not labgrid.holder())
-    for process in psutil.process_iter(["cmdline"]):  # labgrid's login would idle for 5 minutes.
-        if labgrid.board.client_sign in (process.info["cmdline"] or ()):
-            process.terminate()
+    labgrid.board.drop_link()  # A killed keeper's login would idle for five minutes.
 
 
 @pytest.mark.exhaustive
