@@ -76,6 +76,13 @@ def cli(tmp_path_factory):
 
 
 @pytest.fixture
+def pytester(pytester, monkeypatch):
+    """Without labgrid's plugin, which would add 0.3 s to each run."""
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:labgrid")
+    return pytester
+
+
+@pytest.fixture
 def start_agent(tmp_path):
     """Starts `tests.agents.Agent`s, and stops them after the test."""
     from tests.agents import Agent

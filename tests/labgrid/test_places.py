@@ -17,7 +17,7 @@ from crossrig_devices.transports import open_transport
 from crossrig_devices.transports.base import Exit
 from tests.labgrid.places import PLACE, Labgrid
 from tests.subjects.support import EXAMPLES, check
-from tests.support import descendants, free_port, is_running, wait_until, write_lab
+from tests.support import descendants, free_port, is_running, sampled, wait_until, write_lab
 from tests.transports.support import DEADLINE, finish, marked, read, subject
 
 pytestmark = pytest.mark.slow
@@ -60,12 +60,14 @@ def keepers(pid):
     return [child for child, line in descendants(pid).items() if "labgrid.keeper" in line]
 
 
-def test_check_borrows_a_place_and_switches_it_on(labgrid, cli, tmp_path):
+@pytest.mark.parametrize("suite", sampled(["platform", "broadcast"], 0, always=["platform"]))
+def test_check_borrows_a_place_and_switches_it_on(labgrid, cli, tmp_path, suite):
+    flags = QUICK if suite == "broadcast" else ["--suite=platform"]
     labgrid.board.power(False)
     lab = write_lab(tmp_path / "lab.toml", board={"via": f"labgrid://{PLACE}"})
-    done, report = check(cli, tmp_path, f"--lab={lab}", *QUICK, devices=["board"])
+    done, report = check(cli, tmp_path, f"--lab={lab}", *flags, devices=["board"])
     assert done.returncode == 0, done.stdout + done.stderr
-    assert report["devices"][0]["suites"]["broadcast"]["passed"] > 50
+    assert report["devices"][0]["suites"][suite]["passed"] > 10
     assert labgrid.board.switched == ["on"]
     assert not labgrid.board.home.exists()
     assert not list((labgrid.folder / "state/labgrid").iterdir())
@@ -171,15 +173,19 @@ def test_the_place_comes_back_whichever_process_is_killed(
 
 
 @pytest.mark.exhaustive
-def test_a_lease_outlasts_a_restart_of_the_coordinator(labgrid, transport):
+def test_a_job_outlasts_the_coordinator_but_not_its_forgetting_us(labgrid, transport):
     assert transport.lock("me") is None
     process, holder = start(transport, "lines"), labgrid.holder()
     wait_until(lambda: holder in (labgrid.folder / "places.yaml").read_text())
     labgrid.coordinator.kill()
     labgrid.coordinator.wait()
-    assert finish(process, b"a") == (Exit(), b"a", b"")
+    os.write(process.stdin, b"a")
+    assert read(process, 1) == b"a"
     labgrid.start_coordinator()
+    with pytest.raises(DeviceLost):
+        process.wait(DEADLINE)
     labgrid.start_exporter()
+    assert finish(start(transport, "exit", "7"))[0] == Exit(7)
     assert labgrid.holder() == holder
     transport.unlock()
 

@@ -117,7 +117,7 @@ class Place:
             self._sync()
             place = self._session.places.get(self._name)
             return not place or place.acquired != self._me()
-        return False  # A coordinator that restarts remembers who has each place.
+        return False  # While the coordinator is down, nobody else can acquire it.
 
     def leave_queue(self) -> None:
         token, self._reservation = self._reservation, ""
@@ -164,6 +164,8 @@ class Place:
             with contextlib.suppress(DeviceUnavailable):
                 if self._run(session.sync_with_coordinator()):
                     return
+        if session:
+            self._run(session.close())
         arguments = argparse.Namespace(name=None, delay=None, state=None, initial_state=None)
         address = proxymanager.get_grpc_address(self._coordinator, default_port=_DEFAULT_PORT)
         session = client.ClientSession(address, self._loop, env=self._env, args=arguments)
