@@ -97,9 +97,13 @@ def await_text(process, text):
 @pytest.mark.exhaustive
 def test_a_job_that_comes_just_after_the_kernel_halts_does_not_fail(agent):
     failures, before = agent.events("device_failed"), boot_id(agent)
+    (qemu,) = emulators(agent.process.pid)
     with console(agent, "--follow") as log:
         shell(agent.state, "setsid sh -c 'sleep 3; halt -f' </dev/null >/dev/null 2>&1 &")
-        await_text(log, "System halted")
+        if agent.target == "s390x":  # Its qemu exits, with nothing printed.
+            wait_until(lambda: not is_running(qemu))
+        else:
+            await_text(log, "System halted")
     with crossrig.Lab.open(agent.lab) as lab, lab.lease() as device:
         assert device.run(subject(device.target), ["exit", "7"]).returncode == 7
     assert agent.events("device_failed") == failures
