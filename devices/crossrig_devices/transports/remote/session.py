@@ -32,6 +32,11 @@ IDLE_TIMEOUT = 60.0
 GRACE = 30
 """Seconds between the device's checks for a heartbeat. It ends the session if none has come."""
 
+_OPEN_ATTEMPTS = 8
+"""Dropbear 2022.83 silently closes a new channel if another's command ends at that moment. Trying
+again is safe, since a call does nothing until the host has seen its marks."""
+_SSH_FAILED = 255
+
 
 class LoginRefused(DeviceUnavailable):
     """The device answers, but it and this host do not trust each other."""
@@ -81,18 +86,23 @@ class Session:
 
     def open(self, *call: str, idle_timeout: float = IDLE_TIMEOUT) -> Channel:
         """Starts a call, and leaves its streams to the caller."""
-        if not self.alive:
-            raise self.lost()
-        channel = Channel(self.link.command(bootstrap(self.id)), str(self.folder), call)
-        try:
-            if channel.begin(idle_timeout):
-                return channel
-            raise self._failure(channel, channel.status(idle_timeout))
-        except BaseException as error:
+        for _ in range(_OPEN_ATTEMPTS):
+            if not self.alive:
+                break
+            channel = Channel(self.link.command(bootstrap(self.id)), str(self.folder), call)
+            try:
+                if channel.begin(idle_timeout):
+                    return channel
+                status = channel.status(idle_timeout)
+                if status != _SSH_FAILED or channel.error_text():
+                    raise self._failure(channel, status)
+            except BaseException as error:
+                channel.close()
+                if isinstance(error, ChannelTimeout):
+                    raise self._give_up(idle_timeout) from None
+                raise
             channel.close()
-            if isinstance(error, ChannelTimeout):
-                raise self._give_up(idle_timeout) from None
-            raise
+        raise self.lost()
 
     def transfer(
         self,
