@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from crossrig.cases.dialect import Dialect
 from crossrig.cases.suite import Job
 from crossrig.check.verdict import judge
 from tests.checking import check_parts, execute, plan_for
@@ -12,6 +13,7 @@ from tests.runtimes.support import SOURCES, cnn, ops_of, planted
 from tests.support import BUILT_IN, sampled
 
 FAULTS = tomllib.loads(Path(__file__).with_name("faults.toml").read_text())
+WEIGHTS = "onnx-weights"
 STRICT = "-std=c99", "-Wall", "-Wextra", "-Werror"
 ONE_OF_EACH_SUITE = ["float16-zero", "max-starts-from-flt-min", "gemm-ignores-beta"]
 
@@ -25,7 +27,7 @@ def test_a_fault_is_caught_and_its_op_is_named(lab, tmp_path, name):
         subjects=planted(tmp_path, (fault["at"], fault["instead"])),
         models=(str(cnn(tmp_path / "cnn.onnx")),) * (suite == "models"),
     )
-    part = "onnx-weights" if suite == "params" else fault.get("part")
+    part = WEIGHTS if suite == "params" else fault.get("part")
     results = check_parts(lab, fault.get("device", "x86_64"), job, suite, part and [part])
     found = results.findings
     assert results.verdict == "fail"
@@ -36,6 +38,7 @@ def test_a_fault_is_caught_and_its_op_is_named(lab, tmp_path, name):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_weights_that_are_not_swapped_spoil_no_other_broadcast_case(lab, tmp_path):
     fault = FAULTS["raw-data-not-swapped"]
     edits = (fault["at"], fault["instead"]), ("return a * b;", "return a * b + 1;")
@@ -45,6 +48,16 @@ def test_weights_that_are_not_swapped_spoil_no_other_broadcast_case(lab, tmp_pat
     assert ops_of(each for each in found if each.cause != "not-swapped") == {"Mul"}
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_dialect_leaves_out_what_a_runtime_does_not_offer(lab, tmp_path):
+    sources = planted(tmp_path, ("offered(rank <= MAX_RANK);", 'require(rank <= 3, "too deep");'))
+    for suite, parts in (("broadcast", ["int64"]), ("conformance", None), ("params", [WEIGHTS])):
+        job = Job(subjects=sources, dialect=Dialect(settings=(("max_rank", 3),)))
+        assert check_parts(lab, "x86_64", job, suite, parts).verdict == "pass"
+    assert check_parts(lab, "x86_64", Job(subjects=sources), "conformance").verdict == "fail"
+
+
 def test_every_fault_can_be_planted(tmp_path):
     assert len(FAULTS) >= 20
     for fault in FAULTS.values():
@@ -52,7 +65,7 @@ def test_every_fault_can_be_planted(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", sampled(BUILT_IN, 0, always=["powerpc"]))
+@pytest.mark.parametrize("device", sampled(BUILT_IN, 0, always=["x86_64"]))
 def test_the_correct_runtime_passes(lab, tmp_path, device):
     job = Job(subjects=SOURCES, cflags=STRICT, models=(str(cnn(tmp_path / "cnn.onnx")),))
     least = {"broadcast": 2000, "conformance": 70, "params": 1000, "models": 5}

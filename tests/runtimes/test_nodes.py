@@ -129,6 +129,30 @@ def test_what_a_kept_model_carries_over_is_a_finding_that_replays(lab, tmp_path)
             assert rerun(lib, calls)[0] == status
 
 
+def test_a_path_serves_for_the_search_and_the_replay(lab, tmp_path):
+    by_path = """FILE *opened = fopen(file->data, "rb");
+      static uint8_t bytes[1 << 16];
+      size_t size = fread(bytes, 1, sizeof bytes, opened);
+      fclose(opened);
+      return (span){bytes, bytes + size};"""
+    fault = FAULTS["conv-ignores-dilation"]
+    sources = planted(
+        tmp_path,
+        (fault["at"], fault["instead"]),
+        ("#include <crossrig.h>", "#include <crossrig.h>\n#include <stdio.h>"),
+        ("return (span){file->data, (const uint8_t *)file->data + file->shape[0]};", by_path),
+        ('"run_model_onnx"', '"run_model_onnx_path"'),
+        ('"keep_model_onnx"', '"keep_model_onnx_path"'),
+    )
+    (finding,) = check_models(lab, sources, cnn(tmp_path / "cnn.onnx")).findings
+    assert (finding.node, finding.functions) == ("wide", ["run_model_onnx_path:Conv"])
+    assert len(onnx.load_from_string(finding.files["model.onnx"]).graph.node) == 1
+    (tmp_path / "replay.json").write_text(finding.replay)
+    with lab.lease("x86_64") as device:
+        lib = device.load(crossrig.build(sources, target="x86_64"))
+        assert rerun(lib, load_replay(tmp_path / "replay.json").calls)[0] == "failed"
+
+
 def test_a_model_that_is_declined_is_incomplete_and_the_ops_are_named(lab, tmp_path):
     text = "g (float[3] x) => (float[3] y) { [a] s = Sin(x) [b] r = Relu(s) [c] y = Cos(r) }"
     results = check_models(lab, SOURCES, saved(tmp_path / "m.onnx", text), cnn(tmp_path / "c.onnx"))

@@ -147,7 +147,7 @@ def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outc
             return [prepare(_as_read(each, frozenset(peer.exports)), job, peer) for each in part]
 
     if job.against not in context.peers:
-        if context.lib.exports:
+        if context.group.name == job.against and context.lib.exports:
             context.note("its outputs for models are the expected ones, and are not judged")
         return
     for prepared in list(context.batch(None, ask_the_judge)):

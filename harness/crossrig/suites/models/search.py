@@ -88,7 +88,11 @@ class Search:
     def declined(self, cutter: Cutter) -> list[str]:
         self._cutter, self._tried = cutter, {}
         found: dict[str, str] = {}
-        for at in cutter.nodes:
+        firsts = {self._kind(at): at for at in reversed(cutter.nodes)}.values()
+        # The later nodes of an op matter only if it is some attribute that the runtime lacks.
+        for at in sorted(cutter.nodes, key=lambda at: at not in firsts):
+            if found and at not in firsts:
+                break
             try:
                 if cutter.op(at) not in found:
                     self._run([at])
