@@ -103,6 +103,7 @@ def _with_operand(seen: Observation, test: Callable[[Array], Array]) -> Array:
     return found
 
 
+@np.errstate(invalid="ignore")
 def _half_as_ordinary(seen: Observation) -> Array:
     """Marks what float16's exponents of 0 and 31 give, if they are taken like any other."""
     wanted, got = (np.abs(each.astype(np.float64)) for each in (seen.expected, seen.actual))
