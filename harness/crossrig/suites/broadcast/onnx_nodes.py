@@ -183,7 +183,7 @@ def _choose_forms(context: SuiteContext, kernels: Sequence[_NodeKernel]) -> None
             kernel.wrong_forms = dict.fromkeys(kernel.wrong_forms, causes.NOT_SWAPPED)
 
 
-def _gist(answer: Answer) -> Hashable:
+def _gist(answer: Answer) -> object:
     return type(answer.error), tuple((x.shape, x.tobytes()) for x in answer.arrays)
 
 
