@@ -319,7 +319,7 @@ def other_op(name: str) -> Cause:
 
 def damage_accepted(kind: str) -> Cause:
     advice = "Check every count and length, in 64 bits, against the others and the bytes left."
-    return Cause(_key("accepted", kind), f"damage is accepted: {kind}", advice)
+    return Cause(_key("accepted", kind), f"damage is accepted: {kind}", advice, "pointer_bits")
 
 
 def _key(*words: str) -> str:

@@ -59,7 +59,7 @@ def _could_explain(trait: str, suspect: str, dtypes: Collection[str]) -> bool:
     if suspect:
         return trait == suspect
     if trait == "char":
-        return all(name in _ONE_BYTE for name in dtypes)
+        return not dtypes or any(name in _ONE_BYTE for name in dtypes)
     if trait == "arithmetic":
         return not dtypes or all(name.startswith(_FLOATS) for name in dtypes)
     return True
