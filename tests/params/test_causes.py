@@ -1,9 +1,11 @@
 """A loader's faults are told apart, and none is told twice."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
-from crossrig.cases.suite import Outcome
+from crossrig.cases.suite import Job, Outcome
 from crossrig.check.known_file import parse
+from crossrig.check.known_update import _new_entries
 from crossrig.diagnosis.causes import REFUSED
 from crossrig.diagnosis.findings import Failure, findings
 from crossrig.diagnosis.sharing import DeviceFacts
@@ -53,3 +55,11 @@ def test_a_known_failure_can_be_of_a_case_with_no_dtype():
     (entry,) = parse(text, Path("known.toml"))
     assert entry.allows("dtype", "")
     assert not entry.allows("dtype", "float32")
+
+
+def test_refusals_in_different_words_are_recorded_with_their_own_reasons():
+    empty, order = refusal("it is empty"), refusal("out of order")
+    failures = [failure("a", "edge shapes", empty), failure("a", "dialects", order)]
+    tables = _new_entries(failures, [SimpleNamespace(name="a", pool="")], Job(), [])
+    reasons = {table["class"]: table["reason"] for table in tables}
+    assert reasons == {"edge shapes": empty.title, "dialects": order.title}

@@ -20,6 +20,7 @@ from crossrig.check.known_file import KnownFile, escaped
 from crossrig.check.plan import PlannedDevice
 from crossrig.core.errors import InputError
 from crossrig.core.text import counted, printable
+from crossrig.diagnosis.causes import INVALID_FILE, REFUSED
 from crossrig.diagnosis.findings import Failure
 
 _TOP = f"""\
@@ -121,29 +122,33 @@ def _new_entries(
         return "".join("?" if "\ud800" <= c <= "\udfff" else c for c in name)
 
     classes: dict[tuple[str, ...], set[str]] = {}
-    titles: dict[tuple[str, str], str] = {}
+    titles: dict[tuple[str, str, str], str] = {}
     for failure in filter(can_be_excused, failures):
         it, cause = failure.outcome, cause_of(failure)
         # One fault in a function may raise any signal, as `findings` also holds.
         cause = re.sub("^crash-sig[a-z]+-(?=.)", "crash-sig*-", escaped(cause))
-        titles[failure.suite, cause] = (it.evidence or {}).get("cause", ("", ""))[1]
+        title = (it.evidence or {}).get("cause", ("", ""))[1]
+        # These hold several faults under one key, and each needs its own reason.
+        wording = title if cause in (REFUSED.key, INVALID_FILE.key) else ""
+        titles[failure.suite, cause, wording] = title
         case = "" if it.function and it.category else it.case
-        where = failure.suite, cause, it.function, it.dtype, case, selectors[failure.device]
+        device = selectors[failure.device]
+        where = failure.suite, cause, wording, it.function, it.dtype, case, device
         classes.setdefault(where, set()).add(it.category)
-    groups: dict[tuple[str, str, bool, bool], list[_Row]] = {}
-    for (suite, cause, export, dtype, case, device), names in sorted(classes.items()):
+    groups: dict[tuple[str, str, str, bool, bool], list[_Row]] = {}
+    for (suite, cause, wording, export, dtype, case, device), names in sorted(classes.items()):
         fixed = {name for name in names if not is_seeded(name)}
         row = {"export": {export}, "dtype": {dtype}, "class": fixed or names}
         row |= {"case": {case}, "device": {device}}
-        rows = groups.setdefault((suite, cause, not fixed, bool(case)), [])
+        rows = groups.setdefault((suite, cause, wording, not fixed, bool(case)), [])
         rows.append({key: frozenset(values) for key, values in row.items()})
     tables = []
-    for (suite, cause, by_chance, by_case), rows in groups.items():
+    for (suite, cause, wording, by_chance, by_case), rows in groups.items():
         for key in ("device", "case", "dtype", "export"):
             rows = _merged(rows, key)
         for merged in rows:
-            table: dict[str, Any] = {"reason": printable(titles[suite, cause]), "suite": suite}
-            table["cause"] = cause
+            reason = printable(titles[suite, cause, wording])
+            table: dict[str, Any] = {"reason": reason, "suite": suite, "cause": cause}
             for key, values in merged.items():
                 if values != {""} or (key == "dtype" and not by_case):
                     table[key] = _value(
