@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import sys
 from collections.abc import Iterator
 
 from crossrig_devices.errors import InputError
@@ -20,6 +21,14 @@ def require_linux() -> None:
             f"{name} is not supported as a host: crossrig needs Linux, for qemu-user and the "
             f"cross compilers. Run it in {instead}."
         )
+
+
+def exit_unless_linux() -> None:
+    try:
+        require_linux()
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
 
 
 @contextlib.contextmanager

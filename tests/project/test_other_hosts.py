@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from crossrig_rpc.deploy.bundle import bundle
+
 PRETEND = """
 import platform, sys
 platform.system = lambda: {system!r}
@@ -44,6 +46,11 @@ def test_commands_and_the_api_say_what_to_use(host):
     host("-c", "import crossrig; crossrig.Lab.open()", refused=True)
     if host.system == "Darwin":
         host("-m", "crossrig", "params", "--help", refused=False)
+
+
+def test_an_agent_says_so_too(host):
+    for way in (["-m", "crossrig_rpc.agent"], [bundle()]):
+        assert "Traceback" not in host(*way, refused=True)
 
 
 def test_only_tests_that_need_a_device_are_stopped(host, tmp_path):
