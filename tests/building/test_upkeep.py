@@ -13,7 +13,7 @@ import pytest
 
 from crossrig.cli import main
 from crossrig.core.errors import InputError
-from crossrig.suites.tests import debian
+from crossrig.suites.tests import cmake, debian
 from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.linking import runner_sources
 from crossrig.toolchain.toolchains import find_toolchain
@@ -171,3 +171,14 @@ def test_packages_are_unpacked_again_if_a_file_is_lost(monkeypatch):
     monkeypatch.setattr(debian, "apt_for", lambda _: contextlib.nullcontext(apt))
     (debian.unpacked(build, ["zlib1g-dev"]) / "zlib.h").unlink()
     assert (debian.unpacked(build, ["zlib1g-dev"]) / "zlib.h").exists()
+
+
+def test_a_project_that_lost_its_cmake_cache_is_configured_again(tmp_path):
+    def tool(doing, argv):
+        subprocess.run(argv, check=True, capture_output=True)
+
+    (tmp_path / "CMakeLists.txt").write_text("project(p NONE)")
+    for _ in range(2):
+        cmake._make(SimpleNamespace(tool=tool), tmp_path, tmp_path, "", ["-DMINE=1"])
+        assert "MINE" in (tmp_path / "build/CMakeCache.txt").read_text()
+        (tmp_path / "build/CMakeCache.txt").unlink()
