@@ -75,6 +75,7 @@ def test_no_page_has_code_that_is_never_run():
     here = {*(Path(page).name for page in WHOLE_PROGRAMS), "subjects.md", "diagnosis.md"}
     elsewhere = {"models.md", "training.md", "model-libraries.md", "tvm.md"}  # tests/models, tvm
     elsewhere |= {"plugins.md"}  # tests/extending
+    elsewhere |= {"functions.md"}  # tests/functions
     assert {page.name for page in PAGES if blocks(page, "python", "c")} == here | elsewhere
 
 

@@ -41,6 +41,7 @@ FILLS = (0xA5, 0x5B)
 Values = Mapping[str, Array]
 """By leaf: a variable's name, or that and a field's."""
 
+_OWN_FRAMES = re.compile(r", called from (call_functions|crossrig_thunk_\d+)( \([^()]*\))?")
 _GUARD = re.compile(r"((?:read or )?wrote \w+ the \w+ of|changed its read-only) region (\d+)")
 
 
@@ -235,6 +236,7 @@ class Caller:
         if not isinstance(error, Error):
             raise error
         text = re.sub(f"'?{re.escape(EXPORT)}'?:?", lambda _: self.name, str(error))
+        text = _OWN_FRAMES.sub("", text)
         if found := _GUARD.search(text):
             places = lay_out(self.signature, trial, self.align)[1]
             names = [name for name, place in places.items() if place[0] == int(found[2])]

@@ -195,11 +195,13 @@ class Diagnosis:
     def _fill(self) -> _Found:
         trial, name = self._example.trial, self._example.mismatch.name or ""
         results = self._judge.subject([replace(trial, fill=fill) for fill in (*FILLS, FILLS[0])])
-        first, second, again = (x.outputs[name].tobytes() if x.outputs else b"" for x in results)
-        actual, _, where = _arrays(self._example)
-        if first == again != second:
-            untouched = not actual[where].tobytes().strip(bytes([trial.fill]))
-            yield UNWRITTEN if untouched else READS_OUTPUT, ""
+        outputs = [each.outputs[name] for each in results if each.outputs]
+        where, data = _arrays(self._example)[2], [each.tobytes() for each in outputs]
+        if len(data) == 3 and data[0] == data[2] != data[1]:
+            written = (
+                x[where].tobytes().strip(bytes([y])) for x, y in zip(outputs, FILLS, strict=False)
+            )
+            yield READS_OUTPUT if any(written) else UNWRITTEN, ""
 
     def _floats(self) -> _Found:
         pairs = [(x[where], y[where]) for x, y, where in map(_arrays, self._wrongs)]
@@ -234,6 +236,8 @@ class Diagnosis:
                 trait = "pointer_bits" if bits == 32 else ""
                 note = f"Every error is a multiple of 2^{bits}."
                 yield NARROW_ACCUMULATOR._replace(trait=trait), note
+        alike = [x for x in self._wrongs if {*x.trial.patterns.values()} <= {"max", "min"}]
+        pairs = [pair for wrong in alike for pair in _first_pairs(wrong)]
         shrunk = sum(abs(actual) < abs(expected) for actual, expected in pairs)
         for bits in (32, 16):
             ends = 2 ** (bits - 1), 2 ** (bits - 1) - 1, 2**bits - 1

@@ -135,7 +135,7 @@ class Inputs:
     def _ordinary(self, chosen: list[Sizes], chooser: random.Random) -> Iterator[Trial]:
         """Each size meets both guards, and an offset address."""
         others = itertools.cycle(_OTHERS)
-        repeats = max(_DRAWS_WITHOUT_SIZES // len(chosen), 1)
+        repeats = max(_DRAWS_WITHOUT_SIZES // (1 + bool(self.rules.names)) // len(chosen), 1)
         for sizes in (each for each in chosen for _ in range(repeats)):
             categories = ["signed", "exact", next(others)]
             categories += [next(others)] * (self.rules.largest_buffer(sizes) <= 300)
@@ -143,6 +143,7 @@ class Inputs:
             chooser.shuffle(places)
             for category, place in zip(categories, [*places, AT_END], strict=False):
                 yield replace(self.trial(sizes, category), placement=place)
+        for sizes in chosen:
             if self.rules.names and (len(sizes) < 2 or chooser.random() < 0.3):
                 yield from (self.trial(sizes, each) for each in ("peak", "trough"))
         for sizes in self.rules.in_between(chosen):

@@ -13,7 +13,7 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.subjects.functions.spec import FunctionSpec, SizeBound, ValueBound
 from crossrig.suites.functions.calling import AT_START, Caller, Trial
-from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.inputs import FLOAT_LIMITS, Inputs
 from crossrig.suites.functions.judging import Wrong
 
 _MOST_TRIED = 8
@@ -56,6 +56,13 @@ def _value_bounds(inputs: Inputs, dead: Sequence[Trial]) -> Iterator[_SizeKeys]:
         for size in inputs.rules.names:
             if all(low < 0 or high >= sizes[size] for low, high, sizes in ends):
                 yield {name: {"min": 0, "max": f"{size} - 1"}}
+    floats = [name for name, leaf in inputs.leaves.items() if leaf.is_float]
+    for name in floats:
+        if all((each.values[name] < 0).any() for each in dead):
+            yield {name: {"min": 0}}
+    for most in (100, 4) if floats else ():
+        if all(any(not (abs(x.values[name]) <= most).all() for name in floats) for x in dead):
+            yield {name: {"min": -most, "max": most} for name in floats}
 
 
 def _with_sizes(spec: FunctionSpec, keys: _SizeKeys) -> FunctionSpec:
@@ -77,6 +84,8 @@ def _with_values(spec: FunctionSpec, keys: _SizeKeys) -> FunctionSpec:
 def _candidates(inputs: Inputs, dead: Sequence[Trial]) -> Iterator[tuple[FunctionSpec, str]]:
     spec, filled = inputs.spec, [each for each in dead if all(each.sizes.values())]
     empty = [name for name in inputs.rules.names if any(not each.sizes[name] for each in dead)]
+    if all(each.category == FLOAT_LIMITS for each in dead):
+        yield replace(spec, extremes=False), "`extremes = false`"
     if not filled:
         for names in (*([x] for x in empty if not any(each.sizes[x] for each in dead)), empty):
             keys: _SizeKeys = {name: {"min": 1} for name in names}

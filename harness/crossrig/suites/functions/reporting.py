@@ -64,7 +64,9 @@ class Reporter:
         return found
 
     def _named(self, cause: Cause) -> Cause:
-        """Findings go by the whole cause, so each function gets its own."""
+        """Findings go by the whole cause, so each function gets its own. A crash has its place."""
+        if cause.key.startswith("crash-") and " in " in cause.title:
+            return cause
         return cause._replace(title=f"{self._spec.name}: {cause.title}")
 
     def _clusters(self, wrongs: Sequence[Wrong]) -> Iterator[tuple[Cause, list[Wrong]]]:

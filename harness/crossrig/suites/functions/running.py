@@ -175,8 +175,8 @@ class FunctionRun:
                 context.incomplete(text)
         if judge.platform_differences:
             context.note(
-                f"{spec.name} gives other results for NaN, infinity or floats near their limits, "
-                "where C leaves much open. `extremes = true` makes that a failure."
+                f"{spec.name} differs for NaN, infinity or extreme floats, which fails only with "
+                "`extremes = true`"
             )
         failed = {each.trial for each in wrongs}
         passed = [each for each in trials if each in judged and each not in failed]
