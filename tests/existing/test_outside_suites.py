@@ -15,20 +15,34 @@ from crossrig.suites.tests.building import Build
 from crossrig.suites.tests.python_root import python_root
 from crossrig_devices.targets import get_target
 from tests.existing.support import matrix
+from tests.support import write_lab
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
+MAX_BYTES = 2 << 30
+# Not test_histograms, one of whose tests takes 20 GB.
 NUMPY = [
     f"numpy.lib.tests.test_{name}"
     for name in (
-        *("arraypad", "arraysetops", "histograms", "index_tricks", "packbits", "recfunctions"),
+        *(
+            "arraypad",
+            "arraysetops",
+            "arrayterator",
+            "ufunclike",
+            "polynomial",
+            "index_tricks",
+            "packbits",
+            "recfunctions",
+        ),
         *("shape_base", "stride_tricks", "twodim_base", "type_check"),
     )
 ]
 
 
 def on_both(cli, tmp_path, *flags):
-    devices = "--device=x86_64", "--device=s390x"
-    done = cli("test", *devices, "--json=report.json", *flags, cwd=tmp_path)
+    limit = {"agent_args": [f"--max-memory={MAX_BYTES}"]}
+    devices = {"here": {"via": "local"}, "big": {"via": "qemu", "target": "s390x"}}
+    lab = write_lab(tmp_path / "lab.toml", **{name: keys | limit for name, keys in devices.items()})
+    done = cli("test", f"--lab={lab}", "--json=report.json", *flags, cwd=tmp_path)
     assert done.returncode in (0, 1), done.stdout + done.stderr
     print(done.stdout)
     return matrix(json.loads((tmp_path / "report.json").read_text()))
@@ -71,7 +85,7 @@ def test_a_part_of_numpys_tests(cli, tmp_path):
     argv = [root.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     argv += [f"--rootdir={site}", f"--junitxml={report}", "-o", "junit_family=xunit1"]
     paths = [site / f"{name.replace('.', '/')}.py" for name in NUMPY]
-    subprocess.run([*argv, *paths], cwd=tmp_path, env=env)
+    subprocess.run(["prlimit", f"--as={2 * MAX_BYTES}", *argv, *paths], cwd=tmp_path, env=env)
     theirs = {}
     for case in ElementTree.parse(report).iter("testcase"):
         parts = case.get("classname").split(".")
