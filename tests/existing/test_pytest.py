@@ -1,4 +1,4 @@
-"""pytest's harder endings. The Python is that of samples/pytest, so it is fetched once."""
+"""pytest's harder endings. Those with NumPy share the Python of samples/pytest."""
 
 import pytest
 
@@ -27,6 +27,7 @@ def test_flaky():
 """
 
 
+@pytest.mark.exhaustive
 def test_each_test_gets_a_result_however_others_end(cli, tmp_path):
     device = "s390x"
     files = {
