@@ -17,7 +17,9 @@ def run_tests(cli, folder, *flags, on=("x86_64",), status=1, env=None):
     path = folder.parent / f"{folder.name}.json"
     devices = [f"--device={name}" for name in on]
     # Workers take seconds to start. A later -n overrides this one.
-    done = cli("test", folder, "-n1", f"--json={path}", *devices, *flags, cwd=folder.parent, env=env)
+    done = cli(
+        "test", folder, "-n1", f"--json={path}", *devices, *flags, cwd=folder.parent, env=env
+    )
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     report = json.loads(path.read_text())

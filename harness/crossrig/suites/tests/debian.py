@@ -77,6 +77,7 @@ def keep_links_inside(root: Path) -> None:
 
 def library_dirs(root: Path) -> list[Path]:
     """With the folders of BLAS and LAPACK, which a package's scripts would have linked."""
-    folders = [*root.glob("lib/*-linux-*"), *root.glob("usr/lib/*-linux-*")]
+    found = *root.glob("lib/*-linux-*"), *root.glob("usr/lib/*-linux-*")
+    folders = [path for path in found if path.is_dir()]  # A loader may have such a name too.
     inner = (path for folder in folders for path in sorted(folder.iterdir()) if path.is_dir())
     return [*folders, *(path for path in inner if re.search("blas|lapack", path.name))]
