@@ -34,8 +34,8 @@ def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -
     path = folder / "pyproject.toml"
     document = read_toml(path, str(path))[1] if path.exists() else {}
     present = _at(document, "tool", "crossrig", "test")
-    if kind is None and (kind := _at(present, "kind")) not in KINDS:
-        kind = kinds_in(folder)[0]
+    kind = kind or str(_at(present, "kind"))
+    kind = kind if kind in KINDS else kinds_in(folder)[0]
     targets = KINDS[kind].default_targets()
     if present is None:
         settings: dict[str, Any] = {"kind": kind, "device": [each.name for each in targets]}
