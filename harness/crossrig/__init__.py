@@ -23,6 +23,7 @@ from crossrig.core.errors import (
 from crossrig_devices import host as _host
 
 if TYPE_CHECKING:
+    from crossrig.api.function import Function as Function
     from crossrig.calls.device import Device as Device
     from crossrig.calls.device import Library as Library
     from crossrig.calls.files import OnDisk as OnDisk
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
     from crossrig.diagnosis.causes import Cause as Cause
     from crossrig.diagnosis.causes import Guess as Guess
     from crossrig.diagnosis.causes import Observation as Observation
-    from crossrig.function import Function as Function
     from crossrig.lab.api import Lab as Lab
     from crossrig.models.graph import Graph as Graph
     from crossrig.models.session import Session as Session
@@ -63,7 +63,7 @@ _HOMES = {
     "Cause": "diagnosis.causes",
     "Completed": "calls.programs",
     "Device": "calls.device",
-    "Function": "function",
+    "Function": "api.function",
     "Graph": "models.graph",
     "Guess": "diagnosis.causes",
     "Job": "cases.suite",

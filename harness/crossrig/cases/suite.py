@@ -158,6 +158,8 @@ class Suite:
     """False if it runs only its own `builds`."""
     lists_cases = False
     """True if its cases are the user's own tests, which reports then show one by one."""
+    compares_devices = False
+    """True if one device may judge another, so that `--rerun` needs more than those that failed."""
     takes_against = False
     """True if `--against` gives its expected answers, so that it judges nothing on that device."""
     names_ops_late = False

@@ -87,7 +87,8 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
     cpus = [report.cpus[each.device] for each in failures if each.device in report.cpus]
     # pyproject.toml's devices give way: the cases may never have failed on those.
     chose = args.device and "device" not in getattr(args, "from_settings", ())
-    if failures and not chose and not args.only_differences and "functions" not in failed:
+    compared = any(each.compares_devices for each in all_suites().values() if each.name in failed)
+    if failures and not (chose or compared or args.only_differences):
         args.device = list(dict.fromkeys(report.selectors[each.device] for each in failures))
         if cpus:
             options.set_qemu_cpu(max(each.qemu_cpu for each in cpus))

@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
     inputs = sort_inputs(names) if names else None
     if not inputs or not (paths := [*inputs.headers, *inputs.sources]):
         raise InputError("name a header or a source, as in: crossrig functions kernels.h")
-    target = get_target(args.target or own_target() or "x86_64")
+    if not (target := get_target(args.target) if args.target else own_target()):
+        raise InputError("this machine is none of crossrig's targets. Name one with --target.")
     tools = find_toolchain(target, args.toolchain, cxx=needs_cxx(paths))
     flags = (*SUBJECT_FLAGS, *options.compiler_flags(args.cflags or []))
     files = SubjectFiles(inputs.headers, inputs.sources, needs_cxx(paths), tools, flags)

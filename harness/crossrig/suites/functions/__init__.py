@@ -10,7 +10,7 @@ from crossrig.suites.functions import saved as saved  # A replay needs its expec
 class FunctionsSuite(Suite):
     name = "functions"
     needs = "--function"
-    takes_against = True
+    takes_against = compares_devices = True
 
     def exports_for(self, job: Job) -> frozenset[str]:
         return frozenset(spec.name for spec in job.functions)

@@ -1,0 +1,1 @@
+"""Public classes that run a whole check, and so stand above its layers."""
