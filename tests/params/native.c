@@ -3,12 +3,13 @@
  * up to 63 bytes. It aborts on a valid file that is beyond those limits.
  *
  * It is correct unless -DFAULT names one of the faults below. */
-#define _POSIX_C_SOURCE 200809L
+#define _DEFAULT_SOURCE
 #define _FILE_OFFSET_BITS 64
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "crossrig.h"
 
@@ -25,7 +26,10 @@ enum {
   WRONG_BLOCK_SIZE,
   SAVES_A_SIZE_T,
   PRODUCT_WRAPS,
-  UNALIGNED_STATE
+  UNALIGNED_STATE,
+  OFFSET_IN_FLOAT,
+  FILLS_A_TMPFS,
+  SAVES_NOTHING
 };
 #ifndef FAULT
 #define FAULT NONE
@@ -133,6 +137,7 @@ static void give(crossrig_call *call, const tensor *t) {
   crossrig_dtype dtype = {k->code, (uint8_t)(k->values > 1 ? 8 : 8 * k->bytes), 1};
   uint8_t *out = crossrig_output(call, t->name, dtype, t->shape, RANK);
   uint64_t offset = FAULT == OFFSET_IN_UINT32 ? (uint32_t)t->offset : t->offset;
+  if (FAULT == OFFSET_IN_FLOAT) offset = (uint64_t)(float)offset;
   bad |= !out || fseeko(file, (off_t)offset, SEEK_SET) || fread(out, 1, t->size, file) != t->size;
   for (size_t at = 0; FAULT != NONE && BIG && !bad && at < t->size; at += k->bytes) {
     if (FAULT == SWAPS_K_SCALES && k->values == 256) swap(out + at);
@@ -220,9 +225,14 @@ static crossrig_status load(crossrig_call *call, const char *path, uint64_t (*re
   rewind(file);
   if (FAULT == UNALIGNED_STATE) *(volatile uint32_t *)(uintptr_t)(tensors->name + 1) = 0;
   bad = beyond_limits = lacks_type = false;
+  /* This counts as a file that is mapped from a tmpfs does. */
+  size_t held = FAULT == FILLS_A_TMPFS && left < (1 << 27) ? (size_t)left : 0;
+  int flags = MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE;
+  void *mapped = held ? mmap(NULL, held, PROT_READ | PROT_WRITE, flags, -1, 0) : NULL;
   uint64_t count = read();
   if (!bad && beyond_limits) abort();
   for (tensor *t = tensors; !bad && t < tensors + count; t++) give(call, t);
+  if (held) munmap(mapped, held);
   fclose(file);
   if (lacks_type) return CROSSRIG_UNSUPPORTED;
   return bad ? crossrig_error(call, "a bad file") : CROSSRIG_OK;
@@ -244,6 +254,7 @@ static void pad(void) {
 }
 
 static crossrig_status save_gguf(crossrig_call *call, const crossrig_tensor *in, int32_t count) {
+  if (FAULT == SAVES_NOTHING) return CROSSRIG_OK;
   if (!(file = fopen(in[0].data, "wb"))) return crossrig_error(call, "cannot write");
   fputs("GGUF", file);
   put32(3);

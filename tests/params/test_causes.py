@@ -9,14 +9,24 @@ from crossrig.check.known_update import _new_entries
 from crossrig.diagnosis.causes import REFUSED
 from crossrig.diagnosis.findings import Failure, findings
 from crossrig.diagnosis.sharing import DeviceFacts
+from crossrig.params.tensor import quoted
 from crossrig.suites.params.samples import NAMES
-from crossrig.suites.params.wording import refusal
+from crossrig.suites.params.wording import invalid_file, refusal
 
 
 def failure(device, category, cause):
     evidence = {"cause": list(cause), "notes": []}
     outcome = Outcome(category, "failed", "", "load_params_tvm", "float32", evidence, category)
     return Failure(device, "params", outcome)
+
+
+def test_names_do_not_change_the_cause_of_an_invalid_file():
+    names = ["w", "a. b", "a (b): c", "it's", "'\"\\", *NAMES.values()]
+    causes = {
+        invalid_file(f"it is not a valid safetensors file: tensor {quoted(name)} follows a hole")
+        for name in names
+    }
+    assert [each.title for each in causes] == ["saves an invalid file: tensor ... follows a hole"]
 
 
 def test_names_types_and_numbers_do_not_change_a_refusals_cause():

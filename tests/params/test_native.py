@@ -61,6 +61,31 @@ def test_a_format_of_one_order_is_written_in_the_devices(lab, huge):
     assert len(outcomes) > 900
 
 
+def check_float32(lab, part, fault):
+    return check(lab, "x86_64", part, fault=fault, dtypes=["float32"], max_rank=1, max_tensors=200)
+
+
+@pytest.mark.parametrize(
+    ("fault", "size"), [("SIZE_IN_INT32", "2-GiB"), ("OFFSET_IN_FLOAT", "-MiB")]
+)
+def test_a_fault_that_needs_a_large_file_is_caught_in_a_format_without_gaps(lab, fault, size):
+    (failed,) = (e for e in outcomes_of(check_float32(lab, "tvm", fault)) if e.status == "failed")
+    assert failed.case.startswith("tvm-path/float32/huge-files/")
+    assert failed.case.endswith(size)
+
+
+def test_a_loader_that_would_fill_a_tmpfs_gets_no_huge_file(lab):
+    results = check_float32(lab, "gguf-little", "FILLS_A_TMPFS")
+    assert "would hold all of it in memory" in " ".join(results.devices["x86_64"].notes)
+    assert results.verdict == "pass"
+
+
+def test_a_saver_that_leaves_no_file_has_not_refused_or_declined(lab):
+    results = check_float32(lab, "gguf-save", "SAVES_NOTHING")
+    assert {each.status for each in outcomes_of(results)} == {"failed"}
+    assert [each.cause for each in results.findings] == ["no-file"]
+
+
 FAULTS = {
     "SIZE_IN_INT32": ("armv7", "huge-file", "huge files"),
     "OFFSET_IN_UINT32": ("x86_64", "huge-file", "huge files"),

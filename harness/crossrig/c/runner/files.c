@@ -14,7 +14,9 @@
 
 /* calls/files.py has the same. */
 enum { PIECES, STORED, TO_BE_WRITTEN };
-enum { DIGEST_LENGTH = 64, FILLER_BYTES = 32 << 20, MANY_ZEROS = 16 << 20, PATH_CANARY = 0xD7 };
+enum { DIGEST_LENGTH = 64, FILLER_BYTES = 32 << 20, PATH_CANARY = 0xD7 };
+/* Well under the 16 MiB of the smallest file with fillers in suites/params/sparse.py. */
+enum { MANY_ZEROS = 8 << 20 };
 
 #define FOLDER "crossrig-files"
 
@@ -209,13 +211,24 @@ void crossrig_collect_files(crossrig_call *call) {
   }
 }
 
+/* Mapping a hole in a tmpfs fills it, with memory that the kernel cannot drop. */
+static int64_t tmpfs_bytes(void) {
+  char line[128];
+  long long kib = 0;
+  FILE *file = fopen("/proc/self/status", "r");
+  if (!file) return 0;
+  while (fgets(line, sizeof line, file) && sscanf(line, "RssShmem: %lld", &kib) != 1) continue;
+  fclose(file);
+  return kib * 1024;
+}
+
 /* A loader that reads a whole file into memory holds it while it makes its outputs. */
 static void note_memory(void) {
   long long resident, shared;
   FILE *file = fopen("/proc/self/statm", "r");
   if (!file) return;
   if (fscanf(file, "%*s %lld %lld", &resident, &shared) == 2) {
-    int64_t own = (resident - shared) * sysconf(_SC_PAGESIZE);
+    int64_t own = (resident - shared) * sysconf(_SC_PAGESIZE) + tmpfs_bytes();
     if (own > memory_held) memory_held = own;
   }
   fclose(file);

@@ -121,14 +121,16 @@ def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     # Damage comes first, so that state left by a refusal spoils the valid files after it.
     narrow = context.device.target.pointer_bits == 32
     damaged = list(damaged_cases(layout, context.job, samples, loads, accepts, narrow))
+    of_damage, faulty = {case.id for case in damaged}, False
     for outcome in context.run_cases(itertools.chain(damaged, valid)):
+        faulty |= outcome.status == "failed" and outcome.case not in of_damage
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)
         yield outcome._replace(status="passed") if survived else outcome
     # These only ask why a valid file was declined, which has been counted already.
     asked = context.run_cases(misordered_cases(layout, samples))
     yield from (outcome for outcome in asked if outcome.status == "failed")
-    yield from check_huge_files(context, layout, samples)
+    yield from check_huge_files(context, layout, samples, faulty=faulty)
 
 
 SUITE = ParamsSuite()

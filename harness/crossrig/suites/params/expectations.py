@@ -37,6 +37,14 @@ FORTRAN_ORDER = Cause(
     "Where the header has 'fortran_order': True, reorder the values or refuse the file.",
 )
 
+NO_FILE = Cause(
+    "no-file",
+    "a saver reports success, but leaves no file at the path",
+    "Write to the very path in inputs[0], with no suffix added, and pass on the library's errors.",
+)
+_LEFT_NO_FILE = "it returned CROSSRIG_OK, but "
+"""How the runner's own error starts, in files.c."""
+
 TVM_ERAS = (None, "0.22", "0.20")
 """A version for each numbering of bool and float8. A saver may use any."""
 
@@ -178,9 +186,13 @@ class Saves(Expectation, kind="saves"):
         return not self.optional
 
     def declines(self, answer: Answer) -> bool:
+        if isinstance(answer.error, CallError) and answer.error.reason.startswith(_LEFT_NO_FILE):
+            return False
         return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
 
     def check_refusal(self, reason: str) -> Mismatch | None:
+        if reason.startswith(_LEFT_NO_FILE):
+            return Mismatch("outputs", reason, cause=NO_FILE)
         mismatch = super().check_refusal(reason)
         return mismatch and replace(mismatch, cause=refusal(reason))
 

@@ -66,6 +66,11 @@ def _case(layout: Layout, samples: Samples, gib: int, shrink: int = 1) -> Case |
         {entry.name.decode(): items["w0"] for entry in entries}
     ):
         return None
+    if shrink > 1:
+        sample = Sample(f"{size * steps >> 20}-MiB", HUGE_FILES, items, kinds[0])
+        # A loader may set a limit on alignments.
+        case = load_case(layout, "little", sample, file, optional=layout.pads)
+        return dataclasses.replace(case, source=None, timeouts=_TIMEOUTS)
     case = load_case(layout, "little", Sample(f"{gib}-GiB", HUGE_FILES, items, kinds[0]), file)
     assert isinstance(case.expect, Loads)
     return dataclasses.replace(
@@ -78,18 +83,21 @@ def _case(layout: Layout, samples: Samples, gib: int, shrink: int = 1) -> Case |
     )
 
 
-def _memory_a_byte(context: SuiteContext, controls: list[Case], gib: int) -> float | None:
-    """What the loader holds for each byte of a file. None if it does not load the small ones."""
+def _memory_a_byte(context: SuiteContext, controls: list[Case], gib: int) -> float | Case:
+    """What the loader holds for each byte of a file, or the small one that it does not load."""
     probe, held = Probe(context.job, context.lib), []
     for control in controls:
         if not probe.passes(control):
-            return None
+            return control
         held.append(int(context.lib.call(files.BUILT_IN)))
     sizes = [gib * _GIB / shrink for shrink in _SHRINKS]
     return (held[1] - held[0]) / (sizes[1] - sizes[0])
 
 
-def check_huge_files(context: SuiteContext, layout: Layout, samples: Samples) -> Iterator[Outcome]:
+def check_huge_files(
+    context: SuiteContext, layout: Layout, samples: Samples, *, faulty: bool
+) -> Iterator[Outcome]:
+    """`faulty` says that the loader has failed a valid file, which may be why it fails these."""
     # Filling gigabytes takes seconds, and a loader of bytes seldom has offsets of its own.
     worth_it = layout.pads or layout.by_path or context.job.profile == "long"
     if not (samples.thorough and worth_it and layout.has_names and context.lib.takes_files):
@@ -106,8 +114,10 @@ def check_huge_files(context: SuiteContext, layout: Layout, samples: Samples) ->
             return
         untested = f"{layout.export} got no file of over {gib} GiB"
         share = _memory_a_byte(context, list(filter(None, controls)), gib)
-        if share is None:
+        if isinstance(share, Case):
             context.note(f"{untested}, as it does not load a smaller one of the same tensors")
+            if not faulty:
+                yield from context.run_cases([share])
             return
         roomy = job.profile == "long" and not (narrow or context.device.emulated)
         spare = context.device.memory_bytes // 4 if roomy else 0

@@ -7,6 +7,8 @@ from crossrig.diagnosis.causes import INVALID_FILE, REFUSED, Cause
 _SHORT_WORDS = "a an as at be by do if in is it no of on or to"
 _WORD = re.compile(rf"[A-Za-z][a-z_]{{2,24}}(n't)?|[A-Z]{{4,12}}|{_SHORT_WORDS.replace(' ', '|')}")
 _NAME_OR_TYPE = re.compile(r"[abc_]+|w+|bool|bias")
+_QUOTED = re.compile(r"""(?<!\w)b?(['"])(\\.|(?!\1)[^\\])*\1(\.\.\.)?""")
+"""A name as `quoted` gives it."""
 _MOST_LETTERS = 70
 
 
@@ -27,6 +29,7 @@ def refusal(reason: str) -> Cause:
 
 def invalid_file(why: str) -> Cause:
     """Saved files that are invalid in the same words have one cause."""
-    gist = re.sub(r"^it is not a valid \w+ file: | \(.*|[;.:] .*", "", why, flags=re.DOTALL)
-    gist = re.sub(r"""b?'.*'|b?".*"|(?<![\w-])\d[\d,]*""", "...", gist)[:100]
+    gist = _QUOTED.sub("\0", why)
+    gist = re.sub(r"^it is not a valid \w+ file: | \(.*|[;.:] .*", "", gist, flags=re.DOTALL)
+    gist = re.sub(r"\0|(?<![\w-])\d[\d,]*", "...", gist)[:100]
     return INVALID_FILE._replace(title=f"{INVALID_FILE.title}: {gist}")
