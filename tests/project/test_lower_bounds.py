@@ -13,7 +13,8 @@ from crossrig_devices.targets import TARGETS
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = {name: each for name, each in PROJECT["optional-dependencies"].items() if name != "dev"}
+# labgrid needs a later grpcio than crossrig does. The lock has its oldest allowed release.
+EXTRAS = {k: v for k, v in PROJECT["optional-dependencies"].items() if k not in ("dev", "labgrid")}
 REQUIRED = [Requirement(r) for each in (PROJECT["dependencies"], *EXTRAS.values()) for r in each]
 
 # Between them, these use every dependency. tests/support.py needs the dev extra's psutil.
@@ -22,6 +23,8 @@ TESTS = [
     "tests/shared_lab/test_monitoring.py",
     "tests/shared_lab/test_host_names.py",
     "tests/deploy/test_bundle.py",
+    "tests/functions/test_speed.py",
+    "tests/hub/test_routes.py",
     "examples/first",
 ]
 ONNX_MODEL = """
@@ -59,7 +62,18 @@ def run(tmp_path_factory):
         if bound.operator == ">="
     ]
     ours = f"--editable={ROOT}[{','.join(EXTRAS)}]"
-    run("python", "-m", "pip", "install", *bounds, ours, "psutil", "pytest-timeout")
+    run(
+        "python",
+        "-m",
+        "pip",
+        "-qq",
+        "install",
+        *bounds,
+        ours,
+        "psutil",
+        "pytest-timeout",
+        "safetensors",
+    )
     return run
 
 
