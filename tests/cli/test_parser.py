@@ -1,6 +1,9 @@
+import shlex
+
 import pytest
 
 from crossrig import cli
+from crossrig.cli.overview import EXAMPLES
 
 
 def parse(line):
@@ -55,3 +58,13 @@ def test_ctrl_c_while_the_commands_load(monkeypatch, capsys):
     except KeyboardInterrupt:
         pytest.fail("it would end in a traceback")
     assert capsys.readouterr().err == "crossrig: interrupted\n"
+
+
+def test_each_command_is_listed_and_its_help_ends_with_an_example_that_parses(capsys):
+    parser = cli.make_parser()
+    for name, example in EXAMPLES.items():
+        assert f"\n  {name} " in parser.format_help()
+        with pytest.raises(SystemExit):
+            parser.parse_args([name, "--help"])
+        assert capsys.readouterr().out.endswith(f"example:\n  {example}\n")
+        parser.parse_args(shlex.split(example.partition(" >")[0])[1:])

@@ -1,5 +1,6 @@
 """The `crossrig` command. Each module in `commands` is a subcommand."""
 
+import argparse
 import importlib
 import io
 import os
@@ -7,7 +8,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from crossrig.cli import commands
+from crossrig.cli import commands, overview
 from crossrig.cli.outcome import BROKEN_PIPE, INTERRUPTED, say, status_after
 from crossrig.cli.parser import Parser
 from crossrig.core.errors import Error
@@ -18,16 +19,29 @@ _NEED_NO_DEVICE = ("params", "certificates", "--version", "--help", "-h")
 
 
 def make_parser() -> Parser:
+    modules = {
+        found.name: importlib.import_module(f"{commands.__name__}.{found.name}")
+        for found in pkgutil.iter_modules(commands.__path__)
+    }
+    listing = overview.listing({name: module.HELP for name, module in modules.items()})
     parser = Parser(
         prog="crossrig",
-        description="Check that code and weights give the same answers on every CPU.",
+        usage="crossrig [--version] COMMAND [--help] ...",
+        description=f"Check that code and weights give the same answers on every CPU.\n\n{listing}",
         epilog="Exit status: 0 passed, 1 failed, 2 bad usage or input, 3 incomplete.",
+        formatter_class=overview.KeepsIndentedText,
     )
     parser.add_argument("--version", action="version", version=f"crossrig {VERSION}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        subparser = subparsers.add_parser(found.name, help=module.HELP, description=module.HELP)
+    subparsers = parser.add_subparsers(
+        prog="crossrig", required=True, metavar="COMMAND", help=argparse.SUPPRESS
+    )
+    for name, module in modules.items():
+        subparser = subparsers.add_parser(
+            name,
+            description=module.HELP,
+            epilog=f"example:\n  {overview.EXAMPLES[name]}",
+            formatter_class=overview.KeepsIndentedText,
+        )
         module.add_arguments(subparser)
         subparser.set_defaults(run_command=module.run)
     return parser

@@ -1,0 +1,65 @@
+"""The commands by the job that they do, each with the example that ends its help."""
+
+import argparse
+import shutil
+import textwrap
+from collections.abc import Mapping
+
+GROUPS = {
+    "Test code on every CPU": {
+        "test": "--with numpy --device x86_64 --device s390x",
+        "check": "--subject dot.c --function 'dot_f32(a[n], b[n], n)' --device aarch64@all",
+        "functions": "include/kernels.h",
+        "run": "--device big-endian --input cases.bin ./my_program cases.bin",
+        "init": "--ci github",
+    },
+    "Look into a result": {
+        "replay": "crossrig-findings",
+        "diff": "main.json branch.json",
+        "params": "inspect model.safetensors",
+    },
+    "Fit crossrig into your own build": {
+        "exec": "--device s390x build-s390x/my_test",
+        "runner": "--copy third_party/crossrig",
+    },
+    "Use a lab's devices": {
+        "devices": "--lab lab.toml",
+        "doctor": "--lab lab.toml",
+        "hold": "--lab lab.toml rack1 -- bash",
+        "console": "--lab lab.toml rack1 --log",
+    },
+    "Keep a lab": {
+        "deploy": "ssh://root@board.example >> lab.toml",
+        "agent": "--listen 127.0.0.1:7357 --token-file rack1.token",
+        "hub": "--demo",
+        "access": "access.toml --add ci > ci.token",
+        "certificates": "tls rack1.example",
+        "bundle": "agent.pyz",
+        "image": "build s390x",
+        "cache": "",
+    },
+}
+EXAMPLES = {
+    name: f"crossrig {name} {words}".strip()
+    for group in GROUPS.values()
+    for name, words in group.items()
+}
+
+
+class KeepsIndentedText(argparse.HelpFormatter):
+    """Text that has an indented line is laid out already."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if "\n  " in text else super()._fill_text(text, width, indent)
+
+
+def listing(summaries: Mapping[str, str]) -> str:
+    width, lines = max(shutil.get_terminal_size().columns - 2, 60), []
+    for title, group in GROUPS.items():
+        lines += ["", f"{title}:"]
+        for name in group:
+            start = f"  {name:14}"
+            lines += textwrap.wrap(
+                summaries[name], width, initial_indent=start, subsequent_indent=" " * len(start)
+            )
+    return "\n".join(lines[1:])
