@@ -49,6 +49,8 @@ INTERNAL = {
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
     *(f"{name}.bounded" for name in ("Expectation", "Refuses", "Survives")),
     "Library.raw",
+    "Library.takes_files",
+    "OnDisk.payload",
     *(f"Operator.{name}" for name in ("takes", "compute")),
     *(
         f"ParamsFormat.{name}"

@@ -6,17 +6,18 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from crossrig.calls import files, programs, wire
+from crossrig.calls import files, programs, speed_gate, wire
 from crossrig.calls.pipeline import Pipeline
 from crossrig.calls.programs import Completed, Content, Stream
 from crossrig.calls.raw import RawCalls
 from crossrig.calls.runner import Batch, Runner
-from crossrig.calls.timing import Timing, check_seconds
+from crossrig.calls.timing import Timing, check_seconds, timing_of
 from crossrig.calls.wire import Arguments, BulkCall, Keyword, Reply
 from crossrig.core.errors import BuildError, CallError, InputError
 from crossrig.core.text import suggestion
@@ -202,27 +203,53 @@ class Library:
         )
         return map(self._result, self._stream(calls, numbered=True))
 
-    def benchmark(self, function: str, /, *args: Any, warmup: int = 3, repeat: int = 20) -> Timing:
+    def benchmark(
+        self,
+        function: str,
+        /,
+        *args: Any,
+        warmup: int = 3,
+        repeat: int = 20,
+        speeds: str | os.PathLike[str] | None = None,
+        update: bool = False,
+        label: str = "",
+    ) -> Timing:
         """Times a function on the device itself, with no transfer in the figure.
 
         After `warmup` calls it takes `repeat` samples of at least a millisecond each, all within
         one timeout. Pass named tensors as a mapping. Warns if the device is emulated.
+
+        With a file as `speeds`, it takes as many samples as it needs, and raises AssertionError if
+        the function is slower than the file says. `update` saves the time there instead. A time is
+        filed under `label`, or else under the function's name and its arguments.
         """
+        __tracebackhide__ = True
         self._require(function)
         for name, count, least in (("warmup", warmup, 0), ("repeat", repeat, 1)):
             if not isinstance(count, int) or not least <= count <= 1_000_000:
                 raise InputError(
                     f"{name} is a whole number from {least} to a million, not {count!r}"
                 )
-        arguments = (function, np.array([warmup, repeat], np.int64), *_flatten(args, {}))
-        reply = self._one(function, self._encode("crossrig.benchmark", arguments))
-        if reply.error:
-            raise reply.error
+        given = _flatten(args, {})
+
+        def sample(count: int) -> Timing:
+            arguments = (function, np.array([warmup, count], np.int64), *given)
+            reply = self._one(function, self._encode("crossrig.benchmark", arguments))
+            if reply.error:
+                raise reply.error
+            return timing_of(reply.arrays[0].tolist(), self.device.emulated)
+
+        if speeds is not None:
+            name = label or f"{function}({', '.join(map(_outline, given))})"
+            machine = machine_of(self.device)
+            return speed_gate.enforce(speed_gate.gate(Path(speeds), machine, name, sample, update))
+        if update or label:
+            raise InputError("update and label need speeds, the file that holds the times")
+        timing = sample(repeat)
         if self.device.emulated:
             message = f"{self.device.name} is emulated, so its timings say nothing of the hardware"
             warnings.warn(message, stacklevel=2)
-        calls, *nanoseconds = reply.arrays[0].tolist()
-        return Timing(tuple(ns / calls / 1e9 for ns in nanoseconds), calls, self.device.emulated)
+        return timing
 
     def replies(self, calls: Iterable[tuple[str, Arguments]]) -> Iterator[Reply]:
         """Like `map`, for suites: any mix of functions, and outputs and errors as they came."""
@@ -300,3 +327,20 @@ def _flatten(args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]
         else:
             flat.append(arg)
     return tuple(flat)
+
+
+def machine_of(device: Device) -> speed_gate.Machine:
+    name = device.pool or device.name
+    return speed_gate.Machine(name, device.target.name, device.features, device.emulated)
+
+
+def _outline(value: Any) -> str:
+    """What of an argument tells one benchmark from another."""
+    if isinstance(value, Keyword):
+        return f"{value.name}={_outline(value.value)}"
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"{len(value)} bytes"
+    if isinstance(value, np.ndarray | np.generic | list | tuple):
+        array = np.asarray(value)
+        return f"{array.dtype}{list(array.shape)}" if array.ndim else f"{array.dtype} {array}"
+    return repr(value)[:80]

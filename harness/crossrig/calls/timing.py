@@ -1,6 +1,7 @@
 """Spans of time: those that callers give, and those that `Library.benchmark` measures."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossrig.core.errors import InputError
@@ -43,3 +44,9 @@ class Timing:
         return (
             f"{self.median * 1e6:,.3f} µs a call ({spread}){', emulated' if self.emulated else ''}"
         )
+
+
+def timing_of(reply: Sequence[int], emulated: bool) -> Timing:
+    """From the runner's figures: the calls in a sample, and then each sample's nanoseconds."""
+    calls, *nanoseconds = reply
+    return Timing(tuple(ns / calls / 1e9 for ns in nanoseconds), calls, emulated)

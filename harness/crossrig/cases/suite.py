@@ -43,6 +43,9 @@ class Job(BuildSettings):
     dialect: Dialect = field(default_factory=Dialect)
     against: str = ""
     """The device whose answers are the expected ones. In a plan, it is a group's name."""
+    speeds: str = ""
+    """The file of times that functions must not exceed, or to which they are saved."""
+    update_speeds: bool = False
     project: Project | None = None
 
 

@@ -138,6 +138,8 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "sanitize": _one_of(True, False),
     "build_for_cpu": _one_of(True, False),
     "function": _functions,
+    "speeds": _path,
+    "update_speeds": _one_of(True, False),
     "require": _texts,
     "suite": _texts,
     "model": _paths,

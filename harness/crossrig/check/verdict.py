@@ -34,6 +34,8 @@ def judge(plan: Plan, execution: Execution) -> Results:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
     _add_doubts(results)
     absence.add_unjudged(plan, results)
+    if plan.job.speeds and all(each.emulated or each.problem for each in plan.devices):
+        results.add_gap(Gap("", "--speeds needs a real device: an emulator's times prove nothing."))
     declines.add_gaps(plan, results)
     if plan.job.subjects:
         results.warnings += [*absence.warnings(plan, results), *declines.warnings(results)]

@@ -8,7 +8,9 @@
  *
  * Each region has a mapping of its own between two guards that fault. It can touch only one of
  * them, so the host tries both, and a canary covers the other side. The answer is the bytes that
- * were read, and one more that says whether a float overflowed or underflowed. */
+ * were read, and one more that says whether a float overflowed or underflowed.
+ *
+ * A third input, of warm-up calls and samples, asks for the last step to be timed instead. */
 #define _GNU_SOURCE
 #include "shim.h"
 
@@ -19,6 +21,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "benchmark.h"
 #include "call.h"
 
 #if defined(FE_OVERFLOW) && defined(FE_UNDERFLOW)
@@ -118,9 +121,33 @@ static crossrig_status answer(crossrig_call *call, const int64_t *reads, bool ou
   return CROSSRIG_OK;
 }
 
+typedef struct {
+  const int64_t *loads;
+  const uint8_t *data;
+  int64_t thunk;
+  void *pointers[POINTERS];
+} step;
+
+static void load(const step *s) {
+  for (const int64_t *each = s->loads + 1; each < s->loads + 1 + 5 * s->loads[0]; each += 5) {
+    memcpy(address_of(each), s->data + each[3], (size_t)each[2]);
+  }
+}
+
+/* Each sample starts from the same values, even where the function works in place. */
+static crossrig_status repeat(crossrig_call *call, void *last, int64_t calls, int64_t *ns) {
+  step *s = last;
+  (void)call;
+  load(s);
+  int64_t start = crossrig_now_ns();
+  for (; calls > 0; calls--) crossrig_thunks[s->thunk](s->pointers);
+  *ns = crossrig_now_ns() - start;
+  return CROSSRIG_OK;
+}
+
 static crossrig_status call_functions(crossrig_call *call, const crossrig_tensor *inputs,
                                       int32_t count) {
-  if (count != 2) return crossrig_error(call, "it takes a table and data");
+  if (count != 2 && count != 3) return crossrig_error(call, "it takes a table and data");
   const int64_t *next = inputs[0].data;
   const uint8_t *data = inputs[1].data;
   uint8_t fill = (uint8_t)*next++;
@@ -132,22 +159,22 @@ static crossrig_status call_functions(crossrig_call *call, const crossrig_tensor
       return CROSSRIG_UNSUPPORTED;
     }
   }
-  const int64_t *loads = next;
-  for (int64_t left = *next++; left > 0; left--, next += 5) {
-    memcpy(address_of(next), data + next[3], (size_t)next[2]);
-  }
+  step s = {.loads = next, .data = data};
+  load(&s);
+  next += 1 + 5 * *next;
   feclearexcept(OUT_OF_RANGE);
   for (int64_t left = *next++; left > 0; left--) {
-    int64_t thunk = *next++, pointer_count = *next++;
-    if (thunk >= crossrig_thunk_count || pointer_count > POINTERS) {
+    s.thunk = *next++;
+    int64_t pointer_count = *next++;
+    if (s.thunk >= crossrig_thunk_count || pointer_count > POINTERS) {
       return crossrig_error(call, "the table does not fit this build");
     }
-    void *pointers[POINTERS];
-    for (int64_t i = 0; i < pointer_count; i++, next += 2) pointers[i] = address_of(next);
-    crossrig_thunks[thunk](pointers);
+    for (int64_t i = 0; i < pointer_count; i++, next += 2) s.pointers[i] = address_of(next);
+    crossrig_thunks[s.thunk](s.pointers);
   }
+  if (count == 3) return crossrig_sample(call, inputs[2].data, repeat, &s);
   bool out_of_range = fetestexcept(OUT_OF_RANGE) != 0;
-  crossrig_status status = check_memory(call, loads, data);
+  crossrig_status status = check_memory(call, s.loads, data);
   return status == CROSSRIG_OK ? answer(call, next, out_of_range) : status;
 }
 

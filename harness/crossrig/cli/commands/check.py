@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from crossrig.cli import gating, options
 from crossrig.cli.outcome import say
+from crossrig.core.errors import InputError
 from crossrig.core.text import printable
 from crossrig_rpc.agent.arguments import count, seconds
 
@@ -45,6 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compile for each CPU's own features, not once for its target")  # fmt: skip
     add("--function", action="append", metavar="CALL",
         help="a plain function of the subject, such as 'dot(a[n], b[n], n)'")  # fmt: skip
+    add("--speeds", type=Path, metavar="FILE",
+        help="fail if a function is slower on a real device than this file says")  # fmt: skip
+    add("--update-speeds", action="store_true", help="save the functions' times to that file")
     add("--require", action="append", metavar="EXPORT", help="fail if it is not exported")
     add("--dialect", action="append", default=[], metavar="RULE",
         help="the library's rules: ggml, onnx, [EXPORT.]KEY=VALUE or FILE.toml")  # fmt: skip
@@ -83,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
         files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
         inputs = (
             gating.inputs(args),
+            args.speeds and [args.speeds],
             args.subject,
             args.params,
             args.model,
@@ -159,9 +164,27 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
             function_spec(each, Path()) if isinstance(each, str) else each
             for each in args.function or ()
         ),
+        speeds=_speeds(args),
+        update_speeds=args.update_speeds,
         require=tuple(args.require or ()),
         **{key: value for key, value in chosen.items() if value is not None},
     )
+
+
+def _speeds(args: argparse.Namespace) -> str:
+    from crossrig.calls.speed_gate import read_speeds
+
+    if not args.speeds:
+        if args.update_speeds:
+            raise InputError("--update-speeds needs --speeds FILE")
+        return ""
+    if not args.function:
+        raise InputError("--speeds times functions, so it needs --function")
+    if args.tx:
+        raise InputError("--speeds needs every worker on this host. Leave out --tx.")
+    if not read_speeds(args.speeds) and not args.update_speeds:
+        raise InputError(f"{args.speeds} holds no times. Save them first, with --update-speeds.")
+    return str(args.speeds.absolute())
 
 
 def _seed(text: str) -> int:

@@ -27,6 +27,7 @@ from crossrig.suites.functions.judging import Judge, died
 from crossrig.suites.functions.references import PythonReference, load_reference
 from crossrig.suites.functions.reporting import Reporter
 from crossrig.suites.functions.saved import FunctionCase, class_of
+from crossrig.suites.functions.speed import speed_outcomes
 from crossrig_devices.probe import own_target
 
 _MOST_JUDGE_DEATHS = 48
@@ -192,6 +193,8 @@ class FunctionRun:
             yield Outcome(
                 trial.id, status, message, *kind, facts, class_of(trial), topics, answered
             )
+        if context.job.speeds:
+            yield from speed_outcomes(context, inputs, caller)
 
     def _judged(self, actual: _Answers, baseline: _Baseline | None) -> set[Trial]:
         """A device that is the first to answer a trial passes it, and judges those after it."""

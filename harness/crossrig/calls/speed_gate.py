@@ -1,0 +1,200 @@
+"""Compares a function's time on a real device with an earlier run's.
+
+Other work on a machine only ever adds time, so what is compared is the floor: the quickest of many
+short samples. Samples are taken in rounds, and the noise is how far the third best round lies above
+the best. A time that seems too slow is sampled for longer, which lowers a floor that was only
+disturbed, and never one that is really slower.
+"""
+
+import fcntl
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from crossrig.calls.timing import Timing
+from crossrig.core.errors import DeviceUnavailable, InputError
+
+VERSION = 1
+LEAST_ALLOWED = 0.05
+"""Moving the same code to another address can change its time by a few percent."""
+_MOST_NOISE = 0.025
+_ROUNDS = 12
+_ROUND_SECONDS = 0.03
+_MOST_REPEATS = 20
+_PATIENCE_SECONDS = 5.0
+_MOST_FILE_BYTES = 64 << 20
+
+Sample = Callable[[int], Timing]
+"""Takes so many samples."""
+
+
+class NotSaved(InputError):
+    """The file has no time that this one could be compared with."""
+
+
+class Speed(NamedTuple):
+    seconds: float
+    noise: float
+    """As a share of `seconds`."""
+
+
+class Comparison(NamedTuple):
+    status: Literal["passed", "slower", "unsteady"]
+    text: str
+    timing: Timing
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What must be the same for two times to be compared."""
+
+    name: str
+    """The pool's, or else the device's."""
+    target: str
+    features: Iterable[str]
+    emulated: bool
+
+    @property
+    def kind(self) -> str:
+        return " ".join([self.target, *sorted(self.features)])
+
+
+class _Rounds:
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._rounds = sample, [sample(1)]
+        first = self._rounds[0]
+        each = max(first.min * first.calls_per_sample, 1e-9)
+        self._repeat = max(1, min(int(_ROUND_SECONDS / each), _MOST_REPEATS))
+
+    def until(self, enough: Callable[[Speed], bool]) -> Speed:
+        while len(self._rounds) < _ROUNDS:
+            self._rounds.append(self._sample(self._repeat))
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not enough(self.speed) and time.monotonic() < deadline:
+            self._rounds.append(self._sample(self._repeat))
+        return self.speed
+
+    @property
+    def speed(self) -> Speed:
+        best, _, third, *_ = sorted(max(each.min, 1e-12) for each in self._rounds)
+        return Speed(best, third / best - 1)
+
+    @property
+    def timing(self) -> Timing:
+        samples = tuple(each for timing in self._rounds for each in timing.samples)
+        return Timing(samples, self._rounds[-1].calls_per_sample, False)
+
+
+def _allowed(saved: Speed, now: Speed) -> float:
+    return LEAST_ALLOWED + 2 * (saved.noise + min(now.noise, _MOST_NOISE))
+
+
+def _shown(seconds: float) -> str:
+    return f"{seconds * 1e6:,.3f} µs"
+
+
+def gate(path: Path, machine: Machine, name: str, sample: Sample, update: bool) -> Comparison:
+    """Saves the time of `name`, or compares it."""
+    if machine.emulated:
+        raise InputError(
+            f"{machine.name} is emulated, so its times say nothing of the hardware. "
+            "Save and compare speeds on a real device."
+        )
+    where = f"{name} on {machine.name}"
+    saved = None if update else _saved(path, machine, name)
+    rounds = _Rounds(sample)
+    if saved is None:
+        now = rounds.until(lambda speed: speed.noise <= _MOST_NOISE / 5)
+        if now.noise <= _MOST_NOISE:
+            _save(path, machine, name, now)
+            return Comparison(
+                "passed", f"{where} takes {_shown(now.seconds)}: saved", rounds.timing
+            )
+    else:
+        now = rounds.until(lambda speed: speed.seconds <= saved.seconds * (1 + LEAST_ALLOWED))
+        change, allowed = now.seconds / saved.seconds - 1, _allowed(saved, now)
+        text = (
+            f"{where} takes {_shown(now.seconds)}, against {_shown(saved.seconds)} in {path.name}: "
+            f"{change:+.1%}, where the noise allows {allowed:+.1%}"
+        )
+        if change <= allowed:
+            return Comparison("passed", text, rounds.timing)
+        if now.noise <= _MOST_NOISE:
+            return Comparison("slower", text, rounds.timing)
+    text = (
+        f"{where} is too unsteady to be timed: its quickest rounds differ by {now.noise:.1%}. "
+        "Stop other work on the device, and fix its clock's frequency."
+    )
+    return Comparison("unsteady", text, rounds.timing)
+
+
+def read_speeds(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
+    """By machine and name. Empty if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            data = json.loads(file.read(_MOST_FILE_BYTES))
+        if isinstance(data["version"], int) and data["version"] > VERSION:
+            raise InputError(f"{path} is from a later crossrig. Upgrade crossrig to read it.")
+        speeds: dict[str, dict[str, dict[str, Any]]] = data["speeds"]
+        for entry in (entry for each in speeds.values() for entry in each.values()):
+            sound = 0 < entry["seconds"] < math.inf and 0 <= entry["noise"] <= _MOST_NOISE
+            if not (sound and isinstance(entry["machine"], str)):
+                raise ValueError("a time or its noise is out of range")
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is not a file of speeds: {why}") from None
+    return speeds
+
+
+def _saved(path: Path, machine: Machine, name: str) -> Speed:
+    entry = read_speeds(path).get(machine.name, {}).get(name)
+    remedy = "Save it first, with --update-speeds or update=True."
+    if entry is None:
+        raise NotSaved(f"{path} has no time for {name} on {machine.name}. {remedy}")
+    if entry["machine"] != machine.kind:
+        raise NotSaved(
+            f"{path} has the time of {name} on another kind of CPU: {entry['machine']}, where "
+            f"{machine.name} is {machine.kind}. {remedy}"
+        )
+    return Speed(entry["seconds"], entry["noise"])
+
+
+def _save(path: Path, machine: Machine, name: str, speed: Speed) -> None:
+    """Workers that save at once take turns, by a lock on the folder."""
+    real = path.resolve()
+    draft = real.with_name(f".{real.name}.{os.getpid()}")
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(real.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            speeds = read_speeds(path)
+            entry = {"seconds": speed.seconds, "noise": speed.noise, "machine": machine.kind}
+            speeds.setdefault(machine.name, {})[name] = entry
+            text = json.dumps({"version": VERSION, "speeds": speeds}, indent=1, sort_keys=True)
+            draft.write_text(text + "\n")
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+            os.close(folder)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def enforce(comparison: Comparison) -> Timing:
+    """For callers in Python."""
+    __tracebackhide__ = True
+    if comparison.status == "slower":
+        raise AssertionError(comparison.text)
+    if comparison.status == "unsteady":
+        raise DeviceUnavailable(comparison.text)
+    return comparison.timing
