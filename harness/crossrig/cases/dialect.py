@@ -41,6 +41,8 @@ class Rules:
     max_name_bytes: int | None = None
     max_tensors: int | None = None
     max_file_bytes: int | None = None
+    typed_fields: bool = True
+    listed_weights: bool = True
     op: str | None = None
 
     def takes(self, dtype: str) -> bool:
@@ -236,5 +238,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "max_name_bytes": _count,
     "max_tensors": _count,
     "max_file_bytes": _count,
+    "typed_fields": _flag,
+    "listed_weights": _flag,
     "op": _operator,
 }

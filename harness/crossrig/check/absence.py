@@ -202,7 +202,8 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
             if declined := [name for name in idle if name in called]:
                 yield f"{listed(declined)} supported no case"
             if unfed := [name for name in idle if name not in called]:
-                yield f"{listed(unfed)} got no case. A loader may need a file, from --params."
+                hint = ". A loader may need a file, from --params."
+                yield f"{listed(unfed)} got no case{hint * any('load' in each for each in unfed)}"
     for name in dict(plan.job.dialect.exports):
         if loaded and name not in exports:
             yield f"the dialect names {name!r}, which is not exported.{suggestion(name, exports)}"

@@ -35,12 +35,12 @@ def traceable(model: OnnxModel) -> list[str]:
     ]
 
 
-def with_all_outputs(model: OnnxModel) -> bytes:
+def with_outputs(model: OnnxModel, names: Sequence[str]) -> bytes:
     traced = onnx.ModelProto()
     traced.CopyFrom(model.proto)
     traced.graph.output.extend(
         onnx.ValueInfoProto(name=name, type=model.types.get(name))
-        for name in traceable(model)
+        for name in names
         if name not in model.output_names
     )
     return traced.SerializeToString()

@@ -25,7 +25,7 @@ _ONLY_STORED = Cause(
 
 def traced_file(model: Model) -> bytes:
     assert isinstance(model, OnnxModel)
-    return cuts.with_all_outputs(model)
+    return cuts.with_outputs(model, cuts.traceable(model))
 
 
 class Locator:

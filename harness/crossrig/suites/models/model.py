@@ -1,6 +1,6 @@
 """A user's model, and its trials. A subclass adds what crossrig knows of one format."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -73,8 +73,17 @@ class Model:
         slack = {name: steps * size for name, size in self.step_sizes(trial.expected).items()}
         return ModelOutputs(trial.expected, trial.tolerance, slack)
 
-    def trials(self, job: Job, against: Judge | None = None) -> list[Trial]:
-        """Raises Refusal if the answers were to come from `against`, and none did."""
+    def varying_outputs(self, names: Iterable[str]) -> list[str]:
+        """Those that should depend on the values of the inputs."""
+        return list(names)
+
+    def trials(
+        self, job: Job, against: Judge | None = None, own_judge: Callable[[], Judge] | None = None
+    ) -> list[Trial]:
+        """Raises Refusal if the answers were to come from `against`, and none did.
+
+        `own_judge` is for a caller that has further use for the judge, which is slow to make.
+        """
         stored = layout.stored(self.source.file, self.input_names, self.output_names)
         trials = [
             Trial(name, inputs, outputs, self._stored_tolerance(outputs), STORED)
@@ -83,11 +92,11 @@ class Model:
         ]
         if stored and len(trials) == len(stored):
             return trials
-        judge = against or self.own_judge()
+        judge = against or (own_judge or self.own_judge)()
         try:
             runs = [(n, x, judge.run(x)) for n, x, outputs in stored if against or not outputs]
             if not stored:
-                seeded = seeded_runs(self._stated_signature(), judge.run, job)
+                seeded = seeded_runs(self.stated_signature(), judge.run, job)
                 runs = [(_label(inputs), inputs, outputs) for inputs, outputs in seeded]
         except Refusal as error:
             what = "the stored inputs" if stored else "every seeded input"
@@ -96,7 +105,9 @@ class Model:
                 f"as {self.source.file.stem}.inputs.npz, or in a test_data_set_0."
             )
             raise (Refusal if against else ModelError)(message) from None
-        return trials + [Trial(*run, self._tolerance(run[2]), judge.name) for run in runs]
+        return trials + [
+            Trial(*run, self._tolerance(run[2]), judge.name, not stored) for run in runs
+        ]
 
     def _tolerance(self, outputs: Arrays) -> Tolerance:
         own = [array.dtype for array in outputs.values()]
@@ -111,7 +122,7 @@ class Model:
             usual, rtol=max(usual.rtol, ONNX_DEFAULT.rtol), atol=max(usual.atol, ONNX_DEFAULT.atol)
         )
 
-    def _stated_signature(self) -> Signature:
+    def stated_signature(self) -> Signature:
         signature = self.signature()
         inputs = dict(signature.inputs)
         for name, stated in self.settings.inputs.items():

@@ -23,6 +23,7 @@ from crossrig.suites.models.trial import Refusal, eight_bit_step
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _PICKS_VALUES = (*_KEEPS_VALUES, "Expand", "Slice", "Tile")
 _KEEPS_SCALE = (*_PICKS_VALUES, "Gather", "MaxPool", "Relu", "Clip", "Split")
+_READS_SHAPE = ("EyeLike", "Shape", "Size")
 MOST_BYTES = (1 << 31) - (1 << 24)
 """Protobuf holds 2 GiB in one message."""
 _SMALL_TENSOR = 1024
@@ -135,6 +136,13 @@ class OnnxModel(Model):
 
     def is_one_node(self) -> bool:
         return sum(node.op_type != "Constant" for node in self.proto.graph.node) <= 1
+
+    def varying_outputs(self, names: Iterable[str]) -> list[str]:
+        varying = set(self.input_names)
+        for node in self.proto.graph.node:
+            if node.op_type not in _READS_SHAPE and not varying.isdisjoint(consumed(node)):
+                varying.update(node.output)
+        return [name for name in names if name in varying]
 
     def computed_dtypes(self) -> Iterable[DType]:
         return self.dtypes_of(self.proto.graph.node)

@@ -34,6 +34,7 @@ MOST_RUNS = 200
 _MOST_HANGS = 12
 _FAR = 8
 """An error of so many tolerances is not one more rounding."""
+_NEAR_TIES = 0.1
 
 DIVERGES = Cause("diverges", "", "The replay is that node alone, with the right values as inputs.")
 _DRIFT = Cause(
@@ -81,6 +82,8 @@ class Search:
             if not (failed := self._run(stretch)):
                 return
             lifted, known_to_fail = self._lifted, False
+            if stretch[1:] and (biased := self._rounding_wrongly(stretch)):
+                stretch = biased
             yield self._of_stretch(stretch, failed) if stretch[1:] else self._of_node(stretch[0])
             # A node whose weights were loaded wrongly may have a fault of its own too.
             nodes = nodes[nodes.index(stretch[-1]) + (lifted == self._lifted) :]
@@ -105,14 +108,27 @@ class Search:
     def _kind(self, at: int) -> tuple[str, str]:
         return self._cutter.op(at), self._cutter.dtype(at)
 
+    def _rounding_wrongly(self, stretch: Sequence[int]) -> list[int]:
+        """A QuantizeLinear may be a step off where a value is near a tie, but not all over."""
+        for at in (at for at in stretch if self._cutter.op(at) == "QuantizeLinear"):
+            failed = self._try([at], self._lifted, slack=False)
+            wrong = failed.mismatch.wrong if failed else None
+            if wrong is not None and wrong.sum() > max(2, wrong.size * _NEAR_TIES):
+                self._tried[(at,), self._lifted] = failed
+                return [at]
+        return []
+
     def _run(self, nodes: Sequence[int], lifted: bool = False) -> Failed | None:
         key = tuple(nodes), lifted or self._lifted
-        if key in self._tried:
-            return self._tried[key]
+        if key not in self._tried:
+            self._tried[key] = self._try(*key)
+        return self._tried[key]
+
+    def _try(self, nodes: Sequence[int], lifted: bool, slack: bool = True) -> Failed | None:
         if self.runs >= MOST_RUNS or self._hangs >= _MOST_HANGS:
             raise Inconclusive(f"the search stopped after {counted(self.runs, 'run')}")
-        cutter, (model, inputs, expect) = self._cutter, self._cutter.cut(*key)
-        expect.keeps_rank = self._keeps_rank
+        cutter, (model, inputs, expect) = self._cutter, self._cutter.cut(nodes, lifted)
+        expect.keeps_rank, expect.slack = self._keeps_rank, expect.slack if slack else {}
         arguments = self._runtime.arguments(model.SerializeToString(), inputs)
         case = ModelCase("cut", self._runtime.export, arguments, expect)
         first, last = cutter.name(nodes[0]), cutter.name(nodes[-1])
@@ -123,8 +139,7 @@ class Search:
             raise _Declined(f"the runtime declines a part of the model: {case.summary}")
         mismatch = judge(expect, reply)
         self._hangs += bool(mismatch and mismatch.symptom == "timeout")
-        self._tried[key] = Failed(case, mismatch, reply.error) if mismatch else None
-        return self._tried[key]
+        return Failed(case, mismatch, reply.error) if mismatch else None
 
     def _narrow(self, nodes: Sequence[int]) -> Sequence[int]:
         left = nodes

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +118,21 @@ def _attempt(
     if not usable:
         raise refusal
     return usable[0]
+
+
+def other_values(
+    signature: Signature, run: Run, inputs: Mapping[str, Array], job: Job, draw: int
+) -> tuple[Arrays, Arrays] | None:
+    """Inputs of the same shapes, with the judge's outputs. None if this draw gave no new ones."""
+    shaped = {n: replace(spec, dims=inputs[n].shape) for n, spec in signature.inputs.items()}
+    rng = np.random.default_rng([job.seed % 2**64, 1 + draw])
+    try:
+        others, outputs = _attempt(replace(signature, inputs=shaped), run, {}, rng)
+    except Refusal:
+        return None
+    return (
+        None if all(np.array_equal(x, inputs[n]) for n, x in others.items()) else (others, outputs)
+    )
 
 
 def seeded_runs(signature: Signature, run: Run, job: Job) -> list[tuple[Arrays, Arrays]]:

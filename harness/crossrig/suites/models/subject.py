@@ -1,5 +1,6 @@
 """Runs users' models on their own runtime, through `run_model_FORMAT`."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +12,15 @@ from crossrig.calls.wire import POISON, Reply
 from crossrig.cases.case import Case, Failed, judge
 from crossrig.cases.suite import FURTHER, Job, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
-from crossrig.core.errors import DeviceLost, Error, InputError, OutOfMemory, describe_error
+from crossrig.core.errors import (
+    Crashed,
+    DeviceLost,
+    Error,
+    InputError,
+    OutOfMemory,
+    Timeout,
+    describe_error,
+)
 from crossrig.core.text import counted, listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -34,6 +43,7 @@ from crossrig.suites.models.model import STORED, Model
 from crossrig.suites.models.seeded import Arrays
 from crossrig.suites.models.sources import Source
 from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
+from crossrig.suites.models.vetting import vet
 
 if TYPE_CHECKING:
     from crossrig.suites.models.locating import Locator
@@ -58,6 +68,9 @@ class Prepared:
     traces: dict[str, Arrays] = field(default_factory=dict)
     """With --against: for a trial, every tensor as that device computes it."""
     lacking: str = ""
+    gaps: Sequence[str] = ()
+    """What its trials leave unproven."""
+    note: str = ""
 
 
 def open_model(source: Source) -> Model:
@@ -92,13 +105,19 @@ def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
     if obstacle := model.obstacle():
         return Prepared(model, lacking=obstacle)
     against = None if peer is None else _Peer(peer, model, job)
+    judge = functools.cache(lambda: against or model.own_judge())
     try:
-        trials = model.trials(job, against)
+        trials, weakness, note = vet(model, model.trials(job, against, judge), judge, job)
     except Refusal as error:
+        if against and against.fault:  # That is no limit for --allow-unsupported to accept.
+            raise ModelError(f"cannot check {source.path}: {against.fault}") from None
         return Prepared(model, lacking=str(error))
     except ModelError as error:
         raise ModelError(f"cannot check {source.path}: {error}") from None
-    return Prepared(model, trials, against.traces(trials) if against else {})
+    gaps = [f"a pass of {source.name} would prove little: {weakness}"] * bool(weakness)
+    if against and against.fault:
+        gaps.append(f"some seeded inputs of {source.name} are left out: {against.fault}")
+    return Prepared(model, trials, against.traces(trials) if against else {}, gaps=gaps, note=note)
 
 
 def _patient(lib: Library, model: Model, job: Job) -> Library:
@@ -126,6 +145,12 @@ class _Peer:
             )
         self._lib, self._model, self._runtime = _patient(lib, model, job), model, runtimes[0]
         self._file: StoredFile | None = None
+        self.fault = ""
+        """How it first went wrong, if it did more than refuse or decline a call."""
+
+    def _faulty(self, how: str) -> Refusal:
+        self.fault = self.fault or f"{self.name}, the judge, is at fault: {how}"
+        return Refusal(how)
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         if problem := _too_large(self._lib, self._model):
@@ -133,17 +158,19 @@ class _Peer:
         self._file = self._file or StoredFile(self._lib.device.put(self._model.content()))
         outputs = self._call(self._file, inputs)
         if not outputs:
-            raise Refusal("it gave no outputs")
+            raise self._faulty("it gave no outputs")
         if (names := self._model.output_names) is not None and set(outputs) != set(names):
-            raise Refusal("its outputs are not named as the model's are")
+            raise self._faulty("its outputs are not named as the model's are")
         for name, array in outputs.items():
             if array.nbytes >= 4 and not array.tobytes().strip(bytes([POISON])):
-                raise Refusal(f"it left output {name!r} unwritten")
+                raise self._faulty(f"it left output {name!r} unwritten")
         return outputs
 
     def _call(self, file: bytes | StoredFile, inputs: Mapping[str, Array]) -> Arrays:
         call = self._runtime.export, self._runtime.arguments(file, inputs)
         (reply,) = self._lib.replies([call])
+        if isinstance(reply.error, Crashed | Timeout):
+            raise self._faulty(str(reply.error))
         if reply.error:
             raise Refusal(str(reply.error))
         return dict(zip(output_names(reply), reply.arrays, strict=True))
@@ -174,33 +201,50 @@ class ModelRun:
         self._context, self._prepared, self._runtime = context, prepared, runtime
         self._model, self._label = prepared.model, label
         self._lib = _patient(context.lib, self._model, context.job)
-        self._keeps_rank = runtime.rules(context.job).keeps_rank
+        self._rules = runtime.rules(context.job)
+        self._keeps_rank = self._rules.keeps_rank
         self._kept: list[Case] = []
         """The calls since the runtime was told to keep the model, that one first."""
         self._locator: Locator | None = None
         self._lacking: list[str] | None = None
         self._faults: dict[Cause, Fault] = {}
-        self._runs = 0
+        self._runs, self._answered = 0, False
         self._keep = runtime.keep
         """Empty once the runtime has declined to keep this model."""
 
     def outcomes(self) -> Iterator[Outcome]:
         context, trials, name = self._context, self._prepared.trials, self._model.source.name
-        if lacking := self._prepared.lacking or _too_large(self._lib, self._model):
-            count = f"its {counted(len(trials), 'case')}" if trials else "it"
-            context.untested(f"{name} is not checked, and {count} not run: {lacking}")
+        within = [trial for trial in trials if self._within_dialect(trial)]
+        lacking = self._prepared.lacking or _too_large(self._lib, self._model)
+        most = self._rules.max_file_bytes
+        if not lacking and (not within or (most and self._model.size() > most)):
+            lacking = "it is beyond the dialect's limits"
+        if lacking:
+            count = f", and its {counted(len(trials), 'case')} not run" * bool(trials)
+            context.untested(f"{name} is not checked{count}: {lacking}")
             for case in [f"{self._label}: {trial.name}" for trial in trials] or [self._label]:
                 yield Outcome(case, "unsupported", lacking, self._runtime.export, category=name)
             return
         self._file = StoredFile(self._lib.device.put(self._model.content()))
+        for gap in self._prepared.gaps:
+            context.untested(gap)
+        if self._prepared.note:
+            context.note(self._prepared.note)
+        if beyond := len(trials) - len(within):
+            tell = context.note if trials[0].seeded else context.untested
+            tell(f"the dialect's limits leave out {counted(beyond, 'case')} of {name}")
         passed = []
-        for trial in trials:
+        for trial in within:
             for outcome in self._outcomes_of(trial):
                 passed += [trial] * (outcome.status == "passed")
                 yield outcome
         if self._keep and passed:  # What one run leaves behind shows only in the next.
             for outcome in self._outcomes_of(replace(passed[0], name=f"{passed[0].name}, again")):
                 yield outcome._replace(function=self._keep)
+
+    def _within_dialect(self, trial: Trial) -> bool:
+        tensors = *trial.inputs.values(), *trial.expected.values()
+        return all(self._rules.holds(x.shape) for x in tensors)
 
     def _outcomes_of(self, trial: Trial) -> Iterator[Outcome]:
         case, in_steps = self._case(trial), bool(self._model.step_sizes(trial.expected))
@@ -209,13 +253,31 @@ class ModelRun:
             f"models were judged against {trial.judge}, within {trial.tolerance}{slack}"
         )
         reply = self._call_kept(case) if self._keep else self._call(case)
-        if mismatch := judge(case.expect, reply):
+        self._answered |= not reply.error
+        if (mismatch := judge(case.expect, reply)) and not self._on_a_boundary(trial, reply):
             yield from self._failed(trial, Failed(case, mismatch, reply.error), reply)
         elif reply.error:
             self._context.untested(self._why_declined(trial, reply))
             yield Outcome.of(case, "unsupported")._replace(topics=())
         else:
             yield Outcome.of(case, "passed", answered=True)
+
+    def _on_a_boundary(self, trial: Trial, reply: Reply) -> bool:
+        if self._model.source.format != ONNX:
+            return False
+        from crossrig.suites.models.boundaries import only_a_boundary
+
+        def run(file: bytes) -> Reply:
+            arguments = self._runtime.arguments(file, trial.inputs)
+            return self._call(Case("", self._runtime.export, arguments, ModelOutputs({}, None)))
+
+        if found := only_a_boundary(self._model, trial, reply, run, self._keeps_rank):
+            self._kept = []  # The other file may have taken the kept model's place.
+            self._context.note(
+                f"{self._model.source.name}: outputs differ only because a float, within the "
+                "tolerance, fell on the other side of a boundary, as in ArgMax or Floor"
+            )
+        return found
 
     def _why_declined(self, trial: Trial, reply: Reply) -> str:
         name = self._model.source.name
@@ -224,7 +286,8 @@ class ModelRun:
         if self._lacking is None and self._model.source.format == ONNX:
             self._lacking = self._new_locator().declined(trial.inputs, self._trace(trial))
         ops = f", and these of its nodes alone: {listed(self._lacking or [], between='; ')}"
-        return f"the subject declines {name}{ops if self._lacking else ''}"
+        what = f"some cases of {name}" if self._answered else name
+        return f"the subject declines {what}{ops if self._lacking else ''}"
 
     def _new_locator(self) -> "Locator":
         from crossrig.suites.models.locating import Locator

@@ -106,3 +106,4 @@ class Trial:
     tolerance: Tolerance
     judge: str
     """Where `expected` comes from."""
+    seeded: bool = False

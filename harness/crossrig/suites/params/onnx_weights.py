@@ -39,6 +39,7 @@ _INPUT, _RAW, _TYPED = "an input", "raw_data", "typed fields"
 _LISTED = "raw_data, listed as an input too"
 _CONSTANTS = {"a Constant's raw_data": _RAW, "a Constant's typed fields": _TYPED}
 _NUMBERS = "a Constant's plain numbers"
+_LEFT_OUT_BY = {_TYPED: "typed_fields=false", _LISTED: "listed_weights=false"}
 
 
 class _Carrier(NamedTuple):
@@ -137,7 +138,8 @@ class _Writer:
             lambda source: self.case(label, encoding, next(iter(source.values())), padding),
         )
         case.op = "Constant" if in_node else "Cast" if encoding == _INPUT else "initializer"
-        case.covers = () if in_node else (*size_topics(w.size), Topic(f"weights in {encoding}"))
+        topic = Topic(f"weights in {encoding}", _LEFT_OUT_BY.get(encoding, ""))
+        case.covers = () if in_node else (*size_topics(w.size), topic)
         case.summary = f"{self.carrier}({describe_array(w)}), with that as {encoding}"
         return case
 
@@ -204,6 +206,14 @@ def _weights(job: Job, rules: Rules, dtype: DType, exact: bool) -> Mapping[str, 
 
 
 def _cases(job: Job, dtype: DType, writer: _Writer, exact: bool) -> Iterator[Case]:
+    rules = writer.runtime.rules(job)
+    offered = {_TYPED: rules.typed_fields, _LISTED: rules.listed_weights}
+    for case in _every_encoding(job, dtype, writer, exact):
+        if offered.get(_CONSTANTS.get(case.category, case.category), True):
+            yield case
+
+
+def _every_encoding(job: Job, dtype: DType, writer: _Writer, exact: bool) -> Iterator[Case]:
     weights = _weights(job, writer.runtime.rules(job), dtype, exact)
     for label, w in weights.items():
         encodings = [_RAW, _TYPED, *_CONSTANTS]
