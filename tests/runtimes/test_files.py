@@ -116,11 +116,12 @@ def test_a_model_that_is_too_large_is_counted_and_never_passes(lab, tmp_path, mo
     results = check_models(lab, SOURCES, cnn(tmp_path / "cnn.onnx"), devices=["x86_64", "powerpc"])
     assert (results.verdict, results.devices["powerpc"].suites["models"]) == (
         "incomplete",
-        {"unsupported": 4},
+        {"unsupported": 5},
     )
-    assert any("its 4 cases not run: it has" in gap.message for gap in results.gaps)
+    assert any("its 5 cases not run: it has" in gap.message for gap in results.gaps)
 
     monkeypatch.setattr(onnx_model, "MOST_BYTES", 10)
     results = check_models(lab, SOURCES, with_external_data(tmp_path / "huge"))
     assert (results.verdict, results.total("passed")) == ("incomplete", 0)
     assert any("over 2 GiB" in gap.message for gap in results.gaps)
+    assert not any("CROSSRIG_UNSUPPORTED" in gap.message for gap in results.gaps)

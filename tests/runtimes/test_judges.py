@@ -115,7 +115,7 @@ def test_an_unknown_format_needs_a_judge_and_may_have_saved_outputs(lab, tmp_pat
 def test_a_tflite_model_is_checked_against_litert(lab, tmp_path):
     models = [dense(tmp_path / f"{dtype}.tflite", dtype) for dtype in ("float32", "int8")]
     results = check_models(lab, [DENSE], *models, devices="powerpc")
-    assert (results.verdict, results.total("passed")) == ("pass", 8)
+    assert (results.verdict, results.total("passed")) == ("pass", 10)
     assert any("against LiteRT" in note for note in results.devices["powerpc"].notes)
     for steps, wrong in ((1, {"float32.tflite"}), (4, {"float32.tflite", "int8.tflite"})):
         found = check_models(lab, [DENSE], *models, cflags=(f"-DOFF_BY={steps}",)).findings
@@ -150,7 +150,7 @@ def test_token_ids_stay_within_the_table_or_a_stated_range(tmp_path):
 def test_a_quantised_output_may_be_off_by_steps_of_its_scale(tmp_path):
     def accepts(steps):
         ready = prepared(path)
-        (trial,) = ready.trials
+        trial = ready.trials[0]
         answer = Reply(None, [trial.expected["y"] + np.float32(steps * 0.05)], ["y"])
         return ready.model.expectation(trial).check(answer) is None
 

@@ -120,7 +120,7 @@ def test_what_a_kept_model_carries_over_is_a_finding_that_replays(lab, tmp_path)
     text = "g (float[3] x) => (float[3] y) { y = Add(x, w) }"
     results = check_models(lab, faulty, saved(tmp_path / "m.onnx", text, w=np.float32([1, 2, 3])))
     (finding,) = results.findings
-    assert (finding.cause, finding.functions) == ("kept-model", ["keep_model_onnx"])
+    assert (finding.cause, finding.functions) == ("kept-model", ["run_model_onnx"])
     (tmp_path / "replay.json").write_text(finding.replay)
     calls = load_replay(tmp_path / "replay.json").calls
     with lab.lease("x86_64") as device:
@@ -156,7 +156,7 @@ def test_a_path_serves_for_the_search_and_the_replay(lab, tmp_path):
 def test_a_model_that_is_declined_is_incomplete_and_the_ops_are_named(lab, tmp_path):
     text = "g (float[3] x) => (float[3] y) { [a] s = Sin(x) [b] r = Relu(s) [c] y = Cos(r) }"
     results = check_models(lab, SOURCES, saved(tmp_path / "m.onnx", text), cnn(tmp_path / "c.onnx"))
-    assert (results.verdict, results.total("unsupported")) == ("incomplete", 1)
+    assert (results.verdict, results.total("unsupported")) == ("incomplete", 2)
     (gap,) = results.gaps
     assert "declines m.onnx, and these of its nodes alone: 'a' (Sin); 'c' (Cos)." in gap.message
     assert [file.was_read for file in results.files] == [False, True]

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from crossrig.cases.dialect import Dialect
-from tests.runtimes.support import SOURCES, check_models, saved
+from crossrig.cases.suite import Job
+from tests.checking import check_parts
+from tests.runtimes.support import SOURCES, check_models, ops_of, planted, saved
+from tests.runtimes.test_faults import WEIGHTS
 from tests.runtimes.test_judges import POLY, RELU, X, polynomial, prepared
 
 DEAD = "g (float[n, 3] x) => (float[n, 3] y, float[n, 3] z) {{ a = Add(x, w) y = Relu(a) z = {} }}"
@@ -71,7 +74,8 @@ def test_a_runtime_that_holds_on_to_inputs_of_the_same_shape_fails(lab, tmp_path
     sources, model = poly_with(tmp_path, at, stale + at), polynomial(tmp_path)
     results = check_models(lab, sources, model, devices="powerpc", against="x86_64")
     assert results.verdict == "fail"
-    assert all("other values" in each.case for each in results.failures)
+    failed = [record.case for _, _, record in results.records() if record.status == "failed"]
+    assert [name.endswith("other values") for name in failed] == [True, True]
 
 
 @pytest.mark.slow
@@ -97,3 +101,65 @@ def test_a_dialect_limits_the_cases_of_a_model(lab, tmp_path):
     assert (small.verdict, small.total("passed")) == ("pass", 3)
     assert "beyond the dialect's limits" in gaps(within(max_rank=1))
     assert "beyond the dialect's limits" in gaps(within(max_file_bytes=9))
+
+
+def with_rounding_ops(folder, floor, nearest):
+    """Its Mul is an ulp low, which is fair. It has a Floor, and a QuantizeLinear to int8."""
+    ops = f"""static tensor *rounded(const call *c) {{
+      const tensor *x = c->in[0];
+      tensor *y = new_tensor(c->memory, is(c, "Floor") ? F32 : I8, x->rank, x->dims);
+      for (size_t i = 0; i < y->count; i++)
+        if (is(c, "Floor")) ((float *)y->data)[i] = {floor}(floats(c, 0, -1)[i]);
+        else ((int8_t *)y->data)[i] = (int8_t){nearest}(floats(c, 0, -1)[i] / *floats(c, 1, -1));
+      return y;
+    }}
+    static tensor *dequantised(const call *c) {{
+      tensor *y = new_tensor(c->memory, F32, c->in[0]->rank, c->in[0]->dims);
+      for (size_t i = 0; i < y->count; i++)
+        ((float *)y->data)[i] = ((int8_t *)c->in[0]->data)[i] * *floats(c, 1, -1);
+      return y;
+    }}
+    """
+    relu, row = "static tensor *relu(", '{"Relu", relu},'
+    rows = '{"Floor", rounded}, {"QuantizeLinear", rounded}, {"DequantizeLinear", dequantised},'
+    low = "return a * b;", "return nextafterf(a * b, -INFINITY);"
+    return planted(folder, (relu, ops + relu), (row, row + rows), low)
+
+
+@pytest.mark.slow
+def test_fair_rounding_passes_end_to_end_and_unfair_rounding_is_named(lab, tmp_path):
+    text = "g (float[3] x) => (float[3] y) { a = Mul(x, x) b = Sub(a, w) y = Floor(b) }"
+    floor = saved(tmp_path / "floor.onnx", text, w=np.float32([2, 2, 20.5]))
+    np.savez(tmp_path / "floor.inputs.npz", x=X)
+    text = """g (float[4, 64] x) => (int8[4, 64] y) {
+        q = QuantizeLinear(x, s, z)
+        d = DequantizeLinear(q, s, z)
+        m = Gemm(d, w)
+        y = QuantizeLinear(m, s, z)
+    }"""
+    w = np.random.default_rng(0).uniform(-0.2, 0.2, (64, 64)).astype("f4")
+    scale = {"s": np.array(0.05, "f4"), "z": np.array(0, "i1")}
+    quantised = saved(tmp_path / "q.onnx", text, w=w + np.float32(0.05), **scale)
+
+    results = check_models(lab, with_rounding_ops(tmp_path, "floorf", "rintf"), floor, quantised)
+    assert results.verdict == "pass"
+    assert any("side of a boundary" in note for note in results.devices["x86_64"].notes)
+    found = check_models(lab, with_rounding_ops(tmp_path, "truncf", "floorf"), floor, quantised)
+    assert ops_of(found.findings) == {"Floor", "QuantizeLinear"}
+    assert not any("--params" in each for each in found.warnings)
+
+
+@pytest.mark.slow
+def test_a_runtime_may_say_that_it_reads_only_raw_data(lab, tmp_path):
+    def verdict(*settings):
+        dialect = Dialect(settings=(("dtypes", ("int8",)), *settings))
+        return check_parts(
+            lab, "x86_64", Job(subjects=sources, dialect=dialect), "params", [WEIGHTS]
+        )
+
+    at = "    while (f.bytes.at < f.bytes.end)\n      store("
+    sources = planted(tmp_path, (at, f"offered(raw);\n{at}"))
+    assert "with --dialect typed_fields=false" in gaps(verdict())
+    results = verdict(("typed_fields", False), ("listed_weights", False))
+    assert results.verdict == "pass"
+    assert not any("listed" in record.case for _, _, record in results.records())

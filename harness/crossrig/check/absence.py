@@ -172,7 +172,10 @@ def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
     exports = loaded.exports or ()
     if not exports:
         return ': the subject exports nothing. Add a line such as CROSSRIG_EXPORT("add", my_add).'
-    if tested := [name for name in exports if name in _in_reach(plan)]:
+    if reached := [name for name in exports if name in _in_reach(plan)]:
+        called = {export_of(key[1], exports) for key in loaded.coverage}
+        if not (tested := [name for name in reached if name in called]):
+            return ""
         return f": the subject supports no case. {listed(tested)} answered CROSSRIG_UNSUPPORTED."
     suites = ", ".join(testing_suites(plan))
     return (

@@ -223,7 +223,7 @@ class ModelRun:
             count = f", and its {counted(len(trials), 'case')} not run" * bool(trials)
             context.untested(f"{name} is not checked{count}: {lacking}")
             for case in [f"{self._label}: {trial.name}" for trial in trials] or [self._label]:
-                yield Outcome(case, "unsupported", lacking, self._runtime.export, category=name)
+                yield Outcome(case, "unsupported", lacking, category=name)
             return
         self._file = StoredFile(self._lib.device.put(self._model.content()))
         for gap in self._prepared.gaps:

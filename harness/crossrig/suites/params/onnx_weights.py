@@ -139,7 +139,8 @@ class _Writer:
         )
         case.op = "Constant" if in_node else "Cast" if encoding == _INPUT else "initializer"
         topic = Topic(f"weights in {encoding}", _LEFT_OUT_BY.get(encoding, ""))
-        case.covers = () if in_node else (*size_topics(w.size), topic)
+        # An empty tensor is written alike in every encoding, so it shows none to be read.
+        case.covers = () if in_node or not w.size else (*size_topics(w.size), topic)
         case.summary = f"{self.carrier}({describe_array(w)}), with that as {encoding}"
         return case
 
