@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from crossrig.cases.suite import Job, Outcome
+from crossrig.check.known import describe
 from crossrig.check.known_file import parse
 from crossrig.check.known_update import _new_entries
 from crossrig.diagnosis.causes import REFUSED
@@ -65,6 +66,7 @@ def test_a_known_failure_can_be_of_a_case_with_no_dtype():
     (entry,) = parse(text, Path("known.toml"))
     assert entry.allows("dtype", "")
     assert not entry.allows("dtype", "float32")
+    assert describe(entry) == "params (no dtype): *"
 
 
 def test_refusals_in_different_words_are_recorded_with_their_own_reasons():

@@ -74,6 +74,13 @@ def test_a_fault_that_needs_a_large_file_is_caught_in_a_format_without_gaps(lab,
     assert failed.case.endswith(size)
 
 
+def test_a_file_that_the_device_could_not_map_may_be_refused(lab):
+    settings = {"dtypes": ["float32"], "max_rank": 1, "max_tensors": 200}
+    results = check(lab, "mips", "gguf-big", fault="SIZE_IN_INT32", **settings)
+    huge = [each.status for each in outcomes_of(results) if "huge-files" in each.case]
+    assert (huge, results.verdict) == (["unsupported"] * 2, "pass")
+
+
 def test_a_loader_that_would_fill_a_tmpfs_gets_no_huge_file(lab):
     results = check_float32(lab, "gguf-little", "FILLS_A_TMPFS")
     assert "would hold all of it in memory" in " ".join(results.devices["x86_64"].notes)

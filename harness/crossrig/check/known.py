@@ -358,7 +358,7 @@ def _can_tell(entry: Entry, job: Job, classes: Collection[str]) -> bool:
 
 def describe(entry: Entry) -> str:
     def names(key: str) -> str:
-        return listed(entry.lists.get(key, ()), 4)
+        return listed([each or f"no {key}" for each in entry.lists.get(key, ())], 4)
 
     what = " ".join(filter(None, [names("export"), names("dtype") and f"({names('dtype')})"]))
     where = names("device").replace("name=", "").replace("pool=", "")

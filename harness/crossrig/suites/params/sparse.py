@@ -94,6 +94,12 @@ def _memory_a_byte(context: SuiteContext, controls: list[Case], gib: int) -> flo
     return (held[1] - held[0]) / (sizes[1] - sizes[0])
 
 
+def _can_map(context: SuiteContext, gib: int) -> bool:
+    """A 32-bit process has 2 to 4 GiB of addresses: the least on MIPS."""
+    room = files.Sparse(gib * _GIB + 2 * _ALIGNMENT)
+    return gib < 4 and Probe(context.job, context.lib).error(files.BUILT_IN, (room,)) is None
+
+
 def check_huge_files(
     context: SuiteContext, layout: Layout, samples: Samples, *, faulty: bool
 ) -> Iterator[Outcome]:
@@ -124,9 +130,10 @@ def check_huge_files(
         if share > 0.25 and share * gib * _GIB > spare:
             context.note(f"{untested}, as it would hold all of it in memory")
             return
-        if narrow and gib == 4:  # A loader that maps the file has to refuse it.
+        if narrow and layout.by_path and not _can_map(context, gib):
+            # A loader that maps the file has to refuse it, and that leaves no gap.
             assert isinstance(case.expect, Loads)
-            case.expect.optional = True
+            case.expect.optional, case.covers = True, ()
         case.selective = gib == 4 and not layout.by_path
         for outcome in context.run_cases([case]):
             if outcome.message == NO_MEMORY:
