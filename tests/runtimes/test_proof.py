@@ -144,9 +144,15 @@ def test_fair_rounding_passes_end_to_end_and_unfair_rounding_is_named(lab, tmp_p
     results = check_models(lab, with_rounding_ops(tmp_path, "floorf", "rintf"), floor, quantised)
     assert results.verdict == "pass"
     assert any("side of a boundary" in note for note in results.devices["x86_64"].notes)
-    found = check_models(lab, with_rounding_ops(tmp_path, "truncf", "floorf"), floor, quantised)
+    unfair = with_rounding_ops(tmp_path, "truncf", "floorf")
+    found = check_models(lab, unfair, floor, quantised)
     assert ops_of(found.findings) == {"Floor", "QuantizeLinear"}
     assert not any("--params" in each for each in found.warnings)
+    (replay,) = (each.files for each in found.findings if ops_of([each]) == {"QuantizeLinear"})
+    for name, content in replay.items():
+        (tmp_path / "saved" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "saved" / name).write_bytes(content)
+    assert check_models(lab, unfair, tmp_path / "saved").verdict == "fail"
 
 
 @pytest.mark.slow

@@ -101,6 +101,8 @@ def layout_files(
         outputs = expect.outputs
         bounds = [expect.tolerance_of(name) for name in outputs]
         stated = {key: max(getattr(b, key) for b in bounds) for key in ("rtol", "atol")}
+        if not expect.slack:  # Or `--model` would allow a quantised output the usual steps.
+            stated["steps"] = 0
         files["data.json"] = json.dumps(stated).encode()
     elif (operation := expect.operation()) and operation.compute:
         outputs = {"y": operation.compute(operation.operands)}
