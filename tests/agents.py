@@ -33,7 +33,7 @@ class Agent:
 
     def start(self):
         self.process = subprocess.Popen(
-            [*self._argv, "--listen", self.address],
+            [*self._argv, *(["--listen", self.address] if self.address else [])],
             stdout=subprocess.PIPE,
             text=True,
             env=self._env,

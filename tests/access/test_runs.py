@@ -1,6 +1,9 @@
 """Devices that the user may not use, in listings and in runs."""
 
 import json
+import subprocess
+import sys
+from xml.etree import ElementTree
 
 from tests.access.users import write_access
 from tests.support import write_lab
@@ -23,16 +26,25 @@ def test_another_teams_device_counts_only_if_asked_for(start_agent, cli, tmp_pat
         [("free", "use"), ("free", "view"), ("forbidden", None)],
     )
     refused = cli("devices", "drain", "ours", "--lab", lab)
-    assert (refused.returncode, 'needs the role "operate"' in refused.stderr) == (3, True)
+    assert (refused.returncode, 'that needs the role "op' in refused.stderr) == (3, True)
 
     def check(*more):
         return cli("check", "--lab", lab, "--suite=platform", *more)
 
-    done = check()
+    done = check("--junit", tmp_path / "junit.xml")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "leaving out seen" in done.stderr
     assert "leaving out theirs" in done.stderr
     assert "warning: left out theirs: you may not use it" in done.stdout
+    skipped = ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase[skipped]")
+    assert [case.get("name") for case in skipped] == ["seen", "theirs"]
+    # With the lab in a setting, devices are chosen during collection, whose output pytest drops.
+    (tmp_path / "pytest.ini").write_text("[pytest]\ncrossrig_lab = lab.toml\n")
+    (tmp_path / "test_it.py").write_text("def test_it(device): pass\n")
+    argv = [sys.executable, "-m", "pytest", "-q", "-pno:labgrid", "test_it.py"]
+    tested = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+    assert tested.returncode == 0, tested.stdout + tested.stderr
+    assert "LEFT OUT theirs: you may not use it" in tested.stdout
     asked = check("--device=seen", "--device=theirs")
     assert (asked.returncode, asked.stdout.count("you may not use it")) == (3, 2), asked.stdout
     write_lab(lab, theirs=entries["theirs"])

@@ -171,7 +171,7 @@ def test_a_killed_agent_stays_missing_until_it_is_retired(start_hub, cli, tmp_pa
     wait_until(lambda: hub.client().entries()[0][1])
     with (
         crossrig.Lab.open(hub.lab()) as lab,
-        pytest.raises(crossrig.DeviceUnavailable, match="board is missing"),
+        pytest.raises(crossrig.DeviceUnavailable, match="board is missing.*Start it again"),
     ):
         lab.lease()
     with pytest.raises(crossrig.DeviceUnavailable, match='needs the role "operate"'):

@@ -76,6 +76,20 @@ def test_a_console_that_goes_away_is_opened_again():
             wait_until(lambda: console.tail(0, False) == ["last words", "back"])
 
 
+def test_what_a_server_sends_as_it_is_dialled_is_kept(monkeypatch):
+    def dial(*args, real=socket.create_connection, **options):
+        ours = real(*args, **options)
+        stack.enter_context(server.accept()[0]).sendall(b"kept for us\n")
+        ours.recv(1, socket.MSG_PEEK)
+        return ours
+
+    monkeypatch.setattr(socket, "create_connection", dial)
+    with socket.create_server(("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
+        console = Console(f"socket://127.0.0.1:{server.getsockname()[1]}", Journal())
+        stack.callback(console.close)
+        wait_until(lambda: console.tail(0, False) == ["kept for us"])
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:serial")
 def test_a_terminal_server_is_told_the_speed_and_read():
     def serve():

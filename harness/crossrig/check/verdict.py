@@ -52,6 +52,7 @@ def _add_devices(plan: Plan, results: Results) -> None:
             device.notes.append(f"left out of its pool: {device.problem}")
         elif device.problem:
             results.add_gap(Gap(device.name, device.problem, plan.request.allow_missing))
+    results.forbidden = plan.forbidden
     results.warnings += [f"left out {why}" for why in plan.forbidden]
     for name, problem in plan.unmatched.items():
         results.add_gap(Gap(name, problem, plan.request.allow_missing))

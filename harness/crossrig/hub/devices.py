@@ -153,7 +153,10 @@ class Devices:
         while not (link := (device := self.find(name)).link):
             if device.given_up:
                 since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(device.seen))
-                raise DeviceUnavailable(f"{name} is missing: its agent was last heard at {since}")
+                raise DeviceUnavailable(
+                    f"{name} is missing: its agent was last heard at {since}. "
+                    f"Start it again, or run `crossrig devices retire {name}`."
+                )
             await asyncio.sleep(0.05)
         return link
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from crossrig.core.errors import InputError
 from crossrig.hub.runs import Run
+from crossrig_rpc.agent.events import ASKED_FOR
 from crossrig_rpc.registry.entries import Entry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -193,7 +194,8 @@ class History:
                 (time, reason, *lease),
             )
         elif event.kind in ("device_failed", "quarantined"):
-            run("UPDATE leases SET failed = 1 WHERE ended IS NULL AND device = ?", (name,))
+            if not reason.startswith(ASKED_FOR):
+                run("UPDATE leases SET failed = 1 WHERE ended IS NULL AND device = ?", (name,))
             if event.kind == "quarantined":
                 self._begin_outage(name, "quarantined", time, reason)
         elif event.kind == "recovered":

@@ -41,8 +41,9 @@ def size(text: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     default = Settings()
     add = parser.add_argument
-    add("--listen", default=f"127.0.0.1:{DEFAULT_PORT}", metavar="HOST:PORT",
-        help="default: %(default)s; port 0 takes a free one")  # fmt: skip
+    add("--listen", metavar="HOST:PORT",
+        help=f"default: 127.0.0.1:{DEFAULT_PORT}, or a free port if only a hub reaches it; "
+             "port 0 takes a free one")  # fmt: skip
     token = parser.add_mutually_exclusive_group().add_argument
     token("--token-file", type=Path, metavar="FILE",
           help="a token with all rights; made if the file is missing")  # fmt: skip

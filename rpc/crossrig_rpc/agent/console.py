@@ -214,7 +214,7 @@ def _port(source: str) -> Any:
         )
     import serial
 
-    return serial.serial_for_url(
+    port: Any = serial.serial_for_url(
         re.sub("^tcp:", "socket:", found["url"]),
         baudrate=int(found["baud"] or 115200),
         # A socket does not say how much is waiting, so it is read without blocking.
@@ -224,3 +224,7 @@ def _port(source: str) -> Any:
         exclusive=True,
         do_not_open=True,
     )
+    if found["scheme"]:
+        # pyserial calls this as it opens. It would drop what a server had kept for us.
+        port.reset_input_buffer = lambda: None
+    return port

@@ -14,6 +14,8 @@ from crossrig_rpc.methods import Call
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 KEPT = 10_000
+ASKED_FOR = "a recovery was asked for"
+"""Starts the reason of a quarantine that an operator began. The device has not failed."""
 _BATCH = 500
 _TEXT_CHARACTERS = 500
 _KINDS = frozenset(

@@ -25,6 +25,8 @@ _NEEDS = {
     "WriteConsole": Role.USE,
 }
 """Any other method needs the highest role."""
+_DEEDS = {"Acquire": "a lease", "Operate": "that"}
+"""What a refusal calls the methods that people meet."""
 
 _FAREWELL_SECONDS = 1.0
 """Time for a holder to be told why its lease ended, before its stream is cut."""
@@ -73,7 +75,7 @@ class Gate:
         with self._lock:
             try:
                 user = self._identify(header, certificate)
-                require(user, role, method.name)
+                require(user, role, _DEEDS.get(method.name, method.name))
             except (Unauthenticated, Forbidden) as error:
                 unknown = isinstance(error, Unauthenticated)
                 self._journal.count("token_refused" if unknown else "call_forbidden")

@@ -214,4 +214,5 @@ class Health:
         if failed or self._leases.quarantined is not None:  # Routine checks would fill the log.
             self._journal.record("command_ran", what=what, status=ending.status, output=text)
         if failed:
-            raise DeviceUnavailable(f"the {what} failed: {text or ending.signal or ending.status}")
+            how = f"signal {ending.signal}" if ending.signal else f"exit status {ending.status}"
+            raise DeviceUnavailable(f"the {what} failed: {text or how}")

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
+from urllib.parse import quote
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import Error, InputError
@@ -22,7 +23,7 @@ from crossrig_devices.targets import get_target
 from crossrig_devices.transports import is_labgrid, open_transport
 from crossrig_devices.transports.folders import locked, remove_tree
 from crossrig_devices.transports.vm.options import VM_KEYS, VmOptions
-from crossrig_rpc import credentials, keep_chunks_on_the_heap
+from crossrig_rpc import DEFAULT_PORT, credentials, keep_chunks_on_the_heap
 from crossrig_rpc.addresses import is_loopback, join_address, split_address
 from crossrig_rpc.agent.arguments import READY, add_arguments
 from crossrig_rpc.agent.console import Console
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def serve(args: argparse.Namespace) -> NoReturn:
     require_linux()
-    host, port = split_address(args.listen)
+    host, port = split_address(_listen(args))
     tls = _tls(args, host)
     hub = _hub(args)
     if not (args.registry or hub) and (args.name or args.tag or args.pool or args.advertise):
@@ -112,6 +113,16 @@ def serve(args: argparse.Namespace) -> NoReturn:
     # All is cleaned up. A normal exit would now wait for calls that are stuck on a dead link.
     sys.stderr.flush()
     os._exit(0)
+
+
+def _only_relayed(args: argparse.Namespace) -> bool:
+    """Nobody needs to know such an agent's port, so one machine can run many with no more flags."""
+    return args.listen is None and bool(args.connect) and not (args.advertise or args.registry)
+
+
+def _listen(args: argparse.Namespace) -> str:
+    default = f"127.0.0.1:{0 if _only_relayed(args) else DEFAULT_PORT}"
+    return default if args.listen is None else str(args.listen)
 
 
 def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> "Entry":
@@ -228,10 +239,12 @@ def _token(args: argparse.Namespace) -> str | None:
 
 @contextlib.contextmanager
 def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
-    temporary = args.state_dir is None and (args.lifeline or port == 0)
-    if temporary:
+    name, temporary = f"port-{port}", False
+    if _only_relayed(args):  # Its drain and its store must outlast a restart.
+        name = f"name-{quote(args.name or socket.gethostname(), safe='')}"
+    elif args.state_dir is None and (args.lifeline or port == 0):
+        name, temporary = f"temporary-{os.urandom(6).hex()}", True
         _sweep(cache_dir("agents"))
-    name = f"temporary-{os.urandom(6).hex()}" if temporary else f"port-{port}"
     folder: Path = (args.state_dir or cache_dir("agents") / name).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(folder) as free:

@@ -22,6 +22,7 @@ from crossrig_rpc.access import Role, User
 from crossrig_rpc.agent import programs
 from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.device_lock import take_turns
+from crossrig_rpc.agent.events import ASKED_FOR
 from crossrig_rpc.agent.gate import Gate, require
 from crossrig_rpc.agent.health import Health
 from crossrig_rpc.agent.jobs import Job
@@ -191,7 +192,7 @@ class Service:
             self._health.restore()
             self._leases.set_drained(None)
         elif request.action == pb.OperateRequest.RECOVER:
-            self._health.request_recovery(f"a recovery was asked for {why}")
+            self._health.request_recovery(f"{ASKED_FOR} {why}")
         else:
             raise InputError(f"there is no action {request.action}")
         action = pb.OperateRequest.Action.Name(request.action).lower()

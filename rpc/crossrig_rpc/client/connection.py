@@ -117,9 +117,11 @@ class Connection:
         """The error for a failed call, with the device's name and the remedy."""
         code, details = failure.code().name, failure.details() or ""
         if code == "UNAUTHENTICATED" and details.endswith(NOT_LISTED):
+            # A relayed agent's address is the hub's, which has an access file of its own.
+            agent = "its agent" if self._tunnel else f"the agent at {self.endpoint.address}"
             return NotListed(
-                f"{self.name}: you may not use it: {details} of the agent at "
-                f"{self.endpoint.address}. Ask whoever keeps that file."
+                f"{self.name}: you may not use it: {details} of {agent}. "
+                "Ask whoever keeps that file."
             )
         if code == "UNAUTHENTICATED":
             return Unauthenticated(
