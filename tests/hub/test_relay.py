@@ -171,9 +171,11 @@ def test_a_killed_agent_stays_missing_until_it_is_retired(start_hub, cli, tmp_pa
     wait_until(lambda: hub.client().entries()[0][1])
     with (
         crossrig.Lab.open(hub.lab()) as lab,
-        pytest.raises(crossrig.DeviceUnavailable, match="board is missing.*Start it again"),
+        pytest.raises(crossrig.DeviceUnavailable, match="board is missing"),
     ):
         lab.lease()
+    with pytest.raises(crossrig.DeviceUnavailable, match="last heard .* devices retire board"):
+        hub.client().upgrade("devices/board/relay")
     with pytest.raises(crossrig.DeviceUnavailable, match='needs the role "operate"'):
         hub.client("uma").retire("board")
     assert cli("devices", "retire", "board", "--lab", hub.lab("olga")).returncode == 0

@@ -32,7 +32,7 @@ class Board:
         else:
             self.server = undo.enter_context(socket.create_server(("127.0.0.1", 0)))
             source = f"socket://127.0.0.1:{self.server.getsockname()[1]}"
-        boot = f"seq -f 'booting %g' 200 > {self.screen}; mkdir -p {self.work}"
+        boot = f"seq -f 'booting %g' 200 > {self.screen}; rm -f {self.work}; mkdir -p {self.work}"
         self.agent = start_agent("--console", source, "--recover-command", boot, *flags)
         if not serial:
             self.connection = undo.enter_context(self.server.accept()[0])
@@ -58,8 +58,14 @@ class Board:
         self.screen.write_text(text)
 
     def die(self):
-        """No job can have a folder, until the recover command makes one again."""
-        wait_until(lambda: shutil.rmtree(self.work, ignore_errors=True) or not self.work.exists())
+        """No job can have a folder, until the recover command removes the file in its way."""
+
+        def block():
+            shutil.rmtree(self.work, ignore_errors=True)
+            with contextlib.suppress(IsADirectoryError):  # A check has made it again.
+                return self.work.write_text("dead")
+
+        wait_until(block)
 
 
 @pytest.fixture

@@ -203,6 +203,7 @@ def test_a_failed_pytest_test_has_the_console(start_board, pytester):
         def test_lost(device):
             pathlib.Path("{board.screen}").write_text("{PANIC}\\n")
             shutil.rmtree("{board.work}")
+            pathlib.Path("{board.work}").touch()
             device.run("/bin/true")
 
         def test_quarantined(crossrig_lab):
