@@ -174,7 +174,7 @@ def test_a_killed_agent_stays_missing_until_it_is_retired(start_hub, cli, tmp_pa
         pytest.raises(crossrig.DeviceUnavailable, match="board is missing"),
     ):
         lab.lease()
-    with pytest.raises(crossrig.DeviceUnavailable, match="last heard .* devices retire board"):
+    with pytest.raises(crossrig.DeviceUnavailable, match=r"last heard .* devices retire board"):
         hub.client().upgrade("devices/board/relay")
     with pytest.raises(crossrig.DeviceUnavailable, match='needs the role "operate"'):
         hub.client("uma").retire("board")
