@@ -49,7 +49,9 @@ _PADDING_OVERFLOW = Cause(
 TryFile = Callable[[bytes], bool]
 
 
-def _cause(damage: Damage, siblings: Mapping[str, bytes], accepts: TryFile) -> Cause | None:
+def _cause(
+    damage: Damage, siblings: Mapping[str, bytes], cut: bytes, accepts: TryFile
+) -> Cause | None:
     """Which check is missing, should the loader accept this file. Like files tell."""
     field, _, excess = damage.label.rpartition("plus-2^")
     wraps_32, outside = (siblings.get(f"{field}plus-2^{bits}") for bits in (32, 16))
@@ -57,6 +59,8 @@ def _cause(damage: Damage, siblings: Mapping[str, bytes], accepts: TryFile) -> C
         return TRUNCATED_32 if accepts(wraps_32) and not accepts(outside) else None
     if not damage.overflows:
         return None
+    if accepts(cut):  # It holds no size against the file's, so no overflow is to blame.
+        return damage_accepted("cut")
     if accepts(damage.overflows[0]):
         return damage_accepted("size")
     padded = damage.harm == "padded size" and not any(map(accepts, damage.overflows[1:]))
@@ -74,12 +78,13 @@ def damaged_cases(
     def refusals(kind: str, made: Iterator[Damage], whole: Sequence[Entry]) -> Iterator[Case]:
         strict, damage = loads(layout.encode(whole)), list(made)
         siblings = {each.label: each.file for each in damage}
+        cut = layout.encode(whole, padded=False)[:-1]
         for each in damage:
             label, harm, file, plain, _ = each
             limited = harm == "size" and layout.rules.max_elements
             what = f"{_WHAT[harm]} ({re.sub('-of-(.)$', _AT_RANK, label)})"
             expect = Damaged(what) if plain and strict and not limited else Refuses(what)
-            if cause := _cause(each, siblings, accepts):
+            if cause := _cause(each, siblings, cut, accepts):
                 expect = Traced(what, _cause=cause)
             name = case_id(layout.name, kind, harm, label)
             yield Case(name, layout.export, (layout.argument(file),), expect, kind, harm)

@@ -118,11 +118,11 @@ class Probe:
         return answer is not None and not judge(case.expect, answer)
 
     def accepts(self, function: str, arguments: Arguments) -> bool:
-        """Whether a case would fail it for accepting this, were it damaged."""
+        """Whether a case would fail it for accepting this, or for reading past its end."""
         case = Case("", function, arguments, Refuses("damage"))
         answer = self._experiment(case)
         mismatch = judge(case.expect, answer) if answer else None
-        return mismatch is not None and mismatch.symptom == "accepted"
+        return mismatch is not None and mismatch.symptom in ("accepted", "memory")
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
         (answer,) = self._crash_budget.probe(self.lib, [Case("", function, arguments, Survives())])
