@@ -92,5 +92,5 @@ def test_a_subjects_text_stays_text(cli, tmp_path):
         page, events = read_page(browser, tmp_path / "out/page.html")
         assert (events, page.locator("b, script").count()) == ([], 0)
         assert r"<b>\x1b&.c" in page.title()
-        for text in ("refuses valid input", "SIGABRT", "misnamed"):
+        for text in ("valid input is refused", "SIGABRT", "misnamed"):
             assert MARKUP in page.locator("article", has_text=text).first.inner_text()
