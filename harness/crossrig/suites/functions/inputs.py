@@ -19,12 +19,16 @@ from crossrig.suites.functions.sizes import SizeRules, Sizes, bound_at
 from crossrig.suites.functions.values import Leaf
 
 INTEGER_LIMITS, FLOAT_LIMITS, OVERLAPPING = "integer limits", "float limits", "overlap"
-REPETITIVE = ("exact", "ones", "ties", INTEGER_LIMITS)
+NEEDLE = "needle"
+REPETITIVE = ("exact", "ones", "ties", INTEGER_LIMITS, NEEDLE)
 """Their values repeat, so rounding errors may all lean one way."""
 
 _OTHERS = ("positive", "spike", "wide", "negative", "ones", "wide", "ties", "sparse")
 _LIMIT_LENGTHS = (1, 2, 3, 9, 17, 33, 65, 130, 260, 1025, 4096)
 _SHIFTS = (0, 1, -1, 2, 3, -3, 4, 7, -8, 8, 15, 16, 31, 33)
+_HAY_AND_NEEDLE = (("zeros", "ones"), ("ones", "zeros"), ("ones", "top bit"))
+_HAYSTACK = 67
+"""The length at which a needle takes every place: a block of 64, and a tail."""
 _MOST_COMBINATIONS = 16
 _DRAWS_WITHOUT_SIZES = 60
 
@@ -123,8 +127,9 @@ class Inputs:
         chooser = random.Random(str(self._seed))
         chosen = self.rules.chosen(chooser, long)
         made = [*self._ordinary(chosen, chooser), *self._limits(chosen, chooser)]
+        made += [*self._overlapping(chosen), *self._scaled(chosen), *self._needles(chosen)]
         seen, trials = dict[str, int](), []
-        for at, trial in enumerate([*made, *self._overlapping(chosen)]):
+        for at, trial in enumerate(made):
             sizes = ",".join(f"{name}={size}" for name, size in trial.sizes.items())
             name = "/".join(filter(None, [self.spec.name, trial.category, sizes]))
             seen[name] = count = seen.get(name, 0) + 1
@@ -150,6 +155,44 @@ class Inputs:
             yield replace(self.trial(sizes, "signed"), placement=chooser.choice([AT_END, AT_START]))
         yield from (self.trial(sizes, "zeros") for sizes in self._spread(chosen)[::2])
         yield from (self.trial(sizes, "exact") for sizes in self.rules.huge())
+
+    def _scaled(self, chosen: list[Sizes]) -> Iterator[Trial]:
+        """Small floats show a norm's epsilon, and ones far below 0 a softmax's shift."""
+        names = [name for name, each in self.leaves.items() if each.is_float and not each.scalar]
+        for sizes in self._spread(chosen)[::2] if names else ():
+            for pattern in ("small", "far below"):
+                trial = self.trial(sizes, "signed", dict.fromkeys(names, pattern))
+                yield replace(trial, category=pattern)
+
+    def _needles(self, chosen: list[Sizes]) -> Iterator[Trial]:
+        """Buffers that are all one value but for one element, if a whole number sums them up.
+
+        On random values a search, a comparison or a test such as `is_sorted` has its answer within
+        a few elements, and the rest of its loop never matters.
+        """
+        buffers = [name for name, each in self.leaves.items() if not each.scalar]
+        sums_up = any(
+            not is_float(dtypes.native(field.dtype))
+            for each in self.signature.outputs
+            if not {name for text in each.extents for name in names_in(text)} & {*self.rules.names}
+            for field in each.type.fields
+        )
+        if not buffers or not sums_up:
+            return
+        spread, turns = self._spread(chosen), itertools.cycle(buffers)
+        full = min(spread, key=lambda sizes: abs(self.rules.largest_buffer(sizes) - _HAYSTACK))
+        places = [(full, at) for at in range(min(self.rules.largest_buffer(full), _HAYSTACK))]
+        for sizes in (*spread, *self.rules.huge()):
+            places += [(sizes, -1), (sizes, self.rules.largest_buffer(sizes) * 7 // 8)]
+        for sizes, at in places:
+            name = next(turns)
+            for hay, needle in _HAY_AND_NEEDLE:
+                # Scalars are 1, which is what is sought among zeros, and is safe to divide by.
+                trial = self.trial(sizes, "ones", dict.fromkeys(buffers, hay))
+                if (values := trial.values[name]).size:
+                    drawn = self.leaf(name, sizes).draw(needle, (1,), self._rng)
+                    values.flat[at % values.size] = drawn[0]
+                    yield replace(trial, category=NEEDLE)
 
     def _spread(self, chosen: list[Sizes]) -> list[Sizes]:
         """A few: for each size, those where it is nearest to each of some lengths."""

@@ -142,7 +142,8 @@ class Reporter:
         where = device.name, device.target.name
         replay = Replay(cause.title, case.id, *where, job, cases, device.cpu, device.qemu_cpu)
         program = standalone.program(job, lib, self._caller, case.expect, cause.title, len(cases))
-        notes.append(f"{standalone.NAME}, in the replay's folder, shows it without crossrig.")
+        does = "shows it" if calls else "makes this one call"
+        notes.append(f"{standalone.NAME}, in the replay's folder, {does} without crossrig.")
         files = {standalone.NAME: program.encode(errors="surrogateescape")}
         return Evidence(
             cause=[], notes=notes, example=example, replay=dump_replay(replay), files=files

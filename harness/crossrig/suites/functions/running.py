@@ -235,6 +235,27 @@ class FunctionRun:
                 f"{name} never wrote to {listed(unwritten)}. If that is an input, write "
                 f"input({unwritten[0]}[...]); or else check the call's other arguments."
             )
+        elif not baseline.is_python and inputs.leaves and _ignores_inputs(actual):
+            yield (
+                f"{name} changed no buffer and gave one answer to every input, so it may have "
+                "refused them all. Check the call's arguments, or bound them with `values`."
+            )
+
+
+def _ignores_inputs(actual: _Answers) -> bool:
+    """Whether each output is left as it was given, or is one number that is always the same."""
+    numbers: dict[str, bytes] = {}
+    for trial, result in actual.items():
+        if trial.overlap or not all(trial.sizes.values()):
+            continue
+        for name, values in (result.outputs or {}).items():
+            data = values.tobytes()
+            if name in trial.values:
+                if data != trial.values[name].astype(values.dtype).tobytes():
+                    return False
+            elif values.ndim or numbers.setdefault(name, data) != data:
+                return False
+    return any(each.outputs for each in actual.values())
 
 
 def _never_written(signature: Signature, actual: _Answers) -> list[str]:

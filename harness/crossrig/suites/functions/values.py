@@ -78,6 +78,9 @@ class Leaf:
             )
         if pattern in ("max", "min"):
             return np.full(shape, high if pattern == "max" else low, self.dtype)
+        if pattern == "top bit":
+            whole = "minus ones" if low < 0 else "max"
+            return self.draw("negative" if self.is_float else whole, shape, rng)
         if pattern == "sparse":  # Code may skip a zero, or a whole block of them.
             drawn, run = self.draw("signed", (count,), rng), rng.choice([1, 4, 32])
             kept = np.repeat(rng.random(count // run + 1) < 0.5, run)[:count] | self.scalar
@@ -163,6 +166,10 @@ class Leaf:
         if pattern in ("positive", "negative") or self.scalar:
             sign = {"positive": 1.0, "negative": -1.0}.get(pattern, signs)
             return np.asarray(sign * 2 ** rng.uniform(-1, 1, count))
+        if pattern == "small":
+            return np.asarray(signs * 2 ** rng.uniform(-1, 1, count) / (8 if self.coarse else 128))
+        if pattern == "far below":
+            return np.asarray(rng.uniform(-2, -1, count) * (4 if self.coarse else 128))
         if pattern == "ties":
             return np.asarray(signs * rng.integers(0, 16 if self.coarse else 200, count) / 2)
         if pattern == "wide":
