@@ -78,6 +78,12 @@ LAST_BITS = Cause(
     "Look at fused multiply-add (-ffp-contract=off), the order of sums, and calls to libm.",
     "arithmetic",
 )
+DEVICE_ORDER = Cause(
+    "device-byte-order",
+    "bytes are taken as words in the device's own byte order",
+    "Put each word together from its bytes with shifts, and take it apart in the same way.",
+    "byteorder",
+)
 UNWRITTEN = causes.UNWRITTEN._replace(title="part of the output is never written")
 
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512)
@@ -100,6 +106,13 @@ def _first_pairs(wrong: Wrong) -> list[tuple[int, int]]:
     return list(zip(actual[where][:8].tolist(), expected[where][:8].tolist(), strict=True))
 
 
+def _with_words_reversed(data: Array, width: int) -> Array:
+    flat = data.reshape(-1).copy()
+    whole = flat.size // width * width
+    flat[:whole] = flat[:whole].reshape(-1, width)[:, ::-1].reshape(-1)
+    return flat.reshape(data.shape)
+
+
 class Diagnosis:
     def __init__(
         self, judge: Judge, wrongs: Sequence[Wrong], passed: Sequence[Trial], example: Wrong
@@ -117,6 +130,7 @@ class Diagnosis:
     def cause(self, right_at_other_length: Callable[[], bool]) -> tuple[Cause, list[str]]:
         with np.errstate(all="ignore"):
             tests = itertools.chain(
+                self._byte_order(),
                 self._alignment(),
                 self._tail(),
                 ((VECTOR_LENGTH, "") for _ in [None] if right_at_other_length()),
@@ -134,6 +148,31 @@ class Diagnosis:
         if {each.category for each in self._failed} <= {INTEGER_LIMITS, FLOAT_LIMITS, "wide"}:
             return "Only extreme values fail. If the function need not take them, set `values`."
         return ""
+
+    def _byte_order(self) -> _Found:
+        """Whether it is right once each word is reversed, in an input of bytes or in the output."""
+        sample = self._wrongs[:: 1 + len(self._wrongs) // 6]
+        output, pairs = self._example.mismatch.name or "", [_arrays(x)[:2] for x in sample]
+        leaves = self._inputs.leaves.items()
+        names = [name for name, x in leaves if x.dtype.itemsize == 1 and not x.scalar]
+        for width in (2, 4, 8) if len(sample) > 2 else ():
+            if self._dtype.itemsize == 1 and all(
+                np.array_equal(_with_words_reversed(x, width), y) for x, y in pairs
+            ):
+                yield DEVICE_ORDER, f"Each word of {width} bytes in {output} is reversed."
+            for name in names:
+                trials = [
+                    replace(
+                        x, values={**x.values, name: _with_words_reversed(x.values[name], width)}
+                    )
+                    for x in (each.trial for each in sample)
+                ]
+                if all(
+                    got.outputs and got.outputs[output].tobytes() == expected.tobytes()
+                    for got, (_, expected) in zip(self._judge.subject(trials), pairs, strict=True)
+                ):
+                    note = f"It is right if each word of {width} bytes in {name} is reversed."
+                    yield DEVICE_ORDER, note
 
     def _alignment(self) -> _Found:
         aligned = replace(self._example.trial, placement=AT_START)
