@@ -1,5 +1,6 @@
 """CTest's properties give the results that CTest itself gives."""
 
+import os
 import re
 import subprocess
 
@@ -57,6 +58,8 @@ add_test(NAME cleans_up COMMAND ${CMAKE_COMMAND} -E rm made)
 set_tests_properties(cleans_up PROPERTIES FIXTURES_CLEANUP file)
 check(needs_broken "say;x;0" FIXTURES_REQUIRED broken)
 check(broken "say;x;1" FIXTURES_SETUP broken)
+check(lacks_a_file "say;x;0" REQUIRED_FILES nothing)
+check(has_its_file "say;x;0" REQUIRED_FILES made FIXTURES_REQUIRED file)
 check(second "read;first" DEPENDS first)
 check(first "make;first")
 add_test(NAME in_a_shell COMMAND sh -c "$<TARGET_FILE:tool> say x 0 | grep x")
@@ -88,7 +91,7 @@ def test_a_pool_gives_the_results_of_ctest(cli, project, native, tmp_path):
     board = {"via": "qemu", "target": "powerpc", "pool": "boards"}
     lab = write_lab(tmp_path / "lab.toml", one=board, two=board)
     ran = run_tests(cli, project, f"--lab={lab}", "-j2", "-n2", on=(), env={"OF_THE_HOST": "1"})
-    assert len(native) == 24
+    assert len(native) == 26
     assert ran.matrix == native
     counts = [sum(device["suites"]["tests"].values()) for device in ran.report["devices"]]
     assert sum(counts) == len(native)
@@ -118,6 +121,45 @@ def test_a_target_that_does_not_build_leaves_the_others_to_run(cli, tmp_path):
     assert re.fullmatch(
         r"building for powerpc failed: .*codec.c:\d+:2: error: #error not ported", first
     )
+
+
+@pytest.mark.parametrize(
+    "edit",
+    ["new.sh", *(pytest.param(each, marks=pytest.mark.exhaustive)
+                 for each in ("option", "generated", "copied"))],
+)  # fmt: skip
+def test_a_kept_build_equals_a_fresh_one(cli, tmp_path, edit):
+    lists = """
+cmake_minimum_required(VERSION 3.22)
+project(kept NONE)
+enable_testing()
+option(STRICT "" OFF)
+add_test(NAME option COMMAND test ${STRICT} = OFF)
+file(COPY data DESTINATION .)
+add_test(NAME copied COMMAND test -e data/word)
+file(GLOB scripts RELATIVE ${PROJECT_SOURCE_DIR} *.sh)
+foreach(script ${scripts})
+  add_test(NAME ${script} COMMAND false)
+endforeach()
+add_custom_command(OUTPUT made DEPENDS input COMMAND cp ${PROJECT_SOURCE_DIR}/input made)
+add_custom_target(generate ALL DEPENDS made)
+add_test(NAME generated COMMAND grep old made)
+"""
+    folder = written(tmp_path, {"CMakeLists.txt": lists, "data/word": "", "input": "old"})
+    for path in folder.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    run_tests(cli, folder, status=0)
+
+    if edit == "new.sh":
+        (folder / "new.sh").touch()
+    elif edit == "option":
+        (folder / "CMakeLists.txt").write_text(lists.replace('"" OFF', '"" ON'))
+    elif edit == "generated":
+        (folder / "input").write_text("new")
+        os.utime(folder / "input", (1.1e9, 1.1e9))
+    else:
+        (folder / "data/word").unlink()
+    assert list(run_tests(cli, folder).failures) == [(edit, "x86_64")]
 
 
 @pytest.mark.exhaustive

@@ -30,6 +30,9 @@ def test_statuses_and_tap(cli, tmp_path):
         "t/tap": printing("1..4", "ok 1", "not ok 2 - <sum>", "ok 3 # SKIP", "not ok 4 # TODO"),
         "t/short": printing("1..2", "ok 1"),
         "t/bails": printing("1..1", "ok 1", "Bail out! no disk"),
+        "t/bails_at_once": printing("Bail out! no disk"),
+        "t/twice": printing("1..2", "ok 1", "ok 1"),
+        "t/no_skip": printing("1..1", "not ok 1 # SKIP"),
         "t/idle": printing("1..1", "ok 1 # skip"),
     }
     ran = run_tests(
@@ -40,6 +43,8 @@ def test_statuses_and_tap(cli, tmp_path):
         "tap": "failed", "tap::1": "passed", "tap::2": "failed", "tap::3": "skipped",
         "tap::4": "skipped", "short": "crashed", "short::1": "passed",
         "bails": "crashed", "bails::1": "passed", "idle": "skipped", "idle::1": "skipped",
+        "bails_at_once": "crashed", "twice": "crashed", "twice::1": "passed", "twice::2": "passed",
+        "no_skip": "failed", "no_skip::1": "failed",
     }  # fmt: skip
     assert ran.failures["short", "x86_64"].startswith("gave 1 of the 2 results in its plan")
     assert "<sum>" not in (tmp_path / "h").read_text()

@@ -1,4 +1,4 @@
-"""Cargo's tests. Each gets a process of its own, so a crash costs one test."""
+"""Cargo's tests."""
 
 import contextlib
 import functools
@@ -14,11 +14,12 @@ from typing import Any
 
 from crossrig.calls.driver import Command, Ended
 from crossrig.core.errors import ToolchainMissing
-from crossrig.suites.tests import debian
+from crossrig.suites.tests import debian, frameworks
 from crossrig.suites.tests.building import Build, key_of, locked
-from crossrig.suites.tests.session import Result, Session, Test, failure
+from crossrig.suites.tests.session import How, Result, Session, Test, failure
 from crossrig.toolchain.artifact import Artifact
 
+_WITH_A_VALUE = ("--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z")
 _DEBIAN_RUSTC = Path("/usr/bin/rustc")
 
 
@@ -117,8 +118,21 @@ def run(session: Session) -> Iterator[Result]:
     }
     args = session.project.args
     # A filter among the arguments narrows the list. Beside a test's own name, it would add tests.
-    flags = [word for word in args if word.startswith("-") and word not in ("--exact", "--skip")]
-    return session.run_listed(programs, [*args, "--list"], functools.partial(_tests, flags))
+    flags = [
+        word
+        for before, word in zip(["", *args], args, strict=False)
+        if before in _WITH_A_VALUE or (word.startswith("-") and word not in ("--exact", "--skip"))
+    ]
+    tests = functools.partial(_tests, flags)
+    return frameworks.run(
+        session, frameworks.Framework([*args, "--list"], args, tests, _marks), programs
+    )
+
+
+def _marks(output: str) -> list[tuple[str, How]]:
+    hows: dict[str, How] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
+    line = r"(?m)^test (\S+)(?: - should panic)? \.\.\. (ok$|FAILED|ignored)"
+    return [(name, hows[mark]) for name, mark in re.findall(line, output)]
 
 
 def _tests(flags: Sequence[str], program: str, command: Command, listing: str) -> Sequence[Test]:

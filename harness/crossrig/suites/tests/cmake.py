@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from crossrig.suites.tests.building import CORES, Build, key_of, locked
 from crossrig.suites.tests.googletest import is_googletest
 from crossrig.suites.tests.tree import source_filter, target_of, walk
 from crossrig.toolchain.artifact import Artifact
+from crossrig.toolchain.cache import file_digest
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Target
@@ -75,17 +77,46 @@ def build(build: Build) -> Artifact:
     toolchain = _toolchain_file(build, roots)
     with build.folder(toolchain) as folder:
         with build.step("building with CMake"):
+            _forget_what_changed(build, folder)
             _make(build, project.folder, folder, toolchain, project.build_args)
         return _collect(build, folder / "build")
 
 
+def _forget_what_changed(build: Build, folder: Path) -> None:
+    """Drops as much of the kept build as makes the next one equal to a fresh one.
+
+    CMake alone misses a file that a glob would now find or that it copied while configuring, an
+    option's new default, and an edit with an old date.
+    """
+    files = (path for path in walk(build.project.folder, build.left_out) if path.is_file())
+    started = time.time_ns()
+    now = {str(path): [file_digest(path), path.stat().st_mtime_ns] for path in files}
+    try:
+        built, before = json.loads((folder / "sources.json").read_text())
+    except (OSError, ValueError):
+        built, before = None, {}
+    changed = {name for name in now.keys() & before.keys() if now[name][0] != before[name][0]}
+    gone = {Path(name).name for name in before.keys() - now.keys()}
+    edited = {Path(name).name for name in changed}
+    # file(COPY) keeps a copy whose date is within a second of its source's.
+    unseen = any(now[name][1] < max(built, before[name][1] + 2 * 10**9) for name in changed)
+    copied = gone and any(path.name in gone for path in (folder / "build").rglob("*"))
+    if built is None or unseen or copied:
+        shutil.rmtree(folder / "build", ignore_errors=True)
+    elif any(name == "CMakeLists.txt" or name.endswith(".cmake") for name in edited):
+        (folder / "build/CMakeCache.txt").unlink(missing_ok=True)
+    if changed or now.keys() != before.keys():
+        (folder / "configured").unlink(missing_ok=True)
+    (folder / "sources.json").write_text(json.dumps([started, now]))
+
+
 def _make(build: Build, source: Path, folder: Path, toolchain: str, args: Sequence[str]) -> None:
     configured = folder / "configured"
-    # After that, the build configures again whenever it must, unless a cleaner took these.
     needed = (configured, folder / "toolchain.cmake", folder / "build/CMakeCache.txt")
     if not all(path.exists() for path in needed):
+        if configured.exists() or not (folder / "sources.json").exists():  # A cleaner was here.
+            shutil.rmtree(folder / "build", ignore_errors=True)
         configured.unlink(missing_ok=True)
-        shutil.rmtree(folder / "build", ignore_errors=True)
         (folder / "toolchain.cmake").write_text(toolchain, errors="surrogateescape")
         ninja = shutil.which("ninja") and not any(arg.startswith("-G") for arg in args)
         argv = ["cmake", "-S", str(source), "-B", str(folder / "build"), *["-GNinja"] * bool(ninja)]

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from crossrig.calls.driver import Command, Ended
@@ -63,7 +63,8 @@ def run(session: Session) -> Iterator[Result]:
         tests, programs = [], dict[bool, dict[str, Command]]({True: {}, False: {}})
         for entry in wave:
             needed = (n for each in entry.values("FIXTURES_REQUIRED") for n in setups.get(each, ()))
-            if result := _without_running(entry, [name for name in needed if name in failed]):
+            broken = [name for name in needed if name in failed]
+            if result := _without_running(entry, broken) or _lacks_a_file(session, entry):
                 failed |= {entry.name} if result.how != "skipped" else set()
                 if entry.name not in shared or session.owns(entry.name):
                     yield result
@@ -156,6 +157,16 @@ def _without_running(entry: _Entry, failed_setups: Sequence[str]) -> Result | No
         return Result(entry.name, "failed", f"was not run: its fixture {failed_setups[0]} failed")
     if not entry.argv:
         return Result(entry.name, "unstarted", "CTest finds no program for it. Is it built?")
+    return None
+
+
+def _lacks_a_file(session: Session, entry: _Entry) -> Result | None:
+    """The build may have made it here, or a fixture on the device."""
+    folder = entry.properties["WORKING_DIRECTORY"]
+    for name in entry.values("REQUIRED_FILES"):
+        look = session.command(["sh", "-c", 'test -e "$0"', name], folder)
+        if not Path(folder, name).exists() and session.ended([look])[0].status:
+            return Result(entry.name, "failed", f"was not run: its required file {name} is missing")
     return None
 
 

@@ -1,4 +1,4 @@
-"""Go's tests. Each top-level one gets a process of its own, so a crash costs one test."""
+"""Go's tests. Subtests count within their top-level test."""
 
 import os
 import re
@@ -8,10 +8,12 @@ from dataclasses import replace
 
 from crossrig.calls.driver import Command, Ended
 from crossrig.core.errors import BuildError
+from crossrig.suites.tests import frameworks
 from crossrig.suites.tests.building import Build, key_of
-from crossrig.suites.tests.session import Result, Session, Test, failure
+from crossrig.suites.tests.session import How, Result, Session, Test, failure
 from crossrig.toolchain.artifact import Artifact
 
+_MARKS: dict[str, How] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 _WITH_C = "{{if and .CgoFiles (not .Standard)}}{{.ImportPath}}{{end}}"
 _WITH_TESTS = '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.Dir}}{{"\\n"}}{{end}}'
 
@@ -34,6 +36,8 @@ def build(build: Build) -> Artifact:
     programs = []
     with build.folder() as folder, build.step("building with Go"):
         build.tree.folders.append(str(folder))
+        # `go test` also fails for a package that has no tests and does not compile.
+        go("build", "-o", os.devnull, *project.build_args, "./...")
         for line in filter(
             None, go("list", *project.build_args, "-f", _WITH_TESTS, "./...").split("\n")
         ):
@@ -50,7 +54,13 @@ def run(session: Session) -> Iterator[Result]:
         each["name"]: session.command([each["path"], *session.project.args], each["folder"])
         for each in session.tests
     }
-    return session.run_listed(programs, ["-test.list=."], _tests)
+    framework = frameworks.Framework(["-test.list=."], ["-test.v"], _tests, _marks)
+    return frameworks.run(session, framework, programs)
+
+
+def _marks(output: str) -> list[tuple[str, How]]:
+    found = re.findall(r"--- (PASS|SKIP|FAIL): (\w+) \(", output)
+    return [(name, _MARKS[mark]) for mark, name in found]
 
 
 def _tests(package: str, command: Command, listing: str) -> Sequence[Test]:

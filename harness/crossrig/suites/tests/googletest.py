@@ -1,4 +1,4 @@
-"""GoogleTest programs. Each test gets a process of its own, so a crash costs one test."""
+"""GoogleTest programs."""
 
 import mmap
 import re
@@ -7,7 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.calls.driver import Command, Ended
-from crossrig.suites.tests.session import Result, Session, Test, failure
+from crossrig.suites.tests import frameworks
+from crossrig.suites.tests.session import How, Result, Session, Test, failure
+
+_MARKS: dict[str, How] = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
 
 
 def is_googletest(program: Path) -> bool:
@@ -18,7 +21,13 @@ def is_googletest(program: Path) -> bool:
 
 
 def run(session: Session, programs: Mapping[str, Command], alone: bool = False) -> Iterator[Result]:
-    return session.run_listed(programs, ["--gtest_list_tests"], _tests, alone)
+    framework = frameworks.Framework(["--gtest_list_tests"], ["--gtest_color=no"], _tests, _marks)
+    return frameworks.run(session, framework, programs, alone)
+
+
+def _marks(output: str) -> list[tuple[str, How]]:
+    found = re.findall(r"\[ +(OK|FAILED|SKIPPED) +\] ([^\s,]+)", output)
+    return [(name, _MARKS[mark]) for mark, name in found]
 
 
 def _tests(program: str, command: Command, listing: str) -> Sequence[Test]:

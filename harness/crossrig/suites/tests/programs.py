@@ -19,6 +19,7 @@ from crossrig.toolchain.artifact import Artifact
 
 _SKIP_STATUS = 77
 _IS_CXX = {".c": False, ".cc": True, ".cpp": True, ".cxx": True}
+_SIGNS_OF_TAP = r"TAP version \d|(not )?ok \d|Bail out!"
 _POINT = re.compile(r"(not )?ok\b *(\d*) *(?:- *)?(.*?) *(?:(?<!\\)# *((?i:skip|todo)).*)?")
 
 
@@ -111,7 +112,7 @@ def run(session: Session) -> Iterator[Result]:
 def judge(test: Test, ended: Ended) -> Sequence[Result]:
     lines = ended.stdout.decode(errors="replace").splitlines()
     plans = [int(found[1]) for line in lines if (found := re.match(r"1\.\.(\d{1,9})\b", line))]
-    is_tap = plans or any(re.match(r"TAP version \d|(not )?ok \d", line) for line in lines)
+    is_tap = plans or any(re.match(_SIGNS_OF_TAP, line) for line in lines)
     points = list(_points(test.name, lines)) if is_tap else []
     why = next((line for line in lines if is_tap and line.startswith("Bail out!")), "")
     if ended.normally and not why and not points and (ended.status == _SKIP_STATUS or plans == [0]):
@@ -120,6 +121,8 @@ def judge(test: Test, ended: Ended) -> Sequence[Result]:
         why = (
             f"gave {len(points)} of the {plans[0]} results in its plan" if plans else "gave no plan"
         )
+    if is_tap and not why and (number := _missing_number(lines)):
+        why = f"gave no result with the number {number}"
     if why or not ended.normally:  # Its own cause, so that a known wrong result cannot hide it.
         cut_short = failure(test.name, ended, test.command.timeout, why)
         return [*points, replace(cut_short, how="crashed") if ended.normally else cut_short]
@@ -129,6 +132,13 @@ def judge(test: Test, ended: Ended) -> Sequence[Result]:
         return [*points, failure(test.name, ended, test.command.timeout, why)]
     idle = points and all(each.how == "skipped" for each in points)
     return [*points, Result(test.name, "skipped" if idle else "passed")]
+
+
+def _missing_number(lines: Sequence[str]) -> int | None:
+    """A result that is given twice must not stand in for another."""
+    points = [found for line in lines if (found := _POINT.fullmatch(line))]
+    given = {found[2].lstrip("0") or str(at) for at, found in enumerate(points, 1)}
+    return next((n for n in range(1, len(points) + 1) if str(n) not in given), None)
 
 
 def _points(program: str, lines: Sequence[str]) -> Iterator[Result]:
@@ -144,6 +154,6 @@ def _points(program: str, lines: Sequence[str]) -> Iterator[Result]:
                 break
             said.append(later)
         directive = (found[4] or "").lower()
-        how: How = "failed" if found[1] and not directive else "passed"
-        how = "skipped" if directive == "skip" or (directive and found[1]) else how
+        how: How = "failed" if found[1] else "passed"
+        how = "skipped" if directive == ("todo" if found[1] else "skip") else how
         yield Result(f"{program}::{count}", how, "\n".join(said))

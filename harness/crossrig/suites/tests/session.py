@@ -194,22 +194,3 @@ class Session:
             yield from (each for _, bad in failed for each in bad)
             raise
         yield from (each for _, bad in failed for each in bad)
-
-    def run_listed(
-        self,
-        programs: Mapping[str, Command],
-        listing: Sequence[str],
-        tests_in: Callable[[str, Command, str], Sequence[Test]],
-        alone: bool = False,
-    ) -> Iterator[Result]:
-        """Asks each program, with the arguments `listing`, for its tests. Each gets a process."""
-        programs = {n: each for n, each in programs.items() if self.keeps(n, as_prefix=True)}
-        asked = [replace(each, argv=[*each.argv, *listing]) for each in programs.values()]
-        tests: list[Test] = []
-        for (name, command), ended in zip(programs.items(), self.ended(asked), strict=True):
-            if ended.normally and not ended.status:
-                tests += tests_in(name, command, ended.stdout.decode(errors="replace"))
-            elif self.owns(name):
-                why = f"exited with status {ended.status} when asked for its tests"
-                yield failed_start(name, ended, command.timeout, why)
-        yield from self.run([t for t in tests if self.owns(t.name) and self.keeps(t.name)], alone)

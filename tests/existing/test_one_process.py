@@ -1,0 +1,59 @@
+"""A program's tests share a process, as they do under their own runner."""
+
+import pytest
+
+from tests.existing.support import run_tests, written
+
+pytestmark = pytest.mark.slow
+SETS = "var n int\nfunc TestSets(t *testing.T) { n = 1 }\n"
+NEEDS = "func TestNeeds(t *testing.T) { if n == 0 { t.Fail() } }\n"
+SPOILT = "func TestSpoilt(t *testing.T) { if n == 1 { t.Fail() } }\n"
+DIES = "func TestDies(t *testing.T) { if n == 1 { go panic(n); select {} } }\n"
+
+
+def test_go(cli, tmp_path):
+    packages = {"fine": NEEDS, "spoilt": NEEDS + SPOILT, "dies": DIES}
+    head = f'package p\nimport "testing"\n{SETS}'
+    files = {f"{name}/a_test.go": head + text for name, text in packages.items()}
+    ran = run_tests(cli, written(tmp_path, files | {"go.mod": "module m\n"}))
+    assert {name: how for name, how in ran.matrix.items() if how != "passed"} == {
+        "m/spoilt::TestSpoilt": "flaky",
+        "m/dies/start": "failed",
+    }
+    assert len(ran.matrix) == 8
+
+
+@pytest.mark.exhaustive
+def test_a_go_package_with_no_tests_must_compile(cli, tmp_path):
+    files = {
+        "go.mod": "module m\n",
+        "a/a_test.go": f'package a\nimport "testing"\n{SETS}',
+        "b/b.go": "package b\nvar _ int = nothing\n",
+    }
+    assert "undefined: nothing" in run_tests(cli, written(tmp_path, files), status=3).out
+
+
+@pytest.mark.exhaustive
+def test_googletest(cli, tmp_path):
+    files = {
+        "CMakeLists.txt": "cmake_minimum_required(VERSION 3.22)\nproject(p CXX)\nenable_testing()\n"
+        "find_package(GTest REQUIRED)\nadd_executable(p p.cc)\n"
+        "target_link_libraries(p GTest::gtest_main)\nadd_test(NAME p COMMAND p)\n",
+        "p.cc": "#include <gtest/gtest.h>\nint n;\nTEST(A, Sets) { n = 1; }\n"
+        "TEST(A, Needs) { EXPECT_TRUE(n); }\nTEST(A, Spoilt) { EXPECT_FALSE(n); }\n",
+    }
+    ran = run_tests(cli, written(tmp_path, files))
+    assert ran.matrix == {"p::A.Sets": "passed", "p::A.Needs": "passed", "p::A.Spoilt": "flaky"}
+
+
+@pytest.mark.exhaustive
+def test_cargo_with_a_flag_that_takes_a_value(cli, tmp_path):
+    files = {
+        "Cargo.toml": '[package]\nname = "p"\nversion = "0.1.0"\n',
+        "src/lib.rs": "static mut N: bool = false;\n#[test] fn a_sets() { unsafe { N = true } }\n"
+        "#[test] fn b_needs() { assert!(unsafe { N }) }\n"
+        "#[test] fn c_spoilt() { assert!(unsafe { !N }) }\n",
+    }
+    ran = run_tests(cli, written(tmp_path, files), "--", "--test-threads", "1")
+    hows = {"a_sets": "passed", "b_needs": "passed", "c_spoilt": "flaky"}
+    assert ran.matrix == {f"src/lib.rs::{name}": how for name, how in hows.items()}
