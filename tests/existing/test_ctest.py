@@ -62,6 +62,7 @@ check(lacks_a_file "say;x;0" REQUIRED_FILES nothing)
 check(has_its_file "say;x;0" REQUIRED_FILES made FIXTURES_REQUIRED file)
 check(second "read;first" DEPENDS first)
 check(first "make;first")
+add_test(NAME copies COMMAND ${CMAKE_COMMAND} -E copy ${PROJECT_SOURCE_DIR}/tool.c new/copy.c)
 add_test(NAME in_a_shell COMMAND sh -c "$<TARGET_FILE:tool> say x 0 | grep x")
 """
 
@@ -91,7 +92,7 @@ def test_a_pool_gives_the_results_of_ctest(cli, project, native, tmp_path):
     board = {"via": "qemu", "target": "powerpc", "pool": "boards"}
     lab = write_lab(tmp_path / "lab.toml", one=board, two=board)
     ran = run_tests(cli, project, f"--lab={lab}", "-j2", "-n2", on=(), env={"OF_THE_HOST": "1"})
-    assert len(native) == 26
+    assert len(native) == 27
     assert ran.matrix == native
     counts = [sum(device["suites"]["tests"].values()) for device in ran.report["devices"]]
     assert sum(counts) == len(native)

@@ -178,6 +178,8 @@ def _command(session: Session, entry: _Entry) -> Command:
     if PurePosixPath(argv[0]).name == "cmake" and argv[1:2] == ["-E"] and len(argv) > 2:
         flags = any(word.startswith("--") for word in argv[3:4])
         argv[:3] = argv[:3] if flags else _CMAKE_TOOLS.get(argv[2], "").split() or argv[:3]
+        if argv[0] == "cp" and len(argv) == 3:  # CMake makes the folder of the copy.
+            argv[:1] = ["sh", "-c", 'mkdir -p "$(dirname "$2")" && cp -f "$1" "$2"', "copy"]
     timeout = entry.properties.get("TIMEOUT")
     command = session.command(argv, entry.properties["WORKING_DIRECTORY"], env, timeout)
     outside = os.path.isabs(argv[0]) and command.argv[0] == argv[0]  # noqa: PTH117
