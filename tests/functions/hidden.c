@@ -10,6 +10,26 @@ int refuses(float *x, int n) {
 }
 int refuses_ok(float *x, int n) { return refuses(x, n); }
 
+void dft(const float *x, float *y, int n) {
+  for (int k = 0; k < n; k++) {
+    y[2 * k] = y[2 * k + 1] = 0;
+    for (int i = 0; i < n; i++) {
+      float angle = -6.2831853f * (k * i % n) / n;
+      y[2 * k] += x[i] * cosf(angle);
+      y[2 * k + 1] += x[i] * sinf(angle);
+    }
+  }
+}
+void leaky_dft(const float *x, float *y, int n) {
+  dft(x, y, n);
+  y[1] = y[0] / 2000;
+}
+
+int copies(const float *x, float *y) {
+  *y = *x;
+  return 0;
+}
+
 #define F(name) name
 #define PICK(wrong, right) (wrong)
 #include "hidden.c"

@@ -37,6 +37,8 @@ def test_a_function_is_called_with_given_arrays(lab):
         assert chain(device, np.arange(8)).tolist() == [7] * 4 + [11] * 4
         with pytest.raises(crossrig.InputError, match="cannot hold"):
             chain(device, [0.5, 1, 2, 300])
+        with pytest.raises(crossrig.InputError, match="takes whole numbers"):
+            chain(device, [0.5, 1, 2, 3])
         with pytest.raises(crossrig.InputError, match="it takes x"):
             chain(device, z=[1])
 

@@ -141,6 +141,11 @@ def _trial(signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any]
             leaves, unfit = from_python(variable, given[variable.name], shape)
             if any(each.any() for each in unfit.values()):
                 raise ValueError(f"{variable.name} has values that its type cannot hold")
+            for name, field in variable.leaves():
+                part = given[variable.name][field.path] if field.path else given[variable.name]
+                floats = np.asarray(part).dtype.kind == "f"
+                if floats and leaves[name].dtype.kind in "iu" and np.any(np.mod(part, 1)):
+                    raise ValueError(f"{name} takes whole numbers, and was given a fraction")
             values |= leaves
     return Trial(sizes, values)
 

@@ -21,6 +21,8 @@ from crossrig.suites.functions.inputs import FLOAT_LIMITS, REPETITIVE, Inputs
 
 MOST_RELATIVE = 1 / 16
 """No rounding excuses more of a result than this."""
+_MOST_BESIDE_OTHERS = 1e-3
+"""Of the largest element, for one that should always be 0."""
 _FEW_ELEMENTS = 8
 """So few that no order of summing or multiplying the "wide" values overflows."""
 
@@ -205,7 +207,21 @@ class Difference:
             # Terms may cancel inside the function, as in 1 + tanh(x), where no input shows it.
             unit = min(float(_typical(samples).mean()), largest, 8)
             self._allowed = np.maximum(self._allowed, min(16 * self._inputs.eps, 1 / 64) * unit)
+        if (samples := _samples([*nearby, *redrawn, *usual], self.name)) is not None:
+            self._widen_where_always_zero(np.stack([self._wanted, *samples]))
         self._exact_sum = self._exact_sum & self._is_small()
+
+    def _widen_where_always_zero(self, samples: Array) -> None:
+        """Terms cancel there whatever the input, as in the imaginary ends of a real FFT.
+
+        No probe shows how large they were, so the other elements stand for them.
+        """
+        sizes = np.nan_to_num(np.abs(samples), nan=0, posinf=0).reshape(len(samples), -1)
+        largest = sizes.max(axis=1, keepdims=True, initial=0)
+        small = np.abs(samples).reshape(sizes.shape) <= self._inputs.eps * largest
+        zero = small.all(axis=0).reshape(self.gap.shape)
+        bound = min(self._rounding(), _MOST_BESIDE_OTHERS) * largest[0, 0]
+        self._allowed = np.maximum(self._allowed, zero * bound)
 
     def widen_for_steps(self, own: Sequence[Result], judges: Sequence[Result], close: int) -> None:
         """Both sides' answers to the same nearby inputs. The first `close` are a few ULP away."""

@@ -80,6 +80,8 @@ class Result(NamedTuple):
     error: Error | None = None
     undefined: Values | None = None
     """Marks the elements of which a reference says nothing."""
+    masked: frozenset[str] = frozenset()
+    """The leaves that a reference gave as masked arrays, so left open on purpose."""
 
 
 Oracle = Callable[[Sequence[Trial]], list[Result]]

@@ -160,16 +160,21 @@ class PythonReference:
         if len(returned) != len(outputs):
             raise ValueError(f"it should return {', '.join(each.name for each in outputs)}")
         values, undefined = dict[str, Array](), dict[str, Array]()
+        masked = set[str]()
         for variable, value in zip(outputs, returned, strict=True):
             shape = shape_of(self._signature, variable, trial.sizes)
             leaves, unfit = from_python(variable, value, shape)
             values |= leaves
             undefined |= unfit
+            for name, field in variable.leaves():
+                if isinstance(value[field.path] if field.path else value, np.ma.MaskedArray):
+                    masked.add(name)
         if "invalid value" in raised:  # A NaN or an infinity may have been cast to an integer.
             undefined |= {
                 k: np.ones(v.shape, bool) for k, v in values.items() if v.dtype.kind in "iu"
             }
-        return Result(values, not raised.isdisjoint(["overflow", "underflow"]), None, undefined)
+        out_of_range = not raised.isdisjoint(["overflow", "underflow"])
+        return Result(values, out_of_range, None, undefined, frozenset(masked))
 
 
 def python_outputs(signature: Signature, values: Mapping[str, Array]) -> Any:

@@ -71,13 +71,23 @@ def _is_ordinary(trial: Trial) -> bool:
     return not unusual and all(trial.sizes.values())
 
 
-def _says_something(result: Result) -> bool:
-    """A NaN, or an element that a reference leaves open, matches nearly anything."""
+def _telling(result: Result) -> Iterator[str]:
+    """The leaves that it judges. A NaN, or an element left open, matches nearly anything."""
     for name, values in (result.outputs or {}).items():
         known = ~(result.undefined or {}).get(name, np.False_)
         if np.any(known & (np.isfinite(values) if is_float(values.dtype) else True)):
-            return True
-    return False
+            yield name
+
+
+def _never_judged(answers: _Answers) -> list[str]:
+    """The leaves of which no answer says anything, though the reference did not mask them."""
+    given, settled = set[str](), set[str]()
+    for result in answers.values():
+        given.update(name for name, each in (result.outputs or {}).items() if each.size)
+        settled.update(result.masked, _telling(result))
+        if given and given <= settled and len(given) == len(result.outputs or ()):
+            break
+    return sorted(given - settled)
 
 
 class FunctionRun:
@@ -220,7 +230,7 @@ class FunctionRun:
             return
         ordinary = [trial for trial in baseline.answers if _is_ordinary(trial)]
         deaths = [wrong for x, y in baseline.answers.items() if (wrong := died(x, y.error))]
-        telling = sum(_says_something(baseline.answers[x]) for x in ordinary)
+        telling = sum(any(_telling(baseline.answers[x])) for x in ordinary)
         # After a judge that crashes, a later device takes this one as its judge instead.
         relieved = deaths and own != self._row[-1]
         if self._spec.has_reference and deaths:
@@ -229,6 +239,11 @@ class FunctionRun:
             yield (
                 f"{baseline.name} gives {name} no finite answer in most cases, so little was "
                 "compared. Bound its inputs with `values` or `sizes`."
+            )
+        elif baseline.is_python and (unjudged := _never_judged(baseline.answers)):
+            yield (
+                f"the reference of {name} never gives {listed(unjudged)} a finite value that fits "
+                "its type, so that was not compared. To leave it out, mask it with numpy.ma."
             )
         if unwritten := [] if baseline.is_python else _never_written(inputs.signature, actual):
             yield (
