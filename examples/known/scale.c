@@ -1,4 +1,4 @@
-/* A float32 `multiply` with a bug, for docs/known-failures.md. -DFIXED mends it, and -DNEW_BUG adds
+/* A float32 `multiply` with a bug, for docs/guides/known-failures.md. -DFIXED mends it, and -DNEW_BUG adds
  * another. */
 #include <stddef.h>
 

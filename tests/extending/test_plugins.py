@@ -16,7 +16,7 @@ EXAMPLE = EXAMPLES / "plugin"
 SUBJECT = EXAMPLE / "activations.c"
 (FORMAT,) = re.findall(
     r"^```python\n(import json\n.*?)^```",
-    (EXAMPLES.parent / "docs/plugins.md").read_text(),
+    (EXAMPLES.parent / "docs/guides/plugins.md").read_text(),
     re.MULTILINE | re.DOTALL,
 )
 

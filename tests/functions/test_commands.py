@@ -84,7 +84,9 @@ def test_the_listing_gives_tables_for_pyproject(cli):
 @pytest.mark.slow
 def test_the_python_in_the_page_runs(tmp_path):
     (tmp_path / "dot.c").write_text(DOT)
-    (tmp_path / "test_page.py").write_text("\n".join(blocks(ROOT / "docs/functions.md", "python")))
+    (tmp_path / "test_page.py").write_text(
+        "\n".join(blocks(ROOT / "docs/guides/functions.md", "python"))
+    )
     command = [sys.executable, "-m", "pytest", "--crossrig-device=x86_64,aarch64"]
     subprocess.run(command, cwd=tmp_path, check=True)
 

@@ -1,4 +1,4 @@
-"""docs/known-failures.md, command by command. In its output, "..." stands for any text."""
+"""docs/guides/known-failures.md, command by command. In its output, "..." stands for any text."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ import pytest
 from crossrig.check.known_file import parse
 from tests.project.test_docs import ROOT, blocks
 
-PAGE = ROOT / "docs/known-failures.md"
+PAGE = ROOT / "docs/guides/known-failures.md"
 
 
 @pytest.mark.slow

@@ -9,15 +9,15 @@ import pytest
 
 from crossrig.models.ops import OPS
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/reference"
 
 
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def block(page, language, at=0):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[at]
 
 
-def run_python(page):
-    Path("example.py").write_text(block(page, "python"))
+def run_python(page, at=0):
+    Path("example.py").write_text(block(page, "python", at))
     return runpy.run_path("example.py")
 
 
@@ -29,7 +29,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_running_and_training():
     assert run_python("models.md")["z"].shape == (3, 2)
-    assert run_python("training.md")["losses"][-1] < 1e-6
+    assert run_python("models.md", -1)["losses"][-1] < 1e-6
 
 
 @pytest.mark.slow

@@ -20,15 +20,15 @@ from tests.subjects.support import check
 from tests.support import sampled, write_lab
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WHOLE_PROGRAMS = {
     "README.md": ["-m", "pytest"],
-    "docs/pytest.md": ["-m", "pytest"],
-    "docs/python.md": [],
-    "docs/params-files.md": [],
+    "docs/guides/pytest.md": ["-m", "pytest"],
+    "docs/reference/python.md": [],
+    "docs/reference/params-files.md": [],
 }
 KERNELS = Path(__file__).with_name("kernels.c")
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, *languages):
@@ -54,8 +54,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in prose(PAGES[0])] == []
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    paths = [page.relative_to(index.parent) for page in PAGES[1:] if page != index]
+    assert [path for path in paths if f"({path})" not in prose(index)] == []
 
 
 @each_page
@@ -73,8 +75,9 @@ def test_commands_and_lab_files_can_be_read(page, tmp_path):
 
 def test_no_page_has_code_that_is_never_run():
     here = {*(Path(page).name for page in WHOLE_PROGRAMS), "subjects.md", "diagnosis.md"}
-    elsewhere = {"models.md", "training.md", "model-libraries.md", "tvm.md"}  # tests/models, tvm
+    elsewhere = {"models.md", "model-libraries.md", "tvm.md"}  # tests/models, tvm
     elsewhere |= {"plugins.md"}  # tests/extending
+    elsewhere |= {"tutorial.md"}  # test_tutorial.py
     elsewhere |= {"functions.md"}  # tests/functions
     assert {page.name for page in PAGES if blocks(page, "python", "c")} == here | elsewhere
 
@@ -89,7 +92,7 @@ def test_the_python_in_a_page_runs(page, tmp_path):
 
 @pytest.mark.slow
 def test_the_glue_in_the_page_on_subjects_passes(cli, tmp_path):
-    (glue,) = blocks(ROOT / "docs/subjects.md", "c")
+    (glue,) = blocks(ROOT / "docs/guides/subjects.md", "c")
     (tmp_path / "glue.c").write_text(glue)
     flags = "--suite=broadcast", "--require=add", "--cflags=-std=c99 -Wall -Werror"
     done, _ = check(cli, tmp_path, "--subject", "glue.c", KERNELS, *flags)
@@ -102,7 +105,7 @@ def test_the_tests_in_the_page_on_diagnosis_pass(lab, tmp_path, monkeypatch):
     shutil.copy(KERNELS, "kernels.c")
     a, b = np.float32([[1], [2], [3]]), np.float32([10, 20])
     names = {"crossrig": crossrig, "a": a, "b": b, "c": b}
-    exec("\n".join(blocks(ROOT / "docs/diagnosis.md", "python")), names)
+    exec("\n".join(blocks(ROOT / "docs/reference/diagnosis.md", "python")), names)
     with lab.lease("powerpc") as device:
         names["test_subtract"](device)
     names["test_same_everywhere"]()

@@ -90,7 +90,7 @@ def test_the_walk_throughs_scp_works_with_dropbear(rig):
         f'#!/bin/sh\nexec {shlex.join(dynamic("usr/bin/scp", seen_at=SERVERS))} "$@"\n'
     )
     remote_scp.chmod(0o755)
-    (line,) = re.findall(r"(?m)^\$ scp .*", (ROOT / "docs/powerpc-board.md").read_text())
+    (line,) = re.findall(r"(?m)^\$ scp .*", (ROOT / "docs/guides/powerpc-board.md").read_text())
     flags = [word for word in line.split() if word.startswith("-")]
     (rig.folder / "agent.pyz").write_text("bundle")
     said = rig.tool("scp", *flags, "-S", rig.folder / "bin/ssh", rig.folder / "agent.pyz", "board:")

@@ -1,4 +1,4 @@
-"""Most of these are rows of the table of lab faults in docs/shared-lab.md."""
+"""Most of these are rows of the table of lab faults in docs/guides/shared-lab.md."""
 
 import json
 import signal

@@ -72,7 +72,7 @@ def test_kernels_give_numpys_answers(lab, tvm, modules, target):
         halves = np.linspace(-4, 4, 9, dtype=np.float16)
         right = (lib.call("halve", halves, Out(9, "float16")) == halves / 2).all()
         # TVM's own conversions take a float16 in another register than its kernels pass it in.
-        assert right == (target not in ("s390x", "riscv64")), "see the limits in docs/tvm.md"
+        assert right == (target not in ("s390x", "riscv64")), "see the limits in docs/guides/tvm.md"
         assert lib.call("total", np.array([2**40, -1])) == 2**40 - 1
         with pytest.raises(crossrig.CallError, match=r"(?s)ValueError: .*T_add.shape\[0\]"):
             lib.call("add", A, B, Out((4, 2), "float32"))
@@ -178,7 +178,7 @@ def test_what_cannot_be_linked_is_refused_by_name(tvm, modules, tmp_path):
 
 def test_the_page_on_moving_from_tvm_rpc_runs(tmp_path):
     """Both halves of each comparison run: TVM's against its own server, on loopback."""
-    page = (Path(__file__).parents[2] / "docs/tvm.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/tvm.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert sum("assert" in block for block in blocks) >= 4
     (tmp_path / "page.py").write_text("\n".join(blocks))

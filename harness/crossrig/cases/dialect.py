@@ -25,7 +25,7 @@ Settings = tuple[tuple[str, Any], ...]
 
 @dataclass(frozen=True)
 class Rules:
-    """docs/dialects.md describes each."""
+    """docs/guides/dialects.md describes each."""
 
     broadcast: Literal["numpy", "second-to-first", "repeat", "none"] = "numpy"
     checks_shapes: bool = True

@@ -5,8 +5,8 @@ error of a sum as long as the largest input, relative to the result. That settle
 does not, the judge is asked about nearby inputs, which shows how large the terms were that
 cancelled (`widen_for_cancellation`). If a difference still remains, both sides are asked about
 inputs a few roundings away, which shows a step that either may fall on, or an algorithm's own noise
-(`widen_for_steps`). A fault is a difference that none of these accounts for. docs/functions.md
-gives the method to users.
+(`widen_for_steps`). A fault is a difference that none of these accounts for.
+docs/guides/functions.md gives the method to users.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The sets of valid tensors that loaders and savers are given. docs/params.md lists the classes.
+"""The sets of valid tensors that loaders and savers get. docs/reference/params.md lists them.
 
 Every class is crossed with every kind that the subject offers, so a fault that is confined to one
 of each never depends on chance.
