@@ -3,11 +3,13 @@
 import pytest
 
 from tests.existing.support import run_tests, written
+from tests.support import write_lab
 
 pytestmark = pytest.mark.slow
 SETS = "var n int\nfunc TestSets(t *testing.T) { n = 1 }\n"
 NEEDS = "func TestNeeds(t *testing.T) { if n == 0 { t.Fail() } }\n"
 SPOILT = "func TestSpoilt(t *testing.T) { if n == 1 { t.Fail() } }\n"
+HANGS = "func TestHangs(t *testing.T) { for n == 1 {} }\n"
 DIES = "func TestDies(t *testing.T) { if n == 1 { go panic(n); select {} } }\n"
 
 
@@ -21,6 +23,20 @@ def test_go(cli, tmp_path):
         "m/dies/start": "failed",
     }
     assert len(ran.matrix) == 8
+
+
+def test_a_spoilt_test_fails_again_and_on_a_pool_and_so_does_a_hang(cli, tmp_path):
+    head = f'package p\nimport "testing"\n{SETS}'
+    files = {"go.mod": "module m\n", "spoilt/a_test.go": head + SPOILT}
+    folder = written(tmp_path, files)
+    desk = {"via": "local", "pool": "desks"}
+    lab = f"--lab={write_lab(tmp_path / 'lab.toml', one=desk, two=desk)}"
+    assert run_tests(cli, folder, lab, on=()).matrix["m/spoilt::TestSpoilt"] == "flaky"
+    first = folder.with_suffix(".json").rename(tmp_path / "first.json")
+    again = run_tests(cli, folder, lab, f"--rerun={first}", on=())
+    assert again.matrix == {"m/spoilt::TestSpoilt": "flaky"}
+    (folder / "spoilt/a_test.go").write_text(head + HANGS)
+    assert list(run_tests(cli, folder, "--timeout=5").failures) == [("m/spoilt/start", "x86_64")]
 
 
 @pytest.mark.exhaustive

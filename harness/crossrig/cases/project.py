@@ -24,6 +24,8 @@ class Project:
     env: Mapping[str, str] = field(default_factory=dict)
     filtered: bool = False
     """Whether --case or --rerun leaves tests out."""
+    picks: bool = False
+    """Whether --case does."""
     retries: int = 1
     parallel: int = 1
     """Tests at once on each device."""

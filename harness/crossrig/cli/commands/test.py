@@ -96,7 +96,8 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
         coordinator = Coordinator(inventory, leasing)
         shards = max((group.capacity for group in coordinator.groups(())), default=1)
-        project = replace(project, shards=shards, filtered=bool(request.case_filter))
+        chosen = request.case_filter
+        project = replace(project, shards=shards, filtered=bool(chosen), picks=bool(chosen.globs))
         request = replace(request, job=replace(request.job, project=project))
         results = run_check(request, coordinator, args.jobs)
     try:

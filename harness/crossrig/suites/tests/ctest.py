@@ -49,7 +49,7 @@ class _Entry:
 def run(session: Session) -> Iterator[Result]:
     entries = [_Entry(**each) for each in session.tests]
     before = _predecessors(entries)
-    # No part owns a GoogleTest program that is tied to nothing: they share its tests.
+    # A GoogleTest program that is tied to nothing finds its owner in `frameworks`.
     tied = {name for key, names in before.items() if names for name in (key, *names)}
     shared = {e.name for e in entries if e.holds_tests and not e.values("RESOURCE_LOCK")} - tied
     pending, failed = _chosen(session, entries, before, shared), set[str]()

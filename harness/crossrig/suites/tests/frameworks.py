@@ -2,8 +2,9 @@
 
 Their own runners give a program's tests one process, in which a test may prepare or spoil things
 for the next. So that is tried first, and if it ends well, it is the result. Otherwise each test
-gets a process of its own, so that a crash costs one test, and the two runs are compared. Under a
-filter or on a pool, where a device has only some of the tests, they only run alone.
+gets a process of its own, so that a crash costs one test, and the two runs are compared. So one
+device of a pool takes all of a program, and `--rerun` runs all of one that had a failure. Tests
+that `--case` picks out only run alone.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,19 +37,23 @@ class Framework:
 def run(
     session: Session, framework: Framework, programs: Mapping[str, Command], alone: bool = False
 ) -> Iterator[Result]:
-    programs = {n: each for n, each in programs.items() if session.keeps(n, as_prefix=True)}
+    programs = {
+        name: command
+        for name, command in programs.items()
+        if session.owns(name) and session.keeps(name, as_prefix=True)
+    }
     asked = [_with(each, framework.listing) for each in programs.values()]
     single: list[Test] = []
     whole: dict[str, Sequence[Test]] = {}
     for (name, command), ended in zip(programs.items(), session.ended(asked), strict=True):
         if _ended_well(ended):
             tests = framework.tests(name, command, ended.stdout.decode(errors="replace"))
-            own = [test for test in tests if session.owns(test.name) and session.keeps(test.name)]
+            own = [test for test in tests if not session.project.picks or session.keeps(test.name)]
             if len(own) == len(tests) > 1:
                 whole[name] = own
             else:
                 single += own
-        elif session.owns(name):
+        else:
             why = f"exited with status {ended.status} when asked for its tests"
             yield failed_start(name, ended, command.timeout, why)
     names, commands = list(whole), [_with(programs[n], framework.together) for n in whole]
@@ -63,16 +68,27 @@ def run(
             unsettled.append((name, replace(ended, stdout=ended.stdout[-20_000:]), marks))
     for name, ended, marks in unsettled:
         explained, timeout = _ended_well(ended), programs[name].timeout
-        for result in _each_alone(session, framework, name, whole[name], marks, ended, alone):
+        seconds: list[float] = []
+        timed = [_timed(test, seconds) for test in whole[name]]
+        for result in _each_alone(session, framework, name, timed, marks, ended, alone):
             explained |= result.how in FAILURES
             yield result
-        if not explained and ended.stopped == "time":  # The limit is for one test.
+        # The limit is for one test. But if they are quick alone, something hangs.
+        if not explained and ended.stopped == "time" and sum(seconds) > timeout / 2:
             session.notes.append(f"{name} took over {timeout:g} s, so its tests only ran alone")
         elif not explained:
             result = failed_start(name, ended, timeout)
             why = f"its tests pass alone, but with all in one process it {result.message}"
             yield replace(result, message=why)
     yield from session.run(single, alone)
+
+
+def _timed(test: Test, seconds: list[float]) -> Test:
+    def judge(_: Test, ended: Ended) -> Sequence[Result]:
+        seconds.append(ended.seconds)
+        return test.judge(test, ended)
+
+    return replace(test, judge=judge)
 
 
 def _with(command: Command, arguments: Sequence[str]) -> Command:
