@@ -1,5 +1,5 @@
-/* A float32 `multiply` with a bug, for docs/guides/known-failures.md. -DFIXED mends it, and -DNEW_BUG adds
- * another. */
+/* A float32 `multiply` with a bug, for docs/guides/known-failures.md. -DFIXED mends it, and
+ * -DNEW_BUG adds another. */
 #include <stddef.h>
 
 #include "crossrig.h"
