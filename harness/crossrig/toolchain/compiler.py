@@ -38,7 +38,8 @@ _OTHER_VARIABLES = (
 _PLAIN_FLAG = re.compile(
     r"-(O\w*|g\d?|std=.*|[DU]\w.*|W[\w=+-]+|m(?!llvm)[\w=.+-]+|static|lm|pthread"
     r"|f(no-)?(unwind-tables|fp-contract=\w+|fast-math|wrapv|sanitize(-recover)?=[\w,-]+"
-    r"|(un)?signed-char|strict-aliasing|(function|data)-sections|tree-vectorize|PI[CE]|pi[ce]))"
+    r"|(un)?signed-char|strict-aliasing|(function|data)-sections|tree-(slp-)?vectorize"
+    r"|PI[CE]|pi[ce]))"
 )
 _BUILD_SECONDS = 1800
 

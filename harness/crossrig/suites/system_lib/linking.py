@@ -85,9 +85,8 @@ def two_libraries_in_one_program(scenario: ScenarioContext) -> None:
     sides = {"left": 1, "right": 2}
     built = [build_library({"net": _scaling(n)}, side, toolchain) for side, n in sides.items()]
     flags = ("-O2", INCLUDE, *(f"-I{each.header.parent}" for each in built))
-    app = compiler.compile_all(
-        toolchain, [compiler.Source(Path(__file__).with_name("app.c"), flags)]
-    )
+    source = compiler.generated("app.c", Path(__file__).with_name("app.c").read_bytes())
+    app = compiler.compile_all(toolchain, [compiler.Source(source, flags)])
     artifact = link_artifact(toolchain, [*app, *(each.archive for each in built)], link=job.link)
     lib, x = device.load(artifact), scenario.random(2, 3)
     outputs = lib.options(timeout=job.timeout).call("run_both", x)
