@@ -43,6 +43,8 @@ def pytest_collection_modifyitems(config, items):
     kept, left_out = [], []
     for item in items:
         markers = {marker.name for marker in item.iter_markers()}
+        if "exhaustive" in markers and config.pluginmanager.has_plugin("timeout"):
+            item.add_marker(pytest.mark.timeout(1800))
         (left_out if markers & unwanted else kept).append(item)
     if left_out:
         config.hook.pytest_deselected(items=left_out)

@@ -12,6 +12,7 @@ import grpc
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
 from crossrig_rpc import FIXED_WINDOW, keep_chunks_on_the_heap
 from crossrig_rpc.client import Endpoint
+from crossrig_rpc.client.exiting import outlives_exit
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.status import NOT_LISTED, NotListed, Unauthenticated, error_of
 from crossrig_rpc.v1 import agent_pb2 as pb
@@ -74,6 +75,7 @@ class Connection:
             )
             for method in methods_of(pb)
         }
+        outlives_exit(self)
 
     def invoke(self, method: str, request: Any, timeout: float | None = None) -> Any:
         """Raises grpc.RpcError or grpc.FutureTimeoutError."""
@@ -90,7 +92,7 @@ class Connection:
         """Like `invoke`, but gives a future or a stream, which can be cancelled."""
         stub = self._stubs[method]
         try:
-            return getattr(stub, "future", stub)(request, None, self._metadata)
+            return outlives_exit(getattr(stub, "future", stub)(request, None, self._metadata))
         except ValueError:
             raise DeviceLost(f"{self.name}: its lab is closed") from None
 
