@@ -104,6 +104,10 @@ class Rows:
                 "TVM": tvm_case,
                 "crossrig": timed(undo.enter_context(bare_grpc.echo_stream()), calls),
             },
+            "call, with bare grpcio and a pipe to cat in crossrig's place": {
+                "TVM": tvm_case,
+                "crossrig": timed(undo.enter_context(bare_grpc.echo_stream(piped=True)), calls),
+            },
             "upload": {
                 "TVM": tvm_upload,
                 "crossrig": self.upload,

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import crossrig
 from crossrig.calls import wire
+from crossrig.calls.frames import Forecaster
 from crossrig.core import dtypes
 from tests.calls.fixtures import subject
 from tests.support import ALL_TARGETS, descendants, is_running, wait_until
@@ -48,6 +49,15 @@ def test_every_bit_comes_back(lib, dtype, shape, view):
         assert (echoed.dtype, echoed.shape) == (array.dtype, array.shape)
         assert echoed.tobytes() == array.tobytes()
         assert echoed.flags.writeable
+
+
+def test_a_forecast_frame_is_the_one_that_the_runner_sends(leased, lib):
+    plain = [dtype for dtype in dtypes.BY_CODE.values() if dtype.kind != "c"]
+    arrays = [random_array(dtype, shape) for dtype in plain for shape in [(), (2, 0), (3, 1, 5)]]
+    calls = [("echo", lib.raw.encode("echo", (array,))) for array in arrays]
+    forecaster = Forecaster("big" if leased.target == "powerpc" else "little")
+    sent = list(itertools.chain.from_iterable(lib.raw.send(calls)))
+    assert sent == [forecaster.frame(array) for array in arrays]
 
 
 @pytest.mark.parametrize("count", [wire.LARGE // 4 - 1, wire.LARGE // 4, (1 << 18) + 1, 1_500_001])

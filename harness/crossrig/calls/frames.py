@@ -26,6 +26,7 @@ _HELLO = struct.Struct("<QII8sHH4s")
 _MAGIC = b"crossrig"
 _ORDERS: dict[bytes, ByteOrder] = {b"\1\2\3\4": "big", b"\4\3\2\1": "little"}
 _LEAST_RUN = 16
+_PLAIN_DTYPES = frozenset(each for each in dtypes.BY_CODE.values() if each.kind != "c")
 
 
 class Kind(IntEnum):
@@ -86,6 +87,31 @@ def parse_hello(data: bytes) -> Hello | None:
 def is_refusal(frame: bytes) -> bool:
     """For a frame from `FrameReader.split`."""
     return frame[8] != Kind.OUTPUTS
+
+
+class Forecaster:
+    """Writes the frame in which a runner of some byte order would send a lone, unnamed output."""
+
+    def __init__(self, order: ByteOrder) -> None:
+        self._swaps = order != sys.byteorder
+        self._known: dict[tuple[DType, tuple[int, ...]], tuple[bytes, DType | None, bytes]] = {}
+
+    def frame(self, output: Array) -> bytes | None:
+        """None for one that `FrameReader.split` would not give."""
+        if (known := self._known.get((output.dtype, output.shape))) is None:
+            if output.nbytes >= LARGE or output.dtype not in _PLAIN_DTYPES:
+                return None
+            known = self._known[output.dtype, output.shape] = self._around(output)
+        head, unit, padding = known
+        return head + (output if unit is None else output.view(unit).byteswap()).tobytes() + padding
+
+    def _around(self, output: Array) -> tuple[bytes, DType | None, bytes]:
+        head = _OUTPUT.pack(*dtypes.dlpack_code(output.dtype), 1, output.ndim, 0, 0)
+        head += struct.pack(f"<{output.ndim}Q", *output.shape)
+        start, size = _padded(_PREFIX.size + len(head)), _padded(output.nbytes)
+        opening = _PREFIX.pack(start + size, Kind.OUTPUTS, len(head)) + head
+        unit = np.dtype(f"u{output.itemsize}") if self._swaps and output.itemsize > 1 else None
+        return opening.ljust(start, b"\0"), unit, bytes(size - output.nbytes)
 
 
 class _Place(NamedTuple):

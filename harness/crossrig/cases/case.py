@@ -89,6 +89,10 @@ class Expectation:
     def operation(self) -> Operation | None:
         return None
 
+    def exact_output(self) -> Array | None:
+        """An output that passes for certain if it comes alone, bit for bit. Others may pass too."""
+        return None
+
     def on(self, target: str) -> "Expectation":
         """The same, for a replay on a device of this target."""
         return self

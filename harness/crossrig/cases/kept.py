@@ -1,9 +1,10 @@
 """Cases that are made once, and what is learnt of them, while they go from device to device.
 
-Every device runs every call, but most give the very bytes that another gave. So the calls are
-encoded once for each byte order, and each reply that was no failure is kept with its outcome. A
-later device's replies are compared with those, a whole batch at a time, and only one that differs
-is decoded and judged. A failure is never kept, and nothing is kept beyond one part of one run.
+Every device runs every call, but most give the very bytes that were foreseen, or that another
+gave. So the calls are encoded once for each byte order, as are the replies that are known to be
+right, and each other reply that was no failure is kept with its outcome. A device's replies are
+compared with those, a whole batch at a time, and only one that differs is decoded and judged.
+A failure is never kept, and nothing is kept beyond one part of one run.
 """
 
 import contextlib
@@ -12,12 +13,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic
 
 from crossrig.calls.device import Library
-from crossrig.calls.frames import is_refusal
+from crossrig.calls.frames import Forecaster, is_refusal
 from crossrig.calls.raw import Encoded, RawCalls
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.crash_budget import CrashBudget
 from crossrig.cases.suite import Outcome, T
+from crossrig_devices.targets import ByteOrder
 
 Settle = Callable[[Case, Answer, Case | None], Outcome | None]
 """Judges an answer, given also the case before. None for a failure, which it holds back."""
@@ -35,6 +37,16 @@ class _Seen:
         if other:  # A refusal reads the same in either order.
             self.frames = [each if each and is_refusal(each) else None for each in other.frames]
             self.outcomes = list(other.outcomes)
+
+    def foresee(self, cases: Sequence[Case], order: ByteOrder) -> None:
+        frame_of = Forecaster(order).frame
+        # If a reference raises, it does so again when its case is judged.
+        with contextlib.suppress(Exception):
+            for at, case in enumerate(cases):
+                if (output := case.expect.exact_output()) is not None:
+                    self.frames[at], known = frame_of(output), self.outcomes[at]
+                    if not (known and known.answered):
+                        self.outcomes[at] = Outcome.of(case, "passed", "", None, True)
 
     def keep(self, at: int, frame: bytes, outcome: Outcome) -> None:
         if self.frames[at] is None:
@@ -108,6 +120,7 @@ class Turn(Iterator[T]):
             except Exception:
                 return None
             seen[raw.style] = _Seen(calls, next(iter(seen.values()), None))
+            seen[raw.style].foresee(self._kept.items, raw.style[0])
         return seen[raw.style] if seen[raw.style].functions.issubset(raw.exports) else None
 
     def _judge(

@@ -30,6 +30,7 @@ from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.artifact import Artifact
 
 _MAX_WORKERS = 16
+_UNUSED_PLUGINS = "cacheprovider", "warnings", "unraisableexception", "threadexception", "logging"
 OnStart = Callable[[str, str, str], None]
 """Takes a group, a suite and a part."""
 
@@ -109,6 +110,7 @@ def pytest_collection(session: pytest.Session) -> bool:
     ]
     session.testscollected = len(session.items)
     # Thousands of cases are in flight at once, and scanning them took a quarter of the time.
+    gc.freeze()
     gc.set_threshold(100_000)
     config.hook.pytest_collection_finish(session=session)
     return True
@@ -187,7 +189,7 @@ def run_parts(
     """Gives every part a result, run or not. `workers` are xdist's specs. False if interrupted."""
     argv = ["--disable-plugin-autoload", "--noconftest", f"--config-file={os.devnull}"]
     argv += ["--rootdir=/", "-q", "--capture=sys", "--tb=short", "--assert=plain"]
-    for plugin in ("no:cacheprovider", "no:warnings", "xdist", __name__):
+    for plugin in (*(f"no:{name}" for name in _UNUSED_PLUGINS), "xdist", __name__):
         argv += ["-p", plugin]
     if workers:
         argv += ["--dist=load", "--max-worker-restart=4", *(f"--tx={spec}" for spec in workers)]

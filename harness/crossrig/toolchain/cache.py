@@ -29,8 +29,8 @@ _SETTLED_NS = 2_000_000_000
 _SILENT_WAIT_SECONDS = 10.0
 _WAIT_SECONDS = 20.0
 _NEARLY_FULL_BYTES = 16 << 20
-_digests: dict[Path, tuple[object, str]] = {}
-_watchers: list[list[tuple[Path, str | None]]] = []
+_digests: dict[str, tuple[object, str]] = {}
+_watchers: list[set[tuple[str, str | None]]] = []
 
 
 class Made(NamedTuple):
@@ -45,31 +45,32 @@ def own_prefix() -> str:
     return f"{cache_dir('build')}/"
 
 
-def signature(path: Path) -> tuple[int, int, int] | None:
+def signature(path: Path | str) -> tuple[int, int, int] | None:
     """No write, replacement or change of a link leaves it the same, whatever the file's date."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116  A look-up has thousands, and a Path is dear to make.
     except (OSError, ValueError):
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def file_digest(path: Path) -> str:
+def file_digest(file: Path | str) -> str:
     """Empty for a file that is missing."""
-    if (now := signature(path)) is None:
+    if (now := signature(name := os.fspath(file))) is None:
         return ""
-    if (known := _digests.get(path)) and known[0] == now:
+    if (known := _digests.get(name)) and known[0] == now:
         return known[1]
+    path = Path(name)
     if not path.is_file():  # Such as /dev/zero, which has no end.
         return ""
     try:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        with path.open("rb") as opened:
+            digest = hashlib.file_digest(opened, "sha256").hexdigest()
     except OSError:
         return ""
     # Timestamps are coarse: a file this new could change again and keep its signature.
     if time.time_ns() - now[2] > _SETTLED_NS:
-        _digests[path] = now, digest
+        _digests[name] = now, digest
     return digest
 
 
@@ -154,43 +155,53 @@ def _turn_to_make(entry: Path, name: str) -> Iterator[None]:
 def watching_inputs() -> Iterator[set[Path]]:
     """Gives a set, which afterwards holds each file that changed once a build in it had read it."""
     changed: set[Path] = set()
-    seen: list[tuple[Path, str | None]] = []
+    seen: set[tuple[str, str | None]] = set()
     _watchers.append(seen)
     try:
         yield changed
     finally:
         _watchers[:] = [each for each in _watchers if each is not seen]
-    changed.update(path for path, digest in set(seen) if file_digest(path) != digest)
+    changed.update(Path(path) for path, digest in seen if file_digest(path) != digest)
 
 
 def _tell_watchers(read: Mapping[str, str | None]) -> None:
     """A digest of None says that the file changed while it was being read."""
     for seen in _watchers:
-        seen += [(Path(path).absolute(), digest) for path, digest in read.items()]
+        seen.update(
+            (path if path.startswith("/") else str(Path(path).absolute()), digest)
+            for path, digest in read.items()
+        )
 
 
 def cached(
-    key: object, name: str, make: Callable[[Path], Made], started: int | None = None
+    key: object,
+    name: str,
+    make: Callable[[Path], Made],
+    started: int | None = None,
+    digest_of: Callable[[str], str] = file_digest,
 ) -> Path:
     """`make` writes the path that it is given.
 
     `started` is the time, in nanoseconds, before any file was read to make the key.
+    `digest_of` may remember its answers, so that the objects of a build check each header once.
     """
     entry = cache_dir("build", "entries") / hashlib.sha256(repr(key).encode()).hexdigest()[:40]
     with _using(entry.parents[1]):
-        if product := _look_up(entry):
+        if product := _look_up(entry, digest_of):
             return product
     quota.prune_if_due()
     with scratch() as folder, _turn_to_make(entry, name):
-        if product := _look_up(entry):
+        if product := _look_up(entry, file_digest):
             return product
         started = started or time.time_ns()
         files, complete = make(Path(folder, name))
-        paths = {path for path in files if not str(path).startswith(folder)}
+        paths, own = {path for path in files if not str(path).startswith(folder)}, own_prefix()
         product = keep(Path(folder, name), name)
         read = {str(path): file_digest(path) for path in paths}
         # A file saved during the build may not be the one that was compiled.
-        saved = [str(path) for path in paths if read[str(path)] and _saved_since(path, started)]
+        # The path of one in the cache follows from its content.
+        others = (path for path in paths if read[str(path)] and not str(path).startswith(own))
+        saved = [str(path) for path in others if _saved_since(path, started)]
         _tell_watchers({**read, **dict.fromkeys(saved)})
         if complete and not saved:
             manifest = Path(folder, "manifest")
@@ -200,21 +211,19 @@ def cached(
 
 
 def _saved_since(path: Path, started: int) -> bool:
-    if str(path).startswith(own_prefix()):  # Its path follows from its content.
-        return False
     try:
         return max(path.stat().st_ctime_ns, path.lstat().st_ctime_ns) > started
     except OSError:
         return True
 
 
-def _look_up(entry: Path) -> Path | None:
+def _look_up(entry: Path, digest_of: Callable[[str], str]) -> Path | None:
     try:
         manifest = json.loads(entry.read_text())
         product, read = Path(manifest["product"]), manifest["read"].items()
     except (OSError, ValueError, KeyError):
         return None
-    unchanged = all(file_digest(Path(path)) == digest for path, digest in read)
+    unchanged = all(digest_of(path) == digest for path, digest in read)
     if unchanged:
         quota.mark_used(entry)
         quota.mark_used(product.parent)

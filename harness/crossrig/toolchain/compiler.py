@@ -6,12 +6,13 @@ spared that: one with an installed compiler, with files that are all in the cach
 or variable that could bring in another.
 """
 
+import functools
 import os
 import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +37,7 @@ _OTHER_VARIABLES = (
     "GNUTARGET",
 )
 _PLAIN_FLAG = re.compile(
-    r"-(O\w*|g\d?|std=.*|[DU]\w.*|W[\w=+-]+|m(?!llvm)[\w=.+-]+|static|lm|pthread"
+    r"-(O\w*|g\d?|std=.*|[DU]\w.*|W[\w=+-]+|m(?!llvm)[\w=.+-]+|static|lm|pthread|w"
     r"|f(no-)?(unwind-tables|fp-contract=\w+|fast-math|wrapv|sanitize(-recover)?=[\w,-]+"
     r"|(un)?signed-char|strict-aliasing|(function|data)-sections|tree-(slp-)?vectorize"
     r"|PI[CE]|pi[ce]))"
@@ -66,11 +67,11 @@ def generated(name: str, content: bytes) -> Path:
 
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
     copy = cache.keep_folder(C_DIR)
-    identity = _identity(toolchain)
+    one = functools.partial(
+        _compile, toolchain, _identity(toolchain), functools.cache(cache.file_digest)
+    )
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(
-            pool.map(lambda each: _compile(toolchain, identity, _relocated(each, copy)), sources)
-        )
+        return list(pool.map(one, [_relocated(each, copy) for each in sources]))
 
 
 def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, cxx: bool) -> Path:
@@ -149,7 +150,9 @@ def _relocated(source: Source, copy: Path) -> Source:
     return Source(Path(path), tuple(flags))
 
 
-def _compile(toolchain: Toolchain, identity: object, source: Source) -> Path:
+def _compile(
+    toolchain: Toolchain, identity: object, digest_of: Callable[[str], str], source: Source
+) -> Path:
     path = source.path.absolute()
     driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
     flags = compile_flags(source.flags, path.suffix in CXX_SUFFIXES)
@@ -174,7 +177,7 @@ def _compile(toolchain: Toolchain, identity: object, source: Source) -> Path:
         files += [file for file in reads.prerequisites(assembled) if file != Path(path.name)]
         return cache.Made(files, found.still_hold())
 
-    return cache.cached((identity, argv, found.facts), f"{path.stem}.o", make, started)
+    return cache.cached((identity, argv, found.facts), f"{path.stem}.o", make, started, digest_of)
 
 
 def compile_flags(flags: Sequence[str], cxx: bool) -> list[str]:

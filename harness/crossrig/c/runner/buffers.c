@@ -90,7 +90,13 @@ bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_
 }
 
 static bool all_are(const uint8_t *bytes, size_t count, uint8_t value) {
-  return count == 0 || (bytes[0] == value && memcmp(bytes, bytes + 1, count - 1) == 0);
+  size_t word, expected = SIZE_MAX / 0xFF * value, differences = 0;
+  for (; count % sizeof word; count--) differences |= *bytes++ ^ value;
+  for (size_t at = 0; at < count; at += sizeof word) {
+    memcpy(&word, bytes + at, sizeof word);
+    differences |= word ^ expected;
+  }
+  return differences == 0;
 }
 
 static const char BEFORE[] = "before the start of", PAST[] = "past the end of";

@@ -55,11 +55,18 @@ static uint64_t little_endian(const uint8_t *bytes, int width) {
   return value;
 }
 
-static bool take_number(crossrig_source *source, int width, uint64_t *value) {
-  uint8_t bytes[8];
-  if (!take(source, bytes, (uint64_t)width)) return false;
-  *value = little_endian(bytes, width);
-  return true;
+/* The next `size` bytes, where they lie or else in `spare`. Calls are dear under an emulator. */
+static inline const uint8_t *take_few(crossrig_source *source, uint8_t *spare, size_t size) {
+  if ((size_t)(source->end - source->next) < size) return take(source, spare, size) ? spare : NULL;
+  source->next += size;
+  return source->next - size;
+}
+
+static inline bool take_number(crossrig_source *source, int width, uint64_t *value) {
+  uint8_t spare[8];
+  const uint8_t *bytes = take_few(source, spare, (size_t)width);
+  if (bytes) *value = little_endian(bytes, width);
+  return bytes != NULL;
 }
 
 typedef struct {
@@ -74,8 +81,9 @@ typedef struct {
 
 static bool take_header(crossrig_source *source, header *h) {
   static char name[MAX_NAME_BYTES + 1];
-  uint8_t fixed[16];
-  if (!take(source, fixed, sizeof fixed)) return false;
+  uint8_t spare[16];
+  const uint8_t *fixed = take_few(source, spare, sizeof spare);
+  if (!fixed) return false;
   h->kind = fixed[0];
   h->dtype = (crossrig_dtype){fixed[1], fixed[2], 1};
   h->ndim = fixed[3];
@@ -90,7 +98,7 @@ static bool take_header(crossrig_source *source, header *h) {
     h->shape[axis] = (int64_t)extent;
   }
   name[h->name_length] = '\0';
-  return take(source, name, h->name_length);
+  return !h->name_length || take(source, name, h->name_length);
 }
 
 static crossrig_slot *add_input(crossrig_call *call, const header *h) {

@@ -45,14 +45,24 @@ size_t crossrig_element_count(const int64_t *shape, int32_t ndim) {
   return count;
 }
 
+/* Under an emulator, snprintf costs more than all the rest of a small call. */
+static size_t write_number(char *text, int64_t number) {
+  if (number < 0 || number > 9) return (size_t)sprintf(text, "%lld", (long long)number);
+  *text = (char)('0' + number);
+  return 1;
+}
+
 crossrig_shape_text crossrig_show_shape(const int64_t *shape, int32_t ndim) {
   enum { LONGEST_DIMENSION = sizeof ", -9223372036854775808" };
   crossrig_shape_text shown = {"("};
   size_t used = 1;
   int32_t axis = 0;
   for (; axis < ndim && used + LONGEST_DIMENSION + sizeof ", ...)" < sizeof shown.text; axis++) {
-    used += (size_t)snprintf(shown.text + used, LONGEST_DIMENSION, "%s%lld", axis ? ", " : "",
-                             (long long)shape[axis]);
+    if (axis) {
+      memcpy(shown.text + used, ", ", 2);
+      used += 2;
+    }
+    used += write_number(shown.text + used, shape[axis]);
   }
   strcpy(shown.text + used, axis < ndim ? ", ...)" : ndim == 1 ? ",)" : ")");
   return shown;

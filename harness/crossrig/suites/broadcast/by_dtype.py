@@ -71,6 +71,8 @@ def parts(job: Job) -> Sequence[str]:
     batches = range(1, _LONG_BATCHES + 1) if job.profile == "long" else ()
     plain = [dtype.name for dtype in dtypes_for(job)]
     names = [f"{name}-seeded-{batch}" for batch in batches for name in plain] + plain
+    if not job.subjects and job.profile != "long":  # Each is short, and a runner is dear to start.
+        return names
     pieces = [f"{name}{PIECE}{n}" for name in names[-_CUT_PARTS:] for n in range(_PIECES)]
     return names[:-_CUT_PARTS] + pieces
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -64,8 +64,12 @@ class _Description(NamedTuple):
     topics: tuple[Topic, ...]
 
 
-@functools.lru_cache(maxsize=32768)
-def _describe(layout: Layout, rules: Rules) -> _Description | None:
+@functools.cache
+def _describer(rules: Rules) -> Callable[[Layout], _Description | None]:
+    return functools.lru_cache(maxsize=32768)(functools.partial(_describe, rules))
+
+
+def _describe(rules: Rules, layout: Layout) -> _Description | None:
     """None if the dialect leaves the layout out."""
     if not rules.allows(layout):
         return None
@@ -94,7 +98,7 @@ class Kernel:
         self.op, self.dtype, self._quirks, self._reference = op, dtype, quirks, reference
         self.dtype_name: str = dtype.name
         self.export, self.rules = export or op.name, rules
-        self._standard = rules == STANDARD
+        self._standard, self._describe = rules == STANDARD, _describer(rules)
         self._tiles = rules.broadcast == "repeat" and op.arity > 1
         self.prefix = f"{self.export}/{self.dtype_name}/"
         self.least_rank = 0
@@ -220,7 +224,7 @@ class Kernel:
             if given is not operands:  # Two cases may now have the same shapes.
                 label += "".join(f"/{each.size}" for each in operands)
             operands = fitting.fit_values(self.rules, self.op, given)
-        described = _describe(tuple([operand.shape for operand in operands]), self.rules)
+        described = self._describe(tuple([operand.shape for operand in operands]))
         if described is None:
             return
         if self.least_rank and pad:

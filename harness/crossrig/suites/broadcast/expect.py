@@ -81,6 +81,9 @@ class Computes(Expectation, kind="computes"):
         op = all_operators()[self.op]
         return Operation(op.ufunc, self._operands, op.compute)
 
+    def exact_output(self) -> Array:
+        return self._expected()
+
     def on(self, target: str) -> "Computes":
         return replace(self, quirks=get_target(target).float_quirks)
 

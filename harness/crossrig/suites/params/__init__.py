@@ -14,11 +14,12 @@ from crossrig.suites.params import alignment, checkpoint, saving
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
 from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.layouts.base import Layout
-from crossrig.suites.params.limits import with_excuses
+from crossrig.suites.params.limits import find_excuses
 from crossrig.suites.params.loading import case_id, load_case, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.sparse import check_huge_files
 from crossrig.suites.params.support import Probe, Support
+from crossrig.suites.params.values import QUANTISED
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -89,10 +90,13 @@ def _note_old_runner(context: SuiteContext, stem: str) -> None:
 
 
 def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
-    probe = Probe(context.job, context.lib)
+    probe = Probe(context.job, context.lib, context.batch)
     samples = Samples(context.job, saving.probe_saver(probe, layout))
-    cases = context.batch(samples.support.key, lambda: saving.save_cases(layout, samples))
-    return context.run_cases(with_excuses(probe, layout, samples, saving.save_case, cases))
+    excuses = find_excuses(probe, layout, samples, saving.save_case)
+    key = samples.support.key, excuses
+    return context.run_cases(
+        context.batch(key, lambda: excuses.attach(saving.save_cases(layout, samples)))
+    )
 
 
 def loader_cases(layout: Layout, job: Job) -> Iterator[Case]:
@@ -102,27 +106,49 @@ def loader_cases(layout: Layout, job: Job) -> Iterator[Case]:
     yield from valid_cases(layout, "little", samples)
 
 
+def _damaged(context: SuiteContext, layout: Layout, samples: Samples) -> tuple[Case, ...]:
+    """They follow from how the loader takes some files. Devices that agree on those share them."""
+    job, probes = context.job, [Probe(context.job, context.lib) for _ in range(2)]
+    narrow = samples.thorough and context.device.target.pointer_bits == 32
+    answers: dict[tuple[bool, bytes], bool] = {}
+
+    def takes(whole: bool, file: bytes) -> bool:
+        if (whole, file) not in answers:
+            call = layout.export, (layout.argument(file),)
+            taken = probes[0].error(*call) is None if whole else probes[1].accepts(*call)
+            answers[whole, file] = taken
+        return answers[whole, file]
+
+    def make() -> tuple[Case, ...]:
+        loads, accepts = functools.partial(takes, True), functools.partial(takes, False)
+        return tuple(damaged_cases(layout, job, samples, loads, accepts, narrow))
+
+    key = "damaged", samples.support.key, narrow
+    ((cases, first_answers),) = context.batch(key, lambda: [(make(), answers)])
+    agrees = all(takes(*asked) == answer for asked, answer in first_answers.items())
+    return cases if agrees else make()
+
+
 def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
-    probe, on_damage = Probe(context.job, context.lib), Probe(context.job, context.lib)
-
-    def loads(file: bytes) -> bool:
-        return probe.error(layout.export, (layout.argument(file),)) is None
-
-    @functools.cache
-    def accepts(file: bytes) -> bool:
-        return on_damage.accepts(layout.export, (layout.argument(file),))
-
+    probe = Probe(context.job, context.lib, context.batch)
     support, order = probe_loader(probe, layout), context.device.target.byteorder
     oddities = case_id(layout.name, ODDITIES)
     samples = Samples(context.job, support)
-    make = functools.partial(valid_cases, layout, order, samples)
-    valid = make() if context.job.profile == "long" else context.batch((support.key, order), make)
-    valid = with_excuses(probe, layout, samples, lambda a, b: load_case(a, order, b), valid)
+    excuses = find_excuses(probe, layout, samples, lambda a, b: load_case(a, order, b))
+    damaged = _damaged(context, layout, samples)
+    valid = functools.partial(valid_cases, layout, order, samples)
     # Damage comes first, so that state left by a refusal spoils the valid files after it.
-    narrow = context.device.target.pointer_bits == 32
-    damaged = list(damaged_cases(layout, context.job, samples, loads, accepts, narrow))
+    cases: Iterator[Case]
+    if context.job.profile == "long":  # Too many to keep.
+        cases = itertools.chain(damaged, excuses.attach(valid()))
+    else:
+        # Only blocks are expected back in the device's order.
+        key = support.key, order if set(layout.kinds).intersection(QUANTISED) else None
+        cases = context.batch(
+            (key, excuses, damaged), lambda: (*damaged, *excuses.attach(context.batch(key, valid)))
+        )
     of_damage, faulty = {case.id for case in damaged}, False
-    for outcome in context.run_cases(itertools.chain(damaged, valid)):
+    for outcome in context.run_cases(cases):
         faulty |= outcome.status == "failed" and outcome.case not in of_damage
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)

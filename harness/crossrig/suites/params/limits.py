@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from crossrig.cases.case import Case
 from crossrig.cases.dialect import toml_line
@@ -33,13 +34,20 @@ _SAVES_OWN_ORDER = Cause(
 MakeCase = Callable[[Layout, Sample], Case]
 
 
-def with_excuses(
-    probe: Probe, layout: Layout, samples: Samples, make: MakeCase, cases: Iterable[Case]
-) -> Iterator[Case]:
-    """The same cases, each with the lines of a dialect that the subject seems to need for it."""
+class Excuses(NamedTuple):
+    """The lines of a dialect that a subject seems to need."""
+
+    native_only: bool = False
+    longest_name: int | None = None
+
+    def attach(self, cases: Iterable[Case]) -> Iterator[Case]:
+        return (_excused(case, *self) for case in cases) if any(self) else iter(cases)
+
+
+def find_excuses(probe: Probe, layout: Layout, samples: Samples, make: MakeCase) -> Excuses:
     kinds = [kind for kind in samples.support.kinds if kind not in QUANTISED]
     if not (probe.job.subjects and kinds):
-        return iter(cases)
+        return Excuses()
     kind = next((each for each in kinds if value_bytes(each) > 1), kinds[0])
 
     def case_of(tried: Layout, name_bytes: int = 1) -> Case:
@@ -49,7 +57,7 @@ def with_excuses(
     if layout.rules.file_byte_order != "native" and not probe.passes(case_of(layout)):
         foreign = probe.passes(case_of(native))
     longest = None if foreign else _longest_name(layout, lambda n: probe.bears(case_of(layout, n)))
-    return (_excused(case, foreign, longest) for case in cases)
+    return Excuses(foreign, longest)
 
 
 def wants_native_files(probe: Probe, layout: Layout) -> bool:

@@ -102,33 +102,38 @@ def saved_by_peers(context: SuiteContext) -> list[tuple[Sample, bytes]]:
     A wrong one is that device's failure, which its own cases report. Loading it here would put
     the blame on this one.
     """
-    saved = []
+    saved: list[tuple[Sample, bytes]] = []
     for peer in context.peers[:MOST_PEERS]:
         try:
-            with context.peer(peer) as lib:
-                saver = next(savers(TVM.format, context.job, lib), None)
-                if not saver or not exported(lib, TVM.export):
-                    break
-                saved += _saved_by(lib, saver, peer, context.job)
+            saved += context.batch(peer, functools.partial(_saved_by, context, peer))
         except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing):
             context.note(f"loaded no params saved by {peer}, where the subject could not be run")
     return saved
 
 
-def _saved_by(lib: Library, saver: Layout, peer: str, job: Job) -> list[tuple[Sample, bytes]]:
-    samples, saved = Samples(job, probe_saver(Probe(job, lib), saver)), []
-    for kind in samples.support.kinds:
-        sample = Sample(f"from-{peer}", "exchange", {"w": samples.row(kind, 17, peer)}, kind)
-        case = save_case(saver, sample)
-        (reply,) = crash_budget_for(job, lib).probe(lib, [case])
-        if not reply.error and not judge(case.expect, reply):
-            saved.append((sample, reply.arrays[0].tobytes()))
-    return saved
+def _saved_by(context: SuiteContext, peer: str) -> list[tuple[Sample, bytes]]:
+    job = context.job
+    with context.peer(peer) as lib:
+        saver = next(savers(TVM.format, job, lib), None)
+        if not saver or not exported(lib, TVM.export):
+            return []
+        offered = Samples(job, probe_saver(Probe(job, lib, context.batch), saver))
+        samples = [
+            Sample(f"from-{peer}", "exchange", {"w": offered.row(kind, 17, peer)}, kind)
+            for kind in offered.support.kinds
+        ]
+        cases = [save_case(saver, sample) for sample in samples]
+        replies = crash_budget_for(job, lib).probe(lib, cases)
+    return [
+        (sample, reply.arrays[0].tobytes())
+        for sample, case, reply in zip(samples, cases, replies, strict=True)
+        if not reply.error and not judge(case.expect, reply)
+    ]
 
 
 def exchange_cases(context: SuiteContext, saved: list[tuple[Sample, bytes]]) -> Iterator[Case]:
     for layout in loaders(TVM, context.job, context.lib):
-        kinds = probe_loader(Probe(context.job, context.lib), layout).kinds
+        kinds = probe_loader(Probe(context.job, context.lib, context.batch), layout).kinds
         for sample, file in saved:
             # A saver may write an older TVM's codes, which no loader has to know.
             usual = layout.byteorder == "little" and file == save_param_dict(sample.items)

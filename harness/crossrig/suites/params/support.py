@@ -1,7 +1,8 @@
 """Which dtypes and ranks a subject offers, so that every class of case can be made from those."""
 
+import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from crossrig.calls.device import Library
@@ -22,6 +23,7 @@ _MOST_DEATHS = 20
 """Enough to find the longest name by bisection."""
 _EXTENTS = (3, 2, 1, 2, 1, 2, 2, 3)
 _RANKS = (1, 2, 3, 4, 5, 6, 7, 8, 0)
+_Batch = Callable[[Hashable, Callable[[], Iterable[Case | None]]], Iterable[Case | None]]
 
 
 def possible_ranks(kind: str) -> tuple[int, ...]:
@@ -89,8 +91,10 @@ class Support:
 class Probe:
     """Asks a subject what it accepts, and judges nothing: cases do that afterwards."""
 
-    def __init__(self, job: Job, lib: Library) -> None:
+    def __init__(self, job: Job, lib: Library, batch: _Batch = lambda _, make: make()) -> None:
+        """With a `SuiteContext.batch`, the questions are made once for all devices."""
         self.job, self.lib, self._crash_budget = job, lib, crash_budget_for(job, lib)
+        self.batch = batch
         self._deaths = 0
 
     def _experiment(self, case: Case) -> Answer | None:
@@ -125,8 +129,11 @@ class Probe:
         return mismatch is not None and mismatch.symptom in ("accepted", "memory")
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
-        (answer,) = self._crash_budget.probe(self.lib, [Case("", function, arguments, Survives())])
-        return answer.error
+        return self.errors([Case("", function, arguments, Survives())])[0]
+
+    def errors(self, cases: Sequence[Case]) -> list[Exception | None]:
+        asked = [Case("", case.function, case.args, Survives()) for case in cases]
+        return [answer.error for answer in self._crash_budget.probe(self.lib, asked)]
 
 
 def probe_support(
@@ -144,19 +151,23 @@ def probe_support(
     full = Support.full(layout)
     kinds = full.kinds
 
-    def attempt(kind: str, *ranks: int) -> Exception | None:
+    def case_of(kind: str, ranks: Sequence[int]) -> Case | None:
         items = {f"w{rank}": arbitrary(kind, full.plain(kind, rank), 0, "") for rank in ranks}
-        if not layout.holds(items):
-            return Unsupported("no file holds them all")
-        case = make(items)
-        return probe.error(case.function, case.args)
+        return make(items) if layout.holds(items) else None
+
+    def attempt(*tries: tuple[str, Sequence[int]]) -> list[Exception | None]:
+        key = full.key, repr(tries)
+        cases = list(probe.batch(key, lambda: itertools.starmap(case_of, tries)))
+        found = iter(probe.errors([case for case in cases if case]))
+        return [next(found) if case else Unsupported("no file holds them all") for case in cases]
 
     errors: dict[str, dict[int, Exception | None]] = {}
-    for kind in kinds:
+    at_every_rank = attempt(*((kind, full.ranks[kind]) for kind in kinds))
+    for kind, together in zip(kinds, at_every_rank, strict=True):
         ranks = full.ranks[kind]
-        together = attempt(kind, *ranks)
         settled = together is None or isinstance(together, Timeout)
-        errors[kind] = {rank: together if settled else attempt(kind, rank) for rank in ranks}
+        each = [together] * len(ranks) if settled else attempt(*((kind, [n]) for n in ranks))
+        errors[kind] = dict(zip(ranks, each, strict=True))
 
     working = [kind for kind in kinds if None in errors[kind].values()]
 
