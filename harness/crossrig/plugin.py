@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from crossrig.core.errors import DeviceLost, DeviceUnavailable, Error, InputError, ToolchainMissing
+from crossrig.core.errors import (
+    DeviceLost,
+    DeviceUnavailable,
+    Error,
+    Inconclusive,
+    InputError,
+    ToolchainMissing,
+)
 from crossrig.core.text import counted, printable
 from crossrig.lab import attendance, current_run
 from crossrig.lab.pytest_lab import PytestLab, group_of
@@ -319,6 +326,8 @@ def crossrig_lab(request: pytest.FixtureRequest) -> "Lab":
 
 
 def _absence(config: pytest.Config, error: Error) -> BaseException:
+    if isinstance(error, Inconclusive):
+        return pytest.fail.Exception(f"crossrig: incomplete: {error}", pytrace=False)
     if lost := attendance.missed & (attendance.leased | config.stash[_SUMMARY].leased):
         return pytest.fail.Exception(f"crossrig: {error}\n{_lost(lost)}", pytrace=False)
     if config.option.crossrig_allow_missing:

@@ -43,6 +43,19 @@ def test_a_function_is_called_with_given_arrays(lab):
             chain(device, z=[1])
 
 
+def test_allow_missing_does_not_excuse_a_check_with_no_judge(pytester):
+    pytester.makepyfile(f"""
+        import crossrig, pytest
+
+        @pytest.mark.device("x86_64")
+        def test_dot(device):
+            crossrig.Function("dot_i8_in_16(a[n], b[n], n)", {str(faults.SOURCE)!r}).check(device)
+    """)
+    result = pytester.runpytest_subprocess("--crossrig-allow-missing")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*incomplete: *no reference and no other device*"])
+
+
 def test_a_test_checks_on_the_device_that_it_holds(lab, tmp_path):
     def dot(name, **keys):
         return crossrig.Function(f"{name}(a[n], b[n], n)", faults.SOURCE, **keys)

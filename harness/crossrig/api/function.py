@@ -14,7 +14,7 @@ import numpy as np
 from crossrig.calls.device import Device, Library
 from crossrig.cases.suite import Job
 from crossrig.check.in_process import check_held, check_selected
-from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.core.errors import DeviceUnavailable, Inconclusive, InputError
 from crossrig.diagnosis.findings import save_replays
 from crossrig.lab.api import Lab
 from crossrig.reports import terminal
@@ -99,7 +99,13 @@ class Function:
         if results.bad_input:
             raise InputError(results.bad_input)
         if results.verdict != "pass":
-            raise DeviceUnavailable("\n".join(gap.message for gap in results.gaps))
+            absent = (
+                any(each.problem for each in results.devices.values())
+                or any(part.problem_kind == "missing" for part in results.parts)
+                or any(gap.device in {*selectors} - {*results.devices} for gap in results.gaps)
+            )
+            error = DeviceUnavailable if absent else Inconclusive
+            raise error("\n".join(gap.message for gap in results.gaps))
 
     def __call__(self, device: Device, /, *inputs: Any, **named: Any) -> Any:
         """Takes the inputs in order or by name, and returns what a reference would.

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from crossrig.calls.timing import Timing
-from crossrig.core.errors import DeviceUnavailable, InputError
+from crossrig.core.errors import Inconclusive, InputError
 
 VERSION = 1
 LEAST_ALLOWED = 0.05
@@ -196,5 +196,5 @@ def enforce(comparison: Comparison) -> Timing:
     if comparison.status == "slower":
         raise AssertionError(comparison.text)
     if comparison.status == "unsteady":
-        raise DeviceUnavailable(comparison.text)
+        raise Inconclusive(comparison.text)
     return comparison.timing

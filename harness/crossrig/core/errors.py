@@ -14,6 +14,7 @@ __all__ = [
     "DeviceUnavailable",
     "Error",
     "FormatError",
+    "Inconclusive",
     "InputError",
     "MemoryFault",
     "NoMemoryForOutput",
@@ -28,6 +29,10 @@ __all__ = [
 
 class FormatError(InputError):
     """A params file is damaged, or a value cannot be stored in the format."""
+
+
+class Inconclusive(DeviceUnavailable):
+    """The devices were there, and the check still proved nothing. No opt-out excuses it."""
 
 
 class BuildError(Error):
