@@ -86,7 +86,8 @@ def test_only_seeded_cases_follow_the_seed():
 
 def test_the_long_profile_goes_further():
     default, long = Job(), Job(profile="long")
-    assert set(by_dtype.parts(default)) < set(by_dtype.parts(long))
+    whole = {name.partition(by_dtype.PIECE)[0] for name in by_dtype.parts(long)}
+    assert set(by_dtype.parts(default)) < whole
     assert size(long, "bool") > 4 * size(default, "bool")
     assert size(long, "bool-seeded-1") > 5000
 

@@ -18,10 +18,14 @@ def check(lab, devices, fault=""):
 def test_equal_replies_are_judged_once(lab, monkeypatch):
     judged, judge = [], investigate.judge
     monkeypatch.setattr(investigate, "judge", lambda *args: judged.append(1) or judge(*args))
+    check(lab, ONE_ORDER[0])
+    alone = len(judged)
+    judged.clear()
     results = check(lab, ONE_ORDER)
     first, second = (outcomes_of(results, name) for name in ONE_ORDER)
     assert first == second
-    assert 100 < len(first) <= len(judged) < 1.02 * len(first)  # Large replies are not kept.
+    assert 100 < alone < len(first)  # A reply that was foreseen needs no judging.
+    assert alone <= len(judged) < alone + 0.02 * len(first)  # Large replies are not kept.
 
 
 @pytest.mark.parametrize("bits", [32, 64], ids=["the later device", "the earlier device"])

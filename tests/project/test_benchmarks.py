@@ -17,5 +17,5 @@ def test_versus_tvm_measures_every_row_and_resends_nothing():
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert len([line for line in done.stdout.splitlines() if "× (" in line]) == 11
+    assert len([line for line in done.stdout.splitlines() if "× (" in line]) == 12
     assert "second uploads: 0 bytes" in done.stdout

@@ -30,12 +30,20 @@ RUNS = {
 
 
 @pytest.fixture(scope="module", params=sampled(MACHINES, 0, always=["powerpc64le"]))
-def agent(request, tmp_path_factory):
+def shared_agent(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a vm, 100%")
     agent = Agent(folder, "--via=vm", f"--target={request.param}", "--health-every=10")
     agent.target, agent.lab = request.param, write_lab(folder / "lab.toml", vm=agent.entry())
     yield agent
     agent.stop()
+
+
+@pytest.fixture
+def agent(shared_agent):
+    """One test kills it, and under xdist that test need not come last."""
+    if shared_agent.process.poll() is not None:
+        shared_agent.start()
+    return shared_agent
 
 
 def boot_id(agent):
