@@ -26,7 +26,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("name", "devices"),
     [
-        ("googletest", "powerpc64"),
+        ("googletest", "x86_64 powerpc64"),
         ("pytest", "s390x"),
         ("cargo", "x86_64"),
         ("go", "x86_64"),
@@ -98,6 +98,9 @@ def test_on_a_device_that_cannot_see_the_project(rig, name):
     folder = copied(name, rig.folder)
     if isinstance(rig, Board):
         assert subprocess.run(["ssh", "board", "test", "-e", folder]).returncode == 1
+    if name == "googletest":  # Its death tests write there, whatever TMPDIR says.
+        (rig.root / "tmp").mkdir()
+        (rig.root / "tmp").chmod(0o1777)
     rig.run("test", folder, rig.lab(agent="host"), "--json=report.json", status=1)
     report = json.loads((rig.folder / "report.json").read_text())
     assert matrix(report) == expected(name, [False])

@@ -19,16 +19,28 @@ static void keep(char *copy, size_t room, const char *text) {
   if (text && strlen(text) < room) memcpy(copy, text, strlen(text) + 1);
 }
 
+/* GoogleTest's death tests call these on a stack of two pages, where dlsym() may not fit. */
+static void *real_chdir, *real_execv, *real_execve;
+
 /* Copies, since a test may clear its environment. */
 __attribute__((constructor)) static void read_settings(void) {
-  if (*root) return;
+  if (real_execve) return;
   keep(root, sizeof root, getenv("CROSSRIG_ROOT"));
   keep(folders, sizeof folders, getenv("CROSSRIG_FOLDERS"));
   keep(program, sizeof program, program_invocation_name);
+  real_chdir = dlsym(RTLD_NEXT, "chdir");
+  real_execv = dlsym(RTLD_NEXT, "execv");
+  real_execve = dlsym(RTLD_NEXT, "execve");
+}
+
+/* What mapped() needs at most. A whole PATH_BYTES would not fit on such a stack either. */
+static size_t room_for(const char *path) {
+  read_settings(); /* Another library's constructor may come first. */
+  size_t size = strlen(root) + (path ? strlen(path) : 0) + 1;
+  return size < PATH_BYTES ? size : PATH_BYTES;
 }
 
 static const char *mapped(const char *path, char *buffer) {
-  read_settings(); /* Another library's constructor may come first. */
   size_t prefix = strlen(root);
   if (!path || *path != '/' || !strncmp(path, root, prefix)) return path;
   for (const char *folder = folders, *end; (end = strchr(folder, '\n')); folder = end + 1) {
@@ -48,11 +60,16 @@ static const char *own_program(const char *path) {
   return path && *program == '/' && !strcmp(path, "/proc/self/exe") ? program : NULL;
 }
 
-#define A (own_program(a) ? program : mapped(a, (char[PATH_BYTES]){0}))
-#define B mapped(b, (char[PATH_BYTES]){0})
+#define A (own_program(a) ? program : mapped(a, __builtin_alloca(room_for(a))))
+#define B mapped(b, __builtin_alloca(room_for(b)))
 #define REAL(type, name, parameters) ((type(*) parameters)dlsym(RTLD_NEXT, #name))
 #define WRAP(type, name, parameters, arguments) \
   type name parameters { return REAL(type, name, parameters) arguments; }
+#define WRAP_EARLY(type, name, parameters, arguments)  \
+  type name parameters {                               \
+    read_settings();                                   \
+    return ((type(*) parameters)real_##name)arguments; \
+  }
 #define WRAP64(type, name, parameters, arguments) \
   WRAP(type, name, parameters, arguments) WRAP(type, name##64, parameters, arguments)
 /* The mode is read even if none was passed, which is harmless on every target. */
@@ -90,7 +107,7 @@ WRAP(void *, opendir, (Path a), (A))
 WRAP64(int, scandir, (Path a, void *out, void *filter, void *order), (A, out, filter, order))
 WRAP(char *, realpath, (Path a, char *out), (A, out))
 WRAP(char *, __realpath_chk, (Path a, char *out, size_t room), (A, out, room))
-WRAP(int, chdir, (Path a), (A))
+WRAP_EARLY(int, chdir, (Path a), (A))
 WRAP(int, chmod, (Path a, unsigned mode), (A, mode))
 WRAP(int, mkdir, (Path a, unsigned mode), (A, mode))
 WRAP(int, rmdir, (Path a), (A))
@@ -103,9 +120,9 @@ WRAP(int, symlink, (Path a, Path b), (A, B))
 WRAP(int, truncate, (Path a, long size), (A, size))
 WRAP(int, truncate64, (Path a, long long size), (A, size))
 WRAP(void *, dlopen, (Path a, int flags), (A, flags))
-WRAP(int, execv, (Path a, char *const *argv), (A, argv))
+WRAP_EARLY(int, execv, (Path a, char *const *argv), (A, argv))
 WRAP(int, execvp, (Path a, char *const *argv), (A, argv))
-WRAP(int, execve, (Path a, char *const *argv, char *const *env), (A, argv, env))
+WRAP_EARLY(int, execve, (Path a, char *const *argv, char *const *env), (A, argv, env))
 WRAP(int, posix_spawn, (void *pid, Path a, void *actions, void *how, void *argv, void *env),
      (pid, A, actions, how, argv, env))
 WRAP(int, posix_spawnp, (void *pid, Path a, void *actions, void *how, void *argv, void *env),

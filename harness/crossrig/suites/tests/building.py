@@ -181,7 +181,9 @@ class Build:
         if any(loader for loader, *_ in self.tree.programs.values()) and not toolchain.for_android:
             source = compiler.Source(_DRIVER / "paths.c", ("-O1", "-fPIC", "-fno-builtin"))
             objects = compiler.compile_all(toolchain, [source])
-            preload = compiler.link(toolchain, objects, ["-shared", "-ldl"], cxx=False)
+            # Binding a symbol at its first call takes more stack than a death test may have.
+            flags = ["-shared", "-Wl,-z,now", "-ldl"]
+            preload = compiler.link(toolchain, objects, flags, cxx=False)
         self.tree.add_libraries(lambda name: self._places(toolchain, name), preload)
         manifest = {"driver": str(driver), "notes": self.notes, "tests": tests}
         content = json.dumps(manifest | self.tree.to_json()).encode()
