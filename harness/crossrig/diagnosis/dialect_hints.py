@@ -117,15 +117,20 @@ class DialectHints:
         taken += [each.case for each in valid if _took_the_shapes(each)]
         rejected = [each.case for each in valid if not _took_the_shapes(each)]
         found: dict[str, _Setting] = {}
-        for setting in _NARROWER:
+
+        def passing_share(setting: _Setting) -> float:
             failing = sum(self._outside(setting, case) for case in rejected)
             passing = sum(self._outside(setting, case, leading_ones=False) for case in taken)
-            share = _MOST_EMPTY_PASSING if setting[0] == "empty_tensors" else _MOST_PASSING
-            if failing and passing <= share * (failing + passing):
-                found[setting[0]] = setting
+            return passing / (failing + passing) if failing else 1
+
+        # The best fit goes first: most cases of a high rank also broadcast, so that a library that
+        # never broadcasts nearly fits a rank of 1.
+        for settings, most in (_NARROWER[:1], _MOST_EMPTY_PASSING), (_NARROWER[1:], _MOST_PASSING):
+            while passing_share(best := min(settings, key=passing_share)) <= most:
+                found[best[0]] = best
                 # What this setting explains is no evidence for the next.
-                rejected = [case for case in rejected if not self._outside(setting, case)]
-                taken = [case for case in taken if not self._outside(setting, case)]
+                rejected = [case for case in rejected if not self._outside(best, case)]
+                taken = [case for case in taken if not self._outside(best, case)]
         return list(found.values())
 
     def _outside(self, setting: _Setting, case: Case, leading_ones: bool = True) -> bool:
