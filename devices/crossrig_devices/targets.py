@@ -232,8 +232,8 @@ _A64_CPUS = (
             # With SME, a library that prefers it would leave its SVE code untested.
             f"max,sme=off,sve-default-vector-length={bits // 8}",
             ("neon", "lse", "fp16", "dotprod", "sve", "i8mm", "bf16", "sve2"),
-            ("-march=armv8.6-a+sve2",),
-            "generic+v8_6a+sve2",
+            ("-march=armv8.6-a+dotprod+sve2",),
+            "generic+v8_6a+dotprod+sve2",
             bits,
             # The architected algorithm of pointer authentication is very slow to emulate.
             f"max,sme=off,sve{bits}=on,pauth-impdef=on",
