@@ -103,10 +103,10 @@ class Worker:
             context, outcomes = _Context(self, suite, group), list[Outcome]()
             result.tallies.append(context.tally)
             attendance.consoles.clear()
-            lost = False
+            lost, filtered = False, bool(self.scope.case_filter)
             try:
                 for outcome in _outcomes(suite, context, part):
-                    if self.scope.case_filter and not self._keeps(suite, outcome):
+                    if filtered and not self._keeps(suite, outcome):
                         context.leave_out(outcome)
                     elif outcome.case not in judged:  # A wrong answer is never retried into a pass.
                         outcomes.append(outcome)

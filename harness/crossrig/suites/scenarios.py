@@ -18,6 +18,7 @@ from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
 from crossrig.subjects.build import build
+from crossrig.toolchain.artifact import Artifact
 
 _Shared = dict[tuple[str, tuple[str, ...]], Session]
 _FEW_STEPS = Tolerance(rtol=1e-4, atol=1e-5)
@@ -28,8 +29,12 @@ class Failure(Exception):
 
 
 def load_models(context: SuiteContext, models: Mapping[str, Graph]) -> Library:
+    return _load(context, _build_models(context, models))
+
+
+def _build_models(context: SuiteContext, models: Mapping[str, Graph]) -> Artifact:
     job = context.job
-    artifact = build(
+    return build(
         models=models,
         target=context.device.target,
         # Flags for a user's own sources may not suit the model runtime.
@@ -38,7 +43,10 @@ def load_models(context: SuiteContext, models: Mapping[str, Graph]) -> Library:
         link=job.link,
         sanitize=job.sanitize,
     )
-    return context.device.load(artifact).options(timeout=job.timeout)
+
+
+def _load(context: SuiteContext, artifact: Artifact) -> Library:
+    return context.device.load(artifact).options(timeout=context.job.timeout)
 
 
 def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | str) -> Array:
@@ -134,7 +142,9 @@ class ScenarioPart:
     scenarios: Callable[[], Iterable[Scenario]]
 
     def run(self, context: SuiteContext) -> Iterator[Outcome]:
-        lib = load_models(context, self.models())
+        key = "models", context.device.target.name, tuple(context.job.cflags)
+        (artifact,) = context.batch(key, lambda: [_build_models(context, self.models())])
+        lib = _load(context, artifact)
         shared: _Shared = {}
         for case, check in self.scenarios():
             try:

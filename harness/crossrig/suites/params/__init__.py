@@ -125,6 +125,9 @@ def _damaged(context: SuiteContext, layout: Layout, samples: Samples) -> tuple[C
 
     key = "damaged", samples.support.key, narrow
     ((cases, first_answers),) = context.batch(key, lambda: [(make(), answers)])
+    again = [(whole, file) for whole, file in first_answers if not (whole or answers)]
+    calls = [(layout.argument(file),) for _, file in again]
+    answers.update(zip(again, probes[1].accepts_each(layout.export, calls), strict=False))
     agrees = all(takes(*asked) == answer for asked, answer in first_answers.items())
     return cases if agrees else make()
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from crossrig.calls.device import Library
@@ -97,20 +97,26 @@ class Probe:
         self.batch = batch
         self._deaths = 0
 
-    def _experiment(self, case: Case) -> Answer | None:
-        """None once experiments have killed the runner too often.
+    def _experiments(self, cases: Sequence[Case]) -> Iterator[Answer]:
+        """Answers up to the first death. None once experiments have killed the runner too often.
 
         They have a count of their own. A loader that dies on damage would otherwise use up the
         crash budget's probes, and then seem to offer every dtype.
         """
-        if self._deaths >= _MOST_DEATHS:
-            return None
-        limited = self.lib.options(timeout=self._crash_budget.timeout(case))
-        (answer,) = limited.replies([case.call])
-        if isinstance(answer.error, Timeout):
-            self._deaths = _MOST_DEATHS
-        self._deaths += isinstance(answer.error, Crashed | MemoryFault)
-        return answer
+        if self._deaths >= _MOST_DEATHS or not cases:
+            return
+        limited = self.lib.options(timeout=max(map(self._crash_budget.timeout, cases)))
+        for answer in limited.replies(case.call for case in cases):
+            if isinstance(answer.error, Timeout):
+                self._deaths = _MOST_DEATHS
+            self._deaths += isinstance(answer.error, Crashed | MemoryFault)
+            yield answer
+            if isinstance(answer.error, Timeout | Crashed | MemoryFault):
+                return
+
+    def _experiment(self, case: Case) -> Answer | None:
+        answers = list(self._experiments([case]))
+        return answers[0] if answers else None
 
     def passes(self, case: Case) -> bool:
         answer = self._experiment(case)
@@ -123,10 +129,14 @@ class Probe:
 
     def accepts(self, function: str, arguments: Arguments) -> bool:
         """Whether a case would fail it for accepting this, or for reading past its end."""
-        case = Case("", function, arguments, Refuses("damage"))
-        answer = self._experiment(case)
-        mismatch = judge(case.expect, answer) if answer else None
-        return mismatch is not None and mismatch.symptom in ("accepted", "memory")
+        return any(self.accepts_each(function, [arguments]))
+
+    def accepts_each(self, function: str, calls: Iterable[Arguments]) -> list[bool]:
+        """The same in one round trip. The list ends with the first call that kills the runner."""
+        expect = Refuses("damage")
+        answers = self._experiments([Case("", function, each, expect) for each in calls])
+        mismatches = (judge(expect, answer) for answer in answers)
+        return [each is not None and each.symptom in ("accepted", "memory") for each in mismatches]
 
     def error(self, function: str, arguments: Arguments) -> Exception | None:
         return self.errors([Case("", function, arguments, Survives())])[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
+from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.models.export import build_library
 from crossrig.models.graph import Graph
@@ -19,8 +20,10 @@ from crossrig.suites.scenarios import (
     refused,
 )
 from crossrig.toolchain import compiler
+from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.linking import INCLUDE, link_artifact
 from crossrig.toolchain.toolchains import find_toolchain
+from crossrig_devices.targets import Target
 
 # Names that a careless mapping to C symbols or strings would merge or break.
 _AWKWARD = ("a.b", "a_b", "a-b", "A_B", "a_b_", "main", "模型", 'say "hi" \\ %s ??/ */')
@@ -79,19 +82,26 @@ def the_artifact_is_linked_as_asked(scenario: ScenarioContext) -> None:
     expect(dynamic, scenario.suite.job.link == "dynamic", "whether it has a dynamic section")
 
 
-def two_libraries_in_one_program(scenario: ScenarioContext) -> None:
-    device, job = scenario.suite.device, scenario.suite.job
-    toolchain = find_toolchain(device.target, job.toolchain)
-    sides = {"left": 1, "right": 2}
-    built = [build_library({"net": _scaling(n)}, side, toolchain) for side, n in sides.items()]
+_SIDES = {"left": 1, "right": 2}
+
+
+def _program_of_two(job: Job, target: Target) -> Artifact:
+    toolchain = find_toolchain(target, job.toolchain)
+    built = [build_library({"net": _scaling(n)}, side, toolchain) for side, n in _SIDES.items()]
     flags = ("-O2", INCLUDE, *(f"-I{each.header.parent}" for each in built))
     source = compiler.generated("app.c", Path(__file__).with_name("app.c").read_bytes())
     app = compiler.compile_all(toolchain, [compiler.Source(source, flags)])
-    artifact = link_artifact(toolchain, [*app, *(each.archive for each in built)], link=job.link)
+    return link_artifact(toolchain, [*app, *(each.archive for each in built)], link=job.link)
+
+
+def two_libraries_in_one_program(scenario: ScenarioContext) -> None:
+    device, job = scenario.suite.device, scenario.suite.job
+    key = "two libraries", device.target.name
+    (artifact,) = scenario.suite.batch(key, lambda: [_program_of_two(job, device.target)])
     lib, x = device.load(artifact), scenario.random(2, 3)
     outputs = lib.options(timeout=job.timeout).call("run_both", x)
     lib.close()
-    expect_tensors(outputs, {side: x * _weights(number) for side, number in sides.items()})
+    expect_tensors(outputs, {side: x * _weights(number) for side, number in _SIDES.items()})
 
 
 def scenarios() -> Iterator[Scenario]:
