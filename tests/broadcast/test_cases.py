@@ -29,7 +29,7 @@ def kernels(dtype):
 
 def size(job, part):
     every = kernels(by_dtype._dtype_of(part))
-    return sum(1 for _ in by_dtype._cases(job, part, every, every, extras=False))
+    return sum(1 for _ in by_dtype._cases(job, part, every, every))
 
 
 def test_a_device_gets_over_20000_cases():

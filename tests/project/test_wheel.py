@@ -1,13 +1,17 @@
 """The wheel works on its own: in a new environment, from an empty folder."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
+
+from tests.existing.support import copied
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = [ROOT / "devices/crossrig_devices", ROOT / "rpc/crossrig_rpc", ROOT / "harness/crossrig"]
@@ -52,4 +56,39 @@ def test_the_wheel_runs_check_and_a_users_tests(tmp_path):
 
     shutil.copytree(ROOT / "examples/first", folder, dirs_exist_ok=True)
     assert "12 passed" in run(tools / "pytest", cwd=folder)
+    shutil.rmtree(tools.parent)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_has_every_way_in(tmp_path, source):
+    """The git URL gives what is committed."""
+    url = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT, cwd=tmp_path)
+        url = next(tmp_path.glob("*.whl")).as_uri()
+    tools, folder = tmp_path / "venv/bin", copied("cmake", tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", tools.parent, cwd=folder)
+    pip = sys.executable, "-m", "pip", "--python", tools / "python"
+    run(*pip, "install", "--no-compile", f"crossrig[hub] @ {url}", cwd=folder)
+    crossrig, devices = tools / "crossrig", ("--device=x86_64", "--device=powerpc")
+
+    assert "PASS" in run(crossrig, "check", "--device=powerpc", cwd=folder)
+    (folder / "twice.c").write_text("unsigned twice(unsigned x) { return 2 * x; }")
+    function = "--subject=twice.c", "--function=twice(x)"
+    assert "PASS" in run(crossrig, "check", *function, *devices, cwd=folder)
+    tested = subprocess.run([crossrig, "test", *devices], cwd=folder, capture_output=True)
+    assert tested.returncode == 1, tested.stderr
+    assert b"fails on powerpc: all big-endian" in tested.stdout
+
+    argv = [crossrig, "hub", "--demo", "--listen=127.0.0.1:0"]
+    with subprocess.Popen(argv, cwd=folder, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            ready, _, hint = (demo.stdout.readline() for _ in range(3))
+            with urlopen(ready.split()[-1], timeout=60) as page:
+                assert b"<script" in page.read()
+            lab = shlex.split(hint)[-1]
+            assert "board5" in run(crossrig, "devices", "--lab", lab, cwd=folder)
+        finally:
+            demo.terminate()
     shutil.rmtree(tools.parent)

@@ -84,6 +84,10 @@ class Turn(Iterator[T]):
     def last(self) -> T | None:
         return self._kept.items[self._at - 1] if self._at else None
 
+    @property
+    def finished(self) -> bool:
+        return self._at == len(self._kept.items) and not self._kept.error
+
     def passed(self) -> list[T]:
         """Of those that `run` took."""
         pairs = zip(self._kept.items, self._outcomes, strict=False)
@@ -150,3 +154,32 @@ class Turn(Iterator[T]):
             if outcome and type(reply) is bytes:
                 seen.keep(index, reply, outcome)
         return outcomes
+
+
+class Turns(Iterator[Case]):
+    """Batches that are kept apart, since not every device takes them all, but judged together."""
+
+    def __init__(self, *batches: Iterable[Case]) -> None:
+        self._batches = batches
+        self._cases = itertools.chain(*batches)
+        self._taken: list[Turn[Case]] = []
+
+    def __next__(self) -> Case:
+        return next(self._cases)
+
+    @property
+    def last(self) -> Case | None:
+        return next((turn.last for turn in reversed(self._taken) if turn.last), None)
+
+    def passed(self) -> list[Case]:
+        return [case for turn in self._taken for case in turn.passed()]
+
+    def run(self, lib: Library, budget: CrashBudget, settle: Settle) -> Iterator[Outcome]:
+        """As `Turn.run`, for as long as the batches are kept ones."""
+        for turn in self._batches:
+            if not isinstance(turn, Turn):
+                return
+            self._taken.append(turn)
+            yield from turn.run(lib, budget, settle)
+            if not turn.finished:
+                return

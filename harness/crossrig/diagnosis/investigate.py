@@ -16,7 +16,7 @@ import numpy as np
 from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.crash_budget import crash_budget_for, is_small
-from crossrig.cases.kept import Turn
+from crossrig.cases.kept import Turn, Turns
 from crossrig.cases.suite import Job, Outcome
 from crossrig.core.errors import Error, OutOfMemory, Timeout, describe_error
 from crossrig.diagnosis import causes
@@ -94,7 +94,7 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
         return declined
 
     try:
-        if isinstance(cases, Turn):
+        if isinstance(cases, Turn | Turns):
             yield from cases.run(lib, budget, settle)
             before = cases.last
         for case, answer in budget.answers(lib, cases):
@@ -108,7 +108,7 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
             before = case
     except Exception as error:
         stopped_by = error  # What failed before that still counts.
-    if failures and isinstance(cases, Turn):
+    if failures and isinstance(cases, Turn | Turns):
         passed = [*cases.passed(), *passed][:_MOST_KEPT]
     yield from _Investigation(job, lib, passed, failures).outcomes()
     if stopped_by:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from crossrig.cases.case import Case
+from crossrig.cases.kept import Turns
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType, native
 from crossrig.suites.broadcast import shapes
@@ -37,7 +38,7 @@ def _depth(job: Job, ops: int) -> Depth:
 
 
 def _cases(
-    job: Job, part: str, kernels: Sequence[Kernel], supported: Sequence[Kernel], extras: bool
+    job: Job, part: str, kernels: Sequence[Kernel], supported: Sequence[Kernel]
 ) -> Iterator[Case]:
     share, batch = _share_and_batch(part)
     for kernel in [] if batch else kernels[share]:
@@ -50,10 +51,13 @@ def _cases(
         yield from kernel.cases(depth, job.seed)
         if job.profile == "long":
             yield from kernel.extras(depth)
-        elif extras:
-            for case in kernel.extras(depth):
-                case.selective = True
-                yield case
+
+
+def _extras(job: Job, part: str, supported: Sequence[Kernel]) -> Iterator[Case]:
+    for kernel in supported[_share_and_batch(part)[0]]:
+        for case in kernel.extras(_depth(job, len(supported))):
+            case.selective = True
+            yield case
 
 
 def _share_and_batch(part: str) -> tuple[slice, int]:
@@ -88,10 +92,13 @@ def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
 def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
     job, kernels = context.job, exported_kernels(context, _dtype_of(part))
     supported = supported_kernels(context, kernels)
-    # Under emulation they would double the run's time, and strides work alike on every CPU.
-    extras = bool(job.subjects) and not context.device.emulated
-    make = functools.partial(_cases, job, part, kernels, supported, extras)
+    make = functools.partial(_cases, job, part, kernels, supported)
     if job.profile == "long":  # Its parts are too large to keep.
         return context.run_cases(make())
-    key = extras, tuple(each.key for each in kernels), tuple(each.key for each in supported)
-    return context.run_cases(context.batch(key, make))
+    key = tuple(each.key for each in kernels), tuple(each.key for each in supported)
+    cases = context.batch(key, make)
+    # Under emulation they would double the run's time, and strides work alike on every CPU.
+    if job.subjects and not context.device.emulated:
+        extras = context.batch(("extras", key), functools.partial(_extras, job, part, supported))
+        cases = Turns(cases, extras)
+    return context.run_cases(cases)

@@ -117,12 +117,19 @@ def pivot(op: Operator, dtype: DType, side: int) -> Array:
     return np.asarray(candidates[int(np.minimum(changes, 48).argmax())])
 
 
+@functools.cache
+def _ends(op: Operator, *dtypes: DType) -> tuple[list[Array], Array]:
+    """Candidates for each operand's last element, and the bits of their results."""
+    ends = [pool(dtype, op.style, side).values[:64] for side, dtype in enumerate(dtypes)]
+    return ends, bits(op.compute(ends))
+
+
 def with_other_end(op: Operator, operands: tuple[Array, ...]) -> tuple[Array, ...] | None:
     """The same operands, but for last elements that change the last result, if any can."""
     sides = range(len(operands))
     before = op.compute([each.flat[-1:] for each in operands])
-    ends = [pool(operands[side].dtype, op.style, side).values[:64] for side in sides]
-    changes = bits(op.compute(ends)) != bits(before)
+    ends, results = _ends(op, *(each.dtype for each in operands))
+    changes = results != bits(before)
     if not changes.any():
         return None
     # The fewer operands change, the surer it is that a stale or misplaced read shows.
