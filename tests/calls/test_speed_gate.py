@@ -90,6 +90,7 @@ def test_workers_that_save_at_once_lose_nothing(gate, tmp_path):
         '{"verdict": "pass"}',
         '{"version": 2}',
         '{"version": 1, "speeds": {"desk": {"f": {"seconds": NaN, "noise": 0, "machine": ""}}}}',
+        '{"version": 1, "speeds": {"desk": {"f": {"seconds": true, "noise": 0, "machine": ""}}}}',
     ],
 )
 @pytest.mark.parametrize("update", [False, True])

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from crossrig import cli
-from crossrig.cli.overview import EXAMPLES
+from crossrig.cli.overview import ACTION_EXAMPLES, EXAMPLES
 
 
 def parse(line):
@@ -68,3 +68,13 @@ def test_each_command_is_listed_and_its_help_ends_with_an_example_that_parses(ca
             parser.parse_args([name, "--help"])
         assert capsys.readouterr().out.endswith(f"example:\n  {example}\n")
         parser.parse_args(shlex.split(example.partition(" >")[0])[1:])
+
+
+@pytest.mark.parametrize("words", ACTION_EXAMPLES)
+def test_an_actions_help_ends_with_an_example_that_parses(capsys, words):
+    parser = cli.make_parser()
+    with pytest.raises(SystemExit):
+        parser.parse_args([*words.split(), "--help"])
+    argv = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert argv[:3] == ["crossrig", *words.split()]
+    parser.parse_args(argv[1:])

@@ -14,6 +14,25 @@ from tests.checking import check_parts
 pytestmark = pytest.mark.slow
 
 SOURCE = """
+#include <stdlib.h>
+#include <string.h>
+void wrong(const int *x, int *y, int n) { while (n--) y[n] = x[n] ^ 3; }
+void flip(int *x, int n) { while (n--) x[n] ^= 2; }
+/* The same, but it aborts if 64 calls in a row were each given what the last one wrote. */
+void fresh(int *x, int n) {
+  static int last[64], stale;
+  stale = n == 64 && !memcmp(last, x, sizeof last) ? stale + 1 : 0;
+  if (stale == 64) abort();
+  flip(x, n);
+  if (n == 64) memcpy(last, x, sizeof last);
+}
+int equal(const int *a, const int *b, int n) { return !n || !memcmp(a, b, 4 * n); }
+/* The same, but it aborts on its 5,000th look at a last element, which only timing reaches. */
+int counted(const int *a, const int *b, int n) {
+  static int looks;
+  if (n == 64 && !memcmp(a, b, 4 * 63) && ++looks == 5000) abort();
+  return equal(a, b, n);
+}
 void twice(const int *x, int *y, int n) { while (n--) y[n] = x[n] ^ 2; }
 void plain(const int *x, int *y, int n) { for (int i = 0; i < n; i++) y[i] = x[i] ^ 2; }
 """
@@ -25,9 +44,11 @@ def check(lab, tmp_path, monkeypatch):
     monkeypatch.setattr(speed_gate, "_MOST_NOISE", 1e6)
     monkeypatch.setattr(speed_gate, "_PATIENCE_SECONDS", 0)
     (tmp_path / "twice.c").write_text(SOURCE)
-    spec = function_spec({"call": CALL, "reference": "plain", "sizes": {"n": [0, 64]}}, Path())
 
-    def check(devices, **settings):
+    def check(devices, call=CALL, reference="plain", **settings):
+        spec = function_spec(
+            {"call": call, "reference": reference, "sizes": {"n": [0, 64]}}, Path()
+        )
         subjects, speeds = (str(tmp_path / "twice.c"),), str(tmp_path / "speeds.json")
         job = Job(subjects=subjects, functions=(spec,), speeds=speeds, **settings)
         return check_parts(lab, devices, job, "functions")
@@ -45,10 +66,39 @@ def test_a_time_is_saved_on_real_devices_and_a_slower_one_fails(check, tmp_path)
     assert check(["x86_64", "powerpc"], update_speeds=True).verdict == "pass"
     saved = json.loads((tmp_path / "speeds.json").read_text())
     assert list(saved["speeds"]) == ["x86_64"]
-    entry = saved["speeds"]["x86_64"]["twice(n=64)"]
+    entry = saved["speeds"]["x86_64"][f"{CALL} with n=64"]
     assert with_saved(1000.0, seed=5).verdict == "pass"
     results = with_saved(1e-20)
     assert (results.verdict, [each.cause for each in results.findings]) == ("fail", ["slower"])
+
+
+def test_a_function_that_works_in_place_is_never_timed_on_its_own_output(check):
+    assert check("x86_64", "fresh(inout(x[n]), n)", "flip", update_speeds=True).verdict == "pass"
+
+
+def test_a_comparison_is_timed_to_its_last_element(check):
+    results = check("x86_64", "counted(a[n], b[n], n)", "equal", update_speeds=True)
+    assert (results.verdict, results.findings) == ("incomplete", [])
+    assert "could not be called over and over" in results.gaps[0].message
+
+
+def test_a_wrong_answers_time_is_not_saved(check, tmp_path):
+    assert check("x86_64", "wrong(x[n], y[n], n)", update_speeds=True).verdict == "fail"
+    assert not (tmp_path / "speeds.json").exists()
+
+
+def test_another_call_or_a_sanitized_build_has_no_time_to_compare_with(check):
+    assert check("x86_64", update_speeds=True).verdict == "pass"
+    for results in check("x86_64", sanitize=True), check("x86_64", "twice(x[2*n], y[2*n], 2*n)"):
+        assert "has no time for" in results.gaps[0].message
+
+
+def test_a_filter_that_leaves_out_the_speed_saves_nothing(cli, tmp_path):
+    (tmp_path / "twice.c").write_text(SOURCE)
+    function = f'--function={{call="{CALL}", reference="plain"}}'
+    flags = "--device=x86_64", "--case=twice/signed/*", "--speeds=s.json", "--update-speeds"
+    done = cli("check", "--subject=twice.c", function, *flags, cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "s.json").exists()) == (0, False)
 
 
 def test_a_run_on_emulators_alone_is_incomplete(check, tmp_path):

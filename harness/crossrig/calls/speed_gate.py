@@ -143,6 +143,7 @@ def read_speeds(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
         speeds: dict[str, dict[str, dict[str, Any]]] = data["speeds"]
         for entry in (entry for each in speeds.values() for entry in each.values()):
             sound = 0 < entry["seconds"] < math.inf and 0 <= entry["noise"] <= _MOST_NOISE
+            sound &= not isinstance(entry["seconds"], bool)
             if not (sound and isinstance(entry["machine"], str)):
                 raise ValueError("a time or its noise is out of range")
     except FileNotFoundError:

@@ -4,6 +4,7 @@ import argparse
 import shutil
 import textwrap
 from collections.abc import Mapping
+from typing import Any
 
 GROUPS = {
     "Test code on every CPU": {
@@ -44,6 +45,29 @@ EXAMPLES = {
     for group in GROUPS.values()
     for name, words in group.items()
 }
+ACTION_EXAMPLES = {
+    "params inspect": "model.safetensors",
+    "params diff": "model.safetensors model.gguf",
+    "params convert": "model.safetensors big.gguf --byteorder big",
+    "image build": "s390x",
+    "image list": "",
+    "image export": "s390x s390x.tar.gz",
+    "image import": "s390x.tar.gz",
+}
+
+
+def add_action(
+    actions: "argparse._SubParsersAction[Any]", words: str, summary: str
+) -> argparse.ArgumentParser:
+    """`words` are the command's name and the action's."""
+    example = f"crossrig {words} {ACTION_EXAMPLES[words]}".strip()
+    parser: argparse.ArgumentParser = actions.add_parser(
+        words.split()[1],
+        help=summary,
+        epilog=f"example:\n  {example}",
+        formatter_class=KeepsIndentedText,
+    )
+    return parser
 
 
 class KeepsIndentedText(argparse.HelpFormatter):

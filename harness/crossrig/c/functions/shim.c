@@ -18,6 +18,7 @@
 #include <fenv.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -122,27 +123,47 @@ static crossrig_status answer(crossrig_call *call, const int64_t *reads, bool ou
 }
 
 typedef struct {
-  const int64_t *loads;
-  const uint8_t *data;
   int64_t thunk;
   void *pointers[POINTERS];
+  uint8_t *inputs[REGIONS]; /* For timing: a copy of each region that it works on in place. */
 } step;
 
-static void load(const step *s) {
-  for (const int64_t *each = s->loads + 1; each < s->loads + 1 + 5 * s->loads[0]; each += 5) {
-    memcpy(address_of(each), s->data + each[3], (size_t)each[2]);
-  }
-}
-
-/* Each sample starts from the same values, even where the function works in place. */
+/* A function that works in place gets its inputs back before each call, off the clock. */
 static crossrig_status repeat(crossrig_call *call, void *last, int64_t calls, int64_t *ns) {
   step *s = last;
+  int64_t in_a_row = calls;
   (void)call;
-  load(s);
-  int64_t start = crossrig_now_ns();
-  for (; calls > 0; calls--) crossrig_thunks[s->thunk](s->pointers);
-  *ns = crossrig_now_ns() - start;
+  for (int i = 0; i < regions_used; i++) in_a_row = s->inputs[i] ? 1 : in_a_row;
+  for (*ns = 0; calls > 0; calls -= in_a_row) {
+    for (int i = 0; i < regions_used; i++) {
+      if (s->inputs[i]) memcpy(regions[i].data, s->inputs[i], regions[i].size);
+    }
+    int64_t start = crossrig_now_ns();
+    for (int64_t left = in_a_row; left > 0; left--) crossrig_thunks[s->thunk](s->pointers);
+    *ns += crossrig_now_ns() - start;
+  }
   return CROSSRIG_OK;
+}
+
+/* It works in place on a region that holds more than the fill, and that one call changes. */
+static crossrig_status time_step(crossrig_call *call, step *s, uint8_t fill,
+                                 const int64_t *counts) {
+  bool has_memory = true;
+  for (int i = 1; i < regions_used && has_memory; i++) { /* Region 0 holds the scalars. */
+    if (all_are(regions[i].data, regions[i].size, fill)) continue;
+    has_memory = (s->inputs[i] = malloc(regions[i].size)) != NULL;
+    if (has_memory) memcpy(s->inputs[i], regions[i].data, regions[i].size);
+  }
+  crossrig_thunks[s->thunk](s->pointers);
+  for (int i = 1; i < regions_used; i++) {
+    if (!s->inputs[i] || memcmp(s->inputs[i], regions[i].data, regions[i].size) != 0) continue;
+    free(s->inputs[i]);
+    s->inputs[i] = NULL;
+  }
+  crossrig_status status = has_memory ? crossrig_sample(call, counts, repeat, s)
+                                      : crossrig_error(call, "no memory to copy its inputs");
+  for (int i = 1; i < regions_used; i++) free(s->inputs[i]);
+  return status;
 }
 
 static crossrig_status call_functions(crossrig_call *call, const crossrig_tensor *inputs,
@@ -159,9 +180,11 @@ static crossrig_status call_functions(crossrig_call *call, const crossrig_tensor
       return CROSSRIG_UNSUPPORTED;
     }
   }
-  step s = {.loads = next, .data = data};
-  load(&s);
-  next += 1 + 5 * *next;
+  const int64_t *loads = next++;
+  for (; next < loads + 1 + 5 * loads[0]; next += 5) {
+    memcpy(address_of(next), data + next[3], (size_t)next[2]);
+  }
+  step s = {0};
   feclearexcept(OUT_OF_RANGE);
   for (int64_t left = *next++; left > 0; left--) {
     s.thunk = *next++;
@@ -170,11 +193,11 @@ static crossrig_status call_functions(crossrig_call *call, const crossrig_tensor
       return crossrig_error(call, "the table does not fit this build");
     }
     for (int64_t i = 0; i < pointer_count; i++, next += 2) s.pointers[i] = address_of(next);
+    if (count == 3 && left == 1) return time_step(call, &s, fill, inputs[2].data);
     crossrig_thunks[s.thunk](s.pointers);
   }
-  if (count == 3) return crossrig_sample(call, inputs[2].data, repeat, &s);
   bool out_of_range = fetestexcept(OUT_OF_RANGE) != 0;
-  crossrig_status status = check_memory(call, s.loads, data);
+  crossrig_status status = check_memory(call, loads, data);
   return status == CROSSRIG_OK ? answer(call, next, out_of_range) : status;
 }
 

@@ -16,7 +16,7 @@ from crossrig_rpc.agent.arguments import count, seconds
 if TYPE_CHECKING:
     from crossrig.cases.suite import Job
 
-HELP = "run the suites on a lab's devices"
+HELP = "check C functions, loaders, kernels or a model runtime on each device"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from crossrig.cli.overview import add_action
 from crossrig.core.errors import InputError
 from crossrig_devices.targets import TARGETS, get_target
 
@@ -11,14 +12,14 @@ HELP = "build, list, export or import the Python images that run agents on devic
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-    build = actions.add_parser("build", help="build images now, and not on first need")
+    build = add_action(actions, "image build", "build images now, and not on first need")
     build.add_argument("targets", nargs="+", metavar="TARGET")
     build.add_argument("--again", action="store_true", help="replace those that are cached")
-    actions.add_parser("list", help="show the cached images")
-    export = actions.add_parser("export", help="write an image to a .tar.gz file")
+    add_action(actions, "image list", "show the cached images")
+    export = add_action(actions, "image export", "write an image to a .tar.gz file")
     export.add_argument("target", metavar="TARGET")
     export.add_argument("file", type=Path, metavar="FILE")
-    imported = actions.add_parser("import", help="put an exported image in this host's cache")
+    imported = add_action(actions, "image import", "put an exported image in this host's cache")
     imported.add_argument("file", type=Path, metavar="FILE")
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from crossrig.cli import options
+from crossrig.cli.overview import add_action
 from crossrig.core.text import printable
 from crossrig_devices.errors import InputError
 
@@ -20,15 +21,15 @@ _FILE = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
 
-    inspect = actions.add_parser("inspect", help="list a file's tensors and metadata")
+    inspect = add_action(actions, "params inspect", "list a file's tensors and metadata")
     inspect.add_argument("file", type=Path, help=_FILE)
     inspect.add_argument("--json", action="store_true", help="print JSON")
 
-    diff = actions.add_parser("diff", help="compare two files' tensors; exit 1 if they differ")
+    diff = add_action(actions, "params diff", "compare two files' tensors; exit 1 if they differ")
     diff.add_argument("first", type=Path, help=_FILE)
     diff.add_argument("second", type=Path)
 
-    convert = actions.add_parser("convert", help="change a file's format or byte order")
+    convert = add_action(actions, "params convert", "change a file's format or byte order")
     convert.add_argument("source", type=Path, help=_FILE)
     convert.add_argument("output", type=Path, help="its suffix chooses the format")
     convert.add_argument("--format", help="tvm, safetensors, gguf, npz or npy")

@@ -170,14 +170,7 @@ class Inputs:
         On random values a search, a comparison or a test such as `is_sorted` has its answer within
         a few elements, and the rest of its loop never matters.
         """
-        buffers = [name for name, each in self.leaves.items() if not each.scalar]
-        sums_up = any(
-            not is_float(dtypes.native(field.dtype))
-            for each in self.signature.outputs
-            if not {name for text in each.extents for name in names_in(text)} & {*self.rules.names}
-            for field in each.type.fields
-        )
-        if not buffers or not sums_up:
+        if not (buffers := self._searched()):
             return
         spread, turns = self._spread(chosen), itertools.cycle(buffers)
         full = min(spread, key=lambda sizes: abs(self.rules.largest_buffer(sizes) - _HAYSTACK))
@@ -185,14 +178,27 @@ class Inputs:
         for sizes in (*spread, *self.rules.huge()):
             places += [(sizes, -1), (sizes, self.rules.largest_buffer(sizes) * 7 // 8)]
         for sizes, at in places:
-            name = next(turns)
-            for hay, needle in _HAY_AND_NEEDLE:
-                # Scalars are 1, which is what is sought among zeros, and is safe to divide by.
-                trial = self.trial(sizes, "ones", dict.fromkeys(buffers, hay))
-                if (values := trial.values[name]).size:
-                    drawn = self.leaf(name, sizes).draw(needle, (1,), self._rng)
-                    values.flat[at % values.size] = drawn[0]
-                    yield replace(trial, category=NEEDLE)
+            yield from self.needles_at(sizes, next(turns), at)
+
+    def _searched(self) -> list[str]:
+        sums_up = any(
+            not is_float(dtypes.native(field.dtype))
+            for each in self.signature.outputs
+            if not {name for text in each.extents for name in names_in(text)} & {*self.rules.names}
+            for field in each.type.fields
+        )
+        return [name for name, each in self.leaves.items() if sums_up and not each.scalar]
+
+    def needles_at(self, sizes: Sizes, name: str = "", at: int = -1) -> Iterator[Trial]:
+        """By default, at the end of the first buffer."""
+        buffers = self._searched()
+        for hay, needle in _HAY_AND_NEEDLE if buffers else ():
+            # Scalars are 1, which is what is sought among zeros, and is safe to divide by.
+            trial = self.trial(sizes, "ones", dict.fromkeys(buffers, hay))
+            if (values := trial.values[name := name or buffers[0]]).size:
+                drawn = self.leaf(name, sizes).draw(needle, (1,), self._rng)
+                values.flat[at % values.size] = drawn[0]
+                yield replace(trial, category=NEEDLE)
 
     def _spread(self, chosen: list[Sizes]) -> list[Sizes]:
         """A few: for each size, those where it is nearest to each of some lengths."""

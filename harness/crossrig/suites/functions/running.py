@@ -204,7 +204,7 @@ class FunctionRun:
                 trial.id, status, message, *kind, facts, class_of(trial), topics, answered
             )
         if context.job.speeds:
-            yield from speed_outcomes(context, inputs, caller)
+            yield from speed_outcomes(context, inputs, caller, failed)
 
     def _judged(self, actual: _Answers, baseline: _Baseline | None) -> set[Trial]:
         """A device that is the first to answer a trial passes it, and judges those after it."""

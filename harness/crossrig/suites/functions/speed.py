@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,30 +22,56 @@ _CATEGORY = "speed"
 _WARMUP = 3
 
 
-def _timed_trial(inputs: Inputs) -> Trial:
-    """The largest of the usual sizes. It is the same under every seed."""
+def _timed_trials(inputs: Inputs) -> list[Trial]:
+    """At the largest of the usual sizes, and the same under every seed.
+
+    On random values a search or a comparison ends at once, so it also gets needles at the far end.
+    """
     fixed = Inputs(inputs.spec, inputs.signature, 0)
     chosen = fixed.rules.chosen(random.Random(0), False)
     sizes = max(chosen, key=lambda each: (math.prod(each.values()), *each.values()))
-    return replace(fixed.trial(sizes, "signed"), placement=AT_START)
+    trials = [fixed.trial(sizes, "signed"), *fixed.needles_at(sizes)]
+    return [replace(trial, placement=AT_START) for trial in trials]
 
 
-def speed_outcomes(context: SuiteContext, inputs: Inputs, caller: Caller) -> Iterator[Outcome]:
+def _name(call: str, trial: Trial, sanitize: bool) -> str:
+    """Two times are compared only under one name, so it has all that sets the amount of work."""
+    scalars = {name: each.item() for name, each in trial.values.items() if not each.ndim}
+    facts = [f"{name}={value}" for name, value in {**trial.sizes, **scalars}.items()]
+    given = ", ".join(facts + ["--sanitize"] * sanitize)
+    return " ".join(call.split()) + (given and f" with {given}")
+
+
+def speed_outcomes(
+    context: SuiteContext, inputs: Inputs, caller: Caller, failed: Iterable[Trial]
+) -> Iterator[Outcome]:
     job, device, function = context.job, context.device, inputs.spec.name
+    if not context.keeps(f"{function}/speed"):
+        return
     if device.emulated:
         context.note("its times are an emulator's, so no speed was judged or saved")
         return
-    trial = _timed_trial(inputs)
-    arguments = caller.encode(trial)
+    trials = _timed_trials(inputs)
+    kinds, least = {trial.category for trial in trials}, trials[0].elements // 2
+    if any(each.category in kinds and each.elements >= least for each in failed):
+        context.incomplete(
+            f"{function} fails on inputs like those to be timed, so it was not timed."
+        )
+        return
+    calls = {trial: caller.encode(trial) for trial in trials}
 
-    def sample(count: int) -> Timing:
+    def time(trial: Trial, count: int) -> Timing:
         counts = np.array([_WARMUP, count], np.int64)
-        (reply,) = context.lib.replies([(EXPORT, (*arguments, counts))])
+        (reply,) = context.lib.replies([(EXPORT, (*calls[trial], counts))])
         if reply.error:
             raise caller.explained(trial, reply.error)
         return timing_of(reply.arrays[0].tolist(), False)
 
-    name = f"{function}({', '.join(f'{each}={size}' for each, size in trial.sizes.items())})"
+    def sample(count: int) -> Timing:
+        share = -(-count // len(trials))
+        return max((time(trial, share) for trial in trials), key=lambda each: each.min)
+
+    name = _name(inputs.spec.call, trials[0], job.sanitize)
     try:
         status, text, _ = gate(
             Path(job.speeds), machine_of(device), name, sample, job.update_speeds
@@ -60,7 +86,7 @@ def speed_outcomes(context: SuiteContext, inputs: Inputs, caller: Caller) -> Ite
     elif status == "slower":
         advice = "If that is meant, save the new time with --update-speeds."
         cause = Cause("slower", f"{function}: it is slower than its saved time", advice)
-        evidence = Evidence(cause=list(cause), notes=[text], selective=True)
+        evidence = Evidence(cause=list(cause), notes=[], selective=True)
         yield outcome._replace(status="failed", message=text, evidence=evidence)
     else:
         context.note(text)
