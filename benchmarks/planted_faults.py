@@ -5,7 +5,7 @@
 
 `faults` runs each variant on a built-in device where it shows, and if that is not x86_64, there
 too. A kernel's fault is looked for only in the default run's part for its dtype, but x86_64 is said
-to miss it only after the whole suite. `correct` runs both whole suites on all nine targets, with
+to miss it only after the whole suite. `correct` runs both whole suites on every target, with
 GCC and with Clang. It exits with 1 after any miss, wrong cause or false alarm.
 """
 
