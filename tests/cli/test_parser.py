@@ -70,11 +70,10 @@ def test_each_command_is_listed_and_its_help_ends_with_an_example_that_parses(ca
         parser.parse_args(shlex.split(example.partition(" >")[0])[1:])
 
 
-@pytest.mark.parametrize("words", ACTION_EXAMPLES)
-def test_an_actions_help_ends_with_an_example_that_parses(capsys, words):
+@pytest.mark.parametrize("example", ACTION_EXAMPLES)
+def test_an_actions_help_ends_with_an_example_that_parses(capsys, example):
     parser = cli.make_parser()
     with pytest.raises(SystemExit):
-        parser.parse_args([*words.split(), "--help"])
-    argv = shlex.split(capsys.readouterr().out.splitlines()[-1])
-    assert argv[:3] == ["crossrig", *words.split()]
-    parser.parse_args(argv[1:])
+        parser.parse_args([*example.split()[:2], "--help"])
+    assert capsys.readouterr().out.endswith(f"example:\n  crossrig {example}\n")
+    parser.parse_args(example.split())

@@ -45,22 +45,22 @@ EXAMPLES = {
     for group in GROUPS.values()
     for name, words in group.items()
 }
-ACTION_EXAMPLES = {
-    "params inspect": "model.safetensors",
-    "params diff": "model.safetensors model.gguf",
-    "params convert": "model.safetensors big.gguf --byteorder big",
-    "image build": "s390x",
-    "image list": "",
-    "image export": "s390x s390x.tar.gz",
-    "image import": "s390x.tar.gz",
-}
+ACTION_EXAMPLES = (
+    "params inspect model.safetensors",
+    "params diff model.safetensors model.gguf",
+    "params convert model.safetensors big.gguf --byteorder big",
+    "image build s390x",
+    "image list",
+    "image export s390x image.tar.gz",
+    "image import image.tar.gz",
+)
 
 
 def add_action(
     actions: "argparse._SubParsersAction[Any]", words: str, summary: str
 ) -> argparse.ArgumentParser:
     """`words` are the command's name and the action's."""
-    example = f"crossrig {words} {ACTION_EXAMPLES[words]}".strip()
+    example = next(f"crossrig {each}" for each in ACTION_EXAMPLES if each.startswith(words))
     parser: argparse.ArgumentParser = actions.add_parser(
         words.split()[1],
         help=summary,
