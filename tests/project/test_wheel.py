@@ -63,7 +63,7 @@ def test_the_wheel_runs_check_and_a_users_tests(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_has_every_way_in(tmp_path, source):
     """The git URL gives what is committed."""
-    url = f"git+{ROOT.as_uri()}"
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # pip wants a host.
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT, cwd=tmp_path)
         url = next(tmp_path.glob("*.whl")).as_uri()
@@ -85,10 +85,10 @@ def test_an_install_has_every_way_in(tmp_path, source):
     with subprocess.Popen(argv, cwd=folder, stdout=subprocess.PIPE, text=True) as demo:
         try:
             ready, _, hint = (demo.stdout.readline() for _ in range(3))
-            with urlopen(ready.split()[-1], timeout=60) as page:
+            with urlopen(f"{ready.split()[-1]}/sign-in", timeout=60) as page:
                 assert b"<script" in page.read()
             lab = shlex.split(hint)[-1]
-            assert "board5" in run(crossrig, "devices", "--lab", lab, cwd=folder)
+            assert "board2" in run(crossrig, "devices", "--lab", lab, cwd=folder)
         finally:
             demo.terminate()
     shutil.rmtree(tools.parent)
