@@ -263,7 +263,8 @@ class Diagnosis:
             given = [(x.trial.values[name], _arrays(x)[2]) for x in self._wrongs]
             if all(values.shape == where.shape for values, where in given):
                 cast = np.concatenate([values[where] for values, where in given]).astype(float)
-                if not ((cast > limits.min - 1) & (cast < limits.max + 1)).any():
+                # It may round first, so that 127.6 does not fit an int8.
+                if not ((cast > limits.min - 0.5) & (cast < limits.max + 0.5)).any():
                     yield CAST, ""
         small = any(each.category == "exact" and each.elements < 200 for each in self._failed)
         if small or not self._inputs.rules.names:
