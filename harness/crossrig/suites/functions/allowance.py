@@ -23,6 +23,8 @@ MOST_RELATIVE = 1 / 16
 """No rounding excuses more of a result than this."""
 _MOST_BESIDE_OTHERS = 1e-3
 """Of the largest element, for one that should always be 0."""
+_MOST_NOISE_RATIO = 16
+"""A sum in one lane is about this much noisier than one in as many lanes."""
 _FEW_ELEMENTS = 8
 """So few that no order of summing or multiplying the "wide" values overflows."""
 
@@ -50,6 +52,15 @@ def _samples(results: Sequence[Result], name: str) -> Array | None:
 def _spread(samples: Array, centre: Array) -> Array:
     """How far any sample lies from the centre."""
     return np.asarray(distance(samples, np.broadcast_to(centre, samples.shape)).max(axis=0))
+
+
+def _own_error(pairs: Array, centre: Array) -> Array:
+    """The centre's rounding error, from pairs of answers to inputs moved one way and the other.
+
+    The function's slope cancels in each pair. A long sum needs these wider moves, since a few ULP
+    leave nearly all its roundings as they were.
+    """
+    return _spread(pairs[0::2] / 2 + pairs[1::2] / 2, centre)
 
 
 def _typical(samples: Array) -> Array:
@@ -194,8 +205,7 @@ class Difference:
             return
         if (samples := _samples(redrawn, self.name)) is not None:
             self._scale = np.maximum(self._scale, _typical(samples))
-        floats = [_wide(x) for x in self._trial.values.values() if is_float(x.dtype) and x.size]
-        largest = max((float(_typical(each.reshape(-1))) for each in floats), default=0)
+        largest = self._largest_input()
         floor = min(8 * math.sqrt(self._inputs.eps), MOST_RELATIVE) * min(largest, 8)
         self._most = self._scale * MOST_RELATIVE + floor
         if (samples := _samples(nearby, self.name)) is not None:
@@ -211,6 +221,10 @@ class Difference:
             self._widen_where_always_zero(np.stack([self._wanted, *samples]))
         self._exact_sum = self._exact_sum & self._is_small()
 
+    def _largest_input(self) -> float:
+        floats = [_wide(x) for x in self._trial.values.values() if is_float(x.dtype) and x.size]
+        return max((float(_typical(each.reshape(-1))) for each in floats), default=0)
+
     def _widen_where_always_zero(self, samples: Array) -> None:
         """Terms cancel there whatever the input, as in the imaginary ends of a real FFT.
 
@@ -224,7 +238,10 @@ class Difference:
         self._allowed = np.maximum(self._allowed, zero * bound)
 
     def widen_for_steps(self, own: Sequence[Result], judges: Sequence[Result], close: int) -> None:
-        """Both sides' answers to the same nearby inputs. The first `close` are a few ULP away."""
+        """Both sides' answers to the same nearby inputs, which come in opposite pairs.
+
+        The first `close` are a few ULP away.
+        """
         samples = [_samples(each, self.name) for each in (own, judges)]
         if samples[0] is None or samples[1] is None:
             return
@@ -234,7 +251,14 @@ class Difference:
         # A side that reads garbage is noisy too, so noise on one side alone excuses little.
         if self._floats:
             noise = np.maximum(*(_spread(each[:close], centre) for each, centre in pairs))
+            if len(samples[0]) == len(samples[1]) == len(own):
+                quiet, loud = np.sort([_own_error(*pair) for pair in pairs], axis=0)
+                noise = np.maximum(noise, np.minimum(loud, quiet * (_MOST_NOISE_RATIO / 4)))
             noise = np.minimum(4 * np.minimum(noise, self._most), self._most)
+            # x * x - x * x is 0, or with a fused multiply-add the rounding error of one product.
+            zero = np.any([(x == 0).all(axis=0) & (centre == 0) for x, centre in pairs], axis=0)
+            product = self._inputs.eps * np.square(self._largest_input())
+            noise = np.maximum(noise, np.where(zero, np.fmin(4 * np.maximum(*spreads), product), 0))
             is_step = _is_whole(samples[1]).all(axis=0) & (step > 0)
             self._exact_sum = self._exact_sum & ~is_step
         else:
