@@ -61,7 +61,7 @@ def test_a_sample_of_correct_functions_raises_no_alarm(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("other", "seed"), [("armv7", 9), ("aarch64", 25), ("aarch64", 55)])
+@pytest.mark.parametrize(("other", "seed"), [("i686", 18), ("aarch64", 25), ("aarch64", 55)])
 def test_cancelling_terms_raise_no_alarm_in_a_long_sum_or_a_fused_product(lab, other, seed):
     assert_clean(check_correct(lab, ["variance_one_pass"], ["x86_64", other], "device", seed))
 

@@ -23,15 +23,17 @@ MOST_RELATIVE = 1 / 16
 """No rounding excuses more of a result than this."""
 _MOST_BESIDE_OTHERS = 1e-3
 """Of the largest element, for one that should always be 0."""
-_MOST_NOISE_RATIO = 16
-"""A sum in one lane is about this much noisier than one in as many lanes."""
 _FEW_ELEMENTS = 8
 """So few that no order of summing or multiplying the "wide" values overflows."""
 
 
+def _terms(trial: Trial) -> int:
+    return max([each.size for each in trial.values.values()] + [*trial.sizes.values()], default=1)
+
+
 def rounding(inputs: Inputs, trial: Trial, *, leaning: bool = False) -> float:
     """The relative error allowed to a sum of as many terms as the largest input has."""
-    terms = max([each.size for each in trial.values.values()] + [*trial.sizes.values()], default=1)
+    terms = _terms(trial)
     steps = 32 + 4 * math.sqrt(terms) + terms / 2 * leaning
     return min(steps * inputs.eps, MOST_RELATIVE)
 
@@ -253,7 +255,9 @@ class Difference:
             noise = np.maximum(*(_spread(each[:close], centre) for each, centre in pairs))
             if len(samples[0]) == len(samples[1]) == len(own):
                 quiet, loud = np.sort([_own_error(*pair) for pair in pairs], axis=0)
-                noise = np.maximum(noise, np.minimum(loud, quiet * (_MOST_NOISE_RATIO / 4)))
+                # A sum's noise grows as the root of its length, unless it is split into lanes.
+                ratio = math.sqrt(_terms(self._trial))
+                noise = np.maximum(noise, np.minimum(loud, quiet * ratio / 4))
             noise = np.minimum(4 * np.minimum(noise, self._most), self._most)
             # x * x - x * x is 0, or with a fused multiply-add the rounding error of one product.
             zero = np.any([(x == 0).all(axis=0) & (centre == 0) for x, centre in pairs], axis=0)
