@@ -53,16 +53,29 @@ def cases_in_params():
         return check_parts(lab, "x86_64", Job(), "params").total("passed")
 
 
+WAIT_FOR_CALLS = """
+from tests.agents import fetch
+from tests.support import wait_until
+
+def calls():
+    text = fetch("http://127.0.0.1:9357")
+    return float(text.partition("\\ncrossrig_calls_total ")[2].split()[0])
+
+wait_until(lambda: calls() > 2000, 600)
+print("in a part", flush=True)
+"""
+
+
 def cut_off_in_a_part(board):
-    """Waits until the board is some way into a part's calls."""
+    """Waits until the board is some way into its second part, so that it has passed some cases.
 
-    def calls():
-        script = "from tests.agents import fetch; print(fetch('http://127.0.0.1:9357'))"
-        text = subprocess.check_output([*board.enter, sys.executable, "-c", script], text=True)
-        return float(text.partition("\ncrossrig_calls_total ")[2].split()[0])
-
-    wait_until(lambda: board.agent.events("runner_started") and calls() > 300, 600)
-    board.cut_off()
+    One process does all the polling: on a busy machine, Python takes as long to start as a part
+    takes to run.
+    """
+    argv = [*board.enter, sys.executable, "-c", WAIT_FOR_CALLS]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as watcher:
+        assert watcher.stdout.readline() == "in a part\n"
+        board.cut_off()
 
 
 @pytest.mark.parametrize("spare", [True, False], ids=["a like device", "none"])
@@ -72,7 +85,7 @@ def test_a_partition_in_the_middle_of_a_check(add_board, start_check, tmp_path, 
     if spare:
         devices["spare"] = add_board().agent.entry(pool="p")
     write_lab(tmp_path / "lab.toml", **devices)
-    finish = start_check("--suite", "params", slowed(100))
+    finish = start_check("--suite", "params", slowed(1000))
     cut_off_in_a_part(doomed)
     status, report = finish()
     counts = {device["name"]: device["suites"]["params"] for device in report["devices"]}

@@ -1,6 +1,7 @@
 """Most of these are rows of the table of lab faults in docs/guides/shared-lab.md."""
 
 import json
+import os
 import signal
 import sys
 
@@ -153,6 +154,8 @@ def test_a_pause_shorter_than_the_timeout_costs_nothing(open_lab, start_agent, t
     with open_lab(board=agent.entry()).lease() as device:
         lib = device.load(subject())
         agent.process.send_signal(signal.SIGSTOP)
+        # Its threads run on for a moment after the signal is sent.
+        os.waitid(os.P_PID, agent.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         call = threads.submit(lib.call, "tick")
         with pytest.raises(TimeoutError):
             call.result(3)  # Longer than the time between two heartbeats.
