@@ -13,7 +13,7 @@ import pytest
 
 from crossrig.cli import main
 from crossrig.core.errors import InputError
-from crossrig.suites.tests import cmake, debian
+from crossrig.suites.projects import cmake, debian
 from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.linking import runner_sources
 from crossrig.toolchain.toolchains import find_toolchain

@@ -10,9 +10,9 @@ import pytest
 
 from crossrig.cases.project import Project
 from crossrig.cases.suite import Job
-from crossrig.suites.tests import debian
-from crossrig.suites.tests.building import Build
-from crossrig.suites.tests.python_root import python_root
+from crossrig.suites.projects import debian
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.python_root import python_root
 from crossrig_devices.targets import get_target
 from tests.existing.support import matrix
 from tests.support import write_lab

@@ -22,8 +22,8 @@ def crossrig_suites() -> list["Suite"]:
         models,
         params,
         platform,
+        projects,
         system_lib,
-        tests,
     )
 
     return [
@@ -37,7 +37,7 @@ def crossrig_suites() -> list["Suite"]:
             params,
             platform,
             system_lib,
-            tests,
+            projects,
         )
     ]
 

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.cases.project import Project
-    from crossrig.suites.tests import single
+    from crossrig.suites.projects import exec_program
 
     if (target := one_program.target_of(args)) is None or not os.access(args.program, os.X_OK):
         raise InputError(f"{args.program} is no executable for one of the targets")
@@ -40,11 +40,11 @@ def run(args: argparse.Namespace) -> int:
     program = program.resolve() if program.is_symlink() else program
     for folder in (each for each in args.folder if not each.is_dir()):
         raise InputError(f"{folder} is not a folder")
-    folders = [*single.project_folders(program), *(each.resolve() for each in args.folder)]
-    env = single.without_host_libraries(single.callers_variables(), folders)
+    folders = [*exec_program.project_folders(program), *(each.resolve() for each in args.folder)]
+    env = exec_program.without_host_libraries(exec_program.callers_variables(), folders)
     env |= dict(map(options.variable, args.env))
     project = Project(folder=folders[0], kind="", excluded_files=tuple(args.exclude), env=env)
-    packed = single.pack(project, folders, program, target)
+    packed = exec_program.pack(project, folders, program, target)
     # A pipe that the caller leaves open would never end.
     stdin = sys.stdin.buffer.read() if args.stdin or _is_file(0) else b""
     with one_program.leased(args, target) as device:
@@ -52,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(
                 f"{program} is built for {target}, but {device.name} is {device.target}"
             )
-        ended = single.run(device, project, packed, [str(program), *args.args], args.timeout, stdin)
+        ended = exec_program.run(
+            device, project, packed, [str(program), *args.args], args.timeout, stdin
+        )
     for stream, data in ((sys.stdout, ended.stdout), (sys.stderr, ended.stderr)):
         stream.buffer.write(data)
         stream.flush()

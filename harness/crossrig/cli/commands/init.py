@@ -19,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.suites.tests import starting
+    from crossrig.suites.projects import init_project
 
     if not args.folder.is_dir():
         raise InputError(f"{args.folder} is not a folder")
     if args.install is not None and not (args.install.isprintable() and args.install):
         raise InputError("--install takes one line, such as git+https://... or a wheel's path")
-    for line in starting.write(args.folder.resolve(), args.kind, args.ci, args.install):
+    for line in init_project.write(args.folder.resolve(), args.kind, args.ci, args.install):
         print(printable(line))
     return 0

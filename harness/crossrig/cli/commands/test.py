@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.lab.inventory import Inventory
     from crossrig.reports import terminal
     from crossrig.reports.files import ReportFiles
-    from crossrig.suites.tests import SUITE
+    from crossrig.suites.projects import SUITE
     from crossrig.toolchain.toolchains import anchored
 
     try:
@@ -149,7 +149,7 @@ def _apply_settings(args: argparse.Namespace, folder: Path) -> None:
 
 
 def _kind(args: argparse.Namespace, folder: Path) -> str:
-    from crossrig.suites.tests.kinds import KINDS, kinds_in
+    from crossrig.suites.projects.kinds import KINDS, kinds_in
 
     name: str = args.kind or ("cmake" if args.build_dir else "programs" if args.program else "")
     if not name:
@@ -172,7 +172,7 @@ def _kind(args: argparse.Namespace, folder: Path) -> str:
 
 def _project(args: argparse.Namespace, folder: Path) -> "Project":
     from crossrig.cases.project import Project
-    from crossrig.suites.tests.cmake import target_of_build
+    from crossrig.suites.projects.cmake import target_of_build
 
     build_dirs: dict[str, Path] = {}
     for path in (Path(each).resolve() for each in args.build_dir or ()):
@@ -201,7 +201,7 @@ def _project(args: argparse.Namespace, folder: Path) -> "Project":
 
 
 def _devices(args: argparse.Namespace, project: "Project") -> tuple[str, ...]:
-    from crossrig.suites.tests.kinds import KINDS
+    from crossrig.suites.projects.kinds import KINDS
 
     if args.device or (args.lab and not project.build_dirs):
         return tuple(args.device)

@@ -18,8 +18,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
-from crossrig.suites.tests import debian
-from crossrig.suites.tests.building import Build, key_of, locked
+from crossrig.suites.projects import debian
+from crossrig.suites.projects.building import Build, key_of, locked
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt
 from crossrig_devices.images.image import LOADER, PYTHON

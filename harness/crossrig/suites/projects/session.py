@@ -14,7 +14,7 @@ from typing import Any, Literal
 from crossrig.calls.device import Device
 from crossrig.calls.driver import Command, Driver, Ended, file_request, words
 from crossrig.cases.project import Project
-from crossrig.suites.tests.tree import PRELOADED, hidden
+from crossrig.suites.projects.tree import PRELOADED, hidden
 from crossrig.toolchain.artifact import Artifact
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/system/bin"

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from crossrig.core.errors import BuildError, DeviceUnavailable, InputError
-from crossrig.suites.tests import debian
-from crossrig.suites.tests.building import CORES, Build, key_of, locked
-from crossrig.suites.tests.googletest import is_googletest
-from crossrig.suites.tests.tree import source_filter, target_of, walk
+from crossrig.suites.projects import debian
+from crossrig.suites.projects.building import CORES, Build, key_of, locked
+from crossrig.suites.projects.googletest import is_googletest
+from crossrig.suites.projects.tree import source_filter, target_of, walk
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.cache import file_digest
 from crossrig_devices.cache import lost_files, note_files

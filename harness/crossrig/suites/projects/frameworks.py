@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from crossrig.calls.driver import Command, Ended
-from crossrig.suites.tests.session import (
+from crossrig.suites.projects.session import (
     FAILURES,
     How,
     Result,

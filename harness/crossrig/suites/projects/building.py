@@ -25,7 +25,7 @@ from crossrig.cases.project import Project
 from crossrig.cases.suite import Job
 from crossrig.core.errors import BuildError, ToolchainMissing
 from crossrig.core.text import printable
-from crossrig.suites.tests.tree import Tree, source_filter, walk
+from crossrig.suites.projects.tree import Tree, source_filter, walk
 from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.diagnostics import describe_failure

@@ -11,10 +11,10 @@ from crossrig.calls.driver import Ended, file_request
 from crossrig.cases.project import Project
 from crossrig.cases.suite import Job
 from crossrig.core.errors import Error
-from crossrig.suites.tests import cmake
-from crossrig.suites.tests.building import Build
-from crossrig.suites.tests.session import Session
-from crossrig.suites.tests.tree import FileChanged, source_filter, target_of
+from crossrig.suites.projects import cmake
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.session import Session
+from crossrig.suites.projects.tree import FileChanged, source_filter, target_of
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
-from crossrig.suites.tests.building import Build, key_of, locked
+from crossrig.suites.projects.building import Build, key_of, locked
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 from crossrig_devices.images.tools import ImageError

@@ -14,9 +14,9 @@ from typing import Any
 
 from crossrig.calls.driver import Command, Ended
 from crossrig.core.errors import ToolchainMissing
-from crossrig.suites.tests import debian, frameworks
-from crossrig.suites.tests.building import Build, key_of, locked
-from crossrig.suites.tests.session import How, Result, Session, Test, failure
+from crossrig.suites.projects import debian, frameworks
+from crossrig.suites.projects.building import Build, key_of, locked
+from crossrig.suites.projects.session import How, Result, Session, Test, failure
 from crossrig.toolchain.artifact import Artifact
 
 _WITH_A_VALUE = ("--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from crossrig.core.errors import InputError
 from crossrig.lab.spec import BUILT_IN
-from crossrig.suites.tests import cargo, cmake, ctest, go, programs, python
-from crossrig.suites.tests.building import Build
-from crossrig.suites.tests.session import Result, Session
+from crossrig.suites.projects import cargo, cmake, ctest, go, programs, python
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.session import Result, Session
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import TARGETS, Target
 

@@ -16,10 +16,10 @@ from pathlib import Path
 from crossrig.calls.driver import file_request, words
 from crossrig.core.errors import BuildError
 from crossrig.core.toml_files import read_toml
-from crossrig.suites.tests import debian
-from crossrig.suites.tests.building import Build
-from crossrig.suites.tests.python_root import PIP, PythonRoot, python_root, requirement
-from crossrig.suites.tests.session import (
+from crossrig.suites.projects import debian
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.python_root import PIP, PythonRoot, python_root, requirement
+from crossrig.suites.projects.session import (
     FAILURES,
     Result,
     Session,
@@ -27,7 +27,7 @@ from crossrig.suites.tests.session import (
     failed_start,
     failure,
 )
-from crossrig.suites.tests.tree import target_of
+from crossrig.suites.projects.tree import target_of
 from crossrig.toolchain.artifact import Artifact
 
 _PLUGIN = Path(__file__).with_name("on_device") / "crossrig_events.py"

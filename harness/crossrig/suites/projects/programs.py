@@ -10,10 +10,10 @@ from pathlib import Path
 
 from crossrig.calls.driver import Ended
 from crossrig.core.errors import BuildError
-from crossrig.suites.tests import googletest
-from crossrig.suites.tests.building import Build
-from crossrig.suites.tests.session import How, Result, Session, Test, failure
-from crossrig.suites.tests.tree import target_of
+from crossrig.suites.projects import googletest
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.session import How, Result, Session, Test, failure
+from crossrig.suites.projects.tree import target_of
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 

@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from crossrig.calls.driver import Command, Ended
-from crossrig.suites.tests import googletest
-from crossrig.suites.tests.session import Result, Session, Test, failure
+from crossrig.suites.projects import googletest
+from crossrig.suites.projects.session import Result, Session, Test, failure
 
 _JUDGING = ("WILL_FAIL", "PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_RETURN_CODE")
 _FIXTURES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP")

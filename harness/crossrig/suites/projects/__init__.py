@@ -43,8 +43,8 @@ class ProjectTests(Suite):
         return {_BUILD: functools.partial(_build, job, target)}
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
-        from crossrig.suites.tests.kinds import KINDS
-        from crossrig.suites.tests.session import Session
+        from crossrig.suites.projects.kinds import KINDS
+        from crossrig.suites.projects.session import Session
 
         job, unstarted, found = context.job, dict[str, list[str]](), False
         assert job.project
@@ -80,8 +80,8 @@ class ProjectTests(Suite):
 
 
 def _build(job: Job, target: Target) -> Artifact:
-    from crossrig.suites.tests.building import Build
-    from crossrig.suites.tests.kinds import KINDS
+    from crossrig.suites.projects.building import Build
+    from crossrig.suites.projects.kinds import KINDS
 
     assert job.project
     return KINDS[job.project.kind].build(Build(job, job.project, target))

@@ -15,8 +15,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from crossrig.core.errors import InputError
 from crossrig.core.toml_files import read_toml
-from crossrig.suites.tests.kinds import KINDS, kinds_in
-from crossrig.suites.tests.tree import source_filter, walk
+from crossrig.suites.projects.kinds import KINDS, kinds_in
+from crossrig.suites.projects.tree import source_filter, walk
 from crossrig_devices.targets import Target
 
 _TEMPLATES = Path(__file__).with_name("ci")

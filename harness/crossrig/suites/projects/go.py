@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from crossrig.calls.driver import Command, Ended
 from crossrig.core.errors import BuildError
-from crossrig.suites.tests import frameworks
-from crossrig.suites.tests.building import Build, key_of
-from crossrig.suites.tests.session import How, Result, Session, Test, failure
+from crossrig.suites.projects import frameworks
+from crossrig.suites.projects.building import Build, key_of
+from crossrig.suites.projects.session import How, Result, Session, Test, failure
 from crossrig.toolchain.artifact import Artifact
 
 _MARKS: dict[str, How] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}

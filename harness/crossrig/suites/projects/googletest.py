@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.calls.driver import Command, Ended
-from crossrig.suites.tests import frameworks
-from crossrig.suites.tests.session import How, Result, Session, Test, failure
+from crossrig.suites.projects import frameworks
+from crossrig.suites.projects.session import How, Result, Session, Test, failure
 
 _MARKS: dict[str, How] = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
 
