@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from crossrig_devices import host_programs
 from crossrig_devices.targets import TARGETS, Target, find_target
 
 EMULATED = "CROSSRIG_EMULATED"
@@ -76,7 +77,7 @@ def _kernel_runs(target: Target) -> bool:
             program = Path(folder, "exit42")
             program.write_bytes(exit_42(target))
             program.chmod(0o700)
-            return subprocess.run([program], timeout=10, check=False).returncode == 42
+            return host_programs.run([program], timeout=10).returncode == 42
     except (OSError, subprocess.TimeoutExpired):
         return False
 

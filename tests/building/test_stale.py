@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 import crossrig
-from crossrig.toolchain import cache, compiler
+from crossrig.toolchain import cache
 from crossrig.toolchain.toolchains import find_toolchain
+from crossrig_devices import host_programs
 from crossrig_devices.targets import TARGETS
 from tests.subjects.support import C
 from tests.support import sampled
@@ -196,14 +197,14 @@ def test_a_wrapper_that_treats_questions_apart_is_followed(lab, project, monkeyp
 @pytest.fixture
 def compiled(monkeypatch):
     """The commands that made an object."""
-    commands, real = [], subprocess.run
+    commands, real = [], host_programs.run
 
     def spy(argv, *args, **options):
         if "-c" in argv and "-###" not in argv:
             commands.append(argv)
         return real(argv, *args, **options)
 
-    monkeypatch.setattr(subprocess, "run", spy)
+    monkeypatch.setattr(host_programs, "run", spy)
     return commands
 
 
@@ -285,5 +286,5 @@ def test_a_file_saved_after_a_build_read_it_is_reported(project, edit):
 
 def test_crossrigs_own_c_is_found_without_starting_a_process(monkeypatch):
     first = crossrig.build(target="x86_64")
-    monkeypatch.setattr(compiler.subprocess, "run", lambda argv, **_: sys.exit(f"ran {argv}"))
+    monkeypatch.setattr(host_programs, "run", lambda argv, **_: sys.exit(f"ran {argv}"))
     assert crossrig.build(target="x86_64") == first

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable
-from crossrig_devices.guard import Guard
 
 Progress = Callable[[str], None]
 
@@ -41,25 +41,12 @@ def run(
 ) -> str:
     """Runs a tool, and returns what it printed. It and its children never outlive this process."""
     inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_BUILD_SETTINGS}
-    with subprocess.Popen(
-        command,
-        cwd=cwd,
-        env={**inherited, "LC_ALL": "C", **(env or {})},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        # Ctrl-C interrupts only the main thread, which would then wait for this one.
-        guards = [Guard.of_group(process.pid, on_ctrl_c=each) for each in (False, True)]
-        try:
-            output = process.communicate()[0].decode(errors="replace")
-            for guard in guards:
-                guard.disarm()
-        finally:
-            for guard in guards:
-                guard.fire()
-    if process.returncode:
+    variables = {**inherited, "LC_ALL": "C", **(env or {})}
+    done = host_programs.run(
+        command, cwd=cwd, env=variables, stderr=subprocess.STDOUT, guarded=True
+    )
+    output = done.stdout.decode(errors="replace")
+    if done.returncode:
         words = shlex.join(str(word) for word in command)
         ending = "\n".join(output.splitlines()[-15:])
         raise ImageError(f"`{words[:200]}` failed:\n{ending}")

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from crossrig_devices import probe
+from crossrig_devices import host_programs, probe
 from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.targets import Cpu, Feature, Target
 from crossrig_devices.transports.base import Facts
@@ -58,9 +58,8 @@ class QemuTransport:
     def probe(self) -> Facts:
         emulator = find_emulator(self._target)
         try:
-            banner = subprocess.run(
-                [emulator, "--version"], capture_output=True, text=True, timeout=30, check=True
-            ).stdout
+            version = host_programs.run([emulator, "--version"], timeout=30, check=True)
+            banner = version.stdout.decode(errors="replace")
             features = self._features()
             lengths = [self._run(f.length_code).returncode for f in features if f.length_code]
         except (OSError, subprocess.SubprocessError) as error:
@@ -119,15 +118,8 @@ class QemuTransport:
             program = Path(folder, "probe").absolute()
             program.write_bytes(probe.executable(self._target, machine_code))
             program.chmod(0o700)
-            return subprocess.run(
-                [*_WITHOUT_CORE, *launcher(self._target, self._cpu), program],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_PROBE_SECONDS,
-                check=False,
-            )
+            argv = [*_WITHOUT_CORE, *launcher(self._target, self._cpu), str(program)]
+            return host_programs.run_for_text(argv, timeout=_PROBE_SECONDS)
 
     def workspace(self) -> LocalWorkspace:
         return LocalWorkspace(self._work_dir, launcher(self._target, self._cpu))

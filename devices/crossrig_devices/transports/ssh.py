@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.guard import Guard
 from crossrig_devices.transports.remote.link import TOOL_TIMEOUT, Forward, checked_folder, run_tool
@@ -92,7 +93,7 @@ class SshLink:
     def _start_master(self, control: str) -> Guard:
         """A login of its own, so that a tunnel can outlast the session."""
         with tempfile.TemporaryFile("w+", errors="replace") as log:
-            master = subprocess.Popen(
+            master = host_programs.start(
                 self._ssh(control, "-N", master=True),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from crossrig.core.version import VERSION
+from crossrig_devices import host_programs
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,7 @@ def provenance_of(argv: Sequence[str]) -> Provenance:
 def _git(*args: str) -> str:
     """Empty if there is no git, or no checkout."""
     try:
-        done = subprocess.run(
-            ["git", *args], stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True
-        )
+        done = host_programs.run(["git", *args], timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):
         return ""
     return done.stdout.decode(errors="replace").strip()

@@ -21,6 +21,7 @@ from crossrig.core.errors import BuildError, ToolchainMissing
 from crossrig.toolchain import cache, reads
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.toolchains import Toolchain
+from crossrig_devices import host_programs
 
 C_DIR = Path(__file__).parent.parent / "c"
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
@@ -114,15 +115,7 @@ def run_tool(
 ) -> str:
     """Returns what it printed."""
     try:
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=env,
-            timeout=_BUILD_SECONDS,
-            check=False,
-        )
+        done = host_programs.run(argv, stderr=subprocess.STDOUT, env=env, timeout=_BUILD_SECONDS)
     except FileNotFoundError:
         raise ToolchainMissing(
             f"{doing} for {toolchain.target} needs {argv[0]}, which is missing. Install it, or "

@@ -25,6 +25,7 @@ from pathlib import Path
 
 from crossrig.toolchain.cache import file_digest, signature
 from crossrig.toolchain.prebuilt import thin_members
+from crossrig_devices import host_programs
 
 _ASK_SECONDS = 600
 _SCRIPT_BYTES = 1 << 20
@@ -151,14 +152,7 @@ def prerequisites(listing: Path) -> list[Path]:
 
 def _ask(argv: Sequence[str], env: dict[str, str]) -> subprocess.CompletedProcess[bytes] | None:
     try:
-        return subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=env,
-            timeout=_ASK_SECONDS,
-            check=False,
-        )
+        return host_programs.run(argv, env=env, timeout=_ASK_SECONDS)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None  # The build itself will fail, and say why.
 

@@ -12,6 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from crossrig.toolchain import call_decoding
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices import host_programs
 
 END_OF_SUBJECT = "crossrig_end_of_subject"
 _END_OF_COLD_SUBJECT = "crossrig_end_of_cold_subject"
@@ -120,9 +121,7 @@ def _addr2line(artifact: Artifact, address: int) -> list[str]:
     for tool in filter(None, map(shutil.which, names)):
         argv = [tool, "-f", "-i", "-C", "-e", str(artifact.path.absolute()), hex(address)]
         try:
-            done = subprocess.run(
-                argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
-            )
+            done = host_programs.run(argv, timeout=60, check=True)
         except (OSError, subprocess.SubprocessError):
             continue
         return done.stdout.decode(errors="replace").splitlines()

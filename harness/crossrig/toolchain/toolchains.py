@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from crossrig.core.errors import ToolchainMissing
+from crossrig_devices import host_programs
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 
@@ -101,12 +102,10 @@ def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Tool
 def _ask(argv: tuple[str, ...], question: str) -> str:
     """The first line that a compiler answers, or nothing if it does not work."""
     try:
-        done = subprocess.run(
-            [*argv, question], capture_output=True, text=True, timeout=120, check=True
-        )
+        done = host_programs.run([*argv, question], timeout=120, check=True)
     except (OSError, ValueError, subprocess.SubprocessError):
         return ""
-    return done.stdout.partition("\n")[0].strip()
+    return os.fsdecode(done.stdout).partition("\n")[0].strip()
 
 
 def _has_static_libc(cc: tuple[str, ...]) -> bool:

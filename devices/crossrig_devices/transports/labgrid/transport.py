@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Facts
@@ -49,7 +50,7 @@ class _Keeper:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         program = [sys.executable, "-P", "-m", f"{__package__}.keeper"]
         with theirs:
-            self.process = subprocess.Popen(
+            self.process = host_programs.start(
                 [*program, via, str(marker.path), str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import IO
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import InputError
 
 # The statuses of device.sh. Any other comes from ssh or adb.
@@ -65,7 +66,7 @@ class Channel:
         self.stderr_tail = bytearray()
         """The end of what went to standard error."""
         # A new session keeps Ctrl-C from killing it, since clean-up still needs the link.
-        self.process = subprocess.Popen(
+        self.process = host_programs.start(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

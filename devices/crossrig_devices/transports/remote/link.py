@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.guard import Guard
 
@@ -62,15 +63,8 @@ def free_port() -> int:
 
 def run_tool(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=TOOL_TIMEOUT,
-            start_new_session=True,
+        return host_programs.run_for_text(
+            command, stderr=subprocess.STDOUT, timeout=TOOL_TIMEOUT, start_new_session=True
         )
     except subprocess.TimeoutExpired:
         raise DeviceUnavailable(f"{command[0]} gave no answer in {TOOL_TIMEOUT:.0f} s") from None

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import signal
-import subprocess
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from crossrig.cli import options
 from crossrig.cli.outcome import say
 from crossrig.core.errors import DeviceLost, InputError
 from crossrig.core.text import printable
+from crossrig_devices import host_programs
 from crossrig_rpc.agent.arguments import seconds
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _variables(lab: str | None, lab_device: "LabDevice", lease: "Lease") -> dict
 
 def _run(command: list[str], lease: "Lease", variables: dict[str, str]) -> int:
     try:
-        child = subprocess.Popen(command, env={**os.environ, **variables})
+        child = host_programs.start(command, env={**os.environ, **variables})
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command.
