@@ -23,6 +23,7 @@ from crossrig.subjects.functions.signature import Signature
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.subjects.inputs import StrPath, sort_inputs
 from crossrig.subjects.settings import subject_artifact
+from crossrig.subjects.variants import BASELINE
 from crossrig.suites.functions import SUITE
 from crossrig.suites.functions.calling import Caller, Trial, shape_of, signatures_in
 from crossrig.suites.functions.references import from_python, python_outputs
@@ -115,7 +116,7 @@ class Function:
         if not isinstance(device, Device):
             raise InputError(f"{self._spec.name} takes a leased device first, not {device!r:.60}")
         if device not in self._loaded:
-            job = self._job.for_cpu(device.target.find_cpu(device.cpu or ""))
+            job = self._job.for_cell(BASELINE, device.target.find_cpu(device.cpu or ""))
             self._loaded.clear()
             self._loaded[device] = device.load(subject_artifact(job, device.target))
         lib = self._loaded[device].options(timeout=self._job.timeout)

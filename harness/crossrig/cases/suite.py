@@ -14,6 +14,7 @@ from crossrig.core import plugins
 from crossrig.core.errors import InputError
 from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.settings import BuildSettings
+from crossrig.subjects.variants import Variant
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -47,6 +48,8 @@ class Job(BuildSettings):
     """The file of times that functions must not exceed, or to which they are saved."""
     update_speeds: bool = False
     project: Project | None = None
+    variants: tuple[Variant, ...] = ()
+    """The builds that are tested beside the baseline."""
 
 
 class Outcome(NamedTuple):

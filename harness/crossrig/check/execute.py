@@ -34,6 +34,7 @@ from crossrig.core.errors import (
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
+from crossrig.subjects.variants import BASELINE
 from crossrig.toolchain.artifact import Artifact
 
 
@@ -180,7 +181,7 @@ class _Context:
     """Implements `SuiteContext`."""
 
     def __init__(self, worker: Worker, suite: Suite, group: DeviceGroup) -> None:
-        self.job = worker.job.for_cpu(group.built_for)
+        self.job = worker.job.for_cell(BASELINE, group.built_for)
         self.batch = worker.batch
         self.tally = DeviceTally(group.specs[0].name)
         self._worker, self._suite, self._group = worker, suite, group

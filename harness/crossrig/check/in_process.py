@@ -16,6 +16,7 @@ from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of
 from crossrig.lab.groups import DeviceGroup, GroupLeaser, find_groups
 from crossrig.lab.spec import Spec
 from crossrig.subjects.settings import subject_artifact
+from crossrig.subjects.variants import BASELINE
 
 
 class _Borrowed(Device):
@@ -77,7 +78,7 @@ def check_held(job: Job, suite: Suite, devices: Sequence[Device]) -> Results:
                 vector_bits=bits,
             )
         )
-        builds[name] = {SUBJECT: subject_artifact(job.for_cpu(cpu), target)}
+        builds[name] = {SUBJECT: subject_artifact(job.for_cell(BASELINE, cpu), target)}
     plan = Plan(
         Request(job),
         [suite],

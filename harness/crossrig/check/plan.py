@@ -26,6 +26,7 @@ from crossrig.subjects.settings import (
     subject_artifact,
     unsanitized_files,
 )
+from crossrig.subjects.variants import BASELINE
 from crossrig.toolchain import cache
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Cpu, Target, find_target
@@ -216,7 +217,7 @@ def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> d
 
 def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
     target, cpu = wanted
-    job = job.for_cpu(cpu)
+    job = job.for_cell(BASELINE, cpu)
     builds: dict[str, Artifact | BuildError] = {}
     try:
         if not suites or any(suite.loads_subject for suite in suites):

@@ -12,6 +12,7 @@ from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.build import build_subject
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import sort_inputs
+from crossrig.subjects.variants import Variant
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact, read_artifact
 from crossrig.toolchain.linking import Link
@@ -33,12 +34,27 @@ class BuildSettings:
     """Whether a device that is a named model of CPU gets a build for that model's features."""
     functions: tuple[FunctionSpec, ...] = ()
     """The plain functions that the build has a shim for."""
+    variant: str = ""
+    """The name of the variant that `for_cell` has applied. Empty for the baseline."""
 
-    def for_cpu(self, cpu: Cpu | None) -> Self:
-        """The settings for one device. The user's own flags come last, and so win."""
-        if cpu is None or not self.build_for_cpu:
-            return self
-        return replace(self, cflags=(*cpu.flags, *self.cflags), build_for_cpu=False)
+    def for_cell(self, variant: Variant, cpu: Cpu | None) -> Self:
+        """The settings of one cell. `cpu` is its devices' model, if they have a named one.
+
+        The CPU's flags come first, then the user's, and then the variant's. The later ones win.
+        """
+        cpu_flags = cpu.flags if cpu and self.builds_for_cpu(variant) else ()
+        return replace(
+            self,
+            cflags=(*cpu_flags, *self.cflags, *variant.cflags),
+            toolchain=variant.toolchain or self.toolchain,
+            link=variant.link or self.link,
+            sanitize=self.sanitize if variant.sanitize is None else variant.sanitize,
+            build_for_cpu=False,
+            variant=variant.name,
+        )
+
+    def builds_for_cpu(self, variant: Variant) -> bool:
+        return self.build_for_cpu if variant.build_for_cpu is None else variant.build_for_cpu
 
 
 def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
