@@ -8,20 +8,19 @@ wrong or unreadable changes nothing, and `problem` says why.
 The agent and the hub both use this module, so it knows nothing of gRPC.
 """
 
-import difflib
 import hashlib
 import os
 import re
 import threading
 import time
-import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from crossrig_devices.errors import InputError
+from crossrig_devices.typed_files import Table, parse_toml, suggestion
 from crossrig_rpc.credentials import read_token
 
 VERSION = 1
@@ -139,135 +138,87 @@ def _content(path: Path) -> bytes | str:
         return str(error.strerror)
 
 
-def _closest(word: str, choices: Sequence[str]) -> str:
-    if close := difflib.get_close_matches(word, choices, 1):
-        return f"Did you mean {close[0]}?"
-    return f"Write one of {', '.join(choices)}."
-
-
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lines: list[str] = []
         self.sources = {path: _content(path)}
         """Each file that was read, with what it held."""
 
     def users(self) -> Users:
-        top = self._table(self._document(), ("version", "users"), None)
-        if "version" not in top:
-            self._fail(None, "", f"start the file with the line: version = {VERSION}")
-        if str(top["version"]) != str(VERSION):
-            self._fail(
-                None,
-                "version",
-                f"this crossrig reads version = {VERSION}, not {top['version']!r:.40}. "
-                "Correct that, or upgrade crossrig.",
-            )
-        entries = top.get("users", {})
+        top = self._top().with_keys(("version", "users"))
+        top.check_version(VERSION, "access files", required=True)
+        entries = top.values.get("users", {})
         if not isinstance(entries, dict):
-            self._fail(None, "users", "give each user a [users.NAME] table")
+            top.fail("users", "give each user a [users.NAME] table")
         by_proof: dict[str, User] = {}
         names: set[str] = set()
         for name, values in entries.items():
+            table = top.inner(("users", name), values, f"user {name[:64]!r}: ")
             if name.lower() in names:
-                self._fail(name, "", "another user has that name in other letter case. Rename one.")
+                table.fail("", "another user has that name in other letter case. Rename one.")
             names.add(name.lower())
-            for key, user in self._entry(name, values):
+            for key, user in self._entry(name, table):
                 if (other := by_proof.setdefault(user.proof, user)) != user:
                     kind = user.proof.split()[0]
-                    self._fail(name, key, f"{other.name} has the same {kind}. Give each their own.")
+                    table.fail(key, f"{other.name} has the same {kind}. Give each their own.")
         return Users(by_proof)
 
-    def _document(self) -> dict[str, Any]:
-        content = self.sources[self._path]
+    def _top(self) -> Table:
+        content, title = self.sources[self._path], f"the access file {self._path}"
         if isinstance(content, str):
-            raise InputError(f"cannot read the access file {self._path}: {content}")
+            raise InputError(f"cannot read {title}: {content}")
         if len(content) > MAX_BYTES:
-            raise InputError(f"the access file {self._path} is over {MAX_BYTES >> 20} MiB")
-        try:
-            text = content.decode("utf-8-sig")
-            self._lines = text.split("\n")
-            return tomllib.loads(text)
-        except UnicodeDecodeError:
-            raise InputError(f"{self._path} is not UTF-8 text. Save it as that.") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{self._path} is not valid TOML: {error}. "
-                'Under each [users.NAME], write lines such as role = "use", with plain quotes.'
-            ) from None
+            raise InputError(f"{title} is over {MAX_BYTES >> 20} MiB")
+        text, document = parse_toml(content, title, secret=True)
+        return Table(document, self._path, text)
 
-    def _entry(self, name: str, values: object) -> Iterable[tuple[str, User]]:
-        try:
+    def _entry(self, name: str, table: Table) -> Iterable[tuple[str, User]]:
+        with table.at(""):
             check_name(name)
-        except InputError as error:
-            self._fail(name, "", str(error))
-        if not isinstance(values, dict):
-            self._fail(name, "", f"write a [users.{name}] table, with a role and a token")
-        for part, inner in values.items():
+        if not isinstance(table.values, dict):
+            table.fail("", f"write a [users.{name}] table, with a role and a token")
+        for part, inner in table.values.items():
             if isinstance(inner, dict):
-                self._fail(name, "", f'a name with a dot needs quotes: [users."{name}.{part}"]')
-        table = self._table(values, ("role", *_PROOF_KEYS), name)
-        roles = {str(role): role for role in Role}
-        if "role" not in table:
-            self._fail(name, "", 'add role = "view", "use" or "operate"')
-        if (word := str(table["role"]).strip().lower()) not in roles:
-            self._fail(name, "role", f"there is no role {word!r:.40}. {_closest(word, [*roles])}")
-        proofs = [
-            (key, self._proof(name, key, text))
-            for key in _PROOF_KEYS
-            for text in self._texts(name, key, table.get(key, []))
-        ]
-        if not proofs:
-            self._fail(name, "", "add token_sha256, token_file or certificate")
-        return [(key, User(name, roles[word], proof)) for key, proof in proofs]
+                table.fail("", f'a name with a dot needs quotes: [users."{name}.{part}"]')
+        table = table.with_keys(("role", *_PROOF_KEYS))
+        role = table.get("role", _role)
+        if role is None:
+            table.fail("", 'add role = "view", "use" or "operate"')
+        users = []
+        for key in _PROOF_KEYS:
+            for text in table.get(key, _texts, ()):
+                with table.at(key):
+                    users.append((key, User(name, role, self._proof(key, text))))
+        if not users:
+            table.fail("", "add token_sha256, token_file or certificate")
+        return users
 
-    def _texts(self, name: str, key: str, value: object) -> list[str]:
-        values: list[Any] = value if isinstance(value, list) else [value]
-        if not all(isinstance(each, str) and each.strip() and "\0" not in each for each in values):
-            self._fail(name, key, f"{key} should be text in quotes, or a list of such")
-        return [each.strip() for each in values]
-
-    def _proof(self, name: str, key: str, text: str) -> str:
+    def _proof(self, key: str, text: str) -> str:
         if key == "certificate":
             if text.lower().endswith((".pem", ".crt")):
-                self._fail(name, key, 'give its name, such as "client-ci", not its file')
+                raise InputError('give its name, such as "client-ci", not its file')
             return f"certificate {text}"
         if key == "token_sha256":
             # Do not show the value: it may be the token itself.
             if not re.fullmatch("[0-9a-fA-F]{64}", text) or text.lower() == token_digest(""):
-                self._fail(name, key, "write the token's SHA-256, as 64 hex digits")
+                raise InputError("write the token's SHA-256, as 64 hex digits")
             return f"token {text.lower()}"
         path = self._path.parent / os.path.expanduser(text)  # noqa: PTH111
         self.sources[path] = _content(path)
-        try:
-            return f"token {token_digest(read_token(path))}"
-        except InputError as error:
-            self._fail(name, key, str(error))
+        return f"token {token_digest(read_token(path))}"
 
-    def _table(
-        self, values: dict[str, Any], keys: Sequence[str], name: str | None
-    ) -> dict[str, Any]:
-        """Keys may be in any letter case."""
-        table: dict[str, Any] = {}
-        for written, value in values.items():
-            key = written.strip().lower().replace("-", "_")
-            if key not in keys:
-                self._fail(name, written, f"unknown key {written!r:.40}. {_closest(key, keys)}")
-            if key == "users" and isinstance(value, dict) and isinstance(table.get(key), dict):
-                if twice := value.keys() & table[key].keys():
-                    self._fail(twice.pop(), "", "it is listed twice. Remove one.")
-                value = table[key] | value
-            elif key in table:
-                self._fail(name, written, f"{key} is given twice. Remove one.")
-            table[key] = value
-        return table
 
-    def _fail(self, name: str | None, key: str, problem: str) -> NoReturn:
-        line = 0
-        for word in filter(None, (name, key)):
-            escaped = re.escape(word).replace("_", "[-_]")
-            pattern = re.compile(rf"""(^|[\[{{,.])\s*["']?{escaped}["']?\s*[].=]""", re.IGNORECASE)
-            later = range(line, len(self._lines))
-            line = next((n for n in later if pattern.search(self._lines[n].split("#")[0])), line)
-        who = f"user {name[:64]!r}: " if name is not None else ""
-        raise InputError(f"{self._path}, line {line + 1}: {who}{problem}")
+def _role(value: object) -> Role:
+    roles = {str(role): role for role in Role}
+    word = str(value).strip().lower()
+    if word not in roles:
+        raise ValueError(f"should be view, use or operate.{suggestion(word, roles)}")
+    return roles[word]
+
+
+def _texts(value: object) -> list[str]:
+    """Its error does not show the value, which may be a token."""
+    values: list[Any] = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) and text.strip() and "\0" not in text for text in values):
+        raise ValueError("should be text in quotes, or a list of such")
+    return [text.strip() for text in values]

@@ -1,12 +1,12 @@
 """Tokens and certificates, read from files so that they stay out of process lists."""
 
-import codecs
 import os
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossrig_devices.errors import InputError
+from crossrig_devices.typed_files import decode
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,7 @@ def read_pem(path: Path, what: str) -> bytes:
 
 def read_token(path: Path) -> str:
     data = read_file(path, "token file")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # From PowerShell's `>`.
-    token = data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()
+    token = decode(data, "replace").strip()
     if not (0 < len(token) <= 1024 and token.isascii() and token.isprintable()):
         raise InputError(f"the token file {path} must hold one line of 1 to 1024 ASCII characters")
     return token

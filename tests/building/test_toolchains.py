@@ -6,7 +6,7 @@ from elftools.elf.elffile import ELFFile
 
 import crossrig
 from crossrig.cases.suite import Job
-from crossrig.check.settings import read_settings
+from crossrig.cli.project_file import read_settings
 from crossrig.core.errors import ToolchainMissing
 from crossrig.diagnosis import replay
 from crossrig.toolchain.toolchains import find_toolchain

@@ -7,8 +7,8 @@ import pytest
 
 import crossrig
 from crossrig.cases.suite import Job
-from crossrig.check.settings import read_settings
 from crossrig.check.verdict import judge
+from crossrig.cli.project_file import read_settings
 from crossrig.diagnosis.findings import save_replays
 from crossrig.reports import html, json_report, junit, markdown, terminal
 from tests.checking import check_parts, execute, plan_for

@@ -37,12 +37,16 @@ def test_a_file_reads_as_the_flags_do_and_an_error_has_its_line(tmp_path, encodi
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ("max_rank = 3", "max_rnak = 3", "line 4: a dialect has no key 'max_rnak'. Did you mean"),
-        ("max_rank = 3", 'max_rank = "3"', "line 4: max_rank is a whole number from 0 up, with no"),
-        ("max_rank = 3", 'broadcast = "tile"', "line 4: broadcast is numpy, second-to-first, repe"),
-        ("max_rank = 3", 'keeps_rank = "no"', "line 4: keeps_rank is true or false"),
+        ("max_rank = 3", "max_rnak = 3", "line 4: there is no key 'max_rnak'. Did you mean"),
+        ("max_rank = 3", 'max_rank = "3"', "line 4: max_rank should be a whole number from 0 up"),
+        (
+            "max_rank = 3",
+            'broadcast = "tile"',
+            "line 4: broadcast should be numpy, second-to-first",
+        ),
+        ("max_rank = 3", 'keeps_rank = "no"', "line 4: keeps_rank should be true or false"),
         ("max_rank = 3", 'op = "add"', "line 4: op belongs to one export"),
-        ('"ggml"', '"gmml"', "line 3: preset is numpy, ggml or onnx, not 'gmml'. Did you mean"),
+        ('"ggml"', '"gmml"', "line 3: preset should be numpy, ggml or onnx, not 'gmml'. Did you"),
         ('"fmod"', '"fmodd"', "line 7: there is no op 'fmodd'. Did you mean 'fmod'?"),
         ("# ours", 'nan = "numpy"', "line 1: nan stands outside the dialect's table"),
         (".exports.", ".export.", "line 6: a dialect has no table 'export'. Write exports.rem"),

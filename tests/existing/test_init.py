@@ -9,8 +9,8 @@ import tomllib
 import pytest
 import yaml
 
-from crossrig.check.settings import read_test_settings
 from crossrig.cli import main
+from crossrig.cli.project_file import read_settings
 from tests.existing.support import copied, written
 
 
@@ -21,7 +21,7 @@ def test_the_settings_name_the_kind_and_a_big_endian_device(tmp_path, kind):
     before = path.read_text() if path.exists() else ""
     assert main(["init", str(folder)]) == 0
     assert path.read_text().startswith(before)
-    settings = read_test_settings(path)
+    settings = read_settings(path, command="test")
     assert settings["kind"] == kind
     assert {"s390x", "powerpc64"} & set(settings["device"])
     job = yaml.safe_load((folder / ".github/workflows/crossrig.yml").read_text())["jobs"][

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from crossrig import cli as command
-from crossrig.check.settings import TEST_KEYS, read_settings
+from crossrig.cli.project_file import read_settings
 from tests.existing.support import run_tests, written
 from tests.support import write_lab
 
@@ -133,8 +133,6 @@ def test_bad_input_is_named(tmp_path, monkeypatch, capsys, files, words, said):
     assert said in capsys.readouterr().err
 
 
-def test_each_flag_is_a_key_that_check_passes_over(tmp_path):
-    flags = set(command.make_parser().parse_args(["test"]).flags)
-    assert flags - {"help", "no_settings", "folder"} == set(TEST_KEYS)
+def test_check_passes_over_the_keys_of_test(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.crossrig]\nseed = 3\ntest.retries = 2\n")
     assert read_settings(tmp_path / "pyproject.toml") == {"seed": 3}

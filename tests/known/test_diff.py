@@ -8,9 +8,8 @@ import pytest
 from crossrig.cases.dialect import Dialect
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.dialect_settings import apply_flags
-from crossrig.check.settings import KEYS
-from crossrig.cli import main, make_parser
-from crossrig.cli.commands import check
+from crossrig.cli import flow, main, make_parser
+from crossrig.cli.project_file import find_settings
 from crossrig.reports import json_report
 from tests.known.runs import bug, run
 
@@ -83,12 +82,10 @@ def test_what_is_no_report_is_bad_input(tmp_path, capsys, text):
 def test_each_flag_of_check_is_a_key_that_gives_way_to_it(tmp_path, monkeypatch):
     words = ["check", "--priority", "0", "--no-update-known"]
     args = make_parser().parse_args(words)
-    assert set(args.flags) - {"help", "no_settings"} <= set(KEYS)
     (tmp_path / "pyproject.toml").write_text(
         '[tool.crossrig]\npriority = 5\nqueue-timeout = 0\nknown = "k.toml"\nupdate_known = true'
     )
     monkeypatch.chdir(tmp_path)
-    args.command_line, args.project_dialect = words, None
-    check._apply_settings(args)
+    flow.begin(args, find_settings)
     assert (args.priority, args.queue_timeout, args.update_known) == (0, 0, False)
     assert args.known == tmp_path / "k.toml"

@@ -194,7 +194,7 @@ def test_only_differences_shows_what_it_sets_aside():
         (ENTRY.replace('cause = "negated"', ""), "line 2: this entry needs a cause"),
         (ENTRY.replace("= 1", "= 2"), "line 1: .*Upgrade"),
         (ENTRY.replace("cause", "cuase"), "line 4: .*Did you mean 'cause'"),
-        (ENTRY.replace("= 1", '= "1"'), "line 1: .*no quotes"),
+        (ENTRY.replace("= 1", '= "one"'), "line 1: .*write version = "),
         (ENTRY + "export = add\n", "line 5.*Put text in quotes"),
         (ENTRY + "sanitize = True\n", "line 5.*Write true"),
         (ENTRY + "seed =\xa01\n", "line 5.*plain space"),

@@ -98,9 +98,9 @@ def test_target_aliases(read, alias, target):
         ('"qemu"', "“qemu”", 5, "straight quotes"),
         ('target = "powerpc64"', "", 5, "needs a target"),
         ('via = "qemu"', "", 3, "give either via"),
-        ('["nightly"]', "[1]", 6, "should be a list"),
+        ('["nightly"]', "[1]", 6, "or a list of such"),
         ('["nightly"]', '["two words"]', 6, "one word"),
-        ('pool = "ppc"', 'agent = "cloud"', 7, '"host" or "device"'),
+        ('pool = "ppc"', 'agent = "cloud"', 7, "host or device"),
         ('pool = "ppc"', 'Via = "local"', 5, "given twice"),
         ('pool = "ppc"', 'token_file = "t"', 7, "goes with address"),
         ('pool = "ppc"', 'pool = "rack1"', 9, "both a pool and a device"),
@@ -117,7 +117,7 @@ def test_target_aliases(read, alias, target):
         ("[devices.rack1]", "[devices.rack1.example]", 9, '[devices."rack1.example"]'),
         ("rack1.token", "C:\\Users\\token", 11, "write / for each backslash"),
         ("version = 1", "version = 2", 1, "version 1"),
-        ("version = 1", 'version = "1"', 1, "no quotes"),
+        ("version = 1", 'version = "one"', 1, "write version = 1"),
     ],
 )
 def test_a_mistake_gets_its_line_and_a_remedy(read, old, new, line, words):

@@ -11,7 +11,7 @@ from onnx import helper
 
 import crossrig
 from crossrig.cases.suite import Job
-from crossrig.check.settings import read_settings
+from crossrig.cli.project_file import read_settings
 from crossrig.params.checkpoints import checkpoint_files
 from crossrig.suites.models.discovery import plan
 from tests.calls.fixtures import program

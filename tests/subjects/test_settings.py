@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from crossrig.check.settings import read_settings
+from crossrig.cli.project_file import read_settings
 from crossrig.core.errors import InputError
 from tests.subjects.support import EXAMPLES, check
 
@@ -34,7 +34,7 @@ def test_a_file_that_powershell_saved_is_read(tmp_path):
         ("subjects = []", "no key 'subjects'. Did you mean 'subject'"),
         ("subject = []", "subject is empty"),
         ('subject = "src/*.c"', "matches no file"),
-        ("subject = [1]", "subject should be text, or a list"),
+        ("subject = [1]", "subject should be text in quotes, or a list"),
         ('sanitize = "yes"', "sanitize should be true or false"),
         ("sanitize = 1", "sanitize should be true or false"),
         ('link = "shared"', "link should be static or dynamic"),

@@ -8,13 +8,14 @@ disturbed, and never one that is really slower.
 
 import fcntl
 import json
-import math
 import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
 
 from crossrig.calls.timing import Timing
 from crossrig.core.errors import Inconclusive, InputError
@@ -41,6 +42,24 @@ class Speed(NamedTuple):
     seconds: float
     noise: float
     """As a share of `seconds`."""
+
+
+class SavedSpeed(msgspec.Struct, forbid_unknown_fields=True):
+    seconds: Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
+    noise: float
+    machine: str
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.noise <= _MOST_NOISE:
+            raise ValueError("the noise is out of range")
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _File(_Versioned, forbid_unknown_fields=True):
+    speeds: dict[str, dict[str, SavedSpeed]]
 
 
 class Comparison(NamedTuple):
@@ -133,27 +152,20 @@ def gate(path: Path, machine: Machine, name: str, sample: Sample, update: bool) 
     return Comparison("unsteady", text, rounds.timing)
 
 
-def read_speeds(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
+def read_speeds(path: Path) -> dict[str, dict[str, SavedSpeed]]:
     """By machine and name. Empty if there is no such file."""
     try:
         with path.open("rb") as file:
-            data = json.loads(file.read(_MOST_FILE_BYTES))
-        if isinstance(data["version"], int) and data["version"] > VERSION:
+            document = json.loads(file.read(_MOST_FILE_BYTES))
+        if msgspec.convert(document, _Versioned).version > VERSION:
             raise InputError(f"{path} is from a later crossrig. Upgrade crossrig to read it.")
-        speeds: dict[str, dict[str, dict[str, Any]]] = data["speeds"]
-        for entry in (entry for each in speeds.values() for entry in each.values()):
-            sound = 0 < entry["seconds"] < math.inf and 0 <= entry["noise"] <= _MOST_NOISE
-            sound &= not isinstance(entry["seconds"], bool)
-            if not (sound and isinstance(entry["machine"], str)):
-                raise ValueError("a time or its noise is out of range")
+        return msgspec.convert(document, _File).speeds
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        why = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a file of speeds: {why}") from None
-    return speeds
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{path} is not a file of speeds: {error}") from None
 
 
 def _saved(path: Path, machine: Machine, name: str) -> Speed:
@@ -161,12 +173,12 @@ def _saved(path: Path, machine: Machine, name: str) -> Speed:
     remedy = "Save it first, with --update-speeds or update=True."
     if entry is None:
         raise NotSaved(f"{path} has no time for {name} on {machine.name}. {remedy}")
-    if entry["machine"] != machine.kind:
+    if entry.machine != machine.kind:
         raise NotSaved(
-            f"{path} has the time of {name} on another kind of CPU: {entry['machine']}, where "
+            f"{path} has the time of {name} on another kind of CPU: {entry.machine}, where "
             f"{machine.name} is {machine.kind}. {remedy}"
         )
-    return Speed(entry["seconds"], entry["noise"])
+    return Speed(entry.seconds, entry.noise)
 
 
 def _save(path: Path, machine: Machine, name: str, speed: Speed) -> None:
@@ -179,9 +191,9 @@ def _save(path: Path, machine: Machine, name: str, speed: Speed) -> None:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             speeds = read_speeds(path)
-            entry = {"seconds": speed.seconds, "noise": speed.noise, "machine": machine.kind}
+            entry = SavedSpeed(speed.seconds, speed.noise, machine.kind)
             speeds.setdefault(machine.name, {})[name] = entry
-            text = json.dumps({"version": VERSION, "speeds": speeds}, indent=1, sort_keys=True)
+            text = json.dumps(msgspec.to_builtins(_File(VERSION, speeds)), indent=1, sort_keys=True)
             draft.write_text(text + "\n")
             draft.replace(real)
         finally:

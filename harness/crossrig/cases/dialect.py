@@ -16,8 +16,10 @@ from typing import Any, Literal
 from crossrig.cases.operator import all_operators, broadcasts
 from crossrig.core import dtypes
 from crossrig.core.errors import InputError
+from crossrig.core.kinds import BOOLEAN, one_of, whole_number
 from crossrig.core.text import suggestion
 from crossrig.params.quants import all_quants
+from crossrig_devices.typed_files import unknown_key
 
 Shape = tuple[int, ...]
 Settings = tuple[tuple[str, Any], ...]
@@ -136,14 +138,13 @@ class Dialect:
     def with_setting(self, key: str, value: Any, export: str = "") -> "Dialect":
         """Raises InputError, which names the likely fix."""
         if key == "preset" and not export:
-            return dataclasses.replace(self, preset=_one_of("preset", value, *PRESETS))
+            return dataclasses.replace(self, preset=_checked(key, one_of(*PRESETS), value))
         if key not in KEYS:
             known = [*KEYS, *([] if export else ["preset", "exports"])]
-            hint = suggestion(key, known) or f" The keys are {', '.join(known)}."
-            raise InputError(f"a dialect has no key {key!r}.{hint}")
+            raise InputError(unknown_key(key, known))
         if key == "op" and not export:
             raise InputError("op belongs to one export, as in --dialect remainder.op=fmod")
-        change = {key: _READERS[key](key, value)}
+        change = {key: _checked(key, _KINDS[key], value)}
         if not export:
             return dataclasses.replace(self, settings=tuple((dict(self.settings) | change).items()))
         exports = dict(self.exports)
@@ -173,39 +174,17 @@ def _changes(rules: Rules, base: Rules) -> dict[str, Any]:
     return {key: getattr(rules, key) for key in KEYS if getattr(rules, key) != getattr(base, key)}
 
 
-def _one_of(key: str, value: Any, *choices: str) -> str:
-    word = value.strip().lower().replace("_", "-") if isinstance(value, str) else ""
-    if word not in choices:
-        raise InputError(
-            f"{key} is {', '.join(choices[:-1])} or {choices[-1]}, not {value!r:.60}."
-            f"{suggestion(word, choices)}"
-        )
-    return word
+def _checked(key: str, kind: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return kind(value)
+    except ValueError as error:
+        raise InputError(f"{key} {error}") from None
 
 
-def _choice(*choices: str) -> Callable[[str, Any], str]:
-    return lambda key, value: _one_of(key, value, *choices)
-
-
-def _flag(key: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{key} is true or false, with no quotes, not {value!r:.60}")
-    return value
-
-
-def _count(key: str, value: Any) -> int:
-    least = int(key != "max_rank")
-    if type(value) is not int or value < least:
-        raise InputError(
-            f"{key} is a whole number from {least} up, with no quotes, not {value!r:.60}"
-        )
-    return value
-
-
-def _dtype_names(key: str, value: Any) -> tuple[str, ...]:
+def _dtype_names(value: Any) -> tuple[str, ...]:
     names = value.split(",") if isinstance(value, str) else value
     if not isinstance(names, list) or not names or not all(isinstance(n, str) for n in names):
-        raise InputError(f'{key} is a list such as ["float32", "int8"], not {value!r:.60}')
+        raise ValueError(f'should be a list such as ["float32", "int8"], not {value!r:.60}')
     known = {dtype.name: dtype.name for dtype in dtypes.BY_CODE.values()}
     if not {name.strip().lower() for name in names} <= known.keys():
         known |= {quant.name.lower(): quant.name for quant in all_quants().values()}
@@ -215,30 +194,28 @@ def _dtype_names(key: str, value: Any) -> tuple[str, ...]:
     return tuple(known[name.strip().lower()] for name in names)
 
 
-def _operator(key: str, value: Any) -> str:
+def _operator(value: Any) -> str:
     if not isinstance(value, str) or value not in all_operators():
-        raise InputError(
-            f"there is no {key} {value!r:.60}.{suggestion(str(value), all_operators())}"
-        )
+        raise InputError(f"there is no op {value!r:.60}.{suggestion(str(value), all_operators())}")
     return value
 
 
-_READERS: dict[str, Callable[[str, Any], Any]] = {
-    "broadcast": _choice("numpy", "second-to-first", "repeat", "none"),
-    "checks_shapes": _flag,
-    "max_rank": _count,
-    "max_elements": _count,
-    "empty_tensors": _flag,
-    "keeps_rank": _flag,
+_KINDS: dict[str, Callable[[Any], Any]] = {
+    "broadcast": one_of("numpy", "second-to-first", "repeat", "none"),
+    "checks_shapes": BOOLEAN,
+    "max_rank": whole_number(0),
+    "max_elements": whole_number(1),
+    "empty_tensors": BOOLEAN,
+    "keeps_rank": BOOLEAN,
     "dtypes": _dtype_names,
-    "nan": _choice("numpy", "unspecified"),
-    "division_by_zero": _choice("numpy", "error", "unspecified", "never"),
-    "wide_shifts": _flag,
-    "file_byte_order": _choice("standard", "native"),
-    "max_name_bytes": _count,
-    "max_tensors": _count,
-    "max_file_bytes": _count,
-    "typed_fields": _flag,
-    "listed_weights": _flag,
+    "nan": one_of("numpy", "unspecified"),
+    "division_by_zero": one_of("numpy", "error", "unspecified", "never"),
+    "wide_shifts": BOOLEAN,
+    "file_byte_order": one_of("standard", "native"),
+    "max_name_bytes": whole_number(1),
+    "max_tensors": whole_number(1),
+    "max_file_bytes": whole_number(1),
+    "typed_fields": BOOLEAN,
+    "listed_weights": BOOLEAN,
     "op": _operator,
 }

@@ -6,20 +6,28 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from crossrig.core.errors import InputError
+from crossrig.core.kinds import BOOLEAN, PROFILE, TEXT, TEXT_OR_EMPTY, list_of, whole_number
 from crossrig.core.text import suggestion
-from crossrig.core.toml_files import line_of, read_toml
 from crossrig.lab.selectors import Selector
+from crossrig_devices.typed_files import Table, line_of, read_toml
 
 VERSION = 1
 MAX_ENTRIES = 5000
 LISTS = ("export", "dtype", "class", "case", "cause", "device")
-_KEYS = ("reason", "suite", *LISTS, "seed", "profile", "sanitize", "build_for_cpu")
+_SINGLE_VALUES = {
+    "reason": TEXT_OR_EMPTY,
+    "suite": TEXT,
+    "seed": whole_number(0),
+    "profile": PROFILE,
+    "sanitize": BOOLEAN,
+    "build_for_cpu": BOOLEAN,
+}
+_KEYS = (*_SINGLE_VALUES, *LISTS)
 _MEANT = {"function": "export", "op": "export", "category": "class", "test": "case",
           "target": "device", "comment": "reason", "why": "reason", "type": "dtype"}  # fmt: skip
-_HEADER = re.compile(r"""\s*\[\[\s*["']?failure["']?\s*\]\]\s*(#.*)?""")
+_HEADER = re.compile(r"""\s*\[\[\s*["']?failure["']?\s*\]\]\s*(#.*)?""", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,74 +104,49 @@ def header_lines(text: str) -> list[int]:
 
 
 def parse(text: str, path: Path) -> list[Entry]:
-    document = tomllib.loads(text)
-
-    def error(key: str, problem: str) -> InputError:
-        return InputError(f"{path}, line {line_of(text, key)}: {problem}")
-
-    for key in (key for key in document if key not in ("version", "failure")):
-        hint = suggestion(key, ["version", "failure"]) or " Start each entry with [[failure]]."
-        raise error(key, f"a known-failures file has no {key!r} at its top.{hint}")
-    version, tables = document.get("version"), document.get("failure", [])
-    if type(version) is int and version > VERSION:
-        raise error("version", f"version {version} is for a later crossrig. Upgrade crossrig.")
-    if document and (type(version) is not int or version != VERSION):
-        quotes = ", with no quotes" * isinstance(version, str)
-        raise error("version", f"the file must start with version = {VERSION}{quotes}")
+    top = Table(tomllib.loads(text), path, text).with_keys(("version", "failure"), _top_hint)
+    top.check_version(VERSION, "known-failures files", required=bool(top.values))
+    tables = top.values.get("failure", [])
     if isinstance(tables, list) and len(tables) > MAX_ENTRIES:
         raise InputError(f"{path} has over {MAX_ENTRIES:,} entries. Merge some, with lists or *.")
-    starts, lines = header_lines(text), text.split("\n")
+    starts = header_lines(text)
     if not isinstance(tables, list) or len(tables) != len(starts):
-        raise error("failure", "start each entry with a line [[failure]], in double brackets")
+        top.fail("failure", "start each entry with a line [[failure]], in double brackets")
     return [
-        _entry(table, path, start + 1, "\n".join(lines[start:end]))
-        for table, start, end in zip(tables, starts, [*starts[1:], len(lines)], strict=False)
+        _entry(Table(values, path, text, line=start + 1))
+        for values, start in zip(tables, starts, strict=True)
     ]
 
 
-def _entry(table: dict[str, Any], path: Path, line: int, text: str) -> Entry:
-    def error(key: str, problem: str) -> InputError:
-        return InputError(f"{path}, line {line + line_of(text, key) - 1}: {problem}")
+def _top_hint(key: str) -> str:
+    return suggestion(key, ["version", "failure"]) or " Start each entry with [[failure]]."
 
-    for key in (key for key in table if key not in _KEYS):
-        lacking = [each for each in ("suite", "cause") if each not in table]
-        meant = _MEANT.get(key, key)
-        hint = (
-            "" if meant in _KEYS or meant.removesuffix("s") in _KEYS else suggestion(key, lacking)
-        )
-        hint = hint or suggestion(meant, _KEYS) or f" The keys are {', '.join(_KEYS)}."
-        raise error(key, f"an entry has no key {key!r}.{hint}")
+
+def _entry(written: Table) -> Entry:
+    def hint(key: str) -> str:
+        meant = _MEANT.get(key, key.removesuffix("s"))
+        lacking = [needed for needed in ("suite", "cause") if needed not in written.values]
+        return suggestion(meant, _KEYS if meant in _KEYS else lacking)
+
+    table = written.with_keys(_KEYS, hint)
     for key, example in (("suite", '"broadcast"'), ("cause", '"unknown", or "*" for any')):
-        if key not in table:
-            raise error(key, f"this entry needs a {key}, as in {key} = {example}")
-    checks = {
-        "suite": (lambda x: isinstance(x, str) and x, "one suite's name, in quotes"),
-        "reason": (lambda x: isinstance(x, str), "text, in quotes"),
-        "seed": (lambda x: type(x) is int and x >= 0, "a whole number from 0 up"),
-        "profile": (lambda x: x in ("default", "long"), '"default" or "long"'),
-        "sanitize": (lambda x: type(x) is bool, "true or false"),
-        "build_for_cpu": (lambda x: type(x) is bool, "true or false"),
-    }
-    for key, (holds, wanted) in checks.items():
-        if key in table and not holds(table[key]):  # type: ignore[no-untyped-call]
-            raise error(key, f"{key} should be {wanted}")
+        if key not in table.values:
+            table.fail("", f"this entry needs a {key}, as in {key} = {example}")
     lists = {}
-    for key in (key for key in LISTS if key in table):
-        values = table[key] if isinstance(table[key], list) else [table[key]]
-        if not values:
-            raise error(key, f"{key} is empty, so the entry matches nothing. Remove the entry.")
-        if not all(isinstance(each, str) for each in values):
-            raise error(key, f"{key} should be text in quotes, or a list of texts")
-        lists[key] = tuple(values)
-    try:
+    for key in LISTS:
+        if key in table.values:
+            lists[key] = tuple(table.get(key, list_of(TEXT_OR_EMPTY)))
+            if not lists[key]:
+                table.fail(key, f"{key} is empty, so the entry matches nothing. Remove the entry.")
+    with table.at("device"):
         for selector in lists.get("device", ()):
             if "*" in selector:
                 raise InputError("device takes selectors, with no *. Leave it out to match all.")
             Selector(selector)
-    except InputError as problem:
-        raise error("device", str(problem)) from None
-    others = {key: table[key] for key in checks if key in table}
-    return Entry(lists=lists, line=line, **others)
+    others = {
+        key: table.get(key, kind) for key, kind in _SINGLE_VALUES.items() if key in table.values
+    }
+    return Entry(lists=lists, line=table.line, **others)
 
 
 def check_suites(file: KnownFile, suites: Iterable[str]) -> None:
@@ -171,6 +154,5 @@ def check_suites(file: KnownFile, suites: Iterable[str]) -> None:
     names = {*suites, "pytest"}
     for entry in file.entries:
         if entry.suite not in names and (hint := suggestion(entry.suite, names)):
-            rest = "\n".join(file.text.split("\n")[entry.line - 1 :])
-            line = entry.line + line_of(rest, "suite") - 1
+            line = line_of(file.text, "suite", start=entry.line)
             raise InputError(f"{file.path}, line {line}: there is no suite {entry.suite!r}.{hint}")

@@ -1,13 +1,7 @@
-"""The flags by which CI gates on a run, for each command that ends in a verdict.
-
-A command calls `add_arguments`, lists `inputs` among the files that no report may overwrite, and
-passes its `Request` through `gated`. If it makes its own `Execution`, it ends with
-`check.run.conclude`, which judges and carries out --update-known.
-"""
+"""Applies known failures, --case and --rerun to a request, and gives a run's exit status."""
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
@@ -17,24 +11,6 @@ from crossrig.core.errors import InputError
 if TYPE_CHECKING:
     from crossrig.check.plan import Request
     from crossrig.check.results import Results
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("known failures and filters").add_argument
-    add("--known", type=Path, metavar="FILE", help="failures that are accepted for now")
-    add(
-        "--update-known",
-        action=argparse.BooleanOptionalAction,
-        help="write the --known file from this run",
-    )
-    add("--case", action="append", metavar="GLOB", help="only the cases that match, with * and ?")
-    add("--rerun", type=Path, metavar="RESULT.json", help="only the cases that failed in a report")
-    add("--only-differences", action=argparse.BooleanOptionalAction,
-        help="set aside the failures that are the same on every device")  # fmt: skip
-
-
-def inputs(args: argparse.Namespace) -> list[str]:
-    return [str(path) for path in (args.known, args.rerun) if path]
 
 
 def gated(request: "Request", args: argparse.Namespace) -> "Request":

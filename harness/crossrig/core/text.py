@@ -1,7 +1,8 @@
 """Keeps text from users and devices from acting on a terminal or breaking a report."""
 
-import difflib
 from collections.abc import Iterable
+
+from crossrig_devices.typed_files import suggestion as suggestion
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
@@ -9,13 +10,6 @@ def printable(text: str, keep: str = "\n\t") -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the closest known word, with a space before it; or nothing."""
-    by_lower = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(word.lower()[:200], by_lower, n=1)
-    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
 
 
 def listed(names: Iterable[str], most: int = 8, between: str = ", ") -> str:

@@ -10,6 +10,7 @@ import ssl
 from typing import Any
 
 from crossrig_devices.errors import DeviceUnavailable, InputError
+from crossrig_devices.typed_files import decode
 from crossrig_rpc.credentials import read_file
 from crossrig_rpc.registry.url import RegistryUrl
 
@@ -45,7 +46,7 @@ class Etcd:
         self._context = _tls_context(url) if url.tls else None
         self._password = ""
         if path := url.files.get("password_file"):
-            self._password = read_file(path, "password file").decode("utf-8-sig", "replace").strip()
+            self._password = decode(read_file(path, "password file"), "replace").strip()
 
     def values(self, key: str) -> list[bytes]:
         return _values(self._call("kv/range", {"key": _encode(key)}))

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crossrig.core.errors import InputError
-from crossrig.core.text import suggestion
+from crossrig.core.kinds import BOOLEAN, TRIMMED_TEXT
 from crossrig.subjects.functions.grammar import names_in, parse_calls, python_name
+from crossrig_devices.typed_files import Table, plain_key
 
 OVERLAPS = ("in-place", "loop", "memmove")
 MAX_ALIGN = 4096
@@ -74,18 +75,6 @@ class FunctionSpec:
             return self.reference
         *before, last = (each.text for each in parse_calls(self.call))
         return "; ".join([*before, self.reference + last[last.index("(") :]])
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError("should be text")
-    return value.strip()
-
-
-def _truth(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("should be true or false")
-    return value
 
 
 def _number(value: Any) -> float:
@@ -159,21 +148,22 @@ def _align(value: Any) -> int:
 
 
 def _label(value: Any) -> str:
-    if not re.fullmatch(r"[\w:.+-]{1,200}", _text(value), re.ASCII):
+    label: str = TRIMMED_TEXT(value)
+    if not re.fullmatch(r"[\w:.+-]{1,200}", label, re.ASCII):
         raise ValueError("may hold only letters, digits and _ : . + -")
-    return _text(value)
+    return label
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "call": _text,
+    "call": TRIMMED_TEXT,
     "name": _label,
-    "reference": _text,
+    "reference": TRIMMED_TEXT,
     "sizes": _by_name(_size_bound),
     "values": _by_name(_value_bound),
     "overlap": _overlap,
     "tolerance": _tolerance,
-    "exact": _truth,
-    "extremes": _truth,
+    "exact": BOOLEAN,
+    "extremes": BOOLEAN,
     "align": _align,
 }
 
@@ -186,22 +176,18 @@ def function_spec(table: Any, folder: Path) -> FunctionSpec:
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"cannot read {table!r:.200} as a TOML table: {error}") from None
     table = {"call": table} if isinstance(table, str) else table
-    if not isinstance(table, Mapping) or "call" not in table:
+    is_table = isinstance(table, Mapping)
+    calls = [table[key] for key in table if plain_key(key) == "call"] if is_table else []
+    if not calls:
         raise InputError('a function needs a call, such as call = "dot(a[n], b[n], n)"')
-    keys, where = dict[str, Any](), f"for the function {table['call']!r:.200}"
-    for key, value in table.items():
-        if key not in _READERS:
-            raise InputError(
-                f"{where}, there is no key {key!r}.{suggestion(key, _READERS)} "
-                f"The keys are {', '.join(_READERS)}."
-            )
-        try:
-            if key == "reference" and callable(value):
-                keys["given_reference"] = value
-            else:
-                keys[key] = _READERS[key](value)
-        except ValueError as error:
-            raise InputError(f"{where}, {key} {error}") from None
+    where = f"for the function {calls[0]!r:.200}"
+    written = Table(table, title=f"{where}, ").with_keys(_READERS)
+    keys: dict[str, Any] = {}
+    for key, value in written.values.items():
+        if key == "reference" and callable(value):
+            keys["given_reference"] = value
+        else:
+            keys[key] = written.get(key, _READERS[key])
     keys.setdefault("name", "+".join(each.function for each in parse_calls(keys["call"])))
     spec = FunctionSpec(**keys)
     if spec.exact and spec.tolerance:

@@ -14,10 +14,10 @@ import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
 
 from crossrig.core.errors import InputError
-from crossrig.core.toml_files import read_toml
 from crossrig.suites.projects.kinds import KINDS, kinds_in
 from crossrig.suites.projects.tree import source_filter, walk
 from crossrig_devices.targets import Target
+from crossrig_devices.typed_files import read_toml
 
 _TEMPLATES = Path(__file__).with_name("ci")
 _JOBS = {"github": ".github/workflows/crossrig.yml", "gitlab": ".gitlab-ci.yml"}

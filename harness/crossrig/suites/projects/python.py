@@ -15,7 +15,6 @@ from pathlib import Path
 
 from crossrig.calls.driver import file_request, words
 from crossrig.core.errors import BuildError
-from crossrig.core.toml_files import read_toml
 from crossrig.suites.projects import debian
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.python_root import PIP, PythonRoot, python_root, requirement
@@ -29,6 +28,7 @@ from crossrig.suites.projects.session import (
 )
 from crossrig.suites.projects.tree import target_of
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices.typed_files import read_toml
 
 _PLUGIN = Path(__file__).with_name("on_device") / "crossrig_events.py"
 _ORDERS, _LOG = "pytest-orders.json", "pytest-log"

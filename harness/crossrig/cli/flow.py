@@ -1,0 +1,124 @@
+"""The steps that `check` and `test` share, from the settings to the exit status.
+
+A command calls `add_flags`. To run, it calls `begin`, makes a `Job` of its arguments, passes that
+to `request_for`, and ends with `execute`.
+"""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from crossrig.cli import gating, options, schema, settings
+from crossrig.cli.outcome import say
+from crossrig.core.text import printable
+
+if TYPE_CHECKING:
+    from crossrig.cases.suite import Job
+    from crossrig.check.plan import Request
+    from crossrig.lab.coordinator import Coordinator
+    from crossrig.reports.files import ReportFiles
+
+
+def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    for title in schema.GROUPS:
+        group = parser.add_argument_group(title)
+        for setting in schema.settings_of(command, title):
+            if setting.has_flag:
+                setting.add_flag(group.add_argument, with_default=False)
+    parser.set_defaults(command_name=command, settings=schema.settings_of(command))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
+    """Gives each setting its value in `args`, and empties the report files."""
+    from crossrig.cli.project_file import read_settings
+    from crossrig.reports.files import ReportFiles
+    from crossrig_devices import host_programs
+
+    keys: dict[str, Any] = {}
+    try:
+        if (path := project_file()) and not args.no_settings:
+            keys = read_settings(path, settings.overridden(args.settings, args), args.command_name)
+            if keys:
+                note(f"Taking {', '.join(keys)} from {path}")
+    finally:  # Bad settings must not leave an earlier verdict behind either.
+        settings.settle(args.settings, args, keys)
+        files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
+        files.clear(inputs=_inputs(args))
+    if args.verbose:
+        host_programs.show_commands(settings.secret_names(args))
+    return files
+
+
+def _inputs(args: argparse.Namespace) -> list[str]:
+    names: list[str] = []
+    for setting in args.settings:
+        if setting.is_input and (value := getattr(args, setting.key)):
+            names += value if setting.many else [str(value)]
+    return names
+
+
+def job_of(args: argparse.Namespace, **computed: Any) -> "Job":
+    """`computed` has the fields that are not just the value of a setting."""
+    from crossrig.cases.suite import Job
+    from crossrig.toolchain.toolchains import anchored
+
+    fields = settings.fields_of(Job, args)
+    fields["cflags"] = options.compiler_flags(args.cflags)
+    fields["toolchain"] = args.toolchain and anchored(args.toolchain)
+    return Job(**fields | computed)
+
+
+def request_for(args: argparse.Namespace, job: "Job", suites: Sequence[str]) -> "Request":
+    from crossrig.check.plan import Request
+    from crossrig.check.provenance import provenance_of
+
+    request = Request(
+        job,
+        suites,
+        bool(args.allow_missing),
+        bool(getattr(args, "allow_unsupported", False)),
+        provenance_of(settings.without_secrets(args.settings, args.command_line)),
+    )
+    return gating.gated(request, args)
+
+
+def execute(
+    args: argparse.Namespace,
+    files: "ReportFiles",
+    request: "Request",
+    fit_to_lab: Callable[["Request", "Coordinator"], "Request"] | None = None,
+) -> int:
+    """Runs the request on `args.device`, writes and sends the reports, and gives the status."""
+    from crossrig.check.run import run_check
+    from crossrig.lab.coordinator import Coordinator, LeaseOptions
+    from crossrig.lab.inventory import Inventory
+    from crossrig.reports import terminal
+
+    hub = None
+    if args.send not in (None, False):
+        from crossrig.hub import sending
+
+        hub = sending.destination(args.send, args.lab)
+    leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
+    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        coordinator = Coordinator(inventory, leasing)
+        if fit_to_lab:
+            request = fit_to_lab(request, coordinator)
+        results = run_check(request, coordinator, args.jobs, getattr(args, "tx", ()))
+    try:
+        files.write(results, args.findings)
+    finally:
+        print(terminal.render(results))
+    if results.interrupted:
+        raise KeyboardInterrupt
+    if hub:
+        sys.stdout.flush()
+        say(sending.send(hub, results))
+    return gating.exit_status(results)
