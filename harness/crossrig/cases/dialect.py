@@ -177,6 +177,8 @@ def _changes(rules: Rules, base: Rules) -> dict[str, Any]:
 def _checked(key: str, kind: Callable[[Any], Any], value: Any) -> Any:
     try:
         return kind(value)
+    except InputError:
+        raise  # It is a whole sentence already.
     except ValueError as error:
         raise InputError(f"{key} {error}") from None
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from crossrig.cli import gating, options, schema, settings
 from crossrig.cli.outcome import say
 from crossrig.core.text import printable
+from crossrig.subjects.variants import choose_variants
 
 if TYPE_CHECKING:
     from crossrig.cases.suite import Job
@@ -72,6 +73,7 @@ def job_of(args: argparse.Namespace, **computed: Any) -> "Job":
     fields = settings.fields_of(Job, args)
     fields["cflags"] = options.compiler_flags(args.cflags)
     fields["toolchain"] = args.toolchain and anchored(args.toolchain)
+    fields["variants"] = choose_variants(args.variant, args.variants or ())
     return Job(**fields | computed)
 
 

@@ -12,12 +12,16 @@ from crossrig.core.errors import InputError
 from crossrig.core.text import printable
 from crossrig_devices.typed_files import Table, plain_key, read_toml
 
-_CHECK_KEYS = [setting.key for setting in settings_of("check") if setting.has_key] + ["test"]
-_TEST_KEYS = [
-    setting.key for setting in settings_of("test") if setting.has_key and not setting.shared
-]
 _DEEPEST = 4
 _WHAT_TO_TEST = {"subject", "model", "params"}
+
+
+def _keys(command: str) -> list[str]:
+    """Those of the command's own table."""
+    settings = [setting for setting in settings_of(command) if setting.has_key]
+    if command == "test":
+        return [setting.key for setting in settings if not setting.shared]
+    return [*(setting.key for setting in settings), "test"]
 
 
 def _project_files(folder: Path) -> Iterator[Path]:
@@ -32,6 +36,7 @@ def find_settings() -> Path | None:
 
 def _misnamed(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     """The names of tables that were surely meant as [tool.crossrig]."""
+    ours = {*_keys("check"), *_keys("test")}
     for key, value in table.items():
         name = (*above, key)
         if name in (("tool", "crossrig"), ("project", "entry-points")) or len(name) > _DEEPEST:
@@ -41,7 +46,7 @@ def _misnamed(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tu
         for inner in value if isinstance(value, list) else [value]:
             if not isinstance(inner, dict):
                 continue
-            has_our_keys = any(plain_key(key) in (*_CHECK_KEYS, *_TEST_KEYS) for key in inner)
+            has_our_keys = not ours.isdisjoint(map(plain_key, inner))
             if re.fullmatch("(tools?)?crossrig", whole) or (alike and has_our_keys):
                 yield name
             yield from _misnamed(inner, name)
@@ -94,11 +99,11 @@ def read_settings(
         raise InputError(f"{str(error).rstrip('.')}. --no-settings passes the file over.") from None
     written = _table(path, dict(file.values))
     top = file.inner(("tool", "crossrig"), written or {}, "in [tool.crossrig], ")
-    top = top.with_keys(_CHECK_KEYS, _belongs_in("[tool.crossrig.test]", _TEST_KEYS))
+    top = top.with_keys(_keys("check"), _belongs_in("[tool.crossrig.test]", _keys("test")))
     if not isinstance(for_test := top.values.get("test", {}), dict):
         top.fail("test", "test should be a table")
     test = file.inner(("tool", "crossrig", "test"), for_test, "in [tool.crossrig.test], ")
-    test = test.with_keys(_TEST_KEYS, _belongs_in("[tool.crossrig]", _CHECK_KEYS))
+    test = test.with_keys(_keys("test"), _belongs_in("[tool.crossrig]", _keys("check")))
     settings = {setting.key: setting for setting in settings_of(command)}
     if command == "test":
         tables = {key: top for key in top.values if key in settings and settings[key].shared}
@@ -107,7 +112,10 @@ def read_settings(
         tables = {key: top for key in top.values if key != "test"}
         is_empty_table = written is not None and not written
         _check_not_hiding(path, tables if tables or is_empty_table else None, given)
-    return {key: settings[key].read(table) for key, table in tables.items() if key not in given}
+    folder = path.parent.absolute()
+    return {
+        key: settings[key].read(table, folder) for key, table in tables.items() if key not in given
+    }
 
 
 def _belongs_in(table: str, keys: list[str]) -> Callable[[str], str]:

@@ -4,7 +4,10 @@ To add one, declare it here. Its value is `args.KEY`, and goes to the field of `
 that has its name. `scripts/settings_tables.py` then brings the reference up to date.
 """
 
+import dataclasses
+import shlex
 from pathlib import Path
+from typing import Any
 
 from crossrig.cli import key_values
 from crossrig.cli.settings import Setting
@@ -20,6 +23,8 @@ from crossrig.core.kinds import (
     small_number,
     whole_number,
 )
+from crossrig.subjects.variants import Variant
+from crossrig_devices.typed_files import Table
 
 PATH = Kind(TEXT.type, TEXT.wanted, Path)
 _FLAGS = Kind(str | list[str], "text in quotes, or a list of such")
@@ -111,6 +116,13 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("build_for_cpu", BOOLEAN, "",
             "compile for each CPU's own features, not once for its target",
             see="reference/cpus.md#builds"),
+        Setting("variant", TEXT, "NAME",
+            "test this build too: O0, O3, clang, sanitize, threads, cpu, or one of your own",
+            many=True, nargs="+", field="variants"),
+        Setting("variants", Kind(dict[str, dict[str, Any]], "a table for each variant"), "",
+            "your own variants, each in a table `[tool.crossrig.variants.NAME]` of cflags, "
+            "toolchain, link, sanitize and build_for_cpu",
+            has_flag=False, shared=True, in_file=lambda tables, folder: _variants(tables, folder)),
         Setting("with", TEXT, "PACKAGE", "a Python requirement; for CMake, a Debian package",
             only="test", many=True, field="packages", see=_PROJECTS),
         Setting("build_arg", TEXT, "FLAGS", "one word for cmake, cargo or go",
@@ -179,3 +191,16 @@ GROUPS: dict[str, list[Setting]] = {
 def settings_of(command: str, group: str = "") -> list[Setting]:
     groups = [GROUPS[group]] if group else GROUPS.values()
     return [setting for settings in groups for setting in settings if setting.only in ("", command)]
+
+
+def _variants(tables: dict[str, dict[str, Any]], folder: Path) -> list[Variant]:
+    """A variant's keys are read as the settings of the same names are."""
+    settings = {setting.key: setting for setting in settings_of("check")}
+    keys = [field.name for field in dataclasses.fields(Variant) if field.name != "name"]
+    variants = []
+    for name, written in tables.items():
+        table = Table(written, title=f"in the variant {name}, ").with_keys(keys)
+        values = {key: settings[key].read(table, folder) for key in table.values}
+        values["cflags"] = tuple(shlex.split(" ".join(values.get("cflags", ()))))
+        variants.append(Variant(name, **values))
+    return variants

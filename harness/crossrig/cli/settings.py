@@ -98,8 +98,8 @@ class Setting:
         except ValueError:
             raise argparse.ArgumentTypeError(f"{word!r} is not {self.kind.wanted}") from None
 
-    def read(self, table: Table) -> Any:
-        """The key's value, as the flag would give it."""
+    def read(self, table: Table, folder: Path) -> Any:
+        """The key's value, as the flag would give it. Paths start from `folder`."""
         kind = self.key_kind or (list_of(self.kind) if self.many else self.kind)
 
         def convert(written: Any) -> Any:
@@ -109,7 +109,7 @@ class Setting:
                 if self.secret:
                     raise ValueError(f"should be {self.metavar}, or a list of such") from None
                 raise
-            return self.in_file(value, table.path.parent.absolute()) if self.in_file else value
+            return self.in_file(value, folder) if self.in_file else value
 
         return table.get(self.key, convert)
 
