@@ -6,7 +6,6 @@ import pytest
 
 import crossrig
 from crossrig.calls.files import OnDisk, Sparse
-from crossrig.calls.wire import Encoder
 from crossrig.core.errors import OutOfMemory
 
 
@@ -47,8 +46,3 @@ def test_sparse_bytes_go_as_far_as_the_addresses_do(leased, lib):
 def test_a_name_stays_in_its_folder(name):
     with pytest.raises(crossrig.InputError, match="cannot name a file"):
         OnDisk(b"", name)
-
-
-def test_an_older_runner_is_sent_no_file():
-    with pytest.raises(crossrig.BuildError, match="Build it again"):
-        Encoder("little", takes_files=False).encode("f", (OnDisk(b""),))

@@ -1,4 +1,4 @@
-"""Commit 4cacc35's client, agent and artifacts, mixed with today's. It needs git's history."""
+"""Commit d9b22fe's client, agent and artifacts, mixed with today's. It needs git's history."""
 
 import functools
 import itertools
@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ import pytest
 from tests.support import write_lab
 
 ROOT = Path(__file__).parents[2]
-RELEASED = "4cacc35"
+RELEASED = "d9b22fe"
+FIRST = "4cacc35"
 TARGETS = "x86_64", "powerpc64"
 MIXES = [mix for mix in itertools.product(("released", "today"), repeat=3) if len(set(mix)) > 1]
 
@@ -51,14 +53,25 @@ class Version:
         return folder
 
 
-@pytest.fixture(scope="module")
-def versions(tmp_path_factory):
-    tree = tmp_path_factory.mktemp("released-source")
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
+def checked_out(commit, tmp_path_factory):
+    tree = tmp_path_factory.mktemp("source")
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     assert archive.returncode == 0, f"{archive.stderr.decode()}Try `git fetch --unshallow`."
     subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
+    # The installed entry points name modules that the commit lacks. Its own come first on the path.
+    project = tomllib.loads((tree / "pyproject.toml").read_text())["project"]
+    (metadata := tree / "harness/crossrig-0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: crossrig\nVersion: 0\n")
+    with (metadata / "entry_points.txt").open("w") as file:
+        for group, points in project["entry-points"].items():
+            print(f"[{group}]", *map(" = ".join, points.items()), sep="\n", file=file)
+    return Version(tree, tmp_path_factory.mktemp(commit))
+
+
+@pytest.fixture(scope="module")
+def versions(tmp_path_factory):
     return {
-        "released": Version(tree, tmp_path_factory.mktemp("released")),
+        "released": checked_out(RELEASED, tmp_path_factory),
         "today": Version(ROOT, tmp_path_factory.mktemp("today")),
     }
 
@@ -91,3 +104,10 @@ def test_check_passes_the_others_artifact_on_the_others_agent(
     (device,) = json.loads(report.read_text())["devices"]
     assert device["suites"]["broadcast"]["passed"] >= 20_000
     assert device["suites"]["params"]["passed"] >= 300
+
+
+def test_an_artifact_with_an_older_runner_gets_one_clear_error(cli, tmp_path_factory, tmp_path):
+    artifact = checked_out(FIRST, tmp_path_factory).artifacts("x86_64") / "reference"
+    done = cli("check", "--device=x86_64", "--suite=params", f"--subject={artifact}", cwd=tmp_path)
+    assert done.returncode in (2, 3)
+    assert (done.stdout + done.stderr).count("Rebuild it") == 1, done.stdout + done.stderr

@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 import crossrig
 from crossrig.models.codegen import generate
-from crossrig.suites.backends import lowering
+from crossrig.models.suites.backends import lowering
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import get_target
 from tests.models.support import graph_of, loaded, prepared

@@ -5,7 +5,7 @@ import pytest
 
 import crossrig
 from crossrig import CallError
-from crossrig.suites.backends import network
+from crossrig.models.suites.backends import network
 from tests.models.support import graph_of, loaded, prepared
 
 

@@ -49,7 +49,6 @@ INTERNAL = {
     *(f"Job.{name}" for name in vars(Job()) if name not in ("seed", "profile")),
     *(f"{name}.bounded" for name in ("Expectation", "Refuses", "Survives")),
     "Library.raw",
-    "Library.takes_files",
     "OnDisk.payload",
     *(f"Operator.{name}" for name in ("takes", "compute")),
     *(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from crossrig.calls import files, programs, speed_gate, wire
+from crossrig.calls import programs, speed_gate, wire
 from crossrig.calls.pipeline import Pipeline
 from crossrig.calls.programs import Completed, Content, Stream
 from crossrig.calls.raw import RawCalls
@@ -150,9 +150,7 @@ class Library:
         self.exports = tuple(name for name in runner.exports if not name.startswith(_BUILT_IN))
         self._runner = runner
         self._callable = frozenset(runner.exports)
-        self.takes_files = files.BUILT_IN in self._callable
-        """False for an artifact from before `OnDisk`."""
-        self._encoder = wire.Encoder(artifact.target.byteorder, self.takes_files)
+        self._encoder = wire.Encoder(artifact.target.byteorder)
         self._options = _Options()
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ class RawCalls:
         self, runner: Runner, encoder: Encoder, timeout: float, generation: int | None
     ) -> None:
         self.exports, self.decode = runner.exports, runner.decode
-        self.style, self.encode = encoder.style, encoder.encode
+        self.order, self.encode = encoder.order, encoder.encode
         self._runner, self._timeout, self._generation = runner, timeout, generation
 
     def send(self, calls: Iterable[Encoded]) -> Generator[list[bytes | Reply], None, None]:

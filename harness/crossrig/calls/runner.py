@@ -14,7 +14,7 @@ from typing import Any
 
 import grpc
 
-from crossrig.calls import wire
+from crossrig.calls import files, wire
 from crossrig.calls.crashes import explain_crash
 from crossrig.calls.frames import FrameReader, Kind, Notice, OutputFailure, parse_hello
 from crossrig.calls.wire import BulkCall, Reply
@@ -33,6 +33,7 @@ from crossrig.core.errors import (
 )
 from crossrig.core.text import printable
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices import host_programs
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.client.uploads import upload
@@ -168,6 +169,7 @@ class Runner:
             replies=1,
             timeout=_START_SECONDS,
         )
+        host_programs.log_command(self._name, [self._artifact.path])
         self._outbox.put([first])
         outbox = self._outbox
         self._stream = self._lease.invoke(
@@ -192,8 +194,8 @@ class Runner:
                     f"Use Device.run for other programs.{self._printed()}",
                     event.ending.signal,
                 )
-        if hello.version != wire.VERSION:
-            raise BuildError(f"{where} does not have this crossrig's runner. Build it again.")
+        if hello.version != wire.VERSION or files.BUILT_IN not in hello.exports:
+            raise BuildError(f"{where} was built by another version of crossrig. Rebuild it.")
         if (hello.byteorder, hello.pointer_bits) != (target.byteorder, target.pointer_bits):
             raise BuildError(
                 f"{where} runs as {hello.pointer_bits}-bit {hello.byteorder}-endian code, "

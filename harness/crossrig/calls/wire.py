@@ -30,7 +30,7 @@ from crossrig.calls.files import OnDisk, Sparse
 from crossrig.calls.files import StoredFile as StoredFile
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
-from crossrig.core.errors import BuildError, Error, InputError
+from crossrig.core.errors import Error, InputError
 from crossrig_devices.targets import ByteOrder
 
 VERSION = 1
@@ -121,10 +121,8 @@ def _head(kind: int, dtype: DType, shape: tuple[int, ...], name: str, payload: i
 class Encoder:
     """Turns calls into bytes for a device. It is the hot path of `Library.map`."""
 
-    def __init__(self, order: ByteOrder, takes_files: bool = True) -> None:
-        self._order, self._takes_files = order, takes_files
-        self.style = order, takes_files
-        """Two encoders of one style give the same bytes."""
+    def __init__(self, order: ByteOrder) -> None:
+        self.order = order
         self._openings: dict[tuple[str, int], bytes] = {}
         # (dtype, shape) -> the head, and the unsigned dtype to swap as, if any
         self._small: dict[tuple[DType, tuple[int, ...]], tuple[bytes, DType | None]] = {}
@@ -134,7 +132,7 @@ class Encoder:
         bounded = type(arguments) is Bounded
         if not bounded and type(arguments) is not tuple and isinstance(arguments, Mapping):
             arguments = [Keyword(name, value) for name, value in arguments.items()]
-        key = function, len(arguments) | _BOUNDED * (bounded and self._takes_files)
+        key = function, len(arguments) | (_BOUNDED if bounded else 0)
         parts: list[Any] = [self._openings.get(key) or self._opening(*key)]
         bulk: BulkCall | None = None
         for value in arguments:
@@ -170,8 +168,6 @@ class Encoder:
         if isinstance(value, StoredFile):
             return _head(_STORED_FILE, uint8, (), name, 64), value.digest.encode()
         if isinstance(value, OnDisk | Sparse):
-            if not self._takes_files:
-                raise BuildError("the artifact's runner is too old to take files. Build it again.")
             kind, payload = _PATH if isinstance(value, OnDisk) else _SPARSE, value.payload()
             return _head(kind, uint8, (), name, len(payload)), payload
         if isinstance(value, str | bytes | bytearray | memoryview):
@@ -182,10 +178,10 @@ class Encoder:
         if not name and array.nbytes < LARGE and array.dtype.kind != "c":
             if len(self._small) >= CACHED_HEADS:
                 self._small.clear()
-            swaps = array.itemsize > 1 and (self._order == sys.byteorder) != array.dtype.isnative
+            swaps = array.itemsize > 1 and (self.order == sys.byteorder) != array.dtype.isnative
             unit = np.dtype(f"u{array.itemsize}") if swaps else None
             self._small[array.dtype, array.shape] = head, unit
-        return head, dtypes.to_bytes(array, self._order).data
+        return head, dtypes.to_bytes(array, self.order).data
 
 
 def _as_array(value: Any) -> Array:

@@ -9,7 +9,7 @@ A failure is never kept, and nothing is kept beyond one part of one run.
 
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic
 
 from crossrig.calls.device import Library
@@ -60,7 +60,7 @@ class Kept(Generic[T]):
         self.items: list[T] = []
         self.error: Exception | None = None
         """What stopped the making. The items before it still count."""
-        self.seen: dict[Hashable, _Seen] = {}
+        self.seen: dict[ByteOrder, _Seen] = {}
         try:
             self.items.extend(make())
         except Exception as error:
@@ -118,14 +118,14 @@ class Turn(Iterator[T]):
     def _seen_by(self: "Turn[Case]", raw: RawCalls) -> _Seen | None:
         """None if some case cannot be sent. Taking them one by one says which, and why."""
         seen = self._kept.seen
-        if raw.style not in seen:
+        if raw.order not in seen:
             try:
                 calls = [(case.function, raw.encode(*case.call)) for case in self._kept.items]
             except Exception:
                 return None
-            seen[raw.style] = _Seen(calls, next(iter(seen.values()), None))
-            seen[raw.style].foresee(self._kept.items, raw.style[0])
-        return seen[raw.style] if seen[raw.style].functions.issubset(raw.exports) else None
+            seen[raw.order] = _Seen(calls, next(iter(seen.values()), None))
+            seen[raw.order].foresee(self._kept.items, raw.order)
+        return seen[raw.order] if seen[raw.order].functions.issubset(raw.exports) else None
 
     def _judge(
         self: "Turn[Case]", seen: _Seen, raw: RawCalls, replies: Sequence[Any], settle: Settle

@@ -22,6 +22,7 @@ from crossrig.core.errors import InputError
 from crossrig.core.text import counted, printable
 from crossrig.diagnosis.causes import INVALID_FILE, REFUSED
 from crossrig.diagnosis.findings import Failure
+from crossrig_devices.typed_files import plain_key
 
 _TOP = f"""\
 # Failures that are accepted for now. Comments and reasons are kept when this file is updated.
@@ -87,9 +88,11 @@ def _without_stale(text: str, reviews: Sequence[Review]) -> str:
             del lines[start - (start > 0 and not lines[start - 1].strip()) : end]
             continue
         document: Any = tomlkit.parse("\n".join(lines[start:end]))
+        (entries,) = document.values()
+        lists = {plain_key(written): values for written, values in entries[0].items()}
         for key, values in review.stale_parts.items():
             for value in values:
-                document["failure"][0][key].remove(value)
+                lists[key].remove(value)
         lines[start:end] = tomlkit.dumps(document).split("\n")
     return "\n".join(lines)
 

@@ -28,6 +28,7 @@ from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.pytest_lab import PytestLab
 from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices import host_programs
 
 _MAX_WORKERS = 16
 _UNUSED_PLUGINS = "cacheprovider", "warnings", "unraisableexception", "threadexception", "logging"
@@ -79,6 +80,7 @@ class _PartItem(pytest.Item):
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_LAB] = PytestLab(config, lambda: config.stash[_COORDINATOR])
     config.pluginmanager.register(config.stash[_LAB])
+    host_programs.show_commands_if_asked()
     if sent := getattr(config, "workerinput", {}).get("crossrig_orders"):
         config.stash[_ORDERS] = pickle.loads(sent)
 

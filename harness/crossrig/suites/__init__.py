@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 @hookimpl
 def crossrig_suites() -> list["Suite"]:
     from crossrig.suites import (
-        backends,
         broadcast,
         conformance,
         functions,
@@ -23,23 +22,10 @@ def crossrig_suites() -> list["Suite"]:
         params,
         platform,
         projects,
-        system_lib,
     )
 
-    return [
-        each.SUITE
-        for each in (
-            backends,
-            broadcast,
-            conformance,
-            functions,
-            models,
-            params,
-            platform,
-            system_lib,
-            projects,
-        )
-    ]
+    modules = broadcast, conformance, functions, models, params, platform, projects
+    return [module.SUITE for module in modules]
 
 
 @hookimpl

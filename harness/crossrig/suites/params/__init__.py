@@ -75,18 +75,11 @@ class ParamsSuite(Suite):
             if saved := saving.saved_by_peers(context):
                 yield from context.run_cases(list(saving.exchange_cases(context, saved)))
         elif part in _SAVERS:
-            _note_old_runner(context, f"save_params_{_SAVERS[part]}")
             for layout in saving.savers(_SAVERS[part], context.job, context.lib):
                 yield from _run_saver(context, layout)
         else:
-            _note_old_runner(context, LAYOUTS[part].export)
             for layout in loaders(LAYOUTS[part], context.job, context.lib):
                 yield from _run_loader(context, layout)
-
-
-def _note_old_runner(context: SuiteContext, stem: str) -> None:
-    if stem + PATH_SUFFIX in context.lib.exports and not context.lib.takes_files:
-        context.note(f"{stem}{PATH_SUFFIX} is untested: build the artifact again to give it files")
 
 
 def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:

@@ -106,7 +106,7 @@ def check_huge_files(
     """`faulty` says that the loader has failed a valid file, which may be why it fails these."""
     # Filling gigabytes takes seconds, and a loader of bytes seldom has offsets of its own.
     worth_it = layout.pads or layout.by_path or context.job.profile == "long"
-    if not (samples.thorough and worth_it and layout.has_names and context.lib.takes_files):
+    if not (samples.thorough and worth_it and layout.has_names):
         return
     narrow = context.device.target.pointer_bits == 32
     job = context.job

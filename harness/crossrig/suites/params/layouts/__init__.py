@@ -29,7 +29,7 @@ FORMATS = {layout.format: layout for layout in reversed(LAYOUTS.values())}
 
 def exported(lib: Library, stem: str) -> list[str]:
     """The export of this name that takes bytes, and the one that takes a path, if they exist."""
-    names = (stem, stem + PATH_SUFFIX) if lib.takes_files else (stem,)
+    names = stem, stem + PATH_SUFFIX
     return [name for name in names if name in lib.exports]
 
 

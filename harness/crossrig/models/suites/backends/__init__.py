@@ -1,6 +1,6 @@
 """The `backends` suite: lowering, vector kernels and training."""
 
-from crossrig.suites.backends import lowering, training
+from crossrig.models.suites.backends import lowering, training
 from crossrig.suites.scenarios import ScenarioPart, ScenarioSuite
 
 SUITE = ScenarioSuite(

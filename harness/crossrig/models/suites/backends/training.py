@@ -10,9 +10,9 @@ import numpy as np
 from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
+from crossrig.models.suites.backends import network
+from crossrig.models.suites.backends.network import CLASSES, FEATURES, Loss, Network, Optimizer
 from crossrig.params import load_param_dict
-from crossrig.suites.backends import network
-from crossrig.suites.backends.network import CLASSES, FEATURES, Loss, Network, Optimizer
 from crossrig.suites.scenarios import (
     Scenario,
     ScenarioContext,
