@@ -15,7 +15,7 @@ from crossrig.check import plan as planning
 from crossrig.check.execute import Execution, Worker
 from crossrig.check.run import changed_files
 from crossrig.check.verdict import judge
-from crossrig.diagnosis import findings, investigate
+from crossrig.diagnosis import findings, pipeline
 from crossrig.lab.groups import GroupLeaser
 from crossrig.reports import cases, json_report
 from crossrig.suites.broadcast.cases import Kernel
@@ -122,15 +122,15 @@ def test_every_case_has_a_record(lab):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"),
-    [(investigate, "explain"), (investigate, "shrink"), (findings, "_plainness")],
+    ("module", "name", "keeps_cause"),
+    [(pipeline, "explain", False), (pipeline, "shrink", True), (findings, "_plainness", False)],
 )
-def test_an_exception_in_diagnosis_loses_no_failure(lab, monkeypatch, module, name):
+def test_an_exception_in_diagnosis_loses_no_failure(lab, monkeypatch, module, name, keeps_cause):
     job = narrow(fault=WRONG)
     whole = check_parts(lab, "x86_64", job, "broadcast", ["float32"])
     monkeypatch.setattr(module, name, lambda *_: 1 / 0)
     results = check_parts(lab, "x86_64", job, "broadcast", ["float32"])
     (finding,) = results.findings
     assert (results.verdict, finding.count) == ("fail", len(whole.failures))
-    assert finding.cause == "undiagnosed"
-    assert "ZeroDivisionError" in finding.notes[0]
+    assert finding.cause == (whole.findings[0].cause if keeps_cause else "undiagnosed")
+    assert "ZeroDivisionError" in " ".join(finding.notes)

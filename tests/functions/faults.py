@@ -65,7 +65,8 @@ BIG, NARROW, ARM = ("x86_64", "powerpc64"), ("x86_64", "armv7"), ("x86_64", "aar
 ONE, TWO, MAP = "x[n], n", "a[n], b[n], n", "x[n], y[n], n"
 ZIP, MATMUL = "a[n], b[n], y[n], n", "a[m, k], b[k, n], c[m, n], m, k, n"
 AXPBY = "alpha, x[n], beta, inout(y[n]), n"
-TAIL, WRAPS, STRIDE = "lost-tail", "narrow-accumulator", "wrong-stride"
+TAIL, STRIDE = "vector-tail", "misindexed"
+WRAPS_8, WRAPS_16, WRAPS_32 = "truncated-to-8-bits", "narrow-intermediate", "truncated-to-32-bits"
 
 FAULTS = [
     Fault("dot_no_tail", TWO, dot, TAIL),
@@ -81,18 +82,18 @@ FAULTS = [
     Fault("sum_whole_blocks", ONE, total, ""),
     Fault("mean_padded", ONE, lambda x: wide(x).mean(), TAIL),
     Fault("argmax_last_tie", ONE, lambda x: x.argmax(), ""),
-    Fault("dot_i8_in_16", TWO, dot, WRAPS),
-    Fault("dot_u8_saturates", TWO, dot, "saturated-accumulator"),
-    Fault("dot_i8_pairs", TWO, dot, WRAPS),
-    Fault("sum_i32_in_long", ONE, total, WRAPS, NARROW),
-    Fault("sum_u8_late_flush", ONE, total, WRAPS),
-    Fault("dot_i16_pairs", TWO, dot, WRAPS),
-    Fault("squares_u8_in_32", ONE, lambda x: dot(x, x), WRAPS),
+    Fault("dot_i8_in_16", TWO, dot, WRAPS_16),
+    Fault("dot_u8_saturates", TWO, dot, "saturated"),
+    Fault("dot_i8_pairs", TWO, dot, WRAPS_16),
+    Fault("sum_i32_in_long", ONE, total, WRAPS_32, NARROW),
+    Fault("sum_u8_late_flush", ONE, total, WRAPS_16),
+    Fault("dot_i16_pairs", TWO, dot, WRAPS_32),
+    Fault("squares_u8_in_32", ONE, lambda x: dot(x, x), WRAPS_32),
     Fault("sum_f64_in_float", ONE, total, "lost-precision"),
     Fault("average_u8", ZIP, lambda a, b: (wide(a) + b) >> 1, ""),
     Fault("high_multiply", "a, b", lambda a, b: min((a * b + 2**30) >> 31, 2**31 - 1), ""),
     Fault("negate_i8", MAP, lambda x: np.minimum(-wide(x), 127), ""),
-    Fault("count_in_8_bits", "x[n], value, n", lambda x, value: (x == value).sum(), WRAPS),
+    Fault("count_in_8_bits", "x[n], value, n", lambda x, value: (x == value).sum(), WRAPS_8),
     Fault("index_in_16_bits", MAP, lambda x: x + 1, "index-width"),
     Fault("sum_plain_char", ONE, total, "unsigned-char", ARM),
     Fault("unpack_q4_words", "x[n // 32], y[n], n", unpack_q4, "", BIG),
@@ -177,7 +178,7 @@ FAULTS = [
         "dotprod_if_sve",
         "x",
         lambda x: x,
-        "illegal-instruction",
+        "crash-sigill*",
         ("aarch64@cortex-a53", "aarch64@a64fx"),
     ),
     Fault(

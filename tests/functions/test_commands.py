@@ -44,7 +44,7 @@ def test_a_finding_is_shrunk_replayed_and_shown_without_crossrig(cli, tmp_path):
     done = cli("check", *flags, "--json=r.json", "--html=r.html", cwd=tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr
     (finding,) = json.loads((tmp_path / "r.json").read_text())["findings"]
-    assert (finding["cause"], list(finding["devices"])) == ("lost-tail", ["aarch64"])
+    assert (finding["cause"], list(finding["devices"])) == ("vector-tail", ["aarch64"])
     assert "n = 5, a = float32[5] [1.0, 1.0," in finding["example"]["call"]
     assert cli("replay", finding["replay"], cwd=tmp_path).returncode == 1
     assert cli("replay", finding["replay"], "--device=powerpc", cwd=tmp_path).returncode == 0

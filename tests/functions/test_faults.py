@@ -1,5 +1,6 @@
 """Planted faults are caught and named, and correct functions raise no alarm."""
 
+import fnmatch
 import random
 
 import pytest
@@ -21,7 +22,9 @@ def assert_caught(lab, chosen, judge, seed=0):
         for fault in group:
             found = [each for each in results.findings if fault.name in each.functions]
             assert found, f"{fault.name} was missed"
-            assert not fault.cause or [each.cause for each in found] == [fault.cause], fault.name
+            if fault.cause:
+                (finding,) = found
+                assert fnmatch.fnmatchcase(finding.cause, fault.cause), fault.name
             assert list(found[0].devices) == [fault.devices[-1]], fault.name
 
 

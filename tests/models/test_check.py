@@ -91,7 +91,7 @@ def test_the_first_node_that_diverges_is_named(check, cli, tmp_path):
     done, report = check("--model", encoder(tmp_path / "e.onnx"), *flags)
     assert (done.returncode, counts(report)) == (1, [(0, 6, 0)])
     for failure in report["failures"]:
-        assert "first node that diverges is 'squash' (Tanh" in failure["message"]
+        assert "node 'squash' (Tanh) is wrong" in failure["message"]
     assert "read by crossrig's reference runtime" in done.stdout
     (finding,) = report["findings"]
     assert cli("replay", finding["replay"]).returncode == 1
@@ -109,8 +109,7 @@ def test_a_collection_counts_wrong_and_unsupported_models_apart(check, tmp_path)
     wrong, dtype, shape = (
         f["message"] for f in sorted(report["failures"], key=lambda f: f["case"])
     )
-    assert "'Neg_0'" in wrong
-    assert "every node agrees with ONNX Runtime" in wrong
+    assert "it agrees with ONNX Runtime, and both differ from the stored outputs" in wrong
     assert "expected float64" in dtype
     assert "input 'x' has shape (2,)" in shape
 

@@ -9,7 +9,8 @@ import pytest
 import crossrig
 from crossrig import save_param_dict
 from crossrig.cases.dialect import Dialect
-from crossrig.diagnosis.replay import load_replay, rerun
+from crossrig.diagnosis.playing import play
+from crossrig.diagnosis.replay import load_replay
 from tests.checking import outcomes_of
 from tests.params.arrays import random_blocks, write_gguf
 from tests.params.running import as_subject, check_params
@@ -125,7 +126,7 @@ def test_a_planted_fault_is_caught_as_what_it_is(lab, tmp_path, fault):
     with lab.lease(device) as leased:
         for flag, status in {fault: "failed", "NONE": "passed"}.items():
             built = crossrig.build([NATIVE], target=leased.target, cflags=[f"-DFAULT={flag}"])
-            assert rerun(leased.load(built), calls)[0] == status
+            assert play(leased.load(built), calls)[0] == status
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 import crossrig
-from crossrig.diagnosis.replay import load_replay, rerun
+from crossrig.diagnosis.playing import play
+from crossrig.diagnosis.replay import load_replay
 from crossrig.suites.models import search
 from tests.runtimes.support import SOURCES, check_models, cnn, ops_of, planted, saved
 from tests.runtimes.test_faults import FAULTS
@@ -126,7 +127,7 @@ def test_what_a_kept_model_carries_over_is_a_finding_that_replays(lab, tmp_path)
     with lab.lease("x86_64") as device:
         for sources, status in ((faulty, "failed"), (SOURCES, "passed")):
             lib = device.load(crossrig.build(sources, target="x86_64"))
-            assert rerun(lib, calls)[0] == status
+            assert play(lib, calls)[0] == status
 
 
 def test_a_path_serves_for_the_search_and_the_replay(lab, tmp_path):
@@ -150,7 +151,7 @@ def test_a_path_serves_for_the_search_and_the_replay(lab, tmp_path):
     (tmp_path / "replay.json").write_text(finding.replay)
     with lab.lease("x86_64") as device:
         lib = device.load(crossrig.build(sources, target="x86_64"))
-        assert rerun(lib, load_replay(tmp_path / "replay.json").calls)[0] == "failed"
+        assert play(lib, load_replay(tmp_path / "replay.json").calls)[0] == "failed"
 
 
 def test_a_model_that_is_declined_is_incomplete_and_the_ops_are_named(lab, tmp_path):

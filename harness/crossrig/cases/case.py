@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -98,8 +98,8 @@ class Expectation:
         return self
 
     def fitted(self, case: "Case", lib: Library) -> "Case":
-        """A replay's case as this build takes it, where the arguments depend on the build."""
-        return case
+        """A replay's case as this build, on this device, takes it."""
+        return replace(case, expect=self.on(lib.device.target.name))
 
     def reworded(self, answer: Answer) -> Answer:
         """For a replay: the answer, with any error in the user's own terms."""
@@ -277,6 +277,10 @@ class Failed(NamedTuple):
     error: Exception | None = None
     before: Case | None = None
     """The call that came just before."""
+    earlier: Sequence[Case] = ()
+    """Calls that are known to be needed first."""
+    confirmed: bool = True
+    """False if the suite stopped short of ruling out rounding, so that it is no good example."""
 
 
 def judge(expect: Expectation, answer: Answer) -> Mismatch | None:

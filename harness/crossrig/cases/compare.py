@@ -85,13 +85,26 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
     typical: bool = False
-    """Adds the tensor's median magnitude to `abs(expected)`, for sums whose terms cancel."""
+    """Adds the median magnitude of the tensor's nonzero values to `abs(expected)`.
+
+    That allows for sums whose terms cancel. Zeros are left out, since after a Relu most values are
+    zero, and they say nothing of the size of the terms.
+    """
 
     def __post_init__(self) -> None:
         for name in ("ulps", "rtol", "atol"):
             value = getattr(self, name)
             if not isinstance(value, int | float | np.number) or not value >= 0:
                 raise InputError(f"{name} is a number from 0 up, not {value!r}")
+
+    def for_tensor(self, expected: Array) -> "Tolerance":
+        """The same bound for this one tensor, with what `typical` adds as a part of `atol`."""
+        if not self.typical:
+            return self
+        sizes = np.abs(_widened(expected))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        median = float(np.median(sizes)) if sizes.size else 0.0
+        return Tolerance(self.ulps, self.rtol, self.atol + self.rtol * median)
 
     def __str__(self) -> str:
         size = "(|expected| + its median)" if self.typical else "|expected|"
@@ -136,16 +149,17 @@ def differing(actual: Array, expected: Array, tolerance: Tolerance | None = None
                 finite = np.isfinite(actual) & np.isfinite(expected)
                 wrong &= ~(finite & (ulp_distance(actual, expected) <= tolerance.ulps))
         if tolerance.rtol or tolerance.atol:
-            wrong &= ~_within_bound(actual, expected, tolerance)
+            wrong &= ~_within_bound(actual, expected, tolerance.for_tensor(expected))
     return wrong
 
 
+def _widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
 def _within_bound(actual: Array, expected: Array, tolerance: Tolerance) -> Array:
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    got, wanted = actual.astype(wide), expected.astype(wide)
+    got, wanted = _widened(actual), _widened(expected)
     size, finite = np.abs(wanted), np.isfinite(wanted)
-    if tolerance.typical and finite.any():
-        size = size + np.median(size[finite])
     if expected.dtype.kind in "iu":  # float64 cannot tell large integers apart.
         low, high = (pick(actual, expected) for pick in (np.minimum, np.maximum))
         distance = (high.astype(np.uint64) - low.astype(np.uint64)).astype(np.float64)

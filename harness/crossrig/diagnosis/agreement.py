@@ -13,12 +13,14 @@ from crossrig.core.errors import CallError, Crashed, DeviceUnavailable, InputErr
 from crossrig.core.text import printable
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.assertions import Difference, as_inputs, difference
+from crossrig.diagnosis.peers import doubt
 from crossrig.diagnosis.sharing import DeviceFacts, known_features, what_they_share
 from crossrig.lab import current_run
 from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of, lease_any
 from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import LabDevice
 from crossrig.lab.selectors import alternatives
+from crossrig_devices.targets import get_target
 
 T = TypeVar("T")
 
@@ -32,6 +34,9 @@ class _AgreeingDevices:
 
     def __str__(self) -> str:
         return ", ".join(each.name for each in self.members)
+
+    def doubt(self) -> tuple[int, ...]:
+        return min(doubt(get_target(each.target), each.features or ()) for each in self.members)
 
 
 def _select(inventory: Inventory, selectors: list[str], chosen: Sequence[str]) -> list[LabDevice]:
@@ -151,6 +156,7 @@ def compare_devices(
                     vector_bits=device.vector_bits,
                 )
             )
+    answers.sort(key=_AgreeingDevices.doubt)
     problems += [_contrast(answers[0], other, compare, inputs) for other in answers[1:]]
     if problems:
         label = f" (emulated: {', '.join(emulated)})" if emulated else ""

@@ -1,5 +1,8 @@
 """The causes that a finding can name, and the guesses by which they are tested."""
 
+import fnmatch
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +17,10 @@ class Cause(NamedTuple):
     advice: str = ""
     trait: str = ""
     """What would explain who fails: "byteorder", "pointer_bits", "char" or float "arithmetic"."""
+
+    def of(self, owner: str) -> "Cause":
+        """The same cause in one function, model or op, which then gets a finding of its own."""
+        return self._replace(title=f"{owner}: {self.title}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,30 @@ class Guess(NamedTuple):
     detail: str
     """A sentence for the report, which also tells one form of a cause from another."""
     predicted: Array
+
+
+_FORMER_KEYS = {
+    "vector-tail": ("lost-tail",),
+    "not-swapped": ("device-byte-order",),
+    "misindexed": ("wrong-stride",),
+    "saturated": ("saturated-accumulator",),
+    "truncated-to-32-bits": ("narrow-accumulator",),
+    "truncated-to-8-bits": ("narrow-accumulator",),
+    "narrow-intermediate": ("narrow-accumulator",),
+    "unknown": ("diverges", "wrong-values"),
+    "stored-outputs": ("diverges",),
+    "refused": ("did-not-run",),
+    "timeout": ("did-not-run",),
+    "crash-sigill*": ("illegal-instruction",),
+    "crash-*": ("did-not-run",),
+}
+
+
+@functools.cache
+def keys_for(key: str) -> tuple[str, ...]:
+    """A cause's key, and then each other one that a known-failures file may have for that bug."""
+    former = (keys for pattern, keys in _FORMER_KEYS.items() if fnmatch.fnmatchcase(key, pattern))
+    return key, *itertools.chain.from_iterable(former)
 
 
 UNDIAGNOSED = Cause("undiagnosed", "cases failed, and so did their diagnosis")
@@ -235,7 +266,9 @@ WIDE_SHIFT = Cause(
     "NumPy shifts every bit out. In C it is undefined, and CPUs use only the count's low bits.",
 )
 SATURATED = Cause(
-    "saturated", "integer results saturate", "NumPy's integers wrap round when they overflow."
+    "saturated",
+    "integer results saturate",
+    "NumPy's and C's unsigned integers wrap round. Look for a saturating add, such as vqadd.",
 )
 TILED = Cause(
     "tiled",
@@ -250,7 +283,7 @@ MISINDEXED = Cause(
 TAIL = Cause(
     "vector-tail",
     "the tail of a loop is wrong",
-    "Check the elements that are left over after the last whole vector.",
+    "Check the elements after the last whole vector, and that their step keeps the sums so far.",
 )
 INDEX_WIDTH = Cause(
     "index-width", "an index is too narrow for a large tensor", "Count elements in size_t."
@@ -308,6 +341,37 @@ STACK_OVERFLOW = Cause(
     "the stack overflows",
     "Limit the depth of recursion, and take arrays whose size comes from the input off the stack.",
 )
+VECTOR_LENGTH = Cause(
+    "vector-length",
+    "it assumes a length of vector",
+    "Step by the CPU's own length, from svcntw() or vsetvl, and size scratch arrays by it.",
+)
+OVERLAP = Cause(
+    "overlap",
+    "it is wrong when the output overlaps an input",
+    "A vector loop reads ahead of what it writes. Test for overlap, and take a plain loop then.",
+)
+ALIGNMENT = Cause(
+    "alignment",
+    "it is wrong at addresses that are not aligned",
+    "Check the steps before the first aligned element. If callers must align, say so with `align`.",
+)
+READS_OUTPUT = Cause(
+    "reads-output",
+    "the result depends on what the output held before",
+    "Clear the output first. If it is meant to be an input too, write inout(y[n]).",
+)
+FLOAT_TO_INT = Cause(
+    "float-to-int",
+    "a float is cast to an integer type that cannot hold it",
+    "C leaves that undefined: x86 wraps, and ARM saturates. Clamp, or go through a wider type.",
+)
+LAST_BITS = Cause(
+    "last-bits",
+    "only the last bits differ",
+    "Look at fused multiply-add (-ffp-contract=off), the order of sums, and calls to libm.",
+    "arithmetic",
+)
 TIMEOUT = Cause(
     "timeout", "calls do not return", "If the code is only slow, allow more with --timeout."
 )
@@ -338,7 +402,10 @@ def crash(signal: str, function: str) -> Cause:
     title = f"crashes with {signal}" if signal else "exits in the middle of a call"
     advice = {
         "SIGBUS": "That is usually an unaligned access. Read such data with memcpy.",
-        "SIGILL": "That is a trap in the code, or an instruction that the CPU lacks: see -march.",
+        "SIGILL": (
+            "That is an instruction that the CPU lacks, or a trap in the code. Check the feature "
+            "that the dispatch tests, and -march."
+        ),
         "": "Return crossrig_error() instead.",
     }.get(signal, "Replay it with --gdb to look at the variables.")
     place = f" in {function}" if function else ""

@@ -1,10 +1,11 @@
 """One failure as plain data for reports, and as text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
+from crossrig.calls.device import Device
 from crossrig.calls.wire import Keyword
 from crossrig.cases.case import Case, Failed
 from crossrig.cases.compare import show
@@ -82,6 +83,8 @@ def _describe(value: Any) -> str:
 
 
 def describe_call(case: Case) -> str:
+    if own_words := case.describe():
+        return own_words
     if isinstance(case.args, Mapping):
         return f"{case.function}({_describe_named(case.args)})"
     holding = ""
@@ -143,6 +146,32 @@ def error_map(failed: Failed) -> ErrorMap | None:
         rows=len(cells),
         columns=len(cells[0]),
         cells=cells,
+    )
+
+
+def _picture_worth(failed: Failed) -> tuple[bool, bool, bool, int]:
+    """The best has a cell for each element, right ones among them, and rows as well as columns."""
+    wrong = failed.mismatch.wrong
+    if wrong is None:
+        return False, False, False, 0
+    mixed = wrong.size >= 16 and np.count_nonzero(wrong) < 0.95 * wrong.size
+    return wrong.size <= 1100, bool(mixed), wrong.ndim == 2, -abs(wrong.size - 300)
+
+
+def make_example(
+    device: Device, original: Failed, shown: Failed, failures: Sequence[Failed]
+) -> Example:
+    """`shown` is what `original` was shrunk to. The map is of the best of the `failures`."""
+    return Example(
+        device=device.name,
+        case=original.case.id,
+        call=describe_call(shown.case),
+        message=shown.mismatch.message,
+        shrunk=shown.case.expect is not original.case.expect
+        or shown.case.args is not original.case.args,
+        byteorder=device.byteorder,
+        rows=element_rows(shown, device.byteorder),
+        map=error_map(max(failures, key=_picture_worth)),
     )
 
 

@@ -20,10 +20,27 @@ _ENOUGH_TO_GENERALISE = 3
 
 @dataclass
 class Explanation:
+    """Failures that have one cause."""
+
     cause: Cause
     failures: list[Failed]
     notes: tuple[str, ...] = ()
     hypothesis: Hypothesis | None = None
+    isolated: Failed | None = None
+    """A smaller case with this cause that the suite came upon, such as one node of a model."""
+    node: str | None = None
+    """In a model, the first node that is wrong in this way."""
+    peer: str = ""
+    """The device that gave the expected answers, if one did."""
+
+    def may_cover(self, original: Failed, smaller: Failed) -> bool:
+        """Whether a smaller case that fails with the same symptom may have this cause too."""
+        return (
+            type(smaller.case.expect) is type(original.case.expect)
+            and _only_rank_differs(smaller) == _only_rank_differs(original)
+            and smaller.mismatch.cause in (None, original.mismatch.cause)
+            and (self.hypothesis is None or self.hypothesis.fits(observe(smaller)))
+        )
 
 
 def observe(failed: Failed) -> Observation:
@@ -72,7 +89,7 @@ def _shapes(failed: Failed) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return failed.mismatch.actual.shape, failed.mismatch.expected.shape
 
 
-def only_rank_differs(failed: Failed) -> bool:
+def _only_rank_differs(failed: Failed) -> bool:
     if failed.mismatch.symptom != "shape":
         return False
     actual, expected = ([n for n in shape if n != 1] for shape in _shapes(failed))
@@ -109,7 +126,7 @@ def _common_cause(failures: Sequence[Failed]) -> Cause | None:
     if symptom in ("shape", "memory", "crash") and len(failures) >= _ENOUGH_TO_GENERALISE:
         tests[causes.ZERO_AGAINST_ONE] = _has_zero_against_one
     if symptom == "shape":
-        tests |= {causes.RANK_LOST: only_rank_differs, causes.OPERAND_SHAPE: _took_operand_shape}
+        tests |= {causes.RANK_LOST: _only_rank_differs, causes.OPERAND_SHAPE: _took_operand_shape}
         tests[causes.TRUNCATED_32] = _lost_high_half
     if symptom == "refused" or (isinstance(error, Crashed) and error.signal in _TRAPS):
         zero, overflow = _meets(causes.ZERO_DIVISOR), _meets(causes.DIVISION_OVERFLOW)
@@ -163,10 +180,12 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
             explanation.notes = (f"It {causes.crash(error.signal, error.function).title}.",)
         yield explanation
         return
-    ranks = [failed for failed in failures if only_rank_differs(failed)]
+    ranks = [failed for failed in failures if _only_rank_differs(failed)]
     if len(ranks) >= _ENOUGH_TO_GENERALISE:
         yield Explanation(causes.RANK_LOST, ranks)
-        yield from _other_symptoms([failed for failed in failures if not only_rank_differs(failed)])
+        yield from _other_symptoms(
+            [failed for failed in failures if not _only_rank_differs(failed)]
+        )
         return
     by_cause: dict[Cause, list[Failed]] = {}
     for failed in failures:

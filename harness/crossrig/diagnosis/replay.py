@@ -7,6 +7,7 @@ import base64
 import dataclasses
 import json
 import math
+import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,17 +15,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossrig.calls.device import Library
 from crossrig.calls.files import OnDisk, Sparse, StoredFile
 from crossrig.calls.wire import Keyword, Out, Reply
-from crossrig.cases.case import Case, Expectation, Failed, judge
+from crossrig.cases.case import Case, Expectation, judge
 from crossrig.cases.compare import Tolerance
-from crossrig.cases.suite import Job, Status, all_suites
+from crossrig.cases.suite import Job, all_suites
 from crossrig.core import dtypes, plugins
 from crossrig.core.errors import InputError
-from crossrig.diagnosis.example import describe_call, element_rows, table_lines
+from crossrig.subjects.build import build
 from crossrig.subjects.functions.spec import function_spec
+from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import anchored
+from crossrig_devices.targets import Target
 
 FORMAT = "crossrig-replay"
 VERSION = 1
@@ -48,6 +50,20 @@ class Replay(NamedTuple):
     """The value of QEMU_CPU, if that chose the device's CPU."""
     model: bytes | None = None
     """An ONNX file to build into the reference runtime, under the name `EMBEDDED`."""
+
+
+def embedding_artifact(job: Job, model: bytes, target: Target) -> Artifact:
+    """The reference runtime, with a replay's `model` built in."""
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        Path(file.name).write_bytes(model)
+        return build(
+            models={EMBEDDED: file.name},
+            target=target,
+            cflags=job.cflags,
+            toolchain=job.toolchain,
+            link=job.link,
+            sanitize=job.sanitize,
+        )
 
 
 def _pack(data: bytes) -> str:
@@ -141,7 +157,7 @@ def dump_replay(replay: Replay) -> str:
         }
         for case in replay.calls
     ]
-    build = {name: getattr(replay.job, name) for name in _BUILD_SETTINGS}
+    settings = {name: getattr(replay.job, name) for name in _BUILD_SETTINGS}
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -153,7 +169,7 @@ def dump_replay(replay: Replay) -> str:
         "qemu_cpu": replay.qemu_cpu,
         "folder": str(Path.cwd()),
         "functions": [each.for_replay() for each in replay.job.functions],
-        "build": build | {"subjects": [_portable(each) for each in replay.job.subjects]},
+        "build": settings | {"subjects": [_portable(each) for each in replay.job.subjects]},
         "plugins": [_portable(each) for each in replay.job.plugins],
         "calls": calls,
         **({"model": _encode(replay.model, data)} if replay.model else {}),
@@ -189,15 +205,15 @@ def _load_plugins(document: Mapping[str, Any]) -> list[InputError]:
     return errors
 
 
-def _job(build: Mapping[str, Any], folder: str) -> Job:
-    job = Job(**{name: build[name] for name in _BUILD_SETTINGS})
+def _job(settings: Mapping[str, Any], folder: str) -> Job:
+    job = Job(**{name: settings[name] for name in _BUILD_SETTINGS})
     _texts([job.toolchain or "", job.link])
     if not 0 < job.timeout <= math.inf:
         raise ValueError("its timeout is not above 0")
-    subjects = tuple(_located(each, folder) for each in _texts(build["subjects"]))
+    subjects = tuple(_located(each, folder) for each in _texts(settings["subjects"]))
     # A relative toolchain is the one in the run's folder, if that is on this machine.
     toolchain = job.toolchain and anchored(job.toolchain, folder if Path(folder).is_dir() else ".")
-    cflags = _texts(build["cflags"])
+    cflags = _texts(settings["cflags"])
     return dataclasses.replace(job, subjects=subjects, cflags=cflags, toolchain=toolchain)
 
 
@@ -253,21 +269,3 @@ def load_replay(path: Path) -> Replay:
         raise InputError(f"{path} is damaged: {error} is missing or unknown") from None
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError, zlib.error) as error:
         raise InputError(f"{path} is damaged: {error}") from None
-
-
-def rerun(lib: Library, calls: Sequence[Case]) -> tuple[Status, list[str]]:
-    """Makes the calls, and judges the last. Gives the verdict, and the lines that tell it."""
-    device, case = lib.device, calls[-1]
-    where = f"{device.name} (emulated)" if device.emulated else device.name
-    lines = [each.describe() or describe_call(each) for each in calls]
-    own = [each.function for each in calls if not each.function.startswith("crossrig.")]
-    if missing := [name for name in own if name not in lib.exports]:
-        return "unsupported", [*lines, f"Not run: the subject does not export {missing[0]}."]
-    *_, reply = lib.replies(each.call for each in calls)
-    expect = case.expect.on(device.target.name)
-    if mismatch := judge(expect, expect.reworded(reply)):
-        table = table_lines(element_rows(Failed(case, mismatch), device.byteorder))
-        return "failed", [*lines, *mismatch.message.splitlines(), *table, f"It fails on {where}."]
-    if expect.declines(reply):
-        return "unsupported", [*lines, f"Not judged: the subject does not support it on {where}."]
-    return "passed", [*lines, f"It passes on {where}."]

@@ -85,9 +85,8 @@ def _named(op: str, outcome: Outcome) -> Outcome:
         return outcome
     cause = Cause(*outcome.evidence["cause"])
     if cause == causes.UNKNOWN:
-        cause = Cause("wrong-values", "wrong values", "The replay is ONNX's own test.")
-    named = cause._replace(title=f"{op}: {cause.title}")
-    return outcome._replace(evidence={**outcome.evidence, "cause": list(named)})
+        cause = Cause(cause.key, "wrong values", "The replay is ONNX's own test.")
+    return outcome._replace(evidence={**outcome.evidence, "cause": list(cause.of(op))})
 
 
 SUITE = ConformanceSuite()

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,8 +45,7 @@ def _job(job: "Job", args: argparse.Namespace) -> "Job":
 
 
 def _artifact(replay: "Replay", job: "Job", target: "Target") -> "Artifact":
-    from crossrig.diagnosis.replay import EMBEDDED
-    from crossrig.subjects.build import build
+    from crossrig.diagnosis.replay import embedding_artifact
     from crossrig.subjects.settings import subject_artifact
 
     if not replay.model:
@@ -57,16 +55,7 @@ def _artifact(replay: "Replay", job: "Job", target: "Target") -> "Artifact":
             "this replay is of the reference runtime. To run its model on a subject, give its "
             "folder to `crossrig check --model`."
         )
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
-        Path(file.name).write_bytes(replay.model)
-        return build(
-            models={EMBEDDED: file.name},
-            target=target,
-            cflags=job.cflags,
-            toolchain=job.toolchain,
-            link=job.link,
-            sanitize=job.sanitize,
-        )
+    return embedding_artifact(job, replay.model, target)
 
 
 def _selector(lab: "Lab", replay: "Replay") -> str:
@@ -133,7 +122,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
     from crossrig.diagnosis.debugger import debug, find_gdb
-    from crossrig.diagnosis.replay import load_replay, rerun
+    from crossrig.diagnosis.playing import play
+    from crossrig.diagnosis.replay import load_replay
 
     replay = load_replay(path)
     job = _job(replay.job, args)
@@ -148,8 +138,7 @@ def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
             print(printable(f"QEMU_CPU={device.qemu_cpu}"))
         artifact = _artifact(replay, job, device.target)
         lib = device.load(artifact).options(timeout=job.timeout)
-        calls = [each.expect.fitted(each, lib) for each in replay.calls]
-        status, lines = rerun(lib, calls)
+        status, lines, calls = play(lib, replay.calls)
     print(*map(printable, lines), sep="\n", flush=True)
     if args.gdb and status != "unsupported":
         debug(artifact, calls, device.cpu)

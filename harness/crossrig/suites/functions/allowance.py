@@ -14,8 +14,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossrig.cases.compare import Tolerance, differing, float_limits, is_float
+from crossrig.cases.compare import EXACT, Tolerance, differing, float_limits, is_float
 from crossrig.core.dtypes import Array
+from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import Result, Trial, distance
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, REPETITIVE, Inputs
 
@@ -36,6 +37,25 @@ def rounding(inputs: Inputs, trial: Trial, *, leaning: bool = False) -> float:
     terms = _terms(trial)
     steps = 32 + 4 * math.sqrt(terms) + terms / 2 * leaning
     return min(steps * inputs.eps, MOST_RELATIVE)
+
+
+def stated_tolerance(spec: FunctionSpec) -> Tolerance | None:
+    if spec.exact:
+        return EXACT
+    return Tolerance(**dict(spec.tolerance)) if spec.tolerance else None  # type: ignore[arg-type]
+
+
+def wrong_elements(
+    actual: Array, expected: Array, allowed: Array, stated: Tolerance | None
+) -> Array:
+    """The one judgement of an output, in a run and in its replay.
+
+    `allowed` is infinite for an element that is not judged. A `stated` tolerance decides the rest.
+    """
+    with np.errstate(all="ignore"):
+        if stated and actual.dtype == expected.dtype:
+            return np.asarray(differing(actual, expected, stated) & np.isfinite(allowed))
+        return np.asarray(distance(actual, expected) > allowed)
 
 
 def _wide(array: Array) -> Array:
@@ -91,7 +111,7 @@ class Difference:
         self._unjudged = np.zeros(self.gap.shape, bool) | (expected.undefined or {}).get(
             name, False
         )
-        self._stated: Array | None = None
+        self._stated = stated_tolerance(inputs.spec)
         self.platform_difference = False
         """Whether it differs where C or the order of operations leaves the result open."""
 
@@ -103,9 +123,7 @@ class Difference:
 
     @property
     def wrong(self) -> Array:
-        if self._stated is not None:
-            return np.asarray(self._stated & ~self._unjudged)
-        return np.asarray(self.gap > self.allowed)
+        return wrong_elements(self.actual, self.expected, self.allowed, self._stated)
 
     @property
     def may_be_rounding(self) -> bool:
@@ -117,18 +135,12 @@ class Difference:
 
     def apply_rules(self, *, same_source: bool, converts: bool) -> None:
         """`same_source` is whether the judge is C too. `converts`, whether it only casts floats."""
-        spec, trial = self._inputs.spec, self._trial
-        if spec.exact and self._floats:
-            self._stated = differing(self.actual, self.expected, Tolerance())
-            return
-        if spec.tolerance and self.actual.dtype == self.expected.dtype:
-            tolerance = Tolerance(**dict(spec.tolerance))  # type: ignore[arg-type]
-            self._stated = differing(self.actual, self.expected, tolerance)
-            steps = tolerance.ulps * float_limits(self.expected.dtype).eps if self._floats else 0
-            self._allowed = tolerance.atol + max(tolerance.rtol, steps) * self._scale
-        elif spec.exact or (converts and self._floats):
+        trial = self._trial
+        if self._inputs.spec.exact or (converts and not self._stated):
             self._no_excuse = np.ones(self.gap.shape, bool)
             return
+        if self._stated:
+            self._allowed = self._as_distance(self._stated)
         elif self._floats:
             self._allowed = self._rounding() * self._scale + float_limits(self.expected.dtype).tiny
             if trial.category in ("exact", "ones"):
@@ -138,6 +150,15 @@ class Difference:
         open_ = self._left_open(same_source) & ~self._unjudged
         self.platform_difference = bool((open_ & self.wrong).any())
         self._unjudged = self._unjudged | open_
+
+    def _as_distance(self, stated: Tolerance) -> Array:
+        """A bound that judges this answer as `stated` does, for repro.c, which counts no ULPs."""
+        steps = stated.ulps * float_limits(self.expected.dtype).eps if self._floats else 0
+        bound = stated.atol + max(stated.rtol, steps) * self._scale
+        bound = np.minimum(bound, np.finfo(np.float64).max)
+        wrong = wrong_elements(self.actual, self.expected, bound, stated)
+        below = np.minimum(bound, np.nextafter(self.gap, 0))
+        return np.asarray(np.where(wrong, below, np.maximum(bound, self.gap)))
 
     def _rounding(self) -> float:
         return rounding(self._inputs, self._trial, leaning=self._trial.category in REPETITIVE)

@@ -3,17 +3,29 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from crossrig.cases.case import Failed
 from crossrig.cases.compare import Mismatch, is_float
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import Crashed, Error, MemoryFault, Timeout
-from crossrig.suites.functions.allowance import MOST_RELATIVE, Difference, rounding
-from crossrig.suites.functions.calling import Oracle, Result, Trial, Values
+from crossrig.suites.functions.allowance import (
+    MOST_RELATIVE,
+    Difference,
+    rounding,
+    stated_tolerance,
+)
+from crossrig.suites.functions.calling import EXPORT, Caller, Oracle, Result, Trial, Values
 from crossrig.suites.functions.inputs import Inputs
-from crossrig.suites.functions.saved import describe_difference
+from crossrig.suites.functions.saved import (
+    FunctionCase,
+    FunctionOutputs,
+    class_of,
+    describe_difference,
+    trial_of,
+)
 
 _NEARBY = 3
 _REDRAWN = ("", "", "signed", "positive")
@@ -26,32 +38,17 @@ _PROBED_ELEMENTS = 40_000
 """Of the suspects that are probed together."""
 
 
-@dataclass(frozen=True, eq=False)
-class Wrong:
-    trial: Trial
-    mismatch: Mismatch
-    error: Error | None = None
-    expected: tuple[Values, ...] = ()
-    """Any one of these would have been right."""
-    allowed: Values = field(default_factory=dict)
-    actual: Values = field(default_factory=dict)
-    confirmed: bool = True
-    """False if it was not probed to the end."""
-
-
-def died(trial: Trial, error: Error | None) -> Wrong | None:
+def death(error: Error | None) -> Mismatch | None:
     if isinstance(error, Timeout):
-        return Wrong(trial, Mismatch("timeout", str(error)), error)
+        return Mismatch("timeout", str(error))
     if isinstance(error, Crashed):
-        mismatch = Mismatch("memory" if isinstance(error, MemoryFault) else "crash", str(error))
-        return Wrong(trial, mismatch, error)
+        return Mismatch("memory" if isinstance(error, MemoryFault) else "crash", str(error))
     return None
 
 
 @dataclass(eq=False)
 class _Suspect:
     trial: Trial
-    actual: Values
     expected: Values
     differences: list[Difference]
 
@@ -63,12 +60,6 @@ class _Suspect:
     def may_be_rounding(self) -> bool:
         wrong = [each for each in self.differences if each.wrong.any()]
         return bool(wrong) and all(each.may_be_rounding for each in wrong)
-
-    def as_wrong(self, confirmed: bool) -> Wrong:
-        first = next(each for each in self.differences if each.wrong.any())
-        mismatch = describe_difference(first.name, first.actual, first.expected, first.wrong)
-        allowed = {each.name: each.allowed for each in self.differences}
-        return Wrong(self.trial, mismatch, None, (self.expected,), allowed, self.actual, confirmed)
 
 
 def _same_bytes(actual: Values, expected: Values) -> bool:
@@ -101,7 +92,7 @@ def seen_through_overlap(inputs: Inputs, trial: Trial, outputs: Values) -> Trial
 
 class Judge:
     def __init__(
-        self, inputs: Inputs, subject: Oracle, judge: Oracle, *, same_source: bool
+        self, inputs: Inputs, subject: Caller, judge: Oracle, *, same_source: bool
     ) -> None:
         """`same_source` is whether the judge is C too, and not Python."""
         self.inputs, self.subject, self.judge = inputs, subject, judge
@@ -109,11 +100,41 @@ class Judge:
         self._rng = np.random.default_rng(0)
         self.platform_differences: list[Trial] = []
 
-    def of(self, subject: Oracle) -> "Judge":
+    def of(self, subject: Caller) -> "Judge":
         """The same judge, of another subject."""
         return Judge(self.inputs, subject, self.judge, same_source=self._same_source)
 
-    def check(self, trials: Sequence[Trial]) -> list[Wrong]:
+    def case(
+        self, trial: Trial, expected: tuple[Values, ...] = (), allowed: Values | None = None
+    ) -> FunctionCase:
+        """It gets arguments when it is fitted to a build. With no `expected`, any answer does."""
+        spec = self.inputs.spec
+        expect = FunctionOutputs(
+            spec.name,
+            spec.align,
+            trial.sizes,
+            trial.values,
+            trial.placement,
+            trial.fill,
+            trial.overlap,
+            expected,
+            allowed or {},
+            spec.exact,
+            stated_tolerance(spec),
+        )
+        dtype, category = self.inputs.dtype, class_of(trial)
+        return FunctionCase(
+            trial.id, EXPORT, (), expect, dtype, category, trial.values, op=spec.name, trial=trial
+        )
+
+    def _failure(self, suspect: _Suspect, *, confirmed: bool) -> Failed:
+        first = next(each for each in suspect.differences if each.wrong.any())
+        mismatch = describe_difference(first.name, first.actual, first.expected, first.wrong)
+        allowed = {each.name: each.allowed for each in suspect.differences}
+        case = self.case(suspect.trial, (suspect.expected,), allowed)
+        return Failed(case, mismatch, confirmed=confirmed)
+
+    def check(self, trials: Sequence[Trial]) -> list[Failed]:
         """Calls both sides, and gives the trials that fail, in order."""
         actual = self.subject(trials)
         plain = [x for x, y in zip(trials, actual, strict=True) if y.outputs and not x.overlap]
@@ -122,37 +143,41 @@ class Judge:
 
     def failures(
         self, actual: Mapping[Trial, Result], expected: Mapping[Trial, Result]
-    ) -> list[Wrong]:
+    ) -> list[Failed]:
         """The same, from answers that are in hand."""
-        found = [wrong for trial, each in actual.items() if (wrong := died(trial, each.error))]
+        found = [
+            Failed(self.case(trial), mismatch, result.error)
+            for trial, result in actual.items()
+            if (mismatch := death(result.error))
+        ]
         found += self.overlaps([(x, y) for x, y in actual.items() if y.outputs and x.overlap])
         found += self.compare([(x, y, expected[x]) for x, y in actual.items() if x in expected])
         order = {trial: at for at, trial in enumerate(actual)}
-        return sorted(found, key=lambda wrong: order[wrong.trial])
+        return sorted(found, key=lambda wrong: order[trial_of(wrong)])
 
-    def compare(self, answers: Sequence[tuple[Trial, Result, Result]]) -> list[Wrong]:
+    def compare(self, answers: Sequence[tuple[Trial, Result, Result]]) -> list[Failed]:
         """Each is a trial, the subject's result and the judge's."""
         with np.errstate(all="ignore"):
             suspects = [each for answer in answers if (each := self._suspect(*answer))]
             suspects.sort(key=lambda each: each.trial.elements)
-            found = [each.as_wrong(True) for each in suspects if not each.may_be_rounding]
+            found = [self._failure(x, confirmed=True) for x in suspects if not x.may_be_rounding]
             doubtful = [each for each in suspects if each.may_be_rounding]
             for chunk in self._chunks(doubtful):
                 self._probe_cancellation(chunk)
             for chunk in self._chunks([each for each in doubtful if each.is_wrong]):
                 if probed := len(found) < _ENOUGH_CONFIRMED:
                     self._probe_steps(chunk)
-                found += [each.as_wrong(probed) for each in chunk if each.is_wrong]
+                found += [self._failure(x, confirmed=probed) for x in chunk if x.is_wrong]
         return found
 
-    def overlaps(self, answers: Sequence[tuple[Trial, Result]]) -> list[Wrong]:
+    def overlaps(self, answers: Sequence[tuple[Trial, Result]]) -> list[Failed]:
         """With overlap, the subject must do as it does on separate buffers.
 
         Those hold the input either as it was, or as a loop that takes one element at a time finds
         it, which is as the call leaves it.
         """
         itself = Judge(self.inputs, self.subject, self.subject, same_source=True)
-        wrong: dict[Trial, Wrong] = {}
+        wrong: dict[Trial, Failed] = {}
         left = list(answers)
         for as_loop in (False, True):
             tried = [each for each in left if self.accepts(each[0], as_loop=as_loop)]
@@ -163,10 +188,13 @@ class Judge:
                 for trial, result in tried
             ]
             triples = zip(apart, (x for _, x in tried), self.subject(apart), strict=True)
-            failed = {each.trial: each for each in itself.compare(list(triples))}
+            failed = {trial_of(each): each for each in itself.compare(list(triples))}
             for (trial, result), separate in zip(tried, apart, strict=True):
                 if separate in failed:
-                    wrong.setdefault(trial, replace(failed[separate], trial=trial))
+                    expect = failed[separate].case.expect
+                    assert isinstance(expect, FunctionOutputs)
+                    case = self.case(trial, expect.expected, expect.allowed)
+                    wrong.setdefault(trial, failed[separate]._replace(case=case))
                 else:
                     wrong.pop(trial, None)
                     left = [each for each in left if each[1] is not result]
@@ -226,7 +254,7 @@ class Judge:
             each.apply_rules(same_source=self._same_source, converts=converts)
         if any(each.platform_difference for each in differences):
             self.platform_differences.append(trial)
-        suspect = _Suspect(trial, actual.outputs, expected.outputs, differences)
+        suspect = _Suspect(trial, expected.outputs, differences)
         return suspect if suspect.is_wrong else None
 
     def _chunks(self, suspects: Sequence[_Suspect]) -> Iterator[list[_Suspect]]:

@@ -8,13 +8,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from crossrig.cases.case import Failed
 from crossrig.core.errors import InputError, Timeout
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.subjects.functions.spec import FunctionSpec, SizeBound, ValueBound
 from crossrig.suites.functions.calling import AT_START, Caller, Trial
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, Inputs
-from crossrig.suites.functions.judging import Wrong
+from crossrig.suites.functions.saved import trial_of
 
 _MOST_TRIED = 8
 _SMALL = 64
@@ -99,11 +100,12 @@ def _candidates(inputs: Inputs, dead: Sequence[Trial]) -> Iterator[tuple[Functio
 
 
 def precondition(
-    inputs: Inputs, caller: Caller, deaths: Sequence[Wrong], cause: Cause
+    inputs: Inputs, caller: Caller, deaths: Sequence[Failed], cause: Cause
 ) -> list[str]:
     """A note, if there is such a bound."""
-    dead, spec = [each.trial for each in deaths], inputs.spec
-    if cause == causes.INPUT_CHANGED:
+    dead, spec = [trial_of(each) for each in deaths], inputs.spec
+    # No contract allows these, so a bound that avoids them would only hide the bug.
+    if cause == causes.INPUT_CHANGED or cause.key.startswith("crash-sigill"):
         return []
     candidates = list(_candidates(inputs, dead))
     if cause != causes.OUT_OF_BOUNDS and all(each.placement != AT_START for each in dead):

@@ -6,29 +6,30 @@ answers all the trials before the device under test is leased. The two are held 
 they differ, to probe the difference and to shrink it.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from crossrig.calls.device import Library
 from crossrig.cases.case import VALID_INPUT, Survives
 from crossrig.cases.compare import is_float
-from crossrig.cases.suite import Outcome, Status, SuiteContext, T
-from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, InputError, Timeout
+from crossrig.cases.suite import Outcome, SuiteContext, T
+from crossrig.core.errors import InputError
 from crossrig.core.text import listed
+from crossrig.diagnosis.peers import PeerSilent, ask_peer, doubt
+from crossrig.diagnosis.pipeline import Diagnosis
 from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.functions.signature import Signature
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import EXPORT, Caller, Oracle, Result, Trial, signatures_in
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, INTEGER_LIMITS, Inputs
-from crossrig.suites.functions.judging import Judge, died
+from crossrig.suites.functions.investigator import FunctionInvestigator
+from crossrig.suites.functions.judging import Judge, death
 from crossrig.suites.functions.references import PythonReference, load_reference
-from crossrig.suites.functions.reporting import Reporter
-from crossrig.suites.functions.saved import FunctionCase, class_of
+from crossrig.suites.functions.saved import FunctionCase, class_of, trial_of
 from crossrig.suites.functions.speed import speed_outcomes
-from crossrig_devices.probe import own_target
 
 _MOST_JUDGE_DEATHS = 48
 _Answers = Mapping[Trial, Result]
@@ -55,15 +56,11 @@ class _PeerAnswers(NamedTuple):
 
 
 def in_order_of_trust(groups: Sequence[DeviceGroup], against: str) -> list[DeviceGroup]:
-    """Code is most often right where it was written, and on its plainest path."""
+    def rank(group: DeviceGroup) -> tuple[int, ...]:
+        assert group.target
+        return group.name != against, *doubt(group.target, group.features)
 
-    def doubt(group: DeviceGroup) -> tuple[object, ...]:
-        target = group.target
-        assert target
-        unusual = target.byteorder != "little", target.pointer_bits != 64
-        return group.name != against, target != own_target(), *unusual, len(group.features)
-
-    return sorted(groups, key=doubt)
+    return sorted(groups, key=rank)
 
 
 def _is_ordinary(trial: Trial) -> bool:
@@ -108,27 +105,24 @@ class FunctionRun:
         apart = [trial for trial in self._trials(inputs) if not trial.overlap]
         return dict(zip(apart, oracle(apart), strict=True))
 
-    def _ask_peer(self, name: str) -> _PeerAnswers | None:
+    def _peer_answers(self, name: str, lib: Library) -> _PeerAnswers:
         spec = self._spec
-        # Its own part reports why it cannot answer.
-        with (
-            contextlib.suppress(DeviceUnavailable, DeviceLost, Crashed, Timeout),
-            self._context.peer(name) as lib,
-        ):
-            signature = signatures_in(lib, spec.name)[0]
-            inputs = Inputs(spec, signature, self._context.job.seed)
-            caller = Caller(lambda: lib, spec.name, signature, spec.align)
-            answers = self._ask(lambda trials: caller(trials, _MOST_JUDGE_DEATHS), inputs)
-            return _PeerAnswers(name, signature, inputs.outline, answers)
-        return None
+        signature = signatures_in(lib, spec.name)[0]
+        inputs = Inputs(spec, signature, self._context.job.seed)
+        caller = Caller(lambda: lib, spec.name, signature, spec.align)
+        answers = self._ask(lambda trials: caller(trials, _MOST_JUDGE_DEATHS), inputs)
+        return _PeerAnswers(name, signature, inputs.outline, answers)
 
     def _best_peer(self) -> _PeerAnswers | None:
         found = []
         for group in self._row[: self._row.index(self._context.group)]:
-            if peer := self._once(group.name, functools.partial(self._ask_peer, group.name)):
-                found.append(peer)
-                if not peer.unanswered:
-                    break
+            question = functools.partial(self._peer_answers, group.name)
+            try:
+                found.append(ask_peer(self._context, group.name, question))
+            except PeerSilent:
+                continue
+            if not found[-1].unanswered:
+                break
         return min(found, key=lambda each: each.unanswered, default=None)
 
     def _baseline(
@@ -189,20 +183,22 @@ class FunctionRun:
                 f"{spec.name} differs for NaN, infinity or extreme floats, which fails only with "
                 "`extremes = true`"
             )
-        failed = {each.trial for each in wrongs}
+        failed = {trial_of(each) for each in wrongs}
         passed = [each for each in trials if each in judged and each not in failed]
-        reporter = Reporter(context, judge, caller, passed, peer.name if peer else "")
-        evidence = reporter.evidence(wrongs) if wrongs else {}
+        investigator = FunctionInvestigator(
+            context, judge, wrongs, passed, peer.name if peer else ""
+        )
+        failures = {each.case: each for each in Diagnosis(investigator).outcomes(wrongs)}
         for trial in trials:
-            result, (message, facts) = actual.get(trial), evidence.get(trial, ("", None))
-            status: Status = "passed" if trial in judged else "unsupported"
-            status = "failed" if facts else status if result else "not_run"
-            topics = (VALID_INPUT,) if status in ("passed", "failed") else ()
-            answered = bool(topics and result and result.outputs)
-            kind = spec.name, inputs.dtype
-            yield Outcome(
-                trial.id, status, message, *kind, facts, class_of(trial), topics, answered
+            outcome = Outcome(
+                trial.id, "not_run", "", spec.name, inputs.dtype, None, class_of(trial)
             )
+            if trial in failed:
+                yield failures[trial.id]
+            elif trial in judged:
+                yield outcome._replace(status="passed", topics=(VALID_INPUT,), answered=True)
+            else:
+                yield outcome._replace(status="unsupported") if trial in actual else outcome
         if context.job.speeds:
             yield from speed_outcomes(context, inputs, caller, failed)
 
@@ -229,12 +225,12 @@ class FunctionRun:
                 yield f"{name} has no reference, and no device answered that could judge it."
             return
         ordinary = [trial for trial in baseline.answers if _is_ordinary(trial)]
-        deaths = [wrong for x, y in baseline.answers.items() if (wrong := died(x, y.error))]
+        deaths = [(x.id, y.error) for x, y in baseline.answers.items() if death(y.error)]
         telling = sum(any(_telling(baseline.answers[x])) for x in ordinary)
         # After a judge that crashes, a later device takes this one as its judge instead.
         relieved = deaths and own != self._row[-1]
         if self._spec.has_reference and deaths:
-            yield f"the reference of {name} fails on {deaths[0].trial.id}: {deaths[0].error}"
+            yield f"the reference of {name} fails on {deaths[0][0]}: {deaths[0][1]}"
         elif 4 * telling < len(ordinary) and not relieved:
             yield (
                 f"{baseline.name} gives {name} no finite answer in most cases, so little was "

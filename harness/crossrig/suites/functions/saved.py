@@ -7,12 +7,13 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import Answer, Case, Expectation
-from crossrig.cases.compare import EXACT, Mismatch, differing, is_float, wrong_values
+from crossrig.cases.case import Answer, Case, Expectation, Failed
+from crossrig.cases.compare import EXACT, Mismatch, Tolerance, wrong_values
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.example import describe_array
 from crossrig.subjects.functions.signature import RETURNED
+from crossrig.suites.functions.allowance import wrong_elements
 from crossrig.suites.functions.calling import (
     AT_END,
     AT_START,
@@ -21,7 +22,6 @@ from crossrig.suites.functions.calling import (
     Overlap,
     Trial,
     Values,
-    distance,
     shape_of,
     signatures_in,
 )
@@ -51,6 +51,11 @@ class FunctionCase(Case):
         return text + ", at offset addresses" * (trial.placement not in (AT_END, AT_START))
 
 
+def trial_of(failed: Failed) -> Trial:
+    assert isinstance(failed.case, FunctionCase)
+    return failed.case.trial
+
+
 def class_of(trial: Trial) -> str:
     """Which pattern meets which size depends on the seed, and a known failure must outlast that."""
     return trial.category if trial.overlap else f"seeded {trial.category}"
@@ -67,7 +72,7 @@ def describe_difference(name: str, actual: Array, expected: Array, wrong: Array)
 
 
 @dataclass(eq=False)
-class Computes(Expectation, kind="function"):
+class FunctionOutputs(Expectation, kind="function"):
     """It holds the trial as values, not as the shim's bytes, so that any target can replay it."""
 
     name: str
@@ -81,20 +86,9 @@ class Computes(Expectation, kind="function"):
     """Any one of these is right. With none, the call need only return."""
     allowed: Values
     exact: bool
+    tolerance: Tolerance | None = None
+    """The one that the user stated."""
     _caller: Caller | None = None
-
-    @classmethod
-    def of(
-        cls,
-        caller: Caller,
-        trial: Trial,
-        expected: tuple[Values, ...],
-        allowed: Values,
-        exact: bool,
-    ) -> "Computes":
-        where = trial.placement, trial.fill, trial.overlap
-        given = caller.name, caller.align, trial.sizes, trial.values, *where
-        return cls(*given, expected, allowed, exact, caller)
 
     @property
     def trial(self) -> Trial:
@@ -136,11 +130,9 @@ class Computes(Expectation, kind="function"):
         return found[0] if found and all(found) else None
 
     def _mismatch(self, actual: Values, expected: Values) -> Mismatch | None:
+        stated = EXACT if self.exact else self.tolerance
         for name, wanted in expected.items():
-            with np.errstate(all="ignore"):
-                wrong = distance(actual[name], wanted) > self.allowed[name]
-            if self.exact and is_float(wanted.dtype):
-                wrong = differing(actual[name], wanted, EXACT) & np.isfinite(self.allowed[name])
+            wrong = wrong_elements(actual[name], wanted, self.allowed[name], stated)
             if wrong.any():
-                return describe_difference(name, actual[name], wanted, np.asarray(wrong))
+                return describe_difference(name, actual[name], wanted, wrong)
         return None

@@ -1,37 +1,23 @@
-"""Makes a failing trial as small and plain as it can be while it still fails the same way.
+"""Simpler forms of a failing trial. Sizes come first, since each cut makes later tries cheaper."""
 
-Sizes come first, since each cut makes every later try cheaper. Tries go in batches, least first,
-and the first of a batch that fails is kept.
-"""
-
+import functools
 import itertools
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from crossrig.cases.case import Case, Failed
 from crossrig.core.dtypes import Array
-from crossrig.diagnosis.shrink import MOST_SECONDS
+from crossrig.diagnosis.shrink import Step, shorter_lengths
 from crossrig.suites.functions.calling import AT_END, AT_START, Trial
-from crossrig.suites.functions.inputs import FLOAT_LIMITS, Inputs
-from crossrig.suites.functions.judging import Judge, Wrong
+from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.saved import trial_of
 
-_BATCH = 12
-_MOST_BATCHES = 60
-_MOST_DEATHS = 30
 _LEAVES = 6
 _MOST_PLAINER = 5000
 """Nobody reads the values of a larger trial."""
-
-
-def smallest(wrongs: Sequence[Wrong]) -> Wrong:
-    def size(wrong: Wrong) -> tuple[bool, bool, int, int]:
-        trial = wrong.trial
-        odd = trial.category == FLOAT_LIMITS or not all(trial.sizes.values())
-        return not wrong.confirmed, odd, trial.elements, sum(trial.sizes.values())
-
-    return min(wrongs, key=size)
 
 
 def _resized(values: Array, shape: tuple[int, ...], end: bool) -> Array:
@@ -48,8 +34,7 @@ def _smaller(inputs: Inputs, trial: Trial) -> Iterator[Trial]:
     for name, size in trial.sizes.items():
         unit = inputs.rules.unit(name, trial.sizes)
         count = size // unit
-        powers = [2**power for power in range(count.bit_length())]
-        counts = {*range(1, 10), *powers, *(n + 1 for n in powers), *(count - n for n in powers)}
+        counts = {*range(1, 10), *shorter_lengths(count)}
         # A cut at either end of a long array seldom matters, and costs the most to try.
         ends = (False, True) if trial.elements <= _MOST_PLAINER else (False,)
         for less in sorted(n * unit for n in counts if 0 < n < count):
@@ -63,86 +48,67 @@ def _smaller(inputs: Inputs, trial: Trial) -> Iterator[Trial]:
                     break
 
 
-def _plainer(trial: Trial, name: str) -> Iterator[Array]:
-    """The plainest first."""
-    values = trial.values[name]
+def _aligned(trial: Trial) -> Iterator[Trial]:
+    if trial.placement not in (AT_START, AT_END):
+        yield replace(trial, placement=AT_START)
+        yield replace(trial, placement=AT_END)
+
+
+def _plain_arrays(values: Array) -> Iterator[Array]:
+    """Ones, and then numbers that count up."""
     counting = (np.arange(values.size) % 100 + 1).reshape(values.shape)
     signs = [1] if values.dtype.kind == "u" else [1, -1]
-    for numbers in (np.ones(values.shape), counting):
-        yield from (np.asarray(sign * numbers).astype(values.dtype) for sign in signs)
+    for numbers, sign in itertools.product([np.ones(values.shape), counting], signs):
+        yield np.asarray(sign * numbers).astype(values.dtype)
+
+
+def _plainer(name: str, trial: Trial) -> Iterator[Trial]:
+    values = trial.values[name]
+    choices = list(_plain_arrays(values))
     if values.dtype.kind not in "iu":
         with np.errstate(all="ignore"):
-            yield from (np.asarray(np.rint(values * n) / n).astype(values.dtype) for n in (1, 4))
+            choices += [np.asarray(np.rint(values * n) / n).astype(values.dtype) for n in (1, 4)]
+    for choice in choices:
+        if trial.elements > _MOST_PLAINER or choice.tobytes() == values.tobytes():
+            return
+        yield replace(trial, values={**trial.values, name: choice})
 
 
-class _Shrinker:
-    def __init__(self, judge: Judge, wrong: Wrong) -> None:
-        self._judge, self.wrong = judge, wrong
-        self._batches, self._deaths, self._deadline = 0, 0, time.monotonic() + MOST_SECONDS
-
-    def _is_valid(self, trial: Trial) -> bool:
-        inputs, overlap = self._judge.inputs, trial.overlap
-        if overlap:
-            extents = inputs.signature.variable(overlap.input).leaves()
-            name, field = next(extents)
-            if abs(overlap.shift) * np.prod(field.shape) >= trial.values[name].size:
-                return False
-        return all(inputs.leaf(k, trial.sizes).allows(v) for k, v in trial.values.items())
-
-    def adopts(self, trials: Iterable[Trial]) -> bool:
-        left, before = filter(self._is_valid, trials), self.wrong
-        # A death costs a new runner, so nothing is sent after one that may be enough.
-        while batch := list(itertools.islice(left, 1 if before.error else _BATCH)):
-            self._batches += not before.error
-            spent = self._batches > _MOST_BATCHES or self._deaths > _MOST_DEATHS
-            if spent or time.monotonic() > self._deadline:
-                return False
-            found = self._judge.check(batch)
-            self._deaths += sum(bool(each.error) for each in found)
-            if same := [x for x in found if x.confirmed and _kind(x) == _kind(before)]:
-                self.wrong = same[0]
-                return True
-        return False
-
-    def with_values(self, name: str, choices: Iterable[Array]) -> bool:
-        trial = self.wrong.trial
-        now = trial.values[name].tobytes()
-        plainer = itertools.takewhile(lambda each: each.tobytes() != now, choices)
-        return self.adopts(replace(trial, values={**trial.values, name: x}) for x in plainer)
-
-    def zero_most_of(self, name: str) -> None:
-        """Leaves the part of an array that matters."""
-        start, end = 0, self.wrong.trial.values[name].size
-        while end - start > 1:
-            middle, values = (start + end) // 2, self.wrong.trial.values[name]
-            for zeroed, kept in (
-                ((middle, end), (start, middle)),
-                ((start, middle), (middle, end)),
-            ):
-                changed = values.copy()
-                changed.flat[slice(*zeroed)] = 0
-                if changed.tobytes() == values.tobytes() or self.with_values(name, [changed]):
-                    start, end = kept
-                    break
-            else:
-                return
+def _half_zeroed(name: str, trial: Trial) -> Iterator[Trial]:
+    """Leaves the part of an array that matters, unless the array is plain already."""
+    values = trial.values[name]
+    is_plain = any(plain.tobytes() == values.tobytes() for plain in _plain_arrays(values))
+    places = np.flatnonzero(values != 0)
+    if is_plain or places.size < 2 or trial.elements > _MOST_PLAINER:
+        return
+    middle = places.size // 2
+    for half in (places[middle:], places[:middle]):
+        zeroed = values.copy()
+        zeroed.flat[half] = 0
+        yield replace(trial, values={**trial.values, name: zeroed})
 
 
-def _kind(wrong: Wrong) -> tuple[str, str]:
-    return wrong.mismatch.symptom, getattr(wrong.error, "signal", "")
+def _is_valid(inputs: Inputs, trial: Trial) -> bool:
+    if overlap := trial.overlap:
+        name, field = next(inputs.signature.variable(overlap.input).leaves())
+        if abs(overlap.shift) * np.prod(field.shape) >= trial.values[name].size:
+            return False
+    return all(inputs.leaf(name, trial.sizes).allows(each) for name, each in trial.values.items())
 
 
-def shrink(judge: Judge, wrong: Wrong) -> Wrong:
-    if wrong.mismatch.symptom == "timeout":  # Trials go smallest first, and each try is dear.
-        return wrong
-    shrinker = _Shrinker(judge, wrong)
-    if wrong.trial.placement not in (AT_START, AT_END):
-        shrinker.adopts(replace(wrong.trial, placement=each) for each in (AT_START, AT_END))
-    while shrinker.adopts(_smaller(judge.inputs, shrinker.wrong.trial)):
-        pass
-    for name in list(wrong.trial.values)[
-        : _LEAVES * (shrinker.wrong.trial.elements <= _MOST_PLAINER)
-    ]:
-        if not shrinker.with_values(name, _plainer(shrinker.wrong.trial, name)):
-            shrinker.zero_most_of(name)
-    return shrinker.wrong
+def trial_steps(judge: Judge, failed: Failed) -> Iterator[Step]:
+    def step(trials: Callable[[Trial], Iterable[Trial]], *, repeats: bool = False) -> Step:
+        def candidates(smallest: Failed) -> Iterator[Case]:
+            for trial in trials(trial_of(smallest)):
+                if _is_valid(judge.inputs, trial):
+                    yield judge.case(trial)
+
+        return Step(candidates, repeats)
+
+    if failed.mismatch.symptom == "timeout":  # Trials go smallest first, and each try is dear.
+        return
+    yield step(_aligned)
+    yield step(functools.partial(_smaller, judge.inputs), repeats=True)
+    for name in list(trial_of(failed).values)[:_LEAVES]:
+        yield step(functools.partial(_plainer, name))
+        yield step(functools.partial(_half_zeroed, name), repeats=True)

@@ -14,7 +14,7 @@ from crossrig.calls.timing import Timing, timing_of
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import Crashed, Timeout
 from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.investigate import Evidence
+from crossrig.diagnosis.pipeline import Evidence
 from crossrig.suites.functions.calling import AT_START, EXPORT, Caller, Trial
 from crossrig.suites.functions.inputs import Inputs
 

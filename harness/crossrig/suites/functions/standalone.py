@@ -19,7 +19,7 @@ from crossrig.subjects.functions.shim import render
 from crossrig.subjects.functions.signature import RETURNED, Argument, Field, Variable
 from crossrig.subjects.inputs import needs_cxx, sort_inputs
 from crossrig.suites.functions.calling import Caller, argument_value, lay_out
-from crossrig.suites.functions.saved import Computes
+from crossrig.suites.functions.saved import FunctionOutputs
 from crossrig.toolchain.linking import INCLUDE
 from crossrig.toolchain.prebuilt import for_target
 from crossrig.toolchain.toolchains import find_toolchain
@@ -94,7 +94,7 @@ def _commands(job: Job, lib: Library, includes: list[Path], cxx: bool) -> list[s
 
 
 class _Writer:
-    def __init__(self, caller: Caller, expect: Computes) -> None:
+    def __init__(self, caller: Caller, expect: FunctionOutputs) -> None:
         self.signature, self.expect, self.trial = caller.signature, expect, expect.trial
         self.regions, self.places = lay_out(self.signature, self.trial, caller.align)
 
@@ -161,7 +161,7 @@ class _Writer:
 
 
 def program(
-    job: Job, lib: Library, caller: Caller, expect: Computes, title: str, calls: int
+    job: Job, lib: Library, caller: Caller, expect: FunctionOutputs, title: str, calls: int
 ) -> str:
     writer, signature = _Writer(caller, expect), caller.signature
     includes, overlap = list(map(Path, signature.includes)), writer.trial.overlap

@@ -10,8 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
+from crossrig.calls.device import Library
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.errors import InputError
+from crossrig.diagnosis.peers import ask_peer
 from crossrig.suites.models import sources
 from crossrig.suites.models.exports import (
     ONNX,
@@ -142,15 +144,14 @@ def _run(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
 def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
     job = context.job
 
-    def ask_the_judge() -> list[Prepared]:
-        with context.peer(job.against) as peer:
-            return [prepare(_as_read(each, frozenset(peer.exports)), job, peer) for each in part]
+    def prepare_all(peer: Library) -> list[Prepared]:
+        return [prepare(_as_read(each, frozenset(peer.exports)), job, peer) for each in part]
 
     if job.against not in context.peers:
         if context.group.name == job.against and context.lib.exports:
             context.note("its outputs for models are the expected ones, and are not judged")
         return
-    for prepared in list(context.batch(None, ask_the_judge)):
+    for prepared in ask_peer(context, job.against, prepare_all):
         yield from _on_subject(context, prepared)
 
 

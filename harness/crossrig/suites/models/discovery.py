@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from crossrig.cases.suite import Job
 from crossrig.core.errors import InputError
@@ -25,12 +24,15 @@ _PART_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Entry:
-    name: str
-    path: Path
+    source: Source
     graph: Graph | None = None
     trials: Sequence[Trial] = ()
     lacking: str = ""
     """Why there is no graph."""
+
+    @property
+    def name(self) -> str:
+        return self.source.name
 
     @property
     def weight_bytes(self) -> int:
@@ -59,7 +61,7 @@ def _entry(source: Source, job: Job) -> Entry:
         graph = onnx_import.Importer(model.proto).graph
         if not graph.outputs:
             raise ModelError("it has no outputs")
-        return Entry(source.name, source.file, graph, model.trials(job))
+        return Entry(source, graph, model.trials(job))
     except onnx_import.UnsupportedModel as error:
         message = f"{start} {str(error).rstrip('.')}. {_own_runtime(ONNX)}"
         raise onnx_import.UnsupportedModel(message) from None
@@ -74,7 +76,7 @@ def entry(source: Source, job: Job) -> Entry:
     except onnx_import.UnsupportedModel as error:
         if source.path == source.given:
             raise
-        return Entry(source.name, source.path, lacking=str(error))
+        return Entry(source, lacking=str(error))
     except OSError as error:
         raise InputError(f"cannot read {source.path}: {error}") from None
 

@@ -16,8 +16,6 @@ from crossrig.core.dtypes import Array
 from crossrig.suites.models.trial import ModelOutputs
 
 ONNX, TFLITE = "onnx", "tflite"
-MOST_REPLAY_BYTES = 256 << 20
-NO_REPLAY = f"There is no replay: the model is over {MOST_REPLAY_BYTES:,} bytes."
 _RUN, _KEEP = "run_model_", "keep_model_"
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 
-from crossrig.calls.device import Library
-from crossrig.cases.case import Answer, Failed, judge
+from crossrig.cases.case import Answer, judge
 from crossrig.core.dtypes import Array
 from crossrig.core.text import counted
 from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.explain import Explanation
 from crossrig.suites.models import cuts
-from crossrig.suites.models.exports import Runtime
-from crossrig.suites.models.fault import Fault
 from crossrig.suites.models.model import Model
 from crossrig.suites.models.onnx_model import OnnxModel
 from crossrig.suites.models.reference import Reference
@@ -31,9 +29,9 @@ def traced_file(model: Model) -> bytes:
 class Locator:
     """For one ONNX model on one device."""
 
-    def __init__(self, lib: Library, runtime: Runtime, model: Model, keeps_rank: bool) -> None:
+    def __init__(self, model: Model, search: Search) -> None:
         assert isinstance(model, OnnxModel)
-        self._model, self._search = model, Search(lib, runtime, keeps_rank)
+        self._model, self._search = model, search
         self._reference: Reference | None = None
         self._any_found = False
         self.unfinished = False
@@ -45,10 +43,9 @@ class Locator:
         self,
         inputs: Mapping[str, Array],
         trace: Mapping[str, Array] | None,
-        failed: Failed,
         against_stored: Answer | None,
         runs: int,
-        found: list[Fault],
+        found: list[Explanation],
         notes: list[str],
     ) -> None:
         """Adds to `found` and `notes` as it goes, so that an error loses nothing.
@@ -67,11 +64,11 @@ class Locator:
             outputs = {name: values[name] for name in self._model.output_names}
             usual = tolerance_for(self._model.computed_dtypes())
             if not judge(ModelOutputs(outputs, usual), against_stored):
-                found.append(Fault(_ONLY_STORED, failed))
+                found.append(Explanation(_ONLY_STORED, []))
                 return
         try:
             for fault in self._search.faults(cuts.Cutter(self._model, {**values, **inputs})):
-                fault.notes.append(f"It took {counted(runs + self._search.runs, 'run')} to find.")
+                fault.notes += (f"It took {counted(runs + self._search.runs, 'run')} to find.",)
                 found.append(fault)
                 self._any_found = True
         except Inconclusive as error:

@@ -1,123 +1,94 @@
-"""Runs users' models on the reference runtime, and finds the node at which a wrong output began."""
+"""Runs users' models on the reference runtime, which has each model built in."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from crossrig.calls.device import Library
-from crossrig.cases.case import Case, Failed, Survives, Tensors
-from crossrig.cases.compare import Mismatch
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import Case, Failed, Survives, judge
+from crossrig.cases.dialect import Dialect
 from crossrig.cases.suite import Job, Outcome, SuiteContext
-from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
-from crossrig.diagnosis.example import Example, describe_call, element_rows, error_map
-from crossrig.diagnosis.replay import EMBEDDED, Replay, dump_replay
-from crossrig.models import onnx_import
+from crossrig.core.errors import CallError, Crashed, InputError, OutOfMemory, Timeout, Unsupported
+from crossrig.diagnosis.explain import Explanation
+from crossrig.diagnosis.pipeline import Reproduction
+from crossrig.diagnosis.replay import EMBEDDED, embedding_artifact
 from crossrig.models.session import Session
 from crossrig.suites.models.discovery import MOST_REASONS, Entry
-from crossrig.suites.models.exports import MOST_REPLAY_BYTES, NO_REPLAY, layout_files
-from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, compare_output, tolerance_for
+from crossrig.suites.models.exports import ONNX, Runtime, layout_files
+from crossrig.suites.models.investigator import ModelInvestigator, patient
+from crossrig.suites.models.onnx_model import OnnxModel
+from crossrig.suites.models.trial import ModelOutputs, Trial
 from crossrig.suites.scenarios import load_models
 
-_BYTES_PER_TIMEOUT = 1 << 20
+
+class _BuiltInInvestigator(ModelInvestigator):
+    """The reference runtime reads no file, so each cut of the model is a build of its own."""
+
+    def __init__(self, job: Job, lib: Library, entry: Entry) -> None:
+        if job.subjects:  # What the user said of their own code does not apply.
+            job = replace(job, subjects=(), functions=(), cflags=(), dialect=Dialect())
+        super().__init__(job, lib, OnnxModel(entry.source), Runtime(ONNX, export=""))
+
+    def reproduction(self, cases: Sequence[Case]) -> Reproduction:
+        """The calls that `_run` makes. The first session of a runner has the number 0."""
+        case, session = cases[-1], np.int64(0)
+        assert isinstance(case.args, Mapping)
+        model = case.args[""] or self.model_bytes()
+        calls = [
+            Case(case.id, "crossrig.model.open", (f"{EMBEDDED}\0",), Survives()),
+            Case(case.id, "crossrig.model.set_backends", (session, "simd\0cpu\0", ""), Survives()),
+            Case(case.id, "crossrig.model.prepare", (session,), Survives()),
+        ]
+        run = Case(case.id, "crossrig.model.run", {**case.args, "": session}, case.expect)
+        artifact = embedding_artifact(self.job, model, self.lib().device.target)
+        return Reproduction(artifact, calls + [run] * len(cases), model)
+
+    def answer(self, case: Case) -> Reply:
+        try:
+            artifact, calls, _ = self.reproduction([case])
+        except InputError as error:  # Some operands must be known when the model is built.
+            return Reply(Unsupported(str(error)), [], [])
+        with contextlib.closing(self.lib().device.load(artifact)) as lib:
+            replies = list(lib.options(timeout=self.job.timeout).replies(x.call for x in calls))
+        return next((reply for reply in replies if reply.error), replies[-1])
+
+    def files(self, reproduction: Reproduction, explanation: Explanation) -> Mapping[str, bytes]:
+        run = reproduction.calls[-1]
+        assert isinstance(run.args, Mapping)
+        assert reproduction.model
+        inputs = {name: array for name, array in run.args.items() if name}
+        return layout_files(reproduction.model, inputs, run.expect)
 
 
-class _Origin(NamedTuple):
-    """Where a wrong output began."""
-
-    title: str
-    detail: str
-    mismatch: Mismatch
-    node: str | None = None
-
-
-def _origin(entry: Entry, trial: Trial, session: Session, output: str, wrong: Mismatch) -> _Origin:
-    """Compares each node that leads to a wrong output with the judge's, in order."""
-    model = onnx_import.load(entry.path)
-    imported = onnx_import.Importer(model)
-    nodes = imported.graph.leading_to([imported.graph.outputs[output]])
-    if not nodes:
-        return _Origin(f"output {output!r} is wrong", "no node computes it", wrong)
-    tensor_of = {value: tensor for tensor, value in imported.values.items()}
-    labels = [f"{n.name!r} ({n.op}, making {tensor_of[n.result]!r})" for n in nodes]
+def _run(lib: Library, entry: Entry, trial: Trial) -> Reply:
     try:
-        reference = Reference(model, [tensor_of[node.result] for node in nodes])
-        expected = reference.run(trial.inputs)
-    except Refusal as error:
-        detail = f"the nodes before it could not be judged: {error}"
-        return _Origin(f"it diverges at or before node {labels[-1]}", detail, wrong)
-    actual = session.trace(trial.inputs)
-    # Stored tolerances were chosen for the outputs, and may be too tight for what lies between.
-    between = tolerance_for(node.result.dtype for node in nodes)
-    for node, label in zip(nodes, labels, strict=True):
-        tensor = tensor_of[node.result]
-        tolerance = trial.tolerance if node is nodes[-1] else between
-        if mismatch := compare_output(actual[node.name], expected[tensor], tolerance, tensor):
-            title = f"the first node that diverges is {label}"
-            return _Origin(title, mismatch.message, mismatch, node.name)
-    title = f"the first node that diverges is {labels[-1]}, but only from {trial.judge}"
-    return _Origin(title, f"every node agrees with {reference.name}", wrong)
+        with Session(lib, entry.name) as session:
+            session.set_backends("simd", "cpu")
+            session.prepare()
+            outputs = session.run(trial.inputs)
+    except OutOfMemory:
+        raise
+    except (CallError, Crashed, Timeout) as error:
+        return Reply(error, [], [])
+    return Reply(None, list(outputs.values()), list(outputs))
 
 
-def _example(lib: Library, case: Case, mismatch: Mismatch) -> Example:
-    failed, order = Failed(case, mismatch, None), lib.device.byteorder
-    return Example(
-        device=lib.device.name,
-        case=case.id,
-        call=describe_call(case),
-        message=mismatch.message,
-        shrunk=False,
-        byteorder=order,
-        rows=element_rows(failed, order),
-        map=error_map(failed),
-    )
-
-
-def _replay(
-    lib: Library, job: Job, case: str, entry: Entry, trial: Trial, title: str
-) -> dict[str, Any]:
-    """The calls that `_judge` makes. The first session of a runner has the number 0."""
-    if entry.weight_bytes > MOST_REPLAY_BYTES:
-        return {"notes": [NO_REPLAY]}
-    model, session = onnx_import.load(entry.path).SerializeToString(), np.int64(0)
-    expect, device = ModelOutputs(trial.expected, trial.tolerance), lib.device
-    calls = [
-        Case(case, "crossrig.model.open", (f"{EMBEDDED}\0",), Survives()),
-        Case(case, "crossrig.model.set_backends", (session, "simd\0cpu\0", ""), Survives()),
-        Case(case, "crossrig.model.prepare", (session,), Survives()),
-        Case(case, "crossrig.model.run", {"": session, **trial.inputs}, expect),
-    ]
-    job = replace(job, subjects=(), cflags=()) if job.subjects else job
-    where = device.name, device.target.name
-    replay = Replay(title, case, *where, job, calls, device.cpu, device.qemu_cpu, model=model)
-    return {"replay": dump_replay(replay), "files": layout_files(model, trial.inputs, expect)}
-
-
-def _judge(lib: Library, case: str, entry: Entry, trial: Trial) -> Outcome:
-    expect = ModelOutputs(trial.expected, trial.tolerance)
-    with Session(lib, entry.name) as session:
-        session.set_backends("simd", "cpu")
-        session.prepare()
-        outputs = session.run(trial.inputs)
-        for name, expected in trial.expected.items():
-            tolerance = expect.tolerance_of(name)
-            if not (wrong := compare_output(outputs[name], expected, tolerance, name)):
-                continue
-            origin = _origin(entry, trial, session, name, wrong)
-            call = Case(case, entry.name, trial.inputs, Tensors(trial.expected))
-            evidence = {
-                "cause": ["diverges", f"{entry.name}: {origin.title}"],
-                "example": _example(lib, call, origin.mismatch),
-                "node": origin.node,
-            }
-            message = (
-                f"{wrong.message} (against {trial.judge}, within {trial.tolerance}); "
-                f"{origin.title}: {origin.detail}"
-            )
-            return Outcome(case, "failed", message, evidence=evidence, category=entry.name)
-    return Outcome(case, "passed", category=entry.name)
+def _outcomes(job: Job, lib: Library, entry: Entry) -> Iterator[Outcome]:
+    job = patient(job, entry.weight_bytes)
+    lib, investigator = lib.options(timeout=job.timeout), None
+    for trial in entry.trials:
+        case_id, reply = f"{entry.name}: {trial.name}", _run(lib, entry, trial)
+        mismatch = judge(ModelOutputs(trial.expected, trial.tolerance), reply)
+        if not mismatch:
+            yield Outcome(case_id, "passed", category=entry.name)
+            continue
+        investigator = investigator or _BuiltInInvestigator(job, lib, entry)
+        failed = Failed(investigator.case(case_id, b"", trial), mismatch, reply.error)
+        for outcome in investigator.outcomes(trial, failed, reply):
+            yield outcome._replace(function="", dtype="", topics=())  # No export was called.
 
 
 def _left_out(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outcome]:
@@ -134,28 +105,9 @@ def run_entries(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Out
         yield from _left_out(context, entries)
         return
     lib = load_models(context, graphs)
-    trials = [(entry, trial) for entry in entries for trial in entry.trials]
-    for judge, tolerance in dict.fromkeys((trial.judge, trial.tolerance) for _, trial in trials):
-        context.note(f"models were judged against {judge}, within {tolerance}")
-    with_replay = set[str]()
-    for entry, trial in trials:
-        timeout = context.job.timeout * (1 + entry.weight_bytes / _BYTES_PER_TIMEOUT)
-        case = f"{entry.name}: {trial.name}"
-        try:
-            outcome = _judge(lib.options(timeout=timeout), case, entry, trial)
-        except OutOfMemory:
-            raise
-        except (CallError, Crashed, Timeout) as error:
-            cause = ["did-not-run", f"{entry.name} did not run"]
-            outcome = Outcome(
-                case, "failed", str(error), evidence={"cause": cause}, category=entry.name
-            )
-        if outcome.evidence and (title := outcome.evidence["cause"][1]) not in with_replay:
-            with_replay.add(title)
-            replay = _replay(lib, context.job, case, entry, trial, title)
-            outcome = outcome._replace(evidence={**replay, **outcome.evidence})
-        elif outcome.evidence:  # A finding shows the example of the case that has the replay.
-            rest = {key: each for key, each in outcome.evidence.items() if key != "example"}
-            outcome = outcome._replace(evidence=rest)
-        yield outcome
+    judges = ((trial.judge, trial.tolerance) for entry in entries for trial in entry.trials)
+    for name, tolerance in dict.fromkeys(judges):
+        context.note(f"models were judged against {name}, within {tolerance}")
+    for entry in entries:
+        yield from _outcomes(context.job, lib, entry)
     lib.close()

@@ -1,4 +1,4 @@
-"""Finds the nodes at which a user's runtime goes wrong, with no help from the runtime.
+"""Finds the nodes at which a runtime goes wrong, with no help from the runtime.
 
 A cut of the graph is a model too. It is fed the right values, so it fails only for a fault of its
 own nodes, and halving finds one such node in log2(n) runs. The search then goes on with the later
@@ -11,23 +11,22 @@ wrong, and their roundings add up. One that fails by far is a fault in how nodes
 
 import bisect
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from crossrig.calls.device import Library
-from crossrig.cases.case import Failed, judge
+from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.compare import differing, is_float
 from crossrig.core.dtypes import Array, from_bytes, to_bytes
 from crossrig.core.text import counted
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.explain import explain
+from crossrig.diagnosis.explain import Explanation, explain
 from crossrig.suites.models.cuts import Cutter
 from crossrig.suites.models.exports import ModelCase, Runtime
-from crossrig.suites.models.fault import Fault
 from crossrig.suites.models.reference import Reference
 from crossrig.suites.models.trial import ModelOutputs, Refusal
+from crossrig_devices.targets import ByteOrder
 
 MOST_RUNS = 200
 """For one model on one device."""
@@ -36,7 +35,7 @@ _FAR = 8
 """An error of so many tolerances is not one more rounding."""
 _NEAR_TIES = 0.1
 
-DIVERGES = Cause("diverges", "", "The replay is that node alone, with the right values as inputs.")
+_NODE_ADVICE = "The replay is that node alone, with the right values as inputs."
 _DRIFT = Cause(
     "drift",
     "small errors build up, and no node is wrong by itself",
@@ -64,15 +63,17 @@ class _Declined(Inconclusive):
 class Search:
     """One model on one device. What it has found in one trial is left out of the next."""
 
-    def __init__(self, lib: Library, runtime: Runtime, keeps_rank: bool) -> None:
-        self._lib, self._runtime, self._keeps_rank = lib, runtime, keeps_rank
+    def __init__(
+        self, call: Callable[[Case], Answer], runtime: Runtime, order: ByteOrder, keeps_rank: bool
+    ) -> None:
+        self._call, self._runtime, self._order, self._keeps_rank = call, runtime, order, keeps_rank
         self.runs, self._hangs = 0, 0
         self._faulty: set[tuple[str, str]] = set()
         self._lifted = False
         self._tried: dict[tuple[tuple[int, ...], bool], Failed | None] = {}
 
-    def faults(self, cutter: Cutter) -> Iterator[Fault]:
-        """For a trial that has failed. Raises Inconclusive."""
+    def faults(self, cutter: Cutter) -> Iterator[Explanation]:
+        """For a trial that has failed. Each has only its isolated case. Raises Inconclusive."""
         self._cutter, self._tried = cutter, {}
         nodes, known_to_fail = cutter.nodes, not self._faulty and not self._lifted
         while nodes := [at for at in nodes if self._kind(at) not in self._faulty]:
@@ -134,7 +135,7 @@ class Search:
         first, last = cutter.name(nodes[0]), cutter.name(nodes[-1])
         case.summary = f"nodes {first!r} to {last!r}" if nodes[1:] else cutter.describe(nodes[0])
         self.runs += 1
-        (reply,) = self._lib.replies([(case.function, case.args)])
+        reply = self._call(case)
         if expect.declines(reply):
             raise _Declined(f"the runtime declines a part of the model: {case.summary}")
         mismatch = judge(expect, reply)
@@ -155,26 +156,27 @@ class Search:
         start = bisect.bisect_left(range(end), True, 1, key=lambda n: not self._run(nodes[n:end]))
         return nodes[start - 1 : end]
 
-    def _of_node(self, at: int) -> Fault:
+    def _of_node(self, at: int) -> Explanation:
         cutter, failed = self._cutter, self._run([at])
         assert failed
         name, (op, dtype) = cutter.name(at), self._kind(at)
         notes = []
         if not self._lifted and cutter.weights(at) and self._right_with_inputs(at):
             notes.append("The node is right if its weights are passed as inputs.")
-            if self._lib.device.byteorder == "big" and self._weights_are_reversed(at, failed):
+            if self._order == "big" and self._weights_are_reversed(at, failed):
                 self._lifted = True
                 notes.append(f"It first shows at node {name!r} ({op}).")
-                return Fault(_WEIGHTS, failed, name, notes=notes)
+                return Explanation(_WEIGHTS, [], tuple(notes), isolated=failed, node=name)
         self._faulty.add((op, dtype))
         found = next(explain([failed]))
         title = f"node {name!r} ({op}) is wrong"
-        cause = found.cause._replace(title=f"{title}: {found.cause.title}")
+        cause = found.cause.of(title)
         if found.cause == causes.UNKNOWN:
-            cause = DIVERGES._replace(title=title)
+            cause = causes.UNKNOWN._replace(title=title, advice=_NODE_ADVICE)
         if later := sum(self._kind(each) == (op, dtype) for each in cutter.nodes if each > at):
             notes.append(f"The search left out the {counted(later, f'later {op} node')}.")
-        return Fault(cause, failed, name, op, dtype, [*found.notes, *notes])
+        failed.case.op, failed.case.dtype = op, dtype
+        return Explanation(cause, [], (*found.notes, *notes), isolated=failed, node=name)
 
     def _right_with_inputs(self, at: int) -> bool:
         try:
@@ -210,7 +212,7 @@ class Search:
         wrong = failed.mismatch.wrong
         return bool(4 * (missed & wrong).sum() < wrong.sum())
 
-    def _of_stretch(self, stretch: Sequence[int], failed: Failed) -> Fault:
+    def _of_stretch(self, stretch: Sequence[int], failed: Failed) -> Explanation:
         cutter, mismatch, expect = self._cutter, failed.mismatch, failed.case.expect
         assert isinstance(expect, ModelOutputs)
         first, last = (f"{cutter.name(at)!r} ({cutter.op(at)})" for at in (stretch[0], stretch[-1]))
@@ -223,6 +225,6 @@ class Search:
                 note = (
                     f"The shortest stretch that fails has {len(stretch)} nodes: {first} to {last}."
                 )
-                return Fault(_DRIFT, failed, notes=[note])
+                return Explanation(_DRIFT, [], (note,), isolated=failed)
         cause = _TOGETHER._replace(title=f"the nodes from {first} to {last} {_TOGETHER.title}")
-        return Fault(cause, failed, cutter.name(stretch[-1]))
+        return Explanation(cause, [], isolated=failed, node=cutter.name(stretch[-1]))

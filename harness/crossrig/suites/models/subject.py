@@ -3,60 +3,26 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from crossrig.calls.device import Library
 from crossrig.calls.files import StoredFile
 from crossrig.calls.wire import POISON, Reply
 from crossrig.cases.case import Case, Failed, judge
-from crossrig.cases.suite import FURTHER, Job, Outcome, SuiteContext
+from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
-from crossrig.core.errors import (
-    Crashed,
-    DeviceLost,
-    Error,
-    InputError,
-    OutOfMemory,
-    Timeout,
-    describe_error,
-)
+from crossrig.core.errors import Crashed, InputError, OutOfMemory, Timeout
 from crossrig.core.text import counted, listed
-from crossrig.diagnosis import causes
-from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.example import Example, describe_array, element_rows, error_map
-from crossrig.diagnosis.explain import explain
-from crossrig.diagnosis.investigate import Evidence
-from crossrig.diagnosis.replay import Replay, dump_replay
 from crossrig.models.shapes import ModelError
-from crossrig.suites.models.exports import (
-    MOST_REPLAY_BYTES,
-    NO_REPLAY,
-    ONNX,
-    TFLITE,
-    ModelCase,
-    Runtime,
-    require_onnx,
-)
-from crossrig.suites.models.fault import Fault
-from crossrig.suites.models.model import STORED, Model
+from crossrig.suites.models.exports import ONNX, TFLITE, Runtime, require_onnx
+from crossrig.suites.models.investigator import ModelInvestigator, patient
+from crossrig.suites.models.model import Model
 from crossrig.suites.models.seeded import Arrays
 from crossrig.suites.models.sources import Source
 from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
 from crossrig.suites.models.vetting import vet
 
-if TYPE_CHECKING:
-    from crossrig.suites.models.locating import Locator
-
-_BYTES_PER_TIMEOUT = 1 << 20
 _MOST_BYTES_IN_32_BITS = 1 << 30
 _MOST_TRACE_BYTES = 512 << 20
-
-_STALE = Cause(
-    "kept-model",
-    "it is right when it is loaded afresh, and wrong when it is kept",
-    "Look for shapes, plans or buffers that are left from an earlier call.",
-)
 
 
 @dataclass
@@ -120,10 +86,6 @@ def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
     return Prepared(model, trials, against.traces(trials) if against else {}, gaps=gaps, note=note)
 
 
-def _patient(lib: Library, model: Model, job: Job) -> Library:
-    return lib.options(timeout=job.timeout * (1 + model.size() / _BYTES_PER_TIMEOUT))
-
-
 def _too_large(lib: Library, model: Model) -> str:
     """A runtime is expected to hold the file and one copy of its weights."""
     device = lib.device
@@ -143,7 +105,8 @@ class _Peer:
             raise InputError(
                 f"--against needs the subject to export run_model_{format}, for {model.source.file}"
             )
-        self._lib, self._model, self._runtime = _patient(lib, model, job), model, runtimes[0]
+        self._lib = lib.options(timeout=patient(job, model.size()).timeout)
+        self._model, self._runtime = model, runtimes[0]
         self._file: StoredFile | None = None
         self.fault = ""
         """How it first went wrong, if it did more than refuse or decline a call."""
@@ -200,15 +163,15 @@ class ModelRun:
     ) -> None:
         self._context, self._prepared, self._runtime = context, prepared, runtime
         self._model, self._label = prepared.model, label
-        self._lib = _patient(context.lib, self._model, context.job)
+        job = patient(context.job, self._model.size())
+        self._lib = context.lib.options(timeout=job.timeout)
+        self._investigator = ModelInvestigator(job, self._lib, self._model, runtime)
         self._rules = runtime.rules(context.job)
         self._keeps_rank = self._rules.keeps_rank
         self._kept: list[Case] = []
         """The calls since the runtime was told to keep the model, that one first."""
-        self._locator: Locator | None = None
         self._lacking: list[str] | None = None
-        self._faults: dict[Cause, Fault] = {}
-        self._runs, self._answered = 0, False
+        self._answered = False
         self._keep = runtime.keep
         """Empty once the runtime has declined to keep this model."""
 
@@ -247,7 +210,8 @@ class ModelRun:
         return all(self._rules.holds(x.shape) for x in tensors)
 
     def _outcomes_of(self, trial: Trial) -> Iterator[Outcome]:
-        case, in_steps = self._case(trial), bool(self._model.step_sizes(trial.expected))
+        case = self._investigator.case(f"{self._label}: {trial.name}", self._file, trial)
+        in_steps = bool(self._model.step_sizes(trial.expected))
         slack = ", and quantised outputs in steps of their scale" * in_steps
         self._context.note(
             f"models were judged against {trial.judge}, within {trial.tolerance}{slack}"
@@ -284,31 +248,18 @@ class ModelRun:
         if isinstance(reply.error, OutOfMemory):
             return f"the device lacks the memory for {name}"
         if self._lacking is None and self._model.source.format == ONNX:
-            self._lacking = self._new_locator().declined(trial.inputs, self._trace(trial))
+            self._lacking = self._investigator.new_locator().declined(
+                trial.inputs, self._trace(trial)
+            )
         ops = f", and these of its nodes alone: {listed(self._lacking or [], between='; ')}"
         what = f"some cases of {name}" if self._answered else name
         return f"the subject declines {what}{ops if self._lacking else ''}"
 
-    def _new_locator(self) -> "Locator":
-        from crossrig.suites.models.locating import Locator
-
-        return Locator(self._lib, self._runtime, self._model, self._keeps_rank)
-
     def _trace(self, trial: Trial) -> Arrays | None:
         return self._prepared.traces.get(trial.name, {}) if self._context.job.against else None
 
-    def _case(self, trial: Trial) -> ModelCase:
-        name, arguments = self._model.source.name, self._runtime.arguments(self._file, trial.inputs)
-        expect = replace(self._model.expectation(trial), keeps_rank=self._keeps_rank)
-        case = ModelCase(f"{self._label}: {trial.name}", self._runtime.export, arguments, expect)
-        shown = [f"{key}={describe_array(x)}" for key, x in list(trial.inputs.items())[:3]]
-        case.category, case.summary = name, f"{name}({', '.join(shown)})"
-        return case
-
     def _call(self, case: Case) -> Reply:
-        (reply,) = self._lib.replies([(case.function, case.args)])
-        self._runs += 1
-        return reply
+        return self._investigator.call(case)
 
     def _call_kept(self, case: Case) -> Reply:
         if not self._kept:
@@ -329,85 +280,8 @@ class ModelRun:
         return reply
 
     def _failed(self, trial: Trial, failed: Failed, reply: Reply) -> Iterator[Outcome]:
-        kept, self._kept, lost = self._kept, [], None
-        new: list[Fault] = []
-        notes: list[str] = []
-        try:
-            afresh = self._call(failed.case) if kept else None
-            if afresh is not None and not afresh.error and not judge(failed.case.expect, afresh):
-                new.append(Fault(_STALE, failed._replace(case=kept[-1]), earlier=kept[:-1]))
-            elif self._model.source.format == ONNX:
-                self._locate(trial, reply, failed, new, notes)
-        except DeviceLost as error:
-            lost = error
-        except Exception as error:  # The failure stands, whatever becomes of the search.
-            why = str(error) if isinstance(error, Error) else describe_error(error)
-            notes.append(f"The search for the node failed: {why}")
-        if not new and not (self._locator and self._locator.explained):
-            found = next(explain([failed]))
-            unknown = Cause("diverges", f"outputs differ from those of {trial.judge}")
-            cause = unknown if found.cause == causes.UNKNOWN else found.cause
-            new.append(Fault(cause, failed, notes=list(found.notes)))
-        message = f"{failed.mismatch.message} (against {trial.judge}, within {trial.tolerance})"
-        faults = list({each.cause: each for each in reversed(new)}.values())[::-1]
-        for at, fault in enumerate(faults or list(self._faults.values())[:1]):
-            fault.notes += [note for note in notes if note not in fault.notes]
-            case = replace(failed.case, op=fault.op, dtype=fault.dtype)
-            case.id += f"{FURTHER}{fault.node or ''} {fault.cause.key}" * bool(at)
-            text = f"{message}; {fault.cause.title}"
-            yield Outcome.of(case, "failed", text, self._evidence(case, fault), not reply.error)
-        if self._locator and self._locator.unfinished:
+        kept, self._kept = self._kept, []
+        yield from self._investigator.outcomes(trial, failed, reply, self._trace(trial), kept)
+        if self._investigator.unfinished:
             # Or a known failure at one node would excuse whatever lies behind it.
             self._context.untested(f"{self._model.source.name} was not searched to its end")
-        if lost:
-            raise lost
-
-    def _locate(
-        self, trial: Trial, reply: Reply, failed: Failed, found: list[Fault], notes: list[str]
-    ) -> None:
-        self._locator = self._locator or self._new_locator()
-        trace, stored = self._trace(trial), reply if trial.judge == STORED else None
-        self._locator.locate(trial.inputs, trace, failed, stored, self._runs, found, notes)
-
-    def _evidence(self, case: Case, fault: Fault) -> Evidence:
-        title = f"{self._model.source.name}: {fault.cause.title}"
-        first = self._faults.setdefault(fault.cause, fault)
-        evidence = Evidence(cause=list(fault.cause._replace(title=title)), notes=first.notes)
-        if fault.node:
-            evidence["node"] = fault.node
-        if fault.shown or first is not fault:
-            return evidence
-        fault.shown = True
-        device, small = self._lib.device, fault.failed
-        evidence["example"] = Example(
-            device=device.name,
-            case=case.id,
-            call=small.case.describe() or case.describe(),
-            message=small.mismatch.message,
-            shrunk=small.case.id != case.id,
-            byteorder=device.byteorder,
-            rows=element_rows(small, device.byteorder),
-            map=error_map(small),
-        )
-        calls = [self._portable(each) for each in (*fault.earlier, small.case)]
-        if all(calls):
-            kept = [each for each in calls if each]
-            where, job = (device.name, device.target.name), self._context.job
-            replay = Replay(title, case.id, *where, job, kept, device.cpu, device.qemu_cpu)
-            evidence["replay"] = dump_replay(replay)
-            evidence["files"] = kept[-1].files() if self._model.source.format == ONNX else {}
-        else:
-            fault.notes.append(NO_REPLAY)
-        return evidence
-
-    def _portable(self, case: Case) -> Case | None:
-        """With the model's bytes in place of a file in this device's store."""
-        assert isinstance(case.args, Mapping)
-        file: Any = case.args[""]
-        if getattr(file, "content", file) != self._file:
-            return case
-        if self._model.size() > MOST_REPLAY_BYTES:
-            return None
-        content = self._model.content()
-        data = content.read_bytes() if isinstance(content, Path) else content
-        return replace(case, args={**case.args, "": self._runtime.file(data, case.function)})

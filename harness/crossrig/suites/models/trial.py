@@ -70,13 +70,8 @@ class ModelOutputs(Expectation, kind="model-outputs"):
         expected, slack = self.outputs[name], self.slack.get(name, 0.0)
         if self.tolerance is None or not is_float(expected.dtype):
             return Tolerance(atol=slack)
-        rtol, atol = self.tolerance.rtol, self.tolerance.atol + slack
-        if self.tolerance.typical:
-            # After a Relu most values are 0, and say nothing of the size of the terms summed.
-            sizes = np.abs(expected.astype(np.float64))
-            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-            atol += rtol * float(np.median(sizes)) if sizes.size else 0.0
-        return Tolerance(rtol=rtol, atol=atol)
+        bound = self.tolerance.for_tensor(expected)
+        return Tolerance(rtol=bound.rtol, atol=bound.atol + slack)
 
     def check(self, answer: Answer) -> Mismatch | None:
         names = output_names(answer)

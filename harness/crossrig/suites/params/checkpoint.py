@@ -23,7 +23,7 @@ from crossrig.core.errors import (
     Unsupported,
 )
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.investigate import Evidence
+from crossrig.diagnosis.pipeline import Evidence
 from crossrig.params import gguf
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import all_formats, get_format, open_params, write_params

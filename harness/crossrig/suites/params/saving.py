@@ -10,7 +10,7 @@ from crossrig.cases.case import Case, judge
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.suite import Job, SuiteContext
 from crossrig.core.dtypes import Array
-from crossrig.core.errors import Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing
+from crossrig.diagnosis.peers import PeerSilent, ask_peer
 from crossrig.params import save_param_dict
 from crossrig.suites.params.expectations import Saves
 from crossrig.suites.params.layouts import FORMATS, exported, loaders
@@ -105,25 +105,24 @@ def saved_by_peers(context: SuiteContext) -> list[tuple[Sample, bytes]]:
     saved: list[tuple[Sample, bytes]] = []
     for peer in context.peers[:MOST_PEERS]:
         try:
-            saved += context.batch(peer, functools.partial(_saved_by, context, peer))
-        except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing):
+            saved += ask_peer(context, peer, functools.partial(_saved_by, context, peer))
+        except PeerSilent:
             context.note(f"loaded no params saved by {peer}, where the subject could not be run")
     return saved
 
 
-def _saved_by(context: SuiteContext, peer: str) -> list[tuple[Sample, bytes]]:
+def _saved_by(context: SuiteContext, peer: str, lib: Library) -> list[tuple[Sample, bytes]]:
     job = context.job
-    with context.peer(peer) as lib:
-        saver = next(savers(TVM.format, job, lib), None)
-        if not saver or not exported(lib, TVM.export):
-            return []
-        offered = Samples(job, probe_saver(Probe(job, lib, context.batch), saver))
-        samples = [
-            Sample(f"from-{peer}", "exchange", {"w": offered.row(kind, 17, peer)}, kind)
-            for kind in offered.support.kinds
-        ]
-        cases = [save_case(saver, sample) for sample in samples]
-        replies = crash_budget_for(job, lib).probe(lib, cases)
+    saver = next(savers(TVM.format, job, lib), None)
+    if not saver or not exported(lib, TVM.export):
+        return []
+    offered = Samples(job, probe_saver(Probe(job, lib, context.batch), saver))
+    samples = [
+        Sample(f"from-{peer}", "exchange", {"w": offered.row(kind, 17, peer)}, kind)
+        for kind in offered.support.kinds
+    ]
+    cases = [save_case(saver, sample) for sample in samples]
+    replies = crash_budget_for(job, lib).probe(lib, cases)
     return [
         (sample, reply.arrays[0].tobytes())
         for sample, case, reply in zip(samples, cases, replies, strict=True)

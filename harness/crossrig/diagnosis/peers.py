@@ -1,0 +1,52 @@
+"""Another device as the judge, for code that has no reference: which one, and how it is asked."""
+
+from collections.abc import Callable, Collection
+
+from crossrig.calls.device import Library
+from crossrig.cases.suite import SuiteContext, T
+from crossrig.core.errors import (
+    Crashed,
+    DeviceLost,
+    DeviceUnavailable,
+    Error,
+    Timeout,
+    ToolchainMissing,
+)
+from crossrig_devices.probe import own_target
+from crossrig_devices.targets import Target
+
+
+class PeerSilent(Error):
+    """The subject could not be run on the other device, whose own parts report why."""
+
+
+def doubt(target: Target, features: Collection[str]) -> tuple[bool, bool, bool, int]:
+    """Sorts first the likeliest to be right: where the code was written, on its plainest path."""
+    foreign = target != own_target()
+    return foreign, target.byteorder != "little", target.pointer_bits != 64, len(features)
+
+
+def ask_peer(context: SuiteContext, name: str, question: Callable[[Library], T]) -> T:
+    """Asks once in each part, for all devices. Raises PeerSilent.
+
+    Call it before the part's own device is leased, so that no two workers wait in a ring.
+    """
+
+    def ask() -> list[T | PeerSilent]:
+        try:
+            with context.peer(name) as lib:
+                return [question(lib)]
+        except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing) as error:
+            return [PeerSilent(f"the subject could not be run on {name}: {error}")]
+
+    (answer,) = context.batch(("asked of", name), ask)
+    if isinstance(answer, PeerSilent):
+        raise answer
+    return answer
+
+
+def taken_to_be_right(name: str) -> str:
+    return (
+        f"{name} was taken to be right, and it may be the one that is wrong. "
+        "--against chooses another."
+    )

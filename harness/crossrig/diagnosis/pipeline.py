@@ -1,0 +1,233 @@
+"""The one way from failed cases to outcomes with evidence, for every suite.
+
+A suite supplies an `Investigator`, which knows what is the suite's own: its hypotheses, how to run
+a case again, and which simpler cases there are. `Diagnosis` does the rest, while the device is
+still held:
+
+1. It sorts the failures by export, dtype and symptom, and has each set explained.
+2. It shrinks one failure of each cause.
+3. It confirms that case in a new runner, with the code that `crossrig replay` uses.
+4. It writes the example and the replay.
+
+All of that is optional. If any of it raises, the failures are reported without it. `findings` then
+groups the outcomes of all devices.
+"""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
+
+from crossrig.calls.device import Library
+from crossrig.cases.case import Case, Failed
+from crossrig.cases.suite import Job, Outcome
+from crossrig.core.errors import DeviceLost, describe_error
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.example import Example, make_example
+from crossrig.diagnosis.explain import Explanation, explain
+from crossrig.diagnosis.peers import taken_to_be_right
+from crossrig.diagnosis.playing import play, run_case
+from crossrig.diagnosis.replay import Replay, dump_replay
+from crossrig.diagnosis.shrink import Step, shrink
+from crossrig.toolchain.artifact import Artifact
+
+_EXAMPLES_OF_UNKNOWNS = 4
+"""Failures that nothing explains may have several causes, so they get more than one example."""
+
+
+class Evidence(TypedDict, total=False):
+    """`Outcome.evidence`, which `findings` reads."""
+
+    cause: list[str]
+    notes: list[str]
+    selective: bool
+    features: list[str]
+    dialect: list[str]
+    example: Example
+    replay: str
+    files: Mapping[str, bytes]
+    node: str
+
+
+class Reproduction(NamedTuple):
+    """Calls that show a failure in a new runner, in the form that a replay file holds."""
+
+    artifact: Artifact
+    calls: Sequence[Case]
+    model: bytes | None = None
+    """As in `Replay`."""
+
+
+class NoReplay(Exception):
+    """A case cannot be saved. The message is a sentence for the report."""
+
+
+class Investigator:
+    """What a suite knows of its own failures. The defaults suit a case that is one plain call."""
+
+    def __init__(self, job: Job, lib: Callable[[], Library]) -> None:
+        """`job` says how the library was built. The device may be let go between two uses."""
+        self.job, self.lib = job, lib
+
+    def explanations(self, failures: Sequence[Failed]) -> Iterable[Explanation]:
+        """Sorts the failures of one export, dtype and symptom by cause."""
+        return explain(failures)
+
+    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+        """May change the cause and the notes, after experiments on the device."""
+
+    def size(self, failed: Failed) -> tuple[int, ...]:
+        """The failure with the least size is the one that is shrunk."""
+        return ()
+
+    def steps(self, failed: Failed) -> Iterable[Step]:
+        """The ways to make its case simpler, in the order to try them."""
+        return ()
+
+    def timeout(self, case: Case) -> float:
+        return self.job.timeout * case.timeouts
+
+    def run_again(self, cases: Iterator[Case]) -> Iterable[Failed | None]:
+        for case in cases:
+            yield run_case(self.lib().options(timeout=self.timeout(case)), case)[1]
+
+    def reproduction(self, cases: Sequence[Case]) -> Reproduction:
+        """Raises NoReplay."""
+        return Reproduction(self.lib().artifact, cases)
+
+    def files(self, reproduction: Reproduction, explanation: Explanation) -> Mapping[str, bytes]:
+        """The last of the calls in a form that other tools read, to save beside its replay."""
+        return reproduction.calls[-1].files()
+
+    def evidence(self, failed: Failed, cause: Cause) -> Evidence:
+        """What else the report should know of this one failure."""
+        return {}
+
+
+class Diagnosis:
+    """For one export on one device. A cause gets its example the first time that it is met."""
+
+    def __init__(self, investigator: Investigator) -> None:
+        self._investigator = investigator
+        self._examples = Counter[Cause]()
+
+    def outcomes(self, failures: Iterable[Failed]) -> Iterator[Outcome]:
+        clusters: dict[tuple[str, str, str], list[Failed]] = {}
+        for failed in failures:
+            key = failed.case.kernel, _dtype(failed), failed.mismatch.symptom
+            clusters.setdefault(key, []).append(failed)
+        for cluster in clusters.values():
+            try:
+                explanations = self._investigator.explanations(cluster)
+                outcomes = [outcome for each in explanations for outcome in self._report(each)]
+            except Exception as error:
+                evidence = Evidence(cause=list(causes.UNDIAGNOSED), notes=[_has_failed(error)])
+                outcomes = [_outcome(each, each.mismatch.message, evidence) for each in cluster]
+            yield from outcomes
+
+    def _report(self, explanation: Explanation) -> Iterator[Outcome]:
+        investigator = self._investigator
+        chosen = min(explanation.failures, key=investigator.size)
+        smallest = functools.cache(lambda: self._shrink(explanation, chosen))
+        shown = Evidence()
+        try:
+            investigator.refine(explanation, smallest)
+            if self._needs_example(explanation.cause):
+                shown = self._example(explanation, chosen, smallest())
+        except DeviceLost:  # The suite's next call finds that out too.
+            explanation.notes += ("The device was lost before the diagnosis ended.",)
+        except Exception as error:
+            explanation.notes += (_has_failed(error),)
+        if explanation.peer:
+            explanation.notes += (taken_to_be_right(explanation.peer),)
+
+        cause = explanation.cause
+        shared = Evidence(cause=list(cause), notes=list(explanation.notes))
+        if explanation.node:
+            shared["node"] = explanation.node
+        for failed in explanation.failures:
+            evidence = shared | investigator.evidence(failed, cause)
+            if failed.case.selective:
+                evidence["selective"] = True
+            if failed is chosen:
+                evidence |= shown
+            yield _outcome(failed, f"{failed.mismatch.message} [{cause.title}]", evidence)
+
+    def _needs_example(self, cause: Cause) -> bool:
+        self._examples[cause] += 1
+        return self._examples[cause] <= (_EXAMPLES_OF_UNKNOWNS if cause == causes.UNKNOWN else 1)
+
+    def _shrink(self, explanation: Explanation, chosen: Failed) -> Failed:
+        investigator, start = self._investigator, explanation.isolated or chosen
+        has_cause = functools.partial(explanation.may_cover, start)
+        return shrink(start, investigator.steps(start), investigator.run_again, has_cause)
+
+    def _example(self, explanation: Explanation, chosen: Failed, smallest: Failed) -> Evidence:
+        investigator, device = self._investigator, self._investigator.lib().device
+        evidence, shown = Evidence(), smallest
+        try:
+            shown, reproduction = self._confirm(explanation, chosen, smallest)
+            evidence["replay"] = self._replay(explanation, chosen, reproduction)
+            evidence["files"] = investigator.files(reproduction, explanation)
+        except NoReplay as why:
+            explanation.notes += (str(why),)
+        pictured = [explanation.isolated] if explanation.isolated else explanation.failures
+        evidence["example"] = make_example(device, chosen, shown, pictured)
+        return evidence
+
+    def _confirm(
+        self, explanation: Explanation, chosen: Failed, smallest: Failed
+    ) -> tuple[Failed, Reproduction]:
+        """The failure to show, and the fewest calls that bring it about in a new runner."""
+        attempts = [
+            (smallest, [*smallest.earlier, smallest.case]),
+            (smallest, [smallest.case, smallest.case]),
+        ]
+        if chosen.before:
+            attempts.append((chosen, [chosen.before, chosen.case]))
+        for failed, cases in attempts:
+            reproduction = self._investigator.reproduction(cases)
+            if self._fails_afresh(reproduction, max(map(self._investigator.timeout, cases))):
+                if len(cases) > 1:
+                    note = "It fails only after an earlier call, which the replay makes."
+                    explanation.notes += (note,)
+                return failed, reproduction
+        raise NoReplay("It did not fail again in a new runner: earlier calls matter.")
+
+    def _fails_afresh(self, reproduction: Reproduction, timeout: float) -> bool:
+        device = self._investigator.lib().device
+        with contextlib.closing(device.load(reproduction.artifact)) as fresh:
+            return play(fresh.options(timeout=timeout), reproduction.calls).status == "failed"
+
+    def _replay(self, explanation: Explanation, chosen: Failed, reproduction: Reproduction) -> str:
+        investigator, device = self._investigator, self._investigator.lib().device
+        _, calls, model = reproduction
+        timeout = investigator.job.timeout * max(case.timeouts for case in calls)
+        replay = Replay(
+            title=explanation.cause.title,
+            case=chosen.case.id,
+            device=device.name,
+            target=device.target.name,
+            job=replace(investigator.job, timeout=timeout),
+            calls=calls,
+            cpu=device.cpu,
+            qemu_cpu=device.qemu_cpu,
+            model=model,
+        )
+        return dump_replay(replay)
+
+
+def _dtype(failed: Failed) -> str:
+    expected = failed.mismatch.expected
+    return failed.case.dtype or ("" if expected is None else str(expected.dtype))
+
+
+def _has_failed(error: Exception) -> str:
+    return f"The diagnosis failed: {describe_error(error)}"
+
+
+def _outcome(failed: Failed, message: str, evidence: Evidence) -> Outcome:
+    return Outcome.of(failed.case, "failed", message, evidence, answered=not failed.error)

@@ -1,0 +1,49 @@
+"""Makes a replay's calls and judges the last. A run confirms each example with this same code."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crossrig.calls.device import Library
+from crossrig.cases.case import Case, Failed, judge
+from crossrig.cases.suite import Status
+from crossrig.diagnosis.example import describe_call, element_rows, table_lines
+
+
+class Played(NamedTuple):
+    status: Status
+    lines: list[str]
+    """What a user is told."""
+    calls: Sequence[Case]
+    """As this build took them."""
+
+
+def run_case(lib: Library, case: Case) -> tuple[Status, Failed | None]:
+    (reply,) = lib.replies([case.call])
+    answer = case.expect.reworded(reply)
+    if mismatch := judge(case.expect, answer):
+        return "failed", Failed(case, mismatch, answer.error)
+    return "unsupported" if case.expect.declines(answer) else "passed", None
+
+
+def play(lib: Library, saved: Sequence[Case]) -> Played:
+    device = lib.device
+    where = f"{device.name} (emulated)" if device.emulated else device.name
+    for case in saved:
+        if case.function not in lib.exports and not case.function.startswith("crossrig."):
+            line = f"Not run: the subject does not export {case.function}."
+            return Played("unsupported", [*map(describe_call, saved), line], saved)
+
+    calls = [case.expect.fitted(case, lib) for case in saved]
+    for _ in lib.replies(case.call for case in calls[:-1]):
+        pass
+    status, failed = run_case(lib, calls[-1])
+    lines = [describe_call(case) for case in calls]
+    if failed:
+        lines += failed.mismatch.message.splitlines()
+        lines += table_lines(element_rows(failed, device.byteorder))
+        lines.append(f"It fails on {where}.")
+    elif status == "unsupported":
+        lines.append(f"Not judged: the subject does not support it on {where}.")
+    else:
+        lines.append(f"It passes on {where}.")
+    return Played(status, lines, calls)

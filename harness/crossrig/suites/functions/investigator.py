@@ -1,0 +1,123 @@
+"""What the failure pipeline needs to know of a function: its hypotheses, cuts and C file."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from crossrig.cases.case import Case, Failed
+from crossrig.cases.suite import SuiteContext
+from crossrig.core.errors import Error
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.explain import Explanation, explain
+from crossrig.diagnosis.pipeline import Investigator, Reproduction
+from crossrig.diagnosis.shrink import Step
+from crossrig.suites.functions import standalone
+from crossrig.suites.functions.calling import Caller, Trial, signatures_in
+from crossrig.suites.functions.hypotheses import Hypotheses
+from crossrig.suites.functions.inputs import FLOAT_LIMITS
+from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.preconditions import precondition
+from crossrig.suites.functions.saved import FunctionCase, FunctionOutputs, trial_of
+from crossrig.suites.functions.shrinking import trial_steps
+
+_BATCH = 12
+_MOST_PRECONDITIONS = 4
+_OTHER_LENGTH_TRIALS = 24
+
+
+class FunctionInvestigator(Investigator):
+    def __init__(
+        self,
+        context: SuiteContext,
+        judge: Judge,
+        failures: Sequence[Failed],
+        passed: Sequence[Trial],
+        peer: str,
+    ) -> None:
+        self._spec = judge.inputs.spec
+        super().__init__(replace(context.job, functions=(self._spec,)), lambda: context.lib)
+        self._context, self._judge, self._passed, self._peer = context, judge, passed, peer
+        self._deaths = [each for each in failures if each.error]
+        self._preconditions_sought = 0
+        self._batch = _BATCH
+
+    def explanations(self, failures: Sequence[Failed]) -> Iterator[Explanation]:
+        if failures[0].error:
+            yield from explain(failures)
+            return
+        # The cause of other wrong values is sought once there is a small example.
+        if apart := [each for each in failures if not trial_of(each).overlap]:
+            yield Explanation(causes.UNKNOWN, apart, peer=self._peer)
+        if overlapping := [each for each in failures if trial_of(each).overlap]:
+            yield Explanation(causes.OVERLAP, overlapping)
+
+    def size(self, failed: Failed) -> tuple[int, ...]:
+        trial = trial_of(failed)
+        odd = trial.category == FLOAT_LIMITS or not all(trial.sizes.values())
+        return not failed.confirmed, odd, trial.elements, sum(trial.sizes.values())
+
+    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+        cause, failures = explanation.cause, explanation.failures
+        explanation.cause = self._named(cause)
+        if cause == causes.UNKNOWN:
+            other_length = functools.partial(self._right_at_other_length, failures)
+            hypotheses = Hypotheses(self._judge, failures, self._passed, smallest(), other_length)
+            cause, notes = hypotheses.cause()
+            explanation.cause, explanation.notes = self._named(cause), tuple(notes)
+        elif failures[0].error and self._preconditions_sought < _MOST_PRECONDITIONS:
+            self._preconditions_sought += 1
+            judge = self._judge
+            explanation.notes += (*precondition(judge.inputs, judge.subject, self._deaths, cause),)
+
+    def _named(self, cause: causes.Cause) -> causes.Cause:
+        has_place = cause.key.startswith("crash-") and " in " in cause.title
+        return cause if has_place else cause.of(self._spec.name)
+
+    def _right_at_other_length(self, failures: Sequence[Failed]) -> bool:
+        """Whether the same build gets these trials right on a CPU with other vectors."""
+        context, own = self._context, self._context.group
+        sample = [trial_of(each) for each in failures if each.confirmed]
+        sample = sample[:: 1 + len(sample) // _OTHER_LENGTH_TRIALS]
+        for other in context.groups if own.vector_bits else ():
+            if other.target == own.target and other.vector_bits not in (None, own.vector_bits):
+                with contextlib.suppress(Error):
+                    signature = signatures_in(context.beside(other.name), self._spec.name)[0]
+                    lib = functools.partial(context.beside, other.name)
+                    caller = Caller(lib, self._spec.name, signature, self._spec.align)
+                    if not self._judge.of(caller).check(sample):
+                        return True
+        return False
+
+    def steps(self, failed: Failed) -> Iterable[Step]:
+        # A death costs a new runner, so nothing is sent after one that may be enough.
+        self._batch = 1 if failed.error else _BATCH
+        return trial_steps(self._judge, failed)
+
+    def run_again(self, cases: Iterator[Case]) -> Iterator[Failed]:
+        trials = (case.trial for case in cases if isinstance(case, FunctionCase))
+        while batch := list(itertools.islice(trials, self._batch)):
+            yield from self._judge.check(batch)
+
+    def reproduction(self, cases: Sequence[Case]) -> Reproduction:
+        return super().reproduction([self._with_every_right_answer(case) for case in cases])
+
+    def _with_every_right_answer(self, case: Case) -> Case:
+        """With overlap there may be two, and finding the second is too slow for each trial."""
+        assert isinstance(case, FunctionCase)
+        assert isinstance(case.expect, FunctionOutputs)
+        if not (case.trial.overlap and case.expect.expected):
+            return case
+        expected = self._judge.right_with_overlap(case.trial) or case.expect.expected
+        return replace(case, expect=replace(case.expect, expected=expected))
+
+    def files(self, reproduction: Reproduction, explanation: Explanation) -> Mapping[str, bytes]:
+        calls = reproduction.calls
+        expect, title = calls[-1].expect, explanation.cause.title
+        assert isinstance(expect, FunctionOutputs)
+        caller = self._judge.subject
+        program = standalone.program(self.job, self.lib(), caller, expect, title, len(calls))
+        note = f"{standalone.NAME}, in the replay's folder, shows it without crossrig."
+        explanation.notes += (note,)
+        return {standalone.NAME: program.encode(errors="surrogateescape")}
