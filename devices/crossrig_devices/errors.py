@@ -1,5 +1,7 @@
 """The errors that every layer can raise. `crossrig` exports them."""
 
+from collections.abc import Mapping
+
 
 class Error(Exception):
     """Base of every error that crossrig raises on purpose."""
@@ -12,10 +14,18 @@ class InputError(Error, ValueError):
 class Timeout(Error):
     """Code on a device ran past its time limit, and was killed."""
 
-    def __init__(self, message: str, stdout: bytes = b"", stderr: bytes = b"") -> None:
+    def __init__(
+        self,
+        message: str,
+        stdout: bytes = b"",
+        stderr: bytes = b"",
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
         super().__init__(message)
         self.stdout = stdout
         self.stderr = stderr
+        self.files = files or {}
+        """Those of the requested outputs that the program had written by then."""
 
 
 class DeviceUnavailable(Error):

@@ -67,9 +67,27 @@ def test_the_command_takes_folders_and_globs(cli, tmp_path):
     assert files == {"data/a", "res/a", "res/b", "copy/a", "copy/b", "some/b"}
 
 
+@pytest.mark.slow
+def test_links_empty_folders_and_files_come_back_even_after_a_timeout(cli, tmp_path):
+    script = tmp_path / "writes"
+    script.write_text(
+        "#!/bin/sh\nmkdir -p res/empty none; echo a >res/a; ln -s a res/latest\n"
+        "ln -s ../.. res/up; sleep 999\n"
+    )
+    flags = "--device=x86_64", "--timeout=2", "--output=res=got/", "--output=none"
+    done = cli("run", *flags, script, cwd=tmp_path)
+    assert done.returncode == 124
+    assert {path.name for path in (tmp_path / "got").iterdir()} == {"a", "empty", "latest"}
+    assert (tmp_path / "got/latest").is_symlink()
+    assert (tmp_path / "got/latest").read_text() == "a\n"
+    assert (tmp_path / "none").is_dir()
+    assert "the link got/up is left out" in done.stderr
+
+
 def test_a_timeout_kills_the_program_and_keeps_its_output(run):
     with pytest.raises(crossrig.Timeout, match="within 2 s") as caught:
-        run("hang", timeout=2)
+        run("hang", timeout=2, inputs={"a": b"so far"}, outputs=["a"])
+    assert caught.value.files == {"a": b"so far"}
     assert not is_running(int(caught.value.stdout))
 
 

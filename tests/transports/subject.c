@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
   } else if (!strcmp(mode, "traps")) {
     return symlink("/proc/version", "outside") || symlink("/proc", "door") ||
            symlink("loop", "loop") || mkfifo("fifo", 0600) || mkdir("locked", 0700) ||
-           mkdir("locked/inner", 0700) || chmod("locked", 0);
+           mkdir("empty", 0700) || mkdir("locked/inner", 0700) || chmod("locked", 0);
   } else if (!strcmp(mode, "nest")) {
     return nest(atoi(argv[2]), argv[3]);
   } else if (!strcmp(mode, "exit")) {

@@ -12,7 +12,7 @@ from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.probe import own_features, own_target
 from crossrig_devices.targets import TARGETS
 from crossrig_devices.transports import open_transport
-from crossrig_devices.transports.base import Exit
+from crossrig_devices.transports.base import Entry, Exit
 from tests.remote.rigs import Board, DropbearBoard, ForkingPhone, Phone, Server
 from tests.support import sampled, wait_until
 from tests.transports.support import DEADLINE, finish, marked, read, stored, subject
@@ -175,15 +175,22 @@ def test_each_workspace_has_its_own_copy(transport, workspace, tmp_path):
         assert (copy.read(), source.read_bytes(), empty.read()) == (b"original", b"original", b"")
 
 
-def test_a_folder_lists_its_regular_files(workspace, tmp_path):
+def test_a_folder_lists_its_files_links_and_empty_folders(workspace, tmp_path):
+    def listed(folder, kind):
+        return {entry.name for entry in workspace.entries(folder) if entry.kind == kind}
+
     names = ["-d/.hidden", "-d/deep/a b\n*", "-d/..c"]
     for name in names:
         workspace.add(name, stored(tmp_path, b""))
     assert run(workspace, "traps")[0] == Exit()
-    assert sorted(workspace.names("-d")) == sorted(names)
-    assert set(names) < set(workspace.names("."))
-    assert not {"outside", "door/version", "loop", "fifo"} & set(workspace.names("."))
-    assert workspace.names("door") == workspace.names("missing") == []
+    assert listed("-d", "file") == set(names)
+    assert listed("-d", "folder") == set()
+    assert set(names) < listed(".", "file")
+    assert not {"outside", "door/version", "loop", "fifo"} & listed(".", "file")
+    assert listed(".", "link") == {"outside", "door", "loop"}
+    assert Entry("loop", "link", "loop") in workspace.entries(".")
+    assert listed(".", "folder") - {"locked", "locked/inner"} == {"empty"}
+    assert workspace.entries("door") == workspace.entries("missing") == []
 
 
 def test_only_regular_files_inside_the_folder_open(workspace):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol, runtime_checkable
+from typing import BinaryIO, Literal, Protocol, runtime_checkable
 
 from crossrig_devices.targets import Target
 
@@ -36,6 +36,16 @@ class Exit:
 
     status: int = 0
     signal: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A regular file, a symbolic link or an empty folder in a workspace."""
+
+    name: str
+    kind: Literal["file", "link", "folder"]
+    target: str = ""
+    """A link's."""
 
 
 class Process(Protocol):
@@ -74,8 +84,8 @@ class Workspace(Protocol):
     def open(self, name: str) -> BinaryIO | None:
         """Opens a regular file for reading; None if there is none inside the folder."""
 
-    def names(self, folder: str) -> list[str]:
-        """The regular files at any depth in one of its folders, or in ".". It follows no link."""
+    def entries(self, folder: str) -> list[Entry]:
+        """What lies at any depth in one of its folders, or in ".". It follows no link."""
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
         """Starts a file that was added, in this folder, with `env` added to the environment."""

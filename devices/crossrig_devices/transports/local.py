@@ -14,7 +14,7 @@ from typing import BinaryIO
 from crossrig_devices import probe
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.targets import TARGETS, Target
-from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.base import Entry, Facts
 from crossrig_devices.transports.folders import remove_tree
 from crossrig_devices.transports.host_process import LocalProcess
 
@@ -44,15 +44,25 @@ class LocalWorkspace:
             pass
         return None
 
-    def names(self, folder: str) -> list[str]:
+    def entries(self, folder: str) -> list[Entry]:
         top = self._folder / folder
-        found, pending = [], [top] if os.path.realpath(top) == str(top) else []
+        if os.path.realpath(top) != str(top) or not top.is_dir():
+            return []
+        found, pending = [], [top]
         while pending:
+            path = pending.pop()
+            name = str(path.relative_to(self._folder))
             with contextlib.suppress(OSError):
-                if stat.S_ISDIR(mode := (path := pending.pop()).lstat().st_mode):
-                    pending += path.iterdir()
-                elif stat.S_ISREG(mode) and path != top:
-                    found.append(str(path.relative_to(self._folder)))
+                mode = path.lstat().st_mode
+                if stat.S_ISREG(mode):
+                    found.append(Entry(name, "file"))
+                elif stat.S_ISLNK(mode):
+                    found.append(Entry(name, "link", str(path.readlink())))
+                elif stat.S_ISDIR(mode):
+                    inner = list(path.iterdir())
+                    pending += inner
+                    if not inner:
+                        found.append(Entry(name, "folder"))
         return found
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> LocalProcess:

@@ -123,11 +123,12 @@ class Device:
         bring back. Either may name a folder or a glob.
 
         With `on_output`, what it prints goes there as it comes, and is not kept.
-        Raises Timeout, which carries the `stdout` and `stderr` so far.
+        Raises Timeout, which carries the `stdout`, `stderr` and `files` so far.
         """
-        return programs.run(
+        ended = programs.execute(
             self._lease, program, args, env, stdin, inputs, outputs, timeout, on_output
         )
+        return programs.completed(ended, f"{Path(program).name} on {self.name}", timeout)
 
 
 def lease_of(device: Device) -> Lease:

@@ -6,11 +6,12 @@ one request to the next: a project is unpacked once, and then a thousand command
 
 import os
 import queue
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from crossrig.calls.device import Device, lease_of
+from crossrig.calls.programs import Command, Ended, Launch
 from crossrig.calls.runner import describe_ending
 from crossrig.core.errors import DeviceLost, Error
 from crossrig_rpc import CHUNK_BYTES
@@ -18,37 +19,7 @@ from crossrig_rpc.client.uploads import upload
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _FILE_SECONDS = 600.0
-
-
-@dataclass(frozen=True)
-class Command:
-    argv: Sequence[str]
-    folder: str
-    env: Mapping[str, str] = field(default_factory=dict)
-    """The whole environment."""
-    timeout: float = 600.0
-    log: str = ""
-    """A file. The timeout starts again each time that it grows."""
-    errors_apart: bool = False
-    """Without it, both streams come as `stdout`, which loses its middle if it is over 4 MiB."""
-    stdin: str = os.devnull
-
-
-@dataclass(frozen=True)
-class Ended:
-    status: int
-    signal: str
-    stopped: str
-    """The limit at which the driver killed it: "time", "output" or none."""
-    seconds: float
-    unstarted: str
-    """Why it could not start."""
-    stdout: bytes
-    stderr: bytes
-
-    @property
-    def normally(self) -> bool:
-        return not (self.signal or self.stopped or self.unstarted)
+_STOPS: dict[str, Literal["", "time", "output"]] = {"time": "time", "output": "output"}
 
 
 def words(*values: str | int) -> bytes:
@@ -74,10 +45,23 @@ class _Reply:
     def rest(self) -> list[str]:
         return [os.fsdecode(word) for word in self._data[self._at :].split(b"\0")[:-1]]
 
-    def file(self) -> bytes:
-        size = max(int(self.word()), 0)
-        self._at += size
-        return self._data[self._at - size : self._at]
+    def files(self, count: int) -> list[bytes]:
+        """They end a reply: first all their sizes, and then all their bytes."""
+        contents = []
+        for size in [int(self.word()) for _ in range(count)]:
+            contents.append(self._data[self._at : self._at + size])
+            self._at += size
+        return contents
+
+
+def _encoded(command: Command) -> bytes:
+    env = [f"{name}={value}" for name, value in command.env.items()]
+    later_seconds, pattern = command.timeout_after
+    return (
+        words(int(command.timeout * 1000), int(later_seconds * 1000), pattern)
+        + words(int(command.errors_apart), command.folder, command.stdin, command.log)
+        + words(len(command.argv), *command.argv, len(env), *env)
+    )
 
 
 class Driver:
@@ -118,33 +102,43 @@ class Driver:
     def read(self, path: str) -> bytes:
         """Empty for a missing file."""
         self.send(words("read", path), 1)
-        return self._reply().file()
+        return self._reply().files(1)[0]
 
-    def written(self, folder: str) -> list[str]:
-        """The files under it that were made or changed on the device."""
+    def written(self, folder: str) -> list[tuple[str, str]]:
+        """The files under it that were made or changed on the device, each with no target. Then
+        also all links, with their targets, and all folders, whose names end in a slash."""
         self.send(words("written", folder), 1)
-        return self._reply().rest()
+        listed = self._reply().rest()
+        return list(zip(listed[::2], listed[1::2], strict=True))
 
     def run(self, commands: Sequence[Command], parallel: int = 1) -> Iterator[tuple[int, Ended]]:
-        """Gives each command's index as it ends. They start in order."""
+        """Gives each command's index as it ends. They start in order, with only their `env`."""
         if not commands:
             return
-        request = [words("run", parallel, len(commands))]
-        for each in commands:
-            env = [f"{name}={value}" for name, value in each.env.items()]
-            request += [
-                words(int(each.timeout * 1000), int(each.errors_apart), each.folder, each.stdin),
-                words(each.log, len(each.argv), *each.argv, len(env), *env),
-            ]
+        request = words("run", parallel, len(commands)) + b"".join(map(_encoded, commands))
         # The driver times each command. The agent's limit is for a driver that has hung.
-        limit = max(each.timeout for each in commands) + _FILE_SECONDS
-        renewing = any(each.log for each in commands)
-        self.send(b"".join(request), len(commands), 0 if renewing else limit)
+        limit = max(each.timeout + each.timeout_after[0] for each in commands) + _FILE_SECONDS
+        renewing = any(command.log for command in commands)
+        self.send(request, len(commands), 0 if renewing else limit)
+        launches = [Launch(self._lease, command) for command in commands[:parallel]]
         for _ in commands:
             reply = self._reply()
             index, status, signal, stopped, ms = (reply.word() for _ in range(5))
-            why, out, err = os.fsdecode(reply.file()), reply.file(), reply.file()
-            yield int(index), Ended(int(status), signal, stopped, int(ms) / 1000, why, out, err)
+            why, started, out, err = reply.files(4)
+            ended = Ended(
+                status=int(status),
+                signal=signal,
+                stopped=_STOPS.get(stopped, ""),
+                seconds=int(ms) / 1000,
+                unstarted=os.fsdecode(why),
+                stdout=out,
+                stderr=err,
+                started=started,
+            )
+            launches[int(index)].end(ended)
+            if len(launches) < len(commands):  # The driver has started the next in its place.
+                launches.append(Launch(self._lease, commands[len(launches)]))
+            yield int(index), ended
 
     def _reply(self) -> _Reply:
         data, name = self._received, self._lease.connection.name

@@ -1,17 +1,20 @@
-"""What `run` and `exec` share: the device for a program."""
+"""What `run` and `exec` share: the device for a program, and how its end is told."""
 
 import argparse
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crossrig.cli.outcome import FAILED, TIMED_OUT, say
 from crossrig.core.errors import InputError
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
 
 if TYPE_CHECKING:
     from crossrig.calls.device import Device
+    from crossrig.calls.programs import Ended
     from crossrig.lab.lab_device import LabDevice
 
 
@@ -34,6 +37,24 @@ def leased(args: argparse.Namespace, target: Target | None) -> Iterator["Device"
         chosen = inventory.select(target if args.device is None else args.device)
         with lease_any(_able_to_run(chosen, target), args.queue_timeout, args.priority) as device:
             yield device
+
+
+def show(stream: str, data: bytes) -> None:
+    output = (sys.stdout if stream == "stdout" else sys.stderr).buffer
+    output.write(data)
+    output.flush()
+
+
+def exit_status(ended: "Ended", args: argparse.Namespace, device: "Device") -> int:
+    """Says how the program ended, unless it exited by itself. A signal gives 128 + its number."""
+    if ended.unstarted:
+        raise InputError(f"cannot start {ended.unstarted}, on {device.name}")
+    if ended.normally:
+        return ended.status
+    say(f"{args.program.name} {ended.describe(args.timeout)} on {device.name}")
+    if ended.stopped:
+        return TIMED_OUT if ended.stopped == "time" else FAILED
+    return 128 - ended.returncode
 
 
 def _header(program: Path) -> bytes:

@@ -123,15 +123,21 @@ def stream_files(job: Job, request: pb.RunRequest, budget: OutputBudget) -> Iter
     patterns = [name for name in request.outputs if name not in sent and request.output_patterns]
     for pattern in patterns:
         with job.workspace() as workspace:
-            names = workspace.names("/".join(fixed_parts(pattern)) or ".")
-        # The wire's names are text.
-        usable = [
-            name
-            for name in names
-            if not re.search("[\ud800-\udfff]", name) and name != request.name
-        ]
-        for name in matches(pattern, sorted(usable)):
-            yield from _stream_file(job, name, budget, sent)
+            listed = workspace.entries("/".join(fixed_parts(pattern)) or ".")
+        entries = {
+            entry.name: entry
+            for entry in listed
+            # The wire's names are text.
+            if not re.search("[\ud800-\udfff]", entry.name) and entry.name != request.name
+        }
+        for name in matches(pattern, sorted(entries)):
+            entry = entries[name]
+            if entry.kind == "file":
+                yield from _stream_file(job, name, budget, sent)
+            elif entry.kind == "link":
+                yield pb.RunEvent(link=pb.Link(name=name, target=os.fsencode(entry.target)))
+            else:
+                yield pb.RunEvent(empty_folder=name)
 
 
 def _stream_file(

@@ -233,16 +233,28 @@ class RunRequest(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., executable: _Optional[str] = ..., name: _Optional[str] = ..., args: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, bytes]] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., stdin: _Optional[str] = ..., timeout: _Optional[float] = ..., output_patterns: bool = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("stdout", "stderr", "file", "ending")
+    __slots__ = ("stdout", "stderr", "file", "ending", "link", "empty_folder")
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    EMPTY_FOLDER_FIELD_NUMBER: _ClassVar[int]
     stdout: bytes
     stderr: bytes
     file: FileChunk
     ending: Ending
-    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
+    link: Link
+    empty_folder: str
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., empty_folder: _Optional[str] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("name", "target")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    target: bytes
+    def __init__(self, name: _Optional[str] = ..., target: _Optional[bytes] = ...) -> None: ...
 
 class FileChunk(_message.Message):
     __slots__ = ("name", "data")

@@ -210,16 +210,22 @@ fetch() {
 }
 
 below() {
+  for inner in "$1"/* "$1"/.[!.]* "$1"/..?* ""; do
+    [ -e "$inner" ] || [ -L "$inner" ] || continue
+    break
+  done
+  [ -n "$inner" ] || printf 'd\000%s\000\000' "$1"
   for inner in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-    if [ -L "$inner" ]; then :
+    if [ -L "$inner" ]; then printf 'l\000%s\000' "$inner"; readlink "$inner"; printf '\000'
     elif [ -d "$inner" ]; then below "$inner"
-    elif [ -f "$inner" ]; then printf '%s\000' "$inner"
+    elif [ -f "$inner" ]; then printf 'f\000%s\000\000' "$inner"
     fi
   done
 }
 
-# names FOLDER INNER: lists the regular files under INNER, each with a NUL after it.
-names() {
+# entries FOLDER INNER: lists the regular files, links and empty folders under INNER. Each has three
+# words that end in NUL: f, l or d, its name, and a link's target.
+entries() {
   begin
   enter
   cd "$1" 2>/dev/null || exit $DONE

@@ -9,11 +9,11 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from crossrig_devices.errors import DeviceLost
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.base import Facts
+from crossrig_devices.transports.base import Entry, Facts
 from crossrig_devices.transports.remote.link import Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
@@ -21,6 +21,7 @@ from crossrig_devices.transports.remote.session import GRACE, IDLE_TIMEOUT, Refu
 
 CACHE_BYTES = 256 << 20
 _SLOWEST_DISK_BYTES_A_SECOND = 1 << 20
+_KINDS: dict[str, Literal["file", "link", "folder"]] = {"f": "file", "l": "link", "d": "folder"}
 
 
 class RemoteTransport:
@@ -140,9 +141,14 @@ class RemoteWorkspace:
             unless_found.pop_all()
             return copy
 
-    def names(self, folder: str) -> list[str]:
-        listing = self._session.ask("names", self._folder, folder).split(b"\0")[:-1]
-        return [os.path.normpath(os.fsdecode(name)) for name in listing]
+    def entries(self, folder: str) -> list[Entry]:
+        listing = self._session.ask("entries", self._folder, folder).split(b"\0")[:-1]
+        words = iter(map(os.fsdecode, listing))
+        return [
+            Entry(os.path.normpath(name), _KINDS[kind], target.removesuffix("\n"))
+            for kind, name, target in zip(words, words, words, strict=False)
+            if kind in _KINDS
+        ]
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> RemoteProcess:
         # `env` would take a program whose name holds `=` for one more variable.

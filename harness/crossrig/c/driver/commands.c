@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <regex.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,15 +18,19 @@
 
 #include "driver.h"
 
-enum { OUTPUT_BYTES = 4 << 20, RUNAWAY_BYTES = 256 << 20, TICK_MS = 100, NAME_BYTES = 40 };
+enum { RUNAWAY_BYTES = 256 << 20, TICK_MS = 100, NAME_BYTES = 40 };
 
 typedef struct {
   long long index, limit_ms, errors_apart;
   char *folder, *input, *log, **argv, **env; /* Each line in the log renews the limit. */
+  long long later_limit_ms, searched; /* The limit from the first line that matches `pattern`. */
+  char *pattern;
   pid_t pid;
   long long started, deadline, logged;
   const char *stopped; /* Why the driver killed it. */
 } Command;
+
+static char home_folder[PATH_MAX];
 
 static long long now_ms(void) {
   struct timespec now;
@@ -42,10 +47,10 @@ static const char *signal_name(int number) {
   return "a signal";
 }
 
-/* Leaves room for the two variables that `become` adds. */
+/* Leaves room for the three variables that `become` adds. */
 static char **read_list(FILE *input) {
   size_t count = (size_t)need_number(input);
-  char **list = allocate(count + 2, sizeof *list);
+  char **list = allocate(count + 3, sizeof *list);
   for (size_t at = 0; at < count; at++) list[at] = need_word(input);
   return list;
 }
@@ -85,6 +90,9 @@ static void become(const Command *command) {
       *end++ = *each;
     }
   }
+  if (asprintf(end, "CROSSRIG_STARTED=%s/%s", home_folder, file_of(command, "ran", name)) < 0) {
+    *end = NULL;
+  }
   const char *what = "its output";
   if (!redirect(0, command->input, O_RDONLY) &&
       !redirect(1, file_of(command, "out", name), writing) &&
@@ -108,19 +116,18 @@ static void start(Command *command) {
 }
 
 static void finish(Command *command, int status) {
-  static const char *const streams[] = {"why", "out", "err"};
-  char name[NAME_BYTES];
+  static const char *const streams[] = {"why", "ran", "out", "err"};
+  char names[4][NAME_BYTES];
+  const char *paths[4];
   reply_number(command->index);
   reply_number(WIFEXITED(status) ? WEXITSTATUS(status) : 0);
   reply_word(WIFSIGNALED(status) ? signal_name(WTERMSIG(status)) : "");
   reply_word(command->stopped ? command->stopped : "");
   reply_number(now_ms() - command->started);
-  for (int at = 0; at < 3; at++) {
-    reply_file(file_of(command, streams[at], name),
-               command->errors_apart ? LLONG_MAX : OUTPUT_BYTES);
-    unlink(name);
-  }
-  send_reply();
+  for (int at = 0; at < 4; at++) paths[at] = file_of(command, streams[at], names[at]);
+  send_reply(paths, 4);
+  for (int at = 0; at < 4; at++) unlink(paths[at]);
+  free(command->pattern);
   free(command->folder);
   free(command->input);
   free(command->log);
@@ -128,9 +135,35 @@ static void finish(Command *command, int status) {
   free_list(command->env);
 }
 
+/* Reads the whole lines that it has printed since the last look. */
+static int printed_pattern(Command *command) {
+  char name[NAME_BYTES], *line = NULL;
+  size_t room = 0;
+  regex_t pattern;
+  int found = 0;
+  if (regcomp(&pattern, command->pattern, REG_EXTENDED | REG_NOSUB)) return 0;
+  FILE *output = fopen(file_of(command, "out", name), "rb");
+  if (output && fseeko(output, command->searched, SEEK_SET) == 0) {
+    ssize_t length;
+    while (!found && (length = getline(&line, &room, output)) > 0 && line[length - 1] == '\n') {
+      command->searched += length;
+      line[strcspn(line, "\r\n")] = '\0';
+      found = regexec(&pattern, line, 0, NULL, 0) == 0;
+    }
+  }
+  if (output) fclose(output);
+  free(line);
+  regfree(&pattern);
+  return found;
+}
+
 static void watch(Command *command) {
   char name[NAME_BYTES];
   struct stat status;
+  if (*command->pattern && printed_pattern(command)) {
+    *command->pattern = '\0';
+    command->deadline = now_ms() + command->later_limit_ms;
+  }
   if (*command->log && stat(command->log, &status) == 0 && status.st_size != command->logged) {
     command->logged = status.st_size;
     command->deadline = now_ms() + command->limit_ms;
@@ -151,6 +184,8 @@ void run_commands(FILE *input) {
     Command *command = &commands[at];
     command->index = (long long)at;
     command->limit_ms = need_number(input);
+    command->later_limit_ms = need_number(input);
+    command->pattern = need_word(input);
     command->errors_apart = need_number(input);
     command->folder = need_word(input);
     command->input = need_word(input);
@@ -158,6 +193,7 @@ void run_commands(FILE *input) {
     command->argv = read_list(input);
     command->env = read_list(input);
   }
+  if (!getcwd(home_folder, sizeof home_folder)) fail("find", "the working folder");
   sigset_t child;
   sigemptyset(&child);
   sigaddset(&child, SIGCHLD);

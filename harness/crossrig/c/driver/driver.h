@@ -18,10 +18,9 @@ long long need_number(FILE *input);
 
 void reply_word(const char *word);
 void reply_number(long long number);
-/* A size, then the file's bytes. A file over `limit` loses its middle. A missing one has size -1.
- */
-void reply_file(const char *path, long long limit);
-void send_reply(void);
+/* Sends the reply, which ends with the sizes and then the bytes of up to four files. They are not
+   held in memory. A missing one is empty. */
+void send_reply(const char *const *paths, int count);
 
 /* Reads a list of commands, runs them, and replies for each as it ends. */
 void run_commands(FILE *input);

@@ -54,9 +54,19 @@ static void write_link(FILE *input, char *path) {
   free(target);
 }
 
+/* Each entry is two words: its path, which ends in a slash for a folder, and a link's target. */
 static int list_if_written(const char *path, const struct stat *status, int kind, struct FTW *at) {
+  char text[PATH_MAX + 2] = "";
   (void)at;
-  if (kind == FTW_F && S_ISREG(status->st_mode) && status->st_mtime != SENT_AT) reply_word(path);
+  if (kind == FTW_D) {
+    snprintf(text, sizeof text, "%s/", path);
+    reply_word(text);
+    reply_word("");
+  } else if (kind == FTW_SL ? readlink(path, text, PATH_MAX) > 0
+                            : S_ISREG(status->st_mode) && status->st_mtime != SENT_AT) {
+    reply_word(path);
+    reply_word(text);
+  }
   return 0;
 }
 
@@ -87,11 +97,11 @@ static void serve(FILE *input) {
     } else if (!strcmp(request, "unpack")) {
       unpack(path);
     } else if (!strcmp(request, "read")) {
-      reply_file(path, LLONG_MAX);
-      send_reply();
+      const char *paths[] = {path};
+      send_reply(paths, 1);
     } else if (!strcmp(request, "written")) {
       nftw(path, list_if_written, 16, FTW_PHYS);
-      send_reply();
+      send_reply(NULL, 0);
     } else {
       errno = EINVAL;
       fail("understand", request);
@@ -121,7 +131,7 @@ int main(void) {
   if (!getcwd(folder, sizeof folder)) fail("find", "the working folder");
   reply_word(folder);
   reply_emulator();
-  send_reply();
+  send_reply(NULL, 0);
   serve(stdin);
   return 0;
 }

@@ -60,38 +60,37 @@ void reply_number(long long number) {
   reply_word(text);
 }
 
-static void reply_bytes(FILE *file, size_t size) {
-  char *place = extend(size);
-  size_t got = fread(place, 1, size, file);
-  memset(place + got, 0, size - got);
+/* A file that has shrunk meanwhile is filled up with zeros. */
+static void send_bytes(FILE *file, long long left) {
+  static char block[1 << 16];
+  while (left > 0) {
+    size_t size = left < (long long)sizeof block ? (size_t)left : sizeof block;
+    size_t got = fread(block, 1, size, file);
+    memset(block + got, 0, size - got);
+    fwrite(block, 1, size, stdout);
+    left -= (long long)size;
+  }
 }
 
-void reply_file(const char *path, long long limit) {
-  static const char cut[] = "\n[crossrig: the middle of this output was dropped]\n";
-  struct stat status;
-  FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
-  if (!file) {
-    reply_number(-1);
-    return;
+void send_reply(const char *const *paths, int count) {
+  FILE *files[4];
+  long long sizes[4];
+  unsigned long long length = 8;
+  for (int at = 0; at < count; at++) {
+    struct stat status;
+    int has_bytes = stat(paths[at], &status) == 0 && S_ISREG(status.st_mode) && status.st_size;
+    files[at] = has_bytes ? fopen(paths[at], "rb") : NULL;
+    sizes[at] = files[at] ? status.st_size : 0;
+    reply_number(sizes[at]);
+    length += (unsigned long long)sizes[at];
   }
-  if (status.st_size <= limit) {
-    reply_number(status.st_size);
-    reply_bytes(file, (size_t)status.st_size);
-  } else {
-    size_t half = (size_t)(limit / 2);
-    reply_number((long long)(2 * half + strlen(cut)));
-    reply_bytes(file, half);
-    memcpy(extend(strlen(cut)), cut, strlen(cut));
-    fseeko(file, status.st_size - (off_t)half, SEEK_SET);
-    reply_bytes(file, half);
-  }
-  fclose(file);
-}
-
-void send_reply(void) {
-  unsigned long long length = reply_size + 8ULL;
+  length += reply_size;
   for (int at = 0; at < 8; at++) putchar((int)(length >> 8 * at & 255));
   if (reply_size) fwrite(reply, 1, reply_size, stdout);
+  for (int at = 0; at < count; at++) {
+    send_bytes(files[at], sizes[at]);
+    if (files[at]) fclose(files[at]);
+  }
   if (fflush(stdout)) fail("send", "a reply");
   reply_size = 0;
 }

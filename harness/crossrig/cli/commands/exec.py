@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 from crossrig.cli import one_program, options
-from crossrig.cli.outcome import FAILED, TIMED_OUT, say
 from crossrig.core.errors import InputError
 from crossrig_rpc.agent.arguments import seconds
 
@@ -55,23 +54,12 @@ def run(args: argparse.Namespace) -> int:
         ended = exec_program.run(
             device, project, packed, [str(program), *args.args], args.timeout, stdin
         )
-    for stream, data in ((sys.stdout, ended.stdout), (sys.stderr, ended.stderr)):
-        stream.buffer.write(data)
-        stream.flush()
-    if ended.unstarted:
-        raise InputError(f"cannot start {ended.unstarted}, on {device.name}")
-    if ended.stopped:
-        why = (
-            f"did not end within {args.timeout:g} s"
-            if ended.stopped == "time"
-            else "printed too much"
-        )
-        say(f"{program.name} {why} on {device.name}, and was killed")
-        return TIMED_OUT if ended.stopped == "time" else FAILED
-    if ended.signal:
-        say(f"{program.name} was killed by {ended.signal} on {device.name}")
+    one_program.show("stdout", ended.stdout)
+    one_program.show("stderr", ended.stderr)
+    status = one_program.exit_status(ended, args, device)
+    if ended.signal and not ended.stopped:
         _die_by(getattr(signal, ended.signal, signal.SIGKILL))
-    return ended.status
+    return status
 
 
 def _is_file(descriptor: int) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crossrig.calls.driver import Command, Ended
+from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import ToolchainMissing
 from crossrig.suites.projects import debian, frameworks
 from crossrig.suites.projects.building import Build, key_of, locked

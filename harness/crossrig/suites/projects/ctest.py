@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from crossrig.calls.driver import Command, Ended
+from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects import googletest
 from crossrig.suites.projects.session import Result, Session, Test, failure
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.calls.device import Device
-from crossrig.calls.driver import Ended, file_request
+from crossrig.calls.driver import file_request
+from crossrig.calls.programs import Ended
 from crossrig.cases.project import Project
 from crossrig.cases.suite import Job
 from crossrig.core.errors import Error
@@ -97,7 +98,9 @@ def run(
 
 
 def _bring_back(session: Session) -> None:
-    for name in session.driver.written("root"):
+    for name, target in session.driver.written("root"):
+        if target or name.endswith("/"):
+            continue
         path = Path(name.removeprefix("root"))
         within = (path.resolve().is_relative_to(Path(each).resolve()) for each in session.folders)
         if not path.is_absolute() or not any(within):

@@ -10,7 +10,7 @@ that `--case` picks out only run alone.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from crossrig.calls.driver import Command, Ended
+from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects.session import (
     FAILURES,
     How,

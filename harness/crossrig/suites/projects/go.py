@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from crossrig.calls.driver import Command, Ended
+from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.building import Build, key_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from crossrig.calls.driver import Command, Ended
+from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.session import How, Result, Session, Test, failure
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from crossrig.calls.driver import Ended
+from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
 from crossrig.suites.projects import googletest
 from crossrig.suites.projects.building import Build

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from crossrig.calls.device import Device
-from crossrig.calls.driver import Command, Driver, Ended, file_request, words
+from crossrig.calls.driver import Driver, file_request, words
+from crossrig.calls.programs import Command, Ended
 from crossrig.cases.project import Project
 from crossrig.suites.projects.tree import PRELOADED, hidden
 from crossrig.toolchain.artifact import Artifact
