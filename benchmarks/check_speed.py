@@ -1,9 +1,9 @@
-"""How fast `crossrig check` is beside commit 4cacc35, and how its cost grows with the devices.
+"""How fast `crossrig check` is, and how its cost grows with the devices.
 
     python -m benchmarks.check_speed [default] [every-op] [devices] [--rounds N]
 
-Both sides run in turn, after one run each that builds everything. The subject with every op is
-that commit's reference runtime, given as a user's sources. Each process's CPU time and memory are
+Each is timed after one run that builds everything. The subject with every op is
+the reference runtime, given as a user's sources. Each process's CPU time and memory are
 sampled ten times a second, and what the samples miss counts as the devices' own.
 """
 
@@ -13,7 +13,6 @@ import json
 import os
 import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,7 +24,6 @@ from typing import NamedTuple
 import psutil
 
 ROOT = Path(__file__).parents[1]
-RELEASED = "4cacc35"
 FIVE = {"x86_64": "local"} | dict.fromkeys(("aarch64", "armv7", "powerpc", "powerpc64"), "qemu")
 WORK = "default", "every-op", "devices"
 
@@ -61,16 +59,13 @@ def children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def run(tree: Path, flags: Sequence[str], folder: Path) -> Cost:
-    path = os.pathsep.join(str(tree / part) for part in ("devices", "rpc", "harness"))
+def run(flags: Sequence[str], folder: Path) -> Cost:
     env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     command = [sys.executable, "-m", "crossrig", "check", *flags, "--json=result.json"]
     seen: dict[int, tuple[str, float, int]] = {}
     before, started = children_cpu(), time.perf_counter()
     with (folder / "output").open("w") as output:
-        check = psutil.Popen(
-            command, cwd=folder, env=env | {"PYTHONPATH": path}, stdout=output, stderr=output
-        )
+        check = psutil.Popen(command, cwd=folder, env=env, stdout=output, stderr=output)
     while check.poll() is None:
         with contextlib.suppress(psutil.Error):
             for process in (check, *check.children(recursive=True)):
@@ -95,16 +90,14 @@ def run(tree: Path, flags: Sequence[str], folder: Path) -> Cost:
     return Cost(cases, seconds, cpu["harness"], cpu["agents"], rest, memory["harness"] / 1024)
 
 
-def in_turn(
-    sides: Mapping[str, tuple[Path, Sequence[str]]], rounds: int, folder: Path
-) -> list[Cost]:
+def in_turn(sides: Mapping[str, Sequence[str]], rounds: int, folder: Path) -> list[Cost]:
     """Each side's medians."""
     costs: dict[str, list[Cost]] = {name: [] for name in sides}
-    for tree, flags in sides.values():
-        run(tree, [*flags, "--suite=params"] if "--subject" in flags else flags, folder)
+    for flags in sides.values():
+        run([*flags, "--suite=params"] if "--subject" in flags else flags, folder)
     for _ in range(rounds):
-        for name, (tree, flags) in sides.items():
-            costs[name].append(run(tree, flags, folder))
+        for name, flags in sides.items():
+            costs[name].append(run(flags, folder))
     medians = [
         Cost(*map(statistics.median_low, zip(*each, strict=True))) for each in costs.values()
     ]
@@ -131,15 +124,11 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        released = folder / "released"
-        released.mkdir()
-        archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
-        sources = sorted((released / "harness/crossrig/c/runtime").rglob("*.c"))
+        sources = sorted((ROOT / "harness/crossrig/c/runtime").rglob("*.c"))
         for work in options.work or WORK:
             print(work)
             if work == "devices":
-                labs = {f"{5 * n} devices": (ROOT, lab_of(n, folder)) for n in (1, 3)}
+                labs = {f"{5 * n} devices": lab_of(n, folder) for n in (1, 3)}
                 five, fifteen = in_turn(labs, options.rounds, folder)
                 print(
                     f"  the harness took {fifteen.harness / five.harness:.2f}× the CPU time "
@@ -147,11 +136,7 @@ def main() -> None:
                 )
                 continue
             flags = ["--subject", *map(str, sources)] if work == "every-op" else []
-            sides = {RELEASED: (released, flags), "now": (ROOT, flags)}
-            old, new = in_turn(sides, options.rounds, folder)
-            print(
-                f"  {new.cases / new.seconds / (old.cases / old.seconds):.2f}× the cases a second"
-            )
+            in_turn({work: flags}, options.rounds, folder)
 
 
 if __name__ == "__main__":

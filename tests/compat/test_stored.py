@@ -29,6 +29,12 @@ REPLAYS = {
 }
 
 
+@pytest.fixture(params=[STORED, STORED.with_name("stored_d9b22fe")], ids=["4cacc35", "d9b22fe"])
+def stored(request):
+    """For the formats of which both commits left a file."""
+    return request.param
+
+
 @pytest.fixture
 def project(tmp_path):
     return shutil.copytree(STORED, tmp_path / "project")
@@ -49,8 +55,8 @@ def test_a_lab_file_gives_the_same_devices(project, start_agent):
     assert agent.events("lease_requested")
 
 
-def test_a_file_in_an_agents_store_is_not_sent_again(tmp_path, start_agent, open_lab):
-    shutil.copytree(STORED / "state", tmp_path / "agent0/state")
+def test_a_file_in_an_agents_store_is_not_sent_again(stored, tmp_path, start_agent, open_lab):
+    shutil.copytree(stored / "state", tmp_path / "agent0/state")
     agent = start_agent("--metrics=127.0.0.1:0")
     assert agent.state == tmp_path / "agent0/state"
 
@@ -65,13 +71,14 @@ def test_a_file_in_an_agents_store_is_not_sent_again(tmp_path, start_agent, open
         assert bytes_received() == 3
 
 
-def test_an_etcd_entry_leads_to_its_agent(tmp_path, start_agent, monkeypatch):
+def test_an_etcd_entry_leads_to_its_agent(stored, tmp_path, start_agent, monkeypatch):
     agent, etcd = start_agent(), Etcd(tmp_path)
     monkeypatch.setenv("CROSSRIG_TOKEN_FILE", str(agent.token_file))
-    key, value = (STORED / "etcd.txt").read_text().splitlines()
-    value = value.replace(json.loads(value)["address"], agent.address)
+    lines = (stored / "etcd.txt").read_text().splitlines()
     try:
-        subprocess.run(["etcdctl", "--endpoints", etcd.url, "put", key, value], check=True)
+        for key, value in zip(lines[::2], lines[1::2], strict=True):
+            value = value.replace(json.loads(value)["address"], agent.address)
+            subprocess.run(["etcdctl", "--endpoints", etcd.url, "put", key, value], check=True)
         with crossrig.Lab.open(f"etcd://{etcd.address}") as lab, lab.lease("nightly") as device:
             assert (device.name, device.pool, device.target.name) == ("board", "boards", "x86_64")
     finally:
@@ -79,7 +86,7 @@ def test_an_etcd_entry_leads_to_its_agent(tmp_path, start_agent, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_record_of_a_deployed_agent_is_found_and_the_agent_kept(cli, tmp_path):
+def test_the_record_of_a_deployed_agent_is_found_and_the_agent_kept(stored, cli, tmp_path):
     bundle, home = tmp_path / "agent.pyz", tmp_path / "home"
     assert cli("bundle", bundle).returncode == 0
     (home / "agent").mkdir(parents=True)
@@ -92,7 +99,7 @@ def test_the_record_of_a_deployed_agent_is_found_and_the_agent_kept(cli, tmp_pat
         (home / "agent/agent.lock").open("a") as lock,
     ):
         fcntl.flock(lock, fcntl.LOCK_EX)  # As a running agent does.
-        record = json.loads((STORED / "running.json").read_text()) | {"pid": stand_in.pid}
+        record = json.loads((stored / "running.json").read_text()) | {"pid": stand_in.pid}
         (home / "agent/running.json").write_text(json.dumps(record))
         command = [sys.executable, bundle, "--supervise", "join", home]
         joined = subprocess.check_output(command, input=json.dumps(join_request(bundle)), text=True)
