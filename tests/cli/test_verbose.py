@@ -47,7 +47,7 @@ def test_check_logs_the_compiler_and_the_runner_on_each_device(cli, tmp_path, wo
     flags = "--subject=f.c", "--function=twice(x)", "--verbose", f"-n{workers}"
     done = cli("check", *devices, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"powerpc-linux-gnu-gcc.*/f\.c .*  # on host at \d\d:", done.stderr)
+    assert re.search(r"powerpc-linux-gnu-gcc .*/f\.shim.*  # on host at \d\d:", done.stderr)
     assert "# on powerpc at" in done.stderr
     assert "# on x86_64 at" in done.stderr
     assert "# on" not in done.stdout

@@ -12,6 +12,7 @@ from crossrig.calls import wire
 from crossrig.cases.case import Case
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices import host_programs
 from crossrig_devices.transports.qemu import launcher, sysroot
 
 _START_SECONDS = 30.0
@@ -67,7 +68,7 @@ def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> 
         socket, requests = Path(folder, "stub"), Path(folder, "calls")
         requests.write_bytes(_encode(artifact, calls))
         with requests.open("rb") as stdin:
-            emulator = subprocess.Popen(
+            emulator = host_programs.start(
                 [*qemu, "-g", socket, artifact.path],
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
@@ -80,7 +81,7 @@ def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> 
             _wait_for_stub(emulator, socket)
             commands = _commands(socket, sysroot(artifact.target), len(calls))
             options = [f"--eval-command={each}" for each in commands]
-            subprocess.run([gdb, "--quiet", *options, artifact.path], check=False)
+            host_programs.start([gdb, "--quiet", *options, artifact.path]).wait()
         finally:
             signal.signal(signal.SIGINT, previous)
             emulator.kill()

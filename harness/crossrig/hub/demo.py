@@ -17,6 +17,7 @@ from crossrig.hub.main import ADMIN
 from crossrig.lab.api import Lab
 from crossrig.lab.inventory import in_parallel
 from crossrig.lab.spec import BUILT_IN
+from crossrig_devices import host_programs
 from crossrig_devices.probe import runs_natively
 from crossrig_devices.targets import Target
 from crossrig_rpc.credentials import read_token
@@ -59,7 +60,7 @@ def demo(folder: Path, page: str) -> Iterator[None]:
             raise DeviceUnavailable("the demo has no emulator. `scripts/demo` installs them.")
         argv = [sys.executable, "-P", "-m", "crossrig", "check", "--no-settings", "--send"]
         argv += [f"--lab={lab}", f"--device={_POOL if 'board1' in consoles else min(consoles)}"]
-        check = undo.enter_context(subprocess.Popen(argv, cwd=folder, stdout=subprocess.DEVNULL))
+        check = undo.enter_context(host_programs.start(argv, cwd=folder, stdout=subprocess.DEVNULL))
         undo.callback(check.terminate)
         stopping = threading.Event()
         undo.callback(stopping.set)

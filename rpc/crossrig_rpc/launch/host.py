@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.targets import Target
 from crossrig_rpc.agent.arguments import READY
@@ -25,7 +26,7 @@ class ChildAgent:
         """`extra_seconds` is how long its device may take to come up."""
         token = new_token()
         with tempfile.TemporaryFile() as complaints:
-            self._process = subprocess.Popen(
+            self._process = host_programs.start(
                 [*argv, "--lifeline", "--listen", "127.0.0.1:0"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -17,7 +17,7 @@ from crossrig.core.errors import InputError
 from crossrig.suites.projects.kinds import KINDS, kinds_in
 from crossrig.suites.projects.tree import source_filter, walk
 from crossrig_devices.targets import Target
-from crossrig_devices.typed_files import read_toml
+from crossrig_devices.typed_files import decode, read_toml
 
 _TEMPLATES = Path(__file__).with_name("ci")
 _JOBS = {"github": ".github/workflows/crossrig.yml", "gitlab": ".gitlab-ci.yml"}
@@ -61,8 +61,9 @@ def _append(path: Path, table: str) -> None:
     added = "\n" * (bool(before) + (before[-1:] not in b"\n")) + table
     added = added.replace("\n", "\r\n") if b"\r\n" in before else added
     try:
-        tomllib.loads(before.decode("utf-8-sig") + added)
-    except ValueError:
+        # This fails too if the file is not in UTF-8, as the new table is.
+        tomllib.loads(decode(before + added.encode()))["tool"]["crossrig"]["test"]
+    except (ValueError, KeyError):
         raise InputError(f"cannot add to {path}. Put this in it by hand:\n{table}") from None
     with path.open("ab") as file:
         file.write(added.encode())
