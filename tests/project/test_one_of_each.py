@@ -6,9 +6,11 @@ from pathlib import Path
 import crossrig
 from crossrig.cases.suite import all_suites
 
+ROOT = Path(__file__).parents[2]
 HARNESS = Path(crossrig.__file__).parent
 SAME_WORD = {
     ("cli/__init__.py", "params"): "a command",
+    ("cli/project_file.py", "params"): "a key of the settings",
     ("diagnosis/dialect_hints.py", "broadcast"): "a key of a dialect",
     ("reports/junit.py", "tests"): "an attribute of JUnit's",
 }
@@ -33,3 +35,11 @@ def test_at_most_three_modules_are_loose():
         "__main__.py",
         "plugin.py",
     ]
+
+
+def test_text_is_decoded_in_one_place():
+    sources = [
+        path for folder in ("harness", "rpc", "devices") for path in (ROOT / folder).rglob("*.py")
+    ]
+    assert len(sources) > 100
+    assert [path for path in sources if "utf-8-sig" in path.read_text()] == []
