@@ -22,16 +22,16 @@ def plan_for(lab, selectors, job, suites=(), allow_missing=False):
 def execute(lab, plan):
     worker = Worker(
         plan.job,
-        plan.groups,
+        plan.cells,
         plan.builds,
         GroupLeaser(lab._inventory, 600, 0, "test"),
         scope=Scope.of(plan),
     )
     return Execution(
         [
-            worker.run_part(all_suites()[suite], part, group)
+            worker.run_part(all_suites()[suite], part, cell)
             for suite, part in plan.parts
-            for group in plan.groups
+            for cell in plan.cells
         ]
     )
 
@@ -49,10 +49,10 @@ def check_parts(lab, selectors, job, suite, parts=None, runtime=None):
         assert set(parts) <= {part.partition(PIECE)[0] for _, part in plan.parts}
         plan = replace(plan, parts=[p for p in plan.parts if p[1].partition(PIECE)[0] in parts])
     if runtime:
-        targets = {device.group: device.target for device in plan.devices}
+        targets = {device.cell: device.target for device in plan.devices}
         builds = {
-            group: {SUBJECT: crossrig.build(runtime, target=target, cflags=job.cflags)}
-            for group, target in targets.items()
+            cell: {SUBJECT: crossrig.build(runtime, target=target, cflags=job.cflags)}
+            for cell, target in targets.items()
         }
         plan = replace(plan, builds=builds)
     return judge(plan, execute(lab, plan))
@@ -61,7 +61,7 @@ def check_parts(lab, selectors, job, suite, parts=None, runtime=None):
 def outcomes_of(results, device=None):
     """Every case's, from the run's records. It fails if a part did not finish."""
     assert [part.problem for part in results.parts if part.problem] == []
-    failed = {(each.device, each.outcome.case): each.outcome for each in results.failures}
+    failed = {(each.label, each.outcome.case): each.outcome for each in results.failures}
     return [
         failed.get((name, r.case)) or Outcome(r.case, r.status, "", r.function, r.dtype)
         for name, _, r in results.records()

@@ -36,8 +36,8 @@ def test_a_wrong_answer_is_never_retried_into_a_pass(start_agent, tmp_path):
     with crossrig.Lab.open(path) as lab:
         plan = plan_for(lab, [], Job(subjects=(str(SUBJECT),)))
         leaser = GroupLeaser(lab._inventory, 60, 0, "run")
-        worker = Worker(plan.job, plan.groups, plan.builds, leaser)
-        result = worker.run_part(WrongOnTheFirstDevice(agents), "part", *plan.groups)
+        worker = Worker(plan.job, plan.cells, plan.builds, leaser)
+        result = worker.run_part(WrongOnTheFirstDevice(agents), "part", *plan.cells)
     first, second = result.tallies
     assert not result.problem
     assert {first.device, second.device} == {"a", "b"}

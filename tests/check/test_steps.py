@@ -88,10 +88,10 @@ def test_a_batch_and_its_answers_are_made_once_for_all_devices(lab, monkeypatch)
     compute = crossrig.Operator.compute
     monkeypatch.setattr(crossrig.Operator, "compute", lambda *a: computed.append(1) or compute(*a))
     plan = plan_for(lab, ["powerpc64", "powerpc"], narrow(), ["broadcast"])
-    worker = Worker(plan.job, plan.groups, plan.builds, GroupLeaser(lab._inventory, 600, 0, "run"))
-    first = worker.run_part(plan.suites[0], "float32", plan.groups[0])
+    worker = Worker(plan.job, plan.cells, plan.builds, GroupLeaser(lab._inventory, 600, 0, "run"))
+    first = worker.run_part(plan.suites[0], "float32", plan.cells[0])
     after_one = len(made), len(computed)
-    second = worker.run_part(plan.suites[0], "float32", plan.groups[1])
+    second = worker.run_part(plan.suites[0], "float32", plan.cells[1])
     assert min(after_one) > 0
     assert (len(made), len(computed)) == after_one
     assert first.tallies[0].records == second.tallies[0].records

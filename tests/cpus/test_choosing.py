@@ -115,7 +115,7 @@ def test_a_cpu_that_this_qemu_lacks_is_a_problem(tmp_path, monkeypatch, instead,
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with crossrig.Lab.open() as lab:
         plan = plan_for(lab, "aarch64@cortex-a76", Job(), ["platform"])
-    assert not plan.groups
+    assert not plan.cells
     assert words in plan.devices[0].problem
     assert "Install qemu 7.2 or later" in plan.devices[0].problem
 

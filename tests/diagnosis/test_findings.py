@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from tests.support import BUILT_IN
 
 
 def facts(names):
-    return [DeviceFacts(name, name, frozenset(["broadcast"])) for name in names]
+    return [DeviceFacts(name, name) for name in names]
 
 
 @pytest.mark.slow
@@ -44,7 +45,7 @@ def test_thousands_of_failures_read_as_two_findings(lab, tmp_path):
         assert json.loads(json.dumps(finding.to_json()))["cause"] == finding.cause
     assert all(path.stat().st_size < 2000 for path in save_replays(found, tmp_path / "found"))
     random.Random(0).shuffle(failures)
-    assert findings(failures, facts(devices)) == found
+    assert replace(results, failures=failures).findings == found
 
 
 def test_failures_with_no_evidence_are_grouped_by_their_wording(tmp_path):

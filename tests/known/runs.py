@@ -1,5 +1,6 @@
 """Made-up executions, for the real verdict, update and reports."""
 
+from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Outcome, all_suites
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.known_file import read_known
@@ -8,6 +9,7 @@ from crossrig.check.run import conclude
 from crossrig.check.tally import DeviceTally, summarise
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.spec import Spec
+from crossrig.subjects.variants import BASELINE, choose_variants
 from crossrig_devices.targets import get_target
 
 LAB = ("x86_64", "powerpc", "powerpc64")
@@ -20,7 +22,7 @@ CASES = [
 
 
 def bug(cause="negated", on="powerpc", export="add", dtype="float32", category="length", says=""):
-    """Each of the four in the middle may name several, with spaces between."""
+    """Each of the four in the middle may name several, with spaces between. `on` names cells."""
     return cause, says, [each.split() for each in (on, export, dtype, category)]
 
 
@@ -42,29 +44,37 @@ def _outcome(device, case, bugs, seed):
 
 def run(
     *bugs, known=None, update=False, devices=LAB, absent=(), seed=0, extra=(), job=None, cpu=None,
-    **request,
+    variants=(), **request,
 ):  # fmt: skip
     """`job` and `cpu` hold further fields of the Job, and of each device."""
 
-    def planned(name):
+    chosen = (BASELINE, *choose_variants(variants))
+
+    def planned(name, variant=BASELINE):
         problem = "it is down" * (name in absent)
         facts = {"target": get_target(name), "emulated": True, **(cpu or {})}
-        return PlannedDevice(name, name, problem=problem, **facts)
+        return PlannedDevice(name, name, problem=problem, variant=variant.name, **facts)
 
     up = [name for name in devices if name not in absent]
+    cells = [
+        Cell(DeviceGroup(name, (Spec(name),)), get_target(name), variant=variant)
+        for variant in chosen
+        for name in up
+    ]
     plan = Plan(
         Request(
-            Job(seed=seed, **(job or {})), known=known and read_known(known, update), **request
+            Job(seed=seed, variants=chosen[1:], **(job or {})), known=known and read_known(known, update), **request
         ),
         suites=[all_suites()["broadcast"]],
         parts=[("broadcast", "all")],
-        devices=[planned(name) for name in devices],
-        groups=[DeviceGroup(name, (Spec(name),)) for name in up],
+        devices=[planned(name, variant) for name in devices for variant in chosen],
+        cells=cells,
         left_out=[planned(name) for name in LAB if name not in devices],
     )
     parts = []
-    for name in up:
-        tally = DeviceTally(name, exports=("add", "multiply"))
+    for cell in cells:
+        name = cell.name
+        tally = DeviceTally(cell.group.name, exports=("add", "multiply"), variant=cell.variant.name)
         tally.add(summarise([*(_outcome(name, case, bugs, seed) for case in CASES), *extra]))
         parts.append(PartResult(name, "broadcast", "all", [tally]))
     return conclude(plan, Execution(parts))

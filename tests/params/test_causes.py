@@ -53,8 +53,7 @@ def test_refusals_in_different_words_are_one_finding_only_if_they_share_a_class(
 
 
 def test_a_device_that_loads_nothing_is_not_said_to_be_spared():
-    suites, broken = frozenset(["params"]), frozenset(["load_params_tvm"])
-    devices = [DeviceFacts("a", "x86_64", suites), DeviceFacts("b", "s390x", suites, broken=broken)]
+    devices = [DeviceFacts("a", "x86_64"), DeviceFacts("b", "s390x", failed={("params", "names")})]
     (finding,) = findings([failure("a", "names", REFUSED)], devices)
     assert finding.spared == []
     assert "endian" not in finding.shared

@@ -174,8 +174,8 @@ def test_every_report_of_check_has_the_panic_and_not_the_boot_after_it(start_boa
         plan = plan_for(lab, [], Job(subjects=(str(SUBJECT),)))
         plan = replace(plan, suites=[suite], parts=[(suite.name, part) for part in parts])
         leaser = GroupLeaser(lab._inventory, 60, 0, "run")
-        worker = Worker(plan.job, plan.groups, plan.builds, leaser)
-        results = judge(plan, Execution([worker.run_part(suite, p, *plan.groups) for p in parts]))
+        worker = Worker(plan.job, plan.cells, plan.builds, leaser)
+        results = judge(plan, Execution([worker.run_part(suite, p, *plan.cells) for p in parts]))
     assert (results.total("passed"), results.total("not_run")) == (3, 0)
     lost, failed = json.loads(json_report.render(results))["consoles"]
     assert lost == {"device": "board", "suite": "scripted", "why": "lost", "lines": [PANIC]}

@@ -23,7 +23,7 @@ from crossrig.subjects.functions.signature import Signature
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.subjects.inputs import StrPath, sort_inputs
 from crossrig.subjects.settings import subject_artifact
-from crossrig.subjects.variants import BASELINE
+from crossrig.subjects.variants import BASELINE, choose_variants
 from crossrig.suites.functions import SUITE
 from crossrig.suites.functions.calling import Caller, Trial, shape_of, signatures_in
 from crossrig.suites.functions.references import from_python, python_outputs
@@ -36,7 +36,8 @@ _MOST_SIZE = 1 << 31
 class Function:
     """`call` is as for `--function`, and `keys` are those of `[[tool.crossrig.function]]`.
 
-    `reference` may also be a Python function. The other arguments are as for `crossrig.build`.
+    `reference` may also be a Python function. `variants` names built-in variants, which `check`
+    tests beside the baseline. The other arguments are as for `crossrig.build`.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Function:
         link: Link = "static",
         sanitize: bool = False,
         build_for_cpu: bool = False,
+        variants: Iterable[str] = (),
         timeout: float = 10.0,
         **keys: Any,
     ) -> None:
@@ -62,6 +64,7 @@ class Function:
             link=link,
             sanitize=sanitize,
             build_for_cpu=build_for_cpu,
+            variants=choose_variants([variants] if isinstance(variants, str) else variants),
             functions=(self._spec,),
             timeout=timeout,
         )

@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from crossrig.core.errors import Crashed, MemoryFault
 from crossrig.core.text import printable
 from crossrig.toolchain.artifact import Artifact
 
 _FUNCTIONS_NAMED = 3
+_RACE = re.compile(
+    r"SUMMARY: ThreadSanitizer: (?P<kind>[a-z][a-z -]*[a-z])(?: \([a-z ]+\))? "
+    r"(?P<place>\S+).*?(?: in (?P<function>.+))?$",
+    re.MULTILINE,
+)
 
 
 class UndefinedBehaviour(Crashed):
@@ -42,6 +48,17 @@ def explain_crash(report: str, artifact: Artifact, subject: str, printed: str) -
         message = f"{subject} overflowed the stack, and crashed with {signal}{where}"
         return StackOverflow(message, signal, function)
     return Crashed(f"{subject} crashed with {signal}{where}{printed}", signal, function)
+
+
+def explain_race(printed: str, subject: str) -> Crashed | None:
+    """The error for a runner that ThreadSanitizer ended, going by the last line of its report."""
+    found = _RACE.search(printed)
+    if not found:
+        return None
+    kind, place, function = found["kind"], Path(found["place"]).name, found["function"] or ""
+    where = f" in {function}" if function else ""
+    message = f"{subject} was stopped by ThreadSanitizer{where} ({place}): {kind}{printed}"
+    return UndefinedBehaviour(message, "", function, kind)
 
 
 def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str]:

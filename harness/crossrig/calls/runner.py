@@ -15,7 +15,7 @@ from typing import Any
 import grpc
 
 from crossrig.calls import files, wire
-from crossrig.calls.crashes import explain_crash
+from crossrig.calls.crashes import explain_crash, explain_race
 from crossrig.calls.frames import FrameReader, Kind, Notice, OutputFailure, parse_hello
 from crossrig.calls.wire import BulkCall, Reply
 from crossrig.core.errors import (
@@ -268,6 +268,8 @@ class Runner:
                 f"the agent's {ending.limit}" if ending.limit else f"{self._pending[0].timeout:g} s"
             )
             self._fatal(Timeout(f"{self._subject()} did not return within {limit}, and was killed"))
+        elif race := explain_race(self._printed(), self._subject()):
+            self._fatal(race)
         else:
             message = f"{self._subject()} {describe_ending(ending)}{self._printed()}"
             self._fatal(Crashed(message, ending.signal))

@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import VALID_INPUT, Answer, Case, Expectation, Topic
+from crossrig.cases.cell import Cell
 from crossrig.cases.dialect import Dialect
 from crossrig.cases.project import Project
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
 from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.settings import BuildSettings
-from crossrig.subjects.variants import Variant
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -43,13 +43,11 @@ class Job(BuildSettings):
     """Those that are not built in."""
     dialect: Dialect = field(default_factory=Dialect)
     against: str = ""
-    """The device whose answers are the expected ones. In a plan, it is a group's name."""
+    """The device whose answers are the expected ones. In a plan, it is a baseline cell's name."""
     speeds: str = ""
     """The file of times that functions must not exceed, or to which they are saved."""
     update_speeds: bool = False
     project: Project | None = None
-    variants: tuple[Variant, ...] = ()
-    """The builds that are tested beside the baseline."""
 
 
 class Outcome(NamedTuple):
@@ -88,7 +86,8 @@ class SuiteContext(Protocol):
     """What one part of a suite runs with, on one device."""
 
     @property
-    def job(self) -> Job: ...
+    def job(self) -> Job:
+        """With the build settings of this cell."""
 
     @property
     def device(self) -> Device:
@@ -99,22 +98,28 @@ class SuiteContext(Protocol):
         """The subject, or else the reference runtime, loaded on `device`."""
 
     @property
-    def group(self) -> DeviceGroup:
-        """The one that `device` is of."""
+    def cell(self) -> Cell:
+        """The device group that `device` is of, and the variant that `job` and `lib` are of."""
 
     @property
-    def groups(self) -> Sequence[DeviceGroup]:
-        """All of the run's, with `group` among them."""
+    def group(self) -> DeviceGroup: ...
+
+    @property
+    def groups(self) -> Sequence[DeviceGroup]: ...
+
+    @property
+    def cells(self) -> Sequence[Cell]:
+        """All of the run's, with `cell` among them. The baseline's come first."""
 
     @property
     def peers(self) -> Sequence[str]:
-        """The run's other devices and pools."""
+        """The names of the run's other cells: other devices and pools, and other builds."""
 
     def peer(self, name: str) -> AbstractContextManager[Library]:
-        """The subject on another device. Use it before `device`, so that no two wait in a ring."""
+        """The subject in another cell. Use it before `device`, so that no two wait in a ring."""
 
     def beside(self, name: str) -> Library:
-        """The subject on another device, which is held together with `device` until the part ends.
+        """The subject in another cell, whose device is held with `device` until the part ends.
 
         Either may be let go and leased again, so keep no library that this or `lib` gave.
         """

@@ -1,4 +1,4 @@
-"""Looks over the results for what was asked for and not judged: a suite, an export, the subject."""
+"""Looks over the results for what was asked for and not judged: a suite, an export, a variant."""
 
 import difflib
 import re
@@ -10,9 +10,11 @@ from crossrig.calls.files import PATH_SUFFIX
 from crossrig.cases.case import export_of
 from crossrig.cases.suite import Outcome
 from crossrig.check.plan import Plan
-from crossrig.check.results import DeviceResult, Gap, Results
+from crossrig.check.results import JUDGED, DeviceResult, Gap, Results
 from crossrig.check.tally import DeviceTally
 from crossrig.core.text import listed, suggestion
+from crossrig.subjects.variants import Variant, label
+from crossrig.toolchain.artifact import Artifact
 
 _WHERE = "\0"
 """Stands for the devices in a reason, so that those with the same one share a line."""
@@ -30,7 +32,7 @@ _SHORT_FOR = {
 def with_readers(plan: Plan, results: Results) -> Plan:
     """Settles whose code read each file, which may depend on what the subject exports."""
     suites = {suite.name: suite for suite in plan.suites}
-    loaded = {d.name: frozenset(d.exports) for d in results.devices.values() if d.exports}
+    loaded = {d.label: frozenset(d.exports) for d in results.devices.values() if d.exports}
     files, judged = [], _judged_classes(results, {file.suite for file in plan.files})
     for file in plan.files:
         if file.suite:
@@ -64,16 +66,16 @@ def _judged_classes(results: Results, suites: Collection[str]) -> set[tuple[str,
 
 def add_unjudged(plan: Plan, results: Results) -> None:
     empty: dict[str, list[str]] = {}
-    for group in (each.name for each in plan.groups):
-        devices = [device for device in results.devices.values() if device.group == group]
+    for cell in (each.name for each in plan.cells):
+        devices = [device for device in results.devices.values() if device.cell == cell]
         loaded = next((device for device in devices if device.exports is not None), None)
         if loaded:
             _require_exports(results, loaded)
         if plan.request.case_filter:  # It was asked to leave things out: see `gating`.
             continue
-        if not any(gap.device == group for gap in results.gaps) and not results.bad_input:
+        if not any(gap.device == cell for gap in results.gaps) and not results.bad_input:
             for reason in _unjudged(plan, devices, loaded):
-                empty.setdefault(reason, []).append(group)
+                empty.setdefault(reason, []).append(cell)
     for reason, where in empty.items():
         names = ", ".join(where)
         results.add_gap(Gap(names, reason.replace(_WHERE, names, 1)))
@@ -90,6 +92,38 @@ def add_unjudged(plan: Plan, results: Results) -> None:
     judged = results.total("passed") + results.total("failed") or plan.request.case_filter
     if not judged and not results.bad_input and all(gap.skipped for gap in results.gaps):
         results.add_gap(Gap("", "every device was skipped, so no case was judged"))
+
+
+def add_idle_variants(plan: Plan, results: Results) -> None:
+    """A variant that ran nowhere is a gap, even where missing devices are allowed."""
+    for variant in plan.job.variants if plan.cells else ():
+        name, needs = variant.name, ""
+        if variant.finds_races:
+            needs = "a 64-bit device that is not emulated, such as this machine"
+        elif variant.build_for_cpu:
+            needs = "a device that is a named CPU, as from --device TARGET@all"
+        rows = [device for device in results.devices.values() if device.variant == name]
+        if not any(n[status] for row in rows for n in row.suites.values() for status in JUDGED):
+            why = f": it needs {needs}" if needs and not rows else ""
+            results.add_gap(Gap("", f"the variant {name} was tested on no device{why}"))
+        elif _builds_like_the_baseline(plan, variant):
+            message = f"the variant {name} changes nothing: it builds what the baseline builds"
+            if plan.job.project:  # Its programs may be prebuilt, or its build may drop the flags.
+                results.add_gap(Gap("", message))
+            else:
+                results.warnings.append(message)
+        elif left := [d for d in results.device_names() if label(d, name) not in results.devices]:
+            results.warnings.append(f"the variant {name} left out {listed(left)}: it needs {needs}")
+    if plan.job.variants and plan.prebuilt:
+        results.warnings.append(f"no variant changes the prebuilt {listed(plan.prebuilt)}")
+
+
+def _builds_like_the_baseline(plan: Plan, variant: Variant) -> bool:
+    def digests(cell: str) -> set[str]:
+        return {b.digest for b in plan.builds.get(cell, {}).values() if isinstance(b, Artifact)}
+
+    cells = [cell for cell in plan.cells if cell.variant == variant]
+    return all(digests(c.name) and digests(c.name) == digests(c.group.name) for c in cells)
 
 
 def near_miss(name: str, known: Collection[str]) -> str | None:
@@ -128,7 +162,7 @@ def _unjudged(
         for (_, function, _, status), count in device.coverage.items():
             export = export_of(function, device.exports or ())
             by_export[export] += count if status in ("passed", "failed") else 0
-    if devices[0].group == plan.job.against:  # It gave the answers by which others were judged.
+    if devices[0].cell == plan.job.against:  # It gave the answers by which others were judged.
         judged.update(suite.name for suite in plan.suites if suite.takes_against)
         by_export.update(n for s in plan.suites if s.takes_against for n in s.exports_for(plan.job))
     if (testing := testing_suites(plan)) and not any(judged[suite] for suite in testing):
@@ -212,7 +246,7 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
             yield f"the dialect names {name!r}, which is not exported.{suggestion(name, exports)}"
     for device in loaded:
         if lacking := [name for name in exports if name not in (device.exports or ())]:
-            yield f"on {device.name} the subject lacks {listed(lacking)}, which it has elsewhere"
+            yield f"on {device.label} the subject lacks {listed(lacking)}, which it has elsewhere"
     if files := plan.unsanitized:
         yield f"--sanitize checks nothing in {listed(files)}: compile with -fsanitize=undefined"
 
@@ -225,6 +259,7 @@ def _require_exports(results: Results, device: DeviceResult) -> None:
             cause = "missing-export", "a required export is missing", "Add its CROSSRIG_EXPORT."
             failure = Outcome(f"require/{name}", "failed", message, name, "", {"cause": cause})
             tally = DeviceTally(device.name, Counter({(name, "", "failed"): 1}), [failure])
+            tally.variant = device.variant
             results.add_tally("exports", tally)
             if "exports" not in results.suites:
                 results.suites.append("exports")

@@ -27,7 +27,7 @@ def with_judge(
             f"{flag} matches {listed(each.name for each in (judge, *more))}. Name one."
         )
     others = [group for group in groups if group.name != judge.name]
-    if not others:
+    if not others and not job.variants:
         raise InputError(f"{flag} would compare a device with itself. Add another with --device.")
     ours = [inventory.device_for(spec) for spec in judge.specs]
     theirs = [inventory.device_for(spec) for group in others for spec in group.specs]

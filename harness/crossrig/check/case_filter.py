@@ -18,7 +18,7 @@ class CaseFilter:
     failed: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Its failed cases, by suite."""
     failed_on: Mapping[str, frozenset[tuple[str, str]]] = field(default_factory=dict)
-    """The same, as suite and case, by the device or pool on which they failed."""
+    """The same, as suite and case, by the cell in which they failed."""
     qemu_cpus: Mapping[str, str] = field(default_factory=dict)
     """The QEMU_CPU that each of those had, if any."""
     whole_suites: frozenset[str] = frozenset()

@@ -35,7 +35,7 @@ def warnings(results: Results) -> Iterator[str]:
 
 def _declined_categories(results: Results) -> Iterator[str]:
     """These may be honest limits, but a reader of the verdict should know of them."""
-    takes = {kernel for met in _by_group(results, "answered").values() for kernel, _ in met}
+    takes = {kernel for met in _by_cell(results, "answered").values() for kernel, _ in met}
     met = {each for part in results.parts for tally in part.tallies for each in tally.categories}
     declined: dict[_Kernel, list[str]] = {}
     for function, dtype, category, _ in sorted(met):
@@ -54,25 +54,25 @@ def _declined_categories(results: Results) -> Iterator[str]:
 
 def _missing_dtypes(results: Results) -> Iterator[str]:
     """A dtype that is missing on one CPU must not ride unseen on its passes elsewhere."""
-    judged = _by_group(results, "answered", "rejected")
+    judged = _by_cell(results, "answered", "rejected")
     somewhere = {kernel for each in judged.values() for kernel, _ in each}
-    declined: dict[str, set[_Kernel]] = {group: set() for group in judged}
+    declined: dict[str, set[_Kernel]] = {cell: set() for cell in judged}
     for device in results.devices.values():
-        declined[device.group] |= {
+        declined[device.cell] |= {
             (function, dtype)
             for (_, function, dtype, status), count in device.coverage.items()
             if count and status == "unsupported"
         }
-    for group, met in judged.items():
-        if lacking := (declined[group] - {kernel for kernel, _ in met}) & somewhere:
+    for cell, met in judged.items():
+        if lacking := (declined[cell] - {kernel for kernel, _ in met}) & somewhere:
             names = _names(sorted(lacking))
-            yield f"on {group} the subject declines every case of {names}, which it takes elsewhere"
+            yield f"on {cell} the subject declines every case of {names}, which it takes elsewhere"
 
 
-def _by_group(results: Results, *treatments: Treatment) -> dict[str, set[tuple[_Kernel, Topic]]]:
+def _by_cell(results: Results, *treatments: Treatment) -> dict[str, set[tuple[_Kernel, Topic]]]:
     found: dict[str, set[tuple[_Kernel, Topic]]] = {}
     for device in results.devices.values():
-        found.setdefault(device.group, set()).update(
+        found.setdefault(device.cell, set()).update(
             ((function, dtype), topic)
             for function, dtype, topic, treatment in device.topics
             if treatment in treatments
@@ -88,49 +88,49 @@ def _declined_files(plan: Plan, results: Results) -> Iterator[Gap]:
     where: dict[str, dict[str, None]] = {}
     for part in results.parts:
         for text in (text for tally in part.tallies for text in tally.untested):
-            where.setdefault(text, {})[part.group] = None
+            where.setdefault(text, {})[part.cell] = None
     allowed = plan.request.allow_unsupported
     remedy = "" if allowed else " --allow-unsupported accepts that."
-    for text, groups in where.items():
-        names = ", ".join(groups)
+    for text, cells in where.items():
+        names = ", ".join(cells)
         yield Gap(names, f"on {names}, {text.rstrip('.')}.{remedy}", allowed)
 
 
 def _missed_topics(results: Results) -> Iterator[Gap]:
-    judged = _by_group(results, "answered", "rejected")
+    judged = _by_cell(results, "answered", "rejected")
     where: dict[tuple[Topic, tuple[_Kernel, ...]], list[str]] = {}
-    for group, declined in _by_group(results, "declined").items():
+    for cell, declined in _by_cell(results, "declined").items():
         missed: dict[Topic, list[_Kernel]] = {}
-        for kernel, topic in sorted(declined - judged[group]):
-            if (kernel, VALID_INPUT) in judged[group]:
+        for kernel, topic in sorted(declined - judged[cell]):
+            if (kernel, VALID_INPUT) in judged[cell]:
                 missed.setdefault(topic, []).append(kernel)
         for topic, kernels in missed.items():
-            where.setdefault((topic, tuple(kernels)), []).append(group)
-    for (topic, names), groups in where.items():
+            where.setdefault((topic, tuple(kernels)), []).append(cell)
+    for (topic, names), cells in where.items():
         remedy = f", or say that it is not offered with --dialect {topic.dialect}"
         yield Gap(
-            ", ".join(groups),
-            f"on {', '.join(groups)}, {_names(names)} declined every case with {topic.what}. "
+            ", ".join(cells),
+            f"on {', '.join(cells)}, {_names(names)} declined every case with {topic.what}. "
             f"Implement that{remedy if topic.dialect else ''}.",
         )
 
 
 def _uneven(results: Results) -> Iterator[Gap]:
-    takes = {group: {k for k, _ in met} for group, met in _by_group(results, "answered").items()}
+    takes = {cell: {k for k, _ in met} for cell, met in _by_cell(results, "answered").items()}
     by_part: dict[tuple[str, str], list[PartResult]] = {}
     for part in results.parts:
         by_part.setdefault((part.suite, part.part), []).append(part)
     counts: dict[str, Counter[_Kernel]] = {}
     examples: dict[str, str] = {}
     for parts in by_part.values():
-        for group, kernel, case, other in _declined_unevenly(parts, takes):
-            counts.setdefault(group, Counter())[kernel] += 1
-            examples.setdefault(group, f"{case}, which {other} answered")
-    for group, kernels in counts.items():
+        for cell, kernel, case, other in _declined_unevenly(parts, takes):
+            counts.setdefault(cell, Counter())[kernel] += 1
+            examples.setdefault(cell, f"{case}, which {other} answered")
+    for cell, kernels in counts.items():
         yield Gap(
-            group,
-            f"on {group}, {_names(sorted(kernels))} declined {counted(kernels.total(), 'case')} "
-            f"that another device answered, such as {examples[group]}. Implement them there, or "
+            cell,
+            f"on {cell}, {_names(sorted(kernels))} declined {counted(kernels.total(), 'case')} "
+            f"that another device answered, such as {examples[cell]}. Implement them there, or "
             "state the library's limits with --dialect.",
         )
 
@@ -138,16 +138,16 @@ def _uneven(results: Results) -> Iterator[Gap]:
 def _declined_unevenly(
     parts: Sequence[PartResult], takes: Mapping[str, set[_Kernel]]
 ) -> Iterator[tuple[str, _Kernel, str, str]]:
-    """For one part on every group: who declined, the kernel, the case, and who answered it."""
-    tallies = [(part.group, tally) for part in parts for tally in part.tallies]
-    declining = [(group, tally) for group, tally in tallies if tally.count("unsupported")]
+    """For one part in every cell: who declined, the kernel, the case, and who answered it."""
+    tallies = [(part.cell, tally) for part in parts for tally in part.tallies]
+    declining = [(cell, tally) for cell, tally in tallies if tally.count("unsupported")]
     # Unpacking records is the dear step, and devices nearly always have equal ones.
-    distinct = {tally.records: group for group, tally in reversed(tallies)}
+    distinct = {tally.records: cell for cell, tally in reversed(tallies)}
     if not declining or len(distinct) < 2:
         return
     answered = {
-        record.case: group
-        for records, group in distinct.items()
+        record.case: cell
+        for records, cell in distinct.items()
         for record in records
         if record.valid and record.status in ("passed", "failed")
     }
@@ -157,7 +157,7 @@ def _declined_unevenly(
         ]
         for records in {tally.records for _, tally in declining}
     }
-    for group, tally in declining:
+    for cell, tally in declining:
         for record in declined[tally.records]:
-            if (kernel := (record.function, record.dtype)) in takes[group]:
-                yield group, kernel, record.case, answered[record.case]
+            if (kernel := (record.function, record.dtype)) in takes[cell]:
+                yield cell, kernel, record.case, answered[record.case]

@@ -73,6 +73,9 @@ def _weaker_setup(old: SavedReport, new: SavedReport) -> Iterator[str]:
     """What can make a failure vanish while the same cases run on devices of the same names."""
     if old.sanitize and not new.sanitize:
         yield "undefined behaviour: the new run had no --sanitize"
+    for name, settings in old.variants.items():
+        if new.variants.get(name, settings) != settings:
+            yield f"the variant {name} as it was: the new run built it with other settings"
     for device, cpu in old.cpus.items():
         if new.cpus.get(device, cpu) != cpu:
             yield f"{device} with {cpu}: the new run had {new.cpus[device]}"

@@ -1,7 +1,7 @@
-"""The second step of a run: one part of a suite on one device group, in a worker.
+"""The second step of a run: one part of a suite in one cell, in a worker.
 
 A part's cases and their expected answers are made once, and kept while the worker takes that part
-from one device to the next. The scheduler deals parts out that way. If a device is lost, the part
+from one cell to the next. The scheduler deals parts out that way. If a device is lost, the part
 starts again on a like device of its pool, and the first outcome of each case stands.
 """
 
@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
+from crossrig.cases.cell import Cell
 from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
 from crossrig.cases.kept import Kept, Turn
 from crossrig.cases.suite import Job, Outcome, Suite, T
@@ -34,7 +35,6 @@ from crossrig.core.errors import (
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
-from crossrig.subjects.variants import BASELINE
 from crossrig.toolchain.artifact import Artifact
 
 
@@ -49,7 +49,7 @@ class ConsoleLines:
 
 @dataclass
 class PartResult:
-    group: str
+    cell: str
     suite: str
     part: str
     tallies: list[DeviceTally] = field(default_factory=list)
@@ -77,14 +77,14 @@ class Worker:
     def __init__(
         self,
         job: Job,
-        groups: Sequence[DeviceGroup],
+        cells: Sequence[Cell],
         builds: Mapping[str, Builds],
         leaser: GroupLeaser,
         fetch: Callable[[Artifact], Artifact] = lambda artifact: artifact,
         scope: Scope | None = None,
     ) -> None:
         """`fetch` gives a copy of a pinned artifact that this process can read."""
-        self.job, self.groups, self.leaser = job, groups, leaser
+        self.job, self.cells, self.leaser = job, cells, leaser
         self._builds, self._fetch = builds, fetch
         self.scope = scope or Scope()
         self._exports: dict[str, frozenset[str]] = {}
@@ -92,16 +92,16 @@ class Worker:
         self._batches: dict[Hashable, Kept[Any]] = {}
         self._summed: tuple[Sequence[Outcome], DeviceTally] = [], summarise([])
 
-    def run_part(self, suite: Suite, part: str, group: DeviceGroup) -> PartResult:
-        result, started = PartResult(group.name, suite.name, part), time.monotonic()
-        if self._has_nothing_to_test(suite, group):
+    def run_part(self, suite: Suite, part: str, cell: Cell) -> PartResult:
+        result, started = PartResult(cell.name, suite.name, part), time.monotonic()
+        if self._has_nothing_to_test(suite, cell):
             return result
         if self._part != (suite.name, part):
             self._part, self._batches = (suite.name, part), {}
         judged: set[str] = set()
         # Once for each device of the pool, and once more for one that comes back.
-        for _ in range(len(group.specs) + 1):
-            context, outcomes = _Context(self, suite, group), list[Outcome]()
+        for _ in range(len(cell.group.specs) + 1):
+            context, outcomes = _Context(self, suite, cell), list[Outcome]()
             result.tallies.append(context.tally)
             attendance.consoles.clear()
             lost, filtered = False, bool(self.scope.case_filter)
@@ -141,23 +141,23 @@ class Worker:
         chosen = self.scope.case_filter
         return chosen.keeps(suite.name, outcome.case) or is_failed_start(outcome)
 
-    def _has_nothing_to_test(self, suite: Suite, group: DeviceGroup) -> bool:
+    def _has_nothing_to_test(self, suite: Suite, cell: Cell) -> bool:
         """Known from an earlier part, which saves leasing a device to find it out."""
-        exports = self._exports.get(group.name)
+        exports = self._exports.get(cell.name)
         if exports is None or not self.job.subjects or not suite.exports_for(self.job):
             return False
         return exports.isdisjoint(suite.exports_for(self.job)) and not suite.files(self.job)
 
-    def artifact(self, group: DeviceGroup, build: str) -> Artifact:
-        artifact = self._builds[group.name][build]
+    def artifact(self, cell: Cell, build: str) -> Artifact:
+        artifact = self._builds[cell.name][build]
         if isinstance(artifact, BuildError):
             raise artifact
         return self._fetch(artifact)
 
-    def load(self, device: Device, group: DeviceGroup, build: str) -> Library:
-        lib = device.load(self.artifact(group, build)).options(timeout=self.job.timeout)
+    def load(self, device: Device, cell: Cell, build: str) -> Library:
+        lib = device.load(self.artifact(cell, build)).options(timeout=self.job.timeout)
         if build == SUBJECT:
-            self._exports[group.name] = frozenset(self.offered(lib))
+            self._exports[cell.name] = frozenset(self.offered(lib))
         return lib
 
     def offered(self, lib: Library) -> tuple[str, ...]:
@@ -180,32 +180,36 @@ class Worker:
 class _Context:
     """Implements `SuiteContext`."""
 
-    def __init__(self, worker: Worker, suite: Suite, group: DeviceGroup) -> None:
-        self.job = worker.job.for_cell(BASELINE, group.built_for)
+    def __init__(self, worker: Worker, suite: Suite, cell: Cell) -> None:
+        self.job = worker.job.for_cell(cell.variant, cell.built_for)
         self.batch = worker.batch
-        self.tally = DeviceTally(group.specs[0].name)
-        self._worker, self._suite, self._group = worker, suite, group
-        self.group, self.groups = group, worker.groups
-        self._peers = {other.name: other for other in worker.groups if other != group}
-        self._device: Device | None = None
-        self._lib: Library | None = None
-        self._beside: dict[str, Library] = {}
+        self.tally = DeviceTally(cell.group.specs[0].name, variant=cell.variant.name)
+        self.cell, self.cells = cell, worker.cells
+        self.groups = [
+            DeviceGroup(c.name, target=c.target, features=c.features, vector_bits=c.vector_bits)
+            for c in self.cells
+        ]
+        self.group = self.groups[self.cells.index(cell)]
+        self._worker, self._suite = worker, suite
+        self._peers = {other.name: other for other in worker.cells if other != cell}
+        self._held: dict[str, Device] = {}
+        """By group. The cells of one group share its lease."""
+        self._loaded: dict[Cell, Library] = {}
 
     @property
     def device(self) -> Device:
-        if self._device is None:
-            self._let_go_after(self._group.name)
-            self._device = self._worker.leaser.lease(self._group)
-            self.tally.device = self._device.name
-        return self._device
+        device = self._hold(self.cell)
+        self.tally.device = device.name
+        return device
 
     @property
     def lib(self) -> Library:
-        if self._lib is None:
-            self._lib = lib = self._worker.load(self.device, self._group, SUBJECT)
+        if self.cell not in self._loaded:
+            lib = self._worker.load(self.device, self.cell, SUBJECT)
+            self._loaded[self.cell] = lib
             self.tally.exports = self._worker.offered(lib)
             self.tally.compiler, self.tally.artifact = lib.artifact.compiler, lib.artifact.digest
-        return self._lib
+        return self._loaded[self.cell]
 
     @property
     def peers(self) -> Sequence[str]:
@@ -213,32 +217,34 @@ class _Context:
 
     @contextlib.contextmanager
     def peer(self, name: str) -> Iterator[Library]:
-        assert self._device is None, "holding one device while waiting for another can deadlock"
-        with self._worker.leaser.lease(self._peers[name]) as device:
+        assert not self._held, "holding one device while waiting for another can deadlock"
+        with self._worker.leaser.lease(self._peers[name].group) as device:
             yield self._worker.load(device, self._peers[name], SUBJECT)
 
     def beside(self, name: str) -> Library:
-        if name not in self._beside:
-            self._let_go_after(name)
-            with contextlib.ExitStack() as on_error:
-                device = on_error.enter_context(self._worker.leaser.lease(self._peers[name]))
-                self._beside[name] = self._worker.load(device, self._peers[name], SUBJECT)
-                on_error.pop_all()
-        return self._beside[name]
+        cell = self._peers[name]
+        if cell not in self._loaded:
+            lib = self._worker.load(self._hold(cell), cell, SUBJECT)
+            self._loaded[cell] = lib
+        return self._loaded[cell]
+
+    def _hold(self, cell: Cell) -> Device:
+        if cell.group.name not in self._held:
+            self._let_go_after(cell.group.name)
+            self._held[cell.group.name] = self._worker.leaser.lease(cell.group)
+        return self._held[cell.group.name]
 
     def _let_go_after(self, name: str) -> None:
         """Devices are leased in the order of their names, so that no two holders wait in a ring."""
-        for later in [each for each in self._beside if each > name]:
-            self._beside.pop(later).device.release()
-        if self._device and self._group.name > name:
-            device, self._device, self._lib = self._device, None, None
-            device.release()
+        self._loaded = {cell: lib for cell, lib in self._loaded.items() if cell.group.name <= name}
+        for later in [group for group in self._held if group > name]:
+            self._held.pop(later).release()
 
     def load(self, build: str) -> Library:
-        return self._worker.load(self.device, self._group, f"{self._suite.name}/{build}")
+        return self._worker.load(self.device, self.cell, f"{self._suite.name}/{build}")
 
     def artifact(self, build: str) -> Artifact:
-        found = self._worker.artifact(self._group, f"{self._suite.name}/{build}")
+        found = self._worker.artifact(self.cell, f"{self._suite.name}/{build}")
         if not self._suite.loads_subject:
             self.tally.compiler, self.tally.artifact = found.compiler, found.digest
         return found
@@ -253,14 +259,14 @@ class _Context:
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
     ) -> Iterator[Outcome]:
-        scope, where = self._worker.scope, (self._group.name, self._suite.name)
+        scope, where = self._worker.scope, (self.cell.name, self._suite.name)
         chosen = self._chosen(cases) if scope.case_filter else cases
         job, lib = job or self.job, lib or self.lib
         crash_budget_for(job, lib).is_known = functools.partial(scope.accepts_death, *where)
         return run_cases(job, lib, chosen)
 
     def answers(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Answer | None]]:
-        budget, where = small_crash_budget(self.job), (self._group.name, self._suite.name)
+        budget, where = small_crash_budget(self.job), (self.cell.name, self._suite.name)
         budget.is_known = functools.partial(self._worker.scope.accepts_death, *where)
         return budget.answers(self.lib, cases)
 
@@ -269,7 +275,7 @@ class _Context:
 
     def _chosen(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:
-            if self._worker.scope.runs(self._group.name, self._suite.name, case):
+            if self._worker.scope.runs(self.cell.name, self._suite.name, case):
                 yield case
             else:
                 self.leave_out(Outcome.of(case, "not_run"))

@@ -20,7 +20,7 @@ _JUDGED = ("passed", "failed")
 def apply(plan: Plan, results: Results) -> None:
     request = plan.request
     results.case_filter, results.known_file = request.case_filter, request.known
-    if request.case_filter and plan.groups and not results.bad_input:
+    if request.case_filter and plan.cells and not results.bad_input:
         for gap in _unmatched(plan, results):
             results.add_gap(gap)
     excused: list[Failure] = []
@@ -35,8 +35,8 @@ def apply(plan: Plan, results: Results) -> None:
         results.set_aside = [each for each in _alike(plan, results) if id(each) not in gone]
         gone |= set(map(id, results.set_aside))
     results.failures = [each for each in results.failures if id(each) not in gone]
-    for name, suite, outcome in (*excused, *(results.set_aside or ())):
-        device = results.devices[name]
+    for failure in (*excused, *(results.set_aside or ())):
+        device, suite, outcome = results.devices[failure.label], failure.suite, failure.outcome
         device.suites[suite].update({"failed": -1, "known": 1})
         if outcome.function:
             device.coverage[suite, outcome.function, outcome.dtype, "failed"] -= 1
@@ -47,13 +47,13 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
     chosen = plan.request.case_filter
     judged: set[tuple[str, str]] = set()
     met: dict[str, bool] = {}
-    owed = {group: set(cases) for group, cases in chosen.failed_on.items()}
+    owed = {cell: set(cases) for cell, cases in chosen.failed_on.items()}
     for device, suite, record in results.records():
-        group = results.devices[device].group
-        met[group] = met.get(group, False) or record.status in _JUDGED
+        cell = results.devices[device].cell
+        met[cell] = met.get(cell, False) or record.status in _JUDGED
         judged.update([(suite, record.case)] * (record.status in _JUDGED))
-        if record.status in _JUDGED and group in owed:
-            owed[group].discard((suite, record.case))
+        if record.status in _JUDGED and cell in owed:
+            owed[cell].discard((suite, record.case))
     for glob in chosen.globs:
         if not any(chosen.matches((glob,), *each) for each in judged):
             hint = "It must match a whole name, as 'add/float32/*' does. --cases FILE lists them."
@@ -71,9 +71,9 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
         yield Gap("", f"no case failed in {chosen.report}, so --rerun has nothing to run")
     else:
         yield from _not_rerun(plan, results, owed)
-    if judged and (idle := [group for group, any_judged in met.items() if not any_judged]):
+    if judged and (idle := [cell for cell, any_judged in met.items() if not any_judged]):
         yield Gap(", ".join(idle), f"none of the chosen cases was judged on {listed(idle)}")
-    if judged and (spared := [group.name for group in plan.groups if group.name not in met]):
+    if judged and (spared := [cell.name for cell in plan.cells if cell.name not in met]):
         results.warnings.append(f"none of the chosen cases is for {listed(spared)}")
 
 
@@ -81,37 +81,37 @@ def _not_rerun(
     plan: Plan, results: Results, owed: dict[str, set[tuple[str, str]]]
 ) -> Iterator[Gap]:
     """A pass on one device says nothing of a failure on another."""
-    chosen, groups = plan.request.case_filter, {device.group for device in plan.devices}
-    for group in (group.name for group in plan.groups):
-        if cases := sorted(case for s, case in owed.get(group, ()) if chosen.keeps(s, case)):
+    chosen, cells = plan.request.case_filter, {device.cell for device in plan.devices}
+    for cell in (cell.name for cell in plan.cells):
+        if cases := sorted(case for s, case in owed.get(cell, ()) if chosen.keeps(s, case)):
             yield Gap(
-                group,
-                f"{counted(len(cases), 'case')} that failed on {group} in {chosen.report} got no "
+                cell,
+                f"{counted(len(cases), 'case')} that failed on {cell} in {chosen.report} got no "
                 f"answer there now, such as {cases[0]}",
             )
-    for device in (each for each in plan.devices if each.group in owed and not each.problem):
-        if (had := chosen.qemu_cpus.get(device.group)) and had != device.qemu_cpu:
+    for device in (each for each in plan.devices if each.cell in owed and not each.problem):
+        if (had := chosen.qemu_cpus.get(device.cell)) and had != device.qemu_cpu:
             yield Gap(
                 device.name, f"the cases failed on {device.name} with QEMU_CPU={had}. Set it."
             )
-    if others := sorted(owed.keys() - groups):
+    if others := sorted(owed.keys() - cells):
         results.warnings.append(
             f"cases also failed on {listed(others)} in {chosen.report}, which this run leaves out"
-            if owed.keys() & groups
+            if owed.keys() & cells
             else f"the cases failed only on {listed(others)}, which this run leaves out"
         )
 
 
 def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
-    seen, usable = Attendance(), {group.name for group in plan.groups}
+    seen, usable = Attendance(), {cell.name for cell in plan.cells}
     suites = {review.suite for review in plan.request.known.entries} if plan.request.known else ()
-    seen.unfinished = {(d.group, s) for d in plan.devices if d.group not in usable for s in suites}
+    seen.unfinished = {(d.cell, s) for d in plan.devices if d.cell not in usable for s in suites}
     late = {suite.name for suite in plan.suites if suite.names_ops_late}
     for part in (part for part in results.parts if part.suite in suites):
         for tally in part.tallies:
-            seen.missed |= {Spot(tally.device, part.suite, *each, "") for each in tally.left_out}
+            seen.missed |= {Spot(tally.label, part.suite, *each, "") for each in tally.left_out}
             for r in tally.records:
-                spot = Spot(tally.device, part.suite, r.function, r.dtype, r.category, r.case)
+                spot = Spot(tally.label, part.suite, r.function, r.dtype, r.category, r.case)
                 if r.status == "unsupported":
                     seen.declined.add(matcher.coarse(spot))
                 else:
@@ -120,7 +120,7 @@ def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
                     seen.judged.update(matcher.as_listed_ops(spot))
         failures = (Failure("", "", each) for tally in part.tallies for each in tally.failures)
         if part.problem or not all(map(can_be_excused, failures)):
-            seen.unfinished.add((part.group, part.suite))
+            seen.unfinished.add((part.cell, part.suite))
     return seen
 
 
@@ -137,8 +137,8 @@ def _how(failure: Failure) -> tuple[str, str]:
 
 def _alike(plan: Plan, results: Results) -> list[Failure]:
     """The failures that every device has, with the same wrong answer."""
-    groups = {group.name for group in plan.groups}
-    if len(groups) < 2:
+    cells = {cell.name for cell in plan.cells}
+    if len(cells) < 2:
         results.add_gap(Gap("", "--only-differences needs two devices or more to compare"))
         return []
     by_case: dict[tuple[str, str], list[Failure]] = {}
@@ -149,7 +149,7 @@ def _alike(plan: Plan, results: Results) -> list[Failure]:
     alike, rare = list[Failure](), list[Failure]()
     for key, failures in by_case.items():
         if len(failures) == met[key] and len(set(map(_how, failures))) == 1:
-            (alike if len(failures) == len(groups) else rare).extend(failures)
+            (alike if len(failures) == len(cells) else rare).extend(failures)
 
     def kind(failure: Failure) -> tuple[str, ...]:
         return *Spot.of(failure)[:4], cause_of(failure)

@@ -3,11 +3,12 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from crossrig.calls.device import Device
 from crossrig.cases.suite import Job, Suite
 from crossrig.check.execute import Execution, Worker
-from crossrig.check.plan import SUBJECT, Plan, PlannedDevice, Request, make_plan
+from crossrig.check.plan import Plan, PlannedDevice, Request, make_plan, with_cells
 from crossrig.check.results import Results
 from crossrig.check.verdict import judge
 from crossrig.core.errors import InputError
@@ -15,8 +16,6 @@ from crossrig.lab import current_run
 from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of
 from crossrig.lab.groups import DeviceGroup, GroupLeaser, find_groups
 from crossrig.lab.spec import Spec
-from crossrig.subjects.settings import subject_artifact
-from crossrig.subjects.variants import BASELINE
 
 
 class _Borrowed(Device):
@@ -42,8 +41,8 @@ class _Borrowing(GroupLeaser):
 
 
 def _run(plan: Plan, suite: Suite, leaser: GroupLeaser) -> Results:
-    worker = Worker(plan.job, plan.groups, plan.builds, leaser)
-    parts = [worker.run_part(suite, part, group) for _, part in plan.parts for group in plan.groups]
+    worker = Worker(plan.job, plan.cells, plan.builds, leaser)
+    parts = [worker.run_part(suite, part, cell) for _, part in plan.parts for cell in plan.cells]
     return judge(plan, Execution(parts, seconds=sum(each.seconds for each in parts)))
 
 
@@ -52,43 +51,25 @@ def check_held(job: Job, suite: Suite, devices: Sequence[Device]) -> Results:
     if len(held) < len(devices):
         raise InputError("a device is given twice, and comparing it with itself proves nothing")
     parts = [(suite.name, part) for part in suite.parts(job)]
-    planned, groups, builds = [], [], {}
-    for name, device in held.items():
-        target, features, bits = device.target, tuple(device.features), device.vector_bits
-        cpu = target.find_cpu(device.cpu or "") if job.build_for_cpu else None
-        planned.append(
-            PlannedDevice(
-                name,
-                name,
-                None,
-                target,
-                device.emulated,
-                cpu=device.cpu,
-                features=features,
-                vector_bits=bits,
-            )
+    planned = [
+        PlannedDevice(
+            name,
+            name,
+            target=device.target,
+            emulated=device.emulated,
+            cpu=device.cpu,
+            features=tuple(device.features),
+            vector_bits=device.vector_bits,
         )
-        groups.append(
-            DeviceGroup(
-                name,
-                (Spec(name),),
-                built_for=cpu,
-                target=target,
-                features=features,
-                vector_bits=bits,
-            )
-        )
-        builds[name] = {SUBJECT: subject_artifact(job.for_cell(BASELINE, cpu), target)}
+        for name, device in held.items()
+    ]
+    if not any(device.cpu for device in devices):
+        # A test gets one device after another, and only some of them may be named CPUs.
+        job = replace(job, build_for_cpu=False)
     plan = Plan(
-        Request(job),
-        [suite],
-        [suite],
-        parts,
-        planned,
-        groups,
-        builds=builds,
-        known_exports=suite.exports_for(job),
+        Request(job), [suite], [suite], parts, planned, known_exports=suite.exports_for(job)
     )
+    plan = with_cells(plan, [DeviceGroup(name, (Spec(name),)) for name in held])
     return _run(plan, suite, _Borrowing(held))
 
 

@@ -20,12 +20,13 @@ from typing import NamedTuple
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome
 from crossrig.check.case_filter import CaseFilter
-from crossrig.check.known_file import Entry, KnownFile, is_literal
+from crossrig.check.known_file import Entry, KnownFile, is_literal, pattern
 from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.core.text import listed
 from crossrig.diagnosis.findings import Failure
 from crossrig.lab.lab_device import PROBED_TAGS
 from crossrig.lab.selectors import MAYBE, NO, YES, Selector, Term
+from crossrig.subjects.variants import BASELINE_NAME
 from crossrig_devices.targets import find_target
 
 _VAGUE = ("unknown", "undiagnosed")
@@ -33,7 +34,8 @@ _NOT_OF_VALUES = re.compile(
     "crash|undefined|accepted|refused|timeout|out-of-bounds|input-changed|rank|operand-shape"
     "|wrong-(shape|dtype|outputs)|.*-accepted"
 )
-_PARTS = ("export", "dtype", "case", "device")
+_PARTS = ("export", "dtype", "case", "device", "variant")
+_Values = tuple[str, ...] | None
 _NEAR_MISSES = 100
 """How many kinds of failure an idle entry is held against."""
 
@@ -42,6 +44,7 @@ class Spot(NamedTuple):
     """Where a case lies, in the terms of an entry."""
 
     device: str
+    """Its label, which has the variant."""
     suite: str
     export: str
     dtype: str
@@ -51,7 +54,7 @@ class Spot(NamedTuple):
     @classmethod
     def of(cls, failure: Failure) -> "Spot":
         it = failure.outcome
-        return cls(failure.device, failure.suite, it.function, it.dtype, it.category, it.case)
+        return cls(failure.label, failure.suite, it.function, it.dtype, it.category, it.case)
 
 
 @dataclass
@@ -63,7 +66,7 @@ class Attendance:
     """Given up on, or filtered out."""
     declined: set[Spot] = field(default_factory=set)
     unfinished: set[tuple[str, str]] = field(default_factory=set)
-    """Each group and suite that may have more cases than it shows."""
+    """Each cell and suite that may have more cases than it shows."""
 
 
 @dataclass
@@ -132,7 +135,13 @@ _selector = functools.cache(Selector)
 
 
 def applies_on(entry: Entry, device: PlannedDevice) -> bool:
-    return "device" not in entry.lists or match_device(entry.lists["device"], device) == YES
+    return _applies(entry.lists.get("device"), entry.lists.get("variant"), device)
+
+
+def _applies(selectors: _Values, variants: _Values, device: PlannedDevice) -> bool:
+    if variants and not pattern(variants).fullmatch(device.variant or BASELINE_NAME):
+        return False
+    return selectors is None or match_device(selectors, device) == YES
 
 
 @dataclass(frozen=True)
@@ -141,7 +150,7 @@ class Scope:
 
     case_filter: CaseFilter = field(default_factory=CaseFilter)
     entries: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
-    """By group."""
+    """By cell."""
     recording: bool = False
     """Whether any failure is about to become a known one."""
 
@@ -149,27 +158,27 @@ class Scope:
     def of(cls, plan: Plan) -> "Scope":
         file = plan.request.known
         entries = {
-            device.group: [entry for entry in file.entries if applies_on(entry, device)]
+            device.cell: [entry for entry in file.entries if applies_on(entry, device)]
             for device in plan.devices
             if file and not device.problem
         }
         return cls(plan.request.case_filter, entries, bool(file and file.update))
 
-    def _near(self, group: str, suite: str, case: Case) -> Iterator[Entry]:
+    def _near(self, cell: str, suite: str, case: Case) -> Iterator[Entry]:
         it = Outcome.of(case, "failed")
         spot = Spot("", suite, it.function, it.dtype, it.category, it.case)
-        return (entry for entry in self.entries.get(group, ()) if covers(entry, spot))
+        return (entry for entry in self.entries.get(cell, ()) if covers(entry, spot))
 
-    def runs(self, group: str, suite: str, case: Case) -> bool:
+    def runs(self, cell: str, suite: str, case: Case) -> bool:
         """A cause is drawn from all like failures, so a filter leaves an entry's cases to run."""
         chosen = self.recording or self.case_filter.keeps(suite, case.id)
-        return chosen or any(self._near(group, suite, case))
+        return chosen or any(self._near(cell, suite, case))
 
-    def accepts_death(self, group: str, suite: str, case: Case, hung: bool) -> bool:
+    def accepts_death(self, cell: str, suite: str, case: Case, hung: bool) -> bool:
         """Its cause is not yet known, so this only decides whether the crash budget pays for it."""
         return self.recording or any(
             entry.allows("cause", "timeout") if hung else entry.lists["cause"] != ("timeout",)
-            for entry in self._near(group, suite, case)
+            for entry in self._near(cell, suite, case)
         )
 
 
@@ -202,9 +211,9 @@ class Matcher:
     ) -> None:
         """`left_out` are the lab's devices that the run did not choose."""
         self._entries, self._left_out = file.entries, left_out
-        self._devices = {device.name: device for device in devices}
+        self._devices = {device.label: device for device in devices}
         self._by_case = {entry.suite for entry in file.entries if "case" in entry.lists}
-        self._names = functools.cache(self._names_for)
+        self._labels = functools.cache(self._labels_for)
         self._matches = functools.cache(self._matches_for)
 
     def coarse(self, spot: Spot) -> Spot:
@@ -226,15 +235,15 @@ class Matcher:
         key = self.coarse(Spot.of(failure)), cause_of(failure), failure.outcome.answered
         return self._matches(*key)
 
-    def _names_for(self, selectors: tuple[str, ...] | None) -> frozenset[str]:
-        return frozenset(
-            name
-            for name, device in self._devices.items()
-            if selectors is None or match_device(selectors, device) == YES
-        )
+    def _labels_for(self, selectors: _Values, variants: _Values) -> frozenset[str]:
+        devices = self._devices.values()
+        return frozenset(each.label for each in devices if _applies(selectors, variants, each))
+
+    def _labels_of(self, entry: Entry) -> frozenset[str]:
+        return self._labels(entry.lists.get("device"), entry.lists.get("variant"))
 
     def _holds(self, entry: Entry, spot: Spot) -> bool:
-        return covers(entry, spot) and spot.device in self._names(entry.lists.get("device"))
+        return covers(entry, spot) and spot.device in self._labels_of(entry)
 
     def _matches_for(self, spot: Spot, cause: str, answered: bool) -> list[Entry]:
         near = [entry for entry in self._entries if self._holds(entry, spot)]
@@ -285,8 +294,11 @@ class Matcher:
             values = {"export": spot.export, "dtype": spot.dtype, "class": spot.category}
             values |= {"case": spot.case, "cause": cause}
             apart = {key: value for key, value in values.items() if not entry.allows(key, value)}
-            if spot.device not in self._names(entry.lists.get("device")):
-                apart["device"] = spot.device
+            device = self._devices[spot.device]
+            if not _applies(entry.lists.get("device"), None, device):
+                apart["device"] = device.name
+            if not _applies(None, entry.lists.get("variant"), device):
+                apart["variant"] = device.variant or BASELINE_NAME
             if entry.suite != spot.suite:
                 apart["suite"] = spot.suite
             if len(apart) == 1:
@@ -297,18 +309,18 @@ class Matcher:
     def _all_ran(self, entry: Entry, judged: Iterable[Spot], seen: Attendance) -> bool:
         spots = [spot for spot in judged if self._holds(entry, spot)]
         selectors = entry.lists.get("device")
-        groups = {self._devices[name].group for name in self._names(selectors)}
+        cells = {self._devices[label].cell for label in self._labels_of(entry)}
         if not spots or self._reaches_further(selectors):
             return False
         if any(not any(self._holds(part, s) for s in spots) for _, _, part in _parts(entry)):
             return False
-        ran_on = {self._devices[spot.device].group for spot in spots}
+        ran_on = {self._devices[spot.device].cell for spot in spots}
         if all(map(is_literal, entry.lists.get("case", "*"))):
-            pairs = {(self._devices[spot.device].group, spot.case) for spot in spots}
-            return len(pairs) == len(groups) * len({spot.case for spot in spots})
+            pairs = {(self._devices[spot.device].cell, spot.case) for spot in spots}
+            return len(pairs) == len(cells) * len({spot.case for spot in spots})
         return (
-            ran_on == groups
-            and not any((group, entry.suite) in seen.unfinished for group in groups)
+            ran_on == cells
+            and not any((cell, entry.suite) in seen.unfinished for cell in cells)
             and not any(self._holds(replace(entry, lists=_any_case(entry)), s) for s in seen.missed)
         )
 
@@ -363,6 +375,8 @@ def describe(entry: Entry) -> str:
     what = " ".join(filter(None, [names("export"), names("dtype") and f"({names('dtype')})"]))
     where = names("device").replace("name=", "").replace("pool=", "")
     words = [entry.suite, names("case") or what, where and f"on {where}"]
+    if "variant" in entry.lists:
+        words.append(f"with {names('variant')}")
     return f"{' '.join(filter(None, words))}: {names('cause')}"
 
 

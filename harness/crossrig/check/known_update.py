@@ -23,6 +23,7 @@ from crossrig.core.text import counted, printable
 from crossrig.diagnosis.causes import INVALID_FILE, REFUSED
 from crossrig.diagnosis.findings import Failure
 from crossrig_devices.typed_files import plain_key
+from crossrig.subjects.variants import BASELINE_NAME
 
 _TOP = f"""\
 # Failures that are accepted for now. Comments and reasons are kept when this file is updated.
@@ -136,18 +137,21 @@ def _new_entries(
         titles[failure.suite, cause, wording] = title
         case = "" if it.function and it.category else it.case
         device = selectors[failure.device]
-        where = failure.suite, cause, wording, it.function, it.dtype, case, device
+        # With no variant in the run, the entry also holds for those that a later run adds.
+        variant = failure.variant or (BASELINE_NAME if job.variants else "")
+        where = failure.suite, cause, wording, it.function, it.dtype, case, device, variant
         classes.setdefault(where, set()).add(it.category)
     groups: dict[tuple[str, str, str, bool, bool], list[_Row]] = {}
-    for (suite, cause, wording, export, dtype, case, device), names in sorted(classes.items()):
+    for where_seen, names in sorted(classes.items()):
+        suite, cause, wording, export, dtype, case, device, variant = where_seen
         fixed = {name for name in names if not is_seeded(name)}
         row = {"export": {export}, "dtype": {dtype}, "class": fixed or names}
-        row |= {"case": {case}, "device": {device}}
+        row |= {"case": {case}, "device": {device}, "variant": {variant}}
         rows = groups.setdefault((suite, cause, wording, not fixed, bool(case)), [])
         rows.append({key: frozenset(values) for key, values in row.items()})
     tables = []
     for (suite, cause, wording, by_chance, by_case), rows in groups.items():
-        for key in ("device", "case", "dtype", "export"):
+        for key in ("device", "variant", "case", "dtype", "export"):
             rows = _merged(rows, key)
         for merged in rows:
             reason = printable(titles[suite, cause, wording])

@@ -1,26 +1,26 @@
-"""The user's own tests, by device. Tests that behave alike go together, differences first."""
+"""The user's own tests, by cell. Tests that behave alike go together, differences first."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from crossrig.check.results import Results
 from crossrig.core.text import listed
-from crossrig.diagnosis.sharing import DeviceFacts, known_features, what_they_share
+from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 
 ABSENT = "absent"
 """The device has no such test."""
 FAILURES = ("failed", "crashed", "timed out", "flaky")
 _OF_STATUS = {"passed": "passed", "unsupported": "skipped", "not_run": "not run"}
 _KINDS = ("differs", "flaky", "fails", "not run", "known", "skipped on some", "skipped", "passes")
-Cells = Mapping[str, str]
-"""What became of one test, by device or pool."""
+Marks = Mapping[str, str]
+"""What became of one test, by cell."""
 
 
 @dataclass
 class Section:
     kind: str
     title: str
-    rows: dict[str, Cells] = field(default_factory=dict)
+    rows: dict[str, Marks] = field(default_factory=dict)
 
     @property
     def is_notable(self) -> bool:
@@ -28,52 +28,56 @@ class Section:
 
 
 def columns(results: Results) -> list[str]:
-    """A device that ran nothing has a gap, and no column."""
-    ran = {results.devices[device].group for device, _, _ in _cells(results)}
-    return [g for g in dict.fromkeys(d.group for d in results.devices.values()) if g in ran]
+    """A cell that ran nothing has a gap, and no column."""
+    ran = {results.devices[label].cell for label, _, _ in _marks(results)}
+    return [cell for cell in dict.fromkeys(d.cell for d in results.devices.values()) if cell in ran]
 
 
-def _cells(results: Results) -> Iterator[tuple[str, str, str]]:
-    """Device, test and result. Where a name comes twice, the later one stands."""
+def _marks(results: Results) -> Iterator[tuple[str, str, str]]:
+    """A device's label, a test and its result. Where a name comes twice, the later one stands."""
     if not results.listed_suites:
         return
-    for device, suite, record in results.records():
+    for label, suite, record in results.records():
         if suite in results.listed_suites:
-            yield device, record.case, _OF_STATUS.get(record.status, "known")
-    for device, suite, it in results.failures:
-        if suite in results.listed_suites:
-            yield device, it.case, (it.evidence or {}).get("mark", "failed")
+            yield label, record.case, _OF_STATUS.get(record.status, "known")
+    for failure in results.failures:
+        if failure.suite in results.listed_suites:
+            outcome = failure.outcome
+            yield failure.label, outcome.case, (outcome.evidence or {}).get("mark", "failed")
 
 
 def sections(results: Results) -> list[Section]:
-    groups = columns(results)
-    unfinished = {part.group for part in results.parts if part.problem}
-    blank = {group: "not run" if group in unfinished else ABSENT for group in groups}
+    unfinished = {part.cell for part in results.parts if part.problem}
+    blank = {cell: "not run" if cell in unfinished else ABSENT for cell in columns(results)}
     rows: dict[str, dict[str, str]] = {}
-    for device, case, cell in _cells(results):
-        rows.setdefault(case, dict(blank))[results.devices[device].group] = cell
+    for label, case, mark in _marks(results):
+        rows.setdefault(case, dict(blank))[results.devices[label].cell] = mark
     headings: dict[tuple[str, ...], tuple[str, str]] = {}
     found: dict[tuple[str, str], Section] = {}
-    for case, cells in sorted(rows.items()):
-        if (key := tuple(cells.values())) not in headings:
-            headings[key] = _heading(results, cells)
-        found.setdefault(headings[key], Section(*headings[key])).rows[case] = cells
+    for case, marks in sorted(rows.items()):
+        if (key := tuple(marks.values())) not in headings:
+            headings[key] = _heading(results, marks)
+        found.setdefault(headings[key], Section(*headings[key])).rows[case] = marks
     return sorted(found.values(), key=lambda each: (_KINDS.index(each.kind), each.title))
 
 
-def _heading(results: Results, cells: Cells) -> tuple[str, str]:
+def _heading(results: Results, marks: Marks) -> tuple[str, str]:
     def where(*kinds: str) -> list[str]:
-        return [group for group, cell in cells.items() if cell in kinds]
+        return [cell for cell, mark in marks.items() if mark in kinds]
 
     passing = where("passed")
 
-    def on(groups: list[str]) -> str:
-        if len(groups) == len(cells) > 1:
+    def on(cells: list[str]) -> str:
+        if len(cells) == len(marks) > 1:
             return "everywhere"
-        if not passing:
-            return f"on {listed(groups)}"
-        shared = what_they_share(_facts(results, groups), _facts(results, passing))
-        return f"on {listed(groups)}" + f": {shared}" * shared.startswith("all ")
+        if passing:
+            others = [cell for cell in marks if cell not in cells and cell not in passing]
+            shared = what_they_share(
+                _facts(results, cells), _facts(results, passing), undecided=_facts(results, others)
+            )
+            if shared.startswith("all ") or "variant" in shared:
+                return f"on {listed(cells)}: {shared}"
+        return f"on {listed(cells)}"
 
     if failing := where("failed", "crashed", "timed out"):
         return "differs" if passing else "fails", f"fails {on(failing)}"
@@ -85,21 +89,11 @@ def _heading(results: Results, cells: Cells) -> tuple[str, str]:
         return "known", f"known to fail {on(known)}"
     if not passing:
         return "skipped", "skipped everywhere"
-    words = [f"{cell} {on(groups)}" for cell in ("skipped", ABSENT) if (groups := where(cell))]
+    words = [f"{mark} {on(cells)}" for mark in ("skipped", ABSENT) if (cells := where(mark))]
     return ("skipped on some", "; ".join(words)) if words else ("passes", "passes everywhere")
 
 
-def _facts(results: Results, groups: list[str]) -> list[DeviceFacts]:
+def _facts(results: Results, cells: list[str]) -> list[DeviceFacts]:
     """One device stands for its pool."""
-    return list(
-        {
-            d.group: DeviceFacts(
-                d.group,
-                d.target.name,
-                features=known_features(d.features, d.emulated),
-                vector_bits=d.vector_bits,
-            )
-            for d in results.devices.values()
-            if d.group in groups and d.target
-        }.values()
-    )
+    by_cell = {d.cell: d for d in results.devices.values() if d.cell in cells and d.target}
+    return [device.facts() for device in by_cell.values()]

@@ -6,10 +6,12 @@ edit during the run cannot put two builds under one verdict.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Suite, all_suites
 from crossrig.check import against
 from crossrig.check.case_filter import CaseFilter
@@ -21,12 +23,13 @@ from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, twins
 from crossrig.subjects.settings import (
-    check_build_for_cpu,
+    check_builds_differ,
+    prebuilt_files,
     shared_libraries,
     subject_artifact,
     unsanitized_files,
 )
-from crossrig.subjects.variants import BASELINE
+from crossrig.subjects.variants import BASELINE, Variant, label
 from crossrig.toolchain import cache
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Cpu, Target, find_target
@@ -34,8 +37,8 @@ from crossrig_devices.targets import Cpu, Target, find_target
 SUBJECT = ""
 """The name of the subject's own build, among those that suites add."""
 Builds = Mapping[str, Artifact | BuildError]
-_Build = tuple[Target, Cpu | None]
-"""What to compile for. With no CPU, it is the target's baseline."""
+_Build = tuple[Target, Cpu | None, Variant]
+"""What to compile for, and how. With no CPU, it is for every CPU of the target."""
 
 _BUILD_ATTEMPTS = 3
 
@@ -55,6 +58,8 @@ class Request:
 
 @dataclass
 class PlannedDevice:
+    """One device with one variant. Reports have a row for each."""
+
     name: str
     group: str
     pool: str | None = None
@@ -73,6 +78,17 @@ class PlannedDevice:
     qemu_cpu: str | None = None
     built_for: str | None = None
     """The CPU that its subject is compiled for, if not for the target's baseline."""
+    variant: str = ""
+    does_not_compile: bool = False
+    """True if the `problem` is an error in the variant's build, and so nothing that is missing."""
+
+    @property
+    def label(self) -> str:
+        return label(self.name, self.variant)
+
+    @property
+    def cell(self) -> str:
+        return label(self.group, self.variant)
 
 
 @dataclass(frozen=True)
@@ -99,16 +115,18 @@ class Plan:
     parts: Sequence[tuple[str, str]] = ()
     """Suite and part."""
     devices: Sequence[PlannedDevice] = ()
-    groups: Sequence[DeviceGroup] = ()
-    """Those with a device that can be used."""
+    cells: Sequence[Cell] = ()
+    """Those with a device that can be used, and a build. The baseline's come first."""
     unmatched: Mapping[str, str] = field(default_factory=dict)
     """Each selector or pool that gave no device, and why."""
     builds: Mapping[str, Builds] = field(default_factory=dict)
-    """By group."""
+    """By cell."""
     files: Sequence[PinnedFile] = ()
     known_exports: frozenset[str] = frozenset()
     """All that any suite tests, in this run or not."""
     unsanitized: Sequence[str] = ()
+    prebuilt: Sequence[str] = ()
+    """The names of the subject's files that no variant changes."""
     left_out: Sequence[PlannedDevice] = ()
     """The lab's other devices, on which a known failure may live on."""
     forbidden: Sequence[str] = ()
@@ -150,17 +168,7 @@ def make_plan(
     everyone = [device for each in by_group.values() for device in each]
     errors = dict(zip(everyone, in_parallel(LabDevice.probe_error, everyone), strict=True))
     errors |= twins([device for device in everyone if not errors[device]])
-    wanted = _builds_wanted(job, [[d for d in each if not errors[d]] for each in by_group.values()])
-    built = _build_all(job, suites, list(dict.fromkeys(wanted.values())))
-    built_for = {device: cpu for device, (_, cpu) in wanted.items()}
-
-    def problem(device: LabDevice) -> str:
-        if errors[device] or device.target is None:
-            return str(errors[device])
-        subject = built[wanted[device]].get(SUBJECT)
-        return str(subject) if isinstance(subject, BuildError) else ""
-
-    usable = {name: [one for one in each if not problem(one)] for name, each in by_group.items()}
+    usable = {name: [one for one in each if not errors[one]] for name, each in by_group.items()}
     pinned = [PinnedFile(path, cache.file_digest(path)) for path in shared_libraries(job)]
     for name, paths in files.items():
         by_subject = bool(job.subjects) and known[name].tests_subject(job)
@@ -169,37 +177,79 @@ def make_plan(
             PinnedFile(p, cache.file_digest(p), name, by_subject, classes.get(p, ""))
             for p in dict.fromkeys(paths)
         ]
-    return Plan(
+    plan = Plan(
         request,
         suites,
         [known[name] for name in asked_for],
         parts,
         [
-            _planned(one, name, problem(one), built_for.get(one))
-            for name, each in by_group.items()
-            for one in each
+            _planned(device, name, str(errors[device] or ""))
+            for name, devices in by_group.items()
+            for device in devices
         ],
-        [_group_of(name, each, built_for[each[0]]) for name, each in usable.items() if each],
-        {each.name: each.problem for each in groups if each.problem},
-        {name: built[wanted[each[0]]] for name, each in usable.items() if each},
-        pinned,
-        frozenset[str]().union(*(suite.exports_for(job) for suite in known.values())),
-        unsanitized_files(job),
+        unmatched={each.name: each.problem for each in groups if each.problem},
+        files=pinned,
+        known_exports=frozenset[str]().union(*(s.exports_for(job) for s in known.values())),
+        unsanitized=unsanitized_files(job),
+        prebuilt=prebuilt_files(job),
         left_out=left_out_of(inventory, everyone) if request.known else (),
         forbidden=list(inventory.forbidden.values()),
     )
+    return with_cells(plan, [_group_of(name, each) for name, each in usable.items() if each])
 
 
-def _builds_wanted(job: Job, groups: Sequence[Sequence[LabDevice]]) -> dict[LabDevice, _Build]:
-    """A pool's devices share one build."""
-    wanted: dict[LabDevice, _Build] = {}
-    for devices in groups:
-        cpus = {device.cpu for device in devices}
-        cpu = cpus.pop() if job.build_for_cpu and len(cpus) == 1 else None
-        wanted |= {device: (device.target, cpu) for device in devices if device.target}
-    if job.build_for_cpu and wanted:
-        check_build_for_cpu(job, [cpu for _, cpu in wanted.values()])
-    return wanted
+def with_cells(plan: Plan, groups: Sequence[DeviceGroup]) -> Plan:
+    """Gives the plan's devices their variants, and builds for each of the usable `groups`."""
+    job, variants = plan.job, (BASELINE, *plan.job.variants)
+    cells = []
+    for variant, group in itertools.product(variants, groups):
+        members = [d for d in plan.devices if d.group == group.name and not d.problem]
+        if cell := _cell(job, group, members, variant):
+            cells.append(cell)
+    if cells:
+        check_builds_differ(job, [cell.built_for for cell in cells if cell.variant == BASELINE])
+    wanted = {cell.name: (cell.target, cell.built_for, cell.variant) for cell in cells}
+    if len(wanted) < len(cells):
+        raise InputError("a device has the name of another device with a variant. Rename it.")
+    built = _build_all(job, plan.suites, list(dict.fromkeys(wanted.values())))
+    builds = {name: built[build] for name, build in wanted.items()}
+
+    devices = []
+    for device, variant in itertools.product(plan.devices, variants):
+        row = replace(device, variant=variant.name)
+        if row.cell in wanted:
+            cpu, error = wanted[row.cell][1], builds[row.cell].get(SUBJECT)
+            row.built_for = cpu.name if cpu else None
+            if isinstance(error, BuildError) and not row.problem:
+                row.problem = f"for {row.cell}: {error}" if row.variant else str(error)
+                row.does_not_compile = not isinstance(error, ToolchainMissing)
+        if row.cell in wanted or (row.problem and _can_run(row, variant)):
+            devices.append(row)
+    cells = [cell for cell in cells if not isinstance(builds[cell.name].get(SUBJECT), BuildError)]
+    builds = {cell.name: builds[cell.name] for cell in cells}
+    return replace(plan, devices=devices, cells=cells, builds=builds)
+
+
+def _can_run(device: PlannedDevice, variant: Variant) -> bool:
+    """ThreadSanitizer maps terabytes at fixed addresses, which needs 64 bits and no emulator."""
+    narrow = device.target is not None and device.target.pointer_bits < 64
+    return not (variant.finds_races and (device.emulated or narrow))
+
+
+def _cell(
+    job: Job, group: DeviceGroup, members: Sequence[PlannedDevice], variant: Variant
+) -> Cell | None:
+    """None if the variant is not for these devices. A pool's devices share one build."""
+    first = members[0]
+    assert first.target
+    cpu = None
+    if job.builds_for_cpu(variant) and len({device.cpu for device in members}) == 1:
+        cpu = first.target.find_cpu(first.cpu or "")
+    if variant.build_for_cpu and cpu is None:
+        return None
+    if not all(_can_run(device, variant) for device in members):
+        return None
+    return Cell(group, first.target, first.features, first.vector_bits, variant, cpu)
 
 
 def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> dict[_Build, Builds]:
@@ -216,13 +266,16 @@ def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> d
 
 
 def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
-    target, cpu = wanted
-    job = job.for_cell(BASELINE, cpu)
+    target, cpu, variant = wanted
+    job = job.for_cell(variant, cpu)
     builds: dict[str, Artifact | BuildError] = {}
     try:
         if not suites or any(suite.loads_subject for suite in suites):
             builds[SUBJECT] = subject_artifact(job, target)
-    except ToolchainMissing as error:
+    except BuildError as error:
+        # A subject that does not compile at all is bad input. A variant that does not is a gap.
+        if variant == BASELINE and not isinstance(error, ToolchainMissing):
+            raise
         return {SUBJECT: error}
     for suite in suites:
         for name, make in suite.builds(job, target).items():
@@ -233,23 +286,20 @@ def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
     return builds
 
 
-def _group_of(name: str, devices: Sequence[LabDevice], built_for: Cpu | None) -> DeviceGroup:
+def _group_of(name: str, devices: Sequence[LabDevice]) -> DeviceGroup:
     slots = sum(device.description.slots for device in devices if device.description)
-    specs, first = tuple(device.spec for device in devices), devices[0]
-    facts = first.target, first.features, first.vector_bits or None
-    return DeviceGroup(name, specs, slots, "", built_for, *facts)
+    return DeviceGroup(name, tuple(device.spec for device in devices), slots)
 
 
 def left_out_of(inventory: Inventory, chosen: Sequence[LabDevice]) -> list[PlannedDevice]:
-    return [_planned(each, "", "", None) for each in inventory.listed() if each not in chosen]
+    return [_planned(each, "", "") for each in inventory.listed() if each not in chosen]
 
 
-def _planned(device: LabDevice, group: str, problem: str, built_for: Cpu | None) -> PlannedDevice:
+def _planned(device: LabDevice, group: str, problem: str) -> PlannedDevice:
     planned = PlannedDevice(
         device.name, group, device.spec.pool, device.target, device.emulated, problem=problem
     )
     planned.cpu = device.cpu.name if device.cpu else None
-    planned.built_for = built_for.name if built_for else None
     planned.tags = frozenset(device.tags)
     if found := device.description:
         planned.features, planned.vector_bits = device.features, device.vector_bits or None

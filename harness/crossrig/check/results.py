@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
 from crossrig.cases.case import Topic, export_of
-from crossrig.cases.records import Record
-from crossrig.cases.suite import Job, Status
+from crossrig.cases.records import Record, Records
+from crossrig.cases.suite import FURTHER, Job, Status
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.execute import ConsoleLines, PartResult
 from crossrig.check.known import Review
@@ -47,9 +47,13 @@ class DeviceResult(PlannedDevice):
     notes: list[str] = field(default_factory=list)
     traits: dict[str, str | int | bool] = field(default_factory=dict)
 
-
-def _exports(device: DeviceResult, *statuses: Status) -> set[str]:
-    return {key[1] for key, count in device.coverage.items() if count and key[3] in statuses}
+    def facts(self) -> DeviceFacts:
+        assert self.target
+        features = known_features(self.features, self.emulated)
+        pool = self.group if self.pool == self.group else None
+        return DeviceFacts(
+            self.name, self.target.name, self.traits, features, self.vector_bits, pool, self.variant
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Gap:
     """Something that was not tested. It makes the run incomplete, unless it is `skipped`."""
 
     device: str
-    """A device, a pool or a selector; or empty, for the run as a whole."""
+    """A device, a cell or a selector; or empty, for the run as a whole."""
     message: str
     skipped: bool = False
 
@@ -67,6 +71,7 @@ class Results:
     job: Job
     suites: list[str]
     devices: dict[str, DeviceResult] = field(default_factory=dict)
+    """One for each device and variant, by its label. The baseline's label is the device's name."""
     parts: list[PartResult] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     """Without those that are known or set aside."""
@@ -95,6 +100,8 @@ class Results:
     """With --only-differences, the failures that every device has alike."""
     listed_suites: Sequence[str] = ()
     """Those whose cases are the user's own tests."""
+    judged_against: Sequence[str] = ()
+    """The suites whose expected answers are those of the device that `--against` names."""
 
     @property
     def verdict(self) -> Verdict:
@@ -113,26 +120,43 @@ class Results:
     def findings_set_aside(self) -> list[Finding]:
         return self._grouped(self.set_aside or [])
 
-    def _grouped(self, failures: Sequence[Failure]) -> list[Finding]:
-        passed: dict[str, set[tuple[str, str]]] = {}
-        for name, suite, record in self.records() if self.listed_suites else ():
-            if record.status == "passed":
-                passed.setdefault(name, set()).add((suite, record.case))
-        facts = [
-            DeviceFacts(
-                device.name,
-                device.target.name,
-                frozenset(name for name, n in device.suites.items() if any(n[s] for s in JUDGED)),
-                device.traits,
-                known_features(device.features, device.emulated),
-                device.vector_bits,
-                frozenset(_exports(device, "failed", "known") - _exports(device, "passed")),
-                device.group,
-                passed.get(device.name, set()),
+    def _facts(self, failures: Sequence[Failure]) -> list[DeviceFacts]:
+        """Each device, with what became there of every case that is among the `failures`."""
+        wanted: dict[str, set[str]] = {}
+        for failure in failures:
+            wanted.setdefault(failure.suite, set()).add(failure.outcome.case.split(FURTHER)[0])
+
+        @cache  # Unpacking is the dear step, and most devices have equal records.
+        def statuses(suite: str, records: Records) -> list[tuple[str, Status]]:
+            cases = ((record.case.split(FURTHER)[0], record.status) for record in records)
+            return [(case, status) for case, status in cases if case in wanted[suite]]
+
+        passed: dict[str, set[tuple[str, str]]] = {label: set() for label in self.devices}
+        failed: dict[str, set[tuple[str, str]]] = {label: set() for label in self.devices}
+        for part in (part for part in self.parts if part.suite in wanted):
+            for tally in part.tallies:
+                if tally.count("passed"):  # A start that goes well leaves no record of its own.
+                    passed[tally.label].add((part.suite, f"{part.part}/start"))
+                for case, status in statuses(part.suite, tally.records):
+                    if status != "unsupported":
+                        side = passed if status == "passed" else failed
+                        side[tally.label].add((part.suite, case))
+        for label, device in self.devices.items():
+            passed[label].update(("exports", f"require/{name}") for name in device.exports or ())
+        return [
+            replace(
+                device.facts(),
+                passed=passed[label] - failed[label],
+                failed=failed[label],
+                judges=self.judged_against if device.cell == self.job.against else (),
             )
-            for device in self.devices.values()
+            for label, device in self.devices.items()
             if device.target
         ]
+
+    def _grouped(self, failures: Sequence[Failure]) -> list[Finding]:
+        if not failures:
+            return []
         tested = {(name, dtype) for name, dtypes in self.tested().items() for dtype in dtypes}
         for device in self.devices.values():
             tested |= {
@@ -141,15 +165,18 @@ class Results:
                 if treatment == "answered" and kernel not in (device.exports or ())
             }
         try:
-            return findings(failures, facts, tested, self.listed_suites)
+            return findings(failures, self._facts(failures), tested, self.listed_suites)
         except Exception as error:
             return undiagnosed(failures, describe_error(error))
 
     def records(self) -> Iterator[tuple[str, str, Record]]:
-        """Every case that a device met, passing ones too, after its device and its suite."""
+        """Every case that a device met, passing ones too, after the device's label and its suite."""
         for part in self.parts:
             for tally in part.tallies:
-                yield from ((tally.device, part.suite, record) for record in tally.records)
+                yield from ((tally.label, part.suite, record) for record in tally.records)
+
+    def device_names(self) -> list[str]:
+        return list(dict.fromkeys(device.name for device in self.devices.values()))
 
     def consoles(self, device: str) -> list[ConsoleLines]:
         """A few, losses first. One in which it printed nothing is given only for want of others."""
@@ -189,7 +216,7 @@ class Results:
             for (suite, kernel, _, status), count in device.coverage.items():
                 if count and (op := kernel[len(export_of(kernel, device.exports or ())) + 1 :]):
                     row = found.setdefault((suite, op), {})
-                    row.setdefault(device.name, Counter())[status] += count
+                    row.setdefault(device.label, Counter())[status] += count
         return dict(sorted(found.items()))
 
     def total(self, status: Status, suite: str | None = None) -> int:
@@ -204,12 +231,12 @@ class Results:
             self.gaps.append(gap)
 
     def add_tally(self, suite: str, tally: DeviceTally) -> None:
-        device = self.devices[tally.device]
+        device = self.devices[tally.label]
         for (function, dtype, status), count in tally.counts.items():
             device.suites.setdefault(suite, Counter())[status] += count
             if function:
                 device.coverage[suite, function, dtype, status] += count
-        self.failures += [Failure(device.name, suite, outcome) for outcome in tally.failures]
+        self.failures += [Failure(device.name, suite, it, device.variant) for it in tally.failures]
         if tally.exports is not None:
             device.exports = tally.exports
         if tally.artifact:

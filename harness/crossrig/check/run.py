@@ -33,25 +33,25 @@ def run_check(
 
     def add(part: PartResult) -> None:
         parts.append(part)
-        progress.finish(part.group, f"{part.suite}/{part.part}")
+        progress.finish(part.cell, f"{part.suite}/{part.part}")
         for tally in part.tallies:
             totals.update({status: tally.count(status) for status in ("passed", "failed")})
         progress.update(
-            f"{len(parts)}/{len(plan.parts) * len(plan.groups)} parts: "
+            f"{len(parts)}/{len(plan.parts) * len(plan.cells)} parts: "
             f"{totals['passed']:,} passed, {totals['failed']:,} failed"
         )
 
-    def start(group: str, suite: str, part: str) -> None:
-        progress.start(group, f"{suite}/{part}")
+    def start(cell: str, suite: str, part: str) -> None:
+        progress.start(cell, f"{suite}/{part}")
 
     finished = True
-    if plan.groups and plan.parts:
+    if plan.cells and plan.parts:
         names = ", ".join(suite.name for suite in plan.suites)
         workers = worker_specs(plan, jobs, remote_workers)
         try:
             seed = "" if plan.job.project else f" with seed {plan.job.seed}"
             progress.say(f"Running {names}{seed}")
-            with progress.ticking(f"0/{len(plan.parts) * len(plan.groups)} parts"):
+            with progress.ticking(f"0/{len(plan.parts) * len(plan.cells)} parts"):
                 finished = run_parts(plan, coordinator, workers, add, start)
         except KeyboardInterrupt:  # Just before the workers start, or just after they end.
             finished = False

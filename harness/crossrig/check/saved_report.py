@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crossrig.core.errors import InputError
+from crossrig.subjects.variants import label
 
 MAX_BYTES = 1 << 30
 
 
 class SavedFailure(NamedTuple):
     device: str
-    """Its pool, if it has one."""
+    """Its cell: its pool if it has one, and its variant."""
     suite: str
     case: str
     message: str
     cause: str
     """Empty in an early report."""
     known: bool
+    variant: str = ""
 
 
 class SavedCpu(NamedTuple):
@@ -46,17 +48,19 @@ class SavedReport:
     dialect: dict[tuple[str, str], str] = field(default_factory=dict)
     """By export, which is empty for the whole subject, and key."""
     cpus: dict[str, SavedCpu] = field(default_factory=dict)
-    """For each device or pool that judged a case. Empty in an early report."""
+    """For each cell that judged a case. Empty in an early report."""
     selectors: dict[str, str] = field(default_factory=dict)
-    """For each device or pool."""
+    """For each cell."""
     counts: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
-    """By device and suite."""
+    """By cell and suite."""
     tested: set[tuple[str, str]] = field(default_factory=set)
     """Each export with each of its dtypes, and with none."""
     judged: set[tuple[str, str, str]] | None = None
-    """Device, suite, and an export and dtype or else a case. None in an early report."""
+    """Cell, suite, and an export and dtype or else a case. None in an early report."""
     failures: list[SavedFailure] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
+    variants: dict[str, str] = field(default_factory=dict)
+    """The settings of each, by its name."""
 
 
 def read_report(path: Path) -> SavedReport:
@@ -93,16 +97,9 @@ def _report(document: dict[str, Any]) -> SavedReport:
     groups = {}
     for device in document["devices"]:
         groups[device["name"]] = group = str(device.get("pool") or device["name"])
-        report.selectors[group] = f"{'pool' if device.get('pool') else 'name'}={group}"
-        if "cpu" in device and any(device.get("judged", {}).values()):
-            facts = device["emulated"] and device["cpu"], device["qemu_cpu"], device["built_for"]
-            report.cpus[group] = SavedCpu(*(str(each or "") for each in facts))
-        for suite, counts in device["suites"].items():
-            total = report.counts.setdefault((group, suite), Counter())
-            total.update({status: int(count) for status, count in counts.items()})
-        if "judged" in device:
-            report.judged = report.judged or set()
-            report.judged |= {(group, s, str(x)) for s, xs in device["judged"].items() for x in xs}
+        # An early report has no cells: there the device's own keys are the baseline's.
+        for own_keys in device.get("cells", [{}]):
+            _add_cell(report, group, device | own_keys)
     for export, dtypes in document["tested"].items():
         report.tested |= {(export, str(dtype)) for dtype in ("", *dtypes)}
     known = [*document.get("known_failures", ()), *(document.get("set_aside") or ())]
@@ -110,9 +107,25 @@ def _report(document: dict[str, Any]) -> SavedReport:
         for each in failures:
             suite, case, message = (str(each[key]) for key in ("suite", "case", "message"))
             cause = str(each.get("cause", ""))
-            report.failures.append(
-                SavedFailure(groups[each["device"]], suite, case, message, cause, excused)
-            )
+            variant = str(each.get("variant") or "")
+            cell = label(groups[each["device"]], variant)
+            report.failures.append(SavedFailure(cell, suite, case, message, cause, excused, variant))
+    for settings in document.get("variants", ()):
+        report.variants[str(settings["name"])] = json.dumps(settings, sort_keys=True)
     report.gaps = [str(gap["message"]) for gap in (*document["incomplete"], *document["skipped"])]
     report.gaps += [str(document["error"])] if document.get("error") else []
     return report
+
+
+def _add_cell(report: SavedReport, group: str, row: dict[str, Any]) -> None:
+    cell = label(group, str(row.get("variant") or ""))
+    report.selectors[cell] = f"{'pool' if row.get('pool') else 'name'}={group}"
+    if "cpu" in row and any(row.get("judged", {}).values()):
+        facts = row["emulated"] and row["cpu"], row["qemu_cpu"], row["built_for"]
+        report.cpus[cell] = SavedCpu(*(str(each or "") for each in facts))
+    for suite, counts in row["suites"].items():
+        total = report.counts.setdefault((cell, suite), Counter())
+        total.update({status: int(count) for status, count in counts.items()})
+    if "judged" in row:
+        report.judged = report.judged or set()
+        report.judged |= {(cell, s, str(x)) for s, xs in row["judged"].items() for x in xs}

@@ -10,6 +10,7 @@ from crossrig.cases.case import Topic
 from crossrig.cases.records import Records
 from crossrig.cases.suite import Outcome, Status
 from crossrig.diagnosis.investigate import NO_MEMORY
+from crossrig.subjects.variants import label
 
 Treatment = Literal["answered", "rejected", "declined"]
 """A case is rejected if it fails with no outputs, by a refusal, crash or hang."""
@@ -42,6 +43,11 @@ class DeviceTally:
     """Why its passes prove too little."""
     left_out: set[tuple[str, str, str]] = field(default_factory=set)
     """Each function, dtype and class of which a filter dropped some case."""
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return label(self.device, self.variant)
 
     def count(self, status: Status) -> int:
         return sum(n for (_, _, each), n in self.counts.items() if each == status)

@@ -10,7 +10,7 @@ from collections import Counter
 
 from crossrig.check import absence, declines, gating
 from crossrig.check.execute import Execution, PartResult
-from crossrig.check.plan import Plan
+from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.check.results import DeviceResult, Gap, Results
 from crossrig.check.tally import DeviceTally
 
@@ -24,6 +24,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
         interrupted=execution.interrupted,
         seconds=execution.seconds,
         listed_suites=[suite.name for suite in plan.suites if suite.lists_cases],
+        judged_against=[suite.name for suite in plan.suites if suite.takes_against],
     )
     _add_devices(plan, results)
     _add_parts(plan, execution, results)
@@ -34,6 +35,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
     _add_doubts(results)
     absence.add_unjudged(plan, results)
+    absence.add_idle_variants(plan, results)
     if plan.job.speeds and all(each.emulated or each.problem for each in plan.devices):
         results.add_gap(Gap("", "--speeds needs a real device: an emulator's times prove nothing."))
     declines.add_gaps(plan, results)
@@ -44,14 +46,17 @@ def judge(plan: Plan, execution: Execution) -> Results:
 
 
 def _add_devices(plan: Plan, results: Results) -> None:
-    usable = {group.name for group in plan.groups}
+    usable = {cell.name for cell in plan.cells}
     for planned in plan.devices:
-        results.devices[planned.name] = device = DeviceResult(**vars(planned))
+        results.devices[planned.label] = device = DeviceResult(**vars(planned))
         device.suites = {suite: Counter() for suite in results.suites}
-        if device.problem and device.group in usable:
+        if device.problem and device.cell in usable:
             device.notes.append(f"left out of its pool: {device.problem}")
         elif device.problem:
-            results.add_gap(Gap(device.name, device.problem, plan.request.allow_missing))
+            baseline = results.devices[device.name]
+            where = device.name if device.problem == baseline.problem else device.label
+            skipped = plan.request.allow_missing and not device.does_not_compile
+            results.add_gap(Gap(where, device.problem, skipped))
     results.forbidden = plan.forbidden
     results.warnings += [f"left out {why}" for why in plan.forbidden]
     for name, problem in plan.unmatched.items():
@@ -59,25 +64,30 @@ def _add_devices(plan: Plan, results: Results) -> None:
 
 
 def _add_parts(plan: Plan, execution: Execution, results: Results) -> None:
-    """A part that did not finish lacks the cases that it had on another device, or at least one."""
-    done = {(part.group, part.suite, part.part): part for part in execution.parts}
+    """A part that did not finish lacks the cases that it had in another cell, or at least one."""
+    done = {(part.cell, part.suite, part.part): part for part in execution.parts}
     sizes: dict[tuple[str, str], int] = {}
     for finished in (part for part in execution.parts if not part.problem):
         key = finished.suite, finished.part
         sizes[key] = max(sizes.get(key, 0), _size(finished))
-    usable = {group.name: group.specs[0].name for group in plan.groups}
-    first_devices = {device.group: device.name for device in reversed(plan.devices)} | usable
+    usable = {cell.name for cell in plan.cells}
+    first_devices: dict[str, PlannedDevice] = {}
+    for device in plan.devices:
+        first = first_devices.setdefault(device.cell, device)
+        if first.problem and not device.problem:
+            first_devices[device.cell] = device
     for suite, name in plan.parts:
-        for group in dict.fromkeys(device.group for device in plan.devices):
-            part = done.get((group, suite, name))
-            part = part or PartResult(group, suite, name, problem=f"{suite} did not run on {group}")
+        for cell, first in first_devices.items():
+            part = done.get((cell, suite, name))
+            part = part or PartResult(cell, suite, name, problem=f"{suite} did not run on {cell}")
             for tally in part.tallies:
                 results.add_tally(suite, tally)
             if part.problem:
-                device = part.tallies[-1].device if part.tallies else first_devices[group]
+                last = part.tallies[-1].device if part.tallies else first.name
                 left = max(sizes.get((suite, name), _size(part) + 1) - _size(part), 0)
-                results.add_tally(suite, DeviceTally(device, Counter({("", "", "not_run"): left})))
-            if group in usable:
+                unrun = DeviceTally(last, Counter({("", "", "not_run"): left}), variant=first.variant)
+                results.add_tally(suite, unrun)
+            if cell in usable:
                 results.parts.append(part)
                 _add_problem(plan, part, results)
 
@@ -86,9 +96,9 @@ def _add_doubts(results: Results) -> None:
     where: dict[str, dict[str, None]] = {}
     for part in results.parts:
         for text in (text for tally in part.tallies for text in tally.doubts):
-            where.setdefault(text, {})[part.group] = None
-    for text, groups in where.items():
-        names = ", ".join(groups)
+            where.setdefault(text, {})[part.cell] = None
+    for text, cells in where.items():
+        names = ", ".join(cells)
         results.add_gap(Gap(names, f"on {names}, {text}"))
 
 
@@ -110,7 +120,7 @@ def _add_problem(plan: Plan, part: PartResult, results: Results) -> None:
         results.bad_input = results.bad_input or part.problem
     elif part.problem:
         skipped = part.problem_kind == "missing" and plan.request.allow_missing
-        if not any((gap.device, gap.skipped) == (part.group, skipped) for gap in results.gaps):
-            results.add_gap(Gap(part.group, part.problem, skipped))
+        if not any((gap.device, gap.skipped) == (part.cell, skipped) for gap in results.gaps):
+            results.add_gap(Gap(part.cell, part.problem, skipped))
     elif any(tally.count("not_run") for tally in part.tallies):
-        results.add_gap(Gap(part.group, f"{part.suite} gave up on some cases on {part.group}"))
+        results.add_gap(Gap(part.cell, f"{part.suite} gave up on some cases on {part.cell}"))

@@ -1,7 +1,7 @@
 """Spreads a plan's parts over xdist workers, apart from any pytest settings of the user's project.
 
 This module is the pytest plugin of the controller and of each worker. It makes a test of each part
-on each device group. A worker needs none of the controller's files: it is sent the job and the
+in each cell. A worker needs none of the controller's files: it is sent the job and the
 text of the project's plugins, and fetches the pinned artifacts. Results return in pytest's reports.
 """
 
@@ -17,6 +17,7 @@ from typing import Any
 
 import pytest
 
+from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, all_suites
 from crossrig.check.execute import PartResult, Worker
 from crossrig.check.known import Scope
@@ -24,7 +25,6 @@ from crossrig.check.plan import Builds, Plan
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
 from crossrig.lab.coordinator import Coordinator, Participant
-from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.pytest_lab import PytestLab
 from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.artifact import Artifact
@@ -33,7 +33,7 @@ from crossrig_devices import host_programs
 _MAX_WORKERS = 16
 _UNUSED_PLUGINS = "cacheprovider", "warnings", "unraisableexception", "threadexception", "logging"
 OnStart = Callable[[str, str, str], None]
-"""Takes a group, a suite and a part."""
+"""Takes a cell, a suite and a part."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class _Orders:
     """What a worker needs of the plan."""
 
     job: Job
-    groups: Sequence[DeviceGroup]
+    cells: Sequence[Cell]
     parts: Sequence[tuple[str, str]]
     builds: Mapping[str, Builds]
     plugin_sources: Mapping[str, bytes]
     scope: Scope
 
-    def tests(self) -> list[tuple[DeviceGroup, str, str]]:
-        return [(group, suite, part) for suite, part in self.parts for group in self.groups]
+    def tests(self) -> list[tuple[Cell, str, str]]:
+        return [(cell, suite, part) for suite, part in self.parts for cell in self.cells]
 
 
 _ORDERS = pytest.StashKey[_Orders]()
@@ -58,23 +58,23 @@ _LAB = pytest.StashKey[PytestLab]()
 
 class _PartItem(pytest.Item):
     def __init__(
-        self, *, worker: Worker, group: DeviceGroup, suite: str, part: str, **node: Any
+        self, *, worker: Worker, cell: Cell, suite: str, part: str, **node: Any
     ) -> None:
         super().__init__(**node)
-        self.crossrig_group, self.crossrig_batch = group, f"{suite}/{part}"
+        self.crossrig_group, self.crossrig_batch = cell.group, f"{suite}/{part}"
         self.result: PartResult | None = None
-        self._worker, self._suite, self._part = worker, suite, part
+        self._worker, self._cell, self._suite, self._part = worker, cell, suite, part
 
     def runtest(self) -> None:
-        orders, group = self.config.stash[_ORDERS], self.crossrig_group
+        orders, cell = self.config.stash[_ORDERS], self._cell
         try:
             plugins.load(orders.job.plugins, orders.plugin_sources)
             suite = all_suites()[self._suite]
         except InputError as error:
             problem = f"on a worker, {error}. Every worker needs the run's plugins."
-            self.result = PartResult(group.name, self._suite, self._part, problem=problem)
+            self.result = PartResult(cell.name, self._suite, self._part, problem=problem)
         else:
-            self.result = self._worker.run_part(suite, self._part, group)
+            self.result = self._worker.run_part(suite, self._part, cell)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -96,7 +96,7 @@ def pytest_collection(session: pytest.Session) -> bool:
     orders, participant = config.stash[_ORDERS], config.stash[_LAB].participate()
     fetch = functools.cache(functools.partial(_fetch, participant))
     worker = Worker(
-        orders.job, orders.groups, orders.builds, participant.leaser, fetch, orders.scope
+        orders.job, orders.cells, orders.builds, participant.leaser, fetch, orders.scope
     )
     session.items = [
         _PartItem.from_parent(
@@ -104,11 +104,11 @@ def pytest_collection(session: pytest.Session) -> bool:
             name=str(at),
             nodeid=str(at),
             worker=worker,
-            group=group,
+            cell=cell,
             suite=suite,
             part=part,
         )
-        for at, (group, suite, part) in enumerate(orders.tests())
+        for at, (cell, suite, part) in enumerate(orders.tests())
     ]
     session.testscollected = len(session.items)
     # Thousands of cases are in flight at once, and scanning them took a quarter of the time.
@@ -168,15 +168,16 @@ class _Controller:
         self.interrupted = True
 
     def give_up(self, index: int, problem: str) -> None:
-        group, suite, part = self.unfinished.pop(index)
-        self._on_result(PartResult(group.name, suite, part, problem=problem))
+        cell, suite, part = self.unfinished.pop(index)
+        self._on_result(PartResult(cell.name, suite, part, problem=problem))
 
 
 def worker_specs(plan: Plan, count: int | None, remote: Sequence[str]) -> list[str]:
     """By default, one for each core that emulates, and one for each device elsewhere."""
     if count is None and not remote:
-        here = sum(group.capacity for group in plan.groups if group.specs[0].on_this_machine)
-        elsewhere = sum(group.capacity for group in plan.groups) - here
+        groups = {cell.group for cell in plan.cells}
+        here = sum(group.capacity for group in groups if group.specs[0].on_this_machine)
+        elsewhere = sum(group.capacity for group in groups) - here
         count = min(min(here, len(os.sched_getaffinity(0))) + elsewhere, _MAX_WORKERS)
     return [] if count == 1 and not remote else [*remote, *["popen"] * (count or 0)]
 
@@ -198,7 +199,7 @@ def run_parts(
     for builds in plan.builds.values():
         coordinator.files |= {a.digest: a.path for a in builds.values() if isinstance(a, Artifact)}
     orders = _Orders(
-        plan.job, plan.groups, plan.parts, plan.builds, plugins.file_sources(), Scope.of(plan)
+        plan.job, plan.cells, plan.parts, plan.builds, plugins.file_sources(), Scope.of(plan)
     )
     controller, said = _Controller(orders, coordinator, on_result, on_start), io.StringIO()
     with (

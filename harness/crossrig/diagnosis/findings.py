@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossrig.cases.suite import FURTHER
 from crossrig.core.errors import InputError
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -43,7 +44,7 @@ class Finding:
     devices: dict[str, int]
     """How many cases failed on each."""
     spared: list[str]
-    """The devices that ran the suite without this failure."""
+    """The devices that passed its cases, and have this failure in no variant."""
     shared: str
     functions: list[str]
     dtypes: list[str]
@@ -60,6 +61,13 @@ class Finding:
     """In a model, the first node that is wrong in this way."""
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """If there are any, the replay is a folder that holds them."""
+    variant: str | None = None
+    """The variant that it shows in. None if the baseline has it."""
+    cells: dict[str, int] = field(default_factory=dict)
+    """As `devices`, for each device and variant, by a label such as `powerpc+O0`."""
+    spared_cells: list[str] = field(default_factory=list)
+    undecided: list[str] = field(default_factory=list)
+    """The labels of those that did not run its cases, or that failed one for another cause."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -86,7 +94,7 @@ def _commonest_cause(failures: Iterable[Failure]) -> Cause:
 def _by_cause(failures: Iterable[Failure]) -> list[tuple[Cause, list[Failure]]]:
     """Crashes in one function are one finding, under the commonest of their signals."""
     groups: dict[tuple[str, object], list[Failure]] = {}
-    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
+    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.label)):
         cause = _cause(failure)
         crash = _CRASH.fullmatch(cause.key)
         groups.setdefault((failure.suite, crash[2] if crash else cause), []).append(failure)
@@ -134,14 +142,51 @@ def _plainness(failure: Failure) -> tuple[bool, bool, bool, int]:
     return not example["shrunk"], dtype == "bool", dtype != "float32", len(example["call"])
 
 
+def _case(failure: Failure) -> tuple[str, str]:
+    """A further outcome exists only where it fails, so it goes by the case that it is of."""
+    return failure.suite, failure.outcome.case.split(FURTHER)[0]
+
+
+def _free_cells(
+    failures: Sequence[Failure], facts: Sequence[DeviceFacts]
+) -> dict[str, set[tuple[str, str]]]:
+    """The cells that failed none of these cases, and passed one of every failing cell's.
+
+    Each comes with the cases that it passed. A pool counts as one, as its devices share the cases.
+    """
+    cell_of = {device.label: device.cell for device in facts}
+    cases_by_cell: dict[str, set[tuple[str, str]]] = {}
+    for failure in failures:
+        cases_by_cell.setdefault(cell_of.get(failure.label, ""), set()).add(_case(failure))
+    cases = set[tuple[str, str]]().union(*cases_by_cell.values())
+    tainted = {*cases_by_cell, *(d.cell for d in facts if not cases.isdisjoint(d.failed))}
+    passed: dict[str, set[tuple[str, str]]] = {}
+    for device in (each for each in facts if each.cell not in tainted):
+        passed.setdefault(device.cell, set()).update(cases & device.passed)
+    return {
+        cell: own
+        for cell, own in passed.items()
+        if all(own & failed_there for failed_there in cases_by_cell.values())
+    }
+
+
 def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> Finding:
-    suite, counts = failures[0].suite, Counter(each.device for each in failures)
-    examples = [each for each in failures if "example" in _evidence(each)]
-    shown = min(examples, key=_plainness) if examples else failures[0]
+    suite, counts = failures[0].suite, Counter(each.label for each in failures)
+    free = _free_cells(failures, facts)
+
+    def merit(failure: Failure) -> tuple[object, ...]:
+        """The example is the baseline's if it can be, and one that the spared devices passed."""
+        has_example = "example" in _evidence(failure)
+        unmet = sum(_case(failure) not in passed for passed in free.values())
+        plainness = _plainness(failure) if has_example else ()
+        return not has_example, bool(failure.variant), unmet, plainness
+
+    shown = min(failures, key=merit)
+    free = {cell: passed for cell, passed in free.items() if _case(shown) in passed}
     notes = Counter(note for each in failures for note in _evidence(each).get("notes", ()))
     general = [note for note, count in notes.items() if count > 0.9 * len(failures)]
     several = len({(each.outcome.function, each.outcome.dtype) for each in failures}) > 1
-    where = "In the example's op and dtype" if several else f"On {shown.device}"
+    where = "In the example's op and dtype" if several else f"On {shown.label}"
     particular = [
         f"{where}: {note[0].lower()}{note[1:]}"
         for note in _evidence(shown).get("notes", ())
@@ -149,19 +194,18 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     ]
     others = dict.fromkeys(_cause(each).title for each in failures if _cause(each) != cause)
     general += [f"It also {title}." for title in list(others)[:_CASES_NAMED]]
-    failing = [each for each in facts if each.name in counts]
-    exports = {each.outcome.function for each in failures}
-    spared = [
-        each
-        for each in facts
-        if each.name not in counts and suite in each.suites and not exports <= each.broken
-    ]
+    failing = [each for each in facts if each.label in counts]
+    rest = [each for each in facts if each.label not in counts]
+    spared = [d for d in rest if d.cell in free and not free[d.cell].isdisjoint(d.passed)]
+    # A judge's answers are right by definition, so its traits cannot be the reason.
+    judges = [d for d in rest if suite in d.judges and d not in spared and not d.failed]
+    undecided = [each for each in rest if each.cell not in free and each not in judges]
     dtypes = list(_commonest(failures, lambda each: each.outcome.dtype))
-    shared = what_they_share(failing, spared, cause.trait, dtypes)
-    if not spared and any(suite in each.suites and each.name not in counts for each in facts):
-        shared = "every device on which the export works at all"
-    if all(_evidence(each).get("selective") for each in failures):
-        spared, shared = [], "only some devices run these cases"
+    shared = what_they_share(failing, spared + judges, cause.trait, dtypes, undecided)
+    variant = shown.variant if all(each.variant for each in failures) else None
+    if not variant and all(_evidence(each).get("selective") for each in failures):
+        spared, undecided, shared = [], [], "only some devices run these cases"
+    by_device = Counter(each.device for each in failures)
     return Finding(
         suite=suite,
         cause=cause.key,
@@ -169,8 +213,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         advice=cause.advice,
         notes=general + particular + _shared_feature(failures),
         count=len(failures),
-        devices={each.name: counts[each.name] for each in failing} | counts,
-        spared=[each.name for each in spared],
+        devices={each.name: by_device[each.name] for each in failing} | by_device,
+        spared=list(dict.fromkeys(each.name for each in spared if each.name not in by_device)),
         shared=shared,
         functions=list(_commonest(failures, lambda each: each.outcome.function)),
         dtypes=dtypes,
@@ -182,7 +226,25 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         dialect=_dialect(failures),
         node=_evidence(shown).get("node"),
         files=_evidence(shown).get("files", {}),
+        variant=variant,
+        cells={each.label: counts[each.label] for each in failing} | counts,
+        spared_cells=[each.label for each in spared],
+        undecided=[each.label for each in undecided],
     )
+
+
+def _by_variant(failures: list[Failure]) -> list[list[Failure]]:
+    """What the baseline has too is one finding. What it lacks is one for each variant."""
+    by_variant: dict[str, list[Failure]] = {}
+    for failure in failures:
+        by_variant.setdefault(failure.variant, []).append(failure)
+    if "" not in by_variant:
+        return list(by_variant.values())
+    # A variant's own fault must not hide among the baseline's for having the same cause's name.
+    in_baseline = {_case(each) for each in by_variant[""]}
+    own = {v for v, members in by_variant.items() if in_baseline.isdisjoint(map(_case, members))}
+    shared = [each for each in failures if each.variant not in own]
+    return [shared, *(members for variant, members in by_variant.items() if variant in own)]
 
 
 def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list[Finding]:
@@ -190,26 +252,21 @@ def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list
 
     A device that skips a test says nothing about it. Those that some device passes come first.
     """
-    group_of = {each.name: each.group for each in facts}
+    cell_of = {each.label: each.cell for each in facts}
     by_case: dict[tuple[str, str], list[Failure]] = {}
-    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.device)):
-        by_case.setdefault((failure.suite, failure.outcome.case), []).append(failure)
-    alike: dict[object, tuple[list[Failure], set[str]]] = {}
+    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.label)):
+        by_case.setdefault(_case(failure), []).append(failure)
+    alike: dict[object, list[Failure]] = {}
     for case, members in by_case.items():
-        passing = {each.name for each in facts if case in each.passed}
-        how = frozenset((group_of.get(each.device), _cause(each)) for each in members)
-        group = alike.setdefault((case[0], how, frozenset(map(group_of.get, passing))), ([], set()))
-        group[0].extend(members)
-        group[1].update(passing)
-    found = []
-    for members, passing in alike.values():
-        failing = {each.device for each in members}
-        cause = Counter(map(_cause, members)).most_common(1)[0][0]
-        finding = _finding(cause, members, [f for f in facts if f.name in failing | passing])
-        everywhere = set(map(group_of.get, failing)) == set(group_of.values())
-        shared = finding.shared if passing or everywhere else "no device passes it"
-        found.append(dataclasses.replace(finding, shared=shared))
-    return sorted(found, key=lambda each: (not each.spared, -each.count, each.cases))
+        passing = frozenset(each.cell for each in facts if case in each.passed)
+        how = frozenset((cell_of.get(each.label), _cause(each)) for each in members)
+        alike.setdefault((case[0], how, passing), []).extend(members)
+    found = [
+        _finding(_commonest_cause(group), group, facts)
+        for members in alike.values()
+        for group in _by_variant(members)
+    ]
+    return sorted(found, key=lambda each: (not each.spared_cells, -each.count, each.cases))
 
 
 def findings(
@@ -223,10 +280,11 @@ def findings(
     found = [
         _finding(cause, group, facts)
         for cause, members in _by_cause(f for f in failures if f.suite not in listed_suites)
-        for group in (split_unexplained(members, tested) if cause == causes.UNKNOWN else [members])
+        for alike in (split_unexplained(members, tested) if cause == causes.UNKNOWN else [members])
+        for group in _by_variant(alike)
     ]
     tests = _of_tests([each for each in failures if each.suite in listed_suites], facts)
-    return tests + sorted(found, key=lambda each: (-each.count, each.suite, each.cause))
+    return tests + sorted(found, key=lambda each: (-each.count, each.suite, each.cause, each.variant or ""))
 
 
 def undiagnosed(failures: Sequence[Failure], why: str) -> list[Finding]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from crossrig.cases.suite import Outcome
+from crossrig.subjects.variants import label
 
 Kernel = tuple[str, str]
 """An export and a dtype."""
@@ -34,6 +35,11 @@ class Failure(NamedTuple):
     device: str
     suite: str
     outcome: Outcome
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return label(self.device, self.variant)
 
 
 @dataclass
@@ -62,7 +68,7 @@ def split_unexplained(
     for failure in failures:
         export, dtype = failure.outcome.function, failure.outcome.dtype
         group = kernels.setdefault((export, dtype), _Group(set(), set(), [], {export: {dtype}}))
-        group.devices.add(failure.device)
+        group.devices.add(failure.label)
         group.classes.add(failure.outcome.category)
         group.failures.append(failure)
 
@@ -99,7 +105,7 @@ def join_like_crashes(crashes: Sequence[list[Failure]]) -> list[list[Failure]]:
     groups: list[_Group] = []
     for failures in sorted(crashes, key=len, reverse=True):
         classes = {each.outcome.category for each in failures}
-        group = _Group({each.device for each in failures}, classes, list(failures))
+        group = _Group({each.label for each in failures}, classes, list(failures))
         # Two functions that crash under one export and dtype are two faults.
         alike = (
             each
@@ -117,7 +123,7 @@ def join_like_errors(errors: Sequence[list[Failure]]) -> list[list[Failure]]:
     groups: list[_Group] = []
     for failures in sorted(errors, key=len, reverse=True):
         classes = {each.outcome.category for each in failures}
-        group = _Group({each.device for each in failures}, classes, list(failures))
+        group = _Group({each.label for each in failures}, classes, list(failures))
         alike = (e for e in groups if group.devices <= e.devices and classes & e.classes)
         _join(groups, group, next(alike, None))
     return [group.failures for group in groups]

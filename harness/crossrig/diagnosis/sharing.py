@@ -2,14 +2,16 @@
 
 Among a few devices, many traits divide the failing from the rest by chance. So a trait is named
 only where it could explain the fault, given its cause and its dtypes. If a target has both kinds of
-device, no trait of a target can be the whole reason, and their CPUs are compared.
+device, no trait of a target can be the whole reason, and their CPUs are compared. Devices are
+compared only within one variant, and a variant only with the baseline on the same devices.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from crossrig.core.text import listed
+from crossrig.subjects.variants import label
 from crossrig_devices.targets import get_target
 
 _ONE_BYTE = ("bool", "int8", "uint8")
@@ -27,20 +29,35 @@ _MEASURED_AS = {
 
 @dataclass(frozen=True)
 class DeviceFacts:
+    """One device with one variant."""
+
     name: str
     target: str
-    suites: frozenset[str] = frozenset()
-    """Those in which it judged a case."""
     traits: Mapping[str, str | int | bool] = field(default_factory=dict)
     """What the platform suite measured, if it ran."""
     features: Collection[str] | None = None
     """None if they are unknown."""
     vector_bits: int | None = None
-    broken: frozenset[str] = frozenset()
-    """Exports of which it failed cases and passed none. Their other faults cannot show on it."""
-    group: str = ""
-    passed: Collection[tuple[str, str]] = ()
-    """Each suite and case that it passed, of those suites whose cases are the user's tests."""
+    pool: str | None = None
+    variant: str = ""
+    passed: Set[tuple[str, str]] = frozenset()
+    """Each suite and case that it passed, of those that failed somewhere."""
+    failed: Set[tuple[str, str]] = frozenset()
+    """Those of them that it failed for any cause, known or not, or that were given up on it."""
+    judges: Collection[str] = ()
+    """The suites in which its answers are the expected ones, as `--against` makes them."""
+
+    @property
+    def label(self) -> str:
+        return label(self.name, self.variant)
+
+    @property
+    def group(self) -> str:
+        return self.pool or self.name
+
+    @property
+    def cell(self) -> str:
+        return label(self.group, self.variant)
 
 
 def known_features(features: Collection[str], emulated: bool | None) -> Collection[str] | None:
@@ -48,7 +65,7 @@ def known_features(features: Collection[str], emulated: bool | None) -> Collecti
     return features if features or emulated else None
 
 
-def _labels(device: DeviceFacts) -> dict[str, str]:
+def _tags(device: DeviceFacts) -> dict[str, str]:
     target = get_target(device.target)
     byteorder, bits = target.tags
     sign = "signed" if target.signed_char else "unsigned"
@@ -68,16 +85,16 @@ def _could_explain(trait: str, suspect: str, dtypes: Collection[str]) -> bool:
 def _of_targets(
     failing: Sequence[DeviceFacts], spared: Sequence[DeviceFacts], explains: Callable[[str], bool]
 ) -> str:
-    bad, good = [_labels(each) for each in failing], [_labels(each) for each in spared]
+    bad, good = [_tags(each) for each in failing], [_tags(each) for each in spared]
     common = {
-        key: label
-        for key, label in bad[0].items()
-        if explains(key) and all(each[key] == label for each in bad)
+        key: tag
+        for key, tag in bad[0].items()
+        if explains(key) and all(each[key] == tag for each in bad)
     }
     dividing = [
-        f"all {label}, no {good[0][key]}"
-        for key, label in common.items()
-        if all(each[key] != label for each in good)
+        f"all {tag}, no {good[0][key]}"
+        for key, tag in common.items()
+        if all(each[key] != tag for each in good)
     ]
     both = (
         f"all that are both {common[keys[0]]} and {common[keys[1]]}, and no other"
@@ -136,16 +153,78 @@ def what_they_share(
     spared: Sequence[DeviceFacts],
     suspect: str = "",
     dtypes: Collection[str] = (),
+    undecided: Sequence[DeviceFacts] = (),
 ) -> str:
-    """One phrase. `suspect` is the cause's `trait`, and `dtypes` are the failing cases'."""
+    """One phrase. `suspect` is the cause's `trait`, and `dtypes` are the failing cases'.
+
+    The `undecided` devices neither have the failure nor passed its cases.
+    """
     if not failing:
         return ""
-    if not spared:
-        return "every device" if len(failing) > 1 else "the only device"
 
     def explains(trait: str) -> bool:
         return _could_explain(trait, suspect, dtypes)
 
+    def within(variant: str) -> str:
+        bad, good, unknown = (
+            [each for each in side if each.variant == variant]
+            for side in (failing, spared, undecided)
+        )
+        return _of_devices(bad, good, unknown, explains)
+
+    fail_in, pass_in = _groups_by_variant(failing), _groups_by_variant(spared)
+    if "" not in fail_in:
+        phrases = []
+        for variant, groups in fail_in.items():
+            if not groups <= pass_in.get("", set()):
+                phrases.append(f"with the variant {variant}, {within(variant)}")
+            elif variant in pass_in:
+                phrases.append(f"it needs the variant {variant}, and then: {within(variant)}")
+            else:
+                cpus = {(f.target, *(f.features or ())) for f in failing if f.variant == variant}
+                which = ", not the CPU" if len(cpus) > 1 else ""
+                phrases.append(f"it follows the variant {variant}{which}: the baseline passes")
+        return "; ".join(phrases)
+
+    others = [
+        f"with the variant {variant}, {within(variant)}"
+        for variant, groups in fail_in.items()
+        if groups != fail_in[""]
+    ]
+    phrases = [f"in the baseline, {within('')}", *others] if others else [within("")]
+    cures = [v for v, groups in pass_in.items() if v not in fail_in and fail_in[""] <= groups]
+    if cures:
+        phrases.append(f"it goes away with the variant {' or '.join(cures)}")
+    return "; ".join(phrases)
+
+
+def _groups_by_variant(devices: Sequence[DeviceFacts]) -> dict[str, set[str]]:
+    groups: dict[str, set[str]] = {}
+    for device in devices:
+        groups.setdefault(device.variant, set()).add(device.group)
+    return groups
+
+
+def _of_devices(
+    failing: Sequence[DeviceFacts],
+    spared: Sequence[DeviceFacts],
+    undecided: Sequence[DeviceFacts],
+    explains: Callable[[str], bool],
+) -> str:
+    """A phrase stands as it is only if it would also hold with the undecided devices failing."""
+    if not spared:
+        if undecided:
+            return "no device is known to be free of it"
+        return "every device" if len(failing) > 1 else "the only device"
+    phrase = _contrast(failing, spared, explains)
+    if undecided and phrase != _contrast([*failing, *undecided], spared, explains):
+        return f"of the devices that can be compared, {phrase}"
+    return phrase
+
+
+def _contrast(
+    failing: Sequence[DeviceFacts], spared: Sequence[DeviceFacts], explains: Callable[[str], bool]
+) -> str:
     targets = {each.target for each in failing}
     siblings = [each for each in spared if each.target in targets]
     if found := _of_cpus(failing, siblings) if siblings else _of_targets(failing, spared, explains):
@@ -155,8 +234,8 @@ def what_they_share(
         paged := _measured(failing, spared, lambda t: t == "page_size" and explains(t))
     ):
         return paged[0]
-    if len(failing) == 1:
-        return f"only {failing[0].name}"
+    if len({each.group for each in failing}) == 1:
+        return f"only the pool {failing[0].pool}" if failing[0].pool else f"only {failing[0].name}"
     if len(targets) == 1 and not siblings:
         return f"every {failing[0].target} device, and no other"
     return next(iter(_measured(failing, spared, explains)), "no one trait sets them apart")

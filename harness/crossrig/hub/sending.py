@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import listed
 from crossrig.hub.runs import DeviceCounts, Part, Run
 from crossrig.reports import html, json_report
+from crossrig.subjects.variants import label
 from crossrig_rpc.hub import MAX_RUN_BYTES
 from crossrig_rpc.hub.client import HubClient
 from crossrig_rpc.hub.url import is_hub_url, parse_hub_url
@@ -41,12 +43,11 @@ def run_of(results: Results) -> Run:
     job = results.job
     names = [Path(path).name for path in (*job.subjects, *job.models, *job.params)]
     names += [job.project.folder.name] if job.project else []
-    devices = [
-        DeviceCounts(
-            name, *(sum(n[s] for n in device.suites.values()) for s in ("passed", "failed"))
-        )
-        for name, device in results.devices.items()
-    ]
+    passed, failed = Counter[str](), Counter[str]()
+    for device in results.devices.values():
+        passed[device.name] += sum(counts["passed"] for counts in device.suites.values())
+        failed[device.name] += sum(counts["failed"] for counts in device.suites.values())
+    devices = [DeviceCounts(name, passed[name], failed[name]) for name in results.device_names()]
     return Run(
         results.verdict,
         results.seconds,
@@ -69,10 +70,11 @@ def _parts(results: Results) -> Iterator[Part]:
         if part.problem or len(part.tallies) != 1:
             continue
         (tally,) = part.tallies
-        artifact = tally.artifact or results.devices[tally.device].artifact
+        artifact = tally.artifact or results.devices[tally.label].artifact
         passed = tally.count("passed") and not tally.count("not_run")
         if artifact and (tally.failures or passed):
             cases = sorted(record.case for record in tally.records)
             same = results.provenance.version, common, asked, artifact, part.suite, part.part, cases
             key = hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest()[:32]
-            yield Part(key, tally.device, f"{part.suite} {part.part}".strip(), bool(tally.failures))
+            name = label(f"{part.suite} {part.part}".strip(), tally.variant)
+            yield Part(key, tally.device, name, bool(tally.failures))

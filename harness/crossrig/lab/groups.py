@@ -12,7 +12,7 @@ from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, WrongDevice
 from crossrig.lab.selectors import alternatives
 from crossrig.lab.spec import Spec
-from crossrig_devices.targets import Cpu, Target
+from crossrig_devices.targets import Target
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,6 @@ class DeviceGroup:
     """How many tests it can run at once."""
     problem: str = ""
     """Why nothing can run here. The group still exists, so that reports show it as missing."""
-    built_for: Cpu | None = None
-    """The model that its builds are compiled for, if not for the target's baseline."""
     target: Target | None = None
     """A plan fills this in, and what follows, from the group's first device."""
     features: tuple[str, ...] = ()

@@ -12,8 +12,11 @@ def render(results: Results) -> Iterator[str]:
     filtered = {"filtered": str(results.case_filter)} if results.case_filter else {}
     yield json.dumps(heading | filtered | {"dialect": results.job.dialect.to_json()}) + "\n"
     excused = [each for review in results.reviews for each in review.failures]
-    known = {(f.device, f.suite, f.outcome.case) for f in (*excused, *(results.set_aside or ()))}
-    for device, suite, record in results.records():
-        status = "known" if (device, suite, record.case) in known else record.status
-        line = {"device": device, "suite": suite, **record._asdict(), "status": status}
+    known = {(f.label, f.suite, f.outcome.case) for f in (*excused, *(results.set_aside or ()))}
+    for label, suite, record in results.records():
+        device = results.devices[label]
+        status = "known" if (label, suite, record.case) in known else record.status
+        line = {"device": device.name, "suite": suite, **record._asdict(), "status": status}
+        if device.variant:
+            line["variant"] = device.variant
         yield json.dumps(line) + "\n"

@@ -2,14 +2,18 @@
 
 import dataclasses
 import json
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from crossrig.cases.suite import STATUSES
+from crossrig.cases.suite import STATUSES, Status
 from crossrig.check import matrix
 from crossrig.check.known import Review, cause_of
 from crossrig.check.plan import PinnedFile
 from crossrig.check.results import JUDGED, DeviceResult, Results
 from crossrig.diagnosis.findings import Failure
+
+_Judged = dict[str, dict[str, list[str]]]
 
 
 def render(results: Results) -> str:
@@ -21,7 +25,7 @@ def render(results: Results) -> str:
         "seed": results.job.seed,
         "seconds": round(results.seconds, 2),
         "subject": list(results.job.subjects),
-        "devices": [_device(d) | {"judged": judged[d.name]} for d in results.devices.values()],
+        "devices": [_device(results, name, judged) for name in results.device_names()],
         "failures": [_failure(each) for each in results.failures],
         "findings": [
             finding.to_json() | {"replay": replays.get(index)}
@@ -38,7 +42,7 @@ def render(results: Results) -> str:
             for file in results.files
         ],
         "consoles": [
-            dataclasses.asdict(each) for name in results.devices for each in results.consoles(name)
+            dataclasses.asdict(each) for name in results.device_names() for each in results.consoles(name)
         ],
         "dialect": results.job.dialect.to_json(),
         "plugins": list(results.job.plugins),
@@ -59,6 +63,7 @@ def render(results: Results) -> str:
         "error": results.bad_input or None,
         "profile": results.job.profile,
         "sanitize": results.job.sanitize,
+        "variants": [dataclasses.asdict(variant) for variant in results.job.variants],
         "filtered": str(results.case_filter) or None,
         "known_file": results.known_file and str(results.known_file.path),
         "known": [_review(review) for review in results.reviews],
@@ -77,6 +82,7 @@ def render(results: Results) -> str:
 def _failure(failure: Failure) -> dict[str, Any]:
     return {
         "device": failure.device,
+        "variant": failure.variant or None,
         "suite": failure.suite,
         "case": failure.outcome.case,
         "message": failure.outcome.message,
@@ -96,19 +102,19 @@ def _review(review: Review) -> dict[str, Any]:
     }
 
 
-def _judged(results: Results) -> dict[str, dict[str, list[str]]]:
-    """By device and suite: each export and dtype, and each case that has no class."""
+def _judged(results: Results) -> _Judged:
+    """By a device's label and suite: each export and dtype, and each case that has no class."""
     found: dict[str, dict[str, set[str]]] = {name: {} for name in results.devices}
     for device in results.devices.values():
         for (suite, function, dtype, status), count in device.coverage.items():
             if count and status in JUDGED:
                 name = f"{function} ({dtype})" if dtype else function
-                found[device.name].setdefault(suite, set()).add(name)
+                found[device.label].setdefault(suite, set()).add(name)
     for part in results.parts:
         for tally in part.tallies:
             if not all(function and dtype for function, dtype, _ in tally.counts):
                 names = (r.case for r in tally.records if r.status in JUDGED and not r.category)
-                found[tally.device].setdefault(part.suite, set()).update(names)
+                found[tally.label].setdefault(part.suite, set()).update(names)
     return {name: {s: sorted(each) for s, each in suites.items()} for name, suites in found.items()}
 
 
@@ -118,8 +124,10 @@ def _reader(file: PinnedFile) -> str:
     return "subject" if file.read_by_subject else "reference runtime"
 
 
-def _device(device: DeviceResult) -> dict[str, Any]:
-    target = device.target
+def _device(results: Results, name: str, judged: _Judged) -> dict[str, Any]:
+    """The counts cover all of its cells. The other facts of a build are the baseline's."""
+    device, target = results.devices[name], results.devices[name].target
+    cells = [each for each in results.devices.values() if each.name == name]
     return {
         "name": device.name,
         **({"pool": device.pool} if device.pool else {}),
@@ -130,16 +138,34 @@ def _device(device: DeviceResult) -> dict[str, Any]:
         "features": device.features,
         "vector_bits": device.vector_bits,
         "qemu_cpu": device.qemu_cpu,
-        "built_for": device.built_for,
         "emulated": device.emulated,
         "agent_machine": device.agent_machine,
         "agent_stack": device.agent_stack,
+        **_build(device, judged),
+        "suites": _counts(cells),
+        "cells": [
+            {"name": each.label, "variant": each.variant or None, **_build(each, judged)}
+            for each in cells
+        ],
+    }
+
+
+def _build(device: DeviceResult, judged: _Judged) -> dict[str, Any]:
+    return {
+        "built_for": device.built_for,
         "compiler": device.compiler,
         "artifact": device.artifact,
-        "suites": {
-            name: {s: counts[s] for s in STATUSES} for name, counts in device.suites.items()
-        },
+        "suites": _counts([device]),
         "exports": device.exports,
         "traits": device.traits,
         "notes": device.notes,
+        "judged": judged[device.label],
     }
+
+
+def _counts(cells: Sequence[DeviceResult]) -> dict[str, dict[Status, int]]:
+    totals: dict[str, Counter[Status]] = {}
+    for cell in cells:
+        for suite, counts in cell.suites.items():
+            totals.setdefault(suite, Counter()).update(counts)
+    return {suite: {s: counts[s] for s in STATUSES} for suite, counts in totals.items()}

@@ -1,6 +1,6 @@
-"""`--junit`: a suite for each device. Passing cases are too many to list, so they go by suite.
+"""`--junit`: a suite for each device and variant.
 
-The user's own tests are each a case.
+Passing cases are too many to list, so they go by suite. The user's own tests are each a case.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def render(results: Results) -> str:
     if results.gaps or results.bad_input or results.forbidden:
         suite = SubElement(root, "testsuite", name="not tested")
         for gap in results.gaps:
-            lost = [d.name for d in results.devices.values() if gap.device in (d.name, d.group)]
+            lost = [d.name for d in results.devices.values() if gap.device in (d.label, d.cell)]
             _add_case(
                 suite,
                 "not tested",
@@ -55,11 +55,12 @@ def render(results: Results) -> str:
 
 def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
     finished = (part for part in results.parts if part.tallies)
-    seconds = sum(part.seconds for part in finished if part.tallies[-1].device == device.name)
-    element = SubElement(root, "testsuite", name=printable(device.name), time=f"{seconds:.3f}")
+    seconds = sum(part.seconds for part in finished if part.tallies[-1].label == device.label)
+    element = SubElement(root, "testsuite", name=printable(device.label), time=f"{seconds:.3f}")
     properties = SubElement(element, "properties")
     facts = {
         "device": device.name,
+        "variant": device.variant,
         "target": device.target,
         "byteorder": device.target and device.target.byteorder,
         "cpu": device.cpu,
@@ -80,12 +81,12 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         text = "" if value is None else str(value).lower() if type(value) is bool else str(value)
         SubElement(properties, "property", name=name, value=printable(text))
     for suite, counts in device.suites.items():
-        group = f"{device.name}.{suite}"
+        group = f"{device.label}.{suite}"
         if suite in results.listed_suites:
-            _add_tests(element, device.name, suite, results)
+            _add_tests(element, device.label, suite, results)
             continue
         if counts["failed"]:
-            message = "\n".join([cell(counts), *_findings(results, device.name, suite)])
+            message = "\n".join([cell(counts), *_findings(results, device.label, suite)])
             message = "\n".join([message, *_consoles(results, device.name)])
             case = _add_case(element, group, suite, "failure", message)
         elif counts["not_run"] or not counts["passed"]:
@@ -94,7 +95,7 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
             case = _add_case(element, group, suite)
         SubElement(case, "system-out").text = cell(counts)
         failures = [
-            f.outcome for f in results.failures if (f.device, f.suite) == (device.name, suite)
+            f.outcome for f in results.failures if (f.label, f.suite) == (device.label, suite)
         ]
         for outcome in failures[:_FAILURES_LISTED]:
             _add_case(element, group, outcome.case, "failure", clipped(outcome.message))
@@ -109,7 +110,7 @@ def _consoles(results: Results, device: str) -> Iterator[str]:
 
 
 def _add_tests(element: Element, device: str, suite: str, results: Results) -> None:
-    failed = {f.outcome.case: f.outcome for f in results.failures if f[:2] == (device, suite)}
+    failed = {f.outcome.case: f.outcome for f in results.failures if (f.label, f.suite) == (device, suite)}
     endings = {
         "passed": (),
         "unsupported": ("skipped", "skipped"),
@@ -124,7 +125,7 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
 
 def _findings(results: Results, device: str, suite: str) -> Iterator[str]:
     for index, finding in enumerate(results.findings[:_FAILURES_LISTED]):
-        if finding.suite == suite and device in finding.devices:
+        if finding.suite == suite and device in finding.cells:
             yield f"\n{finding.title}"
             yield from finding_lines(finding, replay_command(results, index))
 

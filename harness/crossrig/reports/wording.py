@@ -14,6 +14,7 @@ from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import counted as counted
 from crossrig.core.text import listed as listed
 from crossrig.diagnosis.findings import Finding
+from crossrig.subjects.variants import Variant
 
 EMULATION = (
     "Emulated devices ran under qemu, which lets most unaligned accesses through. "
@@ -85,7 +86,7 @@ def matrix(results: Results) -> Sequence[Sequence[str]]:
     suites = shown_suites(results)
     listing = results.listed_suites
     return [("device", "CPU", *suites)] + [
-        (d.name, cpu(d), *(cell(d.suites.get(s, Counter()), s in listing) for s in suites))
+        (d.label, cpu(d), *(cell(d.suites.get(s, Counter()), s in listing) for s in suites))
         for d in results.devices.values()
     ]
 
@@ -168,9 +169,16 @@ def reader(file: PinnedFile) -> str:
     return "the subject" if file.read_by_subject else REFERENCE_RUNTIME
 
 
+def _settings_of(variant: Variant) -> str:
+    settings = dataclasses.asdict(variant) | {"cflags": shlex.join(variant.cflags) or None}
+    del settings["name"]
+    return ", ".join(f"{key} {trait(it)}" for key, it in settings.items() if it is not None)
+
+
 def provenance(results: Results) -> list[tuple[str, str]]:
     """Labels and values."""
     facts = dataclasses.asdict(results.provenance)
+    facts |= {f"variant {each.name}": f"({_settings_of(each)})" for each in results.job.variants}
     return [("crossrig" if key == "version" else key, text) for key, text in facts.items() if text]
 
 
@@ -196,7 +204,7 @@ def remarks(results: Results) -> list[tuple[str, str]]:
     notes: dict[str, list[str]] = {}
     for device in results.devices.values():
         for note in device.notes:
-            notes.setdefault(note, []).append(device.name)
+            notes.setdefault(note, []).append(device.label)
     gaps = (("SKIPPED" if gap.skipped else "NOT TESTED", gap.message) for gap in results.gaps)
     return [
         *gating(results),
@@ -212,7 +220,7 @@ def consoles(results: Results, device: str | None = None) -> list[tuple[str, lis
     when = {"lost": "when it was lost during {}", "failed": "when {} failed"}
     return [
         (f"console of {name}, {when[each.why].format(each.suite)}", list(each.lines))
-        for name in ([device] if device else results.devices)
+        for name in ([device] if device else results.device_names())
         for each in results.consoles(name)
     ]
 
@@ -220,10 +228,12 @@ def consoles(results: Results, device: str | None = None) -> list[tuple[str, lis
 def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     """Labels and values."""
     classes = [f"{name} ({count:,})" for name, count in finding.classes.items()]
-    failing = listed(finding.devices) + (f": {finding.shared}" if finding.shared else "")
+    failing = listed(finding.cells) + (f": {finding.shared}" if finding.shared else "")
+    undecided = listed(finding.undecided)
     facts = [
         ("fails on", failing),
-        ("not on", listed(finding.spared)),
+        ("not on", listed(finding.spared_cells)),
+        ("unknown", f"{undecided} did not run these cases, or failed otherwise" if undecided else ""),
         ("node", finding.node or ""),
         ("exports", listed(finding.functions)),
         ("dtypes", listed(finding.dtypes)),
@@ -253,4 +263,4 @@ def traits(results: Results) -> list[Sequence[str]]:
         (name.replace("_", " "), *(trait(device.traits.get(name)) for device in devices))
         for name in names
     ]
-    return [("trait", *(device.name for device in devices)), *rows] if rows else []
+    return [("trait", *(device.label for device in devices)), *rows] if rows else []

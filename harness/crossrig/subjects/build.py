@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import NOTHING_TO_BUILD, Inputs, StrPath, needs_cxx, sort_inputs
+from crossrig.subjects.variants import THREAD_SANITIZER
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
-from crossrig.toolchain.compiler import CXX_SUFFIXES, Source
+from crossrig.toolchain.compiler import C_DIR, CXX_SUFFIXES, Source
 from crossrig.toolchain.linking import (
+    RUNNER_FLAGS,
     SUBJECT_FLAGS,
     Link,
     link_artifact,
@@ -108,6 +110,10 @@ def build_subject(
     if models is not None:
         # They share some sources with the reference runtime.
         to_compile = list(dict.fromkeys(to_compile + _add_models(models, export, tools, flags)))
+    if THREAD_SANITIZER in own_flags:
+        to_compile.append(Source(C_DIR / "sanitizer/races.c", RUNNER_FLAGS))
+        if tools.kind == "gcc":  # So that the device needs no libtsan.so. Clang does it unasked.
+            link_flags.append("-static-libtsan")
     objects = [*compiler.compile_all(tools, to_compile), *built]
     return link_artifact(tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize)
 

@@ -34,6 +34,8 @@ class BuildSettings:
     """Whether a device that is a named model of CPU gets a build for that model's features."""
     functions: tuple[FunctionSpec, ...] = ()
     """The plain functions that the build has a shim for."""
+    variants: tuple[Variant, ...] = ()
+    """The builds that are tested beside the baseline."""
     variant: str = ""
     """The name of the variant that `for_cell` has applied. Empty for the baseline."""
 
@@ -76,34 +78,41 @@ def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
     )
 
 
-def check_build_for_cpu(settings: BuildSettings, cpus: Sequence[Cpu | None]) -> None:
-    """Refuses a run in which `build_for_cpu` would change nothing. `cpus` are its devices'."""
-    if not any(cpus):
+def check_builds_differ(settings: BuildSettings, cpus: Sequence[Cpu | None]) -> None:
+    """Refuses a flag that would change no build. `cpus` are what the baseline is built for."""
+    if settings.build_for_cpu and not any(cpus):
         raise InputError(
             "--build-for-cpu needs a device that is a named CPU. Add --device TARGET@all, or give "
             "a device in the lab file its cpu."
         )
-    inputs = sort_inputs(settings.subjects) if settings.subjects else None
-    if inputs and inputs.prebuilt and not inputs.sources:
+    flags = [f"--variant {variant.name}" for variant in settings.variants]
+    if settings.build_for_cpu:
+        flags.append("--build-for-cpu")
+    prebuilt = prebuilt_files(settings) if flags else []
+    if prebuilt and not sort_inputs(settings.subjects).sources:
         raise InputError(
-            f"--build-for-cpu needs sources, but {inputs.prebuilt[0].path.name} is built already. "
-            "Leave the flag out."
+            f"{flags[0]} needs sources, but {prebuilt[0]} is built already. Leave the flag out."
         )
+
+
+def _prebuilt(settings: BuildSettings) -> Sequence[Prebuilt]:
+    return sort_inputs(settings.subjects).prebuilt if settings.subjects else []
+
+
+def prebuilt_files(settings: BuildSettings) -> list[str]:
+    return list(dict.fromkeys(file.path.name for file in _prebuilt(settings)))
 
 
 def unsanitized_files(settings: BuildSettings) -> list[str]:
     """The names of the prebuilt files that `sanitize` was asked for, and has no hold on."""
-    prebuilt = (
-        sort_inputs(settings.subjects).prebuilt if settings.sanitize and settings.subjects else []
-    )
+    prebuilt = _prebuilt(settings) if settings.sanitize else []
     names = (file.path.name for file in prebuilt if not file.holds(b"__ubsan_handle_"))
     return list(dict.fromkeys(names))
 
 
 def shared_libraries(settings: BuildSettings) -> list[Path]:
     """They are read when a runner starts, so an artifact's digest does not cover them."""
-    prebuilt = sort_inputs(settings.subjects).prebuilt if settings.subjects else []
-    return [file.path for file in prebuilt if file.kind == "shared"]
+    return [file.path for file in _prebuilt(settings) if file.kind == "shared"]
 
 
 def _finished(files: Sequence[Prebuilt], target: Target) -> Artifact:

@@ -94,7 +94,7 @@ def builds(job: Job, target: Target) -> dict[str, Callable[[], Artifact]]:
 
 
 def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
-    if not context.device.target.strict_alignment:
+    if not applies(context.job) or not context.device.target.strict_alignment:
         return
     sources = [name for name in context.job.subjects if is_source(Path(name))]
     if any(
