@@ -63,7 +63,9 @@ def run(
     ]
     plan = Plan(
         Request(
-            Job(seed=seed, variants=chosen[1:], **(job or {})), known=known and read_known(known, update), **request
+            Job(seed=seed, variants=chosen[1:], **(job or {})),
+            known=known and read_known(known, update),
+            **request,
         ),
         suites=[all_suites()["broadcast"]],
         parts=[("broadcast", "all")],

@@ -13,7 +13,6 @@ from crossrig.cases.dialect import Dialect
 from crossrig.cases.project import Project
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
-from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -100,12 +99,6 @@ class SuiteContext(Protocol):
     @property
     def cell(self) -> Cell:
         """The device group that `device` is of, and the variant that `job` and `lib` are of."""
-
-    @property
-    def group(self) -> DeviceGroup: ...
-
-    @property
-    def groups(self) -> Sequence[DeviceGroup]: ...
 
     @property
     def cells(self) -> Sequence[Cell]:

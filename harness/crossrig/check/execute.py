@@ -34,7 +34,7 @@ from crossrig.core.errors import (
 )
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
-from crossrig.lab.groups import DeviceGroup, GroupLeaser
+from crossrig.lab.groups import GroupLeaser
 from crossrig.toolchain.artifact import Artifact
 
 
@@ -185,11 +185,6 @@ class _Context:
         self.batch = worker.batch
         self.tally = DeviceTally(cell.group.specs[0].name, variant=cell.variant.name)
         self.cell, self.cells = cell, worker.cells
-        self.groups = [
-            DeviceGroup(c.name, target=c.target, features=c.features, vector_bits=c.vector_bits)
-            for c in self.cells
-        ]
-        self.group = self.groups[self.cells.index(cell)]
         self._worker, self._suite = worker, suite
         self._peers = {other.name: other for other in worker.cells if other != cell}
         self._held: dict[str, Device] = {}

@@ -177,7 +177,7 @@ class Scope:
     def accepts_death(self, cell: str, suite: str, case: Case, hung: bool) -> bool:
         """Its cause is not yet known, so this only decides whether the crash budget pays for it."""
         return self.recording or any(
-            entry.allows("cause", "timeout") if hung else entry.lists["cause"] != ("timeout",)
+            entry.has_cause("timeout") if hung else entry.lists["cause"] != ("timeout",)
             for entry in self._near(cell, suite, case)
         )
 
@@ -199,7 +199,7 @@ def _may_be_its_cause(entry: Entry, spot: Spot, cause: str) -> bool:
         return False
     if cause in _VAGUE:
         return not all(map(_NOT_OF_VALUES.match, causes))
-    return entry.allows("cause", _VAGUE[0])
+    return entry.has_cause(_VAGUE[0])
 
 
 class Matcher:
@@ -247,7 +247,7 @@ class Matcher:
 
     def _matches_for(self, spot: Spot, cause: str, answered: bool) -> list[Entry]:
         near = [entry for entry in self._entries if self._holds(entry, spot)]
-        exact = [entry for entry in near if entry.allows("cause", cause)]
+        exact = [entry for entry in near if entry.has_cause(cause)]
         return exact or [e for e in near if answered and _may_be_its_cause(e, spot, cause)]
 
     def review(
@@ -264,7 +264,7 @@ class Matcher:
             for entry in entries[:1]:
                 reviews[entry].failures.append(failure)
             for entry in entries:
-                if entry.allows("cause", cause_of(failure)):
+                if entry.has_cause(cause_of(failure)):
                     hits[entry].add(self.coarse(Spot.of(failure)))
         seen = functools.cache(attendance)
         for entry, review in reviews.items():
@@ -292,8 +292,10 @@ class Matcher:
     def _near_miss(self, entry: Entry, failures: Iterable[tuple[Spot, str]]) -> str:
         for spot, cause in failures:
             values = {"export": spot.export, "dtype": spot.dtype, "class": spot.category}
-            values |= {"case": spot.case, "cause": cause}
+            values["case"] = spot.case
             apart = {key: value for key, value in values.items() if not entry.allows(key, value)}
+            if not entry.has_cause(cause):
+                apart["cause"] = cause
             device = self._devices[spot.device]
             if not _applies(entry.lists.get("device"), None, device):
                 apart["device"] = device.name
@@ -387,7 +389,7 @@ def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[t
         entry = review.entry
         place = f"{file.path}, line {entry.line}: {describe(entry)}"
         if review.failures:
-            counts = Counter(entry.allows("cause", cause_of(each)) for each in review.failures)
+            counts = Counter(entry.has_cause(cause_of(each)) for each in review.failures)
             others = f", {counts[False]:,} of them seeded, with a cause that differs"
             reason = f" ({entry.reason})" if entry.reason else ""
             yield "known", f"{place}{reason}: {counts.total():,} failed{others * (False in counts)}"

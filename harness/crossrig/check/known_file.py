@@ -10,12 +10,13 @@ from pathlib import Path
 from crossrig.core.errors import InputError
 from crossrig.core.kinds import BOOLEAN, PROFILE, TEXT, TEXT_OR_EMPTY, list_of, whole_number
 from crossrig.core.text import suggestion
+from crossrig.diagnosis.causes import keys_for
 from crossrig.lab.selectors import Selector
 from crossrig_devices.typed_files import Table, line_of, read_toml
 
 VERSION = 1
 MAX_ENTRIES = 5000
-LISTS = ("export", "dtype", "class", "case", "cause", "device")
+LISTS = ("export", "dtype", "class", "case", "cause", "device", "variant")
 _SINGLE_VALUES = {
     "reason": TEXT_OR_EMPTY,
     "suite": TEXT,
@@ -45,6 +46,10 @@ class Entry:
 
     def allows(self, key: str, value: str) -> bool:
         return key not in self.lists or bool(pattern(self.lists[key]).fullmatch(value))
+
+    def has_cause(self, cause: str) -> bool:
+        """By its key, or by one that an earlier release gave the same bug."""
+        return any(self.allows("cause", key) for key in keys_for(cause))
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from crossrig.core.errors import InputError
 from crossrig.core.text import counted, printable
 from crossrig.diagnosis.causes import INVALID_FILE, REFUSED
 from crossrig.diagnosis.findings import Failure
-from crossrig_devices.typed_files import plain_key
 from crossrig.subjects.variants import BASELINE_NAME
+from crossrig_devices.typed_files import plain_key
 
 _TOP = f"""\
 # Failures that are accepted for now. Comments and reasons are kept when this file is updated.

@@ -170,7 +170,7 @@ class Results:
             return undiagnosed(failures, describe_error(error))
 
     def records(self) -> Iterator[tuple[str, str, Record]]:
-        """Every case that a device met, passing ones too, after the device's label and its suite."""
+        """Every case that a device met, passing ones too, after its label and the suite."""
         for part in self.parts:
             for tally in part.tallies:
                 yield from ((tally.label, part.suite, record) for record in tally.records)

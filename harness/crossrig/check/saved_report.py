@@ -23,6 +23,10 @@ class SavedFailure(NamedTuple):
     known: bool
     variant: str = ""
 
+    @property
+    def group(self) -> str:
+        return self.device.removesuffix(label("", self.variant))
+
 
 class SavedCpu(NamedTuple):
     """What a device ran on, beyond what its name says. Each is empty for the default."""
@@ -109,7 +113,9 @@ def _report(document: dict[str, Any]) -> SavedReport:
             cause = str(each.get("cause", ""))
             variant = str(each.get("variant") or "")
             cell = label(groups[each["device"]], variant)
-            report.failures.append(SavedFailure(cell, suite, case, message, cause, excused, variant))
+            report.failures.append(
+                SavedFailure(cell, suite, case, message, cause, excused, variant)
+            )
     for settings in document.get("variants", ()):
         report.variants[str(settings["name"])] = json.dumps(settings, sort_keys=True)
     report.gaps = [str(gap["message"]) for gap in (*document["incomplete"], *document["skipped"])]

@@ -85,7 +85,9 @@ def _add_parts(plan: Plan, execution: Execution, results: Results) -> None:
             if part.problem:
                 last = part.tallies[-1].device if part.tallies else first.name
                 left = max(sizes.get((suite, name), _size(part) + 1) - _size(part), 0)
-                unrun = DeviceTally(last, Counter({("", "", "not_run"): left}), variant=first.variant)
+                unrun = DeviceTally(
+                    last, Counter({("", "", "not_run"): left}), variant=first.variant
+                )
                 results.add_tally(suite, unrun)
             if cell in usable:
                 results.parts.append(part)

@@ -57,9 +57,7 @@ _LAB = pytest.StashKey[PytestLab]()
 
 
 class _PartItem(pytest.Item):
-    def __init__(
-        self, *, worker: Worker, cell: Cell, suite: str, part: str, **node: Any
-    ) -> None:
+    def __init__(self, *, worker: Worker, cell: Cell, suite: str, part: str, **node: Any) -> None:
         super().__init__(**node)
         self.crossrig_group, self.crossrig_batch = cell.group, f"{suite}/{part}"
         self.result: PartResult | None = None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from crossrig.cli import options
 from crossrig.cli.outcome import BAD_INPUT, FAILED, INCOMPLETE, PASSED
 from crossrig.core.errors import InputError
+from crossrig.subjects.variants import choose_variants
 
 if TYPE_CHECKING:
     from crossrig.check.plan import Request
@@ -68,7 +69,11 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
         args.device = list(dict.fromkeys(report.selectors[each.device] for each in failures))
         if cpus:
             options.set_qemu_cpu(max(each.qemu_cpu for each in cpus))
-    built = {"sanitize": report.sanitize, "build_for_cpu": any(each.built_for for each in cpus)}
+    # The baseline has what --build-for-cpu gave. A variant brings its own settings.
+    baseline = [report.cpus[f.group] for f in failures if f.group in report.cpus]
+    built = {"sanitize": report.sanitize, "build_for_cpu": any(cpu.built_for for cpu in baseline)}
+    names = [variant.name for variant in job.variants]
+    names += [each.variant for each in failures if each.variant]
     for key, had in built.items():
         if had and (getattr(args, key, None) is None or key in getattr(args, "from_settings", ())):
             job = replace(job, **{key: True})  # type: ignore[arg-type]
@@ -79,6 +84,7 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
             seed=report.seed,
             profile="long" if report.profile == "long" else "default",
             require=tuple(require),
+            variants=choose_variants(names, getattr(args, "variants", None) or ()),
         ),
         suites=request.suites or [name for name in all_suites() if name in {*failed, *whole}],
         case_filter=replace(

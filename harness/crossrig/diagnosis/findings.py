@@ -284,7 +284,9 @@ def findings(
         for group in _by_variant(alike)
     ]
     tests = _of_tests([each for each in failures if each.suite in listed_suites], facts)
-    return tests + sorted(found, key=lambda each: (-each.count, each.suite, each.cause, each.variant or ""))
+    return tests + sorted(
+        found, key=lambda each: (-each.count, each.suite, each.cause, each.variant or "")
+    )
 
 
 def undiagnosed(failures: Sequence[Failure], why: str) -> list[Finding]:

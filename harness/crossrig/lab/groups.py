@@ -12,7 +12,6 @@ from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, WrongDevice
 from crossrig.lab.selectors import alternatives
 from crossrig.lab.spec import Spec
-from crossrig_devices.targets import Target
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,6 @@ class DeviceGroup:
     """How many tests it can run at once."""
     problem: str = ""
     """Why nothing can run here. The group still exists, so that reports show it as missing."""
-    target: Target | None = None
-    """A plan fills this in, and what follows, from the group's first device."""
-    features: tuple[str, ...] = ()
-    vector_bits: int | None = None
 
 
 def find_groups(

@@ -42,7 +42,9 @@ def render(results: Results) -> str:
             for file in results.files
         ],
         "consoles": [
-            dataclasses.asdict(each) for name in results.device_names() for each in results.consoles(name)
+            dataclasses.asdict(each)
+            for name in results.device_names()
+            for each in results.consoles(name)
         ],
         "dialect": results.job.dialect.to_json(),
         "plugins": list(results.job.plugins),

@@ -110,7 +110,9 @@ def _consoles(results: Results, device: str) -> Iterator[str]:
 
 
 def _add_tests(element: Element, device: str, suite: str, results: Results) -> None:
-    failed = {f.outcome.case: f.outcome for f in results.failures if (f.label, f.suite) == (device, suite)}
+    failed = {
+        f.outcome.case: f.outcome for f in results.failures if (f.label, f.suite) == (device, suite)
+    }
     endings = {
         "passed": (),
         "unsupported": ("skipped", "skipped"),

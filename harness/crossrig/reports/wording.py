@@ -233,7 +233,10 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     facts = [
         ("fails on", failing),
         ("not on", listed(finding.spared_cells)),
-        ("unknown", f"{undecided} did not run these cases, or failed otherwise" if undecided else ""),
+        (
+            "unknown",
+            f"{undecided} did not run these cases, or failed otherwise" if undecided else "",
+        ),
         ("node", finding.node or ""),
         ("exports", listed(finding.functions)),
         ("dtypes", listed(finding.dtypes)),

@@ -77,11 +77,12 @@ class FunctionInvestigator(Investigator):
 
     def _right_at_other_length(self, failures: Sequence[Failed]) -> bool:
         """Whether the same build gets these trials right on a CPU with other vectors."""
-        context, own = self._context, self._context.group
+        context, own = self._context, self._context.cell
         sample = [trial_of(each) for each in failures if each.confirmed]
         sample = sample[:: 1 + len(sample) // _OTHER_LENGTH_TRIALS]
-        for other in context.groups if own.vector_bits else ():
-            if other.target == own.target and other.vector_bits not in (None, own.vector_bits):
+        for other in context.cells if own.vector_bits else ():
+            same_build = (other.target, other.variant) == (own.target, own.variant)
+            if same_build and other.vector_bits not in (None, own.vector_bits):
                 with contextlib.suppress(Error):
                     signature = signatures_in(context.beside(other.name), self._spec.name)[0]
                     lib = functools.partial(context.beside, other.name)

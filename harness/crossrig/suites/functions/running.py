@@ -14,13 +14,13 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import VALID_INPUT, Survives
+from crossrig.cases.cell import Cell
 from crossrig.cases.compare import is_float
 from crossrig.cases.suite import Outcome, SuiteContext, T
 from crossrig.core.errors import InputError
 from crossrig.core.text import listed
 from crossrig.diagnosis.peers import PeerSilent, ask_peer, doubt
 from crossrig.diagnosis.pipeline import Diagnosis
-from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.functions.signature import Signature
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import EXPORT, Caller, Oracle, Result, Trial, signatures_in
@@ -55,12 +55,11 @@ class _PeerAnswers(NamedTuple):
         return sum(not each.outputs for each in self.answers.values())
 
 
-def in_order_of_trust(groups: Sequence[DeviceGroup], against: str) -> list[DeviceGroup]:
-    def rank(group: DeviceGroup) -> tuple[int, ...]:
-        assert group.target
-        return group.name != against, *doubt(group.target, group.features)
+def in_order_of_trust(cells: Sequence[Cell], against: str) -> list[Cell]:
+    def rank(cell: Cell) -> tuple[int, ...]:
+        return cell.name != against, bool(cell.variant.name), *doubt(cell.target, cell.features)
 
-    return sorted(groups, key=rank)
+    return sorted(cells, key=rank)
 
 
 def _is_ordinary(trial: Trial) -> bool:
@@ -90,7 +89,7 @@ def _never_judged(answers: _Answers) -> list[str]:
 class FunctionRun:
     def __init__(self, context: SuiteContext, spec: FunctionSpec) -> None:
         self._context, self._spec = context, spec
-        self._row = in_order_of_trust(context.groups, context.job.against)
+        self._row = in_order_of_trust(context.cells, context.job.against)
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         (made,) = self._context.batch(key, lambda: [make()])
@@ -115,10 +114,10 @@ class FunctionRun:
 
     def _best_peer(self) -> _PeerAnswers | None:
         found = []
-        for group in self._row[: self._row.index(self._context.group)]:
-            question = functools.partial(self._peer_answers, group.name)
+        for cell in self._row[: self._row.index(self._context.cell)]:
+            question = functools.partial(self._peer_answers, cell.name)
             try:
-                found.append(ask_peer(self._context, group.name, question))
+                found.append(ask_peer(self._context, cell.name, question))
             except PeerSilent:
                 continue
             if not found[-1].unanswered:
@@ -143,7 +142,7 @@ class FunctionRun:
             return None
         if peer.outline != inputs.outline:
             raise InputError(
-                f"{spec.name} has other types or extents on {context.group.name} than on "
+                f"{spec.name} has other types or extents on {context.cell.name} than on "
                 f"{peer.name}, so the two cannot be compared. Give it a reference."
             )
         other = Caller(lambda: context.beside(peer.name), spec.name, peer.signature, spec.align)
@@ -214,7 +213,7 @@ class FunctionRun:
         self, inputs: Inputs, actual: _Answers, baseline: _Baseline | None
     ) -> Iterator[str]:
         """Why finding no difference would prove too little."""
-        name, own = self._spec.name, self._context.group
+        name, own = self._spec.name, self._context.cell
         if baseline is None:
             if len(self._row) < 2:
                 yield (

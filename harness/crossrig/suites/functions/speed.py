@@ -11,7 +11,7 @@ import numpy as np
 from crossrig.calls.device import machine_of
 from crossrig.calls.speed_gate import NotSaved, gate
 from crossrig.calls.timing import Timing, timing_of
-from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.errors import Crashed, Timeout
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.pipeline import Evidence
@@ -34,11 +34,15 @@ def _timed_trials(inputs: Inputs) -> list[Trial]:
     return [replace(trial, placement=AT_START) for trial in trials]
 
 
-def _name(call: str, trial: Trial, sanitize: bool) -> str:
+def _name(call: str, trial: Trial, job: Job) -> str:
     """Two times are compared only under one name, so it has all that sets the amount of work."""
     scalars = {name: each.item() for name, each in trial.values.items() if not each.ndim}
     facts = [f"{name}={value}" for name, value in {**trial.sizes, **scalars}.items()]
-    given = ", ".join(facts + ["--sanitize"] * sanitize)
+    if job.sanitize:
+        facts.append("--sanitize")
+    if job.variant:
+        facts.append(f"--variant {job.variant}")
+    given = ", ".join(facts)
     return " ".join(call.split()) + (given and f" with {given}")
 
 
@@ -71,7 +75,7 @@ def speed_outcomes(
         share = -(-count // len(trials))
         return max((time(trial, share) for trial in trials), key=lambda each: each.min)
 
-    name = _name(inputs.spec.call, trials[0], job.sanitize)
+    name = _name(inputs.spec.call, trials[0], job)
     try:
         status, text, _ = gate(
             Path(job.speeds), machine_of(device), name, sample, job.update_speeds

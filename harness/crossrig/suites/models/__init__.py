@@ -148,7 +148,7 @@ def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outc
         return [prepare(_as_read(each, frozenset(peer.exports)), job, peer) for each in part]
 
     if job.against not in context.peers:
-        if context.group.name == job.against and context.lib.exports:
+        if context.cell.name == job.against and context.lib.exports:
             context.note("its outputs for models are the expected ones, and are not judged")
         return
     for prepared in ask_peer(context, job.against, prepare_all):
