@@ -272,11 +272,13 @@ def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
     try:
         if not suites or any(suite.loads_subject for suite in suites):
             builds[SUBJECT] = subject_artifact(job, target)
-    except BuildError as error:
-        # A subject that does not compile at all is bad input. A variant that does not is a gap.
-        if variant == BASELINE and not isinstance(error, ToolchainMissing):
-            raise
+    except ToolchainMissing as error:
         return {SUBJECT: error}
+    except (BuildError, InputError) as error:
+        # A subject that does not compile at all is bad input. A variant that does not is a gap.
+        if variant == BASELINE:
+            raise
+        return {SUBJECT: BuildError(str(error))}
     for suite in suites:
         for name, make in suite.builds(job, target).items():
             try:
