@@ -25,10 +25,10 @@ Settle = Callable[[Case, Answer, Case | None], Outcome | None]
 """Judges an answer, given also the case before. None for a failure, which it holds back."""
 
 
-class _Seen:
+class KnownReplies:
     """For one byte order: each case's call, its first reply that was no failure, and any others."""
 
-    def __init__(self, calls: list[Encoded], other: "_Seen | None") -> None:
+    def __init__(self, calls: list[Encoded], other: "KnownReplies | None") -> None:
         self.calls = calls
         self.functions = {function for function, _ in calls}
         self.frames: list[bytes | None] = [None] * len(calls)
@@ -55,22 +55,22 @@ class _Seen:
             self.further[at, frame] = outcome
 
 
-class Kept(Generic[T]):
+class CaseBatch(Generic[T]):
     def __init__(self, make: Callable[[], Iterable[T]]) -> None:
         self.items: list[T] = []
         self.error: Exception | None = None
         """What stopped the making. The items before it still count."""
-        self.seen: dict[ByteOrder, _Seen] = {}
+        self.seen: dict[ByteOrder, KnownReplies] = {}
         try:
             self.items.extend(make())
         except Exception as error:
             self.error = error
 
 
-class Turn(Iterator[T]):
+class BatchCursor(Iterator[T]):
     """One device's way through kept items."""
 
-    def __init__(self, kept: Kept[T]) -> None:
+    def __init__(self, kept: CaseBatch[T]) -> None:
         self._kept, self._at = kept, 0
         self._outcomes: list[Outcome | None] = []
 
@@ -94,7 +94,7 @@ class Turn(Iterator[T]):
         return [case for case, outcome in pairs if outcome and outcome.status == "passed"]
 
     def run(
-        self: "Turn[Case]", lib: Library, budget: CrashBudget, settle: Settle
+        self: "BatchCursor[Case]", lib: Library, budget: CrashBudget, settle: Settle
     ) -> Iterator[Outcome]:
         """Takes cases until one kills the runner. The rest are left to be taken one by one."""
         seen = None if self._at or not budget.intact else self._seen_by(lib.raw)
@@ -115,7 +115,7 @@ class Turn(Iterator[T]):
                     if isinstance(reply, Reply) and budget.died(case, reply, seconds):
                         return
 
-    def _seen_by(self: "Turn[Case]", raw: RawCalls) -> _Seen | None:
+    def _seen_by(self: "BatchCursor[Case]", raw: RawCalls) -> KnownReplies | None:
         """None if some case cannot be sent. Taking them one by one says which, and why."""
         seen = self._kept.seen
         if raw.order not in seen:
@@ -123,12 +123,16 @@ class Turn(Iterator[T]):
                 calls = [(case.function, raw.encode(*case.call)) for case in self._kept.items]
             except Exception:
                 return None
-            seen[raw.order] = _Seen(calls, next(iter(seen.values()), None))
+            seen[raw.order] = KnownReplies(calls, next(iter(seen.values()), None))
             seen[raw.order].foresee(self._kept.items, raw.order)
         return seen[raw.order] if seen[raw.order].functions.issubset(raw.exports) else None
 
     def _judge(
-        self: "Turn[Case]", seen: _Seen, raw: RawCalls, replies: Sequence[Any], settle: Settle
+        self: "BatchCursor[Case]",
+        seen: KnownReplies,
+        raw: RawCalls,
+        replies: Sequence[Any],
+        settle: Settle,
     ) -> list[Outcome | None]:
         cases, start = self._kept.items, self._at
         span = slice(start, start + len(replies))
@@ -156,30 +160,30 @@ class Turn(Iterator[T]):
         return outcomes
 
 
-class Turns(Iterator[Case]):
+class ChainedCursors(Iterator[Case]):
     """Batches that are kept apart, since not every device takes them all, but judged together."""
 
     def __init__(self, *batches: Iterable[Case]) -> None:
         self._batches = batches
         self._cases = itertools.chain(*batches)
-        self._taken: list[Turn[Case]] = []
+        self._taken: list[BatchCursor[Case]] = []
 
     def __next__(self) -> Case:
         return next(self._cases)
 
     @property
     def last(self) -> Case | None:
-        return next((turn.last for turn in reversed(self._taken) if turn.last), None)
+        return next((cursor.last for cursor in reversed(self._taken) if cursor.last), None)
 
     def passed(self) -> list[Case]:
-        return [case for turn in self._taken for case in turn.passed()]
+        return [case for cursor in self._taken for case in cursor.passed()]
 
     def run(self, lib: Library, budget: CrashBudget, settle: Settle) -> Iterator[Outcome]:
-        """As `Turn.run`, for as long as the batches are kept ones."""
-        for turn in self._batches:
-            if not isinstance(turn, Turn):
+        """As `BatchCursor.run`, for as long as the batches are kept ones."""
+        for cursor in self._batches:
+            if not isinstance(cursor, BatchCursor):
                 return
-            self._taken.append(turn)
-            yield from turn.run(lib, budget, settle)
-            if not turn.finished:
+            self._taken.append(cursor)
+            yield from cursor.run(lib, budget, settle)
+            if not cursor.finished:
                 return

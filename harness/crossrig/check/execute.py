@@ -16,7 +16,7 @@ from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.cell import Cell
 from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
-from crossrig.cases.kept import Kept, Turn
+from crossrig.cases.kept import BatchCursor, CaseBatch
 from crossrig.cases.suite import Job, Outcome, Suite, T
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
@@ -89,7 +89,7 @@ class Worker:
         self.scope = scope or Scope()
         self._exports: dict[str, frozenset[str]] = {}
         self._part = "", ""
-        self._batches: dict[Hashable, Kept[Any]] = {}
+        self._batches: dict[Hashable, CaseBatch[Any]] = {}
         self._summed: tuple[Sequence[Outcome], DeviceTally] = [], summarise([])
 
     def run_part(self, suite: Suite, part: str, cell: Cell) -> PartResult:
@@ -165,10 +165,10 @@ class Worker:
         return tuple(dict.fromkeys([*lib.exports, *(each.name for each in self.job.functions)]))
 
     def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
-        kept = self._batches.get(key) or Kept(make)
+        kept = self._batches.get(key) or CaseBatch(make)
         if not kept.error:  # It may have been this device's.
             self._batches[key] = kept
-        return Turn(kept)
+        return BatchCursor(kept)
 
     def _fill(self, tally: DeviceTally, outcomes: Sequence[Outcome]) -> None:
         """Most devices have the very outcomes that the last one had."""

@@ -10,7 +10,7 @@ from functools import cache
 from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.crash_budget import crash_budget_for, is_small
-from crossrig.cases.kept import Turn, Turns
+from crossrig.cases.kept import BatchCursor, ChainedCursors
 from crossrig.cases.suite import Job, Outcome
 from crossrig.core.errors import OutOfMemory
 from crossrig.diagnosis import causes
@@ -50,7 +50,7 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
         return declined
 
     try:
-        if isinstance(cases, Turn | Turns):
+        if isinstance(cases, BatchCursor | ChainedCursors):
             yield from cases.run(lib, budget, settle)
             before = cases.last
         for case, answer in budget.answers(lib, cases):
@@ -64,7 +64,7 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
             before = case
     except Exception as error:
         stopped_by = error  # What failed before that still counts.
-    if failures and isinstance(cases, Turn | Turns):
+    if failures and isinstance(cases, BatchCursor | ChainedCursors):
         passed = [*cases.passed(), *passed][:_MOST_KEPT]
     yield from Diagnosis(_ExportInvestigator(job, lib, passed, failures)).outcomes(failures)
     if stopped_by:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from crossrig.cases.case import Case
-from crossrig.cases.kept import Turns
+from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType, native
 from crossrig.suites.broadcast import shapes
@@ -100,5 +100,5 @@ def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
     # Under emulation they would double the run's time, and strides work alike on every CPU.
     if job.subjects and not context.device.emulated:
         extras = context.batch(("extras", key), functools.partial(_extras, job, part, supported))
-        cases = Turns(cases, extras)
+        cases = ChainedCursors(cases, extras)
     return context.run_cases(cases)
