@@ -67,7 +67,7 @@ def test_crossrig_as_a_dependency_is_no_misnamed_table(tmp_path):
 
 
 def test_hidden_settings_do_not_lead_to_the_reference_runtime(cli, tmp_path, capsys):
-    (tmp_path / "pyproject.toml").write_text('[tool.crossrig]\nsubject = "x.c"\nseed = 3')
+    (tmp_path / "pyproject.toml").write_text('[tool.crossrig]\nSubject = "x.c"\nseed = 3')
     (tmp_path / "py").mkdir()
     nearer = tmp_path / "py/pyproject.toml"
     for text in ("[project]", '[tool.crossrig]\nprofile = "default"'):

@@ -72,8 +72,9 @@ def _check_not_hiding(path: Path, table: dict[str, Any] | None, given: frozenset
             document = read_toml(outer, str(outer))[1]
         except InputError:
             continue
-        if (hidden := _table(outer, document)) is None:
+        if (written := _table(outer, document)) is None:
             continue
+        hidden = [plain_key(key) for key in written]
         if keys := [key for key in hidden if key not in given and key not in (table or ())]:
             message = f"{path} hides [tool.crossrig] in {outer}, which sets {', '.join(keys)}."
             if "subject" in keys:
