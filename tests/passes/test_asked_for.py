@@ -96,8 +96,10 @@ def test_every_model_in_a_folder_is_found(tmp_path):
     (tmp_path / "a/loop").symlink_to(tmp_path)
     (tmp_path / "model.onnx.data").touch()
     entries = [entry for part in plan(Job(models=(str(tmp_path),))).values() for entry in part]
-    assert sorted(entry.path for entry in entries) == sorted(tmp_path / name for name in names)
-    assert [entry.path.name for entry in entries if entry.lacking] == ["c.ort"]
+    assert sorted(entry.source.file for entry in entries) == sorted(
+        tmp_path / name for name in names
+    )
+    assert [entry.source.file.name for entry in entries if entry.lacking] == ["c.ort"]
 
 
 @pytest.mark.parametrize("name", ["B.ONNX", "gpt/onnx/model.onnx", "b.onnx.part"])
