@@ -32,5 +32,9 @@ class DeviceUnavailable(Error):
     """A device could not be had: missing, unreachable, busy, or not what the lab file says."""
 
 
+class DeviceDown(DeviceUnavailable):
+    """The device does not answer. Unlike a wrong address or key, a reset may cure that."""
+
+
 class DeviceLost(Error):
     """A device, or the lease on it, went away while in use."""

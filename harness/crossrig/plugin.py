@@ -108,16 +108,13 @@ class _Summary:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         none_ran = self._passed_over and not (self._ran or self._tested)
-        forbidden = terminalreporter.config.stash[_LAB].forbidden
-        if self._ran or self._skipped or none_ran or forbidden:
+        if self._ran or self._skipped or none_ran:
             terminalreporter.section("crossrig devices")
         for device, count in sorted(self._ran.items()):
             xfailed = f", of which {self._xfailed[device]} xfailed" if self._xfailed[device] else ""
             terminalreporter.line(f"{count} ran on {device}{xfailed}")
         for reason, count in sorted(self._skipped.items()):
             terminalreporter.line(f"{count} SKIPPED, proving nothing: {reason}", yellow=True)
-        for reason in forbidden:
-            terminalreporter.line(f"LEFT OUT {printable(reason)}", yellow=True)
         if why := self._why_incomplete():
             terminalreporter.line(f"INCOMPLETE: {why}", red=True)
         elif none_ran:

@@ -8,6 +8,9 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # Its own resolver reads only /etc/hosts and DNS. The system's also knows raspberrypi.local.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
+VERSION = "0.1.0"
+"""Of all of crossrig. It is here since an agent has no other package to ask."""
+
 LEASE_BEGAN = "[crossrig: the lease began here]"
 """Stands among a console's last lines, if some are from before the lease."""
 CHUNK_BYTES = 1 << 20

@@ -9,7 +9,7 @@ from tests.access.users import write_access
 from tests.support import write_lab
 
 
-def test_another_teams_device_counts_only_if_asked_for(start_agent, cli, tmp_path):
+def test_a_run_that_has_lost_access_to_a_device_is_incomplete(start_agent, cli, tmp_path):
     (tmp_path / "ann.token").write_text("ann")
     roles = {"ours": {"ann": "use"}, "seen": {"ann": "view"}, "theirs": {"bob": "use"}}
     entries = {
@@ -32,23 +32,15 @@ def test_another_teams_device_counts_only_if_asked_for(start_agent, cli, tmp_pat
         return cli("check", "--lab", lab, "--suite=platform", *more)
 
     done = check("--junit", tmp_path / "junit.xml")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "leaving out seen" in done.stderr
-    assert "leaving out theirs" in done.stderr
-    assert "warning: left out theirs: you may not use it" in done.stdout
-    skipped = ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase[skipped]")
-    assert [case.get("name") for case in skipped] == ["seen", "theirs"]
-    # With the lab in a setting, devices are chosen during collection, whose output pytest drops.
+    assert (done.returncode, done.stdout.count("you may not use it")) == (3, 2), done.stdout
+    errors = ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase[error]")
+    assert {"seen", "theirs"} <= {case.get("name") for case in errors}
     (tmp_path / "pytest.ini").write_text("[pytest]\ncrossrig_lab = lab.toml\n")
     (tmp_path / "test_it.py").write_text("def test_it(device): pass\n")
     argv = [sys.executable, "-m", "pytest", "-q", "-pno:labgrid", "test_it.py"]
     tested = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
-    assert tested.returncode == 0, tested.stdout + tested.stderr
-    assert "LEFT OUT theirs: you may not use it" in tested.stdout
-    asked = check("--device=seen", "--device=theirs")
-    assert (asked.returncode, asked.stdout.count("you may not use it")) == (3, 2), asked.stdout
-    write_lab(lab, theirs=entries["theirs"])
-    assert check().returncode == 3
+    assert "1 passed, 2 errors" in tested.stdout, tested.stdout + tested.stderr
+    assert check("--device=ours").returncode == 0
 
 
 def test_an_agent_needs_a_way_to_tell_who_calls(cli, tmp_path):

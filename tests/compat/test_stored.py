@@ -102,7 +102,8 @@ def test_the_record_of_a_deployed_agent_is_found_and_the_agent_kept(stored, cli,
         record = json.loads((stored / "running.json").read_text()) | {"pid": stand_in.pid}
         (home / "agent/running.json").write_text(json.dumps(record))
         command = [sys.executable, bundle, "--supervise", "join", home]
-        joined = subprocess.check_output(command, input=json.dumps(join_request(bundle)), text=True)
+        request = json.dumps(join_request(bundle) | {"replace": False})
+        joined = subprocess.check_output(command, input=request, text=True)
         assert stand_in.poll() is None
     assert json.loads(joined).items() >= {**record, "started": False, "token": TOKEN}.items()
 

@@ -147,8 +147,25 @@ def test_deploying_again_repairs_or_replaces_what_differs(rig):
         assert deploy(rig, "--agent-args=--slots 2")[0] == entry
         assert (len(agents(rig)), describe(rig)["slots"]) == (1, 2)
 
+        second = agents(rig)
+        with rig.crossrig("hold", "dut", "--lab=lab.toml") as holder:
+            try:
+                assert holder.stdout.readline().startswith("holding")
+                errors = rig.run("deploy", rig.via, "--agent-args=--slots=3", status=3)[1]
+                assert ("is in use" in errors, agents(rig)) == (True, second)
+            finally:
+                holder.kill()
+
         rig.send(agents(rig), signal.SIGKILL)
-        assert deploy(rig)[0] == entry
+        again, errors = deploy(rig)
+        assert (again, describe(rig)["slots"]) == (entry, 2)
+        assert "keeps the earlier flags --slots" in errors
+
+        note = rig.home / "agent/deployed.json"
+        note.write_text(json.dumps(json.loads(note.read_text()) | {"version": "99.0.0"}))
+        assert "is of crossrig 99.0.0" in rig.run("deploy", rig.via, status=3)[1]
+        errors = deploy(rig, "--force", "--agent-args=")[1]
+        assert "no longer has the earlier flags --slots" in errors
         assert describe(rig)["slots"] == 1
 
         rig.run("deploy", rig.via, "--agent-args=--log-file=/no/such/log", status=3)

@@ -62,6 +62,12 @@ class PretendAgent:
         self._sent += len(self._events)
         self._events = []
 
+    def stop(self):
+        """As an agent of the first hub's time does at SIGTERM."""
+        self._send("retire")
+        while self._link.recv(4096):
+            pass
+
     def close(self):
         self._closed.set()
         self._link.close()

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import crossrig
-from crossrig.cli import main
+from crossrig.cli import main, make_parser
 from crossrig_rpc.agent import main as agent
 from crossrig_rpc.hub.client import HubClient
 from crossrig_rpc.hub.url import TOKEN_VARIABLE, parse_hub_url
@@ -92,6 +92,16 @@ def test_a_hub_that_cannot_write_goes_on_relaying_and_says_so(shared_hub):
         lab.lease("board").release()
     (gap,) = wait_until(lambda: shared_hub.history("board")["outages"])
     assert gap["kind"] == "unrecorded"
+
+
+def test_the_systemd_unit_is_sound_and_its_command_can_be_read(tmp_path):
+    unit = (Path(__file__).parents[2] / "examples/systemd/crossrig-hub.service").read_text()
+    command = re.search("ExecStart=(.*)", unit.replace("\\\n", " "))[1].split()
+    assert make_parser().parse_args(command[1:]).tls_key
+    (tmp_path / "hub.service").write_text(unit.replace(command[0], sys.executable))
+    argv = ["systemd-analyze", "verify", "--man=no", tmp_path / "hub.service"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, "hub.service" in done.stderr) == (0, False), done.stderr
 
 
 def test_times_from_a_board_with_no_clock_are_corrected(shared_hub):

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,36 @@ def test_a_state_that_no_event_told_of_is_an_outage_too(board):
     assert board.outages() == [("drained", NOW, None)]
 
 
+def test_a_clean_restart_is_no_outage_but_a_long_stop_is(board):
+    board.found.state = board.found.DRAINING
+    board.add(1)
+    for stop, start in ((NOW + 10, NOW + 12), (NOW + 100, NOW + 200)):
+        board.history.stopped("board", stop)
+        board.link(f"after {stop}", start)
+    assert board.outages() == [("drained", NOW, None), ("stopped", NOW + 100, NOW + 200)]
+
+
+@pytest.mark.parametrize(
+    ("results", "flaky"),
+    [
+        ("passed:a failed:a passed:b", True),
+        ("passed:a failed:b failed:b passed:c failed:d passed:e", False),
+        ("failed:a skipped:a", False),
+        ("passed: failed: failed: passed:", False),
+        ("passed: failed: passed: failed:", True),
+    ],
+)
+def test_a_test_is_flaky_if_the_same_code_gave_both_results(board, results, flaky):
+    for outcome, code in (each.split(":") for each in results.split()):
+        board.run(
+            time.time(),
+            tests=[["t", "ppc", outcome, 1, code, ""], ["t", "x86", "passed", 1, code, ""]],
+        )
+    (history,) = board.queries.tests("")
+    assert (history.device, bool(history.flaky)) == ("ppc", flaky)
+    assert [row["outcome"] for row in history.results] == [r.split(":")[0] for r in results.split()]
+
+
 def test_use_is_spread_over_the_bars_that_each_lease_covers(board):
     rng, start, spans = random.Random(0), NOW - 10 * BARS, []
     for _ in range(300):
@@ -148,6 +179,10 @@ def test_a_history_of_version_1_opens_whole(tmp_path):
     """Never rewrite the stored file: a later schema must open it as it is."""
     with contextlib.closing(sqlite3.connect(tmp_path / "history")) as db:
         db.executescript(Path(__file__).with_name("history-1.sql").read_text())
+        tables = [
+            name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        ]
+        stored = {table: db.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
     with (
         contextlib.closing(History(tmp_path / "history", LIMIT)) as history,
         contextlib.closing(Queries(tmp_path / "history")) as queries,
@@ -156,12 +191,19 @@ def test_a_history_of_version_1_opens_whole(tmp_path):
         assert [row["ended"] for row in queries.leases("board", 9)] == [20]
         assert [row["kind"] for row in queries.outages("board", 9)] == ["missing"]
         assert queries.report(1, "html") == b"<p>hi"
+        assert (queries.run(1)["scope"], queries.run(1)["remarks"]) == ("", [])
+        with contextlib.closing(sqlite3.connect(tmp_path / "history")) as db:
+            for table, rows in stored.items():
+                now = db.execute(f"SELECT * FROM {table}").fetchall()
+                assert [new[: len(old)] for new, old in zip(now, rows, strict=True)] == rows
+        run = Run.from_json(a_run(tests=[["t", "board", "passed", 1, "", ""]]))
+        assert history.add_run(run, "ci", NOW) == 2
 
 
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("PRAGMA user_version = 2", "a later crossrig"),
+        ("PRAGMA user_version = 99", "a later crossrig"),
         ("PRAGMA application_id = 7", "not a hub's history"),
         (None, "Move it away"),
     ],

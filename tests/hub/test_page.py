@@ -1,6 +1,8 @@
 """The page, in a real Chromium."""
 
 import contextlib
+import re
+import socket
 
 import pytest
 from playwright.sync_api import expect
@@ -126,6 +128,79 @@ def test_users_text_stays_text_and_every_page_fits_a_phone(open_page, shared_hub
     page.get_by_role("link", name="Open the report").click()
     expect(page.locator("body")).to_have_text("Report")
     assert page.evaluate("window.origin") == "null"
+
+
+def test_a_restart_keeps_the_page_and_a_stale_revoke_ends_nobodys_lease(open_page, shared_hub):
+    with contextlib.closing(PretendAgent(shared_hub, "again", has_console=True)) as first:
+        first.print(b"before the restart\n")
+        first.lease("ann", 5)
+        first.flush()
+        stale, live = (open_page("/devices/again", "olga") for _ in range(2))
+        expect(stale.get_by_role("button", name="Revoke #1")).to_be_visible()
+        stale.get_by_role("button", name="Live").click()
+        first.stop()
+    expect(live.locator("#title .pill")).to_have_text("stopped")
+    with contextlib.closing(PretendAgent(shared_hub, "again", agent_id="2", slots=2)) as second:
+        second.lease("bob", 1)
+        second.flush()
+        expect(live.locator("#title .pill")).to_have_text(["leased", "1 of 2 slots"])
+        expect(live.locator("#console")).to_contain_text("before the restart")
+        expect(live.locator("#outages")).to_contain_text("None.")
+        stale.on("dialog", lambda dialog: dialog.accept())
+        stale.get_by_role("button", name="Revoke #1").click()
+        expect(stale.get_by_role("alert")).to_contain_text("Nothing was revoked")
+
+
+def test_use_search_and_the_span_on_the_overview(open_page, shared_hub):
+    with contextlib.closing(PretendAgent(shared_hub, "new", features=["dotprod"])) as new:
+        new.lease("ann", 1200, 600)
+        new.wait("the-waiter", 5)
+        new.flush()
+        wait_until(lambda: shared_hub.history("new")["leases"])
+        page = open_page("/", "vera")
+        for span in ("1h", "24h", "7d"):
+            page.get_by_role("link", name=f"{span}:").click()
+            expect(page.locator("#device-new .use")).to_have_text(
+                re.compile(r"^(4\d|50)% of 2\d min")
+            )
+        for words in ("the-waiter", "little-endian dotprod"):
+            page.get_by_label("Find devices").fill(words)
+            page.keyboard.press("Enter")
+            expect(page.locator("#devices tbody th a")).to_have_text(["new"])
+        page.get_by_role("link", name="new", exact=True).click()
+        expect(page.locator("#use h2")).to_have_text("Last 7 days")
+
+
+def test_a_panic_stays_with_its_outage_and_a_drain_shows_in_quarantine(
+    open_page, shared_hub, tmp_path
+):
+    (fault := tmp_path / "fault").touch()
+    with socket.create_server(("127.0.0.1", 0)) as port:
+        flags = f"--console=socket://127.0.0.1:{port.getsockname()[1]}", "--health-every=0.1"
+        shared_hub.add_agent("sick", *flags, f"--health-command=test -e {fault}")
+        with port.accept()[0] as console:
+            console.sendall(b"Kernel panic - not syncing\n" + b"booting\n" * 10_000)
+            fault.unlink()
+            page = open_page("/devices/sick", "olga")
+            expect(page.locator("#cut")).to_contain_text("Earlier output is cut")
+            expect(page.locator("#log")).not_to_contain_text("Kernel panic")
+            page.get_by_text("The console's last lines").click()
+            expect(page.locator("#outages pre")).to_contain_text("Kernel panic - not syncing")
+            expect(page.locator("#warning-1")).to_contain_text("has not recovered yet")
+
+            page.get_by_role("button", name="Live").click()
+            page.wait_for_load_state("networkidle")
+            page.context.clear_cookies(name=re.compile("session"))
+            page.get_by_role("button", name="Drain").click()
+            expect(page.get_by_role("alert")).to_contain_text("nothing was done to sick")
+            page.get_by_label("Your token").fill("olga")
+            page.keyboard.press("Enter")
+
+            page.get_by_label("Reason").fill("new fan")
+            page.keyboard.press("Enter")
+            expect(page.locator("#title .pill")).to_have_text(["quarantined", "drained"])
+            expect(page.locator("#title")).to_contain_text("new fan")
+            expect(page.locator("#warning-1")).to_contain_text("recovery has stopped")
 
 
 @pytest.mark.exhaustive

@@ -92,7 +92,7 @@ def test_the_agent_alone_judges_tokens_and_a_client_judges_the_agents_name(share
         lab.lease("impostor")
     assert agent.events("lease_requested") == []
     agent.stop()
-    assert "impostor" not in shared_hub.states()
+    shared_hub.client().retire("impostor")
 
 
 @pytest.mark.slow
@@ -107,6 +107,7 @@ def test_a_hub_killed_under_a_lease_gives_no_second_holder_and_loses_no_history(
         held = lab.lease("board")
         with pytest.raises(crossrig.DeviceUnavailable, match="held by"):
             rival.lease("board", timeout=0)
+        wait_until(lambda: not agent.describe().waiting)
         hub.kill()
         wait_until(lambda: not agent.describe().holders)
         hub.start()
@@ -186,6 +187,24 @@ def test_a_killed_agent_stays_missing_until_it_is_retired(start_hub, cli, tmp_pa
         (True, "its agent was lost")
     ]
     assert [(row["kind"], bool(row["ended"])) for row in history["outages"]] == [("missing", True)]
+
+
+@pytest.mark.slow
+def test_a_run_misses_a_device_whose_agent_was_stopped_cleanly(start_hub, cli, tmp_path):
+    told = tmp_path / "told"
+    hub = start_hub("--notify-command", f'echo "$CROSSRIG_DEVICE $CROSSRIG_STATE" >> {told}')
+    hub.add_agent("desk")
+    hub.add_agent("ppc", "--via=qemu", "--target=powerpc").stop()
+    hub.process.terminate()
+    hub.process.wait()
+    hub.start()
+    wait_until(lambda: hub.states() == {"desk": "free", "ppc": "stopped"})
+    done = cli("check", "--lab", hub.lab(), "--suite=platform", "-n1", "--send")
+    assert (done.returncode, "NOT TESTED: ppc is missing" in done.stdout) == (3, True), done.stdout
+    assert hub.history("desk")["runs"][0]["remarks"][0][1].startswith("ppc is missing")
+    hub.client().retire("ppc")
+    changes = ["desk ready", "ppc ready", "ppc stopped", "ppc retired"]
+    wait_until(lambda: told.read_text().splitlines() == changes)
 
 
 def test_a_newer_agent_takes_the_name_and_the_older_waits_for_it(shared_hub):

@@ -19,6 +19,7 @@ DEVICE = "/api/v1/devices/board"
 API = {
     ("GET", "/api/v1/user"): (VIEWERS, 200),
     ("GET", "/api/v1/devices"): (VIEWERS, 200),
+    ("GET", "/api/v1/tests"): (VIEWERS, 200),
     ("GET", f"{DEVICE}/history"): (VIEWERS, 200),
     ("GET", f"{DEVICE}/relay"): (VIEWERS, 101),
     ("POST", "/api/v1/runs"): (USERS_UP, 200),
@@ -35,6 +36,9 @@ PAGES = {
     ("GET", "/runs/1"): (VIEWERS, 200),
     ("GET", "/runs/1/report.html"): (VIEWERS, 200),
     ("GET", "/runs/1/report.json"): (VIEWERS, 200),
+    ("GET", "/runs/1/replays/none.json"): (VIEWERS, 404),
+    ("GET", "/tests"): (VIEWERS, 200),
+    ("GET", "/tests/history"): (VIEWERS, 404),
     ("GET", "/nowhere"): (VIEWERS, 404),
     ("GET", "/static/hub.css"): (ANYBODY, 200),
     ("GET", "/sign-in"): (ANYBODY, 200),

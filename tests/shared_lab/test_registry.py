@@ -59,9 +59,9 @@ def test_agents_come_and_go(start_etcd, start_agent, cli):
     assert "desk" in cli("devices", "--lab", url).stdout
     assert names(url + "2") == []
     desk.stop()
-    assert names(url) == ["ppc"]
+    assert missing(url) == ["desk"], "only an operator retires a device"
     ppc.kill()
-    wait_until(lambda: missing(url) == ["ppc"])
+    wait_until(lambda: missing(url) == ["desk", "ppc"])
     listed = cli("devices", "--lab", url, "--json")
     assert (listed.returncode, json.loads(listed.stdout)["devices"][0]["state"]) == (3, "missing")
     desk.start()
@@ -75,11 +75,12 @@ def test_agents_come_and_go(start_etcd, start_agent, cli):
 
 
 @pytest.mark.slow
-def test_an_agent_that_lost_its_name_does_not_retire_the_new_one(start_etcd, start_agent):
+def test_an_agent_that_lost_its_name_does_not_remove_the_new_one(start_etcd, start_agent):
     url = f"etcd://{start_etcd().address}"
     flags = "--registry", url, "--name", "board", "--registry-ttl"
     old, new = start_agent(*flags, 9999), start_agent(*flags, 2)
     old.stop()
+    assert missing(url) == []
     new.kill()
     wait_until(lambda: missing(url) == ["board"])
     new.start()

@@ -16,6 +16,7 @@ from tests.calls.fixtures import program
 from tests.remote.fixtures import rig  # noqa: F401
 from tests.remote.rigs import Board
 from tests.support import wait_until
+from tests.transports.support import marked, subject
 
 pytestmark = pytest.mark.slow
 
@@ -114,6 +115,53 @@ def test_a_drained_device_is_left_to_its_operator(start_board, cli):
             lab.lease(timeout=0)
         lease.release()
         lab.lease(timeout=60).release()
+
+
+@pytest.mark.parametrize("rig", [Board], indirect=True)
+def test_an_agent_whose_board_is_down_starts_quarantined_and_recovers_it(
+    rig,  # noqa: F811
+    start_agent,
+    open_lab,
+    cli,
+):
+    ssh, kept = rig.folder / "bin/ssh", rig.folder / "working-ssh"
+    working = ssh.read_text()
+    rig.wrap("ssh", "echo no route to host >&2; exit 255")
+    flags = "--via", rig.via, "--recover-command", f"cp {kept} {ssh}"
+    agent = start_agent(*flags, env=os.environ | rig.env)
+    lab = open_lab(board=agent.entry(), desk={"via": "local"})
+    assert "board" in lab.names("big-endian"), "nothing rules it out yet"
+    listed = cli("devices", "--lab", open_lab.path, "--device=board").stdout
+    assert "quarantined" in listed
+    assert "it was down when its agent started" in listed
+    operate(lab, "RESTORE")
+    assert agent.describe().state == pb.Description.QUARANTINED
+
+    kept.write_text(working)
+    operate(lab, "RECOVER")
+    with lab.lease("board", timeout=60) as device:
+        assert device.run(program()).returncode == 0
+    agent.stop()
+
+
+def test_what_a_program_started_does_not_outlive_an_agent_that_is_killed(start_agent, open_lab):
+    agent, mark = start_agent(), os.urandom(8).hex()
+    device = open_lab(board=agent.entry()).lease()
+
+    def kill_the_agent(*_):
+        assert len(marked(mark)) == 3  # One of them has left the program's process group.
+        agent.kill()
+
+    with pytest.raises(crossrig.DeviceLost):
+        device.run(subject(device.target), ["spawn", "hang", mark], on_output=kill_the_agent)
+    wait_until(lambda: not marked(mark))
+
+
+def test_a_lab_with_no_name_is_the_one_in_the_environment(open_lab, monkeypatch):
+    open_lab(mine={"via": "local"})
+    monkeypatch.setenv("CROSSRIG_LAB", str(open_lab.path))
+    with crossrig.Lab.open() as lab:
+        assert lab.names() == ["mine"]
 
 
 @pytest.mark.parametrize("rig", [Board], indirect=True)

@@ -11,11 +11,14 @@ import sys
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 import crossrig
 from crossrig_devices.images.guest import ensure_guest
 from crossrig_devices.targets import TARGETS
 from tests.agents import Agent
+from tests.hub.hubs import Hub
+from tests.reports.browser import chromium
 from tests.subjects.support import check
 from tests.support import is_running, sampled, wait_until, write_lab
 from tests.transports.support import subject
@@ -32,10 +35,13 @@ RUNS = {
 @pytest.fixture(scope="module", params=sampled(MACHINES, 0, always=["powerpc64le"]))
 def shared_agent(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a vm, 100%")
-    agent = Agent(folder, "--via=vm", f"--target={request.param}", "--health-every=10")
-    agent.target, agent.lab = request.param, write_lab(folder / "lab.toml", vm=agent.entry())
-    yield agent
-    agent.stop()
+    with contextlib.closing(Hub(tmp_path_factory.mktemp("hub"))) as hub:
+        flags = "--via=vm", f"--target={request.param}", "--health-every=10"
+        agent = Agent(folder, *flags, "--name=vm", "--connect", hub.url("agents"))
+        agent.target, agent.lab = request.param, write_lab(folder / "lab.toml", vm=agent.entry())
+        agent.hub = hub
+        yield agent
+        agent.stop()
 
 
 @pytest.fixture
@@ -57,7 +63,25 @@ def test_a_kernel_that_crashes_in_mid_check_is_shown_and_reset(agent, cli, tmp_p
     (before,), resets = emulators(agent.process.pid), len(agent.events("device_reset"))
 
     flags = f"--lab={agent.lab}", CRASHING, *RUNS[suite]
-    done, report = check(cli, tmp_path, *flags, devices=["vm"])
+    with chromium(loopback=True) as browser:
+        page = browser.new_page()
+        page.goto(f"{agent.hub.page}/devices/vm")
+        page.get_by_label("Your token").fill("vera")
+        page.keyboard.press("Enter")
+        expect(page.locator("#title .pill")).to_have_text("free", timeout=PATIENCE * 1000)
+
+        done, report = check(cli, tmp_path, *flags, devices=["vm"])
+
+        # The page was never loaded again: it has followed the panic, the reset and the return.
+        outage = page.locator("#outages tbody tr").first
+        for place, text in (
+            (outage.locator(".pill"), "quarantined"),
+            (outage.locator("pre"), "Kernel panic - not syncing: sysrq triggered crash"),
+            (page.locator("#leases"), "failed"),
+            (page.locator("#title .pill"), "free"),
+        ):
+            expect(place).to_contain_text(text, timeout=60_000)
+        expect(outage.locator(".figure")).not_to_have_text("still", timeout=60_000)
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Kernel panic - not syncing: sysrq triggered crash" in done.stdout

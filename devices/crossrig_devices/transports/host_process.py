@@ -3,7 +3,7 @@
 The child runs in a process group that a small shell, the watchdog, leads. The watchdog reads a pipe
 from this process, and kills the group when the pipe closes. The kernel closes it however this
 process dies, kill -9 included. A descendant can leave the group, so each also inherits a random id
-in its environment, by which `kill` finds it in /proc.
+in its environment, by which `kill` and the watchdog find it in /proc.
 """
 
 import contextlib
@@ -21,8 +21,22 @@ from pathlib import Path
 
 from crossrig_devices.transports.base import Exit
 
-_WATCHDOG_SCRIPT = "trap '' HUP INT QUIT TERM USR1 USR2; read _; kill -9 0"
 _ID_VARIABLE = "CROSSRIG_PROCESS"
+_SEARCHES = 8
+"""A descendant may fork while the others are being killed, so the search is repeated."""
+_WATCHDOG_SCRIPT = f"""
+trap '' HUP INT QUIT TERM USR1 USR2
+read _
+for _ in {" ".join(map(str, range(_SEARCHES)))}; do
+  found=$(grep -ls "{_ID_VARIABLE}=$1" /proc/[0-9]*/environ)
+  [ -n "$found" ] || break
+  for file in $found; do
+    file=${{file#/proc/}}
+    kill -9 "${{file%/*}}"
+  done
+done
+kill -9 0
+"""
 _PIPE_BYTES = 1 << 20
 
 
@@ -34,7 +48,7 @@ class LocalProcess:
         self._killed = False
         self._id = secrets.token_hex(8)
         self._watchdog = subprocess.Popen(
-            [shutil.which("sh") or "/bin/sh", "-c", _WATCHDOG_SCRIPT],
+            [shutil.which("sh") or "/bin/sh", "-c", _WATCHDOG_SCRIPT, "watchdog", self._id],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -112,10 +126,13 @@ class LocalProcess:
                 os.killpg(self._watchdog.pid, signal.SIGKILL)
             self._child.kill()
             self._watchdog.communicate()
-            for pid in self._escaped_pids():
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
             self.wait(10)
+            for _ in range(_SEARCHES):
+                if not (escaped := list(self._escaped_pids())):
+                    break
+                for pid in escaped:
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
 
     def _escaped_pids(self) -> Iterator[int]:
         """Descendants that left the group, as daemons do, found by their environment."""

@@ -1,7 +1,6 @@
 """Runs one suite inside a user's test: the same plan, worker and verdict, with no xdist."""
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -83,7 +82,7 @@ def check_selected(job: Job, suite: Suite, lab: Lab | None, selectors: Sequence[
             inventory, groups = participant.inventory, participant.groups(marks)
             leaser: GroupLeaser = _Borrowing(run.held, participant.leaser)
         else:
-            lab = lab or stack.enter_context(Lab.open(os.environ.get("CROSSRIG_LAB") or None))
+            lab = lab or stack.enter_context(Lab.open())
             inventory = inventory_of(lab)
             groups = find_groups(inventory, selectors)
             leaser = GroupLeaser(inventory, QUEUE_SECONDS, 0, "")

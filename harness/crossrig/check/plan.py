@@ -129,8 +129,6 @@ class Plan:
     """The names of the subject's files that no variant changes."""
     left_out: Sequence[PlannedDevice] = ()
     """The lab's other devices, on which a known failure may live on."""
-    forbidden: Sequence[str] = ()
-    """Why each device that the user may not use, and did not ask for, was left out."""
 
     @property
     def job(self) -> Job:
@@ -193,7 +191,6 @@ def make_plan(
         unsanitized=unsanitized_files(job),
         prebuilt=prebuilt_files(job),
         left_out=left_out_of(inventory, everyone) if request.known else (),
-        forbidden=list(inventory.forbidden.values()),
     )
     return with_cells(plan, [_group_of(name, each) for name, each in usable.items() if each])
 

@@ -78,8 +78,6 @@ class Results:
     gaps: list[Gap] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """They leave the verdict as it is."""
-    forbidden: Sequence[str] = ()
-    """Why each device that the user may not use was left out. They are among the warnings too."""
     replays: dict[int, Path] = field(default_factory=dict)
     """The files that were saved, by the index of their finding."""
     bad_input: str = ""

@@ -57,8 +57,6 @@ def _add_devices(plan: Plan, results: Results) -> None:
             where = device.name if device.problem == baseline.problem else device.label
             skipped = plan.request.allow_missing and not device.does_not_compile
             results.add_gap(Gap(where, device.problem, skipped))
-    results.forbidden = plan.forbidden
-    results.warnings += [f"left out {why}" for why in plan.forbidden]
     for name, problem in plan.unmatched.items():
         results.add_gap(Gap(name, problem, plan.request.allow_missing))
 

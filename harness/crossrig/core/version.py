@@ -1,1 +1,1 @@
-VERSION = "0.1.0"
+from crossrig_rpc import VERSION as VERSION

@@ -1,7 +1,6 @@
 """Compares devices with each other, for code that has no reference."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class _AgreeingDevices:
 def _select(inventory: Inventory, selectors: list[str], chosen: Sequence[str]) -> list[LabDevice]:
     """As for a test's marker, each selector must match one of the devices that the run chose."""
     within = inventory.choose(chosen) if chosen else None
-    found = [] if selectors else within or inventory.usable()
+    found = [] if selectors else within or inventory.select(None)
     for selector in (item for each in selectors for item in alternatives(each)):
         matching = [each for each in inventory.select(selector) if not within or each in within]
         if not matching:
@@ -69,7 +68,7 @@ def _each_device(lab: Lab | None, selectors: list[str]) -> Generator[Device, Non
         if run and run.chooses_devices and lab in (None, (participant := run.participate()).lab):
             lab, options, held = participant.lab, participant.options, run.held
             chosen, timeout, priority = options.selectors, options.queue_timeout, options.priority
-        lab = lab or stack.enter_context(Lab.open(os.environ.get("CROSSRIG_LAB") or None))
+        lab = lab or stack.enter_context(Lab.open())
         names: dict[str | None, str] = {}
         twins = []
         for entry in _select(inventory_of(lab), selectors, chosen):

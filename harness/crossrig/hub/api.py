@@ -10,6 +10,7 @@ from tornado import web
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.hub.devices import Link, NotFound
 from crossrig.hub.handler import NAME, Handler, Refusal
+from crossrig.hub.queries import SHOWN_TESTS
 from crossrig.hub.relay import SWITCHED, Pair
 from crossrig.hub.runs import Run
 from crossrig_rpc.access import Role, User
@@ -60,7 +61,12 @@ class Listing(_Api):
 
     def get(self) -> None:
         devices = [
-            vars(device.entry) | {"state": device.state, "missing": device.given_up}
+            vars(device.entry)
+            | {
+                "state": device.state,
+                "missing": device.given_up or device.absence == "stopped",
+                "agent_version": device.description.version or None,
+            }
             for _, device in sorted(self.hub.devices.by_name.items())
         ]
         self.finish_json({"devices": devices})
@@ -78,6 +84,16 @@ class DeviceHistory(_Api):
         }
         known = name in self.hub.devices.by_name or any(found.values())
         self.finish_json({"name": name, "known": known, **found})
+
+
+class Tests(_Api):
+    role = Role.VIEW
+
+    async def get(self) -> None:
+        storage = self.hub.storage
+        found = await storage.read(storage.queries.tests, self.get_argument("find", "")[:200])
+        tests = [vars(each) | {"flaky": each.flaky or None} for each in found[:SHOWN_TESTS]]
+        self.finish_json({"tests": tests, "more": len(found) > SHOWN_TESTS})
 
 
 class Operate(_Api):
@@ -167,6 +183,7 @@ class Unknown(_Api):
 ROUTES: list[tuple[str, type[Handler]]] = [
     (f"{API}/user", WhoAmI),
     (f"{API}/runs", AddRun),
+    (f"{API}/tests", Tests),
     (f"{API}/devices", Listing),
     (f"{API}/devices/{NAME}/history", DeviceHistory),
     (f"{API}/devices/{NAME}/operate", Operate),

@@ -1,8 +1,9 @@
 """The lab as the hub knows it: each device, and the link that its agent dialled.
 
 All of it runs on the event loop. The hub decides nothing about leases: it shows what agents say,
-and passes operators' actions on to them. A device whose link drops stays listed as missing until it
-is retired. After the hub's own restart, agents get a few seconds to dial again before that.
+and passes operators' actions on to them. A device whose agent stops, or whose link drops, stays
+listed until an operator retires it, so that runs miss it. After the hub's own restart, agents get a
+few seconds to dial again before they count as missing.
 agent/hub_link.py is the other end of a link.
 """
 
@@ -26,7 +27,9 @@ from crossrig.hub.storage import Storage
 from crossrig.lab.device_status import state_of
 from crossrig_rpc import hub
 from crossrig_rpc.access import User
+from crossrig_rpc.agent import console_tail
 from crossrig_rpc.hub.client import entry_of
+from crossrig_rpc.notify import Notifier, service_state
 from crossrig_rpc.registry.entries import Entry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -87,13 +90,16 @@ class Device:
     description: pb.Description
     joined: float
     seen: float
-    missing: bool = False
+    absence: str = ""
+    """Either "missing" or "stopped", while its agent is known to be away."""
     link: Link | None = None
     described: float = field(default_factory=time.time)
     console: bytes = b""
     console_end: int = 0
     """Where `console` ends, in bytes since the agent started."""
     console_saved: bool = True
+    last_event: int = 0
+    """The sequence of the latest event from its agent."""
 
     @property
     def name(self) -> str:
@@ -102,13 +108,20 @@ class Device:
     @property
     def state(self) -> str:
         if not self.link:
-            return "missing" if self.missing else "reconnecting"
+            return self.absence or "reconnecting"
         return state_of(self.description)
 
     @property
     def given_up(self) -> bool:
-        """It has been missing for longer than an agent takes to dial again."""
-        return self.missing and time.time() - self.seen > hub.PING_SECONDS
+        """It has been away for longer than an agent takes to dial again."""
+        return bool(self.absence) and time.time() - self.seen > hub.PING_SECONDS
+
+    @property
+    def console_is_cut(self) -> bool:
+        return len(self.console) >= hub.CONSOLE_BYTES or self.console_end > len(self.console)
+
+    def last_console_lines(self) -> str:
+        return "\n".join(console_tail.last_lines(None, self.console)[-console_tail.LINES :])
 
     def describe(self, description: pb.Description) -> None:
         if description.agent_id != self.description.agent_id:
@@ -124,24 +137,27 @@ class Device:
 
 
 class Devices:
-    def __init__(self, storage: Storage, on_replaced: Callable[[str], object]) -> None:
+    def __init__(
+        self, storage: Storage, notifier: Notifier, on_replaced: Callable[[str], object]
+    ) -> None:
         """`on_replaced` is given the name of a device whose agent is no longer the one for it."""
         self._storage, self._history = storage, storage.history
-        self._on_replaced = on_replaced
+        self._notifier, self._on_replaced = notifier, on_replaced
         self._started = time.monotonic()
         self._questions = itertools.count(1)
         self._closed = False
         self.by_name: dict[str, Device] = {}
         for row in self._history.devices():
-            self.by_name[row["name"]] = Device(
+            self.by_name[row["name"]] = device = Device(
                 entry_of(json.loads(row["entry"])),
                 pb.Description.FromString(row["description"]),
                 row["joined"],
-                row["missing"] or row["seen"],
-                missing=row["missing"] is not None,
+                row["away_since"] or row["seen"],
+                absence=row["absence"] or "",
                 console=row["console"] or b"",
                 console_end=row["console_end"],
             )
+            notifier.remember(device.name, device.absence or service_state(device.description))
 
     def find(self, name: str) -> Device:
         if name not in self.by_name:
@@ -154,19 +170,27 @@ class Devices:
             if device.given_up:
                 since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(device.seen))
                 raise DeviceUnavailable(
-                    f"{name} is missing: its agent was last heard at {since}. "
+                    f"{name} is {device.absence}: its agent was last heard at {since}. "
                     f"Start it again, or run `crossrig devices retire {name}`."
                 )
             await asyncio.sleep(0.05)
         return link
 
-    async def operate(self, name: str, action: str, user: User, reason: str, lease: int) -> None:
+    async def operate(
+        self, name: str, action: str, user: User, reason: str, lease: int, agent_id: str = ""
+    ) -> None:
+        """`agent_id` is of the agent that gave out the number `lease`, if that is known."""
         if action == "retire":
             await self._retire_missing(self.find(name), user)
             return
         if action not in hub.ACTIONS:
             raise InputError(f"the actions are {', '.join(hub.ACTIONS)} and retire")
         link, number = await self.link_of(name), next(self._questions)
+        if agent_id and agent_id != self.find(name).description.agent_id:
+            raise InputError(
+                f"nothing was revoked: the agent of {name} has restarted since that page was "
+                f"loaded, so its lease #{lease} is over. Load the page again."
+            )
         reason = reason[:200].encode(errors="backslashreplace").decode()
         link.answers[number] = asyncio.get_running_loop().create_future()
         link.send("operate", id=number, action=action, user=user.name, reason=reason, lease=lease)
@@ -210,7 +234,7 @@ class Devices:
                     self._on_replaced(device.name)
                 elif device.link:
                     device.link.send("ping")
-                elif late and not device.missing:
+                elif late and not device.absence:
                     self._lose(device, "its agent did not come back after the hub started")
             await self._save(*self.by_name.values())
 
@@ -243,10 +267,12 @@ class Devices:
             device.console_end, device.console_saved = 0, False
         seen, self.by_name[name] = device.seen, device
         device.entry, device.description, device.described = entry, found, now
-        device.link, device.missing, device.seen = link, False, now
+        device.link, device.absence, device.seen = link, "", now
+        self._report_state(device)
         _log.info("%s: linked", name)
         last = await self._storage.write(self._history.linked, entry, found, seen, now)
-        link.send("welcome", events=last or 0)
+        device.last_event = last or 0
+        link.send("welcome", events=device.last_event)
         return device
 
     def _cannot_add(self, name: str) -> str:
@@ -263,6 +289,12 @@ class Devices:
             batch = pb.EventBatch.FromString(base64.b64decode(message["batch"]))
             device.describe(batch.device)
             link.set_clock(message["now"], _CLOCK_STEP_SECONDS)
+            for event in batch.events:
+                # A short quarantine may be over by the time that its batch is sent.
+                if event.kind == "quarantined" and event.sequence > device.last_event:
+                    self._notifier.report(device.name, "quarantined", event.reason)
+                device.last_event = max(device.last_event, event.sequence)
+            self._report_state(device)
             add = self._history.add_events
             await self._storage.write(add, device.name, batch, link.shift, device.seen)
         elif kind == "console":
@@ -272,29 +304,36 @@ class Devices:
         elif kind == "answer":
             with contextlib.suppress(KeyError, asyncio.InvalidStateError):  # It came too late.
                 link.answers[message["id"]].set_result(message)
-        elif kind == "retire":
-            _log.info("%s: retired by its agent", device.name)
-            await self._retire(device)
+        elif kind in ("stopping", "retire"):  # The second is the first agents' word for it.
+            _log.info("%s: stopped", device.name)
+            saved = self._save(device)
+            device.link, device.absence = None, "stopped"
+            self._notifier.report(device.name, "stopped")
+            lines = device.last_console_lines()
+            stored = self._storage.write(self._history.stopped, device.name, device.seen, lines)
+            await asyncio.gather(saved, stored)
             link.close()
+
+    def _report_state(self, device: Device) -> None:
+        found = device.description
+        self._notifier.report(device.name, service_state(found), found.state_reason[:500])
 
     def _lose(self, device: Device, reason: str) -> None:
         _log.warning("%s: missing: %s", device.name, reason)
         if reason == "its link closed":
             device.seen = time.time()
-        device.link, device.missing = None, True
+        device.link, device.absence = None, "missing"
+        self._notifier.report(device.name, "missing", reason)
         self._save(device)
-        self._storage.write(self._history.lost, device.name, device.seen, reason)
+        lines = device.last_console_lines()
+        self._storage.write(self._history.lost, device.name, device.seen, reason, lines)
 
     async def _retire_missing(self, device: Device, user: User) -> None:
         if device.link:
-            raise InputError(
-                f"{device.name} is not missing. Stop its agent, and it retires itself."
-            )
+            raise InputError(f"{device.name} is not missing. Stop its agent first.")
         _log.info("%s: retired by %s", device.name, user.name)
+        self._notifier.report(device.name, "retired", f"by {user.name}")
         self._on_replaced(device.name)
-        await self._retire(device)
-
-    async def _retire(self, device: Device) -> None:
         del self.by_name[device.name]
         await self._storage.write(self._history.retired, device.name, time.time())
 

@@ -20,11 +20,14 @@ from crossrig_rpc.agent.events import ASKED_FOR
 from crossrig_rpc.registry.entries import Entry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
-VERSION = 1
+VERSION = 2
+RESTART_SECONDS = 30.0
+"""An agent that stops cleanly, and is back within this time, has had no outage."""
 
 _APPLICATION = int.from_bytes(b"crig")
 _LOG_BYTES = 4 << 20
 _FULL_BATCH = 500
+_CONSOLE_CHARACTERS = 20_000
 _FULL, _PRUNED = 0.9, 0.8
 """Shares of the limit: pruning starts above the first, and goes down to the second."""
 _AGES = """
@@ -55,16 +58,20 @@ class History:
             ) from None
 
     def _prepare(self, path: Path) -> None:
+        version = self._value("PRAGMA user_version")
         if not self._value("SELECT count(*) FROM sqlite_master"):
-            schema = Path(__file__).with_name("schema.sql").read_text()
-            self._db.executescript(
-                f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {schema} "
-                f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {VERSION}; COMMIT"
-            )
-        if self._value("PRAGMA application_id") != _APPLICATION:
+            version = 0
+            self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        elif self._value("PRAGMA application_id") != _APPLICATION:
             raise InputError(f"{path} is not a hub's history. Give another --state-dir.")
-        if self._value("PRAGMA user_version") > VERSION:
+        if version > VERSION:
             raise InputError(f"a later crossrig wrote the history {path}. Upgrade this one.")
+        for number in range(version + 1, VERSION + 1):
+            migration = (Path(__file__).with_name("migrations") / f"{number}.sql").read_text()
+            self._db.executescript(
+                f"BEGIN; {migration} "
+                f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {number}; COMMIT"
+            )
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; "
             f"PRAGMA journal_size_limit = {_LOG_BYTES}"
@@ -74,10 +81,10 @@ class History:
         self._db.close()
 
     def devices(self) -> list[sqlite3.Row]:
-        """`missing` is when its outage began, if that is still open."""
+        """While its agent is away, `absence` is "missing" or "stopped", since `away_since`."""
         return self._db.execute(
-            """SELECT devices.*, started AS missing FROM devices
-               LEFT JOIN outages ON device = name AND kind = 'missing' AND ended IS NULL"""
+            """SELECT devices.*, kind AS absence, started AS away_since FROM devices LEFT JOIN
+               outages ON device = name AND kind IN ('missing', 'stopped') AND ended IS NULL"""
         ).fetchall()
 
     def linked(self, entry: Entry, found: pb.Description, seen: float, now: float) -> int:
@@ -101,6 +108,12 @@ class History:
                    WHERE device = ? AND agent = ? AND lost""",
                 (name, agent),
             )
+            run(
+                """DELETE FROM outages
+                   WHERE device = ? AND kind = 'stopped' AND ended IS NULL AND started > ?""",
+                (name, now - RESTART_SECONDS),
+            )
+            self._end_outage(name, "stopped", now)
             self._end_outage(name, "missing", now)
             return self._sequence(name, agent)
 
@@ -144,23 +157,28 @@ class History:
             for console in consoles:
                 run("UPDATE devices SET console = ?, console_end = ? WHERE name = ?", console)
 
-    def lost(self, name: str, seen: float, reason: str) -> None:
+    def lost(self, name: str, seen: float, reason: str, console: str = "") -> None:
         with self._transaction():
             self._lose_leases(name, seen)
-            self._begin_outage(name, "missing", seen, reason)
+            self._begin_outage(name, "missing", seen, reason, console)
 
-    def retired(self, name: str, now: float) -> None:
+    def stopped(self, name: str, now: float, console: str = "") -> None:
         with self._transaction() as run:
             run(
                 """UPDATE leases SET ended = max(started, ?), reason = 'the agent stopped'
                    WHERE ended IS NULL AND device = ?""",
                 (now, name),
             )
+            self._begin_outage(name, "stopped", now, "its agent was stopped", console)
+
+    def retired(self, name: str, now: float) -> None:
+        with self._transaction() as run:
             run("UPDATE outages SET ended = ? WHERE device = ? AND ended IS NULL", (now, name))
             run("DELETE FROM devices WHERE name = ?", (name,))
 
     def add_run(self, sent: Run, user: str, now: float) -> int:
-        reports = {form: zlib.compress(text.encode()) for form, text in sent.reports.items()}
+        files = sent.reports | {f"replay/{name}": text for name, text in sent.replays.items()}
+        reports = {form: zlib.compress(text.encode()) for form, text in files.items()}
         if sum(map(len, reports.values())) > self.limit // 4:
             reports = {}  # One run must not push all the others out.
         # Nobody will send a run again, as an agent would its events, so it goes to the disk now.
@@ -168,7 +186,14 @@ class History:
         try:
             with self._transaction() as run:
                 row = now, user, sent.verdict, sent.seconds, sent.subject, sent.command, sent.commit
-                number = run("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+                number = run(
+                    "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*row, sent.scope, json.dumps(sent.remarks)),
+                ).lastrowid
+                self._db.executemany(
+                    "INSERT INTO tests VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    ((number, sent.subject, *test) for test in sent.tests),
+                )
                 for device in sent.devices:
                     run("REPLACE INTO run_devices VALUES (?, ?, ?, ?)", (number, *device))
                 for part in sent.parts:
@@ -198,6 +223,12 @@ class History:
                 run("UPDATE leases SET failed = 1 WHERE ended IS NULL AND device = ?", (name,))
             if event.kind == "quarantined":
                 self._begin_outage(name, "quarantined", time, reason)
+        elif event.kind == "console_kept":
+            run(
+                """UPDATE outages SET console = ?
+                   WHERE device = ? AND kind = 'quarantined' AND ended IS NULL AND console = ''""",
+                ("\n".join(event.console)[-_CONSOLE_CHARACTERS:], name),
+            )
         elif event.kind == "recovered":
             self._end_outage(name, "quarantined", time)
         elif event.kind == "operated" and event.action == "drain":
@@ -209,11 +240,12 @@ class History:
         """No event tells of a drain that a new agent inherits, or a quarantine that it forgets."""
         if found.state == found.QUARANTINED:
             self._begin_outage(name, "quarantined", now, found.state_reason)
-            return
-        self._end_outage(name, "quarantined", now)
-        if found.state == found.DRAINING:
-            self._begin_outage(name, "drained", now, found.state_reason.removeprefix("drained "))
         else:
+            self._end_outage(name, "quarantined", now)
+        if found.drain_reason or found.state == found.DRAINING:
+            reason = found.drain_reason or found.state_reason
+            self._begin_outage(name, "drained", now, reason.removeprefix("drained "))
+        elif found.state == found.READY:
             self._end_outage(name, "drained", now)
 
     def _note_gap(self, name: str, found: pb.Description, count: int, time: float) -> None:
@@ -225,7 +257,7 @@ class History:
             (time, name, held),
         )
         self._db.execute(
-            "INSERT INTO outages VALUES (?1, 'unrecorded', ?2, ?2, ?3)",
+            "INSERT INTO outages VALUES (?1, 'unrecorded', ?2, ?2, ?3, '')",
             (name, time, f"{count:,} of its events before this never reached the history"),
         )
 
@@ -236,10 +268,12 @@ class History:
             (seen, name),
         )
 
-    def _begin_outage(self, name: str, kind: str, time: float, reason: str) -> None:
+    def _begin_outage(
+        self, name: str, kind: str, time: float, reason: str, console: str = ""
+    ) -> None:
         self._db.execute(
-            "INSERT OR IGNORE INTO outages VALUES (?, ?, ?, NULL, ?)",
-            (name, kind, time, reason[:500]),
+            "INSERT OR IGNORE INTO outages VALUES (?, ?, ?, NULL, ?, ?)",
+            (name, kind, time, reason[:500], console),
         )
 
     def _end_outage(self, name: str, kind: str, time: float) -> None:

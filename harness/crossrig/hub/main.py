@@ -26,6 +26,7 @@ from crossrig.hub.storage import Storage
 from crossrig_rpc import credentials
 from crossrig_rpc.access import VERSION as ACCESS_VERSION
 from crossrig_rpc.addresses import join_address
+from crossrig_rpc.notify import Notifier
 
 ADMIN = "admin"
 
@@ -42,6 +43,8 @@ class Options:
     access: Path | None = None
     agent_tokens: Path | None = None
     tls: credentials.ServerTls | None = None
+    notify_command: str | None = None
+    notify_url: str | None = None
 
 
 Companion = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -60,8 +63,10 @@ def serve(options: Options, companion: Companion = contextlib.nullcontext) -> No
         keys = _keys(options)
         sockets = _listen(options.host, options.port)
         storage = Storage(options.folder / "history.sqlite", options.max_history)
-        with contextlib.closing(storage):
-            asyncio.run(_run(options.host, sockets, context, keys, storage, companion))
+        warn = logging.getLogger(__package__).warning
+        notifier = Notifier(options.notify_command, options.notify_url, warn)
+        with contextlib.closing(storage), contextlib.closing(notifier):
+            asyncio.run(_run(options.host, sockets, context, keys, storage, notifier, companion))
 
 
 async def _run(
@@ -70,10 +75,11 @@ async def _run(
     context: ssl.SSLContext | None,
     keys: Keys,
     storage: Storage,
+    notifier: Notifier,
     companion: Companion,
 ) -> None:
     loop, port, relays = asyncio.get_running_loop(), sockets[0].getsockname()[1], Relays()
-    devices = Devices(storage, lambda name: relays.cut(lambda pair: pair.device == name))
+    devices = Devices(storage, notifier, lambda name: relays.cut(lambda pair: pair.device == name))
     application = web.Application(
         [*api.ROUTES, *pages.ROUTES],
         parts=Parts(keys, storage, devices, relays),
@@ -81,6 +87,7 @@ async def _run(
         log_function=lambda _: None,
         # With the port in their names, two hubs on one host do not overwrite each other's.
         session_cookie=f"crossrig-session-{port}",
+        span_cookie=f"crossrig-span-{port}",
         xsrf_cookie_name=f"crossrig-form-{port}",
         xsrf_cookies=True,
         xsrf_cookie_kwargs={"httponly": True, "samesite": "Lax", "secure": bool(context)},

@@ -17,13 +17,15 @@ from markupsafe import Markup
 from crossrig.hub.devices import Device, NotFound
 from crossrig.hub.handler import NAME, NUMBER, Handler, Refusal
 from crossrig.hub.keys import SESSION_SECONDS
-from crossrig.hub.queries import Usage
+from crossrig.hub.queries import SHOWN_TESTS, Usage
+from crossrig.hub.runs import REPLAY_NAME
 from crossrig.hub.views import SPANS, DeviceView, device_url
 from crossrig_rpc.access import Role, User
 
 SHOWN_DEVICES = 500
 _SHOWN_ROWS = 15
 _SHOWN_RUNS = 50
+_YEAR = 365 * 86400
 _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 _STATIC = {"hub.css": "text/css", "hub.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -81,7 +83,10 @@ class _Page(Handler):
     async def views(self, devices: list[Device]) -> tuple[str, list[DeviceView]]:
         """The span of time that is chosen, and the devices with what they did in it."""
         everyone = self.hub.devices.by_name.values()
-        if (span := self.get_argument("span", "")) not in SPANS:
+        cookie = self.settings["span_cookie"]
+        if (span := self.get_argument("span", "")) in SPANS:
+            self.set_cookie(cookie, span, max_age=_YEAR, **self.settings["xsrf_cookie_kwargs"])
+        elif (span := self.get_cookie(cookie) or "") not in SPANS:
             age = time.time() - min((device.joined for device in everyone), default=time.time())
             span = next((name for name in ("15m", "1h") if age < SPANS[name]), "24h")
         storage, now = self.hub.storage, time.time()
@@ -148,8 +153,17 @@ class Operate(_Page):
         lease = self.number("revoke", 0)
         action = "revoke" if lease else self.get_body_argument("action", "")
         reason = self.get_body_argument("reason", "")
-        await self.hub.devices.operate(name, action, self.user, reason, lease)
+        agent_id = self.get_body_argument(f"agent-of-{lease}", "unknown") if lease else ""
+        await self.hub.devices.operate(name, action, self.user, reason, lease, agent_id)
         self.redirect("/" if action == "retire" else device_url(name), status=303)
+
+    def explain(self, status: int, message: str) -> None:
+        if status != 401:
+            super().explain(status, message)
+            return
+        name = self.path_args[0]
+        error = f"Your sign-in had ended, so nothing was done to {name}. Sign in, and do it again."
+        self.show("sign_in.html", error=error, back=device_url(name))
 
 
 class RunList(_Page):
@@ -182,6 +196,44 @@ class Report(_Page):
             self.set_header("Content-Type", "application/json")
             self.set_header("Content-Disposition", f'attachment; filename="run-{number}.json"')
         self.finish(data)
+
+
+class Replay(_Page):
+    role = Role.VIEW
+
+    async def get(self, number: str, name: str) -> None:
+        storage = self.hub.storage
+        data = await storage.read(storage.queries.report, int(number), f"replay/{name}")
+        if data is None:
+            raise NotFound(f"run {number} has no such replay")
+        self.set_header("Content-Type", "application/json")
+        self.set_header("Content-Disposition", f'attachment; filename="{name}"')
+        self.finish(data)
+
+
+class TestList(_Page):
+    role = Role.VIEW
+
+    async def get(self) -> None:
+        storage, find = self.hub.storage, self.get_argument("find", "")[:200]
+        if find:
+            found = await storage.read(storage.queries.tests, find)
+        else:
+            found = await storage.read_shared("tests", lambda: storage.queries.tests(""))
+        more = len(found) > SHOWN_TESTS
+        self.show("tests.html", find=find, histories=found[:SHOWN_TESTS], more=more)
+
+
+class TestPage(_Page):
+    role = Role.VIEW
+
+    async def get(self) -> None:
+        storage = self.hub.storage
+        project, name = (self.get_argument(key, "", strip=False) for key in ("project", "name"))
+        if not (found := await storage.read(storage.queries.test, project, name)):
+            raise NotFound("there is no such test. The oldest runs go when the history is full.")
+        found.sort(key=lambda history: history.device)
+        self.show("test.html", project=project, name=name, histories=found)
 
 
 class SignIn(_Page):
@@ -236,6 +288,9 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     ("/runs", RunList),
     (f"/runs/{NUMBER}", RunPage),
     (rf"/runs/{NUMBER}/report\.(html|json)", Report),
+    (f"/runs/{NUMBER}/replays/({REPLAY_NAME})", Replay),
+    ("/tests", TestList),
+    ("/tests/history", TestPage),
     ("/sign-in", SignIn),
     ("/sign-out", SignOut),
     ("/static/([^/]+)", Static),

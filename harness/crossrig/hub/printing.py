@@ -62,7 +62,7 @@ def _render(history: dict[str, Any], limit: int) -> str:
         rows.append((row["started"], lasted(row), row["kind"], row["reason"]))
     for row in history["runs"]:
         counts = f"{row['passed']:,} passed and {row['failed']:,} failed here"
-        what = f"run {row['id']}, {row['verdict']}"
+        what = ", ".join(filter(None, (f"run {row['id']}", row["verdict"], row.get("scope"))))
         how = f"{row['user']} tested {row['subject']}: {counts}"
         rows.append((row["time"], duration(row["seconds"]), what, how))
     title = printable(history["name"], keep="")

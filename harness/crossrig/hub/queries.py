@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,18 +10,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossrig.hub.flakiness import TestHistory
 from crossrig.hub.history import connect
 
 BARS = 60
 """A timeline is cut into this many equal spans."""
 SUSPECT_SECONDS = 7 * 86400
+SHOWN_TESTS = 500
+_TROUBLE_SECONDS = 30 * 86400
+_RESULTS_OF_A_TEST = 50
 
 Row = dict[str, Any]
 
 _USE = """
     SELECT device, CAST((started - :start) / :bar AS INTEGER) AS first,
            CAST((ended - :start) / :bar AS INTEGER) AS last,
-           count(*), sum(failed OR lost), sum(ended - started), sum(started), sum(ended)
+           count(*), sum(failed OR lost), sum(ended - started), sum(started), sum(ended),
+           min(started)
     FROM (SELECT device, max(started, :start) AS started, ended, failed, lost FROM leases
           INDEXED BY leases_by_end WHERE ended > :start
           UNION ALL SELECT device, max(started, :start), max(started, :now), failed, lost
@@ -66,10 +72,10 @@ class Queries:
         found: dict[str, Usage] = defaultdict(Usage)
         bar = (now - start) / BARS
         groups = self._db.execute(_USE, {"start": start, "now": now, "bar": bar})
-        for device, first, last, count, failed, seconds, starts, ends in groups:
+        for device, first, last, count, failed, seconds, starts, ends, earliest in groups:
             usage = found[device]
             usage.leases += count
-            usage.first_lease = min(usage.first_lease, start + first * bar)
+            usage.first_lease = min(usage.first_lease, earliest)
             usage.failed_leases += failed
             first, last = min(first, BARS - 1), min(last, BARS - 1)
             if first == last:
@@ -79,7 +85,10 @@ class Queries:
             usage.bars[last] += ends - count * (start + last * bar)
             for between in range(first + 1, last):
                 usage.bars[between] += count * bar
-        for outage in self._rows("SELECT * FROM outages WHERE ended > ? OR ended IS NULL", start):
+        for outage in self._rows(
+            "SELECT device, kind, started, ended FROM outages WHERE ended > ? OR ended IS NULL",
+            start,
+        ):
             found[outage["device"]].outages.append(outage)
         for device, runs, failed in self._db.execute(
             """SELECT device, count(*), sum(failed > 0) FROM runs CROSS JOIN run_devices ON run = id
@@ -123,7 +132,7 @@ class Queries:
 
     def outages(self, device: str, limit: int) -> list[Row]:
         return self._rows(
-            """SELECT kind, started, ended, reason FROM outages
+            """SELECT kind, started, ended, reason, console FROM outages
                WHERE device = ? ORDER BY started DESC LIMIT ?""",
             device,
             limit,
@@ -131,7 +140,7 @@ class Queries:
 
     def runs_of(self, device: str, limit: int) -> list[Row]:
         """`passed` and `failed` count the cases on that device."""
-        return self._rows(
+        return self._runs(
             """SELECT runs.*, passed, failed FROM run_devices JOIN runs ON id = run
                WHERE device = ? ORDER BY run DESC LIMIT ?""",
             device,
@@ -139,7 +148,7 @@ class Queries:
         )
 
     def runs(self, before: int, limit: int) -> list[Row]:
-        return self._rows(
+        return self._runs(
             """SELECT runs.*, count(device) AS devices, total(passed) AS passed,
                       total(failed) AS failed
                FROM (SELECT * FROM runs WHERE id < ? ORDER BY id DESC LIMIT ?) AS runs
@@ -149,17 +158,57 @@ class Queries:
         )
 
     def run(self, number: int) -> Row | None:
-        if not (found := self._rows("SELECT * FROM runs WHERE id = ?", number)):
+        if not (found := self._runs("SELECT * FROM runs WHERE id = ?", number)):
             return None
         formats = self._rows("SELECT format FROM reports WHERE run = ?", number)
         return found[0] | {
             "devices": self._rows("SELECT * FROM run_devices WHERE run = ?", number),
             "formats": [row["format"] for row in formats],
+            "failed_tests": self._rows(
+                "SELECT * FROM tests WHERE run = ? AND outcome = 'failed' LIMIT ?",
+                number,
+                SHOWN_TESTS,
+            ),
         }
+
+    def tests(self, search: str) -> list[TestHistory]:
+        """Those whose names hold the text. With none, those that have failed lately."""
+        if search:
+            return self._histories("WHERE instr(lower(name), lower(?))", search)
+        return self._histories(
+            """INDEXED BY tests_failed WHERE outcome = 'failed'
+               AND run >= (SELECT min(id) FROM runs WHERE time > ?)""",
+            time.time() - _TROUBLE_SECONDS,
+        )
+
+    def test(self, project: str, name: str) -> list[TestHistory]:
+        """One for each device."""
+        return self._histories("WHERE project = ? AND name = ?", project, name)
+
+    def _histories(self, condition: str, *values: object) -> list[TestHistory]:
+        """It gives one more than is shown, if there are more, and prefers the latest."""
+        keys = self._db.execute(
+            f"""SELECT project, name, device FROM tests {condition} GROUP BY project, name, device
+                ORDER BY max(run) DESC, project, name, device LIMIT ?""",
+            (*values, SHOWN_TESTS + 1),
+        ).fetchall()
+        histories = []
+        for project, name, device in keys:
+            results = self._rows(
+                """SELECT run, time, revision, outcome, tests.seconds, code, message
+                   FROM tests JOIN runs ON id = run WHERE project = ? AND name = ? AND device = ?
+                   ORDER BY run DESC, tests.rowid DESC LIMIT ?""",
+                *(project, name, device, _RESULTS_OF_A_TEST),
+            )
+            histories.append(TestHistory(project, name, device, results[::-1]))
+        return histories
 
     def report(self, number: int, form: str) -> bytes | None:
         found = self._rows("SELECT data FROM reports WHERE run = ? AND format = ?", number, form)
         return zlib.decompress(found[0]["data"]) if found else None
+
+    def _runs(self, query: str, *values: object) -> list[Row]:
+        return [row | {"remarks": json.loads(row["remarks"])} for row in self._rows(query, *values)]
 
     def _rows(self, query: str, *values: object) -> list[Row]:
         return [dict(row) for row in self._db.execute(query, values)]

@@ -1,7 +1,10 @@
 """`--send`, of `crossrig check` and `crossrig test`."""
 
+import copy
+import dataclasses
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +12,8 @@ from pathlib import Path
 from crossrig.check.results import Results
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import listed
-from crossrig.hub.runs import DeviceCounts, Part, Run
-from crossrig.reports import html, json_report
+from crossrig.hub.runs import MAX_REMARKS, MAX_REPLAYS, REPLAY_NAME, DeviceCounts, Part, Run
+from crossrig.reports import html, json_report, wording
 from crossrig.subjects.variants import label
 from crossrig_rpc.hub import MAX_RUN_BYTES
 from crossrig_rpc.hub.client import HubClient
@@ -26,9 +29,14 @@ def destination(send: str | bool, lab: str | None) -> HubClient:
 
 def send(hub: HubClient, results: Results) -> str:
     """Returns a line for the user. A hub that is down changes no verdict."""
-    run = run_of(results)
+    return send_run(hub, run_of(results))
+
+
+def send_run(hub: HubClient, run: Run) -> str:
     while len(body := json.dumps(run.to_json()).encode()) > MAX_RUN_BYTES and run.reports:
         del run.reports[max(run.reports, key=lambda form: len(run.reports[form]))]
+    if len(body) > MAX_RUN_BYTES:
+        body = json.dumps(dataclasses.replace(run, replays={}).to_json()).encode()
     try:
         # A refusal in the middle of a large upload would show only as a broken pipe.
         if (user := hub.call("GET", "user")).get("role") == "view":
@@ -48,6 +56,11 @@ def run_of(results: Results) -> Run:
         passed[device.name] += sum(counts["passed"] for counts in device.suites.values())
         failed[device.name] += sum(counts["failed"] for counts in device.suites.values())
     devices = [DeviceCounts(name, passed[name], failed[name]) for name in results.device_names()]
+    # The reports name each replay as its readers will have it: downloaded from the run's page.
+    saved = [each for each in results.replays.items() if re.fullmatch(REPLAY_NAME, each[1].name)]
+    saved = saved[:MAX_REPLAYS]
+    on_hub = copy.copy(results)
+    on_hub.replays = {index: Path(path.name) for index, path in saved}
     return Run(
         results.verdict,
         results.seconds,
@@ -56,8 +69,28 @@ def run_of(results: Results) -> Run:
         results.provenance.commit,
         devices,
         list(_parts(results)),
-        {"html": html.render(results), "json": json_report.render(results)},
+        {"html": html.render(on_hub), "json": json_report.render(on_hub)},
+        _scope(results),
+        _remarks(results)[:MAX_REMARKS],
+        {path.name: path.read_text() for _, path in saved},
     )
+
+
+def _scope(results: Results) -> str:
+    if results.case_filter:
+        return "filtered"
+    if any(gap.skipped for gap in results.gaps):
+        return "with skips"
+    return "only differences" if results.set_aside else ""
+
+
+def _remarks(results: Results) -> list[tuple[str, str]]:
+    """What makes the run incomplete comes first, since a list of runs shows only one remark."""
+    remarks = [each for each in wording.remarks(results) if each[0] != "note"]
+    causes = ["ERROR", "NOT TESTED", "FILTERED", "SKIPPED", "set aside"]
+    if results.verdict == "incomplete" and not any(each[0] in causes[:2] for each in remarks):
+        remarks.append(("NOT TESTED", "no case was judged"))
+    return sorted(remarks, key=lambda each: (*causes, each[0]).index(each[0]))
 
 
 def _parts(results: Results) -> Iterator[Part]:

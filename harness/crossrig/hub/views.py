@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
@@ -14,6 +14,8 @@ from crossrig.core.text import counted, listed, printable
 from crossrig.hub.devices import Device
 from crossrig.hub.printing import duration
 from crossrig.hub.queries import BARS, Suspicion, Usage
+from crossrig.lab.device_status import state_details
+from crossrig_devices.targets import find_target
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 SPANS = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400}
@@ -55,7 +57,27 @@ class DeviceView:
 
     @property
     def target(self) -> str:
-        return "@".join(filter(None, (self.device.entry.target, self.found.cpu)))
+        target = self.found.target or self.device.entry.target
+        return "@".join(filter(None, (target, self.found.cpu)))
+
+    @property
+    def details(self) -> list[str]:
+        """What the word for its state leaves out."""
+        found = self.found
+        drained = bool(found.drain_reason)
+        return state_details(self.device.state, found.slots, len(found.holders), drained)
+
+    @property
+    def drained(self) -> bool:
+        return bool(self.found.drain_reason) or self.found.state == self.found.DRAINING
+
+    @property
+    def tags(self) -> list[str]:
+        """All that a selector can name: its own, its target's and its CPU's."""
+        found, target = self.found, find_target(self.target.partition("@")[0])
+        tags = [*self.device.entry.tags, *(target.tags if target else ()), *found.features]
+        tags += [f"vector-{found.vector_bits}"] if found.vector_bits else []
+        return tags if found.unprobed else [*tags, "emulated" if found.emulated else "native"]
 
     @property
     def holders(self) -> list[pb.Claim]:
@@ -72,7 +94,8 @@ class DeviceView:
     @property
     def reason(self) -> str:
         if self.device.link:
-            return self.found.state_reason
+            reasons = dict.fromkeys([self.found.state_reason, self.found.drain_reason])
+            return "; ".join(filter(None, reasons))
         return f"last heard {duration(time.time() - self.device.seen)} ago"
 
     @property
@@ -87,20 +110,25 @@ class DeviceView:
         return {"", state, *(["attention"] if unwell else []), *(["queued"] * bool(self.waiting))}
 
     def matches(self, search: str) -> bool:
-        entry = self.device.entry
-        words = (self.name, self.target, entry.pool or "", self.device.state, *entry.tags)
-        text = " ".join((*words, *(claim.holder for claim in self.holders))).lower()
+        words = [self.name, self.target, self.device.entry.pool or "", self.found.version]
+        words += [self.device.state, *self.details, *self.tags]
+        words += [claim.holder for claim in (*self.holders, *self.queue)]
+        text = " ".join(words).lower()
         return all(word in text for word in search.lower().split())
 
     def so_far(self, claim: pb.Claim) -> float:
         return claim.seconds + time.time() - self.device.described
 
     @property
-    def use(self) -> float:
-        """The share of its time in the lab that it was held."""
+    def since(self) -> float:
+        """The span's start, or when the device joined the lab, if that is later."""
         # An agent may tell of leases from before it joined.
-        since = max(self.start, min(self.device.joined, self.usage.first_lease))
-        known = (self.now - since) * max(self.found.slots, 1)
+        return max(self.start, min(self.device.joined, self.usage.first_lease))
+
+    @property
+    def use(self) -> float:
+        """The share of the time since then that it was held."""
+        known = (self.now - self.since) * max(self.found.slots, 1)
         return min(sum(self.usage.bars) / known, 1) if known > 0 else 0
 
     @property
@@ -133,6 +161,10 @@ class DeviceView:
 
 def device_url(name: str) -> str:
     return f"/devices/{quote(name, safe='')}"
+
+
+def test_url(project: str, name: str) -> str:
+    return "/tests/history?" + urlencode({"project": project, "name": name})
 
 
 def percent(share: float) -> str:
@@ -172,4 +204,5 @@ def templates() -> jinja2.Environment:
         "percent": percent,
     }
     environment.globals |= {"BARS": BARS, "HEIGHT": _HEIGHT, "SPAN_WORDS": SPAN_WORDS}
+    environment.globals["test_url"] = test_url
     return environment

@@ -15,7 +15,7 @@ from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import printable
 from crossrig.lab import attendance
 from crossrig.lab.inventory import Inventory, in_parallel
-from crossrig.lab.lab_device import LabDevice
+from crossrig.lab.lab_device import LabDevice, Unprobed
 from crossrig_devices.targets import Target
 from crossrig_rpc.client.acquire import Acquisition
 from crossrig_rpc.client.connection import whoami
@@ -43,10 +43,13 @@ class Lab:
     def open(
         cls, source: str | os.PathLike[str] | None = None, *, agent: Placement | None = None
     ) -> Self:
-        """Opens a lab file, an etcd:// or hub:// URL, or with no argument the built-in lab.
+        """Opens a lab file, or an etcd:// or hub:// URL. The default is $CROSSRIG_LAB, or else the
+        built-in lab.
 
         `agent` says where the agents that the lab starts run, whatever the file says.
         """
+        if source is None:
+            source = os.environ.get("CROSSRIG_LAB") or None
         return cls(Inventory.open(source, agent))
 
     def __enter__(self) -> Self:
@@ -109,6 +112,9 @@ def lease_any(
     devices: Sequence[LabDevice], timeout: float, priority: int, *, run: str = ""
 ) -> Device:
     device, lease = acquire(devices, timeout, priority, run=run)
+    if lease.event and lease.event.device.unprobed:  # Inside `crossrig hold --maintenance`.
+        lease.release()
+        raise Unprobed(device.name, lease.event.device)
     return Device(
         device.name, device.tags, device.spec.pool, lease, device.cpu.name if device.cpu else None
     )

@@ -17,7 +17,7 @@ import grpc
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig.core.text import listed, printable
 from crossrig.lab.inventory import in_parallel
-from crossrig.lab.lab_device import LabDevice
+from crossrig.lab.lab_device import LabDevice, Unprobed
 from crossrig_rpc.client.connection import Connection
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.v1 import agent_pb2 as pb
@@ -32,11 +32,14 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m|\r")
 def with_consoles(devices: Sequence[LabDevice]) -> list[LabDevice]:
     """Asks first, so that nobody queues for a device only to learn that it has none."""
     errors = in_parallel(LabDevice.probe_error, devices)
-    if found := [each for each in devices if each.description and each.description.has_console]:
+    descriptions = [
+        error.description if isinstance(error, Unprobed) else device.description
+        for device, error in zip(devices, errors, strict=True)
+    ]
+    described = list(zip(devices, descriptions, errors, strict=True))
+    if found := [device for device, each, _ in described if each and each.has_console]:
         return found
-    if error := next(
-        (e for d, e in zip(devices, errors, strict=True) if e and not d.description), None
-    ):
+    if error := next((error for _, each, error in described if error and not each), None):
         raise DeviceUnavailable(str(error))
     raise InputError(
         f"there is no console on {listed(each.name for each in devices)}. "

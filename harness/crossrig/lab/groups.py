@@ -54,7 +54,7 @@ def find_groups(
     for mark in marks:
         selected = union(mark, selected)
     by_pool: dict[str, list[LabDevice]] = {}
-    for device in inventory.usable() if selected is None else selected:
+    for device in inventory.select(None) if selected is None else selected:
         by_pool.setdefault(device.spec.pool or device.name, []).append(device)
     pooled = [device for devices in by_pool.values() if len(devices) > 1 for device in devices]
     down = {

@@ -8,7 +8,6 @@ against what the lab file says, and probes only the devices for which the answer
 import contextlib
 import dataclasses
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from crossrig.core.errors import DeviceUnavailable, InputError
-from crossrig.core.text import printable, suggestion
+from crossrig.core.text import suggestion
 from crossrig.lab.file import read_lab_file
 from crossrig.lab.lab_device import FEATURE_TAGS, PROBED_TAGS, LabDevice, Starter, start
 from crossrig.lab.registry import Registry
@@ -27,7 +26,6 @@ from crossrig_devices.transports import is_labgrid, is_remote
 from crossrig_rpc.hub.url import is_hub_url
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
-from crossrig_rpc.status import Forbidden
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -63,8 +61,6 @@ class Inventory:
         self._lock = threading.RLock()
         self._devices: dict[Spec, LabDevice] = {}
         self._specs = specs
-        self.forbidden: dict[LabDevice, str] = {}
-        """Those that `usable` has left out, and why."""
 
     @classmethod
     def open(cls, source: str | os.PathLike[str] | None, agent: Placement | None) -> "Inventory":
@@ -130,23 +126,6 @@ class Inventory:
         if chosen := [device for device in devices if match(device) != NO]:
             return chosen
         raise DeviceUnavailable(self._no_match(selector, devices))
-
-    def usable(self) -> list[LabDevice]:
-        """For a run that names no device: all but those that the user may not use.
-
-        If that would leave none, it gives them all, so that each is reported as refusing.
-        """
-        devices = self.select(None)
-        shared = [device for device in devices if device.spec.address]
-        errors = zip(shared, in_parallel(LabDevice.probe_error, shared), strict=True)
-        refusing = {device: error for device, error in errors if isinstance(error, Forbidden)}
-        if len(refusing) == len(devices):
-            return devices
-        for device in [each for each in refusing if each not in self.forbidden]:
-            self.forbidden[device] = str(refusing[device])
-            notice = printable(f"crossrig: leaving out {refusing[device]}")
-            print(notice, file=sys.__stderr__, flush=True)
-        return [device for device in devices if device not in refusing]
 
     def choose(self, selectors: Sequence[str]) -> list[LabDevice]:
         """The devices that match any of the selectors, each item of which must match one."""

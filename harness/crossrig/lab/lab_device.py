@@ -32,6 +32,14 @@ class Missing(DeviceUnavailable):
     """The lab remembers the device, but its agent is gone."""
 
 
+class Unprobed(DeviceUnavailable):
+    """The agent answers, but its device has been down since the agent started."""
+
+    def __init__(self, name: str, description: pb.Description) -> None:
+        super().__init__(f"{name} is quarantined: {description.state_reason}")
+        self.description = description
+
+
 class ViewOnly(Forbidden):
     """The agent describes its device, but would grant no lease."""
 
@@ -181,9 +189,8 @@ class LabDevice:
             self.silent = True
             if self.spec.missing:  # Its address may be another device's by now.
                 raise Missing(
-                    f"{self.name} is missing: its agent, last at {self.spec.address}, went away "
-                    f"without stopping cleanly. Start it again, or run `crossrig devices retire "
-                    f"{self.name}`."
+                    f"{self.name} is missing: its agent, last at {self.spec.address}, has stopped "
+                    f"or gone away. Start it again, or run `crossrig devices retire {self.name}`."
                 )
             if self._agent and not self._agent.alive():
                 self._disconnect()
@@ -201,6 +208,8 @@ class LabDevice:
         """Raises DeviceUnavailable."""
         description = self.connect().describe(timeout)
         self.verify(description)
+        if description.unprobed:
+            raise Unprobed(self.name, description)
         return description
 
     def probe_error(self) -> DeviceUnavailable | None:
@@ -214,7 +223,10 @@ class LabDevice:
         return self._first_error
 
     def verify(self, description: pb.Description) -> None:
-        self.description, self.seen, self.silent = description, True, False
+        self.seen, self.silent = True, False
+        if description.unprobed:  # Its empty facts must not rule it out of any selector.
+            return
+        self.description = description
         found = find_target(description.target)
         if found is None:
             raise WrongDevice(
@@ -240,7 +252,7 @@ class LabDevice:
         if description.role == "view":
             raise ViewOnly(
                 f'{self.name}: you may not use it: {description.user} has the role "view". '
-                "Ask whoever keeps its agent's access file."
+                "Ask whoever keeps its agent's access file, or choose other devices with --device."
             )
 
     def console_tail(self, lease: int = 0) -> list[str]:

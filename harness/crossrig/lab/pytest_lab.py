@@ -32,11 +32,6 @@ class PytestLab:
                 self._coordinator = self._open_lab()
             return self._coordinator
 
-    @property
-    def forbidden(self) -> list[str]:
-        """Why each device that the user may not use was left out. Only the controller knows."""
-        return list(self._coordinator.inventory.forbidden.values()) if self._coordinator else []
-
     def participate(self) -> "Participant":
         require_linux()
         from crossrig.lab.coordinator import Participant

@@ -21,7 +21,7 @@ def render(results: Results) -> str:
     root = Element("testsuites", name="crossrig", time=f"{results.seconds:.3f}")
     for device in results.devices.values():
         _add_device(root, device, results)
-    if results.gaps or results.bad_input or results.forbidden:
+    if results.gaps or results.bad_input:
         suite = SubElement(root, "testsuite", name="not tested")
         for gap in results.gaps:
             lost = [d.name for d in results.devices.values() if gap.device in (d.label, d.cell)]
@@ -32,8 +32,6 @@ def render(results: Results) -> str:
                 "skipped" if gap.skipped else "error",
                 "\n".join([gap.message, *(x for name in lost for x in _consoles(results, name))]),
             )
-        for why in results.forbidden:
-            _add_case(suite, "not tested", why.partition(": ")[0], "skipped", why)
         if results.bad_input:
             _add_case(suite, "not tested", "input", "error", results.bad_input)
     if lines := wording.gating(results):

@@ -38,6 +38,19 @@ def size(text: str) -> int:
     return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
 
 
+def webhook(text: str) -> str:
+    """The error does not quote the text, since a webhook's URL is often its secret."""
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+([/?][!-~]*)?", text, re.ASCII):
+        raise argparse.ArgumentTypeError("it should be a URL such as https://HOST/PATH")
+    return text
+
+
+def add_notify_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("when a device's state changes").add_argument
+    add("--notify-command", metavar="SHELL", help="run this, with the change as JSON on its input")
+    add("--notify-url", type=webhook, metavar="URL", help="post the same JSON to this webhook")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     default = Settings()
     add = parser.add_argument
@@ -97,13 +110,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--recover-command", metavar="SHELL", help="revives a quarantined device")
     add("--health-command", metavar="SHELL", help="must succeed at each check")
 
+    add = parser.add_argument_group("round each lease").add_argument
+    add("--prepare-command", metavar="SHELL", help="runs before it, such as to flash the device")
+    add("--cleanup-command", metavar="SHELL", help="runs after it, such as to wipe the device")
+    add("--command-timeout", type=seconds, default=default.command_timeout, metavar="SECONDS",
+        help="for these, and for the commands of recovery (default: 600)")  # fmt: skip
+    add_notify_arguments(parser)
+
     add = parser.add_argument_group("joining a lab").add_argument
     add("--connect", metavar="HUB",
         help="dial out to a hub, such as hubs://HOST:PORT?hub_token_file=FILE")  # fmt: skip
     add("--hub-role", choices=["view", "operate"], default="operate",
         help="with view, the hub cannot drain, restore or revoke")  # fmt: skip
     add("--registry", metavar="URL", help="register at etcd://HOST:PORT/PREFIX")
-    add("--name", help="the device's name there; default: this machine's")
+    add("--name", help="the device's name there and in commands; default: this machine's")
     add("--tag", action="append", default=[], help="may be repeated")
     add("--pool", help="devices of a pool are interchangeable")
     add("--advertise", metavar="HOST[:PORT]",

@@ -77,10 +77,16 @@ class Console:
         with self._changed:
             self._marks.append((serial, self._end))
 
-    def mark_recovery(self) -> None:
-        if self.exists:
-            self._settle()
+    def mark_recovery(self) -> list[str]:
+        """Returns the last lines, of those that were printed since the previous recovery."""
+        if not self.exists:
+            return []
+        self._settle()
+        with self._changed:
+            start = max((position for who, position in self._marks if who == _RECOVERY), default=0)
+            log = self._between(start, self._end)
             self.mark_lease(_RECOVERY)
+        return last_lines(None, log)
 
     def tail(self, serial: int, quarantined: bool) -> list[str]:
         """With no such lease, they are the latest, or those from before the present quarantine."""

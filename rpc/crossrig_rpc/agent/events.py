@@ -18,12 +18,14 @@ ASKED_FOR = "a recovery was asked for"
 """Starts the reason of a quarantine that an operator began. The device has not failed."""
 _BATCH = 500
 _TEXT_CHARACTERS = 500
+_CONSOLE_LINE_BYTES = 200
+"""Keeps a whole batch within a message's size, even if the device is quarantined over and over."""
 _KINDS = frozenset(
     (
         *("agent_started", "agent_stopping", "access_reloaded", "access_rejected"),
         *("lease_requested", "lease_granted", "lease_ended", "wait_ended", "lease_cleaned"),
         *("operated", "device_failed", "quarantined", "recovery_failed", "recovered"),
-        *("check_failed", "device_reset", "console_lost", "console_opened"),
+        *("check_failed", "device_reset", "console_lost", "console_opened", "console_kept"),
     )
 )
 
@@ -72,4 +74,8 @@ def _event(sequence: int, kind: str, time: float, fields: Mapping[str, Any]) -> 
         user=fields.get("user"),
         reason=reason[:_TEXT_CHARACTERS].encode(errors="backslashreplace").decode(),
         action=fields.get("action"),
+        console=[
+            line.encode()[:_CONSOLE_LINE_BYTES].decode(errors="ignore")
+            for line in fields.get("console", ())
+        ],
     )

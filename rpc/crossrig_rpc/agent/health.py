@@ -10,26 +10,28 @@ One thread does all that the agent itself does to the device, and no lease is gr
 
 One failed check quarantines the device, and so do several failed jobs in a row. A drained device is
 left alone unless an operator asks, since somebody may have their hands in it.
+
+A lease hook that fails quarantines the device too. A check alone would put it straight back, to
+fail the next job, so recovery then also needs both hooks to pass.
 """
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
 
 from crossrig_devices.errors import DeviceUnavailable, Error
-from crossrig_devices.targets import Target
-from crossrig_devices.transports.base import Exit, Resettable, Transport
-from crossrig_devices.transports.host_process import LocalProcess
+from crossrig_devices.transports.base import Facts, Resettable, Transport
+from crossrig_rpc.agent.commands import Commands
 from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.journal import Journal
-from crossrig_rpc.agent.leases import Leases
-from crossrig_rpc.agent.pump import Pump
+from crossrig_rpc.agent.leases import Hooks, Leases
+from crossrig_rpc.agent.ledger import Claim
 from crossrig_rpc.agent.settings import Settings
 
-_COMMAND_SECONDS = 600.0
 _LONGEST_PAUSE = 30.0
+_LONGEST_PAUSE_WITH_HOOKS = 600.0
+"""Each attempt may then flash the device, which wears it."""
 _CHECKS_PER_RESET = 10
 """With the growing pauses, a board gets about two minutes to boot before the next reset."""
 _TRUSTED_SECONDS = 2.0
@@ -40,14 +42,18 @@ class Health:
     def __init__(
         self,
         transport: Transport,
-        target: Target,
+        facts: Facts | None,
         leases: Leases,
         console: Console,
+        commands: Commands,
         settings: Settings,
         journal: Journal,
     ) -> None:
         self._transport = transport
-        self._target = target
+        self.facts = facts
+        """What the device is. None until it has answered once."""
+        self._commands = commands
+        self._hook_failed = False
         self._leases = leases
         self._changed = leases.claims_changed
         self._console = console
@@ -61,10 +67,26 @@ class Health:
         self._requests = 0
         self._requested = False
         """An operator asked for this round of attempts."""
-        self.problem = ""
-        """Why recovery has not worked so far."""
+        self._last_problem = ""
         self.worked()
+        if settings.has_lease_hooks:
+            leases.hooks = Hooks(self._prepare_for, self._clean_up_after)
+
+    def start(self) -> None:
         threading.Thread(target=self._serve, name="health", daemon=True).start()
+
+    @property
+    def problem(self) -> str:
+        """Why the device is still in quarantine. Empty if there is nothing to add."""
+        if self._leases.quarantined is None:
+            return ""
+        if self._leases.drained is not None and not self._requested:
+            last = f" Its last attempt failed: {self._last_problem}" if self._last_problem else ""
+            return (
+                "recovery has stopped, since the device is drained. "
+                f"`crossrig devices recover` tries again.{last}"
+            )
+        return self._last_problem and f"it has not recovered yet: {self._last_problem}"
 
     def worked(self) -> None:
         self._failures = 0
@@ -84,7 +106,8 @@ class Health:
         """Ends a quarantine on an operator's word. The device is still pinged before a grant."""
         with self._changed:
             self._trust(0)
-            self._end_quarantine()
+            if self.facts:  # Otherwise only a check can tell what the device is.
+                self._end_quarantine()
 
     def request_recovery(self, why: str) -> None:
         with self._changed:
@@ -93,7 +116,8 @@ class Health:
                     f"it is held by {holder}. Drain it and wait, or revoke the lease first."
                 )
             self._requests += 1
-            self._attempts, self._next_attempt, self._requested, self.problem = 0, 0.0, True, ""
+            self._attempts, self._next_attempt = 0, 0.0
+            self._requested, self._last_problem = True, ""
             self._leases.set_quarantined(self._leases.quarantined or why)
 
     def _trust(self, seconds: float) -> None:
@@ -103,7 +127,8 @@ class Health:
 
     def _end_quarantine(self) -> None:
         self._failures = self._attempts = 0
-        self._next_attempt, self._requested, self.problem = 0.0, False, ""
+        self._next_attempt, self._last_problem = 0.0, ""
+        self._requested = self._hook_failed = False
         self._leases.set_quarantined(None)
 
     def _serve(self) -> None:
@@ -154,10 +179,12 @@ class Health:
             attempt, requests = self._attempts, self._requests
             if self._leases.quarantined is None:  # Restored while we waited for its lock.
                 return
-        if attempt == 0:
-            self._console.mark_recovery()
+        if attempt == 0 and (lines := self._console.mark_recovery()):
+            self._journal.record("console_kept", console=lines)
         problem = self._problem_in(self._reset) if attempt % _CHECKS_PER_RESET == 0 else ""
         problem = problem or self._problem_in(self._check)
+        if self._hook_failed:
+            problem = problem or self._prepare_for(None) or self._clean_up_after(None)
         with self._changed:
             if requests != self._requests or self._leases.quarantined is None:
                 return  # An operator has spoken since this attempt began.
@@ -166,11 +193,27 @@ class Health:
                 self._end_quarantine()
                 return
             self._journal.record("recovery_failed", error=problem)
-            self.problem = f"it has not recovered yet: {problem}"
+            self._last_problem = problem
             self._attempts += 1
             self._requested &= self._attempts < _CHECKS_PER_RESET
-            pause = min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE)
-            self._next_attempt = time.monotonic() + pause
+            longest = _LONGEST_PAUSE_WITH_HOOKS if self._hook_failed else _LONGEST_PAUSE
+            self._next_attempt = time.monotonic() + min(0.25 * 2 ** min(attempt, 12), longest)
+
+    def _prepare_for(self, claim: Claim | None) -> str:
+        problem = self._problem_in(lambda: self._commands.prepare(claim))
+        # A command that flashes the device restarts it, so the link must be made again.
+        if not problem and self._settings.prepare_command:
+            problem = self._problem_in(self._probe)
+            problem = problem and f"the device is not usable after the prepare command: {problem}"
+        self._hook_failed |= bool(problem)
+        return problem
+
+    def _clean_up_after(self, claim: Claim | None) -> str:
+        problem = self._problem_in(lambda: self._commands.clean_up(claim))
+        self._hook_failed |= bool(problem)
+        if self._settings.cleanup_command and not self._suspect:
+            self._trust(0)  # It may have restarted the device.
+        return problem
 
     def _problem_in(self, step: Callable[[], object]) -> str:
         try:
@@ -184,35 +227,19 @@ class Health:
     def _reset(self) -> None:
         if self._settings.recover_command:
             self._journal.record("device_reset")
-            self._run("recovery hook", self._settings.recover_command)
+            self._commands.run("recovery hook", self._settings.recover_command)
         elif isinstance(self._transport, Resettable):
             self._journal.record("device_reset")
             self._transport.reset()
 
     def _check(self) -> None:
-        found = self._transport.probe().target
-        if found != self._target:
-            raise DeviceUnavailable(f"the device is now {found}, not {self._target}")
-        self._transport.workspace().close()
-        if self._settings.health_command:
-            self._run("health check", self._settings.health_command)
+        self._probe()
+        if command := self._settings.health_command:
+            self._commands.run("health check", command, routine=self._leases.quarantined is None)
 
-    def _run(self, what: str, command: str) -> None:
-        """The operator's own shell command, on the agent's machine."""
-        process = LocalProcess(["sh", "-c", command], None, os.environ)
-        try:
-            pump, printed = Pump(process, 0), b""
-            process.close_stdin()
-            pump.allow(_COMMAND_SECONDS)
-            while (output := pump.step()) is not None:
-                printed = (printed + output[0] + output[1])[-1000:]
-            ending = pump.ending()
-        finally:
-            process.close()
-        text = printed.decode(errors="replace").strip()
-        failed = Exit(ending.status, ending.signal) != Exit()
-        if failed or self._leases.quarantined is not None:  # Routine checks would fill the log.
-            self._journal.record("command_ran", what=what, status=ending.status, output=text)
-        if failed:
-            how = f"signal {ending.signal}" if ending.signal else f"exit status {ending.status}"
-            raise DeviceUnavailable(f"the {what} failed: {text or how}")
+    def _probe(self) -> None:
+        found = self._transport.probe()
+        if self.facts and found.target != self.facts.target:
+            raise DeviceUnavailable(f"the device is now {found.target}, not {self.facts.target}")
+        self._transport.workspace().close()
+        self.facts = found

@@ -132,12 +132,12 @@ class HubLink:
             raise self._refusal
 
     def close(self) -> None:
-        """Sends the last events, and retires the device, so that it is not listed as missing."""
+        """Sends the last events. The device stays in the lab, since only an operator retires it."""
         self._stopping.set()
         if (session := self._session) and not session.over.is_set():
             request = pb.EventsRequest(agent_id=self._position.agent_id, after=self._position.after)
             self._send_events(session, request)
-            session.send("retire")
+            session.send("stopping")
             session.over.wait(_FAREWELL_SECONDS)
 
     def _keep_dialling(self) -> None:

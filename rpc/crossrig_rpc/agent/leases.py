@@ -7,6 +7,9 @@ Work on the device registers with its lease as an activity, with a function that
 a lease ends, those functions run, and only then does the next waiter get the slot. If clean-up
 fails or takes too long, the device is quarantined.
 
+The operator's hooks run while the claim has the slot: `prepare` before its holder gets in, and
+`clean_up` last of all. Neither is cut short if the client leaves: half a flash may ruin a board.
+
 On a device that other agents reach too, nothing is granted until `device_lock` has its lock.
 `health` uses the device between leases, from `begin_check` to `end_check`, under that lock too.
 """
@@ -16,6 +19,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_rpc.access import Role, User
@@ -29,6 +33,14 @@ MAX_QUEUE = 1000
 _QUEUE_SHOWN = 100
 _CLEAN_UP_SECONDS = 60
 _ANSWER_SECONDS = 5
+_ACTIVITIES = {Stage.PREPARING: "preparing", Stage.CLEANING: "cleaning"}
+
+
+class Hooks(NamedTuple):
+    """Each blocks, and returns why it failed, or an empty string."""
+
+    prepare: Callable[[Claim], str]
+    clean_up: Callable[[Claim], str]
 
 
 class Lease:
@@ -68,8 +80,14 @@ def _is_held(lease: Lease) -> bool:
 
 
 class Leases:
-    def __init__(self, slots: int, heartbeat_timeout: float, journal: Journal) -> None:
-        self._ledger = Ledger(slots, heartbeat_timeout)
+    def __init__(
+        self, ledger: Ledger, journal: Journal, on_state_change: Callable[[], object]
+    ) -> None:
+        """`on_state_change` is called under the lock, so it must not block."""
+        self._ledger = ledger
+        self._on_state_change = on_state_change
+        self.hooks: Hooks | None = None
+        """Set it before the first claim, if the ledger prepares."""
         self._journal = journal
         self._lock = threading.RLock()
         self._by_secret: dict[str, Lease] = {}
@@ -79,7 +97,7 @@ class Leases:
         """Who has the device through another agent, and when that was first seen."""
         self.claims_changed = threading.Condition(self._lock)
         self.state_changed = threading.Condition(self._lock)
-        self.heartbeat_timeout = heartbeat_timeout
+        self.heartbeat_timeout = ledger.heartbeat_timeout
         self.idle_since = time.monotonic()
         """When a lease or a check last ended, or a check began."""
         threading.Thread(target=self._expire, name="expiry", daemon=True).start()
@@ -155,6 +173,10 @@ class Leases:
     def quarantined(self) -> str | None:
         return self._ledger.quarantined
 
+    @property
+    def drained(self) -> str | None:
+        return self._ledger.drained
+
     def unattended(self) -> bool:
         """Nobody has the device, and no operator has drained it."""
         with self._lock:
@@ -203,7 +225,7 @@ class Leases:
     def heartbeat(self, secret: str, user: User) -> None:
         with self._lock:
             lease = self.find(secret, user)
-            if lease.claim.stage is not Stage.WAITING:
+            if lease.claim.stage not in (Stage.WAITING, Stage.PREPARING):
                 lease.require_held()
             lease.claim.heard = time.monotonic()
 
@@ -240,21 +262,23 @@ class Leases:
                     return
                 seen, (stage, ahead) = view(), position()
             yield stage, ahead
-            if stage not in (Stage.WAITING, Stage.HELD):
+            if stage in (Stage.CLEANING, Stage.ENDED):
                 return
 
     def end(self, lease: Lease, reason: str) -> None:
         """Does not block: clean-up, if there is any, goes on in a thread."""
         with self._lock:
+            stage = lease.claim.stage
             if not self._ledger.end(lease.claim, reason):
                 return
-            if lease.claim.stage is Stage.ENDED:
-                self._record("wait_ended", lease.claim, reason=reason)
-                self._forget(lease)
-                return
-            self._record("lease_ended", lease.claim, reason=reason)
+            event = "lease_ended" if stage is Stage.HELD else "wait_ended"
+            self._record(event, lease.claim, reason=reason)
             lease.changed.notify_all()
-            if lease.activities:
+            if stage is Stage.WAITING:
+                self._forget(lease)
+            elif stage is Stage.PREPARING:
+                pass  # The thread that is preparing the device goes on to clean it up.
+            elif lease.activities or self.hooks:
                 threading.Thread(target=self._clean_up, args=[lease], daemon=True).start()
             else:
                 self._cleaned(lease)
@@ -272,7 +296,8 @@ class Leases:
             chosen = [
                 lease
                 for lease in self._by_secret.values()
-                if lease.claim.serial == serial or (not serial and lease.claim.stage is Stage.HELD)
+                if lease.claim.serial == serial
+                or (not serial and lease.claim in self._ledger.occupants)
             ]
             if serial and not chosen:
                 raise InputError(f"no holder or waiter has the number {serial}")
@@ -316,6 +341,7 @@ class Leases:
             into.state, into.state_reason = self.state()
             if self._ledger.checking and now - self.idle_since > 2 and not into.state_reason:
                 into.state_reason = "waiting for a health check"
+            into.drain_reason = self._ledger.drained or ""
             into.waiting = len(self._ledger.queue)
             if self._other_holder:
                 holder, since = self._other_holder
@@ -333,21 +359,22 @@ class Leases:
                         run=c.run,
                         user=c.user,
                         maintenance=c.maintenance,
+                        activity=_ACTIVITIES.get(c.stage, ""),
                     )
 
     def pinned(self) -> set[str]:
         with self._lock:
             return set().union(*(lease.pins for lease in self._by_secret.values()))
 
-    def close(self) -> None:
-        """Ends every lease, and waits for the clean-up."""
+    def close(self, patience: float) -> None:
+        """Ends every lease, and waits that many seconds for the clean-up."""
         self._closed.set()
         with self._lock:
             self._ledger.drained = "the agent is stopping"
             self.claims_changed.notify_all()
             for lease in list(self._by_secret.values()):
                 self.end(lease, "the agent stopped")
-            self.state_changed.wait_for(lambda: not self._by_secret, 10)
+            self.state_changed.wait_for(lambda: not self._by_secret, patience)
 
     def _expire(self) -> None:
         wait = self.heartbeat_timeout
@@ -363,6 +390,20 @@ class Leases:
                 deadline = self._ledger.next_deadline()
                 wait = self.heartbeat_timeout if deadline is None else deadline - now
 
+    def _prepare(self, lease: Lease) -> None:
+        assert self.hooks
+        problem = self.hooks.prepare(lease.claim)
+        with self._lock:
+            if problem:
+                self.set_quarantined(problem)
+            if lease.claim.stage is Stage.PREPARING:
+                self._ledger.prepared(lease.claim, time.monotonic())
+                if _is_held(lease):
+                    self._record("lease_granted", lease.claim)
+                self._grant_and_notify()
+                return
+        self._clean_up(lease)
+
     def _clean_up(self, lease: Lease) -> None:
         with self._lock:
             interrupts = list(lease.activities.values())
@@ -374,6 +415,9 @@ class Leases:
             thread.join(max(deadline - time.monotonic(), 0))
         if any(thread.is_alive() for thread in threads):
             lease.clean_up_errors.append(f"it was still going on after {_CLEAN_UP_SECONDS} s")
+        hooks = None if lease.claim.maintenance else self.hooks
+        if hooks and (problem := hooks.clean_up(lease.claim)):
+            lease.clean_up_errors.append(problem)
         with self._lock:
             self._cleaned(lease)
 
@@ -395,12 +439,17 @@ class Leases:
         self._grant_and_notify()
 
     def _notify_state_change(self) -> None:
+        self._on_state_change()
         self.state_changed.notify_all()
         self._grant_and_notify()
 
     def _grant_and_notify(self) -> None:
         for claim in self._ledger.grant(time.monotonic()) if self._locked else ():
-            self._record("lease_granted", claim)
+            if claim.stage is Stage.HELD:
+                self._record("lease_granted", claim)
+            else:
+                lease = next(each for each in self._by_secret.values() if each.claim is claim)
+                threading.Thread(target=self._prepare, args=[lease], daemon=True).start()
         self.claims_changed.notify_all()
         for lease in self._by_secret.values():
             lease.changed.notify_all()

@@ -58,8 +58,9 @@ def serve(args: argparse.Namespace) -> NoReturn:
     host, port = split_address(_listen(args))
     tls = _tls(args, host)
     hub = _hub(args)
-    if not (args.registry or hub) and (args.name or args.tag or args.pool or args.advertise):
-        raise InputError("--name, --tag, --pool and --advertise go with --registry or --connect")
+    if not (args.registry or hub) and (args.tag or args.pool or args.advertise):
+        raise InputError("--tag, --pool and --advertise go with --registry or --connect")
+    args.name = args.name or socket.gethostname()
     target = get_target(args.target) if args.target else None
     vm = VmOptions(**{key: getattr(args, key) for key in VM_KEYS})
     stack = args.stack or _best_stack()
@@ -72,6 +73,11 @@ def serve(args: argparse.Namespace) -> NoReturn:
         # An idle place is its other users'. It is still checked before each lease.
         args.health_every = math.inf if is_labgrid(args.via) else Settings.health_every
     settings = Settings(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Settings)})
+    if settings.has_lease_hooks and settings.slots > 1:
+        raise InputError(
+            "--prepare-command and --cleanup-command need --slots 1, since they would flash or "
+            "wipe the device under its other holders"
+        )
     token = _token(args)
     keep_chunks_on_the_heap()
     stopping = _stop_requests(lifeline=args.lifeline)
@@ -87,12 +93,17 @@ def serve(args: argparse.Namespace) -> NoReturn:
             transport,
             state_dir,
             gate,
+            name=args.name,
             console=console,
             stack=stack,
             settings=settings,
             journal=journal,
+            # A harness that starts its own agent wants to hear at once that the device is down.
+            waits_for_device=not args.lifeline,
         )
         server: Server = adapter.start(service, join_address(host, port), tls)
+        if args.notify_command or args.notify_url:
+            undo.enter_context(_notifying(args, service))
         undo.callback(server.stop)
         undo.callback(service.close)
         address = join_address(host, server.port)
@@ -107,12 +118,35 @@ def serve(args: argparse.Namespace) -> NoReturn:
         if hub:
             undo.callback(_connect(args, hub, host, server.port, service))
         print(READY + address, flush=True)
-        journal.record("agent_started", address=address, target=service.facts.target.name)
+        journal.record("agent_started", address=address, target=service.description().target)
         os.read(stopping, 1)
         journal.record("agent_stopping")
     # All is cleaned up. A normal exit would now wait for calls that are stuck on a dead link.
     sys.stderr.flush()
     os._exit(0)
+
+
+@contextlib.contextmanager
+def _notifying(args: argparse.Namespace, service: Service) -> Iterator[None]:
+    from crossrig_rpc.notify import Notifier, service_state
+
+    def log_failure(problem: str) -> None:
+        service.journal.record("notify_failed", error=problem)
+
+    def report() -> None:
+        found = service.description()
+        notifier.report(args.name, service_state(found), found.state_reason)
+
+    notifier = Notifier(args.notify_command, args.notify_url, log_failure)
+    notifier.remember(args.name, "stopped")
+    service.on_state_change = report
+    report()
+    try:
+        yield
+    finally:
+        service.on_state_change = lambda: None
+        notifier.report(args.name, "stopped")
+        notifier.close()
 
 
 def _only_relayed(args: argparse.Namespace) -> bool:
@@ -132,10 +166,12 @@ def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> 
         host, port = split_address(args.advertise, port)
     elif host in ("0.0.0.0", "::"):
         host = socket.gethostname()
+    # Clients ask the agent for a target that they do not know.
+    target = service.description().target or (args.target and get_target(args.target).name)
     return Entry(
-        args.name or socket.gethostname(),
+        args.name,
         join_address(host, port),
-        service.facts.target.name,
+        target or "unknown",
         tuple(args.tag),
         args.pool,
         tls=bool(args.tls_cert),
@@ -145,7 +181,7 @@ def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> 
 def _register(
     args: argparse.Namespace, host: str, port: int, service: Service
 ) -> Callable[[], None]:
-    """Returns a function that withdraws the entry."""
+    """Returns a function that marks the device as missing."""
     from crossrig_rpc.registry.entries import Registration
     from crossrig_rpc.registry.url import parse_registry_url
 
@@ -173,7 +209,7 @@ def _hub(args: argparse.Namespace) -> HubUrl | None:
 def _connect(
     args: argparse.Namespace, hub: HubUrl, host: str, port: int, service: Service
 ) -> Callable[[], None]:
-    """Returns a function that retires the device."""
+    """Returns a function that tells the hub that the agent is stopping."""
     from crossrig_rpc.agent.hub_link import HubLink
 
     entry = _entry(args, host, port, service)
@@ -241,7 +277,7 @@ def _token(args: argparse.Namespace) -> str | None:
 def _state_dir(args: argparse.Namespace, port: int) -> Iterator[Path]:
     name, temporary = f"port-{port}", False
     if _only_relayed(args):  # Its drain and its store must outlast a restart.
-        name = f"name-{quote(args.name or socket.gethostname(), safe='')}"
+        name = f"name-{quote(args.name, safe='')}"
     elif args.state_dir is None and (args.lifeline or port == 0):
         name, temporary = f"temporary-{os.urandom(6).hex()}", True
         _sweep(cache_dir("agents"))

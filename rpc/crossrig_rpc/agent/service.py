@@ -12,14 +12,16 @@ import os
 import platform
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
-from crossrig_devices.transports.base import HasConsole, Lockable, Transport
+from crossrig_devices.errors import DeviceDown, DeviceLost, DeviceUnavailable, InputError
+from crossrig_devices.transports.base import Facts, HasConsole, Lockable, Transport
+from crossrig_rpc import VERSION
 from crossrig_rpc.access import Role, User
 from crossrig_rpc.agent import programs
+from crossrig_rpc.agent.commands import Commands
 from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.device_lock import take_turns
 from crossrig_rpc.agent.events import ASKED_FOR
@@ -28,9 +30,10 @@ from crossrig_rpc.agent.health import Health
 from crossrig_rpc.agent.jobs import Job
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.leases import Lease, Leases
-from crossrig_rpc.agent.ledger import Stage
+from crossrig_rpc.agent.ledger import Ledger, Stage
 from crossrig_rpc.agent.pump import Pump
 from crossrig_rpc.agent.relay import Relay
+from crossrig_rpc.agent.serials import serials
 from crossrig_rpc.agent.settings import Settings
 from crossrig_rpc.agent.standard import StandardServices
 from crossrig_rpc.agent.store import Store, check_digest
@@ -38,6 +41,7 @@ from crossrig_rpc.methods import Call, Handler, Method, methods_of
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _TEXT_CHARACTERS = 200
+_STOP_SECONDS = 10.0
 _RUNNER = pb.RunRequest(name="crossrig-runner")
 
 
@@ -45,6 +49,22 @@ def _who(claimed: str, call: Call) -> str:
     """The proven name, if there is one, and then what the caller says of itself."""
     claimed = claimed[:_TEXT_CHARACTERS] or call.peer
     return f"{call.user.name} [{claimed}]" if call.user.name else claimed
+
+
+def _describe_facts(facts: Facts | None) -> pb.Description:
+    if facts is None:
+        return pb.Description(unprobed=True)
+    return pb.Description(
+        target=facts.target.name,
+        also_runs=[target.name for target in facts.also_runs],
+        emulated=facts.emulated,
+        system=facts.system,
+        memory_bytes=facts.memory_bytes,
+        cpu=facts.cpu,
+        features=facts.features,
+        vector_bits=facts.vector_bits,
+        qemu_cpu=facts.qemu_cpu,
+    )
 
 
 class Server(Protocol):
@@ -65,11 +85,14 @@ class Service:
         state_dir: Path,
         gate: Gate,
         *,
+        name: str,
         console: Console,
         stack: str,
         settings: Settings,
         journal: Journal,
+        waits_for_device: bool,
     ) -> None:
+        """If it `waits_for_device`, one that is down now is quarantined, and is no error."""
         self._transport = transport
         self.gate = gate
         self._console = console
@@ -79,31 +102,46 @@ class Service:
         if isinstance(transport, HasConsole) and not console.exists:
             console.attach(transport.write_console)
             transport.attach_console(console.append)
-        self.facts = facts = transport.probe()
-        self._max_memory = settings.max_memory or facts.memory_bytes * 3 // 4
-        self._leases = Leases(settings.slots, settings.heartbeat_timeout, journal)
+        self.on_state_change: Callable[[], object] = lambda: None
+        """Called after a drain or a quarantine begins or ends. It must not block."""
+        numbers = serials(state_dir / "serials")
+        ledger = Ledger(
+            settings.slots, settings.heartbeat_timeout, numbers, settings.has_lease_hooks
+        )
+        self._leases = Leases(ledger, journal, lambda: self.on_state_change())
+        facts = None
+        try:
+            facts = transport.probe()
+        except (DeviceDown, DeviceLost) as error:
+            if not waits_for_device:
+                raise
+            self._leases.set_quarantined(f"it was down when its agent started: {error}")
         if isinstance(transport, Lockable):
             take_turns(transport, self._leases)
         self.store = Store(state_dir / "store", settings.store_quota, self._leases.pinned, journal)
-        self._health = Health(transport, facts.target, self._leases, console, settings, journal)
+        commands = Commands(name, state_dir, settings, journal)
+        self._health = Health(transport, facts, self._leases, console, commands, settings, journal)
         self._identity = pb.Description(
-            target=facts.target.name,
-            also_runs=[target.name for target in facts.also_runs],
-            emulated=facts.emulated,
-            system=facts.system,
-            memory_bytes=facts.memory_bytes,
-            cpu=facts.cpu,
-            features=facts.features,
-            vector_bits=facts.vector_bits,
-            qemu_cpu=facts.qemu_cpu,
             agent_machine=platform.machine(),
             agent_stack=stack,
             agent_id=secrets.token_hex(8),
             has_console=console.exists,
+            version=VERSION,
         )
         gate.watch(self._leases.end_disallowed)
         if self._drain_note.exists():
             self._leases.set_drained(self._drain_note.read_text(errors="replace"))
+        self._health.start()
+
+    @property
+    def facts(self) -> Facts:
+        if self._health.facts is None:
+            raise DeviceUnavailable("the device has not answered since its agent started")
+        return self._health.facts
+
+    @property
+    def _max_memory(self) -> int:
+        return self._settings.max_memory or self.facts.memory_bytes * 3 // 4
 
     def methods(self) -> dict[Method, Handler]:
         """All that an adapter serves, health and reflection included."""
@@ -111,12 +149,15 @@ class Service:
         return own | StandardServices(self._leases).handlers()
 
     def close(self) -> None:
-        self._leases.close()
+        hooks = 2 * self._settings.command_timeout if self._settings.has_lease_hooks else 0
+        self._leases.close(_STOP_SECONDS + hooks)
 
     def description(self, user: User | None = None) -> pb.Description:
         description = pb.Description()
-        description.CopyFrom(self._identity)
+        # The state is read first: a device is probed before it leaves its first quarantine.
         self._leases.describe(description)
+        description.MergeFrom(self._identity)
+        description.MergeFrom(_describe_facts(self._health.facts))
         problems = self.gate.problem, self._console.problem, self._health.problem
         description.warnings.extend(filter(None, problems))
         if user:
@@ -155,7 +196,11 @@ class Service:
             lease = self._leases.join(holder, request, call)
             call.on_cancel(lambda: self._leases.end(lease, "its holder's connection closed"))
             self._leases.await_answer()
-        kinds = {Stage.WAITING: pb.LeaseEvent.WAITING, Stage.HELD: pb.LeaseEvent.GRANTED}
+        kinds = {
+            Stage.WAITING: pb.LeaseEvent.WAITING,
+            Stage.PREPARING: pb.LeaseEvent.WAITING,
+            Stage.HELD: pb.LeaseEvent.GRANTED,
+        }
         for stage, ahead in self._leases.watch(lease, call):
             if stage is Stage.HELD and not request.within:
                 self._console.mark_lease(lease.claim.serial)
@@ -168,6 +213,7 @@ class Service:
                 device=self.description(call.user),
                 reason=lease.claim.reason,
                 shared=bool(request.within),
+                preparing=stage is Stage.PREPARING,
             )
 
     def heartbeat(self, request: pb.LeaseRef, call: Call) -> pb.Empty:
@@ -189,8 +235,9 @@ class Service:
             self._drain_note.write_text(f"drained {why}")
         elif request.action == pb.OperateRequest.RESTORE:
             self._drain_note.unlink(missing_ok=True)
-            self._health.restore()
-            self._leases.set_drained(None)
+            with self._leases.claims_changed:  # In one step, or a recovery could begin between.
+                self._leases.set_drained(None)
+                self._health.restore()
         elif request.action == pb.OperateRequest.RECOVER:
             self._health.request_recovery(f"{ASKED_FOR} {why}")
         else:

@@ -19,3 +19,11 @@ class Settings:
     """Seconds of idleness between checks. 0 for no checks but those that end a quarantine."""
     recover_command: str | None = None
     health_command: str | None = None
+    prepare_command: str | None = None
+    cleanup_command: str | None = None
+    command_timeout: float = 600.0
+    """Seconds for each of those four commands."""
+
+    @property
+    def has_lease_hooks(self) -> bool:
+        return bool(self.prepare_command or self.cleanup_command)

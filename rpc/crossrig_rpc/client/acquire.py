@@ -3,7 +3,8 @@
 Each agent has its own queue, and nothing coordinates them. So the client joins the candidates'
 queues in order, takes the first lease that is granted, and leaves the other queues. It joins the
 next queue as soon as the last has answered, or after a short delay, so a dead agent holds nothing
-up.
+up. Once a device is being prepared for it, it leaves the other queues, so that one job does not
+have a whole pool flashed. It joins them again if the preparation fails.
 
 The wait ends in an error when the timeout passes, or sooner if every candidate is unreachable or
 out of service and has used up its time to come back.
@@ -52,7 +53,11 @@ C = TypeVar("C", bound=Candidate)
 
 def describe_use(device: pb.Description) -> str:
     """Who has the device, or why nobody may."""
-    held = [f"held by {claim.holder} for {claim.seconds:.0f} s" for claim in device.holders]
+    uses = {"preparing": "being prepared for {}", "cleaning": "being cleaned up after {}"}
+    held = [
+        uses.get(claim.activity, f"held by {{}} for {claim.seconds:.0f} s").format(claim.holder)
+        for claim in device.holders
+    ]
     if device.state == device.QUARANTINED:
         held.append(f"quarantined ({device.state_reason})")
     elif device.state_reason:
@@ -68,6 +73,10 @@ class _Attempt(Generic[C]):
     next_try: float = 0.0
     give_up_at: float | None = None
     """Set while it is failing or out of service."""
+
+    @property
+    def preparing(self) -> bool:
+        return bool(self.lease and self.lease.event and self.lease.event.preparing)
 
     def status(self) -> str:
         if self.lease is None or self.lease.event is None:
@@ -98,7 +107,7 @@ class Acquisition(Generic[C]):
         self._last_start = -math.inf
 
     def wait(self, timeout: float, on_wait: Callable[[str], object]) -> tuple[C, Lease]:
-        started = time.monotonic()
+        called = started = time.monotonic()
         announced: object = []
         try:
             while True:
@@ -108,6 +117,14 @@ class Acquisition(Generic[C]):
                     if lease := self._granted_lease(attempt, now):
                         attempt.lease = None
                         return attempt.candidate, lease
+                if chosen := next((each for each in self._attempts if each.preparing), None):
+                    self._leave_all_but(chosen)
+                    if now - called > NOTICE_SECONDS and announced is not chosen:
+                        announced = chosen
+                        on_wait(chosen.status())
+                    started = now  # The agent has its own limit for the preparation.
+                    self._changed.wait(0.1)
+                    continue
                 if self._start_next(now, late=now - started > timeout):
                     continue
                 # However short the timeout, each candidate gets to answer once.
@@ -125,6 +142,12 @@ class Acquisition(Generic[C]):
                 if attempt.lease:
                     attempt.lease.abandon()
 
+    def _leave_all_but(self, chosen: _Attempt[C]) -> None:
+        for attempt in self._attempts:
+            if attempt.lease and attempt is not chosen:
+                attempt.lease.abandon()
+                attempt.lease, attempt.problem, attempt.give_up_at = None, "", None
+
     def _granted_lease(self, attempt: _Attempt[C], now: float) -> Lease | None:
         lease = attempt.lease
         if lease and lease.failure:
@@ -140,7 +163,7 @@ class Acquisition(Generic[C]):
                 return None
             if event.kind == event.GRANTED:
                 return lease
-            if event.device.state == event.device.READY:
+            if event.preparing or event.device.state == event.device.READY:
                 attempt.give_up_at = None
             elif attempt.give_up_at is None:
                 attempt.give_up_at = now + self._repair_seconds

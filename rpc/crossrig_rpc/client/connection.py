@@ -123,7 +123,7 @@ class Connection:
             agent = "its agent" if self._tunnel else f"the agent at {self.endpoint.address}"
             return NotListed(
                 f"{self.name}: you may not use it: {details} of {agent}. "
-                "Ask whoever keeps that file."
+                "Ask whoever keeps that file, or choose other devices with --device."
             )
         if code == "UNAUTHENTICATED":
             return Unauthenticated(

@@ -1,6 +1,5 @@
 """Shares the agent on an ssh or adb device, starting it if none runs."""
 
-import hashlib
 import io
 import json
 import shlex
@@ -32,6 +31,8 @@ class Joined:
     tls: bool
     started: bool
     pinned: bool
+    notes: Sequence[str]
+    """What a deploy replaced, kept or dropped, as sentences."""
 
 
 def join(
@@ -41,11 +42,14 @@ def join(
     tls: Mapping[str, str] | None = None,
     *,
     replace: bool = False,
+    keeps_flags: bool = False,
+    force: bool = False,
 ) -> Joined:
     """The agent then runs at least until the session ends.
 
     `tls` maps the names of the agent's TLS flags to PEM text. With `replace`, an idle agent of
     another version or with other settings is restarted; without, it is shared as it is.
+    `keeps_flags` adds the user's flags of the earlier deploy. `force` replaces any agent.
     """
     facts = probe(session)
     as_target(session.link.via, facts, target)
@@ -57,14 +61,14 @@ def join(
     hook = f"exec {shlex.join([*command, '--supervise', 'leave', str(session.home)])}\n".encode()
     session.ask("add", "./at-end", "600", str(len(hook)), "", source=io.BytesIO(hook))
     install.push_bundle(session, source, path)
-    settings = {
+    request = {
         "flags": [*flags, f"--target={target or facts.target}"],
         "tls": dict(tls or {}),
         "env": {EMULATED: "1"} if facts.emulated else {},
-    }
-    request = {
-        **settings,
-        "fingerprint": hashlib.sha256(json.dumps([source.name, settings]).encode()).hexdigest(),
+        # An earlier deploy may have chosen one of these, and that choice stands.
+        "other_targets": [] if target else [each.name for each in facts.also_runs],
+        "keeps_flags": keeps_flags,
+        "force": force,
         "session": session.folder.name,
         "command": command,
         "replace": replace,
@@ -77,7 +81,7 @@ def join(
         )
     )
     port = split_address(answer["address"])[1]
-    return Joined(facts, port, answer["token"], answer["tls"], answer["started"], answer["pinned"])
+    return Joined(facts, port, *(answer[k] for k in ("token", "tls", "started", "pinned", "notes")))
 
 
 def control(session: Session, action: str) -> None:

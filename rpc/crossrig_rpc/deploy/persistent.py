@@ -40,6 +40,10 @@ class Options:
     """Where the agent is reached with no tunnel, if it listens on the network."""
     agent_tls: Mapping[str, str] = field(default_factory=dict, repr=False)
     client_tls: ClientTls | None = None
+    keeps_flags: bool = False
+    """Whether the agent also gets the flags that the user gave to the earlier deploy."""
+    force: bool = False
+    """Whether to replace an agent that is in use, is newer, or has TLS that this deploy lacks."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Deployed:
     description: pb.Description
     started: bool
     """False if the agent was running already."""
+    notes: Sequence[str]
 
 
 class _DeployRecord:
@@ -118,11 +123,17 @@ def deploy(
     record = _DeployRecord(via)
     with record.locked(), Session(link) as session, _no_stale_tunnel(session, record):
         agent = joining.join(
-            session, options.target, options.flags, options.agent_tls, replace=True
+            session,
+            options.target,
+            options.flags,
+            options.agent_tls,
+            replace=True,
+            keeps_flags=options.keeps_flags,
+            force=options.force,
         )
         with _route(session, agent, options, record) as (address, description):
             record.save_token(agent.token)
-            deployed = Deployed(address, record.token_file, description, agent.started)
+            deployed = Deployed(address, record.token_file, description, agent.started, agent.notes)
             with contextlib.nullcontext() if agent.pinned else _pinning(session):
                 announce(deployed)
     return deployed

@@ -3,10 +3,14 @@
 The agent runs for as long as a session uses it, or it is pinned. A session uses it while its
 folder holds the script `at-end`, which calls `leave` however the session ends. A pin is taken
 back if the session that made it ends with its file `unconfirmed` still there.
+
+`deployed.json` has the version and the flags of the latest deploy. It outlasts the agent, so that a
+deploy after a reboot keeps the flags too.
 """
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import shlex
@@ -20,11 +24,16 @@ from pathlib import Path
 from typing import Any
 
 from crossrig_devices.errors import DeviceUnavailable, Error
+from crossrig_rpc import VERSION
+from crossrig_rpc.addresses import split_address
 from crossrig_rpc.agent.arguments import READY
+from crossrig_rpc.deploy import replacing
 
 SCHEMA = 1
 START_SECONDS = 240.0
 _STOP_SECONDS = 20.0
+_HANG_UP_SECONDS = 1.0
+"""A client that has just ended may still have its connection."""
 
 Record = dict[str, Any]
 
@@ -48,6 +57,17 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
+def _all_flags(request: Record) -> list[str]:
+    return [*(f"--{flag}=tls/{flag}" for flag in request["tls"]), *request["flags"]]
+
+
+def _fingerprint(request: Record) -> str:
+    """Equal for the same bundle with the same settings."""
+    settings = {key: request[key] for key in ("flags", "tls", "env")}
+    bundle = Path(request["command"][-1]).name
+    return hashlib.sha256(json.dumps([bundle, settings]).encode()).hexdigest()
+
+
 class Supervisor:
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -55,6 +75,7 @@ class Supervisor:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self._record = self.folder / "running.json"
         self._pin = self.folder / "pinned"
+        self._deployed = self.folder / "deployed.json"
 
     def join(self, request: Record) -> Record:
         """Starts the agent unless one runs. With "replace", restarts one that differs."""
@@ -65,18 +86,60 @@ class Supervisor:
         if record and "address" not in record:  # Whoever was starting it was killed.
             self.stop()
             record = None
-        if record and request["replace"] and record["fingerprint"] != request["fingerprint"]:
-            if self._users() != [own] or any(self.folder.glob("state/work/*")):
-                raise DeviceUnavailable(
-                    "an agent of another version, or with other flags, is in use. "
-                    "Try again when it is idle, or end it with `crossrig deploy --undo`."
-                )
-            self.stop()
-            record = None
-        started = record is None
-        record = record or self._start(request)
+        started = False
+        notes: list[str] = []
+        if request["replace"]:
+            request, notes = self._follow_earlier_deploy(request, record)
+            if record and record["fingerprint"] != _fingerprint(request):
+                if not request["force"]:
+                    self._require_unused(record, own)
+                notes.insert(0, "It replaces an agent of another version or with other flags.")
+                self.stop()
+                record = None
+        if record is None:
+            started, record = True, self._start(request)
+        if request["replace"]:
+            deployed = {"schema": SCHEMA, "version": VERSION, "flags": _all_flags(request)}
+            draft = self._deployed.with_suffix(".partial")
+            draft.write_text(json.dumps(deployed))
+            draft.replace(self._deployed)
         token = (self.folder / "token").read_text().strip()
-        return {**record, "started": started, "pinned": self._pin.exists(), "token": token}
+        answer = {"started": started, "pinned": self._pin.exists(), "token": token, "notes": notes}
+        return record | answer
+
+    def _follow_earlier_deploy(
+        self, request: Record, record: Record | None
+    ) -> tuple[Record, list[str]]:
+        """The request with the flags that it inherits, and what to tell the user of them."""
+        earlier = json.loads(self._deployed.read_bytes()) if self._deployed.exists() else {}
+        flags = earlier.get("flags", [])
+        if record and self._pin.exists():
+            flags = replacing.flags_of_process(record["pid"])
+        notes = []
+        if request["keeps_flags"] and (kept := replacing.users_flags(flags)):
+            request = request | {"flags": [*kept, *request["flags"]]}
+            names = " ".join(replacing.dropped_flags(kept, []))
+            notes.append(f"It keeps the earlier flags {names}. --agent-args='' drops them.")
+        targets = [flag for flag in flags if flag.startswith("--target=")]
+        if targets and targets[-1].removeprefix("--target=") in request["other_targets"]:
+            request = request | {"flags": [*request["flags"][:-1], targets[-1]]}
+        dropped = replacing.dropped_flags(flags, _all_flags(request))
+        if not request["force"]:
+            replacing.refuse_losses(dropped, earlier.get("version", ""), VERSION)
+        if dropped:
+            notes.append(f"It no longer has the earlier flags {' '.join(dropped)}.")
+        return request, notes
+
+    def _require_unused(self, record: Record, own_hook: Path) -> None:
+        port, deadline = split_address(record["address"])[1], time.monotonic() + _HANG_UP_SECONDS
+        while (clients := replacing.clients_of(port)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if clients or self._users() != [own_hook]:
+            raise DeviceUnavailable(
+                "an agent of another version, or with other flags, is in use: a client is "
+                "connected to it, and may hold it. Run `crossrig devices drain NAME --wait`, and "
+                "try again once its clients have ended. --force replaces it now."
+            )
 
     def leave(self) -> None:
         if any(self._home.glob("sessions/*.ending/unconfirmed")):
@@ -132,7 +195,6 @@ class Supervisor:
         for flag, pem in request["tls"].items():
             (self.folder / "tls").mkdir(exist_ok=True)
             (self.folder / "tls" / flag).write_text(pem)
-            flags.append(f"--{flag}=tls/{flag}")
         with (
             (self.folder / "agent.lock").open("a") as lock,
             (self.folder / "output").open("w") as output,
@@ -140,7 +202,7 @@ class Supervisor:
         ):
             fcntl.flock(lock, fcntl.LOCK_EX)
             agent = subprocess.Popen(
-                [*request["command"], *flags, *request["flags"]],
+                [*request["command"], *flags, *_all_flags(request)],
                 cwd=self.folder,
                 env=os.environ | request["env"],
                 stdin=subprocess.DEVNULL,
@@ -152,7 +214,7 @@ class Supervisor:
         record = {
             "schema": SCHEMA,
             "pid": agent.pid,
-            "fingerprint": request["fingerprint"],
+            "fingerprint": _fingerprint(request),
             "tls": bool(request["tls"]),
         }
         try:

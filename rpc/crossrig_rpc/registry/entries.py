@@ -1,7 +1,7 @@
 """An agent's entry: JSON at PREFIX/devices/NAME, under a time to live. It holds no secret.
 
-A copy at PREFIX/known/NAME has no time to live, and an agent removes it only when it stops cleanly.
-So a device that has the copy alone is missing.
+A copy at PREFIX/known/NAME has no time to live, and only an operator removes it. So a device that
+has the copy alone is missing, however its agent ended.
 """
 
 import contextlib
@@ -58,7 +58,7 @@ class Listing:
 
     def retire(self, name: str) -> None:
         present, known = _keys(self._url, name)
-        if not self._etcd.delete_if(known, present, None):
+        if not self._etcd.delete_unless(known, present):
             raise DeviceUnavailable(f"{name} is back in {self._url}, so it was not retired")
 
     def _entry(self, value: bytes) -> Entry:
@@ -97,8 +97,6 @@ class Registration:
         self._thread.join()
         with contextlib.suppress(DeviceUnavailable):
             if self._lease:
-                # Not if a newer agent has taken the name.
-                self._etcd.delete_if(self._known_key, self._known_key, self._value)
                 self._etcd.revoke(self._lease)
 
     def _keep_alive(self) -> None:

@@ -62,11 +62,10 @@ class Etcd:
         puts = [{"key": _encode(k), "value": _encode(value), "lease": leases[k]} for k in leases]
         self._call("kv/txn", {"success": [{"request_put": each} for each in puts]})
 
-    def delete_if(self, key: str, other: str, value: str | None) -> bool:
-        """Only if the key `other` has that value, or with None, does not exist."""
-        test = {"target": "VALUE", "value": _encode(value)} if value else {"target": "VERSION"}
+    def delete_unless(self, key: str, other: str) -> bool:
+        """Deletes `key`, unless the key `other` exists."""
         request = {
-            "compare": [{"key": _encode(other), "result": "EQUAL", **test}],
+            "compare": [{"key": _encode(other), "result": "EQUAL", "target": "VERSION"}],
             "success": [{"request_delete_range": {"key": _encode(key)}}],
         }
         return bool(self._call("kv/txn", request).get("succeeded"))

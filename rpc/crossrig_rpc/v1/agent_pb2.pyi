@@ -15,7 +15,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue", "waiting", "cpu", "features", "vector_bits", "qemu_cpu", "user", "role", "has_console", "warnings")
+    __slots__ = ("target", "also_runs", "emulated", "system", "memory_bytes", "agent_machine", "agent_stack", "agent_id", "slots", "state", "state_reason", "holders", "queue", "waiting", "cpu", "features", "vector_bits", "qemu_cpu", "user", "role", "has_console", "warnings", "version", "drain_reason", "unprobed")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Description.State]
@@ -48,6 +48,9 @@ class Description(_message.Message):
     ROLE_FIELD_NUMBER: _ClassVar[int]
     HAS_CONSOLE_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_REASON_FIELD_NUMBER: _ClassVar[int]
+    UNPROBED_FIELD_NUMBER: _ClassVar[int]
     target: str
     also_runs: _containers.RepeatedScalarFieldContainer[str]
     emulated: bool
@@ -70,10 +73,13 @@ class Description(_message.Message):
     role: str
     has_console: bool
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., qemu_cpu: _Optional[str] = ..., user: _Optional[str] = ..., role: _Optional[str] = ..., has_console: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    version: str
+    drain_reason: str
+    unprobed: bool
+    def __init__(self, target: _Optional[str] = ..., also_runs: _Optional[_Iterable[str]] = ..., emulated: bool = ..., system: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., agent_machine: _Optional[str] = ..., agent_stack: _Optional[str] = ..., agent_id: _Optional[str] = ..., slots: _Optional[int] = ..., state: _Optional[_Union[Description.State, str]] = ..., state_reason: _Optional[str] = ..., holders: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., queue: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ..., waiting: _Optional[int] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., qemu_cpu: _Optional[str] = ..., user: _Optional[str] = ..., role: _Optional[str] = ..., has_console: bool = ..., warnings: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., drain_reason: _Optional[str] = ..., unprobed: bool = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("holder", "priority", "seconds", "serial", "run", "user", "maintenance")
+    __slots__ = ("holder", "priority", "seconds", "serial", "run", "user", "maintenance", "activity")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +87,7 @@ class Claim(_message.Message):
     RUN_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     MAINTENANCE_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     holder: str
     priority: int
     seconds: float
@@ -88,7 +95,8 @@ class Claim(_message.Message):
     run: str
     user: str
     maintenance: bool
-    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ..., user: _Optional[str] = ..., maintenance: bool = ...) -> None: ...
+    activity: str
+    def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., seconds: _Optional[float] = ..., serial: _Optional[int] = ..., run: _Optional[str] = ..., user: _Optional[str] = ..., maintenance: bool = ..., activity: _Optional[str] = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
     __slots__ = ("holder", "priority", "within", "run", "maintenance")
@@ -105,7 +113,7 @@ class AcquireRequest(_message.Message):
     def __init__(self, holder: _Optional[str] = ..., priority: _Optional[int] = ..., within: _Optional[str] = ..., run: _Optional[str] = ..., maintenance: bool = ...) -> None: ...
 
 class LeaseEvent(_message.Message):
-    __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial", "shared")
+    __slots__ = ("kind", "lease", "heartbeat_timeout", "ahead", "device", "reason", "serial", "shared", "preparing")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_UNSPECIFIED: _ClassVar[LeaseEvent.Kind]
@@ -124,6 +132,7 @@ class LeaseEvent(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
+    PREPARING_FIELD_NUMBER: _ClassVar[int]
     kind: LeaseEvent.Kind
     lease: str
     heartbeat_timeout: float
@@ -132,7 +141,8 @@ class LeaseEvent(_message.Message):
     reason: str
     serial: int
     shared: bool
-    def __init__(self, kind: _Optional[_Union[LeaseEvent.Kind, str]] = ..., lease: _Optional[str] = ..., heartbeat_timeout: _Optional[float] = ..., ahead: _Optional[int] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., reason: _Optional[str] = ..., serial: _Optional[int] = ..., shared: bool = ...) -> None: ...
+    preparing: bool
+    def __init__(self, kind: _Optional[_Union[LeaseEvent.Kind, str]] = ..., lease: _Optional[str] = ..., heartbeat_timeout: _Optional[float] = ..., ahead: _Optional[int] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., reason: _Optional[str] = ..., serial: _Optional[int] = ..., shared: bool = ..., preparing: bool = ...) -> None: ...
 
 class LeaseRef(_message.Message):
     __slots__ = ("lease",)
@@ -323,7 +333,7 @@ class EventBatch(_message.Message):
     def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., device: _Optional[_Union[Description, _Mapping]] = ..., dropped: _Optional[int] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("sequence", "time", "kind", "lease", "holder", "user", "reason", "action")
+    __slots__ = ("sequence", "time", "kind", "lease", "holder", "user", "reason", "action", "console")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -332,6 +342,7 @@ class Event(_message.Message):
     USER_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
+    CONSOLE_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     time: float
     kind: str
@@ -340,7 +351,8 @@ class Event(_message.Message):
     user: str
     reason: str
     action: str
-    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[float] = ..., kind: _Optional[str] = ..., lease: _Optional[int] = ..., holder: _Optional[str] = ..., user: _Optional[str] = ..., reason: _Optional[str] = ..., action: _Optional[str] = ...) -> None: ...
+    console: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[float] = ..., kind: _Optional[str] = ..., lease: _Optional[int] = ..., holder: _Optional[str] = ..., user: _Optional[str] = ..., reason: _Optional[str] = ..., action: _Optional[str] = ..., console: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ConsoleRequest(_message.Message):
     __slots__ = ("offset", "follow")

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import Any
 
 from crossrig_devices import host_programs
-from crossrig_devices.errors import DeviceLost, DeviceUnavailable
+from crossrig_devices.errors import DeviceDown, DeviceLost, DeviceUnavailable
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.labgrid.address import BOOT_SECONDS, Address, parse_address
@@ -31,10 +31,6 @@ from crossrig_devices.transports.ssh import SshLink
 
 _ANSWER_SECONDS = 300.0
 _RELEASE_SECONDS = 90.0
-
-
-class _Unreachable(DeviceUnavailable):
-    """The place is ours, but its board does not answer."""
 
 
 class _KeeperGone(DeviceLost):
@@ -188,7 +184,7 @@ class LabgridTransport:
                 time.sleep(0.5)
             try:
                 return self._connect()[1]
-            except _Unreachable:
+            except DeviceDown:
                 if self._booted_by or not self._cycle():
                     raise
                 return self._connect()[1]
@@ -240,7 +236,7 @@ class LabgridTransport:
                     "password, or put your key on the board."
                 )
             if time.monotonic() > self._booted_by or self._closed:
-                raise _Unreachable(f"{self._address} does not answer ssh: {said}. Check the board.")
+                raise DeviceDown(f"{self._address} does not answer ssh: {said}. Check the board.")
         path = login["control"].replace("%", "%%")
         # With no way to connect by itself, should the login end.
         through = ["-F", "none", "-o", f"ControlPath={path}", "-o", "ProxyCommand=false", "place"]

@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from pathlib import PurePosixPath
 from typing import IO, Self
 
-from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
+from crossrig_devices.errors import DeviceDown, DeviceLost, DeviceUnavailable, InputError
 from crossrig_devices.transports.remote.channel import (
     ANSWER_NO,
     DONE,
@@ -162,12 +162,12 @@ class Session:
                 remedy = self.link.remedy(said)
                 if self.link.is_refusal(said):
                     raise LoginRefused(f"cannot log in to {via}: {said}. {remedy}")
-                raise DeviceUnavailable(f"cannot reach {via}: {said}. {remedy}")
+                raise DeviceDown(f"cannot reach {via}: {said}. {remedy}")
             if line := self._control.read_line(IDLE_TIMEOUT):
                 return PurePosixPath(os.fsdecode(line[:-1]))
             self._control.finish(None, io.BytesIO(), IDLE_TIMEOUT)
         except ChannelTimeout:
-            raise DeviceUnavailable(
+            raise DeviceDown(
                 f"{via} gave no answer in {IDLE_TIMEOUT:.0f} s. {self.link.remedy('')}"
             ) from None
         raise BadFolder(

@@ -1,6 +1,7 @@
 """`crossrig deploy`"""
 
 import argparse
+import dataclasses
 import json
 import re
 import sys
@@ -44,10 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--agent-args",
-        default="",
         metavar="FLAGS",
-        help="more flags of `crossrig agent`, as in --agent-args='--slots 2'",
+        help="more flags of `crossrig agent`, as in --agent-args='--slots 2'; "
+        "default: those of the earlier deploy",
     )
+    add("--force", action="store_true", help="replace the agent even if it is in use, or newer")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -64,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise InputError(f"a device's name is up to 64 letters, digits, `_` and `-`, not {name!r}")
     options, tls_entry = _options(args)
+    options = dataclasses.replace(options, keeps_flags=args.agent_args is None, force=args.force)
     persistent.deploy(via, options, lambda done: _announce(via, name, options, tls_entry, done))
     return 0
 
@@ -74,7 +77,9 @@ def _announce(
     found = deployed.description
     print(
         f"{'Started an' if deployed.started else 'Found the'} agent on {via} "
-        f"({found.target}, {found.agent_stack}). Add this to your lab file:",
+        f"({found.target}, {found.agent_stack}, crossrig {found.version}).",
+        *deployed.notes,
+        "Add this to your lab file:",
         file=sys.stderr,
     )
     entry = {
@@ -103,7 +108,7 @@ def _options(args: argparse.Namespace) -> tuple["Options", dict[str, Path]]:
         raise InputError(f"--port must be from 1 to 65535, not {args.port}")
     target = get_target(args.target) if args.target else None
     try:
-        flags = agent_flags(args.agent_args, _RESERVED)
+        flags = agent_flags(args.agent_args or "", _RESERVED)
     except InputError as error:
         raise InputError(f"--agent-args: {error}") from None
     host, address = "localhost", ""

@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
@@ -16,6 +17,7 @@ from crossrig_rpc.agent.arguments import count, seconds
 if TYPE_CHECKING:
     from crossrig.lab.inventory import Inventory
     from crossrig.lab.lab_device import LabDevice
+    from crossrig_rpc.v1.agent_pb2 import Description
 
 HELP = "show each device's state, holder and queue; or act on one, such as to drain it"
 
@@ -34,8 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reason", default="", help="shown to holders and waiters")
     add("--lease", type=count, default=0, metavar="N", help="revoke only this holder or waiter")
     add("--limit", type=count, default=50, metavar="N", help="rows of history (default: 50)")
+    add("--wait", action="store_true", help="with drain, return only once the holders have left")
     add("--timeout", type=seconds, default=600.0, metavar="SECONDS",
-        help="how long recover waits for the device to be back (default: 600)")  # fmt: skip
+        help="how long recover and drain --wait may wait (default: 600)")  # fmt: skip
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.lab.inventory import Inventory
 
     selectors = [*args.device, *args.selectors]
+    if args.wait and args.action != "drain":
+        raise InputError("--wait goes with drain: crossrig devices drain NAME --wait")
     if args.action == "history":
         from crossrig.hub.printing import print_history
 
@@ -93,23 +98,41 @@ def _operate(devices: "list[LabDevice]", args: argparse.Namespace) -> bool:
             taken.append(device)
         except DeviceUnavailable as error:
             say(error)
-    recovered = args.action != "recover" or _await_recovery(taken, args.timeout)
-    return recovered and taken == devices
+    deadline, done = time.monotonic() + args.timeout, taken == devices
+    for device in taken:
+        if args.action == "recover" and not _wait(device, _recovery_left, deadline):
+            say(f"{device.name} is not back after {args.timeout:g} s, and stays quarantined")
+            done = False
+        elif args.wait and not _wait(device, _drain_left, deadline):
+            say(f"{device.name} is still in use after {args.timeout:g} s")
+            done = False
+    return done
 
 
-def _await_recovery(devices: "list[LabDevice]", timeout: float) -> bool:
-    deadline, said = time.monotonic() + timeout, set[str]()
-    for device in devices:
-        while (found := device.probe()).state == found.QUARANTINED:
-            for line in sorted({"recovering", *found.warnings}, key=len):
-                if (line := f"{device.name}: {line}") not in said:
-                    said.add(line)
-                    say(line)
-            if time.monotonic() > deadline:
-                say(f"{device.name} is not back after {timeout:g} s, and stays quarantined")
-                break
-            time.sleep(0.25)
-    return not any(device.quarantined for device in devices)
+def _wait(
+    device: "LabDevice", what_is_left: "Callable[[Description], list[str]]", deadline: float
+) -> bool:
+    """Prints each thing that it waits for, once. False if the deadline came first."""
+    said = set()
+    while left := what_is_left(device.connect().describe()):
+        for line in left:
+            if line not in said:
+                said.add(line)
+                say(f"{device.name}: {line}")
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.25)
+    return True
+
+
+def _recovery_left(found: "Description") -> list[str]:
+    return ["recovering", *found.warnings] if found.state == found.QUARANTINED else []
+
+
+def _drain_left(found: "Description") -> list[str]:
+    if found.state == found.READY:
+        raise DeviceUnavailable("somebody restored the device meanwhile, so it is not drained")
+    return [f"waiting for #{claim.serial} {claim.holder}" for claim in found.holders]
 
 
 def _retire(inventory: "Inventory", devices: "list[LabDevice]", as_json: bool) -> int:
@@ -121,7 +144,7 @@ def _retire(inventory: "Inventory", devices: "list[LabDevice]", as_json: bool) -
     if not (names := [device.name for device in devices if device.spec.missing]):
         raise InputError(
             f"{listed(device.name for device in devices)}: only a missing device can be retired. "
-            "An agent retires itself when it is stopped cleanly."
+            "Stop its agent first."
         )
     for name in names:
         inventory.retire(name)

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from crossrig.core.errors import InputError
-from crossrig_rpc.agent.arguments import size
+from crossrig_rpc.agent.arguments import add_notify_arguments, size
 from crossrig_rpc.hub import DEFAULT_HUB_PORT
 
 HELP = "relay agents that dial out, keep a lab's history, and serve its page"
@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="beyond it the oldest records go (default: 1G)")  # fmt: skip
     add("--demo", action="store_true", help="start with a few emulated devices, and keep nothing")
 
+    add_notify_arguments(parser)
+
     add = parser.add_argument_group("TLS").add_argument
     add("--tls-cert", type=Path, metavar="FILE")
     add("--tls-key", type=Path, metavar="FILE")
@@ -49,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--max-history should be 1M or more, such as 500M or 20G")
     if bool(args.tls_cert) != bool(args.tls_key):
         raise InputError("TLS needs both --tls-cert and --tls-key")
+    notify = args.notify_command, args.notify_url
     if args.demo:
         if args.state_dir or args.access or args.agent_tokens or args.tls_cert:
             raise InputError("--demo makes its own files and has no TLS. Give it only --listen.")
@@ -57,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         from crossrig.hub.demo import demo
 
         with tempfile.TemporaryDirectory(prefix="crossrig-demo-", ignore_cleanup_errors=True) as at:
-            options = Options(host, port, Path(at), args.max_history)
+            options = Options(host, port, Path(at), args.max_history, None, None, None, *notify)
             serve(options, functools.partial(demo, Path(at)))
         return 0
     if not (args.tls_cert or args.insecure or is_loopback(host)):
@@ -67,5 +70,6 @@ def run(args: argparse.Namespace) -> int:
         )
     tls = ServerTls(args.tls_cert, args.tls_key) if args.tls_cert else None
     folder = (args.state_dir or state_dir("hub")).absolute()
-    serve(Options(host, port, folder, args.max_history, args.access, args.agent_tokens, tls))
+    keys = args.access, args.agent_tokens
+    serve(Options(host, port, folder, args.max_history, *keys, tls, *notify))
     return 0

@@ -26,7 +26,8 @@ function update(old, fresh) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    // The reader opens and closes a <details>, and the hub knows nothing of that.
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -104,9 +105,12 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
-// Enter in the reason would press whichever button comes first.
+// Enter in the reason presses the first button, which is Drain unless the device is drained.
+// Somebody else may have drained it while the reason was typed, so Restore asks first.
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && event.target.name === "reason") event.preventDefault();
+  if (event.key !== "Enter" || event.target.name !== "reason") return;
+  const restores = !document.getElementById("drain");
+  if (restores && !confirm("It is drained. Put it back in service?")) event.preventDefault();
 });
 
 // The demo's link has its token after the #, which a browser never sends.

@@ -1,4 +1,4 @@
--- Version 1. A later version may only add to this, and must open what this one stored.
+-- Version 1. Never change a migration: add the next one. A new history is made by running them all.
 -- Times are seconds since 1970, by the hub's clock.
 
 CREATE TABLE devices (  -- Those that are not retired.

@@ -1,0 +1,48 @@
+"""Tells from a test's results whether it is flaky."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_FLIPS = 3
+"""Breaking a test and mending it flips it twice."""
+
+
+@dataclass(frozen=True)
+class TestHistory:
+    """One test on one device or pool."""
+
+    project: str
+    name: str
+    device: str
+    results: Sequence[dict[str, Any]]
+    """Rows of the history's `tests`, oldest first."""
+
+    @property
+    def failures(self) -> int:
+        return sum(result["outcome"] == "failed" for result in self.results)
+
+    @property
+    def failing(self) -> bool:
+        judged = self._judged()
+        return bool(judged) and judged[-1]["outcome"] == "failed"
+
+    @property
+    def flaky(self) -> str:
+        """The evidence that it is flaky. Empty if there is none."""
+        judged = self._judged()
+        passed, failed = (
+            {result["code"] for result in judged if result["outcome"] == outcome}
+            for outcome in ("passed", "failed")
+        )
+        if (passed & failed) - {""}:
+            return "it both passed and failed with the same code"
+        outcomes = [result["outcome"] for result in judged if not result["code"]]
+        flips = sum(one != other for one, other in itertools.pairwise(outcomes))
+        if flips >= _FLIPS:
+            return f"it flipped {flips} times, in runs whose code is not known"
+        return ""
+
+    def _judged(self) -> list[dict[str, Any]]:
+        return [result for result in self.results if result["outcome"] != "skipped"]
