@@ -58,7 +58,9 @@ INTERNAL = {
     *(f"{kind}.check{name}" for kind in ("Returns", "Refuses") for name in ("", "_refusal")),
     "Refuses.check_unreadable",
     "Refuses.mentions",
-    "OnDisk.nbytes",
+    *(f"OnDisk.{name}" for name in ("nbytes", "digests")),
+    "StoredFile.digests",
+    "Library.has",
     "Refuses.declines",
     "Refuses.wants_answer",
 }

@@ -1,5 +1,7 @@
 """A pass of a user's model must prove something, and a right runtime must be able to get one."""
 
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 
@@ -169,3 +171,16 @@ def test_a_runtime_may_say_that_it_reads_only_raw_data(lab, tmp_path):
     results = verdict(("typed_fields", False), ("listed_weights", False))
     assert results.verdict == "pass"
     assert not any("listed" in record.case for _, _, record in results.records())
+
+
+@pytest.mark.slow
+def test_the_reference_runtime_is_not_blamed_for_a_boundary(lab, tmp_path):
+    """The floor is taken of an error function's last bit, in which libraries differ."""
+    text = "g (float[512] x) => (float[512] y) { a = Erf(x) b = Mul(a, w) y = Floor(b) }"
+    model = saved(tmp_path / "m.onnx", text, w=np.array(4096, "f4"))
+    targets = (np.arange(1, 513) / 4096).tolist()
+    x = np.float32([NormalDist().inv_cdf((1 + each) / 2) / 2**0.5 for each in targets])
+    np.savez(tmp_path / "m.inputs.npz", x=x)
+    results = check_models(lab, [], model)
+    assert results.verdict == "pass"
+    assert any("side of a boundary" in note for note in results.devices["x86_64"].notes)

@@ -157,6 +157,10 @@ class Library:
     def __repr__(self) -> str:
         return f"<Library {self.artifact.digest[:12]} on {self.device.name}>"
 
+    def has(self, function: str) -> bool:
+        """Whether it can be called. Unlike `exports`, this knows the runner's built-ins."""
+        return function in self._callable
+
     def options(
         self, *, timeout: float | None = None, errors: Literal["raise", "return"] | None = None
     ) -> Self:

@@ -143,9 +143,9 @@ class Encoder:
                 continue
             name, value = value if type(value) is Keyword else ("", value)
             parts += self._argument(name, value)
-            if isinstance(stored := value.content if type(value) is OnDisk else value, StoredFile):
+            if isinstance(value, OnDisk | StoredFile) and value.digests:
                 bulk = bulk or BulkCall(parts, [])
-                bulk.files.append(stored.digest)
+                bulk.files.extend(value.digests)
             elif len(parts[-1]) >= LARGE:
                 bulk = bulk or BulkCall(parts, [])
         if bulk:

@@ -92,7 +92,8 @@ def _encode(value: Any, data: dict[str, int]) -> Any:
         case StoredFile():
             return {"stored": value.digest}
         case OnDisk():
-            return {"on_disk": _encode(value.content, data), "name": value.name}
+            beside = {"beside": _encode(value.beside, data)} if value.beside else {}
+            return {"on_disk": _encode(value.content, data), "name": value.name, **beside}
         case Sparse():
             return {"sparse": value.size, "pieces": _encode(value.pieces, data)}
         case Keyword():
@@ -118,7 +119,7 @@ def _decode(value: Any, data: Sequence[bytes]) -> Any:
         case {"stored": str(digest)}:
             return StoredFile(digest)
         case {"on_disk": content, "name": str(name)}:
-            return OnDisk(_decode(content, data), name)
+            return OnDisk(_decode(content, data), name, _decode(value.get("beside", []), data))
         case {"sparse": int(size), "pieces": list(pieces)}:
             return Sparse(size, _decode(pieces, data))
         case {"keyword": str(name), "value": inner}:

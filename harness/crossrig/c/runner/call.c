@@ -211,6 +211,7 @@ void crossrig_call_drop_outputs(crossrig_call *call, int32_t kept) {
 void crossrig_call_reset(crossrig_call *call) {
   shorten(&call->outputs, 0);
   shorten(&call->inputs, 0);
+  shorten(&call->beside, 0);
   crossrig_buffers_recycle();
   call->first_input = call->hidden_outputs = 0;
   call->refused = call->unpoisoned = call->holes = false;

@@ -39,6 +39,7 @@ struct crossrig_call {
   char function[1024];
   size_t function_length;
   crossrig_list inputs, outputs;
+  crossrig_list beside;   /* Files that lie beside an input's, and are not passed. */
   int32_t first_input;    /* What a forwarded function sees as input 0. */
   int32_t hidden_outputs; /* Left out of the reply. */
   bool refused;           /* crossrig_error() was called. */

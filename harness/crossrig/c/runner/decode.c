@@ -209,5 +209,8 @@ crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) 
   for (int32_t i = 0; i < call->inputs.count; i++) {
     if (call->inputs.slots[i].file) unlink(call->inputs.slots[i].file);
   }
+  for (int32_t i = 0; i < call->beside.count; i++) {
+    if (call->beside.slots[i].file) unlink(call->beside.slots[i].file);
+  }
   return result;
 }

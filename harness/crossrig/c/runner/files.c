@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* calls/files.py has the same. */
-enum { PIECES, STORED, TO_BE_WRITTEN };
+enum { PIECES, STORED, TO_BE_WRITTEN, SEVERAL };
 enum { DIGEST_LENGTH = 64, FILLER_BYTES = 32 << 20, PATH_CANARY = 0xD7 };
 /* Well under the 16 MiB of the smallest file with fillers in suites/params/sparse.py. */
 enum { MANY_ZEROS = 8 << 20 };
@@ -119,8 +119,8 @@ static crossrig_decoding name_stored(crossrig_call *call, crossrig_slot *slot,
   return CROSSRIG_DECODED;
 }
 
-crossrig_decoding crossrig_add_path(crossrig_call *call, const char *keyword, size_t keyword_length,
-                                    const uint8_t *payload, size_t size) {
+static crossrig_decoding add_path(crossrig_call *call, crossrig_list *list, const char *keyword,
+                                  size_t keyword_length, const uint8_t *payload, size_t size) {
   if (size < 2 || payload[0] > TO_BE_WRITTEN || size - 2 < payload[1]) return CROSSRIG_MALFORMED;
   const uint8_t *name = payload + 2;
   size_t length = payload[1], rest = size - 2 - length;
@@ -129,14 +129,12 @@ crossrig_decoding crossrig_add_path(crossrig_call *call, const char *keyword, si
   }
   char path[sizeof FOLDER + 256];
   int64_t extent = snprintf(path, sizeof path, FOLDER "/%.*s", (int)length, (const char *)name);
-  crossrig_slot *slot =
-      crossrig_list_add(&call->inputs, keyword, keyword_length, UINT8, &extent, 1);
+  crossrig_slot *slot = crossrig_list_add(list, keyword, keyword_length, UINT8, &extent, 1);
   if (!slot || !(slot->path = strdup(path)) ||
       !crossrig_buffer_make(&slot->buffer, (size_t)extent + 1, true, PATH_CANARY)) {
     return cannot(call, "make a file", strerror(ENOMEM));
   }
-  call->inputs.tensors[call->inputs.count - 1].data =
-      memcpy(slot->buffer.data, path, (size_t)extent + 1);
+  list->tensors[list->count - 1].data = memcpy(slot->buffer.data, path, (size_t)extent + 1);
   slot->checksum = crossrig_buffer_checksum(&slot->buffer);
   if (mkdir(FOLDER, 0700) != 0 && errno != EEXIST) {
     return cannot(call, "make a folder", strerror(errno));
@@ -147,6 +145,25 @@ crossrig_decoding crossrig_add_path(crossrig_call *call, const char *keyword, si
                                                   : name_stored(call, slot, name + length, rest);
   struct stat status;
   if (stat(path, &status) == 0) slot->file_bytes = (uint64_t)status.st_size;
+  return result;
+}
+
+crossrig_decoding crossrig_add_path(crossrig_call *call, const char *keyword, size_t keyword_length,
+                                    const uint8_t *payload, size_t size) {
+  crossrig_list *list = &call->inputs;
+  if (size < 2 || payload[0] != SEVERAL) {
+    return add_path(call, list, keyword, keyword_length, payload, size);
+  }
+  pieces rest = {.next = payload + 1, .end = payload + size};
+  crossrig_decoding result = CROSSRIG_DECODED;
+  for (; result == CROSSRIG_DECODED && rest.next < rest.end; list = &call->beside) {
+    uint64_t length;
+    if (!take_u64(&rest, &length) || length > (uint64_t)(rest.end - rest.next)) {
+      return CROSSRIG_MALFORMED;
+    }
+    result = add_path(call, list, keyword, keyword_length, rest.next, (size_t)length);
+    rest.next += length;
+  }
   return result;
 }
 

@@ -10,6 +10,7 @@
 #include "reply.h"
 
 CROSSRIG_EXPORT("crossrig.files", crossrig_memory_held)
+CROSSRIG_EXPORT("crossrig.beside", crossrig_memory_held)
 
 static int calls_fd = -1;
 

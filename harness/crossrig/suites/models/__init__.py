@@ -49,6 +49,8 @@ class ModelsSuite(Suite):
 
     def subject_reads(self, job: Job, path: Path, exports: Set[str]) -> bool:
         source = _owners(job.models)[path]
+        if not _models_of(job, [source], exports):  # It is one of another model's files.
+            return True
         return bool(Runtime.among(exports, _as_read(source, exports).format))
 
     def files(self, job: Job) -> Sequence[Path]:
@@ -112,16 +114,31 @@ def _as_read(source: Source, exports: Set[str]) -> Source:
     return replace(source, format=ONNX)
 
 
+def _models_of(job: Job, part: Sequence[Source], exports: Set[str]) -> list[Source]:
+    """A pattern such as net.* names a model's other files too, and they are no models."""
+    taken = [each for each in sources.find(job.models) if Runtime.among(exports, each.format)]
+    companions = {path for source in taken for path in source.companions()}
+    return [_as_read(x, exports) for x in part if x in taken or x.file not in companions]
+
+
 def _on_subject(context: SuiteContext, prepared: Prepared) -> Iterator[Outcome]:
     source = prepared.model.source
-    for at, runtime in enumerate(Runtime.among(context.lib.exports, source.format)):
+    runtimes = Runtime.among(context.lib.exports, source.format)
+    if prepared.model.settings.files:
+        runtimes = [each for each in runtimes if each.takes_paths]
+        if not runtimes:
+            raise InputError(
+                f"{source.name} has several files, so the subject must export "
+                f"{run_exports(source.format)[1]}"
+            )
+    for at, runtime in enumerate(runtimes):
         label = f"{source.name} (by path)" if at else source.name
         yield from ModelRun(context, prepared, runtime, label).outcomes()
 
 
 def _run(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
     job, exports, left = context.job, frozenset(context.lib.exports), []
-    for source in (_as_read(each, exports) for each in part):
+    for source in _models_of(job, part, exports):
         if not Runtime.among(exports, source.format):
             left.append(source)
             continue
@@ -145,7 +162,7 @@ def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outc
     job = context.job
 
     def prepare_all(peer: Library) -> list[Prepared]:
-        return [prepare(_as_read(each, frozenset(peer.exports)), job, peer) for each in part]
+        return [prepare(each, job, peer) for each in _models_of(job, part, set(peer.exports))]
 
     if job.against not in context.peers:
         if context.cell.name == job.against and context.lib.exports:

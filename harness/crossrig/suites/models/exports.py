@@ -39,6 +39,10 @@ class Runtime:
     format: str
     export: str
     keep: str = ""
+    name: str = ""
+    """What the model's file is called on the device, if not model.FORMAT."""
+    beside: tuple[OnDisk, ...] = ()
+    """The model's other files."""
 
     @classmethod
     def among(cls, exports: Collection[str], format: str) -> list["Runtime"]:
@@ -51,7 +55,15 @@ class Runtime:
 
     def file(self, model: bytes | StoredFile, export: str = "") -> Any:
         by_path = (export or self.export).endswith(f"{self.format}{PATH_SUFFIX}")
-        return OnDisk(model, f"model.{self.format}") if by_path else model
+        if not by_path:
+            return model
+        return OnDisk(model, self.name or f"model.{self.format}", self.beside)
+
+    @property
+    def takes_paths(self) -> bool:
+        return f"{_RUN}{self.format}{PATH_SUFFIX}" == self.export or self.keep.endswith(
+            f"{self.format}{PATH_SUFFIX}"
+        )
 
     def arguments(self, model: bytes | StoredFile, inputs: Mapping[str, Array]) -> dict[str, Any]:
         return {"": self.file(model), **inputs}
@@ -95,7 +107,7 @@ def layout_files(
 
     files = {"model.onnx": model}
     outputs: Mapping[str, Array] = {}
-    if isinstance(expect, ModelOutputs):
+    if type(expect) is ModelOutputs:
         outputs = expect.outputs
         bounds = [expect.tolerance_of(name) for name in outputs]
         stated = {key: max(getattr(b, key) for b in bounds) for key in ("rtol", "atol")}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crossrig.calls.device import Library
-from crossrig.calls.files import StoredFile
+from crossrig.calls.files import OnDisk, StoredFile
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import Case, Failed, judge
 from crossrig.cases.suite import FURTHER, Job, Outcome
@@ -19,7 +19,7 @@ from crossrig.diagnosis.pipeline import Diagnosis, Investigator, NoReplay, Repro
 from crossrig.suites.models.exports import ONNX, ModelCase, Runtime
 from crossrig.suites.models.model import STORED, Model
 from crossrig.suites.models.seeded import Arrays
-from crossrig.suites.models.trial import Trial
+from crossrig.suites.models.trial import ModelOutputs, Trial
 
 if TYPE_CHECKING:
     from crossrig.suites.models.locating import Locator
@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 _BYTES_PER_TIMEOUT = 1 << 20
 _MOST_REPLAY_BYTES = 256 << 20
 
+ON_A_BOUNDARY = (
+    "outputs differ only because a float, within the tolerance, fell on the other side of a "
+    "boundary, as in ArgMax or Floor"
+)
 _STALE = Cause(
     "kept-model",
     "it is right when it is loaded afresh, and wrong when it is kept",
@@ -75,6 +79,18 @@ class ModelInvestigator(Investigator):
         (reply,) = self.lib().replies([case.call])
         return reply
 
+    def on_a_boundary(self, trial: Trial, reply: Reply) -> bool:
+        """Whether a reply that failed is right after all, as `boundaries` tells."""
+        if self._model.source.format != ONNX:
+            return False
+        from crossrig.suites.models.boundaries import only_a_boundary
+
+        def run(file: bytes) -> Reply:
+            arguments = self._runtime.arguments(file, trial.inputs)
+            return self.call(Case("", self._runtime.export, arguments, ModelOutputs({}, None)))
+
+        return only_a_boundary(self._model, trial, reply, run, self._keeps_rank)
+
     def new_locator(self) -> "Locator":
         from crossrig.suites.models.locating import Locator
         from crossrig.suites.models.search import Search
@@ -113,7 +129,8 @@ class ModelInvestigator(Investigator):
         if not found:
             found.append(self._without_a_new_node(trial, failed))
 
-        message = f"{failed.mismatch.message} (against {trial.judge}, within {trial.tolerance})"
+        measure = self._model.describe_measure(trial)
+        message = f"{failed.mismatch.message} (against {trial.judge}, {measure})"
         whole = failed._replace(mismatch=replace(failed.mismatch, message=message))
         by_cause: dict[Cause, Explanation] = {}
         for explanation in found:
@@ -164,8 +181,11 @@ class ModelInvestigator(Investigator):
         file: Any = case.args[""]
         if not isinstance(getattr(file, "content", file), StoredFile):
             return case
-        file = self._runtime.file(self.model_bytes(), case.function)
-        return replace(case, args={**case.args, "": file})
+        content, runtime = self.model_bytes(), self._runtime
+        if runtime.beside:
+            beside = tuple(OnDisk(path.read_bytes(), path.name) for path in self._model.companions)
+            runtime = replace(runtime, beside=beside)
+        return replace(case, args={**case.args, "": runtime.file(content, case.function)})
 
     def model_bytes(self) -> bytes:
         if self._model.size() > _MOST_REPLAY_BYTES:

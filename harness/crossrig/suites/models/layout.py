@@ -22,7 +22,7 @@ from crossrig.params.formats import open_params
 from crossrig.suites.models.exports import require_onnx
 from crossrig.suites.models.trial import ONNX_DEFAULT
 
-_KEYS = ("rtol", "atol", "steps", "inputs")
+_KEYS = ("rtol", "atol", "steps", "cosine", "top_k", "inputs", "files")
 _INPUT_KEYS = ("dtype", "shape", "range")
 _MOST_STEPS = 127
 
@@ -39,6 +39,15 @@ class Settings:
     steps: float | None = None
     inputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For each seeded input, the fields of its `InputSpec` that the user states."""
+    cosine: float | None = None
+    top_k: int | None = None
+    files: tuple[str, ...] | None = None
+    """The model's other files, if the user names them."""
+
+    @property
+    def states_a_measure(self) -> bool:
+        """True if the user has said how near outputs must be, so that nothing is measured."""
+        return any(x is not None for x in (self.tolerance, self.steps, self.cosine, self.top_k))
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
@@ -97,6 +106,29 @@ def _input(stated: Any) -> dict[str, Any]:
     return fields
 
 
+def _cosine(stated: Any) -> float | None:
+    if stated is not None and not (type(stated) in (int, float) and 0 < stated < 1):
+        raise ValueError(f"cosine is above 0 and under 1, such as 0.999, not {stated!r:.40}")
+    return None if stated is None else float(stated)
+
+
+def _top_k(stated: Any) -> int | None:
+    if stated is not None and not (type(stated) is int and stated > 0):
+        raise ValueError(f"top_k is a whole number from 1 up, not {stated!r:.40}")
+    return None if stated is None else int(stated)
+
+
+def _files(stated: Any, model: Path) -> tuple[str, ...] | None:
+    if stated is None:
+        return None
+    if not isinstance(stated, list) or not all(isinstance(name, str) for name in stated):
+        raise ValueError(f'files is a list such as ["net.bin"], not {stated!r:.40}')
+    for name in stated:
+        if "/" in name or name.startswith(".") or not (model.parent / name).is_file():
+            raise ValueError(f"files names {name!r}, which is no file beside {model.name}")
+    return tuple(name for name in dict.fromkeys(stated) if name != model.name)
+
+
 def settings(model: Path) -> Settings:
     path = next((each for each in _settings_files(model) if each.exists()), None)
     if path is None:
@@ -108,12 +140,15 @@ def settings(model: Path) -> Settings:
         atol = float(stated.get("atol", ONNX_DEFAULT.atol))
         steps = float(stated["steps"]) if "steps" in stated else None
         inputs = {name: _input(each) for name, each in stated.get("inputs", {}).items()}
+        cosine, top_k = _cosine(stated.get("cosine")), _top_k(stated.get("top_k"))
+        files = _files(stated.get("files"), model)
     except (OSError, ValueError, TypeError, AttributeError, RecursionError, InputError) as error:
         raise ModelError(f"cannot read {path}: {error}") from None
     if not (0 <= rtol < 1 and 0 <= atol < math.inf and 0 <= (steps or 0) <= _MOST_STEPS):
         raise ModelError(f"with the tolerances in {path}, a result would prove nothing")
     has_tolerance = "rtol" in stated or "atol" in stated
-    return Settings(Tolerance(rtol=rtol, atol=atol) if has_tolerance else None, steps, inputs)
+    tolerance = Tolerance(rtol=rtol, atol=atol) if has_tolerance else None
+    return Settings(tolerance, steps, inputs, cosine, top_k, files)
 
 
 def _archive(path: Path, names: Sequence[str] | None) -> dict[str, Array]:

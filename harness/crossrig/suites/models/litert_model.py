@@ -104,6 +104,10 @@ class LiteRtModel(Model):
     def computed_dtypes(self) -> Iterable[DType]:
         return [np.dtype(each["dtype"]) for each in self._computed()]
 
+    def may_round(self) -> bool:
+        """An op with quantised weights rounds its float inputs too, out of sight."""
+        return any(map(_scale, self._tensors.values()))
+
     def step_sizes(self, outputs: Mapping[str, Array]) -> dict[str, float]:
         if not any(map(_scale, self._computed())):
             return {}

@@ -1,5 +1,6 @@
 """A user's model, and its trials. A subclass adds what crossrig knows of one format."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,17 @@ from crossrig.core.dtypes import Array, DType
 from crossrig.core.text import listed
 from crossrig.models.shapes import ModelError
 from crossrig.suites.models import layout
-from crossrig.suites.models.seeded import Arrays, InputSpec, Signature, seeded_runs
+from crossrig.suites.models.noise import noise_floors
+from crossrig.suites.models.seeded import Arrays, InputSpec, Run, Signature, seeded_runs
 from crossrig.suites.models.sources import Source
-from crossrig.suites.models.trial import ONNX_DEFAULT, ModelOutputs, Refusal, Trial, tolerance_for
+from crossrig.suites.models.trial import (
+    ONNX_DEFAULT,
+    Floor,
+    ModelOutputs,
+    Refusal,
+    Trial,
+    tolerance_for,
+)
 
 STORED = "the stored outputs"
 
@@ -45,7 +54,25 @@ class Model:
 
     def size(self) -> int:
         content = self.content()
-        return content.stat().st_size if isinstance(content, Path) else len(content)
+        own = content.stat().st_size if isinstance(content, Path) else len(content)
+        return own + sum(path.stat().st_size for path in self.companions)
+
+    @functools.cached_property
+    def companions(self) -> list[Path]:
+        return self.source.companions()
+
+    def may_round(self) -> bool:
+        """False if it is known to quantise nothing that it computes."""
+        return True
+
+    def with_floors(self, trial: Trial, run: Run, job: Job) -> Trial:
+        """With the noise that `run` shows, unless the user has stated how near is near enough."""
+        if self.settings.states_a_measure or not self.may_round():
+            return trial
+        return replace(trial, floors=self.measure_noise(trial, run, job))
+
+    def measure_noise(self, trial: Trial, run: Run, job: Job) -> Mapping[str, Floor]:
+        return noise_floors(trial, run, job.seed)
 
     def signature(self) -> Signature:
         return Signature({})
@@ -71,7 +98,26 @@ class Model:
     def expectation(self, trial: Trial) -> ModelOutputs:
         steps = 2 if self.settings.steps is None else self.settings.steps
         slack = {name: steps * size for name, size in self.step_sizes(trial.expected).items()}
-        return ModelOutputs(trial.expected, trial.tolerance, slack)
+        return ModelOutputs(
+            trial.expected,
+            trial.tolerance,
+            slack,
+            floors=trial.floors,
+            cosine=self.settings.cosine,
+            top_k=self.settings.top_k,
+        )
+
+    def describe_measure(self, trial: Trial) -> str:
+        """Completes "judged against ONNX Runtime, ..."."""
+        cosine, top_k = self.settings.cosine, self.settings.top_k
+        stated = [f"a cosine similarity of {cosine}"] if cosine else []
+        stated += [f"the places of the top {top_k} values"] if top_k else []
+        text = f"within {trial.tolerance}"
+        if self.step_sizes(trial.expected):
+            text += ", and quantised outputs in steps of their scale"
+        if trial.floors:
+            text += ", or under the noise that rounding was measured to make"
+        return f"by {' and '.join(stated)} in each row, or else {text}" if stated else text
 
     def varying_outputs(self, names: Iterable[str]) -> list[str]:
         """Those that should depend on the values of the inputs."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,19 +11,22 @@ import onnx
 from onnx import helper, numpy_helper
 
 from crossrig.cases.compare import is_float
+from crossrig.cases.suite import Job
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.models import onnx_import, shapes
 from crossrig.models.shapes import ModelError
 from crossrig.suites.models.model import Judge, Model
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.seeded import InputSpec, Signature
+from crossrig.suites.models.seeded import InputSpec, Run, Signature
 from crossrig.suites.models.sources import Source
-from crossrig.suites.models.trial import Refusal, eight_bit_step
+from crossrig.suites.models.trial import Floor, Refusal, Trial, eight_bit_step
 
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _PICKS_VALUES = (*_KEEPS_VALUES, "Expand", "Slice", "Tile")
 _KEEPS_SCALE = (*_PICKS_VALUES, "Gather", "MaxPool", "Relu", "Clip", "Split")
+_ROUNDS_INSIDE = ("MatMulNBits", "QAttention")
+_FACTOR = "crossrig/factor"
 _READS_SHAPE = ("EyeLike", "Shape", "Size")
 MOST_BYTES = (1 << 31) - (1 << 24)
 """Protobuf holds 2 GiB in one message."""
@@ -214,6 +218,46 @@ class OnnxModel(Model):
                 held = [each.t for each in node.attribute if each.name == "value"]
                 return numpy_helper.to_array(held[0]) if held else None
         return None
+
+    def may_round(self) -> bool:
+        nodes = onnx_import.all_nodes(self.proto)
+        return any(_rounds(node) or node.op_type in _ROUNDS_INSIDE for node in nodes)
+
+    def measure_noise(self, trial: Trial, run: Run, job: Job) -> Mapping[str, Floor]:
+        """Token ids cannot be nudged, so a model with no float input gains one."""
+        if any(is_float(x.dtype) for x in trial.inputs.values()):
+            return super().measure_noise(trial, run, job)
+        if self._with_factor is None:
+            return {}
+        inputs = {**trial.inputs, _FACTOR: np.array(1, np.float32)}
+        try:  # `run` may be another device's, whose outputs are not quite these.
+            own = replace(trial, inputs=inputs, expected=self._with_factor.run(inputs))
+        except Refusal:
+            return {}
+        return super().measure_noise(own, self._with_factor.run, job)
+
+    @cached_property
+    def _with_factor(self) -> Reference | None:
+        """The model, with a further input that scales whatever is about to be rounded."""
+        changed = onnx.ModelProto()
+        changed.CopyFrom(self.proto)
+        changed.graph.input.append(
+            helper.make_tensor_value_info(_FACTOR, onnx.TensorProto.FLOAT, [])
+        )
+        del changed.graph.node[:]
+        for at, node in enumerate(self.proto.graph.node):
+            rounds = _rounds(node) or node.op_type in _ROUNDS_INSIDE
+            scales = rounds and self.dtype(node.input[0]) == np.float32
+            if scales:
+                product = helper.make_node("Mul", [node.input[0], _FACTOR], [f"{_FACTOR}/{at}"])
+                changed.graph.node.append(product)
+            changed.graph.node.append(node)
+            if scales:
+                changed.graph.node[-1].input[0] = f"{_FACTOR}/{at}"
+        try:
+            return Reference(changed, self.output_names)
+        except Refusal:
+            return None
 
     def step_sizes(self, outputs: Mapping[str, Array]) -> dict[str, float]:
         return self.steps_after(self.proto.graph.node, outputs)

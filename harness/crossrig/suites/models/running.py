@@ -16,9 +16,11 @@ from crossrig.diagnosis.explain import Explanation
 from crossrig.diagnosis.pipeline import Reproduction
 from crossrig.diagnosis.replay import EMBEDDED, embedding_artifact
 from crossrig.models.session import Session
+from crossrig.suites.models import layout
 from crossrig.suites.models.discovery import MOST_REASONS, Entry
 from crossrig.suites.models.exports import ONNX, Runtime, layout_files
-from crossrig.suites.models.investigator import ModelInvestigator, patient
+from crossrig.suites.models.investigator import ON_A_BOUNDARY, ModelInvestigator, patient
+from crossrig.suites.models.model import Model
 from crossrig.suites.models.onnx_model import OnnxModel
 from crossrig.suites.models.trial import ModelOutputs, Trial
 from crossrig.suites.scenarios import load_models
@@ -76,16 +78,22 @@ def _run(lib: Library, entry: Entry, trial: Trial) -> Reply:
     return Reply(None, list(outputs.values()), list(outputs))
 
 
-def _outcomes(job: Job, lib: Library, entry: Entry) -> Iterator[Outcome]:
-    job = patient(job, entry.weight_bytes)
+def _outcomes(context: SuiteContext, lib: Library, entry: Entry) -> Iterator[Outcome]:
+    job = patient(context.job, entry.weight_bytes)
     lib, investigator = lib.options(timeout=job.timeout), None
+    stated = layout.settings(entry.source.file)
     for trial in entry.trials:
         case_id, reply = f"{entry.name}: {trial.name}", _run(lib, entry, trial)
-        mismatch = judge(ModelOutputs(trial.expected, trial.tolerance), reply)
+        expect = ModelOutputs(trial.expected, trial.tolerance)
+        mismatch = judge(replace(expect, cosine=stated.cosine, top_k=stated.top_k), reply)
         if not mismatch:
             yield Outcome(case_id, "passed", category=entry.name)
             continue
         investigator = investigator or _BuiltInInvestigator(job, lib, entry)
+        if investigator.on_a_boundary(trial, reply):
+            context.note(f"{entry.name}: {ON_A_BOUNDARY}")
+            yield Outcome(case_id, "passed", category=entry.name)
+            continue
         failed = Failed(investigator.case(case_id, b"", trial), mismatch, reply.error)
         for outcome in investigator.outcomes(trial, failed, reply):
             yield outcome._replace(function="", dtype="", topics=())  # No export was called.
@@ -105,9 +113,11 @@ def run_entries(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Out
         yield from _left_out(context, entries)
         return
     lib = load_models(context, graphs)
-    judges = ((trial.judge, trial.tolerance) for entry in entries for trial in entry.trials)
-    for name, tolerance in dict.fromkeys(judges):
-        context.note(f"models were judged against {name}, within {tolerance}")
     for entry in entries:
-        yield from _outcomes(context.job, lib, entry)
+        model = Model(entry.source)
+        for trial in entry.trials:
+            measure = model.describe_measure(trial)
+            context.note(f"models were judged against {trial.judge}, {measure}")
+    for entry in entries:
+        yield from _outcomes(context, lib, entry)
     lib.close()

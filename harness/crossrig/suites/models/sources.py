@@ -10,13 +10,16 @@ from pathlib import Path
 from crossrig.core.errors import InputError
 from crossrig.core.folders import walk
 from crossrig.suites.models.exports import ONNX, TFLITE, require_onnx
-from crossrig.suites.models.layout import data_sets, files_beside
+from crossrig.suites.models.layout import data_sets, files_beside, settings
 
 OTHER_FORMATS = ("ort", TFLITE, "onnxtxt", "onnxtext", "onnxjson")
 # One that is packed or half downloaded counts, so that it is an error and not passed over.
 _ONNX_NAME = r"\.onnx(\.(gz|bz2|xz|zst|zip|tar|tar\.gz|part|crdownload|incomplete|\d))?"
 _MODEL_NAME = re.compile(rf"({_ONNX_NAME}|\.({'|'.join(OTHER_FORMATS)}))\s*$", re.IGNORECASE)
 _BESIDE_A_MODEL = (".json", ".npz", ".data", ".onnx_data")
+_NO_PART_OF_A_MODEL = re.compile(
+    r"\.(c|cc|cpp|cxx|h|hh|hpp|py|sh|md|log|o|a|so|env|key|pem|bak|orig)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,20 @@ class Source:
     @property
     def files(self) -> list[Path]:
         return [self.file, *self._external_data(), *files_beside(self.file)]
+
+    def companions(self) -> list[Path]:
+        """The model's other files: those that its settings name, or else those of its stem."""
+        if (stated := settings(self.file).files) is not None:
+            return [self.file.with_name(name) for name in stated]
+        if self.format in (ONNX, *OTHER_FORMATS):
+            return []
+        return sorted(
+            path
+            for path in self.file.parent.iterdir()
+            if path.suffix and path.stem == self.file.stem and path != self.file
+            if path.is_file() and not path.name.startswith(".")
+            if not _NO_PART_OF_A_MODEL.search(path.name) and not _MODEL_NAME.search(path.name)
+        )
 
     def _external_data(self) -> list[Path]:
         if self.format != ONNX:

@@ -1,21 +1,23 @@
 """Runs users' models on their own runtime, through `run_model_FORMAT`."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from crossrig.calls.device import Library
-from crossrig.calls.files import StoredFile
+from crossrig.calls.files import TAKES_BESIDE, OnDisk, StoredFile
 from crossrig.calls.wire import POISON, Reply
 from crossrig.cases.case import Case, Failed, judge
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
-from crossrig.core.errors import Crashed, InputError, OutOfMemory, Timeout
+from crossrig.core.errors import BuildError, Crashed, InputError, OutOfMemory, Timeout
 from crossrig.core.text import counted, listed
 from crossrig.models.shapes import ModelError
+from crossrig.suites.models.bias import MeanOutputs, mean_outputs
 from crossrig.suites.models.exports import ONNX, TFLITE, Runtime, require_onnx
-from crossrig.suites.models.investigator import ModelInvestigator, patient
-from crossrig.suites.models.model import Model
+from crossrig.suites.models.investigator import ON_A_BOUNDARY, ModelInvestigator, patient
+from crossrig.suites.models.model import STORED, Judge, Model
+from crossrig.suites.models.noise import drowned
 from crossrig.suites.models.seeded import Arrays
 from crossrig.suites.models.sources import Source
 from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
@@ -74,16 +76,54 @@ def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
     judge = functools.cache(lambda: against or model.own_judge())
     try:
         trials, weakness, note = vet(model, model.trials(job, against, judge), judge, job)
+        trials = [_with_floors(model, trial, judge, job) for trial in trials]
     except Refusal as error:
         if against and against.fault:  # That is no limit for --allow-unsupported to accept.
             raise ModelError(f"cannot check {source.path}: {against.fault}") from None
         return Prepared(model, lacking=str(error))
     except ModelError as error:
         raise ModelError(f"cannot check {source.path}: {error}") from None
-    gaps = [f"a pass of {source.name} would prove little: {weakness}"] * bool(weakness)
+    noisy = [name for trial in trials for name in drowned(trial, trial.floors)]
+    if noisy and not weakness:
+        weakness = (
+            f"rounding alone changes much of its output {noisy[0]!r}. Save inputs that suit it "
+            f"as {source.file.stem}.inputs.npz, or state cosine or top_k in "
+            f"{source.file.stem}.data.json"
+        )
+    gaps = [f"a pass of {source.name} would prove little: {weakness}"] if weakness else []
     if against and against.fault:
         gaps.append(f"some seeded inputs of {source.name} are left out: {against.fault}")
     return Prepared(model, trials, against.traces(trials) if against else {}, gaps=gaps, note=note)
+
+
+def _with_floors(model: Model, trial: Trial, judge: Callable[[], Judge], job: Job) -> Trial:
+    if trial.judge != STORED:
+        trial = model.with_floors(trial, judge().run, job)
+        return replace(trial, means=mean_outputs(trial, judge().run))
+    if model.settings.states_a_measure or not model.may_round():
+        return trial
+    try:  # The noise is the judge's own, whatever the stored outputs are.
+        own = replace(trial, expected=judge().run(trial.inputs))
+    except (ModelError, Refusal):
+        return trial
+    own = model.with_floors(own, judge().run, job)
+    return replace(trial, floors=own.floors, means=mean_outputs(own, judge().run))
+
+
+def _with_files(runtime: Runtime, model: Model, lib: Library) -> Runtime:
+    """Stores the model's other files on the device. All of them keep their names there."""
+    source = model.source
+    if not runtime.takes_paths:
+        return runtime
+    if model.companions and not lib.has(TAKES_BESIDE):
+        raise BuildError(
+            f"{source.name} has several files, and the subject was built by a crossrig that "
+            "sends only one. Rebuild it."
+        )
+    beside = tuple(OnDisk(StoredFile(lib.device.put(path)), path.name) for path in model.companions)
+    # A file that was recognised by its content gets the extension that runtimes look for.
+    is_usual = source.file.suffix.lower() == f".{source.format}" and source.file.name[0] != "."
+    return replace(runtime, name=source.file.name if is_usual else "", beside=beside)
 
 
 def _too_large(lib: Library, model: Model) -> str:
@@ -106,7 +146,8 @@ class _Peer:
                 f"--against needs the subject to export run_model_{format}, for {model.source.file}"
             )
         self._lib = lib.options(timeout=patient(job, model.size()).timeout)
-        self._model, self._runtime = model, runtimes[0]
+        # Only a path leads to a model's other files.
+        self._model, self._runtime = model, runtimes[-1 if model.companions else 0]
         self._file: StoredFile | None = None
         self.fault = ""
         """How it first went wrong, if it did more than refuse or decline a call."""
@@ -118,7 +159,9 @@ class _Peer:
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         if problem := _too_large(self._lib, self._model):
             raise Refusal(problem)
-        self._file = self._file or StoredFile(self._lib.device.put(self._model.content()))
+        if self._file is None:
+            self._file = StoredFile(self._lib.device.put(self._model.content()))
+            self._runtime = _with_files(self._runtime, self._model, self._lib)
         outputs = self._call(self._file, inputs)
         if not outputs:
             raise self._faulty("it gave no outputs")
@@ -163,11 +206,9 @@ class ModelRun:
     ) -> None:
         self._context, self._prepared, self._runtime = context, prepared, runtime
         self._model, self._label = prepared.model, label
-        job = patient(context.job, self._model.size())
-        self._lib = context.lib.options(timeout=job.timeout)
-        self._investigator = ModelInvestigator(job, self._lib, self._model, runtime)
+        self._job = patient(context.job, self._model.size())
+        self._lib = context.lib.options(timeout=self._job.timeout)
         self._rules = runtime.rules(context.job)
-        self._keeps_rank = self._rules.keeps_rank
         self._kept: list[Case] = []
         """The calls since the runtime was told to keep the model, that one first."""
         self._lacking: list[str] | None = None
@@ -189,6 +230,11 @@ class ModelRun:
                 yield Outcome(case, "unsupported", lacking, category=name)
             return
         self._file = StoredFile(self._lib.device.put(self._model.content()))
+        self._runtime = _with_files(self._runtime, self._model, self._lib)
+        self._investigator = ModelInvestigator(self._job, self._lib, self._model, self._runtime)
+        if beside := self._runtime.beside:
+            files = (f"{each.name} (sha256 {each.digests[0][:12]})" for each in beside)
+            context.note(f"{name} was sent with {', '.join(files)}")
         for gap in self._prepared.gaps:
             context.untested(gap)
         if self._prepared.note:
@@ -211,14 +257,24 @@ class ModelRun:
 
     def _outcomes_of(self, trial: Trial) -> Iterator[Outcome]:
         case = self._investigator.case(f"{self._label}: {trial.name}", self._file, trial)
-        in_steps = bool(self._model.step_sizes(trial.expected))
-        slack = ", and quantised outputs in steps of their scale" * in_steps
-        self._context.note(
-            f"models were judged against {trial.judge}, within {trial.tolerance}{slack}"
-        )
+        measure = self._model.describe_measure(trial)
+        self._context.note(f"models were judged against {trial.judge}, {measure}")
         reply = self._call_kept(case) if self._keep else self._call(case)
         self._answered |= not reply.error
-        if (mismatch := judge(case.expect, reply)) and not self._on_a_boundary(trial, reply):
+        mismatch = judge(case.expect, reply)
+        if not mismatch and not reply.error and (biased := self._biased(trial, case, reply)):
+            self._kept = []
+            yield from self._failed(trial, biased, reply)
+            return
+        if mismatch and mismatch.wrong is not None and self._within_own_noise(trial, reply):
+            stem = self._model.source.file.stem
+            self._context.untested(
+                f"{self._model.source.name} misses its stored outputs by no more than rounding "
+                "moves this runtime's own, so it may be right. To decide, give --against DEVICE, "
+                f"or state cosine, top_k or rtol in {stem}.data.json"
+            )
+            yield Outcome.of(case, "unsupported")._replace(topics=())
+        elif mismatch and not self._on_a_boundary(trial, reply):
             yield from self._failed(trial, Failed(case, mismatch, reply.error), reply)
         elif reply.error:
             self._context.untested(self._why_declined(trial, reply))
@@ -226,21 +282,40 @@ class ModelRun:
         else:
             yield Outcome.of(case, "passed", answered=True)
 
-    def _on_a_boundary(self, trial: Trial, reply: Reply) -> bool:
-        if self._model.source.format != ONNX:
+    def _biased(self, trial: Trial, case: Case, reply: Reply) -> Failed | None:
+        """For an answer that passed. It is looked at more closely if it needed the floor."""
+        expect = case.expect
+        assert isinstance(expect, ModelOutputs)
+        if not trial.means or not replace(expect, floors={}).check(reply):
+            return None
+        case = MeanOutputs.of(expect, trial.means).fitted(case, self._lib)
+        mismatch = judge(case.expect, reply)
+        return Failed(case, mismatch) if mismatch else None
+
+    def _within_own_noise(self, trial: Trial, reply: Reply) -> bool:
+        """For stored outputs that no judge can measure the noise of.
+
+        It is no proof of a right answer, since a fault may make a runtime noisier.
+        """
+        if trial.judge != STORED or self._model.input_names is not None:
             return False
-        from crossrig.suites.models.boundaries import only_a_boundary
 
-        def run(file: bytes) -> Reply:
-            arguments = self._runtime.arguments(file, trial.inputs)
-            return self._call(Case("", self._runtime.export, arguments, ModelOutputs({}, None)))
+        def run(inputs: Mapping[str, Array]) -> Arrays:
+            case = self._investigator.case("", self._file, replace(trial, inputs=inputs))
+            if (answer := self._call(case)).error:
+                raise Refusal(str(answer.error))
+            return dict(zip(output_names(answer), answer.arrays, strict=True))
 
-        if found := only_a_boundary(self._model, trial, reply, run, self._keeps_rank):
+        own = replace(trial, expected=dict(zip(output_names(reply), reply.arrays, strict=True)))
+        floors = self._model.with_floors(own, run, self._job).floors
+        if not floors or drowned(trial, floors):
+            return False
+        return not judge(self._model.expectation(replace(trial, floors=floors)), reply)
+
+    def _on_a_boundary(self, trial: Trial, reply: Reply) -> bool:
+        if found := self._investigator.on_a_boundary(trial, reply):
             self._kept = []  # The other file may have taken the kept model's place.
-            self._context.note(
-                f"{self._model.source.name}: outputs differ only because a float, within the "
-                "tolerance, fell on the other side of a boundary, as in ArgMax or Floor"
-            )
+            self._context.note(f"{self._model.source.name}: {ON_A_BOUNDARY}")
         return found
 
     def _why_declined(self, trial: Trial, reply: Reply) -> str:

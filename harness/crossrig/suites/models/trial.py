@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from crossrig.cases.case import Answer, Expectation, Operation, compare_names
 from crossrig.cases.compare import Mismatch, Tolerance, compare, is_float, with_rank_of
 from crossrig.cases.operator import all_operators
 from crossrig.core.dtypes import Array, DType
+from crossrig.suites.models import measures
 
 ONNX_DEFAULT = Tolerance(rtol=1e-3, atol=1e-7)
 
@@ -23,6 +25,19 @@ _COARSEST_FIRST = {
 
 class Refusal(Exception):
     """The judge cannot run a model, or cannot run it on some inputs."""
+
+
+class Floor(NamedTuple):
+    """How far rounding alone may move one output, as `noise` measures it."""
+
+    most: float
+    """For any one value."""
+    typical: float
+    """For the root mean square of all its errors."""
+
+
+def root_mean_square(values: Array) -> float:
+    return math.sqrt(float(np.mean(np.square(values)))) if values.size else 0.0
 
 
 def compare_output(
@@ -61,6 +76,11 @@ class ModelOutputs(Expectation, kind="model-outputs"):
     """The operator that gives the one output from `operands`, if there is one."""
     operands: tuple[Array, ...] = ()
     keeps_rank: bool = True
+    floors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The `Floor` of each output that may miss the tolerance, if it stays under that."""
+    cosine: float | None = None
+    top_k: int | None = None
+    """With either, the user's own measure takes the place of all the above."""
 
     def operation(self) -> Operation | None:
         op = all_operators().get(self.op)
@@ -79,12 +99,36 @@ class ModelOutputs(Expectation, kind="model-outputs"):
             return mismatch
         actual = dict(zip(names, answer.arrays, strict=True))
         for name, expected in self.outputs.items():
-            rounds = self.tolerance is not None and is_float(expected.dtype)
-            how = compare_output if rounds else compare
             got = actual[name] if self.keeps_rank else with_rank_of(actual[name], expected)
-            if mismatch := how(got, expected, self.tolerance_of(name), name):
+            if mismatch := self._check_output(name, got):
                 return mismatch
         return None
+
+    def _check_output(self, name: str, actual: Array) -> Mismatch | None:
+        expected, tolerance = self.outputs[name], self.tolerance_of(name)
+        if measures.applies(expected, self.cosine, self.top_k):
+            return measures.compare_rows(actual, expected, self.cosine, self.top_k, name)
+        rounds = self.tolerance is not None and is_float(expected.dtype)
+        mismatch = (compare_output if rounds else compare)(actual, expected, tolerance, name)
+        if not mismatch or mismatch.wrong is None or name not in self.floors:
+            return mismatch
+        floor = Floor(*self.floors[name])
+        wider = replace(tolerance, atol=max(tolerance.atol, floor.most))
+        if beyond := compare(actual, expected, wider, name):
+            return _noting(beyond, f"rounding explains errors of up to {floor.most:.3g}")
+        finite = np.isfinite(expected)
+        errors = actual[finite].astype(np.float64) - expected[finite].astype(np.float64)
+        if (typical := root_mean_square(errors)) <= floor.typical:
+            return None
+        return _noting(
+            mismatch,
+            f"the errors' root mean square is {typical:.3g}, and rounding explains "
+            f"{floor.typical:.3g}",
+        )
+
+
+def _noting(mismatch: Mismatch, text: str) -> Mismatch:
+    return replace(mismatch, message=f"{mismatch.message}; {text}")
 
 
 def eight_bit_step(array: Array) -> float:
@@ -102,3 +146,6 @@ class Trial:
     judge: str
     """Where `expected` comes from."""
     seeded: bool = False
+    floors: Mapping[str, Floor] = field(default_factory=dict)
+    means: Mapping[str, Array] = field(default_factory=dict)
+    """For the outputs that have a floor: the judge's means, as `bias` takes them."""

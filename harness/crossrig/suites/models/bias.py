@@ -1,0 +1,105 @@
+"""Finds a fault that is smaller than a quantised model's noise, such as one wrong weight.
+
+Both the judge and the runtime run the model on many inputs near the trial's, which lie further
+apart than a step of the quantisation. Rounding then errs up as often as down, so its part in the
+mean of the outputs shrinks with the root of their number. A fault's part stays.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from crossrig.calls.device import Library
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import Answer, Case
+from crossrig.cases.compare import Mismatch, is_float
+from crossrig.core.dtypes import Array
+from crossrig.suites.models.seeded import Arrays, Run
+from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
+
+RUNS = 64
+_SPREAD = 2.0**-5
+
+
+def _nearby(inputs: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """All runs' inputs but the first's. A replay makes them again, so they must never change."""
+    rng = np.random.RandomState(0)  # NumPy has frozen this generator's stream.
+    for _ in range(RUNS - 1):
+        moved = dict(inputs)
+        for name, value in inputs.items():
+            if isinstance(value, np.ndarray) and is_float(value.dtype):
+                factors = 1 - _SPREAD * rng.random_sample(value.shape)
+                moved[name] = np.asarray(value.astype(np.float64) * factors).astype(value.dtype)
+        yield moved
+
+
+def _add(sums: Arrays, outputs: Mapping[str, Array]) -> None:
+    for name, total in sums.items():
+        if name not in outputs or outputs[name].shape != total.shape:
+            raise Refusal(f"its output {name!r} is missing, or has another shape")
+        with np.errstate(all="ignore"):
+            total += outputs[name].astype(np.float64)
+
+
+def mean_outputs(trial: Trial, run: Run) -> Arrays:
+    """The judge's, for the outputs that have a floor. Empty if they cannot be had."""
+    if not trial.floors or not any(is_float(x.dtype) for x in trial.inputs.values()):
+        return {}
+    sums = {name: trial.expected[name].astype(np.float64) for name in trial.floors}
+    try:
+        for inputs in _nearby(trial.inputs):
+            _add(sums, run(inputs))
+    except Refusal:
+        return {}
+    return {name: np.asarray(total / RUNS) for name, total in sums.items()}
+
+
+@dataclass(eq=False)
+class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
+    """`outputs` are the means of this call and of those near it, which `fitted` makes."""
+
+    _sums: Arrays = field(default_factory=dict)
+    _problem: str = ""
+
+    @classmethod
+    def of(cls, single: ModelOutputs, means: Mapping[str, Array]) -> "MeanOutputs":
+        root = math.sqrt(RUNS)
+        floors = {name: (most / root, rms / root) for name, (most, rms) in single.floors.items()}
+        return cls(means, single.tolerance, single.slack, floors=floors)
+
+    def fitted(self, case: Case, lib: Library) -> Case:
+        assert isinstance(case.args, Mapping)
+        sums = {name: np.zeros(mean.shape) for name, mean in self.outputs.items()}
+        try:
+            for reply in lib.replies((case.function, each) for each in _nearby(case.args)):
+                if reply.error:
+                    raise Refusal(str(reply.error))
+                _add(sums, self._named(reply))
+        except Refusal as error:
+            return replace(case, expect=replace(self, _problem=str(error)))
+        return replace(case, expect=replace(self, _sums=sums))
+
+    def check(self, answer: Answer) -> Mismatch | None:
+        if self._problem:
+            return Mismatch("outputs", f"on inputs near these, {self._problem}")
+        sums = {name: total.copy() for name, total in self._sums.items()}
+        try:
+            _add(sums, self._named(answer))
+        except Refusal as error:
+            return Mismatch("outputs", str(error))
+        means = [np.asarray(total / RUNS) for total in sums.values()]
+        if mismatch := super().check(Reply(None, means, list(sums))):
+            text = f"in the mean of {RUNS} runs on inputs near these, {mismatch.message}"
+            return replace(mismatch, message=text)
+        return None
+
+    def _named(self, answer: Answer) -> Arrays:
+        """In the expected shapes, since a dialect may allow another rank."""
+        return {
+            name: array.reshape(self.outputs[name].shape)
+            for name, array in zip(output_names(answer), answer.arrays, strict=True)
+            if name in self.outputs and array.size == self.outputs[name].size
+        }

@@ -1,0 +1,117 @@
+"""Measures how far rounding alone moves the outputs of a quantised model.
+
+A network that rounds its activations has many small steps in it. When the last bit of one sum
+differs, a value falls on the other side of a step, and every later layer sees that. So two right
+runtimes differ by far more than floats do, and by how much depends on the model and its inputs.
+
+The judge is run on the inputs nudged up, and nudged down by the same small amounts. Where a model
+is smooth, the mean of the two results is the plain result, however steep the model is. Where the
+mean misses the tolerance in most draws, steps lie all round these inputs. The distances of those
+runs from the plain result are then what rounding does, and twice the largest is the floor.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from crossrig.cases.compare import Tolerance, differing, float_limits, is_float
+from crossrig.core.dtypes import Array
+from crossrig.suites.models.seeded import Arrays, Run
+from crossrig.suites.models.trial import Floor, Refusal, Trial, root_mean_square
+
+_NUDGES = (2.0**-16, 2.0**-13, 2.0**-10)
+"""Relative to each value. The least that shows the steps is used."""
+_DRAWS = 8
+_SCREENING_DRAWS = 2
+_MARGIN = 2.0
+_MOST_OF_THE_SIGNAL = 0.25
+
+
+def noise_floors(trial: Trial, run: Run, seed: int) -> dict[str, Floor]:
+    """For each output that rounding moves by more than the tolerance."""
+    names = [name for name, x in trial.expected.items() if _may_be_quantised(x)]
+    if not names or not any(is_float(x.dtype) and x.size for x in trial.inputs.values()):
+        return {}
+    rng = np.random.default_rng(seed % 2**64)
+    # Most models are smooth, and a few runs with the largest nudge show that.
+    screened = list(_nudged_runs(trial, run, _NUDGES[-1], _SCREENING_DRAWS, rng))
+    names = [name for name in names if any(_jumps(trial, name, pair) for pair in screened)]
+    floors: dict[str, Floor] = {}
+    for nudge in _NUDGES:
+        if not (left := [name for name in names if name not in floors]):
+            break
+        pairs = list(_nudged_runs(trial, run, nudge, _DRAWS, rng))
+        for name in left:
+            if 2 * sum(_jumps(trial, name, pair) for pair in pairs) > _DRAWS:
+                nudged = [outputs[name] for pair in pairs for outputs in pair]
+                floors[name] = _floor(trial.expected[name], nudged)
+    return floors
+
+
+def drowned(trial: Trial, floors: Mapping[str, Floor]) -> list[str]:
+    """The outputs whose floor is so high that a wrong answer could hide under it."""
+    names = []
+    for name, floor in floors.items():
+        values = _finite(trial.expected[name].astype(np.float64))
+        # A few values have no spread to speak of. Among many, an offset says nothing.
+        signal = root_mean_square(values - values.mean() if values.size >= 8 else values)
+        if floor.typical > _MOST_OF_THE_SIGNAL * signal:
+            names.append(name)
+    return names
+
+
+def _may_be_quantised(output: Array) -> bool:
+    """Wider integers are labels and indices, for which nearness means nothing."""
+    narrow = output.dtype.kind in "iu" and output.itemsize <= 2
+    return output.size > 0 and (narrow or is_float(output.dtype))
+
+
+def _nudged_runs(
+    trial: Trial, run: Run, nudge: float, draws: int, rng: np.random.Generator
+) -> Iterator[tuple[Arrays, Arrays]]:
+    """A draw is left out if the judge refuses it, or if it changes the shape of an output."""
+    for _ in range(draws):
+        up, down = dict(trial.inputs), dict(trial.inputs)
+        for name, array in trial.inputs.items():
+            if is_float(array.dtype):
+                up[name], down[name] = _nudged(array, nudge, rng)
+        try:
+            pair = run(up), run(down)
+        except Refusal:
+            continue
+        if all(_alike(outputs, trial.expected) for outputs in pair):
+            yield pair
+
+
+def _nudged(array: Array, nudge: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    size = max(nudge, float_limits(array.dtype).eps)
+    values = array.astype(np.float64)
+    with np.errstate(all="ignore"):
+        up = np.asarray(values * (1 + size * rng.uniform(-1, 1, array.shape))).astype(array.dtype)
+        down = np.asarray(2 * values - up.astype(np.float64)).astype(array.dtype)
+    movable = np.isfinite(up) & np.isfinite(down)
+    return np.where(movable, up, array), np.where(movable, down, array)
+
+
+def _alike(outputs: Arrays, expected: Mapping[str, Array]) -> bool:
+    return all(name in outputs and outputs[name].shape == x.shape for name, x in expected.items())
+
+
+def _jumps(trial: Trial, name: str, pair: tuple[Arrays, Arrays]) -> bool:
+    expected = trial.expected[name]
+    up, down = (outputs[name].astype(np.float64) for outputs in pair)
+    tolerance = trial.tolerance if is_float(expected.dtype) else Tolerance()
+    with np.errstate(all="ignore"):
+        mean = np.asarray((up + down) / 2)
+    return bool(differing(mean, expected.astype(np.float64), tolerance).any())
+
+
+def _floor(expected: Array, nudged: list[Array]) -> Floor:
+    with np.errstate(all="ignore"):
+        errors = [_finite(x.astype(np.float64) - expected.astype(np.float64)) for x in nudged]
+    most = max(float(np.abs(error).max(initial=0)) for error in errors)
+    return Floor(_MARGIN * most, _MARGIN * max(map(root_mean_square, errors)))
+
+
+def _finite(values: Array) -> Array:
+    return np.asarray(values)[np.isfinite(values)]
