@@ -175,8 +175,8 @@ def test_a_runtime_may_say_that_it_reads_only_raw_data(lab, tmp_path):
 
 @pytest.mark.slow
 def test_the_reference_runtime_is_not_blamed_for_a_boundary(lab, tmp_path):
-    """The floor is taken of an error function's last bit, in which libraries differ."""
-    text = "g (float[512] x) => (float[512] y) { a = Erf(x) b = Mul(a, w) y = Floor(b) }"
+    """The cast depends on an error function's last bit, in which libraries differ."""
+    text = "g (float[512] x) => (int32[512] y) { a = Erf(x) b = Mul(a, w) y = Cast <to=6> (b) }"
     model = saved(tmp_path / "m.onnx", text, w=np.array(4096, "f4"))
     targets = (np.arange(1, 513) / 4096).tolist()
     x = np.float32([NormalDist().inv_cdf((1 + each) / 2) / 2**0.5 for each in targets])
