@@ -53,11 +53,11 @@ def is_running(pid):
 
 
 def descendants(pid):
-    """Process id -> command line."""
+    """Process id -> name and command line. A fork has its parent's line, but a name of its own."""
     found = {}
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found[child.pid] = " ".join(child.cmdline())
+            found[child.pid] = " ".join([child.name(), *child.cmdline()])
     return found
 
 

@@ -61,7 +61,7 @@ def test_nothing_is_left(tmp_path, harness, blow):
     try:
         wait_until(lambda: marker.exists() or process.poll() is not None, 300)
         started = descendants(process.pid)
-        for word in ("crossrig_rpc.agent", "qemu-", "crossrig-runner"):
+        for word in ("crossrig-agent", "qemu-", "crossrig-runner"):
             assert any(word in command for command in started.values())
         BLOWS[blow](process.pid)
         status = process.wait(120)

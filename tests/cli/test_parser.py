@@ -49,7 +49,7 @@ def test_a_mistake_is_named_with_its_remedy(line, words, capsys):
 
 
 def test_ctrl_c_while_the_commands_load(monkeypatch, capsys):
-    def interrupted():
+    def interrupted(command):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(cli, "make_parser", interrupted)

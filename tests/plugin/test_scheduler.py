@@ -1,4 +1,4 @@
-from crossrig.lab.scheduler import choose_batch, choose_group
+from crossrig.lab.dealing import choose_batch, choose_group
 
 CAPACITY = {"a": 1, "b": 1, "pool": 3}
 

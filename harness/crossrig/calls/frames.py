@@ -139,6 +139,8 @@ class FrameReader:
         self._tail = b""
         self._large: memoryview | None = None
         self._filled = 0
+        self.largest_frame = 0
+        """In bytes. Small frames do not count."""
 
     def split(self, data: bytes, most: int) -> tuple[list[bytes], bytes | None]:
         """Takes small outputs and refusals off the front, as they are. `read` takes the rest.
@@ -196,6 +198,7 @@ class FrameReader:
 
     def _begin_large(self, length: int, start: memoryview) -> list[Notice]:
         """A large frame is gathered in a buffer of its own, which its arrays then take over."""
+        self.largest_frame = max(self.largest_frame, length)
         try:
             self._large = np.empty(length, np.uint8).data
         except (MemoryError, ValueError):

@@ -20,9 +20,9 @@ class RawCalls:
     ) -> None:
         self.exports, self.decode = runner.exports, runner.decode
         self.order, self.encode = encoder.order, encoder.encode
-        self._runner, self._timeout, self._generation = runner, timeout, generation
+        self.runner, self._timeout, self._generation = runner, timeout, generation
 
     def send(self, calls: Iterable[Encoded]) -> Generator[list[bytes | Reply], None, None]:
         """Replies in order, in lists as they come. Large ones and faults come decoded."""
-        pipeline = Pipeline(self._runner, self._timeout, self._generation, raw=True)
+        pipeline = Pipeline(self.runner, self._timeout, self._generation, raw=True)
         return pipeline.arrivals(iter(calls))

@@ -42,6 +42,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 
 _START_SECONDS = 60.0
 _LOG_TAIL_BYTES = 1000
+_MOST_KEPT_BYTES = 8 << 20
 _SURVIVED = {Kind.ERROR, Kind.UNSUPPORTED, Kind.MEMORY_FAULT, Kind.NOT_CALLED, Kind.UNUSABLE}
 
 
@@ -84,8 +85,15 @@ class Runner:
         self._pending: deque[Batch] = deque()
         self._stream: Any = None
         self._closed = False
+        self._had_large_input = False
         self._decoder = FrameReader(artifact.target.byteorder)
         self.exports = self._start()
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """True if it has never died, owes no reply, and has had no cause to hold much memory."""
+        large = self._had_large_input or self._reader.largest_frame > _MOST_KEPT_BYTES
+        return bool(self._stream) and not (self.generation or self._pending or large)
 
     def submit(self, batch: Batch) -> None:
         with self._lock:
@@ -93,6 +101,9 @@ class Runner:
                 raise DeviceLost(f"{self._name}: the library is closed")
             self._lease.secret  # noqa: B018  It raises if the lease is over.
             self._pending.append(batch)
+            if isinstance(call := batch.calls[0], BulkCall):
+                size = sum(map(len, call.parts))
+                self._had_large_input |= bool(call.files) or size > _MOST_KEPT_BYTES
             if self._stream and not self._its_runner_died(batch):
                 self._outbox.put(_requests(batch))
 

@@ -286,8 +286,8 @@ def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
 
 
 def _group_of(name: str, devices: Sequence[LabDevice]) -> DeviceGroup:
-    slots = sum(device.description.slots for device in devices if device.description)
-    return DeviceGroup(name, tuple(device.spec for device in devices), slots)
+    capacity = sum(device.capacity for device in devices)
+    return DeviceGroup(name, tuple(device.spec for device in devices), capacity)
 
 
 def left_out_of(inventory: Inventory, chosen: Sequence[LabDevice]) -> list[PlannedDevice]:

@@ -9,11 +9,12 @@ from crossrig.cases.suite import Status
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
+from crossrig.check.orders import Orders, Task, TaskBoard
 from crossrig.check.plan import Plan, Request, make_plan
 from crossrig.check.progress import Progress
 from crossrig.check.results import Results
 from crossrig.check.verdict import judge
-from crossrig.check.workers import run_parts, worker_specs
+from crossrig.check.workers import run_tasks
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.findings import Failure
 from crossrig.lab.coordinator import Coordinator
@@ -41,18 +42,18 @@ def run_check(
             f"{totals['passed']:,} passed, {totals['failed']:,} failed"
         )
 
-    def start(cell: str, suite: str, part: str) -> None:
-        progress.start(cell, f"{suite}/{part}")
+    def start(task: Task) -> None:
+        progress.start(task.cell.name, f"{task.suite}/{task.part}")
 
     finished = True
     if plan.cells and plan.parts:
         names = ", ".join(suite.name for suite in plan.suites)
-        workers = worker_specs(plan, jobs, remote_workers)
+        board = TaskBoard(Orders.of(plan), start, add)
         try:
             seed = "" if plan.job.project else f" with seed {plan.job.seed}"
             progress.say(f"Running {names}{seed}")
             with progress.ticking(f"0/{len(plan.parts) * len(plan.cells)} parts"):
-                finished = run_parts(plan, coordinator, workers, add, start)
+                finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
         except KeyboardInterrupt:  # Just before the workers start, or just after they end.
             finished = False
     seconds = time.monotonic() - started

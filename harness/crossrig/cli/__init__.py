@@ -1,11 +1,13 @@
 """The `crossrig` command. Each module in `commands` is a subcommand."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import pkgutil
 import sys
+import time
 from collections.abc import Sequence
 
 from crossrig.cli import commands, overview
@@ -18,12 +20,13 @@ from crossrig_devices.host import explaining_imports, require_linux
 _NEED_NO_DEVICE = ("params", "certificates", "--version", "--help", "-h")
 
 
-def make_parser() -> Parser:
-    modules = {
-        found.name: importlib.import_module(f"{commands.__name__}.{found.name}")
-        for found in pkgutil.iter_modules(commands.__path__)
-    }
-    listing = overview.listing({name: module.HELP for name, module in modules.items()})
+def make_parser(command: str = "") -> Parser:
+    """If `command` names one, the parser knows no other, which spares their imports."""
+    alone = command in overview.EXAMPLES
+    names = [command] if alone else [each.name for each in pkgutil.iter_modules(commands.__path__)]
+    modules = {name: importlib.import_module(f"{commands.__name__}.{name}") for name in names}
+    helps = {name: module.HELP for name, module in modules.items()}
+    listing = "" if alone else overview.listing(helps)
     parser = Parser(
         prog="crossrig",
         usage="crossrig [--version] COMMAND [--help] ...",
@@ -32,6 +35,7 @@ def make_parser() -> Parser:
         formatter_class=overview.KeepsIndentedText,
     )
     parser.add_argument("--version", action="version", version=f"crossrig {VERSION}")
+    parser.set_defaults(owns_process=False)
     subparsers = parser.add_subparsers(
         prog="crossrig", required=True, metavar="COMMAND", help=argparse.SUPPRESS
     )
@@ -48,6 +52,9 @@ def make_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """With no `argv`, this process is the command's own, and ends when this returns."""
+    # So far, the process has done nothing but compute.
+    started = time.monotonic() - (time.thread_time() if argv is None else 0)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -56,9 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not words or words[0] not in _NEED_NO_DEVICE:
             require_linux()
         with explaining_imports():
-            parser = make_parser()
+            parser = make_parser(words[0] if words else "")
         args = parser.parse_args(words)
-        args.command_line = words
+        args.command_line, args.owns_process, args.started = words, argv is None, started
         status: int = args.run_command(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As in `crossrig ... | head`.
@@ -70,4 +77,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("interrupted")
         return INTERRUPTED
+    if argv is None:
+        gc.freeze()  # Or the interpreter's exit would search every object for garbage, twice.
     return status

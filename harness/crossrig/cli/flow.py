@@ -7,11 +7,12 @@ to `request_for`, and ends with `execute`.
 import argparse
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crossrig.cli import gating, options, schema, settings
+from crossrig.cli import gating, options, schema, settings, startup
 from crossrig.cli.outcome import say
 from crossrig.core.text import printable
 from crossrig.subjects.variants import choose_variants
@@ -38,6 +39,22 @@ def note(text: str) -> None:
 
 def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     """Gives each setting its value in `args`, and empties the report files."""
+    with startup.importing(args):
+        files = _settle(args, project_file)
+        _import_for_workers()
+    return files
+
+
+def _import_for_workers() -> None:
+    from crossrig.cases.suite import all_suites
+    from crossrig.check import run  # noqa: F401
+    from crossrig.core import plugins
+
+    if plugins.only_built_in_are_installed():
+        all_suites()
+
+
+def _settle(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     from crossrig.cli.project_file import read_settings
     from crossrig.reports.files import ReportFiles
     from crossrig_devices import host_programs
@@ -110,13 +127,17 @@ def execute(
         hub = sending.destination(args.send, args.lab)
     leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        # Timings and a project's own tests are kept apart by leases, even on a built-in device.
+        inventory.slot_for_each_worker = not (request.job.speeds or request.job.project)
         coordinator = Coordinator(inventory, leasing)
         if fit_to_lab:
             request = fit_to_lab(request, coordinator)
         results = run_check(request, coordinator, args.jobs, getattr(args, "tx", ()))
     try:
+        results.seconds = time.monotonic() - args.started
         files.write(results, args.findings)
     finally:
+        results.seconds = time.monotonic() - args.started
         print(terminal.render(results))
     if results.interrupted:
         raise KeyboardInterrupt

@@ -8,6 +8,7 @@ This layer lies beneath the types that the hooks return, so each layer checks it
 for them: see `registered`. A job lists its plugins, and workers and replays load that list.
 """
 
+import functools
 import hashlib
 import importlib
 import importlib.metadata
@@ -69,14 +70,21 @@ def _plugins() -> pluggy.PluginManager:
         if _manager is None:
             _manager = pluggy.PluginManager("crossrig")
             _manager.add_hookspecs(_Hooks)
-            installed = importlib.metadata.entry_points(group="crossrig")
-            modules = {point.module for point in installed}
             try:
-                load(sorted(modules, key=lambda name: (not _is_built_in(name), name)))
+                load(sorted(_installed(), key=lambda name: (not _is_built_in(name), name)))
             except BaseException:
                 _manager = None  # A later call must not go on without the plugin.
                 raise
         return _manager
+
+
+@functools.cache
+def _installed() -> frozenset[str]:
+    return frozenset(point.module for point in importlib.metadata.entry_points(group="crossrig"))
+
+
+def only_built_in_are_installed() -> bool:
+    return all(map(_is_built_in, _installed()))
 
 
 def _is_built_in(name: str) -> bool:

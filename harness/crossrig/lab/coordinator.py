@@ -1,4 +1,4 @@
-"""The one owner of a pytest run's lab, and the stand-in through which xdist workers ask it.
+"""The one owner of a run's lab, and the stand-in through which workers ask it.
 
 The controller lists the devices and starts the agents, so that all workers collect the same tests
 and queue at the same agents. Workers need none of its files: they are sent the credentials.
@@ -17,10 +17,10 @@ from typing import Any
 
 from crossrig.core.errors import DeviceUnavailable, Error, InputError
 from crossrig.lab.api import Lab
+from crossrig.lab.dealing import Routes
 from crossrig.lab.groups import DeviceGroup, GroupLeaser, find_groups
 from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import ExternalAgent, start
-from crossrig.lab.scheduler import Routes
 from crossrig.lab.spec import Spec, built_in_spec
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.launch import Placement, RunningAgent
@@ -96,7 +96,7 @@ class Coordinator:
 
 
 def answer(coordinator: Callable[[], Coordinator], question: bytes) -> bytes:
-    """Runs on the controller. Both ends are processes of one pytest run, so pickle is safe."""
+    """Runs on the controller. Both ends are processes of one run, so pickle is safe."""
     try:
         method, args = pickle.loads(question)
         return pickle.dumps((getattr(coordinator(), method)(*args), None))
@@ -137,7 +137,7 @@ class Participant:
                     channel.send(pickle.dumps((method, args)))
                     value, error = pickle.loads(channel.receive())
             except (OSError, EOFError):
-                raise DeviceUnavailable("the pytest controller is gone") from None
+                raise DeviceUnavailable("the run's controller is gone") from None
             if error:
                 raise error
             return value

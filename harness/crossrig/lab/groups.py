@@ -84,11 +84,8 @@ def _groups_of(
         found = ", ".join(f"{d.name} is {d.cpu or d.target}" for d in rest if d.target)
         yield DeviceGroup(name, problem=f"the pool {name} has unlike devices: {found}. Split it.")
     elif rest:
-        yield DeviceGroup(name, tuple(device.spec for device in rest), sum(map(_slots, rest)))
-
-
-def _slots(device: LabDevice) -> int:
-    return device.description.slots if device.description else 1
+        capacity = sum(device.capacity for device in rest)
+        yield DeviceGroup(name, tuple(device.spec for device in rest), capacity)
 
 
 class GroupLeaser:

@@ -57,6 +57,8 @@ class Inventory:
         self.title = title
         self.built_in = built_in
         self.agent = agent
+        self.slot_for_each_worker = False
+        """As in `Spec`, for the built-in lab. Set it before any device is chosen."""
         self._starter = starter
         self._lock = threading.RLock()
         self._devices: dict[Spec, LabDevice] = {}
@@ -87,7 +89,12 @@ class Inventory:
         return cls(name, lambda: specs)
 
     def listed(self) -> list[LabDevice]:
-        return [self.device_for(spec) for spec in self._specs()]
+        return [self._listed_device(spec) for spec in self._specs()]
+
+    def _listed_device(self, spec: Spec) -> LabDevice:
+        if self.built_in and self.slot_for_each_worker:
+            spec = dataclasses.replace(spec, slot_for_each_worker=True)
+        return self.device_for(spec)
 
     def device_for(self, spec: Spec) -> LabDevice:
         with self._lock:
@@ -112,7 +119,7 @@ class Inventory:
         resolved = {term: _resolve(term, devices) for term in selector.terms}
         if self.built_in:
             extra = [
-                self.device_for(built_in_spec(target, self.agent, cpu))
+                self._listed_device(built_in_spec(target, self.agent, cpu))
                 for term in resolved.values()
                 if term.kind != "tag"
                 for target, cpu in _named_by(term.word)

@@ -20,6 +20,7 @@ _CPU_TAGS = frozenset(tag for target in TARGETS.values() for tag in target.tags)
 _EMULATION_TAGS = ("native", "emulated")
 PROBED_TAGS = _CPU_TAGS | set(_EMULATION_TAGS)
 FEATURE_TAGS = frozenset(f.name for target in TARGETS.values() for f in target.features)
+_SPARE_SLOTS = "--slots=1000"
 
 Starter = Callable[[Spec], RunningAgent]
 
@@ -59,9 +60,8 @@ class ExternalAgent:
 
 def start(spec: Spec) -> RunningAgent:
     if spec.via:
-        return start_agent(
-            spec.via, spec.target, spec.agent, spec.agent_args, cpu=spec.cpu, vm=spec.vm
-        )
+        flags = [*spec.agent_args, *([_SPARE_SLOTS] if spec.slot_for_each_worker else [])]
+        return start_agent(spec.via, spec.target, spec.agent, flags, cpu=spec.cpu, vm=spec.vm)
     assert spec.address
     assert spec.access
     try:
@@ -129,6 +129,13 @@ class LabDevice:
     def vector_bits(self) -> int:
         found = self.description.vector_bits if self.description else 0
         return found or (self.cpu.vector_bits if self.cpu else 0)
+
+    @property
+    def capacity(self) -> int:
+        """How many tests it should be given at once."""
+        if self.description and not self.spec.slot_for_each_worker:
+            return self.description.slots
+        return 1
 
     @property
     def identity(self) -> str:

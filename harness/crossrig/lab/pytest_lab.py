@@ -1,4 +1,4 @@
-"""Shares one lab among the processes of a pytest run. `crossrig check` is such a run too.
+"""Shares one lab among the processes of a pytest run. `crossrig check --tx` is such a run too.
 
 Every pytest run imports this, so it imports the rest only when a test needs a device.
 """

@@ -65,6 +65,8 @@ class Spec:
     vm: VmOptions | None = None
     missing: bool = False
     """Its lab remembers it, but its agent has gone without retiring it. It is not contacted."""
+    slot_for_each_worker: bool = False
+    """True for a built-in device whose leases keep nothing apart, so that workers can keep them."""
 
     @property
     def on_this_machine(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 from collections.abc import Sequence
 
 from crossrig_devices.errors import DeviceUnavailable
@@ -25,10 +26,21 @@ def emulated_command(target: Target) -> list[str]:
 
 
 def start_emulated_agent(target: Target, flags: Sequence[str]) -> ChildAgent:
+    command = emulated_command(target)
+
+    def launch(arguments: Sequence[str], streams: Sequence[int]) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            [*command, *arguments],
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            # GLib's slice allocator can deadlock a qemu that forks while it has threads.
+            env={**os.environ, "G_SLICE": "always-malloc"},
+            start_new_session=True,
+        )
+
     # Its children need the emulator too, so its transport is qemu and not local.
-    argv = [*emulated_command(target), *flags, "--via=qemu", f"--target={target}"]
-    # GLib's slice allocator can deadlock a qemu that forks while it has threads.
-    return ChildAgent(argv, {**os.environ, "G_SLICE": "always-malloc"})
+    return ChildAgent(launch, [*flags, "--via=qemu", f"--target={target}"])
 
 
 class SharedAgent:

@@ -1,41 +1,54 @@
-"""An agent that is a child of this process, and ends with it."""
+"""An agent that this process starts, and that ends with it."""
 
 import contextlib
+import functools
+import os
 import select
+import signal
 import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.targets import Target
 from crossrig_rpc.agent.arguments import READY
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.credentials import new_token
+from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
 
 _START_SECONDS = 120.0
+# Out of the reach of Ctrl-C, so that it is still there to clean up.
+_AGENT = Role(
+    "crossrig-agent",
+    "crossrig_rpc.agent.main",
+    orphan_signal=signal.SIGTERM,
+    own_session=True,
+    needs=("crossrig_rpc.agent.grpcio_server", "crossrig_devices.transports.qemu"),
+)
+AGENT_MODULES = (_AGENT.module, *_AGENT.needs)
+
+Launch = Callable[[Sequence[str], Sequence[int]], "ForkedProcess | subprocess.Popen[bytes]"]
+"""Starts an agent, given its flags and the descriptors of its three standard streams."""
 
 
 class ChildAgent:
     """Its standard input is a lifeline: the kernel closes it however this process dies."""
 
-    def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str] | None = None, extra_seconds: float = 0
-    ) -> None:
+    def __init__(self, launch: Launch, flags: Sequence[str], extra_seconds: float = 0) -> None:
         """`extra_seconds` is how long its device may take to come up."""
         token = new_token()
+        its_input, lifeline = os.pipe()
+        output, its_output = os.pipe()
+        self._lifeline, self._output = os.fdopen(lifeline, "wb", 0), os.fdopen(output, "rb", 0)
         with tempfile.TemporaryFile() as complaints:
-            self._process = host_programs.start(
-                [*argv, "--lifeline", "--listen", "127.0.0.1:0"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=complaints,
-                env=env,
-                bufsize=0,
-                # Out of reach of Ctrl-C, so that it is still there to clean up.
-                start_new_session=True,
-            )
+            try:
+                self._process = launch(
+                    [*flags, "--lifeline", "--listen", "127.0.0.1:0"],
+                    [its_input, its_output, complaints.fileno()],
+                )
+            finally:
+                os.close(its_input)
+                os.close(its_output)
             try:
                 line = self._handshake(token, _START_SECONDS + extra_seconds)
                 if not line.startswith(READY):
@@ -51,23 +64,20 @@ class ChildAgent:
         self.endpoint = Endpoint(line.removeprefix(READY).strip(), token)
 
     def _handshake(self, token: str, seconds: float) -> str:
-        assert self._process.stdin
-        assert self._process.stdout
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(f"{token}\n".encode())
+            self._lifeline.write(f"{token}\n".encode())
         poller = select.poll()
-        poller.register(self._process.stdout, select.POLLIN)
+        poller.register(self._output, select.POLLIN)
         if not poller.poll(seconds * 1000):
             return ""
-        return self._process.stdout.readline().decode(errors="replace")
+        return self._output.readline().decode(errors="replace")
 
     def alive(self) -> bool:
         return self._process.poll() is None
 
     def stop(self) -> None:
-        for stream in (self._process.stdin, self._process.stdout):
-            assert stream
-            stream.close()
+        self._lifeline.close()
+        self._output.close()
         try:
             self._process.wait(20)
         except subprocess.TimeoutExpired:
@@ -78,6 +88,5 @@ class ChildAgent:
 def start_host_agent(
     via: str, target: Target | None, flags: Sequence[str], extra_seconds: float = 0
 ) -> ChildAgent:
-    # -P keeps a user's own modules, in the current folder, from shadowing the agent's.
-    argv = [sys.executable, "-P", "-m", "crossrig_rpc.agent", *flags, f"--via={via}"]
-    return ChildAgent([*argv, *(["--target", target.name] if target else [])], None, extra_seconds)
+    flags = [*flags, f"--via={via}", *(["--target", target.name] if target else [])]
+    return ChildAgent(functools.partial(ForkedProcess, _AGENT), flags, extra_seconds)

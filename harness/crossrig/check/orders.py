@@ -1,0 +1,131 @@
+"""What a worker is told of a plan, and how it carries that out, whoever started it.
+
+A task is one part of a suite in one cell. A worker needs none of the controller's files: it is
+sent the job and the text of the project's plugins, and fetches the pinned artifacts.
+"""
+
+import functools
+import gc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from crossrig.cases.cell import Cell
+from crossrig.cases.suite import Job, all_suites
+from crossrig.check.execute import PartResult, Worker
+from crossrig.check.known import Scope
+from crossrig.check.plan import Builds, Plan
+from crossrig.core import plugins
+from crossrig.core.errors import InputError, describe_error
+from crossrig.lab.coordinator import Participant
+from crossrig.lab.dealing import Route
+from crossrig.lab.keeping import KeepingLeaser
+from crossrig.toolchain import cache, compiler
+from crossrig.toolchain.artifact import Artifact
+
+MOST_RESTARTS = 4
+"""Of workers that crash, in one run."""
+
+
+class Task(NamedTuple):
+    cell: Cell
+    suite: str
+    part: str
+
+    @property
+    def route(self) -> Route:
+        return self.cell.group.name, self.cell.group.capacity, f"{self.suite}/{self.part}"
+
+    def unfinished(self, problem: str) -> PartResult:
+        return PartResult(self.cell.name, self.suite, self.part, problem=problem)
+
+
+@dataclass(frozen=True)
+class Orders:
+    job: Job
+    cells: Sequence[Cell]
+    parts: Sequence[tuple[str, str]]
+    builds: Mapping[str, Builds]
+    plugin_sources: Mapping[str, bytes]
+    scope: Scope
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Orders":
+        sources = plugins.file_sources()
+        return cls(plan.job, plan.cells, plan.parts, plan.builds, sources, Scope.of(plan))
+
+    def tasks(self) -> list[Task]:
+        return [Task(cell, suite, part) for suite, part in self.parts for cell in self.cells]
+
+
+class TaskBoard:
+    """The controller's record of the tasks, each of which is known by its index."""
+
+    def __init__(
+        self,
+        orders: Orders,
+        on_start: Callable[[Task], None],
+        on_result: Callable[[PartResult], None],
+    ) -> None:
+        self.orders = orders
+        self.unfinished = dict(enumerate(orders.tasks()))
+        self._on_start, self._on_result = on_start, on_result
+
+    def start(self, index: int) -> None:
+        if task := self.unfinished.get(index):
+            self._on_start(task)
+
+    def finish(self, index: int, result: PartResult) -> None:
+        del self.unfinished[index]
+        self._on_result(result)
+
+    def give_up(self, index: int, problem: str) -> None:
+        if task := self.unfinished.get(index):
+            self.finish(index, task.unfinished(problem))
+
+
+class TaskRunner:
+    """A worker's side. Close it, to release the devices that it has kept."""
+
+    def __init__(self, orders: Orders, participant: Participant) -> None:
+        self.tasks = orders.tasks()
+        self._orders = orders
+        options = participant.options
+        self.leaser = KeepingLeaser(
+            participant.inventory, options.queue_timeout, options.priority, options.run
+        )
+        fetch = functools.cache(functools.partial(_fetch, participant))
+        self._worker = Worker(
+            orders.job, orders.cells, orders.builds, self.leaser, fetch, orders.scope
+        )
+        # Thousands of cases are in flight at once, and scanning them took a quarter of the time.
+        gc.freeze()
+        gc.set_threshold(100_000)
+
+    def run(self, index: int) -> PartResult:
+        task = self.tasks[index]
+        try:
+            plugins.load(self._orders.job.plugins, self._orders.plugin_sources)
+            suite = all_suites()[task.suite]
+        except InputError as error:
+            return task.unfinished(f"on a worker, {error}. Every worker needs the run's plugins.")
+        self.leaser.begin_part(task.cell.group)
+        try:
+            result = self._worker.run_part(suite, task.part, task.cell)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # Such as a plugin's call of sys.exit.
+            result = task.unfinished(f"crossrig itself failed: {describe_error(error)}")
+        failed = bool(result.problem) or any(tally.failures for tally in result.tallies)
+        # Only the end of a lease clears away all that a suite's own programs left on the device.
+        self.leaser.end_part(keep=suite.loads_subject and not failed)
+        return result
+
+    def close(self) -> None:
+        self.leaser.release_all()
+
+
+def _fetch(participant: Participant, artifact: Artifact) -> Artifact:
+    if cache.file_digest(artifact.path) == artifact.digest:
+        return artifact
+    return replace(artifact, path=compiler.generated("artifact", participant.file(artifact.digest)))
