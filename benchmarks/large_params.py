@@ -48,7 +48,7 @@ def write_file(path: Path, rows: int) -> int:
 
 def role_of(process: psutil.Process) -> str:
     """A runner is whatever an agent starts, with its emulator. The harness has several workers."""
-    agents = ["crossrig_rpc.agent" in each.cmdline() for each in (process, *process.parents())]
+    agents = [each.name() == "crossrig-agent" for each in (process, *process.parents())]
     return "agent" if agents[0] else "runner" if any(agents) else "harness"
 
 

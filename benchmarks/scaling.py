@@ -40,7 +40,7 @@ def measure(work: str, size: int) -> dict[str, float]:
         else:
             device.put(file.name)
         figures = {"seconds": time.perf_counter() - started, "harness MiB": peak_mib(os.getpid())}
-        for role, word in (("agent MiB", "crossrig_rpc.agent"), ("runner MiB", "crossrig-runner")):
+        for role, word in (("agent MiB", "crossrig-agent"), ("runner MiB", "crossrig-runner")):
             (pid,) = (pid for pid, command in descendants(os.getpid()).items() if word in command)
             figures[role] = peak_mib(pid)
         return figures
