@@ -7,10 +7,9 @@ import io
 import os
 import pkgutil
 import sys
-import time
 from collections.abc import Sequence
 
-from crossrig.cli import commands, overview
+from crossrig.cli import commands, overview, startup
 from crossrig.cli.outcome import BROKEN_PIPE, INTERRUPTED, say, status_after
 from crossrig.cli.parser import Parser
 from crossrig.core.errors import Error
@@ -35,7 +34,6 @@ def make_parser(command: str = "") -> Parser:
         formatter_class=overview.KeepsIndentedText,
     )
     parser.add_argument("--version", action="version", version=f"crossrig {VERSION}")
-    parser.set_defaults(owns_process=False)
     subparsers = parser.add_subparsers(
         prog="crossrig", required=True, metavar="COMMAND", help=argparse.SUPPRESS
     )
@@ -53,8 +51,7 @@ def make_parser(command: str = "") -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """With no `argv`, this process is the command's own, and ends when this returns."""
-    # So far, the process has done nothing but compute.
-    started = time.monotonic() - (time.thread_time() if argv is None else 0)
+    startup.begin(owns_process=argv is None)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -65,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with explaining_imports():
             parser = make_parser(words[0] if words else "")
         args = parser.parse_args(words)
-        args.command_line, args.owns_process, args.started = words, argv is None, started
+        args.command_line = words
         status: int = args.run_command(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As in `crossrig ... | head`.

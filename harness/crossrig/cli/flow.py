@@ -7,7 +7,6 @@ to `request_for`, and ends with `execute`.
 import argparse
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,7 +38,7 @@ def note(text: str) -> None:
 
 def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     """Gives each setting its value in `args`, and empties the report files."""
-    with startup.importing(args):
+    with startup.importing():
         files = _settle(args, project_file)
         _import_for_workers()
     return files
@@ -134,10 +133,10 @@ def execute(
             request = fit_to_lab(request, coordinator)
         results = run_check(request, coordinator, args.jobs, getattr(args, "tx", ()))
     try:
-        results.seconds = time.monotonic() - args.started
+        results.seconds = startup.seconds_waited()
         files.write(results, args.findings)
     finally:
-        results.seconds = time.monotonic() - args.started
+        results.seconds = startup.seconds_waited()
         print(terminal.render(results))
     if results.interrupted:
         raise KeyboardInterrupt
