@@ -115,7 +115,7 @@ def test_exact_demands_equal_bits(lab):
 
 def test_a_comparison_that_shows_nothing_is_incomplete(lab):
     nan = {"call": "fused(a, b, c)", "reference": lambda a: np.nan}
-    unread = {"call": "not_const(x[n], n)", "name": "unread", "reference": "not_const(x[n], n + 0)"}
+    unread = {"call": "not_const(x[n], 0)", "name": "unread", "reference": "not_const(x[n], 0 * n)"}
     results = check(lab, "x86_64", SHAPES, nan, unread)
     assert results.verdict == "incomplete"
     assert "no finite answer" in results.gaps[0].message

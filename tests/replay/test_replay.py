@@ -98,7 +98,7 @@ def change(*path, to):
         (lambda text: text[:-20], "is damaged"),
         (lambda text: "[]", "not a replay file"),
         (lambda text: "[" * 100_000, "not a replay file"),
-        (change("version", to=2), "Upgrade crossrig"),
+        (change("version", to=3), "Upgrade crossrig"),
         (change("calls", to=[]), "holds no call"),
         (change("data", 0, to="AAAA"), "is damaged"),
         (change("calls", 0, "expect", to="other"), "'other' is missing or unknown"),

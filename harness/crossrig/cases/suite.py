@@ -108,6 +108,9 @@ class SuiteContext(Protocol):
     def peers(self) -> Sequence[str]:
         """The names of the run's other cells: other devices and pools, and other builds."""
 
+    def job_of(self, name: str) -> Job:
+        """With the build settings of another cell."""
+
     def peer(self, name: str) -> AbstractContextManager[Library]:
         """The subject in another cell. Use it before `device`, so that no two wait in a ring."""
 
@@ -228,6 +231,13 @@ class Suite:
             yield case
         if not seen:
             raise InputError(f"the suite {self.name} gave no case for its part {part!r}")
+
+    def with_fresh_judge(self, job: Job, case: Case, lib: Library, peer: Library | None) -> Case:
+        """A replay's case. If code under test gave its expected answer, that code is asked again.
+
+        `peer` is the subject on the device that was the judge, if one was.
+        """
+        return case
 
     def exports_for(self, job: Job) -> frozenset[str]:
         """`exports`, and any that the job itself names."""

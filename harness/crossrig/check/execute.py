@@ -210,6 +210,10 @@ class _Context:
     def peers(self) -> Sequence[str]:
         return list(self._peers)
 
+    def job_of(self, name: str) -> Job:
+        cell = self._peers[name]
+        return self._worker.job.for_cell(cell.variant, cell.built_for)
+
     @contextlib.contextmanager
     def peer(self, name: str) -> Iterator[Library]:
         assert not self._held, "holding one device while waiting for another can deadlock"

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 
 from crossrig.cli import commands, overview, startup
-from crossrig.cli.outcome import BROKEN_PIPE, INTERRUPTED, say, status_after
+from crossrig.cli.outcome import BROKEN_PIPE, INCOMPLETE, INTERRUPTED, say, status_after
 from crossrig.cli.parser import Parser
-from crossrig.core.errors import Error
+from crossrig.core.errors import Error, describe_error
 from crossrig.core.version import VERSION
 from crossrig_devices.host import explaining_imports, require_linux
 
@@ -74,6 +74,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("interrupted")
         return INTERRUPTED
+    except Exception as error:  # Python would exit with 1, as a failed test does.
+        say(f"crossrig itself failed, and this says nothing of your code: {describe_error(error)}")
+        return INCOMPLETE
     if argv is None:
         gc.freeze()  # Or the interpreter's exit would search every object for garbage, twice.
     return status

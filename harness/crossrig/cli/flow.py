@@ -30,6 +30,7 @@ def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
             if setting.has_flag:
                 setting.add_flag(group.add_argument, with_default=False)
     parser.set_defaults(command_name=command, settings=schema.settings_of(command))
+    parser.set_defaults(ignored_keys=frozenset(), saves_replays=True)  # A replay changes these.
 
 
 def note(text: str) -> None:
@@ -61,7 +62,8 @@ def _settle(args: argparse.Namespace, project_file: Callable[[], Path | None]) -
     keys: dict[str, Any] = {}
     try:
         if (path := project_file()) and not args.no_settings:
-            keys = read_settings(path, settings.overridden(args.settings, args), args.command_name)
+            given = settings.overridden(args.settings, args) | args.ignored_keys
+            keys = read_settings(path, given, args.command_name)
             if keys:
                 note(f"Taking {', '.join(keys)} from {path}")
     finally:  # Bad settings must not leave an earlier verdict behind either.
@@ -134,7 +136,7 @@ def execute(
         results = run_check(request, coordinator, args.jobs, getattr(args, "tx", ()))
     try:
         results.seconds = startup.seconds_waited()
-        files.write(results, args.findings)
+        files.write(results, args.findings if args.saves_replays else None)
     finally:
         results.seconds = startup.seconds_waited()
         print(terminal.render(results))

@@ -4,9 +4,10 @@ import sys
 
 from crossrig.core.errors import (
     BuildError,
-    DeviceLost,
-    DeviceUnavailable,
+    CallError,
+    Crashed,
     InputError,
+    Timeout,
     ToolchainMissing,
 )
 from crossrig.core.text import printable
@@ -16,9 +17,11 @@ TIMED_OUT, INTERRUPTED, BROKEN_PIPE = 124, 130, 141  # As timeout(1) and shells 
 
 
 def status_after(error: Exception) -> int:
-    if isinstance(error, ToolchainMissing | DeviceLost | DeviceUnavailable):
-        return INCOMPLETE
-    return BAD_INPUT if isinstance(error, InputError | BuildError | OSError) else FAILED
+    """Only what the code under test did counts as a failure."""
+    if isinstance(error, CallError | Crashed | Timeout):
+        return FAILED
+    is_bad_input = isinstance(error, InputError | BuildError | OSError)
+    return BAD_INPUT if is_bad_input and not isinstance(error, ToolchainMissing) else INCOMPLETE
 
 
 def say(what: object) -> None:

@@ -372,6 +372,13 @@ LAST_BITS = Cause(
     "Look at fused multiply-add (-ffp-contract=off), the order of sums, and calls to libm.",
     "arithmetic",
 )
+UNSTABLE = Cause(
+    "unstable-formula",
+    "most digits are lost, though the inputs settle them",
+    "Look for terms that cancel, as in exp(x) - 1 near 0. If a small absolute error will do, "
+    "say so with `tolerance = { rtol = 1e-5, atol = 1e-6 }`.",
+    "arithmetic",
+)
 TIMEOUT = Cause(
     "timeout", "calls do not return", "If the code is only slow, allow more with --timeout."
 )

@@ -31,7 +31,7 @@ class Explanation:
     node: str | None = None
     """In a model, the first node that is wrong in this way."""
     peer: str = ""
-    """The device that gave the expected answers, if one did."""
+    """The cell that gave the expected answers, if one did."""
 
     def may_cover(self, original: Failed, smaller: Failed) -> bool:
         """Whether a smaller case that fails with the same symptom may have this cause too."""

@@ -1,9 +1,10 @@
 """Another device as the judge, for code that has no reference: which one, and how it is asked."""
 
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from crossrig.calls.device import Library
-from crossrig.cases.suite import SuiteContext, T
+from crossrig.cases.suite import Job, SuiteContext, T
 from crossrig.core.errors import (
     Crashed,
     DeviceLost,
@@ -20,20 +21,40 @@ class PeerSilent(Error):
     """The subject could not be run on the other device, whose own parts report why."""
 
 
+class Peer(NamedTuple):
+    """The cell that gave the expected answers, as a replay needs to know it."""
+
+    name: str
+    device: str
+    target: str
+    cpu: str | None
+    job: Job
+
+
+def peer_of(context: SuiteContext, name: str, lib: Library) -> Peer:
+    device = lib.device
+    return Peer(name, device.name, device.target.name, device.cpu, context.job_of(name))
+
+
 def doubt(target: Target, features: Collection[str]) -> tuple[bool, bool, bool, int]:
     """Sorts first the likeliest to be right: where the code was written, on its plainest path."""
     foreign = target != own_target()
     return foreign, target.byteorder != "little", target.pointer_bits != 64, len(features)
 
 
-def ask_peer(context: SuiteContext, name: str, question: Callable[[Library], T]) -> T:
+def ask_peer(
+    context: SuiteContext, name: str, question: Callable[[Library], T], *, holding: bool = False
+) -> T:
     """Asks once in each part, for all devices. Raises PeerSilent.
 
-    Call it before the part's own device is leased, so that no two workers wait in a ring.
+    It is best asked before the part's own device is leased. If that is held already, say so with
+    `holding`, and both are held until the part ends.
     """
 
     def ask() -> list[T | PeerSilent]:
         try:
+            if holding:
+                return [question(context.beside(name))]
             with context.peer(name) as lib:
                 return [question(lib)]
         except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing) as error:

@@ -28,7 +28,7 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example, make_example
 from crossrig.diagnosis.explain import Explanation, explain
-from crossrig.diagnosis.peers import taken_to_be_right
+from crossrig.diagnosis.peers import Peer, taken_to_be_right
 from crossrig.diagnosis.playing import play, run_case
 from crossrig.diagnosis.replay import Replay, dump_replay
 from crossrig.diagnosis.shrink import Step, shrink
@@ -67,6 +67,11 @@ class NoReplay(Exception):
 
 class Investigator:
     """What a suite knows of its own failures. The defaults suit a case that is one plain call."""
+
+    suite = ""
+    """The name of the suite that a replay must ask, if that has a `with_fresh_judge`."""
+    peer: Peer | None = None
+    """The cell that it is judged by, if it is, which a replay then asks again."""
 
     def __init__(self, job: Job, lib: Callable[[], Library]) -> None:
         """`job` says how the library was built. The device may be let go between two uses."""
@@ -216,6 +221,8 @@ class Diagnosis:
             cpu=device.cpu,
             qemu_cpu=device.qemu_cpu,
             model=model,
+            suite=investigator.suite,
+            peer=investigator.peer if explanation.peer else None,
         )
         return dump_replay(replay)
 

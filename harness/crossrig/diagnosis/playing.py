@@ -7,6 +7,7 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import Case, Failed, judge
 from crossrig.cases.suite import Status
 from crossrig.diagnosis.example import describe_call, element_rows, table_lines
+from crossrig.subjects.variants import label
 
 
 class Played(NamedTuple):
@@ -25,9 +26,9 @@ def run_case(lib: Library, case: Case) -> tuple[Status, Failed | None]:
     return "unsupported" if case.expect.declines(answer) else "passed", None
 
 
-def play(lib: Library, saved: Sequence[Case]) -> Played:
+def play(lib: Library, saved: Sequence[Case], variant: str = "") -> Played:
     device = lib.device
-    where = f"{device.name} (emulated)" if device.emulated else device.name
+    where = label(device.name, variant) + (" (emulated)" if device.emulated else "")
     for case in saved:
         if case.function not in lib.exports and not case.function.startswith("crossrig."):
             line = f"Not run: the subject does not export {case.function}."

@@ -1,9 +1,5 @@
-"""The replay file: JSON that names the subject and holds the calls, with what they expect.
+"""The replay file: JSON that names the subject and holds the calls, with what they expect."""
 
-Arrays are little-endian, compressed and in base64. An array that is used twice is stored once.
-"""
-
-import base64
 import dataclasses
 import json
 import math
@@ -15,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossrig.calls.files import OnDisk, Sparse, StoredFile
-from crossrig.calls.wire import Keyword, Out, Reply
+from crossrig.calls.wire import Reply
 from crossrig.cases.case import Case, Expectation, judge
-from crossrig.cases.compare import Tolerance
 from crossrig.cases.suite import Job, all_suites
-from crossrig.core import dtypes, plugins
+from crossrig.core import plugins
 from crossrig.core.errors import InputError
+from crossrig.diagnosis.peers import Peer
+from crossrig.diagnosis.replay_values import MAX_BYTES, decode, encode, unpack
 from crossrig.subjects.build import build
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.toolchain.artifact import Artifact
@@ -29,12 +25,23 @@ from crossrig.toolchain.toolchains import anchored
 from crossrig_devices.targets import Target
 
 FORMAT = "crossrig-replay"
-VERSION = 1
-MAX_BYTES = 1 << 30
-"""For the file, and for each array in it."""
+VERSION = 2
+"""Version 1 has no variant, suite, peer or rerun."""
 EMBEDDED = "model"
 
 _BUILD_SETTINGS = ("subjects", "cflags", "toolchain", "link", "sanitize", "seed", "timeout")
+
+
+class Rerun(NamedTuple):
+    """What a replay holds in place of calls: see `check.replays`."""
+
+    command: Sequence[str]
+    cases: Sequence[str]
+    """Empty for the whole suite."""
+    other_devices: Sequence[str]
+    """Those that it is compared with."""
+    files: Sequence[str]
+    """A few of the run's, by which a checkout of the project is known."""
 
 
 class Replay(NamedTuple):
@@ -50,6 +57,12 @@ class Replay(NamedTuple):
     """The value of QEMU_CPU, if that chose the device's CPU."""
     model: bytes | None = None
     """An ONNX file to build into the reference runtime, under the name `EMBEDDED`."""
+    suite: str = ""
+    peer: Peer | None = None
+    """The cell that gave the expected answer, if one did."""
+    rerun: Rerun | None = None
+    folder: str = ""
+    """Where the run was made. It is known once the file is read."""
 
 
 def embedding_artifact(job: Job, model: bytes, target: Target) -> Artifact:
@@ -66,81 +79,15 @@ def embedding_artifact(job: Job, model: bytes, target: Target) -> Artifact:
         )
 
 
-def _pack(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data)).decode()
-
-
-def _unpack(text: str) -> bytes:
-    inflater = zlib.decompressobj()
-    data = inflater.decompress(base64.b64decode(text, validate=True), MAX_BYTES)
-    if not inflater.eof:
-        raise ValueError("its data is cut short, or over 1 GiB")
-    return data
-
-
-def _encode(value: Any, data: dict[str, int]) -> Any:
-    def place(raw: bytes) -> int:
-        return data.setdefault(_pack(raw), len(data))
-
-    match value:
-        case np.ndarray() | np.generic():
-            array = np.asarray(value)
-            raw = dtypes.to_bytes(array, "little").tobytes()
-            return {"array": place(raw), "dtype": array.dtype.name, "shape": array.shape}
-        case bytes() | bytearray() | memoryview():
-            return {"bytes": place(bytes(value))}
-        case StoredFile():
-            return {"stored": value.digest}
-        case OnDisk():
-            beside = {"beside": _encode(value.beside, data)} if value.beside else {}
-            return {"on_disk": _encode(value.content, data), "name": value.name, **beside}
-        case Sparse():
-            return {"sparse": value.size, "pieces": _encode(value.pieces, data)}
-        case Keyword():
-            return {"keyword": value.name, "value": _encode(value.value, data)}
-        case Out():
-            return {"out": value.dtype.name, "shape": value.shape}
-        case Tolerance():
-            return {"tolerance": dataclasses.asdict(value)}
-        case Mapping():
-            return {"named": [[key, _encode(each, data)] for key, each in value.items()]}
-        case tuple() | list():
-            return [_encode(each, data) for each in value]
-    return value
-
-
-def _decode(value: Any, data: Sequence[bytes]) -> Any:
-    match value:
-        case {"array": int(place), "dtype": str(name), "shape": list(shape)}:
-            dtype = dtypes.BY_CODE[dtypes.dlpack_code(name)]
-            return dtypes.from_bytes(data[place], dtype, tuple(shape), "little")
-        case {"bytes": int(place)}:
-            return data[place]
-        case {"stored": str(digest)}:
-            return StoredFile(digest)
-        case {"on_disk": content, "name": str(name)}:
-            return OnDisk(_decode(content, data), name, _decode(value.get("beside", []), data))
-        case {"sparse": int(size), "pieces": list(pieces)}:
-            return Sparse(size, _decode(pieces, data))
-        case {"keyword": str(name), "value": inner}:
-            return Keyword(name, _decode(inner, data))
-        case {"out": str(name), "shape": list(shape)}:
-            return Out(shape, name)
-        case {"tolerance": dict(bounds)}:
-            return Tolerance(**bounds)
-        case {"named": list(pairs)}:
-            return {key: _decode(each, data) for key, each in pairs}
-        case list():
-            return tuple(_decode(each, data) for each in value)
-        case dict():
-            raise ValueError(f"a value has the unknown keys {list(value)}")
-    return value
-
-
-def _portable(path: str) -> str:
+def portable(path: str) -> str:
     """Relative where it can be, so that a file from CI replays in another checkout."""
     here = Path.cwd()
     return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
+
+
+def _build_settings(job: Job) -> dict[str, Any]:
+    settings = {name: getattr(job, name) for name in _BUILD_SETTINGS}
+    return settings | {"subjects": list(map(portable, job.subjects)), "variant": job.variant}
 
 
 def dump_replay(replay: Replay) -> str:
@@ -148,17 +95,16 @@ def dump_replay(replay: Replay) -> str:
     calls = [
         {
             "function": case.function,
-            "args": _encode(case.args, data),
+            "args": encode(case.args, data),
             "expect": case.expect.kind,
             "fields": {
-                name: _encode(value, data)
+                name: encode(value, data)
                 for name, value in vars(case.expect).items()
                 if not name.startswith("_")
             },
         }
         for case in replay.calls
     ]
-    settings = {name: getattr(replay.job, name) for name in _BUILD_SETTINGS}
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -170,10 +116,13 @@ def dump_replay(replay: Replay) -> str:
         "qemu_cpu": replay.qemu_cpu,
         "folder": str(Path.cwd()),
         "functions": [each.for_replay() for each in replay.job.functions],
-        "build": settings | {"subjects": [_portable(each) for each in replay.job.subjects]},
-        "plugins": [_portable(each) for each in replay.job.plugins],
+        "build": _build_settings(replay.job),
+        "suite": replay.suite,
+        "peer": replay.peer and replay.peer._asdict() | {"job": _build_settings(replay.peer.job)},
+        "rerun": replay.rerun and replay.rerun._asdict(),
+        "plugins": [portable(each) for each in replay.job.plugins],
         "calls": calls,
-        **({"model": _encode(replay.model, data)} if replay.model else {}),
+        **({"model": encode(replay.model, data)} if replay.model else {}),
         "data": list(data),
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
@@ -207,8 +156,9 @@ def _load_plugins(document: Mapping[str, Any]) -> list[InputError]:
 
 
 def _job(settings: Mapping[str, Any], folder: str) -> Job:
-    job = Job(**{name: settings[name] for name in _BUILD_SETTINGS})
-    _texts([job.toolchain or "", job.link])
+    stored = {name: settings[name] for name in _BUILD_SETTINGS}
+    job = Job(**stored, variant=settings.get("variant", ""))
+    _texts([job.toolchain or "", job.link, job.variant])
     if not 0 < job.timeout <= math.inf:
         raise ValueError("its timeout is not above 0")
     subjects = tuple(_located(each, folder) for each in _texts(settings["subjects"]))
@@ -218,31 +168,51 @@ def _job(settings: Mapping[str, Any], folder: str) -> Job:
     return dataclasses.replace(job, subjects=subjects, cflags=cflags, toolchain=toolchain)
 
 
+def _rerun(stored: Mapping[str, Any]) -> Rerun:
+    rerun = Rerun(*(_texts(stored[key]) for key in Rerun._fields))
+    if rerun.command[:1] not in (("check",), ("test",)):
+        raise ValueError("its command is neither check nor test")
+    return rerun
+
+
+def _peer(stored: Mapping[str, Any], own: Job, folder: str) -> Peer:
+    names = [stored["name"], stored["device"], stored["target"], stored["cpu"] or ""]
+    name, device, target, cpu = _texts(names)
+    job = dataclasses.replace(_job(stored["job"], folder), functions=own.functions)
+    return Peer(name, device, target, cpu or None, job)
+
+
 def _parse(document: Mapping[str, Any]) -> Replay:
     all_suites()  # They define the expectations.
     title, case, device, target, folder = _texts(
         [document[key] for key in ("title", "case", "device", "target", "folder")]
     )
-    data = [_unpack(each) for each in document["data"]]
+    data = [unpack(each) for each in document["data"]]
     calls = []
     for call in document["calls"]:
-        fields = {name: _decode(value, data) for name, value in call["fields"].items()}
+        fields = {name: decode(value, data) for name, value in call["fields"].items()}
         expect = Expectation.KINDS[call["expect"]](**fields)
         judge(expect, Reply(None, [np.zeros(1)], [None]))  # Bad fields show now, not on a device.
-        args = _decode(call["args"], data)
+        args = decode(call["args"], data)
         if not isinstance(args, tuple | dict):
             raise ValueError("a call's arguments are not a list")
         calls.append(Case(case, _texts([call["function"]])[0], args, expect))
-    if not calls:
+    rerun = _rerun(document["rerun"]) if document.get("rerun") else None
+    if not calls and not rerun:
         raise ValueError("it holds no call")
     cpu, qemu_cpu = _texts([document.get(key) or "" for key in ("cpu", "qemu_cpu")])
     if not (cpu + qemu_cpu).isprintable():
         raise ValueError("its CPU's name is not printable")
     functions = tuple(function_spec(each, Path(folder)) for each in document.get("functions", ()))
     job = dataclasses.replace(_job(document["build"], folder), functions=functions)
-    if not isinstance(model := _decode(document.get("model"), data), bytes | None):
+    if not isinstance(model := decode(document.get("model"), data), bytes | None):
         raise ValueError("its model is not a file")
-    return Replay(title, case, device, target, job, calls, cpu or None, qemu_cpu or None, model)
+    (suite,) = _texts([document.get("suite", "")])
+    peer = _peer(document["peer"], job, folder) if document.get("peer") else None
+    where = title, case, device, target
+    return Replay(
+        *where, job, calls, cpu or None, qemu_cpu or None, model, suite, peer, rerun, folder
+    )
 
 
 def load_replay(path: Path) -> Replay:
@@ -255,10 +225,10 @@ def load_replay(path: Path) -> Replay:
         raise InputError(f"{path} is not a replay file, or is damaged: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path} is not a replay file. `crossrig check` saves one a finding.")
-    if document.get("version") != VERSION:
+    if document.get("version") not in range(1, VERSION + 1):
         raise InputError(
             f"{path} has version {document.get('version')!r:.20} of the replay format, and this "
-            f"crossrig reads version {VERSION}. Upgrade crossrig."
+            f"crossrig reads up to version {VERSION}. Upgrade crossrig."
         )
     missing: list[InputError] = []
     try:

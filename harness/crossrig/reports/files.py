@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from crossrig.check.replays import with_replay
 from crossrig.check.results import Results
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.findings import save_replays
@@ -33,10 +34,13 @@ class ReportFiles:
         for path in self._paths.values():
             _write(path, "")
 
-    def write(self, results: Results, findings_folder: Path) -> None:
+    def write(self, results: Results, findings_folder: Path | None) -> None:
+        """With no folder, no replay is saved."""
         try:
-            saved = save_replays(results.findings, findings_folder)
-            results.replays = {index: path for index, path in enumerate(saved) if path}
+            if findings_folder:
+                found = [with_replay(finding, results) for finding in results.findings]
+                saved = save_replays(found, findings_folder)
+                results.replays = {index: path for index, path in enumerate(saved) if path}
         except InputError as error:  # As in a read-only checkout. The verdict still stands.
             results.warnings.append(f"{error}. Name another folder with --findings.")
         for name, path in self._paths.items():

@@ -85,6 +85,15 @@ static uint8_t *address_of(const int64_t *pair) {
   return pair[0] < 0 ? NULL : regions[pair[0]].data + pair[1];
 }
 
+long long crossrig_place_of(const volatile void *pointer) {
+  if (!pointer) return -1;
+  for (int i = 1; i < regions_used; i++) { /* Region 0 holds the scalars. */
+    uintptr_t offset = (uintptr_t)pointer - (uintptr_t)regions[i].data;
+    if (offset <= regions[i].size) return (long long)i << 32 | (long long)offset;
+  }
+  return -2;
+}
+
 static crossrig_status check_memory(crossrig_call *call, const int64_t *loads,
                                     const uint8_t *data) {
   for (int i = 0; i < regions_used; i++) {

@@ -6,6 +6,10 @@
  * itself, or the address of any other argument. */
 typedef void (*crossrig_thunk)(void **);
 
+/* For a thunk whose function returns a pointer: -1 for NULL, -2 outside every buffer, and otherwise
+ * its region times 2^32, plus its offset. One past the end of a buffer counts as in it. */
+long long crossrig_place_of(const volatile void *pointer);
+
 extern const crossrig_thunk crossrig_thunks[];
 extern const int crossrig_thunk_count;
 extern const char crossrig_signatures[];

@@ -232,7 +232,7 @@ def bind(
         if each.type.problem and (each.given or each.compared)
     ]
     if not signature.outputs:
-        problems.append("it has no output and returns no number, so there is nothing to compare")
+        problems.append("it has no output and returns nothing, so there is nothing to compare")
     if problems:
         raise InputError(
             f"cannot check {spec.name}: {problems[0]}.\n  call       {text}\n"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from clang import cindex
 
 from crossrig.core.errors import BuildError
-from crossrig.subjects.functions.signature import CType, Field
+from crossrig.subjects.functions.signature import PLACE, CType, Field
 from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.toolchains import Toolchain
 
@@ -36,6 +36,17 @@ _SCOPES = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
 _TYPES = ("TYPEDEF_DECL", "TYPE_ALIAS_DECL", "STRUCT_DECL", "UNION_DECL", "CLASS_DECL", "ENUM_DECL")
 
 
+# The bindings make each kind's `name`, and load the library, on first use and with no lock.
+# Targets are built in threads, so both are settled here.
+_KIND_NAMES = {
+    getattr(kinds, name): name
+    for kinds in (cindex.TypeKind, cindex.CursorKind)
+    for name in dir(kinds)
+    if isinstance(getattr(kinds, name), kinds)
+}
+_LIBRARY = cindex.conf.lib
+
+
 class Parameter(NamedTuple):
     name: str
     type: CType
@@ -52,14 +63,14 @@ class Prototype(NamedTuple):
     text: str
     parameters: tuple[Parameter, ...]
     returns: CType | None
-    """None for void and for pointers."""
+    """None for void, and `PLACE` for a pointer or a reference."""
     result_spelling: str
     problem: str
 
 
 def _kind(node: Any) -> str:
     try:
-        return str(node.kind.name)
+        return _KIND_NAMES[node.kind]
     except ValueError:  # The bindings lack some of the library's kinds, such as _Float16.
         return ""
 
@@ -168,12 +179,13 @@ class Unit:
         whole, problem = cursor.type.get_canonical(), self._error_in(cursor)
         if _kind(whole) == "FUNCTIONPROTO" and whole.is_function_variadic():
             problem = "it takes a variable number of arguments"
-        ignored = _kind(result.get_canonical()) in ("VOID", "POINTER", "LVALUEREFERENCE")
+        special = {"VOID": None, "POINTER": PLACE, "LVALUEREFERENCE": PLACE}
+        kind = _kind(result.get_canonical())
         return Prototype(
             name,
             text,
             tuple(map(self._parameter, arguments)),
-            None if ignored else self._ctype(result),
+            special[kind] if kind in special else self._ctype(result),
             self._spelling(result),
             problem,
         )

@@ -17,7 +17,7 @@ from crossrig.core.errors import BuildError, InputError
 from crossrig.core.text import listed, suggestion
 from crossrig.subjects.functions.binding import bind, check_keys, check_reference, expression_names
 from crossrig.subjects.functions.prototypes import Prototype, Unit, include_line
-from crossrig.subjects.functions.signature import CType, Signature, Step, dump_signatures
+from crossrig.subjects.functions.signature import PLACE, CType, Signature, Step, dump_signatures
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import needs_cxx
 from crossrig.toolchain import compiler
@@ -38,6 +38,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {"include_line": include_line, "c_string": compiler.c_string}
+    environment.globals["PLACE"] = PLACE
     return environment
 
 

@@ -1,7 +1,7 @@
 """A call with its types, for one target. It is stored in the artifact, so workers need no files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 RETURNED = "return"
@@ -16,8 +16,9 @@ class Field(NamedTuple):
     offset: int
     dtype: str
     shape: tuple[int, ...] = ()
-    note: Literal["", "bits", "char", "long", "complex"] = ""
-    """A half float in a uint16; plain `char`; as wide as a pointer; or a last axis of two parts."""
+    note: Literal["", "bits", "char", "long", "complex", "place"] = ""
+    """A half float in a uint16; plain `char`; as wide as a pointer; a last axis of two parts; or
+    where a returned pointer points."""
     choices: tuple[int, ...] = ()
     """An enum's values."""
 
@@ -35,6 +36,10 @@ class CType(NamedTuple):
         """Its only field, if it is one real number."""
         field = self.fields[0] if len(self.fields) == 1 else None
         return field if field and not field.path and not field.shape else None
+
+
+PLACE = CType("long long", 8, 8, (Field("", 0, "int64", note="place"),))
+"""What a returned pointer becomes, since its address differs on every device: see `places`."""
 
 
 class Variable(NamedTuple):
@@ -86,6 +91,19 @@ class Signature(NamedTuple):
     @property
     def outputs(self) -> list[Variable]:
         return [each for each in self.variables if each.compared]
+
+    @property
+    def buffers(self) -> list[Variable]:
+        return [each for each in self.variables if each.extents]
+
+    @property
+    def returns_pointer(self) -> bool:
+        return self.variables[0].type == PLACE
+
+    def with_inputs(self, names: Collection[str]) -> "Signature":
+        """The same call, as if these buffers had been written `inout`."""
+        variables = (x._replace(given=True) if x.name in names else x for x in self.variables)
+        return self._replace(variables=tuple(variables))
 
     def variable(self, name: str) -> Variable:
         return next(each for each in self.variables if each.name == name)

@@ -1,10 +1,11 @@
 """What the user says of one function: a `[[tool.crossrig.function]]` table, checked."""
 
+import json
 import math
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,16 +50,19 @@ class FunctionSpec:
     exact: bool = False
     extremes: bool | None = None
     align: int = 1
+    compare_devices: bool = True
+    """False if it and its reference in C may both give other answers on another CPU."""
+    written: str = field(default="{}", compare=False)
+    """The user's table as JSON, but for a reference in Python."""
 
     @property
     def has_reference(self) -> bool:
         return bool(self.reference or self.given_reference)
 
     def for_replay(self) -> dict[str, Any]:
-        """The keys that it takes to call the function again."""
-        return {"call": self.call, "name": self.name, "align": self.align} | {
-            "sizes": {name: {"min": 0} for name, _ in self.sizes}  # Naming one makes it a size.
-        }
+        """The keys that it takes to call and judge the function again, on any machine."""
+        table: dict[str, Any] = json.loads(self.written)
+        return table | {"call": self.call, "name": self.name}
 
     @property
     def python_reference(self) -> tuple[str, str] | None:
@@ -165,6 +169,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "exact": BOOLEAN,
     "extremes": BOOLEAN,
     "align": _align,
+    "compare_devices": BOOLEAN,
 }
 
 
@@ -190,6 +195,12 @@ def function_spec(table: Any, folder: Path) -> FunctionSpec:
             keys[key] = written.get(key, _READERS[key])
     keys.setdefault("name", "+".join(each.function for each in parse_calls(keys["call"])))
     spec = FunctionSpec(**keys)
+    kept = {k: v for k, v in written.values.items() if k != "reference" or spec.c_reference}
+    spec = replace(spec, written=json.dumps(kept, default=dict))
+    if not spec.compare_devices and not spec.has_reference:
+        raise InputError(
+            f"{where}, compare_devices = false needs a reference, or nothing judges it"
+        )
     if spec.exact and spec.tolerance:
         raise InputError(f"{where}, give exact or tolerance, not both")
     if (python := spec.python_reference) and python[0].endswith(".py"):

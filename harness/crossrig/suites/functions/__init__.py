@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from crossrig.calls.device import Library
+from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.errors import InputError
 from crossrig.suites.functions import saved as saved  # A replay needs its expectation.
@@ -34,6 +36,11 @@ class FunctionsSuite(Suite):
 
         spec = next(each for each in context.job.functions if each.name == part)
         return FunctionRun(context, spec).outcomes()
+
+    def with_fresh_judge(self, job: Job, case: Case, lib: Library, peer: Library | None) -> Case:
+        from crossrig.suites.functions.replaying import with_fresh_judge
+
+        return with_fresh_judge(job, case, lib, peer)
 
 
 SUITE = FunctionsSuite()

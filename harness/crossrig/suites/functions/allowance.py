@@ -5,7 +5,8 @@ error of a sum as long as the largest input, relative to the result. That settle
 does not, the judge is asked about nearby inputs, which shows how large the terms were that
 cancelled (`widen_for_cancellation`). If a difference still remains, both sides are asked about
 inputs a few roundings away, which shows a step that either may fall on, or an algorithm's own noise
-(`widen_for_steps`). A fault is a difference that none of these accounts for.
+(`widen_for_steps`). A fault is a difference that none of these accounts for. Against a reference,
+so is the loss of most digits where the inputs settle them (`narrow_where_well_conditioned`).
 docs/guides/functions.md gives the method to users.
 """
 
@@ -18,12 +19,22 @@ from crossrig.cases.compare import EXACT, Tolerance, differing, float_limits, is
 from crossrig.core.dtypes import Array
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import Result, Trial, distance
-from crossrig.suites.functions.inputs import FLOAT_LIMITS, REPETITIVE, Inputs
+from crossrig.suites.functions.inputs import (
+    EXTREME,
+    FLOAT_LIMITS,
+    REPETITIVE,
+    SUBNORMAL,
+    TINY,
+    Inputs,
+)
 
 MOST_RELATIVE = 1 / 16
 """No rounding excuses more of a result than this."""
 _MOST_BESIDE_OTHERS = 1e-3
 """Of the largest element, for one that should always be 0."""
+_WELL_CONDITIONED = 3.5
+"""The most by which a result may magnify a relative change of its inputs. The tail of a sigmoid,
+where small absolute errors are customary, magnifies it far more before it loses its digits."""
 _FEW_ELEMENTS = 8
 """So few that no order of summing or multiplying the "wide" values overflows."""
 
@@ -112,6 +123,10 @@ class Difference:
             name, False
         )
         self._stated = stated_tolerance(inputs.spec)
+        self._slope = np.zeros(self.gap.shape)
+        """How far the result moves, for each part by which the inputs do."""
+        self.is_unstable = False
+        """Whether it is wrong only for losing digits that the inputs settle."""
         self.platform_difference = False
         """Whether it differs where C or the order of operations leaves the result open."""
 
@@ -188,6 +203,10 @@ class Difference:
             return ~everywhere
         if trial.category == FLOAT_LIMITS:
             return ~self._defined_at_limits(same_source)
+        if trial.category == SUBNORMAL:
+            # What underflows on the way to a sum or a search depends on the order and precision.
+            settled = self._aligned_inputs() or not self._out_of_range
+            return everywhere if self._floats or not settled else ~everywhere
         long = max((each.size for each in trial.values.values()), default=0) > _FEW_ELEMENTS
         if self._floats and self._out_of_range and long:
             # Partial results overflow in one order and not in another.
@@ -222,23 +241,29 @@ class Difference:
         nearby: Sequence[Result],
         redrawn: Sequence[Result],
         usual: Sequence[Result],
+        reduced: float,
     ) -> None:
-        """`nearby` are the judge's answers with each input moved by about `step` of itself."""
+        """`nearby` are the judge's answers with each input moved by about `step` of itself.
+
+        `reduced` is the usual size of this output if it sums up many integers, and otherwise 0.
+        """
         if not self._floats:
             return
         if (samples := _samples(redrawn, self.name)) is not None:
             self._scale = np.maximum(self._scale, _typical(samples))
-        largest = self._largest_input()
+        # For tiny inputs, whether small absolute errors will do is settled by their conditioning.
+        largest = 1.0 if self._trial.category == TINY else self._largest_input()
         floor = min(8 * math.sqrt(self._inputs.eps), MOST_RELATIVE) * min(largest, 8)
         self._most = self._scale * MOST_RELATIVE + floor
         if (samples := _samples(nearby, self.name)) is not None:
-            self._scale = self._scale + _typical(samples - self._wanted) / step
+            self._slope = _typical(samples - self._wanted) / step
+            self._scale = self._scale + self._slope
         self._allowed = np.maximum(
             self._allowed, np.minimum(self._rounding() * self._scale, self._most)
         )
         if (samples := _samples(usual, self.name)) is not None:
             # Terms may cancel inside the function, as in 1 + tanh(x), where no input shows it.
-            unit = min(float(_typical(samples).mean()), largest, 8)
+            unit = min(max(min(float(_typical(samples).mean()), largest), reduced), 8)
             self._allowed = np.maximum(self._allowed, min(16 * self._inputs.eps, 1 / 64) * unit)
         if (samples := _samples([*nearby, *redrawn, *usual], self.name)) is not None:
             self._widen_where_always_zero(np.stack([self._wanted, *samples]))
@@ -289,3 +314,39 @@ class Difference:
         else:
             noise = np.minimum(np.maximum(*spreads), 1)
         self._allowed = self._allowed + np.maximum(np.minimum(step, 8e307) * 2, noise)
+
+    def _digits_kept(self) -> Array:
+        """A result that is further off than this has lost two thirds of its digits."""
+        return np.asarray(np.cbrt(self._inputs.eps) * np.abs(self._wanted))
+
+    @property
+    def lost_digits(self) -> Array:
+        """Where it may have lost digits needlessly. Only more probes can tell."""
+        if not self._floats or self._stated or self._trial.category in EXTREME:
+            return np.zeros(self.gap.shape, bool)
+        eps, tiny, _ = float_limits(self.expected.dtype)
+        size = np.abs(self._wanted)
+        normal = np.isfinite(size) & (size > tiny / eps)
+        gentle = self._slope <= 2 * _WELL_CONDITIONED * size
+        return np.asarray((self.gap > self._digits_kept()) & normal & gentle & ~self._unjudged)
+
+    def narrow_where_well_conditioned(
+        self, steps: Sequence[float], own: Sequence[Result], judges: Sequence[Result]
+    ) -> None:
+        """Both sides' answers with every input moved up or down by exactly a step of itself.
+
+        A reference that has lost the digits itself stands still for a small step, and then jumps.
+        """
+        ours, theirs = _samples(own, self.name), _samples(judges, self.name)
+        if ours is None or theirs is None or not len(ours) == len(theirs) == len(steps):
+            return
+        lost, sizes = self.lost_digits, np.array(steps)
+        for step in set(steps):
+            most = ((1 + step) ** _WELL_CONDITIONED - 1) * np.abs(self._wanted)
+            lost = lost & (_spread(theirs[sizes == step], self._wanted) <= most)
+        least = sizes == sizes.min()
+        reference_moves = _spread(theirs[least], self._wanted) > 0
+        subject_jumps = _spread(ours[least], self._got) > self._digits_kept()
+        lost = lost & (reference_moves | subject_jumps)
+        self._allowed = np.where(lost, self._digits_kept(), self._allowed)
+        self.is_unstable = bool(lost.any())

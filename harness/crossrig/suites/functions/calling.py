@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ from crossrig.subjects.functions.signature import (
     Variable,
     load_signatures,
 )
+from crossrig.subjects.functions.spec import FunctionSpec
+from crossrig.suites.functions import places as pointer_places
 from crossrig_devices.targets import ByteOrder
 
 EXPORT = "crossrig.function"
@@ -160,6 +162,20 @@ class Caller:
     ) -> None:
         """`lib` is asked anew each time, since its device may be let go between two uses."""
         self.lib, self.name, self.signature, self.align = lib, name, signature, align
+        self.buffer_names = [each.name for each in signature.buffers]
+        """Those by which a returned pointer's place is numbered."""
+
+    def elsewhere(self, lib: Callable[[], Library], signature: Signature) -> "Caller":
+        """Code that stands for this function: itself in another build, or its reference in C."""
+        same = signature.steps[-1].function == self.signature.steps[-1].function
+        other = Caller(
+            lib, self.name if same else signature.steps[-1].function, signature, self.align
+        )
+        other.buffer_names = self.buffer_names
+        return other
+
+    def with_inputs(self, names: Collection[str]) -> "Caller":
+        return self.elsewhere(self.lib, self.signature.with_inputs(names))
 
     @functools.cached_property
     def _order(self) -> ByteOrder:
@@ -231,7 +247,14 @@ class Caller:
                 outputs[name] = dtypes.from_bytes(
                     part.tobytes(), dtype, (*shape, *each.shape), self._order
                 )
+        if self.signature.returns_pointer:
+            outputs[RETURNED] = self._place(trial, int(outputs[RETURNED]))
         return Result(outputs, bool(data[-1]))
+
+    def _place(self, trial: Trial, from_shim: int) -> Array:
+        places = lay_out(self.signature, trial, self.align)[1]
+        by_region = {region: name for name, (region, _, _) in places.items()}
+        return np.array(pointer_places.from_shim(from_shim, by_region, self.buffer_names), np.int64)
 
     def explained(self, trial: Trial, error: Exception) -> Error:
         """Names the function and the buffer, where the shim knows only numbers."""
@@ -268,6 +291,13 @@ def signatures_in(lib: Library, name: str) -> list[Signature]:
     if reply.error:
         raise reply.error
     return _loaded(reply.arrays[0].tobytes())[name]
+
+
+def callers_in(lib: Callable[[], Library], spec: FunctionSpec) -> tuple[Caller, Caller | None]:
+    """For the function, and for its reference in C if it has one."""
+    own, *twins = signatures_in(lib(), spec.name)
+    caller = Caller(lib, spec.name, own, spec.align)
+    return caller, caller.elsewhere(lib, twins[0]) if twins else None
 
 
 _loaded = functools.lru_cache(32)(load_signatures)

@@ -14,10 +14,11 @@ from crossrig.cases.case import Failed
 from crossrig.cases.compare import float_limits, is_float, is_nan
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis import causes
+from crossrig.diagnosis.byte_guesses import flush
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import explain
 from crossrig.suites.functions.calling import AT_START, FILLS, Trial
-from crossrig.suites.functions.inputs import FLOAT_LIMITS, INTEGER_LIMITS
+from crossrig.suites.functions.inputs import EXTREME, FLOAT_LIMITS, SUBNORMAL
 from crossrig.suites.functions.judging import Judge
 from crossrig.suites.functions.saved import trial_of
 from crossrig.suites.functions.sizes import MOST_ELEMENTS
@@ -91,6 +92,7 @@ class Hypotheses:
     def cause(self) -> tuple[Cause, list[str]]:
         with np.errstate(all="ignore"):
             tests = itertools.chain(
+                self._flushed(),
                 self._byte_order(),
                 self._alignment(),
                 self._tail(),
@@ -106,9 +108,21 @@ class Hypotheses:
         return cause, list(filter(None, [note, self._only_at_limits()]))
 
     def _only_at_limits(self) -> str:
-        if {each.category for each in self._failed} <= {INTEGER_LIMITS, FLOAT_LIMITS, "wide"}:
+        categories = {each.category for each in self._failed}
+        if SUBNORMAL in categories and categories <= {SUBNORMAL, FLOAT_LIMITS}:
+            return "If the function need not take subnormal floats, set `extremes = false`."
+        if categories <= {*EXTREME, "wide"}:
             return "Only extreme values fail. If the function need not take them, set `values`."
         return ""
+
+    def _flushed(self) -> _Found:
+        """Whether its answer is the judge's for zeros in place of the subnormal inputs."""
+        if all(each.category in (SUBNORMAL, FLOAT_LIMITS) for each in self._failed):
+            values = {name: flush(each) for name, each in self._trial.values.items()}
+            (result,) = self._judge.judge([replace(self._trial, values=values)])
+            name, actual = self._example.mismatch.name or "", _arrays(self._example)[0]
+            if result.outputs and np.array_equal(result.outputs[name], actual):
+                yield causes.FLUSHED, "It happens to inputs."
 
     def _byte_order(self) -> _Found:
         """Whether it is right once each word is reversed, in an input of bytes or in the output."""
@@ -264,7 +278,8 @@ class Hypotheses:
 
     def _by_bytes(self) -> _Found:
         """The hypotheses that all suites share."""
-        failures = self._wrongs[:: 1 + len(self._wrongs) // _SAMPLE]
+        sample = self._wrongs[:: 1 + len(self._wrongs) // _SAMPLE]
+        failures = [x._replace(mismatch=replace(x.mismatch, cause=None)) for x in sample]
         found = next(explain(failures))
         if found.cause != causes.UNKNOWN and 5 * len(found.failures) >= 4 * len(failures):
             yield found.cause, " ".join(found.notes)

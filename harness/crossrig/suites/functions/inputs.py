@@ -19,7 +19,9 @@ from crossrig.suites.functions.sizes import SizeRules, Sizes, bound_at
 from crossrig.suites.functions.values import Leaf
 
 INTEGER_LIMITS, FLOAT_LIMITS, OVERLAPPING = "integer limits", "float limits", "overlap"
-NEEDLE = "needle"
+NEEDLE, SUBNORMAL, TINY = "needle", "subnormal", "tiny"
+EXTREME = (INTEGER_LIMITS, FLOAT_LIMITS, SUBNORMAL)
+"""A function may fairly not take these, and a reference may have no answer."""
 REPETITIVE = ("exact", "ones", "ties", INTEGER_LIMITS, NEEDLE)
 """Their values repeat, so rounding errors may all lean one way."""
 
@@ -30,13 +32,18 @@ _HAY_AND_NEEDLE = (("zeros", "ones"), ("ones", "zeros"), ("ones", "top bit"))
 _HAYSTACK = 67
 """The length at which a needle takes every place: a block of 64, and a tail."""
 _MOST_COMBINATIONS = 16
+_LONGEST_SPECIAL = 300
 _DRAWS_WITHOUT_SIZES = 60
 
 
 class Inputs:
     """The same spec, types and seed give the same trials on every device."""
 
-    def __init__(self, spec: FunctionSpec, signature: Signature, seed: int) -> None:
+    def __init__(
+        self, spec: FunctionSpec, signature: Signature, seed: int, *, portable: bool = False
+    ) -> None:
+        """If `portable`, values fit their C types on every target, so that two can be compared."""
+        self.portable = portable
         self.spec, self.signature, self.rules = spec, signature, SizeRules(spec, signature)
         self.seed, self._seed = seed, [seed, zlib.crc32(spec.call.encode())]
         self._rng = np.random.default_rng(self._seed)
@@ -53,7 +60,7 @@ class Inputs:
                 field,
                 bounds.get(name) or bounds.get(variable.name) or ValueBound(),
                 scalar=not variable.extents,
-                portable=not spec.has_reference,
+                portable=portable,
                 coarse=self.eps > 1e-4,
             )
             for variable in signature.inputs
@@ -86,6 +93,12 @@ class Inputs:
                 for name, field in each.leaves()
             ),
         )
+
+    @property
+    def moderate_sizes(self) -> Sizes | None:
+        """For trials that ask what kind of function this is. None if the bounds forbid them."""
+        names = self.rules.names
+        return self.rules.from_counts(dict.fromkeys(names, 32 if len(names) < 3 else 4))
 
     def shapes(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         return {
@@ -128,6 +141,7 @@ class Inputs:
         chosen = self.rules.chosen(chooser, long)
         made = [*self._ordinary(chosen, chooser), *self._limits(chosen, chooser)]
         made += [*self._overlapping(chosen), *self._scaled(chosen), *self._needles(chosen)]
+        made += [*self._subnormal(chosen), *self._tiny(chosen)]
         seen, trials = dict[str, int](), []
         for at, trial in enumerate(made):
             sizes = ",".join(f"{name}={size}" for name, size in trial.sizes.items())
@@ -163,6 +177,30 @@ class Inputs:
             for pattern in ("small", "far below"):
                 trial = self.trial(sizes, "signed", dict.fromkeys(names, pattern))
                 yield replace(trial, category=pattern)
+
+    def _subnormal(self, chosen: list[Sizes]) -> Iterator[Trial]:
+        """A float that is flushed to zero is hardly off. An integer that is made of it may be."""
+        if self._gives_integers and self.spec.extremes is not False:
+            yield from self._with_floats(SUBNORMAL, chosen)
+
+    def _tiny(self, chosen: list[Sizes]) -> Iterator[Trial]:
+        """Near zero a formula such as exp(x) - 1 loses its digits, which only a reference shows."""
+        if self.spec.has_reference:
+            yield from self._with_floats(TINY, chosen)
+            # Usual scalars are near 1, as they scale the buffers. Here there are none to scale.
+            if not self._gives_integers and not self.signature.buffers:
+                yield from self._with_floats("large", chosen)
+
+    def _with_floats(self, pattern: str, chosen: list[Sizes]) -> Iterator[Trial]:
+        """The float buffers take the pattern, or the float scalars if there are no such buffers."""
+        floats = [name for name, each in self.leaves.items() if each.is_float]
+        names = [name for name in floats if not self.leaves[name].scalar] or floats
+        short = [
+            x for x in self._spread(chosen) if self.rules.largest_buffer(x) <= _LONGEST_SPECIAL
+        ]
+        for sizes in short * (1 if self.rules.names else 24) if names else ():
+            trial = self.trial(sizes, "signed", dict.fromkeys(names, pattern))
+            yield replace(trial, category=pattern)
 
     def _needles(self, chosen: list[Sizes]) -> Iterator[Trial]:
         """Buffers that are all one value but for one element, if a whole number sums them up.

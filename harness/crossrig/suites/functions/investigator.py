@@ -11,10 +11,11 @@ from crossrig.cases.suite import SuiteContext
 from crossrig.core.errors import Error
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.explain import Explanation, explain
+from crossrig.diagnosis.peers import Peer
 from crossrig.diagnosis.pipeline import Investigator, Reproduction
 from crossrig.diagnosis.shrink import Step
 from crossrig.suites.functions import standalone
-from crossrig.suites.functions.calling import Caller, Trial, signatures_in
+from crossrig.suites.functions.calling import Trial, callers_in
 from crossrig.suites.functions.hypotheses import Hypotheses
 from crossrig.suites.functions.inputs import FLOAT_LIMITS
 from crossrig.suites.functions.judging import Judge
@@ -25,20 +26,26 @@ from crossrig.suites.functions.shrinking import trial_steps
 _BATCH = 12
 _MOST_PRECONDITIONS = 4
 _OTHER_LENGTH_TRIALS = 24
+_SHARED_FAULT = (
+    "Its reference gives the same answers on this device, so look at the code that the two share. "
+    "If both may differ between CPUs, set `compare_devices = false`."
+)
 
 
 class FunctionInvestigator(Investigator):
+    suite = "functions"
+
     def __init__(
         self,
         context: SuiteContext,
         judge: Judge,
         failures: Sequence[Failed],
         passed: Sequence[Trial],
-        peer: str,
+        peer: Peer | None,
     ) -> None:
         self._spec = judge.inputs.spec
         super().__init__(replace(context.job, functions=(self._spec,)), lambda: context.lib)
-        self._context, self._judge, self._passed, self._peer = context, judge, passed, peer
+        self._context, self._judge, self._passed, self.peer = context, judge, passed, peer
         self._deaths = [each for each in failures if each.error]
         self._preconditions_sought = 0
         self._batch = _BATCH
@@ -49,7 +56,12 @@ class FunctionInvestigator(Investigator):
             return
         # The cause of other wrong values is sought once there is a small example.
         if apart := [each for each in failures if not trial_of(each).overlap]:
-            yield Explanation(causes.UNKNOWN, apart, peer=self._peer)
+            unstable = all(each.mismatch.cause == causes.UNSTABLE for each in apart)
+            yield Explanation(
+                causes.UNSTABLE if unstable else causes.UNKNOWN,
+                apart,
+                peer=self.peer.name if self.peer else "",
+            )
         if overlapping := [each for each in failures if trial_of(each).overlap]:
             yield Explanation(causes.OVERLAP, overlapping)
 
@@ -66,6 +78,10 @@ class FunctionInvestigator(Investigator):
             hypotheses = Hypotheses(self._judge, failures, self._passed, smallest(), other_length)
             cause, notes = hypotheses.cause()
             explanation.cause, explanation.notes = self._named(cause), tuple(notes)
+            if cause == causes.UNKNOWN and any(each.mismatch.cause for each in failures):
+                explanation.notes += (f"Some results lose most digits. {causes.UNSTABLE.advice}",)
+            if self.peer and self._spec.c_reference:
+                explanation.notes += (_SHARED_FAULT,)
         elif failures[0].error and self._preconditions_sought < _MOST_PRECONDITIONS:
             self._preconditions_sought += 1
             judge = self._judge
@@ -84,9 +100,9 @@ class FunctionInvestigator(Investigator):
             same_build = (other.target, other.variant) == (own.target, own.variant)
             if same_build and other.vector_bits not in (None, own.vector_bits):
                 with contextlib.suppress(Error):
-                    signature = signatures_in(context.beside(other.name), self._spec.name)[0]
                     lib = functools.partial(context.beside, other.name)
-                    caller = Caller(lib, self._spec.name, signature, self._spec.align)
+                    given = [each.name for each in self._judge.inputs.signature.inputs]
+                    caller = callers_in(lib, self._spec)[0].with_inputs(given)
                     if not self._judge.of(caller).check(sample):
                         return True
         return False

@@ -11,6 +11,8 @@ from crossrig.cases.case import Failed
 from crossrig.cases.compare import Mismatch, is_float
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import Crashed, Error, MemoryFault, Timeout
+from crossrig.diagnosis import causes
+from crossrig.subjects.functions.signature import RETURNED
 from crossrig.suites.functions.allowance import (
     MOST_RELATIVE,
     Difference,
@@ -22,6 +24,7 @@ from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.saved import (
     FunctionCase,
     FunctionOutputs,
+    JudgeKind,
     class_of,
     describe_difference,
     trial_of,
@@ -33,6 +36,7 @@ _REDRAWN = ("", "", "signed", "positive")
 _STEP_PAIRS, _CLOSE_PAIRS = 12, 6
 _ENOUGH_CONFIRMED = 6
 """The function fails whatever the other suspects turn out to be, so those are not probed."""
+_CONDITION_PAIRS = 16
 _MOST_LOOP_STEPS = 300
 _PROBED_ELEMENTS = 40_000
 """Of the suspects that are probed together."""
@@ -91,18 +95,14 @@ def seen_through_overlap(inputs: Inputs, trial: Trial, outputs: Values) -> Trial
 
 
 class Judge:
-    def __init__(
-        self, inputs: Inputs, subject: Caller, judge: Oracle, *, same_source: bool
-    ) -> None:
-        """`same_source` is whether the judge is C too, and not Python."""
-        self.inputs, self.subject, self.judge = inputs, subject, judge
-        self._same_source = same_source
+    def __init__(self, inputs: Inputs, subject: Caller, judge: Oracle, kind: JudgeKind) -> None:
+        self.inputs, self.subject, self.judge, self.kind = inputs, subject, judge, kind
         self._rng = np.random.default_rng(0)
         self.platform_differences: list[Trial] = []
 
     def of(self, subject: Caller) -> "Judge":
         """The same judge, of another subject."""
-        return Judge(self.inputs, subject, self.judge, same_source=self._same_source)
+        return Judge(self.inputs, subject, self.judge, self.kind)
 
     def case(
         self, trial: Trial, expected: tuple[Values, ...] = (), allowed: Values | None = None
@@ -121,6 +121,9 @@ class Judge:
             allowed or {},
             spec.exact,
             stated_tolerance(spec),
+            self.kind,
+            trial.category,
+            trial.patterns,
         )
         dtype, category = self.inputs.dtype, class_of(trial)
         return FunctionCase(
@@ -129,7 +132,10 @@ class Judge:
 
     def _failure(self, suspect: _Suspect, *, confirmed: bool) -> Failed:
         first = next(each for each in suspect.differences if each.wrong.any())
-        mismatch = describe_difference(first.name, first.actual, first.expected, first.wrong)
+        arrays = first.actual, first.expected, first.wrong
+        mismatch = describe_difference(self.subject, first.name, *arrays)
+        if first.is_unstable:
+            mismatch = replace(mismatch, cause=causes.UNSTABLE)
         allowed = {each.name: each.allowed for each in suspect.differences}
         case = self.case(suspect.trial, (suspect.expected,), allowed)
         return Failed(case, mismatch, confirmed=confirmed)
@@ -164,10 +170,38 @@ class Judge:
             doubtful = [each for each in suspects if each.may_be_rounding]
             for chunk in self._chunks(doubtful):
                 self._probe_cancellation(chunk)
+            excused = [each for each in doubtful if not each.is_wrong]
             for chunk in self._chunks([each for each in doubtful if each.is_wrong]):
                 if probed := len(found) < _ENOUGH_CONFIRMED:
                     self._probe_steps(chunk)
                 found += [self._failure(x, confirmed=probed) for x in chunk if x.is_wrong]
+                excused += [each for each in chunk if not each.is_wrong]
+            return found + self._unstable(excused)
+
+    def _unstable(self, excused: Sequence[_Suspect]) -> list[Failed]:
+        """Those that lose most of their digits where the reference barely depends on rounding."""
+        buffers = [leaf for leaf in self.inputs.leaves.values() if not leaf.scalar]
+        can_move = self.inputs.has_floats and all(leaf.is_float for leaf in buffers)
+        if self.kind not in ("python", "c") or not can_move:
+            return []
+        lossy = [x for x in excused if any(each.lost_digits.any() for each in x.differences)]
+        steps = [min(math.sqrt(self.inputs.eps), MOST_RELATIVE), MOST_RELATIVE] * _CONDITION_PAIRS
+        found: list[Failed] = []
+        for suspect in lossy:
+            if len(found) >= _ENOUGH_CONFIRMED:
+                break
+            trial, probes = suspect.trial, []
+            for step in steps:
+                moves = {
+                    name: self._rng.choice([step, -step], values.shape)
+                    for name, values in trial.values.items()
+                }
+                probes.append(self._moved(trial, moves))
+            own, judges = self.subject(probes), self.judge(probes)
+            for each in suspect.differences:
+                each.narrow_where_well_conditioned(steps, own, judges)
+            if suspect.is_wrong:
+                found.append(self._failure(suspect, confirmed=True))
         return found
 
     def overlaps(self, answers: Sequence[tuple[Trial, Result]]) -> list[Failed]:
@@ -176,7 +210,7 @@ class Judge:
         Those hold the input either as it was, or as a loop that takes one element at a time finds
         it, which is as the call leaves it.
         """
-        itself = Judge(self.inputs, self.subject, self.subject, same_source=True)
+        itself = Judge(self.inputs, self.subject, self.subject, "itself")
         wrong: dict[Trial, Failed] = {}
         left = list(answers)
         for as_loop in (False, True):
@@ -187,7 +221,10 @@ class Judge:
                 else replace(trial, overlap=None)
                 for trial, result in tried
             ]
-            triples = zip(apart, (x for _, x in tried), self.subject(apart), strict=True)
+            usual = self.subject(apart)
+            if self.inputs.signature.returns_pointer:  # It may lie in both buffers at once.
+                usual = [each._replace(undefined={RETURNED: np.array(True)}) for each in usual]
+            triples = zip(apart, (x for _, x in tried), usual, strict=True)
             failed = {trial_of(each): each for each in itself.compare(list(triples))}
             for (trial, result), separate in zip(tried, apart, strict=True):
                 if separate in failed:
@@ -225,8 +262,7 @@ class Judge:
         floats = [name for name, each in self.inputs.leaves.items() if each.is_float]
         given = {self.inputs.leaves[name].dtype.name for name in floats}
         made = {f.dtype for x in self.inputs.signature.outputs for f in x.type.fields}
-        rules = self.inputs.rules
-        sizes = rules.from_counts(dict.fromkeys(rules.names, 32 if len(rules.names) < 3 else 4))
+        sizes = self.inputs.moderate_sizes
         if len(floats) != 1 or given == made or sizes is None:
             return frozenset()
         trials = [self.inputs.trial(sizes, "signed") for _ in range(2 if sizes else 16)]
@@ -243,6 +279,24 @@ class Judge:
             ]
         return frozenset(found)
 
+    @functools.cached_property
+    def _reductions(self) -> dict[str, float]:
+        """The usual size of each output that sums up many integers, as a cosine of bytes does.
+
+        Terms may cancel in its last steps, and there is no float input to move that would show it.
+        """
+        sizes = self.inputs.moderate_sizes
+        if self.inputs.has_floats or sizes is None:
+            return {}
+        trials = [self.inputs.trial(sizes, "signed") for _ in range(4)]
+        answers = [each.outputs for each in self.judge(trials) if each.outputs]
+        usual = {}
+        for name, first in answers[0].items() if answers else ():
+            if is_float(first.dtype) and 0 < 8 * first.size <= trials[0].elements:
+                values = np.array([each[name] for each in answers], np.float64)
+                usual[name] = float(np.nan_to_num(np.median(np.abs(values)), posinf=0))
+        return usual
+
     def _suspect(self, trial: Trial, actual: Result, expected: Result) -> _Suspect | None:
         if not actual.outputs or not expected.outputs:
             return None
@@ -251,7 +305,7 @@ class Judge:
         differences = [Difference(self.inputs, trial, x, actual, expected) for x in actual.outputs]
         for each in differences:
             converts = is_float(each.expected.dtype) and each.name in self._conversions
-            each.apply_rules(same_source=self._same_source, converts=converts)
+            each.apply_rules(same_source=self.kind != "python", converts=converts)
         if any(each.platform_difference for each in differences):
             self.platform_differences.append(trial)
         suspect = _Suspect(trial, expected.outputs, differences)
@@ -290,7 +344,8 @@ class Judge:
         for suspect in suspects:
             nearby, redrawn, usual = ([next(results) for _ in range(n)] for n in (_NEARBY, 2, 2))
             for each in suspect.differences:
-                each.widen_for_cancellation(step / 2, nearby, redrawn, usual)
+                reduced = self._reductions.get(each.name, 0.0)
+                each.widen_for_cancellation(step / 2, nearby, redrawn, usual, reduced)
 
     def _probe_steps(self, suspects: Sequence[_Suspect]) -> None:
         if not self.inputs.has_floats:

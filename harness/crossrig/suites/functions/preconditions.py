@@ -113,7 +113,9 @@ def precondition(
     hangs = any(isinstance(each.error, Timeout) for each in deaths)
     for bounded, text in candidates[: 1 if hangs else _MOST_TRIED]:
         try:
-            trials = Inputs(bounded, inputs.signature, inputs.seed).trials()
+            trials = Inputs(
+                bounded, inputs.signature, inputs.seed, portable=inputs.portable
+            ).trials()
         except InputError:
             continue
         again = Caller(caller.lib, caller.name, caller.signature, bounded.align)

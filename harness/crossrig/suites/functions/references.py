@@ -17,10 +17,11 @@ from crossrig.cases.compare import is_float
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError, describe_error
-from crossrig.subjects.functions.signature import Field, Signature, Variable
+from crossrig.subjects.functions.signature import RETURNED, Field, Signature, Variable
 from crossrig.subjects.functions.spec import FunctionSpec
+from crossrig.suites.functions import places
 from crossrig.suites.functions.calling import Result, Trial, Values, shape_of
-from crossrig.suites.functions.inputs import FLOAT_LIMITS, INTEGER_LIMITS
+from crossrig.suites.functions.inputs import EXTREME
 
 Reference = Callable[..., Any]
 
@@ -146,7 +147,7 @@ class PythonReference:
                 return self._result(trial, returned, raised)
         except Exception as error:
             # As with the maximum of nothing, or a Python int too large for an array.
-            if not all(trial.sizes.values()) or trial.category in (FLOAT_LIMITS, INTEGER_LIMITS):
+            if not all(trial.sizes.values()) or trial.category in EXTREME:
                 return Result(None)
             if not trial.id or isinstance(error, ArithmeticError):
                 return Result(None)
@@ -157,6 +158,11 @@ class PythonReference:
     def _result(self, trial: Trial, returned: Any, raised: set[str]) -> Result:
         outputs = self._signature.outputs
         returned = returned if isinstance(returned, tuple) else (returned,)
+        left_out = self._signature.returns_pointer and len(returned) == len(outputs) - 1
+        if left_out:  # Devices are then compared on it.
+            returned = np.ma.masked, *returned
+        elif self._signature.returns_pointer and returned and returned[0] is not np.ma.masked:
+            returned = places.from_python(returned[0], self._signature), *returned[1:]
         if len(returned) != len(outputs):
             raise ValueError(f"it should return {', '.join(each.name for each in outputs)}")
         values, undefined = dict[str, Array](), dict[str, Array]()
@@ -178,6 +184,11 @@ class PythonReference:
 
 
 def python_outputs(signature: Signature, values: Mapping[str, Array]) -> Any:
-    """As a reference would return them."""
-    found = tuple(to_python(each, values) for each in signature.outputs)
+    """As a reference would return them. A returned pointer is left out, unless it is alone."""
+    outputs = signature.outputs
+    if signature.returns_pointer:
+        if len(outputs) == 1:
+            return places.to_python(int(values[RETURNED]), signature)
+        outputs = outputs[1:]
+    found = tuple(to_python(each, values) for each in outputs)
     return found[0] if len(found) == 1 else found

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from crossrig.cases.compare import EXACT, Mismatch, Tolerance, wrong_values
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.example import describe_array
-from crossrig.subjects.functions.signature import RETURNED
+from crossrig.subjects.functions.signature import PLACE, RETURNED, Signature, Variable
+from crossrig.suites.functions import places
 from crossrig.suites.functions.allowance import wrong_elements
 from crossrig.suites.functions.calling import (
     AT_END,
@@ -27,6 +29,9 @@ from crossrig.suites.functions.calling import (
 )
 
 _LEAVES_SHOWN = 8
+
+JudgeKind = Literal["python", "c", "device", "itself"]
+"""A reference in Python or in C, another device, or the function on separate buffers."""
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +66,13 @@ def class_of(trial: Trial) -> str:
     return trial.category if trial.overlap else f"seeded {trial.category}"
 
 
-def describe_difference(name: str, actual: Array, expected: Array, wrong: Array) -> Mismatch:
+def describe_difference(
+    caller: Caller, name: str, actual: Array, expected: Array, wrong: Array
+) -> Mismatch:
+    if name == RETURNED and caller.signature.returns_pointer:
+        got, wanted = (places.describe(int(x), caller.buffer_names) for x in (actual, expected))
+        text = f"it returns {got}, expected {wanted}"
+        return Mismatch("values", text, name, expected, actual, wrong)
     if actual.dtype != expected.dtype:  # A `long`, on targets of two widths.
         common = np.result_type(actual, expected)
         actual, expected = actual.astype(common), expected.astype(common)
@@ -88,34 +99,45 @@ class FunctionOutputs(Expectation, kind="function"):
     exact: bool
     tolerance: Tolerance | None = None
     """The one that the user stated."""
+    judged_by: JudgeKind = "python"
+    category: str = ""
+    patterns: Mapping[str, str] = field(default_factory=dict)
     _caller: Caller | None = None
 
     @property
     def trial(self) -> Trial:
         overlap = Overlap(*self.overlap) if self.overlap else None
-        return Trial(
-            self.sizes, self.values, placement=self.placement, fill=self.fill, overlap=overlap
-        )
+        drawn = self.category, self.patterns
+        return Trial(self.sizes, self.values, "", *drawn, self.placement, self.fill, overlap)
+
+    @property
+    def given(self) -> set[str]:
+        """The variables that have values. An output that the function reads is among them."""
+        return {leaf.partition(".")[0] for leaf in self.values}
 
     def fitted(self, case: Case, lib: Library) -> Case:
-        signature, trial = signatures_in(lib, self.name)[0], self.trial
+        signature, trial = signatures_in(lib, self.name)[0].with_inputs(self.given), self.trial
         caller = Caller(lambda: lib, self.name, signature, self.align)
         try:
-            for held, variables in ((self.values, signature.inputs), *(
-                (each, signature.outputs) for each in self.expected
-            )):  # fmt: skip
-                shapes = {
-                    name: (*shape_of(signature, variable, self.sizes), *leaf.shape)
-                    for variable in variables
-                    for name, leaf in variable.leaves()
-                }
-                if shapes != {name: each.shape for name, each in held.items()}:
-                    raise ValueError("its arrays have other names or shapes")
+            self._check_shapes(signature, signature.inputs, self.values)
+            for outputs in self.expected:
+                # A replay of version 1 says nothing of a returned pointer.
+                compared = [x for x in signature.outputs if x.type != PLACE or RETURNED in outputs]
+                self._check_shapes(signature, compared, outputs)
             arguments = caller.encode(trial)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"the replay does not fit {self.name} as it is now: {error}") from None
         expect = replace(self, _caller=caller)
         return FunctionCase(case.id, EXPORT, arguments, expect, op=self.name, trial=trial)
+
+    def _check_shapes(self, signature: Signature, variables: list[Variable], held: Values) -> None:
+        shapes = {
+            name: (*shape_of(signature, variable, self.sizes), *leaf.shape)
+            for variable in variables
+            for name, leaf in variable.leaves()
+        }
+        if shapes != {name: each.shape for name, each in held.items()}:
+            raise ValueError("its arrays have other names or shapes")
 
     def reworded(self, answer: Answer) -> Answer:
         if answer.error and self._caller:
@@ -126,13 +148,13 @@ class FunctionOutputs(Expectation, kind="function"):
         if self._caller is None:
             return Mismatch("outputs", "the call was not fitted to this build")
         actual = self._caller.decode(self.trial, answer).outputs or {}
-        found = [self._mismatch(actual, each) for each in self.expected]
+        found = [self._mismatch(self._caller, actual, each) for each in self.expected]
         return found[0] if found and all(found) else None
 
-    def _mismatch(self, actual: Values, expected: Values) -> Mismatch | None:
+    def _mismatch(self, caller: Caller, actual: Values, expected: Values) -> Mismatch | None:
         stated = EXACT if self.exact else self.tolerance
         for name, wanted in expected.items():
             wrong = wrong_elements(actual[name], wanted, self.allowed[name], stated)
             if wrong.any():
-                return describe_difference(name, actual[name], wanted, wrong)
+                return describe_difference(caller, name, actual[name], wanted, wrong)
         return None

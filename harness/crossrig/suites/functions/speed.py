@@ -27,7 +27,7 @@ def _timed_trials(inputs: Inputs) -> list[Trial]:
 
     On random values a search or a comparison ends at once, so it also gets needles at the far end.
     """
-    fixed = Inputs(inputs.spec, inputs.signature, 0)
+    fixed = Inputs(inputs.spec, inputs.signature, 0, portable=inputs.portable)
     chosen = fixed.rules.chosen(random.Random(0), False)
     sizes = max(chosen, key=lambda each: (math.prod(each.values()), *each.values()))
     trials = [fixed.trial(sizes, "signed"), *fixed.needles_at(sizes)]

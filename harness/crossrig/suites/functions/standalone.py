@@ -16,7 +16,7 @@ from crossrig.cases.suite import Job
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.subjects.functions.shim import render
-from crossrig.subjects.functions.signature import RETURNED, Argument, Field, Variable
+from crossrig.subjects.functions.signature import RETURNED, Argument, Field, Signature, Variable
 from crossrig.subjects.inputs import needs_cxx, sort_inputs
 from crossrig.suites.functions.calling import Caller, argument_value, lay_out
 from crossrig.suites.functions.saved import FunctionOutputs
@@ -160,6 +160,13 @@ class _Writer:
         return f"({argument.type.spelling}){text}"
 
 
+def _result_type(signature: Signature) -> str:
+    if signature.returns_pointer:
+        return "const volatile void *"
+    first = signature.variables[0]
+    return first.type.spelling if first.name == RETURNED else ""
+
+
 def program(
     job: Job, lib: Library, caller: Caller, expect: FunctionOutputs, title: str, calls: int
 ) -> str:
@@ -185,9 +192,8 @@ def program(
         steps=[
             (step.function, list(map(writer.argument, step.arguments))) for step in signature.steps
         ],
-        returns=signature.variables[0].type.spelling
-        if signature.variables[0].name == RETURNED
-        else "",
+        returns=_result_type(signature),
+        pointed_to=caller.buffer_names if signature.returns_pointer else None,
         answers=[list(writer.outputs(at)) for at in range(len(expect.expected))],
         exact=expect.exact,
         cxx=signature.cxx,

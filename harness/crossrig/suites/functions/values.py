@@ -154,6 +154,18 @@ class Leaf:
         signs = np.copysign(1, rng.random(count) - 0.5)
         if pattern == "limits":
             return self._float_limits(count, rng)
+        if pattern == "subnormal":
+            eps, tiny, _ = float_limits(self.dtype)
+            small = signs * tiny * eps ** rng.uniform(0.05, 1, count)
+            return np.where(
+                (rng.random(count) < 0.5) | self.scalar, small, rng.uniform(-4, 4, count)
+            )
+        if pattern == "large":
+            return np.asarray(
+                signs * (8.0 if self.coarse else WIDEST) ** rng.uniform(0.1, 1, count)
+            )
+        if pattern == "tiny":
+            return np.asarray(signs * float_limits(self.dtype).eps ** rng.uniform(0.3, 1.1, count))
         if pattern == "zeros":
             return np.zeros(count)
         if pattern == "ones" or (pattern == "ties" and self.scalar):

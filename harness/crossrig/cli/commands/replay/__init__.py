@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,9 @@ from crossrig.core.errors import DeviceUnavailable, Error, InputError
 from crossrig.core.text import printable
 
 if TYPE_CHECKING:
+    from crossrig.calls.device import Device, Library
     from crossrig.cases.suite import Job
+    from crossrig.diagnosis.peers import Peer
     from crossrig.diagnosis.replay import Replay
     from crossrig.lab.api import Lab
     from crossrig.toolchain.artifact import Artifact
@@ -28,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file",
         type=Path,
         metavar="FILE",
-        help="a replay that `crossrig check` saved, or its whole folder",
+        help="a replay that `crossrig check` or `test` saved, or its whole folder",
     )
     options.add_lab(parser)
     options.add_one_device(parser, "default: the one that failed, or one of its target and CPU")
@@ -58,11 +61,11 @@ def _artifact(replay: "Replay", job: "Job", target: "Target") -> "Artifact":
     return embedding_artifact(job, replay.model, target)
 
 
-def _selector(lab: "Lab", replay: "Replay") -> str:
+def _selector(lab: "Lab", ran_on: "Replay | Peer") -> str:
     """Another CPU of the target is no stand-in: the case may pass there."""
-    kind = f"{replay.target}@{replay.cpu}" if replay.cpu else replay.target
+    kind = f"{ran_on.target}@{ran_on.cpu}" if ran_on.cpu else ran_on.target
     try:
-        return replay.device if replay.device in lab.names(kind) else kind
+        return ran_on.device if ran_on.device in lab.names(kind) else kind
     except DeviceUnavailable:
         return kind  # Leasing it says what is missing.
 
@@ -103,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
     found = [each for each in map(replay_in, args.file.iterdir()) if each.is_file()]
     paths = sorted(each for each in found if each.suffix == ".json")
     if not paths:
-        raise InputError(f"{args.file} holds no replay. `crossrig check` saves one for a finding.")
+        raise InputError(f"{args.file} holds no replay. A run saves one for each finding.")
     if args.gdb:
         raise InputError(f"--gdb takes one replay, such as {paths[0]}")
     statuses = []
@@ -121,25 +124,61 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _replay(path: Path, labs: _Labs, args: argparse.Namespace) -> int:
-    from crossrig.diagnosis.debugger import debug, find_gdb
-    from crossrig.diagnosis.playing import play
     from crossrig.diagnosis.replay import load_replay
 
     replay = load_replay(path)
+    print(printable(f"{replay.case}: {replay.title}"), flush=True)
+    lab = labs.for_replay(replay)
+    selector = args.device or _selector(lab, replay)
+    if not replay.rerun:
+        return _make_calls(replay, lab, selector, args)
+    from crossrig.cli.commands.replay import rerun
+
+    return rerun.run(replay, args, selector)
+
+
+def _make_calls(replay: "Replay", lab: "Lab", selector: str, args: argparse.Namespace) -> int:
+    from crossrig.cases.suite import all_suites
+    from crossrig.diagnosis.debugger import debug, find_gdb
+    from crossrig.diagnosis.playing import play
+
     job = _job(replay.job, args)
     if args.gdb:
         find_gdb()
         job = job if job.subjects else dataclasses.replace(job, cflags=(*job.cflags, "-g"))
-    print(printable(f"{replay.case}: {replay.title}"), flush=True)
-    lab = labs.for_replay(replay)
-    selector = args.device or _selector(lab, replay)
-    with lab.lease(selector, timeout=args.queue_timeout, priority=args.priority) as device:
+
+    def load(device: "Device", job: "Job") -> "Library":
+        return device.load(_artifact(replay, job, device.target)).options(timeout=job.timeout)
+
+    selectors = [selector, *([_selector(lab, replay.peer)] if replay.peer else [])]
+    with _leased(lab, selectors, args) as devices:
+        device, calls = devices[0], replay.calls
         if device.qemu_cpu:
             print(printable(f"QEMU_CPU={device.qemu_cpu}"))
-        artifact = _artifact(replay, job, device.target)
-        lib = device.load(artifact).options(timeout=job.timeout)
-        status, lines, calls = play(lib, replay.calls)
-    print(*map(printable, lines), sep="\n", flush=True)
-    if args.gdb and status != "unsupported":
-        debug(artifact, calls, device.cpu)
-    return {"passed": PASSED, "failed": FAILED}.get(status, INCOMPLETE)
+        lib = load(device, job)
+        peer = load(devices[1], _job(replay.peer.job, args)) if replay.peer else None
+        if suite := all_suites().get(replay.suite):
+            calls = [suite.with_fresh_judge(job, case, lib, peer) for case in calls]
+        played = play(lib, calls, job.variant)
+    print(*map(printable, played.lines), sep="\n", flush=True)
+    if args.gdb and played.status != "unsupported":
+        debug(lib.artifact, played.calls, device.cpu)
+    return {"passed": PASSED, "failed": FAILED}.get(played.status, INCOMPLETE)
+
+
+@contextlib.contextmanager
+def _leased(lab: "Lab", selectors: list[str], args: argparse.Namespace) -> Iterator[list["Device"]]:
+    """A device for each selector. One that is held already serves every selector that it fits.
+
+    They are leased in the order of their names, as in a run, so that no two holders wait in a ring.
+    """
+    matches = {selector: lab.names(selector) for selector in selectors}
+    held: dict[str, Device] = {}
+    with contextlib.ExitStack() as leases:
+        for selector in sorted(matches, key=lambda selector: sorted(matches[selector])):
+            fitting = [device for device in held.values() if device.name in matches[selector]]
+            if not fitting:
+                lease = lab.lease(selector, timeout=args.queue_timeout, priority=args.priority)
+                fitting.append(leases.enter_context(lease))
+            held[selector] = fitting[0]
+        yield [held[selector] for selector in selectors]

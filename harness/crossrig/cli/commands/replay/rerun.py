@@ -1,0 +1,85 @@
+"""Replays a finding that has no calls, by running its command again for just those cases."""
+
+import argparse
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from crossrig.cli import flow, schema
+from crossrig.cli.commands import check, test
+from crossrig.cli.parser import Parser
+from crossrig.cli.settings import HIDDEN
+from crossrig.core.errors import InputError
+from crossrig.diagnosis.replay import Replay
+
+_KEPT_GROUPS = ("what to test", "building", "running")
+"""The run's other settings, such as its reports and known failures, are not the replay's."""
+_NOT_KEPT = ("update_speeds", "variant")
+_OWN = ("lab", "agent", "queue_timeout", "priority")
+"""These are given to `crossrig replay` itself."""
+
+
+def run(replay: Replay, own: argparse.Namespace, selector: str) -> int:
+    """`own` has the arguments of `crossrig replay`."""
+    assert replay.rerun
+    if own.gdb:
+        raise InputError("this replay holds no call, so --gdb has nothing to stop at")
+    name, *words = replay.rerun.command
+    command, parser = check if name == "check" else test, Parser(prog=f"crossrig {name}")
+    command.add_arguments(parser)
+    args = parser.parse_args(words)
+    args.command_line = [name, *words]
+    _leave_out_settings(args)
+    _fill_in_secrets(args)
+    for key in _OWN:
+        setattr(args, key, getattr(own, key))
+    if args.lab and Path(args.lab).exists():
+        args.lab = str(Path(args.lab).absolute())
+    args.device = [selector, *replay.rerun.other_devices]
+    args.case = [re.sub(r"[*?\\]", r"\\\g<0>", case) for case in replay.rerun.cases]
+    args.variant = [replay.job.variant] if replay.job.variant else []
+    args.cflags = own.cflags or args.cflags
+    if hasattr(args, "suite"):
+        args.suite = [replay.suite] if replay.suite else args.suite
+        args.subject = [str(Path(name).absolute()) for name in own.subject or ()] or args.subject
+    with contextlib.chdir(_folder(replay)):
+        status: int = command.run(args)
+    return status
+
+
+def _leave_out_settings(args: argparse.Namespace) -> None:
+    kept = {
+        setting.key
+        for group in _KEPT_GROUPS
+        for setting in schema.settings_of(args.command_name, group)
+        if setting.key not in _NOT_KEPT
+    }
+    args.ignored_keys = frozenset(setting.key for setting in args.settings) - kept
+    for key in args.ignored_keys:
+        setattr(args, key, None)
+    args.saves_replays = False
+
+
+def _fill_in_secrets(args: argparse.Namespace) -> None:
+    """The file does not hold their values, so those come from the environment."""
+    for setting in (setting for setting in args.settings if setting.secret):
+        pairs = getattr(args, setting.key) or []
+        for at, (name, _, value) in enumerate(pair.partition("=") for pair in pairs):
+            if value == HIDDEN and name not in os.environ:
+                raise InputError(
+                    f"the run had {setting.flag} {name}=..., and a replay holds no such value. "
+                    f"Set {name} in the environment."
+                )
+            if value == HIDDEN:
+                pairs[at] = f"{name}={os.environ[name]}"
+
+
+def _folder(replay: Replay) -> Path:
+    """This one if it has the run's files, as another checkout does. Otherwise the run's own."""
+    assert replay.rerun
+    here = all(Path(name).exists() for name in replay.rerun.files)
+    if here or not Path(replay.folder).is_dir():
+        return Path()
+    flow.note(f"Running it in {replay.folder}")
+    return Path(replay.folder)

@@ -1,0 +1,52 @@
+"""A returned pointer, as a number that is the same on every device.
+
+It is NULL, somewhere outside the call's buffers, or a byte of one of them. The buffers are numbered
+in the order of the call, and each has 2^32 numbers. So a place in the first is just its offset.
+"""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from crossrig.subjects.functions.signature import Signature
+
+NULL, ELSEWHERE = -1, -2
+_EACH = 1 << 32
+
+
+def from_shim(value: int, by_region: Mapping[int, str], names: Sequence[str]) -> int:
+    """The shim numbers regions, which a reference in C may have in another order."""
+    if value < 0:
+        return value
+    region, offset = divmod(value, _EACH)
+    name = by_region.get(region, "")
+    return names.index(name) * _EACH + offset if name in names else ELSEWHERE
+
+
+def from_python(value: Any, signature: Signature) -> int:
+    """None, an index into the call's first buffer, or a buffer's name and an index in a dict."""
+    if value is None:
+        return NULL
+    names = [each.name for each in signature.buffers]
+    pairs = value if isinstance(value, Mapping) else dict.fromkeys(names[:1], value)
+    if len(pairs) != 1 or not pairs.keys() <= set(names):
+        raise ValueError(f'a pointer is None, an index, or like {{"x": 3}}, not {value!r:.40}')
+    ((name, index),) = pairs.items()
+    return names.index(name) * _EACH + operator.index(index) * signature.variable(name).type.size
+
+
+def to_python(place: int, signature: Signature) -> Any:
+    """As `from_python` takes it, or `...` for a pointer outside the buffers."""
+    if place < 0:
+        return None if place == NULL else ...
+    at, offset = divmod(place, _EACH)
+    buffer = signature.buffers[at]
+    index = offset // buffer.type.size
+    return {buffer.name: index} if at else index
+
+
+def describe(place: int, names: Sequence[str]) -> str:
+    if place < 0:
+        return "NULL" if place == NULL else "a pointer outside the buffers"
+    at, offset = divmod(place, _EACH)
+    return f"byte {offset} of {names[at]}" if at < len(names) else "a pointer outside the buffers"
