@@ -33,6 +33,7 @@ INTERNAL = {
     "Suite.is_asked_for",
     "Suite.subject_reads",
     "Suite.file_classes",
+    "Suite.with_fresh_judge",
     *(
         f"Case.{name}"
         for name in (
