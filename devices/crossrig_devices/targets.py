@@ -391,7 +391,8 @@ _ROWS = (
         clang_flags=("-march=armv7-a",),
         ndk_triple="armv7a-linux-androideabi",
         llvm_cpu="armv7a",
-        llvm_options={"mfloat-abi": "hard"},
+        # LLVM would use NEON, which the baseline lacks, and which flushes subnormal numbers.
+        llvm_options={"mfloat-abi": "hard", "mattr": ["-neon", "-d32"]},
         features=_ARM_FEATURES,
         cpus=_ARM_CPUS,
         built_in_position=5,
@@ -418,6 +419,7 @@ _ROWS = (
         features=_POWER_FEATURES,
         cpus=_POWER_CPUS,
         built_in_position=2,
+        llvm_options={"mattr": ["-altivec"]},  # As for NEON on armv7.
     ),
     Target(
         name="powerpc64le",

@@ -58,3 +58,50 @@ def everything():
     return module(
         add=broadcast(topi.add), classify=classifier(), scale=scale, halve=halve, total=total
     )
+
+
+def elementwise(op, dtype="float32", same_length=True):
+    n = te.var("n", "int64")
+    a = te.placeholder((n,), dtype, name="a")
+    b = te.placeholder((n if same_length else te.var("m", "int64"),), dtype, name="b")
+    return te.create_prim_func([a, b, op(a, b)])
+
+
+def lookup():
+    table = te.placeholder((te.var("n", "int64"), 4), name="table")
+    rows = te.placeholder((te.var("m", "int64"),), "int32", name="rows")
+    found = te.compute((rows.shape[0], 4), lambda row, at: table[rows[row], at])
+    return te.create_prim_func([table, rows, found])
+
+
+def kernels(dtype):
+    return module(
+        add=elementwise(topi.add, dtype), blend=elementwise(lambda a, b: (a + b) * b, dtype)
+    )
+
+
+def halves():
+    return kernels("float16")
+
+
+def singles():
+    whole = kernels("float32")
+    whole.update(module(classify=classifier(), scale=scale, total=total, lookup=lookup()))
+    return whole
+
+
+@T.prim_func(s_tir=True)
+def idle(a: T.Buffer((4,), "float32")):
+    T.evaluate(0)
+
+
+@T.prim_func(s_tir=True)
+def racing(a: T.Buffer((9,), "int32"), out: T.Buffer((9,), "int32")):
+    out[0] = a[0]
+    for i in T.parallel(8):
+        out[i + 1] = out[i] + a[i + 1]
+
+
+def faulty():
+    """TVM broadcasts no dimension that is 1 only at run time."""
+    return module(subtract=elementwise(topi.subtract, same_length=False), idle=idle)

@@ -224,7 +224,7 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
     known, tested = plan.known_exports, results.tested()
     if all(suite.only_measures for suite in plan.suites):
         yield "no suite of this run tests the subject"
-    for name in exports:
+    for name in (name for name in exports if name not in tested):
         if name not in known and (meant := near_miss(name, known)) and meant not in exports:
             yield f"no suite knows the export {name!r}, so it is untested. Did you mean {meant!r}?"
         elif name not in known and (endings := siblings(name, known)):

@@ -18,6 +18,10 @@ def path(name: str, folder: Path) -> Path:
     return folder / name
 
 
+def paths(names: list[str], folder: Path) -> list[str]:
+    return [str(folder / name) for name in names]
+
+
 def matching_paths(patterns: list[str], folder: Path) -> list[str]:
     paths = []
     for pattern in patterns:

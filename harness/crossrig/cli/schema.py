@@ -71,6 +71,8 @@ GROUPS: dict[str, list[Setting]] = {
             "default: crossrig's reference runtime",
             only="check", many=True, nargs="+", in_file=key_values.matching_paths, is_input=True,
             see=_SUBJECTS),
+        Setting("tvm", TEXT, "FILE.py:NAME", "a TVM IRModule, or a function that returns one",
+            only="check", many=True, in_file=key_values.paths, see="guides/tvm.md"),
         Setting("function", ANYTHING, "CALL",
             "a plain function of the subject, such as 'dot(a[n], b[n], n)'",
             only="check", many=True, in_file=key_values.functions, see="guides/functions.md"),

@@ -20,6 +20,7 @@ from crossrig.toolchain.linking import (
 )
 from crossrig.toolchain.prebuilt import Prebuilt, for_target
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
+from crossrig.tvm.named import Modules, kernel_files
 from crossrig_devices.targets import Target, get_target
 
 if TYPE_CHECKING:
@@ -75,10 +76,17 @@ def build_subject(
     if export is not None and models is None:
         raise InputError("export writes a library of models, so it needs models={...}")
     target = get_target(target)
-    inputs = Inputs([], [], []) if sources is None else sort_inputs(sources)
-    if inputs.headers and not (inputs.sources or inputs.prebuilt or functions):
+    inputs = Inputs([], [], [], []) if sources is None else sort_inputs(sources)
+    if inputs.headers and not (inputs.sources or inputs.prebuilt or inputs.tvm or functions):
         raise BuildError(NOTHING_TO_BUILD)
     prebuilt = for_target(inputs.prebuilt, target)
+    kernels = kernel_files(prebuilt, inputs.sources)
+    prebuilt = [file for file in prebuilt if file not in kernels]
+    if inputs.tvm or kernels:
+        if tvm is not None:
+            raise InputError("TVM's kernels go either among the sources or in tvm=, not in both")
+        # Each object may be a module of its own, with helpers whose names others have too.
+        tvm = Modules([*(each.load() for each in inputs.tvm), *(file.path for file in kernels)])
     cxx = any(p.suffix in CXX_SUFFIXES for p in inputs.sources) or any(
         file.needs_cxx for file in prebuilt
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from crossrig.core.errors import BuildError
 from crossrig.toolchain.compiler import CXX_SUFFIXES
 from crossrig.toolchain.prebuilt import Prebuilt, read_prebuilt
+from crossrig.tvm.named import NamedModule
 
 StrPath = str | os.PathLike[str]
 
@@ -21,6 +22,7 @@ class Inputs(NamedTuple):
     prebuilt: list[Prebuilt]
     """For any target."""
     headers: list[Path]
+    tvm: list[NamedModule]
 
 
 def is_source(path: Path) -> bool:
@@ -38,19 +40,22 @@ def needs_cxx(files: Iterable[Path]) -> bool:
 def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
     """Headers are not compiled, so that a pattern such as src/* can name a subject."""
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    inputs, seen = Inputs([], [], []), set()
+    inputs, seen = Inputs([], [], [], []), set()
     for file in listed:
         if not isinstance(file, str | os.PathLike):
             raise BuildError(f"a source is a file's path, not {file!r:.80}")
-        path = Path(file)
+        named = NamedModule.parse(os.fspath(file))
+        path = named.file if named else Path(file)
         if path.is_dir():
             raise BuildError(f"{path} is a folder. Name the files in it.")
         if not path.is_file():
             raise BuildError(f"there is no file {path}")
-        if path.resolve() in seen:
+        if (key := (path.resolve(), named and named.name)) in seen:
             continue
-        seen.add(path.resolve())
-        if is_header(path):
+        seen.add(key)
+        if named:
+            inputs.tvm.append(named)
+        elif is_header(path):
             inputs.headers.append(path)
         elif is_source(path):
             inputs.sources.append(path)

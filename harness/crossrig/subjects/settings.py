@@ -1,5 +1,6 @@
 """How a run's subject is built."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact, read_artifact
 from crossrig.toolchain.linking import Link
 from crossrig.toolchain.prebuilt import Prebuilt, for_target
+from crossrig.tvm import signatures
+from crossrig.tvm.named import kernel_files
 from crossrig_devices.targets import Cpu, Target
 
 _IN_EVERY_RUNNER = b"crossrig runner: "
@@ -62,8 +65,13 @@ class BuildSettings:
 def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
     """Builds the subject, or picks the finished artifact that is for the target."""
     if settings.subjects:
-        sources, prebuilt, _ = sort_inputs(settings.subjects)
-        if not sources and {file.kind for file in prebuilt} == {"executable"}:
+        inputs = sort_inputs(settings.subjects)
+        prebuilt = inputs.prebuilt
+        if (
+            not inputs.sources
+            and not inputs.tvm
+            and {file.kind for file in prebuilt} == {"executable"}
+        ):
             if settings.functions:
                 raise InputError("--function needs sources or a library, not a finished artifact")
             return _finished(for_target(prebuilt, target), target)
@@ -75,6 +83,18 @@ def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
         link=settings.link,
         sanitize=settings.sanitize,
         functions=settings.functions,
+    )
+
+
+def has_tvm_kernels(settings: BuildSettings) -> bool:
+    if not settings.subjects:
+        return False
+    inputs = sort_inputs(settings.subjects)
+    finished = (file for file in inputs.prebuilt if file.kind == "executable")
+    return bool(
+        inputs.tvm
+        or kernel_files(inputs.prebuilt, inputs.sources)
+        or any(file.holds(re.escape(signatures.BUILT_IN.encode())) for file in finished)
     )
 
 
@@ -100,14 +120,20 @@ def _prebuilt(settings: BuildSettings) -> Sequence[Prebuilt]:
 
 
 def prebuilt_files(settings: BuildSettings) -> list[str]:
-    return list(dict.fromkeys(file.path.name for file in _prebuilt(settings)))
+    """With the modules that TVM compiles, on which a C compiler's flags have no hold either."""
+    return list(dict.fromkeys([*(x.path.name for x in _prebuilt(settings)), *_modules(settings)]))
+
+
+def _modules(settings: BuildSettings) -> list[str]:
+    modules = sort_inputs(settings.subjects).tvm if settings.subjects else []
+    return [f"{each.file.name}:{each.name}" for each in modules]
 
 
 def unsanitized_files(settings: BuildSettings) -> list[str]:
     """The names of the prebuilt files that `sanitize` was asked for, and has no hold on."""
     prebuilt = _prebuilt(settings) if settings.sanitize else []
     names = (file.path.name for file in prebuilt if not file.holds(b"__ubsan_handle_"))
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*names, *(_modules(settings) if settings.sanitize else ())]))
 
 
 def shared_libraries(settings: BuildSettings) -> list[Path]:

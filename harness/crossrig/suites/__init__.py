@@ -22,9 +22,10 @@ def crossrig_suites() -> list["Suite"]:
         params,
         platform,
         projects,
+        tvm_kernels,
     )
 
-    modules = broadcast, conformance, functions, models, params, platform, projects
+    modules = broadcast, conformance, functions, models, params, platform, projects, tvm_kernels
     return [module.SUITE for module in modules]
 
 

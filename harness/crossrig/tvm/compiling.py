@@ -1,6 +1,7 @@
 """Has TVM make an object for a toolchain's target. Only this module imports TVM."""
 
 import re
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ import tvm
 from crossrig.core.errors import BuildError
 from crossrig.toolchain import cache
 from crossrig.toolchain.toolchains import Toolchain
+
+_compiling = threading.Lock()
+"""A run builds for its targets in threads, and LLVM's options are global."""
 
 
 def llvm_target(tools: Toolchain, *, second_powerpc_abi: bool) -> dict[str, Any]:
@@ -33,7 +37,8 @@ def object_of(module: Any, options: dict[str, Any]) -> bytes:
         _refuse_relax(module)
     if isinstance(module, tvm.IRModule | tvm.tirx.PrimFunc):
         try:
-            module = tvm.compile(module, target=tvm.target.Target(options))
+            with _compiling:
+                module = tvm.compile(module, target=tvm.target.Target(options))
         except Exception as error:  # TVM raises Python's own kinds, and several of its own.
             raise BuildError(f"TVM cannot compile for {options['mtriple']}: {error}") from error
     if isinstance(module, tvm.runtime.Executable):

@@ -12,9 +12,12 @@ from crossrig.toolchain.compiler import C_DIR, Source, c_string
 from crossrig.toolchain.linking import RUNNER_FLAGS, runner_sources
 from crossrig.toolchain.prebuilt import NotBuiltForTarget
 from crossrig.toolchain.toolchains import Toolchain
+from crossrig.tvm.named import Modules
 from crossrig.tvm.objects import Object, read_objects
 
 _KERNEL = re.compile(r"__tvm_ffi_([^_].*)", re.DOTALL)
+_TASKS = 3
+"""Of a parallel loop. They run in turn, so kernels that wait at a barrier get only one."""
 _DRIVER_DIR = C_DIR / "tvm"
 _SERVICE = re.compile("(__)?TVM")
 _SUPPLIED = re.compile(
@@ -32,13 +35,25 @@ def kernel_objects(tvm: Any, tools: Toolchain) -> list[Path]:
     if not modules or not all(isinstance(key, str) and "\0" not in key for key in modules):
         raise BuildError("tvm= must map at least one name to a module or its objects")
     paths, lines = [], ['#include "driver.h"']
-    for number, (key, module) in enumerate(modules.items()):
+    exported: set[str] = set()
+    waits = False
+    named = [("", each) for each in tvm] if isinstance(tvm, Modules) else modules.items()
+    for number, (key, module) in enumerate(named):
         objects = _objects(module, tools)
+        waits |= any("ParallelBarrier" in x.name for each in objects for x in each.symbols)
         names = _private_names(objects, number)
         paths += [compiler.generated("kernels.o", each.renamed(names)) for each in objects]
-        for function, symbol in _kernels(objects).items():
+        kernels = _kernels(objects)
+        weak = {x.name for each in objects for x in each.symbols if x.weak}
+        if isinstance(tvm, Modules) and len(kernels) > 1 and kernels.get("main") in weak:
+            del kernels["main"]  # It is only TVM's second name for one of the others.
+        for function, symbol in kernels.items():
             name = f"{key}.{function}" if key else function
+            if name in exported:
+                raise BuildError(f"two TVM modules have a function {name!r}. Rename one.")
+            exported.add(name)
             lines.append(f"CROSSRIG_TVM_EXPORT({c_string(name)}, {names[symbol]})")
+    lines.append(f"const int crossrig_tvm_tasks = {1 if waits else _TASKS};")
     exports = compiler.generated("tvm_exports.c", "\n".join([*lines, ""]).encode())
     flags = (*RUNNER_FLAGS, f"-I{_DRIVER_DIR}")
     sources = [Source(path, flags) for path in (exports, *sorted(_DRIVER_DIR.glob("*.c")))]

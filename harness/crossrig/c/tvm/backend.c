@@ -75,11 +75,16 @@ int TVMBackendFreeWorkspace(int device_type, int device_id, void *data) {
   return -1;
 }
 
-/* A loop is split by the group's count, so one task does it all and never waits at a barrier. */
+/* The tasks run one after another, the last first. A loop whose iterations depend on each other
+ * then goes wrong every time, where threads would make it go wrong now and then. */
 int TVMBackendParallelLaunch(parallel_task task, void *closure, int wanted) {
   (void)wanted;
-  parallel_group group = {NULL, 1};
-  return task(0, &group, closure);
+  parallel_group group = {NULL, crossrig_tvm_tasks};
+  for (int index = group.task_count - 1; index >= 0; index--) {
+    int status = task(index, &group, closure);
+    if (status != 0) return status;
+  }
+  return 0;
 }
 
 int TVMBackendParallelBarrier(int index, parallel_group *group) {

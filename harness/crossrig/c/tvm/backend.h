@@ -8,4 +8,7 @@ const char *crossrig_tvm_error(void);
 /* Forgets the error, and frees the workspaces that a kernel left behind when it failed. */
 void crossrig_tvm_reset(void);
 
+/* How many tasks share a parallel loop. */
+extern const int crossrig_tvm_tasks;
+
 #endif

@@ -59,6 +59,45 @@ static crossrig_status add_result(crossrig_call *call, const crossrig_tvm_value 
   return CROSSRIG_OK;
 }
 
+crossrig_status crossrig_tvm_signature(crossrig_tvm_kernel *kernel, crossrig_call *call) {
+  crossrig_tvm_value result = {0};
+  crossrig_tvm_reset();
+  kernel(NULL, NULL, -1, &result); /* It refuses that count, and says what it takes. */
+  int64_t length = (int64_t)strlen(crossrig_tvm_error());
+  void *text = crossrig_output(call, NULL, (crossrig_dtype){CROSSRIG_UINT, 8, 1}, &length, 1);
+  if (!text) return crossrig_error(call, "the device has no memory for the signature");
+  memcpy(text, crossrig_tvm_error(), (size_t)length);
+  return CROSSRIG_OK;
+}
+
+/* An input whose keyword is "inout NAME" is replaced by a copy, which is the output NAME. */
+static bool copy_if_inout(crossrig_call *call, int32_t index, crossrig_tensor *tensor) {
+  static const char PREFIX[] = "inout ";
+  const char *keyword = crossrig_input_name(call, index);
+  if (strncmp(keyword, PREFIX, strlen(PREFIX)) != 0) return true;
+  size_t size = tensor->dtype.bits / 8;
+  for (int32_t axis = 0; axis < tensor->ndim; axis++) size *= (size_t)tensor->shape[axis];
+  void *copy =
+      crossrig_output(call, keyword + strlen(PREFIX), tensor->dtype, tensor->shape, tensor->ndim);
+  if (copy) tensor->data = memcpy(copy, tensor->data, size);
+  return copy != NULL;
+}
+
+static crossrig_status run(crossrig_tvm_kernel *kernel, crossrig_call *call,
+                           const crossrig_tensor *tensors, crossrig_tvm_value *values,
+                           int32_t count) {
+  crossrig_tvm_value result;
+  int status;
+  do {
+    crossrig_tvm_reset();
+    memset(&result, 0, sizeof result);
+    status = kernel(NULL, values, count, &result);
+  } while (status != 0 && retry_as_scalar(tensors, values, count));
+  if (status == 0) return add_result(call, &result);
+  if (!*crossrig_tvm_error()) return crossrig_error(call, "it returned status %d", status);
+  return crossrig_error(call, "%s", crossrig_tvm_error());
+}
+
 crossrig_status crossrig_tvm_call(crossrig_tvm_kernel *kernel, crossrig_call *call,
                                   const crossrig_tensor *inputs, int32_t count) {
   for (int32_t i = 0; i < count; i++) {
@@ -66,20 +105,19 @@ crossrig_status crossrig_tvm_call(crossrig_tvm_kernel *kernel, crossrig_call *ca
       return crossrig_error(call, "argument #%ld is bytes or text. Pass an array.", (long)i);
     }
   }
-  crossrig_tvm_value result, *values = calloc((size_t)count + 1, sizeof *values);
-  if (!values) return crossrig_error(call, "the device has no memory for the arguments");
-  for (int32_t i = 0; i < count; i++) {
+  crossrig_tvm_value *values = calloc((size_t)count + 1, sizeof *values);
+  crossrig_tensor *tensors = calloc((size_t)count + 1, sizeof *tensors);
+  bool made = values && tensors;
+  for (int32_t i = 0; made && i < count; i++) {
+    tensors[i] = inputs[i];
+    made = copy_if_inout(call, i, &tensors[i]);
     values[i].type = TENSOR;
-    values[i].as.pointer = &inputs[i];
+    values[i].as.pointer = &tensors[i];
   }
-  int status;
-  do {
-    crossrig_tvm_reset();
-    memset(&result, 0, sizeof result);
-    status = kernel(NULL, values, count, &result);
-  } while (status != 0 && retry_as_scalar(inputs, values, count));
+  crossrig_status status = made
+                               ? run(kernel, call, tensors, values, count)
+                               : crossrig_error(call, "the device has no memory for the arguments");
   free(values);
-  if (status == 0) return add_result(call, &result);
-  if (!*crossrig_tvm_error()) return crossrig_error(call, "it returned status %d", status);
-  return crossrig_error(call, "%s", crossrig_tvm_error());
+  free(tensors);
+  return status;
 }

@@ -21,11 +21,19 @@ typedef int crossrig_tvm_kernel(void *self, crossrig_tvm_value *arguments, int32
 crossrig_status crossrig_tvm_call(crossrig_tvm_kernel *kernel, crossrig_call *call,
                                   const crossrig_tensor *inputs, int32_t count);
 
+/* Gives the text in which the kernel names its parameters. tvm/signatures.py reads it. */
+crossrig_status crossrig_tvm_signature(crossrig_tvm_kernel *kernel, crossrig_call *call);
+
 #define CROSSRIG_TVM_EXPORT(name, symbol)                                                          \
   crossrig_tvm_kernel symbol;                                                                      \
   static crossrig_status call##symbol(crossrig_call *call, const crossrig_tensor *in, int32_t n) { \
     return crossrig_tvm_call(symbol, call, in, n);                                                 \
   }                                                                                                \
-  CROSSRIG_EXPORT(name, call##symbol)
+  static crossrig_status tell##symbol(crossrig_call *call, const crossrig_tensor *in, int32_t n) { \
+    (void)in, (void)n;                                                                             \
+    return crossrig_tvm_signature(symbol, call);                                                   \
+  }                                                                                                \
+  CROSSRIG_EXPORT(name, call##symbol)                                                              \
+  CROSSRIG_EXPORT("crossrig.tvm." name, tell##symbol)
 
 #endif

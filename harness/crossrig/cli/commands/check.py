@@ -31,16 +31,20 @@ def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":
     from crossrig.params.checkpoints import checkpoint_files, left_out
     from crossrig.subjects.functions.spec import function_spec, with_distinct_names
     from crossrig.subjects.inputs import sort_inputs
+    from crossrig.tvm.named import NamedModule
 
     def paths(names: list[str]) -> tuple[str, ...]:
         return tuple(str(Path(name).absolute()) for name in names)
 
-    if args.subject:
-        sort_inputs(args.subject)  # A wrong name shows at once, before any device is woken.
+    for text in args.tvm:
+        if not NamedModule.parse(text):
+            raise InputError(f"--tvm takes FILE.py:NAME, such as kernels.py:module, not {text!r}")
+    if subjects := [*args.subject, *args.tvm]:
+        sort_inputs(subjects)  # A wrong name shows at once, before any device is woken.
     params = checkpoint_files(paths(args.params))
     return flow.job_of(
         args,
-        subjects=paths(args.subject),
+        subjects=paths(subjects),
         models=paths(args.model),
         params=tuple(params),
         params_left_out=tuple(left_out(paths(args.params), params).items()),

@@ -11,6 +11,7 @@ from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
 from crossrig.suites.broadcast.ops import C_DIVISION, DTYPES, REFERENCE_DTYPES
 from crossrig.suites.broadcast.shapes import MAX_RANK
+from crossrig.tvm.signatures import is_kernel
 
 
 def dtypes_for(job: Job) -> Sequence[DType]:
@@ -21,6 +22,8 @@ def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[Kernel]:
     job, operators, kernels = context.job, all_operators(), []
     quirks = context.device.target.float_quirks
     for export in dict.fromkeys([*operators, *job.dialect.renamed()]):
+        if is_kernel(context.lib, export):  # It has a part of its own.
+            continue
         rules = job.dialect.rules(export)
         named = operators[rules.op or export]
         for dtype in dtypes if export in context.lib.exports else ():

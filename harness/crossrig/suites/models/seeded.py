@@ -90,9 +90,10 @@ def _sizings(signature: Signature, profile: str) -> Iterator[tuple[bool, dict[Ha
         yield True, dict.fromkeys(free, size) | dict.fromkeys(free[:large], 1)
 
 
-def _attempt(
+def seeded_run(
     signature: Signature, run: Run, sizes: Mapping[Hashable, int], rng: np.random.Generator
 ) -> tuple[Arrays, Arrays]:
+    """Inputs of these sizes, with the judge's outputs. Raises Refusal if none suit it."""
     usable, refusal = [], Refusal()
     for within in _RANGES[1:] if signature.small_positives else _RANGES:
         inputs = {}
@@ -127,7 +128,7 @@ def other_values(
     shaped = {n: replace(spec, dims=inputs[n].shape) for n, spec in signature.inputs.items()}
     rng = np.random.default_rng([job.seed % 2**64, 1 + draw])
     try:
-        others, outputs = _attempt(replace(signature, inputs=shaped), run, {}, rng)
+        others, outputs = seeded_run(replace(signature, inputs=shaped), run, {}, rng)
     except Refusal:
         return None
     return (
@@ -149,7 +150,7 @@ def seeded_runs(signature: Signature, run: Run, job: Job) -> list[tuple[Arrays, 
             continue
         tried.append(sizes)
         try:
-            found.append(_attempt(signature, run, sizes, rng))
+            found.append(seeded_run(signature, run, sizes, rng))
         except Refusal as error:
             refusal = error
     if not found:
