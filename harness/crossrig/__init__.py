@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from crossrig.calls.device import Device as Device
     from crossrig.calls.device import Library as Library
     from crossrig.calls.files import OnDisk as OnDisk
+    from crossrig.calls.folder import Folder as Folder
+    from crossrig.calls.process import Process as Process
     from crossrig.calls.programs import Completed as Completed
+    from crossrig.calls.programs import OnDevice as OnDevice
     from crossrig.calls.timing import Timing as Timing
     from crossrig.calls.wire import Out as Out
     from crossrig.calls.wire import StoredFile as StoredFile
@@ -63,6 +66,7 @@ _HOMES = {
     "Cause": "diagnosis.causes",
     "Completed": "calls.programs",
     "Device": "calls.device",
+    "Folder": "calls.folder",
     "Function": "api.function",
     "Graph": "models.graph",
     "Guess": "diagnosis.causes",
@@ -71,9 +75,11 @@ _HOMES = {
     "Library": "calls.device",
     "Observation": "diagnosis.causes",
     "Operator": "cases.operator",
+    "OnDevice": "calls.programs",
     "OnDisk": "calls.files",
     "Out": "calls.wire",
     "ParamsFormat": "params.base",
+    "Process": "calls.process",
     "Refuses": "cases.case",
     "Returns": "cases.case",
     "Session": "models.session",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from crossrig.calls import transcript
 from crossrig.core.errors import (
     DeviceLost,
     DeviceUnavailable,
@@ -435,17 +436,19 @@ def pytest_runtest_makereport(
             del report.wasxfail
             report.outcome = "failed"
     if report.failed:
-        _add_consoles(report)
+        if programs := transcript.current.text():
+            _add_section(report, "ran on devices", programs)
+        for name, lines in attendance.read_consoles().items():
+            _add_section(report, printable(f"console of {name}"), printable("\n".join(lines)))
     if call.when == "teardown":
+        transcript.current.forget_ended()
         attendance.forget_consoles()
     return report
 
 
-def _add_consoles(report: pytest.TestReport) -> None:
+def _add_section(report: pytest.TestReport, title: str, text: str) -> None:
     """To the failure's own text, since JUnit files leave a report's sections out by default."""
-    for name, lines in attendance.read_consoles().items():
-        title, text = printable(f"console of {name}"), printable("\n".join(lines))
-        if add_section := getattr(report.longrepr, "addsection", None):
-            add_section(title, text)
-        else:
-            report.longrepr = f"{report.longrepr}\n--- {title} ---\n{text}"
+    if add_section := getattr(report.longrepr, "addsection", None):
+        add_section(title, text)
+    else:
+        report.longrepr = f"{report.longrepr}\n--- {title} ---\n{text}"

@@ -19,6 +19,7 @@ ROLES = {"viewer": "view", "user": "use", "operator": "operate"}
 VIEW = {"Describe", "ReadEvents", "ReadConsole", "TailConsole"}
 VIEW |= {"Check", "Watch", "ServerReflectionInfo"}
 USE = {"Acquire", "Heartbeat", "Release", "Stat", "Put", "Run", "Host", "WriteConsole"}
+USE |= {"Control", "Files", "Connect"}
 OPERATE = {"Operate"}
 ALLOWED = {"viewer": VIEW, "user": VIEW | USE, "operator": VIEW | USE | OPERATE}
 EVERYTHING = ALLOWED["operator"]
@@ -87,6 +88,11 @@ def test_every_rpc_with_each_role(agent, who, tmp_path):
             "Put": list(upload(lease, str(tmp_path).encode())),
             "Run": [pb.RunRequest(lease=lease, executable=script, name="script")],
             "Host": [pb.HostRequest(lease=lease, artifact=script, replies=1)],
+            "Control": [pb.ControlRequest(lease=lease)],
+            "Files": [
+                pb.FilesRequest(lease=lease, folder="f", inputs={"a": script}, outputs=["a"])
+            ],
+            "Connect": [pb.Tunneled(lease=lease, port=1, only_prepare=True)],
             "WriteConsole": [pb.ConsoleInput(lease=lease, data=b"\n")],
             "Operate": [pb.OperateRequest(action=pb.OperateRequest.DRAIN)],
             "Release": [pb.LeaseRef(lease=lease)],

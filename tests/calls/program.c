@@ -19,6 +19,9 @@ int main(int argc, char **argv) {
   }
   if (!strcmp(what, "env")) fputs(getenv(argv[2]) ? getenv(argv[2]) : "unset", stderr);
   if (!strcmp(what, "cat")) copy(stdin, stdout);
+  for (char line[4096]; !strcmp(what, "lines") && fgets(line, sizeof line, stdin);) {
+    fputs(line, stdout);
+  }
   if (!strcmp(what, "copy")) copy(fopen(argv[2], "rb"), fopen(argv[3], "wb"));
   if (!strcmp(what, "exit")) return atoi(argv[2]);
   if (!strcmp(what, "bus")) raise(SIGBUS);

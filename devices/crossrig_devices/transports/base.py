@@ -65,6 +65,9 @@ class Process(Protocol):
     def wait(self, timeout: float) -> Exit | None:
         """None if it is still running. Raises DeviceLost if the link has dropped."""
 
+    def send_signal(self, name: str) -> None:
+        """Sends a signal such as "SIGTERM" to it alone, unless it has ended. For any thread."""
+
     def kill(self) -> None:
         """Kills it and all that it started, on the device. Any thread may call it, at any time."""
 
@@ -75,14 +78,15 @@ class Process(Protocol):
 class Workspace(Protocol):
     """A private folder on a device. Names are relative paths that the agent has checked."""
 
-    def add(self, name: str, source: Path, *, executable: bool = False) -> None:
+    def add(self, name: str, source: Path, *, executable: bool = False, mode: int = 0) -> None:
         """Puts a copy of a stored file there, making folders as needed.
 
-        `source.name` is its SHA-256, so a transport may keep a cache on the device.
+        `source.name` is its SHA-256, so a transport may keep a cache on the device. With no
+        `mode`, only the owner has permissions.
         """
 
     def open(self, name: str) -> BinaryIO | None:
-        """Opens a regular file for reading; None if there is none inside the folder."""
+        """Opens a regular file, or a copy with its mode. None if there is none in the folder."""
 
     def entries(self, folder: str) -> list[Entry]:
         """What lies at any depth in one of its folders, or in ".". It follows no link."""
@@ -90,8 +94,14 @@ class Workspace(Protocol):
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
         """Starts a file that was added, in this folder, with `env` added to the environment."""
 
+    def start_command(self, command: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
+        """The same for one of the device's own programs, by its path or a name on its PATH."""
+
+    def forward(self, port: int) -> int:
+        """A port on this machine's loopback that leads to that one on the device's."""
+
     def close(self) -> None:
-        """Removes the folder. Raises if the device was left dirty."""
+        """Removes the folder and the forwards. Raises if the device was left dirty."""
 
 
 class Transport(Protocol):

@@ -105,6 +105,9 @@ class LocalProcess:
         except ValueError:
             return Exit(signal=f"signal {-code}")
 
+    def send_signal(self, name: str) -> None:
+        self._child.send_signal(signal.Signals[name])
+
     def resident_bytes(self) -> int:
         """The memory that it and its descendants hold now."""
         pages, pending = 0, [str(self._child.pid)]

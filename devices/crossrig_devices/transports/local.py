@@ -27,13 +27,17 @@ class LocalWorkspace:
         self._folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
         self._launcher = launcher
 
-    def add(self, name: str, source: Path, *, executable: bool = False) -> None:
+    def add(self, name: str, source: Path, *, executable: bool = False, mode: int = 0) -> None:
         # A copy and not a link, so that a program cannot damage the store.
         path = self._folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+        except (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+            # The client's own files are in the way, which is no failure of the device.
+            raise InputError(f"cannot put {name} in the folder: {error.strerror}") from None
         shutil.copyfile(source, path)
-        path.chmod(0o700 if executable else 0o600)
+        path.chmod(mode or (0o700 if executable else 0o600))
 
     def open(self, name: str) -> BinaryIO | None:
         try:
@@ -66,9 +70,30 @@ class LocalWorkspace:
         return found
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> LocalProcess:
+        if not (self._folder / program).is_file():
+            raise InputError(f"the folder has no {program}")
+        if not (self._folder / program).stat().st_mode & stat.S_IXUSR:
+            raise InputError(f"{program} is not executable. Send it with mode=0o755.")
+        return self._start(program, [*self._launcher, str(self._folder / program), *args], env)
+
+    def start_command(
+        self, command: str, args: Sequence[str], env: Mapping[str, str]
+    ) -> LocalProcess:
+        if self._launcher:
+            raise InputError(
+                f"qemu-user has no commands of its own, so {command} would run on the host and "
+                "prove nothing. Send an executable, or use a virtual machine or a real device."
+            )
+        if not shutil.which(command, path=env.get("PATH")):
+            raise InputError(f"the device has no command {command}")
+        return self._start(command, [command, *args], env)
+
+    def forward(self, port: int) -> int:
+        return port
+
+    def _start(self, program: str, argv: Sequence[str], env: Mapping[str, str]) -> LocalProcess:
         # The agent's own settings include credentials.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CROSSRIG_")}
-        argv = [*self._launcher, str(self._folder / program), *args]
         try:
             return LocalProcess(argv, self._folder, {**inherited, **env})
         except OSError as error:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from crossrig.calls import programs, speed_gate, wire
+from crossrig.calls.folder import Folder, key_of
 from crossrig.calls.pipeline import Pipeline
-from crossrig.calls.programs import Completed, Content, Stream
+from crossrig.calls.process import Process
+from crossrig.calls.programs import Completed, Content, Program, Stream
 from crossrig.calls.raw import RawCalls
 from crossrig.calls.runner import Batch, Runner
 from crossrig.calls.timing import Timing, check_seconds, timing_of
@@ -24,6 +26,7 @@ from crossrig.core.text import suggestion
 from crossrig.toolchain.artifact import Artifact, read_artifact
 from crossrig_devices.targets import ByteOrder, Target, get_target
 from crossrig_rpc.client.console import console_tail
+from crossrig_rpc.client.forwarding import ForwardedPort
 from crossrig_rpc.client.lease import Lease
 
 if TYPE_CHECKING:
@@ -55,6 +58,8 @@ class Device:
         self.memory_bytes = facts.memory_bytes
         self.agent_machine = facts.agent_machine
         self.agent_stack = facts.agent_stack
+        self.folder = Folder(lease, "lease")
+        """It lasts as long as the lease."""
         self._lease, self._granted = lease, lease.event
 
     @property
@@ -107,28 +112,52 @@ class Device:
 
     def run(
         self,
-        program: str | os.PathLike[str],
-        args: Sequence[str | bytes | os.PathLike[str]] = (),
+        program: Program,
+        args: programs.Arguments = (),
         *,
         env: Mapping[str, str] | None = None,
         stdin: Content | None = None,
-        inputs: Mapping[str, Content] | Iterable[str | os.PathLike[str]] = (),
+        inputs: programs.Inputs = (),
         outputs: Iterable[str] = (),
         timeout: float = 600.0,
         on_output: Callable[[Stream, bytes], object] | None = None,
+        folder: Folder | None = None,
     ) -> Completed:
-        """Sends an executable, and runs it in a new folder that holds `inputs`.
+        """Sends an executable, and runs it in `folder`, or else in a new one.
 
+        In place of a path, the program may be a `StoredFile`, or an `OnDevice` command.
         `inputs` maps names in that folder to files, or lists paths. `outputs` names the files to
         bring back. Either may name a folder or a glob.
 
         With `on_output`, what it prints goes there as it comes, and is not kept.
         Raises Timeout, which carries the `stdout`, `stderr` and `files` so far.
         """
-        ended = programs.execute(
-            self._lease, program, args, env, stdin, inputs, outputs, timeout, on_output
-        )
-        return programs.completed(ended, f"{Path(program).name} on {self.name}", timeout)
+        lease, timeout = self._lease, check_seconds("timeout", timeout)
+        request = programs.prepare(lease, program, args, env, stdin, inputs, outputs, timeout)
+        request.folder = key_of(folder, lease)
+        ended = programs.Running(lease, request).finish(on_output)
+        return programs.completed(ended, f"{request.name} on {self.name}", timeout)
+
+    def start(
+        self,
+        program: Program,
+        args: programs.Arguments = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        inputs: programs.Inputs = (),
+        timeout: float | None = None,
+        folder: Folder | None = None,
+    ) -> Process:
+        """Like `run`, but returns once the program has started. Use the result in a `with` block.
+
+        With no `timeout`, it may run for as long as the agent allows.
+        """
+        request = programs.prepare(self._lease, program, args, env, None, inputs, (), timeout)
+        return Process(self._lease, request, folder)
+
+    def forward(self, port: int) -> tuple[str, int]:
+        """An address on this machine that leads to a TCP port on the device's loopback."""
+        return ForwardedPort(self._lease, port).address
 
 
 def lease_of(device: Device) -> Lease:

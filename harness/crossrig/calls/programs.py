@@ -5,26 +5,33 @@ it, and get an `Ended`. The agent starts a lone program itself, so that needs no
 programs that share a folder are started by the driver (`driver.py`), which the agent starts.
 """
 
+import contextlib
 import glob
+import io
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from crossrig.calls import transcript
+from crossrig.calls.files import StoredFile
+from crossrig.calls.outputs import OutputReceiver, Outputs
 from crossrig.calls.runner import describe_ending
 from crossrig.calls.timing import check_seconds
-from crossrig.core.errors import BuildError, Crashed, DeviceLost, InputError, Timeout
+from crossrig.core.errors import BuildError, Crashed, DeviceLost, Error, InputError, Timeout
 from crossrig_devices import host_programs
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.client.uploads import upload
 from crossrig_rpc.patterns import fixed_parts, is_glob
-from crossrig_rpc.status import WrongCpu
+from crossrig_rpc.status import NotStored, WrongCpu
 from crossrig_rpc.v1 import agent_pb2 as pb
 
-Content = str | os.PathLike[str] | bytes | bytearray | memoryview
-"""A file's path, or its bytes."""
+Content = str | os.PathLike[str] | bytes | bytearray | memoryview | StoredFile
+"""A file's path, its bytes, or a file that the device has stored."""
+Inputs = Mapping[str, Content] | Iterable[str | os.PathLike[str]]
+Arguments = Sequence[str | bytes | os.PathLike[str]]
 Stream = Literal["stdout", "stderr"]
 
 MAX_INPUTS = 10_000
@@ -35,6 +42,16 @@ _SIGNALS = (
     "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
 )
 _SIGNAL_NUMBERS = {f"SIG{name}": number for number, name in enumerate(_SIGNALS.split(), start=1)}
+
+
+@dataclass(frozen=True)
+class OnDevice:
+    """A program that is not sent: one of the device's own commands, or ./FILE in its folder."""
+
+    command: str
+
+
+Program = str | os.PathLike[str] | StoredFile | OnDevice
 
 
 @dataclass(frozen=True)
@@ -50,15 +67,6 @@ class Command:
     errors_apart: bool = False
     """Without it, both streams come as `stdout`."""
     stdin: str = os.devnull
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """What came back from a program's folder, by whole names."""
-
-    files: dict[str, bytes] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)
-    empty_folders: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,8 @@ class Completed:
 
 
 def put(lease: Lease, content: Content) -> str:
+    if isinstance(content, StoredFile):
+        return content.digest
     if isinstance(content, bytes | bytearray | memoryview):
         return upload(lease, bytes(content))
     if not isinstance(content, str | os.PathLike):
@@ -166,51 +176,148 @@ def local_files(name: str | None, content: Content) -> list[tuple[str, Content]]
     return [(str(Path(name or "", file.relative_to(base))), file) for file in sorted(files)]
 
 
-def execute(
+def input_files(given: Iterable[tuple[str | None, Content]]) -> dict[str, Content]:
+    """Every file of some inputs, by its name on the device."""
+    files: dict[str, Content] = {}
+    for name, content in (pair for each in given for pair in local_files(*each)):
+        if not isinstance(name, str) or name != name.encode(errors="replace").decode():
+            raise InputError(f"a name on the device must be text, and {name!r} is not")
+        if name in files:
+            raise InputError(f"two inputs are named {name!r}")
+        files[name] = content
+    if len(files) > MAX_INPUTS:
+        raise InputError(f"the inputs are over {MAX_INPUTS:,} files. Send them as an archive.")
+    return files
+
+
+def mode_of(content: Content) -> int:
+    """Its permissions, or 0 for the agent's default. Call it after `put` has found the file."""
+    return Path(content).stat().st_mode & 0o777 if isinstance(content, str | os.PathLike) else 0
+
+
+def name_of(program: Program) -> str:
+    if isinstance(program, OnDevice):
+        return program.command
+    return program.digest[:12] if isinstance(program, StoredFile) else Path(program).name
+
+
+def prepare(
     lease: Lease,
-    program: str | os.PathLike[str],
-    args: Sequence[str | bytes | os.PathLike[str]],
-    env: Mapping[str, str] | None,
-    stdin: Content | None,
-    inputs: Mapping[str, Content] | Iterable[str | os.PathLike[str]],
-    outputs: Iterable[str],
-    timeout: float,
-    on_output: Callable[[Stream, bytes], object] | None,
-) -> Ended:
-    """Takes what `Device.run` does. However the program ends, its outputs come back."""
+    program: Program,
+    args: Arguments = (),
+    env: Mapping[str, str] | None = None,
+    stdin: Content | None = None,
+    inputs: Inputs = (),
+    outputs: Iterable[str] = (),
+    timeout: float | None = None,
+) -> pb.RunRequest:
+    """Takes what `Device.run` does, and sends the files. No timeout means the agent's own."""
     for what, value in (("args", args), ("inputs", inputs), ("outputs", outputs)):
         if isinstance(value, str | bytes | os.PathLike):
             raise InputError(f"{what} is a list, so write [{value!r}]")
     try:
         request = pb.RunRequest(
             lease=lease.secret,
-            name=Path(program).name,
+            name=name_of(program),
             args=[os.fsencode(arg) for arg in args],
             env={name: os.fsencode(value) for name, value in (env or {}).items()},
             outputs=dict.fromkeys(outputs),
             output_patterns=True,
-            timeout=check_seconds("timeout", timeout),
+            timeout=None if timeout is None else check_seconds("timeout", timeout),
         )
     except (TypeError, UnicodeError) as error:
         raise InputError(f"arguments, variables and names must be text: {error}") from None
     if request.ByteSize() > _MAX_REQUEST_BYTES:
         raise InputError("the arguments and environment are over 2 MiB. Pass them in a file.")
-    request.executable = put(lease, program)
+    if isinstance(program, OnDevice):
+        lease.require_current_agent("run its device's own commands")
+    elif isinstance(program, str) and os.sep not in program and not Path(program).exists():
+        raise InputError(
+            f"cannot read {program}: there is no such file here. "
+            f"For the device's own command, write crossrig.OnDevice({program!r})."
+        )
+    else:
+        request.executable = put(lease, program)
     request.stdin = "" if stdin is None else put(lease, stdin)
     given = inputs.items() if isinstance(inputs, Mapping) else ((None, path) for path in inputs)
-    named = [pair for each in given for pair in local_files(*each)]
-    if len(named) > MAX_INPUTS:
-        raise InputError(f"the inputs are over {MAX_INPUTS:,} files. Send them as an archive.")
-    for name, content in named:
-        if name in request.inputs:
-            raise InputError(f"two inputs are named {name!r}")
+    for name, content in input_files(given).items():
         request.inputs[name] = put(lease, content)
-    words = [f"./{request.name}", *map(os.fsdecode, request.args)]
-    launch = Launch(lease, Command(words, env=env or {}, timeout=timeout))
-    try:
-        return launch.end(_finish(lease, request, on_output))
-    except WrongCpu as error:
-        raise BuildError(str(error)) from None
+        request.modes[name] = mode_of(content) | 0o600  # The program may change its own copy.
+    return request
+
+
+class Running:
+    """One call of Run. However the program ends, its outputs come back."""
+
+    def __init__(self, lease: Lease, request: pb.RunRequest) -> None:
+        self._lease, self._name, self._timeout = lease, request.name, request.timeout
+        program = f"./{request.name}" if request.executable else request.name
+        words = [program, *map(os.fsdecode, request.args)]
+        env = {name: os.fsdecode(value) for name, value in request.env.items()}
+        self._launch = Launch(lease, Command(words, env=env, timeout=request.timeout))
+        self._began = time.monotonic()
+        self._stream = lease.invoke("Run", request)
+        self._entry = transcript.current.begin(lease.connection.name, words)
+
+    def await_start(self) -> None:
+        """For a request that names its `process`."""
+        with self._explaining():
+            next(self._stream, None)
+
+    def cancel(self) -> None:
+        self._stream.cancel()
+
+    def finish(
+        self, on_output: Callable[[Stream, bytes], object] | None, spool: Path | None = None
+    ) -> Ended:
+        """With `on_output`, what it prints is not kept. With `spool`, files go to that folder."""
+        device = self._lease.connection.name
+        printed: dict[Stream, io.BytesIO] = {"stdout": io.BytesIO(), "stderr": io.BytesIO()}
+        receiver, ending = OutputReceiver(device, spool), None
+        with self._explaining():
+            for event in self._stream:
+                kind = event.WhichOneof("event")
+                if kind == "ending":
+                    ending = event.ending
+                elif kind in printed:
+                    data = getattr(event, kind)
+                    self._entry.add_output(kind, data)
+                    if on_output:
+                        on_output(kind, data)
+                    else:
+                        printed[kind].write(data)
+                else:
+                    receiver.add(event)
+            if ending is None:
+                raise DeviceLost(f"{device}: the agent did not say how {self._name} ended")
+        ended = Ended(
+            status=ending.status,
+            signal=ending.signal,
+            stopped="time" if ending.timed_out else "agent" if ending.limit else "",
+            seconds=time.monotonic() - self._began,
+            stdout=printed["stdout"].getvalue(),
+            stderr=printed["stderr"].getvalue(),
+            limit=ending.limit,
+            outputs=receiver.finish(),
+        )
+        self._entry.outcome = ended.describe(self._timeout)
+        return self._launch.end(ended)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            with self._lease.explaining():
+                yield
+        except BaseException as error:
+            self.cancel()
+            self._entry.outcome = (
+                f"was cut off: {error}" if isinstance(error, Error) else "was left"
+            )
+            if isinstance(error, WrongCpu):
+                raise BuildError(str(error)) from None
+            if isinstance(error, NotStored):
+                raise InputError(f"{error}. Send it with device.put in this lease.") from None
+            raise
 
 
 def completed(ended: Ended, what: str, timeout: float) -> Completed:
@@ -229,47 +336,4 @@ def completed(ended: Ended, what: str, timeout: float) -> Completed:
         outputs.files,
         outputs.links,
         frozenset(outputs.empty_folders),
-    )
-
-
-def _finish(
-    lease: Lease, request: pb.RunRequest, on_output: Callable[[Stream, bytes], object] | None
-) -> Ended:
-    printed: dict[Stream, bytearray] = {"stdout": bytearray(), "stderr": bytearray()}
-    files: dict[str, bytearray] = {}
-    outputs, ending, began = Outputs(), None, time.monotonic()
-    stream = lease.invoke("Run", request)
-    try:
-        with lease.explaining():
-            for event in stream:
-                kind = event.WhichOneof("event")
-                if kind == "ending":
-                    ending = event.ending
-                elif kind == "file":
-                    files.setdefault(event.file.name, bytearray()).extend(event.file.data)
-                elif kind == "link":
-                    outputs.links[event.link.name] = os.fsdecode(event.link.target)
-                elif kind == "empty_folder":
-                    outputs.empty_folders.add(event.empty_folder)
-                elif kind and on_output:
-                    on_output(kind, getattr(event, kind))
-                elif kind:
-                    printed[kind] += getattr(event, kind)
-    finally:
-        stream.cancel()
-    if ending is None:
-        raise DeviceLost(f"{lease.connection.name}: the agent did not say how {request.name} ended")
-    for name in (*files, *outputs.links, *outputs.empty_folders):
-        if name.startswith("/") or ".." in name.split("/"):
-            raise DeviceLost(f"{lease.connection.name} sent a file outside the folder")
-    outputs.files.update((name, bytes(data)) for name, data in files.items())
-    return Ended(
-        status=ending.status,
-        signal=ending.signal,
-        stopped="time" if ending.timed_out else "agent" if ending.limit else "",
-        seconds=time.monotonic() - began,
-        stdout=bytes(printed["stdout"]),
-        stderr=bytes(printed["stderr"]),
-        limit=ending.limit,
-        outputs=outputs,
     )

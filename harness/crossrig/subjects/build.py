@@ -39,6 +39,7 @@ def build(
     models: "Mapping[str, Model] | None" = None,
     export: StrPath | None = None,
     tvm: Any = None,
+    program: bool = False,
 ) -> Artifact:
     """Links the runner with `sources`, or with the reference runtime if there are none.
 
@@ -50,10 +51,23 @@ def build(
     to a static library, such as out/libvision.a, with a header beside it.
     `tvm` is an IRModule or objects that TVM compiled, or a mapping from names to either. Its
     functions take the reference runtime's place.
+    With `program`, the sources have their own `main`, and get no runner. That is for `Device.run`.
     The result is cached until a source, a header, a flag or the compiler changes.
     """
+    if program and (sources is None or models is not None or tvm is not None):
+        raise InputError("program=True takes sources with a main, and no models or tvm")
     return build_subject(
-        sources, target, cpu, cflags, toolchain, link, sanitize, models, export, tvm
+        sources,
+        target,
+        cpu,
+        cflags,
+        toolchain,
+        link,
+        sanitize,
+        models,
+        export,
+        tvm,
+        program=program,
     )
 
 
@@ -69,6 +83,8 @@ def build_subject(
     export: StrPath | None = None,
     tvm: Any = None,
     functions: Sequence[FunctionSpec] = (),
+    *,
+    program: bool = False,
 ) -> Artifact:
     """`build`, with a shim for any `functions`."""
     if link not in ("static", "dynamic"):
@@ -123,7 +139,9 @@ def build_subject(
         if tools.kind == "gcc":  # So that the device needs no libtsan.so. Clang does it unasked.
             link_flags.append("-static-libtsan")
     objects = [*compiler.compile_all(tools, to_compile), *built]
-    return link_artifact(tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize)
+    return link_artifact(
+        tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize, program=program
+    )
 
 
 def _sanitize_flags(tools: Toolchain) -> tuple[str, ...]:

@@ -41,10 +41,16 @@ def link_artifact(
     link: Link = "static",
     cxx: bool = False,
     sanitize: bool = False,
+    program: bool = False,
 ) -> Artifact:
-    """Adds the runner to objects and static libraries. It goes last: see c/runner/boundary.c."""
+    """Adds the runner to objects and static libraries. It goes last: see c/runner/boundary.c.
+
+    A `program` has its own main, and gets no runner.
+    """
     handlers = [Source(C_DIR / "sanitizer/handlers.c", RUNNER_FLAGS)] if sanitize else []
-    runner = compiler.compile_all(toolchain, [*runner_sources(), *handlers])
+    stand_in = [Source(C_DIR / "sanitizer/plain_program.c", RUNNER_FLAGS)] if sanitize else []
+    own = stand_in if program else runner_sources()
+    runner = compiler.compile_all(toolchain, [*own, *handlers])
     if toolchain.for_android:
         # Newer phones have 16 KiB pages, and none has the NDK's shared C++ library.
         own_cxx = ["-static-libstdc++"] if cxx and link == "dynamic" else []

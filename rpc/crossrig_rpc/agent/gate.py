@@ -22,7 +22,7 @@ _NEEDS = {
     **dict.fromkeys(("Describe", "ReadEvents", "ReadConsole", "TailConsole"), Role.VIEW),
     **dict.fromkeys(("Check", "Watch", "ServerReflectionInfo"), Role.VIEW),
     **dict.fromkeys(("Acquire", "Heartbeat", "Release", "Stat", "Put", "Run", "Host"), Role.USE),
-    "WriteConsole": Role.USE,
+    **dict.fromkeys(("Control", "Files", "Connect", "WriteConsole"), Role.USE),
 }
 """Any other method needs the highest role."""
 _DEEDS = {"Acquire": "a lease", "Operate": "that"}

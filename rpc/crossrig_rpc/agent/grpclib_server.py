@@ -56,7 +56,8 @@ class _Call:
         self._lock = threading.Lock()
         self._over = False
         self._callbacks: list[Callable[[], object]] = []
-        self._transfer: Future[Any] | None = None
+        self._transfers: set[Future[Any]] = set()
+        """A handler may read requests on one thread while it sends replies on another."""
         self.outcome: asyncio.Future[Exception | None] = self._loop.create_future()
         host, port = (stream.peer.addr() or ("", 0))[:2]
         self.peer = f"{'ipv6' if ':' in host else 'ipv4'}:{join_address(host, port)}"
@@ -92,8 +93,9 @@ class _Call:
         """Wakes the handler's thread, if it is still waiting on a call that has ended."""
         with self._lock:
             self._over = True
-        if self._transfer:
-            self._transfer.cancel()
+            transfers = list(self._transfers)
+        for transfer in transfers:
+            transfer.cancel()
         while self._callbacks:
             self._callbacks.pop(0)()
 
@@ -105,8 +107,13 @@ class _Call:
         with self._lock:
             if self._over:
                 raise CancelledError
-            self._transfer = asyncio.run_coroutine_threadsafe(transfer(), self._loop)
-        return self._transfer.result()
+            future = asyncio.run_coroutine_threadsafe(transfer(), self._loop)
+            self._transfers.add(future)
+        try:
+            return future.result()
+        finally:
+            with self._lock:
+                self._transfers.discard(future)
 
     def _set_outcome(self, outcome: Exception | None) -> None:
         def set_once() -> None:

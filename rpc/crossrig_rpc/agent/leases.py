@@ -15,14 +15,16 @@ On a device that other agents reach too, nothing is granted until `device_lock` 
 """
 
 import contextlib
+import functools
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_rpc.access import Role, User
+from crossrig_rpc.agent.jobs import LastingFolders
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.ledger import Claim, Ledger, Stage
 from crossrig_rpc.methods import Call
@@ -54,6 +56,7 @@ class Lease:
         """Digests that the store must keep."""
         self.changed = threading.Condition(lock)
         self.activities: dict[object, Callable[[], object]] = {}
+        self.folders = LastingFolders()
         self.clean_up_errors: list[str] = []
         """Why things that it used could not be cleaned up."""
 
@@ -77,6 +80,16 @@ class Lease:
 
 def _is_held(lease: Lease) -> bool:
     return lease.claim.stage is Stage.HELD
+
+
+def _run_all(steps: Sequence[Callable[[], object]], deadline: float) -> bool:
+    """Runs them side by side. False if one has not ended by the deadline."""
+    threads = [threading.Thread(target=step, daemon=True) for step in steps]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return not any(thread.is_alive() for thread in threads)
 
 
 class Leases:
@@ -278,7 +291,7 @@ class Leases:
                 self._forget(lease)
             elif stage is Stage.PREPARING:
                 pass  # The thread that is preparing the device goes on to clean it up.
-            elif lease.activities or self.hooks:
+            elif lease.activities or lease.folders or self.hooks:
                 threading.Thread(target=self._clean_up, args=[lease], daemon=True).start()
             else:
                 self._cleaned(lease)
@@ -407,13 +420,9 @@ class Leases:
     def _clean_up(self, lease: Lease) -> None:
         with self._lock:
             interrupts = list(lease.activities.values())
-        threads = [threading.Thread(target=interrupt, daemon=True) for interrupt in interrupts]
         deadline = time.monotonic() + _CLEAN_UP_SECONDS
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        if any(thread.is_alive() for thread in threads):
+        remove_folders = functools.partial(lease.folders.close, lease.clean_up_errors.append)
+        if not (_run_all(interrupts, deadline) and _run_all([remove_folders], deadline)):
             lease.clean_up_errors.append(f"it was still going on after {_CLEAN_UP_SECONDS} s")
         hooks = None if lease.claim.maintenance else self.hooks
         if hooks and (problem := hooks.clean_up(lease.claim)):

@@ -1,4 +1,4 @@
-"""Runs one executable to its end, for the Run RPC."""
+"""Runs one executable to its end, and moves its files, for the Run and Files RPCs."""
 
 import os
 import re
@@ -50,8 +50,8 @@ def check_path(name: str) -> str:
     return "/".join(parts)
 
 
-def check_request(request: pb.RunRequest) -> None:
-    added = [check_path(name) for name in (request.name, *request.inputs)]
+def check_files(request: pb.RunRequest | pb.FilesRequest, *program: str) -> None:
+    added = [check_path(name) for name in (*program, *request.inputs)]
     folders = {str(parent) for name in added for parent in PurePosixPath(name).parents}
     if len(set(added) - folders) < len(added):
         raise InputError(
@@ -59,6 +59,12 @@ def check_request(request: pb.RunRequest) -> None:
         )
     for name in request.outputs:
         check_path(name)
+
+
+def check_request(request: pb.RunRequest) -> None:
+    check_files(request, *([request.name] if request.executable else []))
+    if not request.name or "\0" in request.name:
+        raise InputError(f"{request.name[:200]!r} is not the name of a command")
     for name in request.env:
         if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
             raise InputError(f"{name[:200]!r} is not a name for an environment variable")
@@ -66,15 +72,26 @@ def check_request(request: pb.RunRequest) -> None:
         raise InputError("an argument or an environment variable holds a NUL")
 
 
-def start(
-    workspace: Workspace, request: pb.RunRequest, executable: Path, inputs: Mapping[str, Path]
-) -> Process:
-    workspace.add(check_path(request.name), executable, executable=True)
+def add_inputs(workspace: Workspace, inputs: Mapping[str, Path], modes: Mapping[str, int]) -> None:
     for name, path in inputs.items():
-        workspace.add(check_path(name), path)
+        workspace.add(check_path(name), path, mode=modes.get(name, 0) & 0o777)
+
+
+def start(
+    workspace: Workspace,
+    request: pb.RunRequest,
+    executable: Path | None,
+    inputs: Mapping[str, Path],
+) -> Process:
+    if executable:
+        workspace.add(check_path(request.name), executable, executable=True)
+    add_inputs(workspace, inputs, request.modes)
     args = [os.fsdecode(arg) for arg in request.args]
     env = {name: os.fsdecode(value) for name, value in request.env.items()}
-    return workspace.start(check_path(request.name), args, env)
+    in_folder = executable or ("/" in request.name and not request.name.startswith("/"))
+    if in_folder:
+        return workspace.start(check_path(request.name), args, env)
+    return workspace.start_command(request.name, args, env)
 
 
 class OutputBudget:
@@ -116,7 +133,10 @@ def stream_output(
             pump.stop(budget.name)
 
 
-def stream_files(job: Job, request: pb.RunRequest, budget: OutputBudget) -> Iterator[pb.RunEvent]:
+def stream_files(
+    job: Job, request: pb.RunRequest | pb.FilesRequest, budget: OutputBudget, program: str = ""
+) -> Iterator[pb.RunEvent]:
+    """No folder or glob brings back the `program` itself."""
     sent: set[str] = set()
     for name in request.outputs:
         yield from _stream_file(job, name, budget, sent)
@@ -128,7 +148,7 @@ def stream_files(job: Job, request: pb.RunRequest, budget: OutputBudget) -> Iter
             entry.name: entry
             for entry in listed
             # The wire's names are text.
-            if not re.search("[\ud800-\udfff]", entry.name) and entry.name != request.name
+            if not re.search("[\ud800-\udfff]", entry.name) and entry.name != program
         }
         for name in matches(pattern, sorted(entries)):
             entry = entries[name]
@@ -148,9 +168,10 @@ def _stream_file(
     if file:
         sent.add(name)
         with file:
+            mode = os.fstat(file.fileno()).st_mode & 0o777
             # The last chunk is empty, which tells an empty file from a missing one.
             while True:
                 data = budget.take(file.read(CHUNK_BYTES))
-                yield pb.RunEvent(file=pb.FileChunk(name=name, data=data))
+                yield pb.RunEvent(file=pb.FileChunk(name=name, data=data, mode=mode))
                 if not data:
                     break

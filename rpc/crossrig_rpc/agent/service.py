@@ -7,6 +7,7 @@ toward quarantine; a program's own crash is an ordinary result.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import platform
@@ -21,6 +22,7 @@ from crossrig_devices.transports.base import Facts, HasConsole, Lockable, Transp
 from crossrig_rpc import VERSION
 from crossrig_rpc.access import Role, User
 from crossrig_rpc.agent import programs
+from crossrig_rpc.agent.background import Controls, tunnel
 from crossrig_rpc.agent.commands import Commands
 from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.device_lock import take_turns
@@ -38,10 +40,13 @@ from crossrig_rpc.agent.settings import Settings
 from crossrig_rpc.agent.standard import StandardServices
 from crossrig_rpc.agent.store import Store, check_digest
 from crossrig_rpc.methods import Call, Handler, Method, methods_of
+from crossrig_rpc.status import Exhausted
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _TEXT_CHARACTERS = 200
 _STOP_SECONDS = 10.0
+_PORTS_FOLDER = "forwarded ports"
+"""A forward ends with its workspace, so those of a lease have one of their own."""
 _RUNNER = pb.RunRequest(name="crossrig-runner")
 
 
@@ -99,6 +104,7 @@ class Service:
         self._settings = settings
         self._drain_note = state_dir / "drained"
         self.journal = journal
+        self._controls: dict[tuple[Lease, str], Controls] = {}
         if isinstance(transport, HasConsole) and not console.exists:
             console.attach(transport.write_console)
             transport.attach_console(console.append)
@@ -266,27 +272,76 @@ class Service:
     def run(self, request: pb.RunRequest, call: Call) -> Iterator[pb.RunEvent]:
         lease = self._leases.held(request.lease, call.user)
         programs.check_request(request)
-        executable = self._stored(lease, request.executable)
-        programs.check_cpu(executable, request.name, self.facts)
+        executable = self._stored(lease, request.executable) if request.executable else None
+        if executable:
+            programs.check_cpu(executable, request.name, self.facts)
         inputs = {name: self._stored(lease, digest) for name, digest in request.inputs.items()}
         stdin = self._stored(lease, request.stdin) if request.stdin else None
         args = [os.fsdecode(arg[:_TEXT_CHARACTERS]) for arg in request.args[:50]]
-        self._record("run_started", lease, digest=executable.name, name=request.name, args=args)
+        self._record("run_started", lease, digest=request.executable, name=request.name, args=args)
         budget = programs.OutputBudget(self._settings.max_output)
-        with self._job(lease, call) as job, contextlib.ExitStack() as files:
+        with self._job(lease, call, request.folder) as job, contextlib.ExitStack() as undo:
             process = job.start(lambda space: programs.start(space, request, executable, inputs))
             pump = Pump(process, self._max_memory)
             pump.allow(self._seconds(request.timeout))
-            source = files.enter_context(stdin.open("rb")) if stdin else None
+            source = None
+            if request.process:
+                self._controls[lease, request.process] = controls = Controls(process)
+                undo.callback(controls.close_stdin)
+                undo.callback(self._controls.pop, (lease, request.process), None)
+                yield pb.RunEvent(started=True)
+            elif stdin:
+                source = undo.enter_context(stdin.open("rb"))
             yield from programs.stream_output(process, pump, source, budget)
             lease.require_held()  # A kill at the lease's end is not the program's exit.
             ending = pump.ending()
             process.kill()
-            yield from programs.stream_files(job, request, budget)
+            yield from programs.stream_files(job, request, budget, request.name)
         if budget.exceeded:
             ending.limit = budget.name
         self._ended("run_ended", lease, ending, request.timeout)
         yield pb.RunEvent(ending=ending)
+
+    def control(self, request: pb.ControlRequest, call: Call) -> pb.ControlReply:
+        lease = self._leases.held(request.lease, call.user)
+        if not (controls := self._controls.get((lease, request.process))):
+            return pb.ControlReply(running=False)
+        if request.stdin:
+            controls.write(request.stdin, call)
+        if request.close_stdin:
+            controls.close_stdin()
+        if request.signal:
+            controls.send_signal(request.signal)
+        return pb.ControlReply(running=True)
+
+    def files(self, request: pb.FilesRequest, call: Call) -> Iterator[pb.RunEvent]:
+        lease = self._leases.held(request.lease, call.user)
+        if not request.folder:
+            raise InputError("the request names no folder")
+        programs.check_files(request)
+        inputs = {name: self._stored(lease, digest) for name, digest in request.inputs.items()}
+        budget = programs.OutputBudget(self._settings.max_output)
+        with self._job(lease, call, request.folder) as job:
+            if request.discard:
+                lease.folders.discard(request.folder)
+                return
+            with job.workspace() as workspace:
+                programs.add_inputs(workspace, inputs, request.modes)
+            yield from programs.stream_files(job, request, budget)
+        if budget.exceeded:
+            raise Exhausted(f"the files are over the agent's {budget.name}")
+
+    def connect(self, requests: Iterator[pb.Tunneled], call: Call) -> Iterator[pb.Tunneled]:
+        first = next(requests, pb.Tunneled())
+        lease = self._leases.held(first.lease, call.user)
+        if not 0 < first.port < 65536:
+            raise InputError(f"there is no port {first.port}")
+        with lease.activity(call.cancel):
+            port = lease.folders.get(_PORTS_FOLDER, self._transport).forward(first.port)
+            if first.only_prepare:
+                self._record("port_forwarded", lease, port=first.port)
+            else:
+                yield from tunnel(port, itertools.chain([first], requests), call)
 
     def host(self, requests: Iterator[pb.HostRequest], call: Call) -> Iterator[pb.HostEvent]:
         first = next(requests, pb.HostRequest())
@@ -333,9 +388,14 @@ class Service:
         )
 
     @contextlib.contextmanager
-    def _job(self, lease: Lease, call: Call) -> Iterator[Job]:
-        """A job that ends with the call, and with the lease."""
-        job = Job(self._transport, lease.clean_up_errors.append)
+    def _job(self, lease: Lease, call: Call, folder: str = "") -> Iterator[Job]:
+        """A job that ends with the call, and with the lease. A named `folder` outlasts it."""
+        lasting = functools.partial(lease.folders.get, folder, self._transport)
+        job = Job(
+            lasting if folder else self._transport.workspace,
+            lease.clean_up_errors.append,
+            removes_workspace=not folder,
+        )
 
         def interrupt() -> None:
             call.cancel()

@@ -14,7 +14,7 @@ from typing import Any
 
 import grpc
 
-from crossrig_devices.errors import DeviceLost, Error
+from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
 from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -64,6 +64,13 @@ class Lease:
             raise DeviceLost(str(self.failure))
         assert self.event
         return self.event.lease
+
+    def require_current_agent(self, deed: str) -> None:
+        """The agents that give no version would ignore what they do not know, and say nothing."""
+        if self.event and not self.event.device.version:
+            raise DeviceUnavailable(
+                f"the agent of {self.connection.name} is too old to {deed}. Upgrade it."
+            )
 
     def invoke(self, method: str, request: Any) -> Any:
         """Starts a call that is cancelled if the lease is lost, so that nothing hangs."""

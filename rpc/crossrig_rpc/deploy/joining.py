@@ -10,7 +10,6 @@ from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.probe import EMULATED
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Facts
-from crossrig_devices.transports.remote.link import Forward, free_port
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, Session
 from crossrig_rpc.addresses import split_address
@@ -87,16 +86,6 @@ def join(
 def control(session: Session, action: str) -> None:
     """Calls the supervisor of the agent that was joined."""
     session.ask("run", "sh", str(session.home / "agent/control"), action)
-
-
-def forward(session: Session, device_port: int, preferred: int = 0) -> Forward:
-    """Another process may take a free port before ssh or adb does, so it tries a few."""
-    for port in filter(None, (preferred, free_port(), free_port())):
-        try:
-            return session.link.forward(device_port, port)
-        except DeviceUnavailable as error:
-            failure = error
-    raise failure
 
 
 def describe(via: str, endpoint: Endpoint, timeout: float = IDLE_TIMEOUT) -> pb.Description:

@@ -199,7 +199,7 @@ def _route(
     if options.port:
         forward = session.link.forward(agent.port, options.port)
     else:
-        forward = joining.forward(session, agent.port, preferred=port)
+        forward = session.forward(agent.port, preferred=port)
     try:
         address = f"127.0.0.1:{forward.port}"
         description = joining.check_tunnel(via, endpoint(address))

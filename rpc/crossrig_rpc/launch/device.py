@@ -56,7 +56,7 @@ class SharedAgent:
                     f"the agent on {via} was deployed with TLS. In place of `via`, use the entry "
                     "that `crossrig deploy` printed."
                 )
-            forward = joining.forward(self._session, agent.port)
+            forward = self._session.forward(agent.port)
             undo.callback(forward.guard.fire)
             self.endpoint = Endpoint(f"127.0.0.1:{forward.port}", agent.token)
             joining.check_tunnel(via, self.endpoint)

@@ -205,7 +205,7 @@ class PutRequest(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., digest: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("lease", "executable", "name", "args", "env", "inputs", "outputs", "stdin", "timeout", "output_patterns")
+    __slots__ = ("lease", "executable", "name", "args", "env", "inputs", "outputs", "stdin", "timeout", "output_patterns", "modes", "folder", "process")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -220,6 +220,13 @@ class RunRequest(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ModesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     LEASE_FIELD_NUMBER: _ClassVar[int]
     EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +237,9 @@ class RunRequest(_message.Message):
     STDIN_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    MODES_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
     lease: str
     executable: str
     name: str
@@ -240,23 +250,92 @@ class RunRequest(_message.Message):
     stdin: str
     timeout: float
     output_patterns: bool
-    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[str] = ..., name: _Optional[str] = ..., args: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, bytes]] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., stdin: _Optional[str] = ..., timeout: _Optional[float] = ..., output_patterns: bool = ...) -> None: ...
+    modes: _containers.ScalarMap[str, int]
+    folder: str
+    process: str
+    def __init__(self, lease: _Optional[str] = ..., executable: _Optional[str] = ..., name: _Optional[str] = ..., args: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, bytes]] = ..., inputs: _Optional[_Mapping[str, str]] = ..., outputs: _Optional[_Iterable[str]] = ..., stdin: _Optional[str] = ..., timeout: _Optional[float] = ..., output_patterns: bool = ..., modes: _Optional[_Mapping[str, int]] = ..., folder: _Optional[str] = ..., process: _Optional[str] = ...) -> None: ...
+
+class ControlRequest(_message.Message):
+    __slots__ = ("lease", "process", "stdin", "close_stdin", "signal")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    STDIN_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_STDIN_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    process: str
+    stdin: bytes
+    close_stdin: bool
+    signal: str
+    def __init__(self, lease: _Optional[str] = ..., process: _Optional[str] = ..., stdin: _Optional[bytes] = ..., close_stdin: bool = ..., signal: _Optional[str] = ...) -> None: ...
+
+class ControlReply(_message.Message):
+    __slots__ = ("running",)
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    running: bool
+    def __init__(self, running: bool = ...) -> None: ...
+
+class FilesRequest(_message.Message):
+    __slots__ = ("lease", "folder", "inputs", "modes", "outputs", "output_patterns", "discard")
+    class InputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ModesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    MODES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    DISCARD_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    folder: str
+    inputs: _containers.ScalarMap[str, str]
+    modes: _containers.ScalarMap[str, int]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    output_patterns: bool
+    discard: bool
+    def __init__(self, lease: _Optional[str] = ..., folder: _Optional[str] = ..., inputs: _Optional[_Mapping[str, str]] = ..., modes: _Optional[_Mapping[str, int]] = ..., outputs: _Optional[_Iterable[str]] = ..., output_patterns: bool = ..., discard: bool = ...) -> None: ...
+
+class Tunneled(_message.Message):
+    __slots__ = ("lease", "port", "only_prepare", "data")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    ONLY_PREPARE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    port: int
+    only_prepare: bool
+    data: bytes
+    def __init__(self, lease: _Optional[str] = ..., port: _Optional[int] = ..., only_prepare: bool = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("stdout", "stderr", "file", "ending", "link", "empty_folder")
+    __slots__ = ("stdout", "stderr", "file", "ending", "link", "empty_folder", "started")
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     EMPTY_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
     stdout: bytes
     stderr: bytes
     file: FileChunk
     ending: Ending
     link: Link
     empty_folder: str
-    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., empty_folder: _Optional[str] = ...) -> None: ...
+    started: bool
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., empty_folder: _Optional[str] = ..., started: bool = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("name", "target")
@@ -267,12 +346,14 @@ class Link(_message.Message):
     def __init__(self, name: _Optional[str] = ..., target: _Optional[bytes] = ...) -> None: ...
 
 class FileChunk(_message.Message):
-    __slots__ = ("name", "data")
+    __slots__ = ("name", "data", "mode")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
     name: str
     data: bytes
-    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    mode: int
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., mode: _Optional[int] = ...) -> None: ...
 
 class Ending(_message.Message):
     __slots__ = ("status", "signal", "timed_out", "limit")

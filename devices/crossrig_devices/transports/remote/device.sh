@@ -188,6 +188,7 @@ add() {
   enter
   path=$1 mode=$2 size=$3 cached=$4
   shift 4
+  [ ! -d "$path" ] || refuse "${path#*/} is a folder"
   rm -f "$path" "$@"
   [ -f "$cached" ] || receive "${cached:-$path}" "$size"
   [ -z "$cached" ] || receive "$path" "$size" <"$cached"
@@ -195,7 +196,8 @@ add() {
   exit $DONE
 }
 
-# fetch FOLDER NAME: prints a regular file, unless a link leads out of the folder.
+# fetch FOLDER NAME: prints a line that starts with a regular file's permissions, as ls shows them,
+# and then the file, unless a link leads out of the folder.
 fetch() {
   begin
   enter
@@ -205,6 +207,8 @@ fetch() {
     "$session/$1"/*) [ -f "$path" ] && [ -r "$path" ] || exit $ANSWER_NO ;;
     *) exit $ANSWER_NO ;;
   esac
+  listing=$(ls -ld "$path" 2>/dev/null)
+  echo "${listing%% *}"
   cat "$path" || refuse
   exit $DONE
 }
@@ -279,6 +283,14 @@ ending() {
   begin
   enter
   cat "jobs/$1.end" && rm -f "jobs/$1.end" || refuse
+  exit $DONE
+}
+
+# send JOB SIGNAL
+send() {
+  begin
+  enter
+  { read -r pid <"jobs/$1.pid" && kill -s "$2" "$pid"; } 2>/dev/null
   exit $DONE
 }
 

@@ -42,6 +42,9 @@ class RemoteProcess:
             self._exit = self._exit or self._ask_how_it_ended()
             return self._exit
 
+    def send_signal(self, name: str) -> None:
+        self._session.ask("send", self._job, name.removeprefix("SIG"), idle_timeout=_KILL_TIMEOUT)
+
     def kill(self) -> None:
         """Raises DeviceLost if the device cannot be told: a dead link is not a hung program."""
         if self._killed or self._channel.process.poll() in (DONE, ANSWER_NO):

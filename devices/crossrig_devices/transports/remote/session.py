@@ -25,7 +25,7 @@ from crossrig_devices.transports.remote.channel import (
     ChannelTimeout,
     bootstrap,
 )
-from crossrig_devices.transports.remote.link import Link
+from crossrig_devices.transports.remote.link import Forward, Link, free_port
 
 IDLE_TIMEOUT = 60.0
 """A link that carries no data for this long counts as dropped."""
@@ -130,6 +130,15 @@ class Session:
 
     def exists(self, path: str) -> bool:
         return self.transfer("exists", path, sink=io.BytesIO())
+
+    def forward(self, device_port: int, preferred: int = 0) -> Forward:
+        """Another process may take a free port before ssh or adb does, so it tries a few."""
+        for port in filter(None, (preferred, free_port(), free_port())):
+            try:
+                return self.link.forward(device_port, port)
+            except DeviceUnavailable as error:
+                failure = error
+        raise failure
 
     def confirm(self) -> None:
         """Removes the session's file `unconfirmed`. It is one write, so no kill can split it."""

@@ -14,7 +14,7 @@ from typing import BinaryIO, Literal
 from crossrig_devices.errors import DeviceLost
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Entry, Facts
-from crossrig_devices.transports.remote.link import Link
+from crossrig_devices.transports.remote.link import Forward, Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
 from crossrig_devices.transports.remote.session import GRACE, IDLE_TIMEOUT, Refused, Session
@@ -128,9 +128,12 @@ class RemoteWorkspace:
         self._files = files
         self._session = files.session
         self._folder = f"work-{secrets.token_hex(6)}"
+        self._forwards: dict[int, Forward] = {}
+        self._forwards_lock = threading.Lock()
 
-    def add(self, name: str, source: Path, *, executable: bool = False) -> None:
-        self._files.add(f"{self._folder}/{name}", source, "700" if executable else "600")
+    def add(self, name: str, source: Path, *, executable: bool = False, mode: int = 0) -> None:
+        mode = mode or (0o700 if executable else 0o600)
+        self._files.add(f"{self._folder}/{name}", source, f"{mode:o}")
 
     def open(self, name: str) -> BinaryIO | None:
         with ExitStack() as unless_found:
@@ -138,6 +141,7 @@ class RemoteWorkspace:
             if not self._session.transfer("fetch", self._folder, name, sink=copy):
                 return None
             copy.seek(0)
+            os.fchmod(copy.fileno(), _mode_of(copy.readline()))
             unless_found.pop_all()
             return copy
 
@@ -151,11 +155,31 @@ class RemoteWorkspace:
         ]
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> RemoteProcess:
+        return self.start_command(f"./{program}", args, env)
+
+    def start_command(
+        self, command: str, args: Sequence[str], env: Mapping[str, str]
+    ) -> RemoteProcess:
         # `env` would take a program whose name holds `=` for one more variable.
-        detour = ["sh", "-c", 'exec "$0" "$@"'] if "=" in program else []
+        detour = ["sh", "-c", 'exec "$0" "$@"'] if "=" in command else []
         variables = [f"{name}={value}" for name, value in env.items()]
-        command = ["--", *variables, *detour, f"./{program}", *args]
-        return RemoteProcess(self._session, self._folder, command)
+        words = ["--", *variables, *detour, command, *args]
+        return RemoteProcess(self._session, self._folder, words)
+
+    def forward(self, port: int) -> int:
+        with self._forwards_lock:
+            if port not in self._forwards:
+                self._forwards[port] = self._session.forward(port)
+            return self._forwards[port].port
 
     def close(self) -> None:
+        with self._forwards_lock:
+            while self._forwards:
+                self._forwards.popitem()[1].guard.fire()
         self._session.ask("discard", self._folder)
+
+
+def _mode_of(listing: bytes) -> int:
+    """From text such as "-rwxr-x---". A device with no ls gives none."""
+    bits = "".join("1" if letter in b"rwxst" else "0" for letter in listing[1:10])
+    return int(bits, 2) if len(bits) == 9 else 0o644
