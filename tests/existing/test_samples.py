@@ -44,7 +44,7 @@ def test_a_sample(cli, tmp_path, name, devices):
     ran = run_tests(cli, folder, *["--retries=0"] * (name == "pytest"), on=on)
     big = [get_target(each.partition("@")[0]).byteorder == "big" for each in on]
     assert ran.matrix == expected(name, big)
-    assert not ran.report["incomplete"]
+    assert all("little_endian_only" in gap["message"] for gap in ran.report["incomplete"])
     assert contents(folder) == before
 
 

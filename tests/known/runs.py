@@ -9,7 +9,7 @@ from crossrig.check.run import conclude
 from crossrig.check.tally import DeviceTally, summarise
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.spec import Spec
-from crossrig.subjects.variants import BASELINE, choose_variants
+from crossrig.subjects.variants import BASELINE, Variant, choose_variants
 from crossrig_devices.targets import get_target
 
 LAB = ("x86_64", "powerpc", "powerpc64")
@@ -40,6 +40,31 @@ def _outcome(device, case, bugs, seed):
                 answered=not cause.startswith("crash"),
             )
     return outcome
+
+
+def judged(outcomes, suite="functions", known=None, update=False, job=None, pools=None, **request):
+    """The results of given outcomes, by each device's label. A device is named for its target.
+
+    `pools` gives some devices a pool. A name such as powerpc.2 is a second device of that target.
+    """
+    devices, cells, parts = [], {}, {}
+    for label, own in outcomes.items():
+        name, _, variant = label.partition("+")
+        pool, target = (pools or {}).get(name), get_target(name.partition(".")[0])
+        devices.append(PlannedDevice(name, pool or name, pool, target, True, variant=variant))
+        cell = Cell(DeviceGroup(pool or name, (Spec(name),)), target, variant=Variant(variant))
+        cells[cell.name] = cell
+        tally = DeviceTally(name, variant=variant)
+        tally.add(summarise(own))
+        parts.setdefault(cell.name, PartResult(cell.name, suite, "all")).tallies.append(tally)
+    plan = Plan(
+        Request(job or Job(), known=known and read_known(known, update), **request),
+        suites=[all_suites()[suite]],
+        parts=[(suite, "all")],
+        devices=devices,
+        cells=list(cells.values()),
+    )
+    return conclude(plan, Execution(list(parts.values())))
 
 
 def run(

@@ -152,7 +152,7 @@ def test_an_update_keeps_what_a_person_wrote(known, ending):
     known.write_bytes(text.replace("\n", ending).encode())
     assert "for export multiply" in terminal.render(run(bug(), known=known))
     assert run(bug(), bug("nan-lost", dtype="int8"), known=known, update=True).verdict == "pass"
-    kept = text.replace(fixed, "").replace(', "multiply"', "")
+    kept = text.replace(fixed, "").replace(', "multiply"', "").replace("= 1", "= 2")
     assert known.read_bytes().startswith(kept.replace("\n", ending).encode())
     assert [entry.lists["cause"] for entry in read_known(known).entries] == [
         ("negated",),
@@ -192,7 +192,7 @@ def test_only_differences_shows_what_it_sets_aside():
         (ENTRY.replace("[[failure]]", "[failure]"), "line 2: .*double brackets"),
         (ENTRY.replace("[[failure]]", "[[failures]]"), "line 2: .*Did you mean 'failure'"),
         (ENTRY.replace('cause = "negated"', ""), "line 2: this entry needs a cause"),
-        (ENTRY.replace("= 1", "= 2"), "line 1: .*Upgrade"),
+        (ENTRY.replace("= 1", "= 3"), "line 1: .*Upgrade"),
         (ENTRY.replace("cause", "cuase"), "line 4: .*Did you mean 'cause'"),
         (ENTRY.replace("= 1", '= "one"'), "line 1: .*write version = "),
         (ENTRY + "export = add\n", "line 5.*Put text in quotes"),
@@ -200,7 +200,7 @@ def test_only_differences_shows_what_it_sets_aside():
         (ENTRY + "seed =\xa01\n", "line 5.*plain space"),
         (ENTRY + 'cause = "x"', "line 5.*Give each key once"),
         (f"```toml\n{ENTRY}```", "line 1.*backticks"),
-        (ENTRY[12:], "must start with version = 1"),
+        (ENTRY[12:], "must start with version = 2"),
     ],
 )
 def test_a_bad_file_gets_its_line_and_the_fix(tmp_path, text, error, encoding):

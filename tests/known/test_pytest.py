@@ -56,7 +56,8 @@ def test_failures_are_recorded_excused_and_found_stale(pytester):
     bug = "assert device.byteorder == 'little'"
     assert run(bug, "--crossrig-update-known").ret == 0
     assert '::test_it"\ndevice = "name=powerpc"' in (pytester.path / "k.toml").read_text()
-    run("assert not device").assert_outcomes(failed=1, xfailed=1)
+    run(bug).assert_outcomes(passed=1, xfailed=1)
+    run("assert not device").assert_outcomes(failed=2)  # Another assertion is another failure.
     fixed = run("pass")
     assert fixed.ret == 1
     fixed.stdout.fnmatch_lines(["STALE: *test_it on powerpc*"])

@@ -5,15 +5,20 @@ It comes after the search for gaps, which therefore sees each failed case as jud
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from crossrig.cases.suite import FURTHER
+from crossrig.cases.suite import FURTHER, Outcome
 from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
+from crossrig.check.known_limits import Kernel, Sample
+from crossrig.check.messages import steady_text
 from crossrig.check.plan import Plan
 from crossrig.check.results import Gap, Results
 from crossrig.core.text import counted, listed
 from crossrig.diagnosis.findings import Failure
 
+_SOURCE_LINE = re.compile(r"[\w.-]+\.\w+:\d+")
+_SKIPPED = "test-skipped", "a test is skipped here, and passes elsewhere"
+_ABSENT = "test-absent", "a test is absent here, and passes elsewhere"
 _JUDGED = ("passed", "failed")
 
 
@@ -24,13 +29,21 @@ def apply(plan: Plan, results: Results) -> None:
         for gap in _unmatched(plan, results):
             results.add_gap(gap)
     excused: list[Failure] = []
+    unrun = _unrun_tests(results)
     if request.known:
         matcher = Matcher(request.known, plan.devices, plan.left_out)
         results.reviews = matcher.review(
-            results.failures, plan.job, lambda: _attendance(plan, results, matcher)
+            [*results.failures, *unrun],
+            _sample(plan, results),
+            lambda: _attendance(plan, results, matcher),
+            request.case_filter,
         )
         excused = [failure for review in results.reviews for failure in review.failures]
     gone = set(map(id, excused))
+    results.unrun_tests = [each for each in unrun if id(each) not in gone]
+    for gap in _gaps_for(results, results.unrun_tests):
+        results.add_gap(gap)
+    excused = [each for each in excused if each.outcome.status == "failed"]
     if request.only_differences:
         results.set_aside = [each for each in _alike(plan, results) if id(each) not in gone]
         gone |= set(map(id, results.set_aside))
@@ -41,6 +54,43 @@ def apply(plan: Plan, results: Results) -> None:
         if outcome.function:
             device.coverage[suite, outcome.function, outcome.dtype, "failed"] -= 1
             device.coverage[suite, outcome.function, outcome.dtype, "known"] += 1
+
+
+def _unrun_tests(results: Results) -> list[Failure]:
+    """The user's tests that one cell skips or lacks and another passes.
+
+    They take the form of failures only so that an entry can accept them. The rest become gaps.
+    """
+    statuses: dict[tuple[str, str], dict[str, str]] = {}
+    for label, suite, record in results.records() if results.listed_suites else ():
+        if suite in results.listed_suites:
+            by_cell = statuses.setdefault((suite, record.case), {})
+            by_cell[results.devices[label].cell] = record.status
+    # A cell that did not finish, or that found no test at all, has a gap already.
+    finished = {cell for by_cell in statuses.values() for cell in by_cell}
+    finished -= {part.cell for part in results.parts if part.problem}
+    devices = {d.cell: d for d in results.devices.values() if d.cell in finished and not d.problem}
+    unrun = []
+    for (suite, case), by_cell in statuses.items():
+        for cell, device in devices.items() if "passed" in by_cell.values() else ():
+            if by_cell.get(cell, "unsupported") == "unsupported":
+                cause = _SKIPPED if cell in by_cell else _ABSENT
+                outcome = Outcome(case, "unsupported", evidence={"cause": cause})
+                unrun.append(Failure(device.name, suite, outcome, device.variant))
+    return unrun
+
+
+def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
+    names: dict[tuple[str, str], list[str]] = {}
+    for each in unrun:
+        verb = "skips" if cause_of(each) == _SKIPPED[0] else "lacks"
+        names.setdefault((results.devices[each.label].cell, verb), []).append(each.outcome.case)
+    for (cell, verb), tests in names.items():
+        yield Gap(
+            cell,
+            f"{cell} {verb} {counted(len(tests), 'test')} that another device passes: "
+            f"{listed(sorted(tests))}. If that is meant, --known FILE --update-known accepts it.",
+        )
 
 
 def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
@@ -102,6 +152,17 @@ def _not_rerun(
         )
 
 
+def _sample(plan: Plan, results: Results) -> Sample:
+    judged = Counter[Kernel]()
+    unfinished = {(part.cell, part.suite) for part in results.parts if part.problem}
+    for device in () if plan.request.case_filter else results.devices.values():
+        for (suite, export, dtype, status), count in device.coverage.items():
+            if status != "unsupported" and (device.cell, suite) not in unfinished:
+                judged[device.cell, suite, export, dtype] += count
+    cell_of = {label: device.cell for label, device in results.devices.items()}
+    return Sample(plan.job, cell_of, judged, results.listed_suites)
+
+
 def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
     seen, usable = Attendance(), {cell.name for cell in plan.cells}
     suites = {review.suite for review in plan.request.known.entries} if plan.request.known else ()
@@ -124,15 +185,19 @@ def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
     return seen
 
 
-def _how(failure: Failure) -> tuple[str, str]:
-    """Equal on two devices if the case failed in the same way on both."""
-    it = failure.outcome
+def _how(failure: Failure) -> tuple[object, ...]:
+    """Equal in two cells if the case failed in the same way in both."""
+    it, cause = failure.outcome, cause_of(failure)
     title = (it.evidence or {}).get("cause", ("", ""))[1]
-    if it.answered or cause_of(failure) == "unknown":
+    untitled = it._replace(message=it.message.removesuffix(f" [{title}]"))
+    text = steady_text(failure._replace(outcome=untitled))
+    if it.answered:
         # The values tell, where the causes may not: each device's is drawn from all its failures.
-        text = it.message.removesuffix(f" [{title}]").replace(failure.device, "")
-        return "", re.sub(r"at 0x[0-9a-f]+", "", text)
-    return cause_of(failure), ""
+        measures = failure.measures
+        return text, measures.get("wrong_share"), measures.get("checksum")
+    if cause.startswith("crash-sig"):  # The frames outside the subject differ between C libraries.
+        return cause, *_SOURCE_LINE.findall(text)[:1]
+    return cause, text
 
 
 def _alike(plan: Plan, results: Results) -> list[Failure]:

@@ -5,8 +5,10 @@ that stands for cases that could not start. Seeded classes draw from the same in
 ones, so an entry covers them whatever classes it lists. A few random cases are also too little
 to name a cause by, so there alone `unknown` stands in for any cause of wrong values.
 
+Within those bounds, an entry excuses only what is no worse than its limits: see `known_limits`.
+
 An entry is stale if all its cases ran and none failed with its cause. So is one export, dtype,
-case or device of those that it lists, or a bug that is half fixed could come back unseen.
+case, device or variant that it lists, or a bug that is half fixed could come back unseen.
 """
 
 import functools
@@ -15,12 +17,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome
+from crossrig.check import known_limits
 from crossrig.check.case_filter import CaseFilter
-from crossrig.check.known_file import Entry, KnownFile, is_literal, pattern
+from crossrig.check.known_file import Entry, KnownFile, pattern
+from crossrig.check.known_limits import Sample
 from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.core.text import listed
 from crossrig.diagnosis.findings import Failure
@@ -85,6 +89,11 @@ class Review:
     """Whether it is stale, and some of its cases were declined."""
     near_miss: str = ""
     """If it excused nothing: the one key that keeps it from some failure, as a typo would."""
+    worse: list[Failure] = field(default_factory=list)
+    """Those with its cause that are beyond its limits, and that no other entry excused."""
+    why_worse: str = ""
+    new_limits: dict[str, Any] = field(default_factory=dict)
+    """The keys that --update-known would change. Only it, or an entry with no limits, has them."""
 
     @property
     def is_stale(self) -> bool:
@@ -105,7 +114,7 @@ def is_failed_start(it: Outcome) -> bool:
 
 
 def can_be_excused(failure: Failure) -> bool:
-    """These two stand for cases that never ran."""
+    """A missing export or a failed start cannot be a known failure: their cases never ran."""
     return cause_of(failure) != "missing-export" and not is_failed_start(failure.outcome)
 
 
@@ -202,6 +211,22 @@ def _may_be_its_cause(entry: Entry, spot: Spot, cause: str) -> bool:
     return entry.has_cause(_VAGUE[0])
 
 
+class _Spots:
+    """Finds an entry's spots without a look at every one, if the entry names its cases."""
+
+    def __init__(self, spots: Iterable[Spot]) -> None:
+        self._by_suite: dict[str, list[Spot]] = {}
+        self._by_case: dict[tuple[str, str], list[Spot]] = {}
+        for spot in spots:
+            self._by_suite.setdefault(spot.suite, []).append(spot)
+            self._by_case.setdefault((spot.suite, spot.case), []).append(spot)
+
+    def near(self, entry: Entry) -> list[Spot]:
+        if (cases := entry.named_cases) is None:
+            return self._by_suite.get(entry.suite, [])
+        return [spot for case in cases for spot in self._by_case.get((entry.suite, case), ())]
+
+
 class Matcher:
     def __init__(
         self,
@@ -215,6 +240,13 @@ class Matcher:
         self._by_case = {entry.suite for entry in file.entries if "case" in entry.lists}
         self._labels = functools.cache(self._labels_for)
         self._matches = functools.cache(self._matches_for)
+        self._is_updating = file.update
+        self._order = {entry: at for at, entry in enumerate(file.entries)}
+        self._index: dict[tuple[str, str | None], list[Entry]] = {}
+        """By suite, and by each case that they name. None stands for any case."""
+        for entry in file.entries:
+            for case in entry.named_cases or (None,):
+                self._index.setdefault((entry.suite, case), []).append(entry)
 
     def coarse(self, spot: Spot) -> Spot:
         """Without the case's name where no entry looks at it, which leaves few distinct spots."""
@@ -228,8 +260,8 @@ class Matcher:
             for kernel, dtype in itertools.product(kernels, entry.lists.get("dtype", ("",))):
                 yield self.coarse(spot)._replace(export=kernel, dtype=dtype)
 
-    def excuses(self, failure: Failure) -> list[Entry]:
-        """The entries that match it, with those that name its cause first."""
+    def matching(self, failure: Failure) -> list[Entry]:
+        """Whatever their limits. Those that name its cause come first."""
         if not can_be_excused(failure):
             return []
         key = self.coarse(Spot.of(failure)), cause_of(failure), failure.outcome.answered
@@ -246,48 +278,95 @@ class Matcher:
         return covers(entry, spot) and spot.device in self._labels_of(entry)
 
     def _matches_for(self, spot: Spot, cause: str, answered: bool) -> list[Entry]:
-        near = [entry for entry in self._entries if self._holds(entry, spot)]
+        indexed = (self._index.get((spot.suite, case), []) for case in (spot.case, None))
+        candidates = sorted(itertools.chain(*indexed), key=self._order.__getitem__)
+        near = [entry for entry in candidates if self._holds(entry, spot)]
         exact = [entry for entry in near if entry.has_cause(cause)]
-        return exact or [e for e in near if answered and _may_be_its_cause(e, spot, cause)]
+        others = [e for e in near if answered and e not in exact]
+        return exact + [entry for entry in others if _may_be_its_cause(entry, spot, cause)]
 
     def review(
-        self, failures: Iterable[Failure], job: Job, attendance: Callable[[], Attendance]
+        self,
+        failures: Sequence[Failure],
+        sample: Sample,
+        attendance: Callable[[], Attendance],
+        case_filter: CaseFilter | None = None,
     ) -> list[Review]:
         """One for each entry. `attendance` is dear, and is called only if some entry is idle."""
-        reviews = {entry: Review(entry) for entry in self._entries}
-        hits: dict[Entry, set[Spot]] = {entry: set() for entry in self._entries}
+        matched: dict[Entry, list[Failure]] = {entry: [] for entry in self._entries}
         others: dict[tuple[Spot, str], None] = {}
         for failure in failures:
-            entries = self.excuses(failure)
+            entries = self.matching(failure)
             if not entries and len(others) < _NEAR_MISSES and can_be_excused(failure):
                 others[self.coarse(Spot.of(failure)), cause_of(failure)] = None
-            for entry in entries[:1]:
-                reviews[entry].failures.append(failure)
             for entry in entries:
-                if entry.has_cause(cause_of(failure)):
-                    hits[entry].add(self.coarse(Spot.of(failure)))
+                matched[entry].append(failure)
+        reviews = self._hold_to_limits(failures, matched, sample, case_filter or CaseFilter())
+
         seen = functools.cache(attendance)
+        judged = functools.cache(lambda: _Spots(seen().judged))
         for entry, review in reviews.items():
+            own = (each for each in matched[entry] if entry.has_cause(cause_of(each)))
+            hits = _Spots({self.coarse(Spot.of(each)) for each in own})
+            is_hit = bool(hits.near(entry))
             idle = [
                 (key, value, part)
                 for key, value, part in _parts(entry)
-                if len(entry.lists[key]) > 1 and not any(self._holds(part, s) for s in hits[entry])
+                if len(entry.lists[key]) > 1 and not self._within(part, hits)
             ]
-            if hits[entry] and not idle:
+            if is_hit and not idle:
                 continue
-            judged = [spot for spot in seen().judged if self._holds(entry, spot)]
-            if not hits[entry]:
-                review.passed_on = sorted({spot.device for spot in judged})
+            spots = self._within(entry, judged())
+            if not is_hit:
+                review.passed_on = sorted({spot.device for spot in spots})
                 review.near_miss = self._near_miss(entry, others)
-            if not _can_tell(entry, job, {spot.category for spot in judged}):
+            if not _can_tell(entry, sample.job, {spot.category for spot in spots}):
                 continue
-            review.stale = not hits[entry] and self._all_ran(entry, judged, seen())
+            review.stale = not is_hit and self._all_ran(entry, judged(), seen())
             for key, value, part in () if review.stale else idle:
-                if self._all_ran(part, judged, seen()):
+                if self._all_ran(part, judged(), seen()):
                     review.stale_parts.setdefault(key, []).append(value)
             if review.stale:
                 review.declined = any(self._holds(entry, spot) for spot in seen().declined)
         return list(reviews.values())
+
+    def _within(self, entry: Entry, spots: _Spots) -> list[Spot]:
+        return [spot for spot in spots.near(entry) if self._holds(entry, spot)]
+
+    def _hold_to_limits(
+        self,
+        failures: Sequence[Failure],
+        matched: Mapping[Entry, Sequence[Failure]],
+        sample: Sample,
+        case_filter: CaseFilter,
+    ) -> dict[Entry, Review]:
+        """Each failure goes to the first entry whose limits it is within."""
+        reasons: dict[Entry, dict[int, str]] = {entry: {} for entry in matched}
+        for entry, members in matched.items():
+            for worse, why in known_limits.beyond(entry, members, sample):
+                reasons[entry] = dict.fromkeys(map(id, worse), why) | reasons[entry]
+            # The few cases of a rerun cannot show again what put them beyond the limits.
+            for each in members if case_filter.report and entry.limits else ():
+                cell = self._devices[each.label].cell
+                if (each.suite, each.outcome.case) in case_filter.failed_on.get(cell, ()):
+                    why = f"{each.outcome.case} was no known failure in {case_filter.report}"
+                    reasons[entry].setdefault(id(each), why)
+        reviews = {entry: Review(entry) for entry in matched}
+        for failure in failures:
+            entries = self.matching(failure)
+            if holding := [entry for entry in entries if id(failure) not in reasons[entry]]:
+                reviews[holding[0]].failures.append(failure)
+            elif entries and entries[0].has_cause(cause_of(failure)):
+                review = reviews[entries[0]]
+                review.worse.append(failure)
+                review.why_worse = review.why_worse or reasons[entries[0]][id(failure)]
+        for entry, review in reviews.items():
+            if matched[entry] and (self._is_updating or not entry.limits):
+                seen_now = known_limits.limits_of(entry, matched[entry], sample)
+                is_whole = not case_filter and not self._reaches_further(entry.lists.get("device"))
+                is_worse = bool(review.worse)
+                review.new_limits = known_limits.updated(entry, seen_now, is_worse, is_whole)
+        return reviews
 
     def _near_miss(self, entry: Entry, failures: Iterable[tuple[Spot, str]]) -> str:
         for spot, cause in failures:
@@ -308,16 +387,16 @@ class Matcher:
                 return f"A failure matches it in all but its {key}, which is {value!r}."
         return ""
 
-    def _all_ran(self, entry: Entry, judged: Iterable[Spot], seen: Attendance) -> bool:
-        spots = [spot for spot in judged if self._holds(entry, spot)]
+    def _all_ran(self, entry: Entry, judged: _Spots, seen: Attendance) -> bool:
+        spots = self._within(entry, judged)
         selectors = entry.lists.get("device")
         cells = {self._devices[label].cell for label in self._labels_of(entry)}
         if not spots or self._reaches_further(selectors):
             return False
-        if any(not any(self._holds(part, s) for s in spots) for _, _, part in _parts(entry)):
+        if any(not self._within(part, judged) for _, _, part in _parts(entry)):
             return False
         ran_on = {self._devices[spot.device].cell for spot in spots}
-        if all(map(is_literal, entry.lists.get("case", "*"))):
+        if entry.named_cases is not None:
             pairs = {(self._devices[spot.device].cell, spot.case) for spot in spots}
             return len(pairs) == len(cells) * len({spot.case for spot in spots})
         return (
@@ -350,7 +429,12 @@ def _parts(entry: Entry) -> Iterator[tuple[str, str, Entry]]:
     """The entry, narrowed to each value that it lists."""
     for key in _PARTS:
         for value in entry.lists.get(key, ()):
-            yield key, value, replace(entry, lists={**entry.lists, key: (value,)})
+            is_all = len(entry.lists[key]) == 1
+            yield (
+                key,
+                value,
+                entry if is_all else replace(entry, lists={**entry.lists, key: (value,)}),
+            )
 
 
 def _can_tell(entry: Entry, job: Job, classes: Collection[str]) -> bool:
@@ -359,7 +443,7 @@ def _can_tell(entry: Entry, job: Job, classes: Collection[str]) -> bool:
         return False
     if entry.build_for_cpu and not job.build_for_cpu:
         return False
-    if any(cause.endswith("flaky") for cause in entry.lists["cause"]):  # A pass proves nothing.
+    if entry.is_for_flaky_test:  # A pass proves nothing.
         return False
     named = entry.lists.get("class", ())
     if entry.seed != job.seed and (entry.seed is not None or all(map(is_seeded, named or classes))):
@@ -384,15 +468,21 @@ def describe(entry: Entry) -> str:
 
 def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[tuple[str, str]]:
     """A label and a line for each entry. `flag` is the one that updates the file."""
-    unchecked = []
+    unchecked, unlimited = list[str](), list[str]()
     for review in reviews:
         entry = review.entry
+        if review.failures and review.new_limits and not entry.limits:
+            unlimited.append(str(entry.line))
         place = f"{file.path}, line {entry.line}: {describe(entry)}"
         if review.failures:
             counts = Counter(entry.has_cause(cause_of(each)) for each in review.failures)
             others = f", {counts[False]:,} of them seeded, with a cause that differs"
             reason = f" ({entry.reason})" if entry.reason else ""
-            yield "known", f"{place}{reason}: {counts.total():,} failed{others * (False in counts)}"
+            what = "failed" if review.failures[0].outcome.status == "failed" else "did not run"
+            yield "known", f"{place}{reason}: {counts.total():,} {what}{others * (False in counts)}"
+        if review.worse:
+            remedy = f"If that is the same bug, run with {flag}."
+            yield "WORSE", f"{place}. It does not excuse what is new: {review.why_worse}. {remedy}"
         if review.stale:
             but = ", but some of its cases are declined, which may hide the bug" * review.declined
             text = f"{place}. It no longer fails{but}. Remove the entry, or run with {flag}."
@@ -408,7 +498,13 @@ def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[t
                 f"{place}. It did not fail on {listed(review.passed_on)}, but this run lacks some "
                 "of its cases or devices.",
             )
-        elif not review.failures:
+        elif not review.failures and not review.worse:
             unchecked.append(str(entry.line))
+    if unlimited:
+        yield (
+            "warning",
+            f"{file.path}: the entries at line {listed(unlimited)} hold no limits, so they would "
+            f"also excuse a worse failure. Run once with {flag} to add them.",
+        )
     if unchecked:
         yield "note", f"{file.path}: no case was excused by the entries at line {listed(unchecked)}"

@@ -4,18 +4,23 @@ import functools
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from crossrig.core.errors import InputError
-from crossrig.core.kinds import BOOLEAN, PROFILE, TEXT, TEXT_OR_EMPTY, list_of, whole_number
+from crossrig.core.kinds import BOOLEAN, PROFILE, TEXT, TEXT_OR_EMPTY, Kind, list_of, whole_number
 from crossrig.core.text import suggestion
 from crossrig.diagnosis.causes import keys_for
 from crossrig.lab.selectors import Selector
 from crossrig_devices.typed_files import Table, line_of, read_toml
 
-VERSION = 1
+VERSION = 2
+"""Version 2 added the key `variant`, and the limits."""
 MAX_ENTRIES = 5000
+FLAKY = "test-flaky"
 LISTS = ("export", "dtype", "class", "case", "cause", "device", "variant")
 _SINGLE_VALUES = {
     "reason": TEXT_OR_EMPTY,
@@ -25,10 +30,37 @@ _SINGLE_VALUES = {
     "sanitize": BOOLEAN,
     "build_for_cpu": BOOLEAN,
 }
-_KEYS = (*_SINGLE_VALUES, *LISTS)
+_SHARE = Kind(Annotated[float, Meta(ge=0, le=1)], "a number from 0 to 1", float)
+_SIZE = Kind(Annotated[float, Meta(ge=0)], "a number from 0 up", float)
+FIGURES = {
+    "failing_share": _SHARE,
+    "wrong_share": _SHARE,
+    "relative_error": _SIZE,
+    "absolute_error": _SIZE,
+    "slowdown": _SIZE,
+}
+_SEEN = Kind(
+    Annotated[str, Meta(pattern=r"\A(\d+-[0-9a-f]{8}:([A-Za-z0-9_-]{4})+)?\Z")],
+    'as --update-known wrote it, or ""',
+)
+LIMITS = {**FIGURES, "says": list_of(TEXT_OR_EMPTY), "seen": _SEEN}
+"""What an entry holds of its failures. `known_limits` gives them their meaning."""
+_KEYS = (*_SINGLE_VALUES, *LISTS, *LIMITS)
 _MEANT = {"function": "export", "op": "export", "category": "class", "test": "case",
           "target": "device", "comment": "reason", "why": "reason", "type": "dtype"}  # fmt: skip
 _HEADER = re.compile(r"""\s*\[\[\s*["']?failure["']?\s*\]\]\s*(#.*)?""", re.IGNORECASE)
+
+
+class Globs:
+    """Tells whether a text matches any of them. Thousands of plain names cost as much as one."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        self.names = frozenset(unescaped(glob) for glob in globs if is_literal(glob))
+        self._wild = tuple(glob for glob in globs if not is_literal(glob))
+        self.is_literal = not self._wild
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.names or bool(self._wild and pattern(self._wild).fullmatch(text))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +75,30 @@ class Entry:
     build_for_cpu: bool = False
     """This and the three above say which runs can show that it is fixed."""
     line: int = 0
+    limits: Mapping[str, Any] = field(default_factory=dict)
+    """By the keys of `LIMITS`."""
+
+    @functools.cached_property
+    def globs(self) -> Mapping[str, Globs]:
+        return {key: Globs(values) for key, values in self.lists.items()}
+
+    @property
+    def named_cases(self) -> frozenset[str] | None:
+        """None unless it names each of its cases in full."""
+        cases = self.globs.get("case")
+        return cases.names if cases and cases.is_literal else None
+
+    @property
+    def is_for_flaky_test(self) -> bool:
+        return FLAKY in self.lists.get("cause", ())
 
     def allows(self, key: str, value: str) -> bool:
-        return key not in self.lists or bool(pattern(self.lists[key]).fullmatch(value))
+        return key not in self.lists or value in self.globs[key]
 
     def has_cause(self, cause: str) -> bool:
         """By its key, or by one that an earlier release gave the same bug."""
+        if self.is_for_flaky_test:  # It never goes stale, so it must not hold once no retry passes.
+            return cause == FLAKY
         return any(self.allows("cause", key) for key in keys_for(cause))
 
 
@@ -81,6 +131,10 @@ def _expression(glob: str) -> str:
 
 def escaped(name: str) -> str:
     return re.sub(r"[*?\\]", r"\\\g<0>", name)
+
+
+def unescaped(glob: str) -> str:
+    return re.sub(r"\\([*?\\])", r"\1", glob)
 
 
 def is_literal(glob: str) -> bool:
@@ -151,7 +205,10 @@ def _entry(written: Table) -> Entry:
     others = {
         key: table.get(key, kind) for key, kind in _SINGLE_VALUES.items() if key in table.values
     }
-    return Entry(lists=lists, line=table.line, **others)
+    limits = {key: table.get(key, kind) for key, kind in LIMITS.items() if key in table.values}
+    if "says" in limits:
+        limits["says"] = tuple(limits["says"])
+    return Entry(lists=lists, line=table.line, limits=limits, **others)
 
 
 def check_suites(file: KnownFile, suites: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
-"""`--update-known`: takes out what is stale, adds what is new, and leaves the rest as it was typed.
+"""`--update-known`: takes out what is stale, adds what is new, and sets the entries' limits.
 
-The file is cut into entries by line, so that the comment above an entry stays with that entry.
+The rest stays as it was typed. The file is cut into entries by line, so that the comment above an
+entry stays with that entry.
 """
 
 import os
@@ -30,6 +31,7 @@ _TOP = f"""\
 version = {known_file.VERSION}
 """
 _WIDTH = 100
+_VERSION_LINE = re.compile(r"""^(\s*["']?version["']?\s*=\s*)["']?\d+["']?""", re.IGNORECASE)
 _Row = dict[str, frozenset[str]]
 
 
@@ -54,18 +56,26 @@ def update(
     reviews, failures = judge(file)
     pruned = _parsed(file, _without_stale(file.text, reviews))
     stale = [review for review in reviews if review.is_stale]
-    tables = _new_entries(judge(pruned)[1] if stale else failures, devices, job, paths)
+    if stale:
+        reviews, failures = judge(pruned)
+    worse = {id(failure) for review in reviews for failure in review.worse}
+    tables = _new_entries((each for each in failures if id(each) not in worse), devices, job, paths)
     text = pruned.text
     if not any(line.strip() and not line.strip().startswith("#") for line in text.split("\n")):
         text += "\n" * bool(text) + _TOP
-    for table in tables:
-        text = f"{text.rstrip()}\n\n[[failure]]\n{tomlkit.dumps(table)}"
-    updated = _parsed(file, text)
-    if text == file.text:
+    if tables:
+        added = (f"\n[[failure]]\n{tomlkit.dumps(table)}" for table in tables)
+        text = f"{text.rstrip()}\n{''.join(added)}"
+        reviews = judge(_parsed(file, text))[0]
+    # Limits are measured by the matcher itself, so that the run is sure to be within them.
+    updated = _parsed(file, _with_limits(text, reviews))
+    if updated.text == file.text:
         return updated, f"{file.path} needed no change"
-    _write(file, text)
+    _write(file, updated.text)
     removed = len(file.entries) - len(pruned.entries)
     changes = f"{len(tables)} added, {removed} removed, {len(stale) - removed} narrowed"
+    if limited := sum(bool(review.new_limits) for review in reviews[: len(pruned.entries)]):
+        changes += f", {limited} with new limits"
     return updated, f"{file.path} has {counted(len(updated.entries), 'known failure')}: {changes}"
 
 
@@ -73,18 +83,45 @@ def _parsed(file: KnownFile, text: str) -> KnownFile:
     return replace(file, entries=known_file.parse(text, file.path), text=text)
 
 
+def _spans(lines: Sequence[str]) -> list[tuple[int, int]]:
+    """The lines of each entry, without the blank lines and comments that follow it."""
+    starts, spans = known_file.header_lines("\n".join(lines)), []
+    for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
+        while not lines[end - 1].strip() or _is_comment(lines, start, end - 1):
+            end -= 1
+        spans.append((start, end))
+    return spans
+
+
+def _with_limits(text: str, reviews: Sequence[Review]) -> str:
+    """A file that gets a key of the present version gets that version."""
+    lines = text.split("\n")
+    spans = _spans(lines)
+    for (start, end), review in reversed(list(zip(spans, reviews, strict=True))):
+        if review.new_limits:
+            document = tomlkit.parse("\n".join(lines[start:end]) + "\n")
+            table: Any = next(iter(document.values()))[0]
+            written = {plain_key(key): key for key in table}
+            for key in (key for key in known_file.LIMITS if key in review.new_limits):
+                value = review.new_limits[key]
+                table[written.get(key, key)] = _value(key, list(value)) if key == "says" else value
+            lines[start:end] = tomlkit.dumps(document).rstrip("\n").split("\n")
+    if any(review.new_limits or "variant" in review.entry.lists for review in reviews):
+        for at in range(spans[0][0]):
+            lines[at] = _VERSION_LINE.sub(rf"\g<1>{known_file.VERSION}", lines[at])
+    return "\n".join(lines)
+
+
 def _without_stale(text: str, reviews: Sequence[Review]) -> str:
     lines = text.split("\n")
-    starts = known_file.header_lines(text)
+    spans = _spans(lines)
     for at, review in reversed(list(enumerate(reviews))):
         if not review.is_stale:
             continue
-        start, end = starts[at], starts[at + 1] if at + 1 < len(starts) else len(lines)
-        while not lines[end - 1].strip() or _is_comment(lines, start, end - 1):
-            end -= 1
+        start, end = spans[at]
         emptied = (set(review.entry.lists[k]) == set(v) for k, v in review.stale_parts.items())
         if review.stale or any(emptied):
-            while start and _is_comment(lines, starts[at - 1] if at else 0, start - 1):
+            while start and _is_comment(lines, spans[at - 1][0] if at else 0, start - 1):
                 start -= 1
             del lines[start - (start > 0 and not lines[start - 1].strip()) : end]
             continue

@@ -16,6 +16,7 @@ from crossrig.cases.suite import Job, Outcome
 from crossrig.check import known
 from crossrig.check.known import Attendance, Matcher, Review, Spot
 from crossrig.check.known_file import KnownFile
+from crossrig.check.known_limits import Sample, beyond
 from crossrig.check.plan import PlannedDevice
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, InputError, ToolchainMissing
 from crossrig.core.text import printable
@@ -24,6 +25,7 @@ from crossrig.lab.pytest_lab import group_of
 from crossrig_devices.targets import find_target
 
 SUITE = "pytest"
+_SAMPLE = Sample(test_suites=[SUITE])
 _UPDATE = "--crossrig-update-known"
 
 
@@ -66,9 +68,8 @@ def _is_absence(error: BaseException) -> bool:
 
 def _failure(facts: dict[str, Any]) -> Failure:
     evidence = {"cause": [facts["cause"], f"fails with {facts['cause']}"]}
-    return Failure(
-        facts["device"]["name"], SUITE, Outcome(facts["case"], "failed", evidence=evidence)
-    )
+    outcome = Outcome(facts["case"], "failed", facts["message"], evidence=evidence)
+    return Failure(facts["device"]["name"], SUITE, outcome)
 
 
 class KnownFailures:
@@ -100,9 +101,15 @@ class KnownFailures:
         cause = call.excinfo.typename if call.excinfo else ""
         device = device_facts(item, self._device_of(item))
         facts: dict[str, Any] = {"device": device, "case": _case(item), "cause": cause}
+        facts["message"] = call.excinfo.exconly().partition("\n")[0] if call.excinfo else ""
         vars(report)["crossrig_known"] = facts
         if report.failed:
-            entries = Matcher(self._file, [planned(facts["device"])]).excuses(_failure(facts))
+            failure = _failure(facts)
+            entries = [
+                entry
+                for entry in Matcher(self._file, [planned(facts["device"])]).matching(failure)
+                if not any(beyond(entry, [failure], _SAMPLE))
+            ]
             if entries or self._file.update:
                 reason = entries[0].reason if entries else "recorded by this run"
                 report.outcome, report.wasxfail = "skipped", f"known: {reason}"
@@ -123,8 +130,9 @@ class KnownFailures:
             self._judged, unfinished={(d.group, SUITE) for d in self._devices.values()}
         )
         matcher = Matcher(file, self._devices.values(), left_out)
-        reviews = matcher.review(self._failures, Job(), lambda: seen)
-        return reviews, [each for each in self._failures if not matcher.excuses(each)]
+        reviews = matcher.review(self._failures, _SAMPLE, lambda: seen)
+        excused = {id(failure) for review in reviews for failure in review.failures}
+        return reviews, [each for each in self._failures if id(each) not in excused]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._is_worker or session.config.option.collectonly:

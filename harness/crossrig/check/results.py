@@ -98,6 +98,8 @@ class Results:
     """With --only-differences, the failures that every device has alike."""
     listed_suites: Sequence[str] = ()
     """Those whose cases are the user's own tests."""
+    unrun_tests: list[Failure] = field(default_factory=list)
+    """Those that one cell skips or lacks and another passes, unless that is known. See `gating`."""
     judged_against: Sequence[str] = ()
     """The suites whose expected answers are those of the device that `--against` names."""
 

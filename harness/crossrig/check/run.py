@@ -75,7 +75,7 @@ def conclude(plan: Plan, execution: Execution) -> Results:
 
     def reviewed(known: KnownFile) -> tuple[Sequence[Review], Sequence[Failure]]:
         found = results if known is file else judge_by(known)
-        return found.reviews, found.failures
+        return found.reviews, [*found.failures, *found.unrun_tests]
 
     try:
         paths = [each.path for each in plan.files]

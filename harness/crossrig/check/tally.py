@@ -2,9 +2,9 @@
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from crossrig.cases.case import Topic
 from crossrig.cases.records import Records
@@ -44,6 +44,8 @@ class DeviceTally:
     left_out: set[tuple[str, str, str]] = field(default_factory=set)
     """Each function, dtype and class of which a filter dropped some case."""
     variant: str = ""
+    details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The evidence of each case that is of no export, as a user's test is, passing ones too."""
 
     @property
     def label(self) -> str:
@@ -57,6 +59,7 @@ class DeviceTally:
         self.counts, self.failures, self.records = summary.counts, summary.failures, summary.records
         self.topics, self.categories = summary.topics, summary.categories
         self.notes += summary.notes
+        self.details = summary.details
 
 
 def summarise(outcomes: Sequence[Outcome]) -> DeviceTally:
@@ -87,5 +90,7 @@ def summarise(outcomes: Sequence[Outcome]) -> DeviceTally:
         tally.notes.append("it lacks the memory for some cases, which count as unsupported")
     if tally.count("failed"):
         tally.failures = [each for each in outcomes if each.status == "failed"]
+    if not all(function for function, *_ in kinds):
+        tally.details = {o.case: o.evidence for o in outcomes if o.evidence and not o.function}
     tally.records = Records.of(outcomes)
     return tally

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any
 
 from crossrig.cases.suite import FURTHER
 from crossrig.core.errors import InputError
-from crossrig.diagnosis import causes
+from crossrig.diagnosis import causes, written_files
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
 from crossrig.diagnosis.grouping import Failure as Failure
@@ -21,13 +20,14 @@ from crossrig.diagnosis.grouping import (
     join_like_errors,
     split_unexplained,
 )
-from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
+from crossrig.diagnosis.sharing import DeviceFacts, traits_ruled_out, what_they_share
 
 IN_FOLDER = "replay.json"
 """The replay file's name, where a replay is a folder."""
 
 _CRASH = re.compile("crash-(sig[a-z]+)-(.+)")
 _CASES_NAMED = 5
+_ROUNDING = 1e-4
 _ENOUGH_TO_GENERALISE = 3
 
 
@@ -68,6 +68,12 @@ class Finding:
     spared_cells: list[str] = field(default_factory=list)
     undecided: list[str] = field(default_factory=list)
     """The labels of those that did not run its cases, or that failed one for another cause."""
+    bad_input: bool = False
+    """True if its cases are of damaged or invalid input, which the subject only had to refuse."""
+    saved_on: list[str] = field(default_factory=list)
+    """For a file that travelled, the cells that wrote it."""
+    matrix: list[str] = field(default_factory=list)
+    """For such a file, the lines of a table of savers by loaders."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -147,6 +153,15 @@ def _case(failure: Failure) -> tuple[str, str]:
     return failure.suite, failure.outcome.case.split(FURTHER)[0]
 
 
+def _has_bad_input(failure: Failure) -> bool:
+    return bool(failure.measures.get("bad_input"))
+
+
+def _is_rounding(failures: Sequence[Failure]) -> bool:
+    """A wrong byte order, word size or sign of char does not leave every answer nearly right."""
+    return all(each.measures.get("relative_error", 1.0) < _ROUNDING for each in failures)
+
+
 def _free_cells(
     failures: Sequence[Failure], facts: Sequence[DeviceFacts]
 ) -> dict[str, set[tuple[str, str]]]:
@@ -201,7 +216,10 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     judges = [d for d in rest if suite in d.judges and d not in spared and not d.failed]
     undecided = [each for each in rest if each.cell not in free and each not in judges]
     dtypes = list(_commonest(failures, lambda each: each.outcome.dtype))
-    shared = what_they_share(failing, spared + judges, cause.trait, dtypes, undecided)
+    example = _evidence(shown).get("example")
+    ruled_out = traits_ruled_out(cause.key, example["call"] if example else "")
+    suspect = cause.trait or ("arithmetic" if _is_rounding(failures) else "")
+    shared = what_they_share(failing, spared + judges, suspect, dtypes, undecided, ruled_out)
     variant = shown.variant if all(each.variant for each in failures) else None
     if not variant and all(_evidence(each).get("selective") for each in failures):
         spared, undecided, shared = [], [], "only some devices run these cases"
@@ -221,7 +239,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         classes=_commonest(failures, lambda each: each.outcome.category),
         cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
         message=shown.outcome.message,
-        example=_evidence(shown).get("example"),
+        example=example,
         replay=_evidence(shown).get("replay"),
         dialect=_dialect(failures),
         node=_evidence(shown).get("node"),
@@ -230,6 +248,11 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         cells={each.label: counts[each.label] for each in failing} | counts,
         spared_cells=[each.label for each in spared],
         undecided=[each.label for each in undecided],
+        bad_input=_has_bad_input(shown),
+        saved_on=sorted(
+            {name for each in failures for name in _evidence(each).get("saved_on", ())}
+        ),
+        matrix=_evidence(shown).get("matrix", []),
     )
 
 
@@ -256,16 +279,18 @@ def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list
     by_case: dict[tuple[str, str], list[Failure]] = {}
     for failure in sorted(failures, key=lambda each: (each.outcome.case, each.label)):
         by_case.setdefault(_case(failure), []).append(failure)
-    alike: dict[object, list[Failure]] = {}
+    alike: dict[tuple[str, object, frozenset[str]], list[Failure]] = {}
     for case, members in by_case.items():
         passing = frozenset(each.cell for each in facts if case in each.passed)
         how = frozenset((cell_of.get(each.label), _cause(each)) for each in members)
         alike.setdefault((case[0], how, passing), []).extend(members)
-    found = [
-        _finding(_commonest_cause(group), group, facts)
-        for members in alike.values()
-        for group in _by_variant(members)
-    ]
+    found = []
+    for (_, _, passing), members in alike.items():
+        for group in _by_variant(members):
+            finding = _finding(_commonest_cause(group), group, facts)
+            if finding.undecided and not passing:
+                finding = dataclasses.replace(finding, shared="no device passes it")
+            found.append(finding)
     return sorted(found, key=lambda each: (not each.spared_cells, -each.count, each.cases))
 
 
@@ -275,18 +300,22 @@ def findings(
     tested: Collection[Kernel] = (),
     listed_suites: Collection[str] = (),
 ) -> list[Finding]:
-    """Most failed cases first. The order in which workers reported does not change the result."""
+    """Those on valid input first, and then most failed cases first.
+
+    A crash on a damaged file would hide one on every ordinary file, so the two are never merged.
+    The order in which workers reported does not change the result.
+    """
     facts, failures = list(devices), list(failures)
+    generated = [each for each in failures if each.suite not in listed_suites]
     found = [
         _finding(cause, group, facts)
-        for cause, members in _by_cause(f for f in failures if f.suite not in listed_suites)
+        for bad_input in (False, True)
+        for cause, members in _by_cause(f for f in generated if _has_bad_input(f) == bad_input)
         for alike in (split_unexplained(members, tested) if cause == causes.UNKNOWN else [members])
         for group in _by_variant(alike)
     ]
-    tests = _of_tests([each for each in failures if each.suite in listed_suites], facts)
-    return tests + sorted(
-        found, key=lambda each: (-each.count, each.suite, each.cause, each.variant or "")
-    )
+    found.sort(key=lambda f: (f.bad_input, -f.count, f.suite, f.cause, f.variant or ""))
+    return _of_tests([each for each in failures if each.suite in listed_suites], facts) + found
 
 
 def undiagnosed(failures: Sequence[Failure], why: str) -> list[Finding]:
@@ -312,9 +341,9 @@ def save_replays(found: Sequence[Finding], folder: Path) -> list[Path | None]:
 
 
 def _save(path: Path, replay: bytes, files: Mapping[str, bytes]) -> None:
-    if files and (path / IN_FOLDER).exists():  # An earlier run's files must not mix with these.
-        shutil.rmtree(path)
-    contents = {path / name: data for name, data in {**files, IN_FOLDER: replay}.items()}
-    for file, data in contents.items() if files else [(path, replay)]:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
+    contents = {path.name: replay}
+    if files:
+        written_files.remove(path.parent, f"{path.name}/")  # Earlier files must not mix with these.
+        inside = {**files, IN_FOLDER: replay}
+        contents = {f"{path.name}/{name}": data for name, data in inside.items()}
+    written_files.write(path.parent, contents)

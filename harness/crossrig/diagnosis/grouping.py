@@ -9,9 +9,9 @@ several functions, as in a template's copies, if they show on the same devices i
 Errors in different words go together if they share a class.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crossrig.cases.suite import Outcome
 from crossrig.subjects.variants import label
@@ -40,6 +40,12 @@ class Failure(NamedTuple):
     @property
     def label(self) -> str:
         return label(self.device, self.variant)
+
+    @property
+    def measures(self) -> Mapping[str, Any]:
+        """As `measures.Measures`. Empty if the suite took none."""
+        measures: Mapping[str, Any] = (self.outcome.evidence or {}).get("measures", {})
+        return measures
 
 
 @dataclass

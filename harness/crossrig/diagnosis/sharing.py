@@ -7,17 +7,20 @@ compared only within one variant, and a variant only with the baseline on the sa
 """
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from crossrig.core.text import listed
+from crossrig.diagnosis import causes
 from crossrig.subjects.variants import label
 from crossrig_devices.targets import get_target
 
 _ONE_BYTE = ("bool", "int8", "uint8")
 _FLOATS = ("float", "bfloat", "complex")
-# Each trait that the platform suite measures is one of these, or is about float arithmetic.
+# Each trait, of a target or measured, is one of these, or is about float arithmetic.
 _MEASURED_AS = {
+    "byteorder": "byteorder",
     "byte_order": "byteorder",
     "char": "char",
     "pointer_bits": "pointer_bits",
@@ -25,6 +28,22 @@ _MEASURED_AS = {
     "int64_alignment": "pointer_bits",
     "page_size": "page_size",
 }
+_FLUSHING = ("flush_to_zero", "vector_flush_to_zero")
+_PRECISION = ("excess_precision", "long_double_mantissa_bits")
+_TRAITS_OF_CAUSE = {
+    causes.FLUSHED.key: _FLUSHING,
+    causes.FUSED.key: ("fused_multiply_add",),
+    causes.EXCESS_PRECISION.key: _PRECISION,
+}
+_FLOAT_TRAITS = {*_FLUSHING, *_PRECISION, "fused_multiply_add"}
+_INPUTS_NEEDED = {
+    "nan_to_int": r"\bnan\b",
+    "infinity_to_int": r"(?<!-)\b(inf|[\d.]+e\+(09|[1-9]\d+)|\d{10,}\.)",
+    "minus_infinity_to_int": r"-(inf|[\d.]+e\+(09|[1-9]\d+)|\d{10,}\.)",
+    # The product of two such numbers is subnormal.
+    **dict.fromkeys(_FLUSHING, r"e-(19|[2-9]\d|\d{3})"),
+}
+"""Traits that are about special values, with how such a value is written in a call."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,13 @@ def _tags(device: DeviceFacts) -> dict[str, str]:
     return {"byteorder": byteorder, "pointer_bits": bits, "char": f"{sign}-char"}
 
 
+def traits_ruled_out(cause: str, call: str) -> set[str]:
+    """The measured traits that have nothing to do with a cause, or with its example's inputs."""
+    if own := _TRAITS_OF_CAUSE.get(cause):
+        return {*_INPUTS_NEEDED, *_FLOAT_TRAITS} - set(own)
+    return {trait for trait, value in _INPUTS_NEEDED.items() if not re.search(value, call)}
+
+
 def _could_explain(trait: str, suspect: str, dtypes: Collection[str]) -> bool:
     if suspect:
         return trait == suspect
@@ -110,7 +136,7 @@ def _measured(
     return [
         f"all have {name} = {value}, and no other does"
         for name, value in failing[0].traits.items()
-        if explains(_MEASURED_AS.get(name, "arithmetic"))
+        if explains(name)
         and all(each.traits.get(name) == value for each in failing)
         and all(each.traits.get(name, value) != value for each in spared)
     ]
@@ -154,6 +180,7 @@ def what_they_share(
     suspect: str = "",
     dtypes: Collection[str] = (),
     undecided: Sequence[DeviceFacts] = (),
+    ruled_out: Collection[str] = (),
 ) -> str:
     """One phrase. `suspect` is the cause's `trait`, and `dtypes` are the failing cases'.
 
@@ -163,7 +190,8 @@ def what_they_share(
         return ""
 
     def explains(trait: str) -> bool:
-        return _could_explain(trait, suspect, dtypes)
+        kind = _MEASURED_AS.get(trait, "arithmetic")
+        return trait not in ruled_out and _could_explain(kind, suspect, dtypes)
 
     def within(variant: str) -> str:
         bad, good, unknown = (

@@ -12,7 +12,8 @@ def render(results: Results) -> Iterator[str]:
     filtered = {"filtered": str(results.case_filter)} if results.case_filter else {}
     yield json.dumps(heading | filtered | {"dialect": results.job.dialect.to_json()}) + "\n"
     excused = [each for review in results.reviews for each in review.failures]
-    known = {(f.label, f.suite, f.outcome.case) for f in (*excused, *(results.set_aside or ()))}
+    excused += results.set_aside or ()
+    known = {(f.label, f.suite, f.outcome.case) for f in excused if f.outcome.status == "failed"}
     for label, suite, record in results.records():
         device = results.devices[label]
         status = "known" if (label, suite, record.case) in known else record.status

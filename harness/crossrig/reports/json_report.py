@@ -69,7 +69,12 @@ def render(results: Results) -> str:
         "filtered": str(results.case_filter) or None,
         "known_file": results.known_file and str(results.known_file.path),
         "known": [_review(review) for review in results.reviews],
-        "known_failures": [_failure(f) for review in results.reviews for f in review.failures],
+        "known_failures": [
+            _failure(failure)
+            for review in results.reviews
+            for failure in review.failures
+            if failure.outcome.status == "failed"
+        ],
         "set_aside": None if aside is None else [_failure(each) for each in aside],
         "project": project and {"folder": str(project.folder), "kind": project.kind},
         "matrix": [
@@ -99,7 +104,9 @@ def _review(review: Review) -> dict[str, Any]:
         "reason": entry.reason,
         "suite": entry.suite,
         **entry.lists,
+        **entry.limits,
         "count": len(review.failures),
+        "worse": review.why_worse or None,
         "stale": review.is_stale,
     }
 

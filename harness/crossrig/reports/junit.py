@@ -117,10 +117,16 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
         "not_run": ("error", "not run"),
         "failed": ("skipped", "a known failure"),
     }
-    for record in (r for *where, r in results.records() if where == [device, suite]):
-        it = failed.get(record.case)
-        ending = ("failure", clipped(it.message, 20_000)) if it else endings[record.status]
-        _add_case(element, f"{device}.{suite}", record.case, *ending)
+    tallies = (t for part in results.parts if part.suite == suite for t in part.tallies)
+    for tally in (each for each in tallies if each.label == device):
+        # An id has the pool, and so is the same whichever of its devices ran the test.
+        group = f"{results.devices[device].cell}.{suite}"
+        for record in tally.records:
+            it = failed.get(record.case)
+            ending = ("failure", clipped(it.message, 20_000)) if it else endings[record.status]
+            case = _add_case(element, group, record.case, *ending)
+            if (seconds := tally.details.get(record.case, {}).get("seconds")) is not None:
+                case.set("time", f"{seconds:.3f}")
 
 
 def _findings(results: Results, device: str, suite: str) -> Iterator[str]:

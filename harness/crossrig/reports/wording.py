@@ -135,6 +135,8 @@ def subject(results: Results) -> str:
     if project := results.job.project:
         return f"the tests of {project.folder.name}"
     names = dict.fromkeys(Path(path).name for path in results.job.subjects)
+    if results.bad_input and not results.devices and not names:
+        return "a run that did not start"
     return listed(names, 4) or REFERENCE_RUNTIME
 
 
@@ -232,6 +234,7 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     undecided = listed(finding.undecided)
     facts = [
         ("fails on", failing),
+        ("saved on", listed(finding.saved_on)),
         ("not on", listed(finding.spared_cells)),
         (
             "unknown",

@@ -1,0 +1,210 @@
+"""How bad a known failure was when it was recorded, and whether it is worse now. It is pure.
+
+An entry's lists say where a bug shows, which cannot tell it from a new bug in the same place. So
+an entry also holds what was seen there, in three ways:
+
+- `seen` is a Bloom filter of the failed cases' names. A run that has the very same cases (one
+  seed, one release, the same devices) must fail no other. It says nothing about any other run.
+- The figures hold for every seed: the share of the cases that fail, and how wrong the answers are.
+  They are compared with a slack for chance, for each cell, export and dtype.
+- `says` has the lines with which a user's test failed. A further line is a further failure.
+"""
+
+import base64
+import hashlib
+import math
+import os
+import statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from crossrig.cases.suite import Job
+from crossrig.check.known_file import FIGURES, Entry, Globs, escaped
+from crossrig.check.messages import telling_lines
+from crossrig.core.text import counted, printable
+from crossrig.core.version import VERSION
+from crossrig.diagnosis.findings import Failure
+
+Kernel = tuple[str, str, str, str]
+"""A cell, a suite, an export and a dtype."""
+
+_SIGMAS = 6
+_SPARE_CASES = 5
+_ENOUGH_FOR_A_MEDIAN = 8
+_SLOWDOWN_SLACK = 1.5
+_BITS_A_CASE = 6
+_MOST_BITS = 4096
+_BY_CHANCE = ("timeout", "slower", "undefined-data-race")
+"""Which cases fail for these causes differs from run to run."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The run from which limits are taken, or which is held to them."""
+
+    job: Job = field(default_factory=Job)
+    cell_of: Mapping[str, str] = field(default_factory=dict)
+    """By a device's label."""
+    judged: Mapping[Kernel, int] = field(default_factory=dict)
+    """How many cases each had. Empty in a filtered run, whose shares would mean nothing."""
+    test_suites: Collection[str] = ()
+    """Those whose cases are the user's own tests."""
+
+
+def limits_of(entry: Entry, failures: Sequence[Failure], sample: Sample) -> dict[str, Any]:
+    """What an entry should hold of these failures, by the keys of its file."""
+    if entry.is_for_flaky_test:
+        return {}
+    if entry.suite in sample.test_suites:
+        lines = {escaped(printable(line)) for each in failures for line in telling_lines(each)}
+        return {"says": tuple(sorted(lines))} if lines else {}
+    limits: dict[str, Any] = {}
+    for kernel, members in _by_kernel(failures, sample).items():
+        figures = {name: _recorded(name, values) for name, values in _measures(members).items()}
+        if judged := sample.judged.get(kernel):
+            figures["failing_share"] = len(members) / judged
+        for name, value in figures.items():
+            limits[name] = max(limits.get(name, 0.0), _rounded_up(value))
+    if sample.judged and (seen := _seen(entry, failures, sample)):
+        limits["seen"] = seen
+    return limits
+
+
+def beyond(
+    entry: Entry, failures: Sequence[Failure], sample: Sample
+) -> Iterator[tuple[list[Failure], str]]:
+    """Those of its failures that are worse than the entry holds, or other ones, with the reason."""
+    if "says" in entry.limits:
+        allowed = Globs(entry.limits["says"])
+        for failure in failures:
+            lines = map(printable, telling_lines(failure))
+            if new := next((line for line in lines if line not in allowed), None):
+                yield [failure], f"{failure.outcome.case} now also says: {new}"
+    for kernel, members in _by_kernel(failures, sample).items() if entry.limits else ():
+        if why := _exceeded(entry, members, sample.judged.get(kernel), sample.job):
+            cell, _, export, dtype = kernel
+            yield members, f"in {' '.join(filter(None, [export, dtype]))} on {cell}, {why}"
+    key, _, encoded = entry.limits.get("seen", "").partition(":")
+    if encoded and key == _run_key(entry, sample):
+        bits = base64.urlsafe_b64decode(encoded)
+        if others := [each for each in failures if not _has(bits, each)]:
+            cases = counted(len({each.outcome.case for each in others}), "case")
+            yield others, f"{cases} that passed then fail now, such as {others[0].outcome.case}"
+
+
+def updated(
+    entry: Entry, seen_now: Mapping[str, Any], is_worse: bool, is_whole: bool
+) -> dict[str, Any]:
+    """The keys that --update-known changes. `is_whole` if the run had all the entry's cases."""
+    changes = {key: value for key, value in seen_now.items() if key not in entry.limits}
+    for key in seen_now.keys() & entry.limits.keys():
+        old, new = entry.limits[key], seen_now[key]
+        if key == "seen":
+            # An empty one turns it off. One for another seed would only be noise in a diff.
+            outdated = old.partition("-")[0] == new.partition("-")[0] and is_whole
+            if old and (is_worse or outdated):
+                changes[key] = new
+        elif is_worse and is_whole:
+            changes[key] = new
+        elif is_worse:
+            changes[key] = tuple(sorted({*old, *new})) if key == "says" else max(old, new)
+    return {key: value for key, value in changes.items() if value != entry.limits.get(key)}
+
+
+def _by_kernel(failures: Sequence[Failure], sample: Sample) -> dict[Kernel, list[Failure]]:
+    kernels: dict[Kernel, list[Failure]] = {}
+    for each in failures:
+        cell = sample.cell_of.get(each.label, each.label)
+        kernel = cell, each.suite, each.outcome.function, each.outcome.dtype
+        kernels.setdefault(kernel, []).append(each)
+    return kernels
+
+
+def _measures(failures: Sequence[Failure]) -> dict[str, list[float]]:
+    values: dict[str, list[float]] = {}
+    for failure in failures:
+        for name, value in failure.measures.items():
+            if name in FIGURES:
+                values.setdefault(name, []).append(value)
+    return values
+
+
+def _recorded(name: str, values: list[float]) -> float:
+    """An error's upper decile is recorded and its median compared, as errors vary by orders."""
+    if name == "wrong_share":
+        return statistics.fmean(values)
+    return sorted(values)[math.ceil(0.9 * len(values)) - 1]
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits."""
+    if not value:
+        return 0.0
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.ceil(value / step - 1e-9) * step:.2g}")
+
+
+def _exceeded(entry: Entry, failures: Sequence[Failure], judged: int | None, job: Job) -> str:
+    count, limits = len(failures), entry.limits
+    if judged and "failing_share" in limits:
+        share = limits["failing_share"]
+        if entry.profile != job.profile:  # The profiles mix their classes of case differently.
+            share = min(max(3 * share, share + 0.25), 1.0)
+        chance = _SIGMAS * math.sqrt(judged * share * (1 - share)) + _SPARE_CASES
+        if count > judged * share + chance:
+            had = limits["failing_share"]
+            return f"{count:,} of {judged:,} cases fail, where {100 * had:.2g}% did"
+    for name, values in _measures(failures).items():
+        if name not in limits:
+            continue
+        now, had = statistics.median(values), limits[name]
+        if name == "wrong_share":
+            now, allowed = statistics.fmean(values), had + 0.1 + 1.5 / math.sqrt(len(values))
+        elif name == "slowdown":
+            allowed = had * _SLOWDOWN_SLACK
+        else:
+            allowed = had * (10 if len(values) >= _ENOUGH_FOR_A_MEDIAN else 100)
+        if now > allowed:
+            return f"the {name.replace('_', ' ')} is {now:.2g}, where it was {had:.2g}"
+    return ""
+
+
+def _run_key(entry: Entry, sample: Sample) -> str:
+    """Equal for two runs in which the entry covers the same cases."""
+    job = sample.job
+    same = (
+        VERSION,
+        job.profile,
+        job.dialect.to_json(),
+        job.sanitize,
+        job.build_for_cpu,
+        sorted(set(sample.cell_of.values())),
+        sorted(entry.lists.items()),
+    )
+    return f"{job.seed}-{hashlib.sha256(ascii(same).encode()).hexdigest()[:8]}"
+
+
+def _seen(entry: Entry, failures: Sequence[Failure], sample: Sample) -> str:
+    cases = {each.outcome.case for each in failures}
+    by_chance = any(cause.startswith(_BY_CHANCE) for cause in entry.lists["cause"])
+    # A name with a folder in it differs from one checkout to the next.
+    if by_chance or len(cases) > _MOST_BITS or any(case.startswith(os.sep) for case in cases):
+        return ""
+    size = min(max(_BITS_A_CASE * len(cases), 96), _MOST_BITS)
+    bits = bytearray(3 * math.ceil(size / 24))  # Base64 then needs no padding.
+    for failure in failures:
+        byte, bit = _place(bits, failure)
+        bits[byte] |= bit
+    return f"{_run_key(entry, sample)}:{base64.urlsafe_b64encode(bits).decode()}"
+
+
+def _place(bits: bytes | bytearray, failure: Failure) -> tuple[int, int]:
+    digest = hashlib.sha256(failure.outcome.case.encode(errors="backslashreplace")).digest()
+    byte, bit = divmod(int.from_bytes(digest[:8], "little") % (8 * len(bits)), 8)
+    return byte, 1 << bit
+
+
+def _has(bits: bytes, failure: Failure) -> bool:
+    byte, bit = _place(bits, failure)
+    return bool(bits[byte] & bit)

@@ -1,0 +1,44 @@
+"""Failures' messages without what changes from one run or device to the next."""
+
+import re
+
+from crossrig.diagnosis.findings import Failure
+
+_VOLATILE = (
+    (re.compile(r"\b(at|pc|sp|address|addr)([ =:]+)0x[0-9a-fA-F]+"), r"\1\2<address>"),
+    (re.compile(r"\b(?:\+0x[0-9a-f]+|0x(?:7f|5[56]|c0)[0-9a-f]{8,10})\b"), "<address>"),
+    (re.compile(r"\b\d+(?:\.\d+)? ?(?:[nuµm]?s|secs?|seconds)\b"), "<time>"),
+    (re.compile(r"\b\d\d:\d\d:\d\d(?:\.\d+)?"), "<time>"),
+    (re.compile(r"(?i)\b(pid|tid|goroutine|seed)([ =:]+)\d+"), r"\1\2<number>"),
+    (re.compile(r"==\d+=="), "==<number>=="),
+    (re.compile(r"(?<![\w.])(?:/var|/data/local)?/tmp/(?:[^\s'\":/]+/)*"), "<folder>/"),
+)
+_LINE_NUMBER = re.compile(r"(\.[A-Za-z+]{1,4})(?::\d+(?::\d+)?|\(\d+\))|(?<=\bline) \d+")
+_TELLING = re.compile(
+    r"(?i)fail|error|assert|expect|panic|not ok|mismatch|wrong|exception|fatal|\bgot\b|\bwant|^E "
+)
+_TALLY = re.compile(r"(?i)\b\d+ (?:passed|tests?|assertions?)\b|\b(?:passed|assertions): +\d")
+_LAST_LINES = 3
+_LINE_CHARACTERS = 200
+
+
+def steady_text(failure: Failure) -> str:
+    text = failure.outcome.message
+    for name in filter(None, (failure.label, failure.device)):
+        text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", "<device>", text)
+    for volatile, mask in _VOLATILE:
+        text = volatile.sub(mask, text)
+    return text
+
+
+def telling_lines(failure: Failure) -> list[str]:
+    """How a test ended, and the lines that speak of a failure, or else its last few.
+
+    Line numbers and counts of tests are left out, as edits elsewhere change them.
+    """
+    text = _LINE_NUMBER.sub(r"\1", steady_text(failure))
+    lines = [" ".join(line.split())[:_LINE_CHARACTERS] for line in text.split("\n")]
+    first, *rest = [line for line in lines if line] or [""]
+    rest = [line for line in rest if not _TALLY.search(line)]
+    telling = [line for line in rest if _TELLING.search(line)] or rest[-_LAST_LINES:]
+    return list(dict.fromkeys(filter(None, [first, *telling])))

@@ -1,0 +1,190 @@
+"""An entry holds what was seen: a worse or another failure in the same place is new."""
+
+import json
+import random
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from crossrig.cases.suite import Job, Outcome
+from crossrig.check.case_filter import CaseFilter
+from crossrig.check.known_file import read_known
+from crossrig.reports import json_report, junit, terminal
+from tests.known.runs import judged
+
+
+@pytest.fixture
+def known(tmp_path):
+    return tmp_path / "known.toml"
+
+
+def function(known, share=0.25, seed=0, salt=0, measures=None, cause="unknown", **how):
+    """600 seeded cases. Which of them fail depends on the seed and on `salt`, as on the bug."""
+    draw, outcomes = random.Random(f"{seed} {salt}"), []
+    for number in range(600):
+        outcome = Outcome(f"f/{number}", "passed", "", "f", "int32", None, "seeded", (), True)
+        if draw.random() < share:
+            evidence = {"cause": [cause, "wrong"], "measures": measures or {}}
+            outcome = outcome._replace(status="failed", evidence=evidence)
+        outcomes.append(outcome)
+    return judged({"x86_64": outcomes}, known=known, job=Job(seed=seed), **how)
+
+
+def failed(name, message, cause="test-failed"):
+    return Outcome(name, "failed", message, evidence={"cause": [cause, "a test fails"]})
+
+
+def project(known, *outcomes, **how):
+    return judged({"powerpc": list(outcomes)}, "tests", known, **how)
+
+
+@pytest.mark.parametrize("share", [0.004, 0.05, 0.5, 0.95])
+def test_the_same_bug_stays_known_under_every_seed(known, share):
+    function(known, share, update=True)
+    assert {function(known, share, seed).verdict for seed in range(30)} == {"pass"}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_bug_that_spreads_is_new(known, seed):
+    function(known, update=True)
+    results = function(known, 0.6, seed)
+    assert results.verdict == "fail"
+    assert "WORSE: " in terminal.render(results)
+    assert json.loads(json_report.render(results))["known"][0]["worse"]
+
+
+def test_under_the_recorded_seed_other_cases_are_new_however_few(known):
+    function(known, update=True)
+    assert function(known, 0.01, salt=1).verdict == "fail"
+    assert function(known, 0.1).verdict == "pass"  # Some of the same cases: it is partly fixed.
+    known.write_text(known.read_text().partition("seen = ")[0] + 'seen = ""\n')
+    assert function(known, 0.01, salt=1, update=True).verdict == "pass"
+    assert read_known(known).entries[0].limits["seen"] == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "had", "alike", "worse"),
+    [
+        ("slowdown", 2.0, 2.4, 8.0),
+        ("relative_error", 1e-6, 3e-6, 0.5),
+        ("absolute_error", 1, 2, 4096),
+        ("wrong_share", 0.1, 0.15, 1.0),
+    ],
+)
+def test_answers_that_are_further_off_are_new(known, name, had, alike, worse):
+    function(known, measures={name: had}, update=True)
+    assert function(known, seed=1, measures={name: alike}).verdict == "pass"
+    assert name.replace("_", " ") in function(known, measures={name: worse}).reviews[0].why_worse
+    assert function(known, measures={name: worse}).verdict == "fail"
+
+
+def test_an_update_raises_the_limits_in_place_and_then_changes_nothing(known):
+    function(known, update=True)
+    assert "0 added" in function(known, 0.9, update=True).known_update
+    assert len(read_known(known).entries) == 1
+    assert function(known, 0.9, seed=2).verdict == "pass"
+    for seed in 0, 3:
+        assert "no change" in function(known, 0.9, seed, update=True).known_update
+
+
+def test_a_rerun_does_not_excuse_what_was_beyond_the_limits(known):
+    function(known, update=True)
+    case = function(known, 1.0, seed=1).failures[0].outcome.case
+    chosen = CaseFilter(
+        report="r.json", failed={"functions": {case}}, failed_on={"x86_64": {("functions", case)}}
+    )
+    assert function(known, 1.0, seed=1, case_filter=chosen).verdict == "fail"
+
+
+def test_a_file_of_version_1_matches_warns_and_is_upgraded(known):
+    entry = '[[failure]]\nsuite = "functions"\ncause = "lost-tail"  # Ours.\n'
+    known.write_text(f"version = 1\n{entry}")
+    results = function(known, cause="vector-tail")
+    assert (results.verdict, "hold no limits" in terminal.render(results)) == ("pass", True)
+    function(known, cause="vector-tail", update=True)
+    assert known.read_text().startswith(f"version = 2\n{entry}failing_share = ")
+    assert function(known, 1.0, seed=1, cause="vector-tail").verdict == "fail"
+
+
+def test_an_entry_for_a_flaky_test_holds_only_if_a_retry_passes(known):
+    causes = '["test-flaky", "test-failed"]'
+    known.write_text(f'version = 1\n[[failure]]\nsuite = "tests"\ncase = "t"\ncause = {causes}\n')
+    assert project(known, failed("t", "passed when tried again", "test-flaky")).verdict == "pass"
+    assert project(known, Outcome("t", "passed")).verdict == "pass"
+    assert project(known, failed("t", "exited with status 1")).verdict == "fail"
+
+
+GO = "failed\n--- FAIL: TestA\n  --- FAIL: TestA/one (0.01s)\n    a_test.go:12: got 1, want 2"
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict"),
+    [
+        (GO.replace("0.01s", "3.20s").replace(":12:", ":47:"), "pass"),
+        (GO + "\n    a_test.go:20: opening the file", "pass"),
+        (GO + "\n  --- FAIL: TestA/two (0.00s)", "fail"),
+        (GO.replace("got 1", "got 16777216"), "fail"),
+        (GO.replace("failed", "exited with status 2"), "fail"),
+    ],
+)
+def test_a_test_that_fails_in_a_further_way_is_new(known, message, verdict):
+    project(known, failed("p::TestA", GO), update=True)
+    assert project(known, failed("p::TestA", message)).verdict == verdict
+    assert project(known, failed("p::TestA", message), update=True).verdict == "pass"
+    assert len(read_known(known).entries) == 1
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        ("exited with status 1\nno data at 0x10020 on powerpc after 0.9 s", "pass"),
+        ("exited with status 2\nno data at 0x10020 on powerpc after 0.9 s", "fail"),
+        ("exited with status 1\nwrong byte order", "fail"),
+    ],
+)
+def test_only_differences_sets_aside_only_what_fails_alike(other, verdict):
+    own = "exited with status 1\nno data at 0x7f0012345678 on x86_64 after 0.1 s"
+    outcomes = {"x86_64": [failed("t", own)], "powerpc": [failed("t", other)]}
+    assert judged(outcomes, "tests", only_differences=True).verdict == verdict
+
+
+def test_only_differences_looks_past_the_first_wrong_element():
+    def wrong(checksum):
+        evidence = {"cause": ["unknown", ""], "measures": {"checksum": checksum}}
+        return [Outcome("f/0", "failed", "y[0] is 7", "f", "int8", evidence, answered=True)]
+
+    assert judged({"x86_64": wrong(1), "powerpc": wrong(2)}, only_differences=True).failures
+
+
+@pytest.mark.parametrize("own", [[Outcome("b", "unsupported")], []], ids=["skipped", "absent"])
+def test_a_test_that_one_device_does_not_run_is_a_gap_until_it_is_known(known, own):
+    both = [Outcome("a", "passed", evidence={"seconds": 1.5}), Outcome("b", "passed")]
+    outcomes = {"x86_64": both, "powerpc": [both[0], *own]}
+    results = judged(outcomes, "tests")
+    assert (results.verdict, [gap.device for gap in results.gaps]) == ("incomplete", ["powerpc"])
+    assert ElementTree.fromstring(junit.render(results)).find("*/testcase").get("time") == "1.500"
+    assert judged(outcomes, "tests", known, update=True).verdict == "pass"
+    assert judged(outcomes, "tests", known).total("known") == 0
+    assert judged({"x86_64": both, "powerpc": both}, "tests", known).reviews[0].stale
+
+
+@pytest.mark.parametrize("one_entry", [False, True])
+@pytest.mark.parametrize("status", ["failed", "passed"])
+def test_the_work_grows_with_the_entries_and_not_their_square(known, status, one_entry):
+    def calls_for(count):
+        names = [f"t::{number}" for number in range(count)]
+        lists = [names] if one_entry else [[name] for name in names]
+        entry = '[[failure]]\nsuite = "tests"\ncause = "test-failed"\ncase = {}\n'
+        known.write_text("version = 2\n" + "".join(entry.format(json.dumps(x)) for x in lists))
+        outcomes = [failed(name, "not ok")._replace(status=status) for name in names]
+        calls = []
+        sys.setprofile(lambda *_: calls.append(None))
+        try:
+            project(known, *outcomes)
+        finally:
+            sys.setprofile(None)
+        return len(calls)
+
+    calls_for(2)  # The first call loads the suites.
+    assert calls_for(200) < 5 * calls_for(50)
