@@ -66,6 +66,8 @@ class Comparison(NamedTuple):
     status: Literal["passed", "slower", "unsteady"]
     text: str
     timing: Timing
+    slowdown: float = 1.0
+    """If it is slower, its time over the saved one."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ def gate(path: Path, machine: Machine, name: str, sample: Sample, update: bool) 
         if change <= allowed:
             return Comparison("passed", text, rounds.timing)
         if now.noise <= _MOST_NOISE:
-            return Comparison("slower", text, rounds.timing)
+            return Comparison("slower", text, rounds.timing, 1 + change)
     text = (
         f"{where} is too unsteady to be timed: its quickest rounds differ by {now.noise:.1%}. "
         "Stop other work on the device, and fix its clock's frequency."

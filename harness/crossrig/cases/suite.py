@@ -120,6 +120,12 @@ class SuiteContext(Protocol):
         Either may be let go and leased again, so keep no library that this or `lib` gave.
         """
 
+    def other(self, name: str) -> AbstractContextManager["SuiteContext"]:
+        """Another cell's context, with its own builds. Use it before `device`, as with `peer`.
+
+        What it notes is dropped: that cell's own parts report on it.
+        """
+
     def load(self, build: str) -> Library:
         """Loads one of the suite's `builds`. Raises the BuildError if it could not be made."""
 

@@ -220,6 +220,12 @@ class _Context:
         with self._worker.leaser.lease(self._peers[name].group) as device:
             yield self._worker.load(device, self._peers[name], SUBJECT)
 
+    @contextlib.contextmanager
+    def other(self, name: str) -> Iterator["_Context"]:
+        assert not self._held, "holding one device while waiting for another can deadlock"
+        with contextlib.closing(_Context(self._worker, self._suite, self._peers[name])) as context:
+            yield context
+
     def beside(self, name: str) -> Library:
         cell = self._peers[name]
         if cell not in self._loaded:

@@ -63,7 +63,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser = make_parser(words[0] if words else "")
         args = parser.parse_args(words)
         args.command_line = words
-        status: int = args.run_command(args)
+        try:
+            status: int = args.run_command(args)
+        except Error as error:
+            if on_error := getattr(args, "on_error", None):
+                on_error(error)
+            raise
         sys.stdout.flush()
     except BrokenPipeError:  # As in `crossrig ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,6 +6,7 @@ to `request_for`, and ends with `execute`.
 
 import argparse
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -70,9 +71,23 @@ def _settle(args: argparse.Namespace, project_file: Callable[[], Path | None]) -
         settings.settle(args.settings, args, keys)
         files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
         files.clear(inputs=_inputs(args))
+        args.on_error = functools.partial(_report_error, args, files)
     if args.verbose:
         host_programs.show_commands(settings.secret_names(args))
     return files
+
+
+def _report_error(args: argparse.Namespace, files: "ReportFiles", error: Exception) -> None:
+    """Puts the error that ended a run in its reports."""
+    from crossrig.cases.suite import Job
+    from crossrig.check.provenance import provenance_of
+    from crossrig.check.results import Results
+
+    job = Job(
+        subjects=tuple(getattr(args, "subject", None) or ()), seed=getattr(args, "seed", 0) or 0
+    )
+    provenance = provenance_of(settings.without_secrets(args.settings, args.command_line))
+    files.write_error(Results(job, [], bad_input=str(error), provenance=provenance))
 
 
 def _inputs(args: argparse.Namespace) -> list[str]:

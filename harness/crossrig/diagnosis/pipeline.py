@@ -28,6 +28,7 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example, make_example
 from crossrig.diagnosis.explain import Explanation, explain
+from crossrig.diagnosis.measures import Measures, measure
 from crossrig.diagnosis.peers import Peer, taken_to_be_right
 from crossrig.diagnosis.playing import play, run_case
 from crossrig.diagnosis.replay import Replay, dump_replay
@@ -50,6 +51,7 @@ class Evidence(TypedDict, total=False):
     replay: str
     files: Mapping[str, bytes]
     node: str
+    measures: Measures
 
 
 class Reproduction(NamedTuple):
@@ -237,4 +239,5 @@ def _has_failed(error: Exception) -> str:
 
 
 def _outcome(failed: Failed, message: str, evidence: Evidence) -> Outcome:
+    evidence = evidence | Evidence(measures=measure(failed))
     return Outcome.of(failed.case, "failed", message, evidence, answered=not failed.error)

@@ -1,5 +1,6 @@
 """The report files of one check."""
 
+import contextlib
 import importlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import ClassVar
 from crossrig.check.replays import with_replay
 from crossrig.check.results import Results
 from crossrig.core.errors import InputError
+from crossrig.diagnosis import written_files
 from crossrig.diagnosis.findings import save_replays
 
 
@@ -23,6 +25,7 @@ class ReportFiles:
 
     def __init__(self, paths: Mapping[str, Path | None]) -> None:
         self._paths = {name: path for name, path in paths.items() if path}
+        self._is_written = False
 
     def clear(self, inputs: Iterable[str]) -> None:
         """Finds a bad path before the run, and leaves no earlier verdict there if the run dies."""
@@ -38,14 +41,32 @@ class ReportFiles:
         """With no folder, no replay is saved."""
         try:
             if findings_folder:
+                _remove_earlier_findings(findings_folder)
                 found = [with_replay(finding, results) for finding in results.findings]
                 saved = save_replays(found, findings_folder)
                 results.replays = {index: path for index, path in enumerate(saved) if path}
         except InputError as error:  # As in a read-only checkout. The verdict still stands.
             results.warnings.append(f"{error}. Name another folder with --findings.")
+        self._render(results)
+
+    def write_error(self, results: Results) -> None:
+        """For a run that an error ended. An empty file would tell a reader of CI's page nothing."""
+        if not self._is_written:
+            with contextlib.suppress(InputError):  # The run's own error is the one to show.
+                self._render(results)
+
+    def _render(self, results: Results) -> None:
+        self._is_written = True
         for name, path in self._paths.items():
             module = importlib.import_module(f"crossrig.reports.{self.FORMATS[name]}")
             _write(path, module.render(results))
+
+
+def _remove_earlier_findings(folder: Path) -> None:
+    try:
+        written_files.remove(folder)
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def _write(path: Path, text: str | Iterable[str]) -> None:

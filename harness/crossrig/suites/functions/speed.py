@@ -77,7 +77,7 @@ def speed_outcomes(
 
     name = _name(inputs.spec.call, trials[0], job)
     try:
-        status, text, _ = gate(
+        status, text, _, slowdown = gate(
             Path(job.speeds), machine_of(device), name, sample, job.update_speeds
         )
     except NotSaved as error:
@@ -91,6 +91,7 @@ def speed_outcomes(
         advice = "If that is meant, save the new time with --update-speeds."
         cause = Cause("slower", f"{function}: it is slower than its saved time", advice)
         evidence = Evidence(cause=list(cause), notes=[], selective=True)
+        evidence["measures"] = {"slowdown": slowdown}
         yield outcome._replace(status="failed", message=text, evidence=evidence)
     else:
         context.note(text)
