@@ -41,6 +41,21 @@ int32_t tires(int32_t x) {
   return x ^ (FAULT && ++calls > 30);
 }
 """
+RUNTIME = """
+#include <crossrig.h>
+static crossrig_status run(crossrig_call *call, const crossrig_tensor *in, int32_t count) {
+  *(int32_t *)crossrig_output(call, "y", in[1].dtype, 0, 0) = *(int32_t *)in[1].data + OFF;
+  return CROSSRIG_OK;
+}
+CROSSRIG_EXPORT("run_model_raw", run)
+"""
+KERNEL = """
+import tvm
+from tvm import te
+x = te.placeholder((4,), name="x")
+y = te.compute((4,), lambda at: tvm.tirx.call_pure_extern("float32", "f", x[at]))
+module = tvm.IRModule({"k": te.create_prim_func([x, y]).with_attr("global_symbol", "k")})
+"""
 FUNCTION_TABLES = [
     '{ call = "three_ulp_off(x)", reference = "numpy:positive", tolerance = { ulps = 2 }, '
     "values = { x = [1.6, 1.9] } }",
@@ -92,6 +107,23 @@ def models(folder, faulty):
     return *runtime(folder, faulty, *edit), "--suite=models", "--model=cnn.onnx"
 
 
+def models_with_a_wrong_judge(folder, faulty):
+    wrong = f"#define OFF ({faulty:d} && sizeof(long) == 8)\n"
+    (folder / "rt.c").write_text(wrong + RUNTIME)
+    (folder / "m.raw").write_text("a model")
+    (folder / "m.data.json").write_text('{"inputs": {"x": {"dtype": "int32", "shape": []}}}')
+    flags = "--suite=models", "--model=m.raw", "--against=x86_64"
+    return "check", "--subject=rt.c", *flags, *BOTH_ORDERS
+
+
+def tvm_with_a_wrong_judge(folder, faulty):
+    (folder / "k.py").write_text(KERNEL)
+    (folder / "f.c").write_text(
+        f"float f(float x) {{ return x + ({faulty:d} && sizeof(long) == 8); }}"
+    )
+    return "check", "--tvm=k.py:module", "--subject=f.c", "--suite=tvm", *BOTH_ORDERS
+
+
 def conformance(folder, faulty):
     edit = 'beta = get_real(c, "beta", 1);', "beta = 1;"
     return *runtime(folder, faulty, *edit), "--suite=conformance", "--case=*gemm*"
@@ -138,6 +170,8 @@ SCENES = {
     functions_with_a_memory: ("functions", 1),
     models: ("models", 1),
     models_on_the_reference_runtime: ("models", 1),
+    models_with_a_wrong_judge: ("models", 1),
+    tvm_with_a_wrong_judge: ("tvm", 1),
     conformance: ("conformance", 1),
     backends: ("backends", 1),
     system_lib: ("system-lib", 1),

@@ -20,6 +20,7 @@ from crossrig.diagnosis.example import features
 from crossrig.diagnosis.explain import Explanation
 from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.indexing import misindexed
+from crossrig.diagnosis.peers import PeerCase
 from crossrig.diagnosis.pipeline import Diagnosis, Evidence, Investigator
 from crossrig.diagnosis.playing import run_case
 from crossrig.diagnosis.shrink import Step
@@ -108,6 +109,8 @@ class _ExportInvestigator(Investigator):
         """Experiments, for faults that show in many ways, none of which says why."""
         chosen = min(explanation.failures, key=self.size)
         case, symptom = chosen.case, chosen.mismatch.symptom
+        if isinstance(case, PeerCase) and case.peer and not chosen.error:
+            self.suite, self.peer, explanation.peer = case.suite, case.peer, case.peer.name
         if explanation.cause == causes.INPUT_CHANGED:
             return
         if symptom == "values":

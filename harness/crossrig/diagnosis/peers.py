@@ -1,9 +1,11 @@
 """Another device as the judge, for code that has no reference: which one, and how it is asked."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from crossrig.calls.device import Library
+from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, SuiteContext, T
 from crossrig.core.errors import (
     Crashed,
@@ -29,6 +31,14 @@ class Peer(NamedTuple):
     target: str
     cpu: str | None
     job: Job
+
+
+@dataclass(slots=True, eq=False)
+class PeerCase(Case):
+    """A plain call whose expected answer another cell gave."""
+
+    suite: str = ""
+    peer: Peer | None = None
 
 
 def peer_of(context: SuiteContext, name: str, lib: Library) -> Peer:

@@ -22,6 +22,7 @@ from crossrig.subjects.build import build
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import anchored
+from crossrig.tvm.named import NamedModule
 from crossrig_devices.targets import Target
 
 FORMAT = "crossrig-replay"
@@ -137,8 +138,9 @@ def _texts(values: Any) -> tuple[str, ...]:
 
 def _located(path: str, folder: str) -> str:
     """A relative path is looked for here, and then where the run was made."""
-    there = Path(folder, path)
-    return str(there) if there.exists() and not Path(path).exists() else path
+    named = NamedModule.parse(path)
+    file = named.file if named else Path(path)
+    return str(Path(folder, path)) if Path(folder, file).exists() and not file.exists() else path
 
 
 def _load_plugins(document: Mapping[str, Any]) -> list[InputError]:

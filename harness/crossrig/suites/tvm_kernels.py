@@ -17,9 +17,10 @@ from crossrig.cases.compare import identical
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError, Error
-from crossrig.diagnosis.peers import PeerSilent, ask_peer
+from crossrig.diagnosis.peers import Peer, PeerCase, PeerSilent, ask_peer, peer_of
 from crossrig.subjects.settings import has_tvm_kernels
 from crossrig.suites.broadcast.tvm_ops import operator_of
+from crossrig.suites.models.bias import judged_again
 from crossrig.suites.models.seeded import Arrays, InputSpec, Signature, seeded_run
 from crossrig.suites.models.trial import ModelOutputs, Refusal, output_names, tolerance_for
 from crossrig.tvm import signatures
@@ -42,7 +43,10 @@ class _Answers(NamedTuple):
 class _Caller:
     """Makes one kernel's cases, which expect what it gives on this device."""
 
-    def __init__(self, lib: Library, export: str, parameters: Sequence[Parameter]) -> None:
+    def __init__(
+        self, lib: Library, export: str, parameters: Sequence[Parameter], peer: Peer | None
+    ) -> None:
+        self._peer = peer
         self._lib, self._export, self._parameters = lib, export, parameters
         # Two parameters may have one name.
         names = [each.name for each in parameters]
@@ -127,17 +131,23 @@ class _Caller:
     def _case(self, sizes: Sizes, label: str, inputs: Mapping[str, Array], outputs: Arrays) -> Case:
         shown = ",".join(f"{name}={size}" for name, size in sizes.items()) or "static"
         every = [parameter.dtype for parameter in self._parameters]
-        return Case(
+        return PeerCase(
             f"{self._export}/{shown}/{label}",
             self._export,
             self._arguments(inputs),
             ModelOutputs(outputs, tolerance_for(every)),
             every[0].name if len(set(every)) == 1 else "",
             "a dimension of 1" if 1 in sizes.values() else "signature",
+            suite=TvmSuite.name,
+            peer=self._peer,
         )
 
 
-def _answers(job: Job, lib: Library, left_out: Collection[str] = ()) -> list[_Answers]:
+def _answers(
+    context: SuiteContext, judge: str, lib: Library, left_out: Collection[str] = ()
+) -> list[_Answers]:
+    """`judge` names the cell of `lib`, if that is another than the one under test."""
+    job, peer = context.job, peer_of(context, judge, lib) if judge else None
     found = []
     for export, message in signatures.kernels_in(lib).items():
         if export in left_out:
@@ -145,7 +155,7 @@ def _answers(job: Job, lib: Library, left_out: Collection[str] = ()) -> list[_An
         try:
             parameters = signatures.parse(message)
             if not operator_of(job, export, parameters):
-                found.append(_Caller(lib, export, parameters).answers(job.seed))
+                found.append(_Caller(lib, export, parameters, peer).answers(job.seed))
         except UnknownSignature as error:
             found.append(_Answers(export, problem=str(error)))
     return found
@@ -159,7 +169,7 @@ def _from_judges(context: SuiteContext) -> dict[str, tuple[str, _Answers]]:
     found: dict[str, tuple[str, _Answers]] = {}
     for cell in row[: row.index(context.cell)]:
         try:
-            every = ask_peer(context, cell.name, functools.partial(_answers, context.job))
+            every = ask_peer(context, cell.name, functools.partial(_answers, context, cell.name))
         except PeerSilent:
             continue
         for answers in every:
@@ -181,7 +191,7 @@ class TvmSuite(Suite):
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         judged = _from_judges(context)
         # A kernel that has no judge must still survive, and give the same answers twice.
-        own = [("", answers) for answers in _answers(context.job, context.lib, judged.keys())]
+        own = [("", answers) for answers in _answers(context, "", context.lib, judged.keys())]
         for judge, answers in (*judged.values(), *own):
             if answers.problem:
                 context.incomplete(f"the kernel {answers.export} is not checked: {answers.problem}")
@@ -195,6 +205,9 @@ class TvmSuite(Suite):
             else:
                 context.note("its answers for kernels that are no op are taken to be right")
             yield from context.run_cases(answers.cases)
+
+    def with_fresh_judge(self, job: Job, case: Case, lib: Library, peer: Library | None) -> Case:
+        return judged_again(case, peer)
 
 
 SUITE = TvmSuite()

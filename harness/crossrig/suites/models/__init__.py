@@ -11,10 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.calls.device import Library
+from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.errors import InputError
-from crossrig.diagnosis.peers import ask_peer
+from crossrig.diagnosis.peers import ask_peer, peer_of
 from crossrig.suites.models import sources
+from crossrig.suites.models.bias import judged_again
 from crossrig.suites.models.exports import (
     ONNX,
     TFLITE,
@@ -82,6 +84,9 @@ class ModelsSuite(Suite):
         from crossrig.suites.models.running import run_entries
 
         return run_entries(context, plan(job)[part])
+
+    def with_fresh_judge(self, job: Job, case: Case, lib: Library, peer: Library | None) -> Case:
+        return judged_again(case, peer)
 
 
 @functools.lru_cache(maxsize=1)
@@ -162,7 +167,11 @@ def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outc
     job = context.job
 
     def prepare_all(peer: Library) -> list[Prepared]:
-        return [prepare(each, job, peer) for each in _models_of(job, part, set(peer.exports))]
+        models, judge = (
+            _models_of(job, part, set(peer.exports)),
+            peer_of(context, job.against, peer),
+        )
+        return [replace(prepare(each, job, peer), peer=judge) for each in models]
 
     if job.against not in context.peers:
         if context.cell.name == job.against and context.lib.exports:

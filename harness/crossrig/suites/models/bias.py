@@ -82,16 +82,20 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
             return replace(case, expect=replace(self, _problem=str(error)))
         return replace(case, expect=replace(self, _sums=sums))
 
-    def check(self, answer: Answer) -> Mismatch | None:
+    def means_with(self, answer: Answer) -> Arrays:
+        """Takes the answer to the case itself. Raises Refusal."""
         if self._problem:
-            return Mismatch("outputs", f"on inputs near these, {self._problem}")
+            raise Refusal(f"on inputs near these, {self._problem}")
         sums = {name: total.copy() for name, total in self._sums.items()}
+        _add(sums, self._named(answer))
+        return {name: np.asarray(total / RUNS) for name, total in sums.items()}
+
+    def check(self, answer: Answer) -> Mismatch | None:
         try:
-            _add(sums, self._named(answer))
+            means = self.means_with(answer)
         except Refusal as error:
             return Mismatch("outputs", str(error))
-        means = [np.asarray(total / RUNS) for total in sums.values()]
-        if mismatch := super().check(Reply(None, means, list(sums))):
+        if mismatch := super().check(Reply(None, list(means.values()), list(means))):
             text = f"in the mean of {RUNS} runs on inputs near these, {mismatch.message}"
             return replace(mismatch, message=text)
         return None
@@ -103,3 +107,22 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
             for name, array in zip(output_names(answer), answer.arrays, strict=True)
             if name in self.outputs and array.size == self.outputs[name].size
         }
+
+
+def judged_again(case: Case, peer: Library | None) -> Case:
+    """A replay's case, which expects what the judge gives now. If that fails, the saved stands."""
+    expect = case.expect
+    if peer is None or not isinstance(expect, ModelOutputs):
+        return case
+    (reply,) = peer.replies([case.call])
+    outputs = {} if reply.error else dict(zip(output_names(reply), reply.arrays, strict=True))
+    if isinstance(expect, MeanOutputs):
+        fitted = expect.fitted(case, peer).expect
+        assert isinstance(fitted, MeanOutputs)
+        try:
+            outputs = fitted.means_with(reply)
+        except Refusal:
+            return case
+    if not outputs.keys() >= expect.outputs.keys():
+        return case
+    return replace(case, expect=replace(expect, outputs={n: outputs[n] for n in expect.outputs}))

@@ -21,6 +21,7 @@ from crossrig.models.shapes import ModelError
 from crossrig.params.formats import open_params
 from crossrig.suites.models.exports import require_onnx
 from crossrig.suites.models.trial import ONNX_DEFAULT
+from crossrig_devices.typed_files import Table, decode
 
 _KEYS = ("rtol", "atol", "steps", "cosine", "top_k", "inputs", "files")
 _INPUT_KEYS = ("dtype", "shape", "range")
@@ -77,16 +78,16 @@ def files_beside(model: Path) -> list[Path]:
     return [path for path in (*_settings_files(model), *_archives(model)) if path.exists()]
 
 
-def _check_keys(table: Any, known: Sequence[str], strict: bool = True) -> None:
+def _with_keys(table: Any, known: Sequence[str], strict: bool = True) -> Mapping[str, Any]:
+    """Unless `strict`, a key that is unlike any of the known ones is passed over."""
     if not isinstance(table, dict):
         raise ValueError(f"{table!r:.40} should be an object")
-    for key in table.keys() - known:
-        if (hint := suggestion(key, known)) or strict:
-            raise ValueError(f"it has no key {key!r}.{hint} The keys are {', '.join(known)}")
+    kept = {key: value for key, value in table.items() if strict or suggestion(key, known)}
+    return Table(kept).with_keys(known).values
 
 
 def _input(stated: Any) -> dict[str, Any]:
-    _check_keys(stated, _INPUT_KEYS)
+    stated = _with_keys(stated, _INPUT_KEYS)
     fields: dict[str, Any] = {}
     if "dtype" in stated:
         fields["dtype"] = dtypes.BY_CODE[dtypes.dlpack_code(str(stated["dtype"]))]
@@ -134,8 +135,8 @@ def settings(model: Path) -> Settings:
     if path is None:
         return Settings()
     try:
-        stated = json.loads(path.read_bytes())
-        _check_keys(stated, _KEYS, strict=path.name != "data.json")  # ONNX's has further keys.
+        stated = json.loads(decode(path.read_bytes()))
+        stated = _with_keys(stated, _KEYS, strict=path.name != "data.json")  # ONNX's has more.
         rtol = float(stated.get("rtol", ONNX_DEFAULT.rtol))
         atol = float(stated.get("atol", ONNX_DEFAULT.atol))
         steps = float(stated["steps"]) if "steps" in stated else None

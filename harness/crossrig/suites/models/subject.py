@@ -12,6 +12,7 @@ from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import BuildError, Crashed, InputError, OutOfMemory, Timeout
 from crossrig.core.text import counted, listed
+from crossrig.diagnosis.peers import Peer
 from crossrig.models.shapes import ModelError
 from crossrig.suites.models.bias import MeanOutputs, mean_outputs
 from crossrig.suites.models.exports import ONNX, TFLITE, Runtime, require_onnx
@@ -39,6 +40,7 @@ class Prepared:
     gaps: Sequence[str] = ()
     """What its trials leave unproven."""
     note: str = ""
+    peer: Peer | None = None
 
 
 def open_model(source: Source) -> Model:
@@ -72,7 +74,7 @@ def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
     model = open_model(source)
     if obstacle := model.obstacle():
         return Prepared(model, lacking=obstacle)
-    against = None if peer is None else _Peer(peer, model, job)
+    against = None if peer is None else _DeviceJudge(peer, model, job)
     judge = functools.cache(lambda: against or model.own_judge())
     try:
         trials, weakness, note = vet(model, model.trials(job, against, judge), judge, job)
@@ -136,7 +138,7 @@ def _too_large(lib: Library, model: Model) -> str:
     return ""
 
 
-class _Peer:
+class _DeviceJudge:
     """The subject on the device that --against names, as a judge."""
 
     def __init__(self, lib: Library, model: Model, job: Job) -> None:
@@ -232,6 +234,8 @@ class ModelRun:
         self._file = StoredFile(self._lib.device.put(self._model.content()))
         self._runtime = _with_files(self._runtime, self._model, self._lib)
         self._investigator = ModelInvestigator(self._job, self._lib, self._model, self._runtime)
+        if self._prepared.peer:
+            self._investigator.suite, self._investigator.peer = "models", self._prepared.peer
         if beside := self._runtime.beside:
             files = (f"{each.name} (sha256 {each.digests[0][:12]})" for each in beside)
             context.note(f"{name} was sent with {', '.join(files)}")
