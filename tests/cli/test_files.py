@@ -6,6 +6,7 @@ import pytest
 
 from crossrig.cli import main
 from crossrig.lab.file import read_lab_file
+from crossrig_rpc.deploy.persistent import Deployed
 
 
 @pytest.fixture(autouse=True)
@@ -70,8 +71,8 @@ def test_bad_settings_leave_no_earlier_verdict(tmp_path):
 
 
 def test_a_deployed_entry_can_follow_an_unended_line(tmp_path, monkeypatch, capsys):
-    found = SimpleNamespace(target="mips", agent_stack="grpclib")
-    done = SimpleNamespace(started=True, description=found, address="127.0.0.1:1", token_file="t")
+    found = SimpleNamespace(target="mips", agent_stack="grpclib", version="0.1.0")
+    done = Deployed("127.0.0.1:1", "t", found, started=True, notes=[])
     monkeypatch.setattr("crossrig_rpc.deploy.persistent.deploy", lambda *args: args[-1](done))
     assert main(["deploy", "ssh://board"]) == 0
     (tmp_path / "lab.toml").write_text('[devices.desk]\nvia = "local"' + capsys.readouterr().out)
