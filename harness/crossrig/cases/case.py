@@ -238,6 +238,8 @@ class Case:
     """Lines of a dialect that would leave it out, where its shapes alone do not tell."""
     op: str = ""
     """What it tests of an export that does many things, such as one op of a model runtime."""
+    suspect: tuple[str, str, str, str] | None = None
+    """The `Cause` of any failure but wrong values, where a control has shown that."""
 
     @property
     def call(self) -> tuple[str, Arguments]:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import FormatError, InputError, describe_error
 from crossrig.params.source import Source
-from crossrig.params.tensor import Tensor
+from crossrig.params.tensor import Tensor, Unread
 from crossrig_devices.targets import ByteOrder
 
 
@@ -58,6 +58,16 @@ class ParamFile:
     """The files that hold the tensors, if this one is only their index."""
     beside: Sequence[Path] = ()
     """Other files that its tensors are read from."""
+    unread: Sequence[Unread] = ()
+    """Each weight of the file is either here or in `tensors`."""
+
+    @classmethod
+    def of_weights(
+        cls, format: str, weights: Sequence[Tensor | Unread], path: Path | None, **more: Any
+    ) -> "ParamFile":
+        tensors = [weight for weight in weights if isinstance(weight, Tensor)]
+        unread = [weight for weight in weights if isinstance(weight, Unread)]
+        return cls(format, tensors, path, unread=unread, **more)
 
     @property
     def paths(self) -> list[Path]:
@@ -73,16 +83,19 @@ class ParamsReader(NamedTuple):
     read: Callable[[Source, Options], ParamFile]
 
 
-def distinct_names(tensors: Sequence[Tensor]) -> list[Tensor]:
+def distinct_names(tensors: Sequence[Tensor | Unread]) -> list[Tensor | Unread]:
     """The subgraphs of a model may share a name. Its second use becomes NAME#2."""
-    taken, uses, renamed = set(), Counter[str](), []
+    taken, uses, renamed = set(), Counter[str](), list[Tensor | Unread]()
     for tensor in tensors:
         name = tensor.name
         while name in taken:
             uses[tensor.name] += 1
             name = f"{tensor.name}#{uses[tensor.name] + 1}"
         taken.add(name)
-        renamed.append(dataclasses.replace(tensor, name=name))
+        if isinstance(tensor, Unread):
+            renamed.append(tensor._replace(name=name))
+        else:
+            renamed.append(dataclasses.replace(tensor, name=name))
     return renamed
 
 

@@ -44,8 +44,8 @@ def _is_index(path: Path) -> bool:
 def _holds_weights(path: Path) -> bool:
     """A .bin or .pt file may hold anything, such as a trainer's settings."""
     try:
-        with open_params(path) as file:
-            return bool(file.tensors)
+        with open_params(path, partial=True) as file:
+            return bool(file.tensors or file.unread)
     except InputError:
         return False  # `left_out` tells of it.
 
@@ -59,14 +59,14 @@ def left_out(names: Iterable[str], files: Iterable[str]) -> dict[str, str]:
     others = [path for path in held if path.suffix.lower() in _MAY_BE_WEIGHTS and not path.is_dir()]
     read: set[Path] = set()
     for name in files if others else ():
-        with open_params(name) as file:
+        with open_params(name, partial=True) as file:
             read.update(file.paths)
     return {str(path): _why_unread(path) for path in others if path not in read}
 
 
 def _why_unread(path: Path) -> str:
     try:
-        with open_params(path):
+        with open_params(path, partial=True):
             return ""
     except InputError as error:
         return str(error).removeprefix(f"{path}: ")
@@ -98,7 +98,7 @@ def _whole_models(paths: list[Path]) -> list[Path]:
         if not _is_index(path) and (indexes := [*_indexes_of(path)]):
             waiting += indexes
             continue
-        with open_params(path) as file:
+        with open_params(path, partial=True) as file:
             parts = [shard.path for shard in file.shards if shard.path] or [path]
             covered.update(parts)
             siblings = [each for part in parts for each in shards.numbered_set(part)]
@@ -109,7 +109,7 @@ def _whole_models(paths: list[Path]) -> list[Path]:
                     "to the others. Name them as in model-00001-of-00004.gguf, or merge them."
                 )
             # The first part of a split GGUF may hold only the metadata.
-            if file.tensors or len(siblings) == 1:
+            if file.tensors or file.unread or len(siblings) == 1:
                 files.append(path)
         waiting += siblings[::-1]
     return files or paths

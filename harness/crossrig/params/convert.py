@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from crossrig.core.errors import FormatError, InputError
+from crossrig.core.text import listed
 from crossrig.params import gguf
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.formats import all_formats, write_params
@@ -38,9 +39,14 @@ def convert(
         )
     if left and _is_read_from(file, path):
         raise FormatError(f"replacing {path} would lose its metadata. Write to another file.")
+    bare = [quoted(t.name) for t in tensors if t.packed and format.name != file.format]
+    if bare and _is_read_from(file, path):
+        raise FormatError(f"replacing {path} would lose the type of {bare[0]}. Write to another file.")
     with _atomically(path) as out:
         write_params(format, tensors, out, dataclasses.replace(options, metadata=kept))
     notes = []
+    if bare:
+        notes.append(f"stored as their bytes in uint8, without type and shape: {listed(bare, 5)}")
     if left:
         more = f" and {len(left) - 5} more" if len(left) > 5 else ""
         notes.append(f"metadata that {path} does not carry: {', '.join(left[:5])}{more}")

@@ -25,7 +25,10 @@ def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
     ours, theirs = ({tensor.name: tensor for tensor in file.tensors} for file in (first, second))
     if "npy" in (first.format, second.format) and len(ours) == len(theirs) == 1:
         theirs = dict(zip(ours, theirs.values(), strict=True))  # .npy stores no name
+    unread = {lost.name for lost in (*first.unread, *second.unread)}
     for name in ours | theirs:
+        if name in unread:
+            continue
         if name not in ours or name not in theirs:
             yield Difference(name, f"only in the {'first' if name in ours else 'second'} file")
         elif difference := _compare(ours[name], theirs[name]):
@@ -34,10 +37,13 @@ def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
 
 def _compare(first: Tensor, second: Tensor) -> Difference | None:
     found = []
-    if first.type_name != second.type_name:
-        found.append(f"dtype {first.type_name} against {second.type_name}")
-    if first.shape != second.shape:
-        found.append(f"shape {first.shape} against {second.shape}")
+    ours, theirs = first.declared, second.declared
+    if ours.type_name != theirs.type_name:
+        found.append(f"dtype {ours.type_name} against {theirs.type_name}")
+    if ours.shape != theirs.shape:
+        found.append(f"shape {ours.shape} against {theirs.shape}")
+    if not found and first.shape != second.shape:
+        found.append(f"{first.stored_bytes:,} bytes against {second.stored_bytes:,}")
     if found:
         return Difference(first.name, "; ".join(found))
     if _same_bytes(first, second):

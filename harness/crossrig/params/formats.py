@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from crossrig.core import plugins
 from crossrig.core.errors import FormatError, InputError
+from crossrig.core.text import listed
 from crossrig.params import (
     gguf,
     npy,
@@ -50,8 +51,14 @@ def open_params(
     content: bytes | bytearray | memoryview | str | os.PathLike[str],
     options: Options | None = None,
     format: str = "",
+    *,
+    partial: bool = False,
 ) -> Iterator[ParamFile]:
-    """Unless a `format` is named, it is told from the content."""
+    """Unless a `format` is named, it is told from the content.
+
+    A file with weights that cannot be read is refused, unless the caller passes `partial` and
+    accounts for `ParamFile.unread` itself.
+    """
     with ExitStack() as stack:
         if isinstance(content, bytes | bytearray | memoryview):
             source = Source(bytes(content), stack)
@@ -60,7 +67,10 @@ def open_params(
         else:
             raise InputError(f"params are read from bytes or a path, not {type(content).__name__}")
         file = (get_format(format).read if format else _read)(source, options or Options())
-        for name, count in Counter(tensor.name for tensor in file.tensors).most_common(1):
+        if file.unread and not partial:
+            raise source.error(listed(map(str, file.unread), 3, "; "))
+        names = [tensor.name for tensor in file.tensors] + [lost.name for lost in file.unread]
+        for name, count in Counter(names).most_common(1):
             if count > 1:
                 raise source.error(f"it has duplicate names: {count} tensors are {quoted(name)}")
         for tensor in file.tensors:

@@ -13,7 +13,7 @@ from crossrig.core import dtypes
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.quants import all_quants, has_big_endian_form
 from crossrig.params.source import Cursor, Source
-from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
+from crossrig.params.tensor import MAX_RANK, Tensor, Unread, quoted, shape_problem
 from crossrig_devices.targets import ByteOrder
 
 DTYPES = {
@@ -77,11 +77,11 @@ def _read(source: Source, options: Options) -> ParamFile:
     entries = [_read_entry(cursor) for _ in range(count)]
     start = cursor.at + -cursor.at % alignment
 
-    tensors = [_tensor(source, entry, start, order) for entry in entries]
+    weights = [_tensor(source, entry, start, order) for entry in entries]
     end = 0
     for offset, size, name in sorted(
-        (entry.offset, tensor.stored_bytes, tensor.name)
-        for entry, tensor in zip(entries, tensors, strict=True)
+        (entry.offset, weight.stored_bytes if isinstance(weight, Tensor) else 0, weight.name)
+        for entry, weight in zip(entries, weights, strict=True)
     ):
         what = f"tensor {quoted(name)}"
         source.require(start + offset + size, what)
@@ -91,17 +91,21 @@ def _read(source: Source, options: Options) -> ParamFile:
             raise source.error(f"{what} overlaps another")
         end = max(end, offset + size)
     # Nothing else shows a count of tensors that is too low.
-    if (spare := source.size - start - end - -end % alignment) > 0:
+    ends_unread = any(
+        isinstance(weight, Unread) and entry.offset >= end
+        for entry, weight in zip(entries, weights, strict=True)
+    )
+    if not ends_unread and (spare := source.size - start - end - -end % alignment) > 0:
         raise source.error(f"{spare:,} trailing bytes follow the last tensor")
-    return ParamFile("gguf", tensors, source.path, order, metadata)
+    return ParamFile.of_weights("gguf", weights, source.path, byteorder=order, metadata=metadata)
 
 
-def _tensor(source: Source, entry: _Entry, start: int, order: ByteOrder) -> Tensor:
+def _tensor(source: Source, entry: _Entry, start: int, order: ByteOrder) -> Tensor | Unread:
     name, shape, code, offset = entry
     what = f"tensor {quoted(name)}"
     quant = None if code in DTYPES else all_quants().get(code)
     if not quant and code not in DTYPES:
-        raise source.error(f"{what} has the unknown type {code}")
+        return Unread(name, f"has the unknown type {code}")
     dtype = DTYPES[0 if quant else code]
     if problem := shape_problem(shape, dtype):
         raise source.error(f"{what} {problem}")
@@ -161,9 +165,8 @@ def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
         item_type = None if item_kind is None else gguf.GGUFValueType(item_kind)
         writer.add_key_value(key, plain, gguf.GGUFValueType(kind), item_type)
     for tensor in tensors:
-        code = gguf.GGMLQuantizationType(
-            tensor.quant.code if tensor.quant else _CODES[tensor.dtype]
-        )
+        # The package only writes the number, so it may be one that its enum lacks.
+        code: Any = tensor.quant.code if tensor.quant else _CODES[tensor.dtype]
         writer.add_tensor_info(tensor.name, tensor.shape, tensor.dtype, tensor.stored_bytes, code)
     writer.fout, writer.state = [cast(Any, out)], gguf.WriterState.EMPTY
     writer.write_header_to_file()

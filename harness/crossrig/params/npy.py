@@ -16,7 +16,7 @@ from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import FormatError
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Source
-from crossrig.params.tensor import Tensor, quoted, shape_problem
+from crossrig.params.tensor import Tensor, Unread, quoted, shape_problem
 from crossrig_devices.targets import ByteOrder
 
 UNNAMED = "arr_0"
@@ -27,7 +27,7 @@ MAX_HEADER_BYTES = 10_000
 _Read = Callable[[int, int], Array]
 
 
-def read_array(source: Source, name: str, size: int, read: _Read) -> Tensor:
+def read_array(source: Source, name: str, size: int, read: _Read) -> Tensor | Unread:
     """Describes the .npy file of `size` bytes that `read` gives."""
     what = f"array {quoted(name)}"
     head = io.BytesIO(read(0, min(size, 12 + MAX_HEADER_BYTES)).tobytes())
@@ -38,11 +38,11 @@ def read_array(source: Source, name: str, size: int, read: _Read) -> Tensor:
             raise source.cut_short(f"the header of {what}") from None
         raise source.error(f"{what} has a damaged header: {error!s:.200}") from None
     if stored.hasobject:
-        raise source.error(f"{what} is a pickle of Python objects, and crossrig never unpickles")
+        return Unread(name, "is a pickle of Python objects, and crossrig never unpickles")
     dtype = dtypes.native(stored)
     if dtype not in dtypes.BY_CODE.values():
         hint = ". NumPy saves bfloat16 and float8 as such bare bytes" if dtype.kind == "V" else ""
-        raise source.error(f"{what} has a dtype that crossrig lacks: {stored.str}{hint}")
+        return Unread(name, f"has a dtype that crossrig lacks: {stored.str}{hint}")
     if problem := shape_problem(shape, dtype):
         raise source.error(f"{what} {problem}")
     start, length = head.tell(), math.prod(shape) * dtype.itemsize
@@ -82,6 +82,8 @@ def _row_major(read: _Read, start: int, dtype: DType, shape: tuple[int, ...]) ->
 def _read(source: Source, options: Options) -> ParamFile:
     name = source.path.stem.encode(errors="replace").decode() if source.path else UNNAMED
     tensor = read_array(source, name, source.size, source.reader(0))
+    if isinstance(tensor, Unread):  # It is all that the file holds.
+        raise source.error(str(tensor))
     return ParamFile("npy", [tensor], source.path, tensor.byteorder)
 
 

@@ -21,8 +21,8 @@ def _read(source: Source, options: Options) -> ParamFile:
         read = functools.partial(members.read, member)
         name = member.filename.removesuffix(".npy")
         tensors.append(npy.read_array(source, name, member.file_size, read))
-    big = any(tensor.byteorder == "big" for tensor in tensors)
-    return ParamFile("npz", tensors, source.path, "big" if big else "little")
+    big = any(isinstance(tensor, Tensor) and tensor.byteorder == "big" for tensor in tensors)
+    return ParamFile.of_weights("npz", tensors, source.path, byteorder="big" if big else "little")
 
 
 def _why_unwritable(tensor: Tensor, options: Options) -> str | None:

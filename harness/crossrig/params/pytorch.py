@@ -8,6 +8,7 @@ to it, joined with dots, which for a module gives the names of its `state_dict()
 import functools
 import io
 import math
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from crossrig.core.dtypes import Array, DType
 from crossrig.params.base import Options, ParamFile, ParamsReader, distinct_names
 from crossrig.params.pickles import PERSISTENT, Call, Name, read_pickle
 from crossrig.params.source import MAX_HEADER_BYTES, MAX_TENSORS, Source
-from crossrig.params.tensor import Tensor, quoted, shape_problem
+from crossrig.params.tensor import Tensor, Unread, quoted, shape_problem
 from crossrig.params.zips import Members
 from crossrig_devices.targets import ByteOrder
 
@@ -61,7 +62,7 @@ def _counts(values: Any) -> tuple[int, ...]:
     return values
 
 
-def _view(name: str, function: str, args: Any) -> _View:
+def _view(name: str, function: str, args: Any) -> _View | Unread:
     match args:
         case (Call(args=("storage", Name(name=kind), str(key), *_)), offset, shape, strides, *rest):
             stored = _DTYPES.get(_STORAGES.get(kind.removesuffix("Storage"), ""))
@@ -71,20 +72,39 @@ def _view(name: str, function: str, args: Any) -> _View:
     if function.endswith("v3") and len(rest) > 2 and isinstance(rest[2], Name):
         kind, dtype = rest[2].name, _DTYPES.get(rest[2].name)
     if dtype is None or stored is None:
-        raise ValueError(f"tensor {quoted(name)} has a dtype that crossrig lacks: {kind:.40}")
+        return Unread(name, f"has a dtype that crossrig lacks: {kind:.40}")
     flags = [key for each in rest[2:] if isinstance(each, Call) for key, on in each.items if on]
     if "conj" in flags or "neg" in flags:
-        raise ValueError(
-            f"tensor {quoted(name)} is a lazy conjugate or negation. "
-            "Save it after resolve_conj() and resolve_neg()."
-        )
+        advice = "Save it after resolve_conj() and resolve_neg()"
+        return Unread(name, f"is a lazy conjugate or negation. {advice}")
     if len(_counts(shape)) != len(_counts(strides)):
         raise ValueError(f"tensor {quoted(name)} lacks a stride for some axis")
     return _View(name, key, stored.itemsize, dtype, _counts((offset,))[0], shape, strides)
 
 
-def _views(root: Any) -> Iterator[_View]:
-    waiting: list[tuple[tuple[str, ...], Any, tuple[int, ...]]] = [((), root, ())]
+def _numpy_array(name: str, call: Call) -> Tensor | Unread:
+    """NumPy pickles an array with its bytes, which protocol 2 spells as text."""
+    if _called(call) == "_frombuffer":
+        data, kind, shape, order = call.args[:4]
+    else:
+        _, shape, kind, by_columns, data = call.state
+        order = "F" if by_columns else "C"
+    if _called(data) == "encode":
+        data = data.args[0]
+    elif _called(data) == "bytes":
+        data = b""
+    if isinstance(data, str):
+        data = data.encode("latin-1")
+    code = kind.args[0]
+    is_number = isinstance(code, str) and re.fullmatch(r"[biufc]\d{1,2}", code)
+    if not is_number or np.dtype(code) not in _DTYPES.values() or order not in ("C", "F"):
+        return Unread(name, f"is a NumPy array of a kind that crossrig lacks: {code!s:.40}")
+    values = np.frombuffer(data, np.dtype(code).newbyteorder(kind.state[1]))
+    return Tensor.of(name, values.reshape(_counts(shape), order=order))
+
+
+def _views(root: Any, prefix: tuple[str, ...]) -> Iterator[_View | Tensor | Unread]:
+    waiting: list[tuple[tuple[str, ...], Any, tuple[int, ...]]] = [(prefix, root, ())]
     for _ in range(_MOST_STEPS):
         if not waiting:
             return
@@ -102,12 +122,12 @@ def _views(root: Any) -> Iterator[_View]:
         elif function.startswith("_rebuild_from_type"):
             children = [(None, Call(value.args[0], value.args[2]))]
         elif function.startswith(("_rebuild_sparse", "_rebuild_qtensor", "_rebuild_nested")):
-            raise ValueError(
-                f"tensor {quoted(name)} is sparse, nested or quantised. Save it as a dense tensor."
-            )
+            yield Unread(name, "is sparse, nested or quantised. Save it as a dense tensor")
+        elif function in ("_reconstruct", "_frombuffer") and "numpy" in value.function.module:
+            yield _numpy_array(name, value)
         elif function == PERSISTENT.name:
             if value.args[0] == "storage":
-                raise ValueError(f"{quoted(name)} is a storage in no tensor that crossrig knows")
+                yield Unread(name, "is a storage in no tensor that crossrig knows")
         elif isinstance(value, Call):
             children = [*value.items, (None, value.state), ("args", value.args)]
         elif type(value) is tuple:
@@ -152,16 +172,16 @@ def _tensor(view: _View, read: _Read, size: int, order: ByteOrder) -> Tensor:
     return Tensor(name, dtype, shape, read_rows, order)
 
 
-def _all_views(root: Any) -> list[_View]:
+def _all_views(root: Any, *prefix: str) -> list[_View | Tensor | Unread]:
     views = []
-    for view in _views(root):
+    for view in _views(root, prefix):
         views.append(view)
         if len(views) > MAX_TENSORS:
             raise ValueError(f"it has over {MAX_TENSORS:,} tensors")
     return views
 
 
-def _read_archive(source: Source) -> tuple[list[Tensor], ByteOrder]:
+def _read_archive(source: Source) -> tuple[list[Tensor | Unread], ByteOrder]:
     members = Members(source)
     by_name = {each.filename.partition("/")[2]: each for each in members.all}
 
@@ -174,30 +194,43 @@ def _read_archive(source: Source) -> tuple[list[Tensor], ByteOrder]:
         raise ValueError("it has no data.pkl")
     big = "byteorder" in by_name and whole(by_name["byteorder"]) == b"big"
     order: ByteOrder = "big" if big else "little"
-    tensors = []
-    for view in _all_views(read_pickle(io.BytesIO(whole(by_name["data.pkl"])))):
-        if not (member := by_name.get(f"data/{view.key}")):
-            raise ValueError(f"the storage of tensor {quoted(view.name)} is missing")
-        tensors.append(_tensor(view, members.reader(member), member.file_size, order))
-    return tensors, order
+    weights: list[Tensor | Unread] = []
+    # A frozen TorchScript module has its weights among its constants.
+    for part, prefix in {"data": (), "constants": ("constants",)}.items():
+        if f"{part}.pkl" not in by_name:
+            continue
+        for view in _all_views(read_pickle(io.BytesIO(whole(by_name[f"{part}.pkl"]))), *prefix):
+            if not isinstance(view, _View):
+                weights.append(view)
+            elif member := by_name.get(f"{part}/{view.key}"):
+                weights.append(_tensor(view, members.reader(member), member.file_size, order))
+            else:
+                raise ValueError(f"the storage of tensor {quoted(view.name)} is missing")
+    return weights, order
 
 
-def _read_old(source: Source) -> tuple[list[Tensor], ByteOrder]:
+def _read_old(source: Source) -> tuple[list[Tensor | Unread], ByteOrder]:
     """Five pickles, and then each storage's count and values, which are little-endian."""
     head = io.BytesIO(source.head(MAX_HEADER_BYTES))
     *_, root, keys = (read_pickle(head) for _ in range(5))
     views = _all_views(root)
-    widths = {view.key: view.storage_width for view in views}
+    widths = {view.key: view.storage_width for view in views if isinstance(view, _View)}
     at, storages = head.tell(), {}
     for _, key in keys.items:
         if not isinstance(key, str) or key not in widths:
-            raise ValueError("it has a storage that is in no tensor")
+            # Its width is unknown, and so is where the later ones start.
+            unread = [str(view) for view in views if isinstance(view, Unread)]
+            raise ValueError(unread[0] if unread else "it has a storage that is in no tensor")
         source.require(at + 8, "its storages")
         size = int.from_bytes(source.reader(at)(0, 8).tobytes(), "little") * widths[key]
         storages[key] = source.reader(at + 8), size
         at += 8 + size
         source.require(at, "its storages")
-    return [_tensor(view, *storages[view.key], "little") for view in views], "little"
+    weights = [
+        _tensor(view, *storages[view.key], "little") if isinstance(view, _View) else view
+        for view in views
+    ]
+    return weights, "little"
 
 
 def _read(source: Source, options: Options) -> ParamFile:
@@ -208,7 +241,7 @@ def _read(source: Source, options: Options) -> ParamFile:
         raise source.error(f"cannot read this PyTorch pickle: {error!s:.300}") from None
     except (LookupError, AttributeError, TypeError):
         raise source.error("this PyTorch pickle is not laid out as torch.save does") from None
-    return ParamFile("pytorch", distinct_names(tensors), source.path, order)
+    return ParamFile.of_weights("pytorch", distinct_names(tensors), source.path, byteorder=order)
 
 
 def _recognises(source: Source) -> bool:

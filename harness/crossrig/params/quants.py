@@ -54,8 +54,14 @@ FIELDS: dict[str, tuple[Field, ...]] = {
     "TQ2_0": (Field("d", 64),),
     "MXFP4": (),
     "NVFP4": (),
+    "Q1_0": (_D,),
+    "Q2_0": (_D,),
 }
-"""For every type that the `gguf` package can dequantise."""
+"""For every type that can be dequantised."""
+
+OWN_LEVELS = {"Q1_0": (-1, 1), "Q2_0": (-1, 0, 1, 2)}
+"""ggml's types that the `gguf` package cannot dequantise. A block is a float16 scale, and then a
+code for each value, from the low bits up. The value is the scale times that code's level."""
 
 
 def has_big_endian_form(name: str) -> bool:
@@ -89,6 +95,8 @@ class Quant:
 
         if not data.size:
             return np.empty(0, np.float32)
+        if self.name in OWN_LEVELS:
+            return self._from_levels(data.reshape(-1, self.bytes))
         try:
             with np.errstate(all="ignore"):  # a scale may be infinite
                 values = gguf.dequantize(data.reshape(1, -1), gguf.GGMLQuantizationType(self.code))
@@ -96,13 +104,24 @@ class Quant:
             raise FormatError(f"the gguf package cannot dequantise {self.name}") from None
         return values.reshape(-1)
 
+    def _from_levels(self, blocks: Array) -> Array:
+        levels = np.array(OWN_LEVELS[self.name], np.float32)
+        shifts = np.arange(0, 8, levels.size.bit_length() - 1, dtype=np.uint8)
+        codes = (blocks[:, 2:, None] >> shifts) % levels.size
+        scales = blocks[:, :2].copy().view(np.float16).astype(np.float32)
+        with np.errstate(all="ignore"):
+            return np.asarray(levels[codes.reshape(len(blocks), -1)] * scales).reshape(-1)
+
 
 @functools.cache
 def all_quants() -> dict[int, Quant]:
     import gguf  # takes 0.2 s, which only quantised files should pay
 
-    return {
+    known = {
         int(kind): Quant(kind.name, int(kind), values, size)
         for kind, (values, size) in gguf.GGML_QUANT_SIZES.items()
         if values > 1
     }
+    # As ggml has them. The package lags behind it, and gives Q8_1 another size.
+    current = Quant("Q8_1", 9, 32, 36), Quant("Q1_0", 41, 128, 18), Quant("Q2_0", 42, 64, 18)
+    return known | {quant.code: quant for quant in current}

@@ -12,11 +12,10 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO, NoReturn
 
 from crossrig.core import dtypes
-from crossrig.core.dtypes import DType
 from crossrig.core.errors import FormatError
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import MAX_HEADER_BYTES, Source
-from crossrig.params.tensor import Tensor, quoted, shape_problem
+from crossrig.params.tensor import Packed, Tensor, Unread, quoted, shape_problem
 
 DTYPES = {
     **{f"F{bits}": dtypes.native(f"float{bits}") for bits in (32, 16, 64)},
@@ -31,10 +30,13 @@ DTYPES = {
     "F8_E5M2FNUZ": dtypes.native("float8_e5m2fnuz"),
     "F8_E8M0": dtypes.native("float8_e8m0fnu"),
 }
+PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+"""The types narrower than a byte, which come as their bytes."""
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _WIDEST_FIRST = (
     "U64", "I64", "F64", "C64", "F32", "U32", "I32", "BF16", "F16", "U16", "I16", "F8_E5M2FNUZ",
-    "F8_E4M3FNUZ", "F8_E8M0", "F8_E4M3", "F8_E5M2", "I8", "U8", "BOOL",
+    "F8_E4M3FNUZ", "F8_E8M0", "F8_E4M3", "F8_E5M2", "I8", "U8", "F6_E3M2", "F6_E2M3", "F4",
+    "BOOL",
 )  # fmt: skip
 """The library's order, which leaves every tensor aligned."""
 _METADATA = "__metadata__"
@@ -60,16 +62,24 @@ def _read(source: Source, options: Options) -> ParamFile:
     metadata = {} if metadata is None else metadata
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise _invalid(source, f"{_METADATA} is not a map of text to text")
-    tensors, at = [], 0
-    for begin, end, name, dtype, shape in sorted(_entry(source, *each) for each in header.items()):
+    weights, at = list[Tensor | Unread](), 0
+    for begin, end, name, kind, shape in sorted(_entry(source, *each) for each in header.items()):
         if begin != at:
             raise _invalid(source, f"tensor {quoted(name)} overlaps another, or follows a hole")
-        tensors.append(Tensor(name, dtype, shape, source.reader(start + begin), order))
+        read = source.reader(start + begin)
+        if kind in DTYPES:
+            weights.append(Tensor(name, DTYPES[kind], shape, read, order))
+        elif kind in PACKED_BITS:
+            weights.append(Tensor.of_bytes(name, end - begin, read, Packed(kind, shape)))
+        else:
+            weights.append(Unread(name, f"has a dtype that crossrig lacks: {kind:.40}"))
         at = end
     source.require(start + at, "its data")
     if start + at < source.size:
         raise source.error(f"{source.size - start - at:,} trailing bytes follow the last tensor")
-    return ParamFile("safetensors", tensors, source.path, order, dict(sorted(metadata.items())))
+    return ParamFile.of_weights(
+        "safetensors", weights, source.path, byteorder=order, metadata=dict(sorted(metadata.items()))
+    )
 
 
 def _header(source: Source, start: int) -> dict[str, Any]:
@@ -98,7 +108,7 @@ def _header(source: Source, start: int) -> dict[str, Any]:
     return header
 
 
-def _entry(source: Source, name: str, entry: Any) -> tuple[int, int, str, DType, tuple[int, ...]]:
+def _entry(source: Source, name: str, entry: Any) -> tuple[int, int, str, str, tuple[int, ...]]:
     what = f"tensor {quoted(name)}"
     match entry:
         case {"dtype": str(kind), "shape": list(extents), "data_offsets": [begin, end]} if all(
@@ -107,13 +117,18 @@ def _entry(source: Source, name: str, entry: Any) -> tuple[int, int, str, DType,
             shape = tuple(extents)
         case _:
             raise _invalid(source, f"{what} lacks a dtype, a shape or two offsets")
-    if kind not in DTYPES:
-        raise source.error(f"{what} has a dtype that crossrig lacks: {kind:.40}")
-    if problem := shape_problem(shape, DTYPES[kind]):
+    if problem := shape_problem(shape, DTYPES.get(kind, DTYPES["U8"])):
         raise source.error(f"{what} {problem}")
-    if end - begin != math.prod(shape) * DTYPES[kind].itemsize:
+    bits = 8 * DTYPES[kind].itemsize if kind in DTYPES else PACKED_BITS.get(kind)
+    if end < begin or (bits and 8 * (end - begin) != math.prod(shape) * bits):
         raise _invalid(source, f"the offsets of {what} disagree with its shape")
-    return begin, end, name, DTYPES[kind], shape
+    return begin, end, name, kind, shape
+
+
+def _as_written(tensor: Tensor) -> Packed:
+    if tensor.packed and tensor.packed.type_name in PACKED_BITS:
+        return tensor.packed
+    return Packed(_NAMES[tensor.dtype], tensor.shape)
 
 
 def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
@@ -123,13 +138,13 @@ def _why_unwritable(tensor: Tensor, options: Options) -> str | None:
 
 
 def _write(tensors: Sequence[Tensor], out: BinaryIO, options: Options) -> None:
-    tensors = sorted(tensors, key=lambda t: (_WIDEST_FIRST.index(_NAMES[t.dtype]), t.name))
+    tensors = sorted(tensors, key=lambda t: (_WIDEST_FIRST.index(_as_written(t).type_name), t.name))
     members: dict[str, Any] = {_METADATA: dict(options.metadata)} if options.metadata else {}
     at = 0
     for tensor in tensors:
         offsets = at, (at := at + tensor.stored_bytes)
-        kind = _NAMES[tensor.dtype]
-        members[tensor.name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": offsets}
+        kind, shape = _as_written(tensor)
+        members[tensor.name] = {"dtype": kind, "shape": shape, "data_offsets": offsets}
     header = json.dumps(members, ensure_ascii=False, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
     if len(header) > MAX_HEADER_BYTES:

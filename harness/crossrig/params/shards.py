@@ -63,21 +63,23 @@ def recognises(head: bytes) -> bool:
 
 
 def read(source: Source, options: Options) -> ParamFile:
-    shards, tensors = [], {}
+    shards, found = [], set()
     places = _weight_map(source)
     if source.path is None:
         raise source.error("this is the index of sharded safetensors. Pass its path instead.")
     for file in sorted(set(places.values())):
         shard = _read_shard(source, source.path.parent, file, options)
-        for tensor in shard.tensors:
-            if places.get(tensor.name) != file:
-                raise source.error(f"{file} has {quoted(tensor.name)}, which is not listed for it")
-            tensors[tensor.name] = tensor
+        for name in [t.name for t in shard.tensors] + [lost.name for lost in shard.unread]:
+            if places.get(name) != file:
+                raise source.error(f"{file} has {quoted(name)}, which is not listed for it")
+            found.add(name)
         shards.append(shard)
-    for name in sorted(places.keys() - tensors.keys()):
+    for name in sorted(places.keys() - found):
         raise source.error(f"it lists {quoted(name)} in {places[name]}, which lacks it")
     metadata = {key: value for shard in shards for key, value in shard.metadata.items()}
-    return ParamFile("safetensors", list(tensors.values()), source.path, "little", metadata, shards)
+    tensors = [tensor for shard in shards for tensor in shard.tensors]
+    unread = [lost for shard in shards for lost in shard.unread]
+    return ParamFile("safetensors", tensors, source.path, "little", metadata, shards, unread=unread)
 
 
 def _weight_map(source: Source) -> dict[str, str]:

@@ -20,6 +20,7 @@ from crossrig.core.errors import FormatError, InputError
 
 MAX_HEADER_BYTES = 100_000_000
 MAX_TENSORS = 1_000_000
+LIKELY_CUT = "It is an incomplete (truncated) download or copy, or its header is damaged."
 
 
 class Source:
@@ -32,6 +33,7 @@ class Source:
             _open(content) if isinstance(content, Path) else io.BytesIO(content)
         )
         self.size = self.file.seek(0, os.SEEK_END)
+        self._siblings: dict[str, Source] = {}
 
     def error(self, problem: str) -> FormatError:
         return FormatError(f"{self.path}: {problem}" if self.path else problem)
@@ -40,12 +42,31 @@ class Source:
         needs = f", but needs {needed:,}" if needed else ""
         return self.error(
             f"the file is cut short in {what}: it has {self.size:,} bytes{needs}. "
-            "It is an incomplete (truncated) download or copy, or its header is damaged."
+            + LIKELY_CUT
         )
 
     def require(self, end: int, what: str) -> None:
         if end > self.size:
             raise self.cut_short(what, end)
+
+    def sibling(self, name: str) -> "Source":
+        """A file that this one names. An InputError's text completes "it lies in ..."."""
+        shown = repr(name[:80])
+        if self.path is None:
+            raise InputError(f"another file, {shown}. Pass the model's path instead")
+        # Symlinks are followed, as the Hugging Face cache is made of them.
+        if Path(name).is_absolute() or ".." in Path(name).parts or not name.isprintable():
+            raise InputError(f"{shown}, outside the model's folder")
+        if name not in self._siblings:
+            try:
+                self._siblings[name] = Source(self.path.parent / name, self.stack)
+            except InputError as error:
+                raise InputError(f"{shown}, and that external data is missing: {error}") from None
+        return self._siblings[name]
+
+    @property
+    def sibling_paths(self) -> list[Path]:
+        return [sibling.path for sibling in self._siblings.values() if sibling.path]
 
     def head(self, size: int) -> bytes:
         self.file.seek(0)

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,24 @@ def shape_problem(shape: tuple[int, ...], dtype: DType) -> str | None:
     return None
 
 
+class Packed(NamedTuple):
+    """What a tensor is in its file, where NumPy has no such dtype and it comes as its bytes."""
+
+    type_name: str
+    shape: tuple[int, ...]
+
+
+class Unread(NamedTuple):
+    """Weights that a file has, and that crossrig cannot give."""
+
+    name: str
+    why: str
+    """Completes "tensor NAME ..."."""
+
+    def __str__(self) -> str:
+        return f"tensor {quoted(self.name)} {self.why}"
+
+
 @dataclass(frozen=True)
 class Tensor:
     """Ranges count values in row-major order. A quantised tensor's hold whole blocks."""
@@ -47,6 +65,7 @@ class Tensor:
     """(offset, size) -> a new uint8 array of that many stored bytes."""
     byteorder: ByteOrder = "little"
     quant: Quant | None = None
+    packed: Packed | None = None
 
     @classmethod
     def of(cls, name: str, value: Any) -> "Tensor":
@@ -67,6 +86,17 @@ class Tensor:
             return dtypes.to_bytes(values, "little")
 
         return cls(name, dtype, array.shape, lambda at, size: stored()[at : at + size].copy())
+
+    @classmethod
+    def of_bytes(
+        cls, name: str, size: int, read: Callable[[int, int], Array], packed: Packed | None = None
+    ) -> "Tensor":
+        return cls(name, np.dtype(np.uint8), (size,), read, packed=packed)
+
+    @property
+    def declared(self) -> Packed:
+        """Its type and its shape, as its file states them."""
+        return self.packed or Packed(self.type_name, self.shape)
 
     @property
     def size(self) -> int:
@@ -126,7 +156,9 @@ class Tensor:
     def part(self, start: int, shape: tuple[int, ...]) -> "Tensor":
         """The values from `start` on, read now, as a tensor of their own."""
         data = self.stored(start, start + math.prod(shape), self.byteorder)
-        return dataclasses.replace(self, shape=shape, read=lambda at, n: data[at : at + n].copy())
+        return dataclasses.replace(
+            self, shape=shape, read=lambda at, n: data[at : at + n].copy(), packed=None
+        )
 
     def dequantised(self) -> "Tensor":
         if not (quant := self.quant):

@@ -9,7 +9,7 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import DType
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.source import Cursor, Source
-from crossrig.params.tensor import MAX_RANK, Tensor, quoted, shape_problem
+from crossrig.params.tensor import MAX_RANK, Tensor, Unread, quoted, shape_problem
 
 FILE_MAGIC = 0xF7E58D4F05049CB7
 TENSOR_MAGIC = 0xDD5E40F096B4A13F
@@ -47,10 +47,10 @@ def _read(source: Source, options: Options) -> ParamFile:
     tensors = [_read_tensor(cursor, name, known) for name in names]
     if cursor.at != source.size:
         raise source.error(f"{source.size - cursor.at:,} trailing bytes follow the last tensor")
-    return ParamFile("tvm", tensors, source.path, options.fixed_order)
+    return ParamFile.of_weights("tvm", tensors, source.path, byteorder=options.fixed_order)
 
 
-def _read_tensor(cursor: Cursor, name: str, known: dict[tuple[int, int], DType]) -> Tensor:
+def _read_tensor(cursor: Cursor, name: str, known: dict[tuple[int, int], DType]) -> Tensor | Unread:
     source, what = cursor.source, f"tensor {quoted(name)}"
     magic, _, device, _, rank, code, bits, lanes = cursor.unpack(_TENSOR_HEAD, what)
     if magic != TENSOR_MAGIC:
@@ -61,9 +61,9 @@ def _read_tensor(cursor: Cursor, name: str, known: dict[tuple[int, int], DType])
         raise source.error(f"{what} has rank {rank}; the limit is {MAX_RANK}")
     dtype = known.get((code, bits))
     if dtype is None or not lanes:
-        raise source.error(
-            f"{what} has a dtype that crossrig lacks: code {code}, {bits} bits, {lanes} lanes"
-        )
+        cursor.skip(cursor.unpack(f"{rank}qQ", what)[-1], what)
+        kind = f"code {code}, {bits} bits, {lanes} lanes"
+        return Unread(name, f"has a dtype that crossrig lacks: {kind}")
     shape = cursor.unpack(f"{rank}q", what) + ((lanes,) if lanes > 1 else ())
     if problem := shape_problem(shape, dtype):
         raise source.error(f"{what} {problem}")

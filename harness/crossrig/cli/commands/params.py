@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -73,32 +74,36 @@ def _inspect(args: argparse.Namespace) -> int:
     from crossrig.params.base import Options
     from crossrig.params.formats import open_params
 
-    with open_params(args.file, Options(tvm_version=args.tvm_version)) as file:
+    with open_params(args.file, Options(tvm_version=args.tvm_version), partial=True) as file:
         metadata = {key: str(value) for key, value in file.metadata.items()}
     if args.json:
         tensors = [
-            {"name": t.name, "dtype": t.type_name, "shape": t.shape, "bytes": t.stored_bytes}
+            {"name": t.name, "dtype": t.declared.type_name, "shape": t.declared.shape, "bytes": t.stored_bytes}
             for t in file.tensors
         ]
         facts = {"schema": 1, "format": file.format, "byteorder": file.byteorder}
-        print(json.dumps({**facts, "metadata": metadata, "tensors": tensors}, indent=2))
+        unread = [lost._asdict() for lost in file.unread]
+        contents = {"metadata": metadata, "tensors": tensors, "unread": unread}
+        print(json.dumps({**facts, **contents}, indent=2))
         return 0
     shards = f" in {len(file.shards)} shards" if file.shards else ""
     print(
         f"{printable(str(args.file))}: {file.format}{shards}, {file.byteorder}-endian, "
-        f"{_tensors(len(file.tensors))}, {sum(t.size for t in file.tensors):,} values, "
+        f"{_tensors(len(file.tensors))}, {sum(math.prod(t.declared.shape) for t in file.tensors):,} values, "
         f"{sum(t.stored_bytes for t in file.tensors):,} bytes"
     )
     for key, value in metadata.items():
         shown = printable(repr(value[:80])) + ("..." if len(value) > 80 else "")
         print(f"  {_one_line(key)} = {shown}")
     rows = [("name", "dtype", "shape", "bytes")] + [
-        (_one_line(t.name), t.type_name, str(t.shape), f"{t.stored_bytes:,}") for t in file.tensors
+        (_one_line(t.name), printable(t.declared.type_name), str(t.declared.shape), f"{t.stored_bytes:,}") for t in file.tensors
     ]
     widths = [min(80, max(map(len, column))) for column in zip(*rows, strict=True)]
     print()
     for *texts, size in rows:
         print(*map(str.ljust, texts, widths), size.rjust(widths[-1]), sep="  ")
+    for lost in file.unread:
+        print(f"not read: {printable(str(lost))}")
     return 0
 
 
@@ -112,8 +117,19 @@ def _diff(args: argparse.Namespace) -> int:
     from crossrig.params.formats import open_params
 
     options = Options(tvm_version=args.tvm_version)
-    with open_params(args.first, options) as first, open_params(args.second, options) as second:
+    with (
+        open_params(args.first, options, partial=True) as first,
+        open_params(args.second, options, partial=True) as second,
+    ):
         found = list(differences(first, second))
+    unread = [(args.first, lost) for lost in first.unread]
+    unread += [(args.second, lost) for lost in second.unread]
+    for path, lost in unread:
+        print(printable(f"not compared: in {path}, {lost}"))
+    if unread and not found:
+        count = len({lost.name for _, lost in unread})
+        print(f"The files may differ: {_tensors(count)} could not be read. The rest are the same.")
+        return 3
     if not found:
         print(f"The files hold the same {_tensors(len(first.tensors))}, bit for bit.")
         if first.byteorder != second.byteorder:
@@ -123,10 +139,10 @@ def _diff(args: argparse.Namespace) -> int:
             )
         return 0
     for each in found:
-        print(f"{_one_line(each.name)}: {each.text}")
+        print(f"{_one_line(each.name)}: {printable(each.text)}")
     total = len({tensor.name for tensor in first.tensors} | {each.name for each in found})
     print(f"{len(found):,} of {_tensors(total)} {'differs' if len(found) == 1 else 'differ'}.")
-    if all(each.swapped for each in found):
+    if not unread and all(each.swapped for each in found):
         print(
             "Every difference is a byte swap: one file is a byte-swapped copy of the other, "
             "with its data in the opposite byte order to the one that it declares."

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.calls.files import PATH_SUFFIX, OnDisk, StoredFile
-from crossrig.cases.case import VALID_INPUT
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import VALID_INPUT, Case, Failed, judge
 from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import (
@@ -18,11 +19,12 @@ from crossrig.core.errors import (
     Crashed,
     FormatError,
     InputError,
-    MemoryFault,
     Timeout,
     Unsupported,
 )
+from crossrig.core.text import listed
 from crossrig.diagnosis import causes
+from crossrig.diagnosis.explain import explain
 from crossrig.diagnosis.pipeline import Evidence
 from crossrig.params import gguf
 from crossrig.params.base import Options, ParamFile
@@ -30,10 +32,10 @@ from crossrig.params.formats import all_formats, get_format, open_params, write_
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params import pieces
 from crossrig.suites.params.digests import Comparison, Problem
+from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import FORMATS, exported
 from crossrig.suites.params.limits import NATIVE_LINE, OWN_ORDER_ONLY, wants_native_files
 from crossrig.suites.params.support import Probe
-from crossrig.suites.params.wording import refusal
 
 MIB = 1 << 20
 PIECE_BYTES = 32 * MIB
@@ -55,14 +57,19 @@ class Contents(NamedTuple):
 
 def contents(path: str) -> Contents:
     """Raises InputError if there is nothing to check."""
-    with open_params(path) as file:
+    with open_params(path, partial=True) as file:
+        if file.unread and not file.tensors:
+            raise InputError(f"{path} holds no tensor that can be checked: {file.unread[0]}")
         if not file.tensors:
             raise InputError(f"{path} holds no tensors, so there is nothing to check")
         return Contents(file.paths, len(pieces.sections(file, SECTION_BYTES)))
 
 
 def check_section(context: SuiteContext, path: str, index: int) -> Iterator[Outcome]:
-    with open_params(path) as file:
+    with open_params(path, partial=True) as file:
+        if file.unread and index == 0:
+            unread = listed(map(str, file.unread), 3, "; ")
+            context.untested(f"{path} was not checked in full: {unread}")
         sections = pieces.sections(file, SECTION_BYTES)
         label = f"{path} (section {index + 1} of {len(sections)})" if sections[1:] else path
         yield from _Check(context, path, label).run(sections[index])
@@ -97,15 +104,11 @@ class _Loader(NamedTuple):
 
 
 def _problem(error: CallError | Crashed | Timeout, export: str) -> Problem:
-    message = str(error).replace("crossrig.digest", export)
-    if isinstance(error, CallError):
-        return Problem(f"valid input was refused: {error.reason}", refusal(error.reason))
-    if isinstance(error, Timeout):
-        return Problem(message, causes.TIMEOUT)
-    if isinstance(error, MemoryFault):
-        changed = "changed its read-only" in message
-        return Problem(message, causes.INPUT_CHANGED if changed else causes.OUT_OF_BOUNDS)
-    return Problem(message, causes.crash(error.signal, error.function))
+    case = Case("", export, (), Loads({}))
+    mismatch = judge(case.expect, Reply(error, [], []))
+    assert mismatch
+    (explanation,) = explain([Failed(case, mismatch, error)])
+    return Problem(mismatch.message.replace("crossrig.digest", export), explanation.cause)
 
 
 class _Check:
@@ -125,6 +128,7 @@ class _Check:
             self._limit = min(self._limit, SMALL_DEVICE_BYTES)
         self._failures: dict[str, Problem] = {}
         self._declined: set[str] = set()
+        self._packed: set[str] = set()
         self._excused: set[str] = set()
         self._exports: dict[str, str] = {}
         self._written = Counter[str]()
@@ -150,13 +154,16 @@ class _Check:
                 evidence["dialect"] = [NATIVE_LINE]
             message = f"{problem.message} [{problem.cause.title}]"
             return outcome._replace(status="failed", message=message, evidence=evidence)
-        if name in self._declined:
+        if name in self._declined or name in self._packed:
             return outcome._replace(status="unsupported")
         return outcome._replace(topics=(VALID_INPUT,), answered=True)
 
     def _whole(self, file: ParamFile) -> bool:
         """Whether the file could be judged as it is."""
         if file.format not in self._formats:
+            return False
+        if file.unread or any(tensor.packed for tensor in file.tensors):
+            self._reasons.add("crossrig cannot judge all of its types")
             return False
         if not file.path:
             self._reasons.add("it is too large for the device's store")
@@ -233,6 +240,12 @@ class _Check:
 
     def _piece(self, file: ParamFile, group: Sequence[pieces.Part]) -> None:
         """Sends tensors as a valid file of their own, in their own format if the subject has it."""
+        if file.format in all_formats():
+            # As uint8, they would show nothing of how a loader takes their own type.
+            self._packed.update(part.tensor.name for part in group if part.tensor.packed)
+            group = [part for part in group if not part.tensor.packed]
+        if not group:
+            return
         tensors = [part.read() for part in group]
         for name in [file.format] if file.format in self._formats else all_formats():
             loaders = [loader for loader in self._loaders if loader.format == name]
@@ -272,7 +285,7 @@ class _Check:
             return False
         except (CallError, Crashed, Timeout) as error:
             problem = _problem(error, export)
-            if isinstance(error, CallError) and self._is_foreign(loader, tensors[0]):
+            if self._is_foreign(loader, tensors[0]):
                 either = FORMATS[loader.format].either_order
                 problem = problem._replace(
                     cause=OWN_ORDER_ONLY if either else causes.HOST_ORDER_HEADER
@@ -313,6 +326,12 @@ class _Check:
         if self._dequantised:
             kinds = ", ".join(sorted(self._dequantised))
             note(f"{self._label} has {kinds}, with no big-endian form. It was sent as float32")
+        if packed := [tensor for tensor in file.tensors if tensor.name in self._packed]:
+            kinds = ", ".join(sorted({tensor.declared.type_name for tensor in packed}))
+            self._context.untested(
+                f"{self._label}: crossrig.h has no dtype for {len(packed):,} of its tensors "
+                f"({kinds}), such as {quoted(packed[0].name)}, so they were not checked"
+            )
         declined = self._declined - self._failures.keys()
         unchecked = [tensor for tensor in file.tensors if tensor.name in declined]
         if not unchecked:

@@ -1,5 +1,6 @@
 """What the suite expects of loaders and savers, and the room that it leaves them."""
 
+import contextlib
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,9 @@ from crossrig.params import save_param_dict
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import get_format, open_params, write_params
 from crossrig.suites.params.blocks import explained, in_order, settle, settle_fields
+from crossrig.params.source import LIKELY_CUT
+from crossrig.params.tensor import Tensor
+from crossrig.suites.params.fields import name_fields, reversals, small_numbers, with_reversed
 from crossrig.suites.params.values import quant_of
 from crossrig.suites.params.wording import invalid_file, refusal
 from crossrig_devices.targets import ByteOrder, get_target
@@ -36,6 +40,14 @@ FORTRAN_ORDER = Cause(
     "an array in Fortran order is read row by row",
     "Where the header has 'fortran_order': True, reorder the values or refuse the file.",
 )
+
+MISORDERED_FIELD = Cause(
+    "saves-header-in-host-order",
+    "header fields are saved in the wrong byte order",
+    "Write counts, lengths and dimensions byte by byte, in the file's order and not the device's.",
+    "byteorder",
+)
+_MOST_COMPARED = 1 << 16
 
 NO_FILE = Cause(
     "no-file",
@@ -65,8 +77,6 @@ class Loads(Tensors, kind="loads"):
     """False for a file of one tensor with no name. Any name will then do."""
     _cause: Cause | None = None
     """What any wrong answer means, where a control has shown that."""
-    _refusal: Cause | None = None
-    """The same, for a refusal alone."""
     _by_columns: bool = False
 
     @property
@@ -113,7 +123,7 @@ class Loads(Tensors, kind="loads"):
 
     def check_refusal(self, reason: str) -> Mismatch | None:
         mismatch = super().check_refusal(reason)
-        return mismatch and replace(mismatch, cause=self._cause or self._refusal or refusal(reason))
+        return mismatch and replace(mismatch, cause=self._cause or refusal(reason))
 
 
 @dataclass(eq=False)
@@ -226,6 +236,24 @@ class Saves(Expectation, kind="saves"):
                 arrays[at] = with_rank_of(arrays[at], self.tensors[name])
         return compare_named(names, arrays, self.tensors)
 
+    def _reversed_fields(self, file: bytes, options: Options) -> str:
+        """Says which bytes are in the wrong order, if nothing else keeps the file from loading."""
+
+        def loads(repaired: bytes) -> bool:
+            try:
+                with open_params(repaired, options, self.format):
+                    return True
+            except FormatError:
+                return False
+
+        with contextlib.suppress(FormatError):
+            out, tensors = io.BytesIO(), [Tensor.of(*named) for named in self.tensors.items()]
+            write_params(get_format(self.format), tensors, out, options)
+            if len(file) <= _MOST_COMPARED and (fields := reversals(out.getvalue(), file)):
+                return name_fields(fields)
+        suspects = small_numbers(file, "big" if options.byteorder == "little" else "little")
+        return next((name_fields([f]) for f in suspects if loads(with_reversed(file, [f]))), "")
+
     def _check_as(self, file: bytes, version: str | None) -> Mismatch | None:
         options = Options(self.native or "little", version, native=bool(self.native))
         out = io.BytesIO()
@@ -235,9 +263,15 @@ class Saves(Expectation, kind="saves"):
                     return mismatch
                 write_params(get_format("tvm"), saved.tensors, out, options)
         except FormatError as error:
-            cause = None if self.format == "tvm" else invalid_file(str(error))
-            text = f"the saved file does not load: {error}"
-            return Mismatch("outputs", text, cause=self._cause or cause)
+            # The file has just been made, so it is no download.
+            why = str(error).removesuffix(LIKELY_CUT).strip()
+            text, cause = f"the saved file does not load: {why}", self._cause
+            if not cause and (fields := self._reversed_fields(file, options)):
+                text = f"the saved file loads only with its {fields} reversed: {why}"
+                cause = MISORDERED_FIELD
+            elif not cause and self.format != "tvm":
+                cause = invalid_file(why)
+            return Mismatch("outputs", text, cause=cause)
         expected = out.getvalue()
         if file == expected:
             return None

@@ -20,11 +20,11 @@ _LONG_NAME = 65_531
 _SHORT_NAME = 8
 OWN_ORDER_ONLY = Cause(
     "own-order-only",
-    "files in the other byte order are refused, though the same in the device's own order load",
+    "files in the other byte order do not load, though the same in the device's own order do",
     "Swap as you read, or say that the library takes only native files.",
     "byteorder",
 )
-_SAVES_OWN_ORDER = Cause(
+SAVES_OWN_ORDER = Cause(
     "saves-own-order",
     "files are saved in the device's byte order, and the format is always little-endian",
     "Swap as you write, or say that the library takes only native files.",
@@ -75,9 +75,8 @@ def _excused(case: Case, foreign: bool, longest: int | None) -> Case:
         return case
     if foreign:
         if isinstance(expect, Loads):
-            expect = dataclasses.replace(expect, _refusal=OWN_ORDER_ONLY)
-        else:
-            expect = dataclasses.replace(expect, _cause=_SAVES_OWN_ORDER)
+            return dataclasses.replace(case, suspect=OWN_ORDER_ONLY, excused_by=(NATIVE_LINE,))
+        expect = dataclasses.replace(expect, _cause=SAVES_OWN_ORDER)
         return dataclasses.replace(case, expect=expect, excused_by=(NATIVE_LINE,))
     if longest and any(len(name.encode()) > longest for name in expect.tensors):
         return dataclasses.replace(case, excused_by=(toml_line("max_name_bytes", longest),))

@@ -13,10 +13,10 @@ from crossrig.calls import wire
 from crossrig.cases.compare import is_float
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
-from crossrig.params.quants import FIELDS, Quant, all_quants
+from crossrig.params.quants import FIELDS, OWN_LEVELS, Quant, all_quants
 from crossrig_devices.targets import ByteOrder
 
-QUANTISED = tuple(FIELDS)
+QUANTISED = tuple(name for name in FIELDS if name not in OWN_LEVELS)
 COMMON_QUANTS = 4
 """The first so many are in the reference runtime."""
 
