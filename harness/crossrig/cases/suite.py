@@ -112,7 +112,11 @@ class SuiteContext(Protocol):
         """With the build settings of another cell."""
 
     def peer(self, name: str) -> AbstractContextManager[Library]:
-        """The subject in another cell. Use it before `device`, so that no two wait in a ring."""
+        """The subject in any cell, for a while.
+
+        What the part holds is let go first, so that no two wait in a ring. So keep no library
+        that `lib` or `beside` gave.
+        """
 
     def beside(self, name: str) -> Library:
         """The subject in another cell, whose device is held with `device` until the part ends.
@@ -248,6 +252,10 @@ class Suite:
     def exports_for(self, job: Job) -> frozenset[str]:
         """`exports`, and any that the job itself names."""
         return frozenset(self.exports)
+
+    def exports_among(self, exported: Set[str]) -> frozenset[str]:
+        """The exports that it tests for the form of their names, where no list could hold them."""
+        return frozenset()
 
     def is_asked_for(self, job: Job) -> bool:
         """Whether the job has something that only this suite tests, besides any `files`."""

@@ -146,7 +146,8 @@ class Worker:
         exports = self._exports.get(cell.name)
         if exports is None or not self.job.subjects or not suite.exports_for(self.job):
             return False
-        return exports.isdisjoint(suite.exports_for(self.job)) and not suite.files(self.job)
+        tested = suite.exports_for(self.job) | suite.exports_among(exports)
+        return exports.isdisjoint(tested) and not suite.files(self.job)
 
     def artifact(self, cell: Cell, build: str) -> Artifact:
         artifact = self._builds[cell.name][build]
@@ -216,9 +217,10 @@ class _Context:
 
     @contextlib.contextmanager
     def peer(self, name: str) -> Iterator[Library]:
-        assert not self._held, "holding one device while waiting for another can deadlock"
-        with self._worker.leaser.lease(self._peers[name].group) as device:
-            yield self._worker.load(device, self._peers[name], SUBJECT)
+        self._let_go_after("")
+        cell = self._peers.get(name, self.cell)
+        with self._worker.leaser.lease(cell.group) as device:
+            yield self._worker.load(device, cell, SUBJECT)
 
     @contextlib.contextmanager
     def other(self, name: str) -> Iterator["_Context"]:

@@ -193,13 +193,20 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
     yield from itertools.starmap(Explanation, by_cause.items())
 
 
+def _stated_cause(failed: Failed) -> Cause | None:
+    """What the suite knew beforehand. Wrong values say more for themselves than a control can."""
+    suspect = None if failed.mismatch.symptom == "values" else failed.case.suspect
+    cause = suspect or failed.mismatch.cause
+    return Cause(*cause) if cause else None
+
+
 def explain(failures: Sequence[Failed]) -> Iterator[Explanation]:
     stated: dict[Cause, list[Failed]] = {}
     for failed in failures:
-        if failed.mismatch.cause:
-            stated.setdefault(Cause(*failed.mismatch.cause), []).append(failed)
+        if cause := _stated_cause(failed):
+            stated.setdefault(cause, []).append(failed)
     found = list(itertools.starmap(Explanation, stated.items()))
-    if not (failures := [failed for failed in failures if not failed.mismatch.cause]):
+    if not (failures := [failed for failed in failures if not _stated_cause(failed)]):
         return iter(found)
     by_values = failures[0].mismatch.wrong is not None
     with np.errstate(invalid="ignore"):  # Even comparing a signalling NaN raises the flag.

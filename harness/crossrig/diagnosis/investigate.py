@@ -67,18 +67,22 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
         stopped_by = error  # What failed before that still counts.
     if failures and isinstance(cases, BatchCursor | ChainedCursors):
         passed = [*cases.passed(), *passed][:_MOST_KEPT]
-    yield from Diagnosis(_ExportInvestigator(job, lib, passed, failures)).outcomes(failures)
+    yield from Diagnosis(ExportInvestigator(job, lambda: lib, passed, failures)).outcomes(failures)
     if stopped_by:
         raise stopped_by
 
 
-class _ExportInvestigator(Investigator):
+class ExportInvestigator(Investigator):
     def __init__(
-        self, job: Job, lib: Library, passed: Sequence[Case], failures: Sequence[Failed]
+        self,
+        job: Job,
+        lib: Callable[[], Library],
+        passed: Sequence[Case],
+        failures: Sequence[Failed],
     ) -> None:
-        super().__init__(job, lambda: lib)
+        super().__init__(job, lib)
         self._passed, self._failures = passed, failures
-        self._crash_budget = crash_budget_for(job, lib)
+        self._crash_budget = crash_budget_for(job, lib())
         self._hung_probes = 0
         self._hints = cache(self._hints_for)
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())

@@ -1,6 +1,6 @@
 """Another device as the judge, for code that has no reference: which one, and how it is asked."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,12 +53,17 @@ def doubt(target: Target, features: Collection[str]) -> tuple[bool, bool, bool, 
 
 
 def ask_peer(
-    context: SuiteContext, name: str, question: Callable[[Library], T], *, holding: bool = False
+    context: SuiteContext,
+    name: str,
+    question: Callable[[Library], T],
+    *,
+    holding: bool = False,
+    about: Hashable = None,
 ) -> T:
     """Asks once in each part, for all devices. Raises PeerSilent.
 
-    It is best asked before the part's own device is leased. If that is held already, say so with
-    `holding`, and both are held until the part ends.
+    `about` tells a part's questions apart. What the part holds is let go while the other device is
+    asked. With `holding` it is not, and both are held until the part ends.
     """
 
     def ask() -> list[T | PeerSilent]:
@@ -70,7 +75,7 @@ def ask_peer(
         except (Crashed, DeviceLost, DeviceUnavailable, Timeout, ToolchainMissing) as error:
             return [PeerSilent(f"the subject could not be run on {name}: {error}")]
 
-    (answer,) = context.batch(("asked of", name), ask)
+    (answer,) = context.batch(("asked of", name, about), ask)
     if isinstance(answer, PeerSilent):
         raise answer
     return answer

@@ -51,6 +51,10 @@ class Evidence(TypedDict, total=False):
     replay: str
     files: Mapping[str, bytes]
     node: str
+    saved_on: list[str]
+    """The cells that wrote the file, or the bytes, on which the case failed."""
+    matrix: list[str]
+    """The lines of a table of savers and loaders, for the failure that has the example."""
     measures: Measures
 
 

@@ -41,7 +41,9 @@ def convert(
         raise FormatError(f"replacing {path} would lose its metadata. Write to another file.")
     bare = [quoted(t.name) for t in tensors if t.packed and format.name != file.format]
     if bare and _is_read_from(file, path):
-        raise FormatError(f"replacing {path} would lose the type of {bare[0]}. Write to another file.")
+        raise FormatError(
+            f"replacing {path} would lose the type of {bare[0]}. Write to another file."
+        )
     with _atomically(path) as out:
         write_params(format, tensors, out, dataclasses.replace(options, metadata=kept))
     notes = []

@@ -78,7 +78,11 @@ def _read(source: Source, options: Options) -> ParamFile:
     if start + at < source.size:
         raise source.error(f"{source.size - start - at:,} trailing bytes follow the last tensor")
     return ParamFile.of_weights(
-        "safetensors", weights, source.path, byteorder=order, metadata=dict(sorted(metadata.items()))
+        "safetensors",
+        weights,
+        source.path,
+        byteorder=order,
+        metadata=dict(sorted(metadata.items())),
     )
 
 

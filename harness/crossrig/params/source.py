@@ -41,8 +41,7 @@ class Source:
     def cut_short(self, what: str, needed: int | None = None) -> FormatError:
         needs = f", but needs {needed:,}" if needed else ""
         return self.error(
-            f"the file is cut short in {what}: it has {self.size:,} bytes{needs}. "
-            + LIKELY_CUT
+            f"the file is cut short in {what}: it has {self.size:,} bytes{needs}. " + LIKELY_CUT
         )
 
     def require(self, end: int, what: str) -> None:

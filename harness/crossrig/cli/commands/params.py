@@ -78,7 +78,12 @@ def _inspect(args: argparse.Namespace) -> int:
         metadata = {key: str(value) for key, value in file.metadata.items()}
     if args.json:
         tensors = [
-            {"name": t.name, "dtype": t.declared.type_name, "shape": t.declared.shape, "bytes": t.stored_bytes}
+            {
+                "name": t.name,
+                "dtype": t.declared.type_name,
+                "shape": t.declared.shape,
+                "bytes": t.stored_bytes,
+            }
             for t in file.tensors
         ]
         facts = {"schema": 1, "format": file.format, "byteorder": file.byteorder}
@@ -96,7 +101,13 @@ def _inspect(args: argparse.Namespace) -> int:
         shown = printable(repr(value[:80])) + ("..." if len(value) > 80 else "")
         print(f"  {_one_line(key)} = {shown}")
     rows = [("name", "dtype", "shape", "bytes")] + [
-        (_one_line(t.name), printable(t.declared.type_name), str(t.declared.shape), f"{t.stored_bytes:,}") for t in file.tensors
+        (
+            _one_line(t.name),
+            printable(t.declared.type_name),
+            str(t.declared.shape),
+            f"{t.stored_bytes:,}",
+        )
+        for t in file.tensors
     ]
     widths = [min(80, max(map(len, column))) for column in zip(*rows, strict=True)]
     print()

@@ -24,9 +24,9 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.params import save_param_dict
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import get_format, open_params, write_params
-from crossrig.suites.params.blocks import explained, in_order, settle, settle_fields
 from crossrig.params.source import LIKELY_CUT
 from crossrig.params.tensor import Tensor
+from crossrig.suites.params.blocks import explained, in_order, settle, settle_fields
 from crossrig.suites.params.fields import name_fields, reversals, small_numbers, with_reversed
 from crossrig.suites.params.values import quant_of
 from crossrig.suites.params.wording import invalid_file, refusal
@@ -267,7 +267,7 @@ class Saves(Expectation, kind="saves"):
             why = str(error).removesuffix(LIKELY_CUT).strip()
             text, cause = f"the saved file does not load: {why}", self._cause
             if not cause and (fields := self._reversed_fields(file, options)):
-                text = f"the saved file loads only with its {fields} reversed: {why}"
+                text = f"the saved file loads only with its {fields} reversed"
                 cause = MISORDERED_FIELD
             elif not cause and self.format != "tvm":
                 cause = invalid_file(why)
