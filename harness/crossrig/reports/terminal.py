@@ -93,6 +93,10 @@ def finding_lines(finding: Finding, replay: str) -> list[str]:
         f"  {'example' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
         for at, line in enumerate(shown)
     ]
+    lines += [
+        f"  {'matrix' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
+        for at, line in enumerate(finding.matrix)
+    ]
     lines += [line for note in finding.notes for line in _labelled("note", note)]
     lines += _labelled("advice", finding.advice)
     if finding.dialect:

@@ -92,9 +92,10 @@ def _inspect(args: argparse.Namespace) -> int:
         print(json.dumps({**facts, **contents}, indent=2))
         return 0
     shards = f" in {len(file.shards)} shards" if file.shards else ""
+    values = sum(math.prod(t.declared.shape) for t in file.tensors)
     print(
         f"{printable(str(args.file))}: {file.format}{shards}, {file.byteorder}-endian, "
-        f"{_tensors(len(file.tensors))}, {sum(math.prod(t.declared.shape) for t in file.tensors):,} values, "
+        f"{_tensors(len(file.tensors))}, {values:,} values, "
         f"{sum(t.stored_bytes for t in file.tensors):,} bytes"
     )
     for key, value in metadata.items():
