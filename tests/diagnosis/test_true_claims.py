@@ -92,7 +92,7 @@ def test_the_judges_traits_count_though_it_is_not_judged():
     outcomes = {"x86_64": [], "s390x": [outcome(0, "failed")], "powerpc": [outcome(0, "passed")]}
     (finding,) = judged(outcomes, "models", job=Job(against="x86_64")).findings
     assert (finding.spared, finding.undecided) == (["powerpc"], [])
-    assert "no 32-bit" not in finding.shared
+    assert finding.shared == "only s390x"
 
 
 def test_valid_input_is_kept_apart_from_damaged_input_and_comes_first():

@@ -69,6 +69,12 @@ def test_a_bug_of_random_cases_is_stale_only_under_its_seed(known):
     assert run(bug(), known=known, seed=0).verdict == "fail"
 
 
+def test_exports_that_fail_by_chance_do_not_share_their_limits(tmp_path):
+    run(bug(export="add multiply", category="seeded"), known=tmp_path / "k.toml", update=True)
+    entries = read_known(tmp_path / "k.toml").entries
+    assert [entry.lists["export"] for entry in entries] == [("add",), ("multiply",)]
+
+
 def test_nothing_that_did_not_run_is_excused(known):
     known.write_text(ENTRY.replace("negated", "*"))
     assert run(bug(), known=known, absent=["powerpc64"]).verdict == "incomplete"

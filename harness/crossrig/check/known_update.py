@@ -188,8 +188,11 @@ def _new_entries(
         rows.append({key: frozenset(values) for key, values in row.items()})
     tables = []
     for (suite, cause, wording, by_chance, by_case), rows in groups.items():
-        for key in ("device", "variant", "case", "dtype", "export"):
+        for key in ("device", "variant", "case", "dtype"):
             rows = _merged(rows, key)
+        # Under another seed only the limits bound such an entry, so each export needs its own.
+        if not by_chance:
+            rows = _merged(rows, "export")
         for merged in rows:
             reason = printable(titles[suite, cause, wording])
             table: dict[str, Any] = {"reason": reason, "suite": suite, "cause": cause}

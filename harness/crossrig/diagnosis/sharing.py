@@ -16,6 +16,7 @@ from crossrig.diagnosis import causes
 from crossrig.subjects.variants import label
 from crossrig_devices.targets import get_target
 
+_TARGETS_FOR_A_PAIR = 4
 _ONE_BYTE = ("bool", "int8", "uint8")
 _FLOATS = ("float", "bfloat", "complex")
 # Each trait, of a target or measured, is one of these, or is about float arithmetic.
@@ -127,6 +128,9 @@ def _of_targets(
         for keys in itertools.combinations(common, 2)
         if all(any(each[key] != common[key] for key in keys) for each in good)
     )
+    # Among so few targets, some pair of traits sets any one of them apart.
+    if len({each.target for each in (*failing, *spared)}) < _TARGETS_FOR_A_PAIR:
+        return "; also ".join(dividing)
     return "; also ".join(dividing) or next(both, "")
 
 
