@@ -67,7 +67,7 @@ def test_bad_settings_leave_no_earlier_verdict(tmp_path):
     (tmp_path / "old.json").write_text("pass")
     (tmp_path / "pyproject.toml").write_text("[tool.crossrig]\nseed = -1")
     assert main(["check", "--json=old.json"]) == 2
-    assert not (tmp_path / "old.json").read_text()
+    assert '"verdict": "incomplete"' in (tmp_path / "old.json").read_text()
 
 
 def test_a_deployed_entry_can_follow_an_unended_line(tmp_path, monkeypatch, capsys):

@@ -88,6 +88,11 @@ def test_a_pools_other_device_is_not_said_to_be_free_of_what_it_never_ran():
     assert (finding.spared, finding.undecided) == (["x86_64"], ["powerpc.1"])
 
 
+def test_a_variant_that_only_some_devices_have_adds_nothing_if_it_fails_alike():
+    outcomes = {label: [outcome(0, "failed")] for label in ("x86_64", "x86_64+threads", "armv7")}
+    assert [finding.shared for finding in judged(outcomes).findings] == ["every device"]
+
+
 def test_the_judges_traits_count_though_it_is_not_judged():
     outcomes = {"x86_64": [], "s390x": [outcome(0, "failed")], "powerpc": [outcome(0, "passed")]}
     (finding,) = judged(outcomes, "models", job=Job(against="x86_64")).findings

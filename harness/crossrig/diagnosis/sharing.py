@@ -218,10 +218,11 @@ def what_they_share(
                 phrases.append(f"it follows the variant {variant}{which}: the baseline passes")
         return "; ".join(phrases)
 
+    runs_in = _groups_by_variant([*failing, *spared, *undecided])
     others = [
         f"with the variant {variant}, {within(variant)}"
         for variant, groups in fail_in.items()
-        if groups != fail_in[""]
+        if groups != fail_in[""] & runs_in[variant]
     ]
     phrases = [f"in the baseline, {within('')}", *others] if others else [within("")]
     cures = [v for v, groups in pass_in.items() if v not in fail_in and fail_in[""] <= groups]
