@@ -29,11 +29,14 @@ class StackOverflow(Crashed):
     """`function` is only where the stack happened to run out."""
 
 
-def explain_crash(report: str, artifact: Artifact, subject: str, printed: str) -> Crashed:
-    """`subject` names the call, and `printed` is what to quote of the runner's output."""
+def explain_crash(report: str, artifact: Artifact | None, subject: str, printed: str) -> Crashed:
+    """`subject` names the call, and `printed` is what to quote of the runner's output.
+
+    With no artifact, it does not say where the crash was.
+    """
     signal, *lines = printable(report).split("\n")
     fields = {key: value for key, _, value in (line.partition(" ") for line in lines)}
-    function, where = map(printable, _locate(fields, artifact))
+    function, where = map(printable, _locate(fields, artifact) if artifact else ("", ""))
     if "undefined" in fields:
         kind, details, line = [*fields["undefined"].split("\t"), "", ""][:3]
         message = (

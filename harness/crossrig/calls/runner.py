@@ -78,6 +78,8 @@ class Runner:
         self.generation = 0
         """How many runners have died."""
         self.last_death = ""
+        self.locates_crashes = True
+        """Naming a crash's place takes some tens of milliseconds."""
         self._lease = lease
         self._name = lease.connection.name
         self._artifact = artifact
@@ -267,7 +269,8 @@ class Runner:
         if kind in _SURVIVED:
             self._fail(_error(subject, notice))
         elif kind == Kind.CRASH:
-            self._fatal(explain_crash(text, self._artifact, subject, self._printed()))
+            artifact = self._artifact if self.locates_crashes else None
+            self._fatal(explain_crash(text, artifact, subject, self._printed()))
         else:
             self._fatal(Crashed(f"{subject} made the runner's replies unreadable{why}"))
 

@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     from crossrig.lab.coordinator import Coordinator
     from crossrig.reports.files import ReportFiles
 
+_WORKERS_MODULES = {
+    "check": ("crossrig.suites.functions.running",),
+    "test": ("crossrig.suites.projects.kinds", "crossrig.suites.projects.session"),
+}
+"""What suites import only once they run. The warm parent loads these while the plan is made."""
+
 
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     for title in schema.GROUPS:
@@ -40,10 +46,18 @@ def note(text: str) -> None:
 
 def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     """Gives each setting its value in `args`, and empties the report files."""
-    with startup.importing():
+    with startup.importing(_WORKERS_MODULES[args.command_name]):
         files = _settle(args, project_file)
+        if not (args.lab or args.agent or args.rerun):
+            startup.start_built_in_agents(args.device, slot_for_each_worker=_shares_devices(args))
+        startup.import_numpy()
         _import_for_workers()
     return files
+
+
+def _shares_devices(args: argparse.Namespace) -> bool:
+    """Timings and a project's own tests are kept apart by leases, even on a built-in device."""
+    return bool(args.command_name == "check" and not args.speeds)
 
 
 def _import_for_workers() -> None:
@@ -143,8 +157,7 @@ def execute(
         hub = sending.destination(args.send, args.lab)
     leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
-        # Timings and a project's own tests are kept apart by leases, even on a built-in device.
-        inventory.slot_for_each_worker = not (request.job.speeds or request.job.project)
+        inventory.slot_for_each_worker = _shares_devices(args)
         coordinator = Coordinator(inventory, leasing)
         if fit_to_lab:
             request = fit_to_lab(request, coordinator)

@@ -2,8 +2,13 @@
 
 import contextlib
 import gc
+import os
 import time
 from collections.abc import Iterator, Sequence
+
+from crossrig.core.errors import InputError
+
+_BLAS_SPIN = "OPENBLAS_THREAD_TIMEOUT"
 
 _owns_process = False
 _started = time.monotonic()
@@ -33,8 +38,34 @@ def importing(later: Sequence[str] = ()) -> Iterator[None]:
     gc.disable()  # Imports make next to no garbage, so a search for it only wastes time.
     try:
         yield
-        from crossrig_rpc.launch import host, warm_parent
+        from crossrig_rpc.launch import warm_parent
 
-        warm_parent.fork_parent([*host.AGENT_MODULES, *later])
+        warm_parent.fork_parent(later)
     finally:
         gc.enable()
+
+
+def start_built_in_agents(selectors: Sequence[str], *, slot_for_each_worker: bool) -> None:
+    """Inside `importing`: the agents then come up on another core while the imports go on."""
+    if not _owns_process:
+        return
+    from crossrig.lab.inventory import Inventory
+    from crossrig_rpc.launch import warm_parent
+
+    warm_parent.fork_parent(())
+    inventory = Inventory.open(None, None)
+    inventory.slot_for_each_worker = slot_for_each_worker
+    with contextlib.suppress(InputError):  # A bad selector is reported when devices are chosen.
+        inventory.start_early(selectors)
+
+
+def import_numpy() -> None:
+    """As it loads, OpenBLAS starts a thread for each core, which would spin for 0.1 s."""
+    ours = _owns_process and _BLAS_SPIN not in os.environ
+    if ours:
+        os.environ[_BLAS_SPIN] = "20"  # As a power of two, in cycles.
+    try:
+        import numpy  # noqa: F401
+    finally:
+        if ours:
+            del os.environ[_BLAS_SPIN]

@@ -17,9 +17,8 @@ from typing import TypeVar
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import suggestion
 from crossrig.lab.file import read_lab_file
-from crossrig.lab.lab_device import FEATURE_TAGS, PROBED_TAGS, LabDevice, Starter, start
-from crossrig.lab.registry import Registry
-from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, Selector, Term, alternatives
+from crossrig.lab.lab_device import FEATURE_TAGS, PROBED_TAGS, LabDevice, Starter, start, start_early
+from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, YES, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, find_target, get_target
 from crossrig_devices.transports import is_labgrid, is_remote
@@ -72,6 +71,8 @@ class Inventory:
             specs = [built_in_spec(target, agent) for target in BUILT_IN]
             return cls("the built-in lab", lambda: specs, built_in=True, agent=agent)
         if is_registry_url(source) or is_hub_url(source):
+            from crossrig.lab.registry import Registry
+
             registry = Registry(os.fspath(source))
             return cls(str(registry.url), registry.specs, retire=registry.retire)
         if not (name := os.fspath(source)).strip():
@@ -116,19 +117,7 @@ class Inventory:
                 )
             return devices
         selector = Selector(f"target={text}" if isinstance(text, Target) else text)
-        resolved = {term: _resolve(term, devices) for term in selector.terms}
-        if self.built_in:
-            extra = [
-                self._listed_device(built_in_spec(target, self.agent, cpu))
-                for term in resolved.values()
-                if term.kind != "tag"
-                for target, cpu in _named_by(term.word)
-            ]
-            devices = list(dict.fromkeys(devices + extra))
-
-        def match(device: LabDevice) -> int:
-            return selector.matches(lambda term: device.matches(resolved[term]))
-
+        devices, match = self._candidates(selector, devices)
         in_parallel(_probe_quietly, [device for device in devices if match(device) == MAYBE])
         if chosen := [device for device in devices if match(device) != NO]:
             return chosen

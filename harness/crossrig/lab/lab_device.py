@@ -12,7 +12,7 @@ from crossrig_devices.targets import TARGETS, Cpu, Target, find_target
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import CONNECT_SECONDS, Connection
 from crossrig_rpc.client.console import console_tail
-from crossrig_rpc.launch import RunningAgent, start_agent
+from crossrig_rpc.launch import RunningAgent, start_agent, start_agent_early
 from crossrig_rpc.status import Forbidden, Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -60,14 +60,23 @@ class ExternalAgent:
 
 def start(spec: Spec) -> RunningAgent:
     if spec.via:
-        flags = [*spec.agent_args, *([_SPARE_SLOTS] if spec.slot_for_each_worker else [])]
-        return start_agent(spec.via, spec.target, spec.agent, flags, cpu=spec.cpu, vm=spec.vm)
+        return start_agent(spec.via, spec.target, spec.agent, _flags(spec), cpu=spec.cpu, vm=spec.vm)
     assert spec.address
     assert spec.access
     try:
         return ExternalAgent(spec.access.endpoint(spec.address))
     except InputError as error:  # Its token or a certificate cannot be read.
         raise Unauthenticated(str(error)) from None
+
+
+def start_early(spec: Spec) -> None:
+    """Does not wait, and uses neither gRPC nor a thread. `start` takes over from it."""
+    if spec.via:
+        start_agent_early(spec.via, spec.target, spec.agent, _flags(spec), spec.cpu)
+
+
+def _flags(spec: Spec) -> list[str]:
+    return [*spec.agent_args, *([_SPARE_SLOTS] if spec.slot_for_each_worker else [])]
 
 
 def _cpu_words(target: Target, cpus: Sequence[Cpu]) -> set[str]:

@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
-
 from crossrig.core.errors import BuildError, InputError
 from crossrig.models import building, shapes
 from crossrig.models.codegen import generate
@@ -37,6 +35,8 @@ def _weakened(path: Path) -> bytes:
     data = bytearray(path.read_bytes())
     if not data.startswith(b"\x7fELF"):
         raise BuildError("cannot export objects that are not ELF. Leave out -flto.")
+    from elftools.elf.elffile import ELFFile
+
     elf = ELFFile(io.BytesIO(data))
     info = 4 if elf.elfclass == 64 else 12
     for table in elf.iter_sections("SHT_SYMTAB"):

@@ -4,13 +4,12 @@ import contextlib
 import importlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from crossrig.check.replays import with_replay
-from crossrig.check.results import Results
 from crossrig.core.errors import InputError
-from crossrig.diagnosis import written_files
-from crossrig.diagnosis.findings import save_replays
+
+if TYPE_CHECKING:
+    from crossrig.check.results import Results
 
 
 class ReportFiles:
@@ -37,8 +36,11 @@ class ReportFiles:
         for path in self._paths.values():
             _write(path, "")
 
-    def write(self, results: Results, findings_folder: Path | None) -> None:
+    def write(self, results: "Results", findings_folder: Path | None) -> None:
         """With no folder, no replay is saved."""
+        from crossrig.check.replays import with_replay
+        from crossrig.diagnosis.findings import save_replays
+
         try:
             if findings_folder:
                 _remove_earlier_findings(findings_folder)

@@ -3,6 +3,7 @@
 A case fails only on an answer that no correct platform gives.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 
 Trait = str | int | bool
+_BUILD = "probes"
+_VECTORS = "multiply_vectors"
 _TINY, _NEAR_ONE = 2.0**-126, 1 + 2.0**-40
 _INT32_NAMES = {-(2**31): "INT_MIN", 2**31 - 1: "INT_MAX"}
 
@@ -59,7 +62,7 @@ PROBES = (
     Probe("flush_to_zero", "multiply_scalars", (_floats(_TINY, 0.5),), _FLUSHES),
     Probe(
         "vector_flush_to_zero",
-        "multiply_vectors",
+        _VECTORS,
         (_floats(*[_TINY] * 4), _floats(*[0.5] * 4)),
         _FLUSHES,
     ),
@@ -96,12 +99,10 @@ def _build(job: Job, target: Target, flags: Sequence[str]) -> Artifact:
 
 
 def _probes_for(context: SuiteContext) -> Artifact:
-    """Flags such as -ffast-math change the traits, so the subject's are used if they can be."""
-    job, target = context.job, context.device.target
     try:
-        return _build(job, target, [flag for flag in job.cflags if "-fsanitize" not in flag])
+        return context.artifact(_BUILD)
     except BuildError:
-        artifact = _build(job, target, ())
+        artifact = _build(context.job, context.cell.target, ())
         context.note(
             "its traits were measured without --cflags, which the probes do not build with"
         )
@@ -118,17 +119,28 @@ class PlatformSuite(Suite):
     def parts(self, job: Job) -> Sequence[str]:
         return ["traits"]
 
+    def builds(self, job: Job, target: Target) -> Mapping[str, Callable[[], Artifact]]:
+        """Flags such as -ffast-math change the traits, so the subject's are used if they can be."""
+        flags = [flag for flag in job.cflags if "-fsanitize" not in flag]
+        return {_BUILD: functools.partial(_build, job, target, flags)}
+
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         try:
             lib = context.device.load(_probes_for(context)).options(timeout=context.job.timeout)
         except ToolchainMissing as missing:  # A finished artifact is tested with no compiler.
             context.note(f"its traits were not measured: {missing}")
             return
-        replies = lib.replies((probe.export, probe.arguments) for probe in PROBES)
-        for probe, reply in zip(PROBES, replies, strict=True):
+        # On a CPU with no vector unit, that probe kills the runner. So it goes last.
+        lib.raw.runner.locates_crashes = False
+        in_turn = sorted(PROBES, key=lambda probe: probe.export == _VECTORS)
+        answers = lib.replies((probe.export, probe.arguments) for probe in in_turn)
+        replies = dict(zip([probe.trait for probe in in_turn], answers, strict=True))
+        lib.close()
+        for probe in PROBES:
+            reply = replies[probe.trait]
             error = reply.error
             no_unit = isinstance(error, Crashed) and error.signal == "SIGILL"
-            if no_unit and probe.export == "multiply_vectors":
+            if no_unit and probe.export == _VECTORS:
                 context.trait(probe.trait, "no vector unit")
                 yield Outcome(probe.trait, "passed")
             elif error:

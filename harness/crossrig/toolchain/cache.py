@@ -1,7 +1,8 @@
 """Keeps what a compiler made for as long as every file that it read is unchanged.
 
 An entry is a manifest named by the command. It lists the files that were read, with their
-SHA-256, and the product. Products are named by content and never rewritten, so a path that one
+SHA-256, and the product. A look-up hashes a file of the system's again only if its signature has
+changed. Products are named by content and never rewritten, so a path that one
 process got stays valid while another rebuilds.
 """
 
@@ -19,8 +20,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
-
 from crossrig.core.errors import BuildError
 from crossrig.toolchain import quota
 from crossrig_devices.cache import cache_dir
@@ -29,7 +28,8 @@ _SETTLED_NS = 2_000_000_000
 _SILENT_WAIT_SECONDS = 10.0
 _WAIT_SECONDS = 20.0
 _NEARLY_FULL_BYTES = 16 << 20
-_digests: dict[str, tuple[object, str]] = {}
+_Signature = tuple[int, int, int]
+_digests: dict[str, tuple[_Signature, str]] = {}
 _watchers: list[set[tuple[str, str | None]]] = []
 
 
@@ -45,7 +45,7 @@ def own_prefix() -> str:
     return f"{cache_dir('build')}/"
 
 
-def signature(path: Path | str) -> tuple[int, int, int] | None:
+def signature(path: Path | str) -> _Signature | None:
     """No write, replacement or change of a link leaves it the same, whatever the file's date."""
     try:
         status = os.stat(path)  # noqa: PTH116  A look-up has thousands, and a Path is dear to make.
@@ -133,6 +133,8 @@ def _using(build: Path | None = None) -> Iterator[None]:
 @contextlib.contextmanager
 def _turn_to_make(entry: Path, name: str) -> Iterator[None]:
     """The lock only saves work, as two processes can safely make the same thing."""
+    from filelock import FileLock, Timeout
+
     lock = FileLock(entry.with_suffix(".lock"))
     try:
         lock.acquire(timeout=_SILENT_WAIT_SECONDS)
@@ -221,7 +223,10 @@ def _look_up(entry: Path, digest_of: Callable[[str], str]) -> Path | None:
     try:
         manifest = json.loads(entry.read_text())
         product, read = Path(manifest["product"]), manifest["read"].items()
-    except (OSError, ValueError, KeyError):
+        hashed = manifest.get("hashed", {})
+        for path, (inode, size, changed, digest) in hashed.items():
+            _digests.setdefault(path, ((inode, size, changed), digest))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
     unchanged = all(digest_of(path) == digest for path, digest in read)
     if unchanged:
@@ -230,4 +235,19 @@ def _look_up(entry: Path, digest_of: Callable[[str], str]) -> Path | None:
     if not unchanged or file_digest(product)[:40] != product.parent.name:
         return None
     _tell_watchers(dict(read))
+    if (now := _hashed_already([*manifest["read"], str(product)])) != hashed:
+        with contextlib.suppress(OSError, BuildError), scratch() as folder:
+            Path(folder, "manifest").write_text(json.dumps({**manifest, "hashed": now}))
+            Path(folder, "manifest").replace(entry)
     return product
+
+
+def _hashed_already(paths: Iterable[str]) -> dict[str, list[object]]:
+    """The signatures and digests of the system's and the cache's files, for the next process.
+
+    Hashing the C library again is most of a look-up. A user's own files are hashed by every run,
+    since they may lie on a file system that keeps no time of change.
+    """
+    trusted = "/usr/", own_prefix()
+    known = {path: _digests.get(path) for path in paths if path.startswith(trusted)}
+    return {path: [*found[0], found[1]] for path, found in known.items() if found}

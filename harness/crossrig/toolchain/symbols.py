@@ -4,7 +4,9 @@ import bisect
 import functools
 import re
 import shutil
+import struct
 import subprocess
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
@@ -16,6 +18,7 @@ from crossrig_devices import host_programs
 
 END_OF_SUBJECT = "crossrig_end_of_subject"
 _END_OF_COLD_SUBJECT = "crossrig_end_of_cold_subject"
+_STT_FUNC = 2
 
 
 class Function(NamedTuple):
@@ -46,7 +49,7 @@ class Symbols:
                 found, text = _read_functions(elf), elf.get_section_by_name(".text")
                 if text:
                     self._code_start, self._code = text["sh_addr"], text.data()
-        except (OSError, ELFError):
+        except (OSError, ELFError, struct.error):
             found = []
         self.starts = {function.name: function.start for function in found}
         # Of several names for one address, the last is used: memcpy, not __libc_memcpy.
@@ -101,19 +104,30 @@ def symbols_of(artifact: Artifact) -> Symbols:
 
 
 def _read_functions(elf: ELFFile) -> list[Function]:
-    table, descriptors = map(elf.get_section_by_name, (".symtab", ".opd"))
+    descriptors = elf.get_section_by_name(".opd")
     pointers = descriptors.data() if descriptors else b""
     found = []
-    for symbol in table.iter_symbols() if table else ():
-        if symbol["st_info"]["type"] != "STT_FUNC" or symbol["st_shndx"] == "SHN_UNDEF":
-            continue
-        start = symbol["st_value"]
+    for name, start, size in _function_symbols(elf):
         if descriptors and 0 <= (at := start - descriptors["sh_addr"]) < len(pointers):
             start = int.from_bytes(pointers[at : at + 8], "big")  # powerpc64's first ABI
         elif elf["e_machine"] == "EM_ARM":
             start &= ~1  # The low bit marks Thumb code.
-        found.append(Function(start, start + symbol["st_size"], symbol.name))
+        found.append(Function(start, start + size, name))
     return found
+
+
+def _function_symbols(elf: ELFFile) -> Iterator[tuple[str, int, int]]:
+    """Each name, address and size. pyelftools' own iterator takes many times as long."""
+    table = elf.get_section_by_name(".symtab")
+    if table is None:
+        return
+    names, order = elf.get_section(table["sh_link"]).data(), "<" if elf.little_endian else ">"
+    wide = elf.elfclass == 64
+    for row in struct.iter_unpack(order + ("IBxHQQ" if wide else "IIIBxH"), table.data()):
+        info, section, address, size = row[1:] if wide else (*row[3:], *row[1:3])
+        if info & 0xF == _STT_FUNC and section:
+            name = names[row[0] : names.find(b"\0", row[0])]
+            yield name.decode(errors="replace"), address, size
 
 
 def _addr2line(artifact: Artifact, address: int) -> list[str]:

@@ -7,7 +7,7 @@ from crossrig_devices.targets import Cpu, Target
 from crossrig_devices.transports import is_labgrid, is_remote, open_link
 from crossrig_devices.transports.vm.options import VmOptions
 from crossrig_rpc.client import Endpoint
-from crossrig_rpc.launch.host import start_host_agent
+from crossrig_rpc.launch.host import start_host_agent, start_host_agent_early
 
 Placement = Literal["host", "device"]
 
@@ -46,8 +46,7 @@ def start_agent(
         from crossrig_devices.transports.labgrid.address import BOOT_SECONDS, parse_address
 
         return start_host_agent(via, target, flags, parse_address(via).wait + BOOT_SECONDS)
-    if cpu and via == "qemu":
-        flags = [*flags, f"--cpu={cpu}"]
+    flags = _with_cpu(via, flags, cpu)
     if placement == "host" or via == "local":
         return start_host_agent(via, target, flags)
     from crossrig_rpc.launch import device  # Most labs never need its imports.
@@ -56,6 +55,18 @@ def start_agent(
         return device.SharedAgent(open_link(via), target, flags)
     assert target is not None
     return device.start_emulated_agent(target, flags)
+
+
+def start_agent_early(
+    via: str, target: Target | None, agent: Placement | None, flags: Sequence[str], cpu: Cpu | None
+) -> None:
+    """Begins what `start_agent` will finish, if that takes no more than a process here."""
+    if via == "local" or (via == "qemu" and agent != "device"):
+        start_host_agent_early(via, target, _with_cpu(via, flags, cpu))
+
+
+def _with_cpu(via: str, flags: Sequence[str], cpu: Cpu | None) -> Sequence[str]:
+    return [*flags, f"--cpu={cpu}"] if cpu and via == "qemu" else flags
 
 
 def default_placement(via: str) -> Placement:

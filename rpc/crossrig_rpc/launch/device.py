@@ -40,7 +40,7 @@ def start_emulated_agent(target: Target, flags: Sequence[str]) -> ChildAgent:
         )
 
     # Its children need the emulator too, so its transport is qemu and not local.
-    return ChildAgent(launch, [*flags, "--via=qemu", f"--target={target}"])
+    return ChildAgent(launch, [*flags, "--via=qemu", f"--target={target}"]).when_ready()
 
 
 class SharedAgent:

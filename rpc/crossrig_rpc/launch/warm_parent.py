@@ -113,6 +113,11 @@ class _Parent:
         self.control, self.children = control, 0
         self._reap, self._lasting = reap, lasting
 
+    def retire(self) -> None:
+        self._lasting = False
+        if not self.children:
+            self.close()
+
     def child_ended(self) -> None:
         with _lock:
             self.children -= 1
@@ -140,10 +145,13 @@ def fork_parent(modules: Sequence[str]) -> None:
     """Forks the warm parent from this process, which must not have used gRPC yet.
 
     The parent imports `modules` whenever it has no child to start, while this process goes on.
+    It takes over from any earlier parent, which lacks what has been imported since.
     """
     global _parent
-    if _parent or threading.active_count() > 1:
+    if threading.active_count() > 1:
         return
+    if _parent:
+        _parent.retire()
     control, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
     sys.stdout.flush()
     sys.stderr.flush()

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from elftools.elf.elffile import ELFFile
 
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
@@ -77,6 +76,8 @@ def loading_params_reaches_one_session(scenario: ScenarioContext) -> None:
 
 
 def the_artifact_is_linked_as_asked(scenario: ScenarioContext) -> None:
+    from elftools.elf.elffile import ELFFile
+
     with scenario.lib.artifact.path.open("rb") as file:
         dynamic = any(ELFFile(file).iter_segments("PT_DYNAMIC"))
     expect(dynamic, scenario.suite.job.link == "dynamic", "whether it has a dynamic section")
