@@ -17,7 +17,14 @@ from typing import TypeVar
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import suggestion
 from crossrig.lab.file import read_lab_file
-from crossrig.lab.lab_device import FEATURE_TAGS, PROBED_TAGS, LabDevice, Starter, start, start_early
+from crossrig.lab.lab_device import (
+    FEATURE_TAGS,
+    PROBED_TAGS,
+    LabDevice,
+    Starter,
+    start,
+    start_early,
+)
 from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, YES, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, find_target, get_target
@@ -122,6 +129,34 @@ class Inventory:
         if chosen := [device for device in devices if match(device) != NO]:
             return chosen
         raise DeviceUnavailable(self._no_match(selector, devices))
+
+    def start_early(self, selectors: Sequence[str]) -> None:
+        """Starts the agents of the devices that are sure to be chosen, and does not wait."""
+        sure = [] if selectors else self.listed()
+        for item in (item for selector in selectors for item in alternatives(selector)):
+            devices, match = self._candidates(Selector(item), self.listed())
+            sure += [device for device in devices if match(device) == YES]
+        for device in sure:
+            start_early(device.spec)
+
+    def _candidates(
+        self, selector: Selector, devices: list[LabDevice]
+    ) -> tuple[list[LabDevice], Callable[[LabDevice], int]]:
+        """The devices, with any that the built-in lab adds, and a function that matches one."""
+        resolved = {term: _resolve(term, devices) for term in selector.terms}
+        if self.built_in:
+            extra = [
+                self._listed_device(built_in_spec(target, self.agent, cpu))
+                for term in resolved.values()
+                if term.kind != "tag"
+                for target, cpu in _named_by(term.word)
+            ]
+            devices = list(dict.fromkeys(devices + extra))
+
+        def match(device: LabDevice) -> int:
+            return selector.matches(lambda term: device.matches(resolved[term]))
+
+        return devices, match
 
     def choose(self, selectors: Sequence[str]) -> list[LabDevice]:
         """The devices that match any of the selectors, each item of which must match one."""

@@ -60,7 +60,9 @@ class ExternalAgent:
 
 def start(spec: Spec) -> RunningAgent:
     if spec.via:
-        return start_agent(spec.via, spec.target, spec.agent, _flags(spec), cpu=spec.cpu, vm=spec.vm)
+        return start_agent(
+            spec.via, spec.target, spec.agent, _flags(spec), cpu=spec.cpu, vm=spec.vm
+        )
     assert spec.address
     assert spec.access
     try:

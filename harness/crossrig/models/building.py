@@ -20,9 +20,7 @@ if TYPE_CHECKING:
 Model: TypeAlias = "Graph | str | os.PathLike[str] | onnx.ModelProto"
 
 MODELS_DIR = C_DIR / "models"
-SHARED = tuple(
-    C_DIR / "runtime" / name for name in ("half.c", "tensor.c", "params/params.c", "params/tvm.c")
-)
+SHARED = tuple(C_DIR / "runtime" / name for name in ("tensor.c", "params/params.c", "params/tvm.c"))
 """The files of the reference runtime that models use too."""
 
 # Position-independent, since a phone's app is a shared object.

@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.build import build_subject
 from crossrig.subjects.functions.spec import FunctionSpec
@@ -159,6 +156,9 @@ def _finished(files: Sequence[Prebuilt], target: Target) -> Artifact:
 
 def _compiler_of(file: Prebuilt) -> str:
     """Compilers sign what they make."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
     try:
         with file.path.open("rb") as opened:
             comment = ELFFile(opened).get_section_by_name(".comment")

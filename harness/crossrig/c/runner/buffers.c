@@ -62,6 +62,12 @@ static bool reserve(region *r, size_t size) {
   return true;
 }
 
+/* Under an emulator, a call of memset costs more than these few stores. */
+static inline void lay_canary(uint8_t *start, uint8_t canary) {
+  size_t word = SIZE_MAX / 0xFF * canary;
+  for (size_t at = 0; at < CANARY_BYTES; at += sizeof word) memcpy(start + at, &word, sizeof word);
+}
+
 bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_t canary) {
   if (size > (size_t)PTRDIFF_MAX - KEPT_BYTES) return false;
   size_t span = odd ? size | 1 : round_up(size, ALIGNMENT);
@@ -84,12 +90,14 @@ bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_
   buffer->data = buffer->end - span;
   buffer->size = size;
   buffer->canary = canary;
-  memset(buffer->data - CANARY_BYTES, canary, CANARY_BYTES);
-  memset(buffer->data + size, canary, span - size);
+  /* The last of these may reach back into the data, which is yet to be written. */
+  lay_canary(buffer->data - CANARY_BYTES, canary);
+  if (buffer->heap) memset(buffer->data + size, canary, span - size);
+  lay_canary(buffer->end - CANARY_BYTES, canary);
   return true;
 }
 
-static bool all_are(const uint8_t *bytes, size_t count, uint8_t value) {
+static inline bool all_are(const uint8_t *bytes, size_t count, uint8_t value) {
   size_t word, expected = SIZE_MAX / 0xFF * value, differences = 0;
   for (; count % sizeof word; count--) differences |= *bytes++ ^ value;
   for (size_t at = 0; at < count; at += sizeof word) {
@@ -136,7 +144,7 @@ size_t crossrig_buffer_checksum(const crossrig_buffer *buffer) {
 }
 
 void crossrig_buffer_free(crossrig_buffer *buffer) {
-  free(buffer->heap);
+  if (buffer->heap) free(buffer->heap);
   const region *last = regions_used ? &regions[regions_used - 1] : NULL;
   if (last && last->start + last->capacity == buffer->end) regions_used--;
 }

@@ -46,7 +46,7 @@ crossrig_slot *crossrig_list_add(crossrig_list *list, const char *name, size_t n
   if (!owned) return NULL;
   char *copy = owned + shape_bytes;
   if (ndim) memcpy(owned, shape, shape_bytes);
-  if (name) memcpy(copy, name, name_length);
+  if (name && name_length) memcpy(copy, name, name_length);
   copy[name_length] = '\0';
   list->tensors[list->count] =
       (crossrig_tensor){.device_type = 1, .ndim = ndim, .dtype = dtype, .shape = (void *)owned};
@@ -101,7 +101,7 @@ void *crossrig_output(crossrig_call *call, const char *name, crossrig_dtype dtyp
   size_t size;
   crossrig_buffer buffer;
   if (!crossrig_byte_count(dtype, shape, ndim, &size)) return no_output(call, dtype, shape, ndim);
-  void *filler = crossrig_filler(call, name, size);
+  void *filler = call->holes ? crossrig_filler(name, size) : NULL;
   if (filler) return filler;
   bool absurd = call->bounded && size > HUGE_BYTES && size > plausible_bytes(&call->inputs);
   if (absurd || !crossrig_buffer_make(&buffer, size, false, OUTPUT_CANARY)) {
@@ -194,11 +194,12 @@ bool crossrig_call_hit_guard(crossrig_call *call, const void *address) {
   return false;
 }
 
-static void shorten(crossrig_list *list, int32_t kept) {
+/* The tests spare calls that would do nothing, which are dear under an emulator. */
+static inline void shorten(crossrig_list *list, int32_t kept) {
   while (list->count > kept) {
     crossrig_slot *slot = &list->slots[--list->count];
-    free((char *)slot->file);
-    crossrig_release_file(slot);
+    if (slot->file) free((char *)slot->file);
+    if (slot->mapping || slot->path) crossrig_release_file(slot);
     crossrig_buffer_free(&slot->buffer);
     free(slot->owned);
   }

@@ -49,10 +49,14 @@ static bool take(crossrig_source *source, void *into, uint64_t size) {
   return true;
 }
 
-static uint64_t little_endian(const uint8_t *bytes, int width) {
-  uint64_t value = 0;
-  while (width-- > 0) value = value << 8 | bytes[width];
-  return value;
+static inline uint32_t four_bytes(const uint8_t *bytes) {
+  return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
+}
+
+/* `width` is 2, 4 or 8. */
+static inline uint64_t little_endian(const uint8_t *bytes, int width) {
+  if (width == 2) return bytes[0] | (uint32_t)bytes[1] << 8;
+  return four_bytes(bytes) | (width == 8 ? (uint64_t)four_bytes(bytes + 4) << 32 : 0);
 }
 
 /* The next `size` bytes, where they lie or else in `spare`. Calls are dear under an emulator. */

@@ -1,5 +1,6 @@
 #include "exports.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,16 +29,21 @@ static size_t position(const char *name, size_t length) {
   return low;
 }
 
+static bool is_at(size_t at, const char *name, size_t length) {
+  return at < count && entries[at].length == length && memcmp(entries[at].name, name, length) == 0;
+}
+
 crossrig_function crossrig_find(const char *name, size_t length) {
-  size_t at = position(name, length);
-  if (at == count || entries[at].length != length) return NULL;
-  return memcmp(entries[at].name, name, length) == 0 ? entries[at].function : NULL;
+  static size_t latest; /* Most calls are of the same export as the one before. */
+  if (is_at(latest, name, length)) return entries[latest].function;
+  latest = position(name, length);
+  return is_at(latest, name, length) ? entries[latest].function : NULL;
 }
 
 void crossrig_register(const char *name, crossrig_function function) {
   size_t length = strlen(name);
-  if (crossrig_find(name, length) == function) return;
   size_t at = position(name, length);
+  if (is_at(at, name, length) && entries[at].function == function) return;
   char *copy = malloc(length + 1);
   entries = realloc(entries, (count + 1) * sizeof *entries);
   if (!copy || !entries) abort();

@@ -251,9 +251,8 @@ static void note_memory(void) {
   fclose(file);
 }
 
-void *crossrig_filler(crossrig_call *call, const char *name, size_t size) {
+void *crossrig_filler(const char *name, size_t size) {
   static void *shared;
-  if (!call->holes) return NULL;
   note_memory();
   if (!name || strncmp(name, "filler.", 7) != 0 || size > FILLER_BYTES) return NULL;
   if (!shared && posix_memalign(&shared, 64, FILLER_BYTES) != 0) shared = NULL;

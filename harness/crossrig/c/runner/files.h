@@ -16,7 +16,7 @@ void crossrig_collect_files(crossrig_call *call);
 
 /* During a call with holes in an input: the buffer that all outputs named "filler.N" share, or NULL
  * for any other output. Gigabytes can then pass through a loader on a device that has far less. */
-void *crossrig_filler(crossrig_call *call, const char *name, size_t size);
+void *crossrig_filler(const char *name, size_t size);
 
 /* Removes an input's file, or its mapping. */
 void crossrig_release_file(crossrig_slot *slot);

@@ -46,18 +46,29 @@ static void put(const void *bytes, size_t size) {
   }
 }
 
-static void put_number(uint64_t value, size_t width) {
-  if (width > sizeof pending - pending_size) flush();
-  for (; width > 0; width--, value >>= 8) pending[pending_size++] = (uint8_t)value;
+static inline void store_four_bytes(uint8_t *at, uint32_t value) {
+  at[0] = (uint8_t)value;
+  at[1] = (uint8_t)(value >> 8);
+  at[2] = (uint8_t)(value >> 16);
+  at[3] = (uint8_t)(value >> 24);
+}
+
+/* It stores all eight bytes, and counts only `width` of them. */
+static inline void put_number(uint64_t value, size_t width) {
+  if (sizeof value > sizeof pending - pending_size) flush();
+  store_four_bytes(pending + pending_size, (uint32_t)value);
+  store_four_bytes(pending + pending_size + 4, (uint32_t)(value >> 32));
+  pending_size += width;
 }
 
 static uint64_t padded(uint64_t size) {
   return (size + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
 }
 
-static void put_padding(uint64_t size) {
-  static const uint8_t zeros[DATA_ALIGNMENT];
-  put(zeros, (size_t)(padded(size) - size));
+static inline void put_padding(uint64_t size) {
+  if (DATA_ALIGNMENT > sizeof pending - pending_size) flush();
+  memset(pending + pending_size, 0, DATA_ALIGNMENT);
+  pending_size += (size_t)(padded(size) - size);
 }
 
 static void put_prefix(crossrig_frame kind, uint64_t head, uint64_t rest) {
@@ -118,7 +129,7 @@ void crossrig_reply_outputs(const crossrig_call *call) {
     for (int32_t axis = 0; axis < tensors[i].ndim; axis++) {
       put_number((uint64_t)tensors[i].shape[axis], 8);
     }
-    put(slots[i].name, slots[i].name_length);
+    if (slots[i].name) put(slots[i].name, slots[i].name_length);
   }
   put_padding(head);
   for (int32_t i = first; i < count; i++) {

@@ -44,20 +44,22 @@ static void q4_k(const uint8_t *block, bool big_endian, float *out) {
     float step = step_scale * six_bits(block + 4, block + 12, 0, group);
     float floor = floor_scale * six_bits(block + 8, block + 12, 4, group);
     const uint8_t *nibbles = block + 16 + group / 2 * 32;
-    for (int i = 0; i < 32; i++) {
-      *out++ = step * (float)(nibbles[i] >> group % 2 * 4 & 15) - floor;
-    }
+    float levels[16]; /* Half the arithmetic, which an emulator does in software. */
+    for (int level = 0; level < 16; level++) levels[level] = step * (float)level - floor;
+    for (int i = 0; i < 32; i++) *out++ = levels[nibbles[i] >> group % 2 * 4 & 15];
   }
 }
 
 /* The values' low four bits, their high two, a step for each 16 values, then the scale. */
 static void q6_k(const uint8_t *block, bool big_endian, float *out) {
   float scale = scale_at(block + 208, big_endian);
+  float step = 0;
   for (int i = 0; i < 256; i++) {
     int half = i / 128, within = i % 128;
+    if (i % 16 == 0) step = scale * signed_byte(block[192 + i / 16]);
     int low = block[half * 64 + within % 64] >> within / 64 * 4 & 15;
     int high = block[128 + half * 32 + within % 32] >> within / 32 * 2 & 3;
-    out[i] = scale * signed_byte(block[192 + i / 16]) * (float)((high << 4 | low) - 32);
+    out[i] = step * (float)((high << 4 | low) - 32);
   }
 }
 
