@@ -51,13 +51,13 @@ class ReportFiles:
             results.warnings.append(f"{error}. Name another folder with --findings.")
         self._render(results)
 
-    def write_error(self, results: Results) -> None:
+    def write_error(self, results: "Results") -> None:
         """For a run that an error ended. An empty file would tell a reader of CI's page nothing."""
         if not self._is_written:
             with contextlib.suppress(InputError):  # The run's own error is the one to show.
                 self._render(results)
 
-    def _render(self, results: Results) -> None:
+    def _render(self, results: "Results") -> None:
         self._is_written = True
         for name, path in self._paths.items():
             module = importlib.import_module(f"crossrig.reports.{self.FORMATS[name]}")
@@ -65,6 +65,8 @@ class ReportFiles:
 
 
 def _remove_earlier_findings(folder: Path) -> None:
+    from crossrig.diagnosis import written_files
+
     try:
         written_files.remove(folder)
     except OSError as error:
