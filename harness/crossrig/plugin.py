@@ -93,7 +93,7 @@ class _Summary:
             self._skipped[report.longrepr[2].partition(_SKIPPED)[2]] += 1
             self._missed.update(getattr(report, "crossrig_missed", ()))
 
-    def _why_incomplete(self) -> str:
+    def why_incomplete(self) -> str:
         if lost := self.leased & self._missed:
             return _lost(lost)
         if self._skipped and not self._tested:
@@ -104,7 +104,7 @@ class _Summary:
         return ""
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.exitstatus == pytest.ExitCode.OK and self._why_incomplete():
+        if session.exitstatus == pytest.ExitCode.OK and self.why_incomplete():
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -116,7 +116,7 @@ class _Summary:
             terminalreporter.line(f"{count} ran on {device}{xfailed}")
         for reason, count in sorted(self._skipped.items()):
             terminalreporter.line(f"{count} SKIPPED, proving nothing: {reason}", yellow=True)
-        if why := self._why_incomplete():
+        if why := self.why_incomplete():
             terminalreporter.line(f"INCOMPLETE: {why}", red=True)
         elif none_ran:
             tests = counted(len(self._passed_over), "device test")
@@ -163,6 +163,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--crossrig-priority", type=int, default=0, metavar="N", help="higher goes first in queues")
     add("--crossrig-known", metavar="FILE", help="failures that are accepted for now")
     add("--crossrig-update-known", action="store_true", help="write that file from this run")
+    add("--crossrig-send", nargs="?", const=True, metavar="HUB",
+        help="send the results to a hub; default: the one that is the lab")  # fmt: skip
+    parser.addini("crossrig_project", "the project's name on a hub; default: its folder's")
     parser.addini("crossrig_lab", "the default for --crossrig-lab")
     parser.addini("crossrig_known", "the default for --crossrig-known")
 
@@ -193,16 +196,30 @@ def _add_known_failures(config: pytest.Config) -> None:
     )
 
 
+def _add_sender(config: pytest.Config) -> None:
+    if config.option.crossrig_send is None or hasattr(config, "workerinput"):
+        return
+    from crossrig.hub.pytest_sending import ResultSender
+    from crossrig.hub.sending import destination
+
+    send = config.option.crossrig_send
+    if send is not True and "://" not in send:  # Most likely a test's path, taken for the hub.
+        raise InputError(f"{send!r} is not a hub's URL. Put --crossrig-send last, or add =URL.")
+    hub = destination(send, _lab_source(config), "--crossrig-send=")
+    config.pluginmanager.register(ResultSender(config, hub, config.stash[_SUMMARY].why_incomplete))
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     config.addinivalue_line("markers", _XFAIL_ON)
+    config.stash[_SUMMARY] = _Summary()
     try:
         _add_known_failures(config)
+        _add_sender(config)
     except InputError as error:
         raise pytest.UsageError(f"crossrig: {error}") from None
     config.stash[_LAB] = PytestLab(config, lambda: _open_lab(config))
     config.pluginmanager.register(config.stash[_LAB])
-    config.stash[_SUMMARY] = _Summary()
     config.pluginmanager.register(config.stash[_SUMMARY])
     option = config.option
     lab = option.crossrig_lab or os.environ.get("CROSSRIG_LAB") or config.getini("crossrig_lab")
@@ -404,10 +421,20 @@ def _has_idle_marker(item: pytest.Item) -> bool:
     return not any(re.match(r"\s*device\s*([(:]|$)", line) for line in others)
 
 
+def _name_without(group: str, nodeid: str) -> str:
+    """The test's name on every device: "test[powerpc-1]" gives "test[1]"."""
+    path, separator, name = nodeid.partition("::")
+    name, bracket, parameters = name.partition("[")
+    words = f"-{parameters.removesuffix(']')}-".replace(f"-{group}-", "-", 1)[1:-1]
+    return f"{path}{separator}{name}" + (f"[{words}]" if bracket and words else "")
+
+
 def _note_devices(item: pytest.Item, report: pytest.TestReport) -> None:
     """Tells `_Summary`, through the report, where the test ran or that it wanted a device."""
     compared = item.config.stash[_RUN].compared
-    if report.skipped and group_of(item):
+    if (group := group_of(item)) and item.config.option.crossrig_send is not None:
+        vars(report)["crossrig_test"] = [_name_without(group.name, item.nodeid), group.name]
+    if report.skipped and group:
         vars(report)["crossrig_wants_device"] = True
     if report.when == "call" and (used := [*filter(None, [_leased_for(item)]), *compared]):
         vars(report)["crossrig_ran_on"] = sorted(set(map(_label, used)))

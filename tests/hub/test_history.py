@@ -106,7 +106,7 @@ def test_a_clean_restart_is_no_outage_but_a_long_stop_is(board):
         ("passed:a failed:b failed:b passed:c failed:d passed:e", False),
         ("failed:a skipped:a", False),
         ("passed: failed: failed: passed:", False),
-        ("passed: failed: passed: failed:", True),
+        ("passed:a failed:b passed:c failed:d passed:e failed:f passed:g", True),
     ],
 )
 def test_a_test_is_flaky_if_the_same_code_gave_both_results(board, results, flaky):

@@ -22,8 +22,8 @@ _Kernel = tuple[str, str]
 
 
 def add_gaps(plan: Plan, results: Results) -> None:
-    # The cases of a topic that it takes may be among those that a filter left out.
-    missed = () if plan.request.case_filter else _missed_topics(results)
+    # The cases of a topic that it takes may be among those that a filter or a shard left out.
+    missed = () if plan.request.case_filter or results.shard else _missed_topics(results)
     for gap in (*_declined_files(plan, results), *_uneven(results), *missed):
         results.add_gap(gap)
 

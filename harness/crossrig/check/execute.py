@@ -69,6 +69,8 @@ class Execution:
     """The plan's files that no longer had their digests at the end."""
     interrupted: bool = False
     seconds: float = 0.0
+    problems: Sequence[str] = ()
+    """Of a merged run: why its shards do not make a whole."""
 
 
 class Worker:

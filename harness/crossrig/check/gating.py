@@ -25,7 +25,7 @@ _JUDGED = ("passed", "failed")
 def apply(plan: Plan, results: Results) -> None:
     request = plan.request
     results.case_filter, results.known_file = request.case_filter, request.known
-    if request.case_filter and plan.cells and not results.bad_input:
+    if request.case_filter and plan.cells and not (results.bad_input or results.shard):
         for gap in _unmatched(plan, results):
             results.add_gap(gap)
     excused: list[Failure] = []
@@ -155,7 +155,7 @@ def _not_rerun(
 def _sample(plan: Plan, results: Results) -> Sample:
     judged = Counter[Kernel]()
     unfinished = {(part.cell, part.suite) for part in results.parts if part.problem}
-    for device in () if plan.request.case_filter else results.devices.values():
+    for device in () if plan.request.case_filter or results.shard else results.devices.values():
         for (suite, export, dtype, status), count in device.coverage.items():
             if status != "unsupported" and (device.cell, suite) not in unfinished:
                 judged[device.cell, suite, export, dtype] += count
@@ -164,7 +164,8 @@ def _sample(plan: Plan, results: Results) -> Sample:
 
 
 def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:
-    seen, usable = Attendance(), {cell.name for cell in plan.cells}
+    # A shard has finished no suite, so it cannot tell that an entry is stale.
+    seen, usable = Attendance(), {cell.name for cell in plan.cells if not results.shard}
     suites = {review.suite for review in plan.request.known.entries} if plan.request.known else ()
     seen.unfinished = {(d.cell, s) for d in plan.devices if d.cell not in usable for s in suites}
     late = {suite.name for suite in plan.suites if suite.names_ops_late}

@@ -52,7 +52,7 @@ class Orders:
     @classmethod
     def of(cls, plan: Plan) -> "Orders":
         sources = plugins.file_sources()
-        return cls(plan.job, plan.cells, plan.parts, plan.builds, sources, Scope.of(plan))
+        return cls(plan.job, plan.cells, plan.own_parts, plan.builds, sources, Scope.of(plan))
 
     def tasks(self) -> list[Task]:
         return [Task(cell, suite, part) for suite, part in self.parts for cell in self.cells]

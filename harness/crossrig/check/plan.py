@@ -17,6 +17,7 @@ from crossrig.check import against
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
+from crossrig.check.shard import Shard
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
 from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
@@ -54,6 +55,7 @@ class Request:
     known: KnownFile | None = None
     case_filter: CaseFilter = field(default_factory=CaseFilter)
     only_differences: bool = False
+    shard: Shard | None = None
 
 
 @dataclass
@@ -133,6 +135,11 @@ class Plan:
     @property
     def job(self) -> Job:
         return self.request.job
+
+    @property
+    def own_parts(self) -> Sequence[tuple[str, str]]:
+        """Those that this run does: all of them, unless it is a shard."""
+        return self.request.shard.share(self.parts) if self.request.shard else self.parts
 
 
 def make_plan(

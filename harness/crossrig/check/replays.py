@@ -52,7 +52,7 @@ def with_replay(finding: Finding, results: Results) -> Finding:
 
 def _files_of(job: Job) -> list[str]:
     names = [*job.subjects, *job.params, *job.models]
-    if job.project:
+    if job.project and job.project.folder.is_dir():  # The machine that merges may not have it.
         files = (path for path in job.project.folder.iterdir() if path.is_file())
         names += sorted(str(path) for path in files if not path.name.startswith("."))
     return [portable(name) for name in names[:_FILES_NAMED]]

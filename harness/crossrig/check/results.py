@@ -1,11 +1,11 @@
 """What a run found. The verdict fills it in, and the reports read it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from crossrig.cases.case import Topic, export_of
 from crossrig.cases.records import Record, Records
@@ -16,6 +16,7 @@ from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
 from crossrig.check.plan import PinnedFile, PlannedDevice
 from crossrig.check.provenance import Provenance
+from crossrig.check.shard import Shard
 from crossrig.check.tally import DeviceTally, Treatment
 from crossrig.core.errors import describe_error
 from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
@@ -89,6 +90,9 @@ class Results:
     interrupted: bool = False
     seconds: float = 0.0
     case_filter: CaseFilter = field(default_factory=CaseFilter)
+    shard: Shard | None = None
+    shard_report: Mapping[str, Any] | None = None
+    """What `merge` needs of a shard."""
     known_file: KnownFile | None = None
     reviews: list[Review] = field(default_factory=list)
     """What became of each of its entries."""
@@ -109,7 +113,8 @@ class Results:
             return "fail"
         lacking = self.bad_input or any(not gap.skipped for gap in self.gaps)
         judged = self.total("passed") + self.total("known")
-        return "incomplete" if lacking or not judged else "pass"
+        # A shard may get no case. If no shard gets any, the merged run is incomplete.
+        return "incomplete" if lacking or not (judged or self.shard) else "pass"
 
     @cached_property
     def findings(self) -> list[Finding]:

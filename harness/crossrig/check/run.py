@@ -38,7 +38,7 @@ def run_check(
         for tally in part.tallies:
             totals.update({status: tally.count(status) for status in ("passed", "failed")})
         progress.update(
-            f"{len(parts)}/{len(plan.parts) * len(plan.cells)} parts: "
+            f"{len(parts)}/{len(plan.own_parts) * len(plan.cells)} parts: "
             f"{totals['passed']:,} passed, {totals['failed']:,} failed"
         )
 
@@ -46,13 +46,13 @@ def run_check(
         progress.start(task.cell.name, f"{task.suite}/{task.part}")
 
     finished = True
-    if plan.cells and plan.parts:
+    if plan.cells and plan.own_parts:
         names = ", ".join(suite.name for suite in plan.suites)
         board = TaskBoard(Orders.of(plan), start, add)
         try:
             seed = "" if plan.job.project else f" with seed {plan.job.seed}"
             progress.say(f"Running {names}{seed}")
-            with progress.ticking(f"0/{len(plan.parts) * len(plan.cells)} parts"):
+            with progress.ticking(f"0/{len(plan.own_parts) * len(plan.cells)} parts"):
                 finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
         except KeyboardInterrupt:  # Just before the workers start, or just after they end.
             finished = False
@@ -63,6 +63,10 @@ def run_check(
 def conclude(plan: Plan, execution: Execution) -> Results:
     """The verdict. With --update-known, the file is written first, and the run is judged by it."""
     results, file = judge(plan, execution), plan.request.known
+    if plan.request.shard:
+        from crossrig.check.merging import shard_report
+
+        results.shard_report = shard_report(plan, execution)
     if not (file and file.update):
         return results
     if results.interrupted or results.bad_input or execution.changed_files:

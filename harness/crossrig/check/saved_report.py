@@ -1,7 +1,9 @@
 """Reads a `--json` report back, from this release or an earlier one."""
 
+import contextlib
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,7 +69,8 @@ class SavedReport:
     """The settings of each, by its name."""
 
 
-def read_report(path: Path) -> SavedReport:
+def read_document(path: Path) -> dict[str, Any]:
+    """The report as JSON data, of a schema that this release knows."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -76,11 +79,23 @@ def read_report(path: Path) -> SavedReport:
     if not data or len(data) > MAX_BYTES:
         why = "over 1 GiB" if data else "empty, as a run that did not finish leaves its report"
         raise InputError(f"{path} is {why}")
-    try:
-        document = json.loads(data)
+    with _explaining(path):
+        document: dict[str, Any] = json.loads(data)
         if document["schema"] > 1:
             raise InputError(f"{path} is from a later crossrig. Upgrade crossrig.")
+    return document
+
+
+def read_report(path: Path) -> SavedReport:
+    document = read_document(path)
+    with _explaining(path):
         return _report(document)
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         why = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(f"{path} is not a report that --json wrote: {why}") from None

@@ -4,6 +4,8 @@ Counting failures is the easy half. The rest looks for what was planned and has 
 device that was absent, a part that did not finish, a suite that judged nothing (`absence`), a
 subject that declined what is hard (`declines`). Each of those is a gap, and a gap makes the run
 incomplete, so that nothing passes by absence. Known failures are set apart last (`gating`).
+
+A shard is held only to its own parts. What only the whole run can show is left to `merge`.
 """
 
 from collections import Counter
@@ -23,6 +25,8 @@ def judge(plan: Plan, execution: Execution) -> Results:
         provenance=plan.request.provenance,
         interrupted=execution.interrupted,
         seconds=execution.seconds,
+        shard=plan.request.shard,
+        gaps=[Gap("", problem) for problem in execution.problems],
         listed_suites=[suite.name for suite in plan.suites if suite.lists_cases],
         judged_against=[suite.name for suite in plan.suites if suite.takes_against],
     )
@@ -34,12 +38,15 @@ def judge(plan: Plan, execution: Execution) -> Results:
     for path in execution.changed_files:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
     _add_doubts(results)
-    absence.add_unjudged(plan, results)
-    absence.add_idle_variants(plan, results)
+    if not results.shard:
+        absence.add_unjudged(plan, results)
+        absence.add_idle_variants(plan, results)
+    elif not plan.cells:
+        results.add_gap(Gap("", "no device could be used, so no case was judged"))
     if plan.job.speeds and all(each.emulated or each.problem for each in plan.devices):
         results.add_gap(Gap("", "--speeds needs a real device: an emulator's times prove nothing."))
     declines.add_gaps(plan, results)
-    if plan.job.subjects:
+    if plan.job.subjects and not results.shard:
         results.warnings += [*absence.warnings(plan, results), *declines.warnings(results)]
     gating.apply(plan, results)
     return results
@@ -74,7 +81,7 @@ def _add_parts(plan: Plan, execution: Execution, results: Results) -> None:
         first = first_devices.setdefault(device.cell, device)
         if first.problem and not device.problem:
             first_devices[device.cell] = device
-    for suite, name in plan.parts:
+    for suite, name in plan.own_parts:
         for cell, first in first_devices.items():
             part = done.get((cell, suite, name))
             part = part or PartResult(cell, suite, name, problem=f"{suite} did not run on {cell}")

@@ -10,32 +10,56 @@ from crossrig.core.errors import InputError
 from crossrig.subjects.variants import choose_variants
 
 if TYPE_CHECKING:
+    from crossrig.check.known_file import KnownFile
     from crossrig.check.plan import Request
     from crossrig.check.results import Results
+    from crossrig.check.shard import Shard
 
 
 def gated(request: "Request", args: argparse.Namespace) -> "Request":
     """With --rerun it also chooses `args.device`, if no flag did, and those devices' QEMU_CPU."""
-    from crossrig.cases.suite import all_suites
     from crossrig.check.case_filter import CaseFilter
+
+    shard = _shard(args)
+    request = replace(
+        request,
+        known=known_file(args),
+        case_filter=CaseFilter(tuple(args.case or ())),
+        only_differences=bool(args.only_differences),
+        shard=shard,
+    )
+    return _rerun(request, args) if args.rerun else request
+
+
+def _shard(args: argparse.Namespace) -> "Shard | None":
+    from crossrig.check.shard import Shard
+
+    if args.shard is None:
+        return None
+    shard = Shard.parse(args.shard)
+    if not args.json:
+        raise InputError("--shard needs --json FILE, since only `crossrig merge` judges the run")
+    if args.update_known:
+        raise InputError("a shard sees only some failures, so give --update-known to `merge`")
+    if getattr(args, "update_speeds", False):
+        raise InputError("each shard would save only its own times, so leave out --shard")
+    return shard
+
+
+def known_file(args: argparse.Namespace) -> "KnownFile | None":
+    from crossrig.cases.suite import all_suites
     from crossrig.check.known_file import check_suites, read_known
 
     if args.update_known and not args.known:
         raise InputError("--update-known needs --known FILE, to say which file to write")
-    known = args.known and read_known(args.known, bool(args.update_known))
+    known = read_known(args.known, bool(args.update_known)) if args.known else None
     if known:
         check_suites(known, all_suites())
     if args.update_known:
         from crossrig.check.known_update import check_writable
 
         check_writable(args.known)
-    request = replace(
-        request,
-        known=known,
-        case_filter=CaseFilter(tuple(args.case or ())),
-        only_differences=bool(args.only_differences),
-    )
-    return _rerun(request, args) if args.rerun else request
+    return known
 
 
 def _rerun(request: "Request", args: argparse.Namespace) -> "Request":

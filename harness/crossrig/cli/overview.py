@@ -17,6 +17,7 @@ GROUPS = {
     "Look into a result": {
         "replay": "crossrig-findings",
         "diff": "main.json branch.json",
+        "merge": "shard-*.json --junit report.xml",
         "params": "inspect model.safetensors",
     },
     "Fit crossrig into your own build": {

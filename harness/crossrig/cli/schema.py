@@ -166,6 +166,8 @@ GROUPS: dict[str, list[Setting]] = {
             many=True, see=_KNOWN),
         Setting("rerun", PATH, "RESULT.json", "only the cases that failed in a report",
             in_file=key_values.path, is_input=True, see=_KNOWN),
+        Setting("shard", TEXT, "K/N", "only this share of the run, for `crossrig merge` to join",
+            see="guides/ci.md#shards"),
         Setting("only_differences", BOOLEAN, "",
             "set aside the failures that are the same on every device", see=_KNOWN),
     ],

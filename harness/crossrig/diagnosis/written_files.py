@@ -5,6 +5,7 @@ the files that were written, with their digests, and a file goes only if it is s
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import re
@@ -19,6 +20,9 @@ _REPLAY_MARK = b'"crossrig-replay"'
 
 def write(folder: Path, files: Mapping[str, bytes]) -> None:
     """`files` are by their paths in the folder."""
+    # Under `crossrig merge`, the names come from a file that the user was given.
+    if outside := [name for name in files if name.startswith("/") or ".." in Path(name).parts]:
+        raise OSError(errno.EINVAL, f"{outside[0]!r} is not inside the folder")
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     folder.mkdir(parents=True, exist_ok=True)
     _save_list(folder, _read_list(folder) | digests)

@@ -1,12 +1,11 @@
 """Tells from a test's results whether it is flaky."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-_FLIPS = 3
-"""Breaking a test and mending it flips it twice."""
+_LONE_FAILURES = 3
+"""CI runs most commits once, so there a flaky test shows only by failing now and then."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,11 @@ class TestHistory:
             for outcome in ("passed", "failed")
         )
         if (passed & failed) - {""}:
-            return "it both passed and failed with the same code"
-        outcomes = [result["outcome"] for result in judged if not result["code"]]
-        flips = sum(one != other for one, other in itertools.pairwise(outcomes))
-        if flips >= _FLIPS:
-            return f"it flipped {flips} times, in runs whose code is not known"
+            return "it both passed and failed with the same sources"
+        outcomes = [result["outcome"] for result in judged]
+        threes = list(zip(outcomes, outcomes[1:], outcomes[2:], strict=False))
+        if (count := threes.count(("passed", "failed", "passed"))) >= _LONE_FAILURES:
+            return f"{count} times it failed in one run, and passed in the next"
         return ""
 
     def _judged(self) -> list[dict[str, Any]]:

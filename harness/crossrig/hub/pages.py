@@ -5,6 +5,7 @@ form must carry Tornado's token, and come from this origin by the browser's own 
 user's HTML, so it is served into a sandbox with no script, no origin and nothing to load.
 """
 
+import base64
 import re
 import time
 from collections import Counter
@@ -26,7 +27,9 @@ SHOWN_DEVICES = 500
 _SHOWN_ROWS = 15
 _SHOWN_RUNS = 50
 _YEAR = 365 * 86400
-_REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
+_REPORT_POLICY = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+)
 _STATIC = {"hub.css": "text/css", "hub.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
@@ -206,7 +209,11 @@ class Replay(_Page):
         data = await storage.read(storage.queries.report, int(number), f"replay/{name}")
         if data is None:
             raise NotFound(f"run {number} has no such replay")
-        self.set_header("Content-Type", "application/json")
+        try:
+            data = base64.b64decode(data) if name.endswith(".zip") else data
+        except ValueError:
+            raise NotFound(f"that replay of run {number} was sent damaged") from None
+        self.set_header("Content-Type", "application/octet-stream")
         self.set_header("Content-Disposition", f'attachment; filename="{name}"')
         self.finish(data)
 

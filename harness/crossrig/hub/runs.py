@@ -69,7 +69,7 @@ class Run:
     remarks: list[tuple[str, str]] = field(default_factory=list)
     """What qualifies the verdict, such as why it is incomplete. Each has a label and a text."""
     replays: dict[str, str] = field(default_factory=dict)
-    """Replay files, by name."""
+    """Replay files, by name. A replay that is a folder is NAME.zip, in base64."""
     tests: list[TestResult] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

@@ -1,18 +1,31 @@
 """`--send`, of `crossrig check` and `crossrig test`."""
 
+import base64
 import copy
 import dataclasses
 import hashlib
+import io
 import json
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from crossrig.check.provenance import sources_digest
 from crossrig.check.results import Results
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import listed
-from crossrig.hub.runs import MAX_REMARKS, MAX_REPLAYS, REPLAY_NAME, DeviceCounts, Part, Run
+from crossrig.hub.runs import (
+    MAX_REMARKS,
+    MAX_REPLAYS,
+    MAX_TESTS,
+    REPLAY_NAME,
+    DeviceCounts,
+    Part,
+    Run,
+    TestResult,
+)
 from crossrig.reports import html, json_report, wording
 from crossrig.subjects.variants import label
 from crossrig_rpc.hub import MAX_RUN_BYTES
@@ -20,10 +33,10 @@ from crossrig_rpc.hub.client import HubClient
 from crossrig_rpc.hub.url import is_hub_url, parse_hub_url
 
 
-def destination(send: str | bool, lab: str | None) -> HubClient:
+def destination(send: str | bool, lab: str | None, flag: str = "--send ") -> HubClient:
     """Reads its files at once, so that a mistake shows before the run."""
     if send is True and not is_hub_url(lab):
-        raise InputError("this lab is not a hub, so say where to send the run: --send hub://HOST")
+        raise InputError(f"this lab is not a hub, so say where to send the run: {flag}hub://HOST")
     return HubClient(parse_hub_url(str(lab if send is True else send)).read_files())
 
 
@@ -72,11 +85,43 @@ def run_of(results: Results) -> Run:
         {"html": html.render(on_hub), "json": json_report.render(on_hub)},
         _scope(results),
         _remarks(results)[:MAX_REMARKS],
-        {path.name: path.read_text() for _, path in saved},
+        dict(_replay_file(path) for _, path in saved),
+        sorted(_tests(results), key=lambda test: test.outcome != "failed")[:MAX_TESTS],
     )
 
 
+def _replay_file(path: Path) -> tuple[str, str]:
+    if not path.is_dir():
+        return path.name, path.read_text()
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in sorted(path.rglob("*")):
+            archive.write(file, file.relative_to(path.parent))
+    return f"{path.name}.zip", base64.b64encode(packed.getvalue()).decode()
+
+
+def _tests(results: Results) -> Iterator[TestResult]:
+    """The user's own tests. One that passed only when it was tried again has both results."""
+    project = results.job.project
+    code = sources_digest(project.folder, outside_git=True) if project else ""
+    outcomes: dict[str, str] = {"passed": "passed", "failed": "failed", "unsupported": "skipped"}
+    for part in (part for part in results.parts if part.suite in results.listed_suites):
+        for tally in part.tallies:
+            messages = {failure.case: failure.message for failure in tally.failures}
+            for record in (each for each in tally.records if each.status in outcomes):
+                details = tally.details.get(record.case, {})
+                message = messages.get(record.case, "").partition("\n")[0][:300]
+                seconds = details.get("seconds") or 0
+                outcome = outcomes[record.status]
+                test = TestResult(record.case, part.cell, outcome, seconds, code, message)
+                yield test
+                if details.get("mark") == "flaky":
+                    yield test._replace(outcome="passed", message="when it was tried again")
+
+
 def _scope(results: Results) -> str:
+    if results.shard:
+        return str(results.shard)
     if results.case_filter:
         return "filtered"
     if any(gap.skipped for gap in results.gaps):
@@ -87,7 +132,7 @@ def _scope(results: Results) -> str:
 def _remarks(results: Results) -> list[tuple[str, str]]:
     """What makes the run incomplete comes first, since a list of runs shows only one remark."""
     remarks = [each for each in wording.remarks(results) if each[0] != "note"]
-    causes = ["ERROR", "NOT TESTED", "FILTERED", "SKIPPED", "set aside"]
+    causes = ["ERROR", "NOT TESTED", "SHARD", "FILTERED", "SKIPPED", "set aside"]
     if results.verdict == "incomplete" and not any(each[0] in causes[:2] for each in remarks):
         remarks.append(("NOT TESTED", "no case was judged"))
     return sorted(remarks, key=lambda each: (*causes, each[0]).index(each[0]))

@@ -67,6 +67,7 @@ def render(results: Results) -> str:
         "sanitize": results.job.sanitize,
         "variants": [dataclasses.asdict(variant) for variant in results.job.variants],
         "filtered": str(results.case_filter) or None,
+        "shard": results.shard_report,
         "known_file": results.known_file and str(results.known_file.path),
         "known": [_review(review) for review in results.reviews],
         "known_failures": [

@@ -128,7 +128,9 @@ def totals(results: Results) -> str:
     ]
     if stale := sum(review.is_stale for review in results.reviews):
         words.append(f"{stale:,} stale in {results.known_file and results.known_file.path.name}")
-    return (", ".join(words) or "no case") + " (filtered)" * bool(results.case_filter)
+    scope = " (filtered)" if results.case_filter else ""
+    scope += f" ({results.shard})" if results.shard else ""
+    return (", ".join(words) or "no case") + scope
 
 
 def subject(results: Results) -> str:
@@ -187,6 +189,8 @@ def provenance(results: Results) -> list[tuple[str, str]]:
 def gating(results: Results) -> list[tuple[str, str]]:
     """What was filtered out, set aside or known, each with a label."""
     lines = [("FILTERED", str(results.case_filter))] if results.case_filter else []
+    if results.shard:
+        lines.append(("SHARD", f"only {results.shard}. `crossrig merge` gives the run's verdict."))
     lines += [("updated", results.known_update)] if results.known_update else []
     if results.known_file:
         lines += known.remarks(results.known_file, results.reviews, "--update-known")

@@ -36,11 +36,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _dealt_into_shards(request: "Request", coordinator: "Coordinator") -> "Request":
-    """The devices of a pool share the tests."""
+    """The devices of a pool share the tests, and so do the machines that run the run's shards."""
     assert request.job.project
+    machines = request.shard.total if request.shard else 1
     project = replace(
         request.job.project,
-        shards=max((group.capacity for group in coordinator.groups(())), default=1),
+        shards=machines * max((group.capacity for group in coordinator.groups(())), default=1),
         filtered=bool(request.case_filter),
         picks=bool(request.case_filter.globs),
     )
