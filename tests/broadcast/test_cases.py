@@ -29,14 +29,17 @@ def kernels(dtype):
 
 def size(job, part):
     every = kernels(by_dtype._dtype_of(part))
-    return sum(1 for _ in by_dtype._cases(job, part, every, every))
+    return sum(
+        1 for _ in by_dtype._small_cases(job, by_dtype._depth(job, len(every)), every, every)
+    )
 
 
 def test_a_device_gets_over_20000_cases():
     job = Job()
     assert sum(size(job, part) for part in by_dtype.parts(job)) > 20_000
     widths = [kernels(dtypes[0]) for dtypes in small_pairs.parts(job).values()]
-    assert [len(list(small_pairs._cases(job, each))) for each in widths] == [85**2] * 4
+    chosen = [kernel for each in widths for kernel in small_pairs._choose(job, each)]
+    assert [len(list(kernel.small_pairs())) for kernel in chosen] == [85**2] * 4
 
 
 def test_validity_of_small_shapes_is_numpys():

@@ -45,6 +45,7 @@ class Kind(IntEnum):
     """Nothing after this can be read."""
 
 
+_ERROR = int(Kind.ERROR)
 _LAST_PLAIN = int(Kind.UNSUPPORTED)
 
 
@@ -87,6 +88,14 @@ def parse_hello(data: bytes) -> Hello | None:
 def is_refusal(frame: bytes) -> bool:
     """For a frame from `FrameReader.split`."""
     return frame[8] != Kind.OUTPUTS
+
+
+def is_error_with(frame: bytes, texts: tuple[bytes, ...]) -> bool:
+    """True for a CROSSRIG_ERROR that has all the texts, and follows no failure of an output."""
+    length, kind, text_size = _PREFIX.unpack_from(frame)
+    if kind != _ERROR or length != _PREFIX.size + text_size:
+        return False
+    return all(frame.find(text, _PREFIX.size) >= 0 for text in texts)
 
 
 class Forecaster:

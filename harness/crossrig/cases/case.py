@@ -93,6 +93,10 @@ class Expectation:
         """An output that passes for certain if it comes alone, bit for bit. Others may pass too."""
         return None
 
+    def exact_refusal(self) -> tuple[str, ...] | None:
+        """Texts with which any CROSSRIG_ERROR passes for certain. None if no error does."""
+        return None
+
     def on(self, target: str) -> "Expectation":
         """The same, for a replay on a device of this target."""
         return self
@@ -174,6 +178,10 @@ class Refuses(Expectation, kind="refuses"):
     @property
     def wants_answer(self) -> bool:
         return False
+
+    def exact_refusal(self) -> tuple[str, ...] | None:
+        # A subclass may judge an error in its own way.
+        return self.mentions if type(self) is Refuses else None
 
     def check(self, answer: Answer) -> Mismatch | None:
         return self.check_unreadable("")

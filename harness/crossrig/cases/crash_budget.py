@@ -61,7 +61,7 @@ class CrashBudget:
     """Counts what one artifact has cost on one device. At first it gives up on nothing."""
 
     def __init__(self, timeout: float, everywhere: _Hangs, each: float = _CRASH_COST) -> None:
-        self._full, self._everywhere, self._each = timeout, everywhere, each
+        self.full_timeout, self._everywhere, self._each = timeout, everywhere, each
         self.is_known: KnownDeath = lambda case, hung: False
         """The worker sets it before each batch of cases."""
         self._crash_cost = 0.0
@@ -85,8 +85,8 @@ class CrashBudget:
 
     def timeout(self, case: Case) -> float:
         if self._everywhere.seen and is_small(case):
-            return min(self._full, _SHORT_TIMEOUT if self._hung else _MEDIUM_TIMEOUT)
-        return self._full * (1 if self._hung else case.timeouts)
+            return min(self.full_timeout, _SHORT_TIMEOUT if self._hung else _MEDIUM_TIMEOUT)
+        return self.full_timeout * (1 if self._hung else case.timeouts)
 
     def _gave_up(self, case: Case) -> bool:
         keys = itertools.product([case.kernel, None], [case.dtype, None], [case.category, None])

@@ -4,20 +4,24 @@ Every device runs every call, but most give the very bytes that were foreseen, o
 gave. So the calls are encoded once for each byte order, as are the replies that are known to be
 right, and each other reply that was no failure is kept with its outcome. A device's replies are
 compared with those, a whole batch at a time, and only one that differs is decoded and judged.
-A failure is never kept, and nothing is kept beyond one part of one run.
+
+What devices replied is kept only for one part of one run, and a failure is never kept. A batch
+that has a shelf takes its calls from there, and makes its cases only if some reply is unforeseen.
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic
 
 from crossrig.calls.device import Library
-from crossrig.calls.frames import Forecaster, is_refusal
-from crossrig.calls.raw import Encoded, RawCalls
+from crossrig.calls.frames import Forecaster, is_error_with, is_refusal
+from crossrig.calls.raw import RawCalls
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.crash_budget import CrashBudget
+from crossrig.cases.stored import PreparedCalls, Shelf
 from crossrig.cases.suite import Outcome, T
 from crossrig_devices.targets import ByteOrder
 
@@ -25,28 +29,48 @@ Settle = Callable[[Case, Answer, Case | None], Outcome | None]
 """Judges an answer, given also the case before. None for a failure, which it holds back."""
 
 
+def _prepare(cases: Sequence[Case], raw: RawCalls, other: PreparedCalls | None) -> PreparedCalls:
+    """`other` is for the other byte order, with which it shares what it can."""
+    calls = [(case.function, raw.encode(*case.call)) for case in cases]
+    frames: list[bytes | None] = [None] * len(cases)
+    frame_of = Forecaster(raw.order).frame
+    # If a reference raises, it does so again when its case is judged.
+    with contextlib.suppress(Exception):
+        for at, case in enumerate(cases):
+            if (output := case.expect.exact_output()) is not None:
+                frames[at] = frame_of(output)
+    if other:
+        return other._replace(calls=calls, frames=frames)
+    texts = [case.expect.exact_refusal() for case in cases]
+    refusals = [None if each is None else tuple(map(str.encode, each)) for each in texts]
+    outcomes = [
+        Outcome.of(case, "passed", answered=refusal is None)
+        for case, refusal in zip(cases, refusals, strict=True)
+    ]
+    return PreparedCalls(calls, [case.timeouts for case in cases], frames, refusals, outcomes)
+
+
 class KnownReplies:
-    """For one byte order: each case's call, its first reply that was no failure, and any others."""
+    """For one byte order: each case's first reply that was no failure, and any others."""
 
-    def __init__(self, calls: list[Encoded], other: "KnownReplies | None") -> None:
-        self.calls = calls
-        self.functions = {function for function, _ in calls}
-        self.frames: list[bytes | None] = [None] * len(calls)
-        self.outcomes: list[Outcome | None] = [None] * len(calls)
+    def __init__(self, prepared: PreparedCalls, other: "KnownReplies | None") -> None:
+        self.prepared = prepared
+        self.functions = {function for function, _ in prepared.calls}
+        self.frames = list(prepared.frames)
+        self.outcomes: list[Outcome | None] = list(prepared.outcomes)
         self.further: dict[tuple[int, bytes], Outcome] = {}
-        if other:  # A refusal reads the same in either order.
-            self.frames = [each if each and is_refusal(each) else None for each in other.frames]
-            self.outcomes = list(other.outcomes)
+        for at, frame in enumerate(other.frames if other else ()):
+            # A refusal reads the same in either order.
+            if other and frame and self.frames[at] is None and is_refusal(frame):
+                self.frames[at], self.outcomes[at] = frame, other.outcomes[at]
 
-    def foresee(self, cases: Sequence[Case], order: ByteOrder) -> None:
-        frame_of = Forecaster(order).frame
-        # If a reference raises, it does so again when its case is judged.
-        with contextlib.suppress(Exception):
-            for at, case in enumerate(cases):
-                if (output := case.expect.exact_output()) is not None:
-                    self.frames[at], known = frame_of(output), self.outcomes[at]
-                    if not (known and known.answered):
-                        self.outcomes[at] = Outcome.of(case, "passed", "", None, True)
+    def outcome_of(self, at: int, frame: bytes) -> Outcome | None:
+        """For a reply that is not the case's first. None if it has yet to be judged."""
+        texts = self.prepared.refusals[at]
+        if texts is not None and is_error_with(frame, texts):
+            self.keep(at, frame, self.prepared.outcomes[at])
+            return self.prepared.outcomes[at]
+        return self.further.get((at, frame)) if self.further else None
 
     def keep(self, at: int, frame: bytes, outcome: Outcome) -> None:
         if self.frames[at] is None:
@@ -56,97 +80,116 @@ class KnownReplies:
 
 
 class CaseBatch(Generic[T]):
-    def __init__(self, make: Callable[[], Iterable[T]]) -> None:
-        self.items: list[T] = []
+    def __init__(self, make: Callable[[], Iterable[T]], shelf: Shelf | None = None) -> None:
         self.error: Exception | None = None
         """What stopped the making. The items before it still count."""
-        self.seen: dict[ByteOrder, KnownReplies] = {}
+        self._make, self._shelf = make, shelf
+        self._known: dict[ByteOrder, KnownReplies] = {}
+        if not shelf:
+            self.items  # noqa: B018  `make` may use a device that the caller holds only now.
+
+    @functools.cached_property
+    def items(self) -> list[T]:
+        items: list[Any] = []
         try:
-            self.items.extend(make())
+            items.extend(self._make())
         except Exception as error:
             self.error = error
+        for known in self._known.values():
+            if [case.id for case in items] != [each.case for each in known.prepared.outcomes]:
+                raise self.error or RuntimeError(
+                    "the cached cases are not this run's. Run `crossrig cache --clear`."
+                )
+        return items
+
+    def known_replies(self: "CaseBatch[Case]", raw: RawCalls) -> KnownReplies | None:
+        """None if some case cannot be sent. Taking them one by one says which, and why."""
+        if raw.order not in self._known:
+            other = next(iter(self._known.values()), None)
+            prepared = self._shelf.recall(raw.order) if self._shelf else None
+            if prepared is None:
+                cases = self.items
+                try:
+                    prepared = _prepare(cases, raw, other.prepared if other else None)
+                except Exception:
+                    return None
+                if self._shelf and not self.error:
+                    self._shelf.store(raw.order, prepared)
+            elif other:  # The same objects, which makes lists of them quick to compare.
+                prepared = prepared._replace(outcomes=other.prepared.outcomes)
+            self._known[raw.order] = KnownReplies(prepared, other)
+        known = self._known[raw.order]
+        return known if known.functions.issubset(raw.exports) else None
 
 
 class BatchCursor(Iterator[T]):
-    """One device's way through kept items."""
+    """One device's way through a batch."""
 
-    def __init__(self, kept: CaseBatch[T]) -> None:
-        self._kept, self._at = kept, 0
+    def __init__(self, batch: CaseBatch[T]) -> None:
+        self._batch, self._at = batch, 0
         self._outcomes: list[Outcome | None] = []
+        self.finished = False
+        """True once `run` has taken every case."""
 
     def __next__(self) -> T:
-        if self._at < len(self._kept.items):
+        if not self.finished and self._at < len(self._batch.items):
             self._at += 1
-            return self._kept.items[self._at - 1]
-        raise self._kept.error or StopIteration
+            return self._batch.items[self._at - 1]
+        raise self._batch.error or StopIteration
 
     @property
     def last(self) -> T | None:
-        return self._kept.items[self._at - 1] if self._at else None
-
-    @property
-    def finished(self) -> bool:
-        return self._at == len(self._kept.items) and not self._kept.error
+        return self._batch.items[self._at - 1] if self._at else None
 
     def passed(self) -> list[T]:
         """Of those that `run` took."""
-        pairs = zip(self._kept.items, self._outcomes, strict=False)
+        pairs = zip(self._batch.items, self._outcomes, strict=False)
         return [case for case, outcome in pairs if outcome and outcome.status == "passed"]
 
     def run(
         self: "BatchCursor[Case]", lib: Library, budget: CrashBudget, settle: Settle
     ) -> Iterator[Outcome]:
         """Takes cases until one kills the runner. The rest are left to be taken one by one."""
-        seen = None if self._at or not budget.intact else self._seen_by(lib.raw)
-        if seen is None:
+        known = None if self._at or not budget.intact else self._batch.known_replies(lib.raw)
+        if known is None:
             return
-        for _, alike in itertools.groupby(self._kept.items, lambda case: case.timeouts):
-            cases = list(alike)
-            seconds = budget.timeout(cases[0])
+        for timeouts, alike in itertools.groupby(known.prepared.timeouts):
+            seconds = budget.full_timeout * timeouts
             raw = lib.options(timeout=seconds).raw
-            calls = seen.calls[self._at : self._at + len(cases)]
+            calls = known.prepared.calls[self._at : self._at + len(list(alike))]
             with contextlib.closing(raw.send(calls)) as arrivals:
                 for replies in arrivals:
-                    outcomes = self._judge(seen, raw, replies, settle)
+                    outcomes = self._judge(known, raw, replies, settle)
                     self._at += len(replies)
                     self._outcomes += outcomes
                     yield from filter(None, outcomes)
-                    case, reply = self._kept.items[self._at - 1], replies[-1]
-                    if isinstance(reply, Reply) and budget.died(case, reply, seconds):
+                    reply = replies[-1]
+                    case = self.last if isinstance(reply, Reply) else None
+                    if case and budget.died(case, reply, seconds):
                         return
-
-    def _seen_by(self: "BatchCursor[Case]", raw: RawCalls) -> KnownReplies | None:
-        """None if some case cannot be sent. Taking them one by one says which, and why."""
-        seen = self._kept.seen
-        if raw.order not in seen:
-            try:
-                calls = [(case.function, raw.encode(*case.call)) for case in self._kept.items]
-            except Exception:
-                return None
-            seen[raw.order] = KnownReplies(calls, next(iter(seen.values()), None))
-            seen[raw.order].foresee(self._kept.items, raw.order)
-        return seen[raw.order] if seen[raw.order].functions.issubset(raw.exports) else None
+        self.finished = not self._batch.error
 
     def _judge(
         self: "BatchCursor[Case]",
-        seen: KnownReplies,
+        known: KnownReplies,
         raw: RawCalls,
         replies: Sequence[Any],
         settle: Settle,
     ) -> list[Outcome | None]:
-        cases, start = self._kept.items, self._at
+        start = self._at
         span = slice(start, start + len(replies))
-        known, outcomes = seen.frames[span], seen.outcomes[span]
-        if replies == known:
+        frames, outcomes = known.frames[span], known.outcomes[span]
+        if replies == frames:
             return outcomes
         new: list[int] = []
-        for at, (reply, frame) in enumerate(zip(replies, known, strict=True)):
-            if reply == frame:
-                continue
-            if frame and type(reply) is bytes and (start + at, reply) in seen.further:
-                outcomes[at] = seen.further[start + at, reply]
-            else:
-                new.append(at)
+        for at, (reply, frame) in enumerate(zip(replies, frames, strict=True)):
+            if reply != frame:
+                outcomes[at] = known.outcome_of(start + at, reply) if type(reply) is bytes else None
+                if outcomes[at] is None:
+                    new.append(at)
+        if not new:
+            return outcomes
+        cases = self._batch.items
         encoded = [at for at in new if type(replies[at]) is bytes]
         functions = [cases[start + at].function for at in encoded]
         decoded = iter(raw.decode([replies[at] for at in encoded], functions))
@@ -156,17 +199,18 @@ class BatchCursor(Iterator[T]):
             outcome = settle(cases[index], answer, cases[index - 1] if index else None)
             outcomes[at] = outcome
             if outcome and type(reply) is bytes:
-                seen.keep(index, reply, outcome)
+                known.keep(index, reply, outcome)
         return outcomes
 
 
 class ChainedCursors(Iterator[Case]):
-    """Batches that are kept apart, since not every device takes them all, but judged together."""
+    """Batches that are kept apart, since they are not all kept alike, but judged together."""
 
     def __init__(self, *batches: Iterable[Case]) -> None:
         self._batches = batches
         self._cases = itertools.chain(*batches)
         self._taken: list[BatchCursor[Case]] = []
+        self.finished = False
 
     def __next__(self) -> Case:
         return next(self._cases)
@@ -187,3 +231,4 @@ class ChainedCursors(Iterator[Case]):
             yield from cursor.run(lib, budget, settle)
             if not cursor.finished:
                 return
+        self.finished = True

@@ -139,8 +139,17 @@ class SuiteContext(Protocol):
     def keeps(self, case: str, *, as_prefix: bool = False) -> bool:
         """Whether the run's filters keep that case; or may keep one whose name starts so."""
 
-    def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
-        """Cases that are made once, for all devices that ask with an equal key in this part."""
+    def may_run(self, prefix: str) -> bool:
+        """False if no case whose name starts so would be run, so that none need be made."""
+
+    def batch(
+        self, key: Hashable, make: Callable[[], Iterable[T]], *, lasting: bool = False
+    ) -> Iterator[T]:
+        """Cases that are made once, for all devices that ask with an equal key in this part.
+
+        `lasting` ones are kept for later runs too. They must follow from nothing but the part, the
+        key's repr, the seed, the profile, and whether the job has a subject.
+        """
 
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None

@@ -17,6 +17,7 @@ from crossrig.cases.case import Answer, Case
 from crossrig.cases.cell import Cell
 from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
 from crossrig.cases.kept import BatchCursor, CaseBatch
+from crossrig.cases.stored import shelf_for
 from crossrig.cases.suite import Job, Outcome, Suite, T
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
@@ -167,8 +168,13 @@ class Worker:
         """The subject's exports, and its plain functions, which reports count alike."""
         return tuple(dict.fromkeys([*lib.exports, *(each.name for each in self.job.functions)]))
 
-    def batch(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterator[T]:
-        kept = self._batches.get(key) or CaseBatch(make)
+    def batch(
+        self, key: Hashable, make: Callable[[], Iterable[T]], *, lasting: bool = False
+    ) -> Iterator[T]:
+        kept = self._batches.get(key)
+        if kept is None:
+            whole = lasting and not self.scope.case_filter
+            kept = CaseBatch(make, shelf_for(self.job, (self._part, key)) if whole else None)
         if not kept.error:  # It may have been this device's.
             self._batches[key] = kept
         return BatchCursor(kept)
@@ -264,6 +270,9 @@ class _Context:
         if not kept:
             self.leave_out(Outcome(case, "not_run"))
         return kept
+
+    def may_run(self, prefix: str) -> bool:
+        return self._worker.scope.may_run(self._suite.name, prefix)
 
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None

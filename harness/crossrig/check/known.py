@@ -183,6 +183,12 @@ class Scope:
         chosen = self.recording or self.case_filter.keeps(suite, case.id)
         return chosen or any(self._near(cell, suite, case))
 
+    def may_run(self, suite: str, prefix: str) -> bool:
+        """False only if `runs` is false of every case whose name starts so, in every cell."""
+        entries = (entry for each in self.entries.values() for entry in each)
+        known = self.recording or any(entry.suite == suite for entry in entries)
+        return known or self.case_filter.keeps_some(suite, prefix)
+
     def accepts_death(self, cell: str, suite: str, case: Case, hung: bool) -> bool:
         """Its cause is not yet known, so this only decides whether the crash budget pays for it."""
         return self.recording or any(

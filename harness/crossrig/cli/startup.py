@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
+from crossrig.core import fingerprint
 from crossrig.core.errors import InputError
 
 _BLAS_SPIN = "OPENBLAS_THREAD_TIMEOUT"
@@ -17,7 +18,7 @@ _started = time.monotonic()
 def begin(*, owns_process: bool) -> None:
     """`owns_process` is False if another program has called `main`, and may have used gRPC."""
     global _owns_process, _started
-    _owns_process = owns_process
+    _owns_process = fingerprint.runs_only_own_code = owns_process
     # A process of the command's own has done nothing so far but compute.
     _started = time.monotonic() - (time.thread_time() if owns_process else 0)
 

@@ -53,7 +53,7 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
     try:
         if isinstance(cases, BatchCursor | ChainedCursors):
             yield from cases.run(lib, budget, settle)
-            before = cases.last
+            before = None if cases.finished else cases.last
         for case, answer in budget.answers(lib, cases):
             if answer is None:
                 yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")

@@ -115,7 +115,7 @@ def build_subject(
     to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
     built = [file.path for file in prebuilt if file.kind != "shared"]
     if functions:
-        from crossrig.subjects.functions.shim import with_shim
+        from crossrig.subjects.functions.kept_shims import with_shim
 
         own = (*SUBJECT_FLAGS, *flags)
         to_compile = with_shim(functions, inputs.headers, inputs.sources, cxx, tools, own)

@@ -142,11 +142,14 @@ class ScenarioPart:
     scenarios: Callable[[], Iterable[Scenario]]
 
     def run(self, context: SuiteContext) -> Iterator[Outcome]:
+        scenarios = [each for each in self.scenarios() if context.may_run(each.case)]
+        if not scenarios:
+            return
         key = "models", context.device.target.name, tuple(context.job.cflags)
         (artifact,) = context.batch(key, lambda: [_build_models(context, self.models())])
         lib = _load(context, artifact)
         shared: _Shared = {}
-        for case, check in self.scenarios():
+        for case, check in scenarios:
             try:
                 check(ScenarioContext(context, lib, case, shared))
             except OutOfMemory:

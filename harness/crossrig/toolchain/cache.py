@@ -16,11 +16,12 @@ import shutil
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from crossrig.core.errors import BuildError
+from crossrig.core.errors import BuildError, InputError
 from crossrig.toolchain import quota
 from crossrig_devices.cache import cache_dir
 
@@ -82,6 +83,44 @@ def keep(file: Path, name: str) -> Path:
         path.parent.mkdir(exist_ok=True)  # It may have been pruned just before it was marked.
         file.replace(path)
     return path
+
+
+def is_intact(kept: Path) -> bool:
+    """Whether a file that `keep` gave is still there as it was. It then stays for this process."""
+    with _using():
+        quota.mark_used(kept.parent)
+    return file_digest(kept)[:40] == kept.parent.name
+
+
+def remember(key: object, data: bytes) -> None:
+    """Keeps bytes for `recall`, if there is room. Unlike a build, they are never worth an error."""
+    with contextlib.suppress(OSError, BuildError, InputError):
+        quota.prune_if_due()
+        with scratch() as folder:
+            with Path(folder, "data").open("wb") as file:
+                file.writelines([_checksum(key, data), data])
+            Path(folder, "data").replace(_entry(key))
+
+
+def recall(key: object) -> memoryview | None:
+    """What `remember` kept under an equal repr. None if that is missing or damaged."""
+    try:
+        whole = memoryview(_entry(key).read_bytes())
+    except (OSError, InputError):
+        return None
+    checksum, data = whole[:4], whole[4:]
+    if checksum != _checksum(key, data):
+        return None
+    quota.mark_used(_entry(key))
+    return data
+
+
+def _checksum(key: object, data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data, zlib.crc32(_entry(key).name.encode())).to_bytes(4)
+
+
+def _entry(key: object) -> Path:
+    return cache_dir("build", "entries") / hashlib.sha256(ascii(key).encode()).hexdigest()[:40]
 
 
 def keep_folder(folder: Path) -> Path:
@@ -187,7 +226,7 @@ def cached(
     `started` is the time, in nanoseconds, before any file was read to make the key.
     `digest_of` may remember its answers, so that the objects of a build check each header once.
     """
-    entry = cache_dir("build", "entries") / hashlib.sha256(repr(key).encode()).hexdigest()[:40]
+    entry = _entry(key)
     with _using(entry.parents[1]):
         if product := _look_up(entry, digest_of):
             return product

@@ -15,14 +15,12 @@ from typing import Any, NamedTuple
 
 from clang import cindex
 
-from crossrig.core.errors import BuildError
+from crossrig.subjects.functions.preprocessing import MACRO_PREFIX, Reading, preprocess
 from crossrig.subjects.functions.signature import PLACE, CType, Field
-from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.toolchains import Toolchain
 
 MAX_FIELDS = 1024
 
-_MACRO = "crossrig_macro_"
 _LAYOUT_FLAGS = re.compile(r"-f(no-)?(short-enums|(un)?signed-char|pack-struct(=\d+)?)")
 _GNU_FLOATS = {"32": "float", "64": "double", "32x": "double", "64x": "long double"}
 _SIGNED = ("SCHAR", "SHORT", "INT", "LONG", "LONGLONG", "WCHAR")
@@ -79,12 +77,6 @@ def _bare(spelling: str) -> str:
     return re.sub(r"\b(const|volatile) ", "", spelling)
 
 
-def include_line(path: Path | str) -> str:
-    if re.search(r'["\\\x00-\x1f]|\?\?', str(path)):
-        raise BuildError(f"{str(path)!r} cannot be named in an #include. Rename it.")
-    return f'#include "{path}"'
-
-
 class Unit:
     """Some headers, or one source."""
 
@@ -98,7 +90,7 @@ class Unit:
     ) -> None:
         """`macros` are the names that may turn out to be constants."""
         self.files, self.cxx = tuple(files), cxx
-        self._text = _preprocess(files, cxx, tools, flags, macros)
+        self._text = preprocess(tools, Reading(files, cxx, flags, macros))
         target = tools.target
         arguments = ["-x", "c++" if cxx else "c", f"--target={target.gnu_triple}", "-undef", "-w"]
         arguments += [*target.clang_flags, "-ferror-limit=0", "-fno-builtin"]
@@ -162,7 +154,9 @@ class Unit:
             if kind == "ENUM_DECL" and not self._error_in(cursor):
                 inner = f"{scope}{name}::" if cursor.is_scoped_enum() else scope
                 for each in _enumerators(cursor):
-                    self.constants[inner + each.spelling.removeprefix(_MACRO)] = each.enum_value
+                    self.constants[inner + each.spelling.removeprefix(MACRO_PREFIX)] = (
+                        each.enum_value
+                    )
 
     def _error_in(self, cursor: Any) -> str:
         if not self._errors:
@@ -302,19 +296,3 @@ def _number(plain: Any, typedefs: str) -> Field:
     varies = kind in ("LONG", "ULONG") and not re.search(r"int(_least|_fast)?64|intmax", typedefs)
     dtype = f"{'u' * (kind in _UNSIGNED)}int{bits}"
     return Field("", 0, dtype, note="long" if varies else "")
-
-
-def _preprocess(
-    files: Sequence[Path], cxx: bool, tools: Toolchain, flags: Sequence[str], macros: Sequence[str]
-) -> str:
-    lines = [include_line(file) for file in files]
-    for name in filter(str.isidentifier, macros):
-        lines += [f"#ifdef {name}", f"enum {{ {_MACRO}{name} = ({name}) }};", "#endif"]
-    with cache.scratch() as folder:
-        source, output = Path(folder, "unit.cc" if cxx else "unit.c"), Path(folder, "unit.i")
-        source.write_text("\n".join(lines) + "\n", errors="surrogateescape")
-        argv = [*(tools.cxx if cxx else tools.cc), *compiler.compile_flags(flags, cxx), "-w"]
-        names = ", ".join(file.name for file in files)
-        compiler.run_tool(tools, [*argv, "-E", str(source), "-o", str(output)], f"reading {names}")
-        # One character for each byte, so that libclang's offsets index the text.
-        return re.sub(rb"[\x80-\xff]", b"_", output.read_bytes()).decode()

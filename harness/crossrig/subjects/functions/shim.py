@@ -16,7 +16,8 @@ import jinja2
 from crossrig.core.errors import BuildError, InputError
 from crossrig.core.text import listed, suggestion
 from crossrig.subjects.functions.binding import bind, check_keys, check_reference, expression_names
-from crossrig.subjects.functions.prototypes import Prototype, Unit, include_line
+from crossrig.subjects.functions.preprocessing import include_line
+from crossrig.subjects.functions.prototypes import Prototype, Unit
 from crossrig.subjects.functions.signature import PLACE, CType, Signature, Step, dump_signatures
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import needs_cxx

@@ -1,6 +1,6 @@
 """A part for each dtype, which takes every op through the classes of case."""
 
-import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from crossrig.cases.case import Case
@@ -37,25 +37,23 @@ def _depth(job: Job, ops: int) -> Depth:
     return Depth(large=large, seeded=max(12, 200 // ops))
 
 
-def _cases(
-    job: Job, part: str, kernels: Sequence[Kernel], supported: Sequence[Kernel]
+def _small_cases(
+    job: Job, depth: Depth, kernels: Sequence[Kernel], supported: Sequence[Kernel]
 ) -> Iterator[Case]:
-    share, batch = _share_and_batch(part)
-    for kernel in [] if batch else kernels[share]:
+    for kernel in kernels:
         yield from kernel.probes()
-    for kernel in supported[share]:
-        if batch:
-            yield from kernel.seeded(_LONG_BATCH_SIZE, job.seed, batch)
-            continue
-        depth = _depth(job, len(supported))
-        yield from kernel.cases(depth, job.seed)
-        if job.profile == "long":
-            yield from kernel.extras(depth)
+    for kernel in supported:
+        yield from kernel.small_cases(depth, job.seed)
 
 
-def _extras(job: Job, part: str, supported: Sequence[Kernel]) -> Iterator[Case]:
-    for kernel in supported[_share_and_batch(part)[0]]:
-        for case in kernel.extras(_depth(job, len(supported))):
+def _large_cases(depth: Depth, supported: Sequence[Kernel]) -> Iterator[Case]:
+    for kernel in supported:
+        yield from kernel.large_cases(depth)
+
+
+def _extras(depth: Depth, supported: Sequence[Kernel]) -> Iterator[Case]:
+    for kernel in supported:
+        for case in kernel.extras(depth):
             case.selective = True
             yield case
 
@@ -90,15 +88,27 @@ def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
 
 
 def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
-    job, kernels = context.job, exported_kernels(context, _dtype_of(part))
-    supported = supported_kernels(context, kernels)
-    make = functools.partial(_cases, job, part, kernels, supported)
+    job, exported = context.job, exported_kernels(context, _dtype_of(part))
+    if not any(context.may_run(kernel.prefix) for kernel in exported):
+        return iter(())
+    supported = supported_kernels(context, exported)
+    key = tuple(each.key for each in exported), tuple(each.key for each in supported)
+    depth, (share, batch) = _depth(job, max(len(supported), 1)), _share_and_batch(part)
+    kernels = [kernel for kernel in exported[share] if context.may_run(kernel.prefix)]
+    supported = [kernel for kernel in supported[share] if context.may_run(kernel.prefix)]
+    if batch:
+        seeded = (kernel.seeded(_LONG_BATCH_SIZE, job.seed, batch) for kernel in supported)
+        return context.run_cases(itertools.chain.from_iterable(seeded))
+    small, large = _small_cases(job, depth, kernels, supported), _large_cases(depth, supported)
     if job.profile == "long":  # Its parts are too large to keep.
-        return context.run_cases(make())
-    key = tuple(each.key for each in kernels), tuple(each.key for each in supported)
-    cases = context.batch(key, make)
+        extras = (case for kernel in supported for case in kernel.extras(depth))
+        return context.run_cases(itertools.chain(small, large, extras))
+    # Large cases are quicker to make than to read from a disk.
+    batches = [
+        context.batch(key, lambda: small, lasting=True),
+        context.batch(("large", key), lambda: large),
+    ]
     # Under emulation they would double the run's time, and strides work alike on every CPU.
     if job.subjects and not context.device.emulated:
-        extras = context.batch(("extras", key), functools.partial(_extras, job, part, supported))
-        cases = ChainedCursors(cases, extras)
-    return context.run_cases(cases)
+        batches.append(context.batch(("extras", key), lambda: _extras(depth, supported)))
+    return context.run_cases(ChainedCursors(*batches))

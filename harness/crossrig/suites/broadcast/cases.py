@@ -127,6 +127,9 @@ class Kernel:
         return [case for rank in range(MAX_RANK + 1) for case in self.probe(rank)]
 
     def cases(self, depth: Depth, seed: int) -> Iterator[Case]:
+        return itertools.chain(self.small_cases(depth, seed), self.large_cases(depth))
+
+    def small_cases(self, depth: Depth, seed: int) -> Iterator[Case]:
         for category, pairs in shapes.CLASSES.items():
             layouts = _arrange(self._sample(pairs, depth), self.op.arity)
             yield from self._shaped(category, layouts)
@@ -145,7 +148,6 @@ class Kernel:
         yield from self._special_tables(depth)
         yield from self._special_scalars(depth)
         yield from self._hazards(depth)
-        yield from self._large(depth)
         yield from self.seeded(depth.seeded, seed)
 
     def extras(self, depth: Depth) -> Iterator[Case]:
@@ -373,7 +375,7 @@ class Kernel:
                 first, second = np.full(layout[0], pair[0]), np.full(layout[-1], pair[1])
                 yield from self._valued("special fill", first, second, label)
 
-    def _large(self, depth: Depth) -> Iterator[Case]:
+    def large_cases(self, depth: Depth) -> Iterator[Case]:
         chosen = shapes.LARGE[: depth.large]
         if depth.every > 1:  # One kernel in four gets one.
             chosen = shapes.LARGE[self._offset % (4 * len(shapes.LARGE)) :][:1]

@@ -1,9 +1,9 @@
 """A part for each element width, which takes some op through every pair of small shapes."""
 
-import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
-from crossrig.cases.case import Case
+from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import Kernel
@@ -29,13 +29,6 @@ def _choose(job: Job, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
     return kernels if len(kernels) <= _FEW else best
 
 
-def _cases(job: Job, kernels: Sequence[Kernel]) -> Iterator[Case]:
-    for kernel in _choose(job, kernels):
-        yield from kernel.small_pairs()
-        if job.subjects:
-            yield from kernel.huge("huge output", 1)
-
-
 def parts(job: Job) -> dict[str, list[DType]]:
     by_width: dict[str, list[DType]] = {}
     # The commoner dtypes come first, and so stand for their width.
@@ -46,8 +39,18 @@ def parts(job: Job) -> dict[str, list[DType]]:
 
 def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
     job = context.job
-    kernels = supported_kernels(context, exported_kernels(context, *parts(job)[part]))
-    make = functools.partial(_cases, job, kernels)
+    exported = exported_kernels(context, *parts(job)[part])
+    if not any(context.may_run(kernel.prefix) for kernel in exported):
+        return iter(())
+    chosen = _choose(job, supported_kernels(context, exported))
+    kernels = [kernel for kernel in chosen if context.may_run(kernel.prefix)]
+    pairs = (case for kernel in kernels for case in kernel.small_pairs())
+    huge = (case for kernel in kernels if job.subjects for case in kernel.huge("huge output", 1))
     if job.profile == "long":  # Its parts are too large to keep.
-        return context.run_cases(make())
-    return context.run_cases(context.batch(tuple(each.key for each in kernels), make))
+        return context.run_cases(itertools.chain(pairs, huge))
+    key = tuple(each.key for each in kernels)
+    batches = [
+        context.batch(key, lambda: pairs, lasting=True),
+        context.batch(("huge", key), lambda: huge),
+    ]
+    return context.run_cases(ChainedCursors(*batches))

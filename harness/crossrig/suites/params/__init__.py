@@ -69,17 +69,19 @@ class ParamsSuite(Suite):
 
                 yield from onnx_weights.run(context, runtime)
         elif part == _ALIGNMENT:
-            if self.exports.intersection(context.lib.exports):
+            if context.may_run(_ALIGNMENT) and self.exports.intersection(context.lib.exports):
                 yield from alignment.check_alignment(context)
         elif part == _EXCHANGE:
             if saved := saving.saved_by_peers(context):
                 yield from context.run_cases(list(saving.exchange_cases(context, saved)))
         elif part in _SAVERS:
             for layout in saving.savers(_SAVERS[part], context.job, context.lib):
-                yield from _run_saver(context, layout)
+                if context.may_run(case_id(layout.name)):
+                    yield from _run_saver(context, layout)
         else:
             for layout in loaders(LAYOUTS[part], context.job, context.lib):
-                yield from _run_loader(context, layout)
+                if context.may_run(case_id(layout.name)):
+                    yield from _run_loader(context, layout)
 
 
 def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
