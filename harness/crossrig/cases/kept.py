@@ -163,10 +163,10 @@ class BatchCursor(Iterator[T]):
                     self._at += len(replies)
                     self._outcomes += outcomes
                     yield from filter(None, outcomes)
-                    reply = replies[-1]
-                    case = self.last if isinstance(reply, Reply) else None
-                    if case and budget.died(case, reply, seconds):
-                        return
+                    if isinstance(reply := replies[-1], Reply):
+                        case = self._batch.items[self._at - 1]
+                        if budget.died(case, reply, seconds):
+                            return
         self.finished = not self._batch.error
 
     def _judge(
