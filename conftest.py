@@ -16,6 +16,9 @@ import crossrig
 
 pytest_plugins = ["pytester"]
 
+# Hundreds of tests fail a subject on purpose. Only those that ask have the failure explained.
+os.environ["CROSSRIG_EXPLAIN"] = "0"
+
 # A run started in the background inherits an ignored SIGINT. It would pass that on to the commands
 # that tests interrupt.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

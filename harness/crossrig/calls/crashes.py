@@ -36,7 +36,15 @@ def explain_crash(report: str, artifact: Artifact | None, subject: str, printed:
     """
     signal, *lines = printable(report).split("\n")
     fields = {key: value for key, _, value in (line.partition(" ") for line in lines)}
-    function, where = map(printable, _locate(fields, artifact) if artifact else ("", ""))
+    function, where, line = _locate(fields, artifact) if artifact else ("", "", "")
+    error = _error(fields, signal, subject, printable(function), printable(where), printed)
+    error.line = line
+    return error
+
+
+def _error(
+    fields: Mapping[str, str], signal: str, subject: str, function: str, where: str, printed: str
+) -> Crashed:
     if "undefined" in fields:
         kind, details, line = [*fields["undefined"].split("\t"), "", ""][:3]
         message = (
@@ -61,11 +69,14 @@ def explain_race(printed: str, subject: str) -> Crashed | None:
     kind, place, function = found["kind"], Path(found["place"]).name, found["function"] or ""
     where = f" in {function}" if function else ""
     message = f"{subject} was stopped by ThreadSanitizer{where} ({place}): {kind}{printed}"
-    return UndefinedBehaviour(message, "", function, kind)
+    error = UndefinedBehaviour(message, "", function, kind)
+    if line := re.match(r".+?:\d+", found["place"]):
+        error.line = line[0]
+    return error
 
 
-def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str]:
-    """The subject's innermost function, and a phrase that says where the crash was."""
+def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str, str]:
+    """The subject's innermost function, a phrase for where the crash was, and any sure line."""
     # Most runs have no crash, and need not load an ELF parser.
     from crossrig.toolchain.backtrace import Addresses, backtrace
     from crossrig.toolchain.symbols import symbols_of
@@ -75,16 +86,18 @@ def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str]:
         for key in ("places", "unwound", "scanned")
     )
     if len(places) != 5:
-        return "", ""
+        return "", "", ""
     mark, _, export, counter, link = places
     found = backtrace(
         Addresses(mark, export, counter, link, unwound, scanned), symbols_of(artifact)
     )
     if not found.chain:
-        return "", ""
+        return "", "", ""
     function = found.chain[0].function
     named = ", called from ".join(map(str, found.chain[:_FUNCTIONS_NAMED]))
+    line = found.chain[0].line if found.certain else ""
     if found.outside is None:
-        return function, f" in {named}"
+        return function, f" in {named}", line
     outside = f"in {found.outside}" if found.outside else "outside the artifact's code"
-    return function, f" {outside}, {'' if found.certain else 'probably '}called from {named}"
+    called = "called" if found.certain else "probably called"
+    return function, f" {outside}, {called} from {named}", line

@@ -47,6 +47,8 @@ class Job(BuildSettings):
     """The file of times that functions must not exceed, or to which they are saved."""
     update_speeds: bool = False
     project: Project | None = None
+    explain: float = 0.0
+    """Seconds for the experiments and traces that follow a failure."""
 
 
 class Outcome(NamedTuple):

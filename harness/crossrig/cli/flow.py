@@ -148,7 +148,7 @@ def execute(
     from crossrig.check.run import run_check
     from crossrig.lab.coordinator import Coordinator, LeaseOptions
     from crossrig.lab.inventory import Inventory
-    from crossrig.reports import terminal
+    from crossrig.reports import annotations, terminal
 
     hub = None
     if args.send not in (None, False):
@@ -167,7 +167,7 @@ def execute(
         files.write(results, args.findings if args.saves_replays else None)
     finally:
         results.seconds = startup.seconds_waited()
-        print(terminal.render(results))
+        print(*annotations.github_commands(results), terminal.render(results), sep="\n")
     if results.interrupted:
         raise KeyboardInterrupt
     if hub:

@@ -72,6 +72,9 @@ class NoMemoryForOutput(OutOfMemory, CallError):
 class Crashed(Error):
     """The runner died during a call, or state that a call needs died with an earlier one."""
 
+    line = ""
+    """Such as "/src/loader.c:23", if it is certain where in the subject it stopped."""
+
     def __init__(self, message: str, signal: str = "", function: str = "") -> None:
         super().__init__(message)
         self.signal = signal

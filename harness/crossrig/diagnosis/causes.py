@@ -384,6 +384,13 @@ TIMEOUT = Cause(
 )
 
 
+def is_guess(key: str) -> bool:
+    """False for a key that only says what was seen, and so claims nothing."""
+    seen = (UNKNOWN, UNDIAGNOSED, REFUSED, REFUSED_BADLY, INVALID_FILE, INPUT_CHANGED, TIMEOUT)
+    kinds = ("crash", "undefined", "test", "accepted", "wrong-shape", "wrong-outputs", "out-of")
+    return key not in [cause.key for cause in seen] and not key.startswith(kinds)
+
+
 def other_op(name: str) -> Cause:
     return Cause(f"computes-{name}", f"the answers are those of `{name}`", "Check the op's table.")
 

@@ -20,6 +20,7 @@ from crossrig.diagnosis.grouping import (
     join_like_errors,
     split_unexplained,
 )
+from crossrig.diagnosis.location import Experiment, Location
 from crossrig.diagnosis.sharing import DeviceFacts, traits_ruled_out, what_they_share
 
 IN_FOLDER = "replay.json"
@@ -74,6 +75,17 @@ class Finding:
     """For a file that travelled, the cells that wrote it."""
     matrix: list[str] = field(default_factory=list)
     """For such a file, the lines of a table of savers by loaders."""
+    location: Location | None = None
+    backtrace: list[str] = field(default_factory=list)
+    """For a test that crashed, the calls that were under way, innermost first."""
+    experiments: list[Experiment] = field(default_factory=list)
+    proof: str = ""
+    """What proves the cause. Empty if it is only seen or guessed."""
+    failures_cause: str = ""
+    """The cause that its failures have, and that known-failures files go by. A proof changes only
+    `cause`, so that no entry depends on whether there was time for experiments."""
+    wrong_on: list[str] = field(default_factory=list)
+    """If one device judged another: the cells that the evidence shows to be wrong, if it does."""
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -253,6 +265,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
             {name for each in failures for name in _evidence(each).get("saved_on", ())}
         ),
         matrix=_evidence(shown).get("matrix", []),
+        location=_evidence(shown).get("location"),
+        failures_cause=cause.key,
     )
 
 

@@ -26,8 +26,10 @@ from crossrig.cases.suite import Job, Outcome
 from crossrig.core.errors import DeviceLost, describe_error
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.crash_sites import crash_location
 from crossrig.diagnosis.example import Example, make_example
 from crossrig.diagnosis.explain import Explanation, explain
+from crossrig.diagnosis.location import Location
 from crossrig.diagnosis.measures import Measures, measure
 from crossrig.diagnosis.peers import Peer, taken_to_be_right
 from crossrig.diagnosis.playing import play, run_case
@@ -51,6 +53,7 @@ class Evidence(TypedDict, total=False):
     replay: str
     files: Mapping[str, bytes]
     node: str
+    location: Location
     saved_on: list[str]
     """The cells that wrote the file, or the bytes, on which the case failed."""
     matrix: list[str]
@@ -187,6 +190,8 @@ class Diagnosis:
             explanation.notes += (str(why),)
         pictured = [explanation.isolated] if explanation.isolated else explanation.failures
         evidence["example"] = make_example(device, chosen, shown, pictured)
+        if investigator.job.subjects and (location := crash_location(shown.error, device.name)):
+            evidence["location"] = location
         return evidence
 
     def _confirm(

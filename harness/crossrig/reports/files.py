@@ -19,6 +19,7 @@ class ReportFiles:
         "html": "html",
         "markdown": "markdown",
         "cases": "cases",
+        "code_quality": "annotations",
     }
     """Each flag, and the module here whose `render` serves it."""
 
@@ -31,8 +32,10 @@ class ReportFiles:
         taken = {Path(each).resolve(): "an input" for each in inputs}
         for name, path in self._paths.items():
             if (use := taken.get(path.resolve())) and not path.is_char_device():
-                raise InputError(f"--{name} would overwrite {path}, which is {use}")
-            taken[path.resolve()] = f"the file for --{name}"
+                raise InputError(
+                    f"--{name.replace('_', '-')} would overwrite {path}, which is {use}"
+                )
+            taken[path.resolve()] = f"the file for --{name.replace('_', '-')}"
         for path in self._paths.values():
             _write(path, "")
 

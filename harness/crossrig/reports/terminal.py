@@ -6,6 +6,7 @@ from crossrig.check.results import Results
 from crossrig.core.text import printable, table
 from crossrig.diagnosis.example import table_lines
 from crossrig.diagnosis.findings import Finding
+from crossrig.diagnosis.location import describe_place, excerpt
 from crossrig.reports import wording
 
 _FINDINGS_IN_FULL = 10
@@ -81,7 +82,13 @@ def _tests(results: Results) -> list[str]:
 
 def finding_lines(finding: Finding, replay: str) -> list[str]:
     """Indented, so that no line of a subject's message can pass for one of the summary's."""
-    lines = [line for fact in wording.finding_facts(finding) for line in _labelled(*fact)]
+    lines = []
+    if location := finding.location:
+        lines += _labelled("where", describe_place(location))
+        lines += [f"{'':<{_LABEL_WIDTH}}{printable(line, keep='')}" for line in excerpt(location)]
+        lines += _labelled("evidence", location["evidence"])
+    lines += _listed("backtrace", finding.backtrace)
+    lines += [line for fact in wording.finding_facts(finding) for line in _labelled(*fact)]
     example = finding.example
     message = wording.clipped(example["message"] if example else finding.message)
     shown = [example["call"] if example else finding.cases[0]]
@@ -97,12 +104,17 @@ def finding_lines(finding: Finding, replay: str) -> list[str]:
         f"  {'matrix' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
         for at, line in enumerate(finding.matrix)
     ]
+    lines += _listed("tried", wording.experiment_lines(finding))
     lines += [line for note in finding.notes for line in _labelled("note", note)]
     lines += _labelled("advice", finding.advice)
     if finding.dialect:
         lines += _labelled("dialect", wording.DIALECT_HINT)
         lines += [f"{'':<{_LABEL_WIDTH}}{printable(line, keep='')}" for line in finding.dialect]
     return lines + ([f"  {'replay':<{_LABEL_WIDTH - 2}}{printable(replay)}"] if replay else [])
+
+
+def _listed(label: str, items: list[str]) -> list[str]:
+    return [line for at, item in enumerate(items) for line in _labelled("" if at else label, item)]
 
 
 def _labelled(label: str, text: str, indent: int = 2) -> list[str]:

@@ -13,6 +13,7 @@ from crossrig.check.plan import PinnedFile
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import counted as counted
 from crossrig.core.text import listed as listed
+from crossrig.diagnosis import causes
 from crossrig.diagnosis.findings import Finding
 from crossrig.subjects.variants import Variant
 
@@ -231,15 +232,39 @@ def consoles(results: Results, device: str | None = None) -> list[tuple[str, lis
     ]
 
 
+def _judge_may_be_right(finding: Finding) -> bool:
+    return finding.cells.keys() >= set(finding.wrong_on)
+
+
+def experiment_lines(finding: Finding) -> list[str]:
+    results = {True: "the failure goes", False: "the failure stays", None: "not tried"}
+    return [
+        f"{each['change']}: {results[each['failure_went']]}"
+        + (f" ({each['detail']})" if each["detail"] else "")
+        for each in finding.experiments
+    ]
+
+
+def certainty(finding: Finding) -> str:
+    """Whether the cause is proved. It says nothing of a symptom, such as a crash."""
+    if finding.proof:
+        return f"proved: {finding.proof}"
+    if finding.experiments and causes.is_guess(finding.cause):
+        return "guessed from the answers. No experiment proves it."
+    return ""
+
+
 def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     """Labels and values."""
     classes = [f"{name} ({count:,})" for name, count in finding.classes.items()]
     failing = listed(finding.cells) + (f": {finding.shared}" if finding.shared else "")
     undecided = listed(finding.undecided)
     facts = [
-        ("fails on", failing),
+        ("cause", certainty(finding)),
+        ("wrong on", listed(finding.wrong_on)),
+        ("fails on" if _judge_may_be_right(finding) else "differs", failing),
         ("saved on", listed(finding.saved_on)),
-        ("not on", listed(finding.spared_cells)),
+        ("not on", listed(each for each in finding.spared_cells if each not in finding.wrong_on)),
         (
             "unknown",
             f"{undecided} did not run these cases, or failed otherwise" if undecided else "",

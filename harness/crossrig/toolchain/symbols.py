@@ -30,10 +30,10 @@ class Function(NamedTuple):
 class Place(NamedTuple):
     function: str
     line: str = ""
-    """Such as "loader.c:23", where there is debug information."""
+    """Such as "/src/loader.c:23", where there is debug information."""
 
     def __str__(self) -> str:
-        return f"{self.function} ({self.line})" if self.line else self.function
+        return f"{self.function} ({self.line.rpartition('/')[2]})" if self.line else self.function
 
 
 class Symbols:
@@ -89,7 +89,7 @@ class Symbols:
             return []
         lines = _addr2line(self._artifact, address)
         places = [
-            Place(_plain(name), _short(line))
+            Place(_plain(name), _file_and_line(line))
             for name, line in zip(lines[::2], lines[1::2], strict=False)
         ]
         # Without a line, addr2line has only guessed from the symbols, and on some CPUs badly.
@@ -149,6 +149,6 @@ def _plain(name: str) -> str:
     return re.sub(r"\.(cold|part|isra|constprop|lto_priv|llvm)\b.*", "", name)
 
 
-def _short(line: str) -> str:
-    found = re.match(r".*?([^/]+:[1-9]\d*)( \(discriminator \d+\))?$", line)
+def _file_and_line(line: str) -> str:
+    found = re.match(r"(.+:[1-9]\d*)( \(discriminator \d+\))?$", line)
     return found[1] if found else ""
