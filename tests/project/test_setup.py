@@ -18,14 +18,16 @@ def tool(path, body):
     path.chmod(0o755)
 
 
-def run_setup(folder, **env):
+def run_setup(folder, root=True, **env):
     (folder / "scripts/packages").mkdir(parents=True)
     (folder / "scripts/packages/demo.txt").write_text("gcc-powerpc-linux-gnu qemu absent\n")
     for name in ("scripts/setup", "pyproject.toml", "requirements.lock"):
         shutil.copy(ROOT / name, folder / name)
     tool(folder / ".venv/bin/pip", f'echo "$@" > {folder}/pip')
     tool(folder / ".venv/bin/python", "")
-    tool(folder / "bin/sudo", 'exec "$@"')
+    tool(folder / ".venv/bin/crossrig", f'echo "$@" > {folder}/crossrig')
+    tool(folder / "bin/id", "echo 1000")
+    tool(folder / "bin/sudo", f'[ "$1" != -n ] || exit {0 if root else 1}\nexec "$@"')
     apt = shutil.which("apt-get")
     tool(
         folder / "bin/apt-get",
@@ -50,6 +52,12 @@ def test_it_removes_no_package_and_brings_zig(tmp_path):
     steps = [line.split()[:2] for line in (tmp_path / "done").read_text().splitlines()]
     assert [step for step in steps if step[0] in ("Inst", "Remv")] == [["Inst", "qemu"]]
     assert ".[ziglang]" in (tmp_path / "pip").read_text()
+
+
+def test_with_no_root_it_installs_no_package_and_has_crossrig_fetch_the_tools(tmp_path):
+    done = run_setup(tmp_path, root=False)
+    assert (done.returncode, (tmp_path / "done").exists()) == (0, False), done.stderr
+    assert (tmp_path / "crossrig").read_text() == "setup --minimal\n"
 
 
 @pytest.mark.parametrize(("system", "words"), [("Darwin", "Docker"), ("MINGW64_NT-10.0", "WSL")])

@@ -54,6 +54,13 @@ def checks(cli, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def functions(cli, tmp_path_factory):
+    files = {"f.c": "int low(int x) { return *(char *)&x; }\nint same(int x) { return x; }\n"}
+    command = "check", *DEVICES, "--subject=f.c", "--function=low(x)", "--function=same(x)"
+    return Runs(cli, tmp_path_factory.mktemp("function"), files, *command, "--suite=functions")
+
+
+@pytest.fixture(scope="module")
 def tests(cli, tmp_path_factory):
     files = {f"t{n}.c": TEST_PROGRAM % ("v != 1" if n == 0 else "!v") for n in range(6)}
     command = "test", *DEVICES, "--program=t*.c", "--env=KEY=hunter2"
@@ -74,7 +81,7 @@ def essence(report):
     }
 
 
-@pytest.mark.parametrize("kind", ["checks", "tests"])
+@pytest.mark.parametrize("kind", ["checks", "functions", "tests"])
 def test_three_shards_merge_to_what_one_run_gives(request, kind):
     runs = request.getfixturevalue(kind)
     assert runs.merge("3", "1", "2") == runs.statuses["whole"] == 1

@@ -3,6 +3,7 @@
 import platform
 import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -126,6 +127,18 @@ class PrivateApt:
         folder.mkdir(parents=True)
         self._run("apt-get", "download", name, cwd=folder)
         return next(folder.glob("*.deb"))
+
+    def sizes_with_dependencies(self, packages: Sequence[str]) -> dict[str, int]:
+        """The bytes to download for each of them, and for all that they depend on."""
+        plan = self._run("apt-get", "install", "--print-uris", "--yes", *packages)
+        return {name: int(size) for name, size in re.findall(r"(?m)^'.*' ([^_]+)_\S+ (\d+)", plan)}
+
+    def download_all(self, names: Sequence[str]) -> list[Path]:
+        """Those packages' files, without what they depend on."""
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        if names:
+            self._run("apt-get", "download", *names, cwd=folder)
+        return sorted(folder.glob("*.deb"))
 
     def unpack(self, packages: Sequence[str], root: Path, but: str = "(?!)") -> None:
         """Extracts packages and all that they depend on, `but` those whose names match that.

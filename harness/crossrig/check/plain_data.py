@@ -21,8 +21,8 @@ from crossrig_devices.targets import TARGETS, Cpu, Target, get_target
 
 _CONTAINERS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _ERRORS = {"missing toolchain": ToolchainMissing, "build error": BuildError}
-_RECORD = re.compile(r"(crossrig\.(?!cli\.)[a-z]+\.[a-z][a-z_]*):([A-Za-z]\w*)")
-"""Importing a module at that depth has no effect but to define things."""
+_RECORD = re.compile(r"(crossrig(?!\.(?:cli|suites)\.)(?:\.[a-z][a-z0-9_]*){2,}):([A-Za-z]\w*)")
+"""Importing these modules only defines things. The others include scripts, and hold no records."""
 
 
 class OtherBuild(ValueError):

@@ -131,6 +131,8 @@ class Plan:
     """The names of the subject's files that no variant changes."""
     left_out: Sequence[PlannedDevice] = ()
     """The lab's other devices, on which a known failure may live on."""
+    lacking_tools: str = ""
+    """Names every tool that this machine lacks, where each device names only its first."""
 
     @property
     def job(self) -> Job:
@@ -199,7 +201,13 @@ def make_plan(
         prebuilt=prebuilt_files(job),
         left_out=left_out_of(inventory, everyone) if request.known else (),
     )
-    return with_cells(plan, [_group_of(name, each) for name, each in usable.items() if each])
+    plan = with_cells(plan, [_group_of(name, each) for name, each in usable.items() if each])
+    builds = [build for by_name in plan.builds.values() for build in by_name.values()]
+    if any(d.problem for d in plan.devices) or any(isinstance(b, ToolchainMissing) for b in builds):
+        from crossrig.check.tools_needed import what_is_lacking
+
+        plan = replace(plan, lacking_tools=what_is_lacking(job, everyone, inventory.built_in))
+    return plan
 
 
 def with_cells(plan: Plan, groups: Sequence[DeviceGroup]) -> Plan:

@@ -30,6 +30,8 @@ def judge(plan: Plan, execution: Execution) -> Results:
         listed_suites=[suite.name for suite in plan.suites if suite.lists_cases],
         judged_against=[suite.name for suite in plan.suites if suite.takes_against],
     )
+    if plan.lacking_tools:
+        results.warnings.append(plan.lacking_tools)
     _add_devices(plan, results)
     _add_parts(plan, execution, results)
     _hide_idle_suites(plan, results)

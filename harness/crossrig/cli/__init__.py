@@ -14,6 +14,7 @@ from crossrig.cli.outcome import BROKEN_PIPE, INCOMPLETE, INTERRUPTED, say, stat
 from crossrig.cli.parser import Parser
 from crossrig.core.errors import Error, describe_error
 from crossrig.core.version import VERSION
+from crossrig_devices import fetched_tools
 from crossrig_devices.host import explaining_imports, require_linux
 
 _NEED_NO_DEVICE = ("params", "certificates", "--version", "--help", "-h")
@@ -59,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words = list(sys.argv[1:] if argv is None else argv)
         if not words or words[0] not in _NEED_NO_DEVICE:
             require_linux()
+            fetched_tools.add_to_path()
         with explaining_imports():
             parser = make_parser(words[0] if words else "")
         args = parser.parse_args(words)

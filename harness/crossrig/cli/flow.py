@@ -20,8 +20,10 @@ from crossrig.subjects.variants import choose_variants
 if TYPE_CHECKING:
     from crossrig.cases.suite import Job
     from crossrig.check.plan import Request
+    from crossrig.check.results import Results
     from crossrig.lab.coordinator import Coordinator
     from crossrig.reports.files import ReportFiles
+    from crossrig_rpc.hub.client import HubClient
 
 _WORKERS_MODULES = {
     "check": ("crossrig.suites.functions.running",),
@@ -148,13 +150,8 @@ def execute(
     from crossrig.check.run import run_check
     from crossrig.lab.coordinator import Coordinator, LeaseOptions
     from crossrig.lab.inventory import Inventory
-    from crossrig.reports import annotations, terminal
 
-    hub = None
-    if args.send not in (None, False):
-        from crossrig.hub import sending
-
-        hub = sending.destination(args.send, args.lab)
+    hub = hub_to_send_to(args)
     leasing = LeaseOptions(tuple(args.device), args.queue_timeout, args.priority)
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
         inventory.slot_for_each_worker = _shares_devices(args)
@@ -162,15 +159,38 @@ def execute(
         if fit_to_lab:
             request = fit_to_lab(request, coordinator)
         results = run_check(request, coordinator, args.jobs, getattr(args, "tx", ()))
+    return report(args, files, results, hub, startup.seconds_waited)
+
+
+def hub_to_send_to(args: argparse.Namespace) -> "HubClient | None":
+    if args.send in (None, False):
+        return None
+    from crossrig.hub import sending
+
+    return sending.destination(args.send, args.lab)
+
+
+def report(
+    args: argparse.Namespace,
+    files: "ReportFiles",
+    results: "Results",
+    hub: "HubClient | None",
+    seconds_so_far: Callable[[], float],
+) -> int:
+    """Writes, prints and sends the results, and gives the exit status."""
+    from crossrig.reports import annotations, terminal
+
     try:
-        results.seconds = startup.seconds_waited()
+        results.seconds = seconds_so_far()
         files.write(results, args.findings if args.saves_replays else None)
     finally:
-        results.seconds = startup.seconds_waited()
+        results.seconds = seconds_so_far()
         print(*annotations.github_commands(results), terminal.render(results), sep="\n")
     if results.interrupted:
         raise KeyboardInterrupt
     if hub:
+        from crossrig.hub import sending
+
         sys.stdout.flush()
         say(sending.send(hub, results))
     return gating.exit_status(results)

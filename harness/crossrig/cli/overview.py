@@ -13,6 +13,7 @@ GROUPS = {
         "functions": "include/kernels.h",
         "run": "--device big-endian --input cases.bin ./my_program cases.bin",
         "init": "--ci github",
+        "setup": "--device s390x",
     },
     "Look into a result": {
         "replay": "crossrig-findings",

@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
         "build": f"quota {_shown(limit)}",
         "projects": "",
         "images": "",
+        "tools": "from `crossrig setup`, which --clear keeps",
         "agents": "",
         "bundles": "",
     }

@@ -5,8 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from crossrig.cli import schema, settings
-from crossrig.cli.outcome import say
+from crossrig.cli import flow, gating, schema, settings
 from crossrig.core.errors import InputError
 
 HELP = "judge the JSON reports of a run's shards as one run, and exit as check does"
@@ -20,24 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     chosen = [*schema.settings_of("check", "reports"), *own]
     for setting in chosen:
         setting.add_flag(parser.add_argument, with_default=False)
-    parser.set_defaults(settings=chosen)
+    parser.set_defaults(settings=chosen, saves_replays=True, lab=os.environ.get("CROSSRIG_LAB"))
 
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.check.merging import merge
     from crossrig.check.run import conclude
-    from crossrig.cli import gating
-    from crossrig.reports import terminal
     from crossrig.reports.files import ReportFiles
 
     settings.settle(args.settings, args, {})
     files = ReportFiles({name: getattr(args, name) for name in ReportFiles.FORMATS})
     files.clear(inputs=[*map(str, args.reports), *map(str, filter(None, [args.known]))])
-    hub = None
-    if args.send not in (None, False):
-        from crossrig.hub import sending
-
-        hub = sending.destination(args.send, os.environ.get("CROSSRIG_LAB"))
+    hub = flow.hub_to_send_to(args)
     known = gating.known_file(args)
     plan, execution = merge(args.reports)
     if known is None and plan.request.known:
@@ -46,10 +39,4 @@ def run(args: argparse.Namespace) -> int:
     if known and known.update and execution.problems:
         raise InputError(f"{known.path} is not updated, since {execution.problems[0]}")
     results = conclude(replace(plan, request=replace(plan.request, known=known)), execution)
-    try:
-        files.write(results, args.findings)
-    finally:
-        print(terminal.render(results), flush=True)
-    if hub:
-        say(sending.send(hub, results))
-    return gating.exit_status(results)
+    return flow.report(args, files, results, hub, lambda: execution.seconds)
