@@ -18,6 +18,7 @@ from crossrig_devices.targets import TARGETS, Target, find_target
 EMULATED = "CROSSRIG_EMULATED"
 """Set for a deployed agent whose whole machine is emulated, as an Android emulator is."""
 
+_LARGEST_PAGE = 1 << 16
 _BINFMT = Path("/proc/sys/fs/binfmt_misc")
 _CPUINFO = Path("/proc/cpuinfo")
 _FEATURE_LINE = re.compile(r"^(?:flags|features|isa|cpu)\s*:(.*)", re.IGNORECASE | re.MULTILINE)
@@ -60,9 +61,9 @@ def executable(target: Target, machine_code: str) -> bytes:
         *(header_size, segment_size, 1, 0, 0, 0),
     )
     if wide:
-        segment = struct.pack(f"{order}2I6Q", 1, 5, 0, base, base, size, size, 4096)
+        segment = struct.pack(f"{order}2I6Q", 1, 5, 0, base, base, size, size, _LARGEST_PAGE)
     else:
-        segment = struct.pack(f"{order}8I", 1, 0, base, base, size, size, 5, 4096)
+        segment = struct.pack(f"{order}8I", 1, 0, base, base, size, size, 5, _LARGEST_PAGE)
     return identity + header + segment + code
 
 

@@ -7,7 +7,8 @@ Machine code is written in hex, in groups. Each group is stored in the target's 
 """
 
 import difflib
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
@@ -29,6 +30,10 @@ class Feature:
     """For vectors whose length varies: a program that exits with their count of 64-bit lanes."""
     length_file: str = ""
     """Where Linux gives that length, in bytes."""
+    _: KW_ONLY
+    options: str = ""
+    """A regular expression for the options of a target attribute that it stands for, besides its
+    name. Among them are those for instructions that came with it, and are not probed apart."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Cpu:
 
     name: str
     qemu: str
-    """What qemu's -cpu calls it."""
+    """What qemu's -cpu calls it. Empty for one of `Target.hardware_cpus`."""
     features: tuple[str, ...]
     """It lacks the rest of its target's."""
     flags: tuple[str, ...]
@@ -48,6 +53,13 @@ class Cpu:
     """The length of its vectors, if that varies among the target's CPUs."""
     qemu_system: str = ""
     """What qemu-system's -cpu calls it, where that differs."""
+    _: KW_ONLY
+    qemu_newer: str = ""
+    """What to try if qemu refuses `qemu`, where later releases spell the model differently."""
+    page_bytes: int = 0
+    """The size of its pages, if that is not the usual one."""
+    quirk: str = ""
+    """What sets it apart, if its features do not."""
 
     def __str__(self) -> str:
         return self.name
@@ -114,6 +126,8 @@ class Target:
     """Names of its little-endian variant, for which a spelling hint would mislead."""
     exit_42_code: str = ""
     """Machine code that exits with status 42, for a `narrower` target or one with features."""
+    page_size_code: str = ""
+    """Machine code that exits with the size of a page in KiB, for a CPU with `page_bytes`."""
     elf_flags: int = 0
     """The `e_flags` that the kernel wants in the header of that program."""
 
@@ -138,6 +152,8 @@ class Target:
     """Each comes after those that it builds on."""
     cpus: tuple[Cpu, ...] = field(default=(), repr=False)
     """Together they are TARGET@all."""
+    hardware_cpus: tuple[Cpu, ...] = field(default=(), repr=False)
+    """No built-in device is one of these. Code is built for them where a device can run it."""
     vm: VirtualMachine | None = field(default=None, repr=False)
     """None if `via = "vm"` cannot boot it."""
 
@@ -147,6 +163,27 @@ class Target:
     @property
     def tags(self) -> tuple[str, str]:
         return f"{self.byteorder}-endian", f"{self.pointer_bits}-bit"
+
+    def cpus_within(self, features: Collection[str]) -> list[Cpu]:
+        """The models whose builds a device with these features can run, the plainest first."""
+        by_flags: dict[tuple[str, ...], Cpu] = {}
+        for cpu in sorted((*self.cpus, *self.hardware_cpus), key=lambda cpu: len(cpu.features)):
+            if set(cpu.features) <= set(features):
+                by_flags.setdefault(cpu.flags, cpu)
+        return list(by_flags.values())
+
+    def features_for(self, options: str) -> set[str] | None:
+        """Those that a target attribute asks for. None if it asks for more than has a row."""
+        found = set()
+        for option in re.split("[,+]", options.lower()):
+            if option not in ("", "arch=") and not option.startswith(("no", "tune=", "fpmath=")):
+                rows = (
+                    f for f in self.features if option == f.name or re.fullmatch(f.options, option)
+                )
+                if (feature := next(rows, None)) is None:
+                    return None
+                found.add(feature.name)
+        return found
 
     def find_cpu(self, name: str) -> Cpu | None:
         return next((cpu for cpu in self.cpus if cpu.name == name.strip().lower()), None)
@@ -177,31 +214,68 @@ class Target:
 
 
 _X86_FEATURES = (
-    Feature("sse4.2", "sse4_2", "66 0f 38 37 c0"),  # pcmpgtq
-    Feature("avx", "avx", "c5 fc 57 c0"),  # vxorps
+    Feature(
+        "sse4.2",
+        "sse4_2",
+        "66 0f 38 37 c0",  # pcmpgtq
+        options=r"mmx|s?sse[234]?|sse4\.1|popcnt|crc32|arch=(core2|nehalem|x86-64(-v2)?)",
+    ),
+    Feature("avx", "avx", "c5 fc 57 c0", options="pclmul|aes|xsave|arch=sandybridge"),  # vxorps
     Feature("f16c", "f16c", "c4 e2 79 13 c0"),  # vcvtph2ps
     Feature("fma", "fma", "c4 e2 79 b8 c0"),  # vfmadd231ps
     Feature("bmi2", "bmi2", "c4 e2 7b f5 c0"),  # pdep
-    Feature("avx2", "avx2", "c5 fd fe c0"),  # vpaddd
-    Feature("avx-vnni", "avx_vnni", "c4 e2 79 50 c0"),  # vpdpbusd
-    Feature("avx512f", "avx512f", "62 f1 7d 48 fe c0"),  # vpaddd
-    Feature("avx512-vnni", "avx512_vnni", "62 f2 7d 48 50 c0"),  # vpdpbusd
+    Feature(
+        "avx2",
+        "avx2",
+        "c5 fd fe c0",  # vpaddd
+        options="bmi|lzcnt|movbe|arch=(haswell|core-avx2|x86-64-v3)",
+    ),
+    Feature("avx-vnni", "avx_vnni", "c4 e2 79 50 c0", options="avxvnni"),  # vpdpbusd
+    Feature(
+        "avx512f",
+        "avx512f",
+        "62 f1 7d 48 fe c0",  # vpaddd
+        options="avx512(bw|cd|dq|vl)|evex512|arch=(skylake-avx512|x86-64-v4)",
+    ),
+    Feature("avx512-vnni", "avx512_vnni", "62 f2 7d 48 50 c0", options="avx512vnni"),  # vpdpbusd
 )
+_HASWELL = ("sse4.2", "avx", "f16c", "fma", "bmi2", "avx2")
 _X86_CPUS = (
     Cpu("nehalem", "Nehalem", ("sse4.2",), ("-march=nehalem",), "nehalem"),
     Cpu(
         "haswell",
         # qemu warns at every start of each feature that it cannot emulate.
         "Haswell,-pcid,-x2apic,-tsc-deadline,-hle,-invpcid,-rtm",
-        ("sse4.2", "avx", "f16c", "fma", "bmi2", "avx2"),
+        _HASWELL,
         ("-march=haswell",),
         "haswell",
+    ),
+    Cpu(
+        "haswell-noavx",
+        "Haswell,-pcid,-x2apic,-tsc-deadline,-hle,-invpcid,-rtm,-xsave",
+        ("sse4.2", "bmi2"),
+        ("-march=nehalem",),
+        "nehalem",
+        quirk="CPUID has the bits of AVX and AVX2, but the system has turned them off",
+    ),
+)
+_X86_HARDWARE_CPUS = (
+    Cpu(
+        "avx-vnni", "", (*_HASWELL, "avx-vnni"), ("-mavxvnni", "-march=haswell"), "haswell+avxvnni"
+    ),
+    Cpu("avx512", "", (*_HASWELL, "avx512f"), ("-march=skylake-avx512",), "skylake_avx512"),
+    Cpu(
+        "avx512-vnni",
+        "",
+        (*_HASWELL, "avx512f", "avx512-vnni"),
+        ("-march=cascadelake",),
+        "cascadelake",
     ),
 )
 
 _A64_FEATURES = (
-    Feature("neon", "asimd", "4ea08400"),  # add
-    Feature("lse", "atomics", "b82003e0"),  # ldadd
+    Feature("neon", "asimd", "4ea08400", options="simd|fp|crc|crypto|aes|sha2|arch=armv8-a"),  # add
+    Feature("lse", "atomics", "b82003e0", options=r"rdma?|rcpc|arch=armv8\.[12]-a"),  # ldadd
     Feature("fp16", "asimdhp", "4e401400"),  # fadd
     Feature("dotprod", "asimddp", "4e809400"),  # sdot
     Feature(
@@ -213,7 +287,7 @@ _A64_FEATURES = (
     ),
     Feature("i8mm", "i8mm", "4e80a400"),  # smmla
     Feature("bf16", "bf16", "6e40fc00"),  # bfdot
-    Feature("sve2", "sve2", "44807000"),  # sqrdmlah
+    Feature("sve2", "sve2", "44807000", options=r"sha3|sm4|arch=armv(8\.[3-6]|9)-a"),  # sqrdmlah
     Feature("sme", "sme", "d53bd0a0"),  # mrs tpidr2_el0
 )
 _A64_CPUS = (
@@ -240,16 +314,32 @@ _A64_CPUS = (
         )
         for bits in (128, 256, 512)
     ),
+    Cpu(
+        "pages16k",
+        "cortex-a76",
+        ("neon", "lse", "fp16", "dotprod"),
+        ("-mcpu=cortex-a76",),
+        "cortex_a76",
+        page_bytes=16384,
+        quirk="its pages have 16 KiB",
+    ),
 )
 
 # A 64-bit kernel may list "asimd" alone, which implies all three.
 _ARM_FEATURES = (
-    Feature("neon", "neon|asimd", "f2200840"),  # vadd.i32
-    Feature("vfpv4", "vfpv4|asimd", "eea00a00"),  # vfma.f32
+    Feature("neon", "neon|asimd", "f2200840", options="fpu=neon|arch=armv7-a"),  # vadd.i32
+    Feature("vfpv4", "vfpv4|asimd", "eea00a00", options="fpu=(neon-)?vfpv4"),  # vfma.f32
     Feature("idiv", "idiva|asimd", "e730f010"),  # udiv
 )
 _ARM_CPUS = (
-    Cpu("tegra2", "cortex-a9,neon=off", (), ("-mfpu=vfpv3-d16",), "generic+v7a+vfp3d16-neon-d32"),
+    Cpu(
+        "tegra2",
+        "cortex-a9,neon=off",
+        (),
+        ("-mfpu=vfpv3-d16",),
+        "generic+v7a+vfp3d16-neon-d32",
+        qemu_newer="cortex-a9,neon=off,vfp-d32=off",
+    ),
     Cpu("cortex-a9", "cortex-a9", ("neon",), ("-mfpu=neon",), "cortex_a9+neon"),
     Cpu(
         "cortex-a7",
@@ -266,9 +356,16 @@ _ALTIVEC = Feature("altivec", "altivec", "100004c4")  # vxor
 _POWER_FEATURES = (
     _ALTIVEC,
     Feature("vsx", r"power([7-9]|1\d)\w*", "f00004d0"),  # xxlxor
-    Feature("arch_2_07", r"power([89]|1\d)\w*", "100000c0"),  # vaddudm
-    Feature("arch_3_00", r"power(9|1\d)\w*", "f00f076c"),  # xxbrw
-    Feature("arch_3_1", r"power1\d\w*", "7c630136"),  # brw
+    Feature(
+        "arch_2_07",
+        r"power([89]|1\d)\w*",
+        "100000c0",  # vaddudm
+        options="cpu=power8|power8-vector|crypto",
+    ),
+    Feature(
+        "arch_3_00", r"power(9|1\d)\w*", "f00f076c", options="cpu=power9|power9-vector"
+    ),  # xxbrw
+    Feature("arch_3_1", r"power1\d\w*", "7c630136", options="cpu=power10"),  # brw
     Feature("mma", r"power1\d\w*", "7c030162"),  # xxsetaccz
 )
 _POWER8 = ("altivec", "vsx", "arch_2_07")
@@ -307,6 +404,7 @@ _ROWS = (
         exit_42_code="b8 0000003c bf 0000002a 0f 05",
         features=_X86_FEATURES,
         cpus=_X86_CPUS,
+        hardware_cpus=_X86_HARDWARE_CPUS,
         ndk_triple="x86_64-linux-android",
         built_in_position=1,
     ),
@@ -331,6 +429,7 @@ _ROWS = (
         older_machines=("i386", "i486", "i586"),
         exit_42_code="b8 00000001 bb 0000002a cd 80",
         features=_X86_FEATURES,
+        hardware_cpus=(*_X86_CPUS, *_X86_HARDWARE_CPUS),
         ndk_triple="i686-linux-android",
     ),
     Target(
@@ -351,6 +450,9 @@ _ROWS = (
         always_has_vectors=True,
         narrower="armv7",
         exit_42_code="d2800540 d2800ba8 d4000001",
+        # It steps over the arguments and the environment, and finds AT_PAGESZ.
+        page_size_code="910023e1 f8408420 b5ffffe0 f8408420 b5ffffe0 a8c10022 "
+        "f100185f 54ffffc1 d34afc00 d2800ba8 d4000001",
         features=_A64_FEATURES,
         cpus=_A64_CPUS,
         vm=VirtualMachine(
@@ -493,9 +595,9 @@ _ROWS = (
         instruction_set="z",
         exit_42_code="a729002a 0a01",
         features=(
-            Feature("vx", "vx", "e70000000044"),  # vzero
-            Feature("vxe", "vxe", "e700000020e3"),  # vfasb
-            Feature("vxe2", "vxe2", "e700000020c3"),  # vcefb
+            Feature("vx", "vx", "e70000000044", options="zvector|arch=z13"),  # vzero
+            Feature("vxe", "vxe", "e700000020e3", options="arch=z14"),  # vfasb
+            Feature("vxe2", "vxe2", "e700000020c3", options="arch=z15"),  # vcefb
         ),
         # qemu refuses the real models, some of whose other facilities it lacks.
         cpus=(
@@ -537,6 +639,7 @@ _ROWS = (
                 r"rv64[a-uwy]*v\w*",
                 "0d807557",  # vsetvli
                 length_code="0d807557 05d00893 00000073",
+                options="v|arch=rv64gcv",
             ),
         ),
         cpus=tuple(
@@ -548,7 +651,7 @@ _ROWS = (
                 "baseline_rv64+v",
                 bits,
             )
-            for bits in (128, 256)
+            for bits in (128, 256, 512, 1024)
         ),
     ),
     Target(

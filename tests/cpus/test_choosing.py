@@ -135,5 +135,5 @@ def test_each_row_uses_only_its_targets_features():
     for target in TARGETS.values():
         names = [feature.name for feature in target.features]
         assert all(set(cpu.features) <= set(names) for cpu in target.cpus)
-        kinds = {(cpu.features, cpu.vector_bits) for cpu in target.cpus}
+        kinds = {(cpu.features, cpu.vector_bits, cpu.page_bytes) for cpu in target.cpus}
         assert len(kinds) == len(target.cpus)

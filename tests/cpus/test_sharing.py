@@ -14,6 +14,7 @@ def models(*targets):
         DeviceFacts(f"{name}@{cpu}", name, features=cpu.features, vector_bits=cpu.vector_bits)
         for name in targets
         for cpu in TARGETS[name].cpus
+        if not cpu.quirk
     ]
 
 

@@ -57,11 +57,14 @@ def open_transport(
     work_dir: Path,
     cpu: str | None = None,
     vm: "VmOptions | None" = None,
+    emulator: str | None = None,
 ) -> "Transport":
     """`work_dir` is a folder on this machine that the transport may fill."""
     via = check_via(via, target)
     if cpu is not None and via not in ("qemu", "vm"):
         raise InputError("--cpu goes with --via qemu or vm. A real device's features are probed.")
+    if emulator is not None and via != "qemu":
+        raise InputError("--emulator goes with --via qemu")
     if vm and vm.flags() and via != "vm":
         raise InputError(f"{vm.flags()[0].partition('=')[0]} goes with --via vm")
     if is_labgrid(via):
@@ -75,6 +78,8 @@ def open_transport(
 
         assert target is not None
         model = None if cpu is None else target.get_cpu(cpu)
+        if model and model.page_bytes:
+            raise InputError(f"a virtual machine cannot be a {model}: its kernel sets its pages")
         return VmTransport(Machine(target, model, vm or VmOptions(), work_dir), target)
     if is_remote(via):
         from crossrig_devices.transports.remote.transport import RemoteTransport
@@ -84,7 +89,8 @@ def open_transport(
         from crossrig_devices.transports.qemu import QemuTransport
 
         assert target is not None
-        return QemuTransport(target, work_dir, None if cpu is None else target.get_cpu(cpu))
+        model = None if cpu is None else target.get_cpu(cpu)
+        return QemuTransport(target, work_dir, model, emulator)
     from crossrig_devices.transports.local import LocalTransport
 
     return LocalTransport(target, work_dir)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from crossrig.lab.groups import DeviceGroup
-from crossrig.subjects.variants import BASELINE, Variant, label
+from crossrig.subjects.variants import BASELINE, Recipe, Variant, label
 from crossrig_devices.targets import Cpu, Target
+
+_SLOWDOWN = 20
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,25 @@ class Cell:
     variant: Variant = BASELINE
     built_for: Cpu | None = None
     """The model that its builds are compiled for, if not for the target's baseline."""
+    only_suites: frozenset[str] | None = None
+    """For a cell that crossrig added unasked, the suites that it is for."""
+
+    @property
+    def is_added(self) -> bool:
+        return self.only_suites is not None
+
+    def runs(self, suite: str) -> bool:
+        return self.only_suites is None or suite in self.only_suites
+
+    @property
+    def slowdown(self) -> int:
+        """How many times the run's timeout its calls get. The user chose that for faster code."""
+        return _SLOWDOWN if self.is_added and self.variant.cflags else 1
+
+    @property
+    def recipe(self) -> Recipe:
+        """How its subject is built, as far as that decides which branches are compiled."""
+        return Recipe(self.target, self.built_for, BASELINE if self.is_added else self.variant)
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from crossrig.calls.counts import take_counts
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.cell import Cell
@@ -36,7 +37,10 @@ from crossrig.core.errors import (
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
+from crossrig.reach.counts import Measurement
 from crossrig.toolchain.artifact import Artifact
+
+_SANITIZER_CANNOT_START = "FATAL: ThreadSanitizer"
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class PartResult:
     problem_kind: Literal["missing", "lost", "input"] = "lost"
     seconds: float = 0.0
     consoles: list[ConsoleLines] = field(default_factory=list)
+    counts: list[str] = field(default_factory=list)
+    """What an instrumented build's runners sent. An empty one stands for counts that were lost."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,7 @@ class Execution:
     seconds: float = 0.0
     problems: Sequence[str] = ()
     """Of a merged run: why its shards do not make a whole."""
+    measurements: Sequence[Measurement] = ()
 
 
 class Worker:
@@ -97,7 +104,7 @@ class Worker:
 
     def run_part(self, suite: Suite, part: str, cell: Cell) -> PartResult:
         result, started = PartResult(cell.name, suite.name, part), time.monotonic()
-        if self._has_nothing_to_test(suite, cell):
+        if not cell.runs(suite.name) or self._has_nothing_to_test(suite, cell):
             return result
         if self._part != (suite.name, part):
             self._part, self._batches = (suite.name, part), {}
@@ -114,6 +121,7 @@ class Worker:
                         context.leave_out(outcome)
                     elif outcome.case not in judged:  # A wrong answer is never retried into a pass.
                         outcomes.append(outcome)
+                result.counts += context.counts()
                 result.problem = ""
             except DeviceLost as error:
                 result.problem, lost = str(error), True
@@ -159,7 +167,9 @@ class Worker:
         return self._fetch(artifact)
 
     def load(self, device: Device, cell: Cell, build: str) -> Library:
-        lib = device.load(self.artifact(cell, build)).options(timeout=self.job.timeout)
+        lib = device.load(self.artifact(cell, build)).options(
+            timeout=self.job.timeout * cell.slowdown
+        )
         if build == SUBJECT:
             self._exports[cell.name] = frozenset(self.offered(lib))
         return lib
@@ -193,9 +203,9 @@ class _Context:
         self.job = worker.job.for_cell(cell.variant, cell.built_for)
         self.batch = worker.batch
         self.tally = DeviceTally(cell.group.specs[0].name, variant=cell.variant.name)
-        self.cell, self.cells = cell, worker.cells
+        self.cell, self.cells = cell, [each for each in worker.cells if each.runs(suite.name)]
         self._worker, self._suite = worker, suite
-        self._peers = {other.name: other for other in worker.cells if other != cell}
+        self._peers = {other.name: other for other in self.cells if other != cell}
         self._held: dict[str, Device] = {}
         """By group. The cells of one group share its lease."""
         self._loaded: dict[Cell, Library] = {}
@@ -310,6 +320,10 @@ class _Context:
     def trait(self, name: str, value: str | int | bool) -> None:
         self.tally.traits[name] = value
 
+    def counts(self) -> list[str]:
+        lib = self._loaded.get(self.cell)
+        return take_counts(lib) if lib else []
+
     def close(self) -> None:
         self._let_go_after("")
 
@@ -318,4 +332,8 @@ def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
     try:
         yield from suite.run(context, part)
     except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
-        yield Outcome(f"{part}/start", "failed", str(error))
+        if context.cell.is_added and _SANITIZER_CANNOT_START in str(error):
+            why = str(error).partition(_SANITIZER_CANNOT_START)[2].partition("\n")[0]
+            context.note(f"not tested, since ThreadSanitizer cannot start here{why}")
+        else:
+            yield Outcome(f"{part}/start", "failed", str(error))

@@ -123,7 +123,7 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
         yield from _not_rerun(plan, results, owed)
     if judged and (idle := [cell for cell, any_judged in met.items() if not any_judged]):
         yield Gap(", ".join(idle), f"none of the chosen cases was judged on {listed(idle)}")
-    if judged and (spared := [cell.name for cell in plan.cells if cell.name not in met]):
+    if judged and (spared := [x.name for x in plan.cells if x.name not in met and not x.is_added]):
         results.warnings.append(f"none of the chosen cases is for {listed(spared)}")
 
 
@@ -204,7 +204,7 @@ def _how(failure: Failure) -> tuple[object, ...]:
 def _alike(plan: Plan, results: Results) -> list[Failure]:
     """The failures that every device has, with the same wrong answer."""
     cells = {cell.name for cell in plan.cells}
-    if len(cells) < 2:
+    if sum(not cell.is_added for cell in plan.cells) < 2:
         results.add_gap(Gap("", "--only-differences needs two devices or more to compare"))
         return []
     by_case: dict[tuple[str, str], list[Failure]] = {}

@@ -148,6 +148,7 @@ def _identity(plan: Plan) -> dict[str, str]:
         return _digest(text)
 
     options = request.allow_missing, request.allow_unsupported, request.only_differences
+    additions = request.added_builds, request.wants_coverage, request.require_coverage
     chosen = request.case_filter
     failed = {suite: sorted(cases) for suite, cases in sorted(chosen.failed.items())}
     subjects = [cache.file_digest(Path(name)) for name in job.subjects]
@@ -161,6 +162,7 @@ def _identity(plan: Plan) -> dict[str, str]:
         "input files": _digest([file.digest for file in plan.files]),
         "devices": _digest(sorted({*(device.group for device in plan.devices), *plan.unmatched})),
         "suites or parts": _digest([plan.parts, [suite.name for suite in plan.asked_for]]),
+        "added builds or coverage": _digest(additions),
         "known failures": _digest(request.known and request.known.text),
         "filters or allowances": _digest([options, chosen.globs, failed]),
     }
@@ -198,6 +200,7 @@ def merge(paths: Sequence[Path]) -> tuple[Plan, Execution]:
         list(dict.fromkeys(name for execution in executions for name in execution.changed_files)),
         seconds=max(execution.seconds for execution in executions),
         problems=[*problems, *_partial_absences(plan, members)],
+        measurements=[each for execution in executions for each in execution.measurements],
     )
 
 
@@ -261,6 +264,7 @@ def _joined_plan(members: Sequence[_Part]) -> Plan:
     cells = {cell.name: cell for plan in plans for cell in plan.cells}
     groups = list(dict.fromkeys(device.group for device in devices.values()))
     variants = ["", *(variant.name for variant in plans[0].job.variants)]
+    variants += [cell.variant.name for cell in cells.values()]  # Those that were added.
     suites = cast(Sequence[RecordedSuite], plans[0].suites)
     for at, suite in enumerate(suites):
         for other in (cast(RecordedSuite, plan.suites[at]) for plan in plans[1:]):

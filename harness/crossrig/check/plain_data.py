@@ -25,6 +25,10 @@ _RECORD = re.compile(r"(crossrig(?!\.(?:cli|suites)\.)(?:\.[a-z][a-z0-9_]*){2,})
 """Importing these modules only defines things. The others include scripts, and hold no records."""
 
 
+def _cpus_of(target: Target) -> tuple[Cpu, ...]:
+    return *target.cpus, *target.hardware_cpus
+
+
 class OtherBuild(ValueError):
     """The data names a record or a field that this crossrig does not have."""
 
@@ -58,7 +62,7 @@ def _encode(value: Any, blobs: dict[bytes, int]) -> Any:
     if isinstance(value, Target):
         return ["target", value.name]
     if isinstance(value, Cpu):
-        owner = next(target for target in TARGETS.values() if value in target.cpus)
+        owner = next(target for target in TARGETS.values() if value in _cpus_of(target))
         return ["cpu", owner.name, value.name]
     if isinstance(value, BuildError):
         return [next(tag for tag, kind in _ERRORS.items() if isinstance(value, kind)), str(value)]
@@ -93,7 +97,7 @@ def _decode(data: Any, blobs: list[bytes]) -> Any:
     if tag == "target":
         return get_target(rest[0])
     if tag == "cpu":
-        return get_target(rest[0]).get_cpu(rest[1])
+        return {cpu.name: cpu for cpu in _cpus_of(get_target(rest[0]))}[rest[1]]
     if tag == "record":
         return _record(rest[0], {key: _decode(item, blobs) for key, item in dict(rest[1]).items()})
     raise ValueError(f"{tag!r:.40} is not a kind of value")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Suite, all_suites
-from crossrig.check import against
+from crossrig.check import added_cells, against
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
@@ -23,6 +23,8 @@ from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, twins
+from crossrig.reach.sites import Survey
+from crossrig.reach.survey import can_be_surveyed, survey
 from crossrig.subjects.settings import (
     check_builds_differ,
     prebuilt_files,
@@ -56,6 +58,14 @@ class Request:
     case_filter: CaseFilter = field(default_factory=CaseFilter)
     only_differences: bool = False
     shard: Shard | None = None
+    added_builds: bool = False
+    """Whether to test the builds that `added_cells` chooses."""
+    coverage: bool = False
+    require_coverage: bool = False
+
+    @property
+    def wants_coverage(self) -> bool:
+        return self.coverage or self.require_coverage
 
 
 @dataclass
@@ -133,6 +143,12 @@ class Plan:
     """The lab's other devices, on which a known failure may live on."""
     lacking_tools: str = ""
     """Names every tool that this machine lacks, where each device names only its first."""
+    survey: Survey | None = None
+    """Of the subject's sources, if it has any."""
+    left_undone: Sequence[str] = ()
+    """Each added build that could not be tested, and why."""
+    unbuilt: Sequence[str] = ()
+    """The recipes of the builds for a CPU that did not compile."""
 
     @property
     def job(self) -> Job:
@@ -239,7 +255,74 @@ def with_cells(plan: Plan, groups: Sequence[DeviceGroup]) -> Plan:
             devices.append(row)
     cells = [cell for cell in cells if not isinstance(builds[cell.name].get(SUBJECT), BuildError)]
     builds = {cell.name: builds[cell.name] for cell in cells}
-    return replace(plan, devices=devices, cells=cells, builds=builds)
+    return _with_added_cells(replace(plan, devices=devices, cells=cells, builds=builds))
+
+
+def subject_suites(plan: Plan) -> list[Suite]:
+    """The suites of this run whose cases may call the subject."""
+    reading = {file.suite for file in plan.files if file.read_by_subject}
+    testing = (s for s in plan.suites if s.tests_subject(plan.job) or s.name in reading)
+    return [suite for suite in testing if suite.loads_subject]
+
+
+def _with_added_cells(plan: Plan) -> Plan:
+    """Nobody asked for these, so one that cannot be built is told of, and is no gap."""
+    job, suites = plan.job, subject_suites(plan)
+    if not (plan.cells and suites and can_be_surveyed(job)):
+        return plan
+    found = survey(job, [cell.recipe for cell in plan.cells])
+    if not plan.request.added_builds:
+        return replace(plan, survey=found)
+    members = {
+        cell.group.name: [d for d in plan.devices if d.cell == cell.name and not d.problem]
+        for cell in plan.cells
+        if cell.variant == BASELINE
+    }
+    models = {name: cpu for name, devices in members.items() if (cpu := _model_of(devices))}
+    native = [name for name, devices in members.items() if not any(d.emulated for d in devices)]
+    # A build for a CPU must run on every device of a pool.
+    asked = [replace(x, features=_shared_features(members.get(x.group.name))) for x in plan.cells]
+    added = added_cells.additions(
+        added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt)
+    )
+    wanted = {cell.name: (cell.target, cell.built_for, cell.variant) for cell in added.cells}
+    built = _build_all(job, suites, list(dict.fromkeys(wanted.values())))
+    devices, cells, builds = list(plan.devices), list(plan.cells), dict(plan.builds)
+    unbuilt = []
+    for cell in added.cells:
+        if isinstance(error := built[wanted[cell.name]].get(SUBJECT), BuildError):
+            added.left_undone.append(f"{cell.name} was not tested: {_first_error(error)}")
+            unbuilt += [cell.recipe.name] if cell.built_for and not cell.variant.cflags else []
+            continue
+        cells.append(cell)
+        builds[cell.name] = built[wanted[cell.name]]
+        built_for = cell.built_for.name if cell.built_for else None
+        devices += [
+            replace(device, variant=cell.variant.name, built_for=built_for)
+            for device in members[cell.group.name]
+        ]
+    order = list(dict.fromkeys(device.name for device in devices))
+    devices.sort(key=lambda device: order.index(device.name))
+    plan = replace(plan, devices=devices, cells=cells, builds=builds, survey=found)
+    return replace(plan, left_undone=added.left_undone, unbuilt=unbuilt)
+
+
+def _first_error(error: BuildError) -> str:
+    first, *rest = str(error).split("\n")
+    errors = (line.strip() for line in rest if "error" in line or "undefined reference" in line)
+    return f"{first} {next(errors, '')}".strip()
+
+
+def _model_of(devices: Sequence[PlannedDevice]) -> Cpu | None:
+    first = devices[0]
+    if first.target and len({device.cpu for device in devices}) == 1:
+        return first.target.find_cpu(first.cpu or "")
+    return None
+
+
+def _shared_features(devices: Sequence[PlannedDevice] | None) -> tuple[str, ...]:
+    first, *others = [device.features for device in devices] if devices else [()]
+    return tuple(name for name in first if all(name in features for features in others))
 
 
 def _can_run(device: PlannedDevice, variant: Variant) -> bool:
@@ -254,9 +337,7 @@ def _cell(
     """None if the variant is not for these devices. A pool's devices share one build."""
     first = members[0]
     assert first.target
-    cpu = None
-    if job.builds_for_cpu(variant) and len({device.cpu for device in members}) == 1:
-        cpu = first.target.find_cpu(first.cpu or "")
+    cpu = _model_of(members) if job.builds_for_cpu(variant) else None
     if variant.build_for_cpu and cpu is None:
         return None
     if not all(_can_run(device, variant) for device in members):

@@ -18,9 +18,11 @@ from crossrig.check.plan import PinnedFile, PlannedDevice
 from crossrig.check.provenance import Provenance
 from crossrig.check.shard import Shard
 from crossrig.check.tally import DeviceTally, Treatment
+from crossrig.check.unreached import Reach
 from crossrig.core.errors import describe_error
 from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
 from crossrig.diagnosis.sharing import DeviceFacts, known_features
+from crossrig.reach.counts import Counts
 from crossrig_rpc import LEASE_BEGAN
 
 Verdict = Literal["pass", "fail", "incomplete"]
@@ -106,6 +108,12 @@ class Results:
     """Those that one cell skips or lacks and another passes, unless that is known. See `gating`."""
     judged_against: Sequence[str] = ()
     """The suites whose expected answers are those of the device that `--against` names."""
+    reach: Reach = field(default_factory=Reach)
+    counts: dict[str, Counts] = field(default_factory=dict)
+    """By cell, for those whose lines were counted."""
+    shows_coverage: bool = False
+    left_undone: list[str] = field(default_factory=list)
+    """What is done unasked, and could not be done here. It leaves the verdict as it is."""
 
     @property
     def verdict(self) -> Verdict:

@@ -9,6 +9,7 @@ from crossrig.cases.suite import Status
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
+from crossrig.check.measuring import measure
 from crossrig.check.orders import Orders, Task, TaskBoard
 from crossrig.check.plan import Plan, Request, make_plan
 from crossrig.check.progress import Progress
@@ -45,7 +46,15 @@ def run_check(
     def start(task: Task) -> None:
         progress.start(task.cell.name, f"{task.suite}/{task.part}")
 
-    finished = True
+    def run_instrumented(twin: Plan) -> list[PartResult]:
+        progress.say(f"Counting the lines that run on {', '.join(x.name for x in twin.cells)}")
+        done: list[PartResult] = []
+        board = TaskBoard(Orders.of(twin), lambda _: None, done.append)
+        if not run_tasks(twin, board, coordinator, jobs, remote_workers):
+            raise KeyboardInterrupt
+        return done
+
+    finished, measurements = True, []
     if plan.cells and plan.own_parts:
         names = ", ".join(suite.name for suite in plan.suites)
         board = TaskBoard(Orders.of(plan), start, add)
@@ -54,10 +63,13 @@ def run_check(
             progress.say(f"Running {names}{seed}")
             with progress.ticking(f"0/{len(plan.own_parts) * len(plan.cells)} parts"):
                 finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
+            if finished:
+                measurements = measure(plan, parts, run_instrumented)
         except KeyboardInterrupt:  # Just before the workers start, or just after they end.
             finished = False
     seconds = time.monotonic() - started
-    return conclude(plan, Execution(parts, changed_files(plan), not finished, seconds))
+    execution = Execution(parts, changed_files(plan), not finished, seconds)
+    return conclude(plan, replace(execution, measurements=measurements))
 
 
 def conclude(plan: Plan, execution: Execution) -> Results:

@@ -10,7 +10,7 @@ A shard is held only to its own parts. What only the whole run can show is left 
 
 from collections import Counter
 
-from crossrig.check import absence, declines, gating
+from crossrig.check import absence, declines, gating, what_ran
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.check.results import DeviceResult, Gap, Results
@@ -50,6 +50,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
     declines.add_gaps(plan, results)
     if plan.job.subjects and not results.shard:
         results.warnings += [*absence.warnings(plan, results), *declines.warnings(results)]
+    what_ran.apply(plan, execution, results)
     gating.apply(plan, results)
     return results
 

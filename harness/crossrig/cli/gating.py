@@ -97,7 +97,7 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
     baseline = [report.cpus[f.group] for f in failures if f.group in report.cpus]
     built = {"sanitize": report.sanitize, "build_for_cpu": any(cpu.built_for for cpu in baseline)}
     names = [variant.name for variant in job.variants]
-    names += [each.variant for each in failures if each.variant]
+    names += [each.variant for each in failures if each.variant in report.variants]
     for key, had in built.items():
         if had and (getattr(args, key, None) is None or key in getattr(args, "from_settings", ())):
             job = replace(job, **{key: True})  # type: ignore[arg-type]

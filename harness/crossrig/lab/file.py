@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from crossrig.lab.selectors import check_word
 from crossrig.lab.spec import Access, Spec
 from crossrig_devices.targets import TARGETS, Cpu, Target, get_target
 from crossrig_devices.transports import VIAS, check_via, is_labgrid
+from crossrig_devices.transports.qemu import split_command
 from crossrig_devices.transports.vm.options import VM_KEYS, VmOptions
 from crossrig_devices.typed_files import Table
 from crossrig_rpc.addresses import join_address, split_address
@@ -24,6 +26,7 @@ _ACCESS_KEYS = ("token_file", "tls", "tls_ca", "tls_cert", "tls_key", "tls_serve
 _KEYS = (
     "target",
     "cpu",
+    "emulator",
     "tags",
     "pool",
     "via",
@@ -37,6 +40,7 @@ _RESERVED_FLAGS = {
     "--via": "the key via",
     "--target": "the key target",
     "--cpu": "the key cpu",
+    "--emulator": "the key emulator",
     **{f"--{key.replace('_', '-')}": f"the key {key}" for key in VM_KEYS},
     **dict.fromkeys(
         ("--listen", "--token-file", "--tls-cert", "--tls-key", "--tls-client-ca"),
@@ -101,6 +105,10 @@ def _spec(name: str, table: Table) -> Spec:
                 check_word(word)
     target, cpu = _target_and_cpu(name, table)
     common = Spec(name, target, tags, pool and pool.lower(), cpu=cpu)
+    if "emulator" in table.values:
+        if address or (via or "qemu").lower() != "qemu":
+            table.fail("emulator", 'emulator goes with via = "qemu"')
+        via = "qemu"
     if bool(via) == bool(address):
         table.fail(
             "address" if address else "",
@@ -128,7 +136,20 @@ def _spec(name: str, table: Table) -> Spec:
     )
     with table.at("agent_args"):
         flags = tuple(agent_flags(written, _RESERVED_FLAGS)) if written else ()
+    if command := _emulator(table):
+        flags = (*flags, f"--emulator={command}")
     return replace(common, via=via, agent=agent, agent_args=flags, vm=vm)
+
+
+def _emulator(table: Table) -> str | None:
+    """The command, with a path to its program taken from the lab file's folder."""
+    if (command := table.get("emulator", TRIMMED_TEXT)) is None:
+        return None
+    with table.at("emulator"):
+        program, *arguments = split_command(command)
+    if os.sep in program:
+        program = str(table.path.absolute().parent / os.path.expanduser(program))  # noqa: PTH111
+    return shlex.join([program, *arguments])
 
 
 def _vm_options(table: Table, is_vm: bool) -> VmOptions | None:

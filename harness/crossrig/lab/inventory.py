@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import suggestion
+from crossrig.lab.diverse import DIVERSE, built_in_choice, fewest, traits
 from crossrig.lab.file import read_lab_file
 from crossrig.lab.lab_device import (
     FEATURE_TAGS,
@@ -27,6 +28,7 @@ from crossrig.lab.lab_device import (
 )
 from crossrig.lab.selectors import ALL_CPUS, MAYBE, NO, YES, Selector, Term, alternatives
 from crossrig.lab.spec import BUILT_IN, Spec, built_in_spec
+from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Cpu, Target, find_target, get_target
 from crossrig_devices.transports import is_labgrid, is_remote
 from crossrig_rpc.hub.url import is_hub_url
@@ -144,6 +146,11 @@ class Inventory:
     ) -> tuple[list[LabDevice], Callable[[LabDevice], int]]:
         """The devices, with any that the built-in lab adds, and a function that matches one."""
         resolved = {term: _resolve(term, devices) for term in selector.terms}
+        diverse: list[LabDevice] = []
+        # A lab may use the word for something of its own.
+        if Term(DIVERSE) in resolved and not any(d.matches(Term(DIVERSE)) for d in devices):
+            diverse = self._diverse(devices)
+            devices = list(dict.fromkeys(devices + diverse))
         if self.built_in:
             extra = [
                 self._listed_device(built_in_spec(target, self.agent, cpu))
@@ -154,9 +161,29 @@ class Inventory:
             devices = list(dict.fromkeys(devices + extra))
 
         def match(device: LabDevice) -> int:
-            return selector.matches(lambda term: device.matches(resolved[term]))
+            def match_term(term: Term) -> int:
+                if term == Term(DIVERSE) and device in diverse:
+                    return YES
+                return device.matches(resolved[term])
+
+            return selector.matches(match_term)
 
         return devices, match
+
+    def _diverse(self, devices: list[LabDevice]) -> list[LabDevice]:
+        """A device that cannot be reached may have any trait, so it is among them."""
+        if self.built_in:
+            specs = (built_in_spec(t, self.agent, cpu) for t, cpu in built_in_choice(own_target()))
+            return [self._listed_device(spec) for spec in specs]
+        in_parallel(_probe_quietly, devices)
+        return fewest(
+            {
+                d: traits(d.target, d.cpu, d.features, d.vector_bits, not d.emulated)
+                if d.description and d.target
+                else {d}
+                for d in devices
+            }
+        )
 
     def choose(self, selectors: Sequence[str]) -> list[LabDevice]:
         """The devices that match any of the selectors, each item of which must match one."""
@@ -174,7 +201,7 @@ class Inventory:
             thread.join()
 
     def _no_match(self, selector: Selector, devices: list[LabDevice]) -> str:
-        words = {*PROBED_TAGS, *FEATURE_TAGS, *TARGETS}
+        words = {DIVERSE, *PROBED_TAGS, *FEATURE_TAGS, *TARGETS}
         for device in devices:
             words |= {device.name.lower(), device.spec.pool or device.name.lower(), *device.tags}
         hint = ""

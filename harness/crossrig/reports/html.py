@@ -14,7 +14,7 @@ from crossrig.check import matrix
 from crossrig.check.results import Results, dtype_order
 from crossrig.core.text import printable
 from crossrig.diagnosis.example import ErrorMap
-from crossrig.reports import wording
+from crossrig.reports import what_ran, wording
 
 _FINDINGS_SHOWN = 200
 _BAND_CHARACTERS = 125
@@ -67,6 +67,7 @@ def render(results: Results) -> str:
         coverage=_coverage(results),
         tests=matrix.sections(results),
         test_states=_TEST_STATES,
+        sources=what_ran.sources(results),
         wording=wording,
         no_counts=Counter(),
         compare_bytes=_compare_bytes,

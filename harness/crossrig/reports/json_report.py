@@ -12,6 +12,7 @@ from crossrig.check.known import Review, cause_of
 from crossrig.check.plan import PinnedFile
 from crossrig.check.results import JUDGED, DeviceResult, Results
 from crossrig.diagnosis.findings import Failure
+from crossrig.reports import what_ran
 
 _Judged = dict[str, dict[str, list[str]]]
 
@@ -57,6 +58,7 @@ def render(results: Results) -> str:
             }
             for (suite, op), row in results.ops().items()
         ],
+        **what_ran.json_keys(results),
         "warnings": results.warnings,
         "incomplete": [
             {"device": g.device, "message": g.message} for g in results.gaps if not g.skipped

@@ -15,6 +15,7 @@ from crossrig.core.text import counted as counted
 from crossrig.core.text import listed as listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.findings import Finding
+from crossrig.reports import what_ran
 from crossrig.subjects.variants import Variant
 
 EMULATION = (
@@ -206,7 +207,7 @@ def gating(results: Results) -> list[tuple[str, str]]:
     return lines
 
 
-def remarks(results: Results) -> list[tuple[str, str]]:
+def remarks(results: Results, most_unreached: int | None = 12) -> list[tuple[str, str]]:
     """Everything besides findings that a reader must know, each with a label."""
     notes: dict[str, list[str]] = {}
     for device in results.devices.values():
@@ -216,6 +217,7 @@ def remarks(results: Results) -> list[tuple[str, str]]:
     return [
         *gating(results),
         *(("note", f"{', '.join(names)}: {note}") for note, names in notes.items()),
+        *what_ran.remarks(results, most_unreached),
         *(("warning", warning) for warning in results.warnings),
         *dict.fromkeys(gaps),
         *([("ERROR", results.bad_input)] if results.bad_input else []),

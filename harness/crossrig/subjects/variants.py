@@ -8,12 +8,14 @@ can tell a failure that follows the build from one that follows the CPU.
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from crossrig.core.errors import InputError
 from crossrig.core.text import suggestion
+from crossrig_devices.targets import Cpu, Target
 
 THREAD_SANITIZER = "-fsanitize=thread"
+COVERAGE = "--coverage"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 BASELINE_NAME = "baseline"
 """What users call the variant that has no name, as in a known-failures file."""
@@ -48,6 +50,21 @@ BUILT_IN = (
     Variant("threads", cflags=(THREAD_SANITIZER, "-g"), link="dynamic", sanitize=False),
     Variant("cpu", build_for_cpu=True),
 )
+
+
+class Recipe(NamedTuple):
+    """What to compile for, and how. With no CPU, it is for every CPU of the target."""
+
+    target: Target
+    cpu: Cpu | None = None
+    variant: Variant = BASELINE
+
+    @property
+    def name(self) -> str:
+        """Equal for two recipes that give the compiler the same."""
+        variant = self.variant
+        words = *(self.cpu.flags if self.cpu else ()), *variant.cflags, variant.toolchain or ""
+        return " ".join([self.target.name, *words]).strip()
 
 
 def choose_variants(names: Iterable[str], defined: Iterable[Variant] = ()) -> tuple[Variant, ...]:

@@ -168,9 +168,24 @@ def _compile(
         files = [path, *found.files, *reads.prerequisites(headers)]
         # GNU as also lists the source's bare name, which it never opens.
         files += [file for file in reads.prerequisites(assembled) if file != Path(path.name)]
+        if (notes := output.with_suffix(".gcno")).exists():
+            files.append(coverage_notes(str(output.with_suffix(".gcda")), notes))
         return cache.Made(files, found.still_hold())
 
     return cache.cached((identity, argv, found.facts), f"{path.stem}.o", make, started, digest_of)
+
+
+def coverage_notes(counts_file: str, made: Path | None = None) -> Path:
+    """The .gcno of the object that writes its counts to that path. It keeps one that was `made`."""
+
+    def make(output: Path) -> cache.Made:
+        if made is None:
+            raise BuildError("the cache has lost the notes of an instrumented build. Run it again.")
+        shutil.copyfile(made, output)
+        return cache.Made([])
+
+    # The folder's name is unique, and a compiler may have resolved links in the path before it.
+    return cache.cached(("notes", Path(counts_file).parts[-2:]), "notes.gcno", make)
 
 
 def compile_flags(flags: Sequence[str], cxx: bool) -> list[str]:

@@ -40,7 +40,8 @@ class Toolchain:
 
     def spelled(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         """Flags that begin with a `Cpu.flags`, as this compiler wants them. Zig's differ."""
-        for cpu in self.target.cpus if self.kind == "zig" else ():
+        cpus = *self.target.cpus, *self.target.hardware_cpus
+        for cpu in cpus if self.kind == "zig" else ():
             if flags[: len(cpu.flags)] == cpu.flags:
                 return f"-mcpu={cpu.zig}", *flags[len(cpu.flags) :]
         return flags

@@ -70,6 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="local (default), qemu, vm, ssh://HOST, adb://SERIAL or labgrid://PLACE")  # fmt: skip
     add("--target", help="the device's target; needed with --via qemu or vm")
     add("--cpu", help="with --via qemu or vm, the model to emulate, such as cortex-a53")
+    add("--emulator", metavar="COMMAND",
+        help="with --via qemu, another qemu-user, or a tool such as 'sde64 -skx --'")  # fmt: skip
     add("--slots", type=count, default=default.slots, metavar="N",
         help="leases that may be held at once (default: %(default)s)")  # fmt: skip
     add("--console", metavar="SOURCE",

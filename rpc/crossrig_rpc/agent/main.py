@@ -87,7 +87,9 @@ def serve(args: argparse.Namespace) -> NoReturn:
         journal = Journal(args.log_file or (state_dir / "log" if args.lifeline else None))
         gate = Gate(token, args.access, journal, verifies_clients=bool(args.tls_client_ca))
         console = undo.enter_context(contextlib.closing(Console(args.console, journal)))
-        transport = open_transport(args.via, target, state_dir / "work", args.cpu, vm)
+        transport = open_transport(
+            args.via, target, state_dir / "work", args.cpu, vm, args.emulator
+        )
         undo.callback(transport.close)
         service = Service(
             transport,

@@ -7,6 +7,13 @@
 #include <unistd.h>
 
 void __tsan_on_report(const void *report);
+const char *__tsan_default_options(void);
+
+/* A refused allocation, a thread that is left running and a fork are no races. */
+const char *__tsan_default_options(void) {
+  return "allocator_may_return_null=1:report_thread_leaks=0:report_signal_unsafe=0:"
+         "die_after_fork=0";
+}
 
 void __tsan_on_report(const void *report) {
   (void)report;

@@ -74,6 +74,8 @@ class FunctionRun:
     def __init__(self, context: SuiteContext, spec: FunctionSpec) -> None:
         self._context, self._spec = context, spec
         self._row = in_order_of_trust(context.cells, context.job.against)
+        self._is_alone = sum(not cell.is_added for cell in self._row) < 2
+        """Builds that crossrig added can show a fault, but are no second device."""
 
     def outcomes(self) -> Iterator[Outcome]:
         spec, context = self._spec, self._context
@@ -107,7 +109,7 @@ class FunctionRun:
                 yield outcome._replace(status="passed", topics=(VALID_INPUT,), answered=True)
             else:
                 yield outcome._replace(status="unsupported") if trial in actual else outcome
-        if context.job.speeds:
+        if context.job.speeds and not context.cell.is_added:
             wrong = [trial for trial in trials if trial.id in failures]
             yield from speed_outcomes(context, inputs, caller, wrong)
 
@@ -246,7 +248,7 @@ class FunctionRun:
         """A device that is the first to answer a trial passes it, and judges those after it."""
         answered = {trial for trial, each in actual.items() if each.outputs}
         if not self._spec.has_reference:
-            return answered if len(self._row) > 1 else set()
+            return set() if self._is_alone and self._context.cell == self._row[0] else answered
         return {x for x in answered if x.overlap or comparison.answers[x].outputs}
 
     def _doubts(self, comparison: _Comparison, actual: Answers) -> Iterator[str]:
@@ -258,7 +260,7 @@ class FunctionRun:
             )
             if judge.kind != "python":
                 yield from doubts.about_the_call(judge.inputs, actual)
-        elif len(self._row) < 2:
+        elif self._is_alone and own == self._row[0]:
             yield (
                 f"{name} has no reference and no other device to be compared with, so it was "
                 "only checked for crashes. Give it a reference, or add a device."

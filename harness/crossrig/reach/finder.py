@@ -1,0 +1,172 @@
+"""Finds the sites of CPU-specific code in outlines, given what each build made of the files.
+
+It is pure. A *build* is only a name here, with the preprocessor's results for its sources.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from crossrig.reach import conditions
+from crossrig.reach.conditions import Truth
+from crossrig.reach.outline import Branch, Definition, Outline, identifiers
+from crossrig.reach.preprocessing import Place, Preprocessed, TargetCode
+from crossrig.reach.references import in_use
+from crossrig.reach.sites import Site
+
+
+class SiteFinder:
+    def __init__(
+        self,
+        outlines: Mapping[str, Outline],
+        builds: Mapping[str, Sequence[Preprocessed]],
+        roots: Iterable[str] | None,
+    ) -> None:
+        """`roots` are the functions that the run calls by name. With None, all code is in use."""
+        self._outlines = outlines
+        self._builds_of: dict[int, set[str]] = {}
+        """By the identity of a result, which many builds may share."""
+        for name, results in builds.items():
+            for result in results:
+                self._builds_of.setdefault(id(result), set()).add(name)
+        self._results = list({id(r): r for each in builds.values() for r in each}.values())
+        definitions = [each for outline in outlines.values() for each in outline.definitions]
+        self._used = set(definitions) if roots is None else in_use(definitions, roots)
+        self._written = {name for each in definitions if each.is_macro for name in each.names}
+        self._compiled = {
+            branch: self._builds_that_compile(file, branch)
+            for file, outline in outlines.items()
+            for branch in outline.branches
+        }
+        self._of_the_cpu = {
+            name
+            for outline in outlines.values()
+            for name in filter(conditions.is_of_the_cpu, outline.in_directives)
+        }
+        self._dead: set[Branch] = set()
+        self._specific: set[Branch] = set()
+        while self._classify():
+            pass
+
+    def sites(self) -> list[Site]:
+        targeted = list(self._target_sites())
+        taken = {(site.file, line) for site in targeted for line in site.lines}
+        found = [
+            site
+            for file, outline in self._outlines.items()
+            if not outline.renumbered
+            for site in self._branch_sites(file, outline, taken)
+        ]
+        return sorted([*found, *targeted], key=lambda site: (site.file, site.line, site.condition))
+
+    def is_in_use(self, place: Place) -> bool:
+        owners = self._owners(place)
+        return not owners or not self._used.isdisjoint(owners)
+
+    def _owners(self, place: Place) -> list[Definition]:
+        file, line = place
+        definitions = self._outlines[file].definitions
+        return [x for x in definitions if x.line <= line <= x.last_line and not x.is_macro]
+
+    def _builds_that_compile(self, file: str, branch: Branch) -> frozenset[str]:
+        having = (r for r in self._results if r.has_any(file, branch.line, branch.end))
+        return frozenset[str]().union(*(self._builds_of[id(result)] for result in having))
+
+    def _classify(self) -> bool:
+        """One pass. True if it found more macros that depend on the CPU, and so is not final."""
+        before = len(self._of_the_cpu)
+        self._dead, self._specific, inside = set(), set(), set[Branch]()
+        for branch in self._compiled:
+            if branch.parent in self._dead or self._is_dead(branch):
+                self._dead.add(branch)
+                continue
+            if any(map(self._asks_the_cpu, [*branch.earlier, branch])):
+                self._specific.add(branch)
+            if branch in self._specific or branch.parent in inside:
+                inside.add(branch)
+            for _, macro in branch.code:
+                if macro.is_macro and (branch in inside or macro.uses & self._of_the_cpu):
+                    self._of_the_cpu |= macro.names
+        return len(self._of_the_cpu) > before
+
+    def _asks_the_cpu(self, branch: Branch) -> bool:
+        return not self._of_the_cpu.isdisjoint(identifiers(branch.condition))
+
+    def _is_dead(self, branch: Branch) -> bool:
+        """True if no CPU at all would take it, with these flags."""
+        if self._compiled[branch] or branch.parent is None:
+            return False
+        if self._compiled[branch.parent] and not any(
+            map(self._asks_the_cpu, [*branch.earlier, branch])
+        ):
+            return True
+        truths = [conditions.negated(self._truth(each)) for each in branch.earlier]
+        return conditions.all_hold([*truths, self._truth(branch)]) is False
+
+    def _truth(self, branch: Branch) -> Truth:
+        """Of its own condition."""
+        if not branch.condition:
+            return True
+        if not self._asks_the_cpu(branch):
+            if self._compiled[branch]:
+                return True
+            if any(self._compiled[each] for each in branch.siblings[len(branch.earlier) :]):
+                return False
+        return conditions.truth_of(branch.condition, self._is_defined)
+
+    def _is_defined(self, macro: str) -> Truth:
+        if macro in self._of_the_cpu or macro.startswith("__has_"):
+            return None
+        found = {macro in result.defined for result in self._results}
+        if found == {True} and macro not in self._written:
+            return True
+        return False if found == {False} else None
+
+    def _site_of(self, branch: Branch) -> Branch | None:
+        """Where its code is listed. Of nested branches that no build takes, it is the outermost."""
+        found = None
+        while branch.parent:
+            if branch in self._specific and not (found and self._compiled[branch]):
+                found = branch
+                if self._compiled[branch]:
+                    break
+            branch = branch.parent
+        return found
+
+    def _branch_sites(self, file: str, outline: Outline, taken: set[Place]) -> Iterator[Site]:
+        lines: dict[Branch, list[int]] = {}
+        for branch in outline.branches:
+            if branch in self._dead or (site := self._site_of(branch)) is None:
+                continue
+            code = [line for line, owner in branch.code if self._is_code(owner)]
+            if code or any(self._brings_code(*each) for each in branch.includes):
+                lines.setdefault(site, []).extend(x for x in code if (file, x) not in taken)
+        for site, own in lines.items():
+            builds = self._compiled[site]
+            yield Site(file, site.line, site.directive, "branch", builds, tuple(sorted(set(own))))
+
+    def _is_code(self, definition: Definition) -> bool:
+        return definition.is_code and definition in self._used
+
+    def _brings_code(self, name: str, quoted: bool) -> bool:
+        ending = "/" + name.rpartition("../")[2].removeprefix("./")
+        known = [outline for file, outline in self._outlines.items() if file.endswith(ending)]
+        if not known:
+            return quoted
+        return any(any(map(self._is_code, outline.definitions)) for outline in known)
+
+    def _target_sites(self) -> Iterator[Site]:
+        builds: dict[TargetCode, set[str]] = {}
+        for result in self._results:
+            for code in result.target_code:
+                builds.setdefault(code, set()).update(self._builds_of[id(result)])
+        for code, names in builds.items():
+            if code.function:
+                owners = self._owners((code.file, code.line))
+                condition = f'{code.function} has target("{code.options}")'
+            else:
+                definitions = self._outlines[code.file].definitions
+                owners = [x for x in definitions if code.line < x.line <= code.last_line]
+                condition = f'#pragma target("{code.options}")'
+            if used := [owner for owner in owners if self._is_code(owner) and not owner.is_macro]:
+                lines = tuple(n for x in used for n in range(x.line, x.last_line + 1))
+                place = code.file, code.line, condition
+                yield Site(*place, "target", frozenset(names), lines, code.options, code.function)

@@ -1,0 +1,160 @@
+"""Asks a build's own compiler which lines of the user's files it compiles."""
+
+import bisect
+import functools
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from crossrig.toolchain import cache, compiler
+from crossrig.toolchain.compiler import C_DIR
+from crossrig.toolchain.toolchains import Toolchain
+from crossrig_devices import host_programs
+
+_SECONDS = 600
+_SYSTEM_FOLDERS = ("/usr/include/", "/usr/local/include/", "/usr/lib/", f"{C_DIR}/")
+_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
+_DEFINE = re.compile(r"^#define (\w+)(.*)", re.MULTILINE)
+_OPTIONS = r'_{0,2}target_{0,2}\s*\(\s*((?:"[^"\n]*"[\s,]*)+)\)'
+_ATTRIBUTE = re.compile(rf"[(,:]\s*{_OPTIONS}[^;{{}}]*\{{")
+_PRAGMA = re.compile(rf"^#pragma (?:GCC |clang attribute push.*?){_OPTIONS}", re.MULTILINE)
+_PRAGMA_END = re.compile(r"^#pragma (GCC (pop|reset)_options|clang attribute pop)", re.MULTILINE)
+_FUNCTION = re.compile(r"\b(?!__attribute|__asm|noexcept|_*target_*\b)([A-Za-z_]\w*)\s*\(")
+_THREADS = re.compile(r"\b(pthread_create|thrd_create|std\s*::\s*(j?thread|async))\b")
+_FENCES = re.compile(
+    r"\b(\w*atomic_thread_fence|__sync_synchronize|_mm_[msl]fence|[msl]fence|dmb)\b"
+)
+
+Place = tuple[str, int]
+"""A file's absolute path, and a line."""
+
+
+class TargetCode(NamedTuple):
+    """A function with a target attribute, or the code under such a pragma."""
+
+    file: str
+    line: int
+    options: str
+    function: str = ""
+    last_line: int = 0
+    """Of the code under a pragma."""
+
+
+@dataclass
+class Preprocessed:
+    lines: dict[str, list[int]] = field(default_factory=dict)
+    """For each of the user's files that was read, the lines that gave something, in order."""
+    defined: set[str] = field(default_factory=set)
+    """Every macro that was defined at some point."""
+    target_code: list[TargetCode] = field(default_factory=list)
+    thread_starts: list[Place] = field(default_factory=list)
+    fences: list[Place] = field(default_factory=list)
+    failed: bool = False
+    """If so, the rest tells how far it got."""
+
+    def has_any(self, file: str, after: int, before: int) -> bool:
+        lines = self.lines.get(file, [])
+        at = bisect.bisect_right(lines, after)
+        return at < len(lines) and lines[at] < before
+
+
+def preprocess(tools: Toolchain, flags: Sequence[str], source: Path, cxx: bool) -> Preprocessed:
+    language = [] if source.suffix == ".S" else ["-x", "c++" if cxx else "c"]
+    text, failed = _run(tools, flags, cxx, ["-dD", "-dI", *language, str(source)])
+    found = Preprocessed(failed=failed, defined={name for name, _ in _DEFINE.findall(text)})
+    places, code, lines = list[Place](), list[str](), dict[str, set[int]]()
+    for file, first, stretch in _stretches(text, source):
+        own = lines.setdefault(file, set())
+        for number, line in enumerate(stretch.split("\n"), first):
+            if line.strip():
+                own.add(number)
+                if not line.startswith(("#define", "#include", "#undef")):
+                    places.append((file, number))
+                    code.append(line)
+    found.lines = {file: sorted(numbers) for file, numbers in lines.items()}
+    _search(code, places, found)
+    return found
+
+
+def predefined(tools: Toolchain, flags: Sequence[str]) -> dict[str, str]:
+    """The macros that the compiler starts with, given a CPU's flags."""
+
+    def make(output: Path) -> cache.Made:
+        text, failed = _run(tools, flags, False, ["-dM", "-x", "c", os.devnull])
+        output.write_text(json.dumps(dict(_DEFINE.findall(text))))
+        return cache.Made([], tools.installed and not failed)
+
+    key = "predefined", tools.cc, tools.version, cache.signature(tools.cc[0]), tuple(flags)
+    macros: dict[str, str] = json.loads(cache.cached(key, "macros.json", make).read_text())
+    return macros
+
+
+def _run(tools: Toolchain, flags: Sequence[str], cxx: bool, more: list[str]) -> tuple[str, bool]:
+    driver = tools.cxx if cxx else tools.cc
+    argv = [*driver, *compiler.compile_flags(flags, cxx), "-w", "-E", *more]
+    try:
+        with cache.scratch() as folder:  # Flags such as -MD would write beside the user's files.
+            output = Path(folder, "out.i")
+            to_file = ["-o", str(output)] * any(flag in ("-MD", "-MMD") for flag in flags)
+            done = host_programs.run([*argv, *to_file], timeout=_SECONDS)
+            text = output.read_bytes() if output.exists() else done.stdout
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return "", True
+    return os.fsdecode(text), done.returncode != 0
+
+
+@functools.cache
+def _unquoted(name: str) -> str:
+    def byte(found: re.Match[bytes]) -> bytes:
+        return bytes([int(found[1], 8) & 0xFF]) if found[1] else found[2]
+
+    return os.fsdecode(re.sub(rb"\\(?:([0-7]{3})|(.))", byte, os.fsencode(name)))
+
+
+def _stretches(text: str, source: Path) -> Iterator[tuple[str, int, str]]:
+    """The output that came from the user's files: each piece's file, first line and text."""
+    pieces = _MARKER.split(text)
+    paths: dict[str, str] = {}
+    """Empty for what is not the user's. Only a file's first marker tells."""
+    for at in range(1, len(pieces), 4):
+        line, name, flags, stretch = pieces[at : at + 4]
+        if name not in paths:
+            path = os.path.realpath(_unquoted(name))
+            is_system = "3" in flags.split() or path.startswith(_SYSTEM_FOLDERS)
+            is_users = path == os.path.realpath(source) or not is_system
+            paths[name] = path if is_users and Path(path).is_file() else ""
+        if paths[name]:
+            yield paths[name], int(line), stretch
+
+
+def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:
+    text, starts = "\n".join(code), [0]
+    for written in code:
+        starts.append(starts[-1] + len(written) + 1)
+
+    def place(offset: int) -> Place:
+        return places[bisect.bisect_right(starts, offset) - 1]
+
+    def options(match: re.Match[str]) -> str:
+        return re.sub(r'["\s]', "", match[1])
+
+    found.thread_starts = [place(match.start()) for match in _THREADS.finditer(text)]
+    found.fences = [place(match.start()) for match in _FENCES.finditer(text)]
+    if "target" not in text:
+        return
+    for match in _ATTRIBUTE.finditer(text):
+        statement = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
+        name = _FUNCTION.search(text, match.end(1), match.end())
+        if name and not statement.startswith("#") and options(match) != "default":
+            found.target_code.append(TargetCode(*place(name.start()), options(match), name[1]))
+    for match in _PRAGMA.finditer(text):
+        file, line = place(match.start())
+        end = _PRAGMA_END.search(text, match.end())
+        end_file, end_line = place(end.start()) if end else ("", 0)
+        last = end_line if end_file == file else found.lines[file][-1]
+        found.target_code.append(TargetCode(file, line, options(match), last_line=last))

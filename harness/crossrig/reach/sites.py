@@ -1,0 +1,43 @@
+"""What a survey of the sources finds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from crossrig.subjects.variants import Recipe
+
+
+@dataclass(frozen=True)
+class Site:
+    """A piece of the user's code that only some CPUs compile, or only some can run."""
+
+    file: str
+    line: int
+    condition: str
+    kind: Literal["branch", "target", "file"]
+    """A branch of the preprocessor, code with a target attribute, or a file built for a target."""
+    builds: frozenset[str] = frozenset()
+    """Those that compile it."""
+    lines: tuple[int, ...] = ()
+    """Its own, without those of the sites inside it."""
+    options: str = ""
+    """What its target attribute asks for."""
+    function: str = ""
+
+
+@dataclass(frozen=True)
+class Survey:
+    sites: tuple[Site, ...] = ()
+    files: tuple[str, ...] = ()
+    """The user's sources and headers that some build reads."""
+    broken: frozenset[str] = frozenset()
+    """The builds that the preprocessor refused."""
+    unasked: tuple[str, ...] = ()
+    """The targets for which there was no compiler to ask."""
+    starts_threads: bool = False
+    has_fences: bool = False
+    """True if it orders memory by fences, and makes no allowance for ThreadSanitizer."""
+
+    def compiled_by(self, recipe: Recipe) -> frozenset[Site]:
+        """The branches that a build takes."""
+        name = recipe.name
+        return frozenset(x for x in self.sites if x.kind == "branch" and name in x.builds)
