@@ -22,6 +22,12 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "make")) return !fopen(argv[2], "w");
   if (!strcmp(argv[1], "read")) return !fopen(argv[2], "r");
   if (!strcmp(argv[1], "crash")) raise(SIGABRT);
+  if (!strcmp(argv[1], "print")) return fputs(argv[2], stdout) < 0;
+  if (!strcmp(argv[1], "linger")) return puts("ready"), fflush(stdout), sleep(2 * atoi(argv[2]));
+  if (!strcmp(argv[1], "flood")) {
+    for (int at = 0; at < 60000; at++) printf("%099d %s\n", at, at == 30000 ? "MISMATCH" : "");
+    return 0;
+  }
   pause();
 }
 """  # noqa: E501
@@ -62,6 +68,13 @@ check(lacks_a_file "say;x;0" REQUIRED_FILES nothing)
 check(has_its_file "say;x;0" REQUIRED_FILES made FIXTURES_REQUIRED file)
 check(second "read;first" DEPENDS first)
 check(first "make;first")
+check(carriage_return "print;crc FAILED\r\n" FAIL_REGULAR_EXPRESSION "FAILED\n")
+check(last_line "print;42" PASS_REGULAR_EXPRESSION "^42\n$")
+check(long_output flood FAIL_REGULAR_EXPRESSION MISMATCH)
+check(quick_after_match "linger;1")
+set_property(TEST quick_after_match PROPERTY TIMEOUT_AFTER_MATCH 0.3 "rea+dy")
+check(quick_with_no_match "linger;1")
+set_property(TEST quick_with_no_match PROPERTY TIMEOUT_AFTER_MATCH 0.3 never)
 add_test(NAME copies COMMAND ${CMAKE_COMMAND} -E copy ${PROJECT_SOURCE_DIR}/tool.c new/copy.c)
 add_test(NAME in_a_shell COMMAND sh -c "$<TARGET_FILE:tool> say x 0 | grep x")
 """
@@ -92,11 +105,12 @@ def test_a_pool_gives_the_results_of_ctest(cli, project, native, tmp_path):
     board = {"via": "qemu", "target": "powerpc", "pool": "boards"}
     lab = write_lab(tmp_path / "lab.toml", one=board, two=board)
     ran = run_tests(cli, project, f"--lab={lab}", "-j2", "-n2", on=(), env={"OF_THE_HOST": "1"})
-    assert len(native) == 27
-    assert ran.matrix == native
+    assert len(native) == 32
+    # No code of the project's is due in these two, so they leave no gap.
+    assert ran.matrix == native | {"cleans_up": "host only", "copies": "host only"}
+    assert not ran.report["incomplete"]
     counts = [sum(device["suites"]["tests"].values()) for device in ran.report["devices"]]
     assert sum(counts) == len(native)
-    assert "tests start sh, which the host's CPU runs" in ran.out
 
 
 def test_a_build_of_ones_own_with_labels_and_filters(cli, project, native):

@@ -42,7 +42,11 @@ def test_it_finds_what_the_tests_need_and_overwrites_nothing(tmp_path, capsys):
         assert main(["init", str(folder), "--install=a b: #c"]) == 0
     assert capsys.readouterr().out.count("Kept") == 2
     settings = tomllib.loads((folder / "pyproject.toml").read_text())["tool"]["crossrig"]["test"]
-    assert settings["with"] == ["hypothesis", "numpy"]
+    assert settings["with"] == ["numpy"]  # The group is installed without being named.
+    assert (
+        yaml.safe_load((folder / ".gitlab/crossrig.yml").read_text())["crossrig"]["stage"]
+        == ".post"
+    )
     assert (folder / ".gitlab-ci.yml").read_text() == "build: {}\n"
     job = yaml.safe_load((folder / ".gitlab/crossrig.yml").read_text())["crossrig"]
     assert shlex.split(job["before_script"][1])[-1] == "a b: #c"

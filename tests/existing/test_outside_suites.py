@@ -8,11 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from crossrig.cases.project import Project
-from crossrig.cases.suite import Job
 from crossrig.suites.projects import debian
-from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.python_root import python_root
+from crossrig.suites.projects.python_root import interpreter, python_packages
 from crossrig_devices.targets import get_target
 from tests.existing.support import matrix
 from tests.support import write_lab
@@ -77,12 +74,14 @@ def test_a_part_of_numpys_tests(cli, tmp_path):
     (tmp_path / "empty").mkdir()
     flags = "--kind=pytest", *(f"--with={name}" for name in packages)
     ours = on_both(cli, tmp_path, "empty", *flags, "--", "--pyargs", *NUMPY)
-    build = Build(Job(), Project(folder=tmp_path, kind="pytest"), get_target("x86_64"))
-    root = python_root(build, packages)
-    libraries = [each for each in debian.library_dirs(root.folder) if "/usr/lib/" in str(each)]
+    python = interpreter(get_target("x86_64"))
+    root = python_packages(get_target("x86_64"), [*packages, "pytest"])
+    folders = [*debian.library_dirs(root.folder), *debian.library_dirs(python.folder)]
+    libraries = [each for each in folders if "/usr/lib/" in str(each)]
     env = {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)), "PATH": os.defpath}
+    env["PYTHONPATH"] = os.pathsep.join(map(str, root.sites))
     site, report = root.sites[-1], tmp_path / "native.xml"
-    argv = [root.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    argv = [python.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     argv += [f"--rootdir={site}", f"--junitxml={report}", "-o", "junit_family=xunit1"]
     paths = [site / f"{name.replace('.', '/')}.py" for name in NUMPY]
     subprocess.run(["prlimit", f"--as={2 * MAX_BYTES}", *argv, *paths], cwd=tmp_path, env=env)

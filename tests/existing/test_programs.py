@@ -120,7 +120,7 @@ def test_a_build_command_and_a_second_run_that_uploads_nothing(cli, tmp_path, st
         ({"a": ""}, [], "has no CMakeLists.txt"),
         ({"a": ""}, ["--kind=cmak"], "Did you mean 'cmake'?"),
         ({"a": ""}, ["--kind=programs"], "--program GLOB"),
-        ({"go.mod": ""}, ["--with=numpy"], "--with is for cmake and pytest"),
+        ({"go.mod": ""}, ["--cflags=-O3"], "--cflags is for cmake, meson"),
         ({"go.mod": ""}, [".", "extra"], "put -- before it"),
         ({"go.mod": ""}, ["go.mod"], "is not a folder"),
         ({"a": ""}, ["--build-dir=."], "is no CMake build folder"),

@@ -69,8 +69,8 @@ def test_cmake_with_no_flag_and_every_report(cli, tmp_path):
     assert "| reads_length | passed | FAILED | FAILED |" in (tmp_path / "markdown").read_text()
     cases = ElementTree.parse(tmp_path / "junit").findall(".//testcase")
     tags = {(c.get("classname"), c.get("name")): [x.tag for x in c] for c in cases}
-    assert len(cases) == len(tags) == 25
-    assert tags["powerpc.tests", "reads_length"] == ["failure"]
+    assert len(cases) == len(tags) == 25 + 2  # Each device that skips a test has a gap.
+    assert tags["powerpc.tests", "reads_length"] == ["failure", "system-out"]
     assert tags["powerpc.tests", "fits_a_pointer"] == ["skipped"]
     assert tags["armv7.tests", "reads_length"] == []
     readme = (SAMPLES.parents[2] / "README.md").read_text()

@@ -12,6 +12,11 @@ from crossrig_devices.images.tools import ImageError, Progress, require, run
 
 _ORIGINS = {"Debian", "Ubuntu"}
 _COMPONENTS = ("main", "universe")  # Ubuntu 22.04 has Python 3.11 in the second.
+_X86 = ("amd64", "i386")
+_UBUNTU_ARCHIVE, _UBUNTU_PORTS = (
+    "http://archive.ubuntu.com/ubuntu/",
+    "http://ports.ubuntu.com/ubuntu-ports/",
+)
 _KEYRING = re.compile(r"signed-by\s*[=:]\s*(/[^\s\],]+)", re.IGNORECASE)
 ELSEWHERE = (
     "On a Debian host, run `crossrig image export TARGET FILE`; "
@@ -31,8 +36,11 @@ class Mirror:
         return f"{kind} {options}{self.uri} {self.suite} {' '.join(self.components)}"
 
 
-def system_mirrors() -> list[Mirror]:
-    """Where this host gets its distribution's own packages, leaving third parties out."""
+def system_mirrors(architecture: str = "") -> list[Mirror]:
+    """Where this host gets its distribution's own packages, leaving third parties out.
+
+    With an `architecture`, such as arm64, they are those that have its packages.
+    """
     if not shutil.which("apt-get"):
         raise ImageError(f"images are made with apt, which this host lacks. {ELSEWHERE}")
     indexes = [index for index in _indexes() if index.get("Origin") in _ORIGINS]
@@ -41,6 +49,8 @@ def system_mirrors() -> list[Mirror]:
         release = platform.freedesktop_os_release().get("VERSION_CODENAME")
         suites = {release, f"{release}-updates", f"{release}-security"}
         indexes = [index for index in _indexes("--no-release-info") if index["Release"] in suites]
+    if architecture:
+        indexes = _holding(architecture, indexes)
     mirrors: dict[tuple[str, str], Mirror] = {}
     for index in indexes:
         uri, suite = place = index["Repo-URI"], index["Release"]
@@ -53,6 +63,22 @@ def system_mirrors() -> list[Mirror]:
             f"apt names no Debian or Ubuntu mirror. Try `sudo apt-get update`. {ELSEWHERE}"
         )
     return list(mirrors.values())
+
+
+def _holding(architecture: str, indexes: list[dict[str, str]]) -> list[dict[str, str]]:
+    """A mirror of Debian has every architecture. Ubuntu has x86 on some, and the rest on others."""
+    origins = {
+        index.get("Origin") or platform.freedesktop_os_release()["NAME"] for index in indexes
+    }
+    if "Ubuntu" not in origins:
+        return indexes
+    exact = [index for index in indexes if index.get("Architecture") == architecture]
+    listed = (index for index in indexes if index.get("Architecture", "all") != "all")
+    alike = [index for index in listed if (index["Architecture"] in _X86) == (architecture in _X86)]
+    if exact or alike:
+        return exact or alike
+    uri = _UBUNTU_ARCHIVE if architecture in _X86 else _UBUNTU_PORTS
+    return [index | {"Repo-URI": uri} for index in indexes]
 
 
 def _indexes(*options: str) -> list[dict[str, str]]:
@@ -140,16 +166,19 @@ class PrivateApt:
             self._run("apt-get", "download", *names, cwd=folder)
         return sorted(folder.glob("*.deb"))
 
-    def unpack(self, packages: Sequence[str], root: Path, but: str = "(?!)") -> None:
+    def unpack(self, packages: Sequence[str], root: Path, but: str = "(?!)") -> list[str]:
         """Extracts packages and all that they depend on, `but` those whose names match that.
 
-        No maintainer script runs.
+        No maintainer script runs. It returns the names of those that it extracted.
         """
         self._run("apt-get", "install", "--download-only", "--yes", *packages)
         root.mkdir(parents=True, exist_ok=True)
+        names = []
         for package in sorted((self._folder / "cache/archives").glob("*.deb")):
-            if not re.fullmatch(but, package.name.partition("_")[0]):
+            if not re.fullmatch(but, name := package.name.partition("_")[0]):
                 run(["dpkg-deb", "--extract", package, root])
+                names.append(name)
+        return names
 
     def source_versions(self, name: str) -> list[str]:
         """Those that the mirrors list, the one that apt prefers first."""

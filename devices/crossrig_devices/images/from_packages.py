@@ -10,7 +10,9 @@ from crossrig_devices.targets import Target
 
 def extract(target: Target, work: Path, progress: Progress) -> Parts | None:
     """None if the mirrors have no Python from 3.11 on for this architecture."""
-    apt = PrivateApt(work / "apt", [m.entry("deb") for m in system_mirrors()], target.debian)
+    apt = PrivateApt(
+        work / "apt", [m.entry("deb") for m in system_mirrors(target.debian)], target.debian
+    )
     progress(f"looking for {target.debian} packages")
     try:
         apt.update()

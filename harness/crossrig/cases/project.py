@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from crossrig.cases.compare import Tolerance
+
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
@@ -21,13 +23,32 @@ class Project:
     labels: tuple[str, ...] = ()
     excluded_labels: tuple[str, ...] = ()
     excluded_files: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    included_files: tuple[str, ...] = ()
+    """These two, `compared_files` and `kept_files` hold patterns, as in .gitignore."""
+    command: str = ""
+    compared_files: tuple[str, ...] = ()
+    tolerance: Tolerance | None = None
+    then: str = ""
+    kept_files: tuple[str, ...] = ()
+    findings: Path = Path("crossrig-findings")
+    own_files: tuple[Path, ...] = ()
+    """The run's reports, which may lie in the project, and are no sources."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The values may be secrets."""
     filtered: bool = False
-    """Whether --case or --rerun leaves tests out."""
+    """True if --case or --rerun leaves tests out."""
     picks: bool = False
-    """Whether --case does."""
+    """True if --case selects individual tests."""
     retries: int = 1
     parallel: int = 1
     """Tests at once on each device."""
     shards: int = 1
     """Into how many parts the tests are dealt, for the devices of a pool to share."""
+    exchange: Path | None = None
+    """A folder that the run's workers share, for as long as it lasts."""
+
+    def build_settings(self) -> object:
+        """All that a build depends on."""
+        chosen = self.programs, self.labels, self.excluded_labels
+        files = self.excluded_files, self.included_files
+        return self.kind, self.packages, self.build_args, self.build_command, chosen, files

@@ -127,7 +127,7 @@ class SuiteContext(Protocol):
         """
 
     def other(self, name: str) -> AbstractContextManager["SuiteContext"]:
-        """Another cell's context, with its own builds. Use it before `device`, as with `peer`.
+        """A new context for any cell, with its own builds. Use it before `device`, as with `peer`.
 
         What it notes is dropped: that cell's own parts report on it.
         """
@@ -259,6 +259,14 @@ class Suite:
         `peer` is the subject on the device that was the judge, if one was.
         """
         return case
+
+    def needs_other_devices(self, case: str) -> bool:
+        """Whether running that case again takes more devices than the one that it failed on."""
+        return self.compares_devices
+
+    def activity(self, job: Job, cell: str, part: str) -> str:
+        """What a running part is at, for the progress line. Empty if the suite does not say."""
+        return ""
 
     def exports_for(self, job: Job) -> frozenset[str]:
         """`exports`, and any that the job itself names."""

@@ -243,7 +243,8 @@ class _Context:
     @contextlib.contextmanager
     def other(self, name: str) -> Iterator["_Context"]:
         assert not self._held, "holding one device while waiting for another can deadlock"
-        with contextlib.closing(_Context(self._worker, self._suite, self._peers[name])) as context:
+        cell = self.cell if name == self.cell.name else self._peers[name]
+        with contextlib.closing(_Context(self._worker, self._suite, cell)) as context:
             yield context
 
     def beside(self, name: str) -> Library:

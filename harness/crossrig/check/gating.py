@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from crossrig.cases.suite import FURTHER, Outcome
+from crossrig.check import matrix
 from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
 from crossrig.check.known_limits import Kernel, Sample
 from crossrig.check.messages import steady_text
@@ -70,10 +71,11 @@ def _unrun_tests(results: Results) -> list[Failure]:
     finished = {cell for by_cell in statuses.values() for cell in by_cell}
     finished -= {part.cell for part in results.parts if part.problem}
     devices = {d.cell: d for d in results.devices.values() if d.cell in finished and not d.problem}
-    unrun = []
+    told, unrun = matrix.details(results), []
     for (suite, case), by_cell in statuses.items():
         for cell, device in devices.items() if "passed" in by_cell.values() else ():
-            if by_cell.get(cell, "unsupported") == "unsupported":
+            is_due = told.get((cell, case), {}).get("mark") != matrix.NOTHING_DUE
+            if is_due and by_cell.get(cell, "unsupported") == "unsupported":
                 cause = _SKIPPED if cell in by_cell else _ABSENT
                 outcome = Outcome(case, "unsupported", evidence={"cause": cause})
                 unrun.append(Failure(device.name, suite, outcome, device.variant))
@@ -82,9 +84,13 @@ def _unrun_tests(results: Results) -> list[Failure]:
 
 def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
     names: dict[tuple[str, str], list[str]] = {}
+    told = matrix.details(results) if unrun else {}
     for each in unrun:
+        cell, case = results.devices[each.label].cell, each.outcome.case
         verb = "skips" if cause_of(each) == _SKIPPED[0] else "lacks"
-        names.setdefault((results.devices[each.label].cell, verb), []).append(each.outcome.case)
+        if told.get((cell, case), {}).get("mark") == matrix.NO_TARGET_CODE:
+            verb = "runs none of its own code in"
+        names.setdefault((cell, verb), []).append(case)
     for (cell, verb), tests in names.items():
         yield Gap(
             cell,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from crossrig.check.results import Results
 from crossrig.core.text import listed
@@ -9,6 +10,10 @@ from crossrig.diagnosis.sharing import DeviceFacts, what_they_share
 
 ABSENT = "absent"
 """The device has no such test."""
+NO_TARGET_CODE = "host only"
+"""The test passed, but ran none of the device's code."""
+NOTHING_DUE = "no program"
+"""The same, for a test in which none was due, such as one that only copies a file."""
 FAILURES = ("failed", "crashed", "timed out", "flaky")
 _OF_STATUS = {"passed": "passed", "unsupported": "skipped", "not_run": "not run"}
 _KINDS = ("differs", "flaky", "fails", "not run", "known", "skipped on some", "skipped", "passes")
@@ -33,13 +38,29 @@ def columns(results: Results) -> list[str]:
     return [cell for cell in dict.fromkeys(d.cell for d in results.devices.values()) if cell in ran]
 
 
+def details(results: Results) -> dict[tuple[str, str], Mapping[str, Any]]:
+    """What the suite told of each test, such as its `mark` and `output`, by cell and test."""
+    parts = (part for part in results.parts if part.suite in results.listed_suites)
+    return {
+        (part.cell, name): told
+        for part in parts
+        for tally in part.tallies
+        for name, told in tally.details.items()
+    }
+
+
 def _marks(results: Results) -> Iterator[tuple[str, str, str]]:
     """A device's label, a test and its result. Where a name comes twice, the later one stands."""
     if not results.listed_suites:
         return
+    told = details(results)
     for label, suite, record in results.records():
         if suite in results.listed_suites:
-            yield label, record.case, _OF_STATUS.get(record.status, "known")
+            mark = told.get((results.devices[label].cell, record.case), {}).get("mark")
+            if mark in (NO_TARGET_CODE, NOTHING_DUE):
+                yield label, record.case, NO_TARGET_CODE
+            else:
+                yield label, record.case, _OF_STATUS.get(record.status, "known")
     for failure in results.failures:
         if failure.suite in results.listed_suites:
             outcome = failure.outcome
@@ -87,6 +108,8 @@ def _heading(results: Results, marks: Marks) -> tuple[str, str]:
         return "not run", f"not run on {listed(unrun)}"
     if known := where("known"):
         return "known", f"known to fail {on(known)}"
+    if on_host := where(NO_TARGET_CODE):
+        return "skipped on some", f"runs no code of the device's on {listed(on_host)}"
     if not passing:
         return "skipped", "skipped everywhere"
     words = [f"{mark} {on(cells)}" for mark in ("skipped", ABSENT) if (cells := where(mark))]

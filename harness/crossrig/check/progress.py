@@ -5,7 +5,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from crossrig.core.text import listed, printable
 
@@ -22,7 +22,7 @@ class Progress:
         self._live = self._stream.isatty()
         self._shown = time.monotonic()
         self._text = self._logged = ""
-        self._running: dict[tuple[str, str], float] = {}
+        self._running: dict[tuple[str, str], tuple[float, Callable[[], str]]] = {}
         self._lock = threading.RLock()
 
     def say(self, text: str) -> None:
@@ -30,9 +30,10 @@ class Progress:
             self.clear()
             print(printable(text), file=self._stream, flush=True)
 
-    def start(self, device: str, work: str) -> None:
+    def start(self, device: str, work: str, activity: Callable[[], str] = str) -> None:
+        """`activity` may give words for the work that say more than its name."""
         with self._lock:
-            self._running[device, work] = time.monotonic()
+            self._running[device, work] = time.monotonic(), activity
 
     def finish(self, device: str, work: str) -> None:
         with self._lock:
@@ -41,7 +42,10 @@ class Progress:
     def line(self) -> str:
         """The work that has taken longest comes first."""
         now = time.monotonic()
-        waits = [f"{work} on {on} ({now - at:.0f} s)" for (on, work), at in self._running.items()]
+        waits = [
+            f"{activity() or work} on {device} ({now - began:.0f} s)"
+            for (device, work), (began, activity) in self._running.items()
+        ]
         waiting = f"waiting for {listed(waits, 2)}" if waits else ""
         return printable("; ".join(filter(None, [self._text, waiting])), keep="")
 

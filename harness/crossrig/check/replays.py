@@ -28,7 +28,7 @@ def with_replay(finding: Finding, results: Results) -> Finding:
     if suite is None or finding.example or any(case.endswith("/start") for case in cases):
         cases = []
     others = (each for each in results.devices.values() if each.group != device.group)
-    compared = suite is not None and suite.compares_devices
+    compared = suite is not None and any(map(suite.needs_other_devices, finding.cases))
     rerun = Rerun(
         command=shlex.split(results.provenance.command)[1:],
         cases=cases,

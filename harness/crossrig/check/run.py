@@ -1,5 +1,6 @@
 """Takes a request through the three steps. All of a run's input and output happens here."""
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -44,7 +45,9 @@ def run_check(
         )
 
     def start(task: Task) -> None:
-        progress.start(task.cell.name, f"{task.suite}/{task.part}")
+        suite = next(suite for suite in plan.suites if suite.name == task.suite)
+        activity = functools.partial(suite.activity, plan.job, task.cell.name, task.part)
+        progress.start(task.cell.name, f"{task.suite}/{task.part}", activity)
 
     def run_instrumented(twin: Plan) -> list[PartResult]:
         progress.say(f"Counting the lines that run on {', '.join(x.name for x in twin.cells)}")

@@ -88,7 +88,8 @@ def _rerun(request: "Request", args: argparse.Namespace) -> "Request":
     cpus = [report.cpus[each.device] for each in failures if each.device in report.cpus]
     # pyproject.toml's devices give way: the cases may never have failed on those.
     chose = args.device and "device" not in getattr(args, "from_settings", ())
-    compared = any(each.compares_devices for each in all_suites().values() if each.name in failed)
+    suites = [suite for suite in all_suites().values() if suite.name in failed]
+    compared = any(suite.needs_other_devices(c) for suite in suites for c in failed[suite.name])
     if failures and not (chose or compared or args.only_differences):
         args.device = list(dict.fromkeys(report.selectors[each.device] for each in failures))
         if cpus:

@@ -27,8 +27,8 @@ def _one_device(text: str) -> str:
 
 
 def add_flags(add_argument: Callable[..., object], *keys: str) -> None:
-    """Gives another command some flags of `check`, with their defaults."""
-    settings = {setting.key: setting for setting in settings_of("check")}
+    """Gives another command some flags of `check` or `test`, with their defaults."""
+    settings = {setting.key: setting for setting in (*settings_of("test"), *settings_of("check"))}
     for key in keys:
         settings[key].add_flag(add_argument)
 
@@ -80,6 +80,22 @@ def set_qemu_cpu(value: str) -> None:
         os.environ["QEMU_CPU"] = value
     else:
         os.environ.pop("QEMU_CPU", None)
+
+
+def project_folder(args: argparse.Namespace) -> Path:
+    """It also parts `args.folder` from the `args.args` after --, which argparse mixes up."""
+    words: list[str] = args.command_line
+    passed_on = words[words.index("--") + 1 :] if "--" in words else []
+    stray = args.args[: len(args.args) - len(passed_on)]
+    if stray and not args.folder:  # argparse gives up on it at the first flag.
+        args.folder = Path(stray.pop(0))
+    if stray:
+        raise InputError(f"there is one FOLDER. To pass {stray[0]!r} on, put -- before it.")
+    args.args = passed_on
+    folder: Path = args.folder or Path()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name the project's, and the rest after --.")
+    return folder.resolve()
 
 
 def variable(text: str) -> tuple[str, str]:

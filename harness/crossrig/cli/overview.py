@@ -12,6 +12,7 @@ GROUPS = {
         "check": "--subject dot.c --function 'dot_f32(a[n], b[n], n)' --device aarch64@all",
         "functions": "include/kernels.h",
         "run": "--device big-endian --input cases.bin ./my_program cases.bin",
+        "shell": "--device s390x -- make check",
         "init": "--ci github",
         "setup": "--device s390x",
     },

@@ -14,7 +14,7 @@ from crossrig.check import matrix
 from crossrig.check.results import Results, dtype_order
 from crossrig.core.text import printable
 from crossrig.diagnosis.example import ErrorMap
-from crossrig.reports import what_ran, wording
+from crossrig.reports import outputs, what_ran, wording
 
 _FINDINGS_SHOWN = 200
 _BAND_CHARACTERS = 125
@@ -25,6 +25,7 @@ _TEST_STATES = {
     "skipped": "unsupported",
     "known": "known",
     "not run": "not_run",
+    matrix.NO_TARGET_CODE: "unsupported",
     matrix.ABSENT: "none",
 }
 
@@ -66,6 +67,7 @@ def render(results: Results) -> str:
         findings=results.findings[:_FINDINGS_SHOWN],
         coverage=_coverage(results),
         tests=matrix.sections(results),
+        outputs=outputs.of_failed_tests(results),
         test_states=_TEST_STATES,
         sources=what_ran.sources(results),
         wording=wording,

@@ -12,7 +12,7 @@ from crossrig.check.known import Review, cause_of
 from crossrig.check.plan import PinnedFile
 from crossrig.check.results import JUDGED, DeviceResult, Results
 from crossrig.diagnosis.findings import Failure
-from crossrig.reports import what_ran
+from crossrig.reports import outputs, what_ran
 
 _Judged = dict[str, dict[str, list[str]]]
 
@@ -20,6 +20,7 @@ _Judged = dict[str, dict[str, list[str]]]
 def render(results: Results) -> str:
     replays = {index: str(path) for index, path in results.replays.items()}
     judged, aside, project = _judged(results), results.set_aside, results.job.project
+    printed = outputs.of_failed_tests(results)
     report = {
         "schema": 1,
         "verdict": results.verdict,
@@ -82,6 +83,7 @@ def render(results: Results) -> str:
         "project": project and {"folder": str(project.folder), "kind": project.kind},
         "matrix": [
             {"test": name, "summary": section.title, "results": cells}
+            | ({"outputs": list(map(vars, printed[name]))} if name in printed else {})
             for section in matrix.sections(results)
             for name, cells in section.rows.items()
         ],

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import printable
-from crossrig.reports import wording
+from crossrig.reports import outputs, wording
 from crossrig.reports.terminal import console_lines, finding_lines
 from crossrig.reports.wording import cell, clipped, replay_command
 
@@ -117,6 +117,7 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
         "not_run": ("error", "not run"),
         "failed": ("skipped", "a known failure"),
     }
+    printed = outputs.of_failed_tests(results)
     tallies = (t for part in results.parts if part.suite == suite for t in part.tallies)
     for tally in (each for each in tallies if each.label == device):
         # An id has the pool, and so is the same whichever of its devices ran the test.
@@ -125,6 +126,12 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
             it = failed.get(record.case)
             ending = ("failure", clipped(it.message, 20_000)) if it else endings[record.status]
             case = _add_case(element, group, record.case, *ending)
+            if it and (log := (it.evidence or {}).get("log")):
+                case[0].text = printable(f"{case[0].text}\nThe whole output is in {log}")
+            if it and (passing := [each for each in printed[record.case] if each.passed]):
+                SubElement(case, "system-out").text = printable(
+                    "\n".join(outputs.lines_of(passing))
+                )
             if (seconds := tally.details.get(record.case, {}).get("seconds")) is not None:
                 case.set("time", f"{seconds:.3f}")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from crossrig.check.results import Results
 from crossrig.core.text import printable
-from crossrig.reports import wording
+from crossrig.reports import outputs, wording
 from crossrig.reports.terminal import console_lines, finding_lines
 
 _FILES_SHOWN = 200
@@ -35,6 +35,12 @@ def render(results: Results) -> str:
         blocks.append(_code(finding_lines(finding, wording.replay_command(results, index))))
     if (more := len(results.findings) - _FINDINGS_SHOWN) > 0:
         blocks.append(f"{more:,} more findings are in the HTML and JSON reports.")
+    failed_tests = list(outputs.of_failed_tests(results).items())
+    for name, printed in failed_tests[:_FINDINGS_SHOWN]:
+        lines = [f"  {printable(line, keep='')}" for line in outputs.lines_of(printed[:4])]
+        blocks += [f"### Output of {_text(name)}", _code(lines)]
+    if (more := len(failed_tests) - _FINDINGS_SHOWN) > 0:
+        blocks.append(f"The output of {more:,} more tests is in the HTML and JSON reports.")
     for title, lines in wording.consoles(results)[:_CONSOLES_SHOWN]:
         blocks += [f"### {_text(title[0].upper() + title[1:])}", _code(console_lines(lines))]
     if ops := wording.op_matrix(results):

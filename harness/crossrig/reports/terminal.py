@@ -7,7 +7,7 @@ from crossrig.core.text import printable, table
 from crossrig.diagnosis.example import table_lines
 from crossrig.diagnosis.findings import Finding
 from crossrig.diagnosis.location import describe_place, excerpt
-from crossrig.reports import wording
+from crossrig.reports import outputs, wording
 
 _FINDINGS_IN_FULL = 10
 _FINDINGS_NAMED = 30
@@ -36,6 +36,7 @@ def render(results: Results) -> str:
         lines += ["", table(traits)]
     if ops := wording.op_matrix(results, _OPS_NAMED):
         lines += ["", table(ops)]
+    lines += _outputs(results)
     lines += _tests(results)
     if results.devices:
         lines += ["", table(wording.matrix(results)), ""]
@@ -64,6 +65,28 @@ def render(results: Results) -> str:
 
 def console_lines(lines: list[str]) -> list[str]:
     return [f"  | {printable(line.expandtabs(), keep='')}" for line in lines]
+
+
+def _outputs(results: Results) -> list[str]:
+    """But for a test of which a finding above has said all."""
+    in_full = {
+        (finding.cases[0], finding.message)
+        for finding in results.findings[:_FINDINGS_IN_FULL]
+        if finding.message.count("\n") < _MESSAGE_LINES
+        and wording.clipped(finding.message) == finding.message
+    }
+    tests = [
+        (name, printed)
+        for name, printed in outputs.of_failed_tests(results).items()
+        if len(printed) > 1 or printed[0].log or (name, printed[0].text) not in in_full
+    ]
+    lines = []
+    for name, printed in tests[:_TESTS_NAMED]:
+        lines += ["", printable(f"output of {name}", keep="")]
+        lines += [f"  {printable(line, keep='')}" for line in outputs.lines_of(printed)]
+    if (more := len(tests) - _TESTS_NAMED) > 0:
+        lines.append(f"... and that of {more:,} more, which --html, --junit and --json have")
+    return lines
 
 
 def _tests(results: Results) -> list[str]:

@@ -16,6 +16,7 @@ from crossrig.toolchain.linking import (
     Link,
     link_artifact,
     runtime_sources,
+    sanitize_flags,
     split_flags,
 )
 from crossrig.toolchain.prebuilt import Prebuilt, for_target
@@ -111,7 +112,7 @@ def build_subject(
     cpu_flags = () if cpu is None else target.get_cpu(cpu).flags
     own_flags = tools.spelled((*cpu_flags, *split_flags(cflags)))
     link_flags = [*_shared_library_flags(prebuilt, link), *own_flags]
-    flags = (*(_sanitize_flags(tools) if sanitize else ()), *own_flags)
+    flags = (*(sanitize_flags(tools) if sanitize else ()), *own_flags)
     to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
     built = [file.path for file in prebuilt if file.kind != "shared"]
     if functions:
@@ -142,12 +143,6 @@ def build_subject(
     return link_artifact(
         tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize, program=program
     )
-
-
-def _sanitize_flags(tools: Toolchain) -> tuple[str, ...]:
-    # The checks that are left out need the compiler's own runtime library.
-    left_out = "vptr" if tools.kind == "gcc" else "vptr,function"
-    return "-fsanitize=undefined", f"-fno-sanitize={left_out}", "-fno-sanitize-recover=undefined"
 
 
 def _shared_library_flags(prebuilt: Sequence[Prebuilt], link: Link) -> list[str]:

@@ -33,6 +33,12 @@ def runner_sources() -> list[Source]:
     return [Source(path, RUNNER_FLAGS) for path in paths]
 
 
+def sanitize_flags(tools: Toolchain) -> tuple[str, ...]:
+    # The checks that are left out need the compiler's own runtime library.
+    left_out = "vptr" if tools.kind == "gcc" else "vptr,function"
+    return "-fsanitize=undefined", f"-fno-sanitize={left_out}", "-fno-sanitize-recover=undefined"
+
+
 def link_artifact(
     toolchain: Toolchain,
     objects: Sequence[Path],

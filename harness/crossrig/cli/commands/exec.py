@@ -6,8 +6,10 @@ import signal
 import stat
 import sys
 from pathlib import Path
+from typing import Any
 
-from crossrig.cli import one_program, options
+from crossrig.cli import one_program, options, schema
+from crossrig.cli.outcome import say
 from crossrig.core.errors import InputError
 from crossrig_rpc.agent.arguments import seconds
 
@@ -21,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_queueing(parser)
     add("--folder", action="append", default=[], type=Path,
         help="send this one too, beside the project's")  # fmt: skip
-    add("--exclude", action="append", default=[], metavar="GLOB", help="files that are not sent")
+    options.add_flags(add, "exclude", "include")
     add("--env", action="append", default=[], metavar="NAME=VALUE")
     add("--stdin", action="store_true", help="send our standard input, even if it is a pipe")
     add("--timeout", type=seconds, default=600.0, metavar="SECONDS", help="default: 600")
@@ -32,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from crossrig.cases.project import Project
     from crossrig.suites.projects import exec_program
+    from crossrig.suites.projects.results import about_withheld, text_of
 
     if (target := one_program.target_of(args)) is None or not os.access(args.program, os.X_OK):
         raise InputError(f"{args.program} is no executable for one of the targets")
@@ -42,8 +45,18 @@ def run(args: argparse.Namespace) -> int:
     folders = [*exec_program.project_folders(program), *(each.resolve() for each in args.folder)]
     env = exec_program.without_host_libraries(exec_program.callers_variables(), folders)
     env |= dict(map(options.variable, args.env))
-    project = Project(folder=folders[0], kind="", excluded_files=tuple(args.exclude), env=env)
+    keys = [_settings(folder) for folder in filter(exec_program.holds_sources, folders)]
+    excluded, included = (
+        (*(pattern for table in keys for pattern in table.get(key, ())), *getattr(args, key))
+        for key in ("exclude", "include")
+    )
+    project = Project(
+        folder=folders[0], kind="", excluded_files=excluded, included_files=included, env=env
+    )
     packed = exec_program.pack(project, folders, program, target)
+    for note in packed.notes:
+        if any(repr(pattern) in note for pattern in args.exclude):  # A test's output is judged.
+            say(note)
     # A pipe that the caller leaves open would never end.
     stdin = sys.stdin.buffer.read() if args.stdin or _is_file(0) else b""
     with one_program.leased(args, target) as device:
@@ -57,9 +70,21 @@ def run(args: argparse.Namespace) -> int:
     one_program.show("stdout", ended.stdout)
     one_program.show("stderr", ended.stderr)
     status = one_program.exit_status(ended, args, device)
+    if status and (note := about_withheld(packed.withheld, [text_of(ended)], only_if_named=True)):
+        say(note)
     if ended.signal and not ended.stopped:
         _die_by(getattr(signal, ended.signal, signal.SIGKILL))
     return status
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    """Those of `crossrig test`, whose `exclude` and `include` hold here too."""
+    from crossrig.cli.project_file import read_settings
+
+    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+    nearest = next((file for file in files if file.is_file()), None)
+    others = {setting.key for setting in schema.settings_of("test")} - {"exclude", "include"}
+    return read_settings(nearest, frozenset(others), "test") if nearest else {}
 
 
 def _is_file(descriptor: int) -> bool:

@@ -6,13 +6,14 @@ from pathlib import Path
 from crossrig.core.errors import InputError
 from crossrig.core.text import printable
 
+_KINDS = "cmake", "meson", "autotools", "make", "pytest", "cargo", "go"
 HELP = "write the settings of `crossrig test` for a project, and a CI job"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", nargs="?", type=Path, default=Path(), metavar="FOLDER")
-    add("--kind", choices=["cmake", "pytest", "cargo", "go"], help="default: what the folder shows")
+    add("--kind", choices=_KINDS, help="default: what the folder shows")
     add("--ci", choices=["github", "gitlab", "none"], help="default: what the repository uses")
     add("--install", metavar="REQUIREMENT",
         help="how the job's pip gets crossrig; default: the CI variable CROSSRIG")  # fmt: skip

@@ -1,6 +1,8 @@
 """`crossrig test`."""
 
 import argparse
+import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,11 +12,12 @@ from crossrig.core.errors import InputError
 from crossrig.core.text import suggestion
 
 if TYPE_CHECKING:
+    from crossrig.cases.compare import Tolerance
     from crossrig.cases.project import Project
     from crossrig.check.plan import Request
     from crossrig.lab.coordinator import Coordinator
 
-HELP = "run a project's own tests on every device: CMake, pytest, Cargo, Go or plain programs"
+HELP = "run a project's own tests on every device: CMake, Meson, Make, pytest, Cargo, Go or more"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +32,11 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.suites.projects import SUITE
 
     files = flow.begin(args, lambda: _project_file(args))
-    project = _project(args, args.folder)
-    request = flow.request_for(args, flow.job_of(args, project=project), [SUITE.name])
-    args.device = _devices(args, project)
-    return flow.execute(args, files, request, _dealt_into_shards)
+    with tempfile.TemporaryDirectory(prefix="crossrig-") as exchange:
+        project = replace(_project(args, args.folder), exchange=Path(exchange))
+        request = flow.request_for(args, flow.job_of(args, project=project), [SUITE.name])
+        args.device = _devices(args, project)
+        return flow.execute(args, files, request, _dealt_into_shards)
 
 
 def _dealt_into_shards(request: "Request", coordinator: "Coordinator") -> "Request":
@@ -50,36 +54,16 @@ def _dealt_into_shards(request: "Request", coordinator: "Coordinator") -> "Reque
 
 def _project_file(args: argparse.Namespace) -> Path | None:
     """It also parts `args.folder` from `args.args`, which argparse mixes up."""
-    args.folder = _folder(args)
+    args.folder = options.project_folder(args)
     path: Path = args.folder / "pyproject.toml"
     return path if path.is_file() else None
-
-
-def _own_words(args: argparse.Namespace) -> list[str]:
-    words: list[str] = args.command_line
-    return words[: words.index("--")] if "--" in words else words
-
-
-def _folder(args: argparse.Namespace) -> Path:
-    passed_on = args.command_line[len(_own_words(args)) + 1 :]
-    stray = args.args[: len(args.args) - len(passed_on)]
-    if stray and not args.folder:  # argparse gives up on it at the first flag.
-        args.folder = Path(stray.pop(0))
-    if stray:
-        raise InputError(
-            f"there is one FOLDER. To pass {stray[0]!r} to the tests, put -- before it."
-        )
-    args.args = passed_on
-    folder: Path = args.folder or Path()
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Name the project's, and its tests after --.")
-    return folder.resolve()
 
 
 def _kind(args: argparse.Namespace, folder: Path) -> str:
     from crossrig.suites.projects.kinds import KINDS, kinds_in
 
-    name: str = args.kind or ("cmake" if args.build_dir else "programs" if args.program else "")
+    implied = {"command": args.command, "cmake": args.build_dir, "programs": args.program}
+    name: str = args.kind or next((kind for kind, flag in implied.items() if flag), "")
     if not name:
         name, *others = kinds_in(folder)
         if others:
@@ -93,10 +77,14 @@ def _kind(args: argparse.Namespace, folder: Path) -> str:
     for key in dict.fromkeys(key for kind in KINDS.values() for key in kind.flags):
         if getattr(args, key) and key not in KINDS[name].flags:
             flag = "what follows --" if key == "args" else f"--{key.replace('_', '-')}"
-            owners = " and ".join(other for other, kind in KINDS.items() if key in kind.flags)
+            owners = ", ".join(other for other, kind in KINDS.items() if key in kind.flags)
             raise InputError(f"{flag} is for {owners}, and this project's kind is {name}")
-    if not KINDS[name].marks and not args.program:
+    if name == "programs" and not args.program:
         raise InputError("name the test programs with --program GLOB")
+    if name == "command" and not args.command:
+        raise InputError("give the line that runs the tests with --command")
+    if args.tolerance and not args.compare:
+        raise InputError("--tolerance is for what --compare names")
     return name
 
 
@@ -109,13 +97,50 @@ def _project(args: argparse.Namespace, folder: Path) -> "Project":
         target = target_of_build(path).name
         if (first := build_dirs.setdefault(target, path)) != path:
             raise InputError(f"{first} and {path} are both for {target}. Test one at a time.")
-    for key in ("with", "build_arg", "cflags", "build_for_cpu") if build_dirs else ():
+    for key in (
+        ("with", "build_arg", "cflags", "build_for_cpu", "sanitize", "variant")
+        if build_dirs
+        else ()
+    ):
         if getattr(args, key):
             raise InputError(f"--{key.replace('_', '-')} changes no --build-dir, which is yours")
     fields = settings.fields_of(Project, args)
     fields["kind"] = _kind(args, folder)
     fields["env"] = dict(map(options.variable, args.env))
+    fields["findings"] = args.findings.absolute()
+    fields["own_files"] = _own_files(args)
+    if args.tolerance:
+        fields["tolerance"] = _tolerance(args.tolerance)
     return Project(folder=folder, build_dirs=build_dirs, **fields)
+
+
+def _own_files(args: argparse.Namespace) -> tuple[Path, ...]:
+    """What this run writes. In the project, it would make every build look out of date."""
+    from crossrig.reports.files import ReportFiles
+
+    named = [getattr(args, key) for key in (*ReportFiles.FORMATS, "findings", "known")]
+    streams = [f"/proc/self/fd/{descriptor}" for descriptor in (1, 2)]
+    return tuple(Path(os.path.realpath(path)) for path in (*filter(None, named), *streams))
+
+
+def _tolerance(text: str) -> "Tolerance":
+    from crossrig.cases.compare import Tolerance, check_tolerance
+
+    try:
+        bounds = {
+            key.strip(): float(value) for key, value in (x.split("=") for x in text.split(","))
+        }
+        tolerance = Tolerance(
+            int(bounds.pop("ulps", 0)), bounds.pop("rtol", 0), bounds.pop("atol", 0)
+        )
+    except (ValueError, OverflowError):
+        bounds = {text: 0}
+    if bounds:
+        raise InputError(
+            f"--tolerance takes rtol, atol or ulps, as in rtol=1e-4,atol=0, not {text!r}"
+        )
+    check_tolerance(tolerance, "--compare")
+    return tolerance
 
 
 def _devices(args: argparse.Namespace, project: "Project") -> tuple[str, ...]:
@@ -123,7 +148,8 @@ def _devices(args: argparse.Namespace, project: "Project") -> tuple[str, ...]:
 
     if args.device or (args.lab and not project.build_dirs):
         return tuple(args.device)
-    names = list(project.build_dirs) or [t.name for t in KINDS[project.kind].default_targets()]
+    targets = KINDS[project.kind].default_targets(with_packages=bool(project.packages))
+    names = list(project.build_dirs) or [target.name for target in targets]
     flow.note(
         f"Testing this {project.kind} project on {', '.join(names)}. --device chooses others."
     )

@@ -1,126 +1,136 @@
-"""What the builds of every kind of project share: a folder, the tools, and the manifest.
+"""Builds a project for one cell, in a private copy, as if this machine were the target.
 
-A build ends in a manifest: the packs of its files, and what its kind needs to run the tests. The
-plan pins that as the build's artifact.
+A build has a folder in the cache. Beside the stand-ins (`stand_ins`), it holds:
+
+    work/src/PATH   the copy of the project and its siblings, each at its whole path
+    work/build      for tools that build outside the sources
+    built/          work/, as the build left it. Each device's tests get a new copy of it as work/.
+    compiled/       what the compiler made, by command (on_host/compile.py)
+    kept/           the same for Cargo and Go, which have their own ways
+    state.json      what the build depended on
+
+The preloaded library reports every file that the build reads or looks for. If none of those has
+changed, nor a source, a setting or a variable, the build stands. Otherwise it starts again from a
+clean copy, so no rule of a Makefile and no date of a file is trusted.
+
+A build ends in a `Manifest`, which the plan pins as its artifact.
 """
 
 import contextlib
-import hashlib
+import functools
 import json
 import os
 import re
 import shutil
-import subprocess
-import sys
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from crossrig.cases.project import Project
 from crossrig.cases.suite import Job
-from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.core.text import printable
-from crossrig.suites.projects.tree import Tree, source_filter, walk
-from crossrig.toolchain import cache, compiler, quota
+from crossrig.core.errors import BuildError
+from crossrig.core.text import listed
+from crossrig.suites.projects import copying, debian, host_tools, programs_c, stand_ins
+from crossrig.suites.projects.executables import linking_of, start_of, target_of
+from crossrig.suites.projects.host_tools import ToolFailed, key_of
+from crossrig.suites.projects.manifest import Manifest
+from crossrig.suites.projects.on_host.compile import SYSTEM_FOLDERS, read_trace, state_of
+from crossrig.suites.projects.sources import Sources
+from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
-from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
-from crossrig_devices.cache import cache_dir
-from crossrig_devices.guard import Guard
+from crossrig_devices.cache import cache_dir, lost_files, note_files
 from crossrig_devices.targets import Target
+from crossrig_devices.transports.folders import remove_tree
 
-CORES = len(os.sched_getaffinity(0))
-_at_once = threading.Semaphore(2)  # Each build uses every core.
-_PROGRESS_SECONDS = 15
-_SAID_LINES = 25
-_DRIVER = compiler.C_DIR / "driver"
-
-
-def key_of(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
-
-
-@contextlib.contextmanager
-def locked(*name: str) -> Iterator[Path]:
-    """A folder of the cache, which no other process writes meanwhile."""
-    quota.register(cache_dir("build"))  # So `crossrig cache --clear` leaves it.
-    folder = cache_dir("projects", *name).resolve()
-    with FileLock(folder.with_name(f"{folder.name}.lock")):
-        yield folder
+_MOST_SIBLING_ROUNDS = 6
+_UNUSED_SECONDS = 30 * 24 * 3600
+_OF_THE_SESSION = re.compile(
+    r"_|(OLD)?PWD|SHLVL|TERM.*|COLUMNS|LINES|DISPLAY|WINDOWID|TMUX.*|STY|TMPDIR|MAKE(FLAGS|LEVEL)"
+    r"|(SSH|XDG_SESSION|DBUS|PYTEST|VSCODE|GITHUB|RUNNER|CI)_.*|CROSSRIG_(?!CC_|TOOLCHAIN).*"
+)
+"""Variables that differ from one terminal or CI job to the next, and so start no new build."""
+_PATH_FLAGS = ("-I", "-L", "-isystem", "-iquote", "-idirafter", "-include")
 
 
-@dataclass
 class Build:
-    """One project for one target."""
+    """One attempt. A kind calls `prepare`, and then runs its tools with `run`."""
 
-    job: Job
-    project: Project
-    target: Target
+    def __init__(
+        self, job: Job, target: Target, folder: Path, sources: Sources, outside_changed: bool
+    ) -> None:
+        assert job.project
+        self.job, self.target, self.folder, self.sources = job, target, folder, sources
+        self.project: Project = job.project
+        self.copy = self.copy_of(self.project.folder)
+        self.out, self.kept = folder / "work/build", folder / "kept"
+        self.manifest = Manifest(target.name, folder=str(folder), project=str(self.copy))
+        self.compiler = ""
+        """Its name and version, if it is not the toolchain's."""
+        self.also_read: set[str] = set()
+        """Files that tools read out of the preloaded library's sight."""
+        self.outside_changed = outside_changed
+        """True if a file outside the project has changed since the last build."""
+        self.toolchain: Toolchain
 
-    def __post_init__(self) -> None:
-        self.tree = Tree(self.target)
-        self.library_dirs: list[Path] = []
-        self.notes: list[str] = []
-        self.compiler = self._progress = ""
-        self.needs_cxx = False
-        self.left_out = source_filter(self.project.folder, self.project.excluded_files)
+    def copy_of(self, path: Path) -> Path:
+        return self.folder / "work/src" / path.relative_to("/")
 
-    @contextlib.contextmanager
-    def step(self, text: str) -> Iterator[None]:
-        """Says what starts, and now and then that it goes on."""
-        started, done = time.monotonic(), threading.Event()
+    def original_of(self, path: str | Path) -> Path:
+        return Path("/", os.path.relpath(path, self.folder / "work/src"))
 
-        def say(more: str) -> None:
-            sys.stderr.write(printable(f"{self.target}: {text}{more}") + "\n")
+    def inside(self, text: str) -> str:
+        """With each path into the project changed to that of its copy."""
+        return self.manifest.inside(text, self.project.folder)
 
-        def tick() -> None:
-            while not done.wait(_PROGRESS_SECONDS):
-                say(f" {self._progress}".rstrip() + f" ({time.monotonic() - started:.0f} s)")
+    @property
+    def args(self) -> list[str]:
+        return [self.inside(word) for word in self.project.build_args]
 
-        say("")
-        threading.Thread(target=tick, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+    def is_own(self, path: Path) -> bool:
+        """Whether it is a program for the target."""
+        return target_of(path) == self.target and linking_of(path).is_program
 
-    def toolchain(self) -> Toolchain:
-        return find_toolchain(self.target, self.job.toolchain, cxx=self.needs_cxx)
+    def remove(self, path: Path) -> None:
+        remove_tree(path)
 
-    def has_cxx_sources(self) -> bool:
-        files = walk(self.project.folder, self.left_out)
-        return any(path.suffix in compiler.CXX_SUFFIXES for path in files)
+    def remove_built(self, *, but_own: bool = False) -> None:
+        copying.remove_built(self.sources, self.copy_of, self.target if but_own else None)
 
-    def folder(self, *settings: object) -> contextlib.AbstractContextManager[Path]:
-        """It is kept for the next run with the same settings, so that builds are incremental."""
-        project, job = self.project, self.job
-        key = key_of(project.folder, project.kind, job.cflags, project.build_args, *settings)
-        return locked(f"{self.target}-{key}")
+    def require_cxx(self) -> None:
+        find_toolchain(self.target, self.job.toolchain, cxx=True)
 
-    def source_state(self) -> str:
-        """Changes when any file of the project does."""
-        files = (path for path in walk(self.project.folder, self.left_out) if path.is_file())
-        return key_of([(path, cache.file_digest(path), path.stat().st_mode) for path in files])
+    def packages(self) -> list[Path]:
+        """The root of the Debian packages that --with names, if it names any."""
+        names = self.project.packages
+        return [debian.unpacked(self.target, names)] if names else []
 
-    def copy_source(self, to: Path) -> None:
-        """For tools that write beside the sources."""
-        shutil.rmtree(to, ignore_errors=True)
-        to.mkdir()
-        for path in walk(self.project.folder, self.left_out):
-            copy = to / path.relative_to(self.project.folder)
-            if path.is_symlink() and path.resolve().is_relative_to(self.project.folder):
-                copy.symlink_to(os.path.relpath(path.resolve(), path.parent.resolve()))
-            elif path.is_dir():
-                copy.mkdir()
-            else:
-                shutil.copy2(path, copy)
+    def prepare(self, roots: Sequence[Path] = (), *, needs_cxx: bool = False) -> None:
+        """Puts the target's tools in place. `roots` hold its packages."""
+        self.toolchain = find_toolchain(self.target, self.job.toolchain, cxx=needs_cxx)
+        flags = [self.inside(flag) for flag in _anchored(self.job.cflags)]
+        tools = stand_ins.StandIns(self.folder, self.toolchain, flags, self.job.sanitize, roots)
+        self.manifest.variables |= tools.variables
+        self.manifest.library_dirs = [str(folder) for folder in tools.library_dirs]
 
-    def tool(
+    def step(self, text: str) -> contextlib.AbstractContextManager[None]:
+        return host_tools.step(self.target, text)
+
+    def environment(self) -> dict[str, str]:
+        """What is added to this process's."""
+        emulator = stand_ins.default_emulator(self.target)
+        return {
+            **self.manifest.as_target(emulator, os.environ),
+            "CROSSRIG_READS": str(self.folder / "reads"),
+            "CROSSRIG_STARTED": str(self.folder / "started"),
+            "TMPDIR": str(self.folder / "work/tmp"),
+            "MAKEFLAGS": "",
+        }
+
+    def run(
         self,
         doing: str,
         argv: Sequence[str | Path],
@@ -129,85 +139,238 @@ class Build:
         env: Mapping[str, str] | None = None,
         install: str = "",
     ) -> str:
-        """Returns its standard output. It and its children never outlive this process."""
-        name = Path(argv[0]).name
-        if not shutil.which(argv[0]):
-            remedy = f"sudo apt-get install {install or name}"
-            raise ToolchainMissing(f"{doing} needs {name}. Install it with: {remedy}")
-        with (
-            _at_once,
-            subprocess.Popen(
-                argv,
-                cwd=cwd or self.project.folder,
-                env={**os.environ, "LC_ALL": "C.UTF-8", **(env or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            ) as process,
-        ):
-            guards = [Guard.of_group(process.pid, on_ctrl_c=each) for each in (False, True)]
-            try:
-                output, errors = map(os.fsdecode, self._communicate(process))
-                for guard in guards:
-                    guard.disarm()
-            finally:
-                for guard in guards:
-                    guard.fire()
-        if process.returncode:
-            raise BuildError(_failure(f"{doing} for {self.target}", name, errors, output))
-        return output
-
-    def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
-        while True:
-            try:
-                return process.communicate(timeout=_PROGRESS_SECONDS / 5)
-            except subprocess.TimeoutExpired as running:
-                counts = re.findall(rb"(?m)^\[[ \d/%]+\]", (running.output or b"")[-10_000:])
-                self._progress = counts[-1].decode() if counts else ""
-            finally:
-                self._progress *= process.returncode is None
-
-    def finish(self, tests: Any) -> Artifact:
-        """`tests` is JSON data for the kind's own `run`."""
-        toolchain = self.toolchain()
-        sources = [
-            compiler.Source(_DRIVER / f"{n}.c", ("-O1",)) for n in ("main", "commands", "wire")
-        ]
-        driver = compiler.link(
-            toolchain, compiler.compile_all(toolchain, sources), ["-static"], cxx=False
+        """Runs a tool as if on the target, by default in the project's copy."""
+        cwd = cwd or self.copy
+        variables = {**self.environment(), "PWD": str(cwd), **(env or {})}
+        return host_tools.run_tool(
+            self.target, doing, argv, cwd=cwd, env=variables, install=install
         )
-        preload = None
-        if any(loader for loader, *_ in self.tree.programs.values()) and not toolchain.for_android:
-            source = compiler.Source(_DRIVER / "paths.c", ("-O1", "-fPIC", "-fno-builtin"))
-            objects = compiler.compile_all(toolchain, [source])
-            # Binding a symbol at its first call takes more stack than a death test may have.
-            flags = ["-shared", "-Wl,-z,now", "-ldl"]
-            preload = compiler.link(toolchain, objects, flags, cxx=False)
-        self.tree.add_libraries(lambda name: self._places(toolchain, name), preload)
-        manifest = {"driver": str(driver), "notes": self.notes, "tests": tests}
-        content = json.dumps(manifest | self.tree.to_json()).encode()
-        path, digest = compiler.generated("manifest", content), hashlib.sha256(content).hexdigest()
-        return Artifact(path, digest, self.target, self.compiler or toolchain.version)
 
-    def _places(self, toolchain: Toolchain, name: str) -> Iterator[Path]:
-        yield from (folder / name for folder in self.library_dirs)
-        asked = subprocess.run([*toolchain.cc, f"-print-file-name={name}"], capture_output=True)
-        if (found := Path(os.fsdecode(asked.stdout).strip())).is_absolute():
-            yield found
-        yield from Path("/usr", self.target.gnu_triple).glob(f"lib*/{name}")
-        yield Path("/usr/local/lib", name)
+    def run_build_command(self) -> None:
+        if command := self.project.build_command:
+            with self.step(f"running {command}"):
+                self.run("building", ["sh", "-c", self.inside(command)])
+
+    def started(self) -> bytes:
+        """The record of what its tools have started so far."""
+        record = self.folder / "started"
+        return record.read_bytes() if record.exists() else b""
 
 
-def _failure(doing: str, tool: str, errors: str, output: str) -> str:
-    """The first line holds the first error. Advice on subjects does not apply here."""
-    said = f"{errors}\n{output}"
-    first, _, rest = describe_failure(doing, tool, said).partition("\n")
-    lines = [line.strip() for line in said.splitlines() if line.strip()]
-    if not re.search(r":\d+: (fatal )?error:|undefined reference|multiple definition", first):
-        marks = (": error:", ": fatal error:", "error[", "CMake Error", ".go:", "Error:", "ERROR:")
-        found = (at for mark in marks for at, line in enumerate(lines) if mark in line)
-        if (at := next(found, None)) is not None:
-            cause = " ".join(lines[at : at + 1 + lines[at].endswith(":")])
-            first = f"{doing} failed: {cause[:400]}"
-    return "\n".join([first, *rest[rest.find(f"{tool} said:") :].split("\n")[:_SAID_LINES]])
+def _anchored(flags: Sequence[str]) -> Iterator[str]:
+    """The compiler runs in many folders, so a relative path is taken from the user's."""
+    for before, flag in zip(["", *flags], flags, strict=False):
+        start = "" if before in _PATH_FLAGS else next(filter(flag.startswith, _PATH_FLAGS), None)
+        if start is not None and (path := flag.removeprefix(start)) and Path(path).exists():
+            yield start + os.path.abspath(path)  # noqa: PTH100
+        else:
+            yield flag
+
+
+def build_project(job: Job, target: Target, build_kind: Callable[[Build], Any]) -> Artifact:
+    """`build_kind` gives JSON data, from which its kind runs the tests."""
+    project = job.project
+    assert project
+    key = key_of(project.folder, project.kind, project.build_args, job.cflags, job.toolchain)
+    with host_tools.locked(f"{target}-{key_of(key, job.sanitize)}") as folder:
+        state_file = folder / "state.json"
+        try:
+            state = json.loads(state_file.read_bytes())
+        except (OSError, ValueError):
+            state = {"siblings": [], "read": {}, "given": "", "id": ""}
+        sources = Sources(
+            project.folder, project.excluded_files, project.included_files, project.own_files
+        )
+        if project.kind == "programs" and not project.build_command:
+            sources.add_programs(project.programs)
+        for sibling in state["siblings"]:
+            sources.add_sibling(Path(sibling))
+        outside_changed = any(_state(path) != was for path, was in state["read"].items())
+        given = _given(job, sources)
+        if outside_changed or given != state["given"] or not _is_whole(folder, state["id"]):
+            _remove_unused(but=folder)
+            (folder / "project").write_bytes(bytes(project.folder))
+            (folder / "manifest").unlink(missing_ok=True)
+            if outside_changed or not state["id"]:
+                remove_tree(folder / "kept")
+            read_before = [] if outside_changed else list(state["read"])
+            attempt = functools.partial(Build, job, target, folder, sources, outside_changed)
+            state = _build(attempt, sources, build_kind, read_before)
+            state_file.write_text(json.dumps(state))
+        (folder / "project").touch()
+        return Manifest.read(folder / "manifest").artifact()
+
+
+def _state(path: str) -> object:
+    """As JSON gives it back."""
+    state = state_of(path)
+    return list(state) if isinstance(state, tuple) else state
+
+
+def _given(job: Job, sources: Sources) -> str:
+    """Changes with any source, setting or variable, and with crossrig itself."""
+    assert job.project
+    files = [(str(p), reach, state_of(str(p))) for p, reach in sources.files.items()]
+    variables = sorted(
+        item for item in os.environ.items() if not _OF_THE_SESSION.fullmatch(item[0])
+    )
+    own = [*Path(__file__).parent.rglob("*.*"), *compiler.C_DIR.rglob("*.[ch]")]
+    own_states = [state_of(str(path)) for path in sorted(own) if path.suffix != ".pyc"]
+    settings = job.project.build_settings(), list(_anchored(job.cflags))
+    return key_of(files, sources.links, settings, variables, own_states)
+
+
+def _is_whole(folder: Path, build_id: str) -> bool:
+    """A cleaner may have taken some of its files, or a killed run left them aside."""
+    if not (folder / "manifest").exists() or not (folder / "built").is_dir():
+        return False
+    manifest = Manifest.read(folder / "manifest")
+    needed = manifest.driver, *manifest.library_dirs, *manifest.needs, *manifest.programs_aside
+    return (
+        manifest.id == build_id
+        and not any(lost_files(folder / name) for name in ("built", "bin"))
+        and all(map(os.path.exists, (*needed, f"{folder}/preload.so", f"{folder}/compilers")))
+    )
+
+
+def _build(
+    attempt: Callable[[], Build],
+    sources: Sources,
+    build_kind: Callable[[Build], Any],
+    read_before: Sequence[str],
+) -> dict[str, Any]:
+    """Starts again whenever the build has looked for a sibling that was not copied.
+
+    What was `read_before` still counts, as Cargo and Go do not read again what they have built.
+    """
+    while _add_siblings(sources, sources.mentioned_siblings()):
+        pass
+    for rounds_left in reversed(range(_MOST_SIBLING_ROUNDS)):
+        build, failure = attempt(), None
+        folder, given = build.folder, _given(build.job, sources)
+        _lay_out(build)
+        try:
+            build.manifest.tests = build_kind(build)
+        except BuildError as error:
+            failure = error
+        read, written = read_trace(str(folder / "reads"))
+        read = {os.path.normpath(path) if path.startswith(f"{folder}/") else path for path in read}
+        copies = [path for path in read if path.startswith(f"{folder}/work/src/")]
+        missed = [build.original_of(path) for path in copies if not os.path.lexists(path)]
+        if not rounds_left or not _add_siblings(sources, iter(missed)):
+            break
+    if failure:
+        raise _explained(build, failure, missed)
+    outside = _outside({*read, *read_before}, written) | build.also_read
+    if re.search(rb"(?m)/git$", build.started()):  # A version may come from a commit or a tag.
+        outside |= copying.git_state_files(sources)
+    states = {path: _state(path) for path in sorted(outside)}
+    build.manifest.id = key_of(given, states)
+    _finish(build)
+    siblings = list(map(str, sources.siblings))
+    return {"given": given, "read": states, "siblings": siblings, "id": build.manifest.id}
+
+
+def _add_siblings(sources: Sources, paths: Iterator[Path]) -> bool:
+    added = [path for path in sorted(set(paths)) if sources.add_sibling(path)]
+    return bool(added)
+
+
+def _outside(read: set[str], written: set[str]) -> set[str]:
+    """Leaves out the caches of tools, which change with every use."""
+    home = os.path.expanduser("~")  # noqa: PTH111
+    cargo = os.environ.get("CARGO_HOME") or f"{home}/.cargo"
+    caches = [os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache", cache_dir().resolve()]
+    caches += [f"{cargo}/registry", f"{cargo}/git"]
+    volatile = (*SYSTEM_FOLDERS, *(f"{folder}/" for folder in caches), f"{cargo}/.")
+    return {path for path in read - written if not path.startswith(volatile)}
+
+
+def _lay_out(build: Build) -> None:
+    folder = build.folder
+    for name in ("work", "built", "reads", "started"):
+        remove_tree(folder / name)
+    for name in ("work/build", "work/tmp", "compiled", "kept"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    copying.copy_sources(build.sources, build.copy_of)
+
+
+def _explained(build: Build, error: BuildError, missed: Sequence[Path]) -> BuildError:
+    """With the user's own paths, and with advice after its first line."""
+    if not isinstance(error, ToolFailed):
+        return type(error)(str(error).replace(f"{build.folder}/work/src", ""))
+    advice = [debian.advice_for(error.said, build.target)]
+    withheld = {*build.sources.withheld} - build.sources.files.keys()
+    wanted = {each for path in missed for each in (path, *path.parents) if each in withheld}
+    if names := [os.path.relpath(path, build.project.folder) for path in sorted(wanted)]:
+        advice.append(
+            f"It looked for {listed(names, 3)}, which the build's copy lacks, as it has only what "
+            "git tracks or does not ignore. --include GLOB adds more."
+        )
+    first, _, rest = str(error).replace(f"{build.folder}/work/src", "").partition("\n")
+    return BuildError("\n".join(filter(None, [first, *advice, rest])))
+
+
+def _finish(build: Build) -> None:
+    folder, manifest, sources = build.folder, build.manifest, build.sources
+    for path, reach in sources.files.items():
+        if reach == "build" and sources.files.get(path.parent) != "build":
+            copying.remove_but(build.copy_of(path), _asked_for(build, path))
+        elif reach == "machine" and path.parent not in sources.files:
+            manifest.not_sent.append(str(build.copy_of(path)))
+    for path in build.out.rglob("*") if build.project.excluded_files else ():
+        if path.is_file() and sources.excludes(str(path.relative_to(build.out))):
+            path.unlink()
+    remove_tree(folder / "work/tmp")
+    _list_programs(build)
+    manifest.withheld = sources.withheld_names()
+    manifest.notes += sources.notes()
+    manifest.compiler = build.compiler or build.toolchain.version
+    manifest.driver = str(shutil.copy(programs_c.driver(build.toolchain), folder / "driver"))
+    manifest.toolchain = build.job.toolchain
+    (folder / "work").rename(folder / "built")
+    note_files(folder / "built")
+    note_files(folder / "bin")
+    manifest.write(folder / "manifest")
+
+
+def _asked_for(build: Build, folder: Path) -> set[Path]:
+    """What tests get in a folder that they otherwise do not."""
+    files = build.sources.files.items() if folder.is_dir() else ()
+    return {build.copy_of(p) for p, reach in files if reach != "build" and p.is_relative_to(folder)}
+
+
+def _list_programs(build: Build) -> None:
+    """An executable among the sources may be a test's data, unless its kind has listed it."""
+    manifest = build.manifest
+    for folder, inner, names in os.walk(build.folder / "work"):
+        inner[:] = [name for name in inner if name not in ("CMakeFiles", "meson-private", ".git")]
+        for path in (Path(folder, name) for name in names):
+            if path.is_symlink() or not path.stat().st_mode & 0o100:
+                continue
+            original = build.original_of(path)
+            if original in build.sources.files and copying.is_unchanged(original, path):
+                continue
+            if start_of(path).startswith(b"#!"):
+                manifest.scripts.append(str(path))
+            elif target_of(path) and linking_of(path).is_program:
+                manifest.programs.append(str(path))
+    manifest.programs = list(filter(os.path.exists, dict.fromkeys(manifest.programs)))
+    manifest.scripts = list(filter(os.path.exists, dict.fromkeys(manifest.scripts)))
+    own = [path for path in manifest.programs if target_of(path) == build.target]
+    manifest.all_static = bool(own) and not any(linking_of(Path(path)).loader for path in own)
+
+
+def _remove_unused(but: Path) -> None:
+    """Builds of projects that are gone, and what has not been used for a month."""
+    oldest = time.time() - _UNUSED_SECONDS
+    for entry in but.glob("compiled/*"):
+        if entry.stat().st_mtime < oldest:
+            entry.unlink()
+    for mark in but.parent.glob("*/project"):
+        with contextlib.suppress(OSError, Timeout):
+            gone = not Path(os.fsdecode(mark.read_bytes())).exists()
+            ours = re.fullmatch(r"\w+-[0-9a-f]{12}", mark.parent.name) and mark.parent != but
+            if ours and (gone or mark.stat().st_mtime < oldest):
+                with FileLock(f"{mark.parent}.lock", timeout=0):
+                    remove_tree(mark.parent)

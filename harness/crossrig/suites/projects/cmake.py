@@ -1,42 +1,37 @@
-"""Builds a CMake project for a target, outside its source tree, and reads its tests from CTest."""
+"""Builds a CMake project as a native one of the target, and reads its tests from CTest."""
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import json
+import os
 import re
-import shlex
 import shutil
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from crossrig.core.errors import BuildError, DeviceUnavailable, InputError
-from crossrig.suites.projects import debian
-from crossrig.suites.projects.building import CORES, Build, key_of, locked
-from crossrig.suites.projects.googletest import is_googletest
-from crossrig.suites.projects.tree import source_filter, target_of, walk
+from crossrig.cases.project import Project
+from crossrig.core.errors import BuildError, InputError
+from crossrig.suites.projects import debian, googletest, programs_c
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.executables import linking_of, target_of
+from crossrig.suites.projects.host_tools import CORES, ToolFailed, key_of, run_tool
+from crossrig.suites.projects.manifest import Manifest
+from crossrig.suites.projects.places import NOT_SENT
+from crossrig.suites.projects.results import distinct
+from crossrig.suites.projects.sources import Sources, patterns
+from crossrig.suites.projects.tree import Tree
 from crossrig.toolchain.artifact import Artifact
-from crossrig.toolchain.cache import file_digest
-from crossrig_devices.cache import lost_files, note_files
-from crossrig_devices.probe import own_target
+from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.qemu import launcher
 
 _GOOGLETEST = Path("/usr/src/googletest")
-_NOT_SENT = re.compile(
-    r"CMakeFiles|Testing|\.cmake|\.ninja_\w+|build\.ninja|Makefile|CMakeCache\.txt|\.git|.*\.[oa]"
-)
 
 
 def is_build_dir(folder: Path) -> bool:
     return (folder / "CMakeCache.txt").is_file()
-
-
-def is_not_sent(path: Path) -> bool:
-    """Of what is in a build folder."""
-    return bool(_NOT_SENT.fullmatch(path.name))
 
 
 def cached_value(build_dir: Path, name: str) -> str:
@@ -59,191 +54,189 @@ def target_of_build(build_dir: Path) -> Target:
     raise InputError(f"{build_dir} is built for none of the targets, or is not configured")
 
 
-def build(build: Build) -> Artifact:
-    project = build.project
-    if project.build_dirs:
-        if not (own := project.build_dirs.get(build.target.name)):
-            raise BuildError(f"no --build-dir is for {build.target}")
-        build.compiler = f"as built in {own}"
-        return _collect(build, own)
-    lists = _cmake_files(build)
+def build(build: Build) -> Any:
+    lists = _cmake_files(build.sources)
     # With no languages named, project() wants both C and C++.
     names_c = re.search(r"(?i:project)\s*\([^)]*\s(C|NONE)\b", lists)
-    build.needs_cxx = not names_c or bool(re.search(r"\sCXX\b", lists))
-    roots = [debian.unpacked(build, project.packages)] if project.packages else []
-    build.library_dirs += [each for root in roots for each in debian.library_dirs(root)]
+    roots, needs_cxx = build.packages(), not names_c
     if _GOOGLETEST.is_dir() and re.search(r"(?i)find_package\s*\(\s*GTest\b", lists):
         roots.append(_googletest(build, with_mock="gmock" in lists.lower()))
-    toolchain = _toolchain_file(build, roots)
-    with build.folder(toolchain) as folder:
-        with build.step("building with CMake"):
-            _forget_what_changed(build, folder)
-            _make(build, project.folder, folder, toolchain, project.build_args)
-        return _collect(build, folder / "build")
+    build.prepare(roots, needs_cxx=needs_cxx)
+    for name in ("CMakeCache.txt", "CMakeFiles"):  # Of a build that the user made in the sources.
+        build.remove(build.copy / name)
+    with build.step("building with CMake"):
+        configure = ["cmake", "-S", str(build.copy), "-B", str(build.out), *_generator(build.args)]
+        # CMake before 3.21 does not read the variable.
+        configure.append(f"-DCMAKE_TOOLCHAIN_FILE={build.folder / 'toolchain.cmake'}")
+        build.run("configuring", [*configure, *build.args])
+        build.run("building", ["cmake", "--build", build.out, "--parallel", str(CORES)])
+    listing = build.run("listing the tests", _listing(build.project, build.out), cwd=build.out)
+    tests = _tests(build.project, build.target, build.out, listing, build.folder / "work")
+    for test in tests:
+        if test["argv"] and Path(test["argv"][0]).is_relative_to(build.folder / "work"):
+            build.manifest.programs += test["argv"][:1] if target_of(test["argv"][0]) else []
+        build.manifest.scripts += _scripts(test["argv"], build.out)
+    _note_discovered(build, tests)
+    if not _builds_in_tests(tests):  # Objects are most of what each device would have to copy.
+        for made in list(build.out.glob("**/CMakeFiles/**/*.o")):
+            made.unlink(missing_ok=True)
+    return tests
 
 
-def _forget_what_changed(build: Build, folder: Path) -> None:
-    """Drops as much of the kept build as makes the next one equal to a fresh one.
-
-    CMake alone misses a file that a glob would now find or that it copied while configuring, an
-    option's new default, and an edit with an old date.
-    """
-    files = (path for path in walk(build.project.folder, build.left_out) if path.is_file())
-    started = time.time_ns()
-    now = {str(path): [file_digest(path), path.stat().st_mtime_ns] for path in files}
-    try:
-        built, before = json.loads((folder / "sources.json").read_text())
-    except (OSError, ValueError):
-        built, before = None, {}
-    changed = {name for name in now.keys() & before.keys() if now[name][0] != before[name][0]}
-    gone = {Path(name).name for name in before.keys() - now.keys()}
-    edited = {Path(name).name for name in changed}
-    # file(COPY) keeps a copy whose date is within a second of its source's.
-    unseen = any(now[name][1] < max(built, before[name][1] + 2 * 10**9) for name in changed)
-    copied = gone and any(path.name in gone for path in (folder / "build").rglob("*"))
-    if built is None or unseen or copied:
-        shutil.rmtree(folder / "build", ignore_errors=True)
-    elif any(name == "CMakeLists.txt" or name.endswith(".cmake") for name in edited):
-        (folder / "build/CMakeCache.txt").unlink(missing_ok=True)
-    if changed or now.keys() != before.keys():
-        (folder / "configured").unlink(missing_ok=True)
-    (folder / "sources.json").write_text(json.dumps([started, now]))
+def _generator(args: Sequence[str]) -> list[str]:
+    chosen = any(word.startswith("-G") for word in args) or "CMAKE_GENERATOR" in os.environ
+    return ["-GNinja"] if shutil.which("ninja") and not chosen else []
 
 
-def _make(build: Build, source: Path, folder: Path, toolchain: str, args: Sequence[str]) -> None:
-    configured = folder / "configured"
-    needed = (configured, folder / "toolchain.cmake", folder / "build/CMakeCache.txt")
-    if not all(path.exists() for path in needed):
-        if configured.exists() or not (folder / "sources.json").exists():  # A cleaner was here.
-            shutil.rmtree(folder / "build", ignore_errors=True)
-        configured.unlink(missing_ok=True)
-        (folder / "toolchain.cmake").write_text(toolchain, errors="surrogateescape")
-        ninja = shutil.which("ninja") and not any(arg.startswith("-G") for arg in args)
-        argv = ["cmake", "-S", str(source), "-B", str(folder / "build"), *["-GNinja"] * bool(ninja)]
-        argv += [f"-DCMAKE_TOOLCHAIN_FILE={folder / 'toolchain.cmake'}", *args]
-        build.tool("configuring", argv)
-        configured.touch()
-    build.tool("building", ["cmake", "--build", folder / "build", "--parallel", str(CORES)])
-
-
-def _toolchain_file(build: Build, roots: Sequence[Path]) -> str:
-    target, toolchain, cflags = build.target, build.toolchain(), build.job.cflags
-    packages = [root for root in roots if (root / "usr").is_dir()]
-    includes = [word for root in packages for word in ("-idirafter", f"{root}/usr/include")]
-    includes += [
-        f"-idirafter{each}" for root in packages for each in root.glob("usr/include/*-linux-*")
-    ]
-    flags = [shlex.join([*toolchain.spelled(cflags), *includes])]
-    settings: dict[str, Sequence[str | Path]] = {
-        "C_COMPILER": toolchain.cc,
-        "CXX_COMPILER": toolchain.cxx,
-        "C_FLAGS_INIT": flags,
-        "CXX_FLAGS_INIT": flags,
-        "PREFIX_PATH": [each for root in roots for each in (root, root / "usr")],
-    }
-    links = [f"{flag}{each}" for each in build.library_dirs for flag in ("-L", "-Wl,-rpath-link,")]
-    settings |= {f"{k}_LINKER_FLAGS_INIT": [shlex.join(links)] for k in ("EXE", "SHARED", "MODULE")}
-    variables = {}
-    if packages or target != own_target():  # pkg-config would find the host's libraries.
-        folders = [*build.library_dirs, *(root / "usr/share" for root in packages)]
-        variables["PKG_CONFIG_LIBDIR"] = (
-            ":".join(f"{each}/pkgconfig" for each in folders) or "/none"
-        )
-        variables |= {"PKG_CONFIG_SYSROOT_DIR": str(packages[0])} if packages else {}
-    if target != own_target():
-        settings |= {"SYSTEM_NAME": ["Linux"], "SYSTEM_PROCESSOR": [target.machine]}
-        settings["FIND_ROOT_PATH"] = [*roots, Path("/usr", target.gnu_triple)]
-        settings["FIND_ROOT_PATH_MODE_PROGRAM"] = ["NEVER"]
-        settings |= {
-            f"FIND_ROOT_PATH_MODE_{k}": ["ONLY"] for k in ("LIBRARY", "INCLUDE", "PACKAGE")
-        }
-        # For what a build runs itself: try_run, generators and gtest_discover_tests.
-        with contextlib.suppress(DeviceUnavailable):
-            libraries = ":".join(map(str, build.library_dirs))
-            more = ["-E", f"LD_LIBRARY_PATH={libraries}"] * bool(libraries)
-            settings["CROSSCOMPILING_EMULATOR"] = [*launcher(target), *more]
-    named = {f"CMAKE_{name}": values for name, values in settings.items() if any(values)}
-    named |= {f"ENV{{{name}}}": [value] for name, value in variables.items()}
-    return "".join(
-        f"set({name} {' '.join(f'[==[{value}]==]' for value in values)})\n"
-        for name, values in named.items()
-    )
-
-
-def _cmake_files(build: Build) -> str:
+def _cmake_files(sources: Sources) -> str:
     """The text of them all, without comments."""
-    files = (path for path in walk(build.project.folder, build.left_out) if path.is_file())
-    lists = (path for path in files if path.name == "CMakeLists.txt" or path.suffix == ".cmake")
-    return re.sub("#.*", "", "\n".join(path.read_text(errors="replace") for path in lists))
+    files = (
+        p for p in sources.regular_files() if p.name == "CMakeLists.txt" or p.suffix == ".cmake"
+    )
+    return re.sub("#.*", "", "\n".join(path.read_text(errors="replace") for path in files))
 
 
 def _googletest(build: Build, with_mock: bool) -> Path:
     """Debian's libgtest-dev is for the host alone, so each target's is built from its sources."""
-    toolchain = _toolchain_file(build, [])
-    with locked(f"googletest-{build.target}-{key_of(toolchain, with_mock)}") as folder:
-        if not (folder / "done").exists() or lost_files(folder / "root"):
-            for name in ("done", "configured"):
-                (folder / name).unlink(missing_ok=True)
-            args = [f"-DCMAKE_INSTALL_PREFIX={folder / 'root'}", "-DCMAKE_INSTALL_LIBDIR=lib"]
-            args += ["-DCMAKE_POSITION_INDEPENDENT_CODE=ON", f"-DBUILD_GMOCK={int(with_mock)}"]
-            with build.step(f"building GoogleTest from {_GOOGLETEST}, once"):
-                _make(build, _GOOGLETEST, folder, toolchain, args)
-            build.tool("installing GoogleTest", ["cmake", "--install", folder / "build"])
-            note_files(folder / "root")
-            (folder / "done").touch()
-        return folder / "root"
+    toolchain = find_toolchain(build.target, build.job.toolchain, cxx=True)
+    flags = build.job.cflags
+
+    def make(root: Path) -> None:
+        build.prepare(needs_cxx=True)
+        out = build.out / "googletest"
+        options = {
+            "CMAKE_INSTALL_PREFIX": root,
+            "CMAKE_INSTALL_LIBDIR": "lib",
+            "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
+            "CMAKE_DISABLE_FIND_PACKAGE_Python": "ON",
+            "CMAKE_DISABLE_FIND_PACKAGE_Python3": "ON",
+            "BUILD_GMOCK": int(with_mock),
+        }
+        words = [*_generator(()), *(f"-D{name}={value}" for name, value in options.items())]
+        with build.step(f"building GoogleTest from {_GOOGLETEST}, once"):
+            build.run("configuring GoogleTest", ["cmake", "-S", _GOOGLETEST, "-B", out, *words])
+            build.run("building GoogleTest", ["cmake", "--build", out, "--parallel", str(CORES)])
+            build.run("installing GoogleTest", ["cmake", "--install", out])
+        build.remove(out)
+
+    variables = [os.environ.get(name) for name in ("CXXFLAGS", "CPPFLAGS")]
+    key = key_of(toolchain.cxx, toolchain.version, flags, build.job.sanitize, variables, with_mock)
+    return debian.made_once(f"gtest-{build.target}-{key}", make)
 
 
-def _collect(build: Build, build_dir: Path) -> Artifact:
-    project, tree = build.project, build.tree
+def _builds_in_tests(tests: Iterable[dict[str, Any]]) -> bool:
+    """A program of the project's own is taken not to."""
+    programs = {test["argv"][0] for test in tests if test["argv"]}
+    return any("/work/" not in program or not target_of(program) for program in programs)
+
+
+def _note_discovered(build: Build, tests: list[dict[str, Any]]) -> None:
+    """Keeps the list that a GoogleTest program gave the build, which another CPU may not give."""
+    asked = set()
+    for test in tests:
+        is_discovered = test["googletest"] and "--gtest_also_run_disabled_tests" in test["argv"]
+        if is_discovered and test["argv"][0] not in asked:
+            asked.add(test["argv"][0])
+            argv = ["env", test["argv"][0], "--gtest_list_tests"]
+            folder = Path(test["properties"]["WORKING_DIRECTORY"])
+            with contextlib.suppress(ToolFailed):
+                test["discovered"] = googletest.names(build.run("listing", argv, cwd=folder))
+
+
+def users_build(project: Project, target: Target) -> Artifact:
+    """A build folder of the user's own is taken as it is. Every device is sent a copy."""
+    if not (build_dir := project.build_dirs.get(target.name)):
+        raise BuildError(f"no --build-dir is for {target}")
+    argv = _listing(project, build_dir)
+    listing = run_tool(target, "listing the tests", argv, cwd=build_dir, install="cmake")
+    source = Path(cached_value(build_dir, "CMAKE_HOME_DIRECTORY"))
+    top = project.folder if source.is_relative_to(project.folder) else source
+    sources = Sources(top, project.excluded_files, project.included_files, project.own_files)
+    tree, tests = Tree(target), _tests(project, target, build_dir, listing, build_dir)
+    tree.add_sources(sources)
+    add_build_dir(tree, build_dir, project.excluded_files)
+    for argv in (test["argv"] for test in tests if test["argv"]):
+        inside = any(map(Path(argv[0]).is_relative_to, tree.folders))
+        if inside and argv[0] not in tree.programs and target_of(argv[0]) == target:
+            tree.add_file(Path(argv[0]))  # It was built into the sources.
+        tree.scripts += _scripts(argv, build_dir)
+    toolchain = find_toolchain(target)
+    return Manifest(
+        target.name,
+        project=str(top),
+        compiler=f"as built in {build_dir}",
+        driver=str(programs_c.driver(toolchain)),
+        tests=tests,
+        notes=sources.notes(),
+        withheld=sources.withheld_names(but=build_dir),
+        packed=tree.packed(toolchain),
+    ).artifact()
+
+
+def add_build_dir(tree: Tree, build_dir: Path, excluded: Sequence[str]) -> None:
+    """What the build made. Where it lies among the sources, only its programs can be told apart."""
+    among_sources = build_dir == Path(cached_value(build_dir, "CMAKE_HOME_DIRECTORY"))
+
+    unwanted = patterns(excluded).match_file
+
+    def left_out(path: Path) -> bool:
+        name = f"{path.relative_to(build_dir)}{'/' * path.is_dir()}"
+        if NOT_SENT.fullmatch(path.name) or path.suffix in (".o", ".a") or unwanted(name):
+            return True
+        return among_sources and not path.is_dir() and not target_of(path)
+
+    tree.add_folder(build_dir, left_out, lambda _: True)
+
+
+def _listing(project: Project, build_dir: Path) -> list[str]:
     argv = ["ctest", "--show-only=json-v1"]
     argv += [word for label in project.labels for word in ("-L", label)]
     argv += [word for label in project.excluded_labels for word in ("-LE", label)]
     if configurations := cached_value(build_dir, "CMAKE_CONFIGURATION_TYPES"):
         argv += ["-C", configurations.partition(";")[0]]
-    listing = build.tool("listing the tests", argv, cwd=build_dir, install="cmake")
-    source = Path(cached_value(build_dir, "CMAKE_HOME_DIRECTORY"))
-    if source != build_dir:
-        top = project.folder if source.is_relative_to(project.folder) else source
-        tree.add_folder(top, source_filter(top, project.excluded_files))
-    tree.add_folder(build_dir, is_not_sent, built=True)
+    return argv
+
+
+def _scripts(argv: Sequence[str], build_dir: Path) -> list[str]:
+    """The generated CMake scripts that a test runs."""
+    named = (word for word in argv if word.endswith(".cmake"))
+    return [word for word in named if Path(word).is_relative_to(build_dir) and Path(word).is_file()]
+
+
+def _tests(
+    project: Project, target: Target, build_dir: Path, listing: str, built_in: Path
+) -> list[dict[str, Any]]:
     listed = json.loads(listing[listing.find("{") :])["tests"] if "{" in listing else []
     for pattern in project.programs:  # For a project that builds tests, and tells CTest of none.
-        found = sorted(p for p in tree.programs if fnmatch.fnmatchcase(p, f"*/{pattern}"))
+        paths = (p for p in sorted(built_in.rglob("*")) if "CMakeFiles" not in p.parts)
+        named = (path for path in paths if fnmatch.fnmatchcase(str(path), f"*/{pattern}"))
+        found = [path for path in named if target_of(path) and linking_of(path).is_program]
         if not found:
-            raise BuildError(f"--program {pattern!r} matches no program built for {build.target}")
-        listed += [{"name": Path(path).name, "command": [path]} for path in found]
-    known: dict[str, bool] = {}
-    tests = [_test(build, build_dir, each, known) for each in listed]
-    seen: dict[str, int] = {}
-    for test in tests:  # Two folders may each have a test of one name.
-        seen[test["name"]] = count = seen.get(test["name"], 0) + 1
-        test["name"] += f" #{count}" * (count > 1)
-    return build.finish(tests)
+            raise BuildError(f"--program {pattern!r} matches no program built for {target}")
+        listed += [{"name": path.name, "command": [str(path)]} for path in found]
+    is_googletest = functools.cache(googletest.is_googletest)
+    tests = [_test(target, build_dir, test, is_googletest) for test in listed]
+    for test, name in zip(tests, distinct([test["name"] for test in tests]), strict=True):
+        test["name"] = name
+    return tests
 
 
 def _is_runner(argv: Sequence[str]) -> bool:
     return any(Path(a).name == "crossrig" and b == "exec" for a, b in itertools.pairwise(argv[:4]))
 
 
-def _test(build: Build, build_dir: Path, test: Any, googletest: dict[str, bool]) -> dict[str, Any]:
-    argv, tree = list(test.get("command", ())), build.tree
+def _test(
+    target: Target, build_dir: Path, test: Any, is_googletest: Callable[[str], bool]
+) -> dict[str, Any]:
+    argv = list(test.get("command", ()))
     # The device has its own emulator, or needs none.
     if argv and (re.match("qemu-", Path(argv[0]).name) or _is_runner(argv)):
-        own = (at for at, word in enumerate(argv) if at and target_of(Path(word)) == build.target)
+        own = (at for at, word in enumerate(argv) if at and target_of(word) == target)
         argv = argv[next(own, 0) :]
-    if argv and argv[0] not in googletest:
-        program = Path(argv[0])
-        inside = argv[0] not in tree.programs and any(map(program.is_relative_to, tree.folders))
-        if inside and target_of(program) == build.target:  # Built into the source tree.
-            tree.add_file(program)
-        googletest[argv[0]] = argv[0] in tree.programs and is_googletest(program)
-    scripts = (w for w in argv if w.endswith(".cmake") and Path(w).is_relative_to(build_dir))
-    tree.scripts += [word for word in scripts if word not in tree.scripts and Path(word).is_file()]
     properties = {each["name"]: each["value"] for each in test.get("properties", ())}
     return {
         "name": test["name"],
         "argv": argv,
-        "googletest": bool(argv) and googletest[argv[0]],
+        "googletest": bool(argv) and is_googletest(argv[0]),
         "properties": {"WORKING_DIRECTORY": str(build_dir)} | properties,
     }

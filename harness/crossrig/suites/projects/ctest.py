@@ -4,18 +4,20 @@ Tests run in waves. A wave holds those whose DEPENDS and fixtures have ended, an
 a RESOURCE_LOCK. Tests that are tied by any of these stay in one part, and so on one device.
 """
 
+import contextlib
 import functools
 import itertools
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects import googletest
-from crossrig.suites.projects.session import Result, Session, Test, failure
+from crossrig.suites.projects.frameworks import unless_idle
+from crossrig.suites.projects.results import Result, failure, passed
+from crossrig.suites.projects.session import Session, Test
 
 _JUDGING = ("WILL_FAIL", "PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_RETURN_CODE")
 _FIXTURES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP")
@@ -34,6 +36,14 @@ class _Entry:
     argv: Sequence[str]
     googletest: bool
     properties: Mapping[str, Any]
+    discovered: Sequence[str] = ()
+    """For the first test that CMake discovered in a GoogleTest program, all that it listed."""
+
+    @property
+    def is_housekeeping(self) -> bool:
+        """True if no code of the project's is due in it."""
+        is_tool = self.argv[1:2] == ["-E"] and self.argv[2:3] not in (["env"], ["chdir"], ["time"])
+        return is_tool or bool(self.values("FIXTURES_SETUP", "FIXTURES_CLEANUP"))
 
     def values(self, *names: str) -> list[str]:
         return [value for name in names for value in self.properties.get(name, ())]
@@ -47,16 +57,14 @@ class _Entry:
 
 
 def run(session: Session) -> Iterator[Result]:
-    entries = [_Entry(**each) for each in session.tests]
+    entries = _as_on_this_cpu(session, [_Entry(**each) for each in session.tests])
+    housekeeping = {entry.name for entry in entries if entry.is_housekeeping}
     before = _predecessors(entries)
     # A GoogleTest program that is tied to nothing finds its owner in `frameworks`.
     tied = {name for key, names in before.items() if names for name in (key, *names)}
     shared = {e.name for e in entries if e.holds_tests and not e.values("RESOURCE_LOCK")} - tied
     pending, failed = _chosen(session, entries, before, shared), set[str]()
     setups = _by_value(entries, "FIXTURES_SETUP")
-    tools = {PurePosixPath(e.argv[0]).name for e in pending if _is_outside(session, e)}
-    if tools and session.driver.emulator:
-        session.notes.append(f"tests start {', '.join(sorted(tools))}, which the host's CPU runs")
     while pending:
         wave = _next_wave(pending, before)
         alone = bool(wave[0].properties.get("RUN_SERIAL"))
@@ -78,16 +86,33 @@ def run(session: Session) -> Iterator[Result]:
             googletest.run(session, programs[True], alone),
             googletest.run(session.undivided(), programs[False], alone),
         ):
-            if result.how not in ("passed", "skipped"):
+            if result.how == "host only" and result.name in housekeeping:
+                result = replace(result, how="no program")
+            if result.how not in ("passed", "skipped", "host only", "no program"):
                 failed |= {result.name, re.sub("::[^:]*$|/start$", "", result.name)}
             yield result
         done = {entry.name for entry in wave}
         pending = [entry for entry in pending if entry.name not in done]
 
 
-def _is_outside(session: Session, entry: _Entry) -> bool:
-    tools = entry.argv[1:2] == ["-E"]
-    return bool(entry.argv) and entry.argv[0] not in session.programs and not tools
+def _as_on_this_cpu(session: Session, entries: list[_Entry]) -> list[_Entry]:
+    """CMake discovered GoogleTest's tests on the build's CPU, and this one may have others."""
+    for first in [entry for entry in entries if entry.discovered]:
+        program = first.argv[0]
+        asking = replace(first, argv=[program, "--gtest_list_tests"])
+        (ended,) = session.ended([_command(session, asking)])
+        if not ended.well:
+            continue
+        here = googletest.names(ended.stdout.decode(errors="replace"))
+        gone = {f"--gtest_filter={name}" for name in set(first.discovered) - set(here)}
+        entries = [e for e in entries if e.argv[:1] != [program] or gone.isdisjoint(e.argv)]
+        rest = [word for word in first.argv[1:] if not word.startswith("--gtest_filter=")]
+        for name in sorted(set(here) - set(first.discovered)):
+            properties = {**first.properties, "DISABLED": "DISABLED_" in name}
+            entries.append(
+                _Entry(name, [program, f"--gtest_filter={name}", *rest], True, properties)
+            )
+    return entries
 
 
 def _by_value(entries: Sequence[_Entry], *properties: str) -> dict[str, list[str]]:
@@ -165,7 +190,7 @@ def _lacks_a_file(session: Session, entry: _Entry) -> Result | None:
     folder = entry.properties["WORKING_DIRECTORY"]
     for name in entry.values("REQUIRED_FILES"):
         look = session.command(["sh", "-c", 'test -e "$0"', name], folder)
-        if not Path(folder, name).exists() and session.ended([look])[0].status:
+        if session.ended([look])[0].status:
             return Result(entry.name, "failed", f"was not run: its required file {name} is missing")
     return None
 
@@ -173,26 +198,38 @@ def _lacks_a_file(session: Session, entry: _Entry) -> Result | None:
 def _command(session: Session, entry: _Entry) -> Command:
     env = dict(each.partition("=")[::2] for each in entry.values("ENVIRONMENT"))
     for change in entry.values("ENVIRONMENT_MODIFICATION"):
-        _modify(env, change, session.clean_env())
+        _modify(env, change, session.variable)
     argv = list(entry.argv)
-    if PurePosixPath(argv[0]).name == "cmake" and argv[1:2] == ["-E"] and len(argv) > 2:
+    is_tool = PurePosixPath(argv[0]).name == "cmake" and argv[1:2] == ["-E"] and len(argv) > 2
+    if is_tool and not session.in_place:
         flags = any(word.startswith("--") for word in argv[3:4])
         argv[:3] = argv[:3] if flags else _CMAKE_TOOLS.get(argv[2], "").split() or argv[:3]
         if argv[0] == "cp" and len(argv) == 3:  # CMake makes the folder of the copy.
             argv[:1] = ["sh", "-c", 'mkdir -p "$(dirname "$2")" && cp -f "$1" "$2"', "copy"]
     timeout = entry.properties.get("TIMEOUT")
     command = session.command(argv, entry.properties["WORKING_DIRECTORY"], env, timeout)
-    outside = os.path.isabs(argv[0]) and command.argv[0] == argv[0]  # noqa: PTH117
-    if outside and not session.on_this_machine:  # The device's own copy may lie elsewhere.
-        command = replace(command, argv=[PurePosixPath(argv[0]).name, *command.argv[1:]])
+    if later := entry.properties.get("TIMEOUT_AFTER_MATCH"):
+        any_of = "|".join(map(_as_posix, later["regex"]))
+        command = replace(command, timeout_after=(later["timeout"], any_of))
     return command
 
 
-def _modify(env: dict[str, str], change: str, defaults: Mapping[str, str]) -> None:
+def _as_posix(pattern: str) -> str:
+    """One of CMake's expressions, as an extended one of POSIX."""
+
+    def plain(found: re.Match[str]) -> str:
+        if found[0][0] == "[":
+            return found[0]
+        return f"\\{found[0][-1]}" if found[0][-1] in r".[]()*+?{}|^$\\" else found[0][-1]
+
+    return re.sub(r"\\.|[{}]|\[\^?\]?[^]]*\]", plain, pattern)
+
+
+def _modify(env: dict[str, str], change: str, default: Callable[[str], str]) -> None:
     name, _, rest = change.partition("=")
     how, _, value = rest.partition(":")
     between = {"path_list": ":", "cmake_list": ";"}.get(how.rpartition("_")[0], "")
-    parts = [env.get(name, defaults.get(name, "")), value]
+    parts = [env.get(name, default(name)), value]
     if how in ("unset", "reset"):
         env.pop(name, None)
     elif how == "set":
@@ -201,7 +238,7 @@ def _modify(env: dict[str, str], change: str, defaults: Mapping[str, str]) -> No
         env[name] = between.join(filter(None, parts if how.endswith("append") else parts[::-1]))
 
 
-def _found(patterns: Sequence[str], output: str) -> str | None:
+def _found(patterns: Sequence[str], output: str) -> re.Match[str] | None:
     """In CMake's expressions, a backslash only quotes, braces are plain and `.` takes newlines."""
 
     def plain(found: re.Match[str]) -> str:
@@ -210,28 +247,36 @@ def _found(patterns: Sequence[str], output: str) -> str | None:
         return r"\Z" if found[0] == "$" else re.escape(found[0][-1])
 
     for pattern in patterns:
-        try:
-            translated = re.sub(r"\\.|[{}$]|\[\^?\]?[^]]*\]", plain, pattern, flags=re.DOTALL)
-            if re.search(translated, output, re.DOTALL):
-                return pattern
-        except re.error:  # As in CTest, it matches nothing.
-            continue
+        translated = re.sub(r"\\.|[{}$]|\[\^?\]?[^]]*\]", plain, pattern, flags=re.DOTALL)
+        with contextlib.suppress(re.error):  # As in CTest, it matches nothing.
+            if found := re.search(translated, output, re.DOTALL):
+                return found
     return None
 
 
+def _as_ctest_reads(printed: bytes) -> str:
+    """A NUL ends a line too, carriage returns at a line's end go, and the last line is ended."""
+    text = re.sub(rb"\r+\n", b"\n", printed.replace(b"\0", b"\n")).decode(errors="replace")
+    return text if text.endswith("\n") or not text else f"{text}\n"
+
+
 def _judge(properties: Mapping[str, Any], test: Test, ended: Ended) -> Sequence[Result]:
-    output, limit = ended.stdout.decode(errors="replace"), test.command.timeout
+    output, limit = _as_ctest_reads(ended.stdout), test.command.timeout
     if not ended.normally:
-        return [failure(test.name, ended, limit)]
-    skip = _found(properties.get("SKIP_REGULAR_EXPRESSION", ()), output)
-    if skip is not None or ended.status == properties.get("SKIP_RETURN_CODE"):
-        return [Result(test.name, "skipped")]
-    why = f"exited with status {ended.status}" if ended.status else ""
+        return [failure(test.name, ended, test.command.timeout_after[0] or limit)]
+    skips = _found(properties.get("SKIP_REGULAR_EXPRESSION", ()), output)
+    if skips or ended.status == properties.get("SKIP_RETURN_CODE"):
+        return [passed(test.name, ended, "skipped")]
+    why, telling = f"exited with status {ended.status}" if ended.status else "", ""
     if wanted := properties.get("PASS_REGULAR_EXPRESSION"):
-        missing = _found(wanted, output) is None
-        why = f"printed nothing that matches {' or '.join(map(repr, wanted))}" * missing
-    if (bad := _found(properties.get("FAIL_REGULAR_EXPRESSION", ()), output)) is not None:
-        why = f"printed what matches {bad!r}"
+        why = ""
+        if not _found(wanted, output):
+            why = f"printed nothing that matches {' or '.join(map(repr, wanted))}"
+    for pattern in properties.get("FAIL_REGULAR_EXPRESSION", ()):
+        if found := _found([pattern], output):
+            why, telling = f"printed what matches {pattern!r}", found[0][:200]
     if properties.get("WILL_FAIL"):
         why = "" if why else "succeeded, though it is marked WILL_FAIL"
-    return [failure(test.name, ended, limit, why) if why else Result(test.name, "passed")]
+    if why:
+        return [replace(failure(test.name, ended, limit, why), telling=telling)]
+    return [unless_idle(passed(test.name, ended))]

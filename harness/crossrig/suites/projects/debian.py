@@ -4,24 +4,47 @@ import contextlib
 import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
-from crossrig.suites.projects.building import Build, key_of, locked
+from crossrig.suites.projects.host_tools import key_of, locked, step
+from crossrig_devices import host_programs
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 from crossrig_devices.images.tools import ImageError
 from crossrig_devices.targets import TARGETS, Target
+from crossrig_devices.transports.folders import remove_tree
 
 OF_THE_COMPILER = r"libc6-dev|linux-libc-dev|lib(stdc\+\+|gcc)-\d+-dev"
 """The cross compiler has its own. These name their files by absolute paths."""
 _LIST_SECONDS = 24 * 3600
+_MISSING = (
+    r"Could NOT find (\w+)",
+    r'package configuration file provided by\s+"([\w-]+)"',
+    r"(?i)package '([\w.+-]+)'[^\n]* not found|No package '([\w.+-]+)' found",
+    r'[Dd]ependency "([\w.+-]+)" not found',
+    r"fatal error: '?([\w./+-]+?)\.h(?:pp)?\b",
+    r"cannot find -l([\w.+-]+)",
+)
+_PACKAGES = {
+    "z": "zlib1g-dev", "zlib": "zlib1g-dev", "openssl": "libssl-dev", "crypto": "libssl-dev",
+    "libcrypto": "libssl-dev", "bzip2": "libbz2-dev", "bzlib": "libbz2-dev",
+    "expat": "libexpat1-dev", "curl": "libcurl4-openssl-dev", "libcurl": "libcurl4-openssl-dev",
+    "check": "check", "catch2": "catch2", "curses": "libncurses-dev", "libxml-2.0": "libxml2-dev",
+    "fftw3f": "libfftw3-dev", "glib-2.0": "libglib2.0-dev",
+}  # fmt: skip
+"""Those whose names do not follow from the library's."""
 
 
 def example_target() -> str:
     """A big-endian one that Debian has packages for."""
     return next(t.name for t in TARGETS.values() if t.in_debian and t.byteorder == "big")
+
+
+def multiarch(target: Target) -> str:
+    """The folder of its libraries, in /usr/lib."""
+    return target.gnu_triple.replace("i686", "i386")
 
 
 @contextlib.contextmanager
@@ -33,9 +56,8 @@ def apt_for(target: Target) -> Iterator[PrivateApt]:
         )
     try:
         with locked(f"apt-{target}") as folder:
-            apt = PrivateApt(
-                folder, [each.entry("deb") for each in system_mirrors()], target.debian
-            )
+            entries = [mirror.entry("deb") for mirror in system_mirrors(target.debian)]
+            apt = PrivateApt(folder, entries, target.debian)
             stamp = folder / "updated"
             if not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > _LIST_SECONDS:
                 apt.update()
@@ -47,32 +69,53 @@ def apt_for(target: Target) -> Iterator[PrivateApt]:
         raise ToolchainMissing(f"cannot fetch packages for {target}: {error}") from None
 
 
-def unpacked(build: Build, packages: Sequence[str]) -> Path:
+def made_once(name: str, make: Callable[[Path], object]) -> Path:
+    """A root in the cache. `make` fills it, unless it is there and whole."""
+    with locked(name) as folder:
+        root, done = folder / "root", folder / "done"
+        if not done.exists() or not root.is_dir() or lost_files(root):
+            done.unlink(missing_ok=True)
+            remove_tree(root)
+            root.mkdir()
+            make(root)
+            _keep_paths_inside(root)
+            note_files(root)
+            done.touch()
+        return root
+
+
+def unpacked(target: Target, packages: Sequence[str]) -> Path:
     """A root that holds them, and all that they depend on."""
     for name in packages:
         if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", name):
             raise InputError(f"{name!r} is not the name of a Debian package")
-    with locked(f"packages-{build.target}-{key_of(sorted(packages))}") as folder:
-        if not (folder / "done").exists() or lost_files(folder / "root"):
-            (folder / "done").unlink(missing_ok=True)
-            shutil.rmtree(folder / "root", ignore_errors=True)
-            with build.step(f"fetching {', '.join(packages)}, once"), apt_for(build.target) as apt:
-                for name in packages:
-                    if not apt.has_package(name.partition("=")[0]):
-                        raise BuildError(f"Debian has no package {name} for {build.target}")
-                apt.unpack(packages, folder / "root", OF_THE_COMPILER)
-            keep_links_inside(folder / "root")
-            note_files(folder / "root")
-            (folder / "done").touch()
-        return folder / "root"
+
+    def make(root: Path) -> None:
+        with step(target, f"fetching {', '.join(packages)}, once"), apt_for(target) as apt:
+            for name in packages:
+                if not apt.has_package(name.partition("=")[0]):
+                    raise BuildError(f"Debian has no package {name} for {target}")
+            apt.unpack(packages, root, OF_THE_COMPILER)
+
+    return made_once(f"debs-{target}-{key_of(sorted(packages))}", make)
 
 
-def keep_links_inside(root: Path) -> None:
-    """An absolute link would lead to this machine's own file."""
+def _keep_paths_inside(root: Path) -> None:
+    """An absolute path in a link, or in a file of settings, would lead to this machine's own."""
     for path in root.rglob("*"):
-        if path.is_symlink() and (to := path.readlink()).is_absolute() and root not in to.parents:
-            path.unlink()
-            path.symlink_to(root / to.relative_to("/"))
+        if path.is_symlink():
+            if (to := path.readlink()).is_absolute() and root not in to.parents:
+                path.unlink()
+                path.symlink_to(root / to.relative_to("/"))
+        elif path.suffix == ".pc" or re.fullmatch(r"_sysconfigdata_.*\.py", path.name):
+            rebase(path, root)
+
+
+def rebase(file: Path, root: Path) -> None:
+    """Moves the paths into /usr that a text file holds to `root`."""
+    outside = rb"(?:(?<![\w./-])|(?<=-[IL]))/usr(?=/include|/lib|/share|$)"
+    text = re.sub(outside, lambda _: bytes(root / "usr"), file.read_bytes(), flags=re.MULTILINE)
+    file.write_bytes(text)
 
 
 def library_dirs(root: Path) -> list[Path]:
@@ -80,4 +123,42 @@ def library_dirs(root: Path) -> list[Path]:
     found = *root.glob("lib/*-linux-*"), *root.glob("usr/lib/*-linux-*")
     folders = [path for path in found if path.is_dir()]  # A loader may have such a name too.
     inner = (path for folder in folders for path in sorted(folder.iterdir()) if path.is_dir())
-    return [*folders, *(path for path in inner if re.search("blas|lapack", path.name))]
+    plain = [root / "usr/lib"] if (root / "usr/lib").is_dir() else []
+    return [*folders, *(path for path in inner if re.search("blas|lapack", path.name)), *plain]
+
+
+def link_libraries(folders: Iterable[Path], into: Path) -> None:
+    """Gathers the shared libraries in one folder. Of two with one name, the first stays."""
+    into.mkdir(parents=True, exist_ok=True)
+    for folder in folders:
+        for path in folder.iterdir():
+            if ".so" in path.name or path.name in ("gconv", "ossl-modules"):
+                with contextlib.suppress(FileExistsError):
+                    (into / path.name).symlink_to(path)
+
+
+def advice_for(said: str, target: Target) -> str:
+    """Names the package of a dependency that a build did not find. Empty if it names none."""
+    for sign in _MISSING:
+        # A build may go on without the earlier ones.
+        for found in reversed(list(re.finditer(sign, said))):
+            name = next(filter(None, found.groups()))
+            if package := _package_of(name):
+                advice = f"{name} is missing for {target}. Add --with {package}"
+                if target.in_debian:
+                    return f"{advice}."
+                return f"{advice}, on a target that has packages, such as {example_target()}."
+    return ""
+
+
+def _package_of(name: str) -> str:
+    """By this machine's own lists, as a package has one name on every CPU."""
+    word = name.partition("/")[0].lower()
+    if word in _PACKAGES:
+        return _PACKAGES[word]
+    if not shutil.which("apt-cache"):
+        return ""
+    stem = word.removeprefix("lib").replace("_", "-")
+    candidates = [f"lib{stem}-dev", f"{stem}-dev"]
+    policy = host_programs.run_for_text(["apt-cache", "policy", *candidates]).stdout
+    return next((each for each in candidates if f"\n{each}:\n" in f"\n{policy}"), "")

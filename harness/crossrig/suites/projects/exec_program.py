@@ -10,13 +10,14 @@ from crossrig.calls.device import Device
 from crossrig.calls.driver import file_request
 from crossrig.calls.programs import Ended
 from crossrig.cases.project import Project
-from crossrig.cases.suite import Job
 from crossrig.core.errors import Error
-from crossrig.suites.projects import cmake
-from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.session import Session
-from crossrig.suites.projects.tree import FileChanged, source_filter, target_of
-from crossrig.toolchain.artifact import Artifact
+from crossrig.suites.projects import cmake, programs_c
+from crossrig.suites.projects.executables import target_of
+from crossrig.suites.projects.manifest import Manifest
+from crossrig.suites.projects.session import Session, open_session
+from crossrig.suites.projects.sources import Sources
+from crossrig.suites.projects.tree import FileChanged, Tree
+from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 
 _TOPS = "Cargo.lock", "go.work", "go.mod", "CMakeCache.txt"
@@ -34,6 +35,12 @@ def project_folders(program: Path) -> list[Path]:
     return [folder for folder in dict.fromkeys(found) if folder.is_dir()]
 
 
+def holds_sources(folder: Path) -> bool:
+    if not cmake.is_build_dir(folder):
+        return True
+    return Path(cmake.cached_value(folder, "CMAKE_HOME_DIRECTORY")) == folder
+
+
 def callers_variables() -> dict[str, str]:
     """Those that the calling tool set for this program. The rest are this machine's own."""
     try:
@@ -49,7 +56,7 @@ def callers_variables() -> dict[str, str]:
     }
 
 
-def pack(project: Project, folders: Sequence[Path], program: Path, target: Target) -> Artifact:
+def pack(project: Project, folders: Sequence[Path], program: Path, target: Target) -> Manifest:
     """A parallel build may be writing in the folders meanwhile."""
     for _ in range(_PACKING_ATTEMPTS - 1):
         with contextlib.suppress(FileChanged, FileNotFoundError):
@@ -57,59 +64,72 @@ def pack(project: Project, folders: Sequence[Path], program: Path, target: Targe
     return _pack(project, folders, program, target)
 
 
-def _pack(project: Project, folders: Sequence[Path], program: Path, target: Target) -> Artifact:
-    build = Build(Job(), project, target)
-    for folder in folders:
-        if cmake.is_build_dir(folder):
-            build.tree.add_folder(folder, cmake.is_not_sent, built=True)
-        else:
-            build.tree.add_folder(folder, source_filter(folder, project.excluded_files))
+def _pack(project: Project, folders: Sequence[Path], program: Path, target: Target) -> Manifest:
+    tree, toolchain = Tree(target), find_toolchain(target)
+    patterns = project.excluded_files, project.included_files
+    listed = [Sources(folder, *patterns) for folder in folders if holds_sources(folder)]
+    for sources in listed:
+        tree.add_sources(sources)
+    for folder in filter(cmake.is_build_dir, folders):
+        cmake.add_build_dir(tree, folder, project.excluded_files)
     programs = [program]
     if program.parent.name == "deps":  # Cargo's tests may start the package's own programs.
         programs += [p for p in program.parents[1].iterdir() if target_of(p) == target]
-    for each in (each for each in programs if str(each) not in build.tree.programs):
-        build.tree.add_file(each)
+    for path in programs:
+        if str(path) not in tree.programs:
+            tree.add_file(path)
     if not any(map(program.is_relative_to, folders)):
-        build.tree.folders.append(str(program.parent))
-    return build.finish(None)
+        tree.folders.append(str(program.parent))
+    libraries = [Path(each) for each in project.env.get("LD_LIBRARY_PATH", "").split(":") if each]
+    unmatched = set.intersection(*(set(each.notes()) for each in listed)) if listed else set()
+    return Manifest(
+        target.name,
+        driver=str(programs_c.driver(toolchain)),
+        notes=sorted(unmatched),
+        withheld=[name for sources in listed for name in sources.withheld_names()],
+        packed=tree.packed(toolchain, libraries),
+    )
 
 
 def run(
     device: Device,
     project: Project,
-    packed: Artifact,
+    manifest: Manifest,
     argv: Sequence[str],
     timeout: float,
     stdin: bytes,
 ) -> Ended:
     """Files that it writes in the project's folders come back, and its output names those here."""
-    session = Session(device, packed, project, timeout)
-    with contextlib.closing(session.driver) as driver:
-        session.lay_out()
-        here = str(Path.cwd())
-        driver.send(file_request("stdin", stdin))
-        command = replace(session.command(argv, here), errors_apart=True, stdin="stdin")
+    with open_session(device, manifest, project, timeout) as session:
+        session.driver.send(file_request("stdin", stdin))
+        command = replace(session.command(argv, Path.cwd()), errors_apart=True, stdin="stdin")
         (ended,) = session.ended([command])
         _bring_back(session)
-    root = os.fsencode(session.root)
+        root = os.fsencode(f"{session.driver.folder}/root")
     return replace(
         ended, stdout=ended.stdout.replace(root, b""), stderr=ended.stderr.replace(root, b"")
     )
 
 
 def _bring_back(session: Session) -> None:
-    for name, target in session.driver.written("root"):
-        if target or name.endswith("/"):
-            continue
-        path = Path(name.removeprefix("root"))
-        within = (path.resolve().is_relative_to(Path(each).resolve()) for each in session.folders)
-        if not path.is_absolute() or not any(within):
-            continue
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(session.driver.read(name))
-        except OSError as error:
-            raise Error(f"cannot bring back {path}: {error.strerror}") from None
+    assert session.manifest.packed
+    tops = [Path(folder).resolve() for folder in session.manifest.packed["folders"]]
+
+    def is_inside(path: Path) -> bool:
+        return any(map(Path(os.path.realpath(path)).is_relative_to, tops))
+
+    files, links, folders = session.place.written()
+    try:
+        for path in filter(is_inside, folders):
+            path.mkdir(parents=True, exist_ok=True)
+        for path in filter(is_inside, files):
+            path.write_bytes(session.place.read(path))
+        for path, sent_target in links.items():
+            target = session.place.unmapped(sent_target)
+            if not os.path.lexists(path) and is_inside(path) and is_inside(path.parent / target):
+                path.symlink_to(target)
+    except OSError as error:
+        raise Error(f"cannot bring back {error.filename}: {error.strerror}") from None
 
 
 def without_host_libraries(variables: Mapping[str, str], folders: Sequence[Path]) -> dict[str, str]:

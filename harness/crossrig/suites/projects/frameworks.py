@@ -7,18 +7,22 @@ device of a pool takes all of a program, and `--rerun` runs all of one that had 
 that `--case` picks out only run alone.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from crossrig.calls.programs import Command, Ended
-from crossrig.suites.projects.session import (
-    FAILURES,
-    How,
-    Result,
-    Session,
-    Test,
-    failed_start,
-    last_lines,
+from crossrig.suites.projects.results import FAILURES, How, Result, failed_start, passed, text_of
+from crossrig.suites.projects.session import RACE, Session, Test
+
+_RAN_NOTHING = re.compile(
+    r"(?m)^\[doctest\] test cases: +0 \||^No tests ran$|^test cases: +(\d+) \| +\1 skipped$"
+    r"|^\[=+\] Running 0 tests|^\[-+\] Global test environment set-up\.$"
+)
+"""By doctest, by Catch2 and by GoogleTest, whose environment may skip every test."""
+_RAN_SOMETHING = re.compile(
+    r"(?m)^\[ RUN +\]|^\[doctest\] test cases: +[1-9]"
+    r"|^All tests passed|^test cases: .*[1-9]\d* passed"
 )
 
 
@@ -30,8 +34,16 @@ class Framework:
     """Those that make it run them all, and mark how each ended."""
     tests: Callable[[str, Command, str], Sequence[Test]]
     """From a program's name, its command and its list."""
-    marks: Callable[[str], Sequence[tuple[str, How]]]
+    marks: Callable[[str], Sequence[Result]]
     """From what a program printed. The names lack the program's."""
+
+
+def unless_idle(result: Result) -> Result:
+    """A framework that says that it ran no test has skipped, whatever its exit status."""
+    output = result.output
+    if result.how == "passed" and _RAN_NOTHING.search(output) and not _RAN_SOMETHING.search(output):
+        return replace(result, how="skipped", why="it ran no test")
+    return result
 
 
 def run(
@@ -42,12 +54,12 @@ def run(
         for name, command in programs.items()
         if session.owns(name) and session.keeps(name, as_prefix=True)
     }
-    asked = [_with(each, framework.listing) for each in programs.values()]
+    asked = [_with(command, framework.listing) for command in programs.values()]
     single: list[Test] = []
     whole: dict[str, Sequence[Test]] = {}
     for (name, command), ended in zip(programs.items(), session.ended(asked), strict=True):
-        if _ended_well(ended):
-            tests = framework.tests(name, command, ended.stdout.decode(errors="replace"))
+        if ended.well:
+            tests = framework.tests(name, command, text_of(ended))
             own = [test for test in tests if not session.project.picks or session.keeps(test.name)]
             if len(own) == len(tests) > 1:
                 whole[name] = own
@@ -55,83 +67,73 @@ def run(
                 single += own
         else:
             why = f"exited with status {ended.status} when asked for its tests"
-            yield failed_start(name, ended, command.timeout, why)
+            result = failed_start(name, ended, command.timeout, why)
+            yield session.weighed(result, command, ended.started)
     names, commands = list(whole), [_with(programs[n], framework.together) for n in whole]
-    unsettled: list[tuple[str, Ended, dict[str, How]]] = []
-    for at, ended in session.driver.run(commands, 1 if alone else session.project.parallel):
+    unsettled: list[tuple[str, Ended, dict[str, Result]]] = []
+    for at, ended in session.running(names, commands, 1 if alone else session.project.parallel):
         name, marks = names[at], _marks(framework, names[at], ended)
-        if _ended_well(ended):
-            done = {t.name for t in whole[name] if marks.get(t.name) in ("passed", "skipped")}
-            yield from (Result(t.name, marks[t.name]) for t in whole[name] if t.name in done)
+        # If it started what it should not, each test alone will show which did.
+        if (
+            ended.well
+            and session.weighed(passed(name, ended), commands[at], ended.started).how == "passed"
+        ):
+            done = {key for key, mark in marks.items() if mark.how in ("passed", "skipped")}
+            yield from (marks[test.name] for test in whole[name] if test.name in done)
             whole[name] = [test for test in whole[name] if test.name not in done]
         if whole[name]:
-            unsettled.append((name, replace(ended, stdout=ended.stdout[-20_000:]), marks))
+            unsettled.append((name, ended, marks))
     for name, ended, marks in unsettled:
-        explained, timeout = _ended_well(ended), programs[name].timeout
-        seconds: list[float] = []
-        timed = [_timed(test, seconds) for test in whole[name]]
-        for result in _each_alone(session, framework, name, timed, marks, ended, alone):
-            explained |= result.how in FAILURES
-            yield result
-        # The limit is for one test. But if they are quick alone, something hangs.
-        if not explained and ended.stopped == "time" and sum(seconds) > timeout / 2:
-            session.notes.append(f"{name} took over {timeout:g} s, so its tests only ran alone")
-        elif not explained:
-            result = failed_start(name, ended, timeout)
-            why = f"its tests pass alone, but with all in one process it {result.message}"
-            yield replace(result, message=why)
+        yield from _settled(session, framework, name, whole[name], marks, ended, alone)
     yield from session.run(single, alone)
 
 
-def _timed(test: Test, seconds: list[float]) -> Test:
-    def judge(_: Test, ended: Ended) -> Sequence[Result]:
-        seconds.append(ended.seconds)
-        return test.judge(test, ended)
+def _settled(
+    session: Session,
+    framework: Framework,
+    program: str,
+    tests: Sequence[Test],
+    marks: Mapping[str, Result],
+    together: Ended,
+    alone: bool,
+) -> Iterator[Result]:
+    """Each test runs alone, and is judged also by its mark: how it ended among the others."""
+    marks_alone: dict[str, How] = {}
+    seconds: list[float] = []
 
-    return replace(test, judge=judge)
+    def judge(test: Test, ended: Ended) -> Sequence[Result]:
+        marks_alone.update({n: mark.how for n, mark in _marks(framework, program, ended).items()})
+        seconds.append(ended.seconds)
+        return judges[test.name](test, ended)
+
+    judges, timeout = {test.name: test.judge for test in tests}, tests[0].command.timeout
+    explained = together.well and RACE not in text_of(together)
+    for result in session.run([replace(test, judge=judge) for test in tests], alone):
+        name, first = result.name, marks.get(result.name)
+        if first and first.how == "failed" and result.how in ("passed", "skipped"):
+            why = "passed alone, but first failed in one process with the program's other tests"
+            result = Result(name, "flaky", why, first.output or text_of(together), first.seconds)
+        elif first and first.how == "passed" and result.how == marks_alone.get(name) == "failed":
+            session.notes.append(f"{name} fails alone, and passes after the tests before it")
+            result = first
+        explained |= result.how in (*FAILURES, "unstarted")
+        yield result
+    # The limit is for one test. But if they are quick alone, something hangs.
+    if not explained and together.stopped == "time" and sum(seconds) > timeout / 2:
+        session.notes.append(f"{program} took over {timeout:g} s, so its tests only ran alone")
+    elif not explained:
+        result = failed_start(program, together, timeout, "has a data race" * together.well)
+        yield replace(
+            result, why=f"its tests pass alone, but with all in one process it {result.why}"
+        )
 
 
 def _with(command: Command, arguments: Sequence[str]) -> Command:
     return replace(command, argv=[*command.argv, *arguments])
 
 
-def _ended_well(ended: Ended) -> bool:
-    return ended.normally and not ended.status
-
-
-def _marks(framework: Framework, program: str, ended: Ended) -> dict[str, How]:
-    found = framework.marks(ended.stdout.decode(errors="replace"))
+def _marks(framework: Framework, program: str, ended: Ended) -> dict[str, Result]:
     # Of a test that ran twice, a failure counts.
-    ordered = sorted(found, key=lambda mark: mark[1] == "failed")
-    return {f"{program}::{name}": how for name, how in ordered}
-
-
-def _each_alone(
-    session: Session,
-    framework: Framework,
-    program: str,
-    tests: Sequence[Test],
-    marks: Mapping[str, How],
-    together: Ended,
-    alone: bool,
-) -> Iterator[Result]:
-    """Each test is judged also by its mark, which says how it ended among the others."""
-    marks_alone: dict[str, How] = {}
-
-    def watched(test: Test) -> Test:
-        def judge(_: Test, ended: Ended) -> Sequence[Result]:
-            marks_alone.update(_marks(framework, program, ended))
-            return test.judge(test, ended)
-
-        return replace(test, judge=judge)
-
-    for result in session.run([watched(test) for test in tests], alone):
-        name, first = result.name, marks.get(result.name)
-        if first == "failed" and result.how in ("passed", "skipped"):
-            why = "passed alone, but first failed in one process with the program's other tests"
-            yield Result(name, "flaky", f"{why}\n{last_lines(together)}")
-        elif first == "passed" and result.how == marks_alone.get(name) == "failed":
-            session.notes.append(f"{name} fails alone, and passes after the tests before it")
-            yield Result(name, "passed")
-        else:
-            yield result
+    ordered = sorted(framework.marks(text_of(ended)), key=lambda mark: mark.how == "failed")
+    named = (replace(mark, name=f"{program}::{mark.name}") for mark in ordered)
+    return {mark.name: mark for mark in named}

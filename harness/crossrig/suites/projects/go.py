@@ -1,66 +1,106 @@
 """Go's tests. Subtests count within their top-level test."""
 
+import json
 import os
 import re
-import shlex
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError
 from crossrig.suites.projects import frameworks
-from crossrig.suites.projects.building import Build, key_of
-from crossrig.suites.projects.session import How, Result, Session, Test, failure
-from crossrig.toolchain.artifact import Artifact
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.host_tools import key_of
+from crossrig.suites.projects.results import How, Result, failure, passed, text_of
+from crossrig.suites.projects.session import Session, Test
 
 _MARKS: dict[str, How] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
-_WITH_C = "{{if and .CgoFiles (not .Standard)}}{{.ImportPath}}{{end}}"
-_WITH_TESTS = '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.Dir}}{{"\\n"}}{{end}}'
+_LINE = re.compile(r"=== RUN +(\w+)\n|--- (PASS|SKIP|FAIL): (\w+) \(([\d.]+)s\)")
+_WITH_TESTS = (
+    "{{if or .TestGoFiles .XTestGoFiles}}"
+    '{{.ImportPath}}\t{{.Dir}}\t{{join .TestGoFiles "\\t"}}\t{{join .XTestGoFiles "\\t"}}{{end}}'
+)
+_REPLACED = "{{with .Module}}{{with .Replace}}{{.Dir}}{{end}}{{end}}"
 
 
-def build(build: Build) -> Artifact:
-    project, target = build.project, build.target
-    if not target.go_arch:
-        raise BuildError(f"Go does not build for {target}. Leave that device out.")
-    env = {"GOOS": "linux", "GOARCH": target.go_arch, "CC": shlex.join(build.toolchain().cc)}
+def build(build: Build) -> Any:
+    if not build.target.go_arch:
+        raise BuildError(f"Go does not build for {build.target}. Leave that device out.")
+    build.prepare(build.packages())
 
     def go(*words: str) -> str:
-        return build.tool("building", ["go", *words], env=env, install="golang-go")
+        return build.run("building", ["go", *words], install="golang-go")
 
     build.compiler = go("version").strip()
-    # A cross build leaves out the files that use cgo, and their tests, unless it is asked.
-    env["CGO_ENABLED"] = "1"
-    uses_c = go("list", *project.build_args, "-deps", "-test", "-f", _WITH_C, "./...").strip()
-    env["CGO_ENABLED"] = os.environ.get("CGO_ENABLED") or str(int(bool(uses_c)))
-    build.tree.add_folder(project.folder, build.left_out)
+    # Go turns cgo off in a cross build, which would leave out the tests that use it.
+    ports = json.loads(go("tool", "dist", "list", "-json"))
+    own = (p for p in ports if (p["GOOS"], p["GOARCH"]) == ("linux", build.target.go_arch))
+    has_cgo = any(port["CgoSupported"] for port in own)
+    build.manifest.variables["CGO_ENABLED"] = os.environ.get("CGO_ENABLED") or str(int(has_cgo))
+    if build.outside_changed:  # Go's cache would miss a change to a C header outside a package.
+        go("build", "-a", "-o", os.devnull, *build.args, "./...")
     programs = []
-    with build.folder() as folder, build.step("building with Go"):
-        build.tree.folders.append(str(folder))
+    with build.step("building with Go"):
         # `go test` also fails for a package that has no tests and does not compile.
-        go("build", "-o", os.devnull, *project.build_args, "./...")
-        for line in filter(
-            None, go("list", *project.build_args, "-f", _WITH_TESTS, "./...").split("\n")
-        ):
-            package, _, source = line.partition(" ")
-            path = folder / f"{key_of(package)}.test"
-            go("test", "-c", "-vet=off", "-o", str(path), *project.build_args, package)
-            build.tree.add_file(path)
-            programs.append({"name": package, "path": str(path), "folder": source})
-        return build.finish(programs)
+        go("build", "-o", os.devnull, *build.args, "./...")
+        for line in filter(None, go("list", *build.args, "-f", _WITH_TESTS, "./...").split("\n")):
+            package, folder, *files = line.split("\t")
+            kept = build.kept / f"{key_of(package)}.test"  # Go does not link it again there.
+            go("test", "-c", "-vet=off", "-o", str(kept), *build.args, package)
+            program = shutil.copy(kept, build.out)
+            sources = [Path(folder, name).read_text(errors="replace") for name in files if name]
+            has_tests = any(re.search(r"(?m)^func Test(?!Main\()\w*\(", text) for text in sources)
+            programs.append(
+                {"name": package, "path": program, "folder": folder, "has_tests": has_tests}
+            )
+        _note_reads(build, go("list", *build.args, "-deps", "-test", "-f", _REPLACED, "./..."))
+    build.also_read.add(go("env", "GOENV").strip())
+    return programs
+
+
+def _note_reads(build: Build, folders: str) -> None:
+    """`go` is static, so the preloaded library does not see what it reads."""
+    for folder in set(filter(None, folders.split("\n"))):
+        if not Path(folder).is_relative_to(build.folder):
+            build.also_read.update(str(path) for path in Path(folder).rglob("*") if path.is_file())
 
 
 def run(session: Session) -> Iterator[Result]:
     programs = {
-        each["name"]: session.command([each["path"], *session.project.args], each["folder"])
+        # `go test` gives this flag too, by which a test that exits early fails.
+        each["name"]: session.command(
+            [each["path"], "-test.paniconexit0", *session.project.args], each["folder"]
+        )
         for each in session.tests
     }
-    framework = frameworks.Framework(["-test.list=."], ["-test.v"], _tests, _marks)
-    return frameworks.run(session, framework, programs)
+    with_tests = {each["name"] for each in session.tests if each["has_tests"]}
+    silent = []
+
+    def tests(package: str, command: Command, listing: str) -> Sequence[Test]:
+        found = _tests(package, command, listing)
+        if not found and package in with_tests:
+            silent.append(package)
+        return found
+
+    framework = frameworks.Framework(["-test.list=."], ["-test.v"], tests, _marks)
+    yield from frameworks.run(session, framework, programs)
+    for package in silent:
+        yield Result(package, "unstarted", "it exits before its tests, as in a TestMain")
 
 
-def _marks(output: str) -> list[tuple[str, How]]:
-    found = re.findall(r"--- (PASS|SKIP|FAIL): (\w+) \(", output)
-    return [(name, _MARKS[mark]) for mark, name in found]
+def _marks(output: str) -> list[Result]:
+    results, starts = [], {}
+    for line in _LINE.finditer(output):
+        started, mark, name, seconds = line.groups()
+        if started:
+            starts[started] = line.end()
+        else:
+            said = output[starts.get(name, line.start()) : line.start()]
+            results.append(Result(name, _MARKS[mark], "", said, float(seconds)))
+    return results
 
 
 def _tests(package: str, command: Command, listing: str) -> Sequence[Test]:
@@ -75,13 +115,16 @@ def _tests(package: str, command: Command, listing: str) -> Sequence[Test]:
 
 
 def _judge(test: Test, ended: Ended) -> Sequence[Result]:
-    name, output = test.name.rpartition("::")[2], ended.stdout.decode(errors="replace")
-    mark = re.search(rf"--- (PASS|SKIP|FAIL): {name} ", output)
-    if mark and mark[1] != "FAIL" and ended.normally and not ended.status:
-        return [Result(test.name, "passed" if mark[1] == "PASS" else "skipped")]
-    if ended.normally and (panic := re.search(r"(?m)^(panic|fatal error): .*(\n.*){0,20}", output)):
-        return [Result(test.name, "crashed", panic[0])]
+    name, output = test.name.rpartition("::")[2], text_of(ended)
+    how = next((mark.how for mark in _marks(output) if mark.name == name), None)
+    if how and how != "failed" and ended.well:
+        return [passed(test.name, ended, how)]
+    if ended.normally and (panic := re.search(r"(?m)^(panic|fatal error): .*", output)):
+        return [Result(test.name, "crashed", panic[0], output, ended.seconds, panic[0])]
+    why = ""
+    if how == "failed":
+        why = "failed"
+    elif not ended.status:
+        why = "exited in the middle of the test"
     said = re.sub(r"(?m)^(=== .*|FAIL|\s*--- PASS.*)\n| \([\d.]+s\)$", "", output)
-    why = "failed" if mark and mark[1] == "FAIL" else ""
-    why = why or ("" if ended.status else "exited in the middle of the test")
-    return [failure(test.name, replace(ended, stdout=said.encode()), test.command.timeout, why)]
+    return [replace(failure(test.name, ended, test.command.timeout, why), output=said)]

@@ -8,16 +8,20 @@ from pathlib import Path
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects import frameworks
-from crossrig.suites.projects.session import How, Result, Session, Test, failure
+from crossrig.suites.projects.executables import target_of
+from crossrig.suites.projects.results import How, Result, failure, passed, text_of
+from crossrig.suites.projects.session import Session, Test
 
 _MARKS: dict[str, How] = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
+_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+)(?:.*\((\d+) ms\))?.*\n?")
 
 
-def is_googletest(program: Path) -> bool:
-    with program.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        return data.find(b"This program contains tests written using ") >= 0 or (
-            data.find(b"\0libgtest") >= 0
-        )
+def is_googletest(program: str) -> bool:
+    if not target_of(program):
+        return False
+    with Path(program).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        signs = b"This program contains tests written using ", b"\0libgtest"
+        return any(data.find(sign) >= 0 for sign in signs)
 
 
 def run(session: Session, programs: Mapping[str, Command], alone: bool = False) -> Iterator[Result]:
@@ -25,38 +29,53 @@ def run(session: Session, programs: Mapping[str, Command], alone: bool = False) 
     return frameworks.run(session, framework, programs, alone)
 
 
-def _marks(output: str) -> list[tuple[str, How]]:
-    found = re.findall(r"\[ +(OK|FAILED|SKIPPED) +\] ([^\s,]+)", output)
-    return [(name, _MARKS[mark]) for mark, name in found]
+def names(listing: str) -> list[str]:
+    """From what --gtest_list_tests printed."""
+    found, suite = [], ""
+    for line in listing.splitlines():
+        if heading := re.fullmatch(r"(\S+\.)(  # .*)?", line):
+            suite = heading[1]
+        elif suite and (test := re.fullmatch(r"  (\S+)(  # .*)?", line)):
+            found.append(suite + test[1])
+    return found
+
+
+def _marks(output: str) -> list[Result]:
+    """What lies between a test's two lines is its own account. The summary repeats the second."""
+    results, running, start = [], "", 0
+    for line in _LINE.finditer(output):
+        mark, name, ms = line.groups()
+        if mark == "RUN":
+            running, start = name, line.end()
+        elif ms is not None or name == running:
+            said = output[start : line.start()] if name == running else ""
+            results.append(Result(name, _MARKS[mark], "", said, int(ms or 0) / 1000))
+            running = ""
+    return results
 
 
 def _tests(program: str, command: Command, listing: str) -> Sequence[Test]:
-    tests, suite = [], ""
-    for line in listing.splitlines():
-        if found := re.fullmatch(r"(\S+\.)(  # .*)?", line):
-            suite = found[1]
-        elif suite and (found := re.fullmatch(r"  (\S+)(  # .*)?", line)):
-            argv = [*command.argv, f"--gtest_filter={suite}{found[1]}", "--gtest_color=no"]
-            tests.append(Test(f"{program}::{suite}{found[1]}", replace(command, argv=argv), _judge))
+    tests = []
+    for name in names(listing):
+        argv = [*command.argv, f"--gtest_filter={name}", "--gtest_color=no"]
+        tests.append(Test(f"{program}::{name}", replace(command, argv=argv), _judge))
     # One that lists nothing has a main() of its own, and is judged as a whole.
     return tests or [Test(program, command, _judge)]
 
 
 def _judge(test: Test, ended: Ended) -> Sequence[Result]:
-    own, output = test.name.rpartition("::")[2], ended.stdout.decode(errors="replace")
-    marks = re.findall(rf"\[ +(RUN|OK|FAILED|SKIPPED) +\] {re.escape(own)}(?![\w/])", output)
-    why = ""
-    if "FAILED" in marks:
-        why = "failed"
-        # What lies between the two marks is the test's own account.
-        if said := re.search(r"\[ RUN +\] \S+\n(.*?)\[  FAILED  \]", output, re.DOTALL):
-            ended = replace(ended, stdout=said[1].encode())
-    elif marks == ["RUN"] and not ended.status:
-        why = "exited in the middle of the test"
-    if why or ended.status or not ended.normally:
+    own, output = test.name.rpartition("::")[2], text_of(ended)
+    marks = [mark for mark in _marks(output) if mark.name == own]
+    began = re.search(rf"\[ RUN +\] {re.escape(own)}(?![\w/])", output)
+    if failed := [mark for mark in marks if mark.how == "failed"]:
+        result = failure(test.name, ended, test.command.timeout, "failed")
+        return [replace(result, output=failed[0].output or output) if ended.normally else result]
+    if not ended.well or (began and not marks):
+        why = "exited in the middle of the test" if ended.well else ""
         return [failure(test.name, ended, test.command.timeout, why)]
-    disabled = not marks and re.search(r"(^|[./])DISABLED_", own)
-    none_ran = not marks and "Running 0 tests" in output
+    if marks:
+        return [passed(test.name, ended, marks[0].how)]
+    is_disabled = re.search(r"(^|[./])DISABLED_", own)
     return [
-        Result(test.name, "skipped" if disabled or none_ran or "SKIPPED" in marks else "passed")
+        frameworks.unless_idle(passed(test.name, ended, "skipped" if is_disabled else "passed"))
     ]

@@ -1,9 +1,12 @@
 """Writes a project's first settings and CI job. It overwrites nothing."""
 
+import contextlib
+import errno
 import json
 import os
 import re
 import shlex
+import shutil
 import string
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -11,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from packaging.requirements import InvalidRequirement, Requirement
 
 from crossrig.core.errors import InputError
 from crossrig.suites.projects.kinds import KINDS, kinds_in
-from crossrig.suites.projects.tree import source_filter, walk
+from crossrig.suites.projects.requirements import at, for_tests
+from crossrig.suites.projects.sources import Sources
 from crossrig_devices.targets import Target
 from crossrig_devices.typed_files import decode, read_toml
 
@@ -26,34 +29,28 @@ _REPORTS = {
     "gitlab": "--html report.html --junit report.xml",
 }
 _INCLUDED_JOB = ".gitlab/crossrig.yml"
-_TEST_GROUPS = "test", "tests", "testing"
+_IMAGES = {"cargo": "rust:1-bookworm", "go": "golang:1-bookworm"}
+"""Debian 12 with today's compiler. Debian's own are too old for most projects."""
 
 
 def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -> Iterator[str]:
     """Says what it did."""
     path = folder / "pyproject.toml"
     document = read_toml(path, str(path))[1] if path.exists() else {}
-    present = _at(document, "tool", "crossrig", "test")
-    kind = kind or str(_at(present, "kind"))
+    present = at(document, "tool", "crossrig", "test")
+    kind = kind or str(at(present, "kind"))
     kind = kind if kind in KINDS else kinds_in(folder)[0]
     targets = KINDS[kind].default_targets()
     if present is None:
         settings: dict[str, Any] = {"kind": kind, "device": [each.name for each in targets]}
-        if "with" in KINDS[kind].flags and (more := _needs(folder, kind, document)):
-            settings.update(more)
+        settings |= _needs(folder, kind, document)
         _append(path, f"[tool.crossrig.test]\n{tomlkit.dumps(settings)}")
         yield f"Wrote [tool.crossrig.test] in {path}: {kind}, on {', '.join(settings['device'])}"
     else:
         yield f"Kept [tool.crossrig.test] in {path}"
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     if (ci := ci or _service(top)) in _JOBS:
-        yield from _write_job(top, folder, ci, _packages(kind, targets), install)
-
-
-def _at(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
+        yield from _write_job(top, folder, ci, kind, install)
 
 
 def _append(path: Path, table: str) -> None:
@@ -65,8 +62,31 @@ def _append(path: Path, table: str) -> None:
         tomllib.loads(decode(before + added.encode()))["tool"]["crossrig"]["test"]
     except (ValueError, KeyError):
         raise InputError(f"cannot add to {path}. Put this in it by hand:\n{table}") from None
-    with path.open("ab") as file:
-        file.write(added.encode())
+    _write_whole(path, before + added.encode())
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """If that fails, as on a full disk, the file is as it was."""
+    real = Path(os.path.realpath(path))
+    new = real.with_name(f".{real.name}.{os.getpid()}")
+    try:
+        if real.exists() and not os.access(real, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        real.parent.mkdir(parents=True, exist_ok=True)
+        with new.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if real.exists():
+            shutil.copymode(real, new)
+            with contextlib.suppress(PermissionError):
+                os.chown(new, real.stat().st_uid, real.stat().st_gid)
+        new.replace(real)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. It is as it was.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            new.unlink()
 
 
 def _needs(folder: Path, kind: str, document: dict[str, Any]) -> dict[str, list[str]]:
@@ -76,28 +96,13 @@ def _needs(folder: Path, kind: str, document: dict[str, Any]) -> dict[str, list[
         text = path.read_text(errors="replace") if path.is_file() else ""
         names = re.findall(r"(?im)^\s*option\s*\(\s*(\w*(?:BUILD|ENABLE)_TEST(?:S|ING))\s", text)
         return {"build-arg": [f"-D{name}=ON" for name in names]} if names else {}
-    tables = _at(document, "project", "optional-dependencies"), document.get("dependency-groups")
-    lines = [line for table in tables for group in _TEST_GROUPS for line in _at(table, group) or ()]
-    for path in sorted(folder.glob("*requirements*.txt")):
-        if re.fullmatch(r"(tests?[-_])?requirements([-_]tests?)?", path.stem):
-            lines += path.read_text(errors="replace").splitlines()
-    found = []
-    for line in (each for each in lines if isinstance(each, str)):
-        try:
-            wanted = Requirement(line.partition(" #")[0].strip())
-        except InvalidRequirement:  # A comment, or one of pip's options.
-            continue
-        if wanted.name not in ("pytest", _at(document, "project", "name")):
-            found.append(wanted.name)
-    sources = (
-        p for p in walk(folder, source_filter(folder, ())) if p.suffix == ".py" and p.is_file()
-    )
-    declared = str(_at(document, "project", "dependencies"))
-    if "numpy" not in declared and any(
-        re.search(rb"(?m)^(import|from) numpy\b", path.read_bytes()) for path in sources
-    ):
-        found.append("numpy")
-    return {"with": list(dict.fromkeys(found))} if found else {}
+    if kind != "pytest":
+        return {}
+    # What the project declares is installed without being named.
+    declared = f"{at(document, 'project', 'dependencies')} {for_tests(folder, document)}"
+    sources = (path for path in Sources(folder).regular_files() if path.suffix == ".py")
+    uses = any(re.search(rb"(?m)^(import|from) numpy\b", path.read_bytes()) for path in sources)
+    return {"with": ["numpy"]} if uses and "numpy" not in declared else {}
 
 
 def _service(top: Path) -> str:
@@ -120,9 +125,7 @@ def _packages(kind: str, targets: Sequence[Target]) -> list[str]:
     ]
 
 
-def _write_job(
-    top: Path, folder: Path, ci: str, packages: Sequence[str], install: str | None
-) -> Iterator[str]:
+def _write_job(top: Path, folder: Path, ci: str, kind: str, install: str | None) -> Iterator[str]:
     path = top / _JOBS[ci]
     included = ci == "gitlab" and path.exists()
     if included and "crossrig" not in path.read_text(errors="replace"):
@@ -133,15 +136,22 @@ def _write_job(
     where = os.path.relpath(folder, top)
     source = shlex.quote(install) if install else '"${CROSSRIG:?Set it in the settings of CI}"'
     test = ["/opt/crossrig/bin/crossrig", "test", *[f"./{where}"] * (where != ".")]
+    targets = KINDS[kind].default_targets()
+    packages = " ".join(_packages(kind, targets))
+    if kind == "cargo":
+        packages += f" && rustup target add {' '.join(t.rust_triple for t in targets[1:])}"
     values = {
-        "packages": " ".join(packages),
+        "image": _IMAGES.get(kind, "debian:12"),
+        # The file that includes the job may list stages of its own. Every pipeline has .post.
+        "stage": ".post" if included else "test",
+        "packages": packages,
         "install": _yaml(
             f"python3 -m venv /opt/crossrig && /opt/crossrig/bin/pip install {source}"
         ),
         "test": _yaml(f"{shlex.join(test)} {_REPORTS[ci]}"),
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(string.Template((_TEMPLATES / f"{ci}.yml").read_text()).substitute(values))
+    template = string.Template((_TEMPLATES / f"{ci}.yml").read_text())
+    _write_whole(path, template.substitute(values).encode())
     yield f"Wrote {path}"
     if included:
         yield f"Add it to {_JOBS[ci]} with `include: {_INCLUDED_JOB}`."

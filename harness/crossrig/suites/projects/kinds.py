@@ -1,22 +1,38 @@
 """The kinds of project. A new one is a module with `build` and `run`, and a row here."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from crossrig.cases.suite import Job
 from crossrig.core.errors import InputError
 from crossrig.lab.spec import BUILT_IN
-from crossrig.suites.projects import cargo, cmake, ctest, go, programs, python
-from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.session import Result, Session
+from crossrig.suites.projects import (
+    cargo,
+    cmake,
+    command,
+    ctest,
+    go,
+    make,
+    meson,
+    programs,
+    python,
+    python_build,
+)
+from crossrig.suites.projects.building import Build, build_project
+from crossrig.suites.projects.parts import Part
+from crossrig.suites.projects.results import Result
+from crossrig.suites.projects.session import Session
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import TARGETS, Target
 
 
 @dataclass(frozen=True)
 class Kind:
-    build: Callable[[Build], Artifact]
-    run: Callable[[Session], Iterator[Result]]
+    build: Callable[[Build], Any]
+    run: Callable[[Part], Iterator[Result]]
     marks: tuple[str, ...]
     """Globs for the files by which a folder shows it."""
     flags: tuple[str, ...]
@@ -27,63 +43,95 @@ class Kind:
     tools: tuple[str, ...] = ()
     """The Debian packages that its builds need, beside compilers."""
 
-    def default_targets(self) -> list[Target]:
+    def default_targets(self, with_packages: bool = False) -> list[Target]:
         """The built-in ones that suit it, always with a big-endian one."""
-        found = list(filter(self.suits, BUILT_IN))
-        big = [
-            row for row in (*found, *filter(self.suits, TARGETS.values())) if row.byteorder == "big"
+        suitable = [
+            t for t in TARGETS.values() if self.suits(t) and (t.in_debian or not with_packages)
         ]
-        return list(dict.fromkeys([*found[:1], big[0], *found]))
+        found = [target for target in BUILT_IN if target in suitable]
+        big = next(target for target in (*found, *suitable) if target.byteorder == "big")
+        return list(dict.fromkeys([*found[:1], big, *found]))
+
+
+def _in_one_session(
+    run: Callable[[Session], Iterator[Result]],
+) -> Callable[[Part], Iterator[Result]]:
+    return lambda part: part.each_result(run)
 
 
 _PYTEST_MARKS = "pytest.ini", "conftest.py", "test_*.py", "*_test.py", "test*/**/test_*.py"
-_COMPILING = "cflags", "build_for_cpu"
+_COMPILING = "with", "cflags", "build_for_cpu", "sanitize", "variant"
 KINDS = {
     "cmake": Kind(
         cmake.build,
-        ctest.run,
+        _in_one_session(ctest.run),
         ("CMakeLists.txt",),
-        (
-            "with",
-            "build_dir",
-            "build_arg",
-            "label",
-            "exclude_label",
-            "program",
-            "parallel",
-            *_COMPILING,
-        ),
+        ("build_dir", "build_arg", "label", "exclude_label", "program", *_COMPILING),
         if_empty="An option may turn them on, as in --build-arg=-DBUILD_TESTING=ON.",
         tools=("cmake", "ninja-build", "googletest"),
     ),
     "cargo": Kind(
         cargo.build,
-        cargo.run,
+        _in_one_session(cargo.run),
         ("Cargo.toml",),
-        ("build_arg", "args", "parallel"),
+        ("with", "build_arg", "args"),
         lambda target: target.in_debian,
-        tools=("cargo",),
     ),
     "go": Kind(
         go.build,
-        go.run,
+        _in_one_session(go.run),
         ("go.mod",),
-        ("build_arg", "args", "parallel"),
+        ("with", "build_arg", "args"),
         lambda target: bool(target.go_arch),
-        tools=("golang-go",),
+    ),
+    "meson": Kind(
+        meson.build,
+        _in_one_session(meson.run),
+        ("meson.build",),
+        ("build_arg", "args", *_COMPILING),
+        if_empty="An option may turn them on, as in --build-arg=-Dtests=true.",
+        tools=("meson", "ninja-build"),
+    ),
+    "autotools": Kind(
+        make.build_configured,
+        _in_one_session(make.run),
+        ("configure.ac", "configure.in", "configure"),
+        ("build_arg", *_COMPILING),
+        tools=("make", "autoconf", "automake", "libtool"),
     ),
     "pytest": Kind(
-        python.build,
-        python.run,
+        python_build.build,
+        _in_one_session(python.run),
         (*_PYTEST_MARKS, "setup.py", "*/tests/test_*.py", "src/*/tests/test_*.py"),
-        ("with", "args", *_COMPILING),
+        ("args", *_COMPILING),
         lambda target: target.in_debian,
-        tools=("python3-dev",),
+        tools=("cmake", "ninja-build"),
+    ),
+    "make": Kind(
+        make.build,
+        _in_one_session(make.run),
+        ("GNUmakefile", "makefile", "Makefile"),
+        ("build_arg", *_COMPILING),
+        tools=("make",),
     ),
     "programs": Kind(
-        programs.build, programs.run, (), ("program", "build", "args", "parallel", *_COMPILING)
+        programs.build, _in_one_session(programs.run), (), ("program", "build", "args", *_COMPILING)
+    ),
+    "command": Kind(
+        command.build,
+        command.run,
+        (),
+        ("command", "compare", "tolerance", "then", "build", *_COMPILING),
+        tools=("make",),
     ),
 }
+
+
+def build(job: Job, target: Target) -> Artifact:
+    assert job.project
+    if job.project.build_dirs:
+        return cmake.users_build(job.project, target)
+    return build_project(job, target, KINDS[job.project.kind].build)
 
 
 def kinds_in(folder: Path) -> list[str]:
@@ -91,7 +139,19 @@ def kinds_in(folder: Path) -> list[str]:
     found = [n for n, kind in KINDS.items() if any(any(folder.glob(mark)) for mark in kind.marks)]
     if not found:
         raise InputError(
-            f"{folder} has no CMakeLists.txt, Cargo.toml, go.mod or pytest's tests. Name the "
-            "project's folder, or its test programs with --program GLOB."
+            f"{folder} has no CMakeLists.txt, meson.build, configure.ac, Makefile, Cargo.toml, "
+            "go.mod or pytest's tests. Name the project's folder, its test programs with "
+            "--program GLOB, or what runs its tests with --command."
         )
+    # The other tool's files then only serve the build of a Python package.
+    if "pytest" in found and _holds(folder / "pyproject.toml", r"scikit.build|mesonpy|maturin"):
+        found.insert(0, found.pop(found.index("pytest")))
+    elif "cmake" in found[:-1] and not _holds(folder / "CMakeLists.txt", r"(?i)test|add_subdir"):
+        found.append(found.pop(found.index("cmake")))
+    if "make" in found[1:] and not _holds(folder / "Makefile", r"(?m)^(check|tests?)\b.*:"):
+        found.remove("make")
     return found
+
+
+def _holds(file: Path, pattern: str) -> bool:
+    return file.is_file() and bool(re.search(pattern, file.read_text(errors="replace")))

@@ -1,26 +1,29 @@
-"""A target's CPython with pytest and other packages, kept in the cache.
+"""A target's CPython, and sets of packages for it, kept in the cache.
 
-The interpreter is Debian's, or where Debian has none, that of crossrig's own image. A package is
-Debian's too if its version will do, since all targets then get the same one, and otherwise a wheel.
+The interpreter is Debian's, or where Debian has none, that of crossrig's own image. pytest and its
+plugins are wheels, as pip would choose them. Another package is Debian's if its version will do,
+since all targets then get the same one, and otherwise a wheel.
+
+`python -m` runs this module for a target whose `python3` a build or a test has just asked for.
 """
 
 import contextlib
 import importlib.metadata
-import json
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from crossrig.core.errors import BuildError, InputError, ToolchainMissing
+from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing
 from crossrig.suites.projects import debian
-from crossrig.suites.projects.building import Build, key_of, locked
-from crossrig_devices.cache import lost_files, note_files
+from crossrig.suites.projects.executables import linking_of
+from crossrig.suites.projects.host_tools import ToolFailed, cache_folder, key_of, run_tool, step
 from crossrig_devices.images.apt import PrivateApt
 from crossrig_devices.images.image import LOADER, PYTHON
 from crossrig_devices.images.store import ensure_image
@@ -29,21 +32,50 @@ from crossrig_devices.targets import TARGETS, Target
 
 PIP = sys.executable, "-m", "pip", "--disable-pip-version-check"
 _GLIBC_MINORS = range(36, 16, -1)  # Up to Debian 12's.
+_LAYOUT = 2
+_FROM_WHEELS = r"pytest.*|setuptools.*|wheel|cython|meson.*|scikit-build.*|pybind11|packaging"
+"""Tools, whose old versions ignore or refuse what projects write today."""
+
+
+class PackageMissing(BuildError):
+    """A requirement has neither a Debian package nor a wheel for the target."""
 
 
 @dataclass(frozen=True)
-class PythonRoot:
+class Interpreter:
     folder: Path
-    version: str
+
+    @staticmethod
+    def place(target: Target) -> Path:
+        """Where it is, or will be."""
+        return cache_folder(f"python-{target}-{key_of(_LAYOUT)}") / "root"
 
     @property
     def executable(self) -> Path:
-        return self.folder / f"usr/bin/python{self.version}"
+        return (self.folder / "usr/bin/python3").resolve()
+
+    @property
+    def version(self) -> str:
+        return self.executable.name.removeprefix("python")
+
+    @property
+    def has_headers(self) -> bool:
+        return (self.folder / f"usr/include/python{self.version}").is_dir()
+
+
+@dataclass(frozen=True)
+class Packages:
+    folder: Path
 
     @property
     def sites(self) -> list[Path]:
         """Wheels first."""
         return [self.folder / "wheels", self.folder / "usr/lib/python3/dist-packages"]
+
+    @property
+    def left_out(self) -> list[str]:
+        """The optional requirements that the target lacks."""
+        return (self.folder / "left-out").read_text().splitlines()
 
     def distribution(self, name: str) -> importlib.metadata.Distribution | None:
         importlib.metadata.MetadataPathFinder().invalidate_caches()
@@ -60,54 +92,193 @@ def requirement(text: str) -> Requirement:
         ) from None
 
 
-def python_root(build: Build, packages: Sequence[str]) -> PythonRoot:
-    wanted = sorted({"pytest", *packages})
-    with locked(f"python-{build.target}-{key_of(wanted)}") as folder:
-        done = folder / "done"
-        if not done.exists() or lost_files(folder / "root"):
-            done.unlink(missing_ok=True)
-            shutil.rmtree(folder / "root", ignore_errors=True)
-            with build.step(f"fetching Python with {', '.join(wanted)}, once"):
-                version = _make(build, folder, wanted).version
-            note_files(folder / "root")
-            done.write_text(json.dumps(version))
-        return PythonRoot(folder / "root", json.loads(done.read_text()))
+def interpreter(target: Target) -> Interpreter:
+    def make(root: Path) -> None:
+        with step(target, "fetching Python, once"):
+            if target.in_debian:
+                _from_debian(target, root)
+            else:
+                _from_image(target, root)
+            debian.link_libraries(debian.library_dirs(root), root / "libraries")
+            version = Interpreter(root).version
+            _compile(target, version, [root / f"usr/lib/python{version}"])
+
+    return Interpreter(debian.made_once(Interpreter.place(target).parent.name, make))
 
 
-def _make(build: Build, folder: Path, wanted: Sequence[str]) -> PythonRoot:
-    with contextlib.ExitStack() as stack:
-        apt = None
-        if build.target.in_debian:
-            apt = stack.enter_context(debian.apt_for(build.target))
-            names = [name for each in wanted if (name := _in_debian(apt, requirement(each)))]
-            names += ["python3", "libpython3-dev", "libgcc-s1"]
-            apt.unpack(names, folder / "root", debian.OF_THE_COMPILER)
-            version = (folder / "root/usr/bin/python3").resolve().name.removeprefix("python")
-            root = PythonRoot(folder / "root", version)
-        else:
-            root = _from_image(build.target, folder / "root")
-        _install(build, root, apt, wanted)
-    debian.keep_links_inside(root.folder)
-    if host := host_pythons().get(root.version):
-        # Bytecode is the same for every CPU, and an emulator takes seconds to make it.
-        folders = [str(p) for p in (root.folder / f"usr/lib/python{root.version}", *root.sites)]
-        options = ["-qq", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/tests?/"]
-        with contextlib.suppress(BuildError):  # A package may hold files that do not compile.
-            build.tool("compiling", [host, "-I", "-m", "compileall", *options, *folders])
-    return root
+def _from_debian(target: Target, root: Path) -> None:
+    with debian.apt_for(target) as apt:
+        names = apt.unpack(["python3", "libpython3-dev", "libgcc-s1"], root, debian.OF_THE_COMPILER)
+    (root / "packages").write_text("|".join(map(re.escape, names)))
 
 
-def _from_image(target: Target, folder: Path) -> PythonRoot:
+def _from_image(target: Target, root: Path) -> None:
     try:
         image = ensure_image(target)
     except ImageError as error:
         raise ToolchainMissing(str(error)) from None
-    root = PythonRoot(folder, image.python)
-    shutil.copytree(image.root / "lib", folder / "usr/lib")
-    root.executable.parent.mkdir()
-    shutil.copy(image.root / PYTHON, root.executable)
-    shutil.copy(image.root / LOADER, folder / "loader")
-    return root
+    shutil.copytree(image.root / "lib", root / "usr/lib")
+    (root / "usr/bin").mkdir()
+    shutil.copy(image.root / PYTHON, root / f"usr/bin/python{image.python}")
+    (root / "usr/bin/python3").symlink_to(f"python{image.python}")
+    # The image has its loader under a name of its own.
+    loader = linking_of(image.root / PYTHON).loader
+    shutil.copy(image.root / LOADER, root / "usr/lib" / loader)
+
+
+def _compile(target: Target, version: str, folders: Sequence[Path]) -> None:
+    """Bytecode is the same for every CPU, and an emulator takes seconds to make it."""
+    if host := host_pythons().get(version):
+        skipped = r"/tests?/|/_sysconfigdata_"  # The second is still to be rewritten.
+        options = ["-qq", "-j0", "--invalidation-mode=unchecked-hash", "-x", skipped]
+        with contextlib.suppress(BuildError):  # A package may hold files that do not compile.
+            run_tool(target, "compiling", [host, "-I", "-m", "compileall", *options, *folders])
+
+
+def python_packages(
+    target: Target, needed: Collection[str], optional: Collection[str] = ()
+) -> Packages:
+    """With all that they depend on. One of the `optional` that the target lacks is left out."""
+    python, wanted = interpreter(target), sorted({*needed, *optional})
+
+    def make(root: Path) -> None:
+        with step(target, f"fetching {', '.join(wanted)}, once"), contextlib.ExitStack() as stack:
+            installer = _Installer(target, python, Packages(root), stack)
+            left_out = installer.install_all(wanted, set(optional) - set(needed))
+            (root / "left-out").write_text("\n".join(left_out))
+            _compile(target, python.version, Packages(root).sites)
+
+    name = f"wheels-{target}-{key_of(python.version, sorted(needed), wanted)}"
+    return Packages(debian.made_once(name, make))
+
+
+class _Installer:
+    def __init__(
+        self, target: Target, python: Interpreter, packages: Packages, stack: contextlib.ExitStack
+    ) -> None:
+        self._target, self._python, self._packages, self._stack = target, python, packages, stack
+        self._opened: PrivateApt | None = None
+        self._asked: dict[str, Requirement] = {}
+
+    def install_all(self, wanted: Sequence[str], optional: Collection[str]) -> list[str]:
+        """Returns those of `optional` that it left out."""
+        applying = [text for text in wanted if self._applies(requirement(text), "")]
+        tools = [text for text in applying if _is_tool(requirement(text))]
+        if tools:  # pip can choose these together, unless one needs a package of Debian's.
+            with contextlib.suppress(ToolFailed):
+                self._pip(self._target, "install", [_unmarked(text) for text in tools])
+        left_out = []
+        for text in applying:
+            try:
+                self._install(requirement(text))
+            except PackageMissing:
+                if text not in optional:
+                    raise
+                left_out.append(text)
+        self._match_numpy()
+        return left_out
+
+    def _applies(self, wanted: Requirement, extra: str) -> bool:
+        facts = {"platform_machine": self._target.machine, "python_version": self._python.version}
+        return not wanted.marker or wanted.marker.evaluate({**facts, "extra": extra})
+
+    def _install(self, first: Requirement, as_wheel: bool = False) -> None:
+        """One package at a time, so that a wheel's dependencies may come from Debian."""
+        pending, seen = [first], set[str]()
+        while pending:
+            wanted = self._with_earlier_bounds(pending.pop(0))
+            if str(wanted) in seen:
+                continue
+            seen.add(str(wanted))
+            if not self._packages.distribution(wanted.name) and not _is_tool(wanted):
+                self._from_debian(wanted)
+            found = self._packages.distribution(wanted.name)
+            fits = found and wanted.specifier.contains(found.version, prereleases=True)
+            if not fits or wanted.url or as_wheel:
+                self._from_wheel(wanted)
+                found, as_wheel = self._packages.distribution(wanted.name), False
+            elif not wanted.extras:  # apt or pip has brought its dependencies.
+                continue
+            for need in map(requirement, (found and found.requires) or ()):
+                if any(self._applies(need, extra) for extra in ("", *wanted.extras)):
+                    pending.append(need)
+
+    def _with_earlier_bounds(self, wanted: Requirement) -> Requirement:
+        name = canonicalize_name(wanted.name)
+        wanted.marker = None
+        if name in self._asked and not wanted.url:
+            wanted.specifier &= self._asked[name].specifier
+        self._asked[name] = wanted
+        return wanted
+
+    def _match_numpy(self) -> None:
+        """Debian's packages are built for Debian's NumPy, and do not load beside another."""
+        wheels, of_debian = ([str(site)] for site in self._packages.sites)
+        if not any(importlib.metadata.distributions(name="numpy", path=wheels)):
+            return
+        for found in list(importlib.metadata.distributions(path=of_debian)):
+            uses_numpy = any(re.match(r"numpy\b[^;]*$", need) for need in found.requires or ())
+            replaced = any(importlib.metadata.distributions(name=found.name, path=wheels))
+            if uses_numpy and not replaced:
+                self._install(requirement(found.name), as_wheel=True)
+
+    def _from_debian(self, wanted: Requirement) -> None:
+        if not self._target.in_debian:
+            return
+        self._opened = self._opened or self._stack.enter_context(debian.apt_for(self._target))
+        if name := _in_debian(self._opened, wanted):
+            there = (self._python.folder / "packages").read_text()
+            self._opened.unpack([name], self._packages.folder, f"{debian.OF_THE_COMPILER}|{there}")
+
+    def _from_wheel(self, wanted: Requirement) -> None:
+        name = canonicalize_name(wanted.name)
+        for old in self._packages.sites[0].glob("*.dist-info"):  # pip leaves the older one's.
+            if canonicalize_name(old.name.partition("-")[0]) == name:
+                shutil.rmtree(old)
+        try:
+            self._pip(self._target, "install", ["--no-deps", str(wanted)])
+        except ToolFailed as error:
+            if "No matching distribution" not in error.said or "Retrying" in error.said:
+                raise
+            raise PackageMissing(
+                f"{wanted} has neither a Debian package nor a wheel for {self._target}. "
+                + self._who_has(wanted)
+            ) from None
+
+    def _pip(self, target: Target, command: str, words: Sequence[str]) -> None:
+        tags = [*(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS), "manylinux2014"]
+        argv = [*PIP, command, "--quiet", "--only-binary=:all:"]
+        argv += [f"--python-version={self._python.version}"]
+        argv += [f"--platform={tag}_{target.machine}" for tag in tags]
+        if command == "install":
+            argv += ["--upgrade", "--no-compile", f"--target={self._packages.sites[0]}"]
+        run_tool(target, f"fetching {words[-1]}", [*argv, *words])
+
+    def _who_has(self, wanted: Requirement) -> str:
+        """Asks for one big-endian target and two little-endian ones."""
+        big = TARGETS[debian.example_target()]
+        if not self._target.in_debian and not wanted.specifier:
+            with debian.apt_for(big) as apt:
+                if _in_debian(apt, wanted):
+                    return f"{big}, which is big-endian, has it: use --device {big}."
+        common = [t for t in TARGETS.values() if t.built_in_position and t.in_debian][:2]
+        with tempfile.TemporaryDirectory(dir=self._packages.folder.parent) as work:
+            for other in (t for t in (big, *common[::-1]) if t != self._target):
+                with contextlib.suppress(BuildError):
+                    self._pip(other, "download", ["--no-deps", f"--dest={work}", str(wanted)])
+                    return f"{other} has it: use --device {other}."
+        return "Nor was it found for another target: check its name and version."
+
+
+def _is_tool(wanted: Requirement) -> bool:
+    return bool(re.fullmatch(_FROM_WHEELS, canonicalize_name(wanted.name)))
+
+
+def _unmarked(text: str) -> str:
+    """pip would judge its marker by this machine."""
+    wanted = requirement(text)
+    wanted.marker = None
+    return str(wanted)
 
 
 def _in_debian(apt: PrivateApt, wanted: Requirement) -> str:
@@ -116,65 +287,8 @@ def _in_debian(apt: PrivateApt, wanted: Requirement) -> str:
     return next((f"python3-{n}" for n in names if n and apt.has_package(f"python3-{n}")), "")
 
 
-def _install(build: Build, root: PythonRoot, apt: PrivateApt | None, wanted: Sequence[str]) -> None:
-    """One package at a time, so that a wheel's dependencies may come from Debian."""
-    facts = {"platform_machine": build.target.machine, "python_version": root.version}
-    pending = [(requirement(text), "") for text in wanted]
-    seen: set[str] = set()
-    while pending:
-        each, extra = pending.pop(0)
-        if each.marker and not each.marker.evaluate({**facts, "extra": extra}):
-            continue
-        each.marker = None
-        if str(each) in seen:
-            continue
-        seen.add(str(each))
-        if not root.distribution(each.name) and apt and (name := _in_debian(apt, each)):
-            apt.unpack([name], root.folder, debian.OF_THE_COMPILER)
-        found = root.distribution(each.name)
-        fits = found and each.specifier.contains(found.version, prereleases=True) and not each.url
-        if not fits:
-            _install_wheel(build, root, each)
-            found = root.distribution(each.name)
-        elif not each.extras:  # apt has brought its dependencies.
-            continue
-        needs = (found and found.requires) or ()
-        pending += [(requirement(text), e) for text in needs for e in ("", *each.extras)]
-
-
-def _wheel_flags(target: Target, version: str) -> list[str]:
-    tags = [*(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS), "manylinux2014"]
-    flags = ["--no-deps", "--only-binary=:all:", f"--python-version={version}", "--quiet"]
-    return [*flags, *(f"--platform={tag}_{target.machine}" for tag in tags)]
-
-
-def _install_wheel(build: Build, root: PythonRoot, wanted: Requirement) -> None:
-    argv = [*PIP, "install", "--upgrade", "--no-compile", f"--target={root.sites[0]}"]
+if __name__ == "__main__":
     try:
-        build.tool(
-            f"fetching {wanted}", [*argv, *_wheel_flags(build.target, root.version), str(wanted)]
-        )
-    except BuildError as error:
-        if "No matching distribution" not in str(error) or "Retrying" in str(error):
-            raise
-        raise BuildError(
-            f"{wanted} has neither a Debian package nor a wheel for {build.target}. "
-            + _who_has(build, root, wanted)
-        ) from None
-
-
-def _who_has(build: Build, root: PythonRoot, wanted: Requirement) -> str:
-    """Asks for one big-endian target and two little-endian ones."""
-    big = TARGETS[debian.example_target()]
-    with tempfile.TemporaryDirectory(dir=root.folder.parent) as work:
-        if not build.target.in_debian and not wanted.specifier:
-            with debian.apt_for(big) as apt:
-                if _in_debian(apt, wanted):
-                    return f"{big}, which is big-endian, has it: use --device {big}."
-        common = [t for t in TARGETS.values() if t.built_in_position and t.in_debian][:2]
-        for other in (t for t in (big, *common[::-1]) if t != build.target):
-            argv = [*PIP, "download", f"--dest={work}", *_wheel_flags(other, root.version)]
-            with contextlib.suppress(BuildError):
-                build.tool("looking", [*argv, str(wanted)])
-                return f"{other} has it: use --device {other}."
-    return "Nor was it found for another target: check its name and version."
+        interpreter(TARGETS[sys.argv[1]])
+    except Error as failure:
+        sys.exit(str(failure))

@@ -1,37 +1,30 @@
-"""A project laid out on one device, and the judging of its tests' commands."""
+"""A project laid out for one device, and the judging of its tests' commands."""
 
+import contextlib
 import copy
-import json
 import os
-import re
-import shlex
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from crossrig.calls.device import Device
-from crossrig.calls.driver import Driver, file_request, words
+from crossrig.calls.driver import Driver
 from crossrig.calls.programs import Command, Ended
 from crossrig.cases.project import Project
-from crossrig.suites.projects.tree import PRELOADED, hidden
-from crossrig.toolchain.artifact import Artifact
+from crossrig.core.text import listed
+from crossrig.suites.projects import evidence
+from crossrig.suites.projects.manifest import Manifest
+from crossrig.suites.projects.places import InPlace, Place, place_for
+from crossrig.suites.projects.results import FAILURES, Result, after_retry
 
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/system/bin"
-_LAST_LINES = 30
-How = Literal[
-    "passed", "skipped", "failed", "crashed", "timed out", "flaky", "no-start", "unstarted"
-]
-"""With "no-start" the project's code failed before its tests. With "unstarted", none of it ran."""
-FAILURES: tuple[How, ...] = ("failed", "crashed", "timed out", "flaky")
+RACE = "WARNING: ThreadSanitizer"
+_DIRECT = "CROSSRIG_STARTS_TARGET"
+"""Marks the commands that start a program of the target themselves, of which nothing is noted."""
 
 
-@dataclass(frozen=True)
-class Result:
-    name: str
-    how: How
-    message: str = ""
+Judge = Callable[["Test", Ended], Sequence[Result]]
 
 
 @dataclass(frozen=True)
@@ -40,84 +33,63 @@ class Test:
 
     name: str
     command: Command
-    judge: Callable[["Test", Ended], Sequence[Result]]
+    judge: Judge
 
 
-def last_lines(ended: Ended) -> str:
-    lines = ended.stdout[-20_000:].decode(errors="replace").strip().splitlines()
-    return "\n".join(lines[-_LAST_LINES:])
+@contextlib.contextmanager
+def open_session(
+    device: Device,
+    manifest: Manifest,
+    project: Project,
+    timeout: float,
+    shard: int = 0,
+    keeps: Callable[..., bool] = lambda *_, **__: True,
+) -> Iterator["Session"]:
+    """`keeps` is as in `SuiteContext`."""
+    with (
+        contextlib.closing(Driver(device, Path(manifest.driver))) as driver,
+        place_for(manifest, driver) as place,
+    ):
+        yield Session(device, manifest, project, timeout, shard, keeps, driver, place)
 
 
-def failure(name: str, ended: Ended, timeout: float, why: str = "") -> Result:
-    """For a command that did not pass, in the words of how it ended."""
-    how: How = "failed"
-    if ended.unstarted:
-        return Result(name, "unstarted", f"cannot start {ended.unstarted}")
-    if ended.stopped == "time":
-        how, why = "timed out", f"did not end within {timeout:g} s"
-    elif ended.stopped:
-        why = "printed over 256 MiB, and was stopped"
-    elif ended.signal:
-        how, why = "crashed", f"was killed by {ended.signal}"
-    return Result(name, how, f"{why or f'exited with status {ended.status}'}\n{last_lines(ended)}")
-
-
-def failed_start(name: str, ended: Ended, timeout: float, why: str = "") -> Result:
-    """It stands for tests that never ran, so no filter drops it and no entry excuses it."""
-    result = failure(f"{name}/start", ended, timeout, why)
-    return result if ended.unstarted else replace(result, how="no-start")
-
-
-def after_retry(first: Result, again: Result | None) -> Result:
-    """A test that has failed once never counts as passed."""
-    if first.how in FAILURES and first.how != "flaky" and again and again.how == "passed":
-        return Result(first.name, "flaky", f"passed when tried again, but first {first.message}")
-    return first
-
-
+@dataclass
 class Session:
-    def __init__(
-        self,
-        device: Device,
-        build: Artifact,
-        project: Project,
-        timeout: float,
-        shard: int = 0,
-        keeps: Callable[..., bool] = lambda *_, **__: True,
-    ) -> None:
-        """`keeps` is as in `SuiteContext`."""
-        self.project, self.timeout, self.shard, self.keeps = project, timeout, shard, keeps
-        self._manifest = manifest = json.loads(build.path.read_bytes())
-        self.tests: Any = manifest["tests"]
-        self.notes: list[str] = manifest["notes"]
-        self.programs: dict[str, list[str]] = manifest["programs"]
-        self.folders: list[str] = manifest["folders"]
-        self.driver = Driver(device, Path(manifest["driver"]))
-        self.root = f"{self.driver.folder}/root"
-        self.on_this_machine = os.path.isdir(self.driver.folder)  # noqa: PTH112
-        folders = "|".join(map(re.escape, self.folders))
-        self._host_paths = re.compile(rf"(?:(?<![\w./-])|(?<=-[IL]))(?:{folders})(?![\w.-])")
+    device: Device
+    manifest: Manifest
+    project: Project
+    timeout: float
+    shard: int
+    keeps: Callable[..., bool]
+    driver: Driver
+    place: Place
 
-    def lay_out(self) -> None:
-        for path, digest in self._manifest["packs"]:
-            self.driver.unpack(Path(path), digest)
-        requests = [words("folder", "home/", "folder", "tmp/")]
-        for path in self.programs:
-            start = shlex.join(self._start(path, "\0"))
-            start = start.replace("\0:", "'\"${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}\"'")
-            script = f'#!/bin/sh\nexec {start} "$@"\n'
-            requests.append(file_request(f"root{path}", os.fsencode(script), True))
-        self.driver.send(b"".join(requests))
-        for path in self._manifest["scripts"]:
-            text = self.mapped(os.fsdecode(self.driver.read(f"root{path}")))
-            self.driver.send(file_request(f"root{path}", os.fsencode(text), True))
-
-    def mapped(self, text: str) -> str:
-        """With each path into the project's folders changed to where that is on the device."""
-        return self._host_paths.sub(lambda found: self.root + found[0], text)
+    def __post_init__(self) -> None:
+        self.tests: Any = self.manifest.tests
+        self.notes: list[str] = []
+        self.in_place = isinstance(self.place, InPlace)
+        """Whether tests run on this machine, where they have its tools."""
+        self.on_start: Callable[[str], object] = lambda _: None
+        """Is told the name of a test that is running."""
+        self._variables = self.place.variables()
+        self._tools_are_foreign = bool(self.driver.emulator) or "CROSSRIG_HIDDEN" in self._variables
 
     def unmapped(self, text: str) -> str:
-        return text.replace(self.root, "").replace(f"{self.driver.folder}/", "")
+        return self.manifest.unmapped(self.place.unmapped(text))
+
+    def in_users_terms(self, result: Result) -> Result:
+        name, why, output = map(self.unmapped, (result.name, result.why, result.output))
+        return replace(result, name=name, why=why, output=output)
+
+    def name_of(self, path: Path) -> str:
+        """A file's, from the project's folder. One in a build folder apart is in `build/`."""
+        out = Path(self.manifest.folder, "work/build")
+        if self.manifest.folder and path.is_relative_to(out):
+            return str("build" / path.relative_to(out))
+        return os.path.relpath(path, self.manifest.project)
+
+    def variable(self, name: str) -> str:
+        return self._variables.get(name, "")
 
     def command(
         self,
@@ -126,41 +98,25 @@ class Session:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Command:
-        """All paths are this machine's."""
-        given = {**(env or {}), **self.project.env}
-        variables = self.clean_env() | {name: self.mapped(value) for name, value in given.items()}
-        first = [self.mapped(argv[0])]
-        if argv[0] in self.programs:
-            first = self._start(argv[0], variables.get("LD_LIBRARY_PATH", ""))
-        rest = map(self.mapped, argv[1:])
-        return Command(
-            [*first, *rest], self.mapped(str(folder)), variables, timeout or self.timeout
-        )
+        """All paths are those that the build saw."""
+        mapped, variables = self.place.mapped, dict(self._variables)
+        for name, value in {**(env or {}), **self.project.env}.items():
+            variables[name] = self._joined(name, mapped(value))
+        variables["PWD"] = mapped(str(folder))
+        words, is_direct = self.place.argv(argv, variables)
+        if is_direct:
+            variables[_DIRECT] = "1"
+        return Command(words, variables["PWD"], variables, timeout or self.timeout)
 
-    def clean_env(self) -> dict[str, str]:
-        env = {
-            "PATH": f"{self.driver.folder}/bin:{_SYSTEM_PATH}",
-            "HOME": f"{self.driver.folder}/home",
-            "TMPDIR": f"{self.driver.folder}/tmp",
-            "LANG": "C.UTF-8",
-            "CROSSRIG_ROOT": self.root,
-            "CROSSRIG_FOLDERS": "".join(f"{each}\n" for each in self.folders),
-        }
-        if any(name.startswith("libasan") for name in self._manifest["libraries"]):
-            env["ASAN_OPTIONS"] = "verify_asan_link_order=0"  # It wants to be loaded first.
-        return env
-
-    def _start(self, program: str, library_path: str) -> list[str]:
-        argv, lib = list(self.driver.emulator), f"{self.driver.folder}/lib"
-        loader, *runpath = self.programs[program]
-        if loader.startswith("ld"):  # Android's `linker` is the device's own.
-            own = [each for folder in runpath if (each := self.mapped(folder)) != folder]
-            search = ":".join(filter(None, [library_path, *own, lib]))
-            argv += [f"{lib}/{loader}", "--library-path", search, "--argv0", self.root + program]
-            argv += ["--preload", PRELOADED] * (PRELOADED in self._manifest["libraries"])
-        elif argv:
-            argv += ["-0", self.root + program]
-        return [*argv, self.root + hidden(program)]
+    def _joined(self, name: str, value: str) -> str:
+        """A test's own value for a list must not drop what makes this machine the target."""
+        ours = self._variables.get(name) if self.in_place else None
+        if ours and name == "PATH":
+            tools = ours.partition(":")[0]
+            return value if tools in value.split(":") else f"{tools}:{value}"
+        if ours and name in ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS") and ours not in value:
+            return f"{value}:{ours}"
+        return value
 
     def owns(self, key: str) -> bool:
         """Whether this part runs the tests with that key. It is the same on every device."""
@@ -173,25 +129,56 @@ class Session:
         return whole
 
     def ended(self, commands: Sequence[Command]) -> list[Ended]:
-        return [e for _, e in sorted(self.driver.run(commands, self.project.parallel))]
+        found = dict(self.driver.run(commands, self.project.parallel))
+        return [found[at] for at in range(len(commands))]
+
+    def weighed(self, result: Result, command: Command, record: bytes) -> Result:
+        """What a result is worth, given the `record` of what its command started."""
+        started = evidence.Started.read(record + b"T \n" * (_DIRECT in command.env))
+        target = self.device.target
+        if hidden := started.of(evidence.HIDDEN_TOOL):
+            self.notes.append(
+                f"tests found no {listed(hidden)}, which cannot work on {target} code"
+            )
+        if result.how == "passed" and RACE in result.output:
+            result = replace(result, how="failed", why="has a data race", telling=RACE)
+        return evidence.weighed(result, started, target, self._tools_are_foreign)
+
+    def judged(self, test: Test, ended: Ended) -> list[Result]:
+        return [self.weighed(each, test.command, ended.started) for each in test.judge(test, ended)]
+
+    def running(
+        self, names: Sequence[str], commands: Sequence[Command], parallel: int
+    ) -> Iterator[tuple[int, Ended]]:
+        """Like the driver's `run`, and names the one that has been running longest."""
+        waiting = dict(enumerate(names))
+        if waiting:
+            self.on_start(names[0])
+        for at, ended in self.driver.run(commands, parallel):
+            del waiting[at]
+            self.on_start(next(iter(waiting.values()), ""))
+            yield at, ended
 
     def run(self, tests: Sequence[Test], alone: bool = False) -> Iterator[Result]:
         """Each failure is then tried again, with nothing beside it."""
+
+        def ending(some: Sequence[Test], parallel: int) -> Iterator[tuple[int, Ended]]:
+            return self.running([t.name for t in some], [t.command for t in some], parallel)
+
         failed: list[tuple[Test, list[Result]]] = []
-        parallel = 1 if alone else self.project.parallel
         try:
-            for at, ended in self.driver.run([test.command for test in tests], parallel):
-                results = tests[at].judge(tests[at], ended)
-                if bad := [each for each in results if each.how in FAILURES]:
+            for at, ended in ending(tests, 1 if alone else self.project.parallel):
+                results = self.judged(tests[at], ended)
+                if bad := [result for result in results if result.how in FAILURES]:
                     failed.append((tests[at], bad))
-                yield from (each for each in results if each.how not in FAILURES)
+                yield from (result for result in results if result.how not in FAILURES)
             for _ in range(self.project.retries):
                 steady = [each for each in failed if any(r.how != "flaky" for r in each[1])]
-                for at, ended in self.driver.run([test.command for test, _ in steady]):
+                for at, ended in ending([test for test, _ in steady], 1):
                     test, bad = steady[at]
-                    again = {each.name: each for each in test.judge(test, ended)}
-                    bad[:] = [after_retry(each, again.get(each.name)) for each in bad]
+                    again = {result.name: result for result in self.judged(test, ended)}
+                    bad[:] = [after_retry(first, again.get(first.name)) for first in bad]
         except Exception:  # A device that is lost takes no failure with it.
-            yield from (each for _, bad in failed for each in bad)
+            yield from (result for _, bad in failed for result in bad)
             raise
-        yield from (each for _, bad in failed for each in bad)
+        yield from (result for _, bad in failed for result in bad)

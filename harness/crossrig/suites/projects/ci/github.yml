@@ -3,7 +3,7 @@ on: [push, pull_request]
 jobs:
   crossrig:
     runs-on: ubuntu-24.04
-    container: debian:12 # Its mirrors have packages for the other CPUs.
+    container: $image # Debian 12, whose mirrors have packages for the other CPUs.
     timeout-minutes: 60
     env:
       CROSSRIG: $${{ vars.CROSSRIG }}

@@ -1,5 +1,7 @@
 crossrig:
-  image: debian:12
+  stage: $stage
+  needs: []
+  image: $image
   timeout: 60m
   before_script:
     - apt-get update && apt-get install -y $packages

@@ -3,6 +3,8 @@
 Each event is a line of JSON, written at once, so the log tells which test a crash came in.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sys
@@ -11,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.reports import CollectReport  # pytest 6 has it only there.
 
-_MESSAGE_CHARACTERS = 20_000
+_read = os.read  # A test may replace it.
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,19 +33,21 @@ class _Log:
         self._file = os.open(orders["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         self._names: dict[str, str] = {}
         self._rootdir = config.rootpath
+        self._seconds, self._printed = 0.0, ""
+        self._started = os.open(os.environ["CROSSRIG_STARTED"], os.O_RDONLY | os.O_CREAT)
         # Every test needs a result, whatever the project's settings say.
         vars(config.option).update(maxfail=0, continue_on_collection_errors=True)
         if hasattr(config.option, "numprocesses"):
             vars(config.option).update(numprocesses=0, dist="no", tx=[])
 
-    def _write(self, event: str, name: str = "", message: str = "") -> None:
+    def _write(self, event: str, name: str = "", message: object = "") -> None:
         if os.getpid() == self._pid:  # A test may fork.
-            line = json.dumps([event, name, message[-_MESSAGE_CHARACTERS:]])
+            line = json.dumps([event, name, message])
             os.write(self._file, f"{line}\n".encode())
 
     def _name(self, node: Any) -> str:
         """pytest's own, but for an installed package, whose files it names by their folder."""
-        name, path = str(node.nodeid), node.path
+        name, path = str(node.nodeid), Path(getattr(node, "path", None) or node.fspath)
         if not path.is_relative_to(self._rootdir):
             tops = [Path(each) for each in sys.path if each and path.is_relative_to(each)]
             top = max(tops, key=lambda each: len(each.parts), default=Path("/"))
@@ -55,7 +60,7 @@ class _Log:
         if type(collector).__name__ not in ("Module", "DoctestModule"):
             return None
         if name in self._orders["crashing"]:
-            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+            return CollectReport(collector.nodeid, "passed", None, [])
         self._write("importing", name)
         return None
 
@@ -79,14 +84,19 @@ class _Log:
         items[:] = kept
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._seconds, self._printed = 0.0, ""
         self._write("started", self._names.get(nodeid, nodeid))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        self._seconds += report.duration
+        self._printed = report.capstdout + report.capstderr
         if not report.passed:
             crash = getattr(report.longrepr, "reprcrash", None)
-            first = f"{crash.message.strip().partition(chr(10))[0][:500]}\n" if crash else ""
-            text = first + report.longreprtext[-_MESSAGE_CHARACTERS // 2 :]
+            first = crash.message.strip().partition("\n")[0] if crash else report.outcome
+            text = f"{first}\n{report.longreprtext}\n{self._printed}"
             self._write(report.outcome, self._names.get(report.nodeid, report.nodeid), text)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._write("ended", self._names.get(nodeid, nodeid))
+        started = os.fsdecode(_read(self._started, 1 << 20))
+        facts = [round(self._seconds, 3), self._printed, started]
+        self._write("ended", self._names.get(nodeid, nodeid), facts)

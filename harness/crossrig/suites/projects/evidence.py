@@ -1,0 +1,89 @@
+"""What a test started, and so whether its result says anything of the device.
+
+The preloaded library, the stand-ins and the scripts that start a sent tree's programs write a line
+for each start: a letter, a space and a name.
+"""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from crossrig.core.text import listed
+from crossrig.suites.projects.results import FAILURES, Result
+from crossrig_devices.targets import Target
+
+TARGET = "T"
+HOST_BUILT = "H"
+"""The project's own program, built for this machine."""
+HOST_TOOL = "X"
+HIDDEN_TOOL = "V"
+"""A tool that cannot work on the target's code was looked for."""
+HOST_PYTHON = "P"
+COMPILED, DID_NOT_COMPILE = "C", "E"
+NOT_ON_DEVICE = "N"
+"""A build tool was asked for on a device that was sent the project."""
+_WRONG_CPU = re.compile(
+    r"wrong ELF class|ELF file data encoding not|(?i:exec format error)|cannot execute binary file"
+)
+_OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
+
+
+@dataclass
+class Started:
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """By their letter."""
+    last_compiled: bool = True
+    """False if the compiler failed the last time that it ran."""
+
+    @classmethod
+    def read(cls, record: bytes) -> "Started":
+        started = cls()
+        for line in os.fsdecode(record).splitlines():
+            kind, name = line[:1], PurePosixPath(line[2:]).name
+            if kind in (COMPILED, DID_NOT_COMPILE):
+                started.last_compiled = kind == COMPILED
+            if kind == HOST_BUILT and name.startswith("build-script-"):  # Cargo's run on the host.
+                continue
+            if name not in started.names.setdefault(kind, []):
+                started.names[kind].append(name)
+        return started
+
+    def of(self, *kinds: str) -> list[str]:
+        return [name for kind in kinds for name in self.names.get(kind, ())]
+
+    def ran_code_of(self, target: Target) -> bool:
+        emulators = f"qemu-{target.qemu}", f"qemu-{target.qemu}-static"
+        return bool(self.of(TARGET)) or any(name in emulators for name in self.of(HOST_TOOL))
+
+
+def weighed(result: Result, started: Started, target: Target, tools_are_foreign: bool) -> Result:
+    """`tools_are_foreign` is False if the shell and the tools run on the device's own CPU."""
+    failed = result.how in (*FAILURES, "no-start")
+
+    def gap(why: str) -> Result:
+        return replace(result, how="unstarted", why=why)
+
+    if names := started.of(HOST_BUILT):
+        return gap(f"it ran {listed(names, 3)}, which is not built for {target}")
+    if (names := started.of(NOT_ON_DEVICE)) and failed:
+        return gap(f"it needs {names[0]}, and only a device on this machine can build in a test")
+    if not tools_are_foreign or result.how in ("skipped", "unstarted"):
+        return result
+    ran_target = started.ran_code_of(target)
+    if failed:
+        for tool in started.of(HIDDEN_TOOL):
+            if not ran_target or re.search(rf"{tool}\b.*(not found|No such file)", result.output):
+                return gap(f"it needs {tool}, a host tool that cannot work on {target} code")
+        if started.of(HOST_PYTHON):
+            return gap(f"it failed with this machine's python3, as there is none for {target}")
+        if sign := _WRONG_CPU.search(result.output):
+            return gap(f"a host tool or a static program could not load {target} code: {sign[0]}")
+        return result
+    if ran_target:
+        return result
+    if started.of(COMPILED, DID_NOT_COMPILE):
+        return replace(result, how="no program", why=f"it only compiled for {target}")
+    tools = [name for name in started.of(HOST_TOOL, HOST_PYTHON) if name not in _OF_THE_STAND_INS]
+    only = listed(tools, 3) if tools else "a script"
+    return replace(result, how="host only", why=f"it ran no {target} code, only {only} on the host")

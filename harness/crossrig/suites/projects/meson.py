@@ -1,0 +1,108 @@
+"""Meson's tests, by Meson's rules."""
+
+import functools
+import json
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from crossrig.calls.programs import Ended
+from crossrig.core.errors import BuildError
+from crossrig.suites.projects import googletest, tap
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.host_tools import CORES
+from crossrig.suites.projects.results import Result, distinct, failure, passed
+from crossrig.suites.projects.session import Session, Test
+
+_DEFAULT_SECONDS = 30
+"""Meson's own, which an emulator would often miss. --timeout takes its place."""
+_SKIP_STATUS, _ERROR_STATUS = 77, 99
+
+
+class _Record:
+    """Stands for any class of Meson's."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+
+class _Reader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return _Record
+
+
+def build(build: Build) -> Any:
+    build.prepare(build.packages())
+    with build.step("building with Meson"):
+        build.run("configuring", ["meson", "setup", build.out, *build.args])
+        listed = json.loads((build.out / "meson-info/intro-tests.json").read_bytes())
+        ninja = ["ninja", "-C", str(build.out), f"-j{CORES}", "all"]
+        build.run("building", [*ninja, "meson-test-prereq"], install="ninja-build")
+    names = distinct([_name(test) for test in listed])
+    return [
+        test | {"name": name, "workdir": test["workdir"] or str(build.out)} | expected
+        for test, name, expected in zip(listed, names, _expectations(build.out), strict=True)
+    ]
+
+
+def _name(test: Mapping[str, Any]) -> str:
+    """As Meson shows it, but for the project's name."""
+    suites = [suite.partition(":")[2] for suite in test["suite"] if ":" in suite]
+    return f"{'+'.join(suites)} / {test['name']}" if suites else str(test["name"])
+
+
+def _expectations(build_dir: Path) -> list[dict[str, object]]:
+    """Meson's JSON leaves out which tests should fail. Its own list is read as plain data."""
+    try:
+        with (build_dir / "meson-private/meson_test_setup.dat").open("rb") as file:
+            tests = [vars(test) for test in _Reader(file).load()]
+        return [
+            {
+                "should_fail": test["should_fail" if "should_fail" in test else "expected_fail"],
+                "expected_status": test.get("expected_exitcode") or 0,
+            }
+            for test in tests
+        ]
+    except (OSError, pickle.UnpicklingError, AttributeError, KeyError, TypeError) as error:
+        raise BuildError(
+            f"cannot read this Meson's list of tests ({error!r}). Run them with "
+            "--command 'meson setup build && meson test -C build'."
+        ) from None
+
+
+def run(session: Session) -> Iterator[Result]:
+    tests: dict[bool, list[Test]] = {True: [], False: []}
+    programs = {}
+    for entry in session.tests:
+        name, seconds = entry["name"], entry["timeout"]
+        timeout = seconds if seconds and seconds > 0 and seconds != _DEFAULT_SECONDS else None
+        env = {"MALLOC_PERTURB_": "85", **entry["env"]}
+        argv = [*entry["cmd"], *session.project.args]
+        command = session.command(argv, entry["workdir"], env, timeout)
+        if entry["protocol"] == "gtest" and not entry["should_fail"]:
+            programs[name] = command
+        elif session.owns(name) and session.keeps(name, as_prefix=entry["protocol"] == "tap"):
+            judge = functools.partial(_judge, entry)
+            tests[entry["is_parallel"]].append(Test(name, command, judge))
+    yield from session.run(tests[True])
+    yield from session.run(tests[False], alone=True)
+    yield from googletest.run(session, programs)
+
+
+def _judge(entry: Mapping[str, Any], test: Test, ended: Ended) -> Sequence[Result]:
+    if entry["protocol"] == "tap":
+        *points, whole = tap.judge(test, ended)
+    elif ended.normally and ended.status == _SKIP_STATUS:
+        points, whole = [], passed(test.name, ended, "skipped")
+    elif ended.normally and ended.status == entry["expected_status"]:
+        points, whole = [], passed(test.name, ended)
+    else:
+        points, whole = [], failure(test.name, ended, test.command.timeout)
+    if not entry["should_fail"] or ended.status == _ERROR_STATUS:
+        return [*points, whole]
+    if whole.how == "passed":
+        return [replace(whole, how="failed", why="succeeded, though it should fail")]
+    # Unlike CTest, Meson takes a crash for such a failure.
+    return [passed(test.name, ended) if whole.how in ("failed", "crashed") else whole]

@@ -1,0 +1,88 @@
+"""One share of a project's tests, in one cell."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from crossrig.cases.suite import SuiteContext
+from crossrig.core.errors import BuildError, Error, ToolchainMissing
+from crossrig.core.text import counted
+from crossrig.suites.projects.manifest import Manifest
+from crossrig.suites.projects.results import Result, Secrets
+from crossrig.suites.projects.session import Session, open_session
+from crossrig.suites.projects.sources import patterns
+
+BUILD = "project"
+
+
+class Part:
+    def __init__(self, context: SuiteContext, shard: int) -> None:
+        assert context.job.project
+        self.context, self.shard, self.project = context, shard, context.job.project
+        self.secrets = Secrets(self.project.env)
+        self.notes: list[str] = []
+        self.done = 0
+        """How many tests have a result."""
+
+    @property
+    def manifest(self) -> Manifest:
+        try:
+            return Manifest.read(self.context.artifact(BUILD).path)
+        except ToolchainMissing:
+            raise
+        except BuildError as error:  # A gap in this cell alone.
+            raise Error(self.secrets.hide(str(error))) from None
+
+    @contextlib.contextmanager
+    def session(self, keep_files: bool = True) -> Iterator[Session]:
+        """A fresh copy of the build, on the cell's device."""
+        context, manifest = self.context, self.manifest
+
+        def keeps(name: str, as_prefix: bool = False) -> bool:
+            shown = self.secrets.hide_in_name(manifest.unmapped(name))
+            return context.keeps(shown, as_prefix=as_prefix)
+
+        with open_session(
+            context.device, manifest, self.project, context.job.timeout, self.shard, keeps
+        ) as session:
+            session.on_start = self._show_progress
+            yield session
+            if keep_files and self.project.kept_files:
+                self._keep_files(session)
+            self.notes += map(session.unmapped, [*manifest.notes, *session.notes])
+
+    def each_result(self, run: Callable[[Session], Iterator[Result]]) -> Iterator[Result]:
+        with self.session() as session:
+            for result in run(session):
+                yield session.in_users_terms(result)
+
+    def _keep_files(self, session: Session) -> None:
+        wanted = patterns(self.project.kept_files)
+        folder = self.project.findings / "kept" / quote(self.context.cell.name, safe="@+")
+        names = {path: session.name_of(path) for path in session.place.written()[0]}
+        kept = {path: name for path, name in names.items() if wanted.match_file(name)}
+        for path, name in kept.items():
+            copy = folder.joinpath(*(part for part in Path(name).parts if part != ".."))
+            try:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(session.place.read(path))
+            except OSError as error:
+                raise Error(
+                    f"cannot keep {copy}: {error.strerror}. --findings names another folder."
+                ) from None
+        if kept:
+            session.notes.append(f"kept {counted(len(kept), 'file')} in {folder}")
+        elif self.project.shards == 1:
+            session.notes.append("--keep matches no file that the tests wrote")
+
+    def _show_progress(self, running: str) -> None:
+        """The run's progress line shows what this file holds (see `Suite.activity`)."""
+        if self.project.exchange and running:
+            path = progress_file(self.project.exchange, self.context.cell.name, str(self.shard))
+            name = self.secrets.hide_in_name(running)
+            path.write_text(f"test {self.done + 1:,}, {name},", errors="replace")
+
+
+def progress_file(exchange: Path, cell: str, part: str) -> Path:
+    return exchange / f"progress-{quote(cell, safe='')}-{part}"

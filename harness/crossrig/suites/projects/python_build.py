@@ -1,0 +1,176 @@
+"""Installs a Python project and what its tests need, for the target.
+
+A project with code to compile is built by the target's own Python, so that its backend finds the
+target's headers, names and byte order by itself. Any other is built by this machine's pip.
+"""
+
+import importlib.metadata
+import json
+import os
+import re
+import shlex
+import shutil
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from crossrig.core.errors import BuildError
+from crossrig.core.text import listed
+from crossrig.suites.projects import debian, requirements
+from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.executables import target_of
+from crossrig.suites.projects.host_tools import ToolFailed
+from crossrig.suites.projects.python_root import (
+    PIP,
+    Interpreter,
+    Packages,
+    interpreter,
+    python_packages,
+    requirement,
+)
+from crossrig.suites.projects.stand_ins import write_script
+from crossrig.toolchain.compiler import CXX_SUFFIXES
+
+_CALLER = Path(__file__).with_name("on_device") / "crossrig_build.py"
+_COMPILED = (".c", ".pyx", *CXX_SUFFIXES)
+_EXTENSION = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
+_OF_THE_HOST = ("cmake", "ninja", "patchelf")
+"""Build requirements that are programs, for which this machine's own serve."""
+_LEGACY = {"requires": ["setuptools"], "build-backend": "setuptools.build_meta:__legacy__"}
+
+
+def build(build: Build) -> Any:
+    python, document = interpreter(build.target), requirements.read_pyproject(build.project.folder)
+    for path in build.sources.files:  # One that was built in place is this machine's.
+        if _EXTENSION.search(path.name):
+            build.remove(build.copy_of(path))
+    homes = [folder for folder in (build.copy / "src", build.copy) if folder.is_dir()]
+    site, declared = (
+        build.out / "site",
+        list(requirements.at(document, "project", "dependencies") or ()),
+    )
+    optional = requirements.for_tests(build.project.folder, document)
+    if "build-system" in document or (build.copy / "setup.py").is_file():
+        _install(build, python, document.get("build-system", {}), site)
+        _put_beside_sources(site, homes)
+        more_declared, more_optional = _declared_by(site)
+        declared, optional = more_declared or declared, optional or more_optional
+    chosen = {_name(text) for text in build.project.packages}
+    needed = [*build.project.packages, *(text for text in declared if _name(text) not in chosen)]
+    optional = [text for text in optional if _name(text) not in chosen]
+    # The project's own choice of pytest is never optional.
+    needed += [text for text in optional if _name(text) == "pytest"]
+    packages = python_packages(build.target, [*needed, requirements.of_pytest(document)], optional)
+    build.prepare([packages.folder, python.folder])
+    _describe(build, python, packages, ["pytest", *needed, *optional])
+    build.manifest.needs += [str(python.folder), str(packages.folder)]
+    build.manifest.programs_aside.append(str(python.executable))
+    search = [*homes, site, *packages.sites]
+    return {"python": str(python.executable), "path": list(map(str, search))}
+
+
+def _name(text: str) -> str:
+    return canonicalize_name(requirement(text).name)
+
+
+def _describe(build: Build, python: Interpreter, packages: Packages, wanted: Sequence[str]) -> None:
+    names = dict.fromkeys(requirement(text).name for text in wanted)
+    found = (f"{name} {each.version}" for name in names if (each := packages.distribution(name)))
+    build.manifest.notes.append(f"Python {python.version}, with {', '.join(found)}")
+    if packages.left_out:
+        build.manifest.notes.append(
+            f"the tests ask for {listed(packages.left_out)}, which {build.target} has no package of"
+        )
+
+
+def _declared_by(site: Path) -> tuple[list[str], list[str]]:
+    """The built package's own requirements, and those of its test extra."""
+    needed, optional = [], []
+    for package in importlib.metadata.distributions(path=[str(site)]):
+        for text in package.requires or ():
+            extra = re.search(r"""(?:; *| and )extra *== *['"]([\w.-]+)['"]$""", text)
+            if "extra" not in text.partition(";")[2]:
+                needed.append(text)
+            elif extra and extra[1] in requirements.TEST_GROUPS:
+                optional += [text[: extra.start()]] * (_name(text) != _name(package.name))
+    return needed, optional
+
+
+def _install(build: Build, python: Interpreter, system: Mapping[str, Any], site: Path) -> None:
+    had_build_folder = build.project.folder / "build" in build.sources.files
+    for stale in (*build.copy.glob("build/lib*"), *build.copy.glob("build/temp.*")):
+        build.remove(stale)
+    compiles = any(path.suffix in _COMPILED for path in build.sources.files)
+    if python.has_headers and (compiles or "cffi" in str(system)):
+        _build_as_target(build, python, {**_LEGACY, **system}, site)
+    else:
+        _build_on_host(build, python, site)
+    if not had_build_folder:
+        build.remove(build.copy / "build")
+    for path in site.rglob("*.so"):
+        if target_of(path) != build.target:
+            raise BuildError(
+                f"the project's build made {path.name} for {target_of(path)}, not {build.target}"
+            )
+
+
+def _build_on_host(build: Build, python: Interpreter, site: Path) -> None:
+    build.prepare()
+    argv = [*PIP, "install", "--no-deps", "--no-compile", f"--target={site}", str(build.copy)]
+    try:
+        with build.step("building the project with pip"):
+            build.run("building the project", argv)
+    except ToolFailed as error:
+        if python.has_headers:
+            raise
+        raise BuildError(
+            f"{build.target} runs only pure Python, as its image has no headers. "
+            f"{debian.example_target()} is big-endian, and builds extensions. {error}"
+        ) from None
+
+
+def _build_as_target(
+    build: Build, python: Interpreter, system: Mapping[str, Any], site: Path
+) -> None:
+    def call(hook: str, needed: Sequence[str]) -> Any:
+        tools = python_packages(build.target, [t for t in needed if _name(t) not in _OF_THE_HOST])
+        build.prepare([tools.folder, python.folder])
+        for script in tools.sites[0].glob("bin/*"):  # pip made them for this machine's Python.
+            start = shlex.join([str(python.executable), str(script)])
+            write_script(build.folder / "bin" / script.name, f'exec {start} "$@"')
+        cc, cxx = (build.manifest.variables[name] for name in ("CC", "CXX"))
+        env = {"PYTHONPATH": os.pathsep.join(map(str, tools.sites)), "PYTHONNOUSERSITE": "1"}
+        env |= {"LDSHARED": f"{cc} -shared", "LDCXXSHARED": f"{cxx} -shared"}
+        argv = ["env", str(python.executable), str(_CALLER), hook]
+        argv += [system["build-backend"], str(build.out)]
+        with build.step("building the project with its own Python"):
+            build.run("building the project", [*argv, *system.get("backend-path", ())], env=env)
+        return json.loads((build.out / "answer.json").read_bytes())
+
+    try:
+        wheel = call("build_wheel", system["requires"])
+    except ToolFailed as failure:  # Few backends ask for more, and asking takes seconds.
+        try:
+            more = call("get_requires_for_build_wheel", system["requires"])
+        except ToolFailed:
+            raise failure from None
+        if not more:
+            raise
+        wheel = call("build_wheel", [*system["requires"], *more])
+    with zipfile.ZipFile(build.out / wheel) as archive:
+        archive.extractall(site)
+    (build.out / wheel).unlink()
+    for folder in site.glob("*.data/p*lib"):
+        shutil.copytree(folder, site, dirs_exist_ok=True)
+
+
+def _put_beside_sources(site: Path, homes: Sequence[Path]) -> None:
+    """Tests import the package from its sources, so what the build made goes beside those."""
+    for made in [path.relative_to(site) for path in site.rglob("*") if path.is_file()]:
+        home = next((folder for folder in homes if (folder / made.parts[0]).is_dir()), None)
+        if home and not (home / made).exists():
+            (home / made).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(site / made, home / made)

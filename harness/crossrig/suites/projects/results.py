@@ -1,0 +1,159 @@
+"""How a test ended, and the part of its output that reports show."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from crossrig.calls.programs import Ended
+from crossrig.core.text import listed
+
+How = Literal[
+    "passed", "skipped", "failed", "crashed", "timed out", "flaky",
+    "no-start", "unstarted", "host only", "no program",
+]  # fmt: skip
+"""With "no-start" the project's code failed before its tests. With "unstarted" it could not run as
+the target's. The last two passed with none of the target's code: in the second, none was due."""
+FAILURES: tuple[How, ...] = ("failed", "crashed", "timed out", "flaky")
+_SHOWN_LINES, _SHOWN_COLUMNS, _LAST_LINES = 30, 400, 8
+_SIGNS_OF_FAILURE = (
+    r"(?i)\bassert\w*\b.*\bfail|\bfail\w*\b.*\bassert|runtime error:|Sanitizer|^not ok|^E  |panic",
+    r"(?i)(?<!\b0 )(?<!\bno )\b(fail(ed|ure|s)?|mismatch|fatal|abort(ed)?)\b(?!: +0\b)",
+    r"(?i)(?<!\b0 )(?<!without )(?<!\bno )\b(error|expected|differ)\b(?!: +0\b)",
+)
+_SHORTEST_HIDDEN, _SHORTEST_HIDDEN_IN_NAMES = 4, 6
+_NOISE = re.compile(
+    r"\x1b\[[0-9;]*m|^qemu: uncaught target signal.*\n?|\r(?=\n)", flags=re.MULTILINE
+)
+"""Colours, and qemu's own line on a signal, which says nothing more."""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    how: How
+    why: str = ""
+    """One line."""
+    output: str = ""
+    """All of it."""
+    seconds: float | None = None
+    telling: str = ""
+    """Text of the output that must not be cut from it."""
+
+
+def text_of(ended: Ended) -> str:
+    return (ended.stdout + ended.stderr).decode(errors="replace")
+
+
+def passed(name: str, ended: Ended, how: How = "passed") -> Result:
+    return Result(name, how, "", text_of(ended), ended.seconds)
+
+
+def failure(name: str, ended: Ended, timeout: float, why: str = "") -> Result:
+    """For a command that did not pass, in the words of how it ended."""
+    if ended.unstarted:
+        return Result(name, "unstarted", f"cannot start {ended.unstarted}")
+    how: How = "failed"
+    if ended.stopped == "time":
+        how = "timed out"
+    elif ended.signal and not ended.stopped:
+        how = "crashed"
+    if not why or not ended.normally:
+        why = ended.describe(timeout)
+    return Result(name, how, why, text_of(ended), ended.seconds)
+
+
+def failed_start(name: str, ended: Ended, timeout: float, why: str = "") -> Result:
+    """It stands for tests that never ran, so no filter drops it and no entry excuses it."""
+    result = failure(f"{name}/start", ended, timeout, why)
+    return result if ended.unstarted else replace(result, how="no-start")
+
+
+def after_retry(first: Result, again: Result | None) -> Result:
+    """A test that has failed once never counts as passed."""
+    if first.how in FAILURES and first.how != "flaky" and again and again.how == "passed":
+        return replace(first, how="flaky", why=f"passed when tried again, but first {first.why}")
+    return first
+
+
+def distinct(names: Iterable[str]) -> Iterator[str]:
+    """Two folders may each have a test of one name."""
+    counts = Counter[str]()
+    for name in names:
+        counts[name] += 1
+        yield name if counts[name] == 1 else f"{name} #{counts[name]}"
+
+
+def tidied(output: str) -> str:
+    return _NOISE.sub("", output).strip("\n")
+
+
+def excerpt(output: str, telling: str = "", most: int = _SHOWN_LINES) -> str:
+    """At most about that many lines: those around the first sign of a failure, and the last."""
+    lines = output.splitlines()
+    shown = set(range(len(lines)))
+    signs = [re.escape(telling.splitlines()[0])] if telling.strip("\n") else []
+    first = _first_match(output, lines, [*signs, *_SIGNS_OF_FAILURE])
+    if len(lines) > most or len(output) > most * 100:
+        shown = set(range(max(len(lines) - _LAST_LINES, 0), len(lines)))
+        start = max((len(lines) - most if first is None else first - 2), 0)
+        shown |= set(range(start, min(start + most - _LAST_LINES, len(lines))))
+    kept, last = [], -1
+    for at in sorted(shown):
+        if at > last + 1:
+            kept.append(f"[{at - last - 1:,} lines are left out]")
+        line = lines[at].expandtabs(4)
+        if len(line) > _SHOWN_COLUMNS:
+            line = f"{line[: _SHOWN_COLUMNS // 2]} [...] {line[-_SHOWN_COLUMNS // 2 :]}"
+        kept.append(line)
+        last = at
+    return "\n".join(kept)
+
+
+def _first_match(output: str, lines: list[str], signs: list[str]) -> int | None:
+    for sign in signs:
+        if found := re.search(sign, output, re.MULTILINE):
+            return min(len((output[: found.start()] + ".").splitlines()) - 1, len(lines) - 1)
+    return None
+
+
+def about_withheld(
+    withheld: Sequence[str], outputs: Sequence[str], only_if_named: bool = False
+) -> str:
+    """How to send the files that failed tests did not get. Those that they name come first."""
+    text = "\n".join(output[-20_000:] for output in outputs)
+    names = [name for name in withheld if name.rpartition("/")[2] in text]
+    if not names and (only_if_named or not withheld):
+        return ""
+    return (
+        f"tests did not get {listed(names or withheld, 3)}: git ignores them, or they are built, "
+        "or linked from outside. If a test needs such a file, add --include GLOB."
+    )
+
+
+class Secrets:
+    """Hides the values of --env, also where a test prints them."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._names: dict[str, str] = {}
+        for name, value in env.items():
+            # A shorter value, such as 1, is in every text, and is hidden only after its name.
+            if value:
+                self._names[f"{name}={value}"] = f"{name}=${name}"
+            for form in (value, repr(value)[1:-1], *value.splitlines()):
+                if len(form) >= _SHORTEST_HIDDEN:
+                    self._names[form] = f"${name}"
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def hide(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._names[found[0]], text) if self._names else text
+
+    def hide_in_name(self, name: str) -> str:
+        """A short value is more likely a word that the name has anyway."""
+
+        def hidden(found: re.Match[str]) -> str:
+            return self._names[found[0]] if len(found[0]) >= _SHORTEST_HIDDEN_IN_NAMES else found[0]
+
+        return self._pattern.sub(hidden, name) if self._names else name
