@@ -87,3 +87,18 @@ def test_special_values_are_not_taken_for_a_fault_in_a_loop(name, confined, answ
     cases = [case for case in made if isinstance(case.expect, Computes)]
     failed = list(failures(BUILT_IN[name], cases, confined, answer))
     assert [each.cause.key for each in explain(failed)] == [cause]
+
+
+def test_a_second_bug_with_nan_does_not_hide_the_first():
+    def rounded_and_no_nan(f, a, b):
+        with np.errstate(all="ignore"):
+            quotient = np.floor(a / b)
+        return np.where(np.isnan(quotient), np.float32(-1), quotient)
+
+    op = BUILT_IN["floor_divide"]
+    made = Kernel(op, native("float32")).cases(Depth(large=0), 0)
+    cases = [case for case in made if isinstance(case.expect, Computes)]
+    failed = list(failures(op, cases, lambda a, b: True, rounded_and_no_nan))
+    first, rest = explain(failed)
+    assert (first.cause.key, rest.cause.key) == ("rounded-quotient", "unknown")
+    assert "NaN or infinite are wrong in another way" in first.notes[-1]

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crossrig.calls.crashes import StackOverflow, UndefinedBehaviour
 from crossrig.cases.case import Failed, Operation, Refuses
+from crossrig.cases.compare import is_float
 from crossrig.core.errors import Crashed
 from crossrig.diagnosis import causes, patterns
 from crossrig.diagnosis.causes import Cause, Observation
@@ -71,11 +72,37 @@ def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
         left = [each for each, fit in zip(left, fits, strict=True) if not fit]
         if not left:
             return
+    if beside := _beside_special_values(left):
+        yield beside
+        taken = set(map(id, beside.failures))
+        if not (left := [(failed, seen) for failed, seen in left if id(failed) not in taken]):
+            return
     found = list(patterns.place_patterns([seen for _, seen in left]))
     cause = found[0][0] if found else causes.UNKNOWN
     yield Explanation(
         cause, [failed for failed, _ in left], tuple(text for _, text in found if text)
     )
+
+
+def _beside_special_values(left: Sequence[tuple[Failed, Observation]]) -> Explanation | None:
+    """A second bug with NaN or infinity, in the same outputs, must not hide the first."""
+    if not is_float(left[0][1].expected.dtype):
+        return None
+    ordinary = []
+    for failed, seen in left:
+        wrong = np.asarray(seen.wrong & np.isfinite(seen.expected))
+        if wrong.any():
+            ordinary.append((failed, replace(seen, wrong=wrong)))
+    if not ordinary or sum(x.wrong.sum() for _, x in ordinary) == sum(
+        x.wrong.sum() for _, x in left
+    ):
+        return None
+    hypothesis = best_hypothesis([seen for _, seen in ordinary], complete=True)
+    if hypothesis is None:
+        return None
+    notes = hypothesis.detail, "Results that should be NaN or infinite are wrong in another way."
+    explained = [failed for failed, seen in ordinary if hypothesis.fits(seen)]
+    return Explanation(hypothesis.cause, explained, tuple(filter(None, notes)), hypothesis)
 
 
 def _has_zero_against_one(failed: Failed) -> bool:
