@@ -13,7 +13,8 @@ import pytest
 
 from crossrig.cli import main
 from crossrig.core.errors import InputError
-from crossrig.suites.projects import cmake, debian
+from crossrig.packing import debian
+from crossrig.suites.projects import cmake
 from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.linking import runner_sources
 from crossrig.toolchain.toolchains import find_toolchain

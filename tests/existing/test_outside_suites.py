@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from crossrig.suites.projects import debian
-from crossrig.suites.projects.python_root import interpreter, python_packages
+from crossrig.packing import debian
+from crossrig.packing.python_root import interpreter, python_packages
 from crossrig_devices.targets import get_target
 from tests.existing.support import matrix
 from tests.support import write_lab

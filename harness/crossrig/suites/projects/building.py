@@ -33,12 +33,13 @@ from crossrig.cases.project import Project
 from crossrig.cases.suite import Job
 from crossrig.core.errors import BuildError
 from crossrig.core.text import listed
-from crossrig.suites.projects import copying, debian, host_tools, programs_c, stand_ins
-from crossrig.suites.projects.executables import linking_of, start_of, target_of
-from crossrig.suites.projects.host_tools import ToolFailed, key_of
+from crossrig.packing import debian, host_tools, programs_c
+from crossrig.packing.executables import linking_of, start_of, target_of
+from crossrig.packing.host_tools import ToolFailed, key_of
+from crossrig.packing.sources import Sources
+from crossrig.suites.projects import copying, stand_ins
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.on_host.compile import SYSTEM_FOLDERS, read_trace, state_of
-from crossrig.suites.projects.sources import Sources
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
@@ -214,7 +215,11 @@ def _given(job: Job, sources: Sources) -> str:
     variables = sorted(
         item for item in os.environ.items() if not _OF_THE_SESSION.fullmatch(item[0])
     )
-    own = [*Path(__file__).parent.rglob("*.*"), *compiler.C_DIR.rglob("*.[ch]")]
+    folders = Path(__file__).parent, Path(debian.__file__).parent
+    own = [
+        *(path for folder in folders for path in folder.rglob("*.*")),
+        *compiler.C_DIR.rglob("*.[ch]"),
+    ]
     own_states = [state_of(str(path)) for path in sorted(own) if path.suffix != ".pyc"]
     settings = job.project.build_settings(), list(_anchored(job.cflags))
     return key_of(files, sources.links, settings, variables, own_states)

@@ -18,10 +18,11 @@ from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.suites.projects import debian, frameworks, programs_c, tap
+from crossrig.packing import debian, programs_c
+from crossrig.packing.executables import target_of
+from crossrig.packing.host_tools import ToolFailed
+from crossrig.suites.projects import frameworks, tap
 from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.executables import target_of
-from crossrig.suites.projects.host_tools import ToolFailed
 from crossrig.suites.projects.results import How, Result, failed_start, failure, passed, text_of
 from crossrig.suites.projects.session import Session, Test
 from crossrig.suites.projects.stand_ins import write_script

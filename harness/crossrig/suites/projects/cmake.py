@@ -14,15 +14,16 @@ from typing import Any
 
 from crossrig.cases.project import Project
 from crossrig.core.errors import BuildError, InputError
-from crossrig.suites.projects import debian, googletest, programs_c
+from crossrig.packing import debian, programs_c
+from crossrig.packing.executables import linking_of, target_of
+from crossrig.packing.host_tools import CORES, ToolFailed, key_of, run_tool
+from crossrig.packing.sources import Sources, patterns
+from crossrig.packing.tree import Tree
+from crossrig.suites.projects import googletest
 from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.executables import linking_of, target_of
-from crossrig.suites.projects.host_tools import CORES, ToolFailed, key_of, run_tool
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import NOT_SENT
 from crossrig.suites.projects.results import distinct
-from crossrig.suites.projects.sources import Sources, patterns
-from crossrig.suites.projects.tree import Tree
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target

@@ -19,12 +19,12 @@ from filelock import FileLock
 
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import Error, ToolchainMissing
+from crossrig.packing.sources import patterns
 from crossrig.suites.projects import cargo, comparing, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import Session, Test
-from crossrig.suites.projects.sources import patterns
 
 _NAME, _OUTPUT = "command", "-"
 _NOT_FOUND_STATUS = 127

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from crossrig.core.errors import BuildError
-from crossrig.suites.projects.executables import is_compiled, target_of
-from crossrig.suites.projects.sources import Sources, git
+from crossrig.packing.executables import is_compiled, target_of
+from crossrig.packing.sources import Sources, git
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
 

@@ -11,12 +11,13 @@ from crossrig.calls.driver import file_request
 from crossrig.calls.programs import Ended
 from crossrig.cases.project import Project
 from crossrig.core.errors import Error
-from crossrig.suites.projects import cmake, programs_c
-from crossrig.suites.projects.executables import target_of
+from crossrig.packing import programs_c
+from crossrig.packing.executables import target_of
+from crossrig.packing.sources import Sources
+from crossrig.packing.tree import FileChanged, Tree
+from crossrig.suites.projects import cmake
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.session import Session, open_session
-from crossrig.suites.projects.sources import Sources
-from crossrig.suites.projects.tree import FileChanged, Tree
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError
+from crossrig.packing.host_tools import key_of
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.host_tools import key_of
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Session, Test
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.calls.programs import Command, Ended
+from crossrig.packing.executables import target_of
 from crossrig.suites.projects import frameworks
-from crossrig.suites.projects.executables import target_of
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Session, Test
 

@@ -16,9 +16,9 @@ from typing import Any
 import tomlkit
 
 from crossrig.core.errors import InputError
+from crossrig.packing.requirements import at, for_tests
+from crossrig.packing.sources import Sources
 from crossrig.suites.projects.kinds import KINDS, kinds_in
-from crossrig.suites.projects.requirements import at, for_tests
-from crossrig.suites.projects.sources import Sources
 from crossrig_devices.targets import Target
 from crossrig_devices.typed_files import decode, read_toml
 

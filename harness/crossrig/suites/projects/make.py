@@ -14,10 +14,10 @@ from typing import Any
 
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
+from crossrig.packing.host_tools import CORES, ToolFailed, describe_failure
 from crossrig.suites.projects import tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.evidence import Started
-from crossrig.suites.projects.host_tools import CORES, ToolFailed, describe_failure
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Judge, Session, Test
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
+from crossrig.packing.host_tools import CORES
 from crossrig.suites.projects import googletest, tap
 from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.host_tools import CORES
 from crossrig.suites.projects.results import Result, distinct, failure, passed
 from crossrig.suites.projects.session import Session, Test
 

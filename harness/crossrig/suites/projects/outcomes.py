@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from crossrig.cases.suite import Outcome
 from crossrig.core.text import listed
-from crossrig.suites.projects.host_tools import cache_folder, key_of
+from crossrig.packing.host_tools import cache_folder, key_of
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result, about_withheld, excerpt, tidied
 

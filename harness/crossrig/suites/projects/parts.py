@@ -8,10 +8,10 @@ from urllib.parse import quote
 from crossrig.cases.suite import SuiteContext
 from crossrig.core.errors import BuildError, Error, ToolchainMissing
 from crossrig.core.text import counted
+from crossrig.packing.sources import patterns
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.results import Result, Secrets
 from crossrig.suites.projects.session import Session, open_session
-from crossrig.suites.projects.sources import patterns
 
 BUILD = "project"
 

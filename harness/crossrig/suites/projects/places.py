@@ -16,12 +16,13 @@ from typing import Protocol
 
 from crossrig.calls.driver import Driver
 from crossrig.core.errors import Error
-from crossrig.suites.projects import host_tools, stand_ins
+from crossrig.packing import host_tools
+from crossrig.packing.executables import hidden, target_of
+from crossrig.packing.tree import Tree, add_needed
+from crossrig.suites.projects import stand_ins
 from crossrig.suites.projects.copying import is_unchanged
-from crossrig.suites.projects.executables import hidden, target_of
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.sending import SentTree, noting
-from crossrig.suites.projects.tree import Tree
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.probe import runs_natively
 from crossrig_devices.targets import TARGETS
@@ -38,7 +39,6 @@ NOT_SENT = re.compile(
     r"|autom4te\.cache|\.deps"
 )
 """What only the build's tools read."""
-_OF_PYTHON = re.compile(r"wheels|usr(/lib)?$|usr/lib/python3|usr/share(/zoneinfo|$)")
 
 
 class Place(Protocol):
@@ -226,16 +226,3 @@ def _packed(manifest: Manifest) -> dict[str, object]:
             return tree.packed(toolchain, [Path(each) for each in manifest.library_dirs])
         finally:
             (folder / "work").rename(folder / "built")
-
-
-def add_needed(tree: Tree, folder: Path) -> None:
-    """Of a root of packages, only Python's part is sent, and the libraries that programs load."""
-
-    def left_out(path: Path) -> bool:
-        if path.name.startswith("config-3") or path.suffix in (".o", ".a"):
-            return True
-        name = str(path.relative_to(folder))
-        is_wanted = _OF_PYTHON.match(name) or re.match(r"usr/lib/[^/]+-linux-\w+(/ossl-|$)", name)
-        return folder.name == "root" and not is_wanted
-
-    tree.add_folder(folder, left_out)

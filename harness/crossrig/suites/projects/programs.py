@@ -9,11 +9,11 @@ from typing import Any
 
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
+from crossrig.packing.executables import linking_of, start_of, target_of
+from crossrig.packing.host_tools import CORES
 from crossrig.suites.projects import googletest, tap
 from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.executables import linking_of, start_of, target_of
 from crossrig.suites.projects.frameworks import unless_idle
-from crossrig.suites.projects.host_tools import CORES
 from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import Session, Test
 

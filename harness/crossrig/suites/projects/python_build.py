@@ -19,11 +19,10 @@ from packaging.utils import canonicalize_name
 
 from crossrig.core.errors import BuildError
 from crossrig.core.text import listed
-from crossrig.suites.projects import debian, requirements
-from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.executables import target_of
-from crossrig.suites.projects.host_tools import ToolFailed
-from crossrig.suites.projects.python_root import (
+from crossrig.packing import debian, requirements
+from crossrig.packing.executables import target_of
+from crossrig.packing.host_tools import ToolFailed
+from crossrig.packing.python_root import (
     PIP,
     Interpreter,
     Packages,
@@ -31,6 +30,7 @@ from crossrig.suites.projects.python_root import (
     python_packages,
     requirement,
 )
+from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.stand_ins import write_script
 from crossrig.toolchain.compiler import CXX_SUFFIXES
 

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from crossrig.calls.driver import Driver, file_request, words
-from crossrig.suites.projects.executables import hidden
-from crossrig.suites.projects.tree import PRELOADED
+from crossrig.packing.executables import hidden
+from crossrig.packing.tree import PRELOADED
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/system/bin"
 _BUILD_TOOLS = ("cc", "gcc", "c++", "g++", "clang", "clang++", "go", "cargo", "rustc")

@@ -23,9 +23,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import DeviceUnavailable, InputError, ToolchainMissing
-from crossrig.suites.projects import debian, programs_c
-from crossrig.suites.projects.host_tools import run_tool
-from crossrig.suites.projects.python_root import Interpreter
+from crossrig.packing import debian, programs_c
+from crossrig.packing.host_tools import run_tool
+from crossrig.packing.python_root import Interpreter
 from crossrig.suites.projects.sending import noting
 from crossrig.toolchain.compiler import compile_flags
 from crossrig.toolchain.linking import sanitize_flags

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
-from crossrig.suites.projects.host_tools import key_of, locked, step
+from crossrig.packing.host_tools import key_of, locked, step
 from crossrig_devices import host_programs
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors

@@ -10,6 +10,7 @@ path `sending` writes a script that starts it, which is what lets tests start ot
 
 import hashlib
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,9 +19,9 @@ from typing import Any, BinaryIO
 
 from crossrig.calls.driver import file_heading, words
 from crossrig.core.errors import BuildError, InputError
-from crossrig.suites.projects import programs_c
-from crossrig.suites.projects.executables import Linking, hidden, linking_of, start_of, target_of
-from crossrig.suites.projects.sources import MAX_BYTES, MAX_FILES, Sources
+from crossrig.packing import programs_c
+from crossrig.packing.executables import Linking, hidden, linking_of, start_of, target_of
+from crossrig.packing.sources import MAX_BYTES, MAX_FILES, Sources
 from crossrig.toolchain import cache, quota
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
@@ -30,6 +31,7 @@ from crossrig_devices.targets import Target
 PRELOADED = "crossrig-paths.so"
 _ALONE_BYTES = 1 << 20
 _FILES_A_PACK = 256
+_OF_PYTHON = re.compile(r"wheels|usr(/lib)?$|usr/lib/python3|usr/share(/zoneinfo|$)")
 
 
 class Tree:
@@ -168,6 +170,19 @@ class Tree:
                     group[f"lib/{name}"] = found
                     pending.append(linking_of(found))
         return group
+
+
+def add_needed(tree: Tree, folder: Path) -> None:
+    """Of a root of packages, only Python's part is sent, and the libraries that programs load."""
+
+    def left_out(path: Path) -> bool:
+        if path.name.startswith("config-3") or path.suffix in (".o", ".a"):
+            return True
+        name = str(path.relative_to(folder))
+        is_wanted = _OF_PYTHON.match(name) or re.match(r"usr/lib/[^/]+-linux-\w+(/ossl-|$)", name)
+        return folder.name == "root" and not is_wanted
+
+    tree.add_folder(folder, left_out)
 
 
 _Entries = list[tuple[str, Path | str | None]]

@@ -21,9 +21,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing
-from crossrig.suites.projects import debian
-from crossrig.suites.projects.executables import linking_of
-from crossrig.suites.projects.host_tools import ToolFailed, cache_folder, key_of, run_tool, step
+from crossrig.packing import debian
+from crossrig.packing.executables import linking_of
+from crossrig.packing.host_tools import ToolFailed, cache_folder, key_of, run_tool, step
 from crossrig_devices.images.apt import PrivateApt
 from crossrig_devices.images.image import LOADER, PYTHON
 from crossrig_devices.images.store import ensure_image

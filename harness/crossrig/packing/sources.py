@@ -17,7 +17,7 @@ from typing import Literal
 from pathspec import GitIgnoreSpec
 
 from crossrig.core.errors import BuildError, InputError
-from crossrig.suites.projects.executables import target_of
+from crossrig.packing.executables import target_of
 from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.typed_files import decode
