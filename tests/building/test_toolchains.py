@@ -70,7 +70,7 @@ def test_a_missing_compiler_comes_with_its_remedy(tmp_path, monkeypatch):
     assert find_toolchain(TARGETS["mips"]).kind == "zig"
     monkeypatch.setitem(sys.modules, "ziglang", None)
     for source, toolchain, message in [
-        (ANSWER, None, "install gcc-s390x-linux-gnu libc6-dev-s390x-cross .*pip install ziglang"),
+        (ANSWER, None, "install gcc-s390x-linux-gnu libc6-dev-s390x-cross .*crossrig setup"),
         (C / "words.cc", None, r"no C\+\+ compiler for s390x.*g\+\+-s390x-linux-gnu"),
         (ANSWER, "clang", "no clang compiler for s390x.*install clang"),
         (ANSWER, "no-such-cc --flag", "'no-such-cc --flag' does not run"),

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from crossrig_devices import host_programs, probe
+from crossrig_devices import fetched_tools, host_programs, probe
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.targets import Cpu, Feature, Target
 from crossrig_devices.transports.base import Facts
@@ -27,19 +27,20 @@ _WITHOUT_CORE = ("/bin/sh", "-c", 'ulimit -c 0; exec "$@"', "sh")
 
 
 def find_emulator(target: Target) -> str:
+    fetched_tools.add_to_path()
     names = f"qemu-{target.qemu}-static", f"qemu-{target.qemu}"
     for name in names:
         if path := shutil.which(name):
             return path
     raise DeviceUnavailable(
         f"no emulator for {target}: neither {' nor '.join(names)} is on the PATH. "
-        f"Install it with: {_INSTALL}"
+        f"Install it with: {_INSTALL} (or, with no root: crossrig setup --device {target})"
     )
 
 
 def sysroot(target: Target) -> Path:
     """Where Debian's cross packages keep the loader and libraries of dynamic programs."""
-    folder = Path("/usr", target.gnu_triple)
+    folder = fetched_tools.cross_root(target)
     return folder if os.path.isdir(folder / "lib") else Path("/")  # noqa: PTH112
 
 

@@ -105,7 +105,10 @@ class KeepingLeaser(GroupLeaser):
         self._release(list(self._kept))
 
     def _may_keep(self, group: DeviceGroup, device: _KeptDevice) -> bool:
-        return lease_of(device).granted and (_has_room(group) or not device.is_wanted_elsewhere())
+        lease = lease_of(device)
+        if not lease.granted or lease.lost_the_device:
+            return False
+        return _has_room(group) or not device.is_wanted_elsewhere()
 
     def _release(self, groups: list[DeviceGroup]) -> None:
         leases = [lease_of(self._kept.pop(group)) for group in groups]

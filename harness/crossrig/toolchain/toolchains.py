@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from crossrig.core.errors import ToolchainMissing
-from crossrig_devices import host_programs
+from crossrig_devices import fetched_tools, host_programs
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 
@@ -57,6 +57,7 @@ def find_toolchain(
     """
     name = name or os.environ.get(f"CROSSRIG_CC_{target.name.upper()}")
     name = name or os.environ.get("CROSSRIG_TOOLCHAIN")
+    fetched_tools.add_to_path()
     return _find(target, anchored(name) if name else None, cxx, os.environ.get("PATH", ""))
 
 
@@ -95,7 +96,9 @@ def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Tool
         "clang": f"sudo apt-get install clang {gcc} {libc}",
         "zig": "pip install ziglang",
     }
-    remedy = remedies[name] if name else f"{remedies['gcc']} (or, with no root: {remedies['zig']})"
+    remedy = remedies[name or "gcc"]
+    if not name:
+        remedy += f" (or, with no root: crossrig setup --device {target})"
     wanted = f"{name} {language}" if name and cxx else name or language
     raise ToolchainMissing(f"no {wanted} compiler for {target}. Install one with: {remedy}")
 

@@ -41,6 +41,8 @@ class Lease:
         """The latest event from the agent."""
         self.failure: Error | None = None
         """Why it is over, once it is."""
+        self.lost_the_device = False
+        """True once a call has lost it. The agent recovers a device only between leases."""
         self._on_change = on_change
         self._lock = threading.Lock()
         self.over = threading.Event()
@@ -94,6 +96,7 @@ class Lease:
             error = self.connection.explain(failure)
         else:
             error = DeviceLost(f"{self.connection.name}: the call was cancelled")
+        self.lost_the_device |= isinstance(error, DeviceLost)
         # If the lease has ended, its stream will soon give a more exact reason.
         if isinstance(error, DeviceLost) and self.over.wait(0.25):
             return DeviceLost(str(self.failure))
