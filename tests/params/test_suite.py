@@ -168,7 +168,7 @@ def test_a_saver_may_write_the_older_bool(lab, tmp_path):
 
 
 def test_devices_load_what_others_saved(lab):
-    results = check_params(lab, ["x86_64", "powerpc"], "tvm-exchange")
+    results = check_params(lab, ["x86_64", "powerpc"], "exchange")
     outcomes = outcomes_of(results, "x86_64")
     assert {each.status for each in outcomes} == {"passed"}
     assert {each.dtype for each in outcomes} == set(LAYOUTS["tvm"].kinds)

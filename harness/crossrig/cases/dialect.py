@@ -19,7 +19,7 @@ from crossrig.core.errors import InputError
 from crossrig.core.kinds import BOOLEAN, one_of, whole_number
 from crossrig.core.text import suggestion
 from crossrig.params.quants import all_quants
-from crossrig_devices.typed_files import unknown_key
+from crossrig_devices.typed_files import plain_key, unknown_key
 
 Shape = tuple[int, ...]
 Settings = tuple[tuple[str, Any], ...]
@@ -43,6 +43,7 @@ class Rules:
     max_name_bytes: int | None = None
     max_tensors: int | None = None
     max_file_bytes: int | None = None
+    loads_as: tuple[tuple[str, str], ...] = ()
     typed_fields: bool = True
     listed_weights: bool = True
     op: str | None = None
@@ -139,12 +140,17 @@ class Dialect:
         """Raises InputError, which names the likely fix."""
         if key == "preset" and not export:
             return dataclasses.replace(self, preset=_checked(key, one_of(*PRESETS), value))
+        owner, _, last = export.rpartition(".")
+        if plain_key(last) == "loads_as":  # As in loads_as.float16=float32.
+            return self.with_setting("loads_as", {key: value}, owner)
         if key not in KEYS:
             known = [*KEYS, *([] if export else ["preset", "exports"])]
             raise InputError(unknown_key(key, known))
         if key == "op" and not export:
             raise InputError("op belongs to one export, as in --dialect remainder.op=fmod")
         change = {key: _checked(key, _KINDS[key], value)}
+        if key == "loads_as":
+            change[key] = tuple((dict(self.rules(export).loads_as) | dict(change[key])).items())
         if not export:
             return dataclasses.replace(self, settings=tuple((dict(self.settings) | change).items()))
         exports = dict(self.exports)
@@ -167,11 +173,14 @@ class Dialect:
 
 
 def toml_line(key: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{key} = {{ {', '.join(toml_line(*item) for item in value.items())} }}"
     return f"{key} = {json.dumps(value)}"
 
 
 def _changes(rules: Rules, base: Rules) -> dict[str, Any]:
-    return {key: getattr(rules, key) for key in KEYS if getattr(rules, key) != getattr(base, key)}
+    values = vars(rules) | {"loads_as": dict(rules.loads_as)}
+    return {key: values[key] for key in KEYS if getattr(rules, key) != getattr(base, key)}
 
 
 def _checked(key: str, kind: Callable[[Any], Any], value: Any) -> Any:
@@ -196,6 +205,23 @@ def _dtype_names(value: Any) -> tuple[str, ...]:
     return tuple(known[name.strip().lower()] for name in names)
 
 
+def _widenings(value: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not value:
+        raise ValueError(f'should be a table such as {{ float16 = "float32" }}, not {value!r:.60}')
+    known = {dtype.name: dtype for dtype in dtypes.BY_CODE.values()}
+    pairs = [(stored.strip().lower(), str(to).strip().lower()) for stored, to in value.items()]
+    for stored, loaded in pairs:
+        for name in (stored, loaded):
+            if name not in known:
+                raise InputError(f"there is no dtype {name!r}.{suggestion(name, known)}")
+        if not dtypes.holds_all_of(known[loaded], known[stored]):
+            raise InputError(
+                f"loads_as is for a loader that widens, and {loaded} cannot hold every {stored}. "
+                f"Leave {stored} out with `dtypes`."
+            )
+    return tuple(pairs)
+
+
 def _operator(value: Any) -> str:
     if not isinstance(value, str) or value not in all_operators():
         raise InputError(f"there is no op {value!r:.60}.{suggestion(str(value), all_operators())}")
@@ -217,6 +243,7 @@ _KINDS: dict[str, Callable[[Any], Any]] = {
     "max_name_bytes": whole_number(1),
     "max_tensors": whole_number(1),
     "max_file_bytes": whole_number(1),
+    "loads_as": _widenings,
     "typed_fields": BOOLEAN,
     "listed_weights": BOOLEAN,
     "op": _operator,

@@ -178,7 +178,7 @@ def _unjudged(
     for name in plan.job.require:
         if name not in ((loaded and loaded.exports) or ()) or by_export[name]:
             continue
-        if name in _in_reach(plan):
+        if name in _in_reach(plan, loaded):
             yield f"{name!r} is required, but it supported no case on {_WHERE}"
         else:
             remedy = (
@@ -195,9 +195,12 @@ def testing_suites(plan: Plan) -> list[str]:
     return [s.name for s in plan.suites if s.tests_subject(plan.job) or s.name in reading]
 
 
-def _in_reach(plan: Plan) -> frozenset[str]:
-    """The exports that the suites of this run test."""
-    return frozenset[str]().union(*(suite.exports_for(plan.job) for suite in plan.suites))
+def _in_reach(plan: Plan, *devices: DeviceResult | None) -> frozenset[str]:
+    """The exports that the suites of this run test. Some are known only by having had a case."""
+    called = {key[1] for device in devices if device for key in device.coverage}
+    return frozenset[str]().union(
+        *(suite.exports_for(plan.job) | suite.exports_among(called) for suite in plan.suites)
+    )
 
 
 def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
@@ -206,7 +209,7 @@ def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
     exports = loaded.exports or ()
     if not exports:
         return ': the subject exports nothing. Add a line such as CROSSRIG_EXPORT("add", my_add).'
-    if reached := [name for name in exports if name in _in_reach(plan)]:
+    if reached := [name for name in exports if name in _in_reach(plan, loaded)]:
         called = {export_of(key[1], exports) for key in loaded.coverage}
         if not (tested := [name for name in reached if name in called]):
             return ""
@@ -221,7 +224,7 @@ def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
 def warnings(plan: Plan, results: Results) -> Iterator[str]:
     loaded = [device for device in results.devices.values() if device.exports is not None]
     exports = sorted({name for device in loaded for name in device.exports or ()})
-    known, tested = plan.known_exports, results.tested()
+    known, tested = plan.known_exports | _in_reach(plan, *loaded), results.tested()
     if all(suite.only_measures for suite in plan.suites):
         yield "no suite of this run tests the subject"
     for name in (name for name in exports if name not in tested):
@@ -230,10 +233,11 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
         elif name not in known and (endings := siblings(name, known)):
             yield (
                 f"no suite knows the export {name!r}, so it is untested. Such a name ends in one "
-                f"of {', '.join(endings)}, or in a plugin's format."
+                f"of {', '.join(endings)}, or in a plugin's format. A format of your own needs "
+                "both save_params_NAME and load_params_NAME."
             )
     if tested and not results.gaps and not plan.request.case_filter:
-        reach = _in_reach(plan)
+        reach = _in_reach(plan, *loaded)
         if idle := [name for name in exports if name in reach and name not in tested]:
             called = {export_of(key[1], exports) for device in loaded for key in device.coverage}
             if declined := [name for name in idle if name in called]:

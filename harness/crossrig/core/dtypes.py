@@ -1,5 +1,6 @@
 """NumPy dtypes as DLPack codes, and arrays as bytes in either order."""
 
+import functools
 import sys
 from typing import Any, TypeAlias
 
@@ -53,6 +54,25 @@ def dlpack_code(dtype: DTypeLike) -> tuple[int, int]:
 def swap_unit(dtype: DType) -> int:
     """How many bytes reverse together: each half of a complex number does so alone."""
     return dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+
+
+@functools.cache
+def holds_all_of(wide: DType, narrow: DType) -> bool:
+    """Whether every value of `narrow` is one of `wide` too."""
+    if narrow.itemsize > 2:
+        # NumPy calls int64 to float64 safe, though it rounds.
+        rounds = narrow.kind in "iu" and wide.kind in "fc" and swap_unit(wide) <= narrow.itemsize
+        return bool(np.can_cast(narrow, wide)) and not rounds
+    patterns = np.arange(2 if narrow.kind == "b" else 256**narrow.itemsize)
+    with np.errstate(all="ignore"):
+        values = patterns.astype(f"u{narrow.itemsize}").view(narrow).astype(np.float64)
+        return np.array_equal(values.astype(wide).astype(np.complex128), values, equal_nan=True)
+
+
+def widened(array: Array, wide: DType) -> Array:
+    """The same values in a dtype that holds them all. Not every pair has a direct cast."""
+    with np.errstate(invalid="ignore"):  # A signalling NaN raises the flag.
+        return (array.astype(np.float64) if array.itemsize <= 2 else array).astype(wide)
 
 
 def to_bytes(array: Array, order: ByteOrder) -> Array:

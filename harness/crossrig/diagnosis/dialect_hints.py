@@ -16,9 +16,11 @@ from typing import Any
 import numpy as np
 
 from crossrig.cases.case import Case, Failed
-from crossrig.cases.compare import is_float, is_nan, with_rank_of
+from crossrig.cases.compare import EXACT, differing, is_float, is_nan, with_rank_of
 from crossrig.cases.dialect import Rules, Shape, toml_line
 from crossrig.cases.operator import broadcasts
+from crossrig.core import dtypes
+from crossrig.core.dtypes import DType
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 
@@ -45,6 +47,26 @@ _BY_CAUSE: dict[Cause, _Setting] = {
 _C_DIVISION = {"remainder": "fmod", "floor_divide": "truncate_divide", "divide": "truncate_divide"}
 
 
+def widening_lines(stored: DType, loaded: DType) -> tuple[str, ...]:
+    """A line for each dtype, so that those of several failures can be pasted together."""
+    if stored == loaded or not dtypes.holds_all_of(loaded, stored):
+        return ()
+    return (toml_line(f"loads_as.{stored.name}", loaded.name),)
+
+
+def _widening(failed: Failed) -> tuple[str, ...]:
+    """For a loader that gives the right values, or most of them, in a wider dtype."""
+    stored, loaded = failed.mismatch.expected, failed.mismatch.actual
+    is_loader = failed.case.function.startswith("load_params_")
+    if not is_loader or failed.mismatch.symptom != "dtype" or stored is None or loaded is None:
+        return ()
+    lines = widening_lines(stored.dtype, loaded.dtype)
+    if not lines or stored.size != loaded.size:
+        return ()
+    wrong = differing(loaded.ravel(), dtypes.widened(stored, loaded.dtype).ravel(), EXACT)
+    return lines if 2 * np.count_nonzero(wrong) <= wrong.size else ()
+
+
 class DialectHints:
     """For the cases of one export in one part."""
 
@@ -53,6 +75,8 @@ class DialectHints:
 
     def lines(self, failed: Failed, cause: Cause) -> list[str]:
         """Lines of TOML for [tool.crossrig.dialect]. Empty if no setting would excuse it."""
+        if lines := _widening(failed):
+            return list(lines)
         if failed.case.excused_by and not failed.case.operands:
             return list(failed.case.excused_by)  # A loader's suite has tried them.
         setting = self._of_op(failed, cause) or self._of_shapes(failed)

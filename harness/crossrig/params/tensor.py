@@ -160,6 +160,13 @@ class Tensor:
             self, shape=shape, read=lambda at, n: data[at : at + n].copy(), packed=None
         )
 
+    def widened(self, dtype: DType) -> "Tensor":
+        def read(offset: int, size: int) -> Array:
+            values = self.values(offset // dtype.itemsize, (offset + size) // dtype.itemsize)
+            return dtypes.widened(values, dtype).view(np.uint8)
+
+        return Tensor(self.name, dtype, self.shape, read, sys.byteorder)
+
     def dequantised(self) -> "Tensor":
         if not (quant := self.quant):
             return self

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from crossrig.calls.files import PATH_SUFFIX
@@ -12,6 +12,7 @@ from crossrig.params.formats import all_formats
 from crossrig.suites.models.exports import ONNX, onnx_runtime, run_exports
 from crossrig.suites.params import alignment, checkpoint, saving
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
+from crossrig.suites.params.exchange import pairs, running
 from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.limits import find_excuses
@@ -23,7 +24,7 @@ from crossrig.suites.params.values import QUANTISED
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
-_EXCHANGE, _ALIGNMENT, _FILE = "tvm-exchange", "alignment", "file-"
+_EXCHANGE, _ALIGNMENT, _FILE = "exchange", "alignment", "file-"
 _SAVERS = {f"{format}-save": format for format in FORMATS}
 REFERENCE_PARTS = ("tvm", "safetensors", "gguf-little", "gguf-big", "tvm-save")
 """Those for which the reference runtime has an export."""
@@ -32,15 +33,18 @@ _ONNX_WEIGHTS = "onnx-weights"
 
 class ParamsSuite(Suite):
     name = "params"
+    compares_devices = True
 
     @property
     def exports(self) -> frozenset[str]:
-        names = [f"load_params_{name}" for name in all_formats()]
-        names += [f"save_params_{name}" for name in FORMATS]
+        names = [f"{verb}_params_{name}" for verb in ("load", "save") for name in all_formats()]
         return frozenset(name + end for name in names for end in ("", PATH_SUFFIX))
 
     def exports_for(self, job: Job) -> frozenset[str]:
         return self.exports.union(run_exports(ONNX))
+
+    def exports_among(self, exported: Set[str]) -> frozenset[str]:
+        return frozenset(filter(pairs.format_of, exported))
 
     def files(self, job: Job) -> Sequence[Path]:
         return [path for name in job.params for path in checkpoint.contents(name).paths]
@@ -69,11 +73,10 @@ class ParamsSuite(Suite):
 
                 yield from onnx_weights.run(context, runtime)
         elif part == _ALIGNMENT:
-            if context.may_run(_ALIGNMENT) and self.exports.intersection(context.lib.exports):
+            if context.may_run(_ALIGNMENT) and self.exports_among(frozenset(context.lib.exports)):
                 yield from alignment.check_alignment(context)
         elif part == _EXCHANGE:
-            if saved := saving.saved_by_peers(context):
-                yield from context.run_cases(list(saving.exchange_cases(context, saved)))
+            yield from running.run(context)
         elif part in _SAVERS:
             for layout in saving.savers(_SAVERS[part], context.job, context.lib):
                 if context.may_run(case_id(layout.name)):

@@ -13,6 +13,8 @@ from crossrig.core.errors import BuildError
 from crossrig.subjects.inputs import is_header, is_source, sort_inputs
 from crossrig.subjects.settings import subject_artifact
 from crossrig.suites.params import saving
+from crossrig.suites.params.exchange.pairs import pairs_in
+from crossrig.suites.params.exchange.survey import own_cases
 from crossrig.suites.params.expectations import Aligned
 from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
@@ -52,6 +54,9 @@ def _valid_cases(context: SuiteContext) -> Iterator[Iterator[Case]]:
         yield valid_cases(layout, order, Samples(job, probe_loader(probe, layout)))
     for layout in (each for format in FORMATS for each in saving.savers(format, job, lib)):
         yield saving.save_cases(layout, Samples(job, saving.probe_saver(probe, layout)))
+    for pair in pairs_in(job, lib):
+        if not pair.is_public:
+            yield from map(iter, own_cases(pair, lib))
 
 
 def _run(context: SuiteContext, lib: Library, valid: Iterator[Case]) -> Iterator[Outcome]:

@@ -32,6 +32,7 @@ from crossrig.params.formats import all_formats, get_format, open_params, write_
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params import pieces
 from crossrig.suites.params.digests import Comparison, Problem
+from crossrig.suites.params.exchange import weights
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import FORMATS, exported
 from crossrig.suites.params.limits import NATIVE_LINE, OWN_ORDER_ONLY, wants_native_files
@@ -72,7 +73,12 @@ def check_section(context: SuiteContext, path: str, index: int) -> Iterator[Outc
             context.untested(f"{path} was not checked in full: {unread}")
         sections = pieces.sections(file, SECTION_BYTES)
         label = f"{path} (section {index + 1} of {len(sections)})" if sections[1:] else path
-        yield from _Check(context, path, label).run(sections[index])
+        pairs = weights.pairs_for(context)
+        has_loader = any(exported(context.lib, f"load_params_{name}") for name in all_formats())
+        if has_loader or not pairs:
+            yield from _Check(context, path, label).run(sections[index])
+        for pair in pairs:
+            yield from weights.run(context, pair, path, sections[index], alone=not has_loader)
 
 
 def report_left_out(context: SuiteContext) -> None:
@@ -129,7 +135,6 @@ class _Check:
         self._failures: dict[str, Problem] = {}
         self._declined: set[str] = set()
         self._packed: set[str] = set()
-        self._excused: set[str] = set()
         self._exports: dict[str, str] = {}
         self._written = Counter[str]()
         self._reasons: set[str] = set()
@@ -150,8 +155,8 @@ class _Check:
         outcome = Outcome(case, "passed", "", export, tensor.type_name, None, self._path)
         if problem := self._failures.get(name):
             evidence = Evidence(cause=list(problem.cause), notes=[])
-            if name in self._excused:
-                evidence["dialect"] = [NATIVE_LINE]
+            if problem.dialect:
+                evidence["dialect"] = list(problem.dialect)
             message = f"{problem.message} [{problem.cause.title}]"
             return outcome._replace(status="failed", message=message, evidence=evidence)
         if name in self._declined or name in self._packed:
@@ -276,6 +281,7 @@ class _Check:
             OnDisk(stored, name) if export.endswith(PATH_SUFFIX) else stored,
             loader.rules.keeps_rank,
             named=loader.format != "npy",
+            loads_as=loader.rules.loads_as,
         )
         names = [tensor.name for tensor in tensors]
         self._exports.update(dict.fromkeys(names, export))
@@ -288,13 +294,13 @@ class _Check:
             if self._is_foreign(loader, tensors[0]):
                 either = FORMATS[loader.format].either_order
                 problem = problem._replace(
-                    cause=OWN_ORDER_ONLY if either else causes.HOST_ORDER_HEADER
+                    cause=OWN_ORDER_ONLY if either else causes.HOST_ORDER_HEADER,
+                    dialect=(NATIVE_LINE,),
                 )
-                self._excused.update(names)
             failures = dict.fromkeys(names, problem)
         where = f" (in the part that starts at value {start:,})" if start else ""
-        for name, (message, cause) in failures.items():
-            self._failures.setdefault(name, Problem(message + where, cause))
+        for name, problem in failures.items():
+            self._failures.setdefault(name, problem._replace(message=problem.message + where))
         return True
 
     def _is_foreign(self, loader: _Loader, tensor: Tensor) -> bool:

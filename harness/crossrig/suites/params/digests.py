@@ -18,12 +18,13 @@ from crossrig.calls.device import Library
 from crossrig.calls.files import OnDisk, StoredFile
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import compare_named
-from crossrig.cases.compare import differing, show
+from crossrig.cases.compare import EXACT, differing, show
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Observation
+from crossrig.diagnosis.dialect_hints import widening_lines
 from crossrig.diagnosis.score_hypotheses import best_hypothesis
 from crossrig.params.quants import FIELDS
 from crossrig.params.tensor import Tensor, quoted
@@ -39,6 +40,8 @@ _BLOCKS_A_READ = 32
 class Problem(NamedTuple):
     message: str
     cause: causes.Cause = causes.UNKNOWN
+    dialect: tuple[str, ...] = ()
+    """The lines under which it would be none."""
 
 
 @dataclass
@@ -66,6 +69,7 @@ class Comparison:
     keeps_rank: bool = True
     named: bool = True
     """False for a file of one tensor with no name. Any name will then do."""
+    loads_as: tuple[tuple[str, str], ...] = ()
 
     def failures(self, tensors: Sequence[Tensor]) -> dict[str, Problem]:
         """What is wrong, by tensor. Raises the call's error if the file does not load."""
@@ -91,6 +95,7 @@ class Comparison:
                     f"tensor {quoted(tensor.name)} is {dtype or 'an unknown dtype'} of shape "
                     f"{shape}, expected {expected.dtype} of shape {expected.shape}",
                     causes.WRONG_SHAPE if str(dtype) == str(expected.dtype) else causes.WRONG_DTYPE,
+                    () if dtype is None or tensor.quant else widening_lines(tensor.dtype, dtype),
                 )
             elif blocks := np.flatnonzero(crcs != list(self._crcs(expected))).tolist():
                 dequantised = bool(tensor.quant) and dtype == tensor.dtype
@@ -106,6 +111,8 @@ class Comparison:
     def _as_loaded(self, tensor: Tensor, dtype: DType | None, shape: tuple[int, ...]) -> Tensor:
         """A loader may dequantise, or hand over the blocks as bytes in any shape."""
         quant = tensor.quant
+        if dtype is not None and (tensor.type_name, dtype.name) in self.loads_as:
+            return tensor.widened(dtype)
         if not quant or dtype != np.uint8:
             return tensor.dequantised()
 
@@ -184,7 +191,9 @@ class Comparison:
         actual = dtypes.from_bytes(data, tensor.dtype, (-1,), self.order)
         expected = tensor.values(start, start + actual.size)
         actual, cause = self._by_fields(suspect, start, actual)
-        wrong = differing(settle(actual, expected) if suspect.dequantised else actual, expected)
+        settled = settle(actual, expected) if suspect.dequantised else actual
+        is_widened = not suspect.stored.quant and tensor.dtype != suspect.stored.dtype
+        wrong = differing(settled, expected, EXACT if is_widened else None)
         if not wrong.any():
             return None
         at = int(wrong.argmax())

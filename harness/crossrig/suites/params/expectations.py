@@ -17,7 +17,8 @@ from crossrig.cases.case import (
     check_one_output,
     compare_named,
 )
-from crossrig.cases.compare import Mismatch, with_rank_of
+from crossrig.cases.compare import EXACT, Mismatch, differing, with_rank_of
+from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError, FormatError, OutOfMemory, Unsupported, UnusableReply
 from crossrig.diagnosis.causes import Cause
@@ -74,7 +75,9 @@ class Loads(Tensors, kind="loads"):
     byteorder: ByteOrder = "little"
     keeps_rank: bool = True
     named: bool = True
-    """False for a file of one tensor with no name. Any name will then do."""
+    """False if the file holds no names. The tensors then come in order, under any names."""
+    loads_as: tuple[tuple[str, str], ...] = ()
+    """The dtypes that may come back as wider ones."""
     _cause: Cause | None = None
     """What any wrong answer means, where a control has shown that."""
     _by_columns: bool = False
@@ -96,7 +99,8 @@ class Loads(Tensors, kind="loads"):
         return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
 
     def check(self, answer: Answer) -> Mismatch | None:
-        names = list(self.tensors) if not self.named and len(answer.names) == 1 else answer.names
+        in_order_given = not self.named and len(answer.names) == len(self.tensors)
+        names = list(self.tensors) if in_order_given else answer.names
         arrays, expected = list(answer.arrays), dict(self.tensors)
         for at, name in enumerate(names):
             if name is None or name not in expected:
@@ -104,6 +108,8 @@ class Loads(Tensors, kind="loads"):
             if not self.keeps_rank:
                 arrays[at] = with_rank_of(arrays[at], expected[name])
             if name not in self.blocks:
+                if self.loads_as:
+                    expected[name] = self._widened(expected[name], arrays[at])
                 continue
             if arrays[at].dtype != np.uint8:
                 arrays[at] = settle(arrays[at], expected[name])
@@ -120,6 +126,16 @@ class Loads(Tensors, kind="loads"):
             as_stored = actual.shape == right.shape and actual.tobytes() == right.tobytes("F")
             mismatch = replace(mismatch, cause=FORTRAN_ORDER) if as_stored else mismatch
         return replace(mismatch, cause=self._cause) if mismatch and self._cause else mismatch
+
+    def _widened(self, stored: Array, actual: Array) -> Array:
+        """What is expected of a tensor that came back in the dtype of `actual`."""
+        if (stored.dtype.name, actual.dtype.name) not in self.loads_as:
+            return stored
+        wide = dtypes.widened(stored, actual.dtype)
+        if wide.shape != actual.shape:
+            return wide
+        # No rule says what becomes of a NaN's payload.
+        return np.where(differing(actual, wide, EXACT), wide, actual)
 
     def check_refusal(self, reason: str) -> Mismatch | None:
         mismatch = super().check_refusal(reason)
@@ -175,6 +191,28 @@ class Aligned(Survives, kind="aligned"):
         return answer.error is not None and not isinstance(answer.error, UndefinedBehaviour)
 
 
+def saver_declines(answer: Answer, optional: bool) -> bool:
+    if isinstance(answer.error, CallError) and answer.error.reason.startswith(_LEFT_NO_FILE):
+        return False
+    return isinstance(answer.error, _NO_ANSWER if optional else Unsupported)
+
+
+def saver_refusal(reason: str) -> Mismatch:
+    if reason.startswith(_LEFT_NO_FILE):
+        return Mismatch("outputs", reason, cause=NO_FILE)
+    return Mismatch("refused", f"valid input was refused: {reason}", cause=refusal(reason))
+
+
+def check_is_file(answer: Answer) -> Mismatch | None:
+    if mismatch := check_one_output(answer):
+        return mismatch
+    (output,) = answer.arrays
+    if output.dtype != np.uint8 or output.ndim != 1:
+        found = f"{output.dtype} of shape {output.shape}"
+        return Mismatch("outputs", f"the file is {found}, expected a 1-d uint8 tensor")
+    return None
+
+
 @dataclass(eq=False)
 class Saves(Expectation, kind="saves"):
     """A valid file of these tensors, in any order. A TVM file is otherwise as TVM writes it."""
@@ -196,24 +234,15 @@ class Saves(Expectation, kind="saves"):
         return not self.optional
 
     def declines(self, answer: Answer) -> bool:
-        if isinstance(answer.error, CallError) and answer.error.reason.startswith(_LEFT_NO_FILE):
-            return False
-        return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
+        return saver_declines(answer, self.optional)
 
     def check_refusal(self, reason: str) -> Mismatch | None:
-        if reason.startswith(_LEFT_NO_FILE):
-            return Mismatch("outputs", reason, cause=NO_FILE)
-        mismatch = super().check_refusal(reason)
-        return mismatch and replace(mismatch, cause=refusal(reason))
+        return saver_refusal(reason)
 
     def check(self, answer: Answer) -> Mismatch | None:
-        if mismatch := check_one_output(answer):
+        if mismatch := check_is_file(answer):
             return mismatch
-        (output,) = answer.arrays
-        if output.dtype != np.uint8 or output.ndim != 1:
-            found = f"{output.dtype} of shape {output.shape}"
-            return Mismatch("outputs", f"the file is {found}, expected a 1-d uint8 tensor")
-        file = output.tobytes()
+        file = answer.arrays[0].tobytes()
         if self.format != "tvm":
             return self._check_as(file, None)
         if not self.native and file == save_param_dict(self.tensors):

@@ -69,6 +69,7 @@ def load_case(
             byteorder=order,
             keeps_rank=layout.rules.keeps_rank,
             named=layout.has_names,
+            loads_as=layout.rules.loads_as,
         ),
         sample.kind,
         sample.category,

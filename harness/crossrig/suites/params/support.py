@@ -122,6 +122,12 @@ class Probe:
         answer = self._experiment(case)
         return answer is not None and answer.error is None and not judge(case.expect, answer)
 
+    def passes_each(self, cases: Sequence[Case]) -> list[bool]:
+        """The same in one round trip. All fail from the first that kills the runner."""
+        answers = zip(cases, self._experiments(cases), strict=False)
+        passes = [not (answer.error or judge(case.expect, answer)) for case, answer in answers]
+        return passes + [False] * (len(cases) - len(passes))
+
     def bears(self, case: Case) -> bool:
         """Whether it passes the case, or fairly declines it."""
         answer = self._experiment(case)

@@ -125,6 +125,11 @@ class Layout:
         return self.export.endswith(PATH_SUFFIX)
 
     @property
+    def suffix(self) -> str:
+        """Of a file's name."""
+        return get_format(self.format).suffix
+
+    @property
     def prefix(self) -> str:
         """For `struct`."""
         return ">" if self.byteorder == "big" else "<"
@@ -134,7 +139,7 @@ class Layout:
         if not self.by_path:
             return file
         content = file if isinstance(file, bytes | Sparse | None) else file.tobytes()
-        return OnDisk(content, f"weights{get_format(self.format).suffix}")
+        return OnDisk(content, f"weights{self.suffix}")
 
     def holds(self, items: Mapping[str, Item]) -> bool:
         """Whether the format and the dialect allow a file of these."""
