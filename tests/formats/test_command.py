@@ -30,7 +30,8 @@ def save(arrays):
 
 @crossrig.hookimpl
 def crossrig_params_formats():
-    return [crossrig.ParamsFormat.of("mine", suffix=".m", recognises=lambda _: False, load=load, save=save)]
+    functions = {"recognises": lambda head: False, "load": load, "save": save}
+    return [crossrig.ParamsFormat.of("mine", suffix=".m", **functions)]
 """
 
 

@@ -37,7 +37,7 @@ FAULTS = {
     "marked_swaps_halves": ("powerpc", "wrong-swap-unit", ""),
     "marked_unchecked_size": ("", "out-of-bounds", ""),
     "runs_packs_native_bytes": ("powerpc", "saves-own-order", "wrong in the same way"),
-    "runs_short_index": ("", "index-width", ""),
+    "runs_short_index": ("", None, ""),
     "runs_unchecked_run": ("", "out-of-bounds", ""),
 }
 

@@ -36,6 +36,8 @@ class Terms(NamedTuple):
     least: int = 1
     """The fewest tensors that a file may have."""
     takes_more: bool = False
+    """Whether a file with more than that gives them all back."""
+    declines_more: bool = False
 
     def offers(self, sample: Sample) -> bool:
         items = sample.items.values()
@@ -58,7 +60,9 @@ def merged(all_terms: Iterable[Terms]) -> Terms:
             ranks[kind] = list(dict.fromkeys([*ranks.get(kind, ()), *own]))
     named = [terms.named for terms in taking if terms.named is not None]
     least = min((terms.least for terms in taking), default=1)
-    return Terms(ranks, any(named) if named else None, least, any(t.takes_more for t in taking))
+    takes_more = any(terms.takes_more for terms in taking)
+    declines_more = all(terms.declines_more for terms in taking)
+    return Terms(ranks, any(named) if named else None, least, takes_more, declines_more)
 
 
 def answers(pair: Pair, lib: Library, cases: Sequence[Case]) -> list[Answer | None]:
@@ -144,7 +148,7 @@ def survey(pair: Pair, lib: Library) -> Terms:
     elif first.names is not None:  # It insists on names of its own.
         named = list(first.names) == list(first.sample.items)
     takes_more = any(len(trial.names or ()) > least for trial in more)
-    return Terms(ranks, named, least, takes_more)
+    return Terms(ranks, named, least, takes_more, not any(trial.taken for trial in more))
 
 
 def samples_for(pair: Pair, terms: Terms) -> Iterator[Sample]:
@@ -156,6 +160,7 @@ def samples_for(pair: Pair, terms: Terms) -> Iterator[Sample]:
             continue
         # Glue for a fixed count of tensors seldom expects to get none.
         is_pointless = not sample.items and (terms.least > 1 or not terms.takes_more)
+        is_pointless |= terms.declines_more and len(sample.items) > terms.least
         # Only an empty tensor can have so long an axis, and few formats have room for it.
         is_pointless |= any(max(i.shape, default=0) >= 2**31 for i in sample.items.values())
         if not is_pointless and pair.holds(whole := padded(sample, terms.least)):
