@@ -14,7 +14,7 @@ A frame of outputs describes them all in its head. The head and each output's da
 
 An error or unsupported frame has one byte of data if `crossrig_output` failed during the call,
 which says why. Older runners never send it and older hosts skip it, so it needs no new version.
-Nor do `Bounded` and `files`: a runner that takes them says so by exporting a built-in.
+Nor do `Bounded`, `files` and `views`: a runner that takes them says so by exporting a built-in.
 """
 
 import operator
@@ -28,6 +28,7 @@ from numpy.typing import DTypeLike
 
 from crossrig.calls.files import OnDisk, Sparse
 from crossrig.calls.files import StoredFile as StoredFile
+from crossrig.calls.views import View
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import Error, InputError
@@ -45,7 +46,7 @@ CACHED_HEADS = 20_000
 _BOUNDED = 1 << 31
 """Set in a call's count of arguments."""
 _ARGUMENT = struct.Struct("<BBBBIQ")
-_TENSOR, _BYTES, _STORED_FILE, _OUT, _PATH, _SPARSE = range(6)
+_TENSOR, _BYTES, _STORED_FILE, _OUT, _PATH, _SPARSE, _VIEW = range(7)
 
 
 class Out:
@@ -170,6 +171,9 @@ class Encoder:
         if isinstance(value, OnDisk | Sparse):
             kind, payload = _PATH if isinstance(value, OnDisk) else _SPARSE, value.payload()
             return _head(kind, uint8, (), name, len(payload)), payload
+        if isinstance(value, View):
+            payload = value.payload(self.order)
+            return _head(_VIEW, value.dtype, value.shape, name, len(payload)), payload
         if isinstance(value, str | bytes | bytearray | memoryview):
             data = _bytes(value) if isinstance(value, str) else bytes(value)
             return _head(_BYTES, uint8, (len(data),), name, len(data)), data

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from crossrig.calls.device import Library
+from crossrig.calls.views import View
 from crossrig.calls.wire import Arguments, Bounded
 from crossrig.cases.compare import EXACT, Mismatch, Tolerance, check_tolerance, compare
 from crossrig.core.dtypes import Array
@@ -61,6 +62,8 @@ class Operation(NamedTuple):
     """NumPy's name for it, or empty."""
     operands: tuple[Array, ...]
     compute: Callable[[Sequence[Array]], Array] | None
+    given: tuple[Array | View, ...] = ()
+    """The operands as they were sent, if some were views or of another dtype."""
 
 
 class Expectation:
@@ -272,7 +275,8 @@ class Case:
     @property
     def operands(self) -> list[Array]:
         """Its arguments, if they are all arrays that broadcast, or that should not."""
-        arrays = [each for each in self.args if isinstance(each, np.ndarray)]
+        values = (each.values if isinstance(each, View) else each for each in self.args)
+        arrays = [each for each in values if isinstance(each, np.ndarray)]
         return arrays if len(arrays) == len(self.args) else []
 
 

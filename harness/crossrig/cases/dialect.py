@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from crossrig.cases.operator import all_operators, broadcasts
+from crossrig.cases.promotion import Promotion
 from crossrig.core import dtypes
 from crossrig.core.errors import InputError
 from crossrig.core.kinds import BOOLEAN, one_of, whole_number
@@ -29,13 +30,15 @@ Settings = tuple[tuple[str, Any], ...]
 class Rules:
     """docs/guides/dialects.md describes each."""
 
-    broadcast: Literal["numpy", "second-to-first", "repeat", "none"] = "numpy"
+    broadcast: Literal["numpy", "second-to-first", "repeat", "same-rank", "outer", "none"] = "numpy"
     checks_shapes: bool = True
     max_rank: int | None = None
     max_elements: int | None = None
     empty_tensors: bool = True
     keeps_rank: bool = True
     dtypes: tuple[str, ...] | None = None
+    strides: bool = False
+    promotion: Promotion = "none"
     nan: Literal["numpy", "unspecified"] = "numpy"
     division_by_zero: Literal["numpy", "error", "unspecified", "never"] = "numpy"
     wide_shifts: bool = True
@@ -60,10 +63,19 @@ class Rules:
             and (self.empty_tensors or size > 0)
         )
 
+    @property
+    def stretches_any(self) -> bool:
+        """Whether any operand may be the one that is broadcast."""
+        return self.broadcast in ("numpy", "same-rank", "outer")
+
     def result_shape(self, shapes: Sequence[Shape]) -> Shape | None:
         """None if operands of these shapes do not go together."""
         first, *others = shapes
-        if self.broadcast == "numpy":
+        if self.broadcast == "outer":
+            shapes = aligned_at_first_axis(shapes)
+        if self.broadcast == "same-rank" and _ranks_differ(shapes):
+            return None
+        if self.stretches_any:
             return _numpy_shape(shapes) if broadcasts(shapes) else None
         for shape in others:
             axes = zip(first[::-1], shape[::-1], strict=False)
@@ -77,12 +89,23 @@ class Rules:
         return first
 
     def allows(self, shapes: Sequence[Shape]) -> bool:
-        """Whether such operands are sent. Under NumPy's rule, some are sent to be refused."""
+        """Whether such operands are sent. Under some rules, bad ones are sent to be refused."""
         if not all(map(self.holds, shapes)):
             return False
         if (result := self.result_shape(shapes)) is None:
-            return self.broadcast == "numpy" and self.checks_shapes
+            other_ranks = self.broadcast == "same-rank" and _ranks_differ(shapes)
+            return self.stretches_any and self.checks_shapes and not other_ranks
         return self.holds(result)
+
+
+def aligned_at_first_axis(shapes: Sequence[Shape]) -> list[Shape]:
+    """With trailing 1s, so that NumPy's rule lines them up as the rule `outer` does."""
+    rank = max(map(len, shapes))
+    return [shape + (1,) * (rank - len(shape)) for shape in shapes]
+
+
+def _ranks_differ(shapes: Sequence[Shape]) -> bool:
+    return len(set(map(len, shapes))) > 1
 
 
 def _numpy_shape(shapes: Sequence[Shape]) -> Shape:
@@ -229,7 +252,9 @@ def _operator(value: Any) -> str:
 
 
 _KINDS: dict[str, Callable[[Any], Any]] = {
-    "broadcast": one_of("numpy", "second-to-first", "repeat", "none"),
+    "broadcast": one_of("numpy", "second-to-first", "repeat", "same-rank", "outer", "none"),
+    "strides": BOOLEAN,
+    "promotion": one_of("none", "numpy", "torch"),
     "checks_shapes": BOOLEAN,
     "max_rank": whole_number(0),
     "max_elements": whole_number(1),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from crossrig.calls.views import View
 from crossrig.core.dtypes import Array
 
 
@@ -35,6 +36,8 @@ class Observation:
     compute: Callable[[Sequence[Array]], Array] | None = None
     op: str = ""
     """NumPy's name for `compute`, if it has one."""
+    given: tuple[Array | View, ...] = ()
+    """The operands as they were sent, if some were views or of another dtype."""
 
 
 class Guess(NamedTuple):
@@ -279,6 +282,64 @@ MISINDEXED = Cause(
     "misindexed",
     "the wrong element of an operand is read",
     "Check the strides: 0 on just those axes where the operand is 1, also once axes are merged.",
+)
+STRIDES_IGNORED = Cause(
+    "strides-ignored",
+    "a view's strides are ignored",
+    "Take a fast path only if each operand's strides are those that it assumes.",
+)
+OFFSET_IGNORED = Cause(
+    "byte-offset-misread",
+    "a view's byte_offset is ignored, or misread",
+    "The first element is at (char *)data + byte_offset.",
+)
+NEGATIVE_STRIDE = Cause(
+    "negative-stride",
+    "a negative stride loses its sign",
+    "Keep strides and offsets in a signed type as wide as a pointer.",
+)
+ZERO_STRIDE = Cause(
+    "zero-stride",
+    "a stride of 0 is taken for a dense one",
+    "An axis may be long and still have a stride of 0. That is how runtimes broadcast.",
+)
+UNIT_AXIS_STRIDE = Cause(
+    "unit-axis-stride",
+    "an axis of length 1 is broadcast with its own stride",
+    "Such an axis may have any stride. Use 0 for it when it is stretched.",
+)
+WAYS_TO_MISREAD_A_VIEW = (
+    STRIDES_IGNORED,
+    OFFSET_IGNORED,
+    NEGATIVE_STRIDE,
+    ZERO_STRIDE,
+    UNIT_AXIS_STRIDE,
+)
+VIEW_MISREAD = Cause(
+    "view-misread",
+    "a view is misread, though the same values pass as a plain array",
+    "Element [i, j] is at data + byte_offset, plus i * strides[0] + j * strides[1] elements.",
+)
+WRONG_PROMOTION = Cause(
+    "wrong-promotion",
+    "operands of different dtypes meet in the wrong one",
+    "Convert both to the promoted dtype before the op. C's own conversions are not NumPy's.",
+)
+DTYPE_IGNORED = Cause(
+    "operand-dtype-ignored",
+    "an operand's bytes are read as the other operand's dtype",
+    "Dispatch on the dtypes of both operands.",
+)
+WRONG_ROUNDING = Cause(
+    "wrong-rounding",
+    "a conversion rounds the wrong way",
+    "A float becomes an integer by dropping its fraction, and a narrower float by ties to even.",
+    "arithmetic",
+)
+TRUTH_TRUNCATED = Cause(
+    "truth-truncated",
+    "a value is cut to an integer before it becomes a bool",
+    "Compare it with 0 in its own type: 0.5 and 256 are true.",
 )
 TAIL = Cause(
     "vector-tail",

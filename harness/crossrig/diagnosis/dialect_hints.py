@@ -16,9 +16,18 @@ from typing import Any
 import numpy as np
 
 from crossrig.cases.case import Case, Failed
-from crossrig.cases.compare import EXACT, differing, is_float, is_nan, with_rank_of
-from crossrig.cases.dialect import Rules, Shape, toml_line
+from crossrig.cases.compare import (
+    EXACT,
+    compare,
+    differing,
+    is_float,
+    is_nan,
+    libm_tolerance,
+    with_rank_of,
+)
+from crossrig.cases.dialect import Rules, Shape, aligned_at_first_axis, toml_line
 from crossrig.cases.operator import broadcasts
+from crossrig.cases.promotion import Promotion, promoted
 from crossrig.core import dtypes
 from crossrig.core.dtypes import DType
 from crossrig.diagnosis import causes
@@ -26,9 +35,11 @@ from crossrig.diagnosis.causes import Cause
 
 _Setting = tuple[str, Any]
 
+_SAME_RANK: _Setting = ("broadcast", "same-rank")
 _NARROWER: list[_Setting] = [
     ("empty_tensors", False),
     *(("max_rank", rank) for rank in range(7, 0, -1)),
+    _SAME_RANK,
     ("broadcast", "second-to-first"),
     ("broadcast", "none"),
 ]
@@ -79,10 +90,54 @@ class DialectHints:
             return list(lines)
         if failed.case.excused_by and not failed.case.operands:
             return list(failed.case.excused_by)  # A loader's suite has tried them.
-        setting = self._of_op(failed, cause) or self._of_shapes(failed)
+        setting = (
+            self._of_alignment(failed)
+            or self._of_promotion(failed)
+            or self._of_op(failed, cause)
+            or self._of_shapes(failed)
+        )
         if setting and failed.case.op and setting[0].endswith(".op"):
             return []  # A model says itself which op it means.
         return [toml_line(*setting)] if setting else list(failed.case.excused_by)
+
+    def _of_alignment(self, failed: Failed) -> _Setting | None:
+        is_outer = _depends_on_alignment(failed.case) and self._aligns_at_first_axis
+        return ("broadcast", "outer") if is_outer else None
+
+    @functools.cached_property
+    def _aligns_at_first_axis(self) -> bool:
+        """Whether its wrong values are those of the rule `outer`, and it takes no other shapes."""
+        outer = dataclasses.replace(self._rules, broadcast="outer")
+        verdicts = []
+        for failed in self._failures:
+            operation, actual = failed.case.expect.operation(), failed.mismatch.actual
+            if not (operation and operation.compute and _depends_on_alignment(failed.case)):
+                continue
+            if actual is None or outer.result_shape(shapes := _shapes(failed.case)) is None:
+                continue
+            operands = map(np.reshape, failed.case.operands, aligned_at_first_axis(shapes))
+            expected = operation.compute(list(operands))
+            verdicts.append(not compare(actual, expected, libm_tolerance(expected.dtype)))
+        answers_others = any(
+            case.expect.wants_answer and outer.result_shape(shapes) is None
+            for case in self._passed
+            if _depends_on_alignment(case) and all(map(math.prod, shapes := _shapes(case)))
+        )
+        return not answers_others and 2 * sum(verdicts) > len(verdicts)
+
+    def _of_promotion(self, failed: Failed) -> _Setting | None:
+        operation = failed.case.expect.operation()
+        mixed = {operand.dtype for operand in operation.given[-2:]} if operation else set()
+        if len(mixed) < 2:
+            return None
+        if (actual := failed.mismatch.actual) is not None and failed.mismatch.symptom == "dtype":
+            rules: tuple[Promotion, ...] = ("numpy", "torch")
+            fitting = [rule for rule in rules if str(promoted(rule, *mixed)) == str(actual.dtype)]
+            return ("promotion", fitting[0]) if fitting else None
+        never_mixes = not any(case.category == failed.case.category for case in self._passed)
+        return (
+            ("promotion", "none") if never_mixes and failed.mismatch.symptom == "refused" else None
+        )
 
     def _of_op(self, failed: Failed, cause: Cause) -> _Setting | None:
         operation, key = failed.case.expect.operation(), f"exports.{failed.case.function}.op"
@@ -104,6 +159,8 @@ class DialectHints:
             return "keeps_rank", False
         if mismatch.symptom == "values" or not (shapes := _shapes(case)):
             return None
+        if _SAME_RANK in self._limits and len(set(map(len, shapes))) > 1 and case.operands:
+            return _SAME_RANK
         if case.operands and not broadcasts(shapes):
             return ("broadcast", "repeat") if self._tiles else self._for_bad_shapes
         if case.operands and not case.expect.wants_answer:
@@ -113,8 +170,8 @@ class DialectHints:
 
     @functools.cached_property
     def _for_bad_shapes(self) -> _Setting:
-        """Under any rule but NumPy's, shapes that do not go together are not sent."""
-        rules = (each for each in self._limits if each[0] == "broadcast")
+        """Under a rule that stretches only one operand, such shapes are not sent."""
+        rules = (each for each in self._limits if each[0] == "broadcast" and each != _SAME_RANK)
         return next(rules, ("checks_shapes", False))
 
     @functools.cached_property
@@ -160,7 +217,7 @@ class DialectHints:
     def _outside(self, setting: _Setting, case: Case, leading_ones: bool = True) -> bool:
         """A library of a fixed rank may take any shape that differs only in its leading 1s."""
         shapes = _shapes(case)
-        if not leading_ones:
+        if not leading_ones and setting != _SAME_RANK:
             shapes = tuple(tuple(itertools.dropwhile(lambda n: n == 1, each)) for each in shapes)
         return _is_outside(self._rules, setting, shapes, bool(case.operands))
 
@@ -172,7 +229,15 @@ def _is_outside(rules: Rules, setting: _Setting, shapes: tuple[Shape, ...], toge
 
 
 def _shapes(case: Case) -> tuple[Shape, ...]:
-    return tuple(each.shape for each in case.operands or (case.source or {}).values())
+    operands = case.operands[:1] if case.function == "astype" else case.operands
+    return tuple(each.shape for each in operands or (case.source or {}).values())
+
+
+def _depends_on_alignment(case: Case) -> bool:
+    """Whether some operand has a lower rank than another, and is more than one element."""
+    shapes = [operand.shape for operand in case.operands]
+    rank = max(map(len, shapes), default=0)
+    return any(len(shape) < rank and math.prod(shape) != 1 for shape in shapes)
 
 
 def _took_the_shapes(failed: Failed) -> bool:

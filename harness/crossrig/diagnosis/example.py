@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from crossrig.calls.device import Device
+from crossrig.calls.views import View
 from crossrig.calls.wire import Keyword
 from crossrig.cases.case import Case, Failed
 from crossrig.cases.compare import show
@@ -77,6 +78,11 @@ def _describe_named(arrays: Mapping[str, Any]) -> str:
 
 
 def _describe(value: Any) -> str:
+    if isinstance(value, View):
+        start = value.offset * value.base.itemsize
+        return (
+            f"{describe_array(value.values)} (strides {list(value.strides)}, byte_offset {start})"
+        )
     if isinstance(value, np.ndarray):
         return describe_array(value)
     return f"{len(value)} bytes" if isinstance(value, bytes) else f"{value!r:.80}"

@@ -50,8 +50,9 @@ def observe(failed: Failed) -> Observation:
     assert mismatch.expected is not None
     assert mismatch.actual is not None
     assert mismatch.wrong is not None
-    op, operands, compute = failed.case.expect.operation() or Operation("", (), None)
-    return Observation(mismatch.expected, mismatch.actual, mismatch.wrong, operands, compute, op)
+    op, operands, compute, given = failed.case.expect.operation() or Operation("", (), None)
+    arrays = mismatch.expected, mismatch.actual, mismatch.wrong
+    return Observation(*arrays, operands, compute, op, given)
 
 
 def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:

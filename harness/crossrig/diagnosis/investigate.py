@@ -5,9 +5,11 @@ small case fits many causes.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from crossrig.calls.device import Library
+from crossrig.calls.views import View
 from crossrig.cases.case import Answer, Case, Failed, judge
 from crossrig.cases.crash_budget import crash_budget_for, is_small
 from crossrig.cases.kept import BatchCursor, ChainedCursors
@@ -84,6 +86,7 @@ class ExportInvestigator(Investigator):
         self._passed, self._failures = passed, failures
         self._crash_budget = crash_budget_for(job, lib())
         self._hung_probes = 0
+        self._view_causes: dict[str, Cause] = {}
         self._hints = cache(self._hints_for)
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
         self._truncated = cache(lambda name: HeaderProbe(name, self._passes).truncated())
@@ -117,7 +120,12 @@ class ExportInvestigator(Investigator):
             self.suite, self.peer, explanation.peer = case.suite, case.peer, case.peer.name
         if explanation.cause == causes.INPUT_CHANGED:
             return
-        if symptom == "values":
+        if explanation.cause in causes.WAYS_TO_MISREAD_A_VIEW:
+            self._view_causes.setdefault(case.function, explanation.cause)
+        elif self._is_due_to_views(explanation, chosen):
+            # A misreading that leaves the base predicts nothing, and may crash.
+            explanation.cause = self._view_causes.get(case.function, causes.VIEW_MISREAD)
+        elif symptom == "values":
             unknown = explanation.cause == causes.UNKNOWN
             if unknown and (note := misindexed(explanation.failures, self._passes)):
                 explanation.cause = causes.MISINDEXED
@@ -131,6 +139,15 @@ class ExportInvestigator(Investigator):
         elif self.lib().device.byteorder == "big" and (fields := self._host_order(case.function)):
             explanation.cause = causes.HOST_ORDER_HEADER
             explanation.notes = (f"A file loads if these are big-endian: {', '.join(fields)}.",)
+
+    def _is_due_to_views(self, explanation: Explanation, chosen: Failed) -> bool:
+        """For failures that no guess fits: all have a view, and one passes with plain arrays."""
+        if explanation.hypothesis or not all(
+            any(isinstance(argument, View) for argument in failed.case.args)
+            for failed in explanation.failures
+        ):
+            return False
+        return self._passes(replace(chosen.case, args=tuple(chosen.case.operands)))
 
     def _hints_for(self, export: str, op: str) -> DialectHints:
         key = export, op

@@ -109,11 +109,11 @@ def _any_op(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
             "It happens to results, before rounding.",
             lambda: _flushed(compute(wide), seen),
         )
-        yield causes.ROUNDED_TO_ZERO, "", lambda: _toward_zero(compute(wide), seen.expected.dtype)
+        yield causes.ROUNDED_TO_ZERO, "", lambda: toward_zero(compute(wide), seen.expected.dtype)
         yield (
             causes.ROUNDED_TO_ZERO,
             "They are cut down from float32.",
-            lambda: _toward_zero(compute(wide).astype(np.float32), seen.expected.dtype),
+            lambda: toward_zero(compute(wide).astype(np.float32), seen.expected.dtype),
         )
     yield causes.TILED, "", lambda: compute([np.resize(each, shape) for each in operands])
 
@@ -122,7 +122,7 @@ def _flushed(exact: Array, seen: Observation) -> Array:
     return np.where(np.abs(exact) < float_limits(seen.expected.dtype).tiny, exact * 0, exact)
 
 
-def _toward_zero(exact: Array, dtype: DType) -> Array:
+def toward_zero(exact: Array, dtype: DType) -> Array:
     nearest = exact.astype(dtype)
     too_far = np.abs(nearest.astype(exact.dtype)) > np.abs(exact)
     return np.asarray(bits(nearest) - too_far.astype(bits(nearest).dtype)).view(dtype)

@@ -120,7 +120,8 @@ def _rare_events(seen: Observation) -> dict[Cause, Array]:
     if is_float(seen.expected.dtype) and seen.op in ("maximum", "fmax"):
         tiny = float_limits(seen.expected.dtype).tiny
         found[causes.MAX_FROM_TINY] = np.asarray((seen.expected < tiny) & (seen.actual == tiny))
-    if seen.expected.dtype.name in ("float32", "float64") and not seen.operands:
+    widens_half = seen.op == "astype" and seen.operands[0].dtype == np.float16
+    if seen.expected.dtype.name in ("float32", "float64") and (widens_half or not seen.operands):
         found[causes.HALF_DECODED] = _half_as_ordinary(seen)
     if seen.op in ("fmax", "fmin"):
         found[causes.NAN_KEPT] = _with_operand(seen, is_nan) & is_nan(seen.actual)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from crossrig.calls.files import OnDisk, Sparse, StoredFile
+from crossrig.calls.views import View
 from crossrig.calls.wire import Keyword, Out
 from crossrig.cases.compare import Tolerance
 from crossrig.core import dtypes
@@ -50,6 +51,9 @@ def encode(value: Any, data: dict[str, int]) -> Any:
             return {"on_disk": encode(value.content, data), "name": value.name, **beside}
         case Sparse():
             return {"sparse": value.size, "pieces": encode(value.pieces, data)}
+        case View():
+            layout = {"shape": value.shape, "strides": value.strides, "offset": value.offset}
+            return {"view": encode(value.base, data), **layout}
         case Keyword():
             return {"keyword": value.name, "value": encode(value.value, data)}
         case Out():
@@ -76,6 +80,8 @@ def decode(value: Any, data: Sequence[bytes]) -> Any:
             return OnDisk(decode(content, data), name, decode(value.get("beside", []), data))
         case {"sparse": int(size), "pieces": list(pieces)}:
             return Sparse(size, decode(pieces, data))
+        case {"view": base, "shape": list(shape), "strides": list(strides), "offset": int(offset)}:
+            return View(decode(base, data), tuple(shape), tuple(strides), offset)
         case {"keyword": str(name), "value": inner}:
             return Keyword(name, decode(inner, data))
         case {"out": str(name), "shape": list(shape)}:

@@ -122,6 +122,8 @@ def _convinces(cause: Cause, score: _Score, seen: Observation, everywhere: bool)
     if _has_two_answers(seen):
         if cause in (causes.NAN_LOST, causes.FLUSHED):  # Rare operands are evidence themselves.
             return hits >= (1 if everywhere else 4 * _CONVINCING)
+        if cause in causes.WAYS_TO_MISREAD_A_VIEW:  # The evidence is in the places, not the values.
+            return score.whole >= _LONG_ENOUGH and not score.partial and hits >= 2
         enough = hits >= 2 if everywhere else hits >= 4 * _CONVINCING and score.cases >= _SAMPLE / 2
         return enough and score.whole >= _LONG_ENOUGH and not score.partial
     consistent = score.refuted <= hits

@@ -198,6 +198,7 @@ bool crossrig_call_hit_guard(crossrig_call *call, const void *address) {
 static inline void shorten(crossrig_list *list, int32_t kept) {
   while (list->count > kept) {
     crossrig_slot *slot = &list->slots[--list->count];
+    if (slot->view) free(slot->view);
     if (slot->file) free((char *)slot->file);
     if (slot->mapping || slot->path) crossrig_release_file(slot);
     crossrig_buffer_free(&slot->buffer);

@@ -13,6 +13,7 @@ typedef struct {
   crossrig_buffer buffer; /* With NULL data, for an input that is an output's buffer. */
   size_t checksum;
   void *owned;      /* Holds the shape and the name. */
+  int64_t *view;    /* Holds a view's shape and strides. */
   const char *file; /* The stored file that it was read from. */
   char *path;       /* The file that was made for it. */
   uint64_t file_bytes;

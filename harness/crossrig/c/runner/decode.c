@@ -11,7 +11,7 @@
 
 #include "files.h"
 
-enum { TENSOR, BYTES, STORED_FILE, OUT, PATH, SPARSE };
+enum { TENSOR, BYTES, STORED_FILE, OUT, PATH, SPARSE, VIEW };
 enum { DIGEST_LENGTH = 64, MAX_NAME_BYTES = 1 << 20 };
 
 static const crossrig_dtype UINT8 = {CROSSRIG_UINT, 8, 1};
@@ -94,7 +94,7 @@ static bool take_header(crossrig_source *source, header *h) {
   h->name = name;
   h->name_length = (size_t)little_endian(fixed + 4, 4);
   h->payload = little_endian(fixed + 8, 8);
-  if (h->kind > SPARSE || h->ndim > CROSSRIG_MAX_RANK || h->name_length > MAX_NAME_BYTES)
+  if (h->kind > VIEW || h->ndim > CROSSRIG_MAX_RANK || h->name_length > MAX_NAME_BYTES)
     return false;
   for (int32_t axis = 0; axis < h->ndim; axis++) {
     uint64_t extent;
@@ -131,6 +131,37 @@ static crossrig_decoding load(crossrig_source *source, crossrig_call *call, cons
   if (!take(source, slot->buffer.data, size)) return CROSSRIG_MALFORMED;
   call->inputs.tensors[index].data = slot->buffer.data;
   slot->checksum = crossrig_buffer_checksum(&slot->buffer);
+  return CROSSRIG_DECODED;
+}
+
+/* The base is loaded as a flat tensor, so the guards and the checksum cover all of it. The host has
+ * checked that the view lies within it. */
+static crossrig_decoding load_view(crossrig_source *source, crossrig_call *call, const header *h) {
+  uint64_t offset, stride, head = 8 + 8 * (uint64_t)h->ndim, width = h->dtype.bits / 8u;
+  if (!width || h->payload < head || !take_number(source, 8, &offset)) return CROSSRIG_MALFORMED;
+  int64_t layout[2 * CROSSRIG_MAX_RANK];
+  for (int32_t axis = 0; axis < h->ndim; axis++) {
+    if (!take_number(source, 8, &stride)) return CROSSRIG_MALFORMED;
+    layout[axis] = h->shape[axis];
+    layout[h->ndim + axis] = (int64_t)stride;
+  }
+  header base = *h;
+  base.kind = TENSOR;
+  base.ndim = 1;
+  base.payload -= head;
+  base.shape[0] = (int64_t)(base.payload / width);
+  crossrig_decoding result = load(source, call, &base);
+  if (result != CROSSRIG_DECODED) return result;
+
+  int32_t index = call->inputs.count - 1;
+  size_t layout_bytes = 2 * (size_t)h->ndim * sizeof *layout;
+  int64_t *kept = call->inputs.slots[index].view = malloc(layout_bytes + 1);
+  if (!kept) return no_memory(call, index);
+  crossrig_tensor *tensor = &call->inputs.tensors[index];
+  tensor->ndim = h->ndim;
+  tensor->shape = memcpy(kept, layout, layout_bytes);
+  tensor->strides = kept + h->ndim;
+  tensor->byte_offset = offset;
   return CROSSRIG_DECODED;
 }
 
@@ -203,6 +234,8 @@ crossrig_decoding crossrig_decode(crossrig_source *source, crossrig_call *call) 
       if (!take(source, NULL, h.payload)) return CROSSRIG_MALFORMED;
     } else if (h.kind == STORED_FILE) {
       result = load_file(source, call, &h);
+    } else if (h.kind == VIEW) {
+      result = load_view(source, call, &h);
     } else if (h.kind == PATH || h.kind == SPARSE) {
       result = make_file(source, call, &h);
     } else {

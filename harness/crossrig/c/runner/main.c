@@ -11,6 +11,7 @@
 
 CROSSRIG_EXPORT("crossrig.files", crossrig_memory_held)
 CROSSRIG_EXPORT("crossrig.beside", crossrig_memory_held)
+CROSSRIG_EXPORT("crossrig.views", crossrig_memory_held)
 
 static int calls_fd = -1;
 

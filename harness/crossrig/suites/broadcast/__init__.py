@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.subjects.settings import has_tvm_kernels
-from crossrig.suites.broadcast import by_dtype, graphs, small_pairs, tvm_ops
+from crossrig.suites.broadcast import by_dtype, casts, graphs, small_pairs, tvm_ops
 from crossrig.suites.models.exports import ONNX, run_exports
 
 _GRAPHS = "graphs"
@@ -16,7 +16,7 @@ class BroadcastSuite(Suite):
 
     @property
     def exports(self) -> frozenset[str]:
-        return frozenset(all_operators())
+        return frozenset([*all_operators(), casts.EXPORT])
 
     def exports_for(self, job: Job) -> frozenset[str]:
         return self.exports.union(job.dialect.renamed(), run_exports(ONNX))

@@ -1,19 +1,22 @@
 """A part for each dtype, which takes every op through the classes of case."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from crossrig.calls.views import TAKES_VIEWS
 from crossrig.cases.case import Case
 from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType, native
-from crossrig.suites.broadcast import shapes
+from crossrig.suites.broadcast import casts, shapes
 from crossrig.suites.broadcast.cases import Depth, Kernel
+from crossrig.suites.broadcast.mixed import mixed_cases
 from crossrig.suites.broadcast.support import (
     dtypes_for,
     exported_kernels,
     supported_kernels,
 )
+from crossrig.suites.broadcast.views import view_cases
 from crossrig.suites.models.exports import onnx_runtime
 
 _LONG_BATCHES = 4
@@ -58,6 +61,26 @@ def _extras(depth: Depth, supported: Sequence[Kernel]) -> Iterator[Case]:
             yield case
 
 
+def _partners(context: SuiteContext, kernels: Sequence[Kernel]) -> dict[str, tuple[DType, ...]]:
+    """For each export that promotes, the dtypes that it takes."""
+    exports = [k.export for k in kernels if k.rules.promotion != "none" and k.op.arity > 1]
+    if not exports:
+        return {}
+    every = [k for k in exported_kernels(context, *dtypes_for(context.job)) if k.export in exports]
+    taken = supported_kernels(context, every)
+    return {export: tuple(k.dtype for k in taken if k.export == export) for export in exports}
+
+
+def _dialect_cases(
+    supported: Sequence[Kernel], partners: Mapping[str, Sequence[DType]]
+) -> Iterator[Case]:
+    """Those that only a dialect asks for."""
+    for kernel in supported:
+        if kernel.rules.strides:
+            yield from view_cases(kernel)
+        yield from mixed_cases(kernel, partners.get(kernel.export, ()))
+
+
 def _share_and_batch(part: str) -> tuple[slice, int]:
     """Which of the ops it takes, and its batch of seeded cases, or 0."""
     whole, _, piece = part.partition(PIECE)
@@ -80,11 +103,24 @@ def parts(job: Job) -> Sequence[str]:
 
 
 def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
+    _require_views(context)
     yield from _run_exports(context, part)
+    share, batch = _share_and_batch(part)
+    if not (share.start or batch):  # The dtype's first part.
+        yield from casts.run(context, _dtype_of(part))
     if runtime := onnx_runtime(context.lib.exports):
         from crossrig.suites.broadcast import onnx_nodes
 
         yield from onnx_nodes.run(context, runtime, _dtype_of(part), *_share_and_batch(part))
+
+
+def _require_views(context: SuiteContext) -> None:
+    dialect, lib = context.job.dialect, context.lib
+    if TAKES_VIEWS not in lib.raw.exports and any(dialect.rules(x).strides for x in lib.exports):
+        raise InputError(
+            "`strides = true` needs views, which this artifact's runner is too old to take. "
+            "Rebuild it."
+        )
 
 
 def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
@@ -100,14 +136,18 @@ def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
         seeded = (kernel.seeded(_LONG_BATCH_SIZE, job.seed, batch) for kernel in supported)
         return context.run_cases(itertools.chain.from_iterable(seeded))
     small, large = _small_cases(job, depth, kernels, supported), _large_cases(depth, supported)
+    partners = _partners(context, supported)
+    of_dialect = _dialect_cases(supported, partners)
     if job.profile == "long":  # Its parts are too large to keep.
         extras = (case for kernel in supported for case in kernel.extras(depth))
-        return context.run_cases(itertools.chain(small, large, extras))
+        return context.run_cases(itertools.chain(small, large, extras, of_dialect))
     # Large cases are quicker to make than to read from a disk.
     batches = [
         context.batch(key, lambda: small, lasting=True),
         context.batch(("large", key), lambda: large),
     ]
+    if partners or any(kernel.rules.strides for kernel in supported):
+        batches.append(context.batch(("dialect", key, *partners.items()), lambda: of_dialect))
     # Under emulation they would double the run's time, and strides work alike on every CPU.
     if job.subjects and not context.device.emulated:
         batches.append(context.batch(("extras", key), lambda: _extras(depth, supported)))

@@ -21,10 +21,11 @@ from crossrig.cases.case import (
 )
 from crossrig.cases.compare import is_float, is_nan
 from crossrig.cases.dialect import STANDARD, Rules
-from crossrig.cases.operator import Operator, broadcasts
+from crossrig.cases.operator import Operator, all_operators, broadcasts
 from crossrig.core.dtypes import Array, DType
 from crossrig.suites.broadcast import fitting, seeded, shapes, values
 from crossrig.suites.broadcast.expect import Computes
+from crossrig.suites.broadcast.ops import C_DIVISION
 from crossrig.suites.broadcast.shapes import MAX_RANK, Layout, Pair
 
 T = TypeVar("T")
@@ -76,7 +77,7 @@ def _describe(rules: Rules, layout: Layout) -> _Description | None:
     text = "".join(f"[{','.join(map(str, shape))}]" for shape in layout)
     if (result := rules.result_shape(layout)) is None:
         return _Description(text, False, False, ())
-    size, tiled = math.prod(result), not broadcasts(layout)
+    size, tiled = math.prod(result), rules.broadcast == "repeat" and not broadcasts(layout)
     stretched = size > 1 and any(math.prod(shape) < size for shape in layout)
     topics = [_TILING] * (size > 0) if tiled else [_BROADCASTING] * stretched
     topics += [_TAILS] * (size > MANY_ELEMENTS and size % 2 == 1) + [_VERY_LONG] * (size > 1000)
@@ -117,6 +118,11 @@ class Kernel:
         """Equal for two kernels that make the same cases."""
         return self.prefix, self._quirks, self._reference, self.least_rank, self.rules
 
+    def in_dtype(self, dtype: DType) -> "Kernel":
+        """The same export, for operands that are promoted to that dtype."""
+        op = all_operators()["divide"] if self.op is C_DIVISION and is_float(dtype) else self.op
+        return Kernel(op, dtype, self._quirks, self._reference, self.rules, self.export)
+
     def probe(self, rank: int) -> Iterator[Case]:
         """The plainest case of a rank, if the dialect has one."""
         extent = 2 if self.rules.holds((2,) * rank) else 1
@@ -144,6 +150,8 @@ class Kernel:
             yield from self._shaped(category, layouts)
             if self._two_valued and category != "tiled, large":
                 yield from self._shaped(category, layouts, draw=1)
+        if self.rules.broadcast == "outer" and self.op.arity > 1:
+            yield from self._shaped("first axes aligned", _arrange(shapes.MIRRORED, self.op.arity))
         yield from self._changing_dimension()
         yield from self._special_tables(depth)
         yield from self._special_scalars(depth)
@@ -198,6 +206,16 @@ class Kernel:
                 return case
         raise ValueError("the dialect leaves these operands out")
 
+    def plain_case(self, category: str, operands: tuple[Array, ...], label: str) -> Case | None:
+        """The case with these operands, fitted to the dialect. None if it has no one answer."""
+        case = next(self._cases(category, operands, label), None)
+        return case if case and isinstance(case.expect, Computes) else None
+
+    def ordinary_operands(self, pairs: tuple[Pair, ...]) -> Iterator[tuple[Array, ...]]:
+        """For each pair of shapes, in each order."""
+        for turn, layout in enumerate(self._fitted(_arrange(pairs, self.op.arity))):
+            yield self._operands(layout, turn)
+
     def _sample(self, entries: Sequence[T], depth: Depth) -> tuple[T, ...]:
         return tuple(entries[self._offset % min(depth.every, len(entries)) :: depth.every])
 
@@ -230,13 +248,13 @@ class Kernel:
         if described is None:
             return
         if self.least_rank and pad:
-            operands = tuple(np.array(each, ndmin=self.least_rank) for each in operands)
+            operands = fitting.with_rank(self.rules, operands, self.least_rank)
         name = f"{self.prefix}{category}/{described.text}{label and '/'}{label}"
         yield self._case(
             name, category, operands, self._expectation(operands, described), described
         )
         if self._must_refuse(given) and described.valid:
-            operands = tuple(np.array(each, ndmin=self.least_rank) for each in given)
+            operands = fitting.with_rank(self.rules, given, self.least_rank)
             refusal = Refuses("an integer divisor of 0")
             yield self._case(f"{name}/by 0", "division by zero", operands, refusal, described)
 
@@ -257,8 +275,9 @@ class Kernel:
         if self.op.style == "power" and self.dtype.kind == "i" and (operands[1] < 0).any():
             return Survives()  # NumPy raises for a negative power of an integer.
         keeps_rank, judges_nan = self.rules.keeps_rank, self.rules.nan == "numpy"
+        outer = self.rules.broadcast == "outer"
         return Computes(
-            self.op.name, operands, self._quirks, described.tiled, keeps_rank, judges_nan
+            self.op.name, operands, self._quirks, described.tiled, keeps_rank, judges_nan, outer
         )
 
     def _case(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from crossrig.calls.views import View
 from crossrig.cases.case import Answer, Expectation, Operation, check_one_output
 from crossrig.cases.compare import (
     EXACT,
@@ -20,6 +21,7 @@ from crossrig.cases.compare import (
     with_rank_of,
     wrong_values,
 )
+from crossrig.cases.dialect import aligned_at_first_axis
 from crossrig.cases.operator import Operator, all_operators
 from crossrig.core.dtypes import Array
 from crossrig.suites.broadcast.fitting import tile
@@ -62,12 +64,19 @@ class Computes(Expectation, kind="computes"):
     keeps_rank: bool = True
     judges_nan: bool = True
     """If not, anything may stand where the result is NaN."""
+    outer: bool = False
+    """Whether the shapes are aligned at their first axis."""
+    given: tuple[Array | View, ...] = ()
+    """The arguments, if some are views, or if `operands` are what they are promoted to."""
     _kept: Array | None = field(default=None, init=False, repr=False)
     bounded = True
 
     @property
     def _operands(self) -> tuple[Array, ...]:
         """Such that they broadcast."""
+        if self.outer:
+            shapes = aligned_at_first_axis([operand.shape for operand in self.operands])
+            return tuple(map(np.reshape, self.operands, shapes))
         if not self.tiled:
             return self.operands
         return tuple(tile(each, self.operands[0].shape) for each in self.operands)
@@ -79,7 +88,7 @@ class Computes(Expectation, kind="computes"):
 
     def operation(self) -> Operation:
         op = all_operators()[self.op]
-        return Operation(op.ufunc, self._operands, op.compute)
+        return Operation(op.ufunc, self._operands, op.compute, self.given)
 
     def exact_output(self) -> Array:
         return self._expected()

@@ -22,6 +22,8 @@ def fit_layout(rules: Rules, layout: Layout) -> Layout:
     if rules.result_shape(layout) is not None or not broadcasts(layout):
         return layout
     full = np.broadcast_shapes(*layout)
+    if rules.stretches_any:  # With equal ranks, every such rule is NumPy's.
+        return tuple((1,) * (len(full) - len(shape)) + shape for shape in layout)
     return (full,) * len(layout) if rules.broadcast == "none" else (full, *layout[1:])
 
 
@@ -30,8 +32,17 @@ def fit_operands(rules: Rules, operands: tuple[Array, ...]) -> tuple[Array, ...]
     layout = tuple(each.shape for each in operands)
     if rules.result_shape(layout) is not None or not broadcasts(layout):
         return operands
+    if rules.stretches_any:
+        return tuple(np.array(each, ndmin=max(map(len, layout))) for each in operands)
     grown = [each.copy() for each in np.broadcast_arrays(*operands)]
     return tuple(grown) if rules.broadcast == "none" else (grown[0], *operands[1:])
+
+
+def with_rank(rules: Rules, operands: tuple[Array, ...], rank: int) -> tuple[Array, ...]:
+    """Adds axes of length 1 where the rule would, for a subject that takes no lower rank."""
+    if rules.broadcast == "outer":
+        return tuple(each.reshape(each.shape + (1,) * (rank - each.ndim)) for each in operands)
+    return tuple(np.array(each, ndmin=rank) for each in operands)
 
 
 def fit_values(rules: Rules, op: Operator, operands: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -50,6 +50,8 @@ def _rules(job: Job, export: str, op_type: str) -> Rules:
     rules = dialect.rules(export)
     if rules.broadcast == "repeat":  # A model that tiles is not valid ONNX.
         rules = dataclasses.replace(rules, broadcast="second-to-first")
+    if rules.broadcast == "outer":  # ONNX aligns shapes at their last axis.
+        rules = dataclasses.replace(rules, broadcast="same-rank")
     return dataclasses.replace(rules, nan="unspecified") if op_type in ("Max", "Min") else rules
 
 

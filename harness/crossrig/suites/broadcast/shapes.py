@@ -103,6 +103,13 @@ CLASSES: dict[str, list[Pair]] = {
     ],
 }
 
+MIRRORED = tuple(dict.fromkeys(
+    (first[::-1], second[::-1])
+    for pairs in CLASSES.values() for first, second in pairs
+    if len(first) != len(second) and first and second
+))
+"""For a rule that aligns shapes at their first axis: each pair that leaves an axis out."""
+
 RANK_4 = tuple(_unordered(_patterns((2, 3, 4, 5), False)))
 
 FILLS: list[Pair] = [
