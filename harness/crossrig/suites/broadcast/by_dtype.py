@@ -8,6 +8,7 @@ from crossrig.cases.case import Case
 from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType, native
+from crossrig.core.errors import InputError
 from crossrig.suites.broadcast import casts, shapes
 from crossrig.suites.broadcast.cases import Depth, Kernel
 from crossrig.suites.broadcast.mixed import mixed_cases

@@ -22,13 +22,13 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError, FormatError, OutOfMemory, Unsupported, UnusableReply
 from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.fields import name_fields, reversals, small_numbers, with_reversed
 from crossrig.params import save_param_dict
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import get_format, open_params, write_params
 from crossrig.params.source import LIKELY_CUT
 from crossrig.params.tensor import Tensor
 from crossrig.suites.params.blocks import explained, in_order, settle, settle_fields
-from crossrig.suites.params.fields import name_fields, reversals, small_numbers, with_reversed
 from crossrig.suites.params.values import quant_of
 from crossrig.suites.params.wording import invalid_file, refusal
 from crossrig_devices.targets import ByteOrder, get_target

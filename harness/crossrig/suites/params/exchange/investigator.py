@@ -12,21 +12,22 @@ from crossrig.core.text import listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import Explanation, explain
-from crossrig.diagnosis.investigate import ExportInvestigator
-from crossrig.diagnosis.pipeline import Evidence, NoReplay, Reproduction
-from crossrig.suites.params.exchange import comparing
-from crossrig.suites.params.exchange.comparing import Difference
-from crossrig.suites.params.exchange.expectations import HOST, Writes
-from crossrig.suites.params.exchange.judging import Judging
-from crossrig.suites.params.exchange.matrix import Matrix, SavedFile
-from crossrig.suites.params.exchange.pairs import tensors_of
-from crossrig.suites.params.fields import (
+from crossrig.diagnosis.fields import (
     WIDTHS,
     Field,
     name_fields,
     small_numbers,
     with_reversed,
 )
+from crossrig.diagnosis.investigate import ExportInvestigator
+from crossrig.diagnosis.pipeline import Evidence, NoReplay, Reproduction
+from crossrig.diagnosis.saved_bytes import BAD_FILE, HOST_ORDER
+from crossrig.suites.params.exchange import comparing
+from crossrig.suites.params.exchange.comparing import Difference
+from crossrig.suites.params.exchange.expectations import HOST, Writes
+from crossrig.suites.params.exchange.judging import Judging
+from crossrig.suites.params.exchange.matrix import Matrix, SavedFile
+from crossrig.suites.params.exchange.pairs import tensors_of
 from crossrig.suites.params.limits import NATIVE_LINE
 
 _FILES_COMPARED = 100
@@ -105,7 +106,7 @@ class ExchangeInvestigator(ExportInvestigator):
             return
         for explanation in explain(own):  # The wrong values may say more than the bytes did.
             says_more = explanation.cause == causes.WRONG_UNIT or (
-                cause == comparing.BAD_FILE and explanation.cause != causes.UNKNOWN
+                cause == BAD_FILE and explanation.cause != causes.UNKNOWN
             )
             yield explanation if says_more else Explanation(cause, explanation.failures)
 
@@ -212,7 +213,7 @@ class ExchangeInvestigator(ExportInvestigator):
             evidence["saved_on"] = [self._name] if is_saver else list(file.savers)
         if lines := self._matrices.get(failed.case.id):
             evidence["matrix"] = lines
-        if cause == comparing.HOST_ORDER and self._reads_own_files:
+        if cause == HOST_ORDER and self._reads_own_files:
             evidence["dialect"] = [NATIVE_LINE]
         elif line := self._limit_line(failed.case):
             evidence["dialect"] = [line]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.text import listed
 from crossrig.diagnosis.pipeline import Diagnosis
+from crossrig.diagnosis.saved_bytes import BAD_FILE
 from crossrig.suites.params.exchange import comparing
 from crossrig.suites.params.exchange.damage import damaged_cases
 from crossrig.suites.params.exchange.exchanging import Exchange, cells_by_trust
@@ -81,7 +82,7 @@ def _report(judging: Judging, matrices: Sequence[Matrix]) -> None:
             again = judging.saved_again.get(matrix)
             difference = comparing.compare_files(matrix, own, good, targets, again)
         if difference:
-            why = "" if difference.cause == comparing.BAD_FILE else f" ({difference.cause.title})"
+            why = "" if difference.cause == BAD_FILE else f" ({difference.cause.title})"
             note(f"{pair.label} files load, but look at their bytes{why}. {difference.text}")
             return
 
