@@ -42,7 +42,7 @@ class Cpu:
 
     name: str
     qemu: str
-    """What qemu's -cpu calls it. Empty for one of `Target.hardware_cpus`."""
+    """What qemu's -cpu calls it. Empty for one of `Target.other_cpus`."""
     features: tuple[str, ...]
     """It lacks the rest of its target's."""
     flags: tuple[str, ...]
@@ -152,8 +152,8 @@ class Target:
     """Each comes after those that it builds on."""
     cpus: tuple[Cpu, ...] = field(default=(), repr=False)
     """Together they are TARGET@all."""
-    hardware_cpus: tuple[Cpu, ...] = field(default=(), repr=False)
-    """No built-in device is one of these. Code is built for them where a device can run it."""
+    other_cpus: tuple[Cpu, ...] = field(default=(), repr=False)
+    """No built-in device is named for these. Code is built for them where a device can run it."""
     vm: VirtualMachine | None = field(default=None, repr=False)
     """None if `via = "vm"` cannot boot it."""
 
@@ -167,7 +167,7 @@ class Target:
     def cpus_within(self, features: Collection[str]) -> list[Cpu]:
         """The models whose builds a device with these features can run, the plainest first."""
         by_flags: dict[tuple[str, ...], Cpu] = {}
-        for cpu in sorted((*self.cpus, *self.hardware_cpus), key=lambda cpu: len(cpu.features)):
+        for cpu in sorted((*self.cpus, *self.other_cpus), key=lambda cpu: len(cpu.features)):
             if set(cpu.features) <= set(features):
                 by_flags.setdefault(cpu.flags, cpu)
         return list(by_flags.values())
@@ -259,7 +259,7 @@ _X86_CPUS = (
         quirk="CPUID has the bits of AVX and AVX2, but the system has turned them off",
     ),
 )
-_X86_HARDWARE_CPUS = (
+_X86_OTHER_CPUS = (
     Cpu(
         "avx-vnni", "", (*_HASWELL, "avx-vnni"), ("-mavxvnni", "-march=haswell"), "haswell+avxvnni"
     ),
@@ -404,7 +404,7 @@ _ROWS = (
         exit_42_code="b8 0000003c bf 0000002a 0f 05",
         features=_X86_FEATURES,
         cpus=_X86_CPUS,
-        hardware_cpus=_X86_HARDWARE_CPUS,
+        other_cpus=_X86_OTHER_CPUS,
         ndk_triple="x86_64-linux-android",
         built_in_position=1,
     ),
@@ -429,7 +429,7 @@ _ROWS = (
         older_machines=("i386", "i486", "i586"),
         exit_42_code="b8 00000001 bb 0000002a cd 80",
         features=_X86_FEATURES,
-        hardware_cpus=(*_X86_CPUS, *_X86_HARDWARE_CPUS),
+        other_cpus=(*_X86_CPUS, *_X86_OTHER_CPUS),
         ndk_triple="i686-linux-android",
     ),
     Target(
@@ -603,6 +603,11 @@ _ROWS = (
         cpus=(
             Cpu("z13", "qemu,vxeh=off,vxeh2=off", ("vx",), ("-march=z13",), "z13"),
             Cpu("z15", "qemu", ("vx", "vxe", "vxe2"), ("-march=z15",), "z15"),
+        ),
+        # GCC has the vector intrinsics, and defines __VEC__, only with a flag of their own.
+        other_cpus=(
+            Cpu("z13-zvector", "", ("vx",), ("-mzvector", "-march=z13"), "z13"),
+            Cpu("z15-zvector", "", ("vx", "vxe", "vxe2"), ("-mzvector", "-march=z15"), "z15"),
         ),
         vm=VirtualMachine(
             emulator="qemu-system-s390x",

@@ -26,7 +26,7 @@ _RECORD = re.compile(r"(crossrig(?!\.(?:cli|suites)\.)(?:\.[a-z][a-z0-9_]*){2,})
 
 
 def _cpus_of(target: Target) -> tuple[Cpu, ...]:
-    return *target.cpus, *target.hardware_cpus
+    return *target.cpus, *target.other_cpus
 
 
 class OtherBuild(ValueError):

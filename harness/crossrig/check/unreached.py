@@ -93,6 +93,8 @@ def _can_run(site: Site, target: Target, features: Sequence[str]) -> bool | None
 
 
 def _ran(site: Site, cell: Cell, counts: Counts | None) -> bool | None:
+    if counts and counts.functions.get((site.file, site.function)):
+        return True  # Perhaps in a build that needs no attribute for it.
     if cell.recipe.name not in site.builds:
         return False
     if site.kind == "target" and cell.is_added and cell.variant.cflags:
@@ -101,8 +103,8 @@ def _ran(site: Site, cell: Cell, counts: Counts | None) -> bool | None:
         if site.kind != "target":
             return True
         return False if _can_run(site, cell.target, cell.features) is False else None
-    if (calls := counts.functions.get((site.file, site.function))) is not None:
-        return calls > 0
+    if (site.file, site.function) in counts.functions:
+        return False
     counted = counts.lines.get(site.file, {})
     own = [counted[line] for line in site.lines if line in counted]
     # With none, it has only declarations and macros, or the compiler found that nothing calls it.
@@ -166,5 +168,7 @@ class _Advisor:
         if site.builds:
             return "it needs a CPU that the built-in lab lacks"
         if survey.unasked:
-            return f"no CPU takes it, but there is no compiler to ask for {listed(survey.unasked)}"
-        return "none of crossrig's CPUs takes it"
+            return (
+                f"no build takes it, but there is no compiler to ask for {listed(survey.unasked)}"
+            )
+        return "no build for crossrig's CPUs takes it"

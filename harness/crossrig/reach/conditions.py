@@ -5,8 +5,10 @@ Windows, or turned off by a flag, and then no CPU would take it. Evaluating the 
 fact of the CPU left open tells the two apart.
 """
 
+import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
 from crossrig.reach.outline import identifiers
 
@@ -31,9 +33,24 @@ _OF_THE_CPU = re.compile(
     r"|__(ARM_|riscv|loongarch|mips_|wasm_)\w*|_ARCH_(PWR|PPC)\w*|_MIPSE[BL]|_CALL_ELF"
 )
 _TOKEN = re.compile(r"&&|\|\||!=|\w+|\S")
+_COMPARISONS = {
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "==": operator.eq, "!=": operator.ne,
+}  # fmt: skip
 
 Truth = bool | None
 """None if it depends on the CPU, or cannot be told."""
+
+
+class Macros(Protocol):
+    def is_defined(self, macro: str) -> Truth: ...
+
+    def values(self, macro: str) -> set[int] | None:
+        """All that it may stand for on any CPU, if those are plain numbers."""
+
+
+def is_always_defined(macro: str) -> bool:
+    return re.fullmatch(r"__(BYTE_ORDER|SIZEOF_(POINTER|LONG|SIZE_T))__", macro) is not None
 
 
 def is_of_the_cpu(macro: str) -> bool:
@@ -54,17 +71,17 @@ def all_hold(truths: Iterable[Truth]) -> Truth:
     return False if False in found else None if None in found else True
 
 
-def truth_of(condition: str, is_defined: Callable[[str], Truth]) -> Truth:
-    return _truth(_TOKEN.findall(condition), is_defined)
+def truth_of(condition: str, macros: Macros) -> Truth:
+    return _truth(_TOKEN.findall(condition), macros)
 
 
-def _split(tokens: list[str], operator: str) -> list[list[str]]:
-    """At each `operator` outside parentheses."""
+def _split(tokens: list[str], sign: str) -> list[list[str]]:
+    """At each `sign` outside parentheses."""
     parts: list[list[str]] = [[]]
     depth = 0
     for token in tokens:
         depth += (token == "(") - (token == ")")
-        if token == operator and not depth:
+        if token == sign and not depth:
             parts.append([])
         else:
             parts[-1].append(token)
@@ -72,33 +89,36 @@ def _split(tokens: list[str], operator: str) -> list[list[str]]:
 
 
 def _is_one_term(tokens: list[str]) -> bool:
-    return all(len(_split(tokens, operator)) == 1 for operator in ("!=", *"<>=+-*/%&|^"))
+    return all(len(_split(tokens, sign)) == 1 for sign in ("!=", *"<>=+-*/%&|^"))
 
 
-def _truth(tokens: list[str], is_defined: Callable[[str], Truth]) -> Truth:
+def _truth(tokens: list[str], macros: Macros) -> Truth:
     if len(_split(tokens, "?")) > 1:
         return None
     if len(choices := _split(tokens, "||")) > 1:
-        return negated(all_hold(negated(_truth(each, is_defined)) for each in choices))
+        return negated(all_hold(negated(_truth(each, macros)) for each in choices))
     if len(needs := _split(tokens, "&&")) > 1:
-        return all_hold(_truth(each, is_defined) for each in needs)
+        return all_hold(_truth(each, macros) for each in needs)
     if not tokens:
         return None
     if not _is_one_term(tokens):
-        return _comparison(tokens, is_defined)
+        return _comparison(tokens, macros)
     first, *rest = tokens
     if first == "!":
-        return negated(_truth(rest, is_defined))
+        return negated(_truth(rest, macros))
     if first == "(":
-        return _truth(rest[:-1], is_defined)
+        return _truth(rest[:-1], macros)
     if first == "defined":
-        return all_hold(map(is_defined, identifiers(" ".join(rest))))
+        return all_hold(map(macros.is_defined, identifiers(" ".join(rest))))
     if first.isdecimal():
         return bool(int(first))
-    return False if not rest and is_defined(first) is False else None
+    return False if not rest and macros.values(first) == {0} else None
 
 
-def _comparison(tokens: list[str], is_defined: Callable[[str], Truth]) -> Truth:
-    """Only the likes of `_MSC_VER >= 1900` are known, where the macro is not defined."""
-    found = re.fullmatch(r"([A-Za-z_]\w*)(>|>=|==)[1-9]\w*", "".join(tokens))
-    return False if found and is_defined(found[1]) is False else None
+def _comparison(tokens: list[str], macros: Macros) -> Truth:
+    """Only that of a macro with a number is known, as in `_MSC_VER >= 1900`."""
+    found = re.fullmatch(r"([A-Za-z_]\w*)([<>]=?|[=!]=)(0|[1-9][0-9]*)[uUlL]*", "".join(tokens))
+    if not found or not (values := macros.values(found[1])):
+        return None
+    truths = {_COMPARISONS[found[2]](value, int(found[3])) for value in values}
+    return truths.pop() if len(truths) == 1 else None

@@ -3,6 +3,7 @@
 It is pure. A *build* is only a name here, with the preprocessor's results for its sources.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from crossrig.reach import conditions
@@ -30,7 +31,11 @@ class SiteFinder:
         self._results = list({id(r): r for each in builds.values() for r in each}.values())
         definitions = [each for outline in outlines.values() for each in outline.definitions]
         self._used = set(definitions) if roots is None else in_use(definitions, roots)
-        self._written = {name for each in definitions if each.is_macro for name in each.names}
+        self._written: dict[str, list[Definition]] = {}
+        """The user's macros."""
+        for macro in (each for each in definitions if each.is_macro):
+            self._written.setdefault(min(macro.names), []).append(macro)
+        self._given = {name for result in self._results for name in result.given}
         self._compiled = {
             branch: self._builds_that_compile(file, branch)
             for file, outline in outlines.items()
@@ -55,7 +60,8 @@ class SiteFinder:
             if not outline.renumbered
             for site in self._branch_sites(file, outline, taken)
         ]
-        return sorted([*found, *targeted], key=lambda site: (site.file, site.line, site.condition))
+        wanted = [x for x in (*found, *targeted) if x.line not in self._outlines[x.file].excused]
+        return sorted(wanted, key=lambda site: (site.file, site.line, site.condition))
 
     def is_in_use(self, place: Place) -> bool:
         owners = self._owners(place)
@@ -110,9 +116,20 @@ class SiteFinder:
                 return True
             if any(self._compiled[each] for each in branch.siblings[len(branch.earlier) :]):
                 return False
-        return conditions.truth_of(branch.condition, self._is_defined)
+        return conditions.truth_of(branch.condition, self)
 
-    def _is_defined(self, macro: str) -> Truth:
+    def values(self, macro: str) -> set[int] | None:
+        if self.is_defined(macro) is False:
+            return {0}
+        if macro not in self._written or conditions.is_of_the_cpu(macro) or macro in self._given:
+            return None
+        bodies = [" ".join(definition.uses) for definition in self._written[macro]]
+        numbers = all(re.fullmatch("0|[1-9][0-9]*", body) for body in bodies)
+        return {0, *map(int, bodies)} if numbers else None
+
+    def is_defined(self, macro: str) -> Truth:
+        if conditions.is_always_defined(macro):
+            return True
         if macro in self._of_the_cpu or macro.startswith("__has_"):
             return None
         found = {macro in result.defined for result in self._results}
@@ -155,8 +172,11 @@ class SiteFinder:
 
     def _target_sites(self) -> Iterator[Site]:
         builds: dict[TargetCode, set[str]] = {}
+        first: dict[TargetCode, TargetCode] = {}
+        """A function may ask for less in a build that has more. The baseline's comes first."""
         for result in self._results:
             for code in result.target_code:
+                code = first.setdefault(code._replace(options=""), code)
                 builds.setdefault(code, set()).update(self._builds_of[id(result)])
         for code, names in builds.items():
             if code.function:

@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+EXCUSE = "LCOV_EXCL_LINE"
 _COMMENT_OR_LITERAL = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|\bR"([^(\s"]*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|"""
     r"""(?<![0-9])'(?:\\.|[^'\\\n])+'""",
@@ -104,6 +105,8 @@ class Outline:
     definitions: list[Definition]
     in_directives: set[str]
     """The identifiers of its conditions and macros."""
+    excused: set[int] = field(default_factory=set)
+    """The lines that are marked as not meant to run."""
     renumbered: bool = False
     """True if it has #line, so that the compiler's line numbers are not its own."""
 
@@ -187,9 +190,11 @@ class _Definitions:
         head, called = self._head, self._called()
         if {"ifunc", "alias"} & definition.uses:
             definition.uses |= {token.strip('"') for token in definition.uses}
-        if ") (" in " ".join(head) or "enum" in head:
-            return  # The names are inside brackets.
-        if called and {"=", "{", "typedef"}.isdisjoint(head):
+        if ") (" in " ".join(head):
+            return  # It has a pointer to a function, whose name is inside the parentheses.
+        if "enum" in head and "{" in head and "=" not in head:
+            definition.names |= identifiers(" ".join(definition.uses)) - {"enum", "typedef"}
+        elif called and {"=", "{", "typedef"}.isdisjoint(head):
             definition.is_code = head[0] in called
             # In C++ it may be a variable, whose constructor runs unasked.
             if not definition.is_code and not (self._cxx and _has_literal(definition)):
@@ -235,6 +240,9 @@ class _Reader:
         self._whole = Definition(1) if assembly else None
 
     def read(self, text: str) -> Outline:
+        for number, written in enumerate(re.split("\r\n?|\n", text), 1):
+            if EXCUSE in written:
+                self.outline.excused.add(number)
         line = 1
         for logical in _without_comments(text).split("\n"):
             pieces = logical.split(_IN_COMMENT)

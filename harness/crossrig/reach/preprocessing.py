@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +52,8 @@ class Preprocessed:
     """For each of the user's files that was read, the lines that gave something, in order."""
     defined: set[str] = field(default_factory=set)
     """Every macro that was defined at some point."""
+    given: set[str] = field(default_factory=set)
+    """Those that were defined outside the user's files, as by a flag."""
     target_code: list[TargetCode] = field(default_factory=list)
     thread_starts: list[Place] = field(default_factory=list)
     fences: list[Place] = field(default_factory=list)
@@ -66,16 +69,19 @@ class Preprocessed:
 def preprocess(tools: Toolchain, flags: Sequence[str], source: Path, cxx: bool) -> Preprocessed:
     language = [] if source.suffix == ".S" else ["-x", "c++" if cxx else "c"]
     text, failed = _run(tools, flags, cxx, ["-dD", "-dI", *language, str(source)])
-    found = Preprocessed(failed=failed, defined={name for name, _ in _DEFINE.findall(text)})
+    every, own_macros = Counter(name for name, _ in _DEFINE.findall(text)), list[str]()
+    found = Preprocessed(failed=failed, defined=set(every))
     places, code, lines = list[Place](), list[str](), dict[str, set[int]]()
     for file, first, stretch in _stretches(text, source):
         own = lines.setdefault(file, set())
+        own_macros += [name for name, _ in _DEFINE.findall(stretch)]
         for number, line in enumerate(stretch.split("\n"), first):
             if line.strip():
                 own.add(number)
                 if not line.startswith(("#define", "#include", "#undef")):
                     places.append((file, number))
                     code.append(line)
+    found.given = set(every - Counter(own_macros))
     found.lines = {file: sorted(numbers) for file, numbers in lines.items()}
     _search(code, places, found)
     return found

@@ -164,6 +164,6 @@ class Surveyor:
     def _prebuilt_sites(self) -> Iterator[Site]:
         for file in self._inputs.prebuilt:
             if file.cpu and (target := file.cpu.target):
-                cpus = None, *target.cpus, *target.hardware_cpus
+                cpus = None, *target.cpus, *target.other_cpus
                 names = frozenset(Recipe(target, cpu).name for cpu in cpus)
                 yield Site(str(file.path), 1, f"built for {target}", "file", names)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crossrig.check.results import Results
+from crossrig.check.unreached import Unreached
 from crossrig.core.text import counted
 from crossrig.reach.counts import Counts, merged
 
@@ -46,14 +47,21 @@ def remarks(results: Results, most: int | None) -> list[tuple[str, str]]:
         lines.append(("coverage", f"{_share(merged(results.counts.values()))} ran: {each}"))
     found = results.reach
     pieces = sorted(found.unreached, key=lambda piece: piece.device is None)
-    for piece in pieces[:most]:
+    # A short list has one line for all of a file that one device would reach.
+    groups: dict[object, list[Unreached]] = {}
+    for piece in pieces:
+        alike = piece.file, piece.device, piece.why
+        groups.setdefault(piece if most is None or len(pieces) <= most else alike, []).append(piece)
+    for piece, *others in list(groups.values())[:most]:
         condition = piece.condition
         if len(condition) > _LONGEST_CONDITION:
             condition = f"{condition[:_LONGEST_CONDITION]}..."
+        if others:
+            condition += f", and {len(others):,} more in this file"
         remedy = f"try {piece.device}" if piece.device else piece.why
         lines.append(("never ran", f"{_short(piece.file)}:{piece.line}: {condition} ({remedy})"))
-    if most is not None and len(pieces) > most:
-        lines.append(("never ran", f"{len(pieces) - most:,} more, which --html and --json have"))
+    if most is not None and (more := sum(map(len, list(groups.values())[most:]))):
+        lines.append(("never ran", f"{more:,} more, which --html and --json have"))
     if pieces:
         flags = " ".join(f"--device {shlex.quote(name)}" for name in found.selectors)
         within = sum(piece.device is not None for piece in pieces)

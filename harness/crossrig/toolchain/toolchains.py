@@ -40,7 +40,7 @@ class Toolchain:
 
     def spelled(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         """Flags that begin with a `Cpu.flags`, as this compiler wants them. Zig's differ."""
-        cpus = *self.target.cpus, *self.target.hardware_cpus
+        cpus = *self.target.cpus, *self.target.other_cpus
         for cpu in cpus if self.kind == "zig" else ():
             if flags[: len(cpu.flags)] == cpu.flags:
                 return f"-mcpu={cpu.zig}", *flags[len(cpu.flags) :]
