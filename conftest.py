@@ -18,6 +18,8 @@ pytest_plugins = ["pytester"]
 
 # Hundreds of tests fail a subject on purpose. Only those that ask have the failure explained.
 os.environ["CROSSRIG_EXPLAIN"] = "0"
+# Nor do they get the builds that `check` adds unasked, which tests/reach turns on again.
+os.environ["CROSSRIG_ADDED_BUILDS"] = "0"
 
 # A run started in the background inherits an ignored SIGINT. It would pass that on to the commands
 # that tests interrupt.

@@ -10,5 +10,5 @@ def take_counts(lib: Library) -> list[str]:
     runner = lib.raw.runner
     if EXPORT not in runner.exports:
         return []
-    lost = [""] * runner.generation
-    return [*lost, bytes(lib.call(EXPORT)).decode()]
+    lost = [""] * (runner.generation > len(runner.counts_of_crashes))
+    return [*runner.counts_of_crashes, *lost, bytes(lib.call(EXPORT)).decode()]

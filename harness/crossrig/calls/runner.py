@@ -78,6 +78,8 @@ class Runner:
         self.generation = 0
         """How many runners have died."""
         self.last_death = ""
+        self.counts_of_crashes: list[str] = []
+        """What an instrumented build had counted, each time that it crashed."""
         self.locates_crashes = True
         """Naming a crash's place takes some tens of milliseconds."""
         self._lease = lease
@@ -269,6 +271,9 @@ class Runner:
         if kind in _SURVIVED:
             self._fail(_error(subject, notice))
         elif kind == Kind.CRASH:
+            text, mark, counts = text.partition("\ncounted-by ")
+            if mark:
+                self.counts_of_crashes.append(mark + counts)
             artifact = self._artifact if self.locates_crashes else None
             self._fatal(explain_crash(text, artifact, subject, self._printed()))
         else:

@@ -110,7 +110,7 @@ def _measure(plan: Plan, cells: Sequence[Cell], run: Runs) -> list[Measurement]:
             builds[cell.name] = {**builds[cell.name], SUBJECT: artifact}
     names = {cell.name for cell in cells} - {measurement.cell for measurement in found}
     suites = {suite.name for suite in subject_suites(plan)}
-    job = replace(plan.job, timeout=plan.job.timeout * _SLOWDOWN, speeds="", update_speeds=False)
+    job = replace(plan.job, timeout=plan.job.timeout * _SLOWDOWN, speeds="", explain=0.0)
     twin = replace(
         plan,
         request=replace(plan.request, job=job, shard=None),
@@ -137,4 +137,6 @@ def _read(plan: Plan, cell: Cell, parts: Sequence[PartResult]) -> Measurement:
         counts = read_counts(tools, from_runners(texts), set(plan.survey.files))
     except (BuildError, ToolchainMissing) as error:
         return Measurement(cell.name, problem=str(error))
+    if not counts.lines:
+        return Measurement(cell.name, problem="its counts have no line of the subject's sources")
     return Measurement(cell.name, counts, problem)

@@ -9,6 +9,7 @@ A shard is held only to its own parts. What only the whole run can show is left 
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from crossrig.check import absence, declines, gating, what_ran
 from crossrig.check.execute import Execution, PartResult
@@ -41,8 +42,9 @@ def judge(plan: Plan, execution: Execution) -> Results:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
     _add_doubts(results)
     if not results.shard:
-        absence.add_unjudged(plan, results)
-        absence.add_idle_variants(plan, results)
+        asked = replace(plan, cells=[cell for cell in plan.cells if not cell.is_added])
+        absence.add_unjudged(asked, results)
+        absence.add_idle_variants(asked, results)
     elif not plan.cells:
         results.add_gap(Gap("", "no device could be used, so no case was judged"))
     if plan.job.speeds and all(each.emulated or each.problem for each in plan.devices):

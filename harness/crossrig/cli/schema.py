@@ -36,6 +36,7 @@ _INCOMPLETE = "reference/commands.md#when-a-run-is-incomplete"
 _SUBJECTS = "guides/subjects.md"
 _PROJECTS = "guides/existing-tests.md"
 _KNOWN = "guides/known-failures.md"
+_WHAT_RAN = "guides/what-ran.md"
 _REPORTS = "reference/reports.md"
 
 # fmt: off
@@ -132,6 +133,11 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("variant", TEXT, "NAME",
             "test this build too: O0, O3, clang, sanitize, threads, cpu, or one of your own",
             many=True, nargs="+", field="variants"),
+        Setting("added_builds", BOOLEAN, "",
+            "also test the builds that the sources call for: for a CPU's features, unoptimised, "
+            "and with ThreadSanitizer; on by default",
+            only="check", variable="CROSSRIG_ADDED_BUILDS",
+            see="guides/variants.md#builds-that-are-added"),
         Setting("variants", Kind(dict[str, dict[str, Any]], "a table for each variant"), "",
             "your own variants, each in a table `[tool.crossrig.variants.NAME]` of cflags, "
             "toolchain, link, sanitize and build_for_cpu",
@@ -182,6 +188,8 @@ GROUPS: dict[str, list[Setting]] = {
             in_file=key_values.path, is_input=True, see=_KNOWN),
         Setting("shard", TEXT, "K/N", "only this share of the run, for `crossrig merge` to join",
             see="guides/ci.md#shards"),
+        Setting("require_coverage", BOOLEAN, "",
+            "end incomplete if any CPU-specific code never ran", see=_WHAT_RAN),
         Setting("only_differences", BOOLEAN, "",
             "set aside the failures that are the same on every device", see=_KNOWN),
     ],
@@ -198,6 +206,8 @@ GROUPS: dict[str, list[Setting]] = {
             in_file=key_values.path, see=f"{_REPORTS}#annotations"),
         Setting("cases", PATH, "FILE", "every case and its status, as JSON lines",
             in_file=key_values.path, see=_REPORTS),
+        Setting("coverage", PATH, "FILE", "the lines that ran in any cell, in lcov's format",
+            in_file=key_values.path, see=_WHAT_RAN),
         Setting("explain", SECONDS_OR_ZERO, "SECONDS",
             "for experiments and traces that find a failure's line and cause; 0 turns them off",
             default=120.0, variable="CROSSRIG_EXPLAIN", see="reference/diagnosis.md#the-budget"),

@@ -72,6 +72,8 @@ class Setting:
     def add_flag(self, add_argument: Callable[..., object], with_default: bool = True) -> None:
         """Without the default, the value is None unless the flag or its variable is given."""
         default: Any = os.environ.get(self.variable) or None
+        if self.kind is BOOLEAN and default:
+            default = default.strip().lower() not in ("0", "false", "no", "off")
         if with_default and default is None:
             default = [] if self.many else self.default
         options: dict[str, Any] = {"default": default, "help": self.description.replace("%", "%%")}

@@ -5,6 +5,7 @@ It is pure. A *build* is only a name here, with the preprocessor's results for i
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from crossrig.reach import conditions
 from crossrig.reach.conditions import Truth
@@ -30,7 +31,7 @@ class SiteFinder:
                 self._builds_of.setdefault(id(result), set()).add(name)
         self._results = list({id(r): r for each in builds.values() for r in each}.values())
         definitions = [each for outline in outlines.values() for each in outline.definitions]
-        self._used = set(definitions) if roots is None else in_use(definitions, roots)
+        self._used = set(definitions) if roots is None else in_use(self._units(), roots)
         self._written: dict[str, list[Definition]] = {}
         """The user's macros."""
         for macro in (each for each in definitions if each.is_macro):
@@ -66,6 +67,16 @@ class SiteFinder:
     def is_in_use(self, place: Place) -> bool:
         owners = self._owners(place)
         return not owners or not self._used.isdisjoint(owners)
+
+    def _units(self) -> list[list[Definition]]:
+        """For each source, the definitions of all the files that it includes in any build."""
+        files: dict[Path, set[str]] = {}
+        for result in self._results:
+            files.setdefault(result.source, set()).update(result.lines)
+        return [
+            [definition for file in each for definition in self._outlines[file].definitions]
+            for each in files.values()
+        ]
 
     def _owners(self, place: Place) -> list[Definition]:
         file, line = place

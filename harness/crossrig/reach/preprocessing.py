@@ -48,6 +48,7 @@ class TargetCode(NamedTuple):
 
 @dataclass
 class Preprocessed:
+    source: Path
     lines: dict[str, list[int]] = field(default_factory=dict)
     """For each of the user's files that was read, the lines that gave something, in order."""
     defined: set[str] = field(default_factory=set)
@@ -70,7 +71,7 @@ def preprocess(tools: Toolchain, flags: Sequence[str], source: Path, cxx: bool) 
     language = [] if source.suffix == ".S" else ["-x", "c++" if cxx else "c"]
     text, failed = _run(tools, flags, cxx, ["-dD", "-dI", *language, str(source)])
     every, own_macros = Counter(name for name, _ in _DEFINE.findall(text)), list[str]()
-    found = Preprocessed(failed=failed, defined=set(every))
+    found = Preprocessed(source, failed=failed, defined=set(every))
     places, code, lines = list[Place](), list[str](), dict[str, set[int]]()
     for file, first, stretch in _stretches(text, source):
         own = lines.setdefault(file, set())

@@ -48,27 +48,51 @@ def _may_be_pasted(name: str, tokens: Collection[str], pieces: int = _MOST_PASTE
     )
 
 
-def in_use(definitions: Sequence[Definition], roots: Iterable[str]) -> set[Definition]:
-    """Those that the names in `roots` lead to, and those with no name, such as an export's."""
-    macros, waiting = _Macros(definitions), dict[str, list[Definition]]()
-    used, tokens, pending = set[Definition](), set[str](), list(roots)
+class _Unit:
+    """One source with its headers. Its macros and static names mean nothing to the others."""
 
-    def use(definition: Definition) -> None:
-        if definition not in used:
-            used.add(definition)
-            pending.extend(definition.uses - tokens)
+    def __init__(self, definitions: Sequence[Definition]) -> None:
+        macros = _Macros(definitions)
+        self.used: set[Definition] = set()
+        self._tokens: set[str] = set()
+        self._waiting: dict[str, list[Definition]] = {}
+        self._nameless: list[Definition] = []
+        self._static = {name for x in definitions if "static" in x.head for name in x.names}
+        # A name that is a macro in one branch and a function in another has a prototype too.
+        declared = {
+            name for x in definitions if not x.is_code and not x.is_macro for name in x.names
+        }
+        self._macros = macros.by_name.keys() - declared
+        for definition in definitions:
+            names = macros.names_of(definition)
+            for name in names:
+                self._waiting.setdefault(name, []).append(definition)
+            if not names:
+                self._nameless.append(definition)
 
-    for definition in definitions:
-        names = macros.names_of(definition)
-        for name in names:
-            waiting.setdefault(name, []).append(definition)
-        if not names:
-            use(definition)
-    while pending:
+    def follow(self, roots: Iterable[str], shared: Iterable[str]) -> set[str]:
+        """Takes in the names that others use, and gives those that it may use of theirs."""
+        pending = [*roots, *(name for name in shared if name not in self._static)]
+
+        def use(definitions: Iterable[Definition]) -> None:
+            for definition in set(definitions) - self.used:
+                self.used.add(definition)
+                pending.extend(definition.uses - self._tokens)
+
+        use(self._nameless)
         while pending:
-            tokens.add(token := pending.pop())
-            for definition in waiting.pop(token, ()):
-                use(definition)
-        if "##" in tokens:
-            pending += [name for name in waiting if _may_be_pasted(name, tokens)]
-    return used
+            while pending:
+                self._tokens.add(token := pending.pop())
+                use(self._waiting.pop(token, ()))
+            if "##" in self._tokens:
+                pending += [name for name in self._waiting if _may_be_pasted(name, self._tokens)]
+        return self._tokens - self._static - self._macros
+
+
+def in_use(units: Sequence[Sequence[Definition]], roots: Iterable[str]) -> set[Definition]:
+    """Those that the names in `roots` lead to, and those with no name, such as an export's."""
+    followers, roots = [_Unit(definitions) for definitions in units], set(roots)
+    shared: set[str] = set()
+    while (wanted := shared.union(*(unit.follow(roots, shared) for unit in followers))) != shared:
+        shared = wanted
+    return set[Definition]().union(*(unit.used for unit in followers))

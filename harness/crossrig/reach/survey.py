@@ -22,6 +22,8 @@ def can_be_surveyed(settings: BuildSettings) -> bool:
     if not settings.subjects:
         return False
     inputs = sort_inputs(settings.subjects)
+    if any(name.endswith(".py") for name in settings.subjects):
+        return False
     return bool(inputs.sources or (inputs.headers and settings.functions and not inputs.prebuilt))
 
 

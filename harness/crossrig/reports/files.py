@@ -19,6 +19,7 @@ class ReportFiles:
         "html": "html",
         "markdown": "markdown",
         "cases": "cases",
+        "coverage": "lcov",
         "code_quality": "annotations",
     }
     """Each flag, and the module here whose `render` serves it."""

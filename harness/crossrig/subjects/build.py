@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import NOTHING_TO_BUILD, Inputs, StrPath, needs_cxx, sort_inputs
-from crossrig.subjects.variants import THREAD_SANITIZER
+from crossrig.subjects.variants import COVERAGE, THREAD_SANITIZER
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.compiler import C_DIR, CXX_SUFFIXES, Source
@@ -139,6 +139,9 @@ def build_subject(
         to_compile.append(Source(C_DIR / "sanitizer/races.c", RUNNER_FLAGS))
         if tools.kind == "gcc":  # So that the device needs no libtsan.so. Clang does it unasked.
             link_flags.append("-static-libtsan")
+    if COVERAGE in own_flags and not program:
+        to_compile.append(Source(C_DIR / "coverage/counts.c", (*RUNNER_FLAGS, f"-I{C_DIR}/runner")))
+        link_flags.append("-Wl,--wrap=crossrig_reply_text")
     objects = [*compiler.compile_all(tools, to_compile), *built]
     return link_artifact(
         tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize, program=program

@@ -4,6 +4,7 @@
  * at the end of a crash's report. They add up over a runner's life, so the host keeps only the
  * latest from each runner. reach/gcov.py reads the text. */
 #define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64 /* Or readdir fails on 32-bit targets. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>

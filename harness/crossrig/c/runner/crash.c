@@ -104,8 +104,15 @@ static void add_trace(const crossrig_call *call, const void *context, uintptr_t 
   add_addresses("unwound", unwound.addresses, unwound.count);
 }
 
+/* qemu 7.2 starts an x86 handler on a misaligned stack, where the C library would crash. */
+#if defined(__x86_64__) || defined(__i386__)
+#define REALIGNED __attribute__((force_align_arg_pointer))
+#else
+#define REALIGNED
+#endif
+
 /* The frame's text is the signal's name, then lines of a key and a value. crashes.py reads it. */
-static void on_crash(int number, siginfo_t *info, void *context) {
+REALIGNED static void on_crash(int number, siginfo_t *info, void *context) {
   if (number == SIGILL && info->si_code > 0 && crossrig_finish_instruction(context)) return;
   if (state == REPORTING) _longjmp(after_fault, 1);
   /* Where several threads crash at once, the first reports and ends them all. */

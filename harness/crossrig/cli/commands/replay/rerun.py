@@ -38,7 +38,10 @@ def run(replay: Replay, own: argparse.Namespace, selector: str) -> int:
         args.lab = str(Path(args.lab).absolute())
     args.device = [selector, *replay.rerun.other_devices]
     args.case = [re.sub(r"[*?\\]", r"\\\g<0>", case) for case in replay.rerun.cases]
-    args.variant = [replay.job.variant] if replay.job.variant else []
+    variant = replay.job.variant
+    # No flag names the build for the features of a device that is no named CPU, or a plainer one.
+    args.added_builds = variant.startswith("cpu-") or (variant == "cpu" and not replay.cpu)
+    args.variant = [variant] if variant and not args.added_builds else []
     args.cflags = own.cflags or args.cflags
     if hasattr(args, "suite"):
         args.suite = [replay.suite] if replay.suite else args.suite
