@@ -1,142 +1,178 @@
-"""How fast `crossrig check` is, and how its cost grows with the devices.
+"""How fast everyday runs are beside the released commit's, as a table for docs/performance.md.
 
-    python -m benchmarks.check_speed [default] [every-op] [devices] [--rounds N]
+    python -m benchmarks.check_speed [--rounds N] [--all | ROW...]
 
-Each is timed after one run that builds everything. The subject with every op is
-the reference runtime, given as a user's sources. Each process's CPU time and memory are
-sampled ten times a second, and what the samples miss counts as the devices' own.
+The two sides run in turn, after a run that builds everything and one that measures the memory of
+all processes together. Times are medians. With no row named, it runs those that take least time.
+The subjects in benchmarks/subjects were written after the tuning, and nothing was tuned to them.
 """
 
 import argparse
 import contextlib
-import json
-import os
-import resource
+import re
+import shlex
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
+from benchmarks.sides import ROOT, Cost, Side
+from crossrig.toolchain.toolchains import find_toolchain
+from crossrig_devices.targets import get_target
+from tests.agents import Agent
+from tests.hub.hubs import Hub
+from tests.remote.rigs import Board
+from tests.support import wait_until, write_lab
 
-ROOT = Path(__file__).parents[1]
-FIVE = {"x86_64": "local"} | dict.fromkeys(("aarch64", "armv7", "powerpc", "powerpc64"), "qemu")
-WORK = "default", "every-op", "devices"
-
-
-class Cost(NamedTuple):
-    cases: int
-    seconds: float
-    harness: float
-    """CPU seconds, as are the next two."""
-    agents: float
-    devices: float
-    harness_mib: float
-    """The sum of its processes' peaks."""
-
-    def __str__(self) -> str:
-        own = self.harness + self.agents
-        return (
-            f"{self.cases:,} cases in {self.seconds:.1f} s; CPU: harness {self.harness:.1f} s, "
-            f"agents {self.agents:.1f} s, devices {self.devices:.1f} s, so crossrig's share is "
-            f"{own / (own + self.devices):.0%}; the harness took {self.harness_mib:.0f} MiB"
-        )
+RELEASED = "d9b22fe"
+SUBJECTS = Path(__file__).with_name("subjects")
+Lab = Callable[[Side], contextlib.AbstractContextManager[dict[str, str]]]
+"""Sets up a side's devices, and gives the variables that lead to them."""
 
 
-def role_of(process: psutil.Process) -> str:
-    words = " ".join(process.cmdline())
-    if "python" not in process.name():
-        return ""
-    return "agents" if "crossrig_rpc" in words else "harness"
+@contextlib.contextmanager
+def built_in(side: Side) -> Iterator[dict[str, str]]:
+    yield {}
 
 
-def children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+@contextlib.contextmanager
+def running_agent(side: Side) -> Iterator[dict[str, str]]:
+    agent = Agent(side.folder / "agent", "--via=qemu", "--target=powerpc", env=side.env)
+    try:
+        yield {"CROSSRIG_LAB": str(write_lab(side.folder / "agent.toml", board=agent.entry()))}
+    finally:
+        agent.stop()
 
 
-def run(flags: Sequence[str], folder: Path) -> Cost:
-    env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    command = [sys.executable, "-m", "crossrig", "check", *flags, "--json=result.json"]
-    seen: dict[int, tuple[str, float, int]] = {}
-    before, started = children_cpu(), time.perf_counter()
-    with (folder / "output").open("w") as output:
-        check = psutil.Popen(command, cwd=folder, env=env, stdout=output, stderr=output)
-    while check.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            for process in (check, *check.children(recursive=True)):
-                with contextlib.suppress(psutil.Error, OSError, IndexError):
-                    if role := role_of(process):
-                        status = Path(f"/proc/{process.pid}/status").read_text()
-                        peak = int(status.partition("VmHWM:")[2].split()[0])
-                        seen[process.pid] = role, sum(process.cpu_times()[:2]), peak
-        with contextlib.suppress(psutil.TimeoutExpired):
-            check.wait(0.1)
-    seconds, total = time.perf_counter() - started, children_cpu() - before
-    result = json.loads((folder / "result.json").read_text())
-    assert result["verdict"] == "pass", (folder / "output").read_text()
-    cpu, memory = Counter[str](), Counter[str]()
-    for role, used, peak in seen.values():
-        cpu[role] += used  # type: ignore[assignment]
-        memory[role] += peak
-    cases = sum(
-        suite["passed"] for device in result["devices"] for suite in device["suites"].values()
-    )
-    rest = total - cpu.total()
-    return Cost(cases, seconds, cpu["harness"], cpu["agents"], rest, memory["harness"] / 1024)
+@contextlib.contextmanager
+def through_hub(side: Side) -> Iterator[dict[str, str]]:
+    prefix = "env", f"PYTHONPATH={side.env['PYTHONPATH']}"
+    with contextlib.closing(Hub(side.folder / "hub", prefix=prefix)) as hub:
+        hub.add_agent("board", "--via=qemu", "--target=powerpc", env=side.env)
+        wait_until(hub.states)
+        yield {"CROSSRIG_LAB": hub.lab()}
 
 
-def in_turn(sides: Mapping[str, Sequence[str]], rounds: int, folder: Path) -> list[Cost]:
-    """Each side's medians."""
-    costs: dict[str, list[Cost]] = {name: [] for name in sides}
-    for flags in sides.values():
-        run([*flags, "--suite=params"] if "--subject" in flags else flags, folder)
-    for _ in range(rounds):
-        for name, flags in sides.items():
-            costs[name].append(run(flags, folder))
-    medians = [
-        Cost(*map(statistics.median_low, zip(*each, strict=True))) for each in costs.values()
+@contextlib.contextmanager
+def over_ssh(side: Side) -> Iterator[dict[str, str]]:
+    with Board(side.folder / "board") as board:
+        lab = write_lab(side.folder / "ssh.toml", board={"via": board.via, "agent": "host"})
+        yield {**board.env, "CROSSRIG_LAB": str(lab)}
+
+
+class Row(NamedTuple):
+    title: str
+    command: str
+    status: int = 0
+    build_with: str = ""
+    """Flags that make the first run short, and still have it build everything."""
+    lab: Lab = built_in
+    by_default: bool = True
+
+
+_DOT = "crossrig check --subject functions.c --function 'dot(a[n], b[n], n)'"
+_TEN = " ".join(f"--function 'scale_{n}(x[n], y[n], n)'" for n in range(10))
+_EXAMPLE = f"crossrig check --subject {shlex.quote(str(ROOT))}/examples"
+_KERNELS = "crossrig check --subject kernels.c"
+ROWS = {
+    "function": Row("One function on five CPUs", _DOT),
+    "case": Row(
+        "Nine cases on one device, by `--case`",
+        "crossrig check --device powerpc --case 'add/float32/each rank/*'",
+    ),
+    "test": Row("One empty program under `crossrig test`", "crossrig test --program 'one/*.c'"),
+    "default": Row("The default `check`", "crossrig check", 0, "--suite=backends --suite=system-lib"),
+    "loader": Row("A safetensors loader", "crossrig check --subject loader.c"),
+    "kernels": Row("Five kernels", _KERNELS),
+    "runtime": Row("An ONNX runtime", "crossrig check --subject runtime.c"),
+    "exec": Row("`crossrig exec` under `hold`", "crossrig hold powerpc -- python time_exec.py"),
+    "failing": Row(
+        "One function that fails", "crossrig check --subject functions.c --function 'word(p[4])'", 1
+    ),
+    "pytest": Row("pytest, three tests on five CPUs", "python -m pytest -q -p no:labgrid first"),
+    "python": Row("Python, a call on each of five CPUs", "python one_call.py"),
+    "agent": Row("Nine cases on a running agent", "crossrig check --case 'add/float32/each rank/*'",
+                 lab=running_agent, by_default=False),
+    "hub": Row("The kernels through a hub", _KERNELS, lab=through_hub, by_default=False),
+    "ssh": Row("The kernels over ssh", _KERNELS, lab=over_ssh, by_default=False),
+    "functions": Row("Ten functions", f"crossrig check --subject functions.c {_TEN}", by_default=False),
+    "programs": Row("Ten empty programs", "crossrig test --program 'ten/*.c'", by_default=False),
+    "example-loader": Row("examples/loader/fixed.c", f"{_EXAMPLE}/loader/fixed.c", by_default=False),
+    "example-kernels": Row("examples/kernels/fixed.c", f"{_EXAMPLE}/kernels/fixed.c", by_default=False),
+    "failing-loader": Row("examples/loader/buggy.c", f"{_EXAMPLE}/loader/buggy.c", 1, by_default=False),
+    "failing-kernels": Row("examples/kernels/buggy.c", f"{_EXAMPLE}/kernels/buggy.c", 1, by_default=False),
+}  # fmt: skip
+
+
+def furnish(folder: Path) -> None:
+    """What the rows' commands need in their folder."""
+    shutil.copytree(SUBJECTS, folder)
+    shutil.copytree(ROOT / "examples/first", folder / "first")
+    for name, count in ("one", 1), ("ten", 10):
+        (folder / name).mkdir()
+        for number in range(count):
+            shutil.copy(folder / "empty.c", folder / name / f"empty_{number}.c")
+    compiler = find_toolchain(get_target("powerpc")).cc
+    subprocess.run([*compiler, "-static", "empty.c", "-o", "empty"], cwd=folder, check=True)
+
+
+def cases_in(output: str) -> str:
+    """From the last line of crossrig's or pytest's report."""
+    counts = re.findall(r"([\d,]+) (?:passed|failed|unsupported)", output.splitlines()[-1])
+    return f"{sum(int(each.replace(',', '')) for each in counts):,}" if counts else ""
+
+
+def seconds_of(cost: Cost) -> float:
+    """A command may time a step of its own."""
+    own = re.search(r"^each took ([\d.]+) s$", cost.output, re.MULTILINE)
+    return float(own[1]) if own else cost.seconds
+
+
+def compare(row: Row, sides: list[Side], rounds: int) -> str:
+    argv = [sys.executable if word == "python" else word for word in shlex.split(row.command)]
+    with contextlib.ExitStack() as labs:
+        variables = {side: labs.enter_context(row.lab(side)) for side in sides}
+        watched, timed = {}, {side: list[Cost]() for side in sides}
+        for side in sides:
+            side.run([*argv, *row.build_with.split()], row.status, variables[side])
+            watched[side] = side.run(argv, row.status, variables[side], watch_memory=True)
+        for _ in range(rounds):
+            for side in sides:
+                timed[side].append(side.run(argv, row.status, variables[side]))
+    old, new = (statistics.median(map(seconds_of, timed[side])) for side in sides)
+    cpu = [statistics.median(cost.cpu_seconds for cost in timed[side]) for side in sides]
+    cells = [
+        row.title,
+        " → ".join(filter(None, (cases_in(timed[side][0].output) for side in sides))),
+        f"{old:.3g} → {new:.3g}",
+        f"**{old / new:.1f}×**",
+        " → ".join(f"{each:.1f}" for each in cpu),
+        " → ".join(f"{watched[side].mib:.0f}" for side in sides),
     ]
-    for name, cost in zip(sides, medians, strict=True):
-        print(f"  {name}: {cost}", flush=True)
-    return medians
-
-
-def lab_of(copies: int, folder: Path) -> list[str]:
-    path = folder / f"lab-{copies}.toml"
-    entries = [
-        f'[devices.{target}-{copy}]\ntarget = "{target}"\nvia = "{via}"\n'
-        for target, via in FIVE.items()
-        for copy in range(copies)
-    ]
-    path.write_text("\n".join(entries))
-    return [f"--lab={path}"]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("work", nargs="*", help=f"of {', '.join(WORK)}; all by default")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
+    parser.add_argument("--all", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if unknown := set(options.rows) - ROWS.keys():
+        parser.error(f"there is no row {min(unknown)}")
+    names = options.rows or [name for name, row in ROWS.items() if row.by_default or options.all]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        sources = sorted((ROOT / "harness/crossrig/c/runtime").rglob("*.c"))
-        for work in options.work or WORK:
-            print(work)
-            if work == "devices":
-                labs = {f"{5 * n} devices": lab_of(n, folder) for n in (1, 3)}
-                five, fifteen = in_turn(labs, options.rounds, folder)
-                print(
-                    f"  the harness took {fifteen.harness / five.harness:.2f}× the CPU time "
-                    f"and {fifteen.harness_mib / five.harness_mib:.2f}× the memory"
-                )
-                continue
-            flags = ["--subject", *map(str, sources)] if work == "every-op" else []
-            in_turn({work: flags}, options.rounds, folder)
+        sides = [Side.of_commit(RELEASED, Path(name, "old")), Side("now", ROOT, Path(name, "new"))]
+        for side in sides:
+            furnish(side.project)
+        print(f"| Run, {RELEASED} → now | Cases | Seconds | As fast | CPU seconds | Peak MiB |")
+        print("|---|---|---|---|---|---|")
+        for each in names:
+            print(compare(ROWS[each], sides, options.rounds), flush=True)
 
 
 if __name__ == "__main__":
