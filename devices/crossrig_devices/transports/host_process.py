@@ -9,6 +9,7 @@ in its environment, by which `kill` and the watchdog find it in /proc.
 import contextlib
 import errno
 import fcntl
+import io
 import os
 import secrets
 import shutil
@@ -140,10 +141,11 @@ class LocalProcess:
     def _escaped_pids(self) -> Iterator[int]:
         """Descendants that left the group, as daemons do, found by their environment."""
         setting = f"{_ID_VARIABLE}={self._id}".encode()
-        for folder in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if setting in (folder / "environ").read_bytes():
-                    yield int(folder.name)
+        # This reads every process at each kill, and paths and buffers would triple the cost.
+        for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+            with contextlib.suppress(OSError), io.FileIO(f"/proc/{pid}/environ") as file:
+                if setting in file.readall():
+                    yield int(pid)
 
     def close(self) -> None:
         self.kill()

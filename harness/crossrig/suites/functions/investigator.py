@@ -14,7 +14,6 @@ from crossrig.diagnosis.explain import Explanation, explain
 from crossrig.diagnosis.peers import Peer
 from crossrig.diagnosis.pipeline import Investigator, Reproduction
 from crossrig.diagnosis.shrink import Step
-from crossrig.suites.functions import standalone
 from crossrig.suites.functions.calling import Trial, callers_in
 from crossrig.suites.functions.hypotheses import Hypotheses
 from crossrig.suites.functions.inputs import FLOAT_LIMITS
@@ -133,6 +132,8 @@ class FunctionInvestigator(Investigator):
         calls = reproduction.calls
         expect, title = calls[-1].expect, explanation.cause.title
         assert isinstance(expect, FunctionOutputs)
+        from crossrig.suites.functions import standalone  # It loads Jinja and libclang.
+
         caller = self._judge.subject
         program = standalone.program(self.job, self.lib(), caller, expect, title, len(calls))
         note = f"{standalone.NAME}, in the replay's folder, shows it without crossrig."
