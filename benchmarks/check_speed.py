@@ -3,7 +3,7 @@
     python -m benchmarks.check_speed [--rounds N] [--all | ROW...]
 
 The two sides run in turn, after a run that builds everything and one that measures the memory of
-all processes together. Times are medians. With no row named, it runs those that take least time.
+all processes together. Times are medians. With no row named, it runs the everyday ones.
 The subjects in benchmarks/subjects were written after the tuning, and nothing was tuned to them.
 """
 
@@ -69,43 +69,40 @@ class Row(NamedTuple):
     command: str
     status: int = 0
     build_with: str = ""
-    """Flags that make the first run short, and still have it build everything."""
+    """Flags that keep the first run to building."""
     lab: Lab = built_in
-    by_default: bool = True
 
 
-_DOT = "crossrig check --subject functions.c --function 'dot(a[n], b[n], n)'"
+_FUNCTIONS = "crossrig check --subject functions.c"
 _TEN = " ".join(f"--function 'scale_{n}(x[n], y[n], n)'" for n in range(10))
+_NINE = "--case 'add/float32/each rank/*'"
 _EXAMPLE = f"crossrig check --subject {shlex.quote(str(ROOT))}/examples"
 _KERNELS = "crossrig check --subject kernels.c"
-ROWS = {
-    "function": Row("One function on five CPUs", _DOT),
-    "case": Row(
-        "Nine cases on one device, by `--case`",
-        "crossrig check --device powerpc --case 'add/float32/each rank/*'",
-    ),
+_BUILDS = "--suite=platform"
+EVERYDAY = {
+    "function": Row("One function on five CPUs", f"{_FUNCTIONS} --function 'dot(a[n], b[n], n)'"),
+    "case": Row("Nine cases on one device", f"crossrig check --device powerpc {_NINE}", 0, _BUILDS),
     "test": Row("One empty program under `crossrig test`", "crossrig test --program 'one/*.c'"),
-    "default": Row("The default `check`", "crossrig check", 0, "--suite=backends --suite=system-lib"),
-    "loader": Row("A safetensors loader", "crossrig check --subject loader.c"),
-    "kernels": Row("Five kernels", _KERNELS),
-    "runtime": Row("An ONNX runtime", "crossrig check --subject runtime.c"),
+    "default": Row("The default `check`", "crossrig check", 0, "--suite=backends"),
+    "loader": Row("A safetensors loader", "crossrig check --subject loader.c", 0, _BUILDS),
+    "kernels": Row("Five kernels", _KERNELS, 0, _BUILDS),
+    "runtime": Row("An ONNX runtime", "crossrig check --subject runtime.c", 0, _BUILDS),
     "exec": Row("`crossrig exec` under `hold`", "crossrig hold powerpc -- python time_exec.py"),
-    "failing": Row(
-        "One function that fails", "crossrig check --subject functions.c --function 'word(p[4])'", 1
-    ),
+    "failing": Row("One function that fails", f"{_FUNCTIONS} --function 'word(p[4])'", 1),
     "pytest": Row("pytest, three tests on five CPUs", "python -m pytest -q -p no:labgrid first"),
     "python": Row("Python, a call on each of five CPUs", "python one_call.py"),
-    "agent": Row("Nine cases on a running agent", "crossrig check --case 'add/float32/each rank/*'",
-                 lab=running_agent, by_default=False),
-    "hub": Row("The kernels through a hub", _KERNELS, lab=through_hub, by_default=False),
-    "ssh": Row("The kernels over ssh", _KERNELS, lab=over_ssh, by_default=False),
-    "functions": Row("Ten functions", f"crossrig check --subject functions.c {_TEN}", by_default=False),
-    "programs": Row("Ten empty programs", "crossrig test --program 'ten/*.c'", by_default=False),
-    "example-loader": Row("examples/loader/fixed.c", f"{_EXAMPLE}/loader/fixed.c", by_default=False),
-    "example-kernels": Row("examples/kernels/fixed.c", f"{_EXAMPLE}/kernels/fixed.c", by_default=False),
-    "failing-loader": Row("examples/loader/buggy.c", f"{_EXAMPLE}/loader/buggy.c", 1, by_default=False),
-    "failing-kernels": Row("examples/kernels/buggy.c", f"{_EXAMPLE}/kernels/buggy.c", 1, by_default=False),
-}  # fmt: skip
+}
+ROWS = EVERYDAY | {
+    "agent": Row("Nine cases on a running agent", f"crossrig check {_NINE}", lab=running_agent),
+    "hub": Row("The kernels on one device, through a hub", _KERNELS, lab=through_hub),
+    "ssh": Row("The kernels on one device, over ssh", _KERNELS, lab=over_ssh),
+    "functions": Row("Ten functions", f"{_FUNCTIONS} {_TEN}"),
+    "programs": Row("Ten empty programs", "crossrig test --program 'ten/*.c'"),
+    "example-loader": Row("examples/loader/fixed.c", f"{_EXAMPLE}/loader/fixed.c"),
+    "example-kernels": Row("examples/kernels/fixed.c", f"{_EXAMPLE}/kernels/fixed.c"),
+    "failing-loader": Row("examples/loader/buggy.c", f"{_EXAMPLE}/loader/buggy.c", 1),
+    "failing-kernels": Row("examples/kernels/buggy.c", f"{_EXAMPLE}/kernels/buggy.c", 1),
+}
 
 
 def furnish(folder: Path) -> None:
@@ -164,7 +161,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.rows) - ROWS.keys():
         parser.error(f"there is no row {min(unknown)}")
-    names = options.rows or [name for name, row in ROWS.items() if row.by_default or options.all]
+    names = options.rows or list(ROWS if options.all else EVERYDAY)
     with tempfile.TemporaryDirectory() as name:
         sides = [Side.of_commit(RELEASED, Path(name, "old")), Side("now", ROOT, Path(name, "new"))]
         for side in sides:

@@ -1,6 +1,5 @@
 """The `conformance` suite: ONNX's node tests, through a subject's `run_model_onnx`."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
+from crossrig.suites.models.batches import batches_by_op
 from crossrig.suites.models.exports import ONNX, ModelCase, Runtime, onnx_runtime, run_exports
 from crossrig.suites.models.trial import ModelOutputs
 
@@ -42,14 +42,13 @@ class ConformanceSuite(Suite):
             "outputs, or values that are not tensors of crossrig's dtypes"
         )
         rules = runtime.rules(context.job)
-        cases = [
-            _case(runtime, rules, test)
-            for test in sorted(tests, key=lambda test: (test.op, test.name))
-            if _within(rules, test)
-        ]
-        # Each op is diagnosed apart, so that each has a finding, an example and a replay.
-        for op, of_op in itertools.groupby(cases, lambda case: case.op):
-            yield from (_named(op, outcome) for outcome in context.run_cases(of_op))
+
+        def make() -> Iterator[Case]:
+            in_order = sorted(tests, key=lambda test: (test.op, test.name))
+            return (_case(runtime, rules, test) for test in in_order if _within(rules, test))
+
+        for of_op in batches_by_op(context, runtime, make):
+            yield from map(_named, context.run_cases(of_op))
 
 
 def _dtype(test: "NodeTest") -> str:
@@ -80,12 +79,13 @@ def _case(runtime: Runtime, rules: Rules, test: "NodeTest") -> Case:
     return case
 
 
-def _named(op: str, outcome: Outcome) -> Outcome:
+def _named(outcome: Outcome) -> Outcome:
     if not outcome.evidence:
         return outcome
     cause = Cause(*outcome.evidence["cause"])
     if cause == causes.UNKNOWN:
         cause = Cause(cause.key, "wrong values", "The replay is ONNX's own test.")
+    op = outcome.function.partition(":")[2]
     return outcome._replace(evidence={**outcome.evidence, "cause": list(cause.of(op))})
 
 

@@ -7,7 +7,6 @@ Probing finds an opset that the runtime takes for each op and dtype, and the for
 
 import copy
 import dataclasses
-import itertools
 import zlib
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -28,6 +27,7 @@ from crossrig.suites.broadcast.cases import Depth, Kernel, _Description
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.support import supported_kernels
 from crossrig.suites.models import onenode
+from crossrig.suites.models.batches import batches_by_op
 from crossrig.suites.models.exports import ModelCase, Runtime
 
 _STATIC, _DYNAMIC = "static shapes", "dynamic shapes"
@@ -221,9 +221,7 @@ def run(
         return _cases(context.job, kernels, taken, batch)
 
     key = "onnx", tuple((each.key, each in taken) for each in kernels)
-    cases = make() if context.job.profile == "long" else context.batch(key, make)
-    # Each op is diagnosed apart, so that none is left without an example and a replay.
-    for _, of_op in itertools.groupby(cases, lambda case: case.op):
+    for of_op in batches_by_op(context, key, make):
         yield from context.run_cases(of_op)
     wrong = {
         case: cause

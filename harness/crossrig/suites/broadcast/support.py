@@ -41,19 +41,17 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[
     if not context.job.subjects:
         return list(kernels)
 
-    def declining(among: Sequence[Kernel], rank: int) -> list[Kernel]:
-        probes = {kernel: case for kernel in among for case in kernel.probe(rank)}
+    def taken(among: Sequence[Kernel], ranks: range) -> set[tuple[Kernel, int]]:
+        """In one round trip."""
+        probes = {(k, rank): case for rank in ranks for k in among for case in k.probe(rank)}
         cases = list(probes.values())
         answers = crash_budget_for(context.job, context.lib).probe(context.lib, cases)
-        taken = (not c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))
-        taking = set(itertools.compress(probes, taken))
-        return [kernel for kernel in among if kernel not in taking]
+        takes = (not c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))
+        return set(itertools.compress(probes, takes))
 
-    without_scalars = declining(kernels, 0)
-    undecided = list(kernels)
-    for rank in range(1, MAX_RANK + 1):
-        before, undecided = undecided, declining(undecided, rank)
-        for kernel in set(before) - set(undecided):
-            kernel.least_rank = rank if rank > 1 or kernel in without_scalars else 0
-    unsupported = set(undecided) & set(without_scalars)
-    return [kernel for kernel in kernels if kernel not in unsupported]
+    found = taken(kernels, range(2))
+    found |= taken([k for k in kernels if (k, 1) not in found], range(2, MAX_RANK + 1))
+    for kernel in kernels:
+        lowest = next((rank for rank in range(1, MAX_RANK + 1) if (kernel, rank) in found), 0)
+        kernel.least_rank = 0 if lowest == 1 and (kernel, 0) in found else lowest
+    return [kernel for kernel in kernels if kernel.least_rank or (kernel, 0) in found]
