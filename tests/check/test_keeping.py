@@ -65,7 +65,7 @@ def test_a_runner_is_kept_unless_its_part_failed_or_it_died_or_took_much(worker)
     assert [worker.part(), worker.part(), worker.part(keep=False), worker.part()] == [1, 2, 3, 1]
     assert isinstance(worker.part("x86_64", b"!"), crossrig.Crashed)
     assert [worker.part(), worker.part("x86_64", bytes(16 << 20)), worker.part()] == [1, 2, 1]
-    worker.leaser.release_all()
+    worker.leaser.give_way()
     assert not worker.device().probe().holders
 
 

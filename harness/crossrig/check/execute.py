@@ -81,6 +81,14 @@ class Execution:
     measurements: Sequence[Measurement] = ()
 
 
+def has_nothing_to_test(suite: Suite, job: Job, exports: frozenset[str]) -> bool:
+    """True if the subject, which has these exports, has none that the suite is for."""
+    wanted = suite.exports_for(job)
+    if not (job.subjects and wanted):
+        return False
+    return exports.isdisjoint(wanted | suite.exports_among(exports)) and not suite.files(job)
+
+
 class Worker:
     """What one process keeps from part to part."""
 
@@ -155,10 +163,7 @@ class Worker:
     def _has_nothing_to_test(self, suite: Suite, cell: Cell) -> bool:
         """Known from an earlier part, which saves leasing a device to find it out."""
         exports = self._exports.get(cell.name)
-        if exports is None or not self.job.subjects or not suite.exports_for(self.job):
-            return False
-        tested = suite.exports_for(self.job) | suite.exports_among(exports)
-        return exports.isdisjoint(tested) and not suite.files(self.job)
+        return exports is not None and has_nothing_to_test(suite, self.job, exports)
 
     def artifact(self, cell: Cell, build: str) -> Artifact:
         artifact = self._builds[cell.name][build]

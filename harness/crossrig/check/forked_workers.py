@@ -6,6 +6,7 @@ worker's questions about the lab. A worker that crashes costs its task, and anot
 """
 
 import contextlib
+import functools
 import os
 import queue
 import signal
@@ -16,7 +17,8 @@ import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 
-from crossrig.check.execute import PartResult
+from crossrig.cases.suite import all_suites
+from crossrig.check.execute import PartResult, has_nothing_to_test
 from crossrig.check.orders import MOST_RESTARTS, TaskBoard, TaskRunner
 from crossrig.core.errors import describe_error
 from crossrig.lab.coordinator import Coordinator, Participant, answer
@@ -61,12 +63,15 @@ class _Pool:
         self.problem = ""
         """Why the latest worker to end early did so."""
         self._board, self._coordinator = board, coordinator
-        self._dealer = Dealer([task.route for task in board.orders.tasks()])
+        self._tasks = board.orders.tasks()
+        self._dealer = Dealer([task.route for task in self._tasks])
         self._lock = threading.Lock()
         self._held: dict[int, int] = {}
         """The task of each seat. A seat is a worker, and those that replace it."""
         self._processes: list[ForkedProcess] = []
         self._restarts = 0
+        self._idle_suites: dict[str, set[str]] = {}
+        """By cell, once a result has told its exports: the suites that test none of them."""
         self._stopping = False
         self._events: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         """What the main thread is to do to the board. None says that a seat is done."""
@@ -115,12 +120,28 @@ class _Pool:
     def _next_task(self, seat: int) -> int | None:
         with self._lock:
             self._held.pop(seat, None)
-            if self._stopping or not self._dealer.waiting:
-                return None
-            index = self._dealer.deal(seat, ([held] for held in self._held.values()))
-            self._held[seat] = index
-        self._events.put(lambda: self._board.start(index))
-        return index
+            while self._dealer.waiting and not self._stopping:
+                index = self._dealer.deal(seat, ([held] for held in self._held.values()))
+                cell, suite, part = self._tasks[index]
+                if suite not in self._idle_suites.get(cell.name, ()):
+                    self._held[seat] = index
+                    self._events.put(functools.partial(self._board.start, index))
+                    return index
+                self._finish(index, PartResult(cell.name, suite, part))
+        return None
+
+    def _finish(self, index: int, result: PartResult) -> None:
+        self._events.put(functools.partial(self._board.finish, index, result))
+
+    def _learn_exports(self, result: PartResult) -> None:
+        exports = result.tallies[-1].exports if result.tallies else None
+        if exports is not None and result.cell not in self._idle_suites:
+            job, suites = self._board.orders.job, all_suites()
+            self._idle_suites[result.cell] = {
+                name
+                for name in {task.suite for task in self._tasks}
+                if has_nothing_to_test(suites[name], job, frozenset(exports))
+            }
 
     def _serve_worker(self, seat: int, first: int) -> bool:
         """False if the worker crashed."""
@@ -152,7 +173,8 @@ class _Pool:
     def _await_result(self, worker: Connection, index: int) -> None:
         while not isinstance(message := worker.recv(), PartResult):
             worker.send(answer(lambda: self._coordinator, message))
-        self._events.put(lambda: self._board.finish(index, message))
+        self._learn_exports(message)
+        self._finish(index, message)
 
 
 def _wait_or_kill(process: ForkedProcess) -> int:

@@ -52,7 +52,12 @@ class Orders:
     @classmethod
     def of(cls, plan: Plan) -> "Orders":
         sources = plugins.file_sources()
-        return cls(plan.job, plan.cells, plan.own_parts, plan.builds, sources, Scope.of(plan))
+        parts = plan.own_parts
+        if asked_for := {suite.name for suite in plan.asked_for}:
+            # The other suites may have nothing to test, which those that come first will show.
+            sure = asked_for | {suite.name for suite in plan.suites if suite.only_measures}
+            parts = sorted(parts, key=lambda part: (part[0] not in asked_for, part[0] not in sure))
+        return cls(plan.job, plan.cells, parts, plan.builds, sources, Scope.of(plan))
 
     def tasks(self) -> list[Task]:
         return [Task(cell, suite, part) for suite, part in self.parts for cell in self.cells]
@@ -122,7 +127,8 @@ class TaskRunner:
         return result
 
     def close(self) -> None:
-        self.leaser.release_all()
+        """Devices with a slot for each worker need no more than the end of the connection."""
+        self.leaser.give_way()
 
 
 def _fetch(participant: Participant, artifact: Artifact) -> Artifact:

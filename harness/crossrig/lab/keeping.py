@@ -60,7 +60,7 @@ class _KeptDevice(Device):
 
 
 class KeepingLeaser(GroupLeaser):
-    """Call `begin_part` and `end_part` around each part, and `release_all` at the end."""
+    """Call `begin_part` and `end_part` around each part, and `give_way` at the end."""
 
     def __init__(self, inventory: Inventory, timeout: float, priority: int, run: str) -> None:
         super().__init__(inventory, timeout, priority, run)
@@ -100,9 +100,6 @@ class KeepingLeaser(GroupLeaser):
         """Releases the idle devices for which somebody else could come to wait."""
         idle = [group for group, device in self._kept.items() if not device.in_use]
         self._release([group for group in idle if group != but and not _has_room(group)])
-
-    def release_all(self) -> None:
-        self._release(list(self._kept))
 
     def _may_keep(self, group: DeviceGroup, device: _KeptDevice) -> bool:
         lease = lease_of(device)

@@ -44,6 +44,7 @@ _PLAIN_FLAG = re.compile(
     r"|PI[CE]|pi[ce]))"
 )
 _BUILD_SECONDS = 1800
+_own_objects: dict[str, list[Path]] = {}
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,16 @@ def generated(name: str, content: bytes) -> Path:
     with cache.scratch() as folder:
         Path(folder, name).write_bytes(content)
         return cache.keep(Path(folder, name), name)
+
+
+def compile_own(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
+    """For sources of crossrig's own that every link needs. A process looks them up only once."""
+    if not _is_plain(toolchain, (), ()):
+        return compile_all(toolchain, sources)
+    key = repr((toolchain, _identity(toolchain), sources, cache.own_prefix()))
+    if not (key in _own_objects and all(map(cache.is_intact, _own_objects[key]))):
+        _own_objects[key] = compile_all(toolchain, sources)
+    return list(_own_objects[key])
 
 
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:

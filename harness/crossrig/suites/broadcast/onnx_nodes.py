@@ -7,6 +7,7 @@ Probing finds an opset that the runtime takes for each op and dtype, and the for
 
 import copy
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -143,9 +144,10 @@ def _ask(context: SuiteContext, cases: Sequence[Case]) -> Iterator[tuple[Case, A
 
 def _choose_opsets(context: SuiteContext, kernels: Sequence[_NodeKernel]) -> None:
     """The first that is answered, or else the first that is not declined."""
-    offers = [
-        (k, opset, c) for k in kernels for opset in k.opsets for c in k.plainest(_STATIC, opset)
-    ]
+    asking = [(kernel, opset) for kernel in kernels for opset in kernel.opsets]
+    key = "opsets", tuple(kernel.key for kernel in kernels)
+    made = context.batch(key, lambda: (k.plainest(_STATIC, opset) for k, opset in asking))
+    offers = [(*each, case) for each, cases in zip(asking, made, strict=True) for case in cases]
     best: dict[_NodeKernel, tuple[bool, bool]] = {}
     asked = _ask(context, [case for _, _, case in offers])
     for (kernel, opset, _), (case, answer) in zip(offers, asked, strict=True):
@@ -165,7 +167,10 @@ def _why_wrong(case: Case, answer: Answer, place: int) -> Cause:
 
 
 def _choose_forms(context: SuiteContext, kernels: Sequence[_NodeKernel]) -> None:
-    offers = [(k, form, case) for k in kernels for form in _FORMS for case in k.plainest(form)]
+    asking = list(itertools.product(kernels, _FORMS))
+    key = "forms", tuple(kernel.key for kernel in kernels)
+    made = context.batch(key, lambda: (kernel.plainest(form) for kernel, form in asking))
+    offers = [(*each, case) for each, cases in zip(asking, made, strict=True) for case in cases]
     as_input: dict[_NodeKernel, Answer] = {}
     asked = _ask(context, [case for _, _, case in offers])
     for (kernel, form, _), (case, answer) in zip(offers, asked, strict=True):

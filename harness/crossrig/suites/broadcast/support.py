@@ -43,7 +43,10 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[
 
     def taken(among: Sequence[Kernel], ranks: range) -> set[tuple[Kernel, int]]:
         """In one round trip."""
-        probes = {(k, rank): case for rank in ranks for k in among for case in k.probe(rank)}
+        asked = list(itertools.product(among, ranks))
+        key = "probes", tuple(kernel.key for kernel in among), ranks
+        made = context.batch(key, lambda: (list(kernel.probe(rank)) for kernel, rank in asked))
+        probes = {each: cases[-1] for each, cases in zip(asked, made, strict=True) if cases}
         cases = list(probes.values())
         answers = crash_budget_for(context.job, context.lib).probe(context.lib, cases)
         takes = (not c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))

@@ -186,12 +186,20 @@ class _Prober:
         special = np.concatenate([*_special(dtype, rules).values(), plain.reshape(-1)])
         special = special if rules.holds(special.shape) else plain
         found: dict[_Writer, tuple[int, int]] = {}
-        for name in carriers:
-            opsets = onenode.opsets_for(_CARRIERS[name].op_type, dtype)
-            for writer in (
-                _Writer(self._runtime, name, opset, rules.keeps_rank) for opset in opsets
-            ):
-                first, second = self._merits([writer.case("", _INPUT, w) for w in (plain, special)])
+        writers = [
+            _Writer(self._runtime, name, opset, rules.keeps_rank)
+            for name in carriers
+            for opset in onenode.opsets_for(_CARRIERS[name].op_type, dtype)
+        ]
+
+        def probes(some: Sequence[_Writer]) -> Iterator[Case]:
+            return (writer.case("", _INPUT, w) for writer in some for w in (plain, special))
+
+        # Most runtimes take the first. The others are asked about in one round trip.
+        for some in writers[:1], writers[1:]:
+            key = "probes", dtype, tuple(some)
+            merits = self._merits(list(self._context.batch(key, functools.partial(probes, some))))
+            for writer, first, second in zip(some, merits[::2], merits[1::2], strict=True):
                 if first == second == 2:
                     return writer, True
                 if first:
