@@ -51,12 +51,14 @@ class _KeptDevice(Device):
             self.idle.popitem()[1].close()
 
     def is_wanted_elsewhere(self) -> bool:
-        """True if somebody waits for it, or an operator is draining it."""
+        """True if somebody waits for it, or an operator has drained it or revoked the lease."""
+        lease = lease_of(self)
         try:
-            found = lease_of(self).connection.describe()
+            found = lease.connection.describe()
         except Error:
             return True
-        return bool(found.waiting) or found.state != found.READY
+        held = lease.event and lease.event.serial in [claim.serial for claim in found.holders]
+        return bool(found.waiting) or found.state != found.READY or not (held and lease.granted)
 
 
 class KeepingLeaser(GroupLeaser):
