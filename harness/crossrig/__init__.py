@@ -4,23 +4,7 @@ The names here are the whole public API. They load on first use, so that importi
 as every pytest run does, costs nothing.
 """
 
-import importlib
-from typing import TYPE_CHECKING
-
-from crossrig.core import version as _version
-from crossrig.core.errors import (
-    BuildError,
-    CallError,
-    Crashed,
-    DeviceLost,
-    DeviceUnavailable,
-    Error,
-    FormatError,
-    InputError,
-    Timeout,
-    Unsupported,
-)
-from crossrig_devices import host as _host
+TYPE_CHECKING = False  # Type checkers know this name, and `typing` is slow to import.
 
 if TYPE_CHECKING:
     from crossrig.api.function import Function as Function
@@ -41,6 +25,16 @@ if TYPE_CHECKING:
     from crossrig.cases.operator import Operator as Operator
     from crossrig.cases.suite import Job as Job
     from crossrig.cases.suite import Suite as Suite
+    from crossrig.core.errors import BuildError as BuildError
+    from crossrig.core.errors import CallError as CallError
+    from crossrig.core.errors import Crashed as Crashed
+    from crossrig.core.errors import DeviceLost as DeviceLost
+    from crossrig.core.errors import DeviceUnavailable as DeviceUnavailable
+    from crossrig.core.errors import Error as Error
+    from crossrig.core.errors import FormatError as FormatError
+    from crossrig.core.errors import InputError as InputError
+    from crossrig.core.errors import Timeout as Timeout
+    from crossrig.core.errors import Unsupported as Unsupported
     from crossrig.core.plugins import hookimpl as hookimpl
     from crossrig.diagnosis.agreement import compare_devices as compare_devices
     from crossrig.diagnosis.assertions import assert_matches as assert_matches
@@ -57,26 +51,34 @@ if TYPE_CHECKING:
     from crossrig.subjects.build import build as build
     from crossrig.toolchain.artifact import Artifact as Artifact
 
-__version__ = _version.VERSION
+    __version__: str
 
 _HOMES = {
     "Any": "models.shapes",
     "Artifact": "toolchain.artifact",
+    "BuildError": "core.errors",
+    "CallError": "core.errors",
     "Case": "cases.case",
     "Cause": "diagnosis.causes",
     "Completed": "calls.programs",
+    "Crashed": "core.errors",
     "Device": "calls.device",
+    "DeviceLost": "core.errors",
+    "DeviceUnavailable": "core.errors",
+    "Error": "core.errors",
     "Folder": "calls.folder",
+    "FormatError": "core.errors",
     "Function": "api.function",
     "Graph": "models.graph",
     "Guess": "diagnosis.causes",
+    "InputError": "core.errors",
     "Job": "cases.suite",
     "Lab": "lab.api",
     "Library": "calls.device",
     "Observation": "diagnosis.causes",
-    "Operator": "cases.operator",
     "OnDevice": "calls.programs",
     "OnDisk": "calls.files",
+    "Operator": "cases.operator",
     "Out": "calls.wire",
     "ParamsFormat": "params.base",
     "Process": "calls.process",
@@ -85,8 +87,10 @@ _HOMES = {
     "Session": "models.session",
     "StoredFile": "calls.wire",
     "Suite": "cases.suite",
+    "Timeout": "core.errors",
     "Timing": "calls.timing",
     "Tolerance": "cases.compare",
+    "Unsupported": "core.errors",
     "assert_matches": "diagnosis.assertions",
     "build": "subjects.build",
     "compare_devices": "diagnosis.agreement",
@@ -95,19 +99,7 @@ _HOMES = {
     "save_param_dict": "params",
 }
 
-__all__ = [
-    "BuildError",
-    "CallError",
-    "Crashed",
-    "DeviceLost",
-    "DeviceUnavailable",
-    "Error",
-    "FormatError",
-    "InputError",
-    "Timeout",
-    "Unsupported",
-]
-__all__ += _HOMES
+__all__ = list(_HOMES)
 
 
 def __dir__() -> list[str]:
@@ -117,10 +109,16 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
+        import importlib
+
+        from crossrig_devices import host
+
+        if name == "__version__":
+            return importlib.import_module("crossrig.core.version").VERSION
         if name not in _HOMES:
             raise AttributeError(f"module 'crossrig' has no attribute {name!r}")
         if name in ("Function", "Lab", "build", "compare_devices"):
-            _host.require_linux()
-        with _host.explaining_imports():
+            host.require_linux()
+        with host.explaining_imports():
             globals()[name] = getattr(importlib.import_module(f"crossrig.{_HOMES[name]}"), name)
         return globals()[name]

@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,29 @@ from crossrig_devices.targets import Target
 if TYPE_CHECKING:
     from crossrig.calls.device import Device
     from crossrig.calls.programs import Ended
+    from crossrig.lab.inventory import Inventory
     from crossrig.lab.lab_device import LabDevice
+
+_FOR_LABS = "CROSSRIG_", "QEMU_", "SSH_", "ADB_", "ANDROID_", "LG_", "XDG_", "PATH", "HOME"
+"""How the names start of the variables that an open lab depends on."""
+_open_labs: "dict[Hashable, Inventory] | None" = None
+_caller: int | None = None
+
+
+def keep_labs_open() -> None:
+    """For a process that serves one command after another: see `exec_server`."""
+    global _open_labs
+    _open_labs = {}
+
+
+def set_callers_id(process: int) -> None:
+    global _caller
+    _caller = process
+
+
+def callers_id() -> int:
+    """The process that started the command."""
+    return os.getppid() if _caller is None else _caller
 
 
 def target_of(args: argparse.Namespace) -> Target | None:
@@ -31,12 +54,29 @@ def target_of(args: argparse.Namespace) -> Target | None:
 @contextlib.contextmanager
 def leased(args: argparse.Namespace, target: Target | None) -> Iterator["Device"]:
     from crossrig.lab.api import lease_any
-    from crossrig.lab.inventory import Inventory
 
-    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+    with _lab(args) as inventory:
         chosen = inventory.select(target if args.device is None else args.device)
         with lease_any(_able_to_run(chosen, target), args.queue_timeout, args.priority) as device:
             yield device
+
+
+@contextlib.contextmanager
+def _lab(args: argparse.Namespace) -> Iterator["Inventory"]:
+    from crossrig.lab.inventory import Inventory
+    from crossrig.toolchain.cache import signature
+
+    if _open_labs is None:
+        with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+            yield inventory
+        return
+    variables = frozenset(each for each in os.environ.items() if each[0].startswith(_FOR_LABS))
+    key = args.lab, args.lab and signature(args.lab), args.agent, variables
+    if key not in _open_labs:
+        while _open_labs:
+            _open_labs.popitem()[1].close()
+        _open_labs[key] = Inventory.open(args.lab, args.agent)
+    yield _open_labs[key]
 
 
 def show(stream: str, data: bytes) -> None:

@@ -10,13 +10,17 @@ must translate the runner again. But a device is kept only while that holds nobo
 
 import os
 
+import grpc
+
 from crossrig.calls.device import Device, Library, lease_of
 from crossrig.core.errors import Error
 from crossrig.lab import attendance
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.toolchain.artifact import Artifact
+from crossrig_rpc.v1 import agent_pb2 as pb
 
+_ASK_SECONDS = 10.0
 _MOST_IDLE_RUNNERS = 12
 """Of one worker. Each is a process, and many are emulators."""
 
@@ -54,11 +58,12 @@ class _KeptDevice(Device):
         """True if somebody waits for it, or an operator has drained it or revoked the lease."""
         lease = lease_of(self)
         try:
-            found = lease.connection.describe()
-        except Error:
+            with lease.explaining():  # News of a revocation may still be on its way.
+                lease.connection.invoke("Heartbeat", pb.LeaseRef(lease=lease.secret), _ASK_SECONDS)
+            found = lease.connection.describe(_ASK_SECONDS)
+        except (Error, grpc.FutureTimeoutError):
             return True
-        held = lease.event and lease.event.serial in [claim.serial for claim in found.holders]
-        return bool(found.waiting) or found.state != found.READY or not (held and lease.granted)
+        return bool(found.waiting) or found.state != found.READY
 
 
 class KeepingLeaser(GroupLeaser):

@@ -25,7 +25,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -279,12 +279,9 @@ class _Forker:
             line.close()
         for descriptor in (folder, self._signalled, self._wakeup):
             os.close(descriptor)
-        _take_streams(streams)
+        take_streams(streams)
         _name_process(request.role.name)
-        if request.environment != os.environ:
-            os.environ.clear()
-            os.environ.update(request.environment)
-        tempfile.tempdir = None
+        take_variables(request.environment)
         gc.enable()
         status: int = importlib.import_module(request.role.module).main(request.arguments)
         return status
@@ -337,7 +334,15 @@ def _let_go_of_descriptors(but: int) -> None:
         os.dup2(nothing, descriptor, inheritable=False)
 
 
-def _take_streams(streams: Sequence[int]) -> None:
+def take_variables(variables: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update({k: v for k, v in variables.items() if os.environ.get(k) != v})
+    tempfile.tempdir = None
+
+
+def take_streams(streams: Sequence[int]) -> None:
+    """Makes three descriptors this process's standard streams, and closes them."""
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)

@@ -43,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
     for folder in (each for each in args.folder if not each.is_dir()):
         raise InputError(f"{folder} is not a folder")
     folders = [*exec_program.project_folders(program), *(each.resolve() for each in args.folder)]
-    env = exec_program.without_host_libraries(exec_program.callers_variables(), folders)
+    variables = exec_program.callers_variables(one_program.callers_id())
+    env = exec_program.without_host_libraries(variables, folders)
     env |= dict(map(options.variable, args.env))
     keys = [_settings(folder) for folder in filter(exec_program.holds_sources, folders)]
     excluded, included = (
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
     if status and (note := about_withheld(packed.withheld, [text_of(ended)], only_if_named=True)):
         say(note)
     if ended.signal and not ended.stopped:
-        _die_by(getattr(signal, ended.signal, signal.SIGKILL))
+        return -int(getattr(signal, ended.signal, signal.SIGKILL))  # This process dies by it too.
     return status
 
 
@@ -92,14 +93,3 @@ def _is_file(descriptor: int) -> bool:
         return stat.S_ISREG(os.fstat(descriptor).st_mode)
     except OSError:
         return False
-
-
-def _die_by(number: int) -> None:
-    """CTest tells a crash from a failure, and WILL_FAIL would turn a status into a pass."""
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if number != signal.SIGKILL:
-        signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    signal.raise_signal(signal.SIGKILL)

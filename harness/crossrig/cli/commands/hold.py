@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crossrig.cli import options
+from crossrig.cli import options, startup
 from crossrig.cli.outcome import say
 from crossrig.core.errors import DeviceLost, InputError
 from crossrig.core.text import printable
@@ -35,11 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.lab.api import acquire
-    from crossrig.lab.inventory import Inventory
+    from crossrig.cli import exec_server
 
     if args.command and args.seconds:
         raise InputError("give either --for or a command")
+    with startup.importing(exec_server.MODULES if args.command else ()):
+        startup.import_numpy()
+        from crossrig.lab.api import acquire
+        from crossrig.lab.inventory import Inventory
     with contextlib.ExitStack() as held:
         inventory = held.enter_context(contextlib.closing(Inventory.open(args.lab, args.agent)))
         lab_device, lease = acquire(
@@ -56,7 +59,9 @@ def run(args: argparse.Namespace) -> int:
         print(printable(f"holding {lab_device.name} ({lab_device.target}) {until}"), flush=True)
         status = 0
         if args.command:
-            status = _run(args.command, lease, _variables(args.lab, lab_device, lease))
+            variables = _variables(args.lab, lab_device, lease)
+            with exec_server.serving() as serving:
+                status = _run(args.command, lease, variables | serving)
         else:
             with contextlib.suppress(KeyboardInterrupt):
                 lease.over.wait(args.seconds)

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from crossrig.cases.project import Project
     from crossrig.cases.suite import Job
+    from crossrig.cli import exec_server
     from crossrig.suites.projects import kinds
     from crossrig.suites.projects.manifest import Manifest
     from crossrig.suites.projects.places import in_place
@@ -61,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
         say(f"This is a copy of {folder}, as on {spec.name}. It is deleted when the shell ends.")
     # Ctrl-C is for the program. A handler, unlike SIG_IGN, is not passed on to it.
     signal.signal(signal.SIGINT, lambda *_: None)
-    with in_place(manifest, emulator):
+    with in_place(manifest, emulator), exec_server.serving() as serving:
+        env |= serving
         # `env` has the preloaded library, and so can start a program of the target.
         status = host_programs.start(["env", "--", *argv], cwd=manifest.project, env=env).wait()
     return status if status >= 0 else 128 - status

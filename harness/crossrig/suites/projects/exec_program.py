@@ -42,10 +42,10 @@ def holds_sources(folder: Path) -> bool:
     return Path(cmake.cached_value(folder, "CMAKE_HOME_DIRECTORY")) == folder
 
 
-def callers_variables() -> dict[str, str]:
+def callers_variables(caller: int) -> dict[str, str]:
     """Those that the calling tool set for this program. The rest are this machine's own."""
     try:
-        inherited = Path(f"/proc/{os.getppid()}/environ").read_bytes().split(b"\0")
+        inherited = Path(f"/proc/{caller}/environ").read_bytes().split(b"\0")
     except OSError:
         return {}
     return {
