@@ -42,8 +42,8 @@ class Side:
         module, _, function = project["scripts"]["crossrig"].partition(":")
         (own / "bin").mkdir()
         command = own / "bin" / "crossrig"
-        command.write_text(
-            f"#!{sys.executable}\nimport sys\nfrom {module} import {function}\n"
+        command.write_text(  # With the imports of the script that pip writes.
+            f"#!{sys.executable}\nimport re, sys\nfrom {module} import {function}\n"
             f"sys.exit({function}())\n"
         )
         command.chmod(0o755)

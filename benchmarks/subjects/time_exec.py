@@ -5,7 +5,7 @@ import subprocess
 import time
 
 times = []
-for _ in range(5):
+for _ in range(7):
     started = time.perf_counter()
     subprocess.run(["crossrig", "exec", "./empty"], stdin=subprocess.DEVNULL, check=True)
     times.append(time.perf_counter() - started)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,8 +58,11 @@ def leased(args: argparse.Namespace, target: Target | None) -> Iterator["Device"
 
     with _lab(args) as inventory:
         chosen = inventory.select(target if args.device is None else args.device)
-        with lease_any(_able_to_run(chosen, target), args.queue_timeout, args.priority) as device:
-            yield device
+        with contextlib.ExitStack() as held:
+            able = _able_to_run(chosen, target)
+            yield held.enter_context(lease_any(able, args.queue_timeout, args.priority))
+            if _open_labs is not None:  # The caller need not wait for the device's clean-up.
+                threading.Thread(target=held.pop_all().close, daemon=True).start()
 
 
 @contextlib.contextmanager

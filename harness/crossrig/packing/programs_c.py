@@ -14,7 +14,7 @@ from crossrig_devices.probe import own_target
 def driver(toolchain: Toolchain) -> Path:
     sources = [Source(path, ("-O1",)) for path in sorted((C_DIR / "driver").glob("*.c"))]
     return compiler.link(
-        toolchain, compiler.compile_all(toolchain, sources), ["-static"], cxx=False
+        toolchain, compiler.compile_own(toolchain, sources), ["-static"], cxx=False
     )
 
 

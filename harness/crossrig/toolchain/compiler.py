@@ -68,7 +68,7 @@ def generated(name: str, content: bytes) -> Path:
 
 
 def compile_own(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
-    """For sources of crossrig's own that every link needs. A process looks them up only once."""
+    """For sources of crossrig's own that many links need. A process looks them up only once."""
     if not _is_plain(toolchain, (), ()):
         return compile_all(toolchain, sources)
     key = repr((toolchain, _identity(toolchain), sources, cache.own_prefix()))
