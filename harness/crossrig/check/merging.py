@@ -106,7 +106,7 @@ def shard_report(plan: Plan, execution: Execution) -> dict[str, Any]:
     identity = _identity(plan)
     plan = replace(
         plan,
-        request=replace(plan.request, job=_without_secrets(plan.job)),
+        request=replace(plan.request, job=_shared_part_of(plan.job)),
         suites=[cast(Suite, suites[suite.name]) for suite in plan.suites],
         asked_for=[cast(Suite, suites[suite.name]) for suite in plan.asked_for],
         # A device's spec may hold a hub's token.
@@ -123,10 +123,13 @@ def shard_report(plan: Plan, execution: Execution) -> dict[str, Any]:
     }
 
 
-def _without_secrets(job: Job) -> Job:
+def _shared_part_of(job: Job) -> Job:
+    """Without secrets, and without the places where one shard writes."""
     if not job.project:
         return job
-    return replace(job, project=replace(job.project, env=dict.fromkeys(job.project.env, "")))
+    env = dict.fromkeys(job.project.env, "")
+    project = replace(job.project, env=env, findings=Path(), own_files=(), exchange=None)
+    return replace(job, project=project)
 
 
 def _digest(value: object) -> str:
@@ -138,7 +141,7 @@ def _identity(plan: Plan) -> dict[str, str]:
 
     CI machines may have the checkout in different folders, so no absolute path counts.
     """
-    request, job = plan.request, _without_secrets(plan.job)
+    request, job = plan.request, _shared_part_of(plan.job)
     folder = job.project.folder if job.project else Path.cwd()
 
     def portable(value: object) -> str:

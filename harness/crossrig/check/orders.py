@@ -1,11 +1,14 @@
 """What a worker is told of a plan, and how it carries that out, whoever started it.
 
 A task is one part of a suite in one cell. A worker needs none of the controller's files: it is
-sent the job and the text of the project's plugins, and fetches the pinned artifacts.
+sent the job and the text of the project's plugins, and fetches the pinned artifacts. The exception
+is the project of `crossrig test`, whose tests may compile: a worker with a cache of its own builds
+that from its own copy of the sources.
 """
 
 import functools
 import gc
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,8 +18,9 @@ from crossrig.cases.suite import Job, all_suites
 from crossrig.check.execute import PartResult, Worker
 from crossrig.check.known import Scope
 from crossrig.check.plan import Builds, Plan
+from crossrig.check.provenance import sources_digest
 from crossrig.core import plugins
-from crossrig.core.errors import InputError, describe_error
+from crossrig.core.errors import Error, InputError, describe_error
 from crossrig.lab.coordinator import Participant
 from crossrig.lab.dealing import Route
 from crossrig.lab.keeping import KeepingLeaser
@@ -48,6 +52,8 @@ class Orders:
     builds: Mapping[str, Builds]
     plugin_sources: Mapping[str, bytes]
     scope: Scope
+    sources: str = ""
+    """The digest of the project's, if some workers may have a copy of their own."""
 
     @classmethod
     def of(cls, plan: Plan) -> "Orders":
@@ -99,7 +105,7 @@ class TaskRunner:
         self.leaser = KeepingLeaser(
             participant.inventory, options.queue_timeout, options.priority, options.run
         )
-        fetch = functools.cache(functools.partial(_fetch, participant))
+        fetch = functools.cache(functools.partial(_fetch, participant, orders))
         self._worker = Worker(
             orders.job, orders.cells, orders.builds, self.leaser, fetch, orders.scope
         )
@@ -131,7 +137,28 @@ class TaskRunner:
         self.leaser.give_way()
 
 
-def _fetch(participant: Participant, artifact: Artifact) -> Artifact:
+def _build_project_here(orders: Orders, like: Artifact) -> Artifact:
+    assert orders.job.project
+    folder, host = orders.job.project.folder, socket.gethostname()
+    if not folder.is_dir() or sources_digest(folder, outside_git=True) != orders.sources:
+        raise Error(
+            f"the worker on {host} has {'other' if folder.is_dir() else 'no'} sources in {folder}. "
+            "Give each worker the same checkout, at the same path."
+        )
+    cell, name = next(
+        (cell, name)
+        for cell in orders.cells
+        for name, built in orders.builds[cell.name].items()
+        if built == like
+    )
+    suite, _, build = name.partition("/")
+    job = orders.job.for_cell(cell.variant, cell.built_for)
+    return all_suites()[suite].builds(job, like.target)[build]()
+
+
+def _fetch(participant: Participant, orders: Orders, artifact: Artifact) -> Artifact:
     if cache.file_digest(artifact.path) == artifact.digest:
         return artifact
+    if orders.job.project:
+        return _build_project_here(orders, artifact)
     return replace(artifact, path=compiler.generated("artifact", participant.file(artifact.digest)))

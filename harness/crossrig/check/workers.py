@@ -3,10 +3,12 @@
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from crossrig.check import forked_workers
 from crossrig.check.orders import TaskBoard, TaskRunner
 from crossrig.check.plan import Plan
+from crossrig.check.provenance import sources_digest
 from crossrig.lab.coordinator import Coordinator, Participant
 from crossrig.toolchain.artifact import Artifact
 
@@ -34,6 +36,9 @@ def run_tasks(
         if remote:
             from crossrig.check import xdist_workers
 
+            if plan.job.project:
+                sources = sources_digest(plan.job.project.folder, outside_git=True)
+                board.orders = replace(board.orders, sources=sources)
             reason = xdist_workers.run_tasks(
                 board, coordinator, [*remote, *["popen"] * (count or 0)]
             )

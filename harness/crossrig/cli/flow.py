@@ -161,7 +161,7 @@ def execute(
         coordinator = Coordinator(inventory, leasing)
         if fit_to_lab:
             request = fit_to_lab(request, coordinator)
-        results = run_check(request, coordinator, args.jobs, getattr(args, "tx", ()))
+        results = run_check(request, coordinator, args.jobs, args.tx)
     return report(args, files, results, hub, startup.seconds_waited)
 
 

@@ -62,7 +62,7 @@ GROUPS: dict[str, list[Setting]] = {
             "device, up to 16",
             short="-n"),
         Setting("tx", TEXT, "SPEC", "add an xdist worker, such as ssh=HOST or socket=HOST:PORT",
-            only="check", many=True, see="guides/pytest.md#xdist"),
+            many=True, see="guides/pytest.md#xdist"),
     ],
     "what to test": [
         Setting("suite", TEXT, "NAME", "a suite to run; default: all that apply",

@@ -115,6 +115,8 @@ def run_tool(
     variables = {**os.environ, "LC_ALL": "C.UTF-8", **(env or {})}
     if not shutil.which(argv[0], path=variables.get("PATH")):
         remedy = f"sudo apt-get install {install or name}"
+        if name in ("cmake", "ctest", "make", "meson", "ninja"):
+            remedy += " (or, with no root: crossrig setup)"
         raise ToolchainMissing(f"{doing} needs {name}. Install it with: {remedy}")
     # Files and not pipes, which a daemon that the build starts would hold open.
     with _at_once, tempfile.NamedTemporaryFile() as output, tempfile.TemporaryFile() as errors:

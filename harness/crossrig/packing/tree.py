@@ -26,6 +26,7 @@ from crossrig.toolchain import cache, quota
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
+from crossrig_devices.fetched_tools import cross_root
 from crossrig_devices.targets import Target
 
 PRELOADED = "crossrig-paths.so"
@@ -131,7 +132,7 @@ class Tree:
             answer = host_programs.run([*toolchain.cc, f"-print-file-name={name}"]).stdout
             if (found := Path(os.fsdecode(answer).strip())).is_absolute():
                 yield found
-            yield from Path("/usr", self.target.gnu_triple).glob(f"lib*/{name}")
+            yield from cross_root(self.target).glob(f"lib*/{name}")
             yield Path("/usr/local/lib", name)
 
         libraries = self._needed_libraries(places)

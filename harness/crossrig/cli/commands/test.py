@@ -104,6 +104,9 @@ def _project(args: argparse.Namespace, folder: Path) -> "Project":
     ):
         if getattr(args, key):
             raise InputError(f"--{key.replace('_', '-')} changes no --build-dir, which is yours")
+    if args.tx and (build_dirs or args.keep):
+        flag = "--build-dir" if build_dirs else "--keep"
+        raise InputError(f"{flag} needs every worker on this host. Leave out --tx.")
     fields = settings.fields_of(Project, args)
     fields["kind"] = _kind(args, folder)
     fields["env"] = dict(map(options.variable, args.env))

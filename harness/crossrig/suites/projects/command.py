@@ -79,7 +79,7 @@ def run(part: Part) -> Iterator[Result]:
         yield from part.each_result(lambda session: session.run([_test(session, _NAME)]))
         return
     with contextlib.ExitStack() as stack:
-        folder = part.project.exchange or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = part.exchange or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         own_name = part.context.cell.name
         part.notes += part.manifest.notes
         own = _run_in(part, own_name, folder)

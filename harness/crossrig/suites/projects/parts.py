@@ -21,6 +21,9 @@ class Part:
         assert context.job.project
         self.context, self.shard, self.project = context, shard, context.job.project
         self.secrets = Secrets(self.project.env)
+        exchange = self.project.exchange
+        self.exchange = exchange if exchange and exchange.is_dir() else None
+        """None for a worker on another host."""
         self.notes: list[str] = []
         self.done = 0
         """How many tests have a result."""
@@ -78,8 +81,8 @@ class Part:
 
     def _show_progress(self, running: str) -> None:
         """The run's progress line shows what this file holds (see `Suite.activity`)."""
-        if self.project.exchange and running:
-            path = progress_file(self.project.exchange, self.context.cell.name, str(self.shard))
+        if self.exchange and running:
+            path = progress_file(self.exchange, self.context.cell.name, str(self.shard))
             name = self.secrets.hide_in_name(running)
             path.write_text(f"test {self.done + 1:,}, {name},", errors="replace")
 

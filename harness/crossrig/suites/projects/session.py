@@ -119,7 +119,11 @@ class Session:
         return value
 
     def owns(self, key: str) -> bool:
-        """Whether this part runs the tests with that key. It is the same on every device."""
+        """Whether this part runs the tests with that key. It is the same on every device.
+
+        It is the same on every machine too, though their checkouts and caches may lie elsewhere.
+        """
+        key = self.unmapped(key).replace(str(self.project.folder), "")
         return zlib.crc32(os.fsencode(key)) % self.project.shards == self.shard
 
     def undivided(self) -> "Session":

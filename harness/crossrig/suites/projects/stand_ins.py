@@ -32,6 +32,7 @@ from crossrig.toolchain.linking import sanitize_flags
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
+from crossrig_devices.fetched_tools import cross_root
 from crossrig_devices.probe import own_target, runs_natively
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
@@ -136,7 +137,7 @@ class StandIns:
             answer = host_programs.run_for_text([*toolchain.cc, f"-print-file-name={name}"]).stdout
             if (found := Path(answer.strip())).is_absolute():
                 yield found.parent
-        yield from Path("/usr", self._target.gnu_triple).glob("lib*")
+        yield from cross_root(self._target).glob("lib*")
 
     def _add_libraries(self) -> None:
         folder, target = self._folder, self._target
@@ -328,7 +329,7 @@ class StandIns:
         if self._is_foreign:
             self.variables |= {"PKG_CONFIG_LIBDIR": pkg_config or "/none", "PKG_CONFIG_PATH": ""}
             self.variables["PKG_CONFIG_ALLOW_CROSS"] = "1"
-            system = Path("/usr", self._target.gnu_triple)
+            system = cross_root(self._target)
             settings["CMAKE_FIND_ROOT_PATH"] = [*self._roots, system, self._folder]
             settings["CMAKE_FIND_ROOT_PATH_MODE_PROGRAM"] = ["NEVER"]
             for kind in ("LIBRARY", "INCLUDE", "PACKAGE"):

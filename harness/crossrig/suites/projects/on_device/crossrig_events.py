@@ -77,7 +77,10 @@ class _Log:
         wanted, kept = set(only or ()), []
         for item in items:
             self._names[item.nodeid] = name = self._name(item)
-            mine = zlib.crc32(os.fsencode(name)) % shards == shard
+            # A path among its parameters may differ between the machines that share the tests.
+            function, _, parameters = name.partition("[")
+            key = function if "/" in parameters else name
+            mine = zlib.crc32(os.fsencode(key)) % shards == shard
             if mine and (only is None or name in wanted):
                 kept.append(item)
                 self._write("collected", name)
