@@ -5,9 +5,12 @@ from dataclasses import replace
 import crossrig
 from crossrig.cases.suite import Outcome, all_suites
 from crossrig.check.execute import Execution, Worker
+from crossrig.check.explaining import explain
 from crossrig.check.known import Scope
 from crossrig.check.plan import SUBJECT, Request, make_plan
+from crossrig.check.progress import Progress
 from crossrig.check.verdict import judge
+from crossrig.lab.coordinator import Coordinator, LeaseOptions
 from crossrig.lab.groups import GroupLeaser, find_groups
 from crossrig.suites.broadcast.by_dtype import PIECE
 
@@ -55,7 +58,11 @@ def check_parts(lab, selectors, job, suite, parts=None, runtime=None):
             for cell, target in targets.items()
         }
         plan = replace(plan, builds=builds)
-    return judge(plan, execute(lab, plan))
+    results = judge(plan, execute(lab, plan))
+    if job.explain and results.failures:
+        coordinator = Coordinator(lab._inventory, LeaseOptions((), 600, 0))
+        results.add_explanations(explain(plan, results, coordinator, Progress()))
+    return results
 
 
 def outcomes_of(results, device=None):

@@ -34,6 +34,7 @@ from crossrig.core.errors import (
     ToolchainMissing,
     describe_error,
 )
+from crossrig.diagnosis.explained import Explained
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
@@ -79,6 +80,8 @@ class Execution:
     problems: Sequence[str] = ()
     """Of a merged run: why its shards do not make a whole."""
     measurements: Sequence[Measurement] = ()
+    explanations: Sequence[Explained] = ()
+    """They are sought once there is a verdict, and never change it."""
 
 
 def has_nothing_to_test(suite: Suite, job: Job, exports: frozenset[str]) -> bool:

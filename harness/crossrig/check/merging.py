@@ -204,6 +204,7 @@ def merge(paths: Sequence[Path]) -> tuple[Plan, Execution]:
         seconds=max(execution.seconds for execution in executions),
         problems=[*problems, *_partial_absences(plan, members)],
         measurements=[each for execution in executions for each in execution.measurements],
+        explanations=[each for execution in executions for each in execution.explanations],
     )
 
 

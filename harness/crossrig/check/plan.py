@@ -349,7 +349,7 @@ def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> d
     """Starts again if a file is saved meanwhile, so that all builds are of the same sources."""
     for _ in range(_BUILD_ATTEMPTS):
         with cache.watching_inputs() as changed:
-            builds = in_parallel(functools.partial(_build, job, suites), wanted)
+            builds = in_parallel(functools.partial(build_for, job, suites), wanted)
         if not changed:
             return dict(zip(wanted, builds, strict=True))
     raise InputError(
@@ -358,7 +358,7 @@ def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> d
     )
 
 
-def _build(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
+def build_for(job: Job, suites: Sequence[Suite], wanted: _Build) -> Builds:
     target, cpu, variant = wanted
     job = job.for_cell(variant, cpu)
     builds: dict[str, Artifact | BuildError] = {}

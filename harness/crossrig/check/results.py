@@ -20,7 +20,8 @@ from crossrig.check.shard import Shard
 from crossrig.check.tally import DeviceTally, Treatment
 from crossrig.check.unreached import Reach
 from crossrig.core.errors import describe_error
-from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed
+from crossrig.diagnosis.explained import Explained
+from crossrig.diagnosis.findings import Failure, Finding, findings, undiagnosed, with_explanations
 from crossrig.diagnosis.sharing import DeviceFacts, known_features
 from crossrig.reach.counts import Counts
 from crossrig_rpc import LEASE_BEGAN
@@ -114,6 +115,7 @@ class Results:
     shows_coverage: bool = False
     left_undone: list[str] = field(default_factory=list)
     """What is done unasked, and could not be done here. It leaves the verdict as it is."""
+    explanations: Sequence[Explained] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -127,7 +129,11 @@ class Results:
     @cached_property
     def findings(self) -> list[Finding]:
         """The failures, grouped by cause. Read it only once the run is over."""
-        return self._grouped(self.failures)
+        return self._grouped(list(with_explanations(self.failures, self.explanations)))
+
+    def add_explanations(self, explanations: Sequence[Explained]) -> None:
+        self.explanations = explanations
+        vars(self).pop("findings", None)
 
     @cached_property
     def findings_set_aside(self) -> list[Finding]:

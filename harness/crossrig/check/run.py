@@ -72,16 +72,27 @@ def run_check(
             finished = False
     seconds = time.monotonic() - started
     execution = Execution(parts, changed_files(plan), not finished, seconds)
-    return conclude(plan, replace(execution, measurements=measurements))
+    execution = replace(execution, measurements=measurements)
+    results = conclude(plan, execution)
+    if results.failures and plan.job.explain and finished:
+        from crossrig.check.explaining import explain
+
+        results.add_explanations(explain(plan, results, coordinator, progress))
+        _add_shard_report(plan, replace(execution, explanations=results.explanations), results)
+    return results
+
+
+def _add_shard_report(plan: Plan, execution: Execution, results: Results) -> None:
+    if plan.request.shard:
+        from crossrig.check.merging import shard_report
+
+        results.shard_report = shard_report(plan, execution)
 
 
 def conclude(plan: Plan, execution: Execution) -> Results:
     """The verdict. With --update-known, the file is written first, and the run is judged by it."""
     results, file = judge(plan, execution), plan.request.known
-    if plan.request.shard:
-        from crossrig.check.merging import shard_report
-
-        results.shard_report = shard_report(plan, execution)
+    _add_shard_report(plan, execution, results)
     if not (file and file.update):
         return results
     if results.interrupted or results.bad_input or execution.changed_files:

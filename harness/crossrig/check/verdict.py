@@ -26,6 +26,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
         provenance=plan.request.provenance,
         interrupted=execution.interrupted,
         seconds=execution.seconds,
+        explanations=execution.explanations,
         shard=plan.request.shard,
         gaps=[Gap("", problem) for problem in execution.problems],
         listed_suites=[suite.name for suite in plan.suites if suite.lists_cases],

@@ -444,6 +444,70 @@ TIMEOUT = Cause(
     "timeout", "calls do not return", "If the code is only slow, allow more with --timeout."
 )
 
+# Only an experiment or a trace gives these.
+BYTE_ORDER = Cause(
+    "byte-order",
+    "memory is used in the CPU's own byte order",
+    "Put numbers together from bytes with shifts, or convert them with le32toh() and its like.",
+    "byteorder",
+)
+BIT_FIELDS = Cause(
+    "bit-field-order",
+    "bit-fields are laid out from the other end on a CPU of the other byte order",
+    "The order of bit-fields is the compiler's choice. Use shifts and masks on whole bytes.",
+    "byteorder",
+)
+CHAR_SIGN = Cause(
+    "char-sign",
+    "plain `char` is signed on some CPUs and unsigned on others",
+    "It is unsigned on ARM, PowerPC, s390x and RISC-V. Write `unsigned char` or `signed char`.",
+    "char",
+)
+WORD_SIZE = Cause(
+    "word-size",
+    "the width of `long`, `size_t` or a pointer changes the result",
+    "They have 32 bits on 32-bit targets. Use int64_t or uint64_t where the width matters.",
+    "pointer_bits",
+)
+UNINITIALISED = Cause(
+    "uninitialised", "memory is read before it is set", "Set it on every path that reads it."
+)
+ALIASING = Cause(
+    "strict-aliasing",
+    "strict aliasing is broken: memory is used through a pointer of another type",
+    "Copy the bytes with memcpy, which costs nothing, or compile with -fno-strict-aliasing.",
+)
+SIGNED_OVERFLOW = Cause(
+    "signed-overflow",
+    "a signed integer overflows, which the optimiser takes never to happen",
+    "Compute in an unsigned or a wider type, or compile with -fwrapv.",
+)
+VECTORISED = Cause(
+    "vectorised",
+    "it is wrong only once the compiler vectorises it",
+    "Look for overlapping `restrict` pointers, unaligned data and the order of a sum of floats.",
+)
+OPTIMISED = Cause(
+    "optimised",
+    "it is wrong only when it is optimised",
+    "That is most often undefined behaviour, or inline assembly with a missing constraint.",
+)
+FAST_MATH = Cause(
+    "fast-math",
+    "-ffast-math changes the answer",
+    "It drops NaN, infinity and the sign of zero, and reorders sums. Leave it out of this file.",
+)
+COMPILER = Cause(
+    "compiler",
+    "it depends on the compiler",
+    "Look for an order of evaluation that C leaves open, or for code that only one compiler gets.",
+)
+EMULATOR = Cause(
+    "emulator",
+    "it fails under the emulator, also with this machine's own code",
+    "Look for threads, signals, /proc or a time limit. Confirm it on real hardware first.",
+)
+
 
 def is_guess(key: str) -> bool:
     """False for a key that only says what was seen, and so claims nothing."""

@@ -27,12 +27,14 @@ def find_gdb() -> str:
     )
 
 
-def _encode(artifact: Artifact, calls: Sequence[Case]) -> bytes:
+def encode_calls(artifact: Artifact, calls: Sequence[Case]) -> bytes:
     encoder, parts = wire.Encoder(artifact.target.byteorder), []
     for case in calls:
-        call = encoder.encode(case.function, case.args)
+        call = encoder.encode(*case.call)
         if isinstance(call, wire.BulkCall) and call.files:
-            raise InputError("this case's file is stored on the device, so --gdb cannot run it")
+            raise InputError(
+                "this case's file is stored on the device, so neither --gdb nor a trace can run it"
+            )
         parts.append(b"".join(call.parts) if isinstance(call, wire.BulkCall) else call)
     return b"".join(parts)
 
@@ -66,7 +68,7 @@ def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> 
     with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
         # On a TCP port, the stub would let anyone on the network run code here.
         socket, requests = Path(folder, "stub"), Path(folder, "calls")
-        requests.write_bytes(_encode(artifact, calls))
+        requests.write_bytes(encode_calls(artifact, calls))
         with requests.open("rb") as stdin:
             emulator = host_programs.start(
                 [*qemu, "-g", socket, artifact.path],

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from crossrig.core.errors import InputError
 from crossrig.diagnosis import causes, written_files
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
+from crossrig.diagnosis.explained import Explained
 from crossrig.diagnosis.grouping import Failure as Failure
 from crossrig.diagnosis.grouping import (
     Kernel,
@@ -21,6 +22,7 @@ from crossrig.diagnosis.grouping import (
     split_unexplained,
 )
 from crossrig.diagnosis.location import Experiment, Location
+from crossrig.diagnosis.peers import TAKEN_TO_BE_RIGHT
 from crossrig.diagnosis.sharing import DeviceFacts, traits_ruled_out, what_they_share
 
 IN_FOLDER = "replay.json"
@@ -86,14 +88,38 @@ class Finding:
     `cause`, so that no entry depends on whether there was time for experiments."""
     wrong_on: list[str] = field(default_factory=list)
     """If one device judged another: the cells that the evidence shows to be wrong, if it does."""
+    failures: Sequence[Failure] = field(default=(), repr=False, compare=False)
+    """The one that it shows comes first."""
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
-        return {key: value for key, value in fields.items() if key not in ("replay", "files")}
+        fields = dataclasses.asdict(dataclasses.replace(self, failures=()))
+        unsaid = "replay", "files", "failures"
+        return {key: value for key, value in fields.items() if key not in unsaid}
 
 
 def _evidence(failure: Failure) -> Mapping[str, Any]:
     return failure.outcome.evidence or {}
+
+
+def _explained(failure: Failure) -> Explained:
+    found: Explained | None = _evidence(failure).get("explained")
+    return found or Explained(failure.suite, failure.outcome.case, failure.label)
+
+
+def _location(failure: Failure) -> Location | None:
+    explained: Explained | None = _evidence(failure).get("explained")
+    return (explained and explained.location) or _evidence(failure).get("location")
+
+
+def with_explanations(
+    failures: Iterable[Failure], explanations: Sequence[Explained]
+) -> Iterator[Failure]:
+    by_failure = {(each.suite, each.case, each.label): each for each in explanations}
+    for failure in failures:
+        if found := by_failure.get((failure.suite, failure.outcome.case, failure.label)):
+            evidence = {**_evidence(failure), "explained": found}
+            failure = failure._replace(outcome=failure.outcome._replace(evidence=evidence))
+        yield failure
 
 
 def _cause(failure: Failure) -> Cause:
@@ -206,7 +232,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         has_example = "example" in _evidence(failure)
         unmet = sum(_case(failure) not in passed for passed in free.values())
         plainness = _plainness(failure) if has_example else ()
-        return not has_example, bool(failure.variant), unmet, plainness
+        is_unexplained = "explained" not in _evidence(failure)
+        return is_unexplained, not has_example, bool(failure.variant), unmet, plainness
 
     shown = min(failures, key=merit)
     free = {cell: passed for cell, passed in free.items() if _case(shown) in passed}
@@ -231,6 +258,14 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     example = _evidence(shown).get("example")
     ruled_out = traits_ruled_out(cause.key, example["call"] if example else "")
     suspect = cause.trait or ("arithmetic" if _is_rounding(failures) else "")
+    explained, functions = _explained(shown), _commonest(failures, lambda f: f.outcome.function)
+    best = explained.best_cause(cause, list(functions))
+    if explained.proof:  # No other trait can then be the reason.
+        suspect, ruled_out = best.trait or "none", type(ruled_out)()
+    all_notes = general + particular + _shared_feature(failures)
+    if explained.who_is_wrong:
+        all_notes = [note for note in all_notes if TAKEN_TO_BE_RIGHT not in note]
+        all_notes.append(explained.who_is_wrong)
     shared = what_they_share(failing, spared + judges, suspect, dtypes, undecided, ruled_out)
     variant = shown.variant if all(each.variant for each in failures) else None
     if not variant and all(_evidence(each).get("selective") for each in failures):
@@ -238,15 +273,15 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     by_device = Counter(each.device for each in failures)
     return Finding(
         suite=suite,
-        cause=cause.key,
-        title=cause.title,
-        advice=cause.advice,
-        notes=general + particular + _shared_feature(failures),
+        cause=best.key,
+        title=best.title,
+        advice=best.advice,
+        notes=all_notes + explained.notes,
         count=len(failures),
         devices={each.name: by_device[each.name] for each in failing} | by_device,
         spared=list(dict.fromkeys(each.name for each in spared if each.name not in by_device)),
         shared=shared,
-        functions=list(_commonest(failures, lambda each: each.outcome.function)),
+        functions=list(functions),
         dtypes=dtypes,
         classes=_commonest(failures, lambda each: each.outcome.category),
         cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
@@ -265,8 +300,13 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
             {name for each in failures for name in _evidence(each).get("saved_on", ())}
         ),
         matrix=_evidence(shown).get("matrix", []),
-        location=_evidence(shown).get("location"),
+        location=_location(shown),
+        backtrace=explained.backtrace,
+        experiments=explained.experiments,
+        proof=explained.proof,
         failures_cause=cause.key,
+        wrong_on=explained.wrong_on,
+        failures=[shown, *(each for each in failures if each is not shown)],
     )
 
 
@@ -285,24 +325,27 @@ def _by_variant(failures: list[Failure]) -> list[list[Failure]]:
 
 
 def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list[Finding]:
-    """Users' tests go together if they fail, and pass, on the same devices and in the same ways.
+    """Users' tests go together if they fail from one line.
 
+    Those with no line go together if they fail, and pass, on the same devices and in the same ways.
     A device that skips a test says nothing about it. Those that some device passes come first.
     """
     cell_of = {each.label: each.cell for each in facts}
     by_case: dict[tuple[str, str], list[Failure]] = {}
     for failure in sorted(failures, key=lambda each: (each.outcome.case, each.label)):
         by_case.setdefault(_case(failure), []).append(failure)
-    alike: dict[tuple[str, object, frozenset[str]], list[Failure]] = {}
+    alike: dict[tuple[str, object, bool], list[Failure]] = {}
     for case, members in by_case.items():
         passing = frozenset(each.cell for each in facts if case in each.passed)
         how = frozenset((cell_of.get(each.label), _cause(each)) for each in members)
-        alike.setdefault((case[0], how, passing), []).extend(members)
+        lines = [(at["file"], at["line"]) for at in map(_location, members) if at]
+        key = lines[0] if lines else (how, passing)
+        alike.setdefault((case[0], key, bool(passing)), []).extend(members)
     found = []
-    for (_, _, passing), members in alike.items():
+    for (_, _, passes_somewhere), members in alike.items():
         for group in _by_variant(members):
             finding = _finding(_commonest_cause(group), group, facts)
-            if finding.undecided and not passing:
+            if finding.undecided and not passes_somewhere:
                 finding = dataclasses.replace(finding, shared="no device passes it")
             found.append(finding)
     return sorted(found, key=lambda each: (not each.spared_cells, -each.count, each.cases))

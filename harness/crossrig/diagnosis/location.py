@@ -1,8 +1,11 @@
 """Where in the user's source a failure comes from, and what was tried to find that out."""
 
+import functools
 import os
 from pathlib import Path
 from typing import TypedDict
+
+from crossrig_devices.typed_files import decode
 
 _LINES_AROUND = 2
 _LONGEST_LINE = 160
@@ -34,13 +37,18 @@ class Experiment(TypedDict):
     detail: str
 
 
+@functools.lru_cache(maxsize=8)
+def _lines(path: Path, state: object) -> list[str]:
+    return decode(path.read_bytes(), errors="replace").split("\n")
+
+
 def source_lines(file: str) -> list[str]:
     """Empty for a file that is gone, as a prebuilt library's sources are."""
     path = Path(file)
     try:
         if not path.is_file() or path.stat().st_size > _LARGEST_SOURCE:
             return []
-        return path.read_text("utf-8-sig", errors="replace").split("\n")
+        return _lines(path, path.stat().st_ctime_ns)
     except (OSError, ValueError):
         return []
 

@@ -18,6 +18,8 @@ from crossrig.core.errors import (
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Target
 
+TAKEN_TO_BE_RIGHT = "was taken to be right"
+
 
 class PeerSilent(Error):
     """The subject could not be run on the other device, whose own parts report why."""
@@ -83,6 +85,6 @@ def ask_peer(
 
 def taken_to_be_right(name: str) -> str:
     return (
-        f"{name} was taken to be right, and it may be the one that is wrong. "
+        f"{name} {TAKEN_TO_BE_RIGHT}, and it may be the one that is wrong. "
         "--against chooses another."
     )

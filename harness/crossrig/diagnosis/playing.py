@@ -16,6 +16,7 @@ class Played(NamedTuple):
     """What a user is told."""
     calls: Sequence[Case]
     """As this build took them."""
+    failed: Failed | None = None
 
 
 def run_case(lib: Library, case: Case) -> tuple[Status, Failed | None]:
@@ -47,4 +48,4 @@ def play(lib: Library, saved: Sequence[Case], variant: str = "") -> Played:
         lines.append(f"Not judged: the subject does not support it on {where}.")
     else:
         lines.append(f"It passes on {where}.")
-    return Played(status, lines, calls)
+    return Played(status, lines, calls, failed)

@@ -217,6 +217,11 @@ def _parse(document: Mapping[str, Any]) -> Replay:
     )
 
 
+def own_replay(text: str) -> Replay:
+    """For what this very run has dumped."""
+    return _parse(json.loads(text))
+
+
 def load_replay(path: Path) -> Replay:
     try:
         with path.open("rb") as file:

@@ -9,8 +9,9 @@ from xml.etree.ElementTree import Element, SubElement
 
 from crossrig.check.results import DeviceResult, Results
 from crossrig.core.text import printable
+from crossrig.diagnosis.findings import Finding
 from crossrig.reports import outputs, wording
-from crossrig.reports.terminal import console_lines, finding_lines
+from crossrig.reports.terminal import console_lines, finding_lines, location_lines
 from crossrig.reports.wording import cell, clipped, replay_command
 
 _FAILURES_LISTED = 200
@@ -111,7 +112,13 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
     failed = {
         f.outcome.case: f.outcome for f in results.failures if (f.label, f.suite) == (device, suite)
     }
-    endings = {
+    located = {
+        failure.outcome.case: finding
+        for finding in results.findings
+        for failure in (finding.failures if finding.location or finding.backtrace else ())
+        if (failure.label, failure.suite) == (device, suite)
+    }
+    endings: dict[str, tuple[str, ...]] = {
         "passed": (),
         "unsupported": ("skipped", "skipped"),
         "not_run": ("error", "not run"),
@@ -124,7 +131,10 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
         group = f"{results.devices[device].cell}.{suite}"
         for record in tally.records:
             it = failed.get(record.case)
-            ending = ("failure", clipped(it.message, 20_000)) if it else endings[record.status]
+            ending = endings[record.status]
+            if it:
+                finding = located.get(record.case)
+                ending = ("failure", _test_failure(clipped(it.message, 20_000), finding))
             case = _add_case(element, group, record.case, *ending)
             if it and (log := (it.evidence or {}).get("log")):
                 case[0].text = printable(f"{case[0].text}\nThe whole output is in {log}")
@@ -134,6 +144,12 @@ def _add_tests(element: Element, device: str, suite: str, results: Results) -> N
                 )
             if (seconds := tally.details.get(record.case, {}).get("seconds")) is not None:
                 case.set("time", f"{seconds:.3f}")
+
+
+def _test_failure(message: str, finding: Finding | None) -> str:
+    """The first line stays first, since CI servers show it as the failure's title."""
+    first, _, rest = message.partition("\n")
+    return "\n".join(filter(None, [first, *(location_lines(finding) if finding else ()), rest]))
 
 
 def _findings(results: Results, device: str, suite: str) -> Iterator[str]:

@@ -103,14 +103,18 @@ def _tests(results: Results) -> list[str]:
     return lines
 
 
-def finding_lines(finding: Finding, replay: str) -> list[str]:
-    """Indented, so that no line of a subject's message can pass for one of the summary's."""
+def location_lines(finding: Finding) -> list[str]:
     lines = []
     if location := finding.location:
         lines += _labelled("where", describe_place(location))
         lines += [f"{'':<{_LABEL_WIDTH}}{printable(line, keep='')}" for line in excerpt(location)]
         lines += _labelled("evidence", location["evidence"])
-    lines += _listed("backtrace", finding.backtrace)
+    return lines + _listed("backtrace", finding.backtrace)
+
+
+def finding_lines(finding: Finding, replay: str) -> list[str]:
+    """Indented, so that no line of a subject's message can pass for one of the summary's."""
+    lines = location_lines(finding)
     lines += [line for fact in wording.finding_facts(finding) for line in _labelled(*fact)]
     example = finding.example
     message = wording.clipped(example["message"] if example else finding.message)

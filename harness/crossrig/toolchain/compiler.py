@@ -20,6 +20,7 @@ from pathlib import Path
 from crossrig.core.errors import BuildError, ToolchainMissing
 from crossrig.toolchain import cache, reads
 from crossrig.toolchain.diagnostics import describe_failure
+from crossrig.toolchain.rewriting.request import compiler_for
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
 
@@ -171,7 +172,8 @@ def _compile(
 
     def make(output: Path) -> cache.Made:
         headers, assembled = output.with_suffix(".d"), output.with_suffix(".as")
-        command = [*argv, "-MD", "-MF", str(headers), "-o", str(output)]
+        command = [*compiler_for(driver, flags), *argv[len(driver) :]]
+        command += ["-MD", "-MF", str(headers), "-o", str(output)]
         if gnu and found.words and found.complete:
             command += ["-Xassembler", f"--MD={assembled}"]
         env = reads.environment(output.parent)

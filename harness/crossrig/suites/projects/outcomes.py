@@ -12,6 +12,7 @@ from crossrig.core.text import listed
 from crossrig.packing.host_tools import cache_folder, key_of
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result, about_withheld, excerpt, tidied
+from crossrig.suites.projects.tracebacks import location_in
 
 _CAUSES = {
     "failed": ("test-failed", "a test fails"),
@@ -76,6 +77,8 @@ def _failure(part: Part, result: Result, evidence: dict[str, Any]) -> Outcome:
     shown = excerpt(result.output, result.telling)
     if shown != result.output.expandtabs(4):
         evidence["log"] = str(_saved(part, result))
+    if location := location_in(result.output, part.project.folder):
+        evidence["location"] = location
     if result.how == "no-start":
         evidence["mark"] = "failed"
     else:

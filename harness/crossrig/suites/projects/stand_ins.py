@@ -29,6 +29,7 @@ from crossrig.packing.python_root import Interpreter
 from crossrig.suites.projects.sending import noting
 from crossrig.toolchain.compiler import compile_flags
 from crossrig.toolchain.linking import sanitize_flags
+from crossrig.toolchain.rewriting.request import compiler_for
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
@@ -216,6 +217,8 @@ class StandIns:
                     clang = find_toolchain(target, "clang")
             settings |= {"clang": [*clang.cc], "clang++": [*clang.cxx]}
             drivers |= {"clang": "clang", "clang++": "clang++"}
+        for driver in set(drivers.values()):
+            settings[driver] = [*compiler_for(settings[driver], flags)]
         for name in self._versioned_names():
             if (plain := name.rpartition("-")[0]) in drivers:
                 drivers[name] = drivers[plain]

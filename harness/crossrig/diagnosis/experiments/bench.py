@@ -1,0 +1,94 @@
+"""Runs an inquiry's trials, each at most once, and keeps the list of what was tried."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from crossrig.core.errors import Error
+from crossrig.diagnosis.experiments import changes
+from crossrig.diagnosis.experiments.changes import Change
+from crossrig.diagnosis.experiments.trials import Budget, Reproducer, Setup, Trial
+from crossrig.diagnosis.location import Experiment
+from crossrig.diagnosis.traces.alignment import Match, Run, align
+from crossrig.diagnosis.traces.slicing import Slicer
+from crossrig.diagnosis.traces.telling import Statement, statement_of
+
+_LONGEST_DETAIL = 200
+_BUILDS_WITH_NO_LEAD = 3
+
+
+class Bench:
+    def __init__(
+        self,
+        reproducer: Reproducer,
+        budget: Budget,
+        say: Callable[[str], None],
+        experiments: list[Experiment],
+    ) -> None:
+        self.reproducer, self.budget, self._say = reproducer, budget, say
+        self.experiments = experiments
+        self._trials: dict[tuple[str, object], Trial] = {}
+        self.crash: Trial | None = None
+        """The first trial that has a backtrace, leaving out those that the sanitizer stopped."""
+
+    @property
+    def can_afford_more(self) -> bool:
+        """A project's builds are dear, so few are spent while there is no lead."""
+        if not self.reproducer.is_project:
+            return True
+        builds = sum(not trial.is_of_the_runs_build for trial in self._trials.values())
+        return bool(self.reproducer.sources) and builds < _BUILDS_WITH_NO_LEAD
+
+    def record(self, change: str, went: bool | None, detail: str = "") -> None:
+        experiment = Experiment(change=change, failure_went=went, detail=detail[:_LONGEST_DETAIL])
+        if experiment not in self.experiments:
+            self.experiments.append(experiment)
+
+    def run(self, text: str, setup: Callable[[], Setup], traced: bool = False) -> Trial | None:
+        """None if it cannot be tried, which is then recorded under `text`."""
+        self.budget.check()
+        self._say(text)
+        try:
+            made = setup()
+            job = made.job
+            key = made.name, (job.cflags, job.toolchain, job.sanitize)
+            if key not in self._trials:
+                self._trials[key] = replace(self.reproducer.run(made, traced), setup=made)
+        except Error as error:
+            self.record(text, None, str(error).partition("\n")[0])
+            return None
+        trial = self._trials[key]
+        if trial.failed and trial.backtrace and not trial.undefined:
+            self.crash = self.crash or trial
+        return trial
+
+    def with_change(self, setup: Setup, change: Change) -> Trial | None:
+        return self.run(change.text, lambda: setup.changed(change.variant))
+
+    def traced(self, setup: Setup, flags: tuple[str, ...] = ()) -> Trial | None:
+        def traced_setup() -> Setup:
+            return setup.changed(changes.tracing(setup, self.reproducer.is_project, flags))
+
+        return self.run(f"a trace on {setup.name}", traced_setup, traced=True)
+
+    def origin(self, wrong: Trial, right: Trial) -> Statement | None:
+        """The statement at which two traced trials part."""
+        if not (wrong.trace and right.trace):
+            return None
+        self._say("comparing the traces")
+        run = align(wrong.trace, right.trace, self.budget.check)
+        repeated: list[Run] = []
+
+        def is_noise(event: int) -> bool:
+            if not self.reproducer.is_project:
+                return False
+            if not repeated:
+                assert right.setup
+                again = self.reproducer.run(right.setup, traced=True).trace
+                repeated.append(align(run.other.trace, again or run.other.trace, self.budget.check))
+            return repeated[0].match(event) == Match.DIFFERS
+
+        slicer = Slicer(run, self.budget.check, is_noise)
+        for search in self.reproducer.symptoms(slicer, run, wrong, right):
+            if (origin := slicer.solve(search)) and (statement := statement_of(origin, run)):
+                return statement
+        return None

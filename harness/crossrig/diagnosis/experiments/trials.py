@@ -1,0 +1,85 @@
+"""What an inquiry needs of a failure: a way to run it again, somewhere, with some build."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from crossrig.cases.cell import Cell
+from crossrig.cases.suite import Job
+from crossrig.diagnosis.location import Location
+from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.slicing import Search, Slicer
+from crossrig.diagnosis.traces.trace import Trace
+from crossrig.subjects.variants import Variant
+from crossrig_devices.targets import Target
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Budget:
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def check(self) -> None:
+        if self.seconds_left <= 0:
+            raise OutOfTime
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A place to run, and the settings to build with."""
+
+    name: str
+    cell: Cell
+    job: Job
+    emulated: bool
+
+    @property
+    def target(self) -> Target:
+        return self.cell.target
+
+    def changed(self, variant: Variant) -> "Setup":
+        return replace(self, job=self.job.for_cell(variant, None))
+
+
+@dataclass(frozen=True)
+class Trial:
+    failed: bool
+    answer: str = ""
+    """Equal for two trials that are wrong in the same way."""
+    crashed: bool = False
+    build: str = ""
+    """The artifact's digest."""
+    undefined: str = ""
+    """The kind of undefined behaviour at which the sanitizer stopped it."""
+    stop: Location | None = None
+    """Where it crashed, or was stopped."""
+    backtrace: Sequence[str] = ()
+    trace: Trace | None = None
+    setup: Setup | None = None
+    is_of_the_runs_build: bool = False
+    details: object = None
+    """The reproducer's own, for `symptoms`."""
+
+
+class Reproducer(Protocol):
+    sources: Sequence[str]
+    """The C and C++ files that its builds compile. Empty if all is prebuilt."""
+    is_project: bool
+    """True if each trial builds a whole project, which may also not behave the same twice."""
+
+    def run(self, setup: Setup, traced: bool = False) -> Trial:
+        """Raises an Error if the case cannot be built or judged there.
+
+        With `traced`, the setup's flags ask for a traced build, and the trace is fetched.
+        """
+
+    def symptoms(self, slicer: Slicer, run: Run, wrong: Trial, right: Trial) -> Iterator[Search]:
+        """The places from which to search the traces of these two trials, the likeliest first."""

@@ -1,0 +1,43 @@
+"""What experiments and traces have shown of one failure, and how that changes its finding."""
+
+from dataclasses import dataclass, field
+
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.location import Experiment, Location
+
+_MORE_EXACT = {
+    causes.BYTE_ORDER.key: (causes.NOT_SWAPPED.key, causes.HOST_ORDER_HEADER.key),
+    causes.CHAR_SIGN.key: (causes.UNSIGNED_CHAR.key, causes.AS_SIGNED.key),
+    causes.WORD_SIZE.key: (causes.TRUNCATED_32.key,),
+}
+
+
+@dataclass
+class Explained:
+    suite: str
+    case: str
+    label: str
+    """These three name the failure."""
+    location: Location | None = None
+    backtrace: list[str] = field(default_factory=list)
+    experiments: list[Experiment] = field(default_factory=list)
+    cause: Cause | None = None
+    proof: str = ""
+    notes: list[str] = field(default_factory=list)
+    wrong_on: list[str] = field(default_factory=list)
+    who_is_wrong: str = ""
+    """A sentence that replaces the one which says that the judge was taken to be right."""
+
+    def best_cause(self, earlier: Cause, functions: list[str]) -> Cause:
+        """A proof replaces a guess, unless that says the same more exactly. A symptom stays."""
+        proved = self.cause
+        if proved is None:
+            return earlier
+        is_guess = causes.is_guess(earlier.key)
+        if earlier.key == proved.key or earlier.key in _MORE_EXACT.get(proved.key, ()):
+            return earlier
+        if is_guess or earlier.key == causes.UNKNOWN.key:
+            owners = [name for name in functions if earlier.title.startswith(f"{name}: ")]
+            return proved.of(owners[0]) if owners else proved
+        return proved._replace(key=earlier.key, title=f"{earlier.title}: {proved.title}")

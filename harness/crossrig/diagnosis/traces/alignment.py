@@ -1,0 +1,208 @@
+"""Pairs the events of two runs of one program, which were built for different CPUs.
+
+The runs are walked side by side along their *path*: entries, calls, branches and returns, each
+known by its position in the source. Where a branch goes different ways the runs have *parted*, and
+the walk goes on where the two ways meet. Code that only one build has is stepped over. Other events
+are paired only when asked for, within the gap between two paired events of the path.
+"""
+
+import enum
+import math
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from crossrig.diagnosis.traces.memory import Memory
+from crossrig.diagnosis.traces.trace import Trace, plain_name
+from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site
+
+
+class Match(enum.Enum):
+    SAME = enum.auto()
+    DIFFERS = enum.auto()
+    UNTOLD = enum.auto()
+    """The values cannot be compared, as two addresses cannot."""
+    UNPAIRED = enum.auto()
+    """The other run has no such event."""
+
+
+class Run:
+    """A trace, as one of a pair."""
+
+    other: "Run"
+
+    def __init__(self, trace: Trace, keys: dict[object, int]) -> None:
+        self.trace, self.memory = trace, Memory(trace)
+        site_keys = [
+            keys.setdefault(_key(site, trace.sites[first].name), len(keys))
+            for site, first in zip(trace.sites, trace.first_sites, strict=True)
+        ]
+        self.static_keys = set(site_keys)
+        self.keys = trace.by_site(site_keys, np.int32)
+        self.path = np.flatnonzero(trace.kind_array <= Kind.RETURN)
+        is_branch = trace.kind_array[self.path] == Kind.BRANCH
+        ways = np.where(is_branch, trace.value_array[self.path] & np.uint64(0xFFFFFFFF), 0)
+        self.steps = self.keys[self.path].astype(np.int64) << 32 | ways.astype(np.int64)
+        """For each event of the path: its key, and the way that a branch took."""
+        self.paired = np.zeros(0, np.int64)
+        """The events of the path that have a partner, at the same index in the other run."""
+        self.rejoins: dict[int, int] = {}
+        """For each branch at which the runs part, the event at which they have met again."""
+
+    def partner(self, event: int) -> int | None:
+        at = int(self.paired.searchsorted(event))
+        if at < len(self.paired) and self.paired[at] == event:
+            return int(self.other.paired[at])
+        frame = self.trace.frame_of[event]
+        place = int(self.paired.searchsorted(frame))
+        is_in_paired_frame = place < len(self.paired) and self.paired[place] == frame
+        if self.trace.kind(event) <= Kind.RETURN or not is_in_paired_frame:
+            return None
+        key = self.keys[event]
+        ours = self._in_gap(at, key, frame)
+        theirs = self.other._in_gap(at, key, int(self.other.paired[place]))
+        return theirs[ours.index(event)] if len(ours) == len(theirs) else None
+
+    def _in_gap(self, at: int, key: object, frame: int) -> list[int]:
+        start = int(self.paired[at - 1]) + 1
+        end = int(self.paired[at]) if at < len(self.paired) else len(self.trace)
+        found = (self.keys[start:end] == key).nonzero()[0] + start
+        events: list[int] = found[self.trace.frame_array[found] == frame].tolist()
+        return events
+
+    def parting(self, event: int) -> int | None:
+        """The branch because of which only this run has the event. None if the code differs."""
+        at = int(self.paired.searchsorted(event))
+        branch = int(self.paired[at - 1]) if at else -1
+        return branch if event < self.rejoins.get(branch, -1) else None
+
+    def match(self, event: int) -> Match:
+        partner = self.partner(event)
+        if partner is None:
+            return Match.UNPAIRED
+        theirs = self.other.trace
+        ours = self.trace.site(event), self.trace.values[event]
+        return _compare(*ours, theirs.site(partner), theirs.values[partner])
+
+    def after(self, event: int) -> int:
+        """The event that follows all that this one of the path starts."""
+        trace, site = self.trace, self.trace.site(event)
+        if site.kind in (Kind.RESULT, Kind.RETURN):
+            return event + 1
+        rest = trace.rest_of_frame(event)
+        if site.kind == Kind.CALL and len(rest):
+            return int(rest[0]) + 1
+        start, window = 0, 64
+        while site.join >= 0 and start < len(rest):
+            wanted = trace.first_sites[trace.site_of[event]] + site.join
+            if len(
+                found := (trace.site_array[rest[start : start + window]] == wanted).nonzero()[0]
+            ):
+                return int(rest[start + found[0]])
+            start, window = start + window, window * 8
+        return self.leaving(event) + (site.kind == Kind.ENTER)
+
+    def leaving(self, event: int) -> int:
+        """The RETURN of its frame, or else the event with which an outer frame goes on."""
+        trace = self.trace
+        for inner in trace.with_callers(event):
+            frame = trace.frame_of[inner]
+            if inner != event and len(rest := trace.rest_of_frame(inner)):
+                return int(rest[0])
+            if trace.kind(trace.end_of(frame)) == Kind.RETURN:
+                return trace.end_of(frame)
+        return trace.stream(event).stop
+
+
+def _key(site: Site, function: str) -> object:
+    name = site.name
+    if site.kind in (Kind.CALL, Kind.RESULT):
+        # C++ spells size_t differently on each target, and 32-bit targets have fopen64.
+        name = "" if name.startswith("_Z") else name.removesuffix("64")
+    elif site.kind != Kind.ARGUMENT:
+        name = plain_name(name).rstrip("0123456789")  # Clang numbers the names that repeat.
+    return site.kind, Path(site.file).name, plain_name(function), site.line, site.column, name
+
+
+def signed(value: int, bits: int) -> int:
+    return value - (value >> (bits - 1) << bits)
+
+
+def as_float(value: int, bits: int) -> float:
+    code = {16: "e", 32: "f", 64: "d"}[bits]
+    number: float = struct.unpack(f"<{code}", value.to_bytes(bits // 8, "little"))[0]
+    return number
+
+
+def _compare(ours: Site, our_value: int, theirs: Site, their_value: int) -> Match:
+    if ours.bits == POINTER == theirs.bits and bool(our_value) != bool(their_value):
+        return Match.DIFFERS
+    if ours.bits <= 0 or theirs.bits <= 0:
+        return Match.UNTOLD
+    if "float" in ours.notes and "float" in theirs.notes:
+        first, second = as_float(our_value, ours.bits), as_float(their_value, theirs.bits)
+        is_same = repr(first) == repr(second) or (math.isnan(first) and math.isnan(second))
+        if is_same and "long double" in ours.notes:  # Only a double's worth was recorded.
+            return Match.UNTOLD
+        return Match.SAME if is_same else Match.DIFFERS
+    if signed(our_value, ours.bits) == signed(their_value, theirs.bits):
+        return Match.SAME
+    if our_value != their_value:
+        return Match.DIFFERS
+    # A `long` has the same bits at two widths, and the top one of the narrower is set.
+    return Match.DIFFERS if "signed" in ours.notes else Match.UNTOLD
+
+
+def align(wrong: Trace, right: Trace, check_time: Callable[[], None]) -> Run:
+    """Gives the wrong run, whose `other` is the right one."""
+    keys: dict[object, int] = {}
+    ours, theirs = Run(wrong, keys), Run(right, keys)
+    ours.other, theirs.other = theirs, ours
+    stretches: list[tuple[int, int, int]] = []
+    for own, other in zip(wrong.streams, right.streams, strict=False):
+        stretches += _walk(ours, own, theirs, other, check_time)
+    table = np.array(stretches, np.int64).reshape(-1, 3)
+    counts = table[:, 2]
+    within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    for column, run in enumerate((ours, theirs)):
+        run.paired = run.path[np.repeat(table[:, column], counts) + within]
+    return ours
+
+
+def _walk(
+    ours: Run, own: range, theirs: Run, other: range, check_time: Callable[[], None]
+) -> list[tuple[int, int, int]]:
+    """The stretches that the paths share: where each starts in each, and its length."""
+    i, our_end = ours.path.searchsorted([own.start, own.stop]).tolist()
+    j, their_end = theirs.path.searchsorted([other.start, other.stop]).tolist()
+    stretches, window = [], 64
+    while i < our_end and j < their_end:
+        check_time()
+        count = min(window, our_end - i, their_end - j)
+        unequal = (ours.steps[i : i + count] != theirs.steps[j : j + count]).nonzero()[0]
+        count = int(unequal[0]) if len(unequal) else count
+        stretches.append((i, j, count))
+        i, j, window = i + count, j + count, 64 if len(unequal) else window * 8
+        if not len(unequal):
+            continue
+        first, second = int(ours.path[i]), int(theirs.path[j])
+        if ours.keys[first] == theirs.keys[second]:
+            stretches.append((i, j, 1))
+            ours.rejoins[first], theirs.rejoins[second] = ours.after(first), theirs.after(second)
+            first, second = ours.rejoins[first], theirs.rejoins[second]
+        elif ours.trace.kind(first) == Kind.ENTER or _is_own_code(ours, first):
+            first = ours.after(first)
+        elif theirs.trace.kind(second) == Kind.ENTER or _is_own_code(theirs, second):
+            second = theirs.after(second)
+        elif (ends := (ours.leaving(first), theirs.leaving(second))) != (first, second):
+            first, second = ends
+        else:
+            first, second = first + 1, second + 1
+        i, j = int(ours.path.searchsorted(first)), int(theirs.path.searchsorted(second))
+    return stretches
+
+
+def _is_own_code(run: Run, event: int) -> bool:
+    return int(run.keys[event]) not in run.other.static_keys

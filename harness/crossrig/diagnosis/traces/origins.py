@@ -1,0 +1,158 @@
+"""What a search through two traces ends in, and which statement is then to blame.
+
+The event at which two runs first differ is often in a helper that does just what it was told, such
+as a byte swap or a copy of n bytes. The functions here move from there to the statement that chose.
+"""
+
+import enum
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crossrig.diagnosis.location import source_lines
+from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.memory import Piece
+from crossrig.diagnosis.traces.trace import Trace
+from crossrig.toolchain.rewriting.sites import Kind
+
+_POINTER_CAST = re.compile(
+    r"\((?![\w\s]*(?:void|char|u?int8_t)\b)\s*[A-Za-z_][\w\s]*\*[\s*]*\)\s*[\w(&*]"
+    r"|reinterpret_cast"
+)
+
+
+class How(enum.Enum):
+    COMPUTED = enum.auto()
+    """The statement's inputs agree, and its result does not."""
+    LIBRARY = enum.auto()
+    """The same, of a function that is not traced."""
+    BYTES_AS_NUMBER = enum.auto()
+    NUMBER_AS_BYTES = enum.auto()
+    COPIED = enum.auto()
+    """Input goes to the output with its bytes in the same order."""
+    OTHER_BYTES = enum.auto()
+    """It reads memory that holds something else, though nothing that led to it differs."""
+    UNINITIALISED = enum.auto()
+    OWN_CODE = enum.auto()
+    """Only one of the runs has the statement, by #if or by a test of the CPU."""
+
+    @property
+    def is_byte_order(self) -> bool:
+        return self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED)
+
+
+class Origin(NamedTuple):
+    how: How
+    run: Run
+    """The one whose events these are."""
+    blamed: int
+    shown: int | None
+    """The event whose value is the evidence."""
+    parting: int | None = None
+    """For OWN_CODE, the branch at which the runs part, unless the preprocessor chose."""
+
+
+def source_of(trace: Trace, event: int) -> str:
+    site = trace.site(event)
+    return "".join(source_lines(site.file)[site.line - 1 : site.line])
+
+
+def casts_a_pointer(trace: Trace, event: int) -> bool:
+    """To a type that is wider than a byte."""
+    is_noted = "pointer cast" in trace.site(event).notes
+    return is_noted or bool(_POINTER_CAST.search(source_of(trace, event)))
+
+
+def is_reversed(first: int, second: int, size: int) -> bool:
+    if size < 2 or max(first, second) >> 8 * size:
+        return False
+    return first.to_bytes(size, "big") == second.to_bytes(size, "little")
+
+
+def as_seen_from(trace: Trace, event: int, frame: int) -> int | None:
+    """The event itself if it is in that frame, or else that frame's call which led to it."""
+    return next((each for each in trace.with_callers(event) if trace.frame_of[each] == frame), None)
+
+
+def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> Origin | None:
+    """For bytes that were written as one type and read as another. With no reader, it is output."""
+    trace, writer = run.trace, piece.writer
+    if writer is not None and trace.kind(writer) == Kind.STORE and trace.size(writer) > size:
+        return Origin(How.NUMBER_AS_BYTES, run, _taker_apart(trace, reader, writer, piece), reader)
+    mover = piece.copies[0] if piece.copies else writer
+    if reader is None:
+        how = How.COPIED if writer is None else How.BYTES_AS_NUMBER
+        return None if mover is None else Origin(how, run, mover, None)
+    if size == 1:  # The caller's own numbers.
+        return Origin(How.NUMBER_AS_BYTES, run, mover if piece.copies and mover else reader, reader)
+    blamed = reader
+    if mover is not None and _fills_just_that(trace, mover, reader):
+        blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or mover
+    return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
+
+
+def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
+    """True for memcpy(&count, ...) or fread(&count, ...), but not for the read of a whole file."""
+    if trace.kind(mover) == Kind.COPY:
+        return trace.size(mover) <= trace.size(load)
+    if trace.kind(mover) != Kind.RESULT:
+        return False
+    values = [trace.values[each] for each in trace.arguments(trace.call_of(mover))]
+    return trace.addresses[load] in values and trace.size(load) in values
+
+
+def _taker_apart(trace: Trace, reader: int | None, store: int, piece: Piece) -> int:
+    if piece.copies:
+        blamed = piece.copies[-1]
+        if not trace.site(blamed).inputs:  # Its length is fixed, so it knows the type.
+            return blamed
+    elif reader is None or (
+        "local" not in trace.site(store).notes and casts_a_pointer(trace, store)
+    ):
+        return store
+    else:
+        blamed = reader
+    if "local" in trace.site(store).notes:  # The variable's owner handed it on as mere bytes.
+        return as_seen_from(trace, blamed, trace.frame_of[store]) or blamed
+    return blamed
+
+
+def chooser(run: Run, event: int, closure: Sequence[int]) -> int:
+    """The statement to blame for an event that only this run has.
+
+    `closure` has the other such events from which its value comes.
+    """
+    trace = run.trace
+    if trace.kind(event) == Kind.RESULT and trace.is_traced_result(event):
+        returned = event - 1
+        if trace.is_users(returned) and not _is_a_swap(trace, trace.frame_of[returned]):
+            return _computing(trace, returned)
+    if _only_moves_bytes(trace, event):
+        stores = (each for each in closure if trace.site_of[each] == trace.site_of[event])
+        if any(trace.frame_of[each] != trace.frame_of[event] for each in stores):
+            return trace.caller(trace.frame_of[event]) or event  # It is swapped a second time.
+        frames = (each for each in trace.with_callers(event))
+        event = next((e for e in frames if run.partner(trace.frame_of[e]) is not None), event)
+    while _is_a_swap(trace, trace.frame_of[event]):
+        event = trace.frame_of[event] - 1
+    return event
+
+
+def _computing(trace: Trace, returned: int) -> int:
+    """A function with several `return`s returns at its closing brace."""
+    loads = [each for each in trace.inputs(returned) if trace.site(each).name == "retval"]
+    earlier = trace.earlier_in_frame(loads[0]) if loads else ()
+    return next((each for each in earlier if trace.site(each).name == "retval"), returned)
+
+
+def _only_moves_bytes(trace: Trace, event: int) -> bool:
+    site = trace.site(event)
+    return site.kind == Kind.STORE and site.bits == 8 and len(site.inputs) == 1 and not site.notes
+
+
+def _is_a_swap(trace: Trace, frame: int) -> bool:
+    end = trace.end_of(frame)
+    if trace.kind(end) != Kind.RETURN or trace.kind(frame - 1) != Kind.CALL:
+        return False
+    given = [trace.values[each] for each in trace.arguments(frame - 1)]
+    return len(given) == 1 and is_reversed(given[0], trace.values[end], trace.size(end))

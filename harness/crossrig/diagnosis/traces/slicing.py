@@ -1,0 +1,421 @@
+"""Follows a wrong value back to the statement whose inputs agree and whose result does not.
+
+The search starts where the failure shows, and asks of each event why it differs from its partner.
+It steps only to inputs that differ too. So a difference that heals, as that before a correct byte
+swap does, or that never reaches the failure, is never met. An event with no partner is put down to
+the branch at which the runs parted, or else to code that only one build has.
+
+A difference in an address, in the time, or between two runs on the same device explains nothing.
+The search then backs out and tries the next input. If none is left it has no answer, since a wrong
+line is worse than none.
+
+Chains are as long as loops, so each step is a generator that yields the event that it asks about,
+and `Slicer.solve` keeps the stack.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Sequence
+
+from crossrig.diagnosis.traces import origins
+from crossrig.diagnosis.traces.alignment import Match, Run
+from crossrig.diagnosis.traces.memory import Piece
+from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.toolchain.rewriting.sites import POINTER, Kind
+
+Question = tuple[Run, int]
+Search = Generator[Question, Origin | None, Origin | None]
+
+_NOISY = re.compile(
+    r"_*(.*time.*|clock.*|.*rand.*|get(pid|ppid|tid|entropy|rusage|env|cwd)|mk[sd]temp|tmp(nam|file)"
+    r"|pthread_.*|fork|wait.*|open|socket|accept|f?stat|uname)(64)?"
+)
+_READS_A_FILE = re.compile(r"(fread|p?read|recv|fgets|f?getc|getline|fscanf|ftell.?|.seek.?)(64)?")
+_MOVES_IN_A_FILE = re.compile(r"(f?write|f?putc|fputs|fread|read|.seek.?)(64)?")
+_LENGTH_ARGUMENTS = {"memcmp": (2,), "memchr": (2,), "fwrite": (1, 2), "write": (2,)}
+_ABI_TEMPORARY = re.compile(r"coerce|retval|agg\.|tmp|byval|indirect-arg|\d+$")
+_BYTES_COMPARED = 256
+_MOST_FILE_CALLS = 200
+_LARGEST_PROBE = 24
+_LARGEST_CLOSURE = 300
+
+
+class Slicer:
+    def __init__(
+        self, wrong: Run, check_time: Callable[[], None], is_noise: Callable[[int], bool]
+    ) -> None:
+        """`is_noise` says if an event of the right run differs when that run is repeated."""
+        self._wrong, self._check_time, self._is_noise = wrong, check_time, is_noise
+        self._answers: dict[Question, Origin | None] = {}
+        self._orders_differ = wrong.trace.target.byteorder != wrong.other.trace.target.byteorder
+
+    def solve(self, search: Search) -> Origin | None:
+        stack: list[tuple[Question | None, Search]] = [(None, search)]
+        answer: Origin | None = None
+        while stack:
+            self._check_time()
+            try:
+                question = stack[-1][1].send(answer)
+            except StopIteration as ended:
+                answer = ended.value
+                if asked := stack.pop()[0]:
+                    self._answers[asked] = answer
+                continue
+            if question not in self._answers:
+                self._answers[question] = None
+                stack.append((question, self._why(*question)))
+            answer = self._answers[question]
+        return answer
+
+    def first_of(self, run: Run, events: Iterable[int]) -> Search:
+        for event in events:
+            if origin := (yield run, event):
+                return origin
+        return None
+
+    def _why(self, run: Run, event: int) -> Search:
+        partner, kind = run.partner(event), run.trace.kind(event)
+        if partner is None:
+            return (yield from self._unpaired(run, event))
+        if run is not self._wrong:
+            return (yield self._wrong, partner)
+        if kind == Kind.LOAD:
+            return (yield from self._load(event, partner))
+        if kind == Kind.RESULT and not run.trace.is_traced_result(event):
+            is_allocation = run.trace.site(event).bits == POINTER
+            differs = run.match(event) == Match.DIFFERS
+            return (
+                (yield from self.library_call(event - 1, differs))
+                if differs or not is_allocation
+                else None
+            )
+        return (yield from self._statement(event, partner))
+
+    def _accepted(self, origin: Origin | None) -> Origin | None:
+        if origin is None or origin.shown is None:
+            return origin
+        event = origin.shown if origin.run is not self._wrong else origin.run.partner(origin.shown)
+        return None if event is not None and self._is_noise(event) else origin
+
+    def _statement(self, event: int, partner: int) -> Search:
+        run, site = self._wrong, self._wrong.trace.site(event)
+        inputs = {each: run.match(each) for each in run.trace.inputs(event)}
+        differing = [e for e, match in inputs.items() if match == Match.DIFFERS]
+        suspects = [(run, each) for each in differing if not self.is_probe(each)]
+        suspects += [(run, each) for each, match in inputs.items() if match == Match.UNPAIRED]
+        theirs = run.other.trace.inputs(partner)
+        suspects += [(run.other, each) for each in theirs if run.other.partner(each) is None]
+        for suspect in suspects:
+            if origin := (yield suspect):
+                is_raw_unit = origin.shown == suspect[1] and "bit-field" in site.notes
+                return Origin(How.COMPUTED, run, event, event) if is_raw_unit else origin
+        untold = [each for each, match in inputs.items() if match == Match.UNTOLD]
+        if origin := (yield from self.first_of(run, untold)):
+            return origin
+        if suspects or "address as number" in site.notes or any(at < 0 for at in site.inputs):
+            return None
+        if run.match(event) == Match.DIFFERS or self._steps_differ(event, partner, untold):
+            has_pointers = any(run.trace.site(each).bits == POINTER for each in untold)
+            if site.kind == Kind.BRANCH and has_pointers:  # The order of two addresses.
+                return None
+            return self._accepted(Origin(How.COMPUTED, run, event, event))
+        return None
+
+    def _steps_differ(self, event: int, partner: int, untold: Sequence[int]) -> bool:
+        """True for `at += sizeof(long)`."""
+        run, site = self._wrong, self._wrong.trace.site(event)
+        if site.bits != POINTER or len(untold) != 1 or "offset" in site.notes:
+            return False
+        base, ours, theirs = run.partner(untold[0]), run.trace.values, run.other.trace.values
+        if "byte offset" not in site.notes or base is None:
+            return False
+        return ours[event] - ours[untold[0]] != theirs[partner] - theirs[base]
+
+    def is_probe(self, event: int) -> bool:
+        """True if it only tells which CPU this is, as a byte of the constant 1 does."""
+        run, trace = self._wrong, self._wrong.trace
+        waiting, asks_the_cpu = [event], False
+        for _ in range(_LARGEST_PROBE):
+            if not waiting:
+                return asks_the_cpu
+            current = waiting.pop()
+            site, match = trace.site(current), run.match(current)
+            is_library = site.kind == Kind.RESULT and not trace.is_traced_result(current)
+            if is_library or any(at < 0 for at in site.inputs):
+                return False
+            if match == Match.DIFFERS and trace.values[current] > 0xFF:
+                return False
+            waiting += trace.inputs(current) + trace.address_inputs(current)
+            if match == Match.UNPAIRED and (branch := run.parting(current)) is not None:
+                waiting.append(branch)
+            if site.kind == Kind.LOAD:
+                pieces = run.memory.read_by(current)
+                writers = [piece.writer for piece in pieces if piece.writer is not None]
+                is_part = all(trace.size(each) > trace.size(current) for each in writers)
+                asks_the_cpu |= match == Match.DIFFERS and site.bits == 8 and is_part
+                waiting += writers
+            elif site.kind == Kind.RETURN and not site.inputs and match != Match.SAME:
+                asks_the_cpu |= trace.values[current] <= 1
+        return False
+
+    def _unpaired(self, run: Run, event: int) -> Search:
+        trace, branch = run.trace, run.parting(event)
+        if branch is not None:
+            ours = branch if run is self._wrong else run.partner(branch)
+            assert ours is not None
+            if not self.is_probe(ours):
+                return (yield self._wrong, ours)
+        closure, entering = self._closure(run, event)
+        site = trace.site(event)
+        is_abi = any(at < 0 for at in site.inputs) or bool(_ABI_TEMPORARY.match(site.name))
+        is_plumbing = (is_abi and branch is None) or "va_arg" in origins.source_of(trace, event)
+        for earlier in entering:
+            # Code for one byte order is there to undo just such a difference.
+            if (origin := (yield run, earlier)) and (is_plumbing or not origin.how.is_byte_order):
+                return origin
+        if is_plumbing:
+            return None
+        if not closure[1:] and site.kind == Kind.CALL and branch is not None:
+            return Origin(How.COMPUTED, run, branch, branch)  # An assertion about the CPU.
+        return Origin(How.OWN_CODE, run, origins.chooser(run, event, closure), None, branch)
+
+    def _closure(self, run: Run, event: int) -> tuple[list[int], list[int]]:
+        """The unpaired events that it is computed from, and the differing ones that feed those."""
+        trace, closure, entering, seen = run.trace, [event], [], {event}
+        for current in closure:
+            sources = trace.inputs(current)
+            if trace.kind(current) == Kind.LOAD:
+                pieces = run.memory.read_by(current)
+                sources = [piece.writer for piece in pieces if piece.writer is not None]
+            elif trace.kind(current) == Kind.RESULT and not sources:
+                sources = list(trace.arguments(trace.call_of(current)))
+            for source in (each for each in sources if each not in seen):
+                seen.add(source)
+                match = run.match(source)
+                if match == Match.UNPAIRED and len(closure) < _LARGEST_CLOSURE:
+                    closure.append(source)
+                elif match == Match.DIFFERS:
+                    entering.append(source)
+        return closure, entering
+
+    def _load(self, event: int, partner: int) -> Search:
+        run, site = self._wrong, self._wrong.trace.site(event)
+        ours, theirs = run.memory.read_by(event), run.other.memory.read_by(partner)
+        differs, size = run.match(event) == Match.DIFFERS, run.trace.size(event)
+        is_swapped = origins.is_reversed(
+            run.trace.values[event], run.other.trace.values[partner], size
+        )
+        has_writers = any(piece.writer is not None for piece in ours)
+        correspond = self._correspond(ours, theirs)
+        is_same_place = correspond and (has_writers or is_swapped)
+        places = [] if is_same_place else self._address_inputs(event, ours)
+        indices = [each for each in places if run.match(each) in (Match.DIFFERS, Match.UNPAIRED)]
+        probes = [each for each in indices if self.is_probe(each)]
+        if origin := (yield from self.first_of(run, (e for e in indices if e not in probes))):
+            return origin
+        suspects = self._suspects(ours, theirs, differs and not is_swapped)
+        for suspect in suspects:
+            if origin := (yield from suspect):
+                return origin
+        pointers = [each for each in places if run.match(each) == Match.UNTOLD]
+        if origin := (yield from self.first_of(run, pointers)):
+            return origin
+        is_variadic = "va_arg" in origins.source_of(run.trace, event)
+        if "hidden copy" in site.notes or is_variadic:
+            return (yield from self._passed_arguments(event))
+        if not differs or len(indices) > len(probes):
+            return None
+        if any(self._is_wrong_write(piece) for piece in ours):
+            return None
+        return self._accepted(self._read_differently(event, ours, correspond, is_swapped))
+
+    def _address_inputs(self, event: int, pieces: Sequence[Piece]) -> list[int]:
+        trace = self._wrong.trace
+        sources = [copy - 1 for piece in pieces[:1] for copy in piece.copies]
+        return [each for reader in (event, *sources) for each in trace.address_inputs(reader)]
+
+    def _passed_arguments(self, event: int) -> Search:
+        """For what a caller put on the stack, which no event shows."""
+        run = self._wrong
+        calls = list(run.trace.with_callers(event))[1:4]
+        given = (each for call in calls for each in run.trace.arguments(call))
+        return (yield from self.first_of(run, (e for e in given if run.match(e) == Match.DIFFERS)))
+
+    def _read_differently(
+        self, event: int, pieces: Sequence[Piece], correspond: bool, is_swapped: bool
+    ) -> Origin | None:
+        run, trace = self._wrong, self._wrong.trace
+        size, first = trace.size(event), pieces[0]
+        is_new = first.writer is not None and trace.site(first.writer).name == "malloc"
+        is_unset = first.writer is None and not first.copies and "local" in trace.site(event).notes
+        if is_new or is_unset:
+            return Origin(How.UNINITIALISED, run, event, event)
+        is_from_library = first.writer is not None and trace.kind(first.writer) == Kind.RESULT
+        if self._orders_differ and (is_swapped or (correspond and not is_from_library)):
+            return origins.reinterpretation(run, event, size, first)
+        if is_from_library and correspond:
+            return None  # The library's call was asked already.
+        return Origin(How.OTHER_BYTES, run, event, event)
+
+    def _correspond(self, ours: Sequence[Piece], theirs: Sequence[Piece]) -> bool:
+        """Whether the same statements wrote and copied them in both runs."""
+        events = {each for piece in ours for each in (piece.writer, *piece.copies)} - {None}
+        wanted = {each for piece in theirs for each in (piece.writer, *piece.copies)} - {None}
+        return {self._wrong.partner(each) for each in events if each is not None} == wanted
+
+    def _is_wrong_write(self, piece: Piece) -> bool:
+        if piece.writer is None or self._wrong.trace.kind(piece.writer) == Kind.RESULT:
+            return False
+        return self._wrong.match(piece.writer) in (Match.DIFFERS, Match.UNPAIRED)
+
+    def _suspects(
+        self, ours: Sequence[Piece], theirs: Sequence[Piece], bytes_differ: bool
+    ) -> Iterable[Search]:
+        """A search for each write or copy of these bytes that may differ, the likeliest first."""
+        run, other = self._wrong, self._wrong.other
+        writers = list(dict.fromkeys(p.writer for p in ours if p.writer is not None))
+        copies = list(dict.fromkeys(copy for piece in ours for copy in piece.copies))
+        results = [each for each in writers if run.trace.kind(each) == Kind.RESULT]
+        for wanted in (Match.DIFFERS, Match.UNPAIRED):
+            chosen = [e for e in (*writers, *copies) if run.match(e) == wanted and e not in results]
+            is_struct = [e for e in chosen if e in copies and wanted == Match.DIFFERS]
+            if not self._correspond(ours, theirs) or not is_struct:
+                yield self.first_of(run, chosen)
+            else:  # A longer copy that holds the same bytes is no fault.
+                yield self.first_of(run, [each for each in chosen if each not in is_struct])
+        unpaired = [e for piece in theirs for e in (*piece.copies, piece.writer) if e is not None]
+        yield self.first_of(other, (each for each in unpaired if other.partner(each) is None))
+        for result in results:
+            if run.trace.site(result).name not in ("malloc", "calloc"):
+                yield self.library_call(run.trace.call_of(result), bytes_differ)
+        stores = [each for each in writers if each not in results]
+        yield self.first_of(run, (each for each in stores if run.match(each) == Match.UNTOLD))
+
+    def written_bytes(self, ours: tuple[int, int], theirs: tuple[int, int], size: int) -> Search:
+        """For a wrong element of an output. In each run it has an address, and an end."""
+        run = self._wrong
+        pieces = run.memory.pieces(ours[0], size, ours[1])
+        others = run.other.memory.pieces(theirs[0], size, theirs[1])
+        correspond = self._correspond(pieces, others)
+        for suspect in self._suspects(pieces, others, True):
+            if origin := (yield from suspect):
+                return origin
+        if not correspond or not self._orders_differ:
+            return (yield from self._misplaced(pieces, others))
+        is_whole = (
+            len(pieces) == 1 and pieces[0].writer and run.trace.size(pieces[0].writer) == size
+        )
+        if is_whole or any(map(self._is_wrong_write, pieces)):
+            return None
+        if origin := (yield from self._misplaced(pieces, [])):
+            return origin
+        return origins.reinterpretation(run, None, size, pieces[0])
+
+    def _misplaced(self, ours: Sequence[Piece], theirs: Sequence[Piece]) -> Search:
+        """Each write is right, but one of them has the wrong place or length."""
+        for run, pieces in ((self._wrong, ours), (self._wrong.other, theirs)):
+            trace = run.trace
+            for piece in pieces:
+                sources = [copy - 1 for copy in piece.copies]
+                events = [e for e in (*piece.copies, *sources, piece.writer) if e is not None]
+                inputs = [each for event in events for each in trace.address_inputs(event)]
+                inputs += piece.copies
+                suspects = (each for each in inputs if run.match(each) != Match.SAME)
+                if origin := (yield from self.first_of(run, suspects)):
+                    return origin
+        return None
+
+    def library_call(self, call: int, effect_differs: bool) -> Search:
+        """For a function that is not traced. It may be blamed if its effect is known to differ."""
+        run, trace = self._wrong, self._wrong.trace
+        if trace.kind(call) != Kind.CALL:  # It has called back.
+            call = trace.call_of(call + 1)
+        name, arguments = trace.site(call).name, trace.arguments(call)
+        if run.partner(call) is None:
+            return (yield run, call)
+        if _NOISY.fullmatch(name):
+            return None
+        differing = [each for each in arguments if run.match(each) == Match.DIFFERS]
+        if origin := (yield from self.first_of(run, differing)):
+            return origin
+        is_explained = bool(differing)
+        for argument in (each for each in arguments if trace.site(each).bits == POINTER):
+            origin, bytes_differ = yield from self._pointed_to(call, argument)
+            if origin:
+                return origin
+            is_explained |= bytes_differ
+        if _READS_A_FILE.fullmatch(name):
+            return (yield from self._earlier_in_file(call)) if effect_differs else None
+        if is_explained or not effect_differs or "cmp" in name:
+            return None
+        result = run.after(call) - 1
+        shown = result if run.match(result) == Match.DIFFERS else None
+        return self._accepted(Origin(How.LIBRARY, run, call, shown))
+
+    def _earlier_in_file(self, call: int) -> Search:
+        trace = self._wrong.trace
+        for earlier in trace.calls_of(_MOVES_IN_A_FILE, range(call))[:_MOST_FILE_CALLS]:
+            if origin := (yield from self.library_call(earlier, False)):
+                return origin
+        return None
+
+    def _pointed_to(
+        self, call: int, argument: int
+    ) -> Generator[Question, Origin | None, tuple[Origin | None, bool]]:
+        """Looks at the bytes that a library's function reads. It also says if any differ."""
+        run, trace, partner = self._wrong, self._wrong.trace, self._wrong.partner(argument)
+        name, given = trace.site(call).name, trace.arguments(call)
+        is_written = argument == given[0] and re.search("sn?printf|cpy|read|gets", name)
+        if partner is None or is_written or not trace.values[argument]:
+            return None, False
+        size = _BYTES_COMPARED
+        if (factors := _LENGTH_ARGUMENTS.get(name)) and len(given) > max(factors):
+            size = min(
+                size,
+                trace.values[given[factors[0]]] * (trace.values[given[2]] if factors[1:] else 1),
+            )
+        sides = []
+        for side, event in ((run, argument), (run.other, partner)):
+            pieces = side.memory.pieces(side.trace.values[event], size, event)
+            pieces = [side.memory.with_library_writer(piece, event) for piece in pieces]
+            sides.append(pieces if factors else _of_a_string(side, pieces, size))
+        ours, theirs = sides
+        contents = run.memory.content(ours, size), run.other.memory.content(theirs, size)
+        pairs = enumerate(zip(*contents, strict=True))
+        at = next((at for at, pair in pairs if None not in pair and pair[0] != pair[1]), None)
+        if at is not None:
+            ours, theirs = ([p for p in side if p.start <= at < p.start + p.size] for side in sides)
+        else:  # Only the bytes that the trace does not tell may differ.
+            ours = [piece for piece in ours if contents[0][piece.start] is None]
+            theirs = [piece for piece in theirs if contents[1][piece.start] is None]
+        for suspect in self._suspects(
+            ours, theirs, at is None and "cmp" in name and _formatted(run, ours)
+        ):
+            if origin := (yield from suspect):
+                return origin, True
+        if at is None or any(map(self._is_wrong_write, ours)):
+            return None, at is not None
+        if self._orders_differ and self._correspond(ours, theirs) and ours[0].writer is not None:
+            return origins.reinterpretation(run, call, 1, ours[0]), True
+        return (yield run, argument), True
+
+
+def _of_a_string(run: Run, pieces: Sequence[Piece], size: int) -> list[Piece]:
+    """Those up to the end of a C string. What follows it is not read."""
+    trace, content, kept = run.trace, run.memory.content(list(pieces), size), list[Piece]()
+    for piece in pieces:
+        is_store = piece.writer is not None and trace.kind(piece.writer) == Kind.STORE
+        if is_store and piece.writer is not None and trace.size(piece.writer) != 1:
+            break
+        kept.append(piece)
+        if 0 in content[piece.start : piece.start + piece.size] or not (is_store or piece.copies):
+            break
+    return kept
+
+
+def _formatted(run: Run, pieces: Sequence[Piece]) -> bool:
+    """True if printf or its like wrote these bytes, and their length differs between the runs."""
+    writers = (piece.writer for piece in pieces if piece.writer is not None)
+    return any(
+        "printf" in run.trace.site(each).name and run.match(each) == Match.DIFFERS
+        for each in writers
+    )

@@ -1,0 +1,176 @@
+"""Puts an origin in words: its line, the values that differ there, and the cause that they show."""
+
+import re
+from typing import NamedTuple
+
+from crossrig.diagnosis import causes
+from crossrig.diagnosis.causes import Cause
+from crossrig.diagnosis.location import source_lines
+from crossrig.diagnosis.traces.aliasing import Pun, type_of
+from crossrig.diagnosis.traces.alignment import Run, as_float, signed
+from crossrig.diagnosis.traces.origins import How, Origin, source_of
+from crossrig.diagnosis.traces.trace import Trace, plain_name
+from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site
+
+
+class Statement(NamedTuple):
+    file: str
+    line: int
+    function: str
+    evidence: str
+    cause: Cause | None = None
+    may_be_undefined: bool = False
+
+
+def statement_of(origin: Origin, wrong: Run) -> Statement | None:
+    """None if it lies outside the user's code, with no call from there."""
+    trace = origin.run.trace
+    blamed = next(filter(trace.is_users, trace.with_callers(origin.blamed)), None)
+    if blamed is None:
+        return None
+    site, function = trace.site(blamed), plain_name(trace.function(blamed))
+    undefined = origin.how == How.COMPUTED and "may be undefined" in trace.site(origin.blamed).notes
+    evidence, cause = _evidence(origin, wrong), _cause(origin)
+    if cause == causes.BIT_FIELDS:
+        evidence += _declaration(site)
+    return Statement(site.file, site.line, function, evidence, cause, undefined)
+
+
+def statement_of_pun(trace: Trace, pun: Pun) -> Statement:
+    site, store, load = (trace.site(event) for event in pun)
+    evidence = (
+        f"This casts a pointer to another type. Line {store.line} writes a "
+        f"{type_of(trace, pun.store)}, and line {load.line} reads the same bytes as a "
+        f"{type_of(trace, pun.load)}. The optimiser takes those for two objects."
+    )
+    return Statement(site.file, site.line, plain_name(trace.function(pun.cast)), evidence)
+
+
+def _evidence(origin: Origin, wrong: Run) -> str:
+    run, trace = origin.run, origin.run.trace
+    if origin.how == How.OWN_CODE:
+        why = "since the two builds have different code here"
+        if origin.parting is not None:
+            why = f"after a test of the CPU at {_place(trace, origin.parting, origin.blamed)}"
+        lacks = "the wrong value comes from it" if run is wrong else "the other lacks its result"
+        return f"Only {trace.name} runs this statement, {why}, and {lacks}."
+    if origin.how == How.UNINITIALISED:
+        return f"This reads memory that nothing has set: {_values(origin)}."
+    sentences = {
+        How.COMPUTED: "Every input of this statement is the same on both.",
+        How.LIBRARY: f"Both give `{trace.site(origin.blamed).name}` the same arguments.",
+        How.BYTES_AS_NUMBER: "The same bytes are taken as a number, in each CPU's own order.",
+        How.NUMBER_AS_BYTES: "A number is taken as bytes, which lie in each CPU's own order.",
+        How.COPIED: "This copies the wrong element to the output with its bytes as they are.",
+        How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
+    }
+    if origin.shown is None or trace.kind(origin.shown) == Kind.CALL:
+        orders = (f"{side.trace.name} is {side.trace.target.tags[0]}" for side in (run.other, run))
+        ending = ", and ".join(orders) if origin.how.is_byte_order else "What it writes differs"
+        return f"{sentences[origin.how]} {ending}."
+    values = _values(origin)
+    if trace.site(origin.shown)[1:3] != trace.site(origin.blamed)[1:3]:
+        values = f"at {_place(trace, origin.shown, origin.blamed)}, {values}"
+    return f"{values[0].upper()}{values[1:]}. {sentences[origin.how]}"
+
+
+def _place(trace: Trace, event: int, beside: int) -> str:
+    site = trace.site(event)
+    is_same_file = site.file == trace.site(beside).file
+    return f"line {site.line}" if is_same_file else f"{site.file.rpartition('/')[2]}:{site.line}"
+
+
+def _values(origin: Origin) -> str:
+    """Such as "`count` is 1 on x86_64 and 16777216 on powerpc"."""
+    run, event = origin.run, origin.shown
+    assert event is not None
+    partner = run.partner(event)
+    assert partner is not None
+    sides = (run.other, partner), (run, event)
+    if run.trace.site(event).bits == POINTER and all(s.trace.values[e] for s, e in sides):
+        steps = [(side.trace.name, _step(side.trace, each)) for side, each in sides]
+        moves = " and ".join(f"{step} bytes on {name}" for name, step in steps)
+        return f"{_subject(run.trace, event)} moves by {moves}"
+    values = " and ".join(f"{_value(side.trace, e)} on {side.trace.name}" for side, e in sides)
+    return f"{_subject(run.trace, event)} is {values}"
+
+
+def _step(trace: Trace, event: int) -> int:
+    base = next(each for each in trace.inputs(event) if trace.site(each).bits == POINTER)
+    return trace.values[event] - trace.values[base]
+
+
+def _subject(trace: Trace, event: int) -> str:
+    site, text = trace.site(event), source_of(trace, event)
+    if site.kind == Kind.BRANCH:
+        return "the condition"
+    if site.kind == Kind.RETURN or site.name == "retval":
+        return "the value that is returned"
+    if site.kind == Kind.RESULT:
+        return f"the result of `{site.name}`" if site.name.isidentifier() else "the call's result"
+    if site.kind == Kind.ARGUMENT:
+        return f"argument {int(site.name) + 1} of the call"
+    words = re.findall(r"\w+", text)
+    names = [site.name, site.name.rstrip("0123456789")]
+    if site.kind == Kind.VALUE and "bit-field" in site.notes:
+        names = re.findall(r"^\w+", text[site.column - 1 :])
+    name = next((each for each in names if each in words), "")
+    is_through_pointer = any(
+        trace.site(each).name == site.name for each in trace.address_inputs(event)
+    )
+    if name and not is_through_pointer:
+        return f"`{name}`"
+    verb = {Kind.LOAD: "read", Kind.STORE: "written"}.get(Kind(site.kind))
+    if not verb:
+        return "the length" if site.kind in (Kind.COPY, Kind.FILL) else "the value"
+    return f"the value {verb} through `{name}`" if name else f"the value that is {verb}"
+
+
+def _value(trace: Trace, event: int) -> str:
+    site, value = trace.site(event), trace.values[event]
+    if site.bits == POINTER:
+        return "not NULL" if value else "NULL"
+    if site.bits == 1:
+        return "true" if value else "false"
+    if "float" in site.notes:
+        return f"{as_float(value, site.bits):.{9 if site.bits <= 32 else 17}g}"
+    number = signed(value, site.bits)
+    if number >= 0 or site.bits == 8:
+        return str(value)
+    return str(number) if "signed" in site.notes or number > -0x10000 else hex(value)
+
+
+def _declaration(site: Site) -> str:
+    """Where the bit-field is declared, if that is in the same file and in one place only."""
+    lines = source_lines(site.file)
+    name = re.match(r"\w+", "".join(lines[site.line - 1 : site.line])[site.column - 1 :])
+    pattern = re.compile(rf"(\w\s+|,\s*){name[0]}\s*:\s*\d+\s*[,;]" if name else "(?!)")
+    found = [number for number, text in enumerate(lines, start=1) if pattern.search(text)]
+    return f" It is a bit-field, first declared at line {found[0]}." if found else ""
+
+
+def _cause(origin: Origin) -> Cause | None:
+    run, event = origin.run, origin.shown
+    ours, theirs = run.trace.target, run.other.trace.target
+    partner = None if event is None else run.partner(event)
+    if event is None or partner is None:
+        return causes.BYTE_ORDER if origin.how.is_byte_order else None
+    own, other = run.trace.site(event), run.other.trace.site(partner)
+    if "bit-field" in own.notes and ours.byteorder != theirs.byteorder:
+        return causes.BIT_FIELDS
+    if origin.how.is_byte_order:
+        return causes.BYTE_ORDER
+    if origin.how != How.COMPUTED:
+        return causes.UNINITIALISED if origin.how == How.UNINITIALISED else None
+    unshared = set(own.notes) ^ set(other.notes)
+    if unshared & {"sext byte", "zext byte"} and ours.signed_char != theirs.signed_char:
+        return causes.CHAR_SIGN
+    widths = (
+        [side.trace.site(each).bits for each in (at, *side.trace.inputs(at))]
+        for side, at in ((run, event), (run.other, partner))
+    )
+    has_other_widths = next(widths) != next(widths) or any("from i" in n for n in unshared)
+    has_other_widths |= "sizeof" in source_of(run.trace, event)
+    if has_other_widths and ours.pointer_bits != theirs.pointer_bits:
+        return causes.WORD_SIZE
+    return None

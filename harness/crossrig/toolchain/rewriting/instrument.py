@@ -1,0 +1,392 @@
+"""Adds calls of c/tracing/record.c to unoptimised LLVM code.
+
+Without optimisation, each statement loads its inputs, computes, and ends in a store, a call, a
+branch or a return. Only those ends are recorded. The computation between them is described once,
+in a table of the function's sites: which earlier sites each value is computed from, and `notes` on
+what is special about it. The table is a part of the program, which copies it into the trace.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from crossrig.toolchain.rewriting import llvm_ir
+from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Function, Instruction
+from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site
+
+_DECLARATIONS = (
+    "declare hidden void @crossrig_trace(i64, i64, i64, i64) nounwind",
+    "declare hidden void @crossrig_trace_source(i64, i64, i64, i64) nounwind",
+    "declare hidden i64 @crossrig_trace_enter(i64) nounwind",
+)
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
+_LONG_DOUBLES = ("x86_fp80", "fp128", "ppc_fp128")
+_BINARY = {"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr"}
+_BINARY |= {"and", "or", "xor", "fadd", "fsub", "fmul", "fdiv", "frem"}
+_CASTS = {"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"}
+_FLAGS = "nuw|nsw|exact|disjoint|nneg|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc|volatile|atomic"
+_LEADING_FLAGS = re.compile(rf"(?:(?:{_FLAGS}) )*")
+_ORDERING = re.compile(r" (syncscope\(.*\) )?(unordered|monotonic|acquire|release|seq_cst)$")
+_CALLEE = re.compile(rf"(?:^| )([@%]{NAME})\(|\)\(")
+_RETURN_TYPE = re.compile(r"(?:^| )(?=void\b|ptr\b|i\d|half|b?float|double|\w*fp\d|[%{<[])")
+_COPIES = re.compile(r"(llvm\.)?mem(cpy|move)(\..*)?")
+_FILLS = re.compile(r"(llvm\.)?memset(\..*)?")
+_BIT_FIELD_READ = re.compile(r"%bf\.(load|lshr|ashr|shl|clear|cast)\d*")
+
+
+class _Value(NamedTuple):
+    """What is known of a value that is not recorded itself."""
+
+    inputs: frozenset[int] = frozenset()
+    notes: frozenset[str] = frozenset()
+    name: str = ""
+    """For an address: the variable, array or field."""
+
+
+def _merged(values: Iterable[_Value]) -> _Value:
+    every = list(values)
+    if len(every) == 1:
+        return every[0]
+    inputs = frozenset[int]().union(*(value.inputs for value in every))
+    return _Value(inputs, frozenset[str]().union(*(value.notes for value in every)))
+
+
+def _is_pointer(kind: str) -> bool:
+    return kind.endswith("*") or kind == "ptr"
+
+
+def _bits(kind: str) -> int:
+    if _is_pointer(kind):
+        return POINTER
+    if kind[0] == "i" and int(kind[1:]) <= 64:
+        return int(kind[1:])
+    return 64 if kind in _LONG_DOUBLES else _FLOAT_BITS.get(kind, 0)
+
+
+def _type_notes(kind: str) -> list[str]:
+    """`bytes N` is the size in memory of a value that is not recorded whole."""
+    if kind in _LONG_DOUBLES:
+        return ["float", "long double", "bytes 10" if kind == "x86_fp80" else "bytes 16"]
+    if kind in _FLOAT_BITS:
+        return ["float"]
+    if vector := re.fullmatch(r"<(\d+) x (\w+)>", kind):
+        return [f"bytes {int(vector[1]) * max(_bits(vector[2]), 8) // 8}"]
+    return ["bytes 16"] if kind == "i128" else []
+
+
+def _notes_on(instruction: Instruction) -> set[str]:
+    """Those of one step of a computation."""
+    opcode, rest, notes = instruction.opcode, instruction.rest, set()
+    if instruction.result.startswith("%bf."):
+        notes.add("bit-field")
+    elif opcode in ("sext", "zext") and _without_flags(rest).startswith("i8 "):
+        notes.add(f"{opcode} byte")
+    elif opcode in ("shl", "lshr", "ashr", "sdiv", "srem", "udiv", "urem"):
+        notes.add("may be undefined")
+    elif opcode in ("fptosi", "fptoui"):
+        notes |= {"may be undefined", "float to integer"}
+    elif opcode == "ptrtoint" and not instruction.result.startswith("%sub.ptr"):
+        notes.add("address as number")
+    elif opcode == "bitcast" and rest.endswith("*") and not re.search(r'\bi8\*|%"?union', rest):
+        notes.add("pointer cast")
+    elif opcode == "getelementptr":
+        notes.add("byte offset" if re.match(r"(inbounds |nuw )*i8,", rest) else "offset")
+    if opcode in _BINARY and " nsw " in instruction.text:
+        notes |= {"may be undefined", "signed"}
+    if opcode in _CASTS and (kinds := re.fullmatch(r"(\w+) \S+ to (\w+)", _without_flags(rest))):
+        notes.add(f"from {kinds[1]} to {kinds[2]}")
+    return notes
+
+
+def _without_flags(rest: str) -> str:
+    flags = _LEADING_FLAGS.match(rest)
+    assert flags
+    return rest[flags.end() :]
+
+
+class _FunctionTracer:
+    def __init__(self, function: Function, debug: DebugInfo) -> None:
+        self._function, self._debug = function, debug
+        self._position = debug.position(function.debug)
+        self._sites: list[Site] = []
+        self._lines: list[str] = []
+        self._values: dict[str, _Value] = {}
+        self._opening: dict[str, list[str]] = {}
+        """By block, the lines to add at its start."""
+        self._branches: dict[str, list[int]] = {}
+        """The sites of the branches, by the block in which their paths meet."""
+        self._joins: dict[str, int] = {}
+        self._meeting_points = llvm_ir.meeting_points(function.blocks)
+        self._temporaries = 0
+        self._users: dict[str, Instruction] = {}
+        for instruction in (each for block in function.blocks for each in block.instructions):
+            self._users.update(dict.fromkeys(instruction.locals, instruction))
+
+    def rewrite(self, table: str, opaque_pointers: bool) -> list[str]:
+        self._site(Kind.ENTER, self._debug.fields(self._function.debug).get("name", ""))
+        for number, text in enumerate(self._function.parameters):
+            notes = frozenset(["hidden copy"] if "byval(" in text else [])
+            self._values[text.split()[-1]] = _Value(frozenset([-1 - number]), notes)
+        bodies = [self._body(block) for block in self._function.blocks]
+
+        data = bytes(4) + self._table().encode() + bytes(1)
+        kind = f"[{len(data)} x i8]"
+        text = data.decode().replace("\\", "\\5C").replace('"', "\\22").replace("\0", "\\00")
+        lines = [f'{table} = private global {kind} c"{text}", align 8', self._function.header]
+        pointer = "ptr" if opaque_pointers else f"{kind}*"
+        self._opening[self._function.blocks[0].label] = [
+            f"  %cr.table = ptrtoint {pointer} {table} to i64",
+            "  %cr.frame = call i64 @crossrig_trace_enter(i64 %cr.table)",
+        ]
+        for block, (first, rest) in zip(self._function.blocks, bodies, strict=True):
+            lines += [f"{block.label}:"] if block.label else []
+            lines += [*first, *self._opening.get(block.label, ()), *rest]
+        return [*lines, "}"]
+
+    def _table(self) -> str:
+        files = {file: at for at, file in enumerate(dict.fromkeys(s.file for s in self._sites))}
+        rows = [(site.kind, files[site.file], *site[2:]) for site in self._sites]
+        return json.dumps([list(files), rows], separators=(",", ":"))
+
+    def _body(self, block: Block) -> tuple[list[str], list[str]]:
+        """The lines that must stay first in the block, and the others."""
+        first: list[str] = []
+        self._lines = []
+        for instruction in block.instructions:
+            if instruction.debug and (position := self._debug.position(instruction.debug))[1]:
+                self._position = position
+            if instruction.opcode in ("phi", "landingpad"):
+                first.append(instruction.text)
+                self._compute(instruction, self._branches.get(block.label, ()))
+            else:
+                self._add(instruction, block)
+        return first, self._lines
+
+    def _add(self, instruction: Instruction, block: Block) -> None:
+        opcode, rest = instruction.opcode, instruction.rest
+        if opcode in ("call", "invoke") and not re.search(r'\basm [a-z ]*"', rest):
+            self._call(instruction, block)
+        elif opcode == "load":
+            self._load(instruction)
+        elif opcode == "store":
+            self._store(instruction)
+        elif opcode == "switch" or (opcode == "br" and rest.startswith("i1 ")):
+            self._branch(instruction, block)
+        elif opcode == "ret":
+            if not any("musttail" in each.text for each in block.instructions[-3:]):
+                self._record_value(Kind.RETURN, "", *llvm_ir.operand(rest))
+            self._lines.append(instruction.text)
+        else:
+            self._lines.append(instruction.text)
+            self._compute(instruction)
+
+    def _known(self, value: str) -> _Value:
+        named = re.search(rf"@({NAME})", value)
+        return self._values.get(value, _Value(name=named[1].rpartition(".")[2] if named else ""))
+
+    def _compute(self, instruction: Instruction, branches: Iterable[int] = ()) -> None:
+        result, opcode = instruction.result, instruction.opcode
+        if not result:
+            return
+        if opcode == "alloca":
+            name = result[1:].removesuffix(".addr")
+            self._values[result] = _Value(notes=frozenset(["local"]), name=name)
+            return
+        used = [self._values[name] for name in instruction.locals if name in self._values]
+        value = _merged([*used, _Value(frozenset(branches), frozenset(_notes_on(instruction)))])
+        if opcode == "getelementptr":
+            is_field = re.match(r'(inbounds |nuw )*%"?(struct|class)', instruction.rest)
+            is_field = None if re.match(r"%(array|add\.|incdec|\d)", result) else is_field
+            base = used[0].name if used else self._known(instruction.rest).name
+            value = value._replace(name=result[1:] if is_field else base)
+        elif opcode == "bitcast" and used:
+            value = value._replace(name=used[0].name)
+        self._values[result] = value
+        if (opcode in _BINARY or opcode in _CASTS) and self._deserves_a_site(instruction):
+            rest = _without_flags(instruction.rest)
+            kind = rest.rpartition(" to ")[2] if opcode in _CASTS else llvm_ir.split_type(rest)[0]
+            self._stand_for(result, self._record_value(Kind.VALUE, "", kind, result))
+
+    def _deserves_a_site(self, instruction: Instruction) -> bool:
+        """True at the end of a bit-field's read, and of one line of a longer statement."""
+        user = self._users.get(instruction.result)
+        if user is None or not user.debug:
+            return False
+        if _BIT_FIELD_READ.fullmatch(instruction.result):
+            return not user.result.startswith("%bf.") and user.opcode != "store"
+        return self._debug.position(user.debug)[1] not in (0, self._position[1])
+
+    def _stand_for(self, result: str, site: int, name: str = "") -> None:
+        self._values[result] = _Value(frozenset([site]), name=name)
+
+    def _load(self, instruction: Instruction) -> None:
+        kind, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
+        address = llvm_ir.operand(_ORDERING.sub("", place))
+        self._lines.append(instruction.text)
+        site = self._access(Kind.LOAD, (kind, instruction.result), address, _notes_on(instruction))
+        self._stand_for(instruction.result, site, self._sites[site].name)
+
+    def _store(self, instruction: Instruction) -> None:
+        value, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
+        address = llvm_ir.operand(_ORDERING.sub("", place))
+        self._lines.append(instruction.text)
+        self._access(Kind.STORE, llvm_ir.operand(value), address, set())
+
+    def _access(
+        self, kind: Kind, value: tuple[str, str], address: tuple[str, str], notes: set[str]
+    ) -> int:
+        place = self._known(address[1])
+        computed = self._known(value[1]) if kind == Kind.STORE else _Value()
+        notes |= place.notes & {"local", "hidden copy", "pointer cast"} | computed.notes - {"local"}
+        site = self._site(kind, place.name, value[0], computed.inputs, place.inputs, notes)
+        self._record(site, self._as_number(*value), self._as_number(*address))
+        return site
+
+    def _branch(self, instruction: Instruction, block: Block) -> None:
+        condition = llvm_ir.operand(llvm_ir.split_list(instruction.rest)[0])
+        site = self._record_value(Kind.BRANCH, "", *condition)
+        self._lines.append(instruction.text)
+        if point := self._meeting_points.get(block.label):
+            if point not in self._joins:
+                self._joins[point] = self._site(Kind.JOIN, "")
+                self._opening.setdefault(point, []).append(_recording(self._joins[point]))
+            self._sites[site] = self._sites[site]._replace(join=self._joins[point])
+            self._branches.setdefault(point, []).append(site)
+
+    def _call(self, instruction: Instruction, block: Block) -> None:
+        rest = instruction.rest
+        found = _CALLEE.search(rest)
+        assert found, rest
+        callee = found[1][1:].strip('"') if found[1] and found[1][0] == "@" else ""
+        is_intrinsic = callee.startswith("llvm.")
+        is_copy, is_fill = _COPIES.fullmatch(callee), _FILLS.fullmatch(callee)
+        if (is_intrinsic and not (is_copy or is_fill)) or "musttail" in instruction.text:
+            self._lines.append(instruction.text)
+            self._compute(instruction)
+            return
+        texts = llvm_ir.split_list(rest[found.end() : llvm_ir.closing(rest, found.end() - 1)])
+        arguments = list(map(llvm_ir.operand, texts))
+        if (is_copy or is_fill) and instruction.opcode == "call":
+            self._lines.append(instruction.text)
+            self._move(Kind.COPY if is_copy else Kind.FILL, *arguments[:3])
+            return
+
+        given = [
+            self._record_value(Kind.ARGUMENT, str(number), *argument)
+            for number, argument in enumerate(arguments)
+        ]
+        pointer = self._known(found[1] or "").inputs
+        self._record(self._site(Kind.CALL, callee, inputs=given, address_inputs=pointer))
+        self._lines.append(instruction.text)
+        own_lines = self._lines
+        if instruction.opcode == "invoke":
+            self._lines = self._opening.setdefault(block.successors[0], [])
+        kind = _return_type(rest) if instruction.result else "void"
+        site = self._site(Kind.RESULT, callee, kind)
+        self._record(site, self._as_number(kind, instruction.result))
+        self._stand_for(instruction.result, site)
+        self._lines = own_lines
+
+    def _move(
+        self, kind: Kind, to: tuple[str, str], source: tuple[str, str], size: tuple[str, str]
+    ) -> None:
+        length, place, given = self._as_number(*size), self._known(to[1]), self._known(source[1])
+        inputs = self._known(size[1]).inputs
+        if kind == Kind.COPY:
+            notes = given.notes & {"local", "hidden copy"}
+            site = self._site(Kind.SOURCE, given.name, address_inputs=given.inputs, notes=notes)
+            address = self._as_number(*source)
+            self._lines.append(_recording(site, length, address, "crossrig_trace_source"))
+        else:
+            inputs |= given.inputs
+        notes = place.notes & {"local"}
+        site = self._site(kind, place.name, "i64", inputs, place.inputs, notes)
+        self._record(site, length, self._as_number(*to))
+
+    def _site(
+        self,
+        kind: Kind,
+        name: str,
+        value_type: str = "void",
+        inputs: Iterable[int] = (),
+        address_inputs: Iterable[int] = (),
+        notes: Iterable[str] = (),
+    ) -> int:
+        given = sorted(inputs), sorted(address_inputs), sorted([*notes, *_type_notes(value_type)])
+        self._sites.append(Site(int(kind), *self._position, name, _bits(value_type), *given))
+        return len(self._sites) - 1
+
+    def _record_value(self, kind: Kind, name: str, value_type: str, value: str) -> int:
+        known = self._known(value)
+        site = self._site(kind, name, value_type, known.inputs, notes=known.notes - {"local"})
+        self._record(site, self._as_number(value_type, value))
+        return site
+
+    def _record(self, site: int, value: str = "0", address: str = "0") -> None:
+        self._lines.append(_recording(site, value, address))
+
+    def _as_number(self, kind: str, value: str) -> str:
+        """Adds the instructions that give a value's bits as an i64."""
+        bits = _bits(kind)
+        if bits == 0:
+            return "0"
+        if bits == POINTER:
+            return self._converted("ptrtoint", kind, value, "i64")
+        if kind in _LONG_DOUBLES:
+            kind, value = "double", self._converted("fptrunc", kind, value, "double")
+        if kind in _FLOAT_BITS:
+            kind, value = f"i{bits}", self._converted("bitcast", kind, value, f"i{bits}")
+        return value if bits == 64 else self._converted("zext", kind, value, "i64")
+
+    def _converted(self, opcode: str, kind: str, value: str, to: str) -> str:
+        self._temporaries += 1
+        self._lines.append(f"  %cr.{self._temporaries} = {opcode} {kind} {value} to {to}")
+        return f"%cr.{self._temporaries}"
+
+
+def _recording(site: int, value: str = "0", address: str = "0", by: str = "crossrig_trace") -> str:
+    return f"  call void @{by}(i64 {site}, i64 %cr.frame, i64 {value}, i64 {address})"
+
+
+def _return_type(call: str) -> str:
+    """`call` is the text after the opcode. A variadic call has the whole function's type."""
+    call = re.sub(r"\brange\([^)]*\) ", "", call)
+    start = _RETURN_TYPE.search(call)
+    assert start, call
+    kind = llvm_ir.split_type(call[start.end() :])[0]
+    if kind.endswith(")"):
+        openings = (found.end() - 1 for found in re.finditer(r" \(", kind))
+        last = next(at for at in openings if llvm_ir.closing(kind, at) == len(kind) - 1)
+        return kind[: last - 1]
+    return kind
+
+
+def instrument(text: str) -> str:
+    """A function with no debug information, such as a vector intrinsic, stays as it is."""
+    lines = text.split("\n")
+    debug, opaque_pointers = DebugInfo(lines), bool(re.search(r"= alloca ptr\b|[ (]ptr %", text))
+    rewritten: list[str] = []
+    for number, item in enumerate(llvm_ir.parse(lines)):
+        if isinstance(item, str):
+            rewritten.append(item)
+        elif item.debug and not _is_naked(item):
+            tracer = _FunctionTracer(item, debug)
+            rewritten += tracer.rewrite(f"@crossrig.sites.{number}", opaque_pointers)
+        else:
+            rewritten += _unchanged(item)
+    return "\n".join([*rewritten, *_DECLARATIONS, ""])
+
+
+def _is_naked(function: Function) -> bool:
+    """Such a function is all assembly, and has no frame in which to make a call."""
+    opcodes = [each.opcode for block in function.blocks for each in block.instructions]
+    return opcodes == ["call", "unreachable"] and " asm " in function.blocks[0].instructions[0].text
+
+
+def _unchanged(function: Function) -> Sequence[str]:
+    lines = [function.header]
+    for block in function.blocks:
+        lines += [f"{block.label}:"] if block.label else []
+        lines += [instruction.text for instruction in block.instructions]
+    return [*lines, "}"]
