@@ -69,7 +69,8 @@ class User:
         hide = f'for each in {hidden}; do mount -t tmpfs none $each || exit; done; exec "$@"'
         if os.geteuid() == 0:
             become = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-            self._prefix = ["unshare", "--mount", "sh", "-c", hide, "sh", *become]
+            limit = ["prlimit", "--nproc=500"]
+            self._prefix = [*limit, "unshare", "--mount", "sh", "-c", hide, "sh", *become]
         else:
             become = ["unshare", f"--map-user={NOBODY}", f"--map-group={NOBODY}"]
             self._prefix = ["unshare", "-rm", "sh", "-c", hide, "sh", *become]
@@ -108,7 +109,11 @@ def test_from_an_install_to_a_big_endian_check_and_test(user, source):
         subprocess.run(argv, check=True, capture_output=True)
         url = next(home.glob("*.whl")).as_uri()
     else:
-        subprocess.run(["git", "clone", "-q", "--depth=1", ROOT.as_uri(), home / "git"], check=True)
+        # Not a clone: pip's partial clone of a shallow repository makes git start itself for ever.
+        (home / "git").mkdir()
+        commit = "git -c user.name=a -c user.email=a@localhost commit -qm all"
+        script = f'git -C "$0" archive HEAD | tar -x && git init -q && git add -Af && {commit}'
+        subprocess.run(["sh", "-c", script, ROOT], cwd=home / "git", check=True)
         url = f"git+file://localhost{home}/git"
     shutil.copytree(ROOT / "tests/existing/samples/cmake", home / "project")
     (home / "twice.cc").write_text(
