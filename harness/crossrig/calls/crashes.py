@@ -77,6 +77,10 @@ def explain_race(printed: str, subject: str) -> Crashed | None:
 
 def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str, str]:
     """The subject's innermost function, a phrase for where the crash was, and any sure line."""
+    if "place" in fields:
+        chain = [each for each in fields["place"].split("\t") if each]
+        named = ", called from ".join(chain)
+        return named.partition(" ")[0], f" in {named}" if chain else "", ""
     # Most runs have no crash, and need not load an ELF parser.
     from crossrig.toolchain.backtrace import Addresses, backtrace
     from crossrig.toolchain.symbols import symbols_of

@@ -61,6 +61,7 @@ class Device:
         self.folder = Folder(lease, "lease")
         """It lasts as long as the lease."""
         self._lease, self._granted = lease, lease.event
+        self._pythons: dict[object, Library] = {}
 
     @property
     def byteorder(self) -> ByteOrder:
@@ -109,6 +110,16 @@ class Device:
                 "Build it with target=device.target."
             )
         return Library(self, artifact, Runner(self._lease, artifact))
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        """Runs a module-level Python function on the device's own CPython.
+
+        Its arguments and its result are arrays, numbers, text, bytes and None, or lists, tuples,
+        sets and dicts of those. Raises CallError if it raises, and Crashed if Python dies.
+        """
+        from crossrig.subjects.python.calling import call_function
+
+        return call_function(self, self._pythons, function, args, keywords)
 
     def run(
         self,

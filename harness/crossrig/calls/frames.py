@@ -26,6 +26,7 @@ _HELLO = struct.Struct("<QII8sHH4s")
 _MAGIC = b"crossrig"
 _ORDERS: dict[bytes, ByteOrder] = {b"\1\2\3\4": "big", b"\4\3\2\1": "little"}
 _LEAST_RUN = 16
+_OPAQUE = 3
 _PLAIN_DTYPES = frozenset(each for each in dtypes.BY_CODE.values() if each.kind != "c")
 
 
@@ -265,6 +266,8 @@ class FrameReader:
             shape = struct.unpack_from(f"<{rank}Q", head, at + _OUTPUT.size)
             at += _OUTPUT.size + 8 * rank + length
             dtype = dtypes.BY_CODE.get((code, bits))
+            if code == _OPAQUE and named:  # A Python subject says so why it has no array to give.
+                raise ValueError(_text(head[at - length : at]))
             if dtype is None or lanes == 0:
                 raise ValueError(
                     f"output {len(layout.places)} has a dtype that NumPy lacks "

@@ -41,9 +41,13 @@ from crossrig_rpc.status import NotStored
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _START_SECONDS = 60.0
+_PYTHON_START_SECONDS = 600.0
+_CANNOT_IMPORT, _LACKS_A_MODULE = 77, 78
 _LOG_TAIL_BYTES = 1000
 _MOST_KEPT_BYTES = 8 << 20
 _SURVIVED = {Kind.ERROR, Kind.UNSUPPORTED, Kind.MEMORY_FAULT, Kind.NOT_CALLED, Kind.UNUSABLE}
+_failed_imports: dict[tuple[str, str], Error] = {}
+"""By device and artifact. Each of a run's many parts would take seconds to fail again."""
 
 
 @dataclass
@@ -167,11 +171,17 @@ class Runner:
                 self._blame_ending(event.ending)
 
     def _start(self) -> list[str]:
+        if error := _failed_imports.get((self._name, self._artifact.digest)):
+            raise error
         try:
             return self._open()
         except NotStored:
             self._drop(None)
-            upload(self._lease, self._artifact.path, self._artifact.digest)
+            for path, digest in (
+                (self._artifact.path, self._artifact.digest),
+                *self._artifact.files,
+            ):
+                upload(self._lease, path, digest)
             return self._open()
 
     def _open(self) -> list[str]:
@@ -181,8 +191,10 @@ class Runner:
         first = pb.HostRequest(
             lease=self._lease.secret,
             artifact=self._artifact.digest,
+            files=[digest for _, digest in self._artifact.files],
+            calls=b"\0" if self._artifact.files else b"",  # It waits for this, and so for those.
             replies=1,
-            timeout=_START_SECONDS,
+            timeout=_PYTHON_START_SECONDS if self._artifact.files else _START_SECONDS,
         )
         host_programs.log_command(self._name, [self._artifact.path])
         self._outbox.put([first])
@@ -202,6 +214,8 @@ class Runner:
         while (hello := parse_hello(data)) is None:
             event = self._next_event()
             data += event.frames
+            if event.HasField("ending") and self._artifact.files:
+                raise self._failed_import(event.ending)
             if event.HasField("ending"):
                 how = "did not answer" if event.ending.timed_out else describe_ending(event.ending)
                 raise Crashed(
@@ -220,6 +234,19 @@ class Runner:
             if name == following:
                 raise BuildError(f"two functions are exported as {name!r}. Rename one.")
         return hello.exports
+
+    def _failed_import(self, ending: pb.Ending) -> Error:
+        """For a Python subject. The statuses are those of crossrig_subject.py."""
+        start = f"the subject cannot be imported on {self._name}"
+        said = printable(self._log.decode(errors="replace").strip().rpartition("\n")[2])
+        if ending.status not in (_CANNOT_IMPORT, _LACKS_A_MODULE):
+            how = "did not answer" if ending.timed_out else describe_ending(ending)
+            return Crashed(f"{start}: Python {how}{self._printed()}", ending.signal)
+        error: Error = Crashed(f"{start}: {said}")
+        if ending.status == _LACKS_A_MODULE:
+            error = BuildError(f"{start}: {said}. Name its package with --with, or packages=.")
+        _failed_imports[self._name, self._artifact.digest] = error
+        return error
 
     def _restart(self) -> None:
         self._start()

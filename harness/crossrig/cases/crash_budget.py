@@ -27,6 +27,7 @@ _SMALL = 16384
 """Elements of output, or else bytes of input."""
 _CRASH_COST = 0.02
 _FUNCTION_CRASH_COST = 0.25
+_PYTHON_CRASH_COST = 0.5
 _LIMITS = (8.0, 12.0, 16.0, 30.0)
 """The cost, roughly in seconds, from which ever wider sets of cases are given up."""
 _MOST_HANG_SECONDS = 20.0
@@ -200,8 +201,8 @@ def _hangs_of(job: Job) -> _Hangs:
 
 
 @functools.cache
-def _crash_budget(job: Job, digest: str, device: str) -> CrashBudget:
-    return CrashBudget(job.timeout, _hangs_of(job))
+def _crash_budget(job: Job, digest: str, device: str, each: float) -> CrashBudget:
+    return CrashBudget(job.timeout, _hangs_of(job), each)
 
 
 def small_crash_budget(job: Job) -> CrashBudget:
@@ -211,4 +212,5 @@ def small_crash_budget(job: Job) -> CrashBudget:
 
 def crash_budget_for(job: Job, lib: Library) -> CrashBudget:
     """A worker keeps it from one part to the next, or each part would pay the whole cost again."""
-    return _crash_budget(job, lib.artifact.digest, lib.device.name)
+    each = _PYTHON_CRASH_COST if lib.artifact.files else _CRASH_COST
+    return _crash_budget(job, lib.artifact.digest, lib.device.name, each)

@@ -11,6 +11,7 @@ import gc
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.cases.cell import Cell
@@ -161,4 +162,9 @@ def _fetch(participant: Participant, orders: Orders, artifact: Artifact) -> Arti
         return artifact
     if orders.job.project:
         return _build_project_here(orders, artifact)
-    return replace(artifact, path=compiler.generated("artifact", participant.file(artifact.digest)))
+
+    def copy_of(digest: str) -> Path:
+        return compiler.generated("artifact", participant.file(digest))
+
+    files = tuple((copy_of(digest), digest) for _, digest in artifact.files)
+    return replace(artifact, path=copy_of(artifact.digest), files=files)

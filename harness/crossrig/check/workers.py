@@ -28,7 +28,9 @@ def run_tasks(
 ) -> bool:
     """Gives every task a result, run or not. `remote` are xdist's specs. False if interrupted."""
     for builds in plan.builds.values():
-        coordinator.files |= {a.digest: a.path for a in builds.values() if isinstance(a, Artifact)}
+        for artifact in (each for each in builds.values() if isinstance(each, Artifact)):
+            coordinator.files[artifact.digest] = artifact.path
+            coordinator.files |= {digest: path for path, digest in artifact.files}
     if count is None and not remote:
         count = default_worker_count(plan)
     reason, interrupted = "", False

@@ -68,7 +68,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("suite", TEXT, "NAME", "a suite to run; default: all that apply",
             only="check", many=True),
         Setting("subject", TEXT, "FILE",
-            "your sources, objects, libraries or finished artifacts; "
+            "your sources, objects, libraries, finished artifacts or Python files; "
             "default: crossrig's reference runtime",
             only="check", many=True, nargs="+", in_file=key_values.matching_paths, is_input=True,
             see=_SUBJECTS),
@@ -143,7 +143,7 @@ GROUPS: dict[str, list[Setting]] = {
             "toolchain, link, sanitize and build_for_cpu",
             has_flag=False, shared=True, in_file=lambda tables, folder: _variants(tables, folder)),
         Setting("with", TEXT, "PACKAGE", "a Python requirement; for other kinds, a Debian package",
-            only="test", many=True, field="packages", see=_PROJECTS),
+            many=True, field="packages", see=_PROJECTS),
         Setting("build_arg", TEXT, "FLAGS",
             "one word for cmake, meson, configure, make, cargo or go",
             only="test", many=True, field="build_args", see=_PROJECTS),
@@ -160,7 +160,8 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("seed", whole_number(0), "N",
             "one seed gives the same cases on every device; default: 0", only="check"),
         Setting("profile", PROFILE, "", "with long, there are more cases", only="check"),
-        Setting("timeout", SECONDS, "SECONDS", "for one case", only="check", default=10.0),
+        Setting("timeout", SECONDS, "SECONDS", "for one case; default: 10, or 60 for Python",
+            only="check"),
         Setting("timeout", SECONDS, "SECONDS", "for one test", only="test", default=600.0),
         Setting("speeds", PATH, "FILE",
             "fail if a function is slower on a real device than this file says",

@@ -64,6 +64,8 @@ def _wait_for_stub(emulator: subprocess.Popen[bytes], socket: Path) -> None:
 
 def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> None:
     """Returns when gdb ends. It is always emulated, on this machine, whatever the device was."""
+    if artifact.files:
+        raise InputError("--gdb debugs compiled code, and this subject is Python")
     gdb, qemu = find_gdb(), launcher(artifact.target, artifact.target.find_cpu(cpu or ""))
     with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
         # On a TCP port, the stub would let anyone on the network run code here.

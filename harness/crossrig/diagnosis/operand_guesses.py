@@ -157,9 +157,12 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
             whole = np.floor(x / y)
             naive = whole if op == "floor_divide" else x - whole * y
             yield causes.ROUNDED_QUOTIENT, f"It is a {wide}.", naive.copy
-    if op in ("add", "subtract", "multiply") and integers and expected.size < 10_000:
+    # float64 is exact wherever a narrower result fits its dtype. Python's integers are slow.
+    exact_type = np.float64 if a.itemsize < 8 else object
+    affordable = a.itemsize < 8 or expected.size < 10_000
+    if op in ("add", "subtract", "multiply") and integers and affordable:
         limits = np.iinfo(a.dtype)
-        exact = np.array(getattr(np, op)(a.astype(object), b.astype(object)), object)
+        exact = np.array(getattr(np, op)(a.astype(exact_type), b.astype(exact_type)), exact_type)
         yield (
             causes.SATURATED,
             "",

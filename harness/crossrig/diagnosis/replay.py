@@ -88,6 +88,8 @@ def portable(path: str) -> str:
 
 def _build_settings(job: Job) -> dict[str, Any]:
     settings = {name: getattr(job, name) for name in _BUILD_SETTINGS}
+    if job.packages:
+        settings["packages"] = job.packages
     return settings | {"subjects": list(map(portable, job.subjects)), "variant": job.variant}
 
 
@@ -159,7 +161,9 @@ def _load_plugins(document: Mapping[str, Any]) -> list[InputError]:
 
 def _job(settings: Mapping[str, Any], folder: str) -> Job:
     stored = {name: settings[name] for name in _BUILD_SETTINGS}
-    job = Job(**stored, variant=settings.get("variant", ""))
+    job = Job(
+        **stored, variant=settings.get("variant", ""), packages=_texts(settings.get("packages", []))
+    )
     _texts([job.toolchain or "", job.link, job.variant])
     if not 0 < job.timeout <= math.inf:
         raise ValueError("its timeout is not above 0")

@@ -11,8 +11,9 @@ from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices.probe import own_target
 
 
-def driver(toolchain: Toolchain) -> Path:
-    sources = [Source(path, ("-O1",)) for path in sorted((C_DIR / "driver").glob("*.c"))]
+def driver(toolchain: Toolchain, *more_sources: Path) -> Path:
+    paths = *sorted((C_DIR / "driver").glob("*.c")), *more_sources
+    sources = [Source(path, ("-O1",)) for path in paths]
     return compiler.link(
         toolchain, compiler.compile_own(toolchain, sources), ["-static"], cxx=False
     )

@@ -173,11 +173,11 @@ class Tree:
         return group
 
 
-def add_needed(tree: Tree, folder: Path) -> None:
+def add_needed(tree: Tree, folder: Path, unused: Callable[[Path], bool] = lambda _: False) -> None:
     """Of a root of packages, only Python's part is sent, and the libraries that programs load."""
 
     def left_out(path: Path) -> bool:
-        if path.name.startswith("config-3") or path.suffix in (".o", ".a"):
+        if path.name.startswith("config-3") or path.suffix in (".o", ".a") or unused(path):
             return True
         name = str(path.relative_to(folder))
         is_wanted = _OF_PYTHON.match(name) or re.match(r"usr/lib/[^/]+-linux-\w+(/ossl-|$)", name)

@@ -1,5 +1,6 @@
 """`crossrig.build`."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,7 @@ def build(
     export: StrPath | None = None,
     tvm: Any = None,
     program: bool = False,
+    packages: str | Sequence[str] = (),
 ) -> Artifact:
     """Links the runner with `sources`, or with the reference runtime if there are none.
 
@@ -53,6 +55,8 @@ def build(
     `tvm` is an IRModule or objects that TVM compiled, or a mapping from names to either. Its
     functions take the reference runtime's place.
     With `program`, the sources have their own `main`, and get no runner. That is for `Device.run`.
+    `sources` may be Python files instead. They run on the target's own CPython, with NumPy and the
+    requirements in `packages`.
     The result is cached until a source, a header, a flag or the compiler changes.
     """
     if program and (sources is None or models is not None or tvm is not None):
@@ -68,6 +72,7 @@ def build(
         models,
         export,
         tvm,
+        packages=packages,
         program=program,
     )
 
@@ -84,6 +89,7 @@ def build_subject(
     export: StrPath | None = None,
     tvm: Any = None,
     functions: Sequence[FunctionSpec] = (),
+    packages: str | Sequence[str] = (),
     *,
     program: bool = False,
 ) -> Artifact:
@@ -93,7 +99,20 @@ def build_subject(
     if export is not None and models is None:
         raise InputError("export writes a library of models, so it needs models={...}")
     target = get_target(target)
-    inputs = Inputs([], [], [], []) if sources is None else sort_inputs(sources)
+    inputs = Inputs([], [], [], [], []) if sources is None else sort_inputs(sources)
+    packages = [packages] if isinstance(packages, str) else packages
+    if inputs.python:
+        from crossrig.subjects.python.project import Compiling, build_python
+
+        if functions or program or models is not None or tvm is not None:
+            raise InputError(
+                "--function, program=, models= and tvm= need compiled code, not Python"
+            )
+        flags = (*(() if cpu is None else target.get_cpu(cpu).flags), *split_flags(cflags))
+        name = None if toolchain is None else os.fspath(toolchain)
+        return build_python(inputs.python, target, packages, Compiling(flags, name, sanitize))
+    if packages:
+        raise InputError("--with names Python packages, so it needs a subject that ends in .py")
     if inputs.headers and not (inputs.sources or inputs.prebuilt or inputs.tvm or functions):
         raise BuildError(NOTHING_TO_BUILD)
     prebuilt = for_target(inputs.prebuilt, target)

@@ -23,6 +23,7 @@ class Inputs(NamedTuple):
     """For any target."""
     headers: list[Path]
     tvm: list[NamedModule]
+    python: list[Path]
 
 
 def is_source(path: Path) -> bool:
@@ -40,7 +41,7 @@ def needs_cxx(files: Iterable[Path]) -> bool:
 def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
     """Headers are not compiled, so that a pattern such as src/* can name a subject."""
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    inputs, seen = Inputs([], [], [], []), set()
+    inputs, seen = Inputs([], [], [], [], []), set()
     for file in listed:
         if not isinstance(file, str | os.PathLike):
             raise BuildError(f"a source is a file's path, not {file!r:.80}")
@@ -55,6 +56,8 @@ def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
         seen.add(key)
         if named:
             inputs.tvm.append(named)
+        elif path.suffix == ".py":
+            inputs.python.append(path.resolve())
         elif is_header(path):
             inputs.headers.append(path)
         elif is_source(path):
@@ -64,9 +67,14 @@ def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
         else:
             raise BuildError(
                 f"cannot build {path}: it is no ELF object, library or executable, and its name "
-                f"does not end in {', '.join(_SOURCE_SUFFIXES)}"
+                f"does not end in {', '.join(_SOURCE_SUFFIXES)} or .py"
             )
     if not seen:
         # An empty glob must not quietly test the reference runtime in the subject's place.
         raise BuildError(NOTHING_TO_BUILD)
+    if inputs.python and (inputs.sources or inputs.prebuilt or inputs.tvm):
+        raise BuildError(
+            f"{inputs.python[0].name} is Python, so it cannot be linked with compiled code. "
+            "Check them one at a time, or make that code an extension of a Python project."
+        )
     return inputs

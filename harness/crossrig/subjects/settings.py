@@ -34,6 +34,8 @@ class BuildSettings:
     """Whether a device that is a named model of CPU gets a build for that model's features."""
     functions: tuple[FunctionSpec, ...] = ()
     """The plain functions that the build has a shim for."""
+    packages: tuple[str, ...] = ()
+    """The requirements of a Python subject."""
     variants: tuple[Variant, ...] = ()
     """The builds that are tested beside the baseline."""
     variant: str = ""
@@ -80,6 +82,7 @@ def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
         link=settings.link,
         sanitize=settings.sanitize,
         functions=settings.functions,
+        packages=settings.packages,
     )
 
 
@@ -128,9 +131,11 @@ def _modules(settings: BuildSettings) -> list[str]:
 
 def unsanitized_files(settings: BuildSettings) -> list[str]:
     """The names of the prebuilt files that `sanitize` was asked for, and has no hold on."""
-    prebuilt = _prebuilt(settings) if settings.sanitize else []
-    names = (file.path.name for file in prebuilt if not file.holds(b"__ubsan_handle_"))
-    return list(dict.fromkeys([*names, *(_modules(settings) if settings.sanitize else ())]))
+    if not settings.sanitize or not settings.subjects:
+        return []
+    names = (x.path.name for x in _prebuilt(settings) if not x.holds(b"__ubsan_handle_"))
+    python = (path.name for path in sort_inputs(settings.subjects).python)
+    return list(dict.fromkeys([*names, *_modules(settings), *python]))
 
 
 def shared_libraries(settings: BuildSettings) -> list[Path]:

@@ -18,6 +18,8 @@ class Artifact:
     digest: str
     target: Target
     compiler: str = ""
+    files: tuple[tuple[Path, str], ...] = ()
+    """Those that must lie beside it when it starts, each under its digest, as a Python's do."""
 
     def __fspath__(self) -> str:
         return str(self.path)

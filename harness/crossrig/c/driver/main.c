@@ -81,12 +81,15 @@ static void unpack(const char *path) {
   unlink(path);
 }
 
+static void become(FILE *input);
+
 static void serve(FILE *input) {
   for (char *request; (request = read_word(input)); free(request)) {
     if (!strcmp(request, "run")) {
       run_commands(input);
       continue;
     }
+    if (!strcmp(request, "exec")) become(input);
     char *path = need_word(input);
     if (!strcmp(request, "file")) {
       write_file(input, path);
@@ -112,25 +115,62 @@ static void serve(FILE *input) {
 
 /* qemu-user cannot exec foreign code, so each command needs the words that started the driver.
    qemu hides them in /proc/self/cmdline, but not in the thread's own. */
-static void reply_emulator(void) {
+static void each_emulator_word(void (*take)(const char *word)) {
   if (!getenv("CROSSRIG_UNDER_QEMU")) return;
   FILE *words = fopen("/proc/thread-self/cmdline", "rb");
   if (!words) fail("read", "the emulator's command line");
   char *word = read_word(words);
   for (char *next; word && (next = read_word(words)); word = next) { /* The last is the driver. */
-    reply_word(word);
+    take(word);
     free(word);
   }
   free(word);
   fclose(words);
 }
 
+static char **list;
+static size_t listed;
+
+/* The list ends in NULL. A word that starts with "./" gets the working folder's whole path. */
+static void add_to_list(const char *word) {
+  char folder[PATH_MAX] = "";
+  if (!strncmp(word, "./", 2) && getcwd(folder, sizeof folder)) word++;
+  list = realloc(list, (listed + 2) * sizeof *list);
+  if (!list || asprintf(&list[listed], "%s%s", folder, word) < 0) fail("allocate", "memory");
+  list[++listed] = NULL;
+}
+
+static char **end_list(FILE *input) {
+  for (long long count = need_number(input); count > 0; count--) add_to_list(need_word(input));
+  char **whole = list;
+  list = NULL;
+  listed = 0;
+  return whole;
+}
+
+/* Reads a command line and an environment, and lets that program take over the driver's pipes. */
+static void become(FILE *input) {
+  extern char **environ;
+  each_emulator_word(add_to_list);
+  char **argv = end_list(input);
+  for (char **each = environ; *each; each++) {
+    if (!strncmp(*each, "QEMU_", 5) || !strncmp(*each, "PATH=", 5)) add_to_list(*each);
+  }
+  execve(argv[0], argv, end_list(input));
+  fail("start", argv[0]);
+}
+
+/* A Python subject's artifact is the driver with the name of a pack, which ends in "exec". */
+extern const char crossrig_script[] __attribute__((weak));
+
 int main(void) {
   char folder[PATH_MAX];
   umask(022);
   if (!getcwd(folder, sizeof folder)) fail("find", "the working folder");
+  /* One byte of input says that the agent has put the packs in the folder. */
+  if (crossrig_script && read(STDIN_FILENO, folder, 1) == 1) unpack(crossrig_script);
   reply_word(folder);
-  reply_emulator();
+  each_emulator_word(reply_word);
   send_reply(NULL, 0);
   serve(stdin);
   return 0;

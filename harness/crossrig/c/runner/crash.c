@@ -81,8 +81,24 @@ static bool overflowed(uintptr_t fault, uintptr_t stack) {
          fault < subject_stack && on_main_stack;
 }
 
+void (*crossrig_locate_crash)(char *text, size_t room);
+
+static void add_own_place(void) {
+  static char place[400];
+  struct itimerval time_limit = {.it_value.tv_usec = UNWIND_MICROSECONDS};
+  signal(SIGALRM, send_report); /* It may call malloc, as the unwinder does. */
+  setitimer(ITIMER_REAL, &time_limit, NULL);
+  crossrig_locate_crash(place, sizeof place);
+  signal(SIGALRM, SIG_IGN);
+  add_text("place", place);
+}
+
 static void add_trace(const crossrig_call *call, const void *context, uintptr_t fault) {
   static crossrig_trace unwound, scanned;
+  if (crossrig_locate_crash) {
+    add_own_place();
+    return;
+  }
   crossrig_registers registers = crossrig_registers_of(context);
   crossrig_function exported = crossrig_find(call->function, call->function_length);
   uintptr_t places[] = {code_of(crossrig_end_of_subject),

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from crossrig.cases.suite import Job
 
 HELP = "check C functions, loaders, kernels or a model runtime on each device"
+_PYTHON_SECONDS = 60.0
+"""For one case. An emulated Python takes over 10 s to parse the longest valid headers."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +24,21 @@ def run(args: argparse.Namespace) -> int:
 
     files = flow.begin(args, find_settings)
     plugins = options.load_plugins(args.plugin, not args.no_settings)
-    return flow.execute(args, files, flow.request_for(args, _job(args, plugins), args.suite))
+    is_python = any(name.endswith(".py") for name in args.subject)
+    if is_python and args.timeout is None:
+        args.timeout = _PYTHON_SECONDS
+    request = flow.request_for(args, _job(args, plugins), args.suite)
+    if is_python and not (args.device or args.lab):
+        args.device = _devices_with_numpy()
+    return flow.execute(args, files, request)
+
+
+def _devices_with_numpy() -> list[str]:
+    from crossrig.suites.projects.kinds import KINDS
+
+    names = [target.name for target in KINDS["pytest"].default_targets(with_packages=True)]
+    flow.note(f"Checking on {', '.join(names)}, which have NumPy. --device chooses others.")
+    return [f"target={name}" for name in names]
 
 
 def _job(args: argparse.Namespace, plugins: tuple[str, ...]) -> "Job":

@@ -101,6 +101,8 @@ def builds(job: Job, target: Target) -> dict[str, Callable[[], Artifact]]:
 def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
     if not applies(context.job) or not context.device.target.strict_alignment:
         return
+    if sort_inputs(context.job.subjects).python:
+        return
     sources = [name for name in context.job.subjects if is_source(Path(name))]
     if any(
         not is_source(Path(name)) and not is_header(Path(name)) for name in context.job.subjects

@@ -20,6 +20,7 @@ def refusal(reason: str) -> Cause:
         plain = _WORD.fullmatch(word) and not _NAME_OR_TYPE.fullmatch(word)
         return token[0] if plain else "\0"
 
+    reason = re.sub(r" \[in \S+ \(.*\]$", "", reason)  # Where a Python subject raised it.
     text = re.sub(r"[^\s(),]+", kept, reason[:1000])
     text = " ".join(re.sub(r"\0([\s(),]*\0)+", "\0", text).split())
     gist = re.split(r"(?<=.{20})[,.;] ", text)[0][:_MOST_LETTERS].rstrip(".").replace("\0", "...")

@@ -17,6 +17,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from crossrig.cases.project import Project
+from crossrig.cases.suite import Job
 from crossrig.core.errors import BuildError
 from crossrig.core.text import listed
 from crossrig.packing import debian, requirements
@@ -30,9 +32,11 @@ from crossrig.packing.python_root import (
     python_packages,
     requirement,
 )
-from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.building import Build, build_project
+from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.stand_ins import write_script
 from crossrig.toolchain.compiler import CXX_SUFFIXES
+from crossrig_devices.targets import Target
 
 _CALLER = Path(__file__).with_name("on_device") / "crossrig_build.py"
 _COMPILED = (".c", ".pyx", *CXX_SUFFIXES)
@@ -44,9 +48,7 @@ _LEGACY = {"requires": ["setuptools"], "build-backend": "setuptools.build_meta:_
 
 def build(build: Build) -> Any:
     python, document = interpreter(build.target), requirements.read_pyproject(build.project.folder)
-    for path in build.sources.files:  # One that was built in place is this machine's.
-        if _EXTENSION.search(path.name):
-            build.remove(build.copy_of(path))
+    _remove_extensions(build)
     homes = [folder for folder in (build.copy / "src", build.copy) if folder.is_dir()]
     site, declared = (
         build.out / "site",
@@ -70,6 +72,32 @@ def build(build: Build) -> Any:
     build.manifest.programs_aside.append(str(python.executable))
     search = [*homes, site, *packages.sites]
     return {"python": str(python.executable), "path": list(map(str, search))}
+
+
+def install_for_subject(
+    folder: Path, target: Target, cflags: Sequence[str], toolchain: str | None, sanitize: bool
+) -> tuple[list[str], Path | None]:
+    """For a Python subject that imports its project: the dependencies, and where it was built."""
+    document = requirements.read_pyproject(folder)
+    declared = list(requirements.at(document, "project", "dependencies") or ())
+    if "build-system" not in document and not (folder / "setup.py").is_file():
+        return declared, None
+
+    def install(build: Build) -> None:
+        _remove_extensions(build)
+        _install(build, interpreter(target), document.get("build-system", {}), build.out / "site")
+
+    project = Project(folder=folder, kind="python-subject")
+    job = Job(cflags=tuple(cflags), toolchain=toolchain, sanitize=sanitize, project=project)
+    site = Path(Manifest.read(build_project(job, target, install).path).folder, "built/build/site")
+    return _declared_by(site)[0] or declared, site
+
+
+def _remove_extensions(build: Build) -> None:
+    """One that was built in place is this machine's."""
+    for path in build.sources.files:
+        if _EXTENSION.search(path.name):
+            build.remove(build.copy_of(path))
 
 
 def _name(text: str) -> str:

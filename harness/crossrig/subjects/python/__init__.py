@@ -1,0 +1,1 @@
+"""Python functions as a subject, run by the target's own CPython."""

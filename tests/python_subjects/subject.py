@@ -1,0 +1,60 @@
+"""Functions that show how a Python subject is called."""
+
+import ctypes
+import time
+from json import dumps  # noqa: F401  It is no export.
+from pathlib import Path
+
+import numpy as np
+from numpy import negative  # noqa: F401  It is one, since a suite knows the name.
+
+_held = []
+
+
+def kinds(*args, **named):
+    return " ".join([*(type(each).__name__ for each in args), *named]).encode()
+
+
+def in_both_orders(x):
+    return {"big": x.astype(">f4"), "little": x.astype("<f4").T}
+
+
+def fill(x, out):
+    out[...] = x
+
+
+def hold(x):
+    _held.append(x)
+    return tuple(_held)
+
+
+def size_of(path):
+    return Path(path).stat().st_size
+
+
+def scribble(x):
+    x[0] = 9
+
+
+def decline():
+    raise NotImplementedError("not yet")
+
+
+def refuse(x):
+    return np.reshape(x, 7)
+
+
+def crash():
+    ctypes.memset(8, 0, 1)
+
+
+def hang():
+    time.sleep(600)
+
+
+def no_array():
+    return object()
+
+
+def run_model_scale(file, inputs):
+    return {"y": inputs["x"] * np.frombuffer(file, "f4")}

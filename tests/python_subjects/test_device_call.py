@@ -1,0 +1,77 @@
+"""`Device.call`. The functions here run on a device that has neither pytest nor crossrig."""
+
+import dataclasses
+import platform
+import sys
+
+import numpy as np
+import pytest
+
+import crossrig
+from crossrig.subjects.python.on_device import crossrig_values as values
+from crossrig.subjects.python.slicing import slice_for
+
+SCALES = {}
+SCALES["double"] = 2
+PLAIN = [None, True, 2**70, -0.5, 1j, "né", b"\0", {(1, 2): {3}}, (), float("inf")]
+
+
+@dataclasses.dataclass
+class Pair:
+    first: int
+
+
+def scaled(x, by="double"):
+    return {"y": x * SCALES[by], "sum": x.sum(), "raw": np.uint16(Pair(1).first).tobytes()}
+
+
+def facts(*given):
+    return platform.machine(), sys.byteorder, list(given)
+
+
+def gives_an_object():
+    return Pair(1)
+
+
+@pytest.mark.slow
+def test_functions_run_on_the_devices_python(lab):
+    with lab.lease("s390x") as device:
+        result = device.call(scaled, np.float32([1, 2]), by="double")
+        np.testing.assert_array_equal(result["y"], np.float32([2, 4]), strict=True)
+        assert (repr(result["sum"]), result["raw"]) == ("np.float32(3.0)", b"\0\1")
+        assert device.call(facts, *PLAIN) == ("s390x", "big", PLAIN)
+        assert device.call(np.frombuffer, b"\0\1", "i2").tolist() == [1]
+        with pytest.raises(crossrig.CallError, match=r"scaled on s390x: KeyError: 'x' .*SCALES"):
+            device.call(scaled, np.ones(1), "x")
+        with pytest.raises(crossrig.CallError, match="a Pair cannot travel"):
+            device.call(gives_an_object)
+
+
+def test_what_cannot_be_sent_is_refused_at_once(lab):
+    with lab.lease("x86_64") as device:
+        with pytest.raises(crossrig.InputError, match="defined at the top level"):
+            device.call(lambda: 1)
+        with pytest.raises(crossrig.InputError, match="a Pair cannot travel"):
+            device.call(facts, Pair(1))
+
+
+@pytest.mark.parametrize("sent", [["eval", ["1"]], {"__reduce__": 1}, ["int", 1], 7])
+def test_a_reply_makes_only_plain_values(sent):
+    with pytest.raises(ValueError, match="is no value"):
+        values.decode(sent, [])
+
+
+def test_a_slice_has_what_a_function_uses_on_the_same_lines():
+    lines = [
+        ("import pytest", False),
+        ("import math as m", True),
+        ("TABLE = []", True),
+        ("TABLE.append(m.pi)", True),
+        ("m.sqrt(2)", False),
+        ("OTHER = [x for x in TABLE]", False),
+        ("@staticmethod", True),
+        ("def f(x): return TABLE", True),
+        ("if __name__ == '__main__': TABLE = 1", False),
+    ]
+    kept = slice_for("\n".join(line for line, _ in lines), "f").split("\n")
+    assert kept == [line if needed else "" for line, needed in lines]

@@ -1,0 +1,164 @@
+"""How Python files become a subject, and how their functions are called."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import crossrig
+from crossrig.core.errors import UnusableReply
+from crossrig.subjects.python.imports import Imports
+from tests.subjects.support import EXAMPLES, check
+
+SUBJECT = Path(__file__).with_name("subject.py")
+X = np.arange(6, dtype="f4").reshape(2, 3)
+slow = pytest.mark.slow
+
+
+@slow
+def test_calls_on_a_big_endian_python(lab):
+    with lab.lease("s390x") as device:
+        lib = device.load(crossrig.build(SUBJECT, target="s390x"))
+        assert {"negative", "kinds", "dumps"} & set(lib.exports) == {"negative", "kinds"}
+        kinds = lib.call("kinds", X, b"bytes", crossrig.OnDisk(b""), 1, scale=X)
+        assert kinds.tobytes() == b"ndarray bytes str ndarray scale"
+        both = lib.call("in_both_orders", X)
+        assert (both["big"].tolist(), both["little"].tolist()) == (X.tolist(), X.T.tolist())
+        assert (lib.call("fill", X, crossrig.Out((2, 3), "float64")) == X).all()
+        lib.call("hold", X)
+        assert [each.sum() for each in lib.call("hold", -X)] == [15, -15]
+        assert lib.call("size_of", crossrig.OnDisk(crossrig.StoredFile(device.put(b"four")))) == 4
+
+        error = lib.options(errors="return")
+        assert "changed its read-only input 0" in str(error.call("scribble", X))
+        assert isinstance(error.call("decline"), crossrig.Unsupported)
+        assert isinstance(error.call("negative", X.astype("bfloat16")), crossrig.Unsupported)
+        assert isinstance(error.call("no_array"), UnusableReply)
+        reason = error.call("refuse", X).reason
+        assert reason.startswith("ValueError: cannot reshape")
+        assert "refuse (subject.py:44): return np.reshape(x, 7)" in reason
+
+        calls = [("negative", (X,)), ("crash", ()), ("negative", (X,))]
+        before, died, after = lib.replies(calls)
+        assert (before.error, after.error) == (None, None)
+        assert "crashed with SIGSEGV in crash (subject.py:48)" in str(died.error)
+        with pytest.raises(crossrig.Timeout):
+            lib.options(timeout=0.2).call("hang")
+
+
+@slow
+def test_a_model_runtime_and_its_replay(cli, tmp_path):
+    """It reads the weight in the CPU's own order."""
+    (tmp_path / "m.scale").write_bytes(np.float32(1.5).tobytes())
+    (tmp_path / "m.data.json").write_text('{"inputs": {"x": {"dtype": "float32", "shape": [4]}}}')
+    flags = "--suite=models", "--model=m.scale", "--against=x86_64"
+    done, report = check(cli, tmp_path, "--subject", SUBJECT, *flags, devices=["s390x"])
+    assert done.returncode == 1, done.stdout + done.stderr
+    replay = tmp_path / report["findings"][0]["replay"]
+    assert cli("replay", replay).returncode == 1
+    (tmp_path / "fixed.py").write_text(SUBJECT.read_text().replace('file, "f4"', 'file, "<f4"'))
+    assert cli("replay", replay, "--subject", tmp_path / "fixed.py").returncode == 0
+
+
+@slow
+def test_what_is_missing_is_named(cli, tmp_path):
+    (tmp_path / "glue.py").write_text("import numpy\ndef add(a, b): return a + b\n")
+    flags = "--subject=glue.py", "--suite=broadcast", "--case=add/int8/length/*"
+    done, _ = check(cli, tmp_path, *flags, devices=["x86_64", "powerpc"])
+    assert done.returncode == 3, done.stdout + done.stderr
+    assert "numpy has neither a Debian package nor a wheel for powerpc" in done.stdout
+    (tmp_path / "glue.py").write_text("\nimport yaml\n")
+    done, _ = check(cli, tmp_path, *flags)
+    assert done.returncode == 2
+    assert "No module named 'yaml' [in <module> (glue.py:2)" in done.stdout + done.stderr
+    assert "--with" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "others", "message"),
+    [
+        ("def add(:", [], "glue.py, line 1: invalid syntax"),
+        ("", [EXAMPLES / "kernels/fixed.c"], "cannot be linked with compiled code"),
+    ],
+)
+def test_bad_subjects_are_refused_before_anything_is_fetched(tmp_path, text, others, message):
+    (tmp_path / "glue.py").write_text(text)
+    with pytest.raises(crossrig.BuildError, match=message):
+        crossrig.build([tmp_path / "glue.py", *others], target="s390x")
+    with pytest.raises(crossrig.InputError, match=r"needs a subject that ends in \.py"):
+        crossrig.build(target="s390x", packages="gguf")
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_imports_are_followed(tmp_path):
+    files = {
+        "glue.py": "import os, helper, yaml\nfrom pkg.inner import name\nTABLE = 'table.txt'",
+        "helper.py": "def late():\n    import space.part",
+        "pkg/__init__.py": "",
+        "pkg/inner.py": "from . import sibling",
+        "pkg/sibling.py": "import gguf.quants",
+        "space/part.py": "",
+    }
+    write(tmp_path, {**files, "unused.py": "import torch", "table.txt": "", "yaml/notes.txt": ""})
+    imports = Imports([tmp_path])
+    imports.add_file(tmp_path / "glue.py")
+    assert imports.modules == {tmp_path / name for name in files}
+    assert (imports.outside, imports.data) == ({"yaml", "gguf"}, {tmp_path / "table.txt"})
+
+
+@slow
+def test_only_the_files_that_it_needs_and_may_share_are_sent(tmp_path):
+    files = {
+        "glue.py": "import pkg\nNAMES = 'table.txt', 'token.txt'",
+        "pkg/__init__.py": "",
+        "pkg/weights.bin": "sent with its package",
+        "pkg/local.key": "hunter2",
+        "table.txt": "sent by its name",
+        "token.txt": "hunter2",
+        "notes.txt": "hunter2",
+        ".gitignore": "token.txt\n*.key\n",
+    }
+    write(tmp_path, files)
+    packs = [path for path, _ in crossrig.build(tmp_path / "glue.py", target="x86_64").files]
+    found = {
+        text
+        for content in map(Path.read_bytes, packs)
+        for text in (b"sent with its package", b"sent by its name", b"hunter2")
+        if text in content
+    }
+    assert found == {b"sent with its package", b"sent by its name"}
+
+
+@slow
+def test_the_project_and_its_extension_are_built_for_the_target(lab, tmp_path):
+    project = tmp_path / "project"
+    shutil.copytree(Path(__file__).parents[1] / "existing/samples/pytest", project)
+    (project / "glue.py").write_text(
+        "from packing import native\ndef where(): return native.__file__.encode()"
+    )
+    with lab.lease("s390x") as device:
+        lib = device.load(crossrig.build(project / "glue.py", target="s390x"))
+        assert lib.call("where").tobytes().endswith(b"s390x-linux-gnu.so")
+
+
+@slow
+def test_the_gguf_example_finds_the_fault_in_q4_k_and_knows_it(cli, tmp_path):
+    flags = "--device=s390x", "--case=*little*Q4_K/ranks/*", f"--json={tmp_path}/r.json"
+    done = cli("check", "-n1", *flags, f"--findings={tmp_path}/found", cwd=EXAMPLES / "gguf")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "scales-not-swapped" in done.stdout
+    assert json.loads((tmp_path / "r.json").read_text())["known_failures"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["gguf", "safetensors"])
+def test_an_example_passes_with_its_known_failures(cli, tmp_path, name):
+    done = cli("check", f"--findings={tmp_path}", cwd=EXAMPLES / name, timeout=1200)
+    assert done.returncode == 0, done.stdout + done.stderr
