@@ -141,7 +141,7 @@ def test_the_project_and_its_extension_are_built_for_the_target(lab, tmp_path):
     project = tmp_path / "project"
     shutil.copytree(Path(__file__).parents[1] / "existing/samples/pytest", project)
     (project / "glue.py").write_text(
-        "from packing import native\ndef where(): return native.__file__.encode()"
+        "from packing import _native\ndef where(): return _native.__file__.encode()"
     )
     with lab.lease("s390x") as device:
         lib = device.load(crossrig.build(project / "glue.py", target="s390x"))
@@ -150,7 +150,7 @@ def test_the_project_and_its_extension_are_built_for_the_target(lab, tmp_path):
 
 @slow
 def test_the_gguf_example_finds_the_fault_in_q4_k_and_knows_it(cli, tmp_path):
-    flags = "--device=s390x", "--case=*little*Q4_K/ranks/*", f"--json={tmp_path}/r.json"
+    flags = "--device=s390x", '--dialect=dtypes=["Q4_K"]', f"--json={tmp_path}/r.json"
     done = cli("check", "-n1", *flags, f"--findings={tmp_path}/found", cwd=EXAMPLES / "gguf")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "scales-not-swapped" in done.stdout

@@ -177,12 +177,10 @@ class Runner:
             return self._open()
         except NotStored:
             self._drop(None)
-            for path, digest in (
-                (self._artifact.path, self._artifact.digest),
-                *self._artifact.files,
-            ):
-                upload(self._lease, path, digest)
-            return self._open()
+        upload(self._lease, self._artifact.path, self._artifact.digest)
+        for path, digest in self._artifact.files:
+            upload(self._lease, path, digest)
+        return self._open()
 
     def _open(self) -> list[str]:
         self._outbox: queue.SimpleQueue[Iterable[pb.HostRequest] | None] = queue.SimpleQueue()
