@@ -23,7 +23,12 @@ from crossrig.cli import one_program
 from crossrig_rpc.launch import warm_parent
 from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
 
-MODULES = "crossrig.cli.commands.exec", "crossrig.suites.projects.exec_program", "crossrig.lab.api"
+MODULES = (
+    "crossrig.cli.commands.exec",
+    "crossrig.suites.projects.exec_program",
+    "crossrig.lab.api",
+    "elftools.elf.elffile",
+)
 _SERVER = Role("crossrig-exec", "crossrig.cli.exec_server", signal.SIGKILL, True, MODULES)
 
 

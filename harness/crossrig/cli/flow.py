@@ -25,11 +25,8 @@ if TYPE_CHECKING:
     from crossrig.reports.files import ReportFiles
     from crossrig_rpc.hub.client import HubClient
 
-_WORKERS_MODULES = {
-    "check": ("crossrig.suites.functions.running",),
-    "test": ("crossrig.suites.projects.kinds", "crossrig.suites.projects.session"),
-}
-"""What suites import only once they run. The warm parent loads these while the plan is made."""
+_ONLY_FOR_WORKERS = ("crossrig.suites.functions.running",)
+"""The warm parent imports these for `check`, while the plan is made."""
 
 
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
@@ -48,12 +45,12 @@ def note(text: str) -> None:
 
 def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     """Gives each setting its value in `args`, and empties the report files."""
-    with startup.importing(_WORKERS_MODULES[args.command_name]):
+    with startup.importing(_ONLY_FOR_WORKERS if args.command_name == "check" else ()):
         files = _settle(args, project_file)
         if not (args.lab or args.agent or args.rerun):
             startup.start_built_in_agents(args.device, slot_for_each_worker=_shares_devices(args))
         startup.import_numpy()
-        _import_for_workers()
+        _import_for_workers(args.command_name)
     return files
 
 
@@ -62,13 +59,15 @@ def _shares_devices(args: argparse.Namespace) -> bool:
     return bool(args.command_name == "check" and not args.speeds)
 
 
-def _import_for_workers() -> None:
+def _import_for_workers(command: str) -> None:
     from crossrig.cases.suite import all_suites
     from crossrig.check import run  # noqa: F401
     from crossrig.core import plugins
 
     if plugins.only_built_in_are_installed():
         all_suites()
+    if command == "test":
+        from crossrig.suites.projects import kinds  # noqa: F401
 
 
 def _settle(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
 
@@ -46,6 +43,9 @@ class Linking:
 
 
 def linking_of(path: Path) -> Linking:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
     try:
         with path.open("rb") as file:
             elf = ELFFile(file)

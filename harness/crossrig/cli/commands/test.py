@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from crossrig.suites.projects import SUITE
-
     files = flow.begin(args, lambda: _project_file(args))
+    from crossrig.suites.projects import SUITE  # Only now: see `startup`.
+
     with tempfile.TemporaryDirectory(prefix="crossrig-") as exchange:
         project = replace(_project(args, args.folder), exchange=Path(exchange))
         request = flow.request_for(args, flow.job_of(args, project=project), [SUITE.name])

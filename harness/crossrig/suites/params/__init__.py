@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from crossrig.calls.files import PATH_SUFFIX
-from crossrig.cases.case import Case
+from crossrig.cases.case import Case, Survives
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.params.formats import all_formats
 from crossrig.suites.models.exports import ONNX, onnx_runtime, run_exports
@@ -123,9 +123,14 @@ def _damaged(context: SuiteContext, layout: Layout, samples: Samples) -> tuple[C
 
     key = "damaged", samples.support.key, narrow
     ((cases, first_answers),) = context.batch(key, lambda: [(make(), answers)])
-    again = [(whole, file) for whole, file in first_answers if not (whole or answers)]
-    calls = [(layout.argument(file),) for _, file in again]
-    answers.update(zip(again, probes[1].accepts_each(layout.export, calls), strict=False))
+    if not answers:  # Another device made them. This one is asked the same, in two round trips.
+        wholes = [file for whole, file in first_answers if whole]
+        asked = [Case("", layout.export, (layout.argument(file),), Survives()) for file in wholes]
+        for file, error in zip(wholes, probes[0].errors(asked), strict=True):
+            answers[True, file] = error is None
+        again = [(whole, file) for whole, file in first_answers if not whole]
+        calls = [(layout.argument(file),) for _, file in again]
+        answers.update(zip(again, probes[1].accepts_each(layout.export, calls), strict=False))
     agrees = all(takes(*asked) == answer for asked, answer in first_answers.items())
     return cases if agrees else make()
 

@@ -178,12 +178,15 @@ def probe_support(
         return [next(found) if case else Unsupported("no file holds them all") for case in cases]
 
     errors: dict[str, dict[int, Exception | None]] = {}
+    unsettled: list[tuple[str, int]] = []
     at_every_rank = attempt(*((kind, full.ranks[kind]) for kind in kinds))
     for kind, together in zip(kinds, at_every_rank, strict=True):
-        ranks = full.ranks[kind]
-        settled = together is None or isinstance(together, Timeout)
-        each = [together] * len(ranks) if settled else attempt(*((kind, [n]) for n in ranks))
-        errors[kind] = dict(zip(ranks, each, strict=True))
+        errors[kind] = dict.fromkeys(full.ranks[kind], together)
+        if together is not None and not isinstance(together, Timeout):
+            unsettled += [(kind, rank) for rank in full.ranks[kind]]
+    one_by_one = attempt(*((kind, [rank]) for kind, rank in unsettled))
+    for (kind, rank), error in zip(unsettled, one_by_one, strict=True):
+        errors[kind][rank] = error
 
     working = [kind for kind in kinds if None in errors[kind].values()]
 
