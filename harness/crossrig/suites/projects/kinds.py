@@ -19,7 +19,6 @@ from crossrig.suites.projects import (
     meson,
     programs,
     python,
-    python_build,
 )
 from crossrig.suites.projects.building import Build, build_project
 from crossrig.suites.projects.parts import Part
@@ -57,6 +56,12 @@ def _in_one_session(
     run: Callable[[Session], Iterator[Result]],
 ) -> Callable[[Part], Iterator[Result]]:
     return lambda part: part.each_result(run)
+
+
+def _build_for_pytest(build: Build) -> Any:
+    from crossrig.suites.projects import python_build  # Its imports would slow every other kind.
+
+    return python_build.build(build)
 
 
 _PYTEST_MARKS = "pytest.ini", "conftest.py", "test_*.py", "*_test.py", "test*/**/test_*.py"
@@ -100,7 +105,7 @@ KINDS = {
         tools=("make", "autoconf", "automake", "libtool"),
     ),
     "pytest": Kind(
-        python_build.build,
+        _build_for_pytest,
         _in_one_session(python.run),
         (*_PYTEST_MARKS, "setup.py", "*/tests/test_*.py", "src/*/tests/test_*.py"),
         ("args", *_COMPILING),
