@@ -20,6 +20,8 @@ pytest_plugins = ["pytester"]
 os.environ["CROSSRIG_EXPLAIN"] = "0"
 # Nor do they get the builds that `check` adds unasked, which tests/reach turns on again.
 os.environ["CROSSRIG_ADDED_BUILDS"] = "0"
+# Or OpenBLAS's threads spin for 0.1 s in each of the thousand processes that import NumPy.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 # A run started in the background inherits an ignored SIGINT. It would pass that on to the commands
 # that tests interrupt.

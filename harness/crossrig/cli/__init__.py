@@ -17,6 +17,7 @@ from crossrig.core.version import VERSION
 from crossrig_devices import fetched_tools
 from crossrig_devices.host import explaining_imports, require_linux
 
+_START_AGENTS = ("run", "exec", "replay")
 _NEED_NO_DEVICE = ("params", "certificates", "--version", "--help", "-h")
 
 
@@ -65,6 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser = make_parser(words[0] if words else "")
         args = parser.parse_args(words)
         args.command_line = words
+        if words[0] in _START_AGENTS:
+            with explaining_imports():
+                startup.prepare_for_devices()
         try:
             status: int = args.run_command(args)
         except Error as error:

@@ -60,6 +60,16 @@ def start_built_in_agents(selectors: Sequence[str], *, slot_for_each_worker: boo
         inventory.start_early(selectors)
 
 
+def prepare_for_devices() -> None:
+    """For a command that has no workers: agents are forked from it, and NumPy loads quietly."""
+    if _owns_process:
+        from crossrig.lab import inventory  # noqa: F401  What agents share with it.
+        from crossrig_rpc.launch import host, warm_parent
+
+        warm_parent.fork_parent(host.AGENT_MODULES)
+        import_numpy()
+
+
 def import_numpy() -> None:
     """As it loads, OpenBLAS starts a thread for each core, which would spin for 0.1 s."""
     ours = _owns_process and _BLAS_SPIN not in os.environ

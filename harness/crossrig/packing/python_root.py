@@ -26,7 +26,6 @@ from crossrig.packing.executables import linking_of
 from crossrig.packing.host_tools import ToolFailed, cache_folder, key_of, run_tool, step
 from crossrig_devices.images.apt import PrivateApt
 from crossrig_devices.images.image import LOADER, PYTHON
-from crossrig_devices.images.store import ensure_image
 from crossrig_devices.images.tools import ImageError, host_pythons
 from crossrig_devices.targets import TARGETS, Target
 
@@ -113,6 +112,8 @@ def _from_debian(target: Target, root: Path) -> None:
 
 
 def _from_image(target: Target, root: Path) -> None:
+    from crossrig_devices.images.store import ensure_image  # It loads an ELF parser.
+
     try:
         image = ensure_image(target)
     except ImageError as error:

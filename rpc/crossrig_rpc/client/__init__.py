@@ -1,9 +1,13 @@
 """Talks to agents."""
 
+import threading
 from dataclasses import dataclass, field
 
 from crossrig_rpc.credentials import ClientTls
 from crossrig_rpc.hub.url import Relay
+
+grpc_is_in_use = threading.Event()
+"""Set by the first connection. From then on gRPC has threads, and a fork could deadlock."""
 
 
 @dataclass(frozen=True)

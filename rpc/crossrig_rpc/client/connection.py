@@ -11,7 +11,7 @@ import grpc
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, Error
 from crossrig_rpc import FIXED_WINDOW, keep_chunks_on_the_heap
-from crossrig_rpc.client import Endpoint
+from crossrig_rpc.client import Endpoint, grpc_is_in_use
 from crossrig_rpc.client.exiting import outlives_exit
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.status import NOT_LISTED, NotListed, Unauthenticated, error_of
@@ -53,6 +53,7 @@ def _user_at_host() -> str:
 class Connection:
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         keep_chunks_on_the_heap()
+        grpc_is_in_use.set()
         self.name = name
         self.endpoint = endpoint
         # With no token, the client's certificate says who it is.

@@ -27,6 +27,7 @@ _AGENT = Role(
     own_session=True,
     needs=("crossrig_rpc.agent.grpcio_server", "crossrig_devices.transports.qemu"),
 )
+AGENT_MODULES = (_AGENT.module, *_AGENT.needs)
 _FORK = functools.partial(ForkedProcess, _AGENT)
 
 Launch = Callable[[Sequence[str], Sequence[int]], "ForkedProcess | subprocess.Popen[bytes]"]

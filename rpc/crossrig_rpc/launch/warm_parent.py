@@ -30,6 +30,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from crossrig_devices import host_programs
+from crossrig_rpc.client import grpc_is_in_use
 
 _NUMBER = struct.Struct("i")
 _DESCRIPTORS = 5
@@ -142,13 +143,13 @@ _parent: _Parent | None = None
 
 
 def fork_parent(modules: Sequence[str]) -> None:
-    """Forks the warm parent from this process, which must not have used gRPC yet.
+    """Forks the warm parent from this process, unless that has threads or has used gRPC.
 
     The parent imports `modules` whenever it has no child to start, while this process goes on.
     It takes over from any earlier parent, which lacks what has been imported since.
     """
     global _parent
-    if threading.active_count() > 1:
+    if threading.active_count() > 1 or grpc_is_in_use.is_set():
         return
     if _parent:
         _parent.retire()
