@@ -1,9 +1,11 @@
 """Subjects that offer little, or that keep dying."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from crossrig.cases.suite import Job
 from tests.broadcast.subjects import narrow
 from tests.checking import check_parts, outcomes_of, run_parts
 
@@ -62,3 +64,17 @@ def test_a_subject_that_always_dies_is_given_up_on(lab, fault, most):
     assert 0 < counts["failed"] <= most
     assert counts["not_run"] > 1000
     assert len({each.case for each in outcomes}) == len(outcomes) > 85**2
+
+
+def test_an_emulated_cpu_with_code_of_its_own_gets_the_dear_layouts_too(lab, tmp_path):
+    source = (Path(__file__).parents[1] / "verdict/evasive.c").read_text()
+    fault = "if (rank == 4 && total == 120 && a->shape[0] + b->shape[0] == 3) error = 1;"
+    (tmp_path / "mine.c").write_text(
+        source.replace("  HOW;", f"#ifdef __aarch64__\n{fault}\n#endif")
+    )
+    job = Job(subjects=(str(tmp_path / "mine.c"),))
+    results = check_parts(lab, ["aarch64", "armv7"], job, "broadcast", ["float32"])
+    assert {name for name, _, record in results.records() if "/rank 4/" in record.case} == {
+        "aarch64"
+    }
+    assert "rank 4" in results.findings[0].classes

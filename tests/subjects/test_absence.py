@@ -101,17 +101,35 @@ def test_a_pass_lists_what_was_and_was_not_tested(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_dtype_that_is_declined_on_one_cpu_is_pointed_out(cli, tmp_path):
+def test_a_dtype_that_is_declined_on_one_cpu_is_a_gap(cli, tmp_path):
     source = (EXAMPLES / "kernels/fixed.c").read_text()
     opts_out = "if (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ && op == f32) op = NULL;\n  int rank ="
     (tmp_path / "mine.c").write_text(source.replace("int rank =", opts_out))
     arguments = "--subject=mine.c", "--suite=broadcast"
     done, report = check(cli, tmp_path, *arguments, devices=("x86_64", "powerpc"))
-    assert done.returncode == 0, done.stdout
-    assert report["warnings"] == [
+    assert done.returncode == 3, done.stdout
+    assert [gap["message"] for gap in report["incomplete"]] == [
         "on powerpc the subject declines every case of maximum (float32), subtract (float32), "
-        "which it takes elsewhere"
+        "which it takes elsewhere. --allow-unsupported accepts that."
     ]
+
+
+@pytest.mark.slow
+def test_an_export_that_one_cpu_lacks_is_a_gap_unless_it_is_allowed(cli, tmp_path):
+    source = (EXAMPLES / "format/glue.c").read_text()
+    saver = 'CROSSRIG_EXPORT("save_params_mine", save)'
+    (tmp_path / "mine.c").write_text(source.replace(saver, f"#ifdef __x86_64__\n{saver}\n#endif"))
+    library = EXAMPLES / "format"
+    arguments = "--subject=mine.c", f"--subject={library}/weights.c", f"--cflags=-I{library}"
+    for flags, status, kind in ((), 3, "incomplete"), (["--allow-unsupported"], 0, "skipped"):
+        done, report = check(
+            cli, tmp_path, *arguments, "--suite=params", *flags, devices=("x86_64", "powerpc")
+        )
+        assert done.returncode == status, done.stdout
+        assert "on powerpc the subject lacks save_params_mine" in report[kind][0]["message"]
+        assert (
+            report["devices"][1]["suites"]["params"]["passed"] > 50
+        )  # It loads the other's files.
 
 
 @pytest.mark.slow

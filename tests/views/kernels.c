@@ -99,12 +99,15 @@ static number converted(number n, int kind) {
   return get(kind, &room);
 }
 
+/* Under the rule `either_end`, shapes align at their first axis only where that fits. */
+static bool aligns_first;
+
 /* The element of `t` that lies under element `index` of an output of that shape. */
 static const void *element(const crossrig_tensor *t, const int64_t *shape, int rank,
                            int64_t index) {
   int64_t at = 0, dense = 1, width = t->dtype.bits / 8;
   for (int axis = rank - 1; axis >= 0; index /= shape[axis--]) {
-    int own = FOLLOWS(outer) ? axis : axis - (rank - t->ndim);
+    int own = aligns_first ? axis : axis - (rank - t->ndim);
     if (own < 0 || own >= t->ndim) continue;
     int64_t stride = t->strides && !HAS(strides_ignored) ? t->strides[own] : dense;
     if (HAS(last_stride_one) && own == t->ndim - 1) stride = 1;
@@ -132,11 +135,13 @@ static crossrig_status binary(crossrig_call *call, const crossrig_tensor *in, bo
   if (kind == KINDS || first == BOOL || second == BOOL) return CROSSRIG_UNSUPPORTED;
   if (FOLLOWS(same_rank) && in[0].ndim != in[1].ndim) return crossrig_error(call, "ranks differ");
   int rank = in[0].ndim > in[1].ndim ? in[0].ndim : in[1].ndim;
+  bool starts_alike = in[0].ndim && in[1].ndim && in[0].shape[0] == in[1].shape[0];
+  aligns_first = FOLLOWS(outer) || (FOLLOWS(either_end) && starts_alike);
   int64_t shape[64], count = 1;
   for (int axis = 0; axis < rank; count *= shape[axis++]) {
     shape[axis] = 1;
     for (const crossrig_tensor *t = in; t < in + 2; t++) {
-      int own = FOLLOWS(outer) ? axis : axis - (rank - t->ndim);
+      int own = aligns_first ? axis : axis - (rank - t->ndim);
       int64_t extent = own < 0 || own >= t->ndim ? 1 : t->shape[own];
       if (extent != 1 && shape[axis] != 1 && extent != shape[axis])
         return crossrig_error(call, "shapes");

@@ -84,6 +84,7 @@ def test_a_planted_fault_is_found_with_its_cause(lab, tmp_path, fault):
     [
         ("outer", [], 'broadcast = "outer"'),
         ("same_rank", [], 'broadcast = "same-rank"'),
+        ("either_end", [], 'broadcast = "same-rank"'),
         ("torch", MIXED, 'promotion = "torch"'),
     ],
 )
@@ -96,5 +97,5 @@ def test_another_rule_is_offered_as_a_line_under_which_it_passes(lab, rule, give
     given += [line, *VIEWS]
     results = check(lab, "x86_64", ["float32"], given, *flags)
     assert (results.verdict, results.findings) == ("pass", [])
-    if rule != "same_rank":  # That rule is NumPy's, for fewer shapes.
+    if "same-rank" not in line:  # That rule is NumPy's, for fewer shapes.
         assert check(lab, "x86_64", ["float32"], given, "-DNO_ASTYPE").verdict == "fail"

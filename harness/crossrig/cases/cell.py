@@ -22,6 +22,8 @@ class Cell:
     """The model that its builds are compiled for, if not for the target's baseline."""
     only_suites: frozenset[str] | None = None
     """For a cell that crossrig added unasked, the suites that it is for."""
+    has_own_code: bool = False
+    """Whether its build has code for its instruction set that no unemulated cell's build has."""
 
     @property
     def is_added(self) -> bool:

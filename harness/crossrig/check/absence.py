@@ -249,7 +249,7 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
         if loaded and name not in exports:
             yield f"the dialect names {name!r}, which is not exported.{suggestion(name, exports)}"
     for device in loaded:
-        if lacking := [name for name in exports if name not in (device.exports or ())]:
+        if lacking := [name for name in exports if name not in (*(device.exports or ()), *tested)]:
             yield f"on {device.label} the subject lacks {listed(lacking)}, which it has elsewhere"
     if files := plan.unsanitized:
         yield f"--sanitize checks nothing in {listed(files)}: compile with -fsanitize=undefined"

@@ -1,6 +1,6 @@
 """Keeps a subject from passing by answering CROSSRIG_UNSUPPORTED to whatever is hard.
 
-An export may decline a whole dtype, on all devices or on some. But once it takes a dtype, it must
+An export may decline a whole dtype on all devices. But once it takes a dtype on one, it must
 take it alike everywhere, and must meet every `Topic` of the suite. A library with narrower rules
 says so in a dialect, and is then not sent the cases that it would decline. A case for which a
 device lacks the memory has no topics, and so plays no part here.
@@ -24,12 +24,12 @@ _Kernel = tuple[str, str]
 def add_gaps(plan: Plan, results: Results) -> None:
     # The cases of a topic that it takes may be among those that a filter or a shard left out.
     missed = () if plan.request.case_filter or results.shard else _missed_topics(results)
-    for gap in (*_declined_files(plan, results), *_uneven(results), *missed):
+    lacking = () if plan.request.case_filter or results.shard else _lacking(plan, results)
+    for gap in (*_declined_files(plan, results), *_uneven(results), *missed, *lacking):
         results.add_gap(gap)
 
 
 def warnings(results: Results) -> Iterator[str]:
-    yield from _missing_dtypes(results)
     yield from _declined_categories(results)
 
 
@@ -52,10 +52,18 @@ def _declined_categories(results: Results) -> Iterator[str]:
         yield f"{_names(each)} declined every case of these classes: {names}"
 
 
-def _missing_dtypes(results: Results) -> Iterator[str]:
-    """A dtype that is missing on one CPU must not ride unseen on its passes elsewhere."""
+def _lacking(plan: Plan, results: Results) -> Iterator[Gap]:
+    """A dtype or an export that is missing on one CPU must not ride on its passes elsewhere.
+
+    Only like builds are compared, since one for a CPU's own features may fairly offer more.
+    """
+    if not plan.job.subjects:
+        return
+    allowed = plan.request.allow_unsupported
+    remedy = "" if allowed else " --allow-unsupported accepts that."
     judged = _by_cell(results, "answered", "rejected")
-    somewhere = {kernel for each in judged.values() for kernel, _ in each}
+    variants = {device.cell: device.variant for device in results.devices.values()}
+    exports = {d.cell: d.exports for d in results.devices.values() if d.exports is not None}
     declined: dict[str, set[_Kernel]] = {cell: set() for cell in judged}
     for device in results.devices.values():
         declined[device.cell] |= {
@@ -64,9 +72,16 @@ def _missing_dtypes(results: Results) -> Iterator[str]:
             if count and status == "unsupported"
         }
     for cell, met in judged.items():
-        if lacking := (declined[cell] - {kernel for kernel, _ in met}) & somewhere:
-            names = _names(sorted(lacking))
-            yield f"on {cell} the subject declines every case of {names}, which it takes elsewhere"
+        alike = (others for name, others in judged.items() if variants[name] == variants[cell])
+        elsewhere = {kernel for others in alike for kernel, _ in others}
+        if lacking := (declined[cell] - {kernel for kernel, _ in met}) & elsewhere:
+            text = f"declines every case of {_names(sorted(lacking))}, which it takes elsewhere"
+            yield Gap(cell, f"on {cell} the subject {text}.{remedy}", allowed)
+        tested = {function.partition(":")[0] for function, _ in elsewhere}
+        offered = {name for cell_exports in exports.values() for name in cell_exports}
+        if cell in exports and (absent := sorted((tested & offered).difference(exports[cell]))):
+            text = f"lacks {listed(absent)}, which is tested elsewhere"
+            yield Gap(cell, f"on {cell} the subject {text}.{remedy}", allowed)
 
 
 def _by_cell(results: Results, *treatments: Treatment) -> dict[str, set[tuple[_Kernel, Topic]]]:

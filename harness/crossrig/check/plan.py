@@ -23,6 +23,7 @@ from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, twins
+from crossrig.reach.conditions import is_about_layout
 from crossrig.reach.sites import Survey
 from crossrig.reach.survey import can_be_surveyed, survey
 from crossrig.subjects.settings import (
@@ -272,7 +273,7 @@ def _with_added_cells(plan: Plan) -> Plan:
         return plan
     found = survey(job, [cell.recipe for cell in plan.cells])
     if not plan.request.added_builds:
-        return replace(plan, survey=found)
+        return _with_own_code_marked(replace(plan, survey=found))
     members = {
         cell.group.name: [d for d in plan.devices if d.cell == cell.name and not d.problem]
         for cell in plan.cells
@@ -304,7 +305,22 @@ def _with_added_cells(plan: Plan) -> Plan:
     order = list(dict.fromkeys(device.name for device in devices))
     devices.sort(key=lambda device: order.index(device.name))
     plan = replace(plan, devices=devices, cells=cells, builds=builds, survey=found)
-    return replace(plan, left_undone=added.left_undone, unbuilt=unbuilt)
+    return _with_own_code_marked(replace(plan, left_undone=added.left_undone, unbuilt=unbuilt))
+
+
+def _with_own_code_marked(plan: Plan) -> Plan:
+    """Cases that are too dear to emulate everywhere must still run where nothing else can."""
+    assert plan.survey
+    native = {device.group for device in plan.devices if device.emulated is False}
+    recipes = {cell.recipe.name for cell in plan.cells if cell.group.name in native}
+    only_emulated = {
+        build
+        for site in plan.survey.sites
+        if recipes.isdisjoint(site.builds) and not is_about_layout(site.condition)
+        for build in site.builds
+    }
+    cells = [replace(cell, has_own_code=cell.recipe.name in only_emulated) for cell in plan.cells]
+    return replace(plan, cells=cells)
 
 
 def _first_error(error: BuildError) -> str:

@@ -92,7 +92,7 @@ GROUPS: dict[str, list[Setting]] = {
             only="check", many=True, in_file=key_values.matching_paths, is_input=True,
             see="reference/params.md"),
         Setting("allow_unsupported", BOOLEAN, "",
-            "skip the tensors and models of your files that cannot be loaded",
+            "skip what the subject does not offer: tensors, models, or a dtype on some devices",
             only="check", see=_INCOMPLETE),
         Setting("plugin", TEXT, "MODULE", "a plugin: a module or a .py file",
             only="check", many=True, in_file=key_values.plugins, see="guides/plugins.md"),

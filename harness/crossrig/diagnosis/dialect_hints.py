@@ -101,29 +101,38 @@ class DialectHints:
         return [toml_line(*setting)] if setting else list(failed.case.excused_by)
 
     def _of_alignment(self, failed: Failed) -> _Setting | None:
-        is_outer = _depends_on_alignment(failed.case) and self._aligns_at_first_axis
-        return ("broadcast", "outer") if is_outer else None
+        rule = self._other_alignment if _depends_on_alignment(failed.case) else None
+        return ("broadcast", rule) if rule else None
 
     @functools.cached_property
-    def _aligns_at_first_axis(self) -> bool:
-        """Whether its wrong values are those of the rule `outer`, and it takes no other shapes."""
-        outer = dataclasses.replace(self._rules, broadcast="outer")
+    def _other_alignment(self) -> str | None:
+        """The rule to offer, if most wrong answers are those of shapes aligned at the other end.
+
+        A library that aligns at either end, by the lengths, can be held only to equal ranks.
+        """
+        if self._rules.broadcast not in ("numpy", "outer"):
+            return None
+        is_outer = self._rules.broadcast == "outer"
+        other = dataclasses.replace(self._rules, broadcast="numpy" if is_outer else "outer")
         verdicts = []
         for failed in self._failures:
             operation, actual = failed.case.expect.operation(), failed.mismatch.actual
             if not (operation and operation.compute and _depends_on_alignment(failed.case)):
                 continue
-            if actual is None or outer.result_shape(shapes := _shapes(failed.case)) is None:
+            if actual is None or other.result_shape(shapes := _shapes(failed.case)) is None:
                 continue
-            operands = map(np.reshape, failed.case.operands, aligned_at_first_axis(shapes))
-            expected = operation.compute(list(operands))
+            aligned = shapes if is_outer else aligned_at_first_axis(shapes)
+            expected = operation.compute(list(map(np.reshape, operation.operands, aligned)))
             verdicts.append(not compare(actual, expected, libm_tolerance(expected.dtype)))
-        answers_others = any(
-            case.expect.wants_answer and outer.result_shape(shapes) is None
+        if 2 * sum(verdicts) <= len(verdicts):
+            return None
+        follows_both = any(
+            case.expect.wants_answer
+            and other.result_shape(shapes) != self._rules.result_shape(shapes)
             for case in self._passed
             if _depends_on_alignment(case) and all(map(math.prod, shapes := _shapes(case)))
         )
-        return not answers_others and 2 * sum(verdicts) > len(verdicts)
+        return "same-rank" if follows_both else other.broadcast
 
     def _of_promotion(self, failed: Failed) -> _Setting | None:
         operation = failed.case.expect.operation()

@@ -62,6 +62,11 @@ def any_of_the_cpu(macros: Iterable[str]) -> bool:
     return any(map(is_of_the_cpu, macros))
 
 
+def is_about_layout(condition: str) -> bool:
+    """True if it asks for the byte order or a type's width, and not for instructions."""
+    return re.search(_LAYOUT, condition) is not None
+
+
 def negated(truth: Truth) -> Truth:
     return None if truth is None else not truth
 

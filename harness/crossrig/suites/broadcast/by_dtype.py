@@ -149,7 +149,7 @@ def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
     ]
     if partners or any(kernel.rules.strides for kernel in supported):
         batches.append(context.batch(("dialect", key, *partners.items()), lambda: of_dialect))
-    # Under emulation they would double the run's time, and strides work alike on every CPU.
-    if job.subjects and not context.device.emulated:
+    # Under emulation they would double the run's time, and plain code works alike on every CPU.
+    if job.subjects and (context.cell.has_own_code or not context.device.emulated):
         batches.append(context.batch(("extras", key), lambda: _extras(depth, supported)))
     return context.run_cases(ChainedCursors(*batches))

@@ -33,7 +33,6 @@ _ONNX_WEIGHTS = "onnx-weights"
 
 class ParamsSuite(Suite):
     name = "params"
-    compares_devices = True
 
     @property
     def exports(self) -> frozenset[str]:
@@ -45,6 +44,9 @@ class ParamsSuite(Suite):
 
     def exports_among(self, exported: Set[str]) -> frozenset[str]:
         return frozenset(filter(pairs.format_of, exported))
+
+    def needs_other_devices(self, case: str) -> bool:
+        return f"-{_EXCHANGE}/" in case
 
     def files(self, job: Job) -> Sequence[Path]:
         return [path for name in job.params for path in checkpoint.contents(name).paths]

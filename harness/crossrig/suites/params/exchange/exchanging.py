@@ -107,5 +107,6 @@ class Exchange:
                 if answer:
                     file.loads[name] = load_mismatch(case.expect, answer)
 
-        if any(matrix.files for matrix in matrices):
+        names = [cell.name for cell in self.cells if cell.name not in self.silent]
+        if any(name not in file.loads for m in matrices for file in m.files for name in names):
             self._ask_all(context, ("load", about), load)

@@ -13,6 +13,7 @@ from crossrig.diagnosis.investigate import NO_MEMORY
 from crossrig.diagnosis.playing import run_case
 from crossrig.suites.params.exchange.exchanging import Exchange, library
 from crossrig.suites.params.exchange.expectations import (
+    DECLINED,
     HOST,
     Arrives,
     as_savers_fault,
@@ -64,11 +65,24 @@ class Judging:
             if answer and (file := self.origins[case.id].file):
                 file.loads[self.name] = load_mismatch(case.expect, answer)
             yield from self._settle(case, answer)
-        for case, answer in saved:
-            matrix, file = self.origins[case.id]
+        yield from self._settle_saves(saved)
+
+    def _settle_saves(self, saved: Sequence[tuple[Case, Answer | None]]) -> Iterator[Outcome]:
+        """A file is right only once somebody has loaded it, which this cell may have failed to."""
+        origins = [self.origins[case.id] for case, _ in saved]
+        doubted = [
+            matrix
+            for matrix, file in origins
+            if file and not file.loaded_by and file.loads.get(self.name) is not DECLINED
+        ]
+        if doubted:
+            self.exchange.load_everywhere(self.context, doubted, saved[0][0].id)
+        for (case, answer), (matrix, file) in zip(saved, origins, strict=True):
             if file_of(answer) is None or (file and (file.loaded_by or matrix.objection(file))):
                 yield from self._settle(case, answer)
-            else:  # Nobody has loaded the file, so nothing says whether it is right.
+            elif file is None:  # It was given up when this cell was first asked.
+                yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")
+            elif file.loads.get(self.name) is DECLINED or not self.loader:
                 yield Outcome.of(case, "unsupported")._replace(topics=())
 
     def _settle(self, case: Case, reply: Answer | None) -> Iterator[Outcome]:
