@@ -4,10 +4,11 @@
 
 It times whole runs of `crossrig check` with one worker, so Python's start on the device counts. The
 same run on x86_64 shows what the emulator costs.
-It exits with 1 if s390x gets under 2,000 cases a second.
+It exits with 1 if s390x gets under 2,000 cases a second by the clock.
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -25,27 +26,36 @@ _FLAGS = (
 )
 
 
-def rate(device: str, folder: Path) -> tuple[float, int]:
+def cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def measure(device: str, folder: Path) -> tuple[int, float, float]:
+    """The cases that passed, the seconds by the clock, and those of all processes' CPU."""
     command = [sys.executable, "-m", "crossrig", "check", *_FLAGS, f"--device={device}"]
-    started = time.perf_counter()
+    started, used = time.perf_counter(), cpu_seconds()
     subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    seconds = time.perf_counter() - started
+    seconds, used = time.perf_counter() - started, cpu_seconds() - used
     (result,) = json.loads((folder / "report.json").read_text())["devices"]
-    cases = result["suites"]["broadcast"]["passed"]
-    return cases / seconds, cases
+    return result["suites"]["broadcast"]["passed"], seconds, used
 
 
 def main(rounds: int = 3) -> int:
-    devices = "s390x", "x86_64"
+    rates = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "glue.py").write_text("def add(a, b):\n    return a + b\n")
-        runs = [[rate(each, folder) for each in devices] for _ in range(1 + rounds)]
-    medians = []
-    for device, results in zip(devices, zip(*runs[1:], strict=True), strict=True):
-        medians.append(statistics.median(each for each, _ in results))
-        print(f"{device}: {medians[-1]:,.0f} cases a second, over {results[0][1]:,} cases")
-    return int(medians[0] < _LEAST_RATE)
+        for device in ("s390x", "x86_64"):
+            measure(device, folder)  # It fetches and builds.
+            runs = [measure(device, folder) for _ in range(rounds)]
+            cases, seconds, used = map(statistics.median, zip(*runs, strict=True))
+            rates[device] = cases / seconds
+            print(
+                f"{device}: {cases:,.0f} cases, {rates[device]:,.0f} a second by the clock, "
+                f"{cases / used:,.0f} a CPU second"
+            )
+    return int(rates["s390x"] < _LEAST_RATE)
 
 
 if __name__ == "__main__":

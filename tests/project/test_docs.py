@@ -78,6 +78,7 @@ def test_no_page_has_code_that_is_never_run():
     elsewhere = {"models.md", "model-libraries.md", "tvm.md"}  # tests/models, tvm
     elsewhere |= {"plugins.md"}  # tests/extending
     elsewhere |= {"tutorial.md"}  # test_tutorial.py
+    elsewhere |= {"python-subjects.md"}  # tests/python_subjects
     elsewhere |= {"functions.md"}  # tests/functions
     assert {page.name for page in PAGES if blocks(page, "python", "c")} == here | elsewhere
 

@@ -2,12 +2,15 @@
 
 import dataclasses
 import platform
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import crossrig
+from crossrig.core.python_files import load_module
 from crossrig.subjects.python.on_device import crossrig_values as values
 from crossrig.subjects.python.slicing import slice_for
 
@@ -75,3 +78,11 @@ def test_a_slice_has_what_a_function_uses_on_the_same_lines():
     ]
     kept = slice_for("\n".join(line for line, _ in lines), "f").split("\n")
     assert kept == [line if needed else "" for line, needed in lines]
+
+
+@pytest.mark.slow
+def test_the_test_in_the_guide_passes(lab, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/guides/python-subjects.md").read_text()
+    (tmp_path / "guide.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1])
+    with lab.lease("s390x") as device:
+        load_module(str(tmp_path / "guide.py")).test_first_word(device)

@@ -121,3 +121,20 @@ def test_the_right_code_passes(lab, device, part):
     results = run(lab, device, KERNELS if part == "float32" else LOADER, part)
     assert (results.findings, results.bad_input) == ([], "")
     assert results.total("passed") > 100
+
+
+@pytest.mark.exhaustive
+def test_views_reach_python_as_views(lab, tmp_path):
+    """This one reads every operand as if it were contiguous."""
+    (tmp_path / "flat.py").write_text(
+        "import numpy as np\n"
+        "def add(a, b):\n"
+        "    if a.size and min(a.strides, default=0) > 0:\n"
+        "        a = np.ravel(a, order='K').reshape(a.shape)\n"
+        "    return a + b\n"
+        "def subtract(a, b): return a - b\n"
+    )
+    dialect = Dialect(settings=(("dtypes", ("int32",)), ("strides", True)))
+    job = Job(subjects=(str(tmp_path / "flat.py"),), dialect=dialect)
+    results = check_parts(lab, "s390x", job, "broadcast", ["int32"])
+    assert {name for finding in results.findings for name in finding.functions} == {"add"}

@@ -150,7 +150,12 @@ def test_the_project_and_its_extension_are_built_for_the_target(lab, tmp_path):
 
 @slow
 def test_the_gguf_example_finds_the_fault_in_q4_k_and_knows_it(cli, tmp_path):
-    flags = "--device=s390x", '--dialect=dtypes=["Q4_K"]', f"--json={tmp_path}/r.json"
+    flags = (
+        "--device=s390x",
+        '--dialect=dtypes=["Q4_K", "float32"]',
+        "--case=*little*Q4_K/ranks/*",
+        f"--json={tmp_path}/r.json",
+    )
     done = cli("check", "-n1", *flags, f"--findings={tmp_path}/found", cwd=EXAMPLES / "gguf")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "scales-not-swapped" in done.stdout
