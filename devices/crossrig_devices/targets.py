@@ -134,6 +134,8 @@ class Target:
     # How to build for it.
     clang_flags: tuple[str, ...] = ()
     """What Clang needs beside `--target` to match the cross GCC."""
+    intrinsics: str = ""
+    """A regular expression for the headers of its vector instructions."""
     ndk_triple: str | None = None
     """None if the Android NDK does not build for it."""
     llvm_cpu: str | None = None
@@ -397,6 +399,7 @@ _ROWS = (
         rust_triple="x86_64-unknown-linux-gnu",
         go_arch="amd64",
         aliases=("amd64", "x86-64", "x64"),
+        intrinsics=r"(x86|[a-z]mm)intrin\.h",
         instruction_set="x86",
         signed_char=True,
         always_has_vectors=True,
@@ -446,6 +449,7 @@ _ROWS = (
         rust_triple="aarch64-unknown-linux-gnu",
         go_arch="arm64",
         aliases=("arm64", "arm64-v8a"),
+        intrinsics=r"arm_(neon|sve|acle)\.h",
         instruction_set="a64",
         always_has_vectors=True,
         narrower="armv7",
@@ -482,6 +486,7 @@ _ROWS = (
         rust_triple="armv7-unknown-linux-gnueabihf",
         go_arch="arm",
         aliases=("armhf", "armv7l", "armv7a", "armv8l", "armeabi-v7a"),
+        intrinsics=r"arm_neon\.h",
         instruction_set="arm",
         strict_alignment=True,
         vector_flags=("-mfpu=neon",),
@@ -537,6 +542,7 @@ _ROWS = (
         rust_triple="powerpc64le-unknown-linux-gnu",
         go_arch="ppc64le",
         aliases=("ppc64le", "ppc64el"),
+        intrinsics=r"altivec\.h",
         instruction_set="power-le",
         vectors_flush_subnormals=True,
         exit_42_code=_POWER_EXIT_42,
@@ -592,6 +598,7 @@ _ROWS = (
         machine="s390x",
         rust_triple="s390x-unknown-linux-gnu",
         go_arch="s390x",
+        intrinsics=r"vecintrin\.h",
         instruction_set="z",
         exit_42_code="a729002a 0a01",
         features=(
@@ -635,6 +642,7 @@ _ROWS = (
         rust_triple="riscv64gc-unknown-linux-gnu",
         go_arch="riscv64",
         aliases=("rv64",),
+        intrinsics=r"riscv_vector\.h",
         instruction_set="riscv",
         llvm_options={"mabi": "lp64d", "mattr": ["+m", "+a", "+f", "+d", "+c"]},
         exit_42_code="02a00513 05d00893 00000073",

@@ -13,6 +13,8 @@ from crossrig.cases.dialect import Dialect
 from crossrig.cases.project import Project
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
+from crossrig.reach.counts import Counts
+from crossrig.reach.sources import Sources
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -170,6 +172,9 @@ class SuiteContext(Protocol):
     def untested(self, text: str) -> None:
         """Says that a part of the user's files was declined, which makes the run incomplete."""
 
+    def counted(self, counts: Counts) -> None:
+        """Records the lines that the suite's own instrumented programs ran."""
+
     def trait(self, name: str, value: str | int | bool) -> None:
         """Records a measured fact about this device."""
 
@@ -295,6 +300,12 @@ class Suite:
     def subject_reads(self, job: Job, path: Path, exports: Set[str]) -> bool:
         """Whether a subject with these exports gets one of the `files`, and no stand-in does."""
         return self.tests_subject(job)
+
+    def compilations(
+        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]
+    ) -> Sources | None:
+        """What it compiled of the user's, if it builds that itself. `builds` are by target."""
+        return None
 
     def builds(self, job: Job, target: Target) -> Mapping[str, Callable[[], Artifact]]:
         """Further builds of the subject, by name, which the plan makes and pins with the first."""

@@ -1,4 +1,4 @@
-"""Chooses the builds that `check` tests unasked, beside the baseline. It is pure.
+"""Chooses the builds that a run tests unasked, beside the baseline. It is pure.
 
 - A CPU's own, where the sources have branches that only its flags turn on.
 - An unoptimised one, where code is judged by other code. Devices that are all built at -O2 can all
@@ -47,8 +47,9 @@ class Situation:
 
 def additions(now: Situation) -> Additions:
     found = Additions(list(_for_cpus(now)))
-    _add_unoptimised(now, found)
-    _add_threads(now, found)
+    if not now.job.project:  # Its tests say themselves what is right, and may be slow.
+        _add_unoptimised(now, found)
+        _add_threads(now, found)
     taken = {cell.name for cell in now.cells}
     found.cells = [cell for cell in found.cells if cell.name not in taken]
     return found

@@ -38,7 +38,7 @@ from crossrig.diagnosis.explained import Explained
 from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
-from crossrig.reach.counts import Measurement
+from crossrig.reach.counts import Counts, Measurement
 from crossrig.toolchain.artifact import Artifact
 
 _SANITIZER_CANNOT_START = "FATAL: ThreadSanitizer"
@@ -66,6 +66,8 @@ class PartResult:
     consoles: list[ConsoleLines] = field(default_factory=list)
     counts: list[str] = field(default_factory=list)
     """What an instrumented build's runners sent. An empty one stands for counts that were lost."""
+    counted: list[Counts] = field(default_factory=list)
+    """The same from a suite that reads its programs' counts itself."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,7 @@ class Worker:
                     elif outcome.case not in judged:  # A wrong answer is never retried into a pass.
                         outcomes.append(outcome)
                 result.counts += context.counts()
+                result.counted += context.own_counts
                 result.problem = ""
             except DeviceLost as error:
                 result.problem, lost = str(error), True
@@ -212,6 +215,7 @@ class _Context:
         self.batch = worker.batch
         self.tally = DeviceTally(cell.group.specs[0].name, variant=cell.variant.name)
         self.cell, self.cells = cell, [each for each in worker.cells if each.runs(suite.name)]
+        self.own_counts: list[Counts] = []
         self._worker, self._suite = worker, suite
         self._peers = {other.name: other for other in self.cells if other != cell}
         self._held: dict[str, Device] = {}
@@ -328,6 +332,9 @@ class _Context:
 
     def trait(self, name: str, value: str | int | bool) -> None:
         self.tally.traits[name] = value
+
+    def counted(self, counts: Counts) -> None:
+        self.own_counts.append(counts)
 
     def counts(self) -> list[str]:
         lib = self._loaded.get(self.cell)

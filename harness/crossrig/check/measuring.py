@@ -13,19 +13,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.cases.cell import Cell
+from crossrig.cases.suite import Job
 from crossrig.check.execute import PartResult
-from crossrig.check.plan import SUBJECT, Plan, subject_suites
-from crossrig.core.errors import BuildError, InputError, ToolchainMissing
+from crossrig.check.plan import SUBJECT, Builds, Plan, build_for, first_error, subject_suites
+from crossrig.core.errors import BuildError
 from crossrig.core.version import VERSION
 from crossrig.lab.inventory import in_parallel
-from crossrig.reach.counts import Measurement
-from crossrig.subjects.settings import subject_artifact
+from crossrig.reach.counts import Measurement, merged
 from crossrig.subjects.variants import COVERAGE
-from crossrig.toolchain import cache
+from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import find_toolchain
 
 _SLOWDOWN = 20
+_PROJECT_SLOWDOWN = 4
+_CRASH_HANDLER = compiler.Source(compiler.C_DIR / "coverage/crashes.c", ("-O1", "-fPIC"))
 _LOST = "a call hung or ended its process, so some counts were lost"
 
 Runs = Callable[[Plan], Sequence[PartResult]]
@@ -51,7 +53,7 @@ def measure(plan: Plan, parts: Sequence[PartResult], run: Runs) -> list[Measurem
 
 
 def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
-    if plan.survey is None:
+    if plan.survey is None and not (plan.job.project and plan.request.wants_coverage):
         return []
     judged = {part.cell for part in parts if any(tally.counts for tally in part.tallies)}
     # An added build that differs only in its flags runs the lines that its baseline does.
@@ -59,7 +61,8 @@ def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
     if plan.request.wants_coverage:
         return cells
     failed = any(part.problem or any(t.failures for t in part.tallies) for part in parts)
-    if failed or not plan.request.added_builds:
+    # A project's tests may take long, so they never run twice unasked.
+    if failed or not plan.survey or plan.job.project or not plan.request.added_builds:
         return []
     choosing = {name for site in plan.survey.sites if site.kind == "target" for name in site.builds}
     return [cell for cell in cells if cell.recipe.name in choosing]
@@ -83,60 +86,79 @@ def _kept(plan: Plan, cell: Cell, fresh: Measurement | None) -> Measurement:
     return found
 
 
-def _instrumented(plan: Plan, cell: Cell) -> Artifact | str:
+def _instrumented(plan: Plan, cell: Cell) -> tuple[Cell, Builds] | str:
     """Gives the reason if it cannot be built. Unoptimised code has the truest lines."""
     from crossrig.reach.gcov import find_gcov
 
-    job = plan.job.for_cell(cell.variant, cell.built_for)
-    flags = *job.cflags, COVERAGE, "-fprofile-update=prefer-atomic", "-w"
+    project = plan.job.project
+    if project and (project.build_dirs or project.kind in ("cargo", "go")):
+        return "crossrig does not compile this project's programs itself, with a C compiler"
+    flags = [*cell.variant.cflags, COVERAGE, "-fprofile-update=prefer-atomic", "-w"]
     try:
-        find_gcov(find_toolchain(cell.target, job.toolchain))
-        with contextlib.suppress(BuildError):
-            return subject_artifact(replace(job, cflags=(*flags, "-O0")), cell.target)
-        return subject_artifact(replace(job, cflags=flags), cell.target)
-    except (BuildError, InputError) as error:
-        return " ".join(str(error).split("\n")[:2])
+        tools = find_toolchain(cell.target, cell.variant.toolchain or plan.job.toolchain)
+        find_gcov(tools)
+        if project:
+            (handler,) = compiler.compile_all(tools, [_CRASH_HANDLER])
+            flags.append(f"-Wl,{handler}")
+    except BuildError as error:
+        return first_error(error)
+    for level in (["-O0"], []):
+        variant = replace(cell.variant, cflags=(*flags, *level))
+        builds = build_for(plan.job, subject_suites(plan), (cell.target, cell.built_for, variant))
+        if not (errors := [each for each in builds.values() if isinstance(each, BuildError)]):
+            return replace(cell, variant=variant), builds
+    return first_error(errors[0])
 
 
 def _measure(plan: Plan, cells: Sequence[Cell], run: Runs) -> list[Measurement]:
-    if not cells:
-        return []
-    built = in_parallel(lambda cell: _instrumented(plan, cell), cells)
-    found, builds = [], dict(plan.builds)
-    for cell, artifact in zip(cells, built, strict=True):
-        if isinstance(artifact, str):
-            found.append(Measurement(cell.name, problem=artifact))
+    unbuilt, twins, builds = [], {}, dict(plan.builds)
+    for cell, built in zip(
+        cells, in_parallel(lambda x: _instrumented(plan, x), cells), strict=True
+    ):
+        if isinstance(built, str):
+            unbuilt.append(Measurement(cell.name, problem=built))
         else:
-            builds[cell.name] = {**builds[cell.name], SUBJECT: artifact}
-    names = {cell.name for cell in cells} - {measurement.cell for measurement in found}
+            twins[cell.name] = built[0]
+            builds[cell.name] = {**builds[cell.name], **built[1]}
+    if not twins:
+        return unbuilt
     suites = {suite.name for suite in subject_suites(plan)}
-    job = replace(plan.job, timeout=plan.job.timeout * _SLOWDOWN, speeds="", explain=0.0)
-    twin = replace(
-        plan,
-        request=replace(plan.request, job=job, shard=None),
-        parts=[(suite, part) for suite, part in plan.own_parts if suite in suites],
-        cells=[cell for cell in plan.cells if cell.name in (*names, job.against)],
-        builds=builds,
+    parts = run(
+        replace(
+            plan,
+            request=replace(plan.request, job=_only_to_count(plan.job), shard=None),
+            parts=[(suite, part) for suite, part in plan.own_parts if suite in suites],
+            cells=[
+                twins.get(x.name, x) for x in plan.cells if x.name in (*twins, plan.job.against)
+            ],
+            builds=builds,
+        )
     )
-    parts = run(twin) if names else []
-    measured = [cell for cell in cells if cell.name in names]
-    return found + in_parallel(lambda cell: _read(plan, cell, parts), measured)
+    return unbuilt + in_parallel(lambda cell: _read(plan, cell, parts), list(twins.values()))
+
+
+def _only_to_count(job: Job) -> Job:
+    """With time for slower code, and without the work that only a verdict needs."""
+    if job.project is None:
+        return replace(job, timeout=job.timeout * _SLOWDOWN, speeds="", explain=0.0)
+    project = replace(job.project, retries=0, kept_files=())
+    return replace(job, timeout=job.timeout * _PROJECT_SLOWDOWN, explain=0.0, project=project)
 
 
 def _read(plan: Plan, cell: Cell, parts: Sequence[PartResult]) -> Measurement:
     from crossrig.reach.gcov import from_runners, read_counts
 
-    assert plan.survey
     own = [part for part in parts if part.cell == cell.name]
     texts = [text for part in own for text in part.counts]
     problem = next((part.problem for part in own if part.problem), _LOST if "" in texts else "")
-    if not any(texts):
+    found = [counts for part in own for counts in part.counted]
+    if any(texts) and plan.survey:
+        files = {file: file for file in plan.survey.files}
+        try:
+            tools = find_toolchain(cell.target, cell.variant.toolchain or plan.job.toolchain)
+            found.append(read_counts(tools, from_runners(texts), files.get))
+        except BuildError as error:
+            return Measurement(cell.name, problem=str(error))
+    if not (counts := merged(found)).totals()[0]:
         return Measurement(cell.name, problem=problem or "its instrumented build gave no counts")
-    try:
-        tools = find_toolchain(cell.target, cell.variant.toolchain or plan.job.toolchain)
-        counts = read_counts(tools, from_runners(texts), set(plan.survey.files))
-    except (BuildError, ToolchainMissing) as error:
-        return Measurement(cell.name, problem=str(error))
-    if not counts.lines:
-        return Measurement(cell.name, problem="its counts have no line of the subject's sources")
     return Measurement(cell.name, counts, problem)

@@ -25,7 +25,8 @@ from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, twins
 from crossrig.reach.conditions import is_about_layout
 from crossrig.reach.sites import Survey
-from crossrig.reach.survey import can_be_surveyed, survey
+from crossrig.reach.sources import Sources, sources_of
+from crossrig.reach.survey import survey
 from crossrig.subjects.settings import (
     check_builds_differ,
     prebuilt_files,
@@ -263,15 +264,27 @@ def subject_suites(plan: Plan) -> list[Suite]:
     """The suites of this run whose cases may call the subject."""
     reading = {file.suite for file in plan.files if file.read_by_subject}
     testing = (s for s in plan.suites if s.tests_subject(plan.job) or s.name in reading)
-    return [suite for suite in testing if suite.loads_subject]
+    return [suite for suite in testing if suite.loads_subject or suite.lists_cases]
+
+
+def _sources(plan: Plan, suites: Sequence[Suite]) -> Sources | None:
+    for suite in suites:
+        builds: dict[str, dict[str, Artifact]] = {}
+        for cell in (cell for cell in plan.cells if cell.variant == BASELINE):
+            made = ((name.partition("/"), each) for name, each in plan.builds[cell.name].items())
+            own = {n[2]: x for n, x in made if n[0] == suite.name and isinstance(x, Artifact)}
+            builds.setdefault(cell.target.name, own)
+        if found := suite.compilations(plan.job, builds):
+            return found
+    return sources_of(plan.job, plan.cells[0].target.name)
 
 
 def _with_added_cells(plan: Plan) -> Plan:
     """Nobody asked for these, so one that cannot be built is told of, and is no gap."""
     job, suites = plan.job, subject_suites(plan)
-    if not (plan.cells and suites and can_be_surveyed(job)):
+    if not (plan.cells and suites and (sources := _sources(plan, suites))):
         return plan
-    found = survey(job, [cell.recipe for cell in plan.cells])
+    found = survey(job, sources, [cell.recipe for cell in plan.cells])
     if not plan.request.added_builds:
         return _with_own_code_marked(replace(plan, survey=found))
     members = {
@@ -291,8 +304,11 @@ def _with_added_cells(plan: Plan) -> Plan:
     devices, cells, builds = list(plan.devices), list(plan.cells), dict(plan.builds)
     unbuilt = []
     for cell in added.cells:
-        if isinstance(error := built[wanted[cell.name]].get(SUBJECT), BuildError):
-            added.left_undone.append(f"{cell.name} was not tested: {_first_error(error)}")
+        errors = (
+            each for each in built[wanted[cell.name]].values() if isinstance(each, BuildError)
+        )
+        if error := next(errors, None):
+            added.left_undone.append(f"{cell.name} was not tested: {first_error(error)}")
             unbuilt += [cell.recipe.name] if cell.built_for and not cell.variant.cflags else []
             continue
         cells.append(cell)
@@ -323,7 +339,7 @@ def _with_own_code_marked(plan: Plan) -> Plan:
     return replace(plan, cells=cells)
 
 
-def _first_error(error: BuildError) -> str:
+def first_error(error: BuildError) -> str:
     first, *rest = str(error).split("\n")
     errors = (line.strip() for line in rest if "error" in line or "undefined reference" in line)
     return f"{first} {next(errors, '')}".strip()

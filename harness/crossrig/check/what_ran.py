@@ -14,8 +14,8 @@ def apply(plan: Plan, execution: Execution, results: Results) -> None:
     request, results.left_undone = plan.request, list(plan.left_undone)
     _add_counts(plan, execution, results)
     if plan.survey is None:
-        if request.wants_coverage and plan.cells:
-            message = "coverage needs the code's C or C++ sources, and this run was given none"
+        if plan.cells and (request.require_coverage or (request.coverage and not plan.job.project)):
+            message = "which code ran is unknown: no C or C++ source was compiled before the tests"
             results.add_gap(Gap("", message))
         return
     if results.shard or results.interrupted:

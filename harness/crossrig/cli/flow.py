@@ -135,7 +135,7 @@ def request_for(args: argparse.Namespace, job: "Job", suites: Sequence[str]) -> 
         bool(args.allow_missing),
         bool(getattr(args, "allow_unsupported", False)),
         provenance_of(settings.without_secrets(args.settings, args.command_line)),
-        added_builds=getattr(args, "added_builds", False) is not False,
+        added_builds=args.added_builds is not False,
         coverage=bool(args.coverage),
         require_coverage=bool(args.require_coverage),
     )

@@ -136,7 +136,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("added_builds", BOOLEAN, "",
             "also test the builds that the sources call for: for a CPU's features, unoptimised, "
             "and with ThreadSanitizer; on by default",
-            only="check", variable="CROSSRIG_ADDED_BUILDS",
+            variable="CROSSRIG_ADDED_BUILDS",
             see="guides/variants.md#builds-that-are-added"),
         Setting("variants", Kind(dict[str, dict[str, Any]], "a table for each variant"), "",
             "your own variants, each in a table `[tool.crossrig.variants.NAME]` of cflags, "

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import ToolchainMissing
@@ -18,6 +18,10 @@ _SECONDS = 600
 _FILES_AT_ONCE = 200
 _RUNNER = re.compile(r"^counted-by (\w+) (\d+)$", re.MULTILINE)
 _FILE = re.compile(r"^counts (\w+) (\w*)$", re.MULTILINE)
+
+
+Names = Callable[[str], str | None]
+"""Gives the path under which a file is counted, or None to leave it out."""
 
 
 def find_gcov(tools: Toolchain) -> list[str]:
@@ -46,25 +50,26 @@ def from_runners(texts: Iterable[str]) -> Iterator[tuple[bytes, Path]]:
             yield bytes.fromhex(data), compiler.coverage_notes(os.fsdecode(bytes.fromhex(name)))
 
 
-def read_counts(
-    tools: Toolchain, data: Iterable[tuple[bytes, Path]], files: Collection[str]
-) -> Counts:
-    """`data` has the bytes of .gcda files, each with its .gcno. Only `files` are counted."""
+def read_counts(tools: Toolchain, data: Iterable[tuple[bytes, Path]], name_of: Names) -> Counts:
+    """`data` has the bytes of .gcda files, each with its .gcno. Empty ones stand for no run."""
     gcov, counts = find_gcov(tools), Counts()
     with cache.scratch() as folder:
         names = []
         for number, (counted, notes) in enumerate(data):
             names.append(f"{number}.gcda")
-            Path(folder, names[-1]).write_bytes(counted)
+            if counted:
+                Path(folder, names[-1]).write_bytes(counted)
             Path(folder, f"{number}.gcno").symlink_to(notes)
         for start in range(0, len(names), _FILES_AT_ONCE):
             some = names[start : start + _FILES_AT_ONCE]
             if tools.kind == "gcc":
-                _add_json(_run([*gcov, "--json-format", "--stdout", *some], folder), files, counts)
+                _add_json(
+                    _run([*gcov, "--json-format", "--stdout", *some], folder), name_of, counts
+                )
             else:
                 _run([*gcov, "--intermediate-format", "--demangled-names", *some], folder)
         for listing in Path(folder).glob("*.gcov"):
-            _add_intermediate(os.fsdecode(listing.read_bytes()), files, counts)
+            _add_intermediate(os.fsdecode(listing.read_bytes()), name_of, counts)
     return counts
 
 
@@ -85,11 +90,11 @@ def _bare(function: str) -> str:
     return words[0] if words else function
 
 
-def _add_json(text: str, files: Collection[str], counts: Counts) -> None:
+def _add_json(text: str, name_of: Names, counts: Counts) -> None:
     for document in (json.loads(line) for line in text.split("\n") if line.startswith("{")):
         for source in document["files"]:
-            file = os.path.realpath(Path(document["current_working_directory"], source["file"]))
-            if file in files:
+            path = os.path.realpath(Path(document["current_working_directory"], source["file"]))
+            if file := name_of(path):
                 # A crash leaves a function's counts unbalanced, and gcov may then give one below 0.
                 for line in source["lines"]:
                     counts.add_line(file, line["line_number"], max(line["count"], 0))
@@ -98,14 +103,14 @@ def _add_json(text: str, files: Collection[str], counts: Counts) -> None:
                     counts.add_function(file, name, each["start_line"], calls)
 
 
-def _add_intermediate(text: str, files: Collection[str], counts: Counts) -> None:
-    file = ""
+def _add_intermediate(text: str, name_of: Names, counts: Counts) -> None:
+    file: str | None = None
     for line in text.split("\n"):
         key, _, value = line.partition(":")
         if key == "file":
-            file = os.path.realpath(value)
-        elif key == "lcount" and file in files:
+            file = name_of(os.path.realpath(value))
+        elif key == "lcount" and file:
             counts.add_line(file, *map(int, value.split(",")[:2]))
-        elif key == "function" and file in files:
+        elif key == "function" and file:
             start, calls, name = value.split(",", 2)
             counts.add_function(file, _bare(name), int(start), int(calls))

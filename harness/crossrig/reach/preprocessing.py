@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from crossrig.reach.sources import Unit
 from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.compiler import C_DIR
 from crossrig.toolchain.toolchains import Toolchain
@@ -21,6 +22,7 @@ _SECONDS = 600
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/local/include/", "/usr/lib/", f"{C_DIR}/")
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
 _DEFINE = re.compile(r"^#define (\w+)(.*)", re.MULTILINE)
+_INCLUDE = re.compile(r'^#include ["<]([^">]+)', re.MULTILINE)
 _OPTIONS = r'_{0,2}target_{0,2}\s*\(\s*((?:"[^"\n]*"[\s,]*)+)\)'
 _ATTRIBUTE = re.compile(rf"[(,:]\s*{_OPTIONS}[^;{{}}]*\{{")
 _PRAGMA = re.compile(rf"^#pragma (?:GCC |clang attribute push.*?){_OPTIONS}", re.MULTILINE)
@@ -58,6 +60,7 @@ class Preprocessed:
     target_code: list[TargetCode] = field(default_factory=list)
     thread_starts: list[Place] = field(default_factory=list)
     fences: list[Place] = field(default_factory=list)
+    depends_on: set[Path] = field(default_factory=set)
     failed: bool = False
     """If so, the rest tells how far it got."""
 
@@ -67,13 +70,21 @@ class Preprocessed:
         return at < len(lines) and lines[at] < before
 
 
-def preprocess(tools: Toolchain, flags: Sequence[str], source: Path, cxx: bool) -> Preprocessed:
-    language = [] if source.suffix == ".S" else ["-x", "c++" if cxx else "c"]
-    text, failed = _run(tools, flags, cxx, ["-dD", "-dI", *language, str(source)])
+def preprocess(tools: Toolchain, unit: Unit, later_flags: Sequence[str]) -> Preprocessed:
+    source, flags = unit.source, (*unit.flags, *later_flags)
+    language = [] if source.suffix == ".S" else ["-x", "c++" if unit.cxx else "c"]
+    text, failed = _run(tools, flags, unit.cxx, ["-dD", "-dI", *language, str(source)], unit.folder)
     every, own_macros = Counter(name for name, _ in _DEFINE.findall(text)), list[str]()
-    found = Preprocessed(source, failed=failed, defined=set(every))
+    found = Preprocessed(unit.original, failed=failed, defined=set(every), depends_on={source})
     places, code, lines = list[Place](), list[str](), dict[str, set[int]]()
-    for file, first, stretch in _stretches(text, source):
+    folders = [unit.folder / x for x in re.findall(r"(?:-I|-iquote)\0?([^\0]+)", "\0".join(flags))]
+    for path, first, stretch in _stretches(text, unit):
+        found.depends_on.add(path)
+        for name in _INCLUDE.findall(stretch):  # A new header may hide the one that was read.
+            found.depends_on.update(folder / name for folder in (path.parent, *folders))
+        file = str(path).removeprefix(unit.copy)
+        if unit.copy and (file == str(path) or not Path(file).is_file()):
+            continue  # The project's build made it.
         own = lines.setdefault(file, set())
         own_macros += [name for name, _ in _DEFINE.findall(stretch)]
         for number, line in enumerate(stretch.split("\n"), first):
@@ -101,14 +112,16 @@ def predefined(tools: Toolchain, flags: Sequence[str]) -> dict[str, str]:
     return macros
 
 
-def _run(tools: Toolchain, flags: Sequence[str], cxx: bool, more: list[str]) -> tuple[str, bool]:
+def _run(
+    tools: Toolchain, flags: Sequence[str], cxx: bool, more: list[str], cwd: Path | None = None
+) -> tuple[str, bool]:
     driver = tools.cxx if cxx else tools.cc
     argv = [*driver, *compiler.compile_flags(flags, cxx), "-w", "-E", *more]
     try:
         with cache.scratch() as folder:  # Flags such as -MD would write beside the user's files.
             output = Path(folder, "out.i")
             to_file = ["-o", str(output)] * any(flag in ("-MD", "-MMD") for flag in flags)
-            done = host_programs.run([*argv, *to_file], timeout=_SECONDS)
+            done = host_programs.run([*argv, *to_file], cwd=cwd, timeout=_SECONDS)
             text = output.read_bytes() if output.exists() else done.stdout
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return "", True
@@ -123,20 +136,18 @@ def _unquoted(name: str) -> str:
     return os.fsdecode(re.sub(rb"\\(?:([0-7]{3})|(.))", byte, os.fsencode(name)))
 
 
-def _stretches(text: str, source: Path) -> Iterator[tuple[str, int, str]]:
-    """The output that came from the user's files: each piece's file, first line and text."""
-    pieces = _MARKER.split(text)
-    paths: dict[str, str] = {}
-    """Empty for what is not the user's. Only a file's first marker tells."""
+def _stretches(text: str, unit: Unit) -> Iterator[tuple[Path, int, str]]:
+    """The output that did not come from system headers: each piece's file, first line and text."""
+    pieces, source = _MARKER.split(text), unit.source.resolve()
+    paths: dict[str, Path | None] = {}
     for at in range(1, len(pieces), 4):
         line, name, flags, stretch = pieces[at : at + 4]
-        if name not in paths:
-            path = os.path.realpath(_unquoted(name))
-            is_system = "3" in flags.split() or path.startswith(_SYSTEM_FOLDERS)
-            is_users = path == os.path.realpath(source) or not is_system
-            paths[name] = path if is_users and Path(path).is_file() else ""
-        if paths[name]:
-            yield paths[name], int(line), stretch
+        if name not in paths:  # Only a file's first marker tells whether it is the system's.
+            path = Path(os.path.realpath(unit.folder / _unquoted(name)))
+            is_system = "3" in flags.split() or str(path).startswith(_SYSTEM_FOLDERS)
+            paths[name] = path if (path == source or not is_system) and path.is_file() else None
+        if known := paths[name]:
+            yield known, int(line), stretch
 
 
 def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:

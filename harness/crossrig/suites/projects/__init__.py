@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.reach.sources import Sources
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -27,6 +28,17 @@ class ProjectTests(Suite):
         from crossrig.suites.projects import kinds, parts
 
         return {parts.BUILD: functools.partial(kinds.build, job, target)}
+
+    def compilations(
+        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]
+    ) -> Sources | None:
+        from crossrig.suites.projects import parts, reaching
+        from crossrig.suites.projects.manifest import Manifest
+
+        if not job.project or job.project.kind in ("cargo", "go"):  # They take no flags for C.
+            return None
+        built = {name: each[parts.BUILD] for name, each in builds.items() if parts.BUILD in each}
+        return reaching.compilations({name: Manifest.read(x.path) for name, x in built.items()})
 
     def needs_other_devices(self, case: str) -> bool:
         return case.startswith(("compare::", "then::"))

@@ -9,6 +9,8 @@ from crossrig.cases.suite import SuiteContext
 from crossrig.core.errors import BuildError, Error, ToolchainMissing
 from crossrig.core.text import counted
 from crossrig.packing.sources import patterns
+from crossrig.subjects.variants import COVERAGE
+from crossrig.suites.projects import reaching
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.results import Result, Secrets
 from crossrig.suites.projects.session import Session, open_session
@@ -50,7 +52,11 @@ class Part:
             context.device, manifest, self.project, context.job.timeout, self.shard, keeps
         ) as session:
             session.on_start = self._show_progress
+            if counts_lines := COVERAGE in context.job.cflags:
+                session.set_variables(reaching.counting_variables(session))
             yield session
+            if counts_lines:
+                context.counted(reaching.counts_of(session))
             if keep_files and self.project.kept_files:
                 self._keep_files(session)
             self.notes += map(session.unmapped, [*manifest.notes, *session.notes])

@@ -88,6 +88,9 @@ class Session:
             return str("build" / path.relative_to(out))
         return os.path.relpath(path, self.manifest.project)
 
+    def set_variables(self, variables: Mapping[str, str]) -> None:
+        self._variables |= variables
+
     def variable(self, name: str) -> str:
         return self._variables.get(name, "")
 

@@ -169,6 +169,8 @@ def main() -> int:
     if not compilation.inputs:
         env = compilation.env | {"CROSSRIG_READS": compilation.trace}
         os.execve(compilation.argv[0], compilation.argv, env)
+    command = marshal.dumps([os.getcwd(), *sys.argv[2:]])
+    _append(f"{compilation.workspace}work/commands", command)  # For ../reaching.py.
     entry = compilation.entry()
     status = 0 if compilation.put_back(entry) else compilation.run(entry)
     _append(compilation.started, b"E compiler\n" if status else b"C compiler\n")

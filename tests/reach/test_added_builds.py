@@ -1,0 +1,154 @@
+"""The builds that are tested with no flag, and the list of what never ran."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.subjects.support import check
+
+pytestmark = pytest.mark.slow
+
+BRANCHES = """\
+#include <stdint.h>
+int32_t same(int32_t x) {
+#if defined(__AVX2__)
+  return AVX2;
+#elif defined(__ARM_FEATURE_SVE)
+  return x + 0;
+#elif defined(__loongarch__)
+  return x - 0;
+#elif defined(__e2k__) /* LCOV_EXCL_LINE */
+  return x | 0;
+#elif defined(_WIN32) && defined(__SSE2__)
+  return x ^ 0;
+#else
+  return x;
+#endif
+}
+int never_called(void) {
+#ifdef __VSX__
+  return 1;
+#endif
+  return 0;
+}
+"""
+ALIASED = """\
+#include <stdint.h>
+static __attribute__((noinline)) uint32_t overwrite(uint32_t *whole, uint16_t *half, uint32_t x) {
+  *whole = x;
+  half[0] = half[1] = 7;
+  return *whole;
+}
+uint32_t sevens(uint32_t x) {
+  uint32_t cell;
+  void *volatile place = &cell;
+  return overwrite(place, place, x) + x;
+}
+"""
+THREADS = """\
+#include <pthread.h>
+static int visits;
+static void *visit(void *_) { VISIT; return _; }
+int twice(int x) {
+  pthread_t other;
+  pthread_create(&other, 0, visit, 0);
+  visit(0);
+  pthread_join(other, 0);
+  return x;
+}
+"""
+SAME = "--suite=functions", "--subject=f.c", "--function=same(x)"
+PAIR = "x86_64@nehalem", "x86_64@haswell"
+
+
+def cells(report):
+    return [cell["name"] for device in report["devices"] for cell in device["cells"]]
+
+
+def test_a_wrong_branch_for_a_feature_fails_and_can_be_known_rerun_and_replayed(cli, tmp_path):
+    (tmp_path / "f.c").write_text(BRANCHES)
+    arguments = *SAME, "--cflags=-DAVX2=0"
+    done, report = check(cli, tmp_path, *arguments, devices=PAIR)
+    assert done.returncode == 1
+    assert cells(report) == [*PAIR, "x86_64@haswell+cpu"]
+    assert {failure["variant"] for failure in report["failures"]} == {"cpu"}
+    assert cli("replay", report["findings"][0]["replay"], cwd=tmp_path).returncode == 1
+    shutil.copy(tmp_path / "report.json", tmp_path / "first.json")
+    _, again = check(cli, tmp_path, *arguments, "--rerun=first.json", devices=PAIR)
+    assert again["failures"] == report["failures"]
+    done, _ = check(cli, tmp_path, *arguments, "--known=k.toml", "--update-known", devices=PAIR)
+    assert done.returncode == 0
+
+    done, report = check(cli, tmp_path, *arguments, "--no-added-builds", devices=PAIR)
+    assert (done.returncode, cells(report)) == (0, list(PAIR))
+    assert "f.c:3: #if defined(__AVX2__) (it needs a build for its CPU" in done.stdout
+
+
+def test_what_never_ran_is_listed_and_gates(cli, tmp_path):
+    (tmp_path / "f.c").write_text(BRANCHES)
+    done, report = check(cli, tmp_path, *SAME, "--cflags=-DAVX2=x", devices=PAIR)
+    assert done.returncode == 0
+    assert [(x["file"], x["line"], x["condition"], x["device"]) for x in report["unreached"]] == [
+        (str(tmp_path / "f.c"), 5, "#elif defined(__ARM_FEATURE_SVE)", "aarch64@a64fx"),
+        (str(tmp_path / "f.c"), 7, "#elif defined(__loongarch__)", None),
+    ]
+    assert "to reach 1 of those 2, add --device aarch64@a64fx" in done.stdout
+    assert "no unoptimised build was compared" in done.stdout
+
+    arguments = *SAME, "--cflags=-DAVX2=x", "--require-coverage"
+    devices = "x86_64@haswell", "aarch64@a64fx"
+    done, report = check(cli, tmp_path, *arguments, devices=devices)
+    assert (done.returncode, [each["line"] for each in report["unreached"]]) == (3, [7])
+    (tmp_path / "f.c").write_text(BRANCHES.replace("h__)", "h__) /* LCOV_EXCL_LINE */"))
+    assert check(cli, tmp_path, *arguments, devices=devices)[0].returncode == 0
+
+
+def test_a_build_that_does_not_compile_is_told_of_and_is_no_alarm(cli, tmp_path):
+    (tmp_path / "f.c").write_text(BRANCHES)
+    done, report = check(cli, tmp_path, *SAME, devices=PAIR)
+    assert (done.returncode, cells(report)) == (0, list(PAIR))
+    assert any("haswell+cpu was not tested" in x and "AVX2" in x for x in report["left_undone"])
+    assert report["unreached"][0]["line"] == 3
+
+
+def test_code_that_is_wrong_alike_on_every_optimised_build_fails(cli, tmp_path):
+    (tmp_path / "f.c").write_text(ALIASED)
+    arguments, devices = (*SAME[:2], "--function=sevens(x)"), ("x86_64", "powerpc")
+    done, report = check(cli, tmp_path, *arguments, devices=devices)
+    assert (done.returncode, cells(report)) == (1, ["x86_64", "x86_64+O0", "powerpc"])
+    assert {failure["variant"] for failure in report["failures"]} == {"O0"}
+    arguments = *arguments, "--cflags=-fno-strict-aliasing"
+    assert check(cli, tmp_path, *arguments, devices=devices)[0].returncode == 0
+    # An added build is no second device.
+    assert check(cli, tmp_path, *arguments)[0].returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("visit", "status", "ran"),
+    [
+        ("visits++", 1, True),
+        ("__atomic_fetch_add(&visits, 1, __ATOMIC_RELAXED)", 0, True),
+        ("visits++; __sync_synchronize()", 0, False),
+    ],
+)
+def test_a_subject_with_threads_runs_under_the_sanitizer(cli, tmp_path, visit, status, ran):
+    (tmp_path / "f.c").write_text(THREADS.replace("VISIT", visit))
+    arguments = *SAME[:2], "--function=twice(x)"
+    done, report = check(cli, tmp_path, *arguments, devices=["x86_64", "x86_64@nehalem"])
+    assert (done.returncode, "x86_64+threads" in cells(report)) == (status, ran)
+    assert ("ThreadSanitizer did not run" in done.stdout) != ran
+
+
+def test_a_compiler_with_no_sanitizer_runtime_is_told_of(cli, tmp_path):
+    (tmp_path / "f.c").write_text(THREADS.replace("VISIT", ""))
+    wrapper = tmp_path / "bare-gcc"
+    wrapper.write_text(
+        '#!/bin/sh\ncase "$*" in *libtsan*) echo "error: cannot find -ltsan"; exit 1;; esac\n'
+        'exec gcc "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    arguments = *SAME[:2], "--function=twice(x)", f"--toolchain={os.fspath(wrapper)}"
+    done, _ = check(cli, tmp_path, *arguments, devices=["x86_64", "x86_64@nehalem"])
+    assert done.returncode == 0
+    assert "x86_64+threads was not tested" in done.stdout

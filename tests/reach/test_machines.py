@@ -1,0 +1,79 @@
+"""The CPUs that differ in more than their features, `diverse`, and a lab's own emulator."""
+
+import pytest
+
+import crossrig
+
+pytestmark = pytest.mark.slow
+
+FACTS = """\
+#include <stdio.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+int main(void) {
+  printf("pages %ld", sysconf(_SC_PAGESIZE));
+#ifdef __x86_64__
+  unsigned a, b, c, d;
+  __get_cpuid_count(7, 0, &a, &b, &c, &d);
+  printf(", bit %u, usable %d", b >> 5 & 1, !!__builtin_cpu_supports("avx2"));
+#endif
+  return 0;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("aarch64@pages16k", b"pages 16384"),
+        ("x86_64@haswell-noavx", b"pages 4096, bit 1, usable 0"),
+    ],
+)
+def test_a_cpu_has_its_oddity(lab, tmp_path, name, said):
+    (source := tmp_path / "facts.c").write_text(FACTS)
+    with lab.lease(name) as device:
+        assert device.run(crossrig.build(source, target=device.target, program=True)).stdout == said
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def test_an_emulator_is_probed_as_any_device_is(open_lab, tmp_path):
+    # Like Intel's SDE, this takes none of qemu's options, and exits at an unknown instruction.
+    script(
+        tmp_path / "other", '[ "$1" = -- ] || exit 2\nqemu-x86_64-static -cpu Nehalem "$2"\nexit'
+    )
+    script(tmp_path / "no-pages", 'exec qemu-aarch64-static $(echo "$@" | sed "s/-p 16384//")')
+    lab = open_lab(
+        newer={"target": "aarch64", "emulator": "qemu-aarch64-static -cpu cortex-a53"},
+        other={"target": "x86_64", "emulator": "./other --"},
+        absent={"target": "x86_64", "emulator": "no-such-emulator"},
+        paged={"target": "aarch64", "cpu": "pages16k", "emulator": "./no-pages"},
+    )
+    for name, features in (("newer", {"neon"}), ("other", {"sse4.2"})):
+        with lab.lease(name) as device:
+            assert (device.features, device.emulated) == (features, True)
+    for name, words in (("absent", "there is no emulator"), ("paged", "pages of 16 KiB")):
+        with pytest.raises(crossrig.DeviceUnavailable, match=words):
+            lab.lease(name)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [({"via": "local", "emulator": "x"}, "goes with via"), ({"emulator": "'x"}, "cannot read")],
+)
+def test_a_bad_emulator_is_refused(open_lab, keys, words):
+    with pytest.raises(crossrig.InputError, match=words):
+        open_lab(one={"target": "aarch64", **keys})
+
+
+def test_diverse_chooses_among_a_labs_devices(lab, open_lab):
+    assert {"i686", "aarch64@pages16k", "riscv64@rvv1024"} <= set(lab.names("diverse"))
+    assert lab.names("diverse and big-endian and 32-bit") == ["mips"]
+    emulated = {"via": "qemu", "target": "powerpc"}
+    own = open_lab(g3={**emulated, "cpu": "g3"}, g4={**emulated, "cpu": "g4"}, pc={"via": "local"})
+    assert own.names("diverse") == ["g4", "pc"]
