@@ -40,6 +40,10 @@ def check_correct(lab, names, devices, judge, seed=0, cflags=()):
     return check(lab, devices, correct.SOURCE, *tables, seed=seed, cflags=cflags)
 
 
+def by_function(results):
+    return {name: finding for finding in results.findings for name in finding.functions}
+
+
 def by_setting(chosen):
     """Lists of those that one build serves."""
     groups = {}

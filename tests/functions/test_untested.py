@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import crossrig
-from tests.functions.support import check
+from tests.functions.support import by_function, check
 from tests.functions.test_commands import run_standalone
 from tests.support import sampled
 
@@ -51,10 +51,6 @@ UNSTABLE = [
 
 def short(tables):
     return [table | SHORT for table in tables]
-
-
-def by_function(results):
-    return {name: finding for finding in results.findings for name in finding.functions}
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,5 @@
 """`crossrig.Function`: one plain C function, for a test to check or to call."""
 
-import bisect
-import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,19 +16,18 @@ from crossrig.core.errors import DeviceUnavailable, Inconclusive, InputError
 from crossrig.diagnosis.findings import save_replays
 from crossrig.lab.api import Lab
 from crossrig.reports import terminal
-from crossrig.subjects.functions.grammar import evaluate, names_in
 from crossrig.subjects.functions.signature import Signature
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.subjects.inputs import StrPath, sort_inputs
 from crossrig.subjects.settings import subject_artifact
 from crossrig.subjects.variants import BASELINE, choose_variants
 from crossrig.suites.functions import SUITE
-from crossrig.suites.functions.calling import Caller, Trial, shape_of, signatures_in
+from crossrig.suites.functions.calling import Caller, signatures_in
 from crossrig.suites.functions.references import from_python, python_outputs
+from crossrig.suites.functions.sizes import solve_sizes
+from crossrig.suites.functions.trial import Trial, shape_of
 from crossrig.toolchain.linking import Link, split_flags
 from crossrig.toolchain.toolchains import anchored
-
-_MOST_SIZE = 1 << 31
 
 
 class Function:
@@ -141,7 +138,11 @@ def _trial(signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any]
         raise ValueError(f"it takes {', '.join(names) or 'no input'}, once each")
     shapes = {each.extents: np.shape(given[each.name]) for each in signature.inputs}
     sizes = {name: given[name].__index__() for name in signature.sizes if name in given}
-    _solve(signature, sizes, [pair for each in shapes.items() for pair in zip(*each, strict=False)])
+    solve_sizes(
+        signature, sizes, [pair for each in shapes.items() for pair in zip(*each, strict=False)]
+    )
+    if missing := [name for name in signature.sizes if sizes.get(name, -1) < 0]:
+        raise ValueError(f"no input's shape tells {missing[0]}. Give it, as in {missing[0]}=8")
     values = dict[str, Any]()
     for variable in signature.variables:
         shape = shape_of(signature, variable, sizes)
@@ -158,17 +159,3 @@ def _trial(signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any]
                     raise ValueError(f"{name} takes whole numbers, and was given a fraction")
             values |= leaves
     return Trial(sizes, values)
-
-
-def _solve(signature: Signature, sizes: dict[str, int], axes: Sequence[tuple[str, int]]) -> None:
-    """Adds each size that is the only unknown of some extent, which grows with it."""
-    for text, length in sorted(axes, key=lambda axis: len(axis[0])) * len(signature.sizes):
-        known = {**signature.constants, **sizes}
-        unknown = [name for name in names_in(text) if name not in known]
-        if len(unknown) == 1:
-            with contextlib.suppress(ArithmeticError):
-                sizes[unknown[0]] = bisect.bisect_left(
-                    range(_MOST_SIZE), length, key=lambda n: evaluate(text, known | {unknown[0]: n})
-                )
-    if missing := [name for name in signature.sizes if not 0 <= sizes.get(name, -1) < _MOST_SIZE]:
-        raise ValueError(f"no input's shape tells {missing[0]}. Give it, as in {missing[0]}=8")

@@ -116,6 +116,10 @@ class Investigator:
         """The last of the calls in a form that other tools read, to save beside its replay."""
         return reproduction.calls[-1].files()
 
+    def about_peer(self, name: str) -> str:
+        """A note on the cell that gave the expected answers."""
+        return taken_to_be_right(name)
+
     def evidence(self, failed: Failed, cause: Cause) -> Evidence:
         """What else the report should know of this one failure."""
         return {}
@@ -156,7 +160,7 @@ class Diagnosis:
         except Exception as error:
             explanation.notes += (_has_failed(error),)
         if explanation.peer:
-            explanation.notes += (taken_to_be_right(explanation.peer),)
+            explanation.notes += (investigator.about_peer(explanation.peer),)
 
         cause = explanation.cause
         shared = Evidence(cause=list(cause), notes=list(explanation.notes))

@@ -1,16 +1,20 @@
-/* Calls plain functions as a table from the host says. suites/functions/calling.py writes it:
+/* Calls plain functions as a table from the host says. suites/functions/table.py writes it:
  *
- *   fill, then four lists, each after its length:
- *   regions  size, whether it lies at the end of its mapping, bytes between it and that guard
- *   loads    region, offset, length, offset in the data, whether it must stay unchanged
- *   steps    thunk, count of pointers, then a region (-1 for NULL) and an offset for each
- *   reads    region, offset, length
+ *   fill, rows, then four lists, each after its length:
+ *   regions  size, whether it lies at the end of its mapping, bytes between it and that guard,
+ * stride loads    region, offset, length, offset in the data, whether it must stay unchanged steps
+ * thunk or built-in step, count of pairs, then the pairs reads    region, offset, length
+ *
+ * A pair is a region and an offset, or has one of the codes below in place of the region. The steps
+ * run once for each row, which lies a stride further into each region. Loads and reads cover every
+ * row. So one call can try a function on all 65,536 values of an argument.
  *
  * Each region has a mapping of its own between two guards that fault. It can touch only one of
  * them, so the host tries both, and a canary covers the other side. The answer is the bytes that
  * were read, and one more that says whether a float overflowed or underflowed.
  *
- * A third input, of warm-up calls and samples, asks for the last step to be timed instead. */
+ * A third input asks for timing instead. It has the warm-up calls, the samples, the first step that
+ * is timed, and whether the steps change what region 0 holds for them. */
 #define _GNU_SOURCE
 #include "shim.h"
 
@@ -32,14 +36,24 @@
 #endif
 
 enum { REGIONS = 128, POINTERS = 128, GUARD = 1 << 16, CANARY = 256 };
+/* Codes in a pair: NULL, and the pointer that is stored at that offset of region 0. */
+enum { NOWHERE = -1, STORED = -2 };
+/* Built-in steps. Those that write take where to, and then where from. */
+enum {
+  COPY = -1,    /* Then the length. */
+  ADDRESS = -2, /* It stores the second pointer itself. */
+  CONVERT = -3, /* Then both sizes, the second negative if signed; then a factor and a term. */
+  REQUIRE = -4  /* It ends the call if its pointer is NULL. Then the number to report. */
+};
 
 typedef struct {
   uint8_t *start, *data;
-  size_t capacity, size, before, after;
+  size_t capacity, size, before, after, stride;
 } region;
 
 static region regions[REGIONS];
 static int regions_used;
+static size_t row, rows;
 
 /* Says which guard was touched. */
 static bool hit_guard(crossrig_call *call, const void *touched) {
@@ -82,14 +96,20 @@ static bool all_are(const uint8_t *bytes, size_t count, uint8_t value) {
 }
 
 static uint8_t *address_of(const int64_t *pair) {
-  return pair[0] < 0 ? NULL : regions[pair[0]].data + pair[1];
+  if (pair[0] == NOWHERE) return NULL;
+  const region *r = &regions[pair[0] == STORED ? 0 : pair[0]];
+  uint8_t *address = r->data + row * r->stride + pair[1];
+  if (pair[0] == STORED) memcpy(&address, address, sizeof address);
+  return address;
 }
 
 long long crossrig_place_of(const volatile void *pointer) {
   if (!pointer) return -1;
   for (int i = 1; i < regions_used; i++) { /* Region 0 holds the scalars. */
     uintptr_t offset = (uintptr_t)pointer - (uintptr_t)regions[i].data;
-    if (offset <= regions[i].size) return (long long)i << 32 | (long long)offset;
+    if (offset <= regions[i].size) {
+      return (long long)i << 32 | (long long)(offset - row * regions[i].stride);
+    }
   }
   return -2;
 }
@@ -106,8 +126,11 @@ static crossrig_status check_memory(crossrig_call *call, const int64_t *loads,
     }
   }
   for (const int64_t *load = loads + 1; load < loads + 1 + 5 * loads[0]; load += 5) {
-    if (load[4] && memcmp(address_of(load), data + load[3], (size_t)load[2]) != 0) {
-      return crossrig_error(call, "changed its read-only region %d", (int)load[0]);
+    size_t length = (size_t)load[2];
+    for (row = 0; load[4] && row < rows; row++) {
+      if (memcmp(address_of(load), data + load[3] + row * length, length) != 0) {
+        return crossrig_error(call, "changed its read-only region %d", (int)load[0]);
+      }
     }
   }
   return CROSSRIG_OK;
@@ -120,58 +143,118 @@ static uint8_t *bytes_output(crossrig_call *call, int64_t length) {
 static crossrig_status answer(crossrig_call *call, const int64_t *reads, bool out_of_range) {
   const int64_t *end = reads + 1 + 3 * reads[0];
   int64_t length = 1;
-  for (const int64_t *read = reads + 1; read < end; read += 3) length += read[2];
+  for (const int64_t *read = reads + 1; read < end; read += 3) length += read[2] * (int64_t)rows;
   uint8_t *output = bytes_output(call, length);
   if (!output) return CROSSRIG_UNSUPPORTED;
   for (const int64_t *read = reads + 1; read < end; read += 3) {
-    memcpy(output, address_of(read), (size_t)read[2]);
-    output += read[2];
+    for (row = 0; row < rows; row++, output += read[2]) {
+      memcpy(output, address_of(read), (size_t)read[2]);
+    }
   }
   *output = out_of_range;
   return CROSSRIG_OK;
 }
 
+typedef union {
+  uint8_t u8;
+  uint16_t u16;
+  uint32_t u32;
+  uint64_t u64;
+} whole;
+
+static void convert(const int64_t *pairs) {
+  size_t to_size = (size_t)pairs[4], from_size = (size_t)llabs(pairs[5]);
+  whole w;
+  memcpy(&w, address_of(pairs + 2), from_size);
+  uint64_t value = from_size == 1 ? w.u8 : from_size == 2 ? w.u16 : from_size == 4 ? w.u32 : w.u64;
+  uint64_t sign = pairs[5] < 0 ? (uint64_t)1 << (8 * from_size - 1) : 0;
+  value = ((value ^ sign) - sign) * (uint64_t)pairs[6] + (uint64_t)pairs[7];
+  if (to_size == 1) w.u8 = (uint8_t)value;
+  if (to_size == 2) w.u16 = (uint16_t)value;
+  if (to_size == 4) w.u32 = (uint32_t)value;
+  if (to_size == 8) w.u64 = value;
+  memcpy(address_of(pairs), &w, to_size);
+}
+
+static const int64_t *step_after(const int64_t *step) { return step + 2 + 2 * step[1]; }
+
+static void find_pointers(const int64_t *step, void **pointers) {
+  for (int64_t i = 0; i < step[1]; i++) pointers[i] = address_of(step + 2 + 2 * i);
+}
+
+static crossrig_status run_steps(crossrig_call *call, const int64_t *step, const int64_t *end) {
+  for (; step < end; step = step_after(step)) {
+    const int64_t *pairs = step + 2;
+    void *pointers[POINTERS];
+    if (step[0] >= 0) {
+      find_pointers(step, pointers);
+      crossrig_thunks[step[0]](pointers);
+    } else if (step[0] == COPY) {
+      memcpy(address_of(pairs), address_of(pairs + 2), (size_t)pairs[4]);
+    } else if (step[0] == ADDRESS) {
+      pointers[0] = address_of(pairs + 2);
+      memcpy(address_of(pairs), pointers, sizeof *pointers);
+    } else if (step[0] == CONVERT) {
+      convert(pairs);
+    } else if (!address_of(pairs)) {
+      return crossrig_error(call, "handle %d is NULL", (int)pairs[2]);
+    }
+  }
+  return CROSSRIG_OK;
+}
+
 typedef struct {
-  int64_t thunk;
-  void *pointers[POINTERS];
-  uint8_t *inputs[REGIONS]; /* For timing: a copy of each region that it works on in place. */
-} step;
+  const int64_t *first, *end;
+  uint8_t *inputs[REGIONS]; /* A copy of each region that the steps work on in place. */
+} timed;
 
 /* A function that works in place gets its inputs back before each call, off the clock. */
-static crossrig_status repeat(crossrig_call *call, void *last, int64_t calls, int64_t *ns) {
-  step *s = last;
-  int64_t in_a_row = calls;
-  (void)call;
-  for (int i = 0; i < regions_used; i++) in_a_row = s->inputs[i] ? 1 : in_a_row;
+static crossrig_status repeat(crossrig_call *call, void *what, int64_t calls, int64_t *ns) {
+  timed *t = what;
+  int64_t in_a_row = calls, thunk = t->first[0];
+  bool is_alone = thunk >= 0 && step_after(t->first) == t->end;
+  void *pointers[POINTERS];
+  if (is_alone) find_pointers(t->first, pointers);
+  for (int i = 0; i < regions_used; i++) in_a_row = t->inputs[i] ? 1 : in_a_row;
   for (*ns = 0; calls > 0; calls -= in_a_row) {
     for (int i = 0; i < regions_used; i++) {
-      if (s->inputs[i]) memcpy(regions[i].data, s->inputs[i], regions[i].size);
+      if (t->inputs[i]) memcpy(regions[i].data, t->inputs[i], regions[i].size);
     }
     int64_t start = crossrig_now_ns();
-    for (int64_t left = in_a_row; left > 0; left--) crossrig_thunks[s->thunk](s->pointers);
+    if (is_alone) {
+      for (int64_t left = in_a_row; left > 0; left--) crossrig_thunks[thunk](pointers);
+    } else {
+      for (int64_t left = in_a_row; left > 0; left--) {
+        if (run_steps(call, t->first, t->end) != CROSSRIG_OK) return CROSSRIG_ERROR;
+      }
+    }
     *ns += crossrig_now_ns() - start;
   }
   return CROSSRIG_OK;
 }
 
-/* It works in place on a region that holds more than the fill, and that one call changes. */
-static crossrig_status time_step(crossrig_call *call, step *s, uint8_t fill,
-                                 const int64_t *counts) {
-  bool has_memory = true;
-  for (int i = 1; i < regions_used && has_memory; i++) { /* Region 0 holds the scalars. */
+/* The steps work in place on a region that holds more than the fill, and that they change. */
+static crossrig_status time_steps(crossrig_call *call, const int64_t *steps, const int64_t *end,
+                                  uint8_t fill, const int64_t *counts) {
+  timed t = {steps, end, {0}};
+  for (int64_t i = 0; i < counts[2]; i++) t.first = step_after(t.first);
+  crossrig_status status = run_steps(call, steps, t.first);
+  for (int i = counts[3] ? 0 : 1; i < regions_used && status == CROSSRIG_OK; i++) {
     if (all_are(regions[i].data, regions[i].size, fill)) continue;
-    has_memory = (s->inputs[i] = malloc(regions[i].size)) != NULL;
-    if (has_memory) memcpy(s->inputs[i], regions[i].data, regions[i].size);
+    if ((t.inputs[i] = malloc(regions[i].size))) {
+      memcpy(t.inputs[i], regions[i].data, regions[i].size);
+    } else {
+      status = crossrig_error(call, "no memory to copy its inputs");
+    }
   }
-  crossrig_thunks[s->thunk](s->pointers);
-  for (int i = 1; i < regions_used; i++) {
-    if (!s->inputs[i] || memcmp(s->inputs[i], regions[i].data, regions[i].size) != 0) continue;
-    free(s->inputs[i]);
-    s->inputs[i] = NULL;
+  if (status == CROSSRIG_OK) status = run_steps(call, t.first, end);
+  for (int i = 0; i < regions_used; i++) {
+    if (!t.inputs[i] || memcmp(t.inputs[i], regions[i].data, regions[i].size) != 0) continue;
+    free(t.inputs[i]);
+    t.inputs[i] = NULL;
   }
-  crossrig_status status = has_memory ? crossrig_sample(call, counts, repeat, s)
-                                      : crossrig_error(call, "no memory to copy its inputs");
-  for (int i = 1; i < regions_used; i++) free(s->inputs[i]);
+  if (status == CROSSRIG_OK) status = crossrig_sample(call, counts, repeat, &t);
+  for (int i = 0; i < regions_used; i++) free(t.inputs[i]);
   return status;
 }
 
@@ -181,32 +264,36 @@ static crossrig_status call_functions(crossrig_call *call, const crossrig_tensor
   const int64_t *next = inputs[0].data;
   const uint8_t *data = inputs[1].data;
   uint8_t fill = (uint8_t)*next++;
+  rows = (size_t)*next++;
   if (*next > REGIONS) return crossrig_error(call, "there are over %d buffers", REGIONS - 1);
   crossrig_other_guards = hit_guard;
   regions_used = (int)*next++;
-  for (int i = 0; i < regions_used; i++, next += 3) {
+  for (int i = 0; i < regions_used; i++, next += 4) {
     if (!place(&regions[i], (size_t)next[0], next[1], (size_t)next[2], fill)) {
       return CROSSRIG_UNSUPPORTED;
     }
+    regions[i].stride = (size_t)next[3];
   }
   const int64_t *loads = next++;
   for (; next < loads + 1 + 5 * loads[0]; next += 5) {
-    memcpy(address_of(next), data + next[3], (size_t)next[2]);
+    size_t length = (size_t)next[2];
+    for (row = 0; row < rows; row++)
+      memcpy(address_of(next), data + next[3] + row * length, length);
   }
-  step s = {0};
-  feclearexcept(OUT_OF_RANGE);
-  for (int64_t left = *next++; left > 0; left--) {
-    s.thunk = *next++;
-    int64_t pointer_count = *next++;
-    if (s.thunk >= crossrig_thunk_count || pointer_count > POINTERS) {
+  int64_t step_count = *next++;
+  const int64_t *steps = next;
+  for (; step_count > 0; step_count--, next = step_after(next)) {
+    if (next[0] >= crossrig_thunk_count || next[1] > POINTERS) {
       return crossrig_error(call, "the table does not fit this build");
     }
-    for (int64_t i = 0; i < pointer_count; i++, next += 2) s.pointers[i] = address_of(next);
-    if (count == 3 && left == 1) return time_step(call, &s, fill, inputs[2].data);
-    crossrig_thunks[s.thunk](s.pointers);
   }
+  row = 0;
+  if (count == 3) return time_steps(call, steps, next, fill, inputs[2].data);
+  crossrig_status status = CROSSRIG_OK;
+  feclearexcept(OUT_OF_RANGE);
+  for (; row < rows && status == CROSSRIG_OK; row++) status = run_steps(call, steps, next);
   bool out_of_range = fetestexcept(OUT_OF_RANGE) != 0;
-  crossrig_status status = check_memory(call, loads, data);
+  if (status == CROSSRIG_OK) status = check_memory(call, loads, data);
   return status == CROSSRIG_OK ? answer(call, next, out_of_range) : status;
 }
 

@@ -1,25 +1,24 @@
-"""Fits a call to its prototypes, which decides what each name is."""
+"""Fits a chain of calls to its prototypes, which decides what is compared and what travels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from crossrig.core import dtypes
 from crossrig.core.errors import InputError
-from crossrig.core.text import counted, suggestion
-from crossrig.subjects.functions.grammar import NULLS, Written, WrittenCall, names_in, parse_calls
-from crossrig.subjects.functions.prototypes import Parameter, Prototype, Unit
+from crossrig.subjects.functions.arguments import Scope, Use, as_floats
+from crossrig.subjects.functions.conditions import names_in_condition
+from crossrig.subjects.functions.grammar import WrittenCall, names_in, parse_calls
+from crossrig.subjects.functions.prototypes import Prototype, Unit
 from crossrig.subjects.functions.signature import (
+    HANDLE,
+    PLACE,
     RETURNED,
     Argument,
-    CType,
-    Field,
+    Crossing,
     Signature,
     Step,
     Variable,
 )
-from crossrig.subjects.functions.spec import FunctionSpec
-
-_DTYPES = {each.name: each for each in dtypes.BY_CODE.values()}
+from crossrig.subjects.functions.spec import FunctionSpec, expression_names
 
 
 class Declarations(Protocol):
@@ -31,179 +30,110 @@ class Declarations(Protocol):
         """Those that have been read."""
 
 
-def expression_names(spec: FunctionSpec) -> list[str]:
-    """All that may be constants of the headers."""
-    calls = [*parse_calls(spec.call), *(parse_calls(spec.c_reference) if spec.c_reference else ())]
-    texts = [text for call in calls for x in call.arguments for text in x.extents or [x.text]]
-    return [name for name in _names([*texts, *_bound_texts(spec)]) if name not in NULLS]
-
-
-def _bound_texts(spec: FunctionSpec) -> list[str]:
-    texts = [text for _, bound in spec.sizes for text in bound if text]
-    return texts + [text for _, bound in spec.values for _, text in bound.by_sizes]
-
-
-def _names(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(name for text in texts for name in names_in(text)))
-
-
-def _dtype_as_type(name: str) -> CType:
-    size = _DTYPES[name].itemsize
-    if name.startswith("complex"):
-        return CType("", size, size // 2, (Field("", 0, f"float{4 * size}", (2,), "complex"),))
-    field = Field("", 0, "uint8", choices=(0, 1)) if name == "bool" else Field("", 0, name)
-    return CType("", size, size, (field,))
-
-
-class _Binder:
-    def __init__(self, spec: FunctionSpec, text: str, declared: Declarations) -> None:
-        self.calls = parse_calls(text)
-        self.homes = [declared.unit_of(call.function) for call in self.calls]
-        self.units = list(dict.fromkeys([*self.homes, *declared.units]))
-        everywhere = {k: v for unit in reversed(self.units) for k, v in unit.constants.items()}
-        self.constants = {x: everywhere[x] for x in expression_names(spec) if x in everywhere}
-        written = [each for call in self.calls for each in call.arguments]
-        extents = [text for each in written for text in each.extents or ()]
-        alone = {each.text for each in written}
-        # A name that is only part of an expression has no parameter to give it a type.
-        inner = [name for name in _names(each.text for each in written) if name not in alone]
-        bounded = [name for name, _ in spec.sizes if name in alone]
-        sizes = dict.fromkeys([*_names(extents), *inner, *bounded])
-        self.sizes = tuple(name for name in sizes if name not in self.constants)
-        self.variables: dict[str, Variable] = {}
-        self.first_step: dict[str, int] = {}
-        self.last_step: dict[str, int] = {}
-
-    def step(self, at: int, call: WrittenCall) -> tuple[Prototype, tuple[Argument, ...]]:
-        reasons = []
-        overloads = self.homes[at].prototypes(call.function)
-        fitting = []
-        before = self.variables, self.first_step, self.last_step
-        for prototype in overloads:
-            self.variables, self.first_step, self.last_step = (
-                dict(before[0]),
-                dict(before[1]),
-                dict(before[2]),
+def _first_scope(spec: FunctionSpec, calls: Sequence[WrittenCall], units: list[Unit]) -> Scope:
+    """Sorts the names into constants, sizes and results, which needs no prototype."""
+    everywhere = {k: v for unit in reversed(units) for k, v in unit.constants.items()}
+    constants = {name: everywhere[name] for name in expression_names(spec) if name in everywhere}
+    parts = [part for call in calls for each in call.arguments for part in each.parts()]
+    results = [call.result for call in calls if call.result]
+    in_extents = [name for each in parts for text in each.extents or () for name in names_in(text)]
+    for name in results:
+        if name in in_extents:
+            raise InputError(
+                f"cannot check {spec.name}: the result {name} cannot be an extent, since buffers "
+                "are made before the first call. Give a buffer its greatest size where it first "
+                "appears, and only its name after that."
             )
-            try:
-                arguments = self._arguments(at, call, prototype, len(overloads) > 1)
-                fitting.append(
-                    (prototype, arguments, self.variables, self.first_step, self.last_step)
-                )
-            except ValueError as error:
-                reasons.append(str(error))
-        if len(fitting) == 1:
-            prototype, arguments, self.variables, self.first_step, self.last_step = fitting[0]
-            return prototype, arguments
-        reason = "it fits several overloads. Name a buffer's type, as in float32(x[n])"
-        shown = "".join(f"\n  prototype  {each.text}" for each in overloads)
-        raise InputError(
-            f"the call of {call.function} does not fit its prototype: "
-            f"{reason if fitting else reasons[0]}.\n  call       {call.text}{shown}"
-        )
-
-    def _arguments(
-        self, at: int, call: WrittenCall, prototype: Prototype, overloaded: bool
-    ) -> tuple[Argument, ...]:
-        if prototype.problem:
-            raise ValueError(prototype.problem)
-        if len(call.arguments) != len(prototype.parameters):
-            raise ValueError(
-                f"it has {counted(len(call.arguments), 'argument')}, "
-                f"and the function takes {len(prototype.parameters)}"
-            )
-        arguments = []
-        for written, parameter in zip(call.arguments, prototype.parameters, strict=True):
-            earlier = self.variables.get(written.text)
-            if written.extents or (earlier and earlier.extents):
-                self._buffer(at, written, parameter, overloaded)
-                kind = self.variables[written.text].type
-                arguments.append(Argument("buffer", written.text, kind, ""))
-            else:
-                arguments.append(self._value(written, parameter))
-        casts = (_cast(each, self.homes[at].cxx) for each in prototype.parameters)
-        return tuple(each._replace(cast=cast) for each, cast in zip(arguments, casts, strict=True))
-
-    def _element(self, written: Written, parameter: Parameter, overloaded: bool) -> CType:
-        name, declared = written.element, parameter.type
-        if not name:
-            return declared
-        named = (unit.type_named(name) for unit in self.units)
-        found = _dtype_as_type(name) if name in _DTYPES else next(filter(None, named), None)
-        if found is None:
-            raise ValueError(
-                f"{name} is no dtype, and no type of the headers.{suggestion(name, _DTYPES)}"
-                .rstrip(".")
-            )  # fmt: skip
-        kinds = [[field.dtype for field in each.fields] for each in (found, declared)]
-        if overloaded and declared.size and kinds[0] != kinds[1]:
-            raise ValueError(f"{written.text} is {name}, and no overload takes that")
-        return found._replace(align=max(found.align, declared.align))
-
-    def _buffer(self, at: int, written: Written, parameter: Parameter, overloaded: bool) -> None:
-        name = written.text
-        if parameter.passing == "value":
-            raise ValueError(f"{name} is a buffer, but its parameter is no pointer")
-        if name in self.sizes or name in self.constants:
-            raise ValueError(f"{name} is a buffer, and also a size or a constant")
-        if parameter.const and written.direction in ("inout", "output"):
-            raise ValueError(f"{name} is const, so it cannot be {written.direction}")
-        writes = not parameter.const and written.direction != "input"
-        element = self._element(written, parameter, overloaded)
-        variable = self.variables.get(name) or Variable(name, element, written.extents or ())
-        if not variable.extents or written.extents not in (None, variable.extents):
-            raise ValueError(f"{name} has other extents where it first appears")
-        if not variable.type.size:
-            raise ValueError(
-                f"{variable.type.problem}. Say what {name} holds, as in "
-                f"uint8({name}[{', '.join(variable.extents)}])"
-            )
-        first = self.first_step.setdefault(name, at) == at
-        self.variables[name] = variable._replace(
-            given=variable.given or (first and (not writes or written.direction == "inout")),
-            compared=writes or (variable.compared and self.last_step.get(name) == at),
-            writable=variable.writable or writes,
-        )
-        self.last_step[name] = at
-
-    def _value(self, written: Written, parameter: Parameter) -> Argument:
-        text, kind = written.text, parameter.type
-        if written.direction or written.element:
-            raise ValueError(f"{written.direction or written.element}() takes a buffer, like x[n]")
-        if parameter.passing == "pointer" and text in (*NULLS, "0"):
-            return Argument("null", text, kind, "")
-        if parameter.passing == "pointer" or not parameter.const:
-            raise ValueError(f"{text} stands for a pointer, so it needs an extent, as in {text}[n]")
-        if text in NULLS:
-            raise ValueError(f"{text} is given for a parameter that is no pointer")
-        if kind.problem:
-            raise ValueError(kind.problem)
-        is_input = names_in(text) == [text] and text not in (*self.sizes, *self.constants)
-        if is_input and ((text.isupper() and "_" in text) or "::" in text):
-            known = [name for unit in self.units for name in unit.constants]
-            raise ValueError(
-                f"{text} is no whole-number constant of the headers.{suggestion(text, known)} "
-                "A scalar input needs a name in lower case"
-            )
-        if (
-            is_input
-            and self.variables.setdefault(text, Variable(text, kind, (), True)).type == kind
-        ):
-            return Argument("scalar", text, kind, "")
-        known_types = [self.variables[x].type for x in names_in(text) if x in self.variables]
-        if not all(each.number for each in (kind, *known_types)):
-            raise ValueError(f"{text} cannot be passed as a {kind.spelling}")
-        fraction = "." in text or " / " in text
-        scoped = any("::" in name for name in names_in(text))
-        if kind.number and "int" in kind.number.dtype and fraction and not scoped:
-            raise ValueError(f"{text} is given for a whole number")
-        return Argument("value", text, kind, "")
+        if results.count(name) > 1:
+            raise InputError(f"cannot check {spec.name}: two results are named {name}.")
+    alone = {each.text for each in parts}
+    # A name that is only part of an expression has no parameter to give it a type.
+    inner = [name for each in parts for name in names_in(each.text) if name not in alone]
+    bounded = [name for name, _ in spec.sizes if name in alone]
+    names = dict.fromkeys([*in_extents, *inner, *bounded])
+    sizes = tuple(name for name in names if name not in constants and name not in results)
+    return Scope(units, constants, sizes, frozenset(results))
 
 
-def _cast(parameter: Parameter, cxx: bool) -> str:
-    if parameter.passing == "pointer":
-        return f"({parameter.spelling})" if cxx else ""
-    return f"*({parameter.type.spelling} *)"
+def _fit(
+    before: Scope, at: int, call: WrittenCall, home: Unit
+) -> tuple[Scope, Prototype, tuple[Argument, ...]]:
+    """The one overload that takes the arguments, and the names as they stand after it."""
+    overloads, reasons, fitting = home.prototypes(call.function), [], []
+    for prototype in overloads:
+        scope = before.for_step(at, home, overloaded=len(overloads) > 1)
+        try:
+            arguments = scope.arguments(call, prototype)
+            if call.result or call.holds:
+                _name_result(scope, call, prototype)
+            fitting.append((scope, prototype, arguments))
+        except ValueError as error:
+            reasons.append(str(error))
+    if len(fitting) == 1:
+        return fitting[0]
+    reason = "it fits several overloads. Name a buffer's type, as in float32(x[n])"
+    shown = "".join(f"\n  prototype  {each.text}" for each in overloads)
+    raise InputError(
+        f"the call of {call.function} does not fit its prototype: "
+        f"{reason if fitting else reasons[0]}.\n  call       {call.text}{shown}"
+    )
+
+
+def _name_result(scope: Scope, call: WrittenCall, prototype: Prototype) -> None:
+    if not (kind := prototype.returns):
+        raise ValueError(f"it returns nothing, so leave out {call.result or call.holds}")
+    if call.holds:
+        kind = as_floats(kind, call.holds, "its result")
+    if call.result in scope.variables or call.result in scope.constants:
+        raise ValueError(f"the name {call.result} is taken. Give the result another")
+    if call.result:
+        scope.add_result(Variable(call.result, HANDLE if kind == PLACE else kind))
+
+
+def _crossings(scope: Scope, steps: int) -> tuple[Crossing, ...]:
+    """Bytes travel after each call that writes some for a later one.
+
+    What else that call is the first to write, such as their length or scale, travels with them as
+    values. Other typed buffers stay, since their layout is the device's own.
+    """
+    free = {name: x for name, x in scope.variables.items() if not x.local and not x.type.problem}
+    uses = [use for use in scope.uses if use.name in free and not free[use.name].is_struct]
+    last_use = {use.name: use.step for use in uses}
+    first_write = {use.name: use.step for use in reversed(uses) if use.writes}
+
+    def passes_bytes_on(use: Use) -> bool:
+        variable = free[use.name]
+        number = variable.type.number
+        is_bytes = variable.extents and number and number.dtype in ("int8", "uint8")
+        return bool(is_bytes and use.writes and last_use[use.name] > use.step)
+
+    sent = [use for use in uses if passes_bytes_on(use)]
+    writers = {use.step for use in sent}
+    crossings = []
+    for after in filter(writers.__contains__, range(steps)):
+        names = [use.name for use in sent if use.step <= after]
+        names += [name for name, step in first_write.items() if step in writers and step <= after]
+        live = [name for name in dict.fromkeys(names) if last_use[name] > after]
+        crossings.append(Crossing(after, tuple(live)))
+    return tuple(crossings)
+
+
+def _may_free(step: Step) -> bool:
+    """Whether it is like `plan_free(p)`."""
+    if step.result or len(step.arguments) != 1:
+        return False
+    (only,) = step.arguments
+    return only.kind in ("handle", "result") or (only.kind == "buffer" and bool(only.type.problem))
+
+
+def _lasting_steps(scope: Scope, steps: Sequence[Step], frees: Sequence[bool]) -> int:
+    def is_freed(name: str) -> bool:
+        return any(use.name == name and frees[use.step] for use in scope.uses)
+
+    handles = [name for name, each in scope.variables.items() if each.type.problem]
+    made = [next(use for use in scope.uses if use.name == name) for name in handles]
+    lasting = max((use.step + 1 for use in made if not is_freed(use.name)), default=0)
+    return min(lasting, len(steps) - 1)
 
 
 def bind(
@@ -213,64 +143,62 @@ def bind(
     thunk: Callable[[Unit, Prototype, Step], int],
 ) -> Signature:
     """`text` is the spec's call or its reference's. `thunk` numbers each function."""
-    binder, steps = _Binder(spec, text, declared), []
-    for at, call in enumerate(binder.calls):
-        prototype, arguments = binder.step(at, call)
-        step = Step(call.function, 0, arguments)
-        steps.append(step._replace(thunk=thunk(binder.homes[at], prototype, step)))
-    variables = list(binder.variables.values())
-    if prototype.returns:
-        variables.insert(0, Variable(RETURNED, prototype.returns, compared=True))
-    includes = dict.fromkeys(str(file) for unit in binder.homes for file in unit.files)
-    cxx = any(unit.cxx for unit in binder.homes)
-    signature = Signature(
-        binder.sizes, binder.constants, tuple(variables), tuple(steps), tuple(includes), cxx
-    )
-    problems = [
-        f"{each.name} cannot cross the wire: {each.type.problem}"
-        for each in variables
-        if each.type.problem and (each.given or each.compared)
+    calls = parse_calls(text)
+    homes = [declared.unit_of(call.function) for call in calls]
+    scope = _first_scope(spec, calls, list(dict.fromkeys([*homes, *declared.units])))
+    steps, prototypes = list[Step](), list[Prototype]()
+    for at, (call, home) in enumerate(zip(calls, homes, strict=True)):
+        scope, prototype, arguments = _fit(scope, at, call, home)
+        gives_handle = bool(call.result) and prototype.returns == PLACE
+        step = Step(call.function, 0, arguments, call.result, gives_handle)
+        steps.append(step._replace(thunk=thunk(home, prototype, step)))
+        prototypes.append(prototype)
+
+    frees = [at > 0 and _may_free(step) for at, step in enumerate(steps)]
+    last = max(at for at, each in enumerate(prototypes) if each.returns or not frees[at])
+    watched = {x.partition(".")[0] for x in names_in_condition(spec.expect)} if spec.expect else ()
+    variables = [
+        each._replace(watched=each.name in watched and (each.writable or not each.given))
+        for each in sorted(scope.variables.values(), key=lambda each: each.is_struct)
     ]
-    if not signature.outputs:
-        problems.append("it has no output and returns nothing, so there is nothing to compare")
-    if problems:
+    if (kind := prototypes[last].returns) and not calls[last].result:
+        kind = as_floats(kind, calls[last].holds, "its result") if calls[last].holds else kind
+        variables.insert(0, Variable(RETURNED, kind, compared=True))
+        steps[last] = steps[last]._replace(result=RETURNED)
+    signature = Signature(
+        scope.sizes,
+        scope.constants,
+        tuple(variables),
+        tuple(steps),
+        tuple(dict.fromkeys(str(file) for unit in homes for file in unit.files)),
+        any(unit.cxx for unit in homes),
+        _crossings(scope, len(steps)),
+        _lasting_steps(scope, steps, frees),
+    )
+    signature = signature.with_inputs([name for name, _ in spec.samples if name in scope.variables])
+    if problem := _problem(signature):
         raise InputError(
-            f"cannot check {spec.name}: {problems[0]}.\n  call       {text}\n"
-            f"  prototype  {prototype.text}"
+            f"cannot check {spec.name}: {problem}.\n  call       {text}\n"
+            f"  prototype  {prototypes[last].text}"
         )
     return signature
 
 
-def check_keys(spec: FunctionSpec, signature: Signature) -> None:
-    """A bound on a misspelt name would otherwise do nothing."""
-    inputs = [each.name for each in signature.inputs]
-    leaves = [name for each in signature.inputs for name, _ in each.leaves()]
-    in_bounds = _names(_bound_texts(spec))
-    for key, names, known in (
-        ("sizes", [name for name, _ in spec.sizes], signature.sizes),
-        ("a bound", [x for x in in_bounds if x not in signature.constants], signature.sizes),
-        ("values", [name for name, _ in spec.values], list(dict.fromkeys(inputs + leaves))),
-        ("overlap", [name for name, _ in spec.overlap if name], inputs),
-    ):
-        for name in names:
-            if name not in known:
-                raise InputError(
-                    f"for {spec.name}, {key} names {name!r}, but can name only "
-                    f"{', '.join(known) or 'what the call has'}."
-                )
-
-
-def check_reference(spec: FunctionSpec, own: Signature, twin: Signature) -> None:
-    def outline(variables: Iterable[Variable]) -> dict[str, object]:
-        return {x.name: (x.extents, [f[:1] + f[2:4] for f in x.type.fields]) for x in variables}
-
-    takes, gives = outline(twin.inputs), outline(twin.outputs)
-    if (
-        any(outline(own.inputs).get(name) != each for name, each in takes.items())
-        or gives != outline(own.outputs)
-        or not set(twin.sizes) <= set(own.sizes)
-    ):
-        raise InputError(
-            f"the reference of {spec.name} must take its sizes and inputs, and give its outputs, "
-            f"with the same types.\n  call       {spec.call}\n  reference  {spec.c_reference}"
-        )
+def _problem(signature: Signature) -> str:
+    for each in signature.variables:
+        if each.type == HANDLE and each.compared:
+            return (
+                f"no later call takes the pointer {each.name}. To compare where it points, "
+                f"leave out `{each.name} =`"
+            )
+        if each.type.problem and (each.given or each.compared):
+            fix = "Spell a struct out, as in dims(n=n, data=x[n]), or take it from an earlier call"
+            if not each.given:
+                fix = f"If it is state or scratch, write local({each.name}[...])"
+            if not each.extents and not each.given:
+                fix = "Name it, and pass it to a later call"
+            return f"{each.name} cannot cross the wire: {each.type.problem}. {fix}"
+    if not signature.outputs:
+        hint = ". Name a result to compare it, as in r = f(x)" if len(signature.steps) > 1 else ""
+        return f"it has no output and returns nothing, so there is nothing to compare{hint}"
+    return ""

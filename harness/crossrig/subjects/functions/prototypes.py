@@ -21,6 +21,7 @@ from crossrig.toolchain.toolchains import Toolchain
 
 MAX_FIELDS = 1024
 
+_LONG_DOUBLE_BITS = "__LDBL_MANT_DIG__"
 _LAYOUT_FLAGS = re.compile(r"-f(no-)?(short-enums|(un)?signed-char|pack-struct(=\d+)?)")
 _GNU_FLOATS = {"32": "float", "64": "double", "32x": "double", "64x": "long double"}
 _SIGNED = ("SCHAR", "SHORT", "INT", "LONG", "LONGLONG", "WCHAR")
@@ -54,6 +55,16 @@ class Parameter(NamedTuple):
     const: bool
     spelling: str
     """Its whole type, as the shim writes it."""
+    inner: Any = None
+    """libclang's form of `type`, for `Unit.slots`."""
+
+
+class Slot(NamedTuple):
+    """A field of a struct, or an element of an array in one."""
+
+    offset: int
+    parameter: Parameter
+    """It takes an argument as a parameter does. An array counts as a value."""
 
 
 class Prototype(NamedTuple):
@@ -64,6 +75,8 @@ class Prototype(NamedTuple):
     """None for void, and `PLACE` for a pointer or a reference."""
     result_spelling: str
     problem: str
+    pointee: CType | None = None
+    """What a returned pointer points to."""
 
 
 def _kind(node: Any) -> str:
@@ -90,7 +103,7 @@ class Unit:
     ) -> None:
         """`macros` are the names that may turn out to be constants."""
         self.files, self.cxx = tuple(files), cxx
-        self._text = preprocess(tools, Reading(files, cxx, flags, macros))
+        self._text = preprocess(tools, Reading(files, cxx, flags, (*macros, _LONG_DOUBLE_BITS)))
         target = tools.target
         arguments = ["-x", "c++" if cxx else "c", f"--target={target.gnu_triple}", "-undef", "-w"]
         arguments += [*target.clang_flags, "-ferror-limit=0", "-fno-builtin"]
@@ -130,6 +143,44 @@ class Unit:
 
     def type_named(self, name: str) -> CType | None:
         return self._ctype(self._types[name].type) if name in self._types else None
+
+    def struct_named(self, name: str) -> Any:
+        """libclang's type, or None if that is no struct, union or class."""
+        found = self._types[name].type if name in self._types else None
+        return found if found and _kind(found.get_canonical()) == "RECORD" else None
+
+    def struct_name(self, inner: Any) -> str:
+        """A name by which a call can spell out that struct, or "" if it is none with fields."""
+        plain = inner.get_canonical()
+        if _kind(plain) != "RECORD" or plain.get_size() <= 0:
+            return ""
+        same = [x for x, cursor in self._types.items() if is_same(cursor.type, plain)]
+        own = _bare(inner.spelling).split()[-1]
+        return own if own in same else next((x for x in same if "(" not in x), "")
+
+    def slots(self, inner: Any) -> dict[str, Slot]:
+        """A struct's fields by name, or an array's elements by index. Empty for other types."""
+        plain = self._unwrapped(inner)[0]
+        if _kind(plain) == "CONSTANTARRAY":
+            item, count = self._slot("", plain.element_type), min(plain.element_count, MAX_FIELDS)
+            return {str(at): Slot(at * plain.element_type.get_size(), item) for at in range(count)}
+        found = {}
+        for member in plain.get_fields() if _kind(plain) == "RECORD" else ():
+            offset, parameter = member.get_field_offsetof() // 8, self._slot("", member.type)
+            if member.is_bitfield():
+                fields = tuple(_as_bits(each, member) for each in parameter.type.fields)
+                parameter = parameter._replace(type=parameter.type._replace(fields=fields))
+            if member.spelling.isidentifier():
+                found[member.spelling] = Slot(offset, parameter)
+            else:  # The fields of a nameless struct or union count as the outer one's.
+                nested = self.slots(member.type).items()
+                found |= {name: x._replace(offset=offset + x.offset) for name, x in nested}
+        return found
+
+    def _slot(self, name: str, written: Any) -> Parameter:
+        if _kind(written.get_canonical()) in _ARRAYS:
+            return Parameter(name, self._ctype(written), "value", True, "", written)
+        return self._parameter(name, written)
 
     def files_of(self, function: str) -> set[Path]:
         """Those that declare it."""
@@ -178,21 +229,22 @@ class Unit:
         return Prototype(
             name,
             text,
-            tuple(map(self._parameter, arguments)),
+            tuple(self._parameter(each.spelling, each.type) for each in arguments),
             special[kind] if kind in special else self._ctype(result),
             self._spelling(result),
             problem,
+            self._parameter("", result).type if special.get(kind) else None,
         )
 
     def _spelling(self, written: Any) -> str:
         """In C++ only the canonical one has its namespaces."""
         return str((written.get_canonical() if self.cxx else written).spelling)
 
-    def _parameter(self, cursor: Any) -> Parameter:
-        written, canonical = cursor.type, cursor.type.get_canonical()
+    def _parameter(self, name: str, written: Any) -> Parameter:
+        canonical = written.get_canonical()
         kind, spelling = _kind(canonical), self._spelling(written)
         if kind not in ("POINTER", "LVALUEREFERENCE", *_ARRAYS):
-            return Parameter(cursor.spelling, self._ctype(written), "value", True, spelling)
+            return Parameter(name, self._ctype(written), "value", True, spelling, written)
         inner = self._unwrapped(written)[0]
         inner = inner.element_type if _kind(inner) in _ARRAYS else inner.get_pointee()
         const = canonical.is_const_qualified() and kind in _ARRAYS
@@ -202,7 +254,7 @@ class Unit:
         while _kind(inner.get_canonical()) in _ARRAYS:
             inner = self._unwrapped(inner)[0].element_type
         passing = "reference" if kind == "LVALUEREFERENCE" else "pointer"
-        return Parameter(cursor.spelling, self._ctype(inner), passing, const, spelling)
+        return Parameter(name, self._ctype(inner), passing, const, spelling, inner)
 
     def _unwrapped(self, written: Any) -> tuple[Any, list[Any]]:
         """The type under its typedefs, and those."""
@@ -221,6 +273,7 @@ class Unit:
         if _kind(canonical) in ("VOID", "FUNCTIONPROTO", "FUNCTIONNOPROTO"):
             return CType(spelling, 0, 1, (), f"{spelling} has no size")
         empty = CType(spelling, max(canonical.get_size(), 0), max(canonical.get_align(), 1))
+        empty = empty._replace(is_pointer=_kind(canonical) == "POINTER")
         try:
             return empty._replace(fields=tuple(self._fields(written, "", 0)))
         except ValueError as error:
@@ -235,7 +288,11 @@ class Unit:
         if plain.get_size() <= 0:
             raise ValueError(f"the size of {_bare(written.spelling)} is not declared")
         if kind == "RECORD":
-            found = [f for each in _members(plain, path, offset) for f in self._fields(*each)]
+            found = [
+                _as_bits(field, member) if member.is_bitfield() else field
+                for member, inner, at in _members(plain, path, offset)
+                for field in self._fields(member.type, inner, at)
+            ]
         elif kind == "CONSTANTARRAY":
             item, count = plain.element_type, plain.element_count
             found = self._fields(item, path, offset)
@@ -254,6 +311,9 @@ class Unit:
             declared = plain.get_declaration()
             choices = tuple(sorted({each.enum_value for each in _enumerators(declared)}))
             return [self._fields(declared.enum_type, path, offset)[0]._replace(choices=choices)]
+        elif kind == "LONGDOUBLE":
+            wide = plain.get_size(), self.constants[_LONG_DOUBLE_BITS]
+            return [Field(path, offset, "float64", long_double=wide if wide[0] > 8 else None)]
         else:
             names = " ".join(each.spelling for each in typedefs)
             return [_number(plain, names)._replace(path=path, offset=offset)]
@@ -272,11 +332,21 @@ def _members(record: Any, path: str, offset: int) -> Iterator[tuple[Any, str, in
     if any(_kind(each) == "CXX_BASE_SPECIFIER" for each in declared.get_children()):
         raise ValueError(f"{_bare(record.spelling)} has a base class")
     for member in members[:1] if _kind(declared) == "UNION_DECL" else members:
-        if member.is_bitfield():
-            raise ValueError(f"{_bare(record.spelling)} has a bit-field")
         name = member.spelling if member.spelling.isidentifier() else ""
+        if member.is_bitfield() and not name:  # It is only padding.
+            continue
         inner = ".".join(filter(None, [path, name]))
-        yield member.type, inner, offset + member.get_field_offsetof() // 8
+        yield member, inner, offset + member.get_field_offsetof() // 8
+
+
+def _as_bits(field: Field, member: Any) -> Field:
+    first, count = member.get_field_offsetof() % 8, member.get_bitfield_width()
+    return field._replace(first_bit=first, bit_count=count)
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two of libclang's types, which may be from two units, are one but for `const`."""
+    return _bare(one.get_canonical().spelling) == _bare(other.get_canonical().spelling)
 
 
 def _number(plain: Any, typedefs: str) -> Field:
@@ -292,7 +362,7 @@ def _number(plain: Any, typedefs: str) -> Field:
     if kind == "USHORT" and (
         half := re.search("(bf|bfloat)16|half|(f|fp|float)16", typedefs, re.I)
     ):
-        return Field("", 0, "bfloat16" if half[1] else "float16", note="bits")
+        return Field("", 0, "bfloat16" if half[1] else "float16", note="bits", shown="uint16")
     varies = kind in ("LONG", "ULONG") and not re.search(r"int(_least|_fast)?64|intmax", typedefs)
     dtype = f"{'u' * (kind in _UNSIGNED)}int{bits}"
     return Field("", 0, dtype, note="long" if varies else "")

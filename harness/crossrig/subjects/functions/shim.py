@@ -15,11 +15,12 @@ import jinja2
 
 from crossrig.core.errors import BuildError, InputError
 from crossrig.core.text import listed, suggestion
-from crossrig.subjects.functions.binding import bind, check_keys, check_reference, expression_names
+from crossrig.subjects.functions.binding import bind
+from crossrig.subjects.functions.checking_keys import check_keys, check_reference
 from crossrig.subjects.functions.preprocessing import include_line
 from crossrig.subjects.functions.prototypes import Prototype, Unit
 from crossrig.subjects.functions.signature import PLACE, CType, Signature, Step, dump_signatures
-from crossrig.subjects.functions.spec import FunctionSpec
+from crossrig.subjects.functions.spec import FunctionSpec, expression_names
 from crossrig.subjects.inputs import needs_cxx
 from crossrig.toolchain import compiler
 from crossrig.toolchain.compiler import C_DIR, Source
@@ -110,20 +111,25 @@ class _Thunks:
     def __init__(self) -> None:
         self.by_unit: dict[Unit, list[tuple[int, Prototype, Step]]] = {}
         self.types: dict[Unit, dict[CType, None]] = {}
-        self.numbers: dict[str, int] = {}
+        self.numbers: dict[tuple[str, bool], int] = {}
 
     def add(self, unit: Unit, prototype: Prototype, step: Step) -> int:
-        if prototype.text not in self.numbers:
-            self.numbers[prototype.text] = number = len(self.numbers)
+        key = prototype.text, step.gives_handle
+        if key not in self.numbers:
+            self.numbers[key] = number = len(self.numbers)
             self.by_unit.setdefault(unit, []).append((number, prototype, step))
         declared = [prototype.returns, *(each.type for each in prototype.parameters)]
-        named = [x.type for x in step.arguments if unit.type_named(x.type.spelling)]
+        named = [
+            x.type
+            for x in step.arguments
+            if x.kind == "buffer" and unit.type_named(x.type.spelling)
+        ]
         self.types.setdefault(unit, {}).update(
             (each, None)
             for each in (*declared, *named)
             if each and each.size and "(" not in each.spelling
         )
-        return self.numbers[prototype.text]
+        return self.numbers[key]
 
 
 def with_shim(

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+import msgspec
 
 RETURNED = "return"
 """The name of the return value. No argument can have it."""
@@ -17,10 +19,17 @@ class Field(NamedTuple):
     dtype: str
     shape: tuple[int, ...] = ()
     note: Literal["", "bits", "char", "long", "complex", "place"] = ""
-    """A half float in a uint16; plain `char`; as wide as a pointer; a last axis of two parts; or
+    """A float in an integer type; plain `char`; as wide as a pointer; a last axis of two parts; or
     where a returned pointer points."""
     choices: tuple[int, ...] = ()
     """An enum's values."""
+    shown: str = ""
+    """The dtype in which Python code sees its bits, if not its own."""
+    first_bit: int = 0
+    bit_count: int = 0
+    """Above 0 for a bit-field. Its bits count from `offset`, in the order that the target fills."""
+    long_double: tuple[int, int] | None = None
+    """The bytes and the significant bits of a `long double` that is wider than its float64."""
 
 
 class CType(NamedTuple):
@@ -30,6 +39,7 @@ class CType(NamedTuple):
     fields: tuple[Field, ...] = ()
     problem: str = ""
     """Why its values cannot cross the wire."""
+    is_pointer: bool = False
 
     @property
     def number(self) -> Field | None:
@@ -40,10 +50,12 @@ class CType(NamedTuple):
 
 PLACE = CType("long long", 8, 8, (Field("", 0, "int64", note="place"),))
 """What a returned pointer becomes, since its address differs on every device: see `places`."""
+HANDLE = CType("void *", 8, 8, (), "it is a pointer", True)
+"""A returned pointer that later calls take. It has room for that of any target."""
 
 
 class Variable(NamedTuple):
-    """A buffer, a scalar input or the return value."""
+    """A buffer, a scalar input, a result, or a struct that the call spells out."""
 
     name: str
     type: CType
@@ -52,6 +64,16 @@ class Variable(NamedTuple):
     given: bool = False
     compared: bool = False
     writable: bool = False
+    local: bool = False
+    watched: bool = False
+    """Whether `expect` needs its value, though it is not compared."""
+    is_struct: bool = False
+    """If so, its type has only the fields that the call gave a number."""
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a reference may leave this output out."""
+        return self.is_struct or self.type == PLACE
 
     def leaves(self) -> Iterator[tuple[str, Field]]:
         """Each field is an array of its own on the host, named `x` or `x.field`."""
@@ -60,18 +82,50 @@ class Variable(NamedTuple):
 
 
 class Argument(NamedTuple):
-    kind: Literal["buffer", "scalar", "value", "null"]
+    kind: Literal["buffer", "scalar", "value", "null", "result", "handle", "struct"]
     text: str
-    """A variable's name, or an expression."""
+    """A variable's name, or for a "value" an expression."""
     type: CType
-    cast: str
+    cast: str = ""
     """What to write before a `void *` to the value, to pass it."""
+    members: tuple["Member", ...] = ()
+    """Those of a struct."""
+    conversion: tuple[int, int] | None = None
+    """For a whole-number result that is not passed as it is: what multiplies it, and is added."""
+
+
+class Member(NamedTuple):
+    """One field that a struct is given."""
+
+    path: str
+    offset: int
+    argument: Argument
+    by_address: bool
 
 
 class Step(NamedTuple):
     function: str
     thunk: int
     arguments: tuple[Argument, ...]
+    result: str = ""
+    """The variable that takes what it returns."""
+    gives_handle: bool = False
+
+    def all_arguments(self) -> Iterator[Argument]:
+        """With the fields of its structs."""
+        left = list(self.arguments)
+        while left:
+            yield left[0]
+            left[:1] = [each.argument for each in left[0].members]
+
+
+class Crossing(NamedTuple):
+    """A place between two calls at which bytes travel to other devices."""
+
+    after: int
+    """The index of the step that wrote them."""
+    names: tuple[str, ...]
+    """The buffers of bytes, and what was written with them, such as their length."""
 
 
 class Signature(NamedTuple):
@@ -83,6 +137,9 @@ class Signature(NamedTuple):
     includes: tuple[str, ...]
     """The files that declare the functions."""
     cxx: bool
+    crossings: tuple[Crossing, ...] = ()
+    lasting_steps: int = 0
+    """How many of the first steps cannot be repeated at will, since no call frees their handle."""
 
     @property
     def inputs(self) -> list[Variable]:
@@ -100,6 +157,10 @@ class Signature(NamedTuple):
     def returns_pointer(self) -> bool:
         return self.variables[0].type == PLACE
 
+    @property
+    def watched(self) -> list[Variable]:
+        return [each for each in self.variables if each.watched and not each.compared]
+
     def with_inputs(self, names: Collection[str]) -> "Signature":
         """The same call, as if these buffers had been written `inout`."""
         variables = (x._replace(given=True) if x.name in names else x for x in self.variables)
@@ -109,30 +170,10 @@ class Signature(NamedTuple):
         return next(each for each in self.variables if each.name == name)
 
 
-def _type(row: Any) -> CType:
-    fields = tuple(Field(p, at, d, tuple(s), note, tuple(c)) for p, at, d, s, note, c in row[3])
-    return CType(row[0], row[1], row[2], fields, row[4])
-
-
-def _signature(row: Any) -> Signature:
-    sizes, constants, variables, steps, includes, cxx = row
-    return Signature(
-        tuple(sizes),
-        constants,
-        tuple(Variable(name, _type(t), tuple(e), *roles) for name, t, e, *roles in variables),
-        tuple(
-            Step(name, thunk, tuple(Argument(k, text, _type(t), c) for k, text, t, c in arguments))
-            for name, thunk, arguments in steps
-        ),
-        tuple(includes),
-        cxx,
-    )
-
-
 def dump_signatures(signatures: dict[str, list[Signature]]) -> str:
     """Each function's own, and then that of its reference in C if it has one."""
     return json.dumps(signatures)
 
 
 def load_signatures(text: bytes) -> dict[str, list[Signature]]:
-    return {name: list(map(_signature, rows)) for name, rows in json.loads(text).items()}
+    return msgspec.json.decode(text, type=dict[str, list[Signature]])

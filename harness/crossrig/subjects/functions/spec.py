@@ -1,7 +1,9 @@
 """What the user says of one function: a `[[tool.crossrig.function]]` table, checked."""
 
+import glob
 import json
 import math
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +13,14 @@ from typing import Any, NamedTuple
 
 from crossrig.core.errors import InputError
 from crossrig.core.kinds import BOOLEAN, TRIMMED_TEXT
-from crossrig.subjects.functions.grammar import names_in, parse_calls, python_name
+from crossrig.subjects.functions.conditions import names_in_condition
+from crossrig.subjects.functions.grammar import (
+    NULLS,
+    names_in,
+    parse_calls,
+    python_name,
+    with_function,
+)
 from crossrig_devices.typed_files import Table, plain_key
 
 OVERLAPS = ("in-place", "loop", "memmove")
@@ -52,8 +61,11 @@ class FunctionSpec:
     align: int = 1
     compare_devices: bool = True
     """False if it and its reference in C may both give other answers on another CPU."""
+    expect: str = ""
+    samples: tuple[tuple[str, str], ...] = ()
+    """An input's name, and an absolute glob of its files."""
     written: str = field(default="{}", compare=False)
-    """The user's table as JSON, but for a reference in Python."""
+    """The user's table as JSON, but for `samples` and a reference in Python."""
 
     @property
     def has_reference(self) -> bool:
@@ -72,13 +84,34 @@ class FunctionSpec:
 
     @property
     def c_reference(self) -> str:
-        """The calls that stand for the reference. A bare name replaces the last function's."""
+        """The calls that stand for the reference. A bare name replaces the last function's.
+
+        A call that only frees a handle does not count as the last.
+        """
         if not self.reference or self.python_reference:
             return ""
         if "(" in self.reference:
             return self.reference
-        *before, last = (each.text for each in parse_calls(self.call))
-        return "; ".join([*before, self.reference + last[last.index("(") :]])
+        calls = parse_calls(self.call)
+        last, results = len(calls) - 1, [[each.result] for each in calls]
+        while last > 1 and [each.text for each in calls[last].arguments] in results:
+            last -= 1
+        return with_function(self.call, last, self.reference)
+
+    @property
+    def bound_texts(self) -> list[str]:
+        texts = [text for _, bound in self.sizes for text in bound if text]
+        return texts + [text for _, bound in self.values for _, text in bound.by_sizes]
+
+
+def expression_names(spec: FunctionSpec) -> list[str]:
+    """All that may be constants of the headers."""
+    calls = [*parse_calls(spec.call), *(parse_calls(spec.c_reference) if spec.c_reference else ())]
+    parts = [part for call in calls for each in call.arguments for part in each.parts()]
+    texts = [text for part in parts for text in part.extents or [part.text]]
+    names = [name for text in (*texts, *spec.bound_texts) for name in names_in(text)]
+    names += names_in_condition(spec.expect) if spec.expect else []
+    return [name for name in dict.fromkeys(names) if name not in NULLS]
 
 
 def _number(value: Any) -> float:
@@ -158,6 +191,21 @@ def _label(value: Any) -> str:
     return label
 
 
+def _condition(value: Any) -> str:
+    text: str = TRIMMED_TEXT(value)
+    try:
+        names_in_condition(text)
+    except ValueError as error:
+        raise ValueError(f"cannot be read: {error}") from None
+    return text
+
+
+def _glob(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value):
+        raise ValueError('should be like { data = "corpus/*" }')
+    return str(value)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "call": TRIMMED_TEXT,
     "name": _label,
@@ -170,11 +218,13 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "extremes": BOOLEAN,
     "align": _align,
     "compare_devices": BOOLEAN,
+    "expect": _condition,
+    "samples": _by_name(_glob),
 }
 
 
 def function_spec(table: Any, folder: Path) -> FunctionSpec:
-    """`table` may be the call alone, or TOML's text. A reference's file is relative to `folder`."""
+    """`table` may be the call alone, or TOML's text. Its files are relative to `folder`."""
     if isinstance(table, str) and table.lstrip().startswith("{"):
         try:
             table = tomllib.loads(f"table = {table}")["table"]
@@ -196,10 +246,13 @@ def function_spec(table: Any, folder: Path) -> FunctionSpec:
     keys.setdefault("name", "+".join(each.function for each in parse_calls(keys["call"])))
     spec = FunctionSpec(**keys)
     kept = {k: v for k, v in written.values.items() if k != "reference" or spec.c_reference}
-    spec = replace(spec, written=json.dumps(kept, default=dict))
-    if not spec.compare_devices and not spec.has_reference:
+    kept.pop("samples", None)
+    here = glob.escape(str(folder.absolute()))
+    samples = tuple((name, str(Path(here, pattern))) for name, pattern in spec.samples)
+    spec = replace(spec, written=json.dumps(kept, default=dict), samples=samples)
+    if not spec.compare_devices and not spec.has_reference and not spec.expect:
         raise InputError(
-            f"{where}, compare_devices = false needs a reference, or nothing judges it"
+            f"{where}, compare_devices = false needs a reference or expect, or nothing judges it"
         )
     if spec.exact and spec.tolerance:
         raise InputError(f"{where}, give exact or tolerance, not both")

@@ -24,11 +24,13 @@ class FunctionsSuite(Suite):
         if not job.functions:
             return []
         from crossrig.suites.functions.references import load_reference
+        from crossrig.suites.functions.samples import sample_files
 
         if not job.subjects:
             raise InputError("--function needs --subject: the sources, or a header and a library")
         for spec in job.functions:
             load_reference(spec)
+            sample_files(spec)
         return [spec.name for spec in job.functions]
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:

@@ -18,7 +18,6 @@ import numpy as np
 from crossrig.cases.compare import EXACT, Tolerance, differing, float_limits, is_float
 from crossrig.core.dtypes import Array
 from crossrig.subjects.functions.spec import FunctionSpec
-from crossrig.suites.functions.calling import Result, Trial, distance
 from crossrig.suites.functions.inputs import (
     EXTREME,
     FLOAT_LIMITS,
@@ -27,6 +26,7 @@ from crossrig.suites.functions.inputs import (
     TINY,
     Inputs,
 )
+from crossrig.suites.functions.trial import Result, Trial, distance
 
 MOST_RELATIVE = 1 / 16
 """No rounding excuses more of a result than this."""
@@ -149,9 +149,10 @@ class Difference:
         return bool(rounds and not settled and wrong.any())
 
     def apply_rules(self, *, same_source: bool, converts: bool) -> None:
-        """`same_source` is whether the judge is C too. `converts`, whether it only casts floats."""
+        """`same_source` is whether the judge is C too. `converts`, whether it is a conversion."""
         trial = self._trial
-        if self._inputs.spec.exact or (converts and not self._stated):
+        if self._inputs.spec.exact or converts:
+            self._stated = EXACT
             self._no_excuse = np.ones(self.gap.shape, bool)
             return
         if self._stated:

@@ -1,17 +1,16 @@
 """Why a function's run would prove too little, though nothing in it was wrong."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from crossrig.cases.compare import is_float
 from crossrig.core.text import listed
+from crossrig.subjects.functions.conditions import names_in_condition
 from crossrig.subjects.functions.signature import Signature
-from crossrig.suites.functions.calling import Result, Trial
 from crossrig.suites.functions.inputs import EXTREME, Inputs
 from crossrig.suites.functions.judging import Judge, death
-
-Answers = Mapping[Trial, Result]
+from crossrig.suites.functions.trial import Answers, Result, Trial
 
 
 def about_the_judge(judge: Judge, name: str, answers: Answers, *, is_last: bool) -> Iterator[str]:
@@ -40,20 +39,43 @@ def about_the_judge(judge: Judge, name: str, answers: Answers, *, is_last: bool)
 def about_the_call(inputs: Inputs, actual: Answers) -> Iterator[str]:
     """For a judge in C, which would agree with a function that does nothing."""
     function = inputs.spec.name
+    actual = {trial: result for trial, result in actual.items() if not trial.rows}
     if unwritten := _never_written(inputs.signature, actual):
         yield (
             f"{function} never wrote to {listed(unwritten)}. If that is an input, write "
             f"input({unwritten[0]}[...]); or else check the call's other arguments."
         )
-    elif inputs.leaves and _ignores_inputs(actual):
+    elif inputs.leaves and not is_fuzz_target(inputs) and _ignores_inputs(inputs.signature, actual):
         yield (
             f"{function} changed no buffer and gave one answer to every input, so it may have "
             "refused them all. Check the call's arguments, or bound them with `values`."
         )
 
 
+def is_fuzz_target(inputs: Inputs) -> bool:
+    """Its contract is to return 0 for every input, and to crash if it finds a fault."""
+    return inputs.signature.steps[-1].function == "LLVMFuzzerTestOneInput"
+
+
+def about_running_alone(inputs: Inputs) -> Iterator[str]:
+    """For a function that no reference and no other device judges."""
+    spec = inputs.spec
+    if spec.expect:
+        named = {name.partition(".")[0] for name in names_in_condition(spec.expect)}
+        if left := [x.name for x in inputs.signature.outputs if x.extents and x.name not in named]:
+            yield (
+                f"nothing judged {listed(left)} of {spec.name}. Name it in `expect`, give a "
+                f"reference, or compare two devices. If it is scratch, write local({left[0]}[...])."
+            )
+    elif not is_fuzz_target(inputs):
+        yield (
+            f"{spec.name} has no reference and no other device to be compared with, so it was "
+            "only checked for crashes. Give it a reference or `expect`, or add a device."
+        )
+
+
 def _is_ordinary(trial: Trial) -> bool:
-    unusual = trial.overlap or trial.category in EXTREME
+    unusual = trial.overlap or trial.rows or trial.category in EXTREME
     return not unusual and all(trial.sizes.values())
 
 
@@ -76,14 +98,18 @@ def _never_judged(answers: Answers) -> list[str]:
     return sorted(given - settled)
 
 
-def _ignores_inputs(actual: Answers) -> bool:
+def _ignores_inputs(signature: Signature, actual: Answers) -> bool:
     """Whether each output is left as it was given, or is one number that is always the same."""
     numbers: dict[str, bytes] = {}
+    in_structs = {name for x in signature.outputs if x.is_struct for name, _ in x.leaves()}
+    only_structs = all(each.is_struct for each in signature.outputs)
     for trial, result in actual.items():
         if trial.overlap or not all(trial.sizes.values()):
             continue
         for name, values in (result.outputs or {}).items():
             data = values.tobytes()
+            if name in in_structs and not only_structs:
+                continue
             if name in trial.values:
                 if data != trial.values[name].astype(values.dtype).tobytes():
                     return False

@@ -17,11 +17,12 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.byte_guesses import flush
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import explain
-from crossrig.suites.functions.calling import AT_START, FILLS, Trial
+from crossrig.suites.functions.conversion_causes import conversion_causes
 from crossrig.suites.functions.inputs import EXTREME, FLOAT_LIMITS, SUBNORMAL
 from crossrig.suites.functions.judging import Judge
 from crossrig.suites.functions.saved import trial_of
 from crossrig.suites.functions.sizes import MOST_ELEMENTS
+from crossrig.suites.functions.trial import AT_START, FILLS, Trial
 
 # These are the causes of every suite, in words that suit a plain function.
 _DEVICE_ORDER = causes.NOT_SWAPPED._replace(
@@ -92,6 +93,7 @@ class Hypotheses:
     def cause(self) -> tuple[Cause, list[str]]:
         with np.errstate(all="ignore"):
             tests = itertools.chain(
+                self._conversion(),
                 self._flushed(),
                 self._byte_order(),
                 self._alignment(),
@@ -114,6 +116,19 @@ class Hypotheses:
         if categories <= {*EXTREME, "wide"}:
             return "Only extreme values fail. If the function need not take them, set `values`."
         return ""
+
+    def _conversion(self) -> _Found:
+        conversion = self._inputs.conversion
+        if not conversion or conversion.output != self._example.mismatch.name:
+            return
+        columns = []
+        for wrong in self._wrongs:
+            actual, expected, where = _arrays(wrong)
+            given = trial_of(wrong).values[conversion.input].view(conversion.source)
+            made = (each.view(conversion.target)[where] for each in (actual, expected))
+            columns.append((given.reshape(where.shape)[where], *made))
+        given, actual, expected = map(np.concatenate, zip(*columns, strict=True))
+        yield from conversion_causes(given, actual, expected, np.dtype(conversion.narrow))
 
     def _flushed(self) -> _Found:
         """Whether its answer is the judge's for zeros in place of the subnormal inputs."""

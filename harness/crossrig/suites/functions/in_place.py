@@ -7,8 +7,9 @@ place would then see one byte throughout, and any fault in it could pass.
 from crossrig.cases.compare import bits
 from crossrig.subjects.functions.signature import Variable
 from crossrig.subjects.functions.spec import FunctionSpec
-from crossrig.suites.functions.calling import Caller, Result, Trial
+from crossrig.suites.functions.calling import Caller
 from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.trial import Result, Trial
 
 _PATTERNS = ("signed", "exact", "positive")
 

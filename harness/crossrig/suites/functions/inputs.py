@@ -14,13 +14,23 @@ from crossrig.core.errors import InputError
 from crossrig.subjects.functions.grammar import names_in
 from crossrig.subjects.functions.signature import Signature, Variable
 from crossrig.subjects.functions.spec import FunctionSpec, ValueBound
-from crossrig.suites.functions.calling import AT_END, AT_START, FILLS, Overlap, Trial, shape_of
 from crossrig.suites.functions.sizes import SizeRules, Sizes, bound_at
+from crossrig.suites.functions.trial import (
+    AT_END,
+    AT_START,
+    FILLS,
+    Conversion,
+    Overlap,
+    Trial,
+    Values,
+    shape_of,
+)
 from crossrig.suites.functions.values import Leaf
 
 INTEGER_LIMITS, FLOAT_LIMITS, OVERLAPPING = "integer limits", "float limits", "overlap"
 NEEDLE, SUBNORMAL, TINY = "needle", "subnormal", "tiny"
-EXTREME = (INTEGER_LIMITS, FLOAT_LIMITS, SUBNORMAL)
+ROUNDING, SAMPLE, CHANGED_SAMPLE = "rounding", "sample", "changed sample"
+EXTREME = (INTEGER_LIMITS, FLOAT_LIMITS, SUBNORMAL, ROUNDING, CHANGED_SAMPLE)
 """A function may fairly not take these, and a reference may have no answer."""
 REPETITIVE = ("exact", "ones", "ties", INTEGER_LIMITS, NEEDLE)
 """Their values repeat, so rounding errors may all lean one way."""
@@ -66,6 +76,8 @@ class Inputs:
             for variable in signature.inputs
             for name, field in variable.leaves()
         }
+        self.conversion: Conversion | None = None
+        """Set by whoever has asked the judge: see `conversions`."""
         self.has_floats = any(each.is_float for each in self.leaves.values())
         self._gives_integers = any(
             "int" in f.dtype for x in signature.outputs for f in x.type.fields
@@ -86,7 +98,10 @@ class Inputs:
         return (
             signature.sizes,
             tuple(each for each in signature.constants.items() if each[0] in named),
-            tuple((x.name, x.dtype, x.field.shape, x.choices) for x in self.leaves.values()),
+            tuple(
+                (x.name, x.dtype, x.field.shape, x.choices, x.bit_count)
+                for x in self.leaves.values()
+            ),
             tuple(
                 (name, field.shape, "int" in field.dtype or field.dtype)
                 for each in signature.outputs
@@ -123,6 +138,17 @@ class Inputs:
             for name, shape in self.shapes(sizes).items()
         }
         return Trial(sizes, values, "", category, drawn)
+
+    def stack(self, sizes: Sizes, rows: int, given: Values, rng: np.random.Generator) -> Trial:
+        """Many trials as one. Leaves that are not `given` get usual values."""
+        patterns = {name: "positive" if x.scalar else "signed" for name, x in self.leaves.items()}
+        values = {
+            name: np.resize(given[name], (rows, *shape))
+            if name in given
+            else self.leaf(name, sizes).draw(patterns[name], (rows, *shape), rng)
+            for name, shape in self.shapes(sizes).items()
+        }
+        return Trial(sizes, values, patterns=patterns, placement=AT_START, rows=rows)
 
     def redrawn(self, trial: Trial, rng: np.random.Generator, pattern: str = "") -> Trial:
         """The same sizes and scalars, with other values in the buffers, by default of one kind."""

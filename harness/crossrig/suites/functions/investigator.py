@@ -7,20 +7,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from crossrig.cases.case import Case, Failed
-from crossrig.cases.suite import SuiteContext
+from crossrig.cases.suite import FURTHER, Outcome, SuiteContext
 from crossrig.core.errors import Error
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.explain import Explanation, explain
 from crossrig.diagnosis.peers import Peer
-from crossrig.diagnosis.pipeline import Investigator, Reproduction
+from crossrig.diagnosis.pipeline import Diagnosis, Investigator, Reproduction
 from crossrig.diagnosis.shrink import Step
-from crossrig.suites.functions.calling import Trial, callers_in
+from crossrig.suites.functions.calling import callers_in
+from crossrig.suites.functions.expecting import UNMET
 from crossrig.suites.functions.hypotheses import Hypotheses
 from crossrig.suites.functions.inputs import FLOAT_LIMITS
 from crossrig.suites.functions.judging import Judge
 from crossrig.suites.functions.preconditions import precondition
 from crossrig.suites.functions.saved import FunctionCase, FunctionOutputs, trial_of
 from crossrig.suites.functions.shrinking import trial_steps
+from crossrig.suites.functions.trial import Trial
 
 _BATCH = 12
 _MOST_PRECONDITIONS = 4
@@ -29,6 +31,12 @@ _SHARED_FAULT = (
     "Its reference gives the same answers on this device, so look at the code that the two share. "
     "If both may differ between CPUs, set `compare_devices = false`."
 )
+_EXACT_EQUALITY = "In `expect`, == is exact. If rounding may change it, give a `tolerance`."
+_NEAR_MISSES = (causes.UNKNOWN, causes.THROUGH_FLOAT, causes.LAST_BITS)
+
+
+def _breaks_expect(failed: Failed) -> bool:
+    return isinstance(failed.case.expect, FunctionOutputs) and bool(failed.case.expect.condition)
 
 
 class FunctionInvestigator(Investigator):
@@ -48,13 +56,20 @@ class FunctionInvestigator(Investigator):
         self._deaths = [each for each in failures if each.error]
         self._preconditions_sought = 0
         self._batch = _BATCH
+        self._kind = False, False
+        """What judged the failure that is being shrunk, which a smaller one must share."""
 
     def explanations(self, failures: Sequence[Failed]) -> Iterator[Explanation]:
         if failures[0].error:
             yield from explain(failures)
             return
         # The cause of other wrong values is sought once there is a small example.
-        if apart := [each for each in failures if not trial_of(each).overlap]:
+        if unmet := [each for each in failures if each.mismatch.cause == UNMET]:
+            yield Explanation(UNMET, unmet)
+        failures = [each for each in failures if each.mismatch.cause != UNMET]
+        if unequal := list(filter(_breaks_expect, failures)):
+            yield Explanation(causes.UNKNOWN, unequal)
+        if apart := [x for x in failures if not trial_of(x).overlap and not _breaks_expect(x)]:
             unstable = all(each.mismatch.cause == causes.UNSTABLE for each in apart)
             yield Explanation(
                 causes.UNSTABLE if unstable else causes.UNKNOWN,
@@ -79,7 +94,9 @@ class FunctionInvestigator(Investigator):
             explanation.cause, explanation.notes = self._named(cause), tuple(notes)
             if cause == causes.UNKNOWN and any(each.mismatch.cause for each in failures):
                 explanation.notes += (f"Some results lose most digits. {causes.UNSTABLE.advice}",)
-            if self.peer and self._spec.c_reference:
+            if _breaks_expect(failures[0]) and cause in _NEAR_MISSES and self._judge.inputs.eps:
+                explanation.notes += (_EXACT_EQUALITY,)
+            if explanation.peer and self._spec.c_reference:
                 explanation.notes += (_SHARED_FAULT,)
         elif failures[0].error and self._preconditions_sought < _MOST_PRECONDITIONS:
             self._preconditions_sought += 1
@@ -109,12 +126,16 @@ class FunctionInvestigator(Investigator):
     def steps(self, failed: Failed) -> Iterable[Step]:
         # A death costs a new runner, so nothing is sent after one that may be enough.
         self._batch = 1 if failed.error else _BATCH
+        self._kind = _breaks_expect(failed), failed.mismatch.cause == UNMET
         return trial_steps(self._judge, failed)
 
     def run_again(self, cases: Iterator[Case]) -> Iterator[Failed]:
         trials = (case.trial for case in cases if isinstance(case, FunctionCase))
         while batch := list(itertools.islice(trials, self._batch)):
-            yield from self._judge.check(batch)
+            found = self._judge.check(batch)
+            yield from (
+                x for x in found if (_breaks_expect(x), x.mismatch.cause == UNMET) == self._kind
+            )
 
     def reproduction(self, cases: Sequence[Case]) -> Reproduction:
         return super().reproduction([self._with_every_right_answer(case) for case in cases])
@@ -139,3 +160,15 @@ class FunctionInvestigator(Investigator):
         note = f"{standalone.NAME}, in the replay's folder, shows it without crossrig."
         explanation.notes += (note,)
         return {standalone.NAME: program.encode(errors="surrogateescape")}
+
+
+def diagnosed(investigator: FunctionInvestigator, failures: Sequence[Failed]) -> dict[str, Outcome]:
+    """By case. The rows of a stack share its name, so the one with an example stands for them."""
+    found: dict[str, Outcome] = {}
+    for outcome in Diagnosis(investigator).outcomes(failures):
+        earlier = found.setdefault(outcome.case, outcome)
+        if outcome is not earlier and "example" in (outcome.evidence or {}):
+            is_taken = "example" in (earlier.evidence or {})
+            name = f"{outcome.case}{FURTHER}{len(found)}" if is_taken else outcome.case
+            found[name] = outcome._replace(case=name)
+    return found

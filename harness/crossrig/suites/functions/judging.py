@@ -1,6 +1,7 @@
 """Judges trials against an oracle: a Python reference, a C function or another device."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,16 +20,21 @@ from crossrig.suites.functions.allowance import (
     rounding,
     stated_tolerance,
 )
-from crossrig.suites.functions.calling import EXPORT, Caller, Oracle, Result, Trial, Values
-from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.calling import EXPORT, Caller, NoHandle
+from crossrig.suites.functions.conversions import seen_as_converted
+from crossrig.suites.functions.expecting import Condition
+from crossrig.suites.functions.inputs import ROUNDING, Inputs
 from crossrig.suites.functions.saved import (
     FunctionCase,
     FunctionOutputs,
     JudgeKind,
     class_of,
     describe_difference,
+    describe_unmet,
     trial_of,
 )
+from crossrig.suites.functions.sweeps import spread, telling_rows
+from crossrig.suites.functions.trial import Answers, Oracle, Result, Trial, Values
 
 _NEARBY = 3
 _REDRAWN = ("", "", "signed", "positive")
@@ -47,6 +53,8 @@ def death(error: Error | None) -> Mismatch | None:
         return Mismatch("timeout", str(error))
     if isinstance(error, Crashed):
         return Mismatch("memory" if isinstance(error, MemoryFault) else "crash", str(error))
+    if isinstance(error, NoHandle):
+        return Mismatch("refused", f"valid input was refused: {error.reason}")
     return None
 
 
@@ -67,7 +75,7 @@ class _Suspect:
 
 
 def _same_bytes(actual: Values, expected: Values) -> bool:
-    return all(each.tobytes() == expected[name].tobytes() for name, each in actual.items())
+    return all(actual[x].tobytes() == expected[x].tobytes() for x in actual if x in expected)
 
 
 def _noise_by_value(values: Array, salt: int) -> Array:
@@ -94,11 +102,17 @@ def seen_through_overlap(inputs: Inputs, trial: Trial, outputs: Values) -> Trial
     return replace(trial, values=values, overlap=None)
 
 
+def condition_of(inputs: Inputs) -> Condition:
+    spec = inputs.spec
+    return Condition(spec.expect, inputs.signature, stated_tolerance(spec), spec.extremes)
+
+
 class Judge:
     def __init__(self, inputs: Inputs, subject: Caller, judge: Oracle, kind: JudgeKind) -> None:
         self.inputs, self.subject, self.judge, self.kind = inputs, subject, judge, kind
         self._rng = np.random.default_rng(0)
         self.platform_differences: list[Trial] = []
+        self.condition = condition_of(inputs)
 
     def of(self, subject: Caller) -> "Judge":
         """The same judge, of another subject."""
@@ -119,11 +133,12 @@ class Judge:
             trial.overlap,
             expected,
             allowed or {},
-            spec.exact,
+            spec.exact or self._converts(trial),
             stated_tolerance(spec),
             self.kind,
             trial.category,
             trial.patterns,
+            trial.arrived,
         )
         dtype, category = self.inputs.dtype, class_of(trial)
         return FunctionCase(
@@ -151,15 +166,68 @@ class Judge:
         self, actual: Mapping[Trial, Result], expected: Mapping[Trial, Result]
     ) -> list[Failed]:
         """The same, from answers that are in hand."""
+        order = {trial.id or trial: at for at, trial in enumerate(actual)}
+        if any(trial.rows for trial in actual):
+            actual, expected = self._unstacked(actual, expected)
         found = [
             Failed(self.case(trial), mismatch, result.error)
             for trial, result in actual.items()
             if (mismatch := death(result.error))
         ]
+        if self.condition.text:
+            found += filter(None, itertools.starmap(self._unmet, actual.items()))
+            failed = {trial_of(each) for each in found}
+            actual = {trial: each for trial, each in actual.items() if trial not in failed}
+            if self.kind == "device":  # A device that breaks the condition judges no other.
+                expected = {x: y for x, y in expected.items() if not self.condition.unmet(x, y)}
         found += self.overlaps([(x, y) for x, y in actual.items() if y.outputs and x.overlap])
         found += self.compare([(x, y, expected[x]) for x, y in actual.items() if x in expected])
-        order = {trial: at for at, trial in enumerate(actual)}
-        return sorted(found, key=lambda wrong: order[trial_of(wrong)])
+        return sorted(found, key=lambda wrong: order[wrong.case.id or trial_of(wrong)])
+
+    def _unstacked(self, actual: Answers, expected: Answers) -> tuple[Answers, Answers]:
+        """With each stack replaced by those of its rows that may be wrong."""
+        own, judges = {x: y for x, y in actual.items() if not x.rows}, dict(expected)
+        for stack, result in ((x, y) for x, y in actual.items() if x.rows):
+            right = expected.get(stack, Result(None))
+            if death(result.error):
+                rows = self._one_by_one(stack, result)
+            else:
+                picked = self._rows_to_judge(stack, result, right) if result.outputs else []
+                rows = {at: (stack.row(at), result.row(at)) for at in picked}
+            for at, (trial, answer) in rows.items():
+                own[trial], judges[trial] = answer, right.row(at)
+        return own, judges
+
+    def _rows_to_judge(self, stack: Trial, result: Result, right: Result) -> list[int]:
+        picked = spread(self.condition.doubtful_rows(stack, result)) if self.condition.text else []
+        if right.outputs and not _same_bytes(result.outputs or {}, right.outputs):
+            with np.errstate(all="ignore"):
+                both = (seen_as_converted(self.inputs, stack, each) for each in (result, right))
+                picked += telling_rows(stack, *both)
+        return picked
+
+    def _one_by_one(self, stack: Trial, died: Result) -> dict[int, tuple[Trial, Result]]:
+        """The row on which a stack died. If it only took too long, all of them."""
+        trials = [stack.row(at) for at in range(stack.rows)]
+        rows = dict(enumerate(zip(trials, self.subject(trials, most_deaths=1), strict=True)))
+        for at, (_, result) in rows.items():
+            if death(result.error):
+                return {at: rows[at]}
+        return rows if isinstance(died.error, Timeout) else {stack.rows - 1: (trials[-1], died)}
+
+    def _unmet(self, trial: Trial, result: Result) -> Failed | None:
+        if trial.overlap or not (unmet := self.condition.unmet(trial, result)):
+            return None
+        shown = {unmet.output: unmet.expected} if unmet.output else unmet.seen
+        allowed = {name: np.zeros(each.shape) for name, each in shown.items()}
+        if unmet.output:  # The stand-alone file knows no ULPs, so it looks where this one differs.
+            allowed[unmet.output] = np.where(unmet.wrong, 0, np.inf)
+        case = self.case(trial, (shown,), allowed)
+        assert isinstance(case.expect, FunctionOutputs)
+        case.expect = replace(
+            case.expect, judged_by="expect", condition=unmet.clause, as_seen=not unmet.output
+        )
+        return Failed(case, describe_unmet(self.subject, unmet))
 
     def compare(self, answers: Sequence[tuple[Trial, Result, Result]]) -> list[Failed]:
         """Each is a trial, the subject's result and the judge's."""
@@ -256,28 +324,10 @@ class Judge:
             return (rule == "any" and shift != 0) or (rule == "loop" and shift > 0)
         return rule != "loop" or shift <= 0
 
-    @functools.cached_property
-    def _conversions(self) -> frozenset[str]:
-        """The outputs that are only an input in another type of float, so have one right value."""
-        floats = [name for name, each in self.inputs.leaves.items() if each.is_float]
-        given = {self.inputs.leaves[name].dtype.name for name in floats}
-        made = {f.dtype for x in self.inputs.signature.outputs for f in x.type.fields}
-        sizes = self.inputs.moderate_sizes
-        if len(floats) != 1 or given == made or sizes is None:
-            return frozenset()
-        trials = [self.inputs.trial(sizes, "signed") for _ in range(2 if sizes else 16)]
-        found = []
-        for results in (self.judge(trials), self.subject(trials)):
-            pairs = [(x.values[floats[0]], y.outputs) for x, y in zip(trials, results, strict=True)]
-            found += [
-                name
-                for name, first in (results[0].outputs or {}).items()
-                if is_float(first.dtype)
-                and all(
-                    y and x.astype(first.dtype).tobytes() == y[name].tobytes() for x, y in pairs
-                )
-            ]
-        return frozenset(found)
+    def _converts(self, trial: Trial) -> bool:
+        """Whether it has one right answer. A cast to an integer has that only within range."""
+        conversion = self.inputs.conversion
+        return bool(conversion and ("float" in conversion.target or trial.category == ROUNDING))
 
     @functools.cached_property
     def _reductions(self) -> dict[str, float]:
@@ -302,13 +352,18 @@ class Judge:
             return None
         if _same_bytes(actual.outputs, expected.outputs):
             return None
-        differences = [Difference(self.inputs, trial, x, actual, expected) for x in actual.outputs]
+        actual, expected = (seen_as_converted(self.inputs, trial, x) for x in (actual, expected))
+        assert actual.outputs
+        assert expected.outputs
+        names = [name for name in actual.outputs if name in expected.outputs]
+        differences = [Difference(self.inputs, trial, name, actual, expected) for name in names]
+        converted = self.inputs.conversion if self._converts(trial) else None
         for each in differences:
-            converts = is_float(each.expected.dtype) and each.name in self._conversions
+            converts = converted is not None and each.name == converted.output
             each.apply_rules(same_source=self.kind != "python", converts=converts)
         if any(each.platform_difference for each in differences):
             self.platform_differences.append(trial)
-        suspect = _Suspect(trial, expected.outputs, differences)
+        suspect = _Suspect(trial, {x: expected.outputs[x] for x in names}, differences)
         return suspect if suspect.is_wrong else None
 
     def _chunks(self, suspects: Sequence[_Suspect]) -> Iterator[list[_Suspect]]:

@@ -13,9 +13,12 @@ from crossrig.core.errors import InputError, Timeout
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.subjects.functions.spec import FunctionSpec, SizeBound, ValueBound
-from crossrig.suites.functions.calling import AT_START, Caller, Trial
+from crossrig.suites.functions.calling import Caller
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, Inputs
+from crossrig.suites.functions.samples import sample_trials
 from crossrig.suites.functions.saved import trial_of
+from crossrig.suites.functions.sweeps import sweeps
+from crossrig.suites.functions.trial import AT_START, Trial
 
 _MOST_TRIED = 8
 _SMALL = 64
@@ -113,9 +116,9 @@ def precondition(
     hangs = any(isinstance(each.error, Timeout) for each in deaths)
     for bounded, text in candidates[: 1 if hangs else _MOST_TRIED]:
         try:
-            trials = Inputs(
-                bounded, inputs.signature, inputs.seed, portable=inputs.portable
-            ).trials()
+            narrower = Inputs(bounded, inputs.signature, inputs.seed, portable=inputs.portable)
+            narrower.conversion = inputs.conversion
+            trials = [*narrower.trials(), *sample_trials(narrower)[0], *sweeps(narrower)]
         except InputError:
             continue
         again = Caller(caller.lib, caller.name, caller.signature, bounded.align)

@@ -10,10 +10,13 @@ from crossrig.cases.case import Answer, Case, Expectation
 from crossrig.cases.compare import Mismatch
 from crossrig.cases.suite import Job
 from crossrig.core.errors import Inconclusive
-from crossrig.suites.functions.calling import Trial, callers_in
+from crossrig.suites.functions.calling import callers_in
+from crossrig.suites.functions.conversions import find_conversion
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.judging import Judge
 from crossrig.suites.functions.saved import FunctionCase, FunctionOutputs
+from crossrig.suites.functions.travelling import TravelJudge, with_bytes_of
+from crossrig.suites.functions.trial import Trial
 
 
 @dataclass(eq=False)
@@ -36,9 +39,30 @@ class _Rejudged(Expectation, kind="function, judged again"):
         return failures[0].mismatch if failures else None
 
 
+def _with_fresh_bytes(
+    job: Job, case: Case, saved: FunctionOutputs, lib: Library, peer: Library
+) -> Case:
+    """The fix may lie in the saver, so that writes its bytes anew."""
+    (spec,) = job.functions
+    saved.fitted(case, peer)  # It raises if the chain has changed.
+    own = callers_in(lambda: lib, spec)[0].with_inputs(saved.given)
+    saver = callers_in(lambda: peer, spec)[0].with_inputs(saved.given)
+    ((trial, result),) = with_bytes_of(saver, [saved.trial]).items()
+    if not result.outputs:
+        raise Inconclusive(f"the saver gives no answer now: {result.error}")
+    fitted = replace(saved, arrived=trial.arrived).fitted(case, lib)
+    assert isinstance(fitted.expect, FunctionOutputs)
+    judge = TravelJudge(Inputs(spec, own.signature, job.seed, portable=True), own, saver)
+    return replace(fitted, expect=_Rejudged(fitted.expect, judge, trial))
+
+
 def with_fresh_judge(job: Job, case: Case, lib: Library, peer: Library | None) -> Case:
     saved = case.expect
-    if not isinstance(saved, FunctionOutputs) or not saved.expected:
+    if not isinstance(saved, FunctionOutputs):
+        return case
+    if saved.arrived and peer:
+        return _with_fresh_bytes(job, case, saved, lib, peer)
+    if not saved.expected:
         return case
     if not (saved.judged_by == "c" or (saved.judged_by == "device" and peer)):
         return case
@@ -49,5 +73,7 @@ def with_fresh_judge(job: Job, case: Case, lib: Library, peer: Library | None) -
     caller = callers_in(lambda: lib, spec)[0].with_inputs(saved.given)
     other, twin = callers_in(lambda: peer or lib, spec)
     inputs = Inputs(spec, caller.signature, job.seed, portable=saved.judged_by == "device")
-    judge = Judge(inputs, caller, (twin or other).with_inputs(saved.given), saved.judged_by)
+    asked = (twin or other).with_inputs(saved.given)
+    inputs.conversion = find_conversion(inputs, asked)
+    judge = Judge(inputs, caller, asked, saved.judged_by)
     return replace(fitted, expect=_Rejudged(fitted.expect, judge, fitted.trial))

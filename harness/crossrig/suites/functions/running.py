@@ -10,33 +10,30 @@ function is also compared with the reference's answers in the first cell of the 
 """
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from crossrig.calls.device import Library
-from crossrig.cases.case import VALID_INPUT, Failed, Survives
+from crossrig.cases.case import VALID_INPUT, Failed
 from crossrig.cases.cell import Cell
-from crossrig.cases.suite import Outcome, SuiteContext, T
+from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import InputError
 from crossrig.core.text import listed
-from crossrig.diagnosis.peers import Peer, PeerSilent, ask_peer, doubt, peer_of
-from crossrig.diagnosis.pipeline import Diagnosis
-from crossrig.subjects.functions.signature import RETURNED, Signature
+from crossrig.diagnosis.peers import Peer, doubt
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions import doubts
-from crossrig.suites.functions.calling import EXPORT, Caller, Oracle, Trial, callers_in
-from crossrig.suites.functions.doubts import Answers
+from crossrig.suites.functions.asking import Asker, PeerAnswers
+from crossrig.suites.functions.calling import Caller, callers_in
+from crossrig.suites.functions.conversions import find_conversion
 from crossrig.suites.functions.in_place import outputs_read
 from crossrig.suites.functions.inputs import Inputs
-from crossrig.suites.functions.investigator import FunctionInvestigator
+from crossrig.suites.functions.investigator import FunctionInvestigator, diagnosed
 from crossrig.suites.functions.judging import Judge
 from crossrig.suites.functions.references import PythonReference, load_reference
-from crossrig.suites.functions.saved import FunctionCase, class_of, trial_of
+from crossrig.suites.functions.saved import class_of
 from crossrig.suites.functions.speed import speed_outcomes
-
-_MOST_JUDGE_DEATHS = 48
+from crossrig.suites.functions.trial import Answers, Trial
 
 
 class _Comparison(NamedTuple):
@@ -48,21 +45,6 @@ class _Comparison(NamedTuple):
     peer: Peer | None = None
 
 
-class _PeerAnswers(NamedTuple):
-    """From the function in another cell, or from its reference in C there."""
-
-    peer: Peer
-    signature: Signature
-    outline: Hashable
-    answers: Answers
-    read: Sequence[str]
-    """The outputs that it reads too."""
-
-    @property
-    def unanswered(self) -> int:
-        return sum(not each.outputs for each in self.answers.values())
-
-
 def in_order_of_trust(cells: Sequence[Cell], against: str) -> list[Cell]:
     def rank(cell: Cell) -> tuple[int, ...]:
         return cell.name != against, bool(cell.variant.name), *doubt(cell.target, cell.features)
@@ -72,19 +54,21 @@ def in_order_of_trust(cells: Sequence[Cell], against: str) -> list[Cell]:
 
 class FunctionRun:
     def __init__(self, context: SuiteContext, spec: FunctionSpec) -> None:
-        self._context, self._spec = context, spec
+        self._context, self._spec, self._asker = context, spec, Asker(context, spec)
         self._row = in_order_of_trust(context.cells, context.job.against)
         self._is_alone = sum(not cell.is_added for cell in self._row) < 2
         """Builds that crossrig added can show a fault, but are no second device."""
 
     def outcomes(self) -> Iterator[Outcome]:
         spec, context = self._spec, self._context
-        peer = None if spec.has_reference else self._best_peer(holding=False)
+        by_devices = spec.compare_devices and not spec.has_reference
+        peer = self._best_peer(holding=False) if by_devices else None
         caller, twin = self._callers(peer)
         inputs = Inputs(spec, caller.signature, context.job.seed, portable=not spec.has_reference)
         comparison = self._comparison(inputs, caller, twin, peer)
-        judge, trials = comparison.judge, self._trials(inputs)
-        actual = self._own_answers(inputs, caller)
+        judge, trials = comparison.judge, self._asker.trials(inputs)
+        self._asker.report_unfit_samples(inputs)
+        actual = self._asker.own_answers(inputs, caller, trials)
         wrongs = judge.failures(actual, comparison.answers)
         if not wrongs:
             for text in self._doubts(comparison, actual):
@@ -95,25 +79,30 @@ class FunctionRun:
                 "`extremes = true`"
             )
 
-        judged, failed = self._judged(actual, comparison), {trial_of(each) for each in wrongs}
-        passed = [each for each in trials if each in judged and each not in failed]
+        judged, failed = self._judged(actual, comparison), {each.case.id for each in wrongs}
+        passed = [each for each in trials if each in judged and each.id not in failed]
         failures = self._diagnosed(comparison, wrongs, passed)
         if self._reference_leaves_room(comparison):
             failures |= self._between_devices(comparison, actual, {each.id for each in passed})
+        wrong = [trial for trial in trials if trial.id in failures]
         for trial in trials:
             outcome = Outcome(trial.id, "not_run", "", spec.name, inputs.dtype)
             outcome = outcome._replace(category=class_of(trial))
             if trial.id in failures:
-                yield failures[trial.id]
+                yield failures.pop(trial.id)
             elif trial in judged:
                 yield outcome._replace(status="passed", topics=(VALID_INPUT,), answered=True)
             else:
                 yield outcome._replace(status="unsupported") if trial in actual else outcome
+        yield from failures.values()
+        if caller.signature.crossings:
+            from crossrig.suites.functions.travelling import Journeys
+
+            yield from Journeys(context, self._asker, caller, spec).outcomes(actual, wrong)
         if context.job.speeds and not context.cell.is_added:
-            wrong = [trial for trial in trials if trial.id in failures]
             yield from speed_outcomes(context, inputs, caller, wrong)
 
-    def _callers(self, peer: _PeerAnswers | None) -> tuple[Caller, Caller | None]:
+    def _callers(self, peer: PeerAnswers | None) -> tuple[Caller, Caller | None]:
         """The function and its reference in C. The judge's code says which outputs are read."""
         spec, context = self._spec, self._context
         caller, twin = callers_in(lambda: context.lib, spec)
@@ -123,73 +112,31 @@ class FunctionRun:
             context.note(f"{spec.name} reads {listed(read)}, so that was taken as inout")
         return caller.with_inputs(read), twin and twin.with_inputs(read)
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
-        (made,) = self._context.batch(key, lambda: [make()])
-        return made
+    def _best_peer(self, *, holding: bool) -> PeerAnswers | None:
+        earlier = self._row[: self._row.index(self._context.cell)]
+        return self._asker.best_peer(earlier, holding=holding)
 
-    def _trials(self, inputs: Inputs) -> list[Trial]:
-        long = self._context.job.profile == "long"
-        return self._once(inputs.outline, lambda: inputs.trials(long))
-
-    def _ask(self, oracle: Oracle, inputs: Inputs) -> Answers:
-        apart = [trial for trial in self._trials(inputs) if not trial.overlap]
-        return dict(zip(apart, oracle(apart), strict=True))
-
-    def _ask_code(self, caller: Caller, inputs: Inputs) -> Answers:
-        return self._ask(lambda trials: caller(trials, _MOST_JUDGE_DEATHS), inputs)
-
-    def _own_answers(self, inputs: Inputs, caller: Caller) -> Answers:
-        def case_of(trial: Trial) -> FunctionCase:
-            call = trial.id, EXPORT, caller.encode(trial), Survives()
-            return FunctionCase(*call, inputs.dtype, class_of(trial), op=caller.name, trial=trial)
-
-        found = {}
-        for case, answer in self._context.answers(map(case_of, self._trials(inputs))):
-            assert isinstance(case, FunctionCase)
-            if answer is not None:
-                found[case.trial] = caller.decode(case.trial, answer)
-        return found
-
-    def _peer_answers(self, name: str, lib: Library) -> _PeerAnswers:
-        spec, context = self._spec, self._context
-        own, twin = callers_in(lambda: lib, spec)
-        read = [] if load_reference(spec) else outputs_read(spec, twin or own)
-        inputs = Inputs(spec, own.with_inputs(read).signature, context.job.seed, portable=True)
-        caller = (twin or own).with_inputs(read)
-        answers = self._ask_code(caller, inputs)
-        peer = peer_of(context, name, lib)
-        return _PeerAnswers(peer, caller.signature, inputs.outline, answers, read)
-
-    def _best_peer(self, *, holding: bool) -> _PeerAnswers | None:
-        found = []
-        for cell in self._row[: self._row.index(self._context.cell)]:
-            question = functools.partial(self._peer_answers, cell.name)
-            try:
-                found.append(ask_peer(self._context, cell.name, question, holding=holding))
-            except PeerSilent:
-                continue
-            if not found[-1].unanswered:
-                break
-        return min(found, key=lambda each: each.unanswered, default=None)
-
-    def _with_peer(self, inputs: Inputs, caller: Caller, asked: _PeerAnswers) -> _Comparison:
+    def _with_peer(self, inputs: Inputs, caller: Caller, asked: PeerAnswers) -> _Comparison:
         name = asked.peer.name
         other = caller.elsewhere(functools.partial(self._context.beside, name), asked.signature)
         return _Comparison(Judge(inputs, caller, other, "device"), name, asked.answers, asked.peer)
 
     def _comparison(
-        self, inputs: Inputs, caller: Caller, twin: Caller | None, peer: _PeerAnswers | None
+        self, inputs: Inputs, caller: Caller, twin: Caller | None, peer: PeerAnswers | None
     ) -> _Comparison:
         """With no judge, the function stands for one, and has given no answers."""
-        spec, signature = self._spec, inputs.signature
+        spec, signature, asker = self._spec, inputs.signature, self._asker
         if function := load_reference(spec):
-            python = PythonReference(spec, signature, function)
             types = tuple(f.dtype for each in signature.outputs for f in each.type.fields)
             key = inputs.outline, types, tuple(signature.constants.items())
-            answers = self._once(key, lambda: self._ask(python, inputs))
+            first = PythonReference(spec, signature, function)
+            inputs.conversion = asker.once(("is", key), lambda: find_conversion(inputs, first))
+            python = PythonReference(spec, signature, function, inputs.conversion)
+            answers = asker.once(key, lambda: asker.answers_of(python, inputs))
             return _Comparison(Judge(inputs, caller, python, "python"), "the reference", answers)
+        inputs.conversion = peer.conversion if peer else find_conversion(inputs, twin or caller)
         if twin:
-            answers = self._ask_code(twin, inputs)
+            answers = asker.answers_of_code(twin, inputs)
             return _Comparison(Judge(inputs, caller, twin, "c"), twin.name, answers)
         if peer is None:
             return _Comparison(Judge(inputs, caller, caller, "itself"), "", {})
@@ -205,8 +152,8 @@ class FunctionRun:
         judge = comparison.judge
         if not self._spec.compare_devices or self._context.cell == self._row[0]:
             return False
-        if judge.kind == "python" and judge.inputs.signature.returns_pointer:
-            return any(RETURNED in result.masked for result in comparison.answers.values())
+        if judge.kind == "python" and (optional := _optional_leaves(judge.inputs)):
+            return any(optional & result.masked for result in comparison.answers.values())
         return judge.kind == "c"
 
     def _between_devices(
@@ -225,30 +172,34 @@ class FunctionRun:
                 "reference judged it"
             )
             return {}
-        if inputs.outline != first.judge.inputs.outline:  # A `long` had values of 64 bits.
-            actual = self._own_answers(inputs, caller)
+        inputs.conversion, own = peer.conversion, first.judge.inputs
+        # A `long` may have had values of 64 bits.
+        if (inputs.outline, inputs.conversion) != (own.outline, own.conversion):
+            actual = self._asker.own_answers(inputs, caller, self._asker.trials(inputs))
         comparison = self._with_peer(inputs, caller, peer)
         expected = comparison.answers
         if first.judge.kind == "python":
-            expected = _only_the_pointer(expected)
+            expected = _only(_optional_leaves(inputs), expected)
         left = {trial: each for trial, each in actual.items() if trial.id in passed}
         left = {trial: each for trial, each in left.items() if not trial.overlap}
         wrongs = comparison.judge.failures(left, expected)
-        failed = {trial_of(each) for each in wrongs}
-        return self._diagnosed(comparison, wrongs, [x for x in left if x not in failed])
+        failed = {each.case.id for each in wrongs}
+        return self._diagnosed(comparison, wrongs, [x for x in left if x.id not in failed])
 
     def _diagnosed(
         self, comparison: _Comparison, wrongs: Sequence[Failed], passed: Sequence[Trial]
     ) -> dict[str, Outcome]:
         judge, peer = comparison.judge, comparison.peer
         investigator = FunctionInvestigator(self._context, judge, wrongs, passed, peer)
-        return {outcome.case: outcome for outcome in Diagnosis(investigator).outcomes(wrongs)}
+        return diagnosed(investigator, wrongs)
 
     def _judged(self, actual: Answers, comparison: _Comparison) -> set[Trial]:
         """A device that is the first to answer a trial passes it, and judges those after it."""
         answered = {trial for trial, each in actual.items() if each.outputs}
+        if self._spec.expect or doubts.is_fuzz_target(comparison.judge.inputs):
+            return answered
         if not self._spec.has_reference:
-            return set() if self._is_alone and self._context.cell == self._row[0] else answered
+            return answered if len(self._row) > 1 else set()
         return {x for x in answered if x.overlap or comparison.answers[x].outputs}
 
     def _doubts(self, comparison: _Comparison, actual: Answers) -> Iterator[str]:
@@ -260,20 +211,22 @@ class FunctionRun:
             )
             if judge.kind != "python":
                 yield from doubts.about_the_call(judge.inputs, actual)
-        elif self._is_alone and own == self._row[0]:
-            yield (
-                f"{name} has no reference and no other device to be compared with, so it was "
-                "only checked for crashes. Give it a reference, or add a device."
-            )
+        elif (self._is_alone and own == self._row[0]) or not self._spec.compare_devices:
+            yield from doubts.about_running_alone(judge.inputs)
         elif own != self._row[0]:
             yield f"{name} has no reference, and no device answered that could judge it."
 
 
-def _only_the_pointer(answers: Answers) -> Answers:
+def _optional_leaves(inputs: Inputs) -> set[str]:
+    """A returned pointer and the fields of structs, which a reference in Python may leave out."""
+    return {name for x in inputs.signature.outputs if x.is_optional for name, _ in x.leaves()}
+
+
+def _only(leaves: Collection[str], answers: Answers) -> Answers:
     """A reference in Python has judged the other outputs."""
     return {
         trial: result._replace(
-            undefined={name: np.array(name != RETURNED) for name in result.outputs or {}}
+            undefined={name: np.array(name not in leaves) for name in result.outputs or {}}
         )
         for trial, result in answers.items()
     }

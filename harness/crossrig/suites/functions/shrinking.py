@@ -10,10 +10,10 @@ import numpy as np
 from crossrig.cases.case import Case, Failed
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis.shrink import Step, shorter_lengths
-from crossrig.suites.functions.calling import AT_END, AT_START, Trial
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.judging import Judge
 from crossrig.suites.functions.saved import trial_of
+from crossrig.suites.functions.trial import AT_END, AT_START, Trial
 
 _LEAVES = 6
 _MOST_PLAINER = 5000

@@ -5,10 +5,12 @@ the others stay small and unequal. Then they all grow together. A size that must
 something counts in those multiples.
 """
 
+import bisect
+import contextlib
 import functools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -29,6 +31,7 @@ _LENGTHS = (*range(35), 39, 40, 41, 56, 80, 1000, *(n + d for n in _BLOCKS for d
 _FEWER = (*range(19), 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 127, 128, 129, 257, 513, 1025)
 _MOST_STEPS = 600_000
 """The product of all sizes, which is the work of a matmul."""
+_MOST_SIZE = 1 << 31
 _EVERY_LENGTH = 160
 _LONGEST_SWEPT = 8200
 _BAD_ARITHMETIC = (ArithmeticError, TypeError, ValueError)
@@ -40,6 +43,22 @@ def bound_at(bound: ValueBound, known: Mapping[str, int]) -> ValueBound:
     return bound._replace(**ends, by_sizes=())
 
 
+def solve_sizes(
+    signature: Signature, sizes: dict[str, int], axes: Sequence[tuple[str, int]]
+) -> None:
+    """Adds each size that is the only unknown of some extent, which grows with it."""
+    for text, length in sorted(axes, key=lambda axis: len(axis[0])) * len(signature.sizes):
+        known = {**signature.constants, **sizes}
+        unknown = [name for name in names_in(text) if name not in known]
+        if len(unknown) == 1:
+            with contextlib.suppress(ArithmeticError):
+                size = bisect.bisect_left(
+                    range(_MOST_SIZE), length, key=lambda n: evaluate(text, known | {unknown[0]: n})
+                )
+                if size < _MOST_SIZE:
+                    sizes[unknown[0]] = size
+
+
 class SizeRules:
     def __init__(self, spec: FunctionSpec, signature: Signature) -> None:
         self._spec, self._signature, self.names = spec, signature, signature.sizes
@@ -48,7 +67,7 @@ class SizeRules:
         self._passed = [
             (each.text, np.iinfo(number.dtype) if "int" in number.dtype else None)
             for step in signature.steps
-            for each in step.arguments
+            for each in step.all_arguments()
             if each.kind == "value" and (number := each.type.number)
             if {*names_in(each.text)} <= {*self.names, *signature.constants}
             if {*names_in(each.text)} & {*self.names}

@@ -15,8 +15,9 @@ from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.errors import Crashed, Timeout
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.pipeline import Evidence
-from crossrig.suites.functions.calling import AT_START, EXPORT, Caller, Trial
+from crossrig.suites.functions.calling import EXPORT, Caller
 from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.trial import AT_START, Trial
 
 _CATEGORY = "speed"
 _WARMUP = 3
@@ -62,10 +63,15 @@ def speed_outcomes(
             f"{function} fails on inputs like those to be timed, so it was not timed."
         )
         return
-    calls = {trial: caller.encode(trial) for trial in trials}
+    tables = {trial: caller.table(trial, timed=True) for trial in trials}
+    calls = {trial: table.arguments() for trial, table in tables.items()}
+    changes_structs = any(each.is_struct and each.writable for each in inputs.signature.variables)
 
     def time(trial: Trial, count: int) -> Timing:
-        counts = np.array([_WARMUP, count], np.int64)
+        counts = np.array(
+            [_WARMUP, count, tables[trial].starts[inputs.signature.lasting_steps], changes_structs],
+            np.int64,
+        )
         (reply,) = context.lib.replies([(EXPORT, (*calls[trial], counts))])
         if reply.error:
             raise caller.explained(trial, reply.error)

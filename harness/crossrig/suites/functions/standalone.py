@@ -11,15 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from crossrig.calls.device import Library
-from crossrig.cases.compare import is_float
+from crossrig.cases.compare import bits, is_float
 from crossrig.cases.suite import Job
 from crossrig.core import dtypes
-from crossrig.core.dtypes import Array
+from crossrig.core.dtypes import Array, DType
 from crossrig.subjects.functions.shim import render
-from crossrig.subjects.functions.signature import RETURNED, Argument, Field, Signature, Variable
+from crossrig.subjects.functions.signature import PLACE, Argument, Field, Member, Variable
 from crossrig.subjects.inputs import needs_cxx, sort_inputs
-from crossrig.suites.functions.calling import Caller, argument_value, lay_out
+from crossrig.suites.functions import memory
+from crossrig.suites.functions.calling import Caller
 from crossrig.suites.functions.saved import FunctionOutputs
+from crossrig.suites.functions.table import argument_value, lay_out
+from crossrig.suites.functions.trial import Values, shape_of
 from crossrig.toolchain.linking import INCLUDE
 from crossrig.toolchain.prebuilt import for_target
 from crossrig.toolchain.toolchains import find_toolchain
@@ -29,7 +32,7 @@ from crossrig_devices.transports.qemu import sysroot
 NAME = "repro.c"
 """It is C++ too, and is compiled as that if the subject is."""
 
-_C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
+_C_TYPES = {"float32": "float", "float64": "double"}
 
 
 class _Leaf(NamedTuple):
@@ -41,7 +44,34 @@ class _Leaf(NamedTuple):
     c_type: str
     dtype: str
     values: str
+    is_long_double: bool
+    bit_field: str
+    """Its value number i, as C names it, if it is a bit-field."""
     allowed: str = ""
+
+
+class _Step(NamedTuple):
+    function: str
+    before: list[str]
+    """Statements that fill the structs which it is the first to take."""
+    arguments: list[str]
+    result: str
+    """The variable that takes what it returns."""
+    result_type: str
+    gives: str
+    """Either "value", "place" or "handle"."""
+    arrived: list[_Leaf]
+    """What another device wrote in this step."""
+
+
+def _is_written_as_bits(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize <= 2
+
+
+def _c_type(dtype: DType) -> str:
+    if _is_written_as_bits(dtype):
+        return f"uint{8 * dtype.itemsize}_t"
+    return _C_TYPES.get(dtype.name, f"{dtype}_t")
 
 
 def _literal(value: float) -> str:
@@ -52,8 +82,8 @@ def _literal(value: float) -> str:
 
 def _literals(values: Array) -> list[str]:
     flat = values.reshape(-1)
-    if is_float(flat.dtype) and flat.itemsize == 2:
-        return [f"{each:#06x}" for each in flat.view(np.uint16).tolist()]
+    if _is_written_as_bits(flat.dtype):
+        return [f"{each:#06x}" for each in bits(flat).tolist()]
     if flat.dtype == np.float32:
         return [f"{x!s}f" if np.isfinite(x) else _literal(float(x)) for x in flat]
     return list(map(_literal, flat.tolist()))
@@ -97,74 +127,128 @@ class _Writer:
     def __init__(self, caller: Caller, expect: FunctionOutputs) -> None:
         self.signature, self.expect, self.trial = caller.signature, expect, expect.trial
         self.regions, self.places = lay_out(self.signature, self.trial, caller.align)
+        self._built: set[str] = set()
 
     def _leaf(
         self, variable: Variable, label: str, field: Field, values: Array, name: str
     ) -> _Leaf:
-        values = values.astype(dtypes.native(field.dtype), copy=False)
-        place = (
-            f"arg_{variable.name} + {field.offset}, {variable.type.size}, {math.prod(field.shape)}"
+        if is_float(values.dtype) == is_float(own := dtypes.native(field.dtype)):
+            values = values.astype(own, copy=False)
+        start, kind = f"arg_{variable.name}", variable.type
+        return _Leaf(
+            label,
+            name,
+            f"{start} + {field.offset}, {kind.size}, {math.prod(field.shape)}",
+            _c_type(values.dtype),
+            values.dtype.name,
+            _initialiser(values),
+            bool(field.long_double),
+            f"(({kind.spelling} *){start})[i].{field.path}" if field.bit_count else "",
         )
-        c_type = _C_TYPES.get(field.dtype, f"{field.dtype}_t")
-        return _Leaf(label, name, place, c_type, field.dtype, _initialiser(values))
 
-    def inputs(self) -> Iterator[_Leaf]:
-        for variable in self.signature.inputs:
+    def _leaves(self, values: Values, name: str) -> Iterator[_Leaf]:
+        """`name` has {} for the variable's."""
+        for variable in self.signature.variables:
             for at, (label, field) in enumerate(variable.leaves()):
-                values = self.trial.values[label]
-                if values.size and not self._is_literal(variable):
-                    name = f"given_{variable.name}{f'_{at}' * bool(field.path)}"
-                    yield self._leaf(variable, label, field, values, name)
+                if label in values and values[label].size:
+                    own = name.format(variable.name + f"_{at}" * bool(field.path))
+                    yield self._leaf(variable, label, field, values[label], own)
+
+    def inputs(self) -> list[_Leaf]:
+        literals = [each.name for each in self.signature.inputs if self._is_literal(each)]
+        given = {x: values for x, values in self.trial.values.items() if x not in literals}
+        given |= self._unwritten_bit_fields()
+        given |= {name: bits(given[name]) for name in self._with_nans()}
+        return list(self._leaves(given, "given_{}"))
+
+    def _with_nans(self) -> Iterator[str]:
+        """A literal would lose a NaN's payload, on which a conversion may depend."""
+        for variable in self.signature.inputs:
+            for name, field in variable.leaves():
+                values = self.trial.values[name]
+                if field.dtype in _C_TYPES and not field.long_double and np.isnan(values).any():
+                    yield name
+
+    def _unwritten_bit_fields(self) -> dict[str, Array]:
+        found = {}
+        for variable in (each for each in self.signature.buffers if not each.given):
+            count = math.prod(shape_of(self.signature, variable, self.trial.sizes))
+            for name, field in (each for each in variable.leaves() if each[1].bit_count):
+                rows = memory.unwritten(variable.type, count, self.trial.fill, "little")
+                found[name] = memory.field_of(rows, field, (count,), "little")
+        return found
 
     def outputs(self, which: int) -> Iterator[_Leaf]:
-        for variable in self.signature.outputs:
-            for at, (label, field) in enumerate(variable.leaves()):
-                values = self.expect.expected[which][label]
-                name = f"{variable.name}{f'_{at}' * bool(field.path)}{f'_or_{which}' * bool(which)}"
-                allowed = np.array(self.expect.allowed[label], np.float64)
-                if values.size:
-                    leaf = self._leaf(variable, label, field, values, name)
-                    yield leaf._replace(allowed=_initialiser(allowed) if allowed.any() else "")
+        for leaf in self._leaves(self.expect.expected[which], "{}" + f"_or_{which}" * bool(which)):
+            allowed = np.array(self.expect.allowed[leaf.label], np.float64)
+            yield leaf._replace(allowed=_initialiser(allowed) if allowed.any() else "")
 
-    @staticmethod
-    def _is_literal(variable: Variable) -> bool:
+    def _is_literal(self, variable: Variable) -> bool:
         number = variable.type.number
-        return (
-            not variable.extents
-            and bool(number)
-            and not variable.type.fields[0].dtype.endswith("float16")
-        )
+        if not number or variable.extents or not variable.given or number.note == "bits":
+            return False
+        value = self.trial.values[variable.name]
+        return not _is_written_as_bits(value.dtype) and not np.isnan(value)
 
     def in_memory(self) -> list[Variable]:
         """Those that are no buffers, but are passed or returned through one."""
-        return [
-            each
-            for each in self.signature.variables
-            if each.name == RETURNED or not (each.extents or self._is_literal(each))
-        ]
+        return [x for x in self.signature.variables if not (x.extents or self._is_literal(x))]
 
-    def argument(self, argument: Argument) -> str:
+    def _address(self, argument: Argument) -> str:
+        """A `void *`, for an argument that is a pointer or lies in memory. Otherwise empty."""
         if argument.kind == "null":
-            return f"{argument.cast}0"
-        if argument.kind == "buffer":
-            return f"{argument.cast or '(void *)'}arg_{argument.text}"
+            return "0"
+        if argument.kind == "handle":
+            return f"*(void **)arg_{argument.text}"
         if argument.kind == "value":
             value = argument_value(self.signature, argument, self.trial)
-        elif self._is_literal(self.signature.variable(argument.text)):
-            value = self.trial.values[argument.text]
+            is_half = _is_written_as_bits(value.dtype) or argument.type.fields[0].note == "bits"
+            return f"repro_bits({bits(value)}u, {value.itemsize})" if is_half else ""
+        in_place = self._is_literal(self.signature.variable(argument.text)) or argument.conversion
+        return "" if in_place else f"(void *)arg_{argument.text}"
+
+    def _argument(self, argument: Argument) -> str:
+        if address := self._address(argument):
+            return argument.cast + address
+        if argument.conversion:
+            scale, shift = argument.conversion
+            source = dtypes.native(self.signature.variable(argument.text).type.fields[0].dtype)
+            text = f"({scale}LL * *({_c_type(source)} *)arg_{argument.text} + {shift})"
+        elif argument.kind == "value":
+            (text,) = _literals(argument_value(self.signature, argument, self.trial))
         else:
-            return f"{argument.cast}arg_{argument.text}"
-        (text,) = _literals(value)
-        if is_float(value.dtype) and value.itemsize == 2:
-            return f"{argument.cast}repro_half({text})"
+            (text,) = _literals(self.trial.values[argument.text])
         return f"({argument.type.spelling}){text}"
 
+    def _statement(self, struct: Argument, member: Member) -> str:
+        argument, place = member.argument, f"arg_{struct.text} + {member.offset}"
+        if argument.type.number and argument.type.number.bit_count:
+            field = f"(({struct.type.spelling} *)arg_{struct.text})->{member.path}"
+            return f"{field} = {self._argument(argument)};"
+        if member.by_address:
+            value = f"void *value = {self._address(argument)}"
+        elif address := self._address(argument):
+            return f"memcpy({place}, {address}, {argument.type.size}); /* {member.path} */"
+        else:
+            value = f"{argument.type.spelling} value = {self._argument(argument)}"
+        return f"{{ {value}; memcpy({place}, &value, sizeof value); }} /* {member.path} */"
 
-def _result_type(signature: Signature) -> str:
-    if signature.returns_pointer:
-        return "const volatile void *"
-    first = signature.variables[0]
-    return first.type.spelling if first.name == RETURNED else ""
+    def steps(self) -> Iterator[_Step]:
+        signature, arrived = self.signature, self.trial.arrived
+        for at, step in enumerate(signature.steps):
+            before = []
+            for struct in step.all_arguments():
+                if struct.kind == "struct" and struct.text not in self._built:
+                    self._built.add(struct.text)
+                    before.append(f"memset(arg_{struct.text}, 0, {struct.type.size});")
+                    before += [self._statement(struct, member) for member in struct.members]
+            kind = signature.variable(step.result).type if step.result else None
+            gives = "handle" if step.gives_handle else "place" if kind == PLACE else "value"
+            spelling = kind.spelling if kind and gives == "value" else "const volatile void *"
+            arrives = arrived and signature.crossings[arrived.crossing].after == at
+            leaves = list(self._leaves(arrived.values, "arrived_{}")) if arrived and arrives else []
+            arguments = list(map(self._argument, step.arguments))
+            yield _Step(step.function, before, arguments, step.result, spelling, gives, leaves)
 
 
 def program(
@@ -182,18 +266,17 @@ def program(
         places=writer.places,
         fill=expect.fill,
         in_memory=writer.in_memory(),
-        inputs=list(writer.inputs()),
+        inputs=writer.inputs(),
         read_only=[
             each.name
             for each in signature.inputs
             if each.extents and not each.writable and not (overlap and overlap.input == each.name)
         ]
         * (not expect.expected),
-        steps=[
-            (step.function, list(map(writer.argument, step.arguments))) for step in signature.steps
-        ],
-        returns=_result_type(signature),
-        pointed_to=caller.buffer_names if signature.returns_pointer else None,
+        steps=list(writer.steps()),
+        saver=_comment(writer.trial.arrived.saver) if writer.trial.arrived else "",
+        pointed_to=caller.buffer_names,
+        broken=expect.condition if expect.as_seen else "",
         answers=[list(writer.outputs(at)) for at in range(len(expect.expected))],
         exact=expect.exact,
         cxx=signature.cxx,

@@ -42,6 +42,9 @@ class Leaf:
     @property
     def choices(self) -> tuple[float, ...]:
         every = self.bound.one_of or self.field.choices
+        if self.field.bit_count and not self.bound.one_of:
+            least, greatest = self._whole_range
+            every = tuple(each for each in every if least <= each <= greatest)
         return tuple(each for each in every if self.bound.min <= each <= self.bound.max) or every
 
     @cached_property
@@ -52,12 +55,21 @@ class Leaf:
             low, high = max(self.bound.min, -most), min(self.bound.max, most)
             low, high = self._inward(low, 1), self._inward(high, -1)
         else:
-            info = np.iinfo(self.dtype)
-            low = math.ceil(min(max(self.bound.min, int(info.min)), 2**65))
-            high = math.floor(max(min(self.bound.max, int(info.max)), -(2**65)))
+            least, greatest = self._whole_range
+            low = math.ceil(min(max(self.bound.min, least), 2**65))
+            high = math.floor(max(min(self.bound.max, greatest), -(2**65)))
         if low > high or not all(low <= each <= high for each in self.choices):
             raise InputError(f"the values given for {self.name} do not fit its type, {self.dtype}")
         return low, high
+
+    @property
+    def bit_count(self) -> int:
+        return min(self.field.bit_count or 64, 8 * self.dtype.itemsize)
+
+    @property
+    def _whole_range(self) -> tuple[int, int]:
+        least = -(1 << self.bit_count - 1) if self.dtype.kind == "i" else 0
+        return least, least + (1 << self.bit_count) - 1
 
     def _inward(self, value: float, direction: int) -> float:
         with np.errstate(over="ignore"):
@@ -231,9 +243,14 @@ class Leaf:
             near = np.where(np.isfinite(wide), np.clip(wide * (1 + relative), *self.limits), wide)
             return np.asarray(near.astype(self.dtype))
 
-    def allows(self, values: Array) -> bool:
-        if not values.size or (self.bound == ValueBound() and not self.choices):
-            return True
+    def admits(self, values: Array) -> Array:
+        """Marks those that are within its bounds."""
         if self.choices:
-            return bool(np.isin(values, self.choices).all())
-        return bool(((values >= self.limits[0]) & (values <= self.limits[1])).all())
+            return np.isin(values, self.choices)
+        if self.bound == ValueBound() and not self.field.bit_count:
+            return np.ones(values.shape, bool)
+        with np.errstate(invalid="ignore"):
+            return np.asarray((values >= self.limits[0]) & (values <= self.limits[1]))
+
+    def allows(self, values: Array) -> bool:
+        return not values.size or bool(self.admits(values).all())

@@ -1,0 +1,194 @@
+"""Finds out whether a function is a conversion, and makes the values at which one goes wrong.
+
+A prototype often cannot tell, since half floats travel as `uint16_t`. So the judge is asked about
+ordinary numbers, with each integer read as itself and as every float of its width. If an output is
+always its input in another type, rounded either way, the function is a conversion.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from crossrig.cases.compare import bits, float_limits, is_float
+from crossrig.core import dtypes
+from crossrig.core.dtypes import Array, DType
+from crossrig.subjects.functions.signature import Field
+from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.trial import Conversion, Oracle, Result, Trial, shape_of
+from crossrig.suites.functions.values import Leaf
+
+_FLOATS_BY_SIZE = {
+    1: ("float8_e4m3fn", "float8_e5m2"),
+    2: ("float16", "bfloat16"),
+    4: ("float32",),
+    8: ("float64",),
+}
+_PROBES = 64
+_MOST_ELEMENTS = 1024
+
+
+def _readings(dtype: DType) -> list[DType]:
+    floats = () if is_float(dtype) else _FLOATS_BY_SIZE[dtype.itemsize]
+    return [dtype, *map(dtypes.native, floats)]
+
+
+def _is_plain(field: Field) -> bool:
+    return not (field.choices or field.bit_count or field.note == "place")
+
+
+def _only_input(inputs: Inputs) -> Leaf | None:
+    """Whole numbers beside it, such as a rounding mode, do not count."""
+    leaves = list(inputs.leaves.values())
+    floats = [each for each in leaves if each.is_float]
+    found = floats or [each for each in leaves if not each.scalar] or leaves
+    return found[0] if len(found) == 1 and _is_plain(found[0].field) else None
+
+
+def find_conversion(inputs: Inputs, judge: Oracle) -> Conversion | None:
+    signature, leaf = inputs.signature, _only_input(inputs)
+    sizes = inputs.rules.from_counts(dict.fromkeys(signature.sizes, 2))
+    if not leaf or sizes is None or inputs.spec.tolerance:
+        return None
+    count = math.prod(inputs.shapes(sizes)[leaf.name])
+    outputs = [
+        name
+        for variable in signature.outputs
+        for name, field in variable.leaves()
+        if _is_plain(field) and not variable.is_struct
+        if math.prod((*shape_of(signature, variable, sizes), *field.shape)) == count
+    ]
+    if not outputs or not 0 < count <= _MOST_ELEMENTS:
+        return None
+    rng, probes = np.random.default_rng(0), dict[DType, Trial]()
+    numbers = np.geomspace(0.07, 100, _PROBES) * np.resize([1, -1], _PROBES)
+    for source in _readings(leaf.dtype):
+        given = (np.abs(numbers) if source.kind == "u" else numbers).astype(source).view(leaf.dtype)
+        given = given[inputs.leaf(leaf.name, sizes).admits(given)]
+        if len(np.unique(given)) >= _PROBES // 8:
+            probes[source] = inputs.stack(sizes, max(_PROBES // count, 8), {leaf.name: given}, rng)
+    for (source, trial), result in zip(probes.items(), judge([*probes.values()]), strict=True):
+        given = trial.values[leaf.name].view(source).reshape(-1)
+        for name in outputs if result.outputs else ():
+            made = (result.outputs or {})[name].reshape(-1)
+            for target in _readings(made.dtype):
+                if narrow := _rounds_to(given, made.view(target)):
+                    return Conversion(leaf.name, name, source.name, target.name, narrow.name)
+    return None
+
+
+def _rounds_to(given: Array, made: Array) -> DType | None:
+    """The type that has `made` next to `given`, if the function does more than copy."""
+    source, target = given.dtype, made.dtype
+    with np.errstate(all="ignore"):
+        exact, got = given.astype(np.float64), made.astype(np.float64)
+        if not is_float(target):
+            fits = (exact >= 0) | (target.kind == "i")
+            near = (np.abs(got - exact) < 1)[fits].all() and exact.max() >= 8
+            return target if near and is_float(source) else None
+        if source != target and (got == exact).all():
+            return source if is_float(source) and source.itemsize < target.itemsize else target
+        for size in (size for size in _FLOATS_BY_SIZE if size <= target.itemsize):
+            for narrow in map(dtypes.native, reversed(_FLOATS_BY_SIZE[size])):
+                on_grid = (got.astype(narrow).astype(np.float64) == got).all()
+                near = (np.abs(got - exact) < float_limits(narrow).eps * np.abs(exact)).all()
+                if on_grid and near and (got != exact).any():
+                    return narrow
+    return None
+
+
+def seen_as_converted(inputs: Inputs, trial: Trial, result: Result) -> Result:
+    """With a converted output as the numbers that it holds."""
+    conversion = inputs.conversion
+    if not conversion or not result.outputs or not is_float(dtypes.native(conversion.target)):
+        return result
+    name, undefined = conversion.output, dict(result.undefined or {})
+    made = result.outputs[name].view(conversion.target)
+    if inputs.spec.extremes is False:
+        given = trial.values[conversion.input].view(conversion.source).reshape(made.shape)
+        is_extreme = _is_extreme(given, dtypes.native(conversion.narrow))
+        undefined[name] = is_extreme | undefined.get(name, False)
+    return result._replace(outputs={**result.outputs, name: made}, undefined=undefined)
+
+
+def _is_extreme(values: Array, narrow: DType) -> Array:
+    _, tiny, most = float_limits(narrow)
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(values.astype(np.float64))
+    return np.asarray(~((sizes == 0) | ((sizes >= tiny) & (sizes <= most))))
+
+
+def _digits(dtype: DType) -> int:
+    return 1 - round(math.log2(float_limits(dtype).eps))
+
+
+def _grid(dtype: DType, rng: np.random.Generator) -> Array:
+    """Its finite values from 0 up: all of them, or if it is wide some with each exponent."""
+    unsigned, fraction_bits = np.dtype(f"u{dtype.itemsize}"), _digits(dtype) - 1
+    if dtype.itemsize <= 2:
+        patterns = np.arange(1 << 8 * dtype.itemsize - 1, dtype=unsigned)
+    else:
+        top = (1 << fraction_bits) - 1
+        fractions = np.array([0, 1, 2, top - 1, top, *rng.integers(top, size=11)], unsigned)
+        exponents = np.arange(1 << 8 * dtype.itemsize - 1 - fraction_bits, dtype=unsigned)
+        patterns = (exponents[:, None] << fraction_bits | fractions).reshape(-1)
+    return patterns.view(dtype)[np.isfinite(patterns.view(dtype))]
+
+
+def _specials(dtype: DType) -> Array:
+    """Infinity, a NaN with each bit of payload alone, and both ends of every exponent."""
+    unsigned, fraction_bits = np.dtype(f"u{dtype.itemsize}"), _digits(dtype) - 1
+    starts = np.arange(1 << 8 * dtype.itemsize - 1 - fraction_bits, dtype=unsigned) << fraction_bits
+    payloads = np.array([*(1 << at for at in range(fraction_bits)), 2**fraction_bits - 1], unsigned)
+    return np.concatenate([starts, starts[1:] - 1, payloads, starts[-1] | payloads]).view(dtype)
+
+
+def _beside(ties: Array, spare_bits: int, rng: np.random.Generator) -> Iterator[Array]:
+    """The floats next to each tie, and one with a single lower bit more, as sticky bits go."""
+    raw = bits(ties[ties > 0])
+    one_bit = (1 << rng.integers(max(spare_bits - 1, 1), size=raw.size)).astype(raw.dtype)
+    yield from (each.view(ties.dtype) for each in (raw - 1, raw + 1, raw + one_bit))
+
+
+def _from_floats(source: DType, narrow: DType, rng: np.random.Generator) -> Array:
+    if is_float(narrow):
+        grid = _grid(narrow, rng)
+        exact = grid.astype(np.float64)
+        gaps = (bits(grid) + 1).view(narrow).astype(np.float64) - exact
+        below = exact - (np.maximum(bits(grid), 1) - 1).view(narrow).astype(np.float64)
+        ties = exact + np.where(np.isfinite(gaps), gaps, below) / 2
+        spare_bits, edges = _digits(source) - _digits(narrow), _specials(source)
+    else:
+        powers = 2.0 ** np.arange(8 * narrow.itemsize + 1)[:, None] + np.arange(-3, 3)
+        exact = np.abs(np.append(np.arange(1 << min(8 * narrow.itemsize, 16)), powers))
+        ties, spare_bits = exact + 0.5, 4
+        edges = np.concatenate([*_beside(powers.astype(source).reshape(-1), 1, rng)])
+    ties, exact = ties.astype(source), exact.astype(source)
+    rest = np.concatenate([exact, *_beside(ties, spare_bits, rng)])
+    rest = np.where(rng.random(rest.size) < 0.5, rest, -rest)
+    return np.concatenate([edges, -edges, ties, -ties, rest])
+
+
+def _from_integers(source: DType, narrow: DType, rng: np.random.Generator) -> Array:
+    digits, limits, found = _digits(narrow), np.iinfo(source), set[int]()
+    least = 1 << digits - 1
+    leading = [least, least + 1, 2 * least - 2, 2 * least - 1, *rng.integers(least, 2 * least, 28)]
+    for shift in range(1, limits.bits - digits + 1):
+        for tie in ((int(each) << shift) + (1 << shift - 1) for each in leading):
+            found |= {tie - 1, tie, tie + 1, tie + (1 << int(rng.integers(shift)) >> 1)}
+    found |= {(1 << power) + step for power in range(limits.bits + 1) for step in (-1, 0, 1)}
+    both = sorted(found | {-each for each in found})
+    return np.array([each for each in both if limits.min <= each <= limits.max], source)
+
+
+def ties_and_edges(conversion: Conversion, rng: np.random.Generator) -> Array:
+    """In its source's dtype. C leaves a cast to an integer that cannot hold the value undefined."""
+    source, narrow = dtypes.native(conversion.source), dtypes.native(conversion.narrow)
+    with np.errstate(all="ignore"):
+        if not is_float(source):
+            return _from_integers(source, narrow, rng)
+        values = _from_floats(source, narrow, rng)
+        if is_float(narrow):
+            return values
+        wide, limits = values.astype(np.float64), np.iinfo(narrow)
+        return values[(wide >= limits.min) & (wide <= limits.max) & (wide < limits.max + 1)]
