@@ -347,10 +347,12 @@ def _asked_for(build: Build, folder: Path) -> set[Path]:
 
 def _list_programs(build: Build) -> None:
     """An executable among the sources may be a test's data, unless its kind has listed it."""
-    manifest = build.manifest
+    manifest, libraries = build.manifest, dict[str, Path]()
     for folder, inner, names in os.walk(build.folder / "work"):
         inner[:] = [name for name in inner if name not in ("CMakeFiles", "meson-private", ".git")]
         for path in (Path(folder, name) for name in names):
+            if ".so" in path.name and target_of(path) == build.target:
+                libraries.setdefault(path.name, path)
             if path.is_symlink() or not path.stat().st_mode & 0o100:
                 continue
             original = build.original_of(path)
@@ -362,8 +364,12 @@ def _list_programs(build: Build) -> None:
                 manifest.programs.append(str(path))
     manifest.programs = list(filter(os.path.exists, dict.fromkeys(manifest.programs)))
     manifest.scripts = list(filter(os.path.exists, dict.fromkeys(manifest.scripts)))
-    own = [path for path in manifest.programs if target_of(path) == build.target]
-    manifest.all_static = bool(own) and not any(linking_of(Path(path)).loader for path in own)
+    own = [linking_of(Path(p)) for p in manifest.programs if target_of(p) == build.target]
+    manifest.all_static = bool(own) and not any(linking.loader for linking in own)
+    for linking in own:
+        for name in libraries.keys() & linking.needed:
+            if not any((folder / name).exists() for folder in linking.search):
+                stand_ins.offer_library(build.folder, libraries[name], manifest.variables)
 
 
 def _remove_unused(but: Path) -> None:

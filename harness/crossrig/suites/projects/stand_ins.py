@@ -75,6 +75,15 @@ def starter(folder: Path, target: Target, emulator: Sequence[str]) -> list[str]:
     return [str(loaders[0]), "--argv0"] if loaders else []
 
 
+def offer_library(folder: Path, library: Path, variables: dict[str, str]) -> None:
+    """Lets programs find one of the project's own, to which they have no RUNPATH."""
+    link = folder / "libraries" / library.name
+    link.unlink(missing_ok=True)
+    link.symlink_to(library)
+    if not (folder / "root").exists():  # There is no emulator's root to show it.
+        variables["LD_LIBRARY_PATH"] = str(link.parent)
+
+
 def default_emulator(target: Target) -> list[str]:
     """For what a build runs itself. Many builds run nothing, and so need none."""
     with contextlib.suppress(DeviceUnavailable):
