@@ -135,5 +135,5 @@ def _add_problem(plan: Plan, part: PartResult, results: Results) -> None:
         skipped = part.problem_kind == "missing" and plan.request.allow_missing
         if not any((gap.device, gap.skipped) == (part.cell, skipped) for gap in results.gaps):
             results.add_gap(Gap(part.cell, part.problem, skipped))
-    elif any(tally.count("not_run") for tally in part.tallies):
+    elif any(tally.count("not_run") and not tally.doubts for tally in part.tallies):
         results.add_gap(Gap(part.cell, f"{part.suite} gave up on some cases on {part.cell}"))

@@ -158,6 +158,13 @@ class Build:
         return record.read_bytes() if record.exists() else b""
 
 
+def turns_tests_on(option: str) -> bool:
+    """By the name of a build's option, such as FOO_BUILD_TESTS, and unlike FOO_FUZZ_TESTS."""
+    named = r"(\w+[_-])?(build|enable|with)[_-](unit[_-]?)?test(s|ing)?|([^_-]+[_-])?(unit[_-]?)?tests?"
+    other = r"no|without|skip|disable|fuzz|long|slow|perf|install|network"
+    return bool(re.fullmatch(named, option, re.I)) and not re.match(rf"({other})[_-]", option, re.I)
+
+
 def _anchored(flags: Sequence[str]) -> Iterator[str]:
     """The compiler runs in many folders, so a relative path is taken from the user's."""
     for before, flag in zip(["", *flags], flags, strict=False):

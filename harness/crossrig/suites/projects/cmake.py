@@ -20,7 +20,7 @@ from crossrig.packing.host_tools import CORES, ToolFailed, key_of, run_tool
 from crossrig.packing.sources import Sources, patterns
 from crossrig.packing.tree import Tree
 from crossrig.suites.projects import googletest
-from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.building import Build, turns_tests_on
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import NOT_SENT
 from crossrig.suites.projects.results import distinct
@@ -70,6 +70,9 @@ def build(build: Build) -> Any:
         # CMake before 3.21 does not read the variable.
         configure.append(f"-DCMAKE_TOOLCHAIN_FILE={build.folder / 'toolchain.cmake'}")
         build.run("configuring", [*configure, *build.args])
+        if options := _options_for_tests(build):
+            build.manifest.notes.append(f"it has no test by default, so it got {' '.join(options)}")
+            build.run("configuring", [*configure, *options, *build.args])
         build.run("building", ["cmake", "--build", build.out, "--parallel", str(CORES)])
     listing = build.run("listing the tests", _listing(build.project, build.out), cwd=build.out)
     tests = _tests(build.project, build.target, build.out, listing, build.folder / "work")
@@ -82,6 +85,18 @@ def build(build: Build) -> Any:
         for made in list(build.out.glob("**/CMakeFiles/**/*.o")):
             made.unlink(missing_ok=True)
     return tests
+
+
+def _options_for_tests(build: Build) -> list[str]:
+    """Those that are off and would turn the tests on, if the project has none without them."""
+    files = build.out.rglob("CTestTestfile.cmake")
+    has_tests = any(re.search(rb"(?m)^ *(add_test|include)\(", path.read_bytes()) for path in files)
+    if has_tests or build.project.programs:
+        return []
+    cache = (build.out / "CMakeCache.txt").read_text(errors="replace")
+    off = re.findall(r"(?im)^(\w+):BOOL=(?:off|no|false|0|)$", cache)
+    names = (name for name in off if turns_tests_on(name) and name not in " ".join(build.args))
+    return [f"-D{name}=ON" for name in names]
 
 
 def _generator(args: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
 from crossrig.packing.host_tools import CORES
 from crossrig.suites.projects import googletest, tap
-from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.building import Build, turns_tests_on
 from crossrig.suites.projects.results import Result, distinct, failure, passed
 from crossrig.suites.projects.session import Session, Test
 
@@ -37,13 +37,31 @@ def build(build: Build) -> Any:
     build.prepare(build.packages())
     with build.step("building with Meson"):
         build.run("configuring", ["meson", "setup", build.out, *build.args])
-        listed = json.loads((build.out / "meson-info/intro-tests.json").read_bytes())
+        if not _told(build, "tests") and (options := _options_for_tests(build)):
+            build.manifest.notes.append(f"it has no test by default, so it got {' '.join(options)}")
+            build.run("configuring", ["meson", "setup", "--reconfigure", build.out, *options])
+        listed = _told(build, "tests")
         ninja = ["ninja", "-C", str(build.out), f"-j{CORES}", "all"]
         build.run("building", [*ninja, "meson-test-prereq"], install="ninja-build")
     names = distinct([_name(test) for test in listed])
     return [
         test | {"name": name, "workdir": test["workdir"] or str(build.out)} | expected
         for test, name, expected in zip(listed, names, _expectations(build.out), strict=True)
+    ]
+
+
+def _told(build: Build, topic: str) -> Any:
+    return json.loads((build.out / f"meson-info/intro-{topic}.json").read_bytes())
+
+
+def _options_for_tests(build: Build) -> list[str]:
+    """Those that are off, and would turn the tests on."""
+    return [
+        f"-D{option['name']}={'true' if option['value'] is False else 'enabled'}"
+        for option in _told(build, "buildoptions")
+        if turns_tests_on(option["name"])
+        and (option["value"] is False or option["value"] == "disabled")
+        and f"{option['name']}=" not in " ".join(build.args)
     ]
 
 
