@@ -13,12 +13,12 @@ def matrix(report):
     return {row["test"]: " ".join(row["results"].values()) for row in report["matrix"]}
 
 
-def run_tests(cli, folder, *flags, on=("x86_64",), status=1, env=None):
+def run_tests(cli, folder, *flags, on=("x86_64",), status=1, env=None, cwd=None):
     path = folder.parent / f"{folder.name}.json"
     devices = [f"--device={name}" for name in on]
     # Workers take seconds to start. A later -n overrides this one.
     done = cli(
-        "test", folder, "-n1", f"--json={path}", *devices, *flags, cwd=folder.parent, env=env
+        "test", folder, "-n1", f"--json={path}", *devices, *flags, cwd=cwd or folder.parent, env=env
     )
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
@@ -27,6 +27,10 @@ def run_tests(cli, folder, *flags, on=("x86_64",), status=1, env=None):
     return SimpleNamespace(
         out=done.stdout, err=done.stderr, report=report, matrix=matrix(report), failures=failures
     )
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def copied(name, tmp_path):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from crossrig_devices.targets import get_target
-from tests.existing.support import SAMPLES, copied, expected, matrix, run_tests
+from tests.existing.support import SAMPLES, contents, copied, expected, matrix, run_tests
 from tests.remote.fixtures import rig as rig
 from tests.remote.rigs import Board, Phone
 from tests.support import BUILT_IN
@@ -17,10 +17,6 @@ pytestmark = pytest.mark.slow
 
 def exhaustive(*values):
     return pytest.param(*values, marks=pytest.mark.exhaustive)
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,14 @@ def cache_folder(name: str) -> Path:
     return cache_dir("projects").resolve() / name
 
 
+def results_folder(project: Path) -> Path:
+    """For a project's logs and replays. It is pruned as the project's builds are."""
+    folder = cache_folder(f"results-{key_of(project)}")
+    folder.mkdir(exist_ok=True)
+    (folder / "project").write_bytes(bytes(project))
+    return folder
+
+
 @contextlib.contextmanager
 def locked(name: str) -> Iterator[Path]:
     """A folder of the cache, which no other process writes meanwhile."""

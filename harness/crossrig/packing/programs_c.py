@@ -29,7 +29,7 @@ def preload(toolchain: Toolchain, *, sent: bool = False) -> Path:
 
 
 def sanitizer_handlers(toolchain: Toolchain) -> list[Path]:
-    flags = "-O1", "-fPIC", "-fvisibility=hidden"
+    flags = "-O1", "-fPIC", "-fvisibility=hidden", f"-I{C_DIR / 'include'}"
     names = "handlers.c", "abort.c"
     return compiler.compile_all(toolchain, [Source(C_DIR / "sanitizer" / n, flags) for n in names])
 

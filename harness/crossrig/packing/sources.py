@@ -242,7 +242,13 @@ class Sources:
         if sibling.name.startswith(".") and not checked_in:  # Such as ~/.cargo
             return False
         asked = self._included.match_file(self._name(sibling, sibling.is_dir()))
-        self.add(sibling, "devices" if checked_in or asked else "machine")
+        before = dict(self.files)
+        try:
+            self.add(sibling, "devices" if checked_in or asked else "machine")
+        except BuildError:  # It is too large or cannot be read, and may only have been mentioned.
+            self.files = before
+            self._never.add(sibling)
+            return False
         self.siblings.append(sibling)
         return True
 

@@ -32,11 +32,22 @@ def run(args: argparse.Namespace) -> int:
     files = flow.begin(args, lambda: _project_file(args))
     from crossrig.suites.projects import SUITE  # Only now: see `startup`.
 
+    _keep_findings_out_of_project(args)
     with tempfile.TemporaryDirectory(prefix="crossrig-") as exchange:
         project = replace(_project(args, args.folder), exchange=Path(exchange))
         request = flow.request_for(args, flow.job_of(args, project=project), [SUITE.name])
         args.device = _devices(args, project)
         return flow.execute(args, files, request, _dealt_into_shards)
+
+
+def _keep_findings_out_of_project(args: argparse.Namespace) -> None:
+    """The project's folder stays as it is, unless the user asks for files."""
+    from crossrig.packing.host_tools import results_folder
+
+    is_asked_for = args.keep or any(word.startswith("--find") for word in args.command_line)
+    is_default = not args.findings.is_absolute()  # A key of pyproject.toml gives a whole path.
+    if is_default and not is_asked_for and Path.cwd().is_relative_to(args.folder):
+        args.findings = results_folder(args.folder) / "findings"
 
 
 def _dealt_into_shards(request: "Request", coordinator: "Coordinator") -> "Request":

@@ -54,6 +54,8 @@ _OF_THE_SESSION = re.compile(
     r"|(SSH|XDG_SESSION|DBUS|PYTEST|VSCODE|GITHUB|RUNNER|CI)_.*|CROSSRIG_(?!CC_|TOOLCHAIN).*"
 )
 """Variables that differ from one terminal or CI job to the next, and so start no new build."""
+_NOTED = ("built", "bin", "libraries", "guest")
+"""The folders whose files are listed, so that the loss of one shows."""
 _PATH_FLAGS = ("-I", "-L", "-isystem", "-iquote", "-idirafter", "-include")
 
 
@@ -160,7 +162,9 @@ class Build:
 
 def turns_tests_on(option: str) -> bool:
     """By the name of a build's option, such as FOO_BUILD_TESTS, and unlike FOO_FUZZ_TESTS."""
-    named = r"(\w+[_-])?(build|enable|with)[_-](unit[_-]?)?test(s|ing)?|([^_-]+[_-])?(unit[_-]?)?tests?"
+    named = (
+        r"(\w+[_-])?(build|enable|with)[_-](unit[_-]?)?test(s|ing)?|([^_-]+[_-])?(unit[_-]?)?tests?"
+    )
     other = r"no|without|skip|disable|fuzz|long|slow|perf|install|network"
     return bool(re.fullmatch(named, option, re.I)) and not re.match(rf"({other})[_-]", option, re.I)
 
@@ -240,7 +244,7 @@ def _is_whole(folder: Path, build_id: str) -> bool:
     needed = manifest.driver, *manifest.library_dirs, *manifest.needs, *manifest.programs_aside
     return (
         manifest.id == build_id
-        and not any(lost_files(folder / name) for name in ("built", "bin"))
+        and not any(lost_files(folder / name) for name in _NOTED)
         and all(map(os.path.exists, (*needed, f"{folder}/preload.so", f"{folder}/compilers")))
     )
 
@@ -341,8 +345,9 @@ def _finish(build: Build) -> None:
     manifest.driver = str(shutil.copy(programs_c.driver(build.toolchain), folder / "driver"))
     manifest.toolchain = build.job.toolchain
     (folder / "work").rename(folder / "built")
-    note_files(folder / "built")
-    note_files(folder / "bin")
+    for name in _NOTED:
+        (folder / name).mkdir(exist_ok=True)
+        note_files(folder / name)
     manifest.write(folder / "manifest")
 
 

@@ -151,10 +151,12 @@ def kinds_in(folder: Path) -> list[str]:
     # The other tool's files then only serve the build of a Python package.
     if "pytest" in found and _holds(folder / "pyproject.toml", r"scikit.build|mesonpy|maturin"):
         found.insert(0, found.pop(found.index("pytest")))
-    elif "cmake" in found[:-1] and not _holds(folder / "CMakeLists.txt", r"(?i)test|add_subdir"):
-        found.append(found.pop(found.index("cmake")))
     if "make" in found[1:] and not _holds(folder / "Makefile", r"(?m)^(check|tests?)\b.*:"):
         found.remove("make")
+    # A file that only builds a library comes after one that has tests.
+    for kind, file in (("meson", "meson.build"), ("cmake", "CMakeLists.txt")):
+        if kind in found and not _holds(folder / file, r"(?i)test|subdir"):
+            found.append(found.pop(found.index(kind)))
     return found
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from crossrig.cases.suite import Outcome
 from crossrig.core.text import listed
-from crossrig.packing.host_tools import cache_folder, key_of
+from crossrig.packing.host_tools import key_of, results_folder
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result, about_withheld, excerpt, tidied
 from crossrig.suites.projects.tracebacks import location_in
@@ -89,9 +89,8 @@ def _failure(part: Part, result: Result, evidence: dict[str, Any]) -> Outcome:
 def _saved(part: Part, result: Result) -> Path:
     """In the cache, since the project's folder stays as it is."""
     cell = quote(part.context.cell.name, safe="@+")
-    folder = cache_folder(f"logs-{key_of(part.project.folder)}")
+    folder = results_folder(part.project.folder) / "logs"
     (folder / cell).mkdir(parents=True, exist_ok=True)
-    (folder / "project").write_bytes(bytes(part.project.folder))
     plain = quote(os.fsencode(result.name), safe="").replace("%", "_")[:80]
     path = folder / cell / f"{plain}-{key_of(result.name)[:6]}.log"
     path.write_text(f"{result.output}\n", errors="replace")

@@ -1,0 +1,219 @@
+"""A project builds and runs as if on the target, and only the target's code counts as evidence."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.existing.support import contents, run_tests, written
+
+pytestmark = pytest.mark.slow
+BOTH = ["x86_64", "powerpc"]
+ORDER = "int main(void) { int one = 1; return *(char *)&one != 1; }\n"
+"""It fails on big-endian."""
+FINE = "int main(void) { return 0; }\n"
+BUG, PASSES = "passed failed", "passed passed"
+KINDS = {
+    "make": (
+        {
+            "Makefile": "CC = gcc\nall: table.h\ntable.h: gen\n\t./gen > $@\n"
+            "check: order\n\t./order\n",
+            "gen.c": "#include <stdio.h>\nint main(void) { int one = 1; "
+            'return printf("#define LOW %d\\n", *(char *)&one) < 0; }\n',
+            "order.c": '#include "table.h"\nint main(void) { return !LOW; }\n',
+        },
+        {"make check": BUG},
+    ),
+    "autotools": (
+        {
+            "configure.ac": "AC_INIT([p], [1])\nAM_INIT_AUTOMAKE([foreign no-dependencies])\n"
+            "AC_PROG_CC\nAC_CONFIG_FILES([Makefile t/Makefile])\nAC_OUTPUT\n",
+            "Makefile.am": "SUBDIRS = t\n",
+            "t/Makefile.am": "check_PROGRAMS = order fine skips\nTESTS = $(check_PROGRAMS)\n"
+            "check-local: fine\n\t./fine\n",
+            "t/order.c": ORDER,
+            "t/fine.c": FINE,
+            "t/skips.c": "int main(void) { return 77; }\n",
+        },
+        {"t/order": BUG, "t/fine": PASSES, "t/skips": "skipped skipped", "make check": PASSES},
+    ),
+    "meson": (
+        {
+            "meson.build": "project('p', 'c')\norder = executable('order', 'order.c')\n"
+            "if get_option('tests') and not meson.is_cross_build()\n  test('order', order)\n"
+            "  test('known', order, should_fail: host_machine.endian() == 'big')\nendif\n",
+            "meson_options.txt": "option('tests', type: 'boolean', value: false)\n",
+            "order.c": ORDER,
+        },
+        {"order": BUG, "known": PASSES},
+    ),
+    "cmake": (
+        {
+            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.22)\nproject(p C)\n"
+            "enable_testing()\nset(EXECUTABLE_OUTPUT_PATH ${PROJECT_SOURCE_DIR}/bin)\n"
+            'file(WRITE ${PROJECT_SOURCE_DIR}/made.h "")\nadd_executable(order order.c)\n'
+            "if(NOT CMAKE_CROSSCOMPILING)\n  add_test(NAME order COMMAND order)\nendif()\n"
+            'add_test(NAME compiles COMMAND sh -c "cc $0 -o new && env -i ./new" '
+            "${PROJECT_SOURCE_DIR}/order.c)\n",
+            "order.c": ORDER,
+        },
+        {"order": BUG, "compiles": BUG},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_byte_order_bug_fails_just_on_big_endian_and_the_project_is_untouched(
+    cli, tmp_path, kind
+):
+    files, expected = KINDS[kind]
+    folder = written(tmp_path, files)
+    before = contents(folder)
+    ran = run_tests(cli, folder, "--retries=0", on=BOTH, cwd=folder)
+    assert ran.report["project"]["kind"] == kind
+    assert ran.matrix == expected
+    assert not ran.report["incomplete"]
+    assert contents(folder) == before
+
+
+def test_only_the_devices_own_code_is_evidence(cli, tmp_path):
+    starts = '#include <stdlib.h>\nint main(void) { return system("./order") != 0; }\n'
+    scripts = {
+        "t/own": "./fine",
+        "t/child": "./starts",
+        "t/host_built": "./for_host && ./fine",
+        "t/nothing": "uname -m | grep -x ppc",
+        "t/needs_valgrind": "valgrind -q ./fine",
+        "t/may_use_valgrind": "$(command -v valgrind) ./fine",
+        "t/no_x_bit": "./fine",
+    }
+    files = {name: f"#!/bin/sh\n{line}\n" for name, line in scripts.items()}
+    folder = written(tmp_path, files | {"fine.c": FINE, "order.c": ORDER, "starts.c": starts})
+    (folder / "t/no_x_bit").chmod(0o644)
+    build = "--build=make fine order starts && /usr/bin/gcc fine.c -o for_host"
+    ran = run_tests(cli, folder, build, "--program=t/*", "--retries=0", on=["powerpc"])
+    assert ran.matrix == {
+        "own": "passed", "child": "failed", "host_built": "not run", "nothing": "host only",
+        "needs_valgrind": "not run", "may_use_valgrind": "passed", "no_x_bit": "not run",
+    }  # fmt: skip
+    gaps = "\n".join(gap["message"] for gap in ran.report["incomplete"])
+    assert "it ran for_host, which is not built for powerpc" in gaps
+    assert "valgrind, a host tool that cannot work on powerpc code" in gaps
+    assert "no_x_bit did not run: it is not executable" in gaps
+
+
+def test_a_build_is_never_stale_and_an_unchanged_one_compiles_nothing(cli, tmp_path):
+    files = {
+        # The Makefile drops $CFLAGS, knows of no header, and names its sibling in no plain way.
+        "Makefile": "CFLAGS = $(MINE)\nUP = ..\nall:\ncheck: t\n\t./t\n"
+        "t: t.c\n\t$(CC) $(CFLAGS) -I$(UP)/sibling t.c -o t\nall: t\n",
+        "t.c": '#include "near.h"\n#include "far.h"\n#include "own.h"\n'
+        "int main(void) { return NEAR + FAR + OWN + FLAG; }\n",
+        "own.h": "#define OWN 0\n",
+        "../sibling/near.h": "#define NEAR 0\n",
+        "../outside/far.h": "#define FAR 0\n",
+    }
+    folder = written(tmp_path, files)
+    flags = [f"--cflags=-I{tmp_path}/outside", "--retries=0"]
+
+    def run(status, mine="-DFLAG=0"):
+        return run_tests(cli, folder, *flags, status=status, env={"MINE": mine})
+
+    run(0)
+    assert "building with" not in run(0).err
+    run(1, "-DFLAG=1")
+    for name, macro in (
+        ("own.h", "OWN"),
+        ("../sibling/near.h", "NEAR"),
+        ("../outside/far.h", "FAR"),
+    ):
+        for value in (0, 1):
+            (folder / name).write_text(f"#define {macro} {value}\n")
+            os.utime(folder / name, (1e9, 1e9))
+            run(value)
+        (folder / name).write_text(f"#define {macro} 0\n")
+
+
+def test_what_a_test_compiles_is_not_compiled_again(cli, tmp_path):
+    folder = written(tmp_path, {"fine.c": FINE})
+    # Each link gets a random id, so a second one would show.
+    line = "--command=cc -Wl,--build-id=uuid fine.c -o t && ./t && cksum t >sum"
+    sums = []
+    for _ in range(2):
+        run_tests(cli, folder, line, "--keep=sum", status=0)
+        sums.append((tmp_path / "crossrig-findings/kept/x86_64/sum").read_text())
+    assert sums[0] == sums[1]
+
+
+def test_compare_and_then(cli, tmp_path):
+    source = r"""
+#include <stdio.h>
+int main(int argc, char **argv) {
+  int value = 258, loaded = 0, big = *(char *)&value == 0;
+  if (argc > 1) return !fread(&loaded, 4, 1, fopen("native.bin", "rb")) || loaded != value;
+  fwrite(&value, 4, 1, fopen("native.bin", "wb"));
+  fprintf(fopen("far.txt", "w"), "count 3, mean %f\n", 2.5 + big);
+  return printf("count 3, mean %.9f\n", 2.5 + big * 1e-8) < 0;
+}
+"""
+    flags = ["--command=cc t.c -o t && ./t", "--then=./t load", "--retries=0"]
+    flags += ["--compare=-", "--compare=*.txt", "--compare=*.bin"]
+    ran = run_tests(cli, written(tmp_path, {"t.c": source}), *flags, on=BOTH)
+    assert ran.matrix == {
+        "command": PASSES, "compare::stdout": PASSES, "compare::far.txt": BUG,
+        "compare::native.bin": BUG, "then::from x86_64": BUG, "then::from powerpc": "failed passed",
+    }  # fmt: skip
+    assert "line 1 here: count 3, mean 3.5" in ran.failures["compare::far.txt", "powerpc"]
+
+
+def test_the_shell(cli, tmp_path):
+    folder = written(tmp_path, {"order.c": ORDER})
+    line = "uname -m; cc order.c -o order; ./order; exit $((40 + $?))"
+    done = cli("shell", "--device=powerpc", folder, "--", "sh", "-c", line)
+    assert (done.returncode, done.stdout) == (41, "ppc\n"), done.stderr
+    assert [path.name for path in folder.iterdir()] == ["order.c"]
+
+
+def test_sanitize_names_the_line_where_the_compiler_has_no_library_for_it(cli, tmp_path):
+    source = "int main(int argc, char **argv) {\n  return 2147483647 + argc == 5;\n}\n"
+    folder = written(tmp_path, {"t.c": source})
+    ran = run_tests(cli, folder, "--program=t.c", "--sanitize", "--retries=0", on=["powerpc"])
+    assert "t.c:2: runtime error: signed overflow in +" in ran.failures["t.c", "powerpc"]
+
+
+def test_no_secret_reaches_a_device_or_a_report(cli, tmp_path):
+    files = {
+        ".gitignore": ".env\n*.bin\n",
+        ".env": "",
+        "wanted.bin": "",
+        "key.txt": "",
+        "../elsewhere/id": "",
+        "pyproject.toml": '[tool.crossrig.test]\nexclude = ["key.txt"]\n',
+        "t": '#!/bin/sh\necho "has: $(ls -A | xargs)"; echo "FAILED with $TOKEN"; seq 99; exit 1\n',
+    }
+    folder = written(tmp_path, files)
+    (folder / "linked").symlink_to(tmp_path / "elsewhere")
+    flags = ["--program=t", "--env=TOKEN=hunter2", "--include=wanted.bin", "--exclude=*.none", "-v"]
+    reports = [f"--{name}=report.{name}" for name in ("html", "junit", "markdown")]
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    ran = run_tests(cli, folder, *flags, *reports)
+    assert "has: .git .gitignore pyproject.toml t wanted.bin\n" in ran.failures["t", "x86_64"]
+    assert "FAILED with $TOKEN" in ran.out
+    assert "--exclude '*.none' matches no file" in ran.out
+    assert "tests did not get .env, linked" in ran.out
+    (output,) = ran.report["matrix"][0]["outputs"]
+    saved = [*tmp_path.glob("report.*"), tmp_path / "project.json", tmp_path / output["log"]]
+    saved += tmp_path.glob("crossrig-findings/*.json")
+    assert len(saved) == 6
+    for text in (ran.out, ran.err, *(path.read_text() for path in saved)):
+        assert "hunter2" not in text
+    assert "\n50\n" in saved[4].read_text()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("device", ["i686", "x86_64@nehalem", "armv7", "s390x", "mips"])
+def test_other_ways_in_which_a_cpu_differs_from_the_host(cli, tmp_path, device):
+    source = '#include <stdlib.h>\nint main(void) { return system("./fine") != 0; }\n'
+    files = {"Makefile": "check: t fine\n\t./t\n", "t.c": source, "fine.c": FINE}
+    ran = run_tests(cli, written(tmp_path, files), on=[device], status=0)
+    assert ran.matrix == {"make check": "passed"}

@@ -1,0 +1,155 @@
+"""The rules of `crossrig test` that need no device."""
+
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from crossrig.calls.programs import Command, Ended
+from crossrig.packing import debian, requirements
+from crossrig.packing.sources import Sources
+from crossrig.suites.projects import comparing, session, tap
+from crossrig.suites.projects.frameworks import unless_idle
+from crossrig.suites.projects.kinds import KINDS, kinds_in
+from crossrig.suites.projects.results import Result, Secrets, excerpt
+from crossrig_devices.images import apt
+from crossrig_devices.targets import get_target
+from tests.existing.support import written
+
+
+@pytest.mark.parametrize(
+    ("printed", "status", "how"),
+    [
+        ("1..0\n", 0, "skipped"),
+        ("1..0\n", 1, "failed"),
+        ("1..1\nnot ok 1 # TODO later\n", 0, "skipped"),
+        ("1..1\nnot ok 1 # todos are counted\n", 0, "failed"),
+        ("1..1\nnot ok 1 issue #4 # TODO\n", 0, "failed"),
+        ("1..1\nnot ok 1 \\# TODO\n", 0, "failed"),
+        ("1..1\nok 1\n1..1\n", 0, "crashed"),
+    ],
+)
+def test_tap(printed, status, how):
+    test = session.Test("t", Command(["t"]), tap.judge_program)
+    assert test.judge(test, Ended(status, stdout=printed.encode()))[-1].how == how
+
+
+@pytest.mark.parametrize(
+    ("printed", "how"),
+    [
+        ("[doctest] test cases: 0 | 0 passed | 0 failed | 3 skipped", "skipped"),
+        ("[doctest] test cases: 3 | 3 passed | 0 failed | 0 skipped", "passed"),
+        ("No test cases matched 'x'\nNo tests ran", "skipped"),
+        ("[----------] Global test environment set-up.\n[  PASSED  ] 1 test.", "skipped"),
+        ("[----------] Global test environment set-up.\n[ RUN      ] A.B", "passed"),
+    ],
+)
+def test_a_framework_that_ran_nothing_has_skipped(printed, how):
+    assert unless_idle(Result("t", "passed", output=printed)).how == how
+
+
+@pytest.mark.parametrize("place", [0, 40, 199])
+def test_cutting_keeps_the_failing_line(place):
+    lines = [f"frame {number} decoded without error, 0 failed {'.' * 90}" for number in range(200)]
+    lines[place] = "check failed: crc 0x11 != 0x22"
+    shown = excerpt("\n".join(lines)).split("\n")
+    assert lines[place] in shown
+    assert lines[-1] in shown
+    assert len(shown) < 35
+
+
+def test_secrets_are_hidden_line_by_line_and_short_values_spare_other_text():
+    secrets = Secrets({"KEY": "first line\nsecond", "N": "1"})
+    assert secrets.hide("> first line\n> second; N=1, 1 of 10") == "> $KEY\n> $KEY; N=$N, 1 of 10"
+    assert secrets.hide_in_name("test[second]") == "test[$KEY]"
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "agree"),
+    [
+        ("x=0.30000001 -nan", "x=0.3 nan", True),
+        ("x=0.3001", "x=0.3", False),
+        ("1000000001", "1000000002", False),
+        ("1234567e10", "1234568e10", False),  # A hash
+        ("v1.0000001.2", "v1.0000002.2", False),
+        ("a\n", "a", False),
+    ],
+)
+def test_only_floats_have_a_tolerance(own, other, agree):
+    assert (not comparing.of_bytes(own.encode(), other.encode(), "other", None)[0]) == agree
+
+
+def test_params_files_are_compared_by_their_values(tmp_path):
+    values = np.linspace(1, 2, 8, dtype="<f4")
+    arrays = {"near": (values + 1e-6).astype(">f4"), "far": values + 0.01, "expected": values}
+    for name, array in arrays.items():
+        np.save(tmp_path / name, array)
+    expected = tmp_path / "expected.npy"
+    assert not comparing.of_files(tmp_path / "near.npy", expected, "other", None)[0]
+    assert "8 of 8" in comparing.of_files(tmp_path / "far.npy", expected, "other", None)[1]
+
+
+def test_outside_a_repository_ignored_files_serve_only_the_build(tmp_path):
+    files = {"a/.gitignore": "*.key\n!public.key\n", ".env": "", "docs/x": "", "a/docs/x": ""}
+    folder = written(tmp_path, files | {"a/my.key": "", "a/public.key": "", "b.key": ""})
+    sources = Sources(folder, excluded=["/docs"])
+    kept = {
+        str(p.relative_to(folder)) for p in sources.regular_files() if sources.files[p] == "build"
+    }
+    assert kept == {".env", "a/my.key", "docs/x"}
+
+
+def test_a_python_projects_test_requirements(tmp_path):
+    document = {
+        "project": {"name": "me", "optional-dependencies": {"test": ["me[io]"], "io": ["six"]}},
+        "dependency-groups": {"tests": [{"include-group": "base"}], "base": ["pytest>=8"]},
+        "tool": {"pytest": {"strict": True}},
+    }
+    assert requirements.for_tests(tmp_path, document) == ["six", "pytest>=8"]
+    assert requirements.of_pytest(document) == "pytest>=9"
+
+
+@pytest.mark.parametrize(
+    ("files", "kind"),
+    [
+        ({"CMakeLists.txt": "add_library(a)", "Makefile": "test: a\n"}, "make"),
+        ({"CMakeLists.txt": "enable_testing()", "Makefile": "test: a\n"}, "cmake"),
+        ({"meson.build": "", "pyproject.toml": "mesonpy", "test_a.py": ""}, "pytest"),
+    ],
+)
+def test_the_kind_that_has_the_tests_is_taken(tmp_path, files, kind):
+    assert kinds_in(written(tmp_path, files))[0] == kind
+
+
+def test_a_missing_library_names_its_package_and_a_target_that_has_it():
+    advice = debian.advice_for("a.c:1:10: fatal error: zlib.h: No such", get_target("powerpc"))
+    assert "--with zlib1g-dev" in advice
+    assert "s390x" in advice
+    assert "s390x" in KINDS["cmake"].default_targets(with_packages=True)
+
+
+def test_ubuntu_has_other_cpus_on_its_ports_mirror(monkeypatch):
+    index = {"Origin": "Ubuntu", "Repo-URI": "http://mirror/", "Architecture": "amd64"}
+    index |= {"Release": "noble", "Component": "main", "Sourcesentry": ""}
+    monkeypatch.setattr(apt, "_indexes", lambda: [index])
+    monkeypatch.setattr(apt, "_keyrings", lambda _: ())
+    assert [mirror.uri for mirror in apt.system_mirrors("i386")] == ["http://mirror/"]
+    assert "ubuntu-ports" in apt.system_mirrors("s390x")[0].uri
+
+
+@pytest.mark.slow
+def test_an_init_that_cannot_write_leaves_the_file_as_it_was(tmp_path):
+    folder = written(tmp_path, {"go.mod": "", "pyproject.toml": "#" * 4090})
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "crossrig", "init", folder],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
+        capture_output=True,
+        text=True,
+    )
+    assert "It is as it was" in done.stderr
+    assert {path.name: path.stat().st_size for path in folder.iterdir()} == {
+        "go.mod": 0,
+        "pyproject.toml": 4090,
+    }
