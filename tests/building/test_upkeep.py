@@ -11,10 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from crossrig.cases.project import Project
+from crossrig.cases.suite import Job
 from crossrig.cli import main
 from crossrig.core.errors import InputError
 from crossrig.packing import debian
-from crossrig.suites.projects import cmake
+from crossrig.suites.projects import kinds
 from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.linking import runner_sources
 from crossrig.toolchain.toolchains import find_toolchain
@@ -163,23 +165,22 @@ def test_what_a_virtual_machine_boots_is_fetched_again_if_a_file_is_lost(root, m
 
 def test_packages_are_unpacked_again_if_a_file_is_lost(monkeypatch):
     def unpack(packages, into, left_out):
-        into.mkdir()
         for name in ("zlib.h", "libz.a"):
             (into / name).touch()
 
     apt = SimpleNamespace(has_package=bool, unpack=unpack)
-    build = SimpleNamespace(target=TARGETS["s390x"], step=contextlib.nullcontext)
     monkeypatch.setattr(debian, "apt_for", lambda _: contextlib.nullcontext(apt))
-    (debian.unpacked(build, ["zlib1g-dev"]) / "zlib.h").unlink()
-    assert (debian.unpacked(build, ["zlib1g-dev"]) / "zlib.h").exists()
+    (debian.unpacked(TARGETS["s390x"], ["zlib1g-dev"]) / "zlib.h").unlink()
+    assert (debian.unpacked(TARGETS["s390x"], ["zlib1g-dev"]) / "zlib.h").exists()
 
 
-def test_a_project_that_lost_its_cmake_cache_is_configured_again(tmp_path):
-    def tool(doing, argv):
-        subprocess.run(argv, check=True, capture_output=True)
-
-    (tmp_path / "CMakeLists.txt").write_text("project(p NONE)")
-    for _ in range(2):
-        cmake._make(SimpleNamespace(tool=tool), tmp_path, tmp_path, "", ["-DMINE=1"])
-        assert "MINE" in (tmp_path / "build/CMakeCache.txt").read_text()
-        (tmp_path / "build/CMakeCache.txt").unlink()
+def test_a_project_whose_build_lost_a_file_is_built_again(root, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "t.c").write_text("int main(void) { return 0; }")
+    job = Job(project=Project(folder=folder, kind="programs", programs=("t.c",)))
+    for pattern in ("projects/*/built/**/t", "projects/*/bin/cc"):
+        kinds.build(job, TARGETS["x86_64"])
+        (lost,) = root.glob(pattern)
+        lost.unlink()
+        kinds.build(job, TARGETS["x86_64"])
+        assert lost.exists()
