@@ -18,8 +18,8 @@ pytest_plugins = ["pytester"]
 
 # Hundreds of tests fail a subject on purpose. Only those that ask have the failure explained.
 os.environ["CROSSRIG_EXPLAIN"] = "0"
-# Nor do they get the builds that `check` adds unasked, which tests/reach turns on again.
-os.environ["CROSSRIG_ADDED_BUILDS"] = "0"
+# Nor do they get the builds and inputs that are added unasked, which tests/reach turns on again.
+os.environ["CROSSRIG_ADDED_BUILDS"] = os.environ["CROSSRIG_STEER"] = "0"
 # Or OpenBLAS's threads spin for 0.1 s in each of the thousand processes that import NumPy.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 

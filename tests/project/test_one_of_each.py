@@ -12,6 +12,7 @@ SAME_WORD = {
     ("cli/__init__.py", "params"): "a command",
     ("cli/project_file.py", "params"): "a key of the settings",
     ("diagnosis/dialect_hints.py", "broadcast"): "a key of a dialect",
+    ("reach/gcov.py", "functions"): "a key of gcov's",
     ("reports/junit.py", "tests"): "an attribute of JUnit's",
 }
 

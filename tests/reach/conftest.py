@@ -2,6 +2,7 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def added_builds(monkeypatch):
-    """The default, which the other tests turn off."""
+def defaults(monkeypatch):
+    """The defaults, which the other tests turn off."""
     monkeypatch.delenv("CROSSRIG_ADDED_BUILDS")
+    monkeypatch.delenv("CROSSRIG_STEER")

@@ -49,6 +49,8 @@ class Job(BuildSettings):
     """The file of times that functions must not exceed, or to which they are saved."""
     update_speeds: bool = False
     project: Project | None = None
+    steered: tuple[tuple[str, str], ...] = ()
+    """For each function, the inputs that were found to reach more of it. The plan fills it in."""
     explain: float = 0.0
     """Seconds for the experiments and traces that follow a failure."""
 
@@ -300,6 +302,10 @@ class Suite:
     def subject_reads(self, job: Job, path: Path, exports: Set[str]) -> bool:
         """Whether a subject with these exports gets one of the `files`, and no stand-in does."""
         return self.tests_subject(job)
+
+    def steer(self, job: Job, sources: Sequence[str]) -> Job:
+        """The job with inputs that it has found to reach more of the subject's `sources`."""
+        return job
 
     def compilations(
         self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]

@@ -181,6 +181,7 @@ def _run_key(entry: Entry, sample: Sample) -> str:
         job.build_for_cpu,
         sorted(set(sample.cell_of.values())),
         sorted(entry.lists.items()),
+        *job.steered,
     )
     return f"{job.seed}-{hashlib.sha256(ascii(same).encode()).hexdigest()[:8]}"
 

@@ -18,7 +18,7 @@ from crossrig.check.case_filter import CaseFilter
 from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
 from crossrig.check.shard import Shard
-from crossrig.core.errors import BuildError, InputError, ToolchainMissing
+from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing
 from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
@@ -62,6 +62,8 @@ class Request:
     shard: Shard | None = None
     added_builds: bool = False
     """Whether to test the builds that `added_cells` chooses."""
+    steers: bool = False
+    """Whether suites search for inputs that reach more of the subject."""
     coverage: bool = False
     require_coverage: bool = False
 
@@ -257,7 +259,18 @@ def with_cells(plan: Plan, groups: Sequence[DeviceGroup]) -> Plan:
             devices.append(row)
     cells = [cell for cell in cells if not isinstance(builds[cell.name].get(SUBJECT), BuildError)]
     builds = {cell.name: builds[cell.name] for cell in cells}
-    return _with_added_cells(replace(plan, devices=devices, cells=cells, builds=builds))
+    plan = _with_added_cells(replace(plan, devices=devices, cells=cells, builds=builds))
+    return _steered(plan) if plan.request.steers else plan
+
+
+def _steered(plan: Plan) -> Plan:
+    job, left_undone = plan.job, list(plan.left_undone)
+    for suite in plan.suites:
+        try:
+            job = suite.steer(job, plan.survey.files) if plan.survey else job
+        except Error as error:  # As with code that is not for this machine's CPU.
+            left_undone.append(f"no inputs were steered into rare branches: {first_error(error)}")
+    return replace(plan, request=replace(plan.request, job=job), left_undone=left_undone)
 
 
 def subject_suites(plan: Plan) -> list[Suite]:
@@ -339,7 +352,7 @@ def _with_own_code_marked(plan: Plan) -> Plan:
     return replace(plan, cells=cells)
 
 
-def first_error(error: BuildError) -> str:
+def first_error(error: Error) -> str:
     first, *rest = str(error).split("\n")
     errors = (line.strip() for line in rest if "error" in line or "undefined reference" in line)
     return f"{first} {next(errors, '')}".strip()

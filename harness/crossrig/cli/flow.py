@@ -136,6 +136,7 @@ def request_for(args: argparse.Namespace, job: "Job", suites: Sequence[str]) -> 
         bool(getattr(args, "allow_unsupported", False)),
         provenance_of(settings.without_secrets(args.settings, args.command_line)),
         added_builds=args.added_builds is not False,
+        steers=getattr(args, "steer", False) is not False,
         coverage=bool(args.coverage),
         require_coverage=bool(args.require_coverage),
     )

@@ -11,11 +11,14 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from crossrig.reach.outline import identifiers
+from crossrig_devices.targets import TARGETS
 
-_ARCHITECTURES = (
-    "x86_64|amd64|i[3-6]86|aarch64|arm64|arm|thumb2?|powerpc(64)?(le)?|ppc(64)?(le)?|s390x?|zarch"
-    "|mips(64|el|eb)?|sparc(64|v9|_v9)?|alpha|hppa|ia64|m68k|sh|e2k|xtensa|hexagon|wasm(32|64)?"
-    "|AARCH64E[BL]|ARME[BL]|THUMBE[BL]|MIPSE[BL]"
+_OTHER_ARCHITECTURES = (
+    "i486|arm|thumb2?|s390|zarch|mips64|mipsel|sparc(64|v9|_v9)?|alpha|hppa|ia64|m68k|sh|e2k|xtensa"
+    "|hexagon|wasm(32|64)?|AARCH64E[BL]|ARME[BL]|THUMBE[BL]"
+)
+_ARCHITECTURES = "|".join(
+    [*(name for row in TARGETS.values() for name in (row.name, *row.aliases)), _OTHER_ARCHITECTURES]
 )
 _FEATURES = (
     r"S?SSE\w*|AVX\w*|AMX\w*|APX_F|MMX|FMA4?|F16C|BMI2?|LZCNT|POPCNT|PCLMUL|VPCLMULQDQ|V?AES|SHA"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import NOTHING_TO_BUILD, Inputs, StrPath, needs_cxx, sort_inputs
-from crossrig.subjects.variants import COVERAGE, THREAD_SANITIZER
+from crossrig.subjects.variants import COVERAGE, STEERING, THREAD_SANITIZER
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.compiler import C_DIR, CXX_SUFFIXES, Source
@@ -161,6 +161,9 @@ def build_subject(
     if COVERAGE in own_flags and not program:
         to_compile.append(Source(C_DIR / "coverage/counts.c", (*RUNNER_FLAGS, f"-I{C_DIR}/runner")))
         link_flags.append("-Wl,--wrap=crossrig_reply_text")
+    if STEERING in own_flags and not program:
+        to_compile.append(Source(C_DIR / "coverage/steering.c", RUNNER_FLAGS))
+        link_flags.append("-Wl,--wrap=memcmp,--wrap=strcmp,--wrap=strncmp")
     objects = [*compiler.compile_all(tools, to_compile), *built]
     return link_artifact(
         tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize, program=program

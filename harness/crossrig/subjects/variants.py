@@ -16,6 +16,7 @@ from crossrig_devices.targets import Cpu, Target
 
 THREAD_SANITIZER = "-fsanitize=thread"
 COVERAGE = "--coverage"
+STEERING = "-fsanitize-coverage=trace-pc,trace-cmp"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 BASELINE_NAME = "baseline"
 """What users call the variant that has no name, as in a known-failures file."""

@@ -33,6 +33,11 @@ class FunctionsSuite(Suite):
             sample_files(spec)
         return [spec.name for spec in job.functions]
 
+    def steer(self, job: Job, sources: Sequence[str]) -> Job:
+        from crossrig.suites.functions.steered import steer
+
+        return steer(job, sources)
+
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         from crossrig.suites.functions.running import FunctionRun
 

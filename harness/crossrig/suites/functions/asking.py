@@ -19,6 +19,7 @@ from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.references import load_reference
 from crossrig.suites.functions.samples import sample_trials
 from crossrig.suites.functions.saved import FunctionCase, class_of
+from crossrig.suites.functions.steered import steered_trials
 from crossrig.suites.functions.sweeps import sweeps
 from crossrig.suites.functions.trial import Answers, Conversion, Oracle, Trial
 
@@ -52,8 +53,10 @@ class Asker:
 
     def plain_trials(self, inputs: Inputs) -> list[Trial]:
         """All but the sweeps."""
-        long = self._context.job.profile == "long"
-        return self.once(inputs.outline, lambda: inputs.trials(long)) + self._samples(inputs)[0]
+        job = self._context.job
+        usual = self.once(inputs.outline, lambda: inputs.trials(job.profile == "long"))
+        steered = self.once(("steered", inputs.outline), lambda: steered_trials(job, inputs))
+        return usual + self._samples(inputs)[0] + steered
 
     def trials(self, inputs: Inputs) -> list[Trial]:
         swept = self.once(("sweeps", inputs.outline, inputs.conversion), lambda: sweeps(inputs))

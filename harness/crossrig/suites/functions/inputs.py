@@ -30,7 +30,8 @@ from crossrig.suites.functions.values import Leaf
 INTEGER_LIMITS, FLOAT_LIMITS, OVERLAPPING = "integer limits", "float limits", "overlap"
 NEEDLE, SUBNORMAL, TINY = "needle", "subnormal", "tiny"
 ROUNDING, SAMPLE, CHANGED_SAMPLE = "rounding", "sample", "changed sample"
-EXTREME = (INTEGER_LIMITS, FLOAT_LIMITS, SUBNORMAL, ROUNDING, CHANGED_SAMPLE)
+STEERED = "steered"
+EXTREME = (INTEGER_LIMITS, FLOAT_LIMITS, SUBNORMAL, ROUNDING, CHANGED_SAMPLE, STEERED)
 """A function may fairly not take these, and a reference may have no answer."""
 REPETITIVE = ("exact", "ones", "ties", INTEGER_LIMITS, NEEDLE)
 """Their values repeat, so rounding errors may all lean one way."""
