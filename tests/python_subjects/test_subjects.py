@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -164,6 +166,7 @@ def test_the_gguf_example_finds_the_fault_in_q4_k_and_knows_it(cli, tmp_path):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["gguf", "safetensors"])
-def test_an_example_passes_with_its_known_failures(cli, tmp_path, name):
-    done = cli("check", f"--findings={tmp_path}", cwd=EXAMPLES / name, timeout=1200)
+def test_an_example_passes_with_its_known_failures(tmp_path, name):
+    command = [sys.executable, "-m", "crossrig", "check", f"--findings={tmp_path}"]
+    done = subprocess.run(command, cwd=EXAMPLES / name, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
