@@ -36,9 +36,15 @@ def apply_diff(folder, text):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.fixture
+def explaining(monkeypatch):
+    """As for a user. It must come before the rig, which copies the environment."""
+    monkeypatch.delenv("CROSSRIG_EXPLAIN")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("rig", [Board], indirect=True)
-def test_the_tutorial(rig):  # noqa: F811
+def test_the_tutorial(explaining, rig):  # noqa: F811
     assert {language for language, _ in BLOCKS} >= {"console", "yaml", "diff"}
     for language, text in BLOCKS:
         if language == "console":

@@ -46,6 +46,8 @@ class Project:
     """Into how many parts the tests are dealt, for the devices of a pool to share."""
     exchange: Path | None = None
     """A folder that the run's workers share, for as long as it lasts."""
+    command_file: Path | None = None
+    """For `replay --gdb`: where to save the command of the test that is run."""
 
     def build_settings(self) -> object:
         """All that a build depends on."""

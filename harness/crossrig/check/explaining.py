@@ -27,6 +27,7 @@ from crossrig.diagnosis.findings import Failure, Finding
 from crossrig.diagnosis.replay import own_replay
 from crossrig.lab.coordinator import Coordinator
 from crossrig.lab.groups import GroupLeaser, find_groups
+from crossrig.subjects.inputs import sort_inputs
 
 _MOST_FINDINGS = 10
 _MOST_TESTS = 30
@@ -40,6 +41,8 @@ def explain(
 ) -> list[Explained]:
     found: list[Explained] = []
     if not (plan.job.subjects or plan.job.project):
+        return found
+    if plan.job.subjects and sort_inputs(plan.job.subjects).python:  # Its errors have their lines.
         return found
     try:
         explainer = _Explainer(plan, results, coordinator, progress)

@@ -1,4 +1,4 @@
-"""Runs a replay's calls under qemu's gdb stub, and hands the terminal to gdb."""
+"""Runs a replay's calls, or a test, under qemu's gdb stub, and hands the terminal to gdb."""
 
 import shutil
 import signal
@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from crossrig.calls import wire
 from crossrig.cases.case import Case
@@ -39,21 +40,6 @@ def encode_calls(artifact: Artifact, calls: Sequence[Case]) -> bytes:
     return b"".join(parts)
 
 
-def _commands(socket: Path, root: Path, calls: int) -> list[str]:
-    """Stops at the start of the export, in the last call."""
-    return [
-        "set confirm off",
-        f"set sysroot {root}",
-        f"target remote {socket}",
-        # The runner calls this just before each export, and again just after.
-        "tbreak crossrig_blame",
-        f"ignore $bpnum {2 * (calls - 1)}",
-        "continue",
-        "finish",
-        "step",
-    ]
-
-
 def _wait_for_stub(emulator: subprocess.Popen[bytes], socket: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while not socket.exists():
@@ -63,29 +49,39 @@ def _wait_for_stub(emulator: subprocess.Popen[bytes], socket: Path) -> None:
 
 
 def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> None:
-    """Returns when gdb ends. It is always emulated, on this machine, whatever the device was."""
+    """Stops at the start of the export, in the last call. It is emulated, whatever the device."""
     if artifact.files:
         raise InputError("--gdb debugs compiled code, and this subject is Python")
-    gdb, qemu = find_gdb(), launcher(artifact.target, artifact.target.find_cpu(cpu or ""))
+    qemu = launcher(artifact.target, artifact.target.find_cpu(cpu or ""))
+    # The runner calls crossrig_blame just before each export, and again just after.
+    commands = ["tbreak crossrig_blame", f"ignore $bpnum {2 * (len(calls) - 1)}"]
+    commands += ["continue", "finish", "step"]
     with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
-        # On a TCP port, the stub would let anyone on the network run code here.
-        socket, requests = Path(folder, "stub"), Path(folder, "calls")
+        requests = Path(folder, "calls")
         requests.write_bytes(encode_calls(artifact, calls))
         with requests.open("rb") as stdin:
-            emulator = host_programs.start(
-                [*qemu, "-g", socket, artifact.path],
-                stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                cwd=folder,
-                start_new_session=True,
-            )
+            argv, root = [*qemu, str(artifact.path)], sysroot(artifact.target)
+            streams = {"stdin": stdin, "stdout": subprocess.DEVNULL}
+            under_gdb(argv, artifact.path, root, commands, cwd=folder, **streams)
+
+
+def under_gdb(
+    qemu_argv: Sequence[str], program: Path, root: Path, commands: Sequence[str], **options: Any
+) -> None:
+    """Returns when gdb ends. `root` holds the program's libraries, and `options` are Popen's."""
+    gdb, (qemu, *rest) = find_gdb(), qemu_argv
+    with tempfile.TemporaryDirectory(prefix="crossrig-gdb-") as folder:
+        # On a TCP port, the stub would let anyone on the network run code here.
+        socket = Path(folder, "stub")
+        options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
+        emulator = host_programs.start([qemu, "-g", socket, *rest], **options)
         # Ctrl-C is meant for gdb. An ignored signal would be inherited, and a handler is not.
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             _wait_for_stub(emulator, socket)
-            commands = _commands(socket, sysroot(artifact.target), len(calls))
-            options = [f"--eval-command={each}" for each in commands]
-            host_programs.start([gdb, "--quiet", *options, artifact.path]).wait()
+            first = ["set confirm off", f"set sysroot {root}", f"target remote {socket}"]
+            flags = [f"--eval-command={each}" for each in (*first, *commands)]
+            host_programs.start([gdb, "--quiet", *flags, program]).wait()
         finally:
             signal.signal(signal.SIGINT, previous)
             emulator.kill()

@@ -138,9 +138,13 @@ def _commonest_cause(failures: Iterable[Failure]) -> Cause:
 def _by_cause(failures: Iterable[Failure]) -> list[tuple[Cause, list[Failure]]]:
     """Crashes in one function are one finding, under the commonest of their signals."""
     groups: dict[tuple[str, object], list[Failure]] = {}
-    for failure in sorted(failures, key=lambda each: (each.outcome.case, each.label)):
+    failures = sorted(failures, key=lambda each: (each.outcome.case, each.label))
+    keys = {_cause(failure).key for failure in failures}
+    for failure in failures:
         cause = _cause(failure)
-        crash = _CRASH.fullmatch(cause.key)
+        # One unaligned read is a SIGBUS in one build, and the sanitizer's check in another.
+        bus_error = cause.key.replace("undefined-unaligned-access-", "crash-sigbus-")
+        crash = _CRASH.fullmatch(bus_error if bus_error in keys else cause.key)
         groups.setdefault((failure.suite, crash[2] if crash else cause), []).append(failure)
     found, by_signal = [], dict[tuple[str, str], list[list[Failure]]]()
     by_wording: dict[tuple[str, str], list[list[Failure]]] = {}

@@ -14,6 +14,7 @@
 #pragma weak crossrig_registers_of
 #pragma weak crossrig_scan_stack
 #pragma weak crossrig_unwind
+#pragma weak __executable_start /* A shared library has none. */
 #include "../runner/trace.c"
 
 static char path[4096];

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", nargs="?", type=Path, metavar="FOLDER", help="the project; default: this folder")
     add("args", nargs="*", metavar="-- ARG", help="for pytest, or for each test program")
     flow.add_flags(parser, "test")
-    parser.set_defaults(trailing="args")
+    parser.set_defaults(trailing="args", command_file=None)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,7 +35,10 @@ def run(args: argparse.Namespace) -> int:
     _keep_findings_out_of_project(args)
     with tempfile.TemporaryDirectory(prefix="crossrig-") as exchange:
         project = replace(_project(args, args.folder), exchange=Path(exchange))
-        request = flow.request_for(args, flow.job_of(args, project=project), [SUITE.name])
+        job = flow.job_of(args, project=replace(project, command_file=args.command_file))
+        if args.command_file:
+            job = replace(job, cflags=(*job.cflags, "-g"))
+        request = flow.request_for(args, job, [SUITE.name])
         args.device = _devices(args, project)
         return flow.execute(args, files, request, _dealt_into_shards)
 

@@ -167,6 +167,8 @@ class Inquiry:
 
     def _follow_traces(self, traced: Trial, right: Setup) -> bool:
         other = self._bench.traced(right)
+        if other and other.failed and not self._judge:
+            self._bench.record(f"{_TRACED}, on {right.name}", False)
         if other is None or other.failed:
             return False
         statement = self._bench.origin(traced, other)
@@ -177,8 +179,12 @@ class Inquiry:
                 why = "the device gave none back"
             self._found.notes.append(f"The traces of the two runs give no line: {why}.")
             return False
-        self._locate(statement)
         cause = statement.cause
+        if cause == causes.UNINITIALISED:  # A write that no event shows would look the same.
+            if is_proved := self._cures(changes.zeroed_variables(self._wrong)):
+                self._locate(statement)
+            return is_proved
+        self._locate(statement)
         if cause == causes.CHAR_SIGN:
             self._cures(changes.other_char(self._wrong))
         elif cause:
@@ -200,7 +206,7 @@ class Inquiry:
         if is_idle or not self._may_try_more():
             return False
         trial = self._bench.with_change(self._wrong, change)
-        if trial is None or (trial.build == self._first.build and not self._is_reversed):
+        if trial is None or (trial.build and trial.build == self._first.build):
             return False  # It changes no instruction, as with fusing on a CPU that cannot.
         text = f"{change.text} for {self._wrong.name}" if self._is_reversed else change.text
         if not (self._is_reversed and change == changes.UNOPTIMISED):

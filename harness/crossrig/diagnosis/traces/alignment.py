@@ -178,6 +178,7 @@ def _walk(
     i, our_end = ours.path.searchsorted([own.start, own.stop]).tolist()
     j, their_end = theirs.path.searchsorted([other.start, other.stop]).tolist()
     stretches, window = [], 64
+    our_joins, their_joins = dict[int, int](), dict[int, int]()
     while i < our_end and j < their_end:
         check_time()
         count = min(window, our_end - i, their_end - j)
@@ -192,16 +193,41 @@ def _walk(
             stretches.append((i, j, 1))
             ours.rejoins[first], theirs.rejoins[second] = ours.after(first), theirs.after(second)
             first, second = ours.rejoins[first], theirs.rejoins[second]
+        elif _call_the_same(ours.trace.site(first), theirs.trace.site(second)):
+            stretches.append((i, j, 1))
+            first, second = first + 1, second + 1
         elif ours.trace.kind(first) == Kind.ENTER or _is_own_code(ours, first):
-            first = ours.after(first)
+            first = _step_over(ours, first, our_joins)
         elif theirs.trace.kind(second) == Kind.ENTER or _is_own_code(theirs, second):
-            second = theirs.after(second)
+            second = _step_over(theirs, second, their_joins)
+        elif (join := our_joins.get(ours.trace.frame_of[first], 0)) > first:
+            first = join
+        elif (join := their_joins.get(theirs.trace.frame_of[second], 0)) > second:
+            second = join
         elif (ends := (ours.leaving(first), theirs.leaving(second))) != (first, second):
             first, second = ends
         else:
             first, second = first + 1, second + 1
         i, j = int(ours.path.searchsorted(first)), int(theirs.path.searchsorted(second))
     return stretches
+
+
+def _call_the_same(ours: Site, theirs: Site) -> bool:
+    """One function that two builds call from different lines still runs the same code."""
+    is_call = ours.kind == theirs.kind and ours.kind in (Kind.CALL, Kind.RESULT)
+    return is_call and ours.name == theirs.name != ""
+
+
+def _step_over(run: Run, event: int, joins: dict[int, int]) -> int:
+    """A branch that only one build has may lead to code that both have, so the walk goes in.
+
+    `joins` gets the way out, by frame, for when it does not.
+    """
+    if run.trace.kind(event) != Kind.BRANCH:
+        return run.after(event)
+    frame = run.trace.frame_of[event]
+    joins[frame] = max(joins.get(frame, 0), run.after(event))
+    return event + 1
 
 
 def _is_own_code(run: Run, event: int) -> bool:

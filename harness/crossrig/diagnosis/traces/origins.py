@@ -19,6 +19,7 @@ _POINTER_CAST = re.compile(
     r"\((?![\w\s]*(?:void|char|u?int8_t)\b)\s*[A-Za-z_][\w\s]*\*[\s*]*\)\s*[\w(&*]"
     r"|reinterpret_cast"
 )
+_CONVERSION = re.compile(r"(?i)(swap_?\d\d|(little|big)_?endian|[lb]e\d\dtoh)\(")
 
 
 class How(enum.Enum):
@@ -33,12 +34,14 @@ class How(enum.Enum):
     OTHER_BYTES = enum.auto()
     """It reads memory that holds something else, though nothing that led to it differs."""
     UNINITIALISED = enum.auto()
+    SKIPPED = enum.auto()
+    """A test in the code for one byte order keeps that code from running."""
     OWN_CODE = enum.auto()
     """Only one of the runs has the statement, by #if or by a test of the CPU."""
 
     @property
     def is_byte_order(self) -> bool:
-        return self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED)
+        return self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED, How.SKIPPED)
 
 
 class Origin(NamedTuple):
@@ -86,9 +89,29 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
     if size == 1:  # The caller's own numbers.
         return Origin(How.NUMBER_AS_BYTES, run, mover if piece.copies and mover else reader, reader)
     blamed = reader
-    if mover is not None and _fills_just_that(trace, mover, reader):
+    if writer is not None and trace.kind(writer) == Kind.STORE and not piece.copies:
+        if casts_a_pointer(trace, writer) and not casts_a_pointer(trace, reader):
+            blamed = writer  # It fills the reader's number in parts.
+    elif mover is not None and _fills_just_that(trace, mover, reader):
         blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or mover
+    if _is_native_on_purpose(trace, reader):
+        blamed = trace.frame_of[reader] - 1
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
+
+
+def _is_native_on_purpose(trace: Trace, load: int) -> bool:
+    """True in a helper such as read32(), if its file converts byte order in other places.
+
+    The helper is then meant to be raw, and it is the caller that has not converted.
+    """
+    frame = trace.frame_of[load]
+    if trace.end_of(frame) != load + 1 or trace.kind(load + 1) != Kind.RETURN:
+        return False
+    is_plain = all(trace.kind(each) > Kind.JOIN for each in range(frame + 1, load))
+    if not is_plain or trace.kind(frame - 1) != Kind.CALL or not trace.is_users(frame - 1):
+        return False
+    converts = any(map(_CONVERSION.search, source_lines(trace.site(load).file)))
+    return converts and trace.values[load] == trace.values[load + 1]
 
 
 def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
@@ -128,7 +151,7 @@ def chooser(run: Run, event: int, closure: Sequence[int]) -> int:
         if trace.is_users(returned) and not _is_a_swap(trace, trace.frame_of[returned]):
             return _computing(trace, returned)
     if _only_moves_bytes(trace, event):
-        stores = (each for each in closure if trace.site_of[each] == trace.site_of[event])
+        stores = (each for each in closure if trace.function(each) == trace.function(event))
         if any(trace.frame_of[each] != trace.frame_of[event] for each in stores):
             return trace.caller(trace.frame_of[event]) or event  # It is swapped a second time.
         frames = (each for each in trace.with_callers(event))

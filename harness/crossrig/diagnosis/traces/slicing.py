@@ -167,6 +167,7 @@ class Slicer:
         closure, entering = self._closure(run, event)
         site = trace.site(event)
         is_abi = any(at < 0 for at in site.inputs) or bool(_ABI_TEMPORARY.match(site.name))
+        is_abi |= site.kind == Kind.ARGUMENT or "hidden copy" in site.notes
         is_plumbing = (is_abi and branch is None) or "va_arg" in origins.source_of(trace, event)
         for earlier in entering:
             # Code for one byte order is there to undo just such a difference.
@@ -191,7 +192,8 @@ class Slicer:
             for source in (each for each in sources if each not in seen):
                 seen.add(source)
                 match = run.match(source)
-                if match == Match.UNPAIRED and len(closure) < _LARGEST_CLOSURE:
+                is_struct = match == Match.UNTOLD and trace.site(source).bits != POINTER
+                if (match == Match.UNPAIRED or is_struct) and len(closure) < _LARGEST_CLOSURE:
                     closure.append(source)
                 elif match == Match.DIFFERS:
                     entering.append(source)
@@ -308,7 +310,21 @@ class Slicer:
             return None
         if origin := (yield from self._misplaced(pieces, [])):
             return origin
-        return origins.reinterpretation(run, None, size, pieces[0])
+        origin = origins.reinterpretation(run, None, size, pieces[0])
+        return origin and (self._idle_swap(origin.blamed) or origin)
+
+    def _idle_swap(self, copy: int) -> Origin | None:
+        """Code for this CPU's byte order that runs after the copy, and turns back with no write."""
+        run, trace = self._wrong, self._wrong.trace
+        later = range(copy, trace.end_of(trace.frame_of[copy]))
+        branch = next((each for each in run.rejoins if each in later), None)
+        if branch is None or not self.is_probe(branch):
+            return None
+        own = range(branch + 1, run.rejoins[branch])
+        if any(trace.kind(e) in (Kind.STORE, Kind.CALL, Kind.COPY) for e in own):
+            return None
+        tests = [each for each in own if trace.kind(each) == Kind.BRANCH]
+        return Origin(How.SKIPPED, run, tests[-1], None) if tests else None
 
     def _misplaced(self, ours: Sequence[Piece], theirs: Sequence[Piece]) -> Search:
         """Each write is right, but one of them has the wrong place or length."""

@@ -62,6 +62,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.BYTES_AS_NUMBER: "The same bytes are taken as a number, in each CPU's own order.",
         How.NUMBER_AS_BYTES: "A number is taken as bytes, which lie in each CPU's own order.",
         How.COPIED: "This copies the wrong element to the output with its bytes as they are.",
+        How.SKIPPED: "This test skips the code for one byte order, so a copy stays as it was.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
     }
     if origin.shown is None or trace.kind(origin.shown) == Kind.CALL:
@@ -109,7 +110,7 @@ def _subject(trace: Trace, event: int) -> str:
     if site.kind == Kind.RESULT:
         return f"the result of `{site.name}`" if site.name.isidentifier() else "the call's result"
     if site.kind == Kind.ARGUMENT:
-        return f"argument {int(site.name) + 1} of the call"
+        return f"argument {site.name}"
     words = re.findall(r"\w+", text)
     names = [site.name, site.name.rstrip("0123456789")]
     if site.kind == Kind.VALUE and "bit-field" in site.notes:

@@ -14,7 +14,7 @@ from crossrig.calls.driver import Driver
 from crossrig.calls.programs import Command, Ended
 from crossrig.cases.project import Project
 from crossrig.core.text import listed
-from crossrig.suites.projects import evidence
+from crossrig.suites.projects import debugging, evidence
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import InPlace, Place, place_for
 from crossrig.suites.projects.results import FAILURES, Result, after_retry
@@ -172,6 +172,9 @@ class Session:
         def ending(some: Sequence[Test], parallel: int) -> Iterator[tuple[int, Ended]]:
             return self.running([t.name for t in some], [t.command for t in some], parallel)
 
+        if (file := self.project.command_file) and self.in_place:
+            for test in (test for test in tests if _DIRECT in test.command.env):
+                debugging.save_command(file, self.manifest, test.command, self.driver.emulator)
         failed: list[tuple[Test, list[Result]]] = []
         try:
             for at, ended in ending(tests, 1 if alone else self.project.parallel):

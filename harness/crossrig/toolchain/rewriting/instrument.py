@@ -70,9 +70,16 @@ def _type_notes(kind: str) -> list[str]:
         return ["float", "long double", "bytes 10" if kind == "x86_fp80" else "bytes 16"]
     if kind in _FLOAT_BITS:
         return ["float"]
-    if vector := re.fullmatch(r"<(\d+) x (\w+)>", kind):
-        return [f"bytes {int(vector[1]) * max(_bits(vector[2]), 8) // 8}"]
-    return ["bytes 16"] if kind == "i128" else []
+    return [f"bytes {_size(kind)}"] if _bits(kind) == 0 and kind[0] in "<[{i" else []
+
+
+def _size(kind: str) -> int:
+    """Of a vector, or of the array or pair as which an ABI passes a struct."""
+    if repeated := re.fullmatch(r"[<[](\d+) x (.+)[]>]", kind):
+        return int(repeated[1]) * _size(repeated[2])
+    if kind.startswith("{"):
+        return sum(map(_size, llvm_ir.split_list(kind[1:-1])))
+    return 16 if kind == "i128" else 8 if _is_pointer(kind) else _bits(kind) // 8
 
 
 def _notes_on(instruction: Instruction) -> set[str]:
@@ -273,7 +280,7 @@ class _FunctionTracer:
             return
 
         given = [
-            self._record_value(Kind.ARGUMENT, str(number), *argument)
+            self._record_value(Kind.ARGUMENT, f"{number + 1} of {len(arguments)}", *argument)
             for number, argument in enumerate(arguments)
         ]
         pointer = self._known(found[1] or "").inputs

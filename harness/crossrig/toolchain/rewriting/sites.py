@@ -9,7 +9,7 @@ from crossrig_devices.cache import cache_dir
 
 POINTER = -1
 """In place of a value's `bits`."""
-_SYSTEM = re.compile(r"/usr/(?!src/|local/src/)|.*/ziglang/|.*/toolchains/llvm/|.*/crossrig/c/")
+_SYSTEM = re.compile(r"/usr/(?!src/(?!googletest/)|local/src/)|.*/ziglang/|.*/toolchains/llvm/|.*/crossrig/c/")
 
 
 class Kind(enum.IntEnum):
@@ -39,7 +39,7 @@ class Site(NamedTuple):
     line: int
     column: int
     name: str
-    """The variable, the function that is called, or the argument's number."""
+    """The variable, the function that is called, or such as "2 of 3" for an argument."""
     bits: int
     """Of the value. It is 0 for one that is not recorded, such as a vector."""
     inputs: list[int]

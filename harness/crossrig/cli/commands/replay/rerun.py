@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import os
 import re
+import sys
+import tempfile
 from pathlib import Path
 
 from crossrig.cli import flow, schema
@@ -23,9 +25,9 @@ _OWN = ("lab", "agent", "queue_timeout", "priority")
 def run(replay: Replay, own: argparse.Namespace, selector: str) -> int:
     """`own` has the arguments of `crossrig replay`."""
     assert replay.rerun
-    if own.gdb:
-        raise InputError("this replay holds no call, so --gdb has nothing to stop at")
     name, *words = replay.rerun.command
+    if own.gdb and name != "test":
+        raise InputError("this replay holds no call, so --gdb has nothing to stop at")
     command, parser = check if name == "check" else test, Parser(prog=f"crossrig {name}")
     command.add_arguments(parser)
     args = parser.parse_args(words)
@@ -47,7 +49,20 @@ def run(replay: Replay, own: argparse.Namespace, selector: str) -> int:
         args.suite = [replay.suite] if replay.suite else args.suite
         args.subject = [str(Path(name).absolute()) for name in own.subject or ()] or args.subject
     with contextlib.chdir(_folder(replay)):
-        status: int = command.run(args)
+        status: int = _debugged(args) if own.gdb else command.run(args)
+    return status
+
+
+def _debugged(args: argparse.Namespace) -> int:
+    from crossrig.diagnosis.debugger import find_gdb
+    from crossrig.suites.projects.debugging import debug_saved
+
+    find_gdb()
+    with tempfile.TemporaryDirectory(prefix="crossrig-") as folder:
+        args.command_file, args.case = Path(folder, "command"), args.case[:1]
+        status = test.run(args)
+        sys.stdout.flush()
+        debug_saved(args.command_file)
     return status
 
 
@@ -61,7 +76,7 @@ def _leave_out_settings(args: argparse.Namespace) -> None:
     args.ignored_keys = frozenset(setting.key for setting in args.settings) - kept
     for key in args.ignored_keys:
         setattr(args, key, None)
-    args.saves_replays = False
+    args.saves_replays, args.explain = False, 0.0
 
 
 def _fill_in_secrets(args: argparse.Namespace) -> None:

@@ -1,0 +1,133 @@
+"""Traces and experiments give the line and the cause of a function's failure."""
+
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from crossrig.diagnosis.experiments import inquiry
+from crossrig.subjects.variants import choose_variants
+from tests.functions.support import check
+
+FAULTS, OPTIMISED = (Path(__file__).with_name(name) for name in ("faults.c", "optimised.c"))
+CAUSES = {
+    "after_a_correct_swap(file[6])": ("byte-order", "not-swapped"),
+    "plain_char(text[n], n)": ("char-sign", "unsigned-char"),
+    "narrow_long(size)": ("word-size", "truncated-to-32-bits"),
+    "bit_fields(byte[1])": ("bit-field-order",),
+    "through_a_branch(file[2])": ("byte-order", "not-swapped"),
+    "own_code(file[4])": ("unknown",),
+}
+pytestmark = pytest.mark.slow
+
+
+def marked_line(file, name):
+    return file.read_text().split(f"/* {name} */")[0].count("\n") + 1
+
+
+def by_function(results):
+    assert [warning for warning in results.warnings if "experiments" in warning] == []
+    return {finding.functions[0]: finding for finding in results.findings}
+
+
+@pytest.fixture(scope="module")
+def findings(lab):
+    tables = [{"call": call} for call in CAUSES]
+    return by_function(check(lab, ["x86_64", "powerpc"], FAULTS, *tables, explain=300))
+
+
+@pytest.mark.parametrize("call", CAUSES)
+def test_a_trace_names_the_line_and_the_cause(findings, call):
+    name = call.partition("(")[0]
+    finding = findings[name]
+    assert finding.location, finding.notes
+    assert (finding.location["function"], finding.location["line"]) == (
+        name,
+        marked_line(FAULTS, name),
+    )
+    assert finding.cause in CAUSES[call]
+    assert bool(finding.proof) == (name != "own_code")
+
+
+def test_the_evidence_has_the_variable_and_both_values(findings):
+    evidence = findings["after_a_correct_swap"].location["evidence"]
+    right, wrong = re.search(r"`count` is (\d+) on x86_64 and (\d+) on powerpc", evidence).groups()
+    assert int(right).to_bytes(2, "little") == int(wrong).to_bytes(2, "big")
+    assert findings["own_code"].location["evidence"].startswith("Only powerpc runs this")
+
+
+def test_a_proof_names_only_its_own_trait_and_says_who_is_wrong(findings):
+    finding = findings["plain_char"]
+    assert {"change": "-fsigned-char", "failure_went": True, "detail": ""} in finding.experiments
+    assert finding.shared == "all unsigned-char, no signed-char"
+    assert any("cannot say that x86_64 is the right one" in note for note in finding.notes)
+    assert not any("taken to be right" in note for note in finding.notes)
+
+
+def test_a_judge_that_is_wrong_is_named_and_a_flag_is_bisected(lab):
+    tables = {"call": "aliased(x)"}, {"call": "only_optimised(x)"}
+    settings = {"variants": choose_variants(["O0"]), "explain": 300}
+    found = by_function(check(lab, "x86_64", OPTIMISED, *tables, **settings))
+    assert {name: each.cause for name, each in found.items()} == {
+        "aliased": "strict-aliasing",
+        "only_optimised": "optimised",
+    }
+    for name, finding in found.items():
+        assert finding.location["line"] == marked_line(OPTIMISED, name)
+        assert finding.wrong_on == ["x86_64"]
+    changes = [each["change"] for each in found["only_optimised"].experiments]
+    assert "-O0 for asks_the_optimiser alone" in changes
+
+
+@pytest.mark.exhaustive
+def test_the_sanitizer_confirms_a_cast_that_is_out_of_range(lab):
+    results = check(lab, ["x86_64", "aarch64"], FAULTS, {"call": "float_cast(byte[1])"}, explain=60)
+    (finding,) = results.findings
+    assert finding.cause == "float-to-int"
+    assert finding.location["line"] == marked_line(FAULTS, "float_cast")
+
+
+def test_neither_a_fault_nor_the_budget_loses_a_failure(lab, monkeypatch):
+    def run(seconds):
+        call = {"call": "bit_fields(byte[1])"}
+        results = check(lab, ["x86_64", "powerpc"], FAULTS, call, explain=seconds)
+        assert (results.verdict, results.findings[0].location) == ("fail", None)
+        return results
+
+    assert "experiments stopped after" in run(1e-9).warnings[-1]
+    monkeypatch.setattr(inquiry.Inquiry, "run", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in run(60).findings[0].notes[-1]
+
+
+def test_every_report_shows_the_line_and_a_known_failure_costs_nothing(cli, tmp_path):
+    source = tmp_path / "a, b.c"
+    source.write_text(FAULTS.read_text().replace("/* bit_fields */", "/* <b> */"))
+    line = marked_line(FAULTS, "bit_fields")
+    words = ["check", "--suite=functions", f"--subject={source.name}", "--explain=300"]
+    words += ["--function=bit_fields(byte[1])", "--device=x86_64", "--device=powerpc"]
+    reports = [f"--{name}={name}" for name in ("json", "html", "junit", "markdown", "code-quality")]
+    env = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tmp_path), "CI_PROJECT_DIR": ""}
+    done = cli(*words, *reports, cwd=tmp_path, env=env)
+    assert done.returncode == 1
+
+    def read(name):
+        return (tmp_path / name).read_text()
+
+    failure = ElementTree.fromstring(read("junit")).find(".//failure").text
+    for text in (done.stdout, read("markdown"), failure):
+        assert re.search(rf"laid out .*\s+(```text\s+)?where +a, b.c:{line}, in bit_fields", text)
+        assert f"> {line} |   int low = flags->low; /* <b> */" in text
+    assert f"<mark>  {line}    int low = flags-&gt;low; /* &lt;b&gt; */</mark>" in read("html")
+    assert f"::error file=a%2C b.c,line={line},title=bit_fields%3A bit-fields" in done.stdout
+    (issue,) = json.loads(read("code-quality"))
+    assert issue["location"] == {"path": "a, b.c", "lines": {"begin": line}}
+
+    # The entry holds the failures' own cause, so it matches whether or not experiments run.
+    (finding,) = json.loads(read("json"))["findings"]
+    assert finding["cause"] == "bit-field-order" != finding["failures_cause"]
+    known = cli(*words, "--known=known.toml", "--update-known", cwd=tmp_path)
+    assert known.returncode == 0
+    assert f'cause = "{finding["failures_cause"]}"' in read("known.toml")
+    assert "Looking for the cause" not in known.stderr
