@@ -97,7 +97,10 @@ def score_planted(names: list[str]) -> None:
                 is_same = function_at(text, at["line"]) == function_at(text, lines[0])
                 mark = "right function" if is_same else "wrong function"
             score[mark] += 1
-            print(f"{name:32} {mark:17} {lines[0]:4} {at['line'] if at else '':4} {finding.cause}", flush=True)
+            print(
+                f"{name:32} {mark:17} {lines[0]:4} {at['line'] if at else '':4} {finding.cause}",
+                flush=True,
+            )
             if names:
                 print("   ", at and at["evidence"], finding.experiments, finding.notes)
     print(f"{score.total()} faults:", ", ".join(f"{n} {mark}" for mark, n in score.items()))

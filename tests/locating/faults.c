@@ -1,4 +1,5 @@
-/* Each function differs between CPUs or builds. A comment marks the line that a finding must name. */
+/* Each function differs between CPUs or builds. A comment marks the line that a finding must name.
+ */
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>

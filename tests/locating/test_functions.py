@@ -10,6 +10,7 @@ import pytest
 from crossrig.diagnosis.experiments import inquiry
 from crossrig.subjects.variants import choose_variants
 from tests.functions.support import check
+from tests.project.test_docs import ROOT
 
 FAULTS, OPTIMISED = (Path(__file__).with_name(name) for name in ("faults.c", "optimised.c"))
 CAUSES = {
@@ -131,3 +132,12 @@ def test_every_report_shows_the_line_and_a_known_failure_costs_nothing(cli, tmp_
     assert known.returncode == 0
     assert f'cause = "{finding["failures_cause"]}"' in read("known.toml")
     assert "Looking for the cause" not in known.stderr
+
+
+def test_the_readme_shows_the_line_of_its_loader(cli, tmp_path):
+    words = ["--subject=examples/loader/buggy.c", "--suite=params", "--case=tvm/int16/*"]
+    words += ["--device=x86_64", "--device=powerpc64", "--explain=300", f"--findings={tmp_path}"]
+    done = cli("check", *words, cwd=ROOT)
+    shown = re.search(r"  where .*\n(.*)\n(.*) \.\.\.", (ROOT / "README.md").read_text())
+    for line in (shown[0].partition("\n")[0], shown[1], shown[2]):
+        assert line in done.stdout

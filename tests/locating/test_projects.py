@@ -1,4 +1,4 @@
-"""A project's failed tests get a line, a backtrace and a debugger, and are grouped by their line."""
+"""A project's failed tests get a line, by which they are grouped, a backtrace and a debugger."""
 
 import json
 
@@ -95,7 +95,10 @@ def test_replay_stops_a_test_in_gdb(cli, project):
 @pytest.mark.parametrize(
     ("output", "wanted"),
     [
-        ("test_a.py:5: in test\n  f()\npkg/a.py:2: in f\n/usr/lib/x.py:9: in g\nE  Error", "a.py:2"),
+        (
+            "test_a.py:5: in test\n  f()\npkg/a.py:2: in f\n/usr/lib/x.py:9: in g\nE  Error",
+            "a.py:2",
+        ),
         ("    def test():\n>       assert 0\n\npkg/a.py:3: AssertionError", "a.py:3"),
         ('Traceback (most recent call last):\n  File "pkg/a.py", line 1, in f\nKeyError', "a.py:1"),
         ("thread 'x' panicked at 'a, b', pkg/a.rs:3:5\nnote", "a.rs:3"),

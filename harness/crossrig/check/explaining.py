@@ -32,7 +32,7 @@ from crossrig.subjects.inputs import sort_inputs
 _MOST_FINDINGS = 10
 _MOST_TESTS = 30
 _QUEUE_SECONDS = 30.0
-_NOT_EXPLAINED = ("timeout", "test-timed-out", "test-flaky", "undiagnosed", "undefined-", "slow")
+_NOT_EXPLAINED = ("timeout", "test-timed-out", "test-flaky", "undiagnosed", "undefined-")
 """Each trial of these is slow or proves nothing, or the sanitizer has said it all."""
 
 

@@ -51,6 +51,7 @@ class Inquiry:
         self._wrong, self._right, self._failing, self._judge = wrong, right, failing, judge
         self._first = Trial(failed=True)
         self._is_project = bench.reproducer.is_project
+        self._no_line = ""
         self._is_reversed = False
         """True once the judge has turned out to be the one to look into."""
 
@@ -68,6 +69,8 @@ class Inquiry:
             self._try_nearest_cpus()
             if not is_project:
                 self._blames_the_emulator()
+        if self._no_line and not self._found.location:
+            self._found.notes.append(self._no_line)
         if self._judge:
             self._say_who_is_wrong()
 
@@ -147,6 +150,9 @@ class Inquiry:
 
     def _vary_the_build(self) -> None:
         traced = self._bench.traced(self._wrong) if self._right else None
+        if traced and traced.failed and not traced.trace:  # It may have failed before it began.
+            self._bench.record(_TRACED, None, "it recorded nothing")
+            traced = None
         if traced:
             self._bench.record(_TRACED, not traced.failed)
         stays = traced is not None and traced.failed and traced.crashed == self._first.crashed
@@ -177,7 +183,7 @@ class Inquiry:
             why = "they are too long to record whole" if is_cut else "no one statement explains it"
             if not (traced.trace and other.trace):
                 why = "the device gave none back"
-            self._found.notes.append(f"The traces of the two runs give no line: {why}.")
+            self._no_line = f"The traces of the two runs give no line: {why}."
             return False
         cause = statement.cause
         if cause == causes.UNINITIALISED:  # A write that no event shows would look the same.

@@ -196,10 +196,14 @@ def _walk(
         elif _call_the_same(ours.trace.site(first), theirs.trace.site(second)):
             stretches.append((i, j, 1))
             first, second = first + 1, second + 1
-        elif ours.trace.kind(first) == Kind.ENTER or _is_own_code(ours, first):
+        elif _is_own_code(ours, first):
             first = _step_over(ours, first, our_joins)
-        elif theirs.trace.kind(second) == Kind.ENTER or _is_own_code(theirs, second):
+        elif _is_own_code(theirs, second):
             second = _step_over(theirs, second, their_joins)
+        elif ours.trace.kind(first) == Kind.ENTER:
+            first = ours.after(first)
+        elif theirs.trace.kind(second) == Kind.ENTER:
+            second = theirs.after(second)
         elif (join := our_joins.get(ours.trace.frame_of[first], 0)) > first:
             first = join
         elif (join := their_joins.get(theirs.trace.frame_of[second], 0)) > second:

@@ -316,15 +316,19 @@ class Slicer:
     def _idle_swap(self, copy: int) -> Origin | None:
         """Code for this CPU's byte order that runs after the copy, and turns back with no write."""
         run, trace = self._wrong, self._wrong.trace
-        later = range(copy, trace.end_of(trace.frame_of[copy]))
-        branch = next((each for each in run.rejoins if each in later), None)
-        if branch is None or not self.is_probe(branch):
+        later = range(copy, trace.end_of(trace.frame_of[copy]))[:_LARGEST_CLOSURE]
+        own = [each for each in later if run.partner(each) is None]
+        writes = (each for each in own if trace.kind(each) in (Kind.STORE, Kind.COPY))
+        if any("local" not in trace.site(each).notes for each in writes):
             return None
-        own = range(branch + 1, run.rejoins[branch])
-        if any(trace.kind(e) in (Kind.STORE, Kind.CALL, Kind.COPY) for e in own):
-            return None
-        tests = [each for each in own if trace.kind(each) == Kind.BRANCH]
-        return Origin(How.SKIPPED, run, tests[-1], None) if tests else None
+        for test in (each for each in reversed(own) if trace.kind(each) == Kind.BRANCH):
+            branch, call = run.parting(test), trace.caller(trace.frame_of[test])
+            given = [trace.values[each] for each in trace.arguments(call)] if call else []
+            has_the_copy = trace.frame_of[test] == trace.frame_of[copy]
+            has_the_copy |= trace.addresses[copy] in given
+            if has_the_copy and (branch is None or self.is_probe(branch)):
+                return Origin(How.SKIPPED, run, test, None)
+        return None
 
     def _misplaced(self, ours: Sequence[Piece], theirs: Sequence[Piece]) -> Search:
         """Each write is right, but one of them has the wrong place or length."""

@@ -42,5 +42,10 @@ def debug_saved(file: Path) -> None:
     root = Path(manifest.folder, "root") if manifest.is_foreign else Path("/")
     with in_place(manifest, saved["emulator"]):
         argv = [*manifest.starter(emulator), program, program, *arguments]
-        to_main = ["tbreak main", "continue"]
+        libraries = {str(path.parent) for path in Path(manifest.folder, "work").rglob("*.so*")}
+        to_main = [
+            f"set solib-search-path {':'.join(sorted(libraries))}",
+            "tbreak main",
+            "continue",
+        ]
         under_gdb(argv, Path(program), root, to_main, cwd=saved["folder"], env=saved["env"])

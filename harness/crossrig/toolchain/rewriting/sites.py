@@ -9,7 +9,9 @@ from crossrig_devices.cache import cache_dir
 
 POINTER = -1
 """In place of a value's `bits`."""
-_SYSTEM = re.compile(r"/usr/(?!src/(?!googletest/)|local/src/)|.*/ziglang/|.*/toolchains/llvm/|.*/crossrig/c/")
+_SYSTEM = re.compile(
+    r"/usr/(?!src/(?!googletest/)|local/src/)|.*/ziglang/|.*/toolchains/llvm/|.*/crossrig/c/"
+)
 
 
 class Kind(enum.IntEnum):

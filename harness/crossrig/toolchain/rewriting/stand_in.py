@@ -20,7 +20,8 @@ _DEPENDENCIES = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
 _MAKES_NO_CODE = {"-E", "-M", "-MM", "-fsyntax-only", "-###", "-S"}
 _QUIET = ["-w", "-Qunused-arguments", "-Wno-unknown-warning-option"]
 _UNOPTIMISED = ["-O0", "-fno-lto", "-ffp-contract=off"]
-_AS_TEXT = ["-S", "-emit-llvm", "-gline-tables-only", "-fno-discard-value-names"]
+# Some tests run under Valgrind, which gives up on the DWARF 5 that Clang writes.
+_AS_TEXT = ["-S", "-emit-llvm", "-gdwarf-4", "-gline-tables-only", "-fno-discard-value-names"]
 _AS_WRITTEN = ["-Xclang", "-disable-llvm-passes"]
 
 

@@ -39,7 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--subject", action="extend", nargs="+", metavar="FILE", help="in place of the file's")
     add("--cflags", action="append", metavar="FLAGS", help="in place of the file's")
     options.add_plugins(add)
-    add("--gdb", action="store_true", help="then run it under qemu, stopped in gdb at the export or main")
+    add(
+        "--gdb",
+        action="store_true",
+        help="then run it under qemu, stopped in gdb at the export or main",
+    )
 
 
 def _job(job: "Job", args: argparse.Namespace) -> "Job":
