@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -249,6 +250,19 @@ def test_a_bad_call_gets_its_likely_fix(lab, table, reason):
 )
 def test_bad_text_is_refused_before_anything_runs(table, reason):
     with pytest.raises(crossrig.InputError, match=reason):
+        function_spec(table, Path())
+
+
+def test_the_listing_suggests_chains_structs_and_halves(cli):
+    done = cli("functions", SOURCE, SOURCE.with_name("conversions.c"))
+    tables = tomllib.loads(done.stdout)["tool"]["crossrig"]["function"]
+    calls = {each["call"]: each.get("expect") for each in tables}
+    assert PLAN in calls
+    runs = "used = runs_pack(x[n], n, packed[2 * n + 64]); runs_unpack(packed, used, y[n])"
+    assert calls[runs] == "y == x"
+    assert "sink_fill(sink(data=out_data[written], written=written), value, n)" in calls
+    assert "float16(half_ties(x))" in calls
+    for table in tables:
         function_spec(table, Path())
 
 

@@ -33,6 +33,12 @@ int counted(const int *a, const int *b, int n) {
   if (n == 64 && !memcmp(a, b, 4 * 63) && ++looks == 5000) abort();
   return equal(a, b, n);
 }
+/* The same, but it aborts on its 3,000th call for 64 elements, which only timing reaches. */
+void early(const int *x, int *y, int n) {
+  static int calls;
+  if (n == 64 && ++calls == 3000) abort();
+  while (n--) y[n] = x[n];
+}
 void twice(const int *x, int *y, int n) { while (n--) y[n] = x[n] ^ 2; }
 void plain(const int *x, int *y, int n) { for (int i = 0; i < n; i++) y[i] = x[i] ^ 2; }
 """
@@ -45,9 +51,9 @@ def check(lab, tmp_path, monkeypatch):
     monkeypatch.setattr(speed_gate, "_PATIENCE_SECONDS", 0)
     (tmp_path / "twice.c").write_text(SOURCE)
 
-    def check(devices, call=CALL, reference="plain", **settings):
+    def check(devices, call=CALL, reference="plain", most=64, **settings):
         spec = function_spec(
-            {"call": call, "reference": reference, "sizes": {"n": [0, 64]}}, Path()
+            {"call": call, "reference": reference, "sizes": {"n": {"max": most} if most else {"min": 0}}}, Path()
         )
         subjects, speeds = (str(tmp_path / "twice.c"),), str(tmp_path / "speeds.json")
         job = Job(subjects=subjects, functions=(spec,), speeds=speeds, **settings)
@@ -80,6 +86,22 @@ def test_a_comparison_is_timed_to_its_last_element(check):
     results = check("x86_64", "counted(a[n], b[n], n)", "equal", update_speeds=True)
     assert (results.verdict, results.findings) == ("incomplete", [])
     assert "could not be called over and over" in results.gaps[0].message
+
+
+def test_a_slowdown_beyond_the_usual_sizes_fails(check, tmp_path):
+    assert check("x86_64", most=None, update_speeds=True).verdict == "pass"
+    saved = json.loads((tmp_path / "speeds.json").read_text())
+    times = saved["speeds"]["x86_64"]
+    times[f"{CALL} with n=4097"].update(seconds=1000.0, noise=0)
+    times[f"{CALL} with n={2**20}"].update(seconds=1e-20, noise=0)
+    (tmp_path / "speeds.json").write_text(json.dumps(saved))
+    failures = check("x86_64", most=None).failures
+    assert [each.outcome.case for each in failures] == ["twice/speed/large"]
+
+
+def test_every_call_of_a_chain_is_timed(check):
+    results = check("x86_64", "early(x[n], t[n], n); twice(t, y[n], n)", update_speeds=True)
+    assert "all calls could not be called over and over" in results.gaps[0].message
 
 
 def test_a_wrong_answers_time_is_not_saved(check, tmp_path):

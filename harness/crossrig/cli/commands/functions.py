@@ -40,15 +40,13 @@ def run(args: argparse.Namespace) -> int:
     tools = find_toolchain(target, args.toolchain, cxx=needs_cxx(paths))
     flags = (*SUBJECT_FLAGS, *options.compiler_flags(args.cflags or []))
     files = SubjectFiles(inputs.headers, inputs.sources, needs_cxx(paths), tools, flags)
-    found = {
-        each.text: each
-        for unit in files.read()
-        for each in declared_in(unit, paths)
-        if fnmatchcase(each.name, args.match)
-    }
-    for text, prototype in found.items():
+    every = {x.prototype.text: x for unit in files.read() for x in declared_in(unit, paths)}
+    found = {text: x for text, x in every.items() if fnmatchcase(x.prototype.name, args.match)}
+    declared = list(every.values())
+    for text, function in found.items():
         try:
-            table = f'[[tool.crossrig.function]]\ncall = "{guess(prototype)}"'
+            keys = [f'{key} = "{value}"' for key, value in guess(function, declared).items()]
+            table = "\n".join(["[[tool.crossrig.function]]", *keys])
         except ValueError as error:
             table = f"# Left out: {error}."
         print(printable(f"# {text}\n{table}\n"))

@@ -178,15 +178,20 @@ class SizeRules:
             )
         )
 
+    def stated_maximums(self) -> Iterator[Sizes]:
+        """Each size that has a `max` at that, with the others at their least."""
+        for name, bound in self._bounds.items():
+            if bound.max and (ones := self.from_counts(dict.fromkeys(self.names, 1))):
+                top = int(self._limits(name, ones)[1]) // self.unit(name, ones)
+                if edge := self.from_counts({**dict.fromkeys(self.names, 1), name: top}):
+                    yield edge
+
     def chosen(self, rng: random.Random, long: bool) -> list[Sizes]:
         """Smallest first."""
         found = [sizes for each in self._counts(rng, long) if (sizes := self.from_counts(each))]
         found = list(filter(self._affordable, found))
-        for name, bound in self._bounds.items():  # The user's own limits are edges too.
-            if bound.max and (ones := self.from_counts(dict.fromkeys(self.names, 1))):
-                top = int(self._limits(name, ones)[1]) // self.unit(name, ones)
-                edge = self.from_counts({**dict.fromkeys(self.names, 1), name: top})
-                found += [edge] if edge and self.largest_buffer(edge) <= 1 << 20 else []
+        # The user's own limits are edges too.
+        found += [edge for edge in self.stated_maximums() if self.largest_buffer(edge) <= 1 << 20]
         if not self.names and self.allows({}):
             return [{}]
         if not any(all(sizes.values()) for sizes in found):
