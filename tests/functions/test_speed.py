@@ -53,7 +53,12 @@ def check(lab, tmp_path, monkeypatch):
 
     def check(devices, call=CALL, reference="plain", most=64, **settings):
         spec = function_spec(
-            {"call": call, "reference": reference, "sizes": {"n": {"max": most} if most else {"min": 0}}}, Path()
+            {
+                "call": call,
+                "reference": reference,
+                "sizes": {"n": {"max": most} if most else {"min": 0}},
+            },
+            Path(),
         )
         subjects, speeds = (str(tmp_path / "twice.c"),), str(tmp_path / "speeds.json")
         job = Job(subjects=subjects, functions=(spec,), speeds=speeds, **settings)

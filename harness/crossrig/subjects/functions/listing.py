@@ -143,7 +143,9 @@ def _ends(declared: Declared) -> tuple[str, str] | None:
     buffers = [name for name in parameters if name not in _sizes(parameters)]
     if any(parameters[name].passing != "pointer" for name in buffers):
         return None
-    read, written = ([x for x in buffers if parameters[x].const == const] for const in (True, False))
+    read, written = (
+        [x for x in buffers if parameters[x].const == const] for const in (True, False)
+    )
     return (read[0], written[0]) if len(read) == len(written) == 1 else None
 
 
@@ -170,7 +172,9 @@ def _round_trip(writer: Declared, others: Sequence[Declared]) -> str:
     writing[given] = buffer("x[n]", writer.parameters[given])
     writing[packed] = buffer(f"packed[{room}]", writer.parameters[packed])
     sizes, length = _sizes(reader.parameters), "used" if has_length else room
-    counts = [x for x in sizes if _ROOM.search(x) or x == "n" or (len(sizes), has_length) == (1, False)]
+    counts = [
+        x for x in sizes if _ROOM.search(x) or x == "n" or (len(sizes), has_length) == (1, False)
+    ]
     reading = {x: "n" if x in counts else length for x in sizes}
     reading |= {unpacked: "packed", result: buffer("y[n]", reader.parameters[result])}
     named = "used = " * ("used" in reading.values())
