@@ -94,3 +94,10 @@ def test_pure_python_on_the_powerpc_image(cli, tmp_path):
     assert ran.matrix == {"test_it.py::test_order": "failed", "test_it.py::test_child": "passed"}
     ran = run_tests(cli, folder, "--with=numpy", on=["powerpc64"], status=3)
     assert "s390x, which is big-endian, has it" in ran.out
+
+
+@pytest.mark.exhaustive
+def test_a_package_that_debian_built_for_an_older_numpy(cli, tmp_path):
+    test = "import bottleneck\ndef test_it(): assert bottleneck.nansum([1.0]) == 1\n"
+    folder = written(tmp_path, {"test_it.py": test})
+    run_tests(cli, folder, "--with=numpy>=2", "--with=bottleneck", status=0)

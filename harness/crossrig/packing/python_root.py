@@ -149,7 +149,7 @@ def python_packages(
             (root / "left-out").write_text("\n".join(left_out))
             _compile(target, python.version, Packages(root).sites)
 
-    name = f"wheels-{target}-{key_of(python.version, sorted(needed), wanted)}"
+    name = f"wheels-{target}-{key_of(_LAYOUT, python.version, sorted(needed), wanted)}"
     return Packages(debian.made_once(name, make))
 
 
@@ -217,10 +217,14 @@ class _Installer:
         wheels, of_debian = ([str(site)] for site in self._packages.sites)
         if not any(importlib.metadata.distributions(name="numpy", path=wheels)):
             return
+        # Debian keeps dependencies in its own lists, and not in a package's metadata.
         for found in list(importlib.metadata.distributions(path=of_debian)):
-            uses_numpy = any(re.match(r"numpy\b[^;]*$", need) for need in found.requires or ())
-            replaced = any(importlib.metadata.distributions(name=found.name, path=wheels))
-            if uses_numpy and not replaced:
+            if not self._opened or any(
+                importlib.metadata.distributions(name=found.name, path=wheels)
+            ):
+                continue
+            name = _in_debian(self._opened, requirement(found.name))
+            if name and "python3-numpy" in self._opened.needs(name):
                 self._install(requirement(found.name), as_wheel=True)
 
     def _from_debian(self, wanted: Requirement) -> None:
