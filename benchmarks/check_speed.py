@@ -81,7 +81,7 @@ _KERNELS = "crossrig check --subject kernels.c"
 _BUILDS = "--suite=platform"
 EVERYDAY = {
     "function": Row("One function on five CPUs", f"{_FUNCTIONS} --function 'dot(a[n], b[n], n)'"),
-    "case": Row("Nine cases on one device", f"crossrig check --device powerpc {_NINE}", 0, _BUILDS),
+    "case": Row("Nine cases on one device", f"crossrig check --device powerpc {_NINE}"),
     "test": Row("One empty program under `crossrig test`", "crossrig test --program 'one/*.c'"),
     "default": Row("The default `check`", "crossrig check", 0, "--suite=backends"),
     "loader": Row("A safetensors loader", "crossrig check --subject loader.c", 0, _BUILDS),
