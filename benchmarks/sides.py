@@ -14,7 +14,6 @@ from typing import NamedTuple
 import psutil
 
 ROOT = Path(__file__).parents[1]
-_SAMPLE_SECONDS = 0.03
 
 
 class Cost(NamedTuple):
@@ -77,7 +76,7 @@ class Side:
             )
         while watch_memory and process.poll() is None:
             peak = max(peak, _memory(process.pid))
-            time.sleep(_SAMPLE_SECONDS)
+            time.sleep(0.03 if time.perf_counter() - started < 1 else 0.15)
         process.wait()
         seconds, said = time.perf_counter() - started, (self.folder / "output").read_text()
         assert process.returncode == status, f"{self.name}: {argv}: {process.returncode}\n{said}"

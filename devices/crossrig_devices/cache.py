@@ -1,5 +1,6 @@
 """The cache folder, for what can be rebuilt, and the state folder, for what cannot."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -34,11 +35,19 @@ def lost_files(folder: Path) -> bool:
     return not all(os.path.lexists(folder / os.fsdecode(name)) for name in names)
 
 
+@functools.lru_cache(maxsize=256)
+def _joined(start: str, root: str, home: str | None, parts: tuple[str, ...]) -> Path:
+    """A build asks thousands of times, and a Path is dear to make. `home` is only for the key."""
+    return Path(start, Path(root).expanduser(), *parts)
+
+
 def _folder(own: str, shared: str, default: str, parts: tuple[str, ...]) -> Path:
     root = os.environ.get(own) or f"{os.environ.get(shared) or default}/crossrig"
     try:
-        folder = Path(root).expanduser().absolute().joinpath(*parts)
-        folder.mkdir(parents=True, exist_ok=True)
+        start = "" if root.startswith(("/", "~")) else os.getcwd()  # noqa: PTH109
+        folder = _joined(start, root, os.environ.get("HOME"), parts)
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError) as error:  # RuntimeError: the user has no home folder.
         why = getattr(error, "strerror", None) or "there is no home folder"
         raise InputError(f"cannot write in {root}: {why}. Set {own} to another folder.") from None

@@ -36,6 +36,7 @@ _NUMBER = struct.Struct("i")
 _DESCRIPTORS = 5
 """A child's socket, its folder and its three streams."""
 _EXIT_SECONDS = 1.0
+_M_ARENA_MAX = -8
 
 
 class Role(NamedTuple):
@@ -218,6 +219,7 @@ class _Forker:
     def __init__(self, control: socket.socket, modules: Sequence[str]) -> None:
         _let_go_of_descriptors(but=control.fileno())
         _name_process("crossrig-parent")
+        _use_one_heap()
         host_programs.log.handlers.clear()
         self._control = control
         self._modules = list(modules)
@@ -317,6 +319,14 @@ def _import_quietly(module: str) -> None:
     """A child that needs a broken module imports it again, and can say what is wrong."""
     with contextlib.suppress(Exception):
         importlib.import_module(module)
+
+
+def _use_one_heap() -> None:
+    """glibc gives each thread a heap, and each would keep the megabytes of its largest batch."""
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _name_process(name: str) -> None:
