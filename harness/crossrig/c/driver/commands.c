@@ -70,12 +70,28 @@ static int redirect(int to, const char *path, int flags) {
   return opened < 0 || dup2(opened, to) < 0 || close(opened);
 }
 
-/* In the child. If it cannot start, it leaves a file that says why. */
+/* Adds the variables by which the agent finds what must not outlive the lease, and its record. */
+static void complete_environment(Command *command) {
+  extern char **environ;
+  char name[NAME_BYTES], **end = command->env;
+  while (*end) end++;
+  for (char **each = environ, **full = end + 2; *each && end < full; each++) {
+    if (!strncmp(*each, "CROSSRIG_JOB=", 13) || !strncmp(*each, "CROSSRIG_PROCESS=", 17)) {
+      *end++ = strdup(*each);
+    }
+  }
+  if (asprintf(end, "CROSSRIG_STARTED=%s/%s", home_folder, file_of(command, "ran", name)) < 0) {
+    fail("allocate", "a variable");
+  }
+}
+
+/* In the child, which does little, as an emulator translates its code anew each time. If it cannot
+   start, it leaves a file that says why. */
 static void become(const Command *command) {
   extern char **environ;
   const int writing = O_WRONLY | O_CREAT | O_APPEND;
   const struct rlimit no_core = {0, 0};
-  char name[NAME_BYTES], **end = command->env;
+  char name[NAME_BYTES];
   int home = open(".", O_RDONLY | O_CLOEXEC);
   sigset_t none;
   sigemptyset(&none);
@@ -83,16 +99,6 @@ static void become(const Command *command) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   setrlimit(RLIMIT_CORE, &no_core);
-  while (*end) end++;
-  /* The agent finds by these what must not outlive the lease. */
-  for (char **each = environ, **full = end + 2; *each && end < full; each++) {
-    if (!strncmp(*each, "CROSSRIG_JOB=", 13) || !strncmp(*each, "CROSSRIG_PROCESS=", 17)) {
-      *end++ = *each;
-    }
-  }
-  if (asprintf(end, "CROSSRIG_STARTED=%s/%s", home_folder, file_of(command, "ran", name)) < 0) {
-    *end = NULL;
-  }
   const char *what = "its output";
   if (!redirect(0, command->input, O_RDONLY) &&
       !redirect(1, file_of(command, "out", name), writing) &&
@@ -107,6 +113,7 @@ static void become(const Command *command) {
 }
 
 static void start(Command *command) {
+  complete_environment(command);
   command->started = now_ms();
   command->deadline = command->started + command->limit_ms;
   command->pid = fork();

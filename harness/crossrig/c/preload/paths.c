@@ -6,19 +6,13 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "preload.h"
 
 enum { CURRENT_FOLDER = -100, ACCESS_MODE = 3 };
 
-/* GoogleTest's death tests call this on a stack of two pages, where dlsym() may not fit. */
-static void *real_chdir;
-
-__attribute__((constructor)) static void find_early(void) {
-  real_chdir = dlsym(RTLD_NEXT, "chdir");
-}
-
-/* A whole PATH_BYTES would not fit on such a stack either. */
+/* GoogleTest's death tests run on a stack of two pages, where a whole PATH_BYTES would not fit. */
 size_t room_for(const char *path) {
   size_t size = strlen(setting(ROOT)) + (path ? strlen(path) : 0) + 1;
   return size < PATH_BYTES ? size : PATH_BYTES;
@@ -130,10 +124,9 @@ WRAP(void *, dlopen, (Path a, int flags), (A(UNNOTED), flags))
 #endif
 /* clang-format on */
 
-int chdir(Path a) {
-  if (!real_chdir) find_early();
-  return ((int (*)(Path))real_chdir)(A(SOUGHT));
-}
+/* Death tests call this too, and dlsym() may not fit on their stack. */
+long syscall(long number, ...);
+int chdir(Path a) { return (int)syscall(SYS_chdir, A(SOUGHT)); }
 
 #ifdef CROSSRIG_SENT
 #define REAL(type, name, parameters) ((type(*) parameters)dlsym(RTLD_NEXT, #name))

@@ -14,8 +14,8 @@
 
 #include "preload.h"
 
-/* GoogleTest's death tests exec on a stack of two pages, so buffers are small, and the C library's
-   functions are looked up early. */
+/* GoogleTest's death tests exec on a stack of two pages, so buffers are small, and execve() is not
+   looked up with dlsym(). Nor is anything done at the start, which an emulator makes dear. */
 enum { SHORT_PATH_BYTES = 1024, HEADER_BYTES = 20 };
 enum { NOT_ELF = 0, TARGET = 'T', HOST_BUILT = 'H', HOST_TOOL = 'X' };
 
@@ -28,14 +28,10 @@ typedef struct {
   const posix_spawnattr_t *attributes;
 } Spawning;
 
-static int (*real_execve)(const char *, Words, Words);
-static Spawn real_spawn;
 static long target_class, target_order, target_machine;
 static int host_is_target;
 
-__attribute__((constructor)) static void prepare(void) {
-  real_execve = (int (*)(const char *, Words, Words))dlsym(RTLD_NEXT, "execve");
-  real_spawn = (Spawn)dlsym(RTLD_NEXT, "posix_spawn");
+static void read_target(void) {
   char *rest;
   target_class = strtol(setting(ELF), &rest, 10);
   target_order = strtol(rest, &rest, 10);
@@ -110,7 +106,7 @@ static size_t room_for_preload(Words env) {
 
 /* Returns an error's number. With no `spawning`, it returns only if it fails. */
 static int start(const char *named, Words argv, Words given_env, const Spawning *spawning) {
-  if (!real_execve) prepare();
+  read_target();
   const char *path = USED(named, READ), *emulator = setting(EMULATOR);
   char *env[count_of(given_env) + SETTING_COUNT + 1], preload[room_for_preload(given_env)];
   keep_settings(given_env, env, preload);
@@ -135,9 +131,10 @@ static int start(const char *named, Words argv, Words given_env, const Spawning 
     argv = words;
   }
   if (spawning) {
+    Spawn real_spawn = (Spawn)dlsym(RTLD_NEXT, "posix_spawn");
     return real_spawn(spawning->pid, path, spawning->actions, spawning->attributes, argv, env);
   }
-  real_execve(path, argv, env);
+  syscall(SYS_execve, path, argv, env);
   return errno;
 }
 

@@ -200,9 +200,11 @@ class StandIns:
         if sanitize:
             flags[:0] = sanitize_flags(toolchain)
             linking[:0] = self._sanitizer_library()
+        includes = []
         for root in self._roots:
             for include in (root / "usr/include", *root.glob("usr/include/*-linux-*")):
-                flags += ["-isystem", str(include)] if include.is_dir() else []
+                includes += ["-isystem", str(include)] if include.is_dir() else []
+        flags += includes
         for folder in self.library_dirs:
             linking += [f"-L{folder}", f"-Wl,-rpath-link,{folder}"]
         if toolchain.kind == "clang":
@@ -215,6 +217,7 @@ class StandIns:
             "c++": [*toolchain.cxx],
             "c_flags": compile_flags(flags, cxx=False),
             "cxx_flags": compile_flags(flags, cxx=True),
+            "includes": includes,
             "link_flags": linking,
         }
         drivers = {"cc": "cc", "gcc": "cc", "c++": "c++", "g++": "c++"}

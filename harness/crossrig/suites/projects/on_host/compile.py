@@ -165,11 +165,12 @@ class _Compilation:
 
 
 def main() -> int:
-    compilation = _Compilation(marshal.loads(_read(sys.argv[1])), sys.argv[2], sys.argv[3:])
+    settings = marshal.loads(_read(sys.argv[1]))
+    compilation = _Compilation(settings, sys.argv[2], sys.argv[3:])
     if not compilation.inputs:
         env = compilation.env | {"CROSSRIG_READS": compilation.trace}
         os.execve(compilation.argv[0], compilation.argv, env)
-    command = marshal.dumps([os.getcwd(), *sys.argv[2:]])
+    command = marshal.dumps([os.getcwd(), *sys.argv[2:], *settings["includes"]])
     _append(f"{compilation.workspace}work/commands", command)  # For ../reaching.py.
     entry = compilation.entry()
     status = 0 if compilation.put_back(entry) else compilation.run(entry)
