@@ -12,7 +12,15 @@ static void check_inputs(crossrig_call *call) {
     assert(crossrig_byte_count(input->dtype, input->shape, input->ndim, &size));
     assert(strlen(crossrig_input_name(call, i)) <= call->inputs.slots[i].name_length);
     const volatile uint8_t *data = input->data;
-    if (size) (void)(data[0] + data[size - 1]);
+    if (size && input->strides) {
+      int64_t first = (int64_t)input->byte_offset, last = first;
+      for (int32_t axis = 0; axis < input->ndim; axis++) {
+        last += (input->shape[axis] - 1) * input->strides[axis] * (input->dtype.bits / 8);
+      }
+      (void)(data[first] + data[last]);
+    } else if (size) {
+      (void)(data[0] + data[size - 1]);
+    }
   }
   assert(!crossrig_call_misused_memory(call));
 }

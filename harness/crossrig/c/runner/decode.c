@@ -134,8 +134,25 @@ static crossrig_decoding load(crossrig_source *source, crossrig_call *call, cons
   return CROSSRIG_DECODED;
 }
 
-/* The base is loaded as a flat tensor, so the guards and the checksum cover all of it. The host has
- * checked that the view lies within it. */
+/* Whether every element of a view lies among the `length` of its base. */
+static bool view_fits(const header *h, const int64_t *strides, uint64_t first, uint64_t length) {
+  size_t size;
+  if (!crossrig_byte_count(h->dtype, h->shape, h->ndim, &size)) return false;
+  if (size == 0) return true;
+  if (first >= length) return false;
+  uint64_t room_before = first, room_after = length - 1 - first;
+  for (int32_t axis = 0; axis < h->ndim; axis++) {
+    bool backwards = strides[axis] < 0;
+    uint64_t step = backwards ? 0 - (uint64_t)strides[axis] : (uint64_t)strides[axis];
+    uint64_t reach, *room = backwards ? &room_before : &room_after;
+    if (__builtin_mul_overflow(step, (uint64_t)h->shape[axis] - 1, &reach)) return false;
+    if (reach > *room) return false;
+    *room -= reach;
+  }
+  return true;
+}
+
+/* The base is loaded as a flat tensor, so the guards and the checksum cover all of it. */
 static crossrig_decoding load_view(crossrig_source *source, crossrig_call *call, const header *h) {
   uint64_t offset, stride, head = 8 + 8 * (uint64_t)h->ndim, width = h->dtype.bits / 8u;
   if (!width || h->payload < head || !take_number(source, 8, &offset)) return CROSSRIG_MALFORMED;
@@ -150,6 +167,10 @@ static crossrig_decoding load_view(crossrig_source *source, crossrig_call *call,
   base.ndim = 1;
   base.payload -= head;
   base.shape[0] = (int64_t)(base.payload / width);
+  bool whole = h->dtype.bits % 8 == 0 && offset % width == 0 && base.shape[0] >= 0;
+  if (!whole || !view_fits(h, layout + h->ndim, offset / width, base.payload / width)) {
+    return CROSSRIG_MALFORMED;
+  }
   crossrig_decoding result = load(source, call, &base);
   if (result != CROSSRIG_DECODED) return result;
 
