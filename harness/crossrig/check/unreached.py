@@ -72,6 +72,8 @@ def reach(
     recipes = {cell.recipe.name for cell in cells}
     missed = [site for site in missed if not _is_inside_another(site, missed, recipes)]
 
+    if not missed:
+        return found
     present = {(cell.target, models.get(cell.group.name)) for cell in cells}
     advisor = _Advisor(survey.broken.union(unbuilt), recipes, adds_builds)
     offers = {
@@ -128,9 +130,9 @@ class _Advisor:
     @staticmethod
     def _candidates() -> Iterator[_Candidate]:
         """The plainest first. What qemu's default CPU has is not known until it is probed."""
-        own = probe.own_target()
         for target in TARGETS.values():
-            yield _Candidate(target, None, probe.own_features(target)[0] if target == own else ())
+            features = probe.own_features(target)[0] if probe.runs_natively(target) else ()
+            yield _Candidate(target, None, features)
         for target in TARGETS.values():
             for cpu in sorted(target.cpus, key=lambda cpu: len(cpu.features)):
                 if not cpu.quirk:
@@ -143,7 +145,8 @@ class _Advisor:
         if target.name in self._broken or not builds:
             return False
         if site.kind != "target":
-            return bool(builds - self._tested)
+            # If it was compiled and no case took it, another device is unlikely to.
+            return self._tested.isdisjoint(site.builds)
         # A program takes the best code that its CPU has, so only the plainest CPU takes this.
         able = [
             each
