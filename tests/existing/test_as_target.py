@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.existing.support import contents, run_tests, written
+from tests.reports.browser import chromium
 
 pytestmark = pytest.mark.slow
 BOTH = ["x86_64", "powerpc"]
@@ -164,6 +165,33 @@ int main(int argc, char **argv) {
         "compare::native.bin": BUG, "then::from x86_64": BUG, "then::from powerpc": "failed passed",
     }  # fmt: skip
     assert "line 1 here: count 3, mean 3.5" in ran.failures["compare::far.txt", "powerpc"]
+
+
+def test_each_failing_test_can_be_read_in_every_report_and_on_a_phone(cli, tmp_path):
+    source = r"""
+#include <stdio.h>
+int main(void) {
+  int one = 1, big = !*(char *)&one;
+  puts(big ? "WORD check failed" : "WORD is fine");
+  for (int at = 0; big && at < 60; at++) printf("step %d %099d\n", at, 0);
+  return big;
+}
+"""
+    names = {"ALPHA": "a.c", "OMEGA": f"{'a_very_long_name' * 9}.c"}
+    folder = written(tmp_path, {name: source.replace("WORD", word) for word, name in names.items()})
+    reports = [f"--{name}=report.{name}" for name in ("html", "junit", "markdown")]
+    ran = run_tests(cli, folder, "--program=*.c", "--retries=0", *reports, on=BOTH)
+    for text in (ran.out, str(ran.report), *(p.read_text() for p in tmp_path.glob("report.*"))):
+        for word in names:
+            assert f"{word} check failed" in text
+            assert f"{word} is fine" in text
+        assert "/logs/powerpc/" in text
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 360, "height": 700})
+        page.goto((tmp_path / "report.html").as_uri())
+        boxes = [cell.bounding_box() for cell in page.locator("#tests td[data-device]").all()]
+    assert len(boxes) == 4
+    assert max(box["x"] + box["width"] for box in boxes) <= 360
 
 
 def test_the_shell(cli, tmp_path):
