@@ -163,6 +163,11 @@ class Target:
     """Its place in the built-in lab, from 1. With 0, it is not in that lab."""
 
     @property
+    def multiarch(self) -> str:
+        """The folder of its libraries, in Debian's /usr/lib."""
+        return self.gnu_triple.replace("i686", "i386")
+
+    @property
     def tags(self) -> tuple[str, str]:
         return f"{self.byteorder}-endian", f"{self.pointer_bits}-bit"
 

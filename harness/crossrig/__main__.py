@@ -9,7 +9,7 @@ def main() -> int:
     try:
         status = None
         if sys.argv[1:2] == ["exec"] and sys.platform == "linux":
-            from crossrig import exec_client
+            from crossrig.core import exec_client
 
             status = exec_client.hand_over(sys.argv[1:])
         if status is None:

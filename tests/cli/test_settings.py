@@ -43,7 +43,7 @@ def test_a_command_has_no_flag_outside_the_schema(command):
     declared = [setting.key for setting in schema.settings_of(command)]
     assert len(declared) == len(set(declared))
     internal = {"run_command", "command_name", "settings", "trailing", "folder"}
-    internal |= {"ignored_keys", "saves_replays"}
+    internal |= {"ignored_keys", "saves_replays", "command_file"}
     assert parsed.keys() - internal <= set(declared)
 
 

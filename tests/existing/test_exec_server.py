@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from crossrig import exec_client
+from crossrig.core import exec_client
 from tests.calls.fixtures import program
 from tests.support import descendants, is_running, wait_until
 

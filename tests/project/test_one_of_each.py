@@ -12,6 +12,8 @@ SAME_WORD = {
     ("cli/__init__.py", "params"): "a command",
     ("cli/project_file.py", "params"): "a key of the settings",
     ("diagnosis/dialect_hints.py", "broadcast"): "a key of a dialect",
+    ("packing/requirements.py", "tests"): "a group of a project's dependencies",
+    ("subjects/python/project.py", "tests"): "a folder of a project's",
     ("reach/gcov.py", "functions"): "a key of gcov's",
     ("reports/junit.py", "tests"): "an attribute of JUnit's",
 }

@@ -18,8 +18,8 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from crossrig import exec_client
 from crossrig.cli import one_program
+from crossrig.core import exec_client
 from crossrig_rpc.launch import warm_parent
 from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
 

@@ -42,11 +42,6 @@ def example_target() -> str:
     return next(t.name for t in TARGETS.values() if t.in_debian and t.byteorder == "big")
 
 
-def multiarch(target: Target) -> str:
-    """The folder of its libraries, in /usr/lib."""
-    return target.gnu_triple.replace("i686", "i386")
-
-
 @contextlib.contextmanager
 def apt_for(target: Target) -> Iterator[PrivateApt]:
     """Its lists of packages are kept for a day."""

@@ -151,7 +151,7 @@ class StandIns:
 
     def _add_libraries(self) -> None:
         folder, target = self._folder, self._target
-        libraries, name = folder / "libraries", debian.multiarch(target)
+        libraries, name = folder / "libraries", target.multiarch
         of_python = Interpreter.place(target) / "libraries"
         if not self._is_foreign:
             debian.link_libraries(self.library_dirs, libraries)
@@ -185,9 +185,9 @@ class StandIns:
             places[Path(f"{folder}/guest{folder}/preload.so")] = of_target
             if runs_natively(self._target):  # With no emulator, the loader's own $LIB must choose.
                 self.variables["LD_PRELOAD"] = f"{folder}/preload/$LIB/preload.so"
-                for lib in (f"lib/{debian.multiarch(host_toolchain.target)}", "lib64"):
+                for lib in (f"lib/{host_toolchain.target.multiarch}", "lib64"):
                     places[folder / "preload" / lib / "preload.so"] = of_host
-                for lib in (f"lib/{debian.multiarch(self._target)}", "lib32", "lib"):
+                for lib in (f"lib/{self._target.multiarch}", "lib32", "lib"):
                     places[folder / "preload" / lib / "preload.so"] = of_target
         for place, library in places.items():
             place.parent.mkdir(parents=True, exist_ok=True)
