@@ -8,6 +8,7 @@ import pytest
 from crossrig.cases.case import Case, Failed, Survives
 from crossrig.cases.compare import compare
 from crossrig.cases.suite import Job, Outcome
+from crossrig.diagnosis import causes
 from crossrig.diagnosis.example import error_map
 from crossrig.diagnosis.findings import DeviceFacts, Failure, findings, save_replays
 from crossrig.diagnosis.sharing import what_they_share
@@ -98,3 +99,17 @@ def test_the_map_shows_where_errors_lie(shape, wrong, cells):
     assert (
         error_map(Failed(Case("", "", (), Survives()), compare(actual, expected)))["cells"] == cells
     )
+
+
+def test_one_unaligned_read_is_one_finding_as_a_sigbus_and_as_a_check():
+    def failure(device, cause):
+        outcome = Outcome("case", "failed", "", "load", evidence={"cause": list(cause)})
+        return Failure(device, "params", outcome)
+
+    failures = [
+        failure("armv7", causes.crash("SIGBUS", "load")),
+        failure("x86_64", causes.undefined_behaviour("unaligned access", "load")),
+        failure("x86_64", causes.undefined_behaviour("unaligned access", "save")),
+    ]
+    found = findings(failures, facts(["armv7", "x86_64"]))
+    assert [sorted(each.devices) for each in found] == [["armv7", "x86_64"], ["x86_64"]]

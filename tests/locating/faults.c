@@ -65,6 +65,9 @@ uint32_t own_code(const uint8_t *file) {
   return word;
 }
 
+void save(const float *x, uint8_t *file) { memcpy(file, x, 4); }
+void load(const uint8_t *file, float *y) { memcpy(y, file, 4); /* load */ }
+
 uint8_t float_cast(const uint8_t *byte) {
   float below_zero = -1.0f - byte[0];
   return (uint8_t)below_zero; /* float_cast */

@@ -141,3 +141,9 @@ def test_the_readme_shows_the_line_of_its_loader(cli, tmp_path):
     shown = re.search(r"  where .*\n(.*)\n(.*) \.\.\.", (ROOT / "README.md").read_text())
     for line in (shown[0].partition("\n")[0], shown[1], shown[2]):
         assert line in done.stdout
+
+
+def test_bytes_from_another_device_are_not_put_down_to_this_ones_saver(lab):
+    call = {"call": "save(x[1], file[4]); load(file, y[1])"}
+    (finding,) = check(lab, ["x86_64", "powerpc"], FAULTS, call, explain=60).findings
+    assert finding.location["line"] == marked_line(FAULTS, "load")

@@ -7,7 +7,11 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.location import Experiment, Location
 
 _MORE_EXACT = {
-    causes.BYTE_ORDER.key: (causes.NOT_SWAPPED.key, causes.HOST_ORDER_HEADER.key),
+    causes.BYTE_ORDER.key: (
+        causes.NOT_SWAPPED.key,
+        causes.HOST_ORDER_HEADER.key,
+        "saves-own-order",
+    ),
     causes.CHAR_SIGN.key: (causes.UNSIGNED_CHAR.key, causes.AS_SIGNED.key),
     causes.WORD_SIZE.key: (causes.TRUNCATED_32.key,),
 }

@@ -212,7 +212,8 @@ class Inquiry:
         if is_idle or not self._may_try_more():
             return False
         trial = self._bench.with_change(self._wrong, change)
-        if trial is None or (trial.build and trial.build == self._first.build):
+        unchanged = "" if self._is_reversed else self._first.build
+        if trial is None or (unchanged and trial.build == unchanged):
             return False  # It changes no instruction, as with fusing on a CPU that cannot.
         text = f"{change.text} for {self._wrong.name}" if self._is_reversed else change.text
         if not (self._is_reversed and change == changes.UNOPTIMISED):

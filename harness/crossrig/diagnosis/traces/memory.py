@@ -109,7 +109,9 @@ class Memory:
             if low > 0 or high < piece.size:
                 parts = [(high, piece.size), (low, high), (0, low)]
                 waiting += [(_part(piece, *part), before) for part in parts if part[0] < part[1]]
-            elif self._is_stale(event, before):
+            elif self._is_stale(event, before) or (
+                piece.copies and self._was_replaced(piece, event)
+            ):
                 found.append(piece)
             elif trace.kind(event) == Kind.COPY and len(piece.copies) < _MOST_COPIES:
                 offset = piece.address - start
@@ -123,6 +125,15 @@ class Memory:
             else:
                 found.append(piece._replace(writer=event))
         return found
+
+    def _was_replaced(self, piece: Piece, write: int) -> bool:
+        """True if a copy saw other bytes than this wrote, as when another device's have come."""
+        trace, offset = self._trace, piece.address - self._trace.addresses[write]
+        written = self.content([piece._replace(start=0, writer=write, first_bytes=b"")], piece.size)
+        if trace.kind(write) == Kind.COPY:
+            written = list(trace.values[write - 1].to_bytes(8, "little")[offset:])
+        pairs = zip(written, piece.first_bytes, strict=False)
+        return any(byte not in (None, seen) for byte, seen in pairs)
 
     def _is_stale(self, write: int, reader: int) -> bool:
         """True for a write to a variable of a call that has since returned."""

@@ -297,6 +297,9 @@ class Slicer:
         run = self._wrong
         pieces = run.memory.pieces(ours[0], size, ours[1])
         others = run.other.memory.pieces(theirs[0], size, theirs[1])
+        if len(pieces) == 1 and pieces[0].writer is None and (count := len(pieces[0].copies)):
+            # Ours came from outside the trace, so what led to the same bytes there says nothing.
+            others = [piece._replace(writer=None, copies=piece.copies[:count]) for piece in others]
         correspond = self._correspond(pieces, others)
         for suspect in self._suspects(pieces, others, True):
             if origin := (yield from suspect):
