@@ -80,6 +80,36 @@ def test_a_slice_has_what_a_function_uses_on_the_same_lines():
     assert kept == [line if needed else "" for line, needed in lines]
 
 
+def test_a_slice_takes_only_the_used_names_of_an_import():
+    source = "import sys, pytest, numpy as np, crossrig\ndef f(): return sys, np"
+    assert slice_for(source, "f") == "import sys, numpy as np\ndef f(): return sys, np"
+
+
+@pytest.mark.parametrize(
+    "filling",
+    [
+        "def add(g): T[1] = 2\n@add\ndef g(): pass",
+        "def add(k):\n def inner(g): T[k] = 2\n return inner\n@add(1)\nclass G: pass",
+        "def fill(): T[1] = 2\nfill()",
+        "def fill(): T.update({1: 2})\ndef start(n): fill(); n and start(0)\nx = start(1)",
+        "def fill(table): table[1] = 2\nfill(T)",
+        "def fill():\n global T\n T = {1: 2}\nfill()",
+        "T.setdefault(1, []).append(2)",
+        "T[1] = T[2] = 2\ndel T[2]",
+        "import functools\n@functools.singledispatch\ndef g(x): return 1\n"
+        "@g.register(int)\ndef _(x): return 2\nT[1] = g(0)",
+    ],
+)
+def test_a_slice_has_the_state_that_importing_the_module_gives(filling):
+    """Or a loop over a table of checks would run none of them on the device, and pass."""
+    unrelated = "def other():\n T = {}\n T[1] = HOST_ONLY\nother()"
+    source = f"T = {{}}\ndef f(): return T\n{filling}\n{unrelated}"
+    whole, sliced = {"HOST_ONLY": 1}, {}
+    exec(source, whole)
+    exec(slice_for(source, "f"), sliced)
+    assert sliced["f"]() == whole["f"]() != {}
+
+
 @pytest.mark.slow
 def test_the_test_in_the_guide_passes(lab, tmp_path):
     page = (Path(__file__).parents[2] / "docs/guides/python-subjects.md").read_text()

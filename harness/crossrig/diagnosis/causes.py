@@ -379,7 +379,8 @@ INCOMPATIBLE_ACCEPTED = Cause(
 REFUSED = Cause(
     "refused",
     "valid input is refused",
-    "For a dtype or rank that the code does not offer, return CROSSRIG_UNSUPPORTED.",
+    "For a dtype or rank that the code does not offer, return CROSSRIG_UNSUPPORTED, or in Python "
+    "raise NotImplementedError.",
 )
 INVALID_FILE = Cause(
     "invalid-file",
@@ -545,7 +546,7 @@ def crash(signal: str, function: str) -> Cause:
             "That is an instruction that the CPU lacks, or a trap in the code. Check the feature "
             "that the dispatch tests, and -march."
         ),
-        "": "Return crossrig_error() instead.",
+        "": "Return crossrig_error() instead, or in Python raise an exception.",
     }.get(signal, "Replay it with --gdb to look at the variables.")
     place = f" in {function}" if function else ""
     return Cause(_key("crash", signal.lower(), function), title + place, advice)
