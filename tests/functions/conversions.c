@@ -85,3 +85,15 @@ int32_t one_crash(uint16_t x) {
   volatile int32_t *nowhere = NULL;
   return FAULTY && x == 40001 ? *nowhere : x + 1;
 }
+
+/* These four are no conversions, though their bits are close to those of one. Each fault lies
+ * where the result would be a NaN. */
+int32_t next_whole(int32_t x) {
+  return FAULTY && x < -5 && x > -100 ? x - 1 : (int32_t)((uint32_t)x + 1);
+}
+
+int16_t high_half(int32_t x) { return (int16_t)(FAULTY && x >> 16 == -1 ? -2 : x >> 16); }
+
+uint16_t high_bits(uint32_t x) { return (uint16_t)(FAULTY && x == UINT32_MAX ? 0x7FFF : x >> 16); }
+
+int32_t wider_fraction(int16_t x) { return x * 65536 + (FAULTY && x == -3); }

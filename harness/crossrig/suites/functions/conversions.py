@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crossrig.cases.compare import bits, float_limits, is_float
+from crossrig.cases.compare import bits, float_limits, is_float, is_nan
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.subjects.functions.signature import Field
@@ -73,8 +73,34 @@ def find_conversion(inputs: Inputs, judge: Oracle) -> Conversion | None:
             made = (result.outputs or {})[name].reshape(-1)
             for target in _readings(made.dtype):
                 if narrow := _rounds_to(given, made.view(target)):
-                    return Conversion(leaf.name, name, source.name, target.name, narrow.name)
+                    found = Conversion(leaf.name, name, source.name, target.name, narrow.name)
+                    fixed = _is_fixed_point(inputs, judge, trial, found, made.dtype)
+                    return found._replace(is_fixed_point=fixed)
     return None
+
+
+def _is_fixed_point(
+    inputs: Inputs, judge: Oracle, probe: Trial, conversion: Conversion, output: DType
+) -> bool:
+    """Shifting an integer by 16 bits looks like a conversion between float32 and bfloat16.
+
+    Small negative results would then count as NaNs, which are all alike. But the bits of floats
+    travel in unsigned types, and a real conversion keeps every NaN.
+    """
+    leaf, source = inputs.leaf(conversion.input, probe.sizes), dtypes.native(conversion.source)
+    if source == leaf.dtype or dtypes.native(conversion.target) == output:
+        return False
+    if "i" in (leaf.dtype.kind, output.kind):
+        return True
+    nans = _specials(source)[is_nan(_specials(source))].view(leaf.dtype)
+    nans = nans[leaf.admits(nans)]
+    if not nans.size or inputs.spec.extremes is False:
+        return False
+    trial = inputs.stack(
+        dict(probe.sizes), nans.size, {conversion.input: nans}, np.random.default_rng(0)
+    )
+    outputs = judge([trial])[0].outputs
+    return bool(outputs and not is_nan(outputs[conversion.output].view(conversion.target)).all())
 
 
 def _rounds_to(given: Array, made: Array) -> DType | None:
@@ -92,7 +118,9 @@ def _rounds_to(given: Array, made: Array) -> DType | None:
             for narrow in map(dtypes.native, reversed(_FLOATS_BY_SIZE[size])):
                 on_grid = (got.astype(narrow).astype(np.float64) == got).all()
                 near = (np.abs(got - exact) < float_limits(narrow).eps * np.abs(exact)).all()
-                if on_grid and near and (got != exact).any():
+                # Rounding never moves a value that the type holds. Adding 1 to an integer does.
+                held = exact.astype(narrow).astype(np.float64) == exact
+                if on_grid and near and (got != exact).any() and (got == exact)[held].all():
                     return narrow
     return None
 
@@ -101,6 +129,8 @@ def seen_as_converted(inputs: Inputs, trial: Trial, result: Result) -> Result:
     """With a converted output as the numbers that it holds."""
     conversion = inputs.conversion
     if not conversion or not result.outputs or not is_float(dtypes.native(conversion.target)):
+        return result
+    if conversion.is_fixed_point:
         return result
     name, undefined = conversion.output, dict(result.undefined or {})
     made = result.outputs[name].view(conversion.target)

@@ -119,7 +119,9 @@ class Hypotheses:
 
     def _conversion(self) -> _Found:
         conversion = self._inputs.conversion
-        if not conversion or conversion.output != self._example.mismatch.name:
+        if not conversion or conversion.is_fixed_point:
+            return
+        if conversion.output != self._example.mismatch.name:
             return
         columns = []
         for wrong in self._wrongs:

@@ -46,6 +46,8 @@ class Conversion(NamedTuple):
     target: str
     narrow: str
     """The dtype to whose values it rounds."""
+    is_fixed_point: bool = False
+    """Whether it only looks like one, as `x >> 16` does. It gets the ties, and gives integers."""
 
 
 @dataclass(frozen=True, eq=False)
