@@ -220,3 +220,12 @@ def test_patterns_take_brackets_as_text_and_never_backtrack():
     assert not pattern(("[17]", r"a\*")).fullmatch("1")
     assert not pattern((r"a\*",)).fullmatch("ab")
     assert not pattern(("*a" * 40 + "b",)).fullmatch("a" * 200)
+
+
+def test_a_stale_entry_that_still_excuses_seeded_cases_does_not_say_that_nothing_fails(tmp_path):
+    known = tmp_path / "known.toml"
+    run(bug(), known=known, update=True)
+    results = run(bug("unknown", category="seeded"), known=known, seed=1)
+    assert "It no longer fails with that cause." in " ".join(
+        "".join(terminal.render(results)).split()
+    )

@@ -124,6 +124,14 @@ def test_code_that_is_wrong_alike_on_every_optimised_build_fails(cli, tmp_path):
     assert check(cli, tmp_path, *arguments)[0].returncode == 3
 
 
+def test_a_failure_of_the_baseline_and_an_added_build_can_be_known(cli, tmp_path):
+    (tmp_path / "f.c").write_text("int three(int x) { return x == 1 ? 4 : 3 * (x % 99); }")
+    call = '--function={call="three(x)", expect="return % 3 == 0"}'
+    done, _ = check(cli, tmp_path, *SAME[:2], call, "--known=known.toml", "--update-known")
+    assert done.returncode == 0, done.stdout
+    assert 'variant = ["O0", "baseline"]' in (tmp_path / "known.toml").read_text()
+
+
 @pytest.mark.parametrize(
     ("visit", "status", "ran"),
     [

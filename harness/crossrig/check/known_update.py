@@ -7,7 +7,7 @@ entry stays with that entry.
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def check_writable(path: Path) -> None:
 def update(
     file: KnownFile,
     judge: Callable[[KnownFile], tuple[Sequence[Review], Sequence[Failure]]],
-    devices: Iterable[PlannedDevice],
+    devices: Collection[PlannedDevice],
     job: Job,
     paths: Sequence[Path] = (),
 ) -> tuple[KnownFile, str]:
@@ -147,13 +147,14 @@ def _is_comment(lines: Sequence[str], start: int, at: int) -> bool:
 
 
 def _new_entries(
-    failures: Iterable[Failure], devices: Iterable[PlannedDevice], job: Job, paths: Sequence[Path]
+    failures: Iterable[Failure], devices: Collection[PlannedDevice], job: Job, paths: Sequence[Path]
 ) -> list[dict[str, Any]]:
     """Every export of an entry failed with every dtype of it, on every device of it."""
     selectors = {
         each.name: f"pool={each.pool}" if each.pool else each.name and f"name={each.name}"
         for each in devices
     }
+    has_variants = any(each.variant for each in devices)  # Builds that were added count too.
     folders = sorted({f"{path.parent}{os.sep}" for path in paths}, key=len, reverse=True)
 
     def glob(name: str) -> str:
@@ -175,7 +176,7 @@ def _new_entries(
         case = "" if it.function and it.category else it.case
         device = selectors[failure.device]
         # With no variant in the run, the entry also holds for those that a later run adds.
-        variant = failure.variant or (BASELINE_NAME if job.variants else "")
+        variant = failure.variant or (BASELINE_NAME if has_variants else "")
         where = failure.suite, cause, wording, it.function, it.dtype, case, device, variant
         classes.setdefault(where, set()).add(it.category)
     groups: dict[tuple[str, str, str, bool, bool], list[_Row]] = {}
