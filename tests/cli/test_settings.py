@@ -104,6 +104,12 @@ def test_both_commands_take_the_projects_variants(settled, tmp_path, command):
     assert ([variant.name for variant in job.variants], job.variant) == (["fast", "O0"], "")
 
 
+def test_a_secret_that_lacks_its_name_is_hidden_whole(settled):
+    words = ["--env", "hunter2", "--env=hunter2"]
+    shown = settings.without_secrets(settled("test").settings, words)
+    assert shown == ["--env", "***", "--env=***"]
+
+
 def test_a_secret_is_in_no_provenance_and_no_error(settled):
     args = settled("test --env A=hunter2 --env=B=hunter2=x --case A=1")
     command = flow.request_for(args, flow.job_of(args), []).provenance.command

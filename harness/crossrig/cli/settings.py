@@ -169,6 +169,12 @@ def secret_names(args: argparse.Namespace) -> list[str]:
     return [pair.partition("=")[0] for setting in secrets for pair in getattr(args, setting.key)]
 
 
+def _without_value(pair: str) -> str:
+    """A word with no `=` may be a value whose name was forgotten."""
+    name, equals, _ = pair.partition("=")
+    return f"{name}={HIDDEN}" if equals else HIDDEN
+
+
 def without_secrets(settings: Iterable[Setting], words: Sequence[str]) -> list[str]:
     """A command line that reports may show."""
     flags = {setting.flag for setting in settings if setting.secret}
@@ -176,9 +182,9 @@ def without_secrets(settings: Iterable[Setting], words: Sequence[str]) -> list[s
     for before, word in zip(["", *words], words, strict=False):
         flag, _, pair = word.partition("=")
         if before in flags:
-            shown.append(f"{word.partition('=')[0]}={HIDDEN}")
+            shown.append(_without_value(word))
         elif flag in flags and pair:
-            shown.append(f"{flag}={pair.partition('=')[0]}={HIDDEN}")
+            shown.append(f"{flag}={_without_value(pair)}")
         else:
             shown.append(word)
     return shown
