@@ -1,6 +1,7 @@
 """`Device.call`. The functions here run on a device that has neither pytest nor crossrig."""
 
 import dataclasses
+import json
 import platform
 import re
 import sys
@@ -32,6 +33,10 @@ def facts(*given):
     return platform.machine(), sys.byteorder, list(given)
 
 
+def parsed(text):
+    return json.loads(text)
+
+
 def gives_an_object():
     return Pair(1)
 
@@ -46,6 +51,8 @@ def test_functions_run_on_the_devices_python(lab):
         assert device.call(np.frombuffer, b"\0\1", "i2").tolist() == [1]
         with pytest.raises(crossrig.CallError, match=r"scaled on s390x: KeyError: 'x' .*SCALES"):
             device.call(scaled, np.ones(1), "x")
+        with pytest.raises(crossrig.CallError, match=r"JSONDecodeError.*called from parsed \("):
+            device.call(parsed, "{")
         with pytest.raises(crossrig.CallError, match="a Pair cannot travel"):
             device.call(gives_an_object)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from crossrig.cases.compare import Tolerance
+from crossrig.cases.compare import Tolerance, is_float
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.text import listed
@@ -112,7 +112,8 @@ class Model:
         cosine, top_k = self.settings.cosine, self.settings.top_k
         stated = [f"a cosine similarity of {cosine}"] if cosine else []
         stated += [f"the places of the top {top_k} values"] if top_k else []
-        text = f"within {trial.tolerance}"
+        has_floats = any(is_float(output.dtype) for output in trial.expected.values())
+        text = f"within {trial.tolerance}" if has_floats else "exactly"
         if self.step_sizes(trial.expected):
             text += ", and quantised outputs in steps of their scale"
         if trial.floors:

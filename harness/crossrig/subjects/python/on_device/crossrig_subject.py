@@ -165,6 +165,9 @@ def _place(file: str, line: int, function: str) -> str:
 def describe(error: BaseException, own_file: str) -> str:
     """One line: the exception, where it was raised, and the subject's last line before that."""
     frames = _frames(error.__traceback__)
+    if own_file.endswith("/crossrig_calling.py"):  # The user's file is the one that it calls.
+        frames = [each for each in frames if each[0] != own_file]
+        own_file = frames[0][0] if frames else ""
     shown = dict.fromkeys([*frames[-1:], *[each for each in frames if each[0] == own_file][-1:]])
     places = "; called from ".join(_place(*frame) for frame in shown)
     try:
