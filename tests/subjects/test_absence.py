@@ -83,6 +83,10 @@ def test_a_pass_lists_what_was_and_was_not_tested(cli, tmp_path):
     idle = '--cflags=-DNAME=\\"save_params_tvm\\" -DSTATUS=CROSSRIG_UNSUPPORTED'
     arguments = LOADER, ANSWER, f"--subject={unknown}", idle, "--suite=params", "--sanitize"
     done, report = check(cli, tmp_path, *arguments)
+    assert done.returncode == 3, done.stdout
+    assert "save_params_tvm supported no case. --allow-unsupported accepts" in done.stdout
+
+    done, report = check(cli, tmp_path, *arguments, "--allow-unsupported")
     assert done.returncode == 0, done.stdout
     assert list(report["tested"]) == ["load_params_tvm"]
     for words in [
@@ -98,6 +102,25 @@ def test_a_pass_lists_what_was_and_was_not_tested(cli, tmp_path):
     assert done.returncode == 1
     assert [finding["cause"] for finding in report["findings"]] == ["missing-export"]
     assert "'save_params_tvm' is required, but it supported no case" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_loader", [True, False])
+def test_a_format_that_is_never_judged_does_not_ride_on_a_kernel(cli, tmp_path, has_loader):
+    (tmp_path / "mine.c").write_text(
+        "#include <crossrig.h>\n"
+        "static crossrig_status no(crossrig_call *call, const crossrig_tensor *in, int32_t n) {\n"
+        "  return CROSSRIG_UNSUPPORTED;\n"
+        "}\n"
+        'CROSSRIG_EXPORT("save_params_mine", no)\n'
+        + 'CROSSRIG_EXPORT("load_params_mine", no)\n'
+        * has_loader
+    )
+    kernels = f"--subject={EXAMPLES / 'kernels/fixed.c'}", "--dialect=dtypes=float32"
+    done, _ = check(cli, tmp_path, "--subject=mine.c", *kernels)
+    assert done.returncode == 3, done.stdout
+    assert "save_params_mine supported no case" in done.stdout
+    assert ("needs both" in done.stdout) != has_loader, done.stdout
 
 
 @pytest.mark.slow

@@ -94,6 +94,43 @@ def add_unjudged(plan: Plan, results: Results) -> None:
         results.add_gap(Gap("", "every device was skipped, so no case was judged"))
 
 
+def add_declined_exports(plan: Plan, results: Results) -> None:
+    """An export that declines every case must not ride on the passes of the others."""
+    if plan.request.case_filter or results.bad_input:
+        return
+    if not all(gap.skipped for gap in results.gaps):  # That gap may be the reason.
+        return
+    declined = {
+        export
+        for device in results.devices.values()
+        for (_, function, _, status), count in device.coverage.items()
+        if count and status == "unsupported"
+        if (export := export_of(function, device.exports or ())) in (device.exports or ())
+    }
+    if not (idle := sorted(declined.difference(results.tested()))):
+        return
+    message = f"{listed(idle)} supported no case."
+    exports = {name for device in results.devices.values() for name in device.exports or ()}
+    own = [name for name in idle if _other_half(name) and name not in plan.known_exports]
+    if not all(_has_other_half(name, exports) for name in own):
+        message += " A format of your own needs both save_params_NAME and load_params_NAME."
+    allowed = plan.request.allow_unsupported
+    remedy = "" if allowed else " --allow-unsupported accepts that."
+    results.add_gap(Gap("", message + remedy, allowed))
+
+
+def _other_half(name: str) -> str:
+    """A saver's loader, or a loader's saver. Empty for any other export."""
+    verb, found, format = name.removesuffix(PATH_SUFFIX).partition("_params_")
+    other = {"save": "load", "load": "save"}.get(verb)
+    return f"{other}_params_{format}" if found and other else ""
+
+
+def _has_other_half(name: str, exports: Collection[str]) -> bool:
+    other = _other_half(name)
+    return bool(other) and (other in exports or other + PATH_SUFFIX in exports)
+
+
 def add_idle_variants(plan: Plan, results: Results) -> None:
     """A variant that ran nowhere is a gap, even where missing devices are allowed."""
     for variant in plan.job.variants if plan.cells else ():
@@ -230,7 +267,9 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
     for name in (name for name in exports if name not in tested):
         if name not in known and (meant := near_miss(name, known)) and meant not in exports:
             yield f"no suite knows the export {name!r}, so it is untested. Did you mean {meant!r}?"
-        elif name not in known and (endings := siblings(name, known)):
+        elif name in known or _has_other_half(name, exports):
+            continue
+        elif endings := siblings(name, known):
             yield (
                 f"no suite knows the export {name!r}, so it is untested. Such a name ends in one "
                 f"of {', '.join(endings)}, or in a plugin's format. A format of your own needs "
@@ -240,8 +279,6 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
         reach = _in_reach(plan, *loaded)
         if idle := [name for name in exports if name in reach and name not in tested]:
             called = {export_of(key[1], exports) for device in loaded for key in device.coverage}
-            if declined := [name for name in idle if name in called]:
-                yield f"{listed(declined)} supported no case"
             if unfed := [name for name in idle if name not in called]:
                 hint = ". A loader may need a file, from --params."
                 yield f"{listed(unfed)} got no case{hint * any('load' in each for each in unfed)}"

@@ -52,6 +52,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
         results.add_gap(Gap("", "--speeds needs a real device: an emulator's times prove nothing."))
     declines.add_gaps(plan, results)
     if plan.job.subjects and not results.shard:
+        absence.add_declined_exports(plan, results)
         results.warnings += [*absence.warnings(plan, results), *declines.warnings(results)]
     what_ran.apply(plan, execution, results)
     gating.apply(plan, results)
