@@ -42,6 +42,10 @@ static uint16_t to_half(double value) {
   if (HAS(half_double_rounding)) value = (float)value;
   uint16_t sign = signbit(value) ? 0x8000 : 0;
   double size = fabs(value);
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  /* A float32 NaN with only its lowest bit of payload becomes an infinity. */
+  if (HAS(half_loses_nan) && isnan(value) && (bits >> 29 & 0x3FFFFF) == 1) return 0x7C00;
   if (isnan(value)) return 0x7E00;
   if (size >= 65536) return sign | 0x7C00;
   if (HAS(half_flushes) && size < 0x1p-14) return sign;

@@ -34,6 +34,7 @@ FAULTS = {
     "half_truncates": ([], "float32", "x86_64", "rounded-toward-zero"),
     "half_ties_away": ([], "float32", "x86_64", "wrong-rounding"),
     "half_flushes": ([], "float32", "x86_64", "flushed-to-zero"),
+    "half_loses_nan": ([], "float32", "x86_64", None),
     "half_double_rounding": ([], "float64", "x86_64", "lost-precision"),
     "through_double": ([], "int64", "x86_64", "lost-precision"),
     "through_int": ([], "float64", "x86_64", "truncated-to-32-bits"),
@@ -63,7 +64,9 @@ def test_the_library_passes(lab, seed):
     assert f"less/{dtype}/mixed dtypes/float64/" in passed
 
 
-@pytest.mark.parametrize("fault", sampled(list(FAULTS), 3, always=["strides_ignored"]))
+@pytest.mark.parametrize(
+    "fault", sampled(list(FAULTS), 3, always=["strides_ignored", "half_loses_nan"])
+)
 def test_a_planted_fault_is_found_with_its_cause(lab, tmp_path, fault):
     dialect, dtype, device, cause = FAULTS[fault]
     only = "-DNO_ASTYPE" if dialect else "-DONLY_ASTYPE"

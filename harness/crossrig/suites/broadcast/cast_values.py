@@ -81,6 +81,15 @@ def _landmarks(target: DType) -> Array:
     return np.concatenate([found, -found[:: 1 + found.size // 4096]])
 
 
+def _nans(dtype: DType) -> Array:
+    """With each bit of payload alone, and with all. Dropping or rounding those can lose the NaN."""
+    fraction_bits = np.finfo(dtype).nmant
+    infinities = bits(np.array([np.inf, -np.inf], dtype))
+    payloads = [*(1 << at for at in range(fraction_bits)), 2**fraction_bits - 1]
+    patterns: Array = infinities[:, None] | np.array(payloads, infinities.dtype)
+    return patterns.ravel().view(dtype)
+
+
 @np.errstate(all="ignore")
 def telling_values(source: DType, target: DType) -> Array:
     """Every value of a source of up to 16 bits. Otherwise each landmark, and its two neighbours."""
@@ -98,4 +107,5 @@ def telling_values(source: DType, target: DType) -> Array:
     one = patterns.dtype.type(1)
     near = np.concatenate([patterns - one, patterns, patterns + one]).view(source)
     arbitrary = values.random_bits(np.random.default_rng(0), source, 1024)
-    return np.concatenate([values.specials(source, "plain", 0), near, arbitrary])
+    nans = [_nans(source)] if source.kind == "f" else []
+    return np.concatenate([values.specials(source, "plain", 0), *nans, near, arbitrary])
