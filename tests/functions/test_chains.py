@@ -146,6 +146,20 @@ def test_without_their_faults_they_pass(lab, tables, seed):
 
 
 @pytest.mark.slow
+def test_structs_that_hold_only_bytes_travel(lab, tmp_path):
+    source = tmp_path / "records.c"
+    source.write_text(
+        "#include <string.h>\n"
+        "typedef struct { unsigned char tag, value[4]; } record;\n"
+        "void put(int x, record *r) { r->tag = 1; memcpy(r->value, &x, 4); }\n"
+        "int get(const record *r) { int x; memcpy(&x, r->value, 4); return x; }\n"
+    )
+    results = check(lab, ["x86_64", "powerpc"], source, {"call": "put(x, r[1]); get(r)"})
+    assert [finding.cause for finding in results.findings] == [ORDER]
+    assert "local(r[...])" in " ".join(results.findings[0].notes)
+
+
+@pytest.mark.slow
 def test_each_distinct_file_is_loaded_once_on_each_device(lab, monkeypatch):
     loaded, make = [], Table.__init__
 

@@ -1,5 +1,6 @@
 """Fits a chain of calls to its prototypes, which decides what is compared and what travels."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from crossrig.subjects.functions.signature import (
     RETURNED,
     Argument,
     Crossing,
+    CType,
     Signature,
     Step,
     Variable,
@@ -90,6 +92,12 @@ def _name_result(scope: Scope, call: WrittenCall, prototype: Prototype) -> None:
         scope.add_result(Variable(call.result, HANDLE if kind == PLACE else kind))
 
 
+def _is_only_bytes(kind: CType) -> bool:
+    """A byte, or a struct of nothing else, which every target lays out alike."""
+    are_bytes = all(each.dtype in ("int8", "uint8") and not each.bit_count for each in kind.fields)
+    return are_bytes and sum(math.prod(each.shape) for each in kind.fields) == kind.size > 0
+
+
 def _crossings(scope: Scope, steps: int) -> tuple[Crossing, ...]:
     """Bytes travel after each call that writes some for a later one.
 
@@ -103,8 +111,7 @@ def _crossings(scope: Scope, steps: int) -> tuple[Crossing, ...]:
 
     def passes_bytes_on(use: Use) -> bool:
         variable = free[use.name]
-        number = variable.type.number
-        is_bytes = variable.extents and number and number.dtype in ("int8", "uint8")
+        is_bytes = variable.extents and _is_only_bytes(variable.type)
         return bool(is_bytes and use.writes and last_use[use.name] > use.step)
 
     sent = [use for use in uses if passes_bytes_on(use)]

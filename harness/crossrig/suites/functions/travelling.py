@@ -231,7 +231,8 @@ class _TravelInvestigator(FunctionInvestigator):
         named = Counter(cause for cause, _, _ in found if cause != MISREAD)
         cause = named.most_common(1)[0][0] if named else MISREAD
         _, name, text = next(each for each in found if each[0] == cause)
-        opt_out = f"If {name} never leaves its device, write local({name}[...])."
+        buffer = name.partition(".")[0]
+        opt_out = f"If {buffer} never leaves its device, write local({buffer}[...])."
         return cause, (f"Each device reads its own {name} rightly. {text}".strip(), opt_out)
 
     def _compared(self, trial: Trial) -> tuple[Cause, str, str]:
