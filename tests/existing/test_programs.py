@@ -59,6 +59,22 @@ def test_a_flaky_test_fails_the_run_and_its_entry_never_goes_stale(cli, tmp_path
     assert "STALE" not in run_tests(cli, folder, "--program=flaky", "--known=k.toml", status=0).out
 
 
+def test_what_is_cut_from_a_long_output_still_tells_failures_apart(cli, tmp_path):
+    def program(middle):
+        filler = 'for (int i = 0; i < 60; i++) puts("fine");'
+        return main(f'puts("a FAILED"); {filler} {middle} {filler} return 1;')
+
+    sources = {"same.c": program(""), "differs.c": program(f'printf("%d\\n", {BIG});')}
+    folder, both = written(tmp_path, sources), ("x86_64", "powerpc")
+    ran = run_tests(cli, folder, "--program=*.c", "--only-differences", on=both)
+    assert {each["case"] for each in ran.report["set_aside"]} == {"same.c"}
+
+    known = "--program=same.c", "--known=k.toml"
+    run_tests(cli, folder, *known, "--update-known", status=0)
+    (folder / "same.c").write_text(program('puts("b FAILED");'))
+    assert "now also says: b FAILED" in run_tests(cli, folder, *known).out
+
+
 def test_known_failures_rerun_differences_and_diff(cli, tmp_path):
     tap = 'puts("1..1\\nnot ok 1"); return 0;'
     sources = {

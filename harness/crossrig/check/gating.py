@@ -11,11 +11,11 @@ from crossrig.cases.suite import FURTHER, Outcome
 from crossrig.check import matrix
 from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
 from crossrig.check.known_limits import Kernel, Sample
-from crossrig.check.messages import steady_text
 from crossrig.check.plan import Plan
 from crossrig.check.results import Gap, Results
 from crossrig.core.text import counted, listed
 from crossrig.diagnosis.findings import Failure
+from crossrig.diagnosis.messages import steady_text
 
 _SOURCE_LINE = re.compile(r"[\w.-]+\.\w+:\d+")
 _SKIPPED = "test-skipped", "a test is skipped here, and passes elsewhere"
@@ -204,7 +204,7 @@ def _how(failure: Failure) -> tuple[object, ...]:
         return text, measures.get("wrong_share"), measures.get("checksum")
     if cause.startswith("crash-sig"):  # The frames outside the subject differ between C libraries.
         return cause, *_SOURCE_LINE.findall(text)[:1]
-    return cause, text
+    return cause, text, (it.evidence or {}).get("digest")
 
 
 def _alike(plan: Plan, results: Results) -> list[Failure]:

@@ -21,10 +21,10 @@ from typing import Any
 
 from crossrig.cases.suite import Job
 from crossrig.check.known_file import FIGURES, Entry, Globs, escaped
-from crossrig.check.messages import telling_lines
 from crossrig.core.text import counted, printable
 from crossrig.core.version import VERSION
 from crossrig.diagnosis.findings import Failure
+from crossrig.diagnosis.messages import telling_lines
 
 Kernel = tuple[str, str, str, str]
 """A cell, a suite, an export and a dtype."""

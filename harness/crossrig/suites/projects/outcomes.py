@@ -9,9 +9,16 @@ from urllib.parse import quote
 
 from crossrig.cases.suite import Outcome
 from crossrig.core.text import listed
+from crossrig.diagnosis.messages import steady_digest
 from crossrig.packing.host_tools import key_of, results_folder
 from crossrig.suites.projects.parts import Part
-from crossrig.suites.projects.results import Result, about_withheld, excerpt, tidied
+from crossrig.suites.projects.results import (
+    Result,
+    about_withheld,
+    excerpt,
+    tidied,
+    unshown_failures,
+)
 from crossrig.suites.projects.tracebacks import location_in
 
 _CAUSES = {
@@ -76,7 +83,11 @@ def _hidden(part: Part, result: Result) -> Result:
 def _failure(part: Part, result: Result, evidence: dict[str, Any]) -> Outcome:
     shown = excerpt(result.output, result.telling)
     if shown != result.output.expandtabs(4):
+        cell = part.context.cell
         evidence["log"] = str(_saved(part, result))
+        # Known failures and --only-differences must also see what was cut.
+        evidence["unshown"] = unshown_failures(result.output, shown)
+        evidence["digest"] = steady_digest(result.output, (cell.name, cell.group.name))
     if location := location_in(result.output, part.project.folder):
         evidence["location"] = location
     if result.how == "no-start":

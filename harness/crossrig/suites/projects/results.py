@@ -22,6 +22,8 @@ _SIGNS_OF_FAILURE = (
     r"(?i)(?<!\b0 )(?<!\bno )\b(fail(ed|ure|s)?|mismatch|fatal|abort(ed)?)\b(?!: +0\b)",
     r"(?i)(?<!\b0 )(?<!without )(?<!\bno )\b(error|expected|differ)\b(?!: +0\b)",
 )
+_VERDICTS = re.compile(r"runtime error:|Sanitizer|^not ok|^E  |panicked|^panic:")
+_MOST_UNSHOWN = 200
 _SHORTEST_HIDDEN, _SHORTEST_HIDDEN_IN_NAMES = 4, 6
 _NOISE = re.compile(
     r"\x1b\[[0-9;]*m|^qemu: uncaught target signal.*\n?|\r(?=\n)", flags=re.MULTILINE
@@ -109,6 +111,16 @@ def excerpt(output: str, telling: str = "", most: int = _SHOWN_LINES) -> str:
         kept.append(line)
         last = at
     return "\n".join(kept)
+
+
+def unshown_failures(output: str, shown: str) -> str:
+    """The lines that plainly tell of a failure, and that the excerpt `shown` leaves out."""
+    sign, seen = re.compile(_SIGNS_OF_FAILURE[1]), set(shown.split("\n"))
+    lines = (line.expandtabs(4)[:_SHOWN_COLUMNS] for line in dict.fromkeys(output.splitlines()))
+    found = [x for x in lines if x not in seen and (sign.search(x) or _VERDICTS.search(x))]
+    if len(found) > _MOST_UNSHOWN:
+        found[_MOST_UNSHOWN:] = [f"[{len(found) - _MOST_UNSHOWN:,} further lines tell of failures]"]
+    return "\n".join(found)
 
 
 def _first_match(output: str, lines: list[str], signs: list[str]) -> int | None:

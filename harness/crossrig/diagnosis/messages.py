@@ -1,6 +1,8 @@
 """Failures' messages without what changes from one run or device to the next."""
 
+import hashlib
 import re
+from collections.abc import Iterable
 
 from crossrig.diagnosis.findings import Failure
 
@@ -23,8 +25,16 @@ _LINE_CHARACTERS = 200
 
 
 def steady_text(failure: Failure) -> str:
-    text = failure.outcome.message
-    for name in filter(None, (failure.label, failure.device)):
+    return _steady(failure.outcome.message, (failure.label, failure.device))
+
+
+def steady_digest(text: str, device_names: Iterable[str]) -> str:
+    """Stands for a text that is too long to keep."""
+    return hashlib.sha256(_steady(text, device_names).encode(errors="replace")).hexdigest()
+
+
+def _steady(text: str, device_names: Iterable[str]) -> str:
+    for name in filter(None, device_names):
         text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", "<device>", text)
     for volatile, mask in _VOLATILE:
         text = volatile.sub(mask, text)
@@ -36,9 +46,15 @@ def telling_lines(failure: Failure) -> list[str]:
 
     Line numbers and counts of tests are left out, as edits elsewhere change them.
     """
-    text = _LINE_NUMBER.sub(r"\1", steady_text(failure))
-    lines = [" ".join(line.split())[:_LINE_CHARACTERS] for line in text.split("\n")]
-    first, *rest = [line for line in lines if line] or [""]
+    first, *rest = _plain_lines(failure, failure.outcome.message) or [""]
     rest = [line for line in rest if not _TALLY.search(line)]
     telling = [line for line in rest if _TELLING.search(line)] or rest[-_LAST_LINES:]
+    unshown = _plain_lines(failure, (failure.outcome.evidence or {}).get("unshown", ""))
+    telling += [line for line in unshown if not _TALLY.search(line)]
     return list(dict.fromkeys(filter(None, [first, *telling])))
+
+
+def _plain_lines(failure: Failure, text: str) -> list[str]:
+    text = _LINE_NUMBER.sub(r"\1", _steady(text, (failure.label, failure.device)))
+    lines = (" ".join(line.split())[:_LINE_CHARACTERS] for line in text.split("\n"))
+    return [line for line in lines if line]
