@@ -20,7 +20,7 @@ CASES = [
 class Hanging:
     """A library in which some ops never return. It adds up the time that they would take."""
 
-    artifact = SimpleNamespace(digest="")
+    artifact = SimpleNamespace(digest="", files=())
 
     def __init__(self, device, ops):
         self.device, self.ops, self.seconds = SimpleNamespace(name=device), ops, 0
