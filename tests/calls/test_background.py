@@ -156,9 +156,10 @@ def test_leaving_the_block_kills_the_process_and_removes_its_folder(lab):
 
 
 def test_a_large_output_is_never_held_in_memory(cli, tmp_path):
+    # Unlike VmHWM, ru_maxrss would start at the size of the process that runs the tests.
     measure = (
-        "import resource, sys; from crossrig.cli import main; status = main(sys.argv[1:]); "
-        "print(status, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)"
+        "import sys; from crossrig.cli import main; status = main(sys.argv[1:]); "
+        "print(status, int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) >> 10)"
     )
     flags = "--device=native", "--output=big", "--on-device"
     argv = [sys.executable, "-c", measure, "run", *flags, "truncate", "-s", "400000000", "big"]

@@ -81,5 +81,6 @@ def test_check_runs_them_for_the_reference_runtime_only(cli, tmp_path):
     assert counts["system-lib"]["passed"] > 50
     assert counts["backends"]["passed"] > 20
     assert "graphs" in BROADCAST.parts(Job())
+    (subject := tmp_path / "mine.c").touch()
     for suite, part in PARTS.values():
-        assert part not in all_suites()[suite].parts(Job(subjects=("mine.c",)))
+        assert part not in all_suites()[suite].parts(Job(subjects=(str(subject),)))

@@ -44,7 +44,7 @@ def test_a_saver_with_no_swap_is_caught_though_its_own_loader_agrees(lab, tmp_pa
         }
     saved = run_params(lab, "powerpc", "tvm-save", runtime=sources)
     assert "float32" in {each.dtype for each in with_status(saved, "failed")}
-    exchanged = check_params(lab, ["x86_64", "powerpc"], "tvm-exchange", runtime=sources)
+    exchanged = check_params(lab, ["x86_64", "powerpc"], "exchange", runtime=sources)
     assert {each.status for each in outcomes_of(exchanged, "x86_64")} == {"passed"}
 
 
