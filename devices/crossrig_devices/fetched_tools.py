@@ -34,7 +34,8 @@ def cross_root(target: Target) -> Path:
     It may not exist.
     """
     installed = Path("/usr", target.gnu_triple)
-    if not (installed / "lib").is_dir():
+    # Path.is_dir would raise where a policy such as SELinux denies a look.
+    if not os.path.isdir(installed / "lib"):  # noqa: PTH112
         with contextlib.suppress(InputError):
             if (fetched := tools_dir() / "root/usr" / target.gnu_triple).is_dir():
                 return fetched
