@@ -48,6 +48,15 @@ def test_a_mistake_is_named_with_its_remedy(line, words, capsys):
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "mistake", ["--env KEY hunter2", "--env hunter2", "--evn KEY=hunter2", "--evn=KEY=hunter2"]
+)
+def test_a_mistyped_variable_is_refused_without_its_value(mistake, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse(f"test {mistake}")
+    assert "hunter2" not in capsys.readouterr().err
+
+
 def test_ctrl_c_while_the_commands_load(monkeypatch, capsys):
     def interrupted(command):
         raise KeyboardInterrupt

@@ -28,7 +28,9 @@ class Parser(argparse.ArgumentParser):
         flags = [word.partition("=")[0] for word in rest if word.startswith("-")]
         if flags or (rest and not trailing):
             hint = self._closest(flags[0]) if flags else ""
-            self.error(f"unrecognized arguments: {' '.join(rest)}{hint and '.'}{hint}")
+            # What follows an = may be the secret of a mistyped --env.
+            shown = " ".join(re.sub(r"(?s)=.*", "=...", word) for word in rest)
+            self.error(f"unrecognized arguments: {shown}{hint and '.'}{hint}")
         if trailing:
             setattr(found, trailing, [*getattr(found, trailing), *rest, *literal])
         return found, []

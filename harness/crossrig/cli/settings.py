@@ -93,6 +93,9 @@ class Setting:
             add_argument(f"--no-{self.flag[2:]}", action="store_false", dest=self.key, default=None)
 
     def _from_word(self, word: str) -> Any:
+        if self.secret and "=" not in word:
+            # Refused before any report is written: the next word may be the value.
+            raise argparse.ArgumentTypeError(f"takes {self.metavar}, but one lacks its =")
         is_text = self.kind.from_word not in (int, float) and not self.kind.choices
         try:
             value = self.kind.from_word(word)
