@@ -71,6 +71,6 @@ def test_a_known_failure_can_be_of_a_case_with_no_dtype():
 def test_refusals_in_different_words_are_recorded_with_their_own_reasons():
     empty, order = refusal("it is empty"), refusal("out of order")
     failures = [failure("a", "edge shapes", empty), failure("a", "dialects", order)]
-    tables = _new_entries(failures, [SimpleNamespace(name="a", pool="")], Job(), [])
+    tables = _new_entries(failures, [SimpleNamespace(name="a", pool="", variant="")], Job(), [])
     reasons = {table["class"]: table["reason"] for table in tables}
     assert reasons == {"edge shapes": empty.title, "dialects": order.title}
