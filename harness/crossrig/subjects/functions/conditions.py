@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossrig.subjects.functions.grammar import MAX_CHARACTERS, MAX_DEPTH
+from crossrig.subjects.functions.grammar import MAX_CHARACTERS, walk
 from crossrig.subjects.functions.signature import RETURNED
 
 _KEYWORDS = [word for word in keyword.kwlist if word.islower() and word not in ("and", "or", "not")]
@@ -102,12 +102,8 @@ def _operands(node: ast.expr) -> list[ast.expr]:
     )
 
 
-def _walk(node: ast.expr, depth: int = 0) -> Iterator[ast.expr]:
-    if depth > MAX_DEPTH:
-        raise ValueError(f"it is over {MAX_DEPTH} deep")
-    yield node
-    for operand in _operands(node):
-        yield from _walk(operand, depth + 1)
+def _walk(node: ast.expr) -> Iterator[ast.expr]:
+    return walk(node, _operands, "it")
 
 
 def _clause(node: ast.expr) -> Clause:

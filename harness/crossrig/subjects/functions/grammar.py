@@ -11,7 +11,7 @@ import keyword
 import operator
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from crossrig.core.errors import InputError
@@ -120,12 +120,19 @@ def _operands(node: ast.expr) -> list[ast.expr]:
     )
 
 
-def _walk(node: ast.expr, depth: int = 0) -> Iterator[ast.expr]:
+def walk(
+    node: ast.expr, operands_of: Callable[[ast.expr], Iterable[ast.expr]], what: str, depth: int = 0
+) -> Iterator[ast.expr]:
+    """Every node, from the top. `operands_of` refuses those that its grammar does not allow."""
     if depth > MAX_DEPTH:
-        raise ValueError(f"an expression is over {MAX_DEPTH} deep")
+        raise ValueError(f"{what} is over {MAX_DEPTH} deep")
     yield node
-    for operand in _operands(node):
-        yield from _walk(operand, depth + 1)
+    for operand in operands_of(node):
+        yield from walk(operand, operands_of, what, depth + 1)
+
+
+def _walk(node: ast.expr) -> Iterator[ast.expr]:
+    return walk(node, _operands, "an expression")
 
 
 def _checked(node: ast.expr) -> str:
