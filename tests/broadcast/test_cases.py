@@ -12,7 +12,7 @@ from crossrig.cases.operator import broadcasts
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import native
 from crossrig.suites.broadcast import by_dtype, shapes, small_pairs
-from crossrig.suites.broadcast.cases import Depth, Kernel
+from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import BUILT_IN, REFERENCE_OPS
 
@@ -20,11 +20,13 @@ NAN, INF = float("nan"), float("inf")
 
 
 def cases(op, dtype, seed=0, **depth):
-    return list(Kernel(BUILT_IN[op], native(dtype)).cases(Depth(large=2, **depth), seed))
+    return list(KernelCases(BUILT_IN[op], native(dtype)).cases(Depth(large=2, **depth), seed))
 
 
 def kernels(dtype):
-    return [Kernel(op, dtype, reference=True) for op in REFERENCE_OPS.values() if op.takes(dtype)]
+    return [
+        KernelCases(op, dtype, reference=True) for op in REFERENCE_OPS.values() if op.takes(dtype)
+    ]
 
 
 def size(job, part):

@@ -7,7 +7,7 @@ import pytest
 
 from crossrig.calls.wire import Reply
 from crossrig.cases.suite import Job
-from crossrig.suites.broadcast.cases import Depth, Kernel
+from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import BUILT_IN, COMPLEX, FLOAT8
 from tests.checking import check_parts, run_parts
@@ -47,7 +47,7 @@ def test_a_fault_is_caught_and_named(lab, dtype, fault, cause):
 @pytest.mark.parametrize("dtype", [COMPLEX[1], FLOAT8[0]], ids=str)
 def test_every_op_takes_numpys_answer_and_no_other(dtype):
     for op in (op for op in BUILT_IN.values() if op.takes(dtype)):
-        cases = Kernel(op, dtype).cases(Depth(every=100), 0)
+        cases = KernelCases(op, dtype).cases(Depth(every=100), 0)
         (case,) = (each for each in cases if each.id.endswith("/0.0.0"))
         right = op.compute(case.args)
         wrong = (~right.view(np.uint8)).view(right.dtype)

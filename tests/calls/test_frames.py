@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crossrig.calls import wire
-from crossrig.calls.frames import FrameReader, Kind, Notice
+from crossrig.calls.frames import FrameKind, FrameReader, Notice
 from crossrig.core import dtypes
 
 
@@ -26,7 +26,7 @@ def outputs(arrays, order):
         for a in arrays
     )
     data = b"".join(padded(a.astype(a.dtype.newbyteorder(order)).tobytes()) for a in arrays)
-    return frame(Kind.OUTPUTS, head, padded(head)[len(head) :] + data)
+    return frame(FrameKind.OUTPUTS, head, padded(head)[len(head) :] + data)
 
 
 def described(arrays):
@@ -51,12 +51,12 @@ def test_runs_of_like_frames_keep_each_value(runs, order, step):
         for layout, count in runs
         for _ in range(count)
     ]
-    data = b"".join(outputs(arrays, order) for arrays in sent) + frame(Kind.ERROR, b"last")
+    data = b"".join(outputs(arrays, order) for arrays in sent) + frame(FrameKind.ERROR, b"last")
     reader = FrameReader(order)
     *replies, last = (f for at in range(0, len(data), step) for f in reader.read(data[at:][:step]))
     assert [described(reply.arrays) for reply in replies] == [described(each) for each in sent]
     assert all(type(a) is np.ndarray and a.flags.writeable for r in replies for a in r.arrays)
-    assert last == Notice(Kind.ERROR, "last")
+    assert last == Notice(FrameKind.ERROR, "last")
 
 
 @pytest.mark.parametrize("step", [15, 17, 100_000])
@@ -70,15 +70,15 @@ def test_a_large_frame_between_small_ones(step):
 @pytest.mark.parametrize("prefix", [(0, 0, 0), (20, 0, 5), (1 << 60, 0, 0), ((1 << 64) - 1, 1, 0)])
 def test_an_impossible_length_ends_the_reading(prefix):
     good, bad = FrameReader("little").read(outputs([], "little") + struct.pack("<QII", *prefix))
-    assert (good.arrays, bad.kind) == ([], Kind.CORRUPT)
+    assert (good.arrays, bad.kind) == ([], FrameKind.CORRUPT)
 
 
 @pytest.mark.parametrize("count", [1, 20])
 @pytest.mark.parametrize("head", [b"\2", struct.pack("<BBHBBIQ", 99, 8, 1, 1, 0, 0, 0)])
 def test_a_head_that_describes_no_array_spoils_only_its_frame(head, count):
-    data = frame(Kind.OUTPUTS, head) * count + frame(Kind.ERROR, b"")
+    data = frame(FrameKind.OUTPUTS, head) * count + frame(FrameKind.ERROR, b"")
     kinds = [each.kind for each in FrameReader("little").read(data)]
-    assert kinds == [Kind.UNUSABLE] * count + [Kind.ERROR]
+    assert kinds == [FrameKind.UNUSABLE] * count + [FrameKind.ERROR]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

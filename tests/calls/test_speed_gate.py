@@ -11,7 +11,7 @@ import crossrig
 from crossrig.calls import speed_gate
 from tests.calls.fixtures import subject
 
-DESK = speed_gate.Machine("desk", "x86_64", ["avx2"], emulated=False)
+DESK = speed_gate.TimedMachine("desk", "x86_64", ["avx2"], emulated=False)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from crossrig.diagnosis import investigate
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from tests.broadcast.subjects import narrow
 from tests.checking import check_parts, outcomes_of
 
@@ -60,9 +60,9 @@ def test_the_same_bytes_in_the_other_byte_order_are_wrong(lab):
 
 @pytest.mark.parametrize("fault", ["", "if (total == 48) abort()"])
 def test_a_native_device_adds_its_own_cases_to_those_that_all_share(lab, monkeypatch, fault):
-    made, make = [], Kernel.small_cases
+    made, make = [], KernelCases.small_cases
     monkeypatch.setattr(
-        Kernel, "small_cases", lambda *args: made.append(args[0].key) or make(*args)
+        KernelCases, "small_cases", lambda *args: made.append(args[0].key) or make(*args)
     )
     results = check(lab, ["x86_64", "powerpc64"], fault)
     native, emulated = (

@@ -18,7 +18,7 @@ from crossrig.check.verdict import judge
 from crossrig.diagnosis import findings, pipeline
 from crossrig.lab.groups import GroupLeaser
 from crossrig.reports import cases, json_report
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from tests.broadcast.subjects import NARROW, narrow
 from tests.checking import check_parts, execute, plan_for
 
@@ -82,8 +82,8 @@ def test_a_params_file_that_changes_during_the_run_makes_it_incomplete(lab, tmp_
 
 def test_a_batch_and_its_answers_are_made_once_for_all_devices(lab, monkeypatch):
     made = []
-    original = Kernel.small_cases
-    monkeypatch.setattr(Kernel, "small_cases", lambda *args: made.append(1) or original(*args))
+    original = KernelCases.small_cases
+    monkeypatch.setattr(KernelCases, "small_cases", lambda *args: made.append(1) or original(*args))
     computed = []
     compute = crossrig.Operator.compute
     monkeypatch.setattr(crossrig.Operator, "compute", lambda *a: computed.append(1) or compute(*a))

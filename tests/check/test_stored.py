@@ -19,7 +19,7 @@ from crossrig.check.plan import Request, make_plan
 from crossrig.check.verdict import judge
 from crossrig.core import fingerprint
 from crossrig.lab.groups import find_groups
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.toolchain import cache
 from tests.checking import check_parts, execute, outcomes_of
 
@@ -44,13 +44,13 @@ def run(lab, monkeypatch, tmp_path):
     """Gives a part's outcomes, and whether its cases were made. Its shelves are the test's own."""
     monkeypatch.setattr(fingerprint, "runs_only_own_code", True)
     monkeypatch.setattr(fingerprint, "fingerprint", lambda: "one version")
-    entry, made, make = cache._entry, [], Kernel.small_pairs
+    entry, made, make = cache._entry, [], KernelCases.small_pairs
 
     def own_entry(key):
         return tmp_path / entry(key).name if "one version" in repr(key) else entry(key)
 
     monkeypatch.setattr(cache, "_entry", own_entry)
-    monkeypatch.setattr(Kernel, "small_pairs", lambda self: made.append(1) or make(self))
+    monkeypatch.setattr(KernelCases, "small_pairs", lambda self: made.append(1) or make(self))
 
     def run(job, devices="x86_64"):
         made.clear()
@@ -144,8 +144,10 @@ def test_a_filter_makes_only_cases_that_it_may_keep(lab, monkeypatch):
     request = Request(
         crossrig.Job(), ["broadcast", "params"], case_filter=CaseFilter(tuple(chosen))
     )
-    made, make = [], Kernel.small_cases
-    monkeypatch.setattr(Kernel, "small_cases", lambda *args: made.append(args[0]) or make(*args))
+    made, make = [], KernelCases.small_cases
+    monkeypatch.setattr(
+        KernelCases, "small_cases", lambda *args: made.append(args[0]) or make(*args)
+    )
     groups = find_groups(lab._inventory, ["x86_64"])
     plan = make_plan(request, lab._inventory, lambda: groups, lambda _: None)
     assert {each.case for each in outcomes_of(judge(plan, execute(lab, plan)))} == chosen

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import Failed, judge
+from crossrig.cases.case import FailedCall, judge
 from crossrig.core.dtypes import native
 from crossrig.diagnosis.explain import explain
-from crossrig.suites.broadcast.cases import Depth, Kernel
+from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import BUILT_IN
 
@@ -38,7 +38,7 @@ def failures(op, cases, confined, answer):
             with contextlib.suppress(ValueError):  # A negative power of an integer.
                 wrong = answer(lambda *operands: op.compute(operands), *case.args)
                 if mismatch := judge(case.expect, Reply(None, [wrong], [None])):
-                    yield Failed(case, mismatch)
+                    yield FailedCall(case, mismatch)
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_the_cause_is_the_true_one_in_every_op(dtype):
     for op in {op.ufunc: op for op in BUILT_IN.values()}.values():
         if op.arity != 2 or not op.takes(native(dtype)):
             continue
-        made = Kernel(op, native(dtype)).cases(Depth(large=0), 0)
+        made = KernelCases(op, native(dtype)).cases(Depth(large=0), 0)
         cases = [case for case in made if isinstance(case.expect, Computes)]
         for number, (cause, confined, answer) in enumerate(FAULTS):
             if failed := list(failures(op, cases, confined, answer)):
@@ -59,8 +59,10 @@ def test_the_cause_is_the_true_one_in_every_op(dtype):
 
 def test_one_byte_that_equals_the_fill_is_not_called_unwritten():
     def failed(right, wrong):
-        case = Kernel(BUILT_IN["positive"], native("int32")).rebuild({"x": np.array([right], "i4")})
-        return Failed(case, judge(case.expect, Reply(None, [np.array([wrong], "i4")], [None])))
+        case = KernelCases(BUILT_IN["positive"], native("int32")).rebuild(
+            {"x": np.array([right], "i4")}
+        )
+        return FailedCall(case, judge(case.expect, Reply(None, [np.array([wrong], "i4")], [None])))
 
     one_less = [failed(right, right - 1) for right in (0x1234A6, 77, 1000)]
     assert [each.cause.key for each in explain(one_less)] == ["unknown"]
@@ -83,7 +85,7 @@ def zeros_by_zero(f, a, b):
     ],
 )
 def test_special_values_are_not_taken_for_a_fault_in_a_loop(name, confined, answer, cause):
-    made = Kernel(BUILT_IN[name], native("float32")).cases(Depth(large=0), 0)
+    made = KernelCases(BUILT_IN[name], native("float32")).cases(Depth(large=0), 0)
     cases = [case for case in made if isinstance(case.expect, Computes)]
     failed = list(failures(BUILT_IN[name], cases, confined, answer))
     assert [each.cause.key for each in explain(failed)] == [cause]
@@ -96,7 +98,7 @@ def test_a_second_bug_with_nan_does_not_hide_the_first():
         return np.where(np.isnan(quotient), np.float32(-1), quotient)
 
     op = BUILT_IN["floor_divide"]
-    made = Kernel(op, native("float32")).cases(Depth(large=0), 0)
+    made = KernelCases(op, native("float32")).cases(Depth(large=0), 0)
     cases = [case for case in made if isinstance(case.expect, Computes)]
     failed = list(failures(op, cases, lambda a, b: True, rounded_and_no_nan))
     first, rest = explain(failed)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from crossrig.cases.case import Case, Failed, Survives
+from crossrig.cases.case import Case, FailedCall, Survives
 from crossrig.cases.compare import compare
 from crossrig.cases.suite import Job, Outcome
 from crossrig.diagnosis import causes
@@ -97,7 +97,8 @@ def test_the_map_shows_where_errors_lie(shape, wrong, cells):
     expected, actual = np.zeros(shape), np.zeros(shape)
     actual[wrong] = 1
     assert (
-        error_map(Failed(Case("", "", (), Survives()), compare(actual, expected)))["cells"] == cells
+        error_map(FailedCall(Case("", "", (), Survives()), compare(actual, expected)))["cells"]
+        == cells
     )
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.packing import debian, requirements
-from crossrig.packing.sources import Sources
+from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects import comparing, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.kinds import KINDS, kinds_in
@@ -94,7 +94,7 @@ def test_params_files_are_compared_by_their_values(tmp_path):
 def test_outside_a_repository_ignored_files_serve_only_the_build(tmp_path):
     files = {"a/.gitignore": "*.key\n!public.key\n", ".env": "", "docs/x": "", "a/docs/x": ""}
     folder = written(tmp_path, files | {"a/my.key": "", "a/public.key": "", "b.key": ""})
-    sources = Sources(folder, excluded=["/docs"])
+    sources = ProjectFiles(folder, excluded=["/docs"])
     kept = {
         str(p.relative_to(folder)) for p in sources.regular_files() if sources.files[p] == "build"
     }

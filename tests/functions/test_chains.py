@@ -11,7 +11,7 @@ import pytest
 import crossrig
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.suites.functions import long_doubles
-from crossrig.suites.functions.table import Table
+from crossrig.suites.functions.table import CallTable
 from tests.functions.support import by_function, check
 from tests.functions.test_commands import run_standalone
 from tests.support import sampled
@@ -161,14 +161,14 @@ def test_structs_that_hold_only_bytes_travel(lab, tmp_path):
 
 @pytest.mark.slow
 def test_each_distinct_file_is_loaded_once_on_each_device(lab, monkeypatch):
-    loaded, make = [], Table.__init__
+    loaded, make = [], CallTable.__init__
 
     def counting(self, signature, trial, *args, **keywords):
         if trial.arrived and trial.id.endswith("/signed/n=5/travelled"):
             loaded.append(trial.arrived.saver)
         make(self, signature, trial, *args, **keywords)
 
-    monkeypatch.setattr(Table, "__init__", counting)
+    monkeypatch.setattr(CallTable, "__init__", counting)
     call = "marked_save(x[n], n, file[2 * n + 2]); marked_load(file, n, y[n])"
     assert check(lab, DEVICES, SOURCE, {"call": call, "sizes": {"n": [0, 9]}}).verdict == "pass"
     assert len(loaded) == len(DEVICES)

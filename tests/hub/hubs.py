@@ -9,7 +9,7 @@ import sys
 from urllib.parse import urlencode
 
 from crossrig.hub import READY
-from crossrig.hub.runs import Run
+from crossrig.hub.runs import ReportedRun
 from crossrig_rpc.addresses import split_address
 from crossrig_rpc.hub.client import HubClient
 from crossrig_rpc.hub.url import parse_hub_url
@@ -114,5 +114,7 @@ class Visitor:
 
 def a_run(**changes):
     """As JSON, the way that `check --send` sends one."""
-    run = Run("pass", 1.5, "mine.c", "crossrig check", "", [], [], {"html": "<p>hi", "json": "{}"})
+    run = ReportedRun(
+        "pass", 1.5, "mine.c", "crossrig check", "", [], [], {"html": "<p>hi", "json": "{}"}
+    )
     return json.loads(json.dumps(run.to_json() | changes))

@@ -10,9 +10,9 @@ import pytest
 
 from crossrig.hub.history import History
 from crossrig.hub.queries import BARS, SUSPECT_SECONDS, Queries
-from crossrig.hub.runs import Run
+from crossrig.hub.runs import ReportedRun
 from crossrig_devices.errors import InputError
-from crossrig_rpc.registry.entries import Entry
+from crossrig_rpc.registry.entries import RegistryEntry
 from crossrig_rpc.v1 import agent_pb2 as pb
 from tests.hub.hubs import a_run
 
@@ -26,7 +26,7 @@ class Recorder:
 
     def link(self, agent, now=1):
         self.found = pb.Description(agent_id=agent, slots=1, state="READY")
-        entry = Entry("board", "", "aarch64", (), None, False)
+        entry = RegistryEntry("board", "", "aarch64", (), None, False)
         return self.history.linked(entry, self.found, now, now)
 
     def add(self, first, *events):
@@ -46,7 +46,7 @@ class Recorder:
         return [(row["kind"], row["started"], row["ended"]) for row in rows]
 
     def run(self, now=NOW, **changes):
-        return self.history.add_run(Run.from_json(a_run(**changes)), "ci", now)
+        return self.history.add_run(ReportedRun.from_json(a_run(**changes)), "ci", now)
 
 
 @pytest.fixture
@@ -196,7 +196,7 @@ def test_a_history_of_version_1_opens_whole(tmp_path):
             for table, rows in stored.items():
                 now = db.execute(f"SELECT * FROM {table}").fetchall()
                 assert [new[: len(old)] for new, old in zip(now, rows, strict=True)] == rows
-        run = Run.from_json(a_run(tests=[["t", "board", "passed", 1, "", ""]]))
+        run = ReportedRun.from_json(a_run(tests=[["t", "board", "passed", 1, "", ""]]))
         assert history.add_run(run, "ci", NOW) == 2
 
 

@@ -8,8 +8,8 @@ import pytest
 from crossrig.diagnosis.traces.trace import VARIABLE, Trace
 from crossrig.toolchain.compiler import C_DIR
 from crossrig.toolchain.rewriting.pragmas import with_flags_in
-from crossrig.toolchain.rewriting.request import Request, compiler_for
-from crossrig.toolchain.rewriting.sites import Kind
+from crossrig.toolchain.rewriting.request import RewriteRequest, compiler_for
+from crossrig.toolchain.rewriting.sites import SiteKind
 from crossrig_devices.probe import own_target
 
 AWKWARD = """\
@@ -43,7 +43,7 @@ int main(int argc, char **) {
 @pytest.mark.slow
 def test_awkward_code_runs_the_same_when_it_is_traced(tmp_path):
     (tmp_path / 'a "b".cc').write_text(AWKWARD)
-    flags = [Request(traces=True).as_flag(), "-O2", "-pthread"]
+    flags = [RewriteRequest(traces=True).as_flag(), "-O2", "-pthread"]
     strict = "-Wall", "-Wextra", "-Werror"
     for argv in (
         ["gcc", *strict, "-c", C_DIR / "tracing/record.c", C_DIR / "tracing/crash_report.c"],
@@ -55,7 +55,7 @@ def test_awkward_code_runs_the_same_when_it_is_traced(tmp_path):
     trace = Trace((tmp_path / "trace").read_bytes(), own_target(), "here")
     assert [trace.function(stream[0]) for stream in trace.streams] == ["main", "in_thread"]
     assert {site.file for site in trace.sites} == {str(tmp_path / 'a "b".cc')}
-    returns = (event for event in range(len(trace)) if trace.kind(event) == Kind.RETURN)
+    returns = (event for event in range(len(trace)) if trace.kind(event) == SiteKind.RETURN)
     assert [trace.values[e] for e in returns if trace.function(e).startswith("twice")] == [8]
 
 

@@ -6,7 +6,7 @@ import pytest
 from crossrig import save_param_dict
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import judge
-from crossrig.diagnosis.fields import Field, with_reversed
+from crossrig.diagnosis.fields import ByteField, with_reversed
 from crossrig.suites.params.expectations import Saves
 from tests.params.running import as_subject, check_params
 
@@ -39,10 +39,10 @@ def verdict(format, file):
 @pytest.mark.parametrize(
     ("format", "fields"),
     [
-        ("npy", [Field(8, 2)]),
-        ("safetensors", [Field(0, 8)]),
-        ("gguf", [Field(8, 8), Field(16, 8)]),
-        ("tvm", [Field(16, 8), Field(24, 8)]),
+        ("npy", [ByteField(8, 2)]),
+        ("safetensors", [ByteField(0, 8)]),
+        ("gguf", [ByteField(8, 8), ByteField(16, 8)]),
+        ("tvm", [ByteField(16, 8), ByteField(24, 8)]),
     ],
 )
 def test_a_saved_field_in_the_wrong_order_is_no_truncated_download(format, fields):

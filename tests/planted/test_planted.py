@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from crossrig.cases.suite import Job
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.ops import BUILT_IN, FLOATS, INTEGERS
 from tests.checking import check_parts, run_parts
 from tests.planted.planting import EVERYTHING, FAULTS, KERNELS, LOADER
@@ -20,7 +20,7 @@ def spare_other_ops(monkeypatch, op):
         return lambda kernel, *args: method(kernel, *args) if kernel.op.name == op else ()
 
     for name in ("cases", "extras"):
-        monkeypatch.setattr(Kernel, name, confined(getattr(Kernel, name)))
+        monkeypatch.setattr(KernelCases, name, confined(getattr(KernelCases, name)))
 
 
 @pytest.mark.slow

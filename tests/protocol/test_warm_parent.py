@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
+from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
 from tests.support import descendants, is_running, wait_until
 
 CHILD = """
@@ -62,7 +62,7 @@ def test_neither_child_nor_parent_outlives_a_killed_owner(owner):
 
 def test_a_module_that_does_not_import_fails_its_child_alone(tmp_path):
     with (tmp_path / "said").open("w+") as said:
-        role = Role("child", "no_such_module", orphan_signal=signal.SIGKILL)
+        role = ChildRole("child", "no_such_module", orphan_signal=signal.SIGKILL)
         assert ForkedProcess(role, [], [said.fileno()] * 3).wait(60) == 1
     assert "no_such_module" in (tmp_path / "said").read_text()
 

@@ -14,7 +14,7 @@ from crossrig_devices.transports import check_via, open_link
 from crossrig_devices.transports.remote import process as remote_process
 from crossrig_devices.transports.remote import transport as remote_transport
 from crossrig_devices.transports.remote.link import free_port
-from crossrig_devices.transports.remote.session import Session
+from crossrig_devices.transports.remote.session import RemoteSession
 from crossrig_devices.transports.remote.transport import RemoteTransport
 from tests.remote.rigs import Board, Phone
 from tests.support import wait_until
@@ -69,7 +69,7 @@ def test_a_hung_program_dies_when_the_link_goes_silent(rig, monkeypatch):
 def test_a_session_that_died_with_the_device_is_swept_up(rig):
     stale = rig.home / "sessions/1-0123456789abcdef/files"
     stale.mkdir(parents=True)
-    with Session(open_link(rig.via)) as first, Session(open_link(rig.via)) as second:
+    with RemoteSession(open_link(rig.via)) as first, RemoteSession(open_link(rig.via)) as second:
         names = {path.name for path in (rig.home / "sessions").iterdir()}
         assert names == {first.folder.name, second.folder.name}
 
@@ -112,7 +112,7 @@ def test_a_master_connection_of_the_users_own_is_used_and_left_running(rig, tmp_
         try:
             wait_until(control.exists)
             (rig.root / "etc/authorized_keys").write_text("")  # As if a password had been typed.
-            with Session(open_link(rig.via)) as session:
+            with RemoteSession(open_link(rig.via)) as session:
                 forward = session.link.forward(2222, port := free_port())
                 with socket.create_connection(("127.0.0.1", port)) as tunnel:
                     assert tunnel.recv(4) == b"SSH-"

@@ -5,8 +5,8 @@ import pytest
 
 from crossrig.cases.compare import Tolerance
 from crossrig.suites.models.model import Model
-from crossrig.suites.models.sources import Source
-from crossrig.suites.models.trial import Trial
+from crossrig.suites.models.sources import ModelSource
+from crossrig.suites.models.trial import ModelTrial
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,6 @@ from crossrig.suites.models.trial import Trial
 )
 def test_a_tolerance_is_named_only_where_it_applies(tmp_path, dtype, said):
     file = tmp_path / "net.cfg"
-    model = Model(Source(file.name, file, file, "cfg", file))
-    trial = Trial("one", {}, {"y": np.ones(2, dtype)}, Tolerance(rtol=0.1), "x86_64")
+    model = Model(ModelSource(file.name, file, file, "cfg", file))
+    trial = ModelTrial("one", {}, {"y": np.ones(2, dtype)}, Tolerance(rtol=0.1), "x86_64")
     assert model.describe_measure(trial) == said

@@ -13,7 +13,7 @@ from crossrig.cases.compare import Tolerance
 from crossrig.core.errors import InputError
 from crossrig.suites.models import layout, sources
 from crossrig.suites.models.noise import drowned, noise_floors
-from crossrig.suites.models.trial import ModelOutputs, Trial
+from crossrig.suites.models.trial import ModelOutputs, ModelTrial
 from tests.runtimes.support import check_models, saved
 from tests.runtimes.test_judges import prepared
 from tests.subjects.support import check
@@ -107,7 +107,7 @@ def measured(function, size=512):
     def run(given):
         return {"y": function(given["x"].astype("f8")).astype("f4")}
 
-    trial = Trial("", inputs, run(inputs), USUAL, "")
+    trial = ModelTrial("", inputs, run(inputs), USUAL, "")
     return replace(trial, floors=noise_floors(trial, run, 0))
 
 

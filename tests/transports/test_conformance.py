@@ -12,7 +12,7 @@ from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.probe import own_features, own_target
 from crossrig_devices.targets import TARGETS
 from crossrig_devices.transports import open_transport
-from crossrig_devices.transports.base import Entry, Exit
+from crossrig_devices.transports.base import Exit, WorkspaceEntry
 from tests.remote.rigs import Board, DropbearBoard, ForkingPhone, Phone, Server
 from tests.support import sampled, wait_until
 from tests.transports.support import DEADLINE, finish, marked, read, stored, subject
@@ -188,7 +188,7 @@ def test_a_folder_lists_its_files_links_and_empty_folders(workspace, tmp_path):
     assert set(names) < listed(".", "file")
     assert not {"outside", "door/version", "loop", "fifo"} & listed(".", "file")
     assert listed(".", "link") == {"outside", "door", "loop"}
-    assert Entry("loop", "link", "loop") in workspace.entries(".")
+    assert WorkspaceEntry("loop", "link", "loop") in workspace.entries(".")
     assert listed(".", "folder") - {"locked", "locked/inner"} == {"empty"}
     assert workspace.entries("door") == workspace.entries("missing") == []
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from crossrig_devices.images.apt import PrivateApt, is_not_found, system_mirrors
-from crossrig_devices.images.layout import Parts
+from crossrig_devices.images.layout import ImageParts
 from crossrig_devices.images.tools import ImageError, Progress
 from crossrig_devices.targets import Target
 
 
-def extract(target: Target, work: Path, progress: Progress) -> Parts | None:
+def extract(target: Target, work: Path, progress: Progress) -> ImageParts | None:
     """None if the mirrors have no Python from 3.11 on for this architecture."""
     apt = PrivateApt(
         work / "apt", [m.entry("deb") for m in system_mirrors(target.debian)], target.debian
@@ -31,7 +31,7 @@ def extract(target: Target, work: Path, progress: Progress) -> Parts | None:
     if int(version.split(".")[1]) < 11:
         return None
     installed = root / "usr/lib/python3/dist-packages"
-    return Parts(
+    return ImageParts(
         version,
         executable,
         stdlib=root / "usr/lib" / executable.name,

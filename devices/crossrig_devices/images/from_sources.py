@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from crossrig_devices.images.apt import ELSEWHERE, PrivateApt, system_mirrors
-from crossrig_devices.images.layout import Parts
+from crossrig_devices.images.layout import ImageParts
 from crossrig_devices.images.tools import ImageError, Progress, host_pythons, require, run
 from crossrig_devices.targets import Target
 
@@ -29,7 +29,7 @@ _MODULES = {
 }  # fmt: skip
 
 
-def cross_build(target: Target, work: Path, progress: Progress) -> Parts:
+def cross_build(target: Target, work: Path, progress: Progress) -> ImageParts:
     triple = target.gnu_triple
     require(
         {
@@ -57,7 +57,7 @@ def cross_build(target: Target, work: Path, progress: Progress) -> Parts:
     licences = {name: tree / "debian/copyright" for name, tree in sources.items()}
     for package in (f"libc6-{target.debian}-cross", f"libgcc-s1-{target.debian}-cross"):
         licences[package] = Path("/usr/share/doc", package, "copyright")
-    return Parts(
+    return ImageParts(
         version,
         python / "python",
         stdlib=python / "Lib",

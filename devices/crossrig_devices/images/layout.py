@@ -24,7 +24,7 @@ _LOADED_AT_RUN_TIME = "libgcc_s.so.1"
 
 
 @dataclass(frozen=True)
-class Parts:
+class ImageParts:
     """Where an image's files come from."""
 
     version: str
@@ -36,7 +36,7 @@ class Parts:
     licences: dict[str, Path]
 
 
-def lay_out(parts: Parts, target: Target, root: Path) -> Image:
+def lay_out(parts: ImageParts, target: Target, root: Path) -> Image:
     stdlib = root / "lib" / f"python{parts.version}"
     shutil.copytree(parts.stdlib, stdlib, ignore=_LEFT_OUT, ignore_dangling_symlinks=True)
     for package in parts.packages:

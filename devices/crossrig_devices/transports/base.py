@@ -39,7 +39,7 @@ class Exit:
 
 
 @dataclass(frozen=True)
-class Entry:
+class WorkspaceEntry:
     """A regular file, a symbolic link or an empty folder in a workspace."""
 
     name: str
@@ -48,7 +48,7 @@ class Entry:
     """A link's."""
 
 
-class Process(Protocol):
+class TransportProcess(Protocol):
     """A process on a device. Its streams are this host's file descriptors, and binary-safe."""
 
     @property
@@ -88,13 +88,15 @@ class Workspace(Protocol):
     def open(self, name: str) -> BinaryIO | None:
         """Opens a regular file, or a copy with its mode. None if there is none in the folder."""
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> list[WorkspaceEntry]:
         """What lies at any depth in one of its folders, or in ".". It follows no link."""
 
-    def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
+    def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> TransportProcess:
         """Starts a file that was added, in this folder, with `env` added to the environment."""
 
-    def start_command(self, command: str, args: Sequence[str], env: Mapping[str, str]) -> Process:
+    def start_command(
+        self, command: str, args: Sequence[str], env: Mapping[str, str]
+    ) -> TransportProcess:
         """The same for one of the device's own programs, by its path or a name on its PATH."""
 
     def forward(self, port: int) -> int:

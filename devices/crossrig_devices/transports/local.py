@@ -14,7 +14,7 @@ from typing import BinaryIO
 from crossrig_devices import probe
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.targets import TARGETS, Target
-from crossrig_devices.transports.base import Entry, Facts
+from crossrig_devices.transports.base import Facts, WorkspaceEntry
 from crossrig_devices.transports.folders import remove_tree
 from crossrig_devices.transports.host_process import LocalProcess
 
@@ -48,7 +48,7 @@ class LocalWorkspace:
             pass
         return None
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> list[WorkspaceEntry]:
         top = self._folder / folder
         if os.path.realpath(top) != str(top) or not top.is_dir():
             return []
@@ -59,14 +59,14 @@ class LocalWorkspace:
             with contextlib.suppress(OSError):
                 mode = path.lstat().st_mode
                 if stat.S_ISREG(mode):
-                    found.append(Entry(name, "file"))
+                    found.append(WorkspaceEntry(name, "file"))
                 elif stat.S_ISLNK(mode):
-                    found.append(Entry(name, "link", str(path.readlink())))
+                    found.append(WorkspaceEntry(name, "link", str(path.readlink())))
                 elif stat.S_ISDIR(mode):
                     inner = list(path.iterdir())
                     pending += inner
                     if not inner:
-                        found.append(Entry(name, "folder"))
+                        found.append(WorkspaceEntry(name, "folder"))
         return found
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> LocalProcess:

@@ -372,9 +372,9 @@ def _flatten(args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]
     return tuple(flat)
 
 
-def machine_of(device: Device) -> speed_gate.Machine:
+def machine_of(device: Device) -> speed_gate.TimedMachine:
     name = device.pool or device.name
-    return speed_gate.Machine(name, device.target.name, device.features, device.emulated)
+    return speed_gate.TimedMachine(name, device.target.name, device.features, device.emulated)
 
 
 def _outline(value: Any) -> str:

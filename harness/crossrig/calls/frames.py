@@ -30,7 +30,7 @@ _OPAQUE = 3
 _PLAIN_DTYPES = frozenset(each for each in dtypes.BY_CODE.values() if each.kind != "c")
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     """crossrig_frame in c/runner/reply.h, followed by kinds that only the host detects."""
 
     OUTPUTS = 0
@@ -46,8 +46,8 @@ class Kind(IntEnum):
     """Nothing after this can be read."""
 
 
-_ERROR = int(Kind.ERROR)
-_LAST_PLAIN = int(Kind.UNSUPPORTED)
+_ERROR = int(FrameKind.ERROR)
+_LAST_PLAIN = int(FrameKind.UNSUPPORTED)
 
 
 class OutputFailure(IntEnum):
@@ -88,7 +88,7 @@ def parse_hello(data: bytes) -> Hello | None:
 
 def is_refusal(frame: bytes) -> bool:
     """For a frame from `FrameReader.split`."""
-    return frame[8] != Kind.OUTPUTS
+    return frame[8] != FrameKind.OUTPUTS
 
 
 def is_error_with(frame: bytes, texts: tuple[bytes, ...]) -> bool:
@@ -119,7 +119,7 @@ class Forecaster:
         head = _OUTPUT.pack(*dtypes.dlpack_code(output.dtype), 1, output.ndim, 0, 0)
         head += struct.pack(f"<{output.ndim}Q", *output.shape)
         start, size = _padded(_PREFIX.size + len(head)), _padded(output.nbytes)
-        opening = _PREFIX.pack(start + size, Kind.OUTPUTS, len(head)) + head
+        opening = _PREFIX.pack(start + size, FrameKind.OUTPUTS, len(head)) + head
         unit = np.dtype(f"u{output.itemsize}") if self._swaps and output.itemsize > 1 else None
         return opening.ljust(start, b"\0"), unit, bytes(size - output.nbytes)
 
@@ -189,7 +189,7 @@ class FrameReader:
             length, kind, head_size = _PREFIX.unpack_from(data, at)
             head_end = at + _PREFIX.size + head_size
             if at + length < head_end:
-                return [*frames, Notice(Kind.CORRUPT)]
+                return [*frames, Notice(FrameKind.CORRUPT)]
             if at + length > size:
                 if length < LARGE:
                     break
@@ -212,7 +212,9 @@ class FrameReader:
         try:
             self._large = np.empty(length, np.uint8).data
         except (MemoryError, ValueError):
-            return [Notice(Kind.CORRUPT, f"this host has no memory for one of {length:,} bytes")]
+            return [
+                Notice(FrameKind.CORRUPT, f"this host has no memory for one of {length:,} bytes")
+            ]
         self._large[: len(start)] = start
         self._filled, self._tail = len(start), b""
         return []
@@ -244,7 +246,7 @@ class FrameReader:
                     swapped = np.ndarray(units, unit, buffer, at + offset).byteswap(adopt)
                     arrays.append(swapped.view(dtype).reshape(shape))
         except (ValueError, TypeError, struct.error) as error:
-            return Notice(Kind.UNUSABLE, str(error))
+            return Notice(FrameKind.UNUSABLE, str(error))
         return Reply(None, arrays, names)
 
     def _run(self, head: bytes, data: bytes, starts: range) -> list[Reply | Notice]:
@@ -255,7 +257,7 @@ class FrameReader:
                 rows = np.ndarray((len(starts), starts.step), np.uint8, data, starts.start)
                 columns = [_column(rows, place) for place in places]
                 return [Reply(None, list(each), names) for each in zip(*columns, strict=True)]
-        return [self._frame(Kind.OUTPUTS, head, data, at, False) for at in starts]
+        return [self._frame(FrameKind.OUTPUTS, head, data, at, False) for at in starts]
 
     def _layout(self, head: bytes) -> _Layout:
         """Raises ValueError for an output that NumPy cannot hold."""

@@ -16,7 +16,7 @@ import grpc
 
 from crossrig.calls import files, wire
 from crossrig.calls.crashes import explain_crash, explain_race
-from crossrig.calls.frames import FrameReader, Kind, Notice, OutputFailure, parse_hello
+from crossrig.calls.frames import FrameKind, FrameReader, Notice, OutputFailure, parse_hello
 from crossrig.calls.wire import BulkCall, Reply
 from crossrig.core.errors import (
     BuildError,
@@ -45,7 +45,13 @@ _PYTHON_START_SECONDS = 600.0
 _CANNOT_IMPORT, _LACKS_A_MODULE = 77, 78
 _LOG_TAIL_BYTES = 1000
 _MOST_KEPT_BYTES = 8 << 20
-_SURVIVED = {Kind.ERROR, Kind.UNSUPPORTED, Kind.MEMORY_FAULT, Kind.NOT_CALLED, Kind.UNUSABLE}
+_SURVIVED = {
+    FrameKind.ERROR,
+    FrameKind.UNSUPPORTED,
+    FrameKind.MEMORY_FAULT,
+    FrameKind.NOT_CALLED,
+    FrameKind.UNUSABLE,
+}
 _failed_imports: dict[tuple[str, str], Error] = {}
 """By device and artifact. Each of a run's many parts would take seconds to fail again."""
 
@@ -282,7 +288,7 @@ class Runner:
             data = rest
         for frame in self._reader.read(data):
             if not self._pending:
-                self._explain(Notice(Kind.CORRUPT))
+                self._explain(Notice(FrameKind.CORRUPT))
             elif isinstance(frame, Notice):
                 self._explain(frame)
             else:
@@ -295,7 +301,7 @@ class Runner:
         why = f": {printable(text)}" if text else ""
         if kind in _SURVIVED:
             self._fail(_error(subject, notice))
-        elif kind == Kind.CRASH:
+        elif kind == FrameKind.CRASH:
             text, mark, counts = text.partition("\ncounted-by ")
             if mark:
                 self.counts_of_crashes.append(mark + counts)
@@ -349,13 +355,13 @@ class Runner:
 
 def _error(subject: str, notice: Notice) -> Error:
     """For a notice after which the runner goes on."""
-    text, error = printable(notice.text), notice.kind == Kind.ERROR
+    text, error = printable(notice.text), notice.kind == FrameKind.ERROR
     why = f": {text}" if text else ""
-    if notice.kind == Kind.MEMORY_FAULT:
+    if notice.kind == FrameKind.MEMORY_FAULT:
         return MemoryFault(f"{subject} {notice.text}")
-    if notice.kind == Kind.NOT_CALLED:
+    if notice.kind == FrameKind.NOT_CALLED:
         return OutOfMemory(f"{subject} was not called{why}")
-    if notice.kind == Kind.UNUSABLE:
+    if notice.kind == FrameKind.UNUSABLE:
         return UnusableReply(f"{subject} gave an unusable reply{why}")
     if notice.output_failure == OutputFailure.NO_MEMORY:
         message = f"{subject}{why} (the device has no memory for an output)"

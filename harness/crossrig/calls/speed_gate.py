@@ -62,7 +62,7 @@ class _File(_Versioned, forbid_unknown_fields=True):
     speeds: dict[str, dict[str, SavedSpeed]]
 
 
-class Comparison(NamedTuple):
+class SpeedComparison(NamedTuple):
     status: Literal["passed", "slower", "unsteady"]
     text: str
     timing: Timing
@@ -71,7 +71,7 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Machine:
+class TimedMachine:
     """What must be the same for two times to be compared."""
 
     name: str
@@ -119,7 +119,9 @@ def _shown(seconds: float) -> str:
     return f"{seconds * 1e6:,.3f} µs"
 
 
-def gate(path: Path, machine: Machine, name: str, sample: Sample, update: bool) -> Comparison:
+def gate(
+    path: Path, machine: TimedMachine, name: str, sample: Sample, update: bool
+) -> SpeedComparison:
     """Saves the time of `name`, or compares it."""
     if machine.emulated:
         raise InputError(
@@ -133,7 +135,7 @@ def gate(path: Path, machine: Machine, name: str, sample: Sample, update: bool) 
         now = rounds.until(lambda speed: speed.noise <= _MOST_NOISE / 5)
         if now.noise <= _MOST_NOISE:
             _save(path, machine, name, now)
-            return Comparison(
+            return SpeedComparison(
                 "passed", f"{where} takes {_shown(now.seconds)}: saved", rounds.timing
             )
     else:
@@ -144,14 +146,14 @@ def gate(path: Path, machine: Machine, name: str, sample: Sample, update: bool) 
             f"{change:+.1%}, where the noise allows {allowed:+.1%}"
         )
         if change <= allowed:
-            return Comparison("passed", text, rounds.timing)
+            return SpeedComparison("passed", text, rounds.timing)
         if now.noise <= _MOST_NOISE:
-            return Comparison("slower", text, rounds.timing, 1 + change)
+            return SpeedComparison("slower", text, rounds.timing, 1 + change)
     text = (
         f"{where} is too unsteady to be timed: its quickest rounds differ by {now.noise:.1%}. "
         "Stop other work on the device, and fix its clock's frequency."
     )
-    return Comparison("unsteady", text, rounds.timing)
+    return SpeedComparison("unsteady", text, rounds.timing)
 
 
 def read_speeds(path: Path) -> dict[str, dict[str, SavedSpeed]]:
@@ -170,7 +172,7 @@ def read_speeds(path: Path) -> dict[str, dict[str, SavedSpeed]]:
         raise InputError(f"{path} is not a file of speeds: {error}") from None
 
 
-def _saved(path: Path, machine: Machine, name: str) -> Speed:
+def _saved(path: Path, machine: TimedMachine, name: str) -> Speed:
     entry = read_speeds(path).get(machine.name, {}).get(name)
     remedy = "Save it first, with --update-speeds or update=True."
     if entry is None:
@@ -183,7 +185,7 @@ def _saved(path: Path, machine: Machine, name: str) -> Speed:
     return Speed(entry.seconds, entry.noise)
 
 
-def _save(path: Path, machine: Machine, name: str, speed: Speed) -> None:
+def _save(path: Path, machine: TimedMachine, name: str, speed: Speed) -> None:
     """Workers that save at once take turns, by a lock on the folder."""
     real = path.resolve()
     draft = real.with_name(f".{real.name}.{os.getpid()}")
@@ -205,7 +207,7 @@ def _save(path: Path, machine: Machine, name: str, speed: Speed) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def enforce(comparison: Comparison) -> Timing:
+def enforce(comparison: SpeedComparison) -> Timing:
     """For callers in Python."""
     __tracebackhide__ = True
     if comparison.status == "slower":

@@ -16,7 +16,7 @@ _COMMAND_CHARACTERS = 1000
 
 
 @dataclass(eq=False)
-class Entry:
+class TranscriptEntry:
     """It has no variables, since their values may be secrets."""
 
     device: str
@@ -45,18 +45,18 @@ class Entry:
 
 class Transcript:
     def __init__(self) -> None:
-        self._latest: collections.deque[Entry] = collections.deque(maxlen=_PROGRAMS)
-        self._long_running: list[Entry] = []
+        self._latest: collections.deque[TranscriptEntry] = collections.deque(maxlen=_PROGRAMS)
+        self._long_running: list[TranscriptEntry] = []
         """Those that were still running when later ones pushed them out."""
         self._left_out = 0
 
-    def begin(self, device: str, argv: Sequence[str]) -> Entry:
+    def begin(self, device: str, argv: Sequence[str]) -> TranscriptEntry:
         if len(self._latest) == _PROGRAMS:
             if self._latest[0].outcome or len(self._long_running) == _PROGRAMS:
                 self._left_out += 1
             else:
                 self._long_running.append(self._latest[0])
-        self._latest.append(entry := Entry(device, argv))
+        self._latest.append(entry := TranscriptEntry(device, argv))
         return entry
 
     def text(self) -> str:

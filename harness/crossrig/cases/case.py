@@ -285,7 +285,7 @@ def export_of(kernel: str, exports: Collection[str]) -> str:
     return kernel if kernel in exports else kernel.partition(":")[0]
 
 
-class Failed(NamedTuple):
+class FailedCall(NamedTuple):
     case: Case
     mismatch: Mismatch
     error: Exception | None = None

@@ -16,13 +16,13 @@ from crossrig.core.errors import BuildError, Inconclusive
 from crossrig.diagnosis import crash_reports
 from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.calls import sources_of
-from crossrig.diagnosis.experiments.trials import Budget, Setup, Trial
+from crossrig.diagnosis.experiments.trials import Attempt, Budget, Setup
 from crossrig.diagnosis.location import location_at
 from crossrig.diagnosis.traces import symptoms, trace
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.slicing import Search, Slicer
 from crossrig.lab.groups import GroupLeaser
-from crossrig.packing.sources import Sources
+from crossrig.packing.sources import ProjectFiles
 from crossrig.subjects.variants import BASELINE, Variant
 from crossrig.toolchain.compiler import CXX_SUFFIXES
 from crossrig_devices.cache import cache_dir
@@ -65,7 +65,7 @@ class Rebuilder:
             return sources_of(job)
         if project.kind in _NOT_C or project.build_dirs:
             return []
-        files = Sources(project.folder, project.excluded_files, project.included_files).files
+        files = ProjectFiles(project.folder, project.excluded_files, project.included_files).files
         return [str(path) for path in files if path.suffix in (".c", *CXX_SUFFIXES)]
 
 
@@ -88,7 +88,7 @@ class CaseReproducer:
         self.sources: Sequence[str] = rebuilder.sources
         self.is_project = suite.lists_cases
 
-    def run(self, setup: Setup, traced: bool = False) -> Trial:
+    def run(self, setup: Setup, traced: bool = False) -> Attempt:
         job, is_own = setup.job, self._rebuilder.is_own(setup)
         if not self.is_project:
             if traced:
@@ -141,7 +141,7 @@ class CaseReproducer:
                 return None
         raise Inconclusive(result.problem or "the case was not run")
 
-    def _with_backtrace(self, trial: Trial, text: str, setup: Setup) -> Trial:
+    def _with_backtrace(self, trial: Attempt, text: str, setup: Setup) -> Attempt:
         def built_file(path: str) -> Path | None:
             found = _in_a_build(path)
             return Path(_built(found)) if found and Path(_built(found)).is_file() else None
@@ -156,22 +156,24 @@ class CaseReproducer:
             stop = location_at(_own_path(file), int(line), first.function, evidence)
         return replace(trial, backtrace=list(map(str, report.frames)), stop=stop)
 
-    def symptoms(self, slicer: Slicer, run: Run, wrong: Trial, right: Trial) -> Iterator[Search]:
+    def symptoms(
+        self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
+    ) -> Iterator[Search]:
         return symptoms.of_test(slicer, run, wrong.crashed or bool(wrong.backtrace))
 
 
-def trial_of(outcome: Outcome) -> Trial:
+def trial_of(outcome: Outcome) -> Attempt:
     evidence = outcome.evidence or {}
     crashed = evidence.get("mark") == "crashed" or "crash-" in evidence.get("cause", [""])[0]
     stop = evidence.get("location")
     undefined = re.search(r"sanitizer stops here.*?: (.*)\.", stop["evidence"]) if stop else None
     if undefined:
-        return Trial(True, outcome.message, crashed, undefined=undefined[1], stop=stop)
-    return Trial(True, outcome.message, crashed)
+        return Attempt(True, outcome.message, crashed, undefined=undefined[1], stop=stop)
+    return Attempt(True, outcome.message, crashed)
 
 
-def _trial_of(outcome: Outcome | None) -> Trial:
-    return trial_of(outcome) if outcome else Trial(failed=False)
+def _trial_of(outcome: Outcome | None) -> Attempt:
+    return trial_of(outcome) if outcome else Attempt(failed=False)
 
 
 def _largest(folder: Path, name: str) -> bytes:

@@ -14,7 +14,7 @@ from crossrig_devices.targets import Target
 from crossrig_devices.transports import is_remote, open_link
 from crossrig_devices.transports.qemu import find_emulator
 from crossrig_devices.transports.remote.probing import as_target, probe
-from crossrig_devices.transports.remote.session import BadFolder, LoginRefused, Session
+from crossrig_devices.transports.remote.session import BadFolder, LoginRefused, RemoteSession
 from crossrig_rpc.addresses import split_address
 from crossrig_rpc.client.connection import CONNECT_SECONDS
 from crossrig_rpc.hub.client import HubClient, device_path
@@ -33,7 +33,7 @@ _STEP_OF: dict[type[Exception], str] = {
 
 
 @dataclass(frozen=True)
-class Step:
+class DoctorStep:
     name: str
     passed: bool | None
     """None if it could not be tried."""
@@ -41,7 +41,7 @@ class Step:
 
 
 class _Failed(Exception):
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: DoctorStep) -> None:
         self.step = step
 
 
@@ -50,11 +50,11 @@ def _blaming(step: str) -> Iterator[None]:
     try:
         yield
     except (Error, OSError) as error:
-        raise _Failed(Step(_STEP_OF.get(type(error), step), False, str(error))) from None
+        raise _Failed(DoctorStep(_STEP_OF.get(type(error), step), False, str(error))) from None
 
 
-def examine(lab_device: LabDevice) -> list[Step]:
-    steps: list[Step] = []
+def examine(lab_device: LabDevice) -> list[DoctorStep]:
+    steps: list[DoctorStep] = []
     try:
         for step in _steps(lab_device):
             steps.append(step)
@@ -63,7 +63,7 @@ def examine(lab_device: LabDevice) -> list[Step]:
     return steps
 
 
-def _steps(lab_device: LabDevice) -> Iterator[Step]:
+def _steps(lab_device: LabDevice) -> Iterator[DoctorStep]:
     spec = lab_device.spec
     if spec.target:
         yield _compiler(spec.target)
@@ -71,7 +71,7 @@ def _steps(lab_device: LabDevice) -> Iterator[Step]:
         assert spec.target
         with _blaming("emulator"):
             emulator = find_emulator(spec.target)
-        yield Step("emulator", True, emulator)
+        yield DoctorStep("emulator", True, emulator)
     elif spec.via == "vm":
         yield from _virtual_machine(spec)
     elif spec.via and is_remote(spec.via):
@@ -85,46 +85,46 @@ def _steps(lab_device: LabDevice) -> Iterator[Step]:
                 f"it grants no leases: {found.state_reason}. "
                 f"Once that is dealt with, run `crossrig devices restore {lab_device.name}`."
             )
-    yield Step("agent", True, f"{found.agent_stack} on {found.agent_machine}")
+    yield DoctorStep("agent", True, f"{found.agent_stack} on {found.agent_machine}")
     assert lab_device.target
     if not spec.target:
         yield _compiler(lab_device.target)
     yield _runner(lab_device, lab_device.target, found)
 
 
-def _compiler(target: Target) -> Step:
+def _compiler(target: Target) -> DoctorStep:
     with _blaming("compiler"):
-        return Step("compiler", True, build(target=target).compiler)
+        return DoctorStep("compiler", True, build(target=target).compiler)
 
 
-def _virtual_machine(spec: Spec) -> Iterator[Step]:
+def _virtual_machine(spec: Spec) -> Iterator[DoctorStep]:
     from crossrig_devices.transports.vm.machine import boot_files, find_system_emulator
 
     assert spec.target
     assert spec.vm
     with _blaming("emulator"):
         emulator = find_system_emulator(spec.target)
-    yield Step("emulator", True, emulator)
+    yield DoctorStep("emulator", True, emulator)
     with _blaming("kernel"):
         kernel = boot_files(spec.target, spec.vm)[1]
-    yield Step("kernel", True, str(kernel))
+    yield DoctorStep("kernel", True, str(kernel))
 
 
-def _shell(via: str, target: Target | None) -> Iterator[Step]:
+def _shell(via: str, target: Target | None) -> Iterator[DoctorStep]:
     with _blaming("reachable"):
-        session = Session(open_link(via))
+        session = RemoteSession(open_link(via))
     with session:
-        yield Step("reachable", True, via)
-        yield Step("credentials", True, "the login is accepted")
+        yield DoctorStep("reachable", True, via)
+        yield DoctorStep("credentials", True, "the login is accepted")
         with _blaming("target"):
             facts = probe(session)
-        yield Step("folder", True, f"programs run from {session.home}")
+        yield DoctorStep("folder", True, f"programs run from {session.home}")
     with _blaming("target"):
         facts = as_target(via, facts, target)
-    yield Step("target", True, f"{facts.target}, {facts.system}")
+    yield DoctorStep("target", True, f"{facts.target}, {facts.system}")
 
 
-def _running_agent(lab_device: LabDevice, address: str) -> Iterator[Step]:
+def _running_agent(lab_device: LabDevice, address: str) -> Iterator[DoctorStep]:
     try:
         if lab_device.spec.access and (relay := lab_device.spec.access.relay):
             with _blaming("reachable"):
@@ -137,22 +137,24 @@ def _running_agent(lab_device: LabDevice, address: str) -> Iterator[Step]:
             "If `crossrig deploy` made it, run that again to restore its tunnel."
         )
         detail = f"nothing answers at {address}: {error.strerror or error}. {remedy}"
-        raise _Failed(Step("reachable", False, detail)) from None
-    yield Step("reachable", True, address)
+        raise _Failed(DoctorStep("reachable", False, detail)) from None
+    yield DoctorStep("reachable", True, address)
     with _blaming("credentials"):
         connection = lab_device.connect()
         found = connection.describe()
     secured = ", over TLS" if connection.endpoint.tls else ""
-    yield Step("credentials", True, f"the token is accepted{secured}")
+    yield DoctorStep("credentials", True, f"the token is accepted{secured}")
     with _blaming("target"):
         lab_device.verify(found)
-    yield Step("target", True, f"{found.target}, {found.system}")
+    yield DoctorStep("target", True, f"{found.target}, {found.system}")
 
 
-def _runner(lab_device: LabDevice, target: Target, found: pb.Description) -> Step:
+def _runner(lab_device: LabDevice, target: Target, found: pb.Description) -> DoctorStep:
     if len(found.holders) >= found.slots:
-        return Step("runner", None, f"not tried, since {found.holders[0].holder} holds the device")
+        return DoctorStep(
+            "runner", None, f"not tried, since {found.holders[0].holder} holds the device"
+        )
     with _blaming("runner"), lease_any([lab_device], _LEASE_SECONDS, 0) as device:
         device.load(build(target=target))
     emulated = ", emulated" if device.emulated else ""
-    return Step("runner", True, f"it starts, and is {target.byteorder}-endian{emulated}")
+    return DoctorStep("runner", True, f"it starts, and is {target.byteorder}-endian{emulated}")

@@ -24,9 +24,9 @@ from crossrig.core.errors import describe_error
 from crossrig.lab.coordinator import Coordinator, Participant, answer
 from crossrig.lab.dealing import Dealer
 from crossrig_devices import host_programs
-from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
+from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
 
-_WORKER = Role("crossrig-worker", __name__, orphan_signal=signal.SIGKILL)
+_WORKER = ChildRole("crossrig-worker", __name__, orphan_signal=signal.SIGKILL)
 _STOP_SECONDS = 2.0
 _IDLE_SECONDS = 1.0
 _RELEASE_SECONDS = 120.0

@@ -11,7 +11,15 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from crossrig.core.errors import InputError
-from crossrig.core.kinds import BOOLEAN, PROFILE, TEXT, TEXT_OR_EMPTY, Kind, list_of, whole_number
+from crossrig.core.kinds import (
+    BOOLEAN,
+    PROFILE,
+    TEXT,
+    TEXT_OR_EMPTY,
+    ValueKind,
+    list_of,
+    whole_number,
+)
 from crossrig.core.text import suggestion
 from crossrig.diagnosis.causes import keys_for
 from crossrig.lab.selectors import Selector
@@ -30,8 +38,8 @@ _SINGLE_VALUES = {
     "sanitize": BOOLEAN,
     "build_for_cpu": BOOLEAN,
 }
-_SHARE = Kind(Annotated[float, Meta(ge=0, le=1)], "a number from 0 to 1", float)
-_SIZE = Kind(Annotated[float, Meta(ge=0)], "a number from 0 up", float)
+_SHARE = ValueKind(Annotated[float, Meta(ge=0, le=1)], "a number from 0 to 1", float)
+_SIZE = ValueKind(Annotated[float, Meta(ge=0)], "a number from 0 up", float)
 FIGURES = {
     "failing_share": _SHARE,
     "wrong_share": _SHARE,
@@ -39,7 +47,7 @@ FIGURES = {
     "absolute_error": _SIZE,
     "slowdown": _SIZE,
 }
-_SEEN = Kind(
+_SEEN = ValueKind(
     Annotated[str, Meta(pattern=r"\A(\d+-[0-9a-f]{8}:([A-Za-z0-9_-]{4})+)?\Z")],
     'as --update-known wrote it, or ""',
 )

@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from crossrig.cli import one_program
 from crossrig.core import exec_client
 from crossrig_rpc.launch import warm_parent
-from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
+from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
 
 MODULES = (
     "crossrig.cli.commands.exec",
@@ -29,7 +29,7 @@ MODULES = (
     "crossrig.lab.api",
     "elftools.elf.elffile",
 )
-_SERVER = Role("crossrig-exec", "crossrig.cli.exec_server", signal.SIGKILL, True, MODULES)
+_SERVER = ChildRole("crossrig-exec", "crossrig.cli.exec_server", signal.SIGKILL, True, MODULES)
 
 
 class _Server:

@@ -18,7 +18,7 @@ from crossrig.core.kinds import (
     SECONDS,
     SECONDS_OR_ZERO,
     TEXT,
-    Kind,
+    ValueKind,
     one_of,
     small_number,
     whole_number,
@@ -26,9 +26,9 @@ from crossrig.core.kinds import (
 from crossrig.subjects.variants import Variant
 from crossrig_devices.typed_files import Table
 
-PATH = Kind(TEXT.type, TEXT.wanted, Path)
-_FLAGS = Kind(str | list[str], "text in quotes, or a list of such")
-_TEXT_OR_BOOLEAN = Kind(TEXT.type | bool, "true, false or text in quotes")
+PATH = ValueKind(TEXT.type, TEXT.wanted, Path)
+_FLAGS = ValueKind(str | list[str], "text in quotes, or a list of such")
+_TEXT_OR_BOOLEAN = ValueKind(TEXT.type | bool, "true, false or text in quotes")
 
 _LAB = "reference/lab-file.md"
 _LEASES = "guides/shared-lab.md#leases"
@@ -138,7 +138,7 @@ GROUPS: dict[str, list[Setting]] = {
             "and with ThreadSanitizer; on by default",
             variable="CROSSRIG_ADDED_BUILDS",
             see="guides/variants.md#builds-that-are-added"),
-        Setting("variants", Kind(dict[str, dict[str, Any]], "a table for each variant"), "",
+        Setting("variants", ValueKind(dict[str, dict[str, Any]], "a table for each variant"), "",
             "your own variants, each in a table `[tool.crossrig.variants.NAME]` of cflags, "
             "toolchain, link, sanitize and build_for_cpu",
             has_flag=False, shared=True, in_file=lambda tables, folder: _variants(tables, folder)),

@@ -12,7 +12,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from crossrig.core.kinds import BOOLEAN, Kind, list_of
+from crossrig.core.kinds import BOOLEAN, ValueKind, list_of
 from crossrig_devices.typed_files import Table
 
 HIDDEN = "***"
@@ -22,7 +22,7 @@ HIDDEN = "***"
 class Setting:
     key: str
     """The flag is the same with dashes."""
-    kind: Kind
+    kind: ValueKind
     """Of one value, also where there may be many."""
     metavar: str
     help: str
@@ -39,7 +39,7 @@ class Setting:
     """True if its values are NAME=VALUE, and no report or log may show the VALUE."""
     is_input: bool = False
     """True if it names files that the run reads, so that no report may overwrite them."""
-    key_kind: Kind | None = None
+    key_kind: ValueKind | None = None
     """What the key takes, if that does not follow from `kind` and `many`."""
     in_file: Callable[[Any, Path], Any] | None = None
     """Takes the key's checked value and the file's folder, and gives what the flag would."""

@@ -15,7 +15,7 @@ from crossrig.core.text import suggestion
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     type: Any
     """What msgspec holds the value to."""
     wanted: str
@@ -36,45 +36,47 @@ class Kind:
             raise ValueError(f"should be {self.wanted}, not {value!r:.60}.{hint}") from None
 
 
-def one_of(*choices: str) -> Kind:
+def one_of(*choices: str) -> ValueKind:
     """Any letter case will do, and _ for -."""
 
     def tidy(value: Any) -> Any:
         return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
     wanted = f"{', '.join(choices[:-1])} or {choices[-1]}"
-    return Kind(Literal[choices], wanted, tidy=tidy, choices=choices)
+    return ValueKind(Literal[choices], wanted, tidy=tidy, choices=choices)
 
 
-def list_of(kind: Kind) -> Kind:
+def list_of(kind: ValueKind) -> ValueKind:
     """A single value stands for a list of one."""
 
     def tidy(value: Any) -> Any:
         return [kind.tidy(item) for item in (value if isinstance(value, list) else [value])]
 
-    return Kind(list[kind.type], f"{kind.wanted}, or a list of such", tidy=tidy)  # type: ignore[name-defined]
+    return ValueKind(list[kind.type], f"{kind.wanted}, or a list of such", tidy=tidy)  # type: ignore[name-defined]
 
 
-def whole_number(least: int) -> Kind:
-    return Kind(Annotated[int, Meta(ge=least)], f"a whole number from {least} up", int)
+def whole_number(least: int) -> ValueKind:
+    return ValueKind(Annotated[int, Meta(ge=least)], f"a whole number from {least} up", int)
 
 
-def small_number(least: int = 1 - 10**9) -> Kind:
+def small_number(least: int = 1 - 10**9) -> ValueKind:
     """For a number that travels to agents in 32 bits."""
     floor = f" from {least} up" if least >= 0 else ""
     wanted = f"a whole number{floor}, of up to nine digits"
-    return Kind(Annotated[int, Meta(ge=least, lt=10**9)], wanted, int)
+    return ValueKind(Annotated[int, Meta(ge=least, lt=10**9)], wanted, int)
 
 
 def _stripped(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-ANYTHING = Kind(Any, "anything")
-BOOLEAN = Kind(bool, "true or false")
-TEXT_OR_EMPTY = Kind(str, "text in quotes")
-TEXT = Kind(Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")], "text in quotes")
-TRIMMED_TEXT = Kind(TEXT.type, TEXT.wanted, tidy=_stripped)
-SECONDS = Kind(Annotated[float, Meta(gt=0, lt=1e9)], "a number of seconds above 0", float)
-SECONDS_OR_ZERO = Kind(Annotated[float, Meta(ge=0, lt=1e9)], "a number of seconds from 0 up", float)
+ANYTHING = ValueKind(Any, "anything")
+BOOLEAN = ValueKind(bool, "true or false")
+TEXT_OR_EMPTY = ValueKind(str, "text in quotes")
+TEXT = ValueKind(Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")], "text in quotes")
+TRIMMED_TEXT = ValueKind(TEXT.type, TEXT.wanted, tidy=_stripped)
+SECONDS = ValueKind(Annotated[float, Meta(gt=0, lt=1e9)], "a number of seconds above 0", float)
+SECONDS_OR_ZERO = ValueKind(
+    Annotated[float, Meta(ge=0, lt=1e9)], "a number of seconds from 0 up", float
+)
 PROFILE = one_of("default", "long")

@@ -11,7 +11,7 @@ from crossrig.cases.compare import Tolerance
 from crossrig.core.errors import CallError, Crashed, DeviceUnavailable, InputError, Timeout
 from crossrig.core.text import printable
 from crossrig.diagnosis import causes
-from crossrig.diagnosis.assertions import Difference, as_inputs, difference
+from crossrig.diagnosis.assertions import ArrayDifference, as_inputs, difference
 from crossrig.diagnosis.peers import doubt
 from crossrig.diagnosis.sharing import DeviceFacts, known_features, what_they_share
 from crossrig.lab import current_run
@@ -93,7 +93,7 @@ def _each_device(lab: Lab | None, selectors: list[str]) -> Generator[Device, Non
 def _contrast(
     first: _AgreeingDevices,
     other: _AgreeingDevices,
-    compare: Callable[[Any, Any], Difference | None],
+    compare: Callable[[Any, Any], ArrayDifference | None],
     inputs: Sequence[Any],
 ) -> str:
     """Nothing says which is right, so the hypotheses are tried both ways round."""
@@ -129,7 +129,7 @@ def compare_devices(
         raise InputError(f"compare_devices takes a function of a device, not {function!r:.80}")
     tolerance, inputs = Tolerance(ulps, rtol, atol), as_inputs(inputs)
 
-    def compare(actual: Any, expected: Any) -> Difference | None:
+    def compare(actual: Any, expected: Any) -> ArrayDifference | None:
         return difference(actual, expected, tolerance, inputs)
 
     results: dict[str, T] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crossrig.cases.case import Case, Expectation, Failed, Operation, compare_names
+from crossrig.cases.case import Case, Expectation, FailedCall, Operation, compare_names
 from crossrig.cases.compare import (
     Mismatch,
     Tolerance,
@@ -44,7 +44,7 @@ class _Known(Expectation, kind="known"):
 
 
 @dataclass(frozen=True)
-class Difference:
+class ArrayDifference:
     cause: Cause
     lines: list[str]
 
@@ -118,7 +118,7 @@ def _lost(exact: Array, cast: Array) -> Array:
 
 def _compare_values(
     actual: Array, expected: Array, exact: Array, tolerance: Tolerance, name: str | None
-) -> Mismatch | Difference | None:
+) -> Mismatch | ArrayDifference | None:
     """`expected` is `exact` in the output's dtype. What that cannot hold is compared uncast."""
     wrong = differing(actual, expected, tolerance)
     if exact.dtype != expected.dtype and expected.dtype.kind not in "biu":
@@ -138,7 +138,7 @@ def _compare_values(
                 f"{where} is {show(actual, index)}, expected {exact[index]}, which {actual.dtype} "
                 f"cannot hold. If you mean {show(expected, index)}, write that, or give a bound."
             )
-            return Difference(causes.UNKNOWN, [printable(text)])
+            return ArrayDifference(causes.UNKNOWN, [printable(text)])
         wrong = np.asarray(wrong & ~lost)
     return wrong_values(actual, expected, wrong, name)
 
@@ -185,8 +185,8 @@ def _operation(
     return Operation("", inputs, (lambda operands: reference(*operands)) if reference else None)
 
 
-def _describe(mismatch: Mismatch, operation: Operation, had_inputs: bool) -> Difference:
-    failed = Failed(Case("", "", operation.operands, _Known(operation)), mismatch)
+def _describe(mismatch: Mismatch, operation: Operation, had_inputs: bool) -> ArrayDifference:
+    failed = FailedCall(Case("", "", operation.operands, _Known(operation)), mismatch)
     explanation = next(explain([failed]))
     cause = explanation.cause
     lines = [mismatch.message, *table_lines(element_rows(failed, sys.byteorder))]
@@ -197,7 +197,7 @@ def _describe(mismatch: Mismatch, operation: Operation, had_inputs: bool) -> Dif
         lines.append("With `inputs=`, more hypotheses can be tested.")
     elif not operation.operands:
         lines.append("The inputs were not used, as they do not broadcast to the expected shape.")
-    return Difference(cause, [printable(line) for line in lines if line])
+    return ArrayDifference(cause, [printable(line) for line in lines if line])
 
 
 def difference(
@@ -207,7 +207,7 @@ def difference(
     inputs: Sequence[Any] = (),
     reference: Reference | None = None,
     name: str | None = None,
-) -> Difference | None:
+) -> ArrayDifference | None:
     """The first difference between two results: arrays, or tuples or dicts of them."""
     several = isinstance(actual, tuple) and any(isinstance(each, np.ndarray) for each in actual)
     if several or isinstance(actual, Mapping) or isinstance(expected, Mapping):
@@ -215,7 +215,7 @@ def difference(
             _named(each, "" if name is None else f"{name}.") for each in (actual, expected)
         )
         if mismatch := compare_names(list(got), wanted):
-            return Difference(causes.WRONG_OUTPUTS, [printable(mismatch.message)])
+            return ArrayDifference(causes.WRONG_OUTPUTS, [printable(mismatch.message)])
         found = (difference(got[key], wanted[key], tolerance, inputs, None, key) for key in wanted)
         return next(filter(None, found), None)
     actual = _array(actual)

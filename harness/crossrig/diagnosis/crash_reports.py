@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.rewriting.sites import is_users_file
-from crossrig.toolchain.symbols import Place, symbols_of
+from crossrig.toolchain.symbols import CodePlace, symbols_of
 from crossrig_devices.targets import Target
 
 VARIABLE = "CROSSRIG_CRASH"
@@ -19,7 +19,7 @@ _MOST_FRAMES = 12
 
 
 class CrashReport(NamedTuple):
-    frames: list[Place]
+    frames: list[CodePlace]
     """The project's own, innermost first."""
     is_abort: bool
     """True if the program ended itself, as an assertion does."""
@@ -36,7 +36,7 @@ def read_crash_report(
     # The frames before the counter's are the signal handler's. A return address follows its call.
     returns = list(itertools.dropwhile(lambda address: address != counter, unwound))[1:]
     mappings = [(int(low, 16), int(high, 16), path) for low, high, path in _MAPPING.findall(maps)]
-    frames: list[Place] = []
+    frames: list[CodePlace] = []
     for address in [counter, *((each & ~1) - 1 for each in returns)]:
         path = next((path for low, high, path in mappings if low <= address < high), "")
         if len(frames) < _MOST_FRAMES and (file := built_file(path)):

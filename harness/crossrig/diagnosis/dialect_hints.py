@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.compare import (
     EXACT,
     compare,
@@ -65,7 +65,7 @@ def widening_lines(stored: DType, loaded: DType) -> tuple[str, ...]:
     return (toml_line(f"loads_as.{stored.name}", loaded.name),)
 
 
-def _widening(failed: Failed) -> tuple[str, ...]:
+def _widening(failed: FailedCall) -> tuple[str, ...]:
     """For a loader that gives the right values, or most of them, in a wider dtype."""
     stored, loaded = failed.mismatch.expected, failed.mismatch.actual
     is_loader = failed.case.function.startswith("load_params_")
@@ -81,10 +81,12 @@ def _widening(failed: Failed) -> tuple[str, ...]:
 class DialectHints:
     """For the cases of one export in one part."""
 
-    def __init__(self, rules: Rules, passed: Sequence[Case], failures: Sequence[Failed]) -> None:
+    def __init__(
+        self, rules: Rules, passed: Sequence[Case], failures: Sequence[FailedCall]
+    ) -> None:
         self._rules, self._passed, self._failures = rules, passed, failures
 
-    def lines(self, failed: Failed, cause: Cause) -> list[str]:
+    def lines(self, failed: FailedCall, cause: Cause) -> list[str]:
         """Lines of TOML for [tool.crossrig.dialect]. Empty if no setting would excuse it."""
         if lines := _widening(failed):
             return list(lines)
@@ -100,7 +102,7 @@ class DialectHints:
             return []  # A model says itself which op it means.
         return [toml_line(*setting)] if setting else list(failed.case.excused_by)
 
-    def _of_alignment(self, failed: Failed) -> _Setting | None:
+    def _of_alignment(self, failed: FailedCall) -> _Setting | None:
         rule = self._other_alignment if _depends_on_alignment(failed.case) else None
         return ("broadcast", rule) if rule else None
 
@@ -134,7 +136,7 @@ class DialectHints:
         )
         return "same-rank" if follows_both else other.broadcast
 
-    def _of_promotion(self, failed: Failed) -> _Setting | None:
+    def _of_promotion(self, failed: FailedCall) -> _Setting | None:
         operation = failed.case.expect.operation()
         mixed = {operand.dtype for operand in operation.given[-2:]} if operation else set()
         if len(mixed) < 2:
@@ -148,7 +150,7 @@ class DialectHints:
             ("promotion", "none") if never_mixes and failed.mismatch.symptom == "refused" else None
         )
 
-    def _of_op(self, failed: Failed, cause: Cause) -> _Setting | None:
+    def _of_op(self, failed: FailedCall, cause: Cause) -> _Setting | None:
         operation, key = failed.case.expect.operation(), f"exports.{failed.case.function}.op"
         if cause.key.startswith("computes-"):
             return key, cause.key.removeprefix("computes-")
@@ -162,7 +164,7 @@ class DialectHints:
                 return "nan", "unspecified"
         return _BY_CAUSE.get(cause)
 
-    def _of_shapes(self, failed: Failed) -> _Setting | None:
+    def _of_shapes(self, failed: FailedCall) -> _Setting | None:
         case, mismatch = failed.case, failed.mismatch
         if mismatch.symptom == "shape" and _differ_in_leading_ones(failed):
             return "keeps_rank", False
@@ -249,14 +251,14 @@ def _depends_on_alignment(case: Case) -> bool:
     return any(len(shape) < rank and math.prod(shape) != 1 for shape in shapes)
 
 
-def _took_the_shapes(failed: Failed) -> bool:
+def _took_the_shapes(failed: FailedCall) -> bool:
     symptom = failed.mismatch.symptom
     return symptom in ("values", "dtype") or (
         symptom == "shape" and _differ_in_leading_ones(failed)
     )
 
 
-def _differ_in_leading_ones(failed: Failed) -> bool:
+def _differ_in_leading_ones(failed: FailedCall) -> bool:
     actual, expected = failed.mismatch.actual, failed.mismatch.expected
     assert actual is not None
     assert expected is not None

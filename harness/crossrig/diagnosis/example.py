@@ -8,7 +8,7 @@ import numpy as np
 from crossrig.calls.device import Device
 from crossrig.calls.views import View
 from crossrig.calls.wire import Keyword
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.compare import show
 from crossrig.core.dtypes import Array, to_bytes
 from crossrig_devices.targets import ByteOrder
@@ -100,7 +100,7 @@ def describe_call(case: Case) -> str:
     return f"{case.function}({', '.join(map(_describe, unnamed))}{holding})"
 
 
-def element_rows(failed: Failed, order: ByteOrder) -> list[Row]:
+def element_rows(failed: FailedCall, order: ByteOrder) -> list[Row]:
     """The first wrong elements, after a right one or two if there are any."""
     expected, actual, wrong = (
         failed.mismatch.expected,
@@ -128,7 +128,7 @@ def element_rows(failed: Failed, order: ByteOrder) -> list[Row]:
     return rows
 
 
-def error_map(failed: Failed) -> ErrorMap | None:
+def error_map(failed: FailedCall) -> ErrorMap | None:
     wrong = failed.mismatch.wrong
     if wrong is None:
         return None
@@ -155,7 +155,7 @@ def error_map(failed: Failed) -> ErrorMap | None:
     )
 
 
-def _picture_worth(failed: Failed) -> tuple[bool, bool, bool, int]:
+def _picture_worth(failed: FailedCall) -> tuple[bool, bool, bool, int]:
     """The best has a cell for each element, right ones among them, and rows as well as columns."""
     wrong = failed.mismatch.wrong
     if wrong is None:
@@ -165,7 +165,7 @@ def _picture_worth(failed: Failed) -> tuple[bool, bool, bool, int]:
 
 
 def make_example(
-    device: Device, original: Failed, shown: Failed, failures: Sequence[Failed]
+    device: Device, original: FailedCall, shown: FailedCall, failures: Sequence[FailedCall]
 ) -> Example:
     """`shown` is what `original` was shrunk to. The map is of the best of the `failures`."""
     return Example(

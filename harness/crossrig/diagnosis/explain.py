@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from crossrig.calls.crashes import StackOverflow, UndefinedBehaviour
-from crossrig.cases.case import Failed, Operation, Refuses
+from crossrig.cases.case import FailedCall, Operation, Refuses
 from crossrig.cases.compare import is_float
 from crossrig.core.errors import Crashed
 from crossrig.diagnosis import causes, patterns
@@ -24,17 +24,17 @@ class Explanation:
     """Failures that have one cause."""
 
     cause: Cause
-    failures: list[Failed]
+    failures: list[FailedCall]
     notes: tuple[str, ...] = ()
     hypothesis: Hypothesis | None = None
-    isolated: Failed | None = None
+    isolated: FailedCall | None = None
     """A smaller case with this cause that the suite came upon, such as one node of a model."""
     node: str | None = None
     """In a model, the first node that is wrong in this way."""
     peer: str = ""
     """The cell that gave the expected answers, if one did."""
 
-    def may_cover(self, original: Failed, smaller: Failed) -> bool:
+    def may_cover(self, original: FailedCall, smaller: FailedCall) -> bool:
         """Whether a smaller case that fails with the same symptom may have this cause too."""
         return (
             type(smaller.case.expect) is type(original.case.expect)
@@ -44,7 +44,7 @@ class Explanation:
         )
 
 
-def observe(failed: Failed) -> Observation:
+def observe(failed: FailedCall) -> Observation:
     """For a failure whose symptom is wrong values."""
     mismatch = failed.mismatch
     assert mismatch.expected is not None
@@ -55,7 +55,7 @@ def observe(failed: Failed) -> Observation:
     return Observation(*arrays, operands, compute, op, given)
 
 
-def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
+def _wrong_values(failures: Sequence[FailedCall]) -> Iterator[Explanation]:
     left = [(failed, observe(failed)) for failed in failures]
     for attempt in range(_MOST_CAUSES):
         observations = [seen for _, seen in left]
@@ -85,7 +85,7 @@ def _wrong_values(failures: Sequence[Failed]) -> Iterator[Explanation]:
     )
 
 
-def _beside_special_values(left: Sequence[tuple[Failed, Observation]]) -> Explanation | None:
+def _beside_special_values(left: Sequence[tuple[FailedCall, Observation]]) -> Explanation | None:
     """A second bug with NaN or infinity, in the same outputs, must not hide the first."""
     if not is_float(left[0][1].expected.dtype):
         return None
@@ -106,30 +106,30 @@ def _beside_special_values(left: Sequence[tuple[Failed, Observation]]) -> Explan
     return Explanation(hypothesis.cause, explained, tuple(filter(None, notes)), hypothesis)
 
 
-def _has_zero_against_one(failed: Failed) -> bool:
+def _has_zero_against_one(failed: FailedCall) -> bool:
     axes = itertools.zip_longest(*[each.shape[::-1] for each in failed.case.operands], fillvalue=1)
     return any({0, 1} <= set(extents) for extents in axes)
 
 
-def _shapes(failed: Failed) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _shapes(failed: FailedCall) -> tuple[tuple[int, ...], tuple[int, ...]]:
     assert failed.mismatch.actual is not None
     assert failed.mismatch.expected is not None
     return failed.mismatch.actual.shape, failed.mismatch.expected.shape
 
 
-def _only_rank_differs(failed: Failed) -> bool:
+def _only_rank_differs(failed: FailedCall) -> bool:
     if failed.mismatch.symptom != "shape":
         return False
     actual, expected = ([n for n in shape if n != 1] for shape in _shapes(failed))
     return actual == expected and len(set(map(len, _shapes(failed)))) == 2
 
 
-def _lost_high_half(failed: Failed) -> bool:
+def _lost_high_half(failed: FailedCall) -> bool:
     actual, expected = _shapes(failed)
     return actual == tuple(extent % 2**32 for extent in expected)
 
 
-def _took_operand_shape(failed: Failed) -> bool:
+def _took_operand_shape(failed: FailedCall) -> bool:
     actual, expected = _shapes(failed)
     unstretched = len(actual) == len(expected) and all(
         got in (1, wanted) for got, wanted in zip(actual, expected, strict=True)
@@ -138,8 +138,8 @@ def _took_operand_shape(failed: Failed) -> bool:
     return actual in shapes or (unstretched and len(shapes) > 1)
 
 
-def _meets(cause: Cause) -> Callable[[Failed], bool]:
-    def holds(failed: Failed) -> bool:
+def _meets(cause: Cause) -> Callable[[FailedCall], bool]:
+    def holds(failed: FailedCall) -> bool:
         operation = failed.case.expect.operation()
         masks = patterns.undefined_in_c(operation.name, operation.operands) if operation else {}
         return cause in masks and bool(masks[cause].any())
@@ -147,10 +147,10 @@ def _meets(cause: Cause) -> Callable[[Failed], bool]:
     return holds
 
 
-def _common_cause(failures: Sequence[Failed]) -> Cause | None:
+def _common_cause(failures: Sequence[FailedCall]) -> Cause | None:
     """One that must hold for every failure to be believed."""
     symptom, error = failures[0].mismatch.symptom, failures[0].error
-    tests: dict[Cause, Callable[[Failed], bool]] = {}
+    tests: dict[Cause, Callable[[FailedCall], bool]] = {}
     if symptom in ("shape", "memory", "crash") and len(failures) >= _ENOUGH_TO_GENERALISE:
         tests[causes.ZERO_AGAINST_ONE] = _has_zero_against_one
     if symptom == "shape":
@@ -173,7 +173,7 @@ _BY_SYMPTOM = {
 }
 
 
-def _own_cause(failed: Failed) -> Cause:
+def _own_cause(failed: FailedCall) -> Cause:
     case, mismatch = failed.case, failed.mismatch
     match mismatch.symptom, failed.error:
         case "accepted", _ if case.operands and case.category == "division by zero":
@@ -196,7 +196,7 @@ def _own_cause(failed: Failed) -> Cause:
     return _BY_SYMPTOM.get(mismatch.symptom, causes.UNKNOWN)
 
 
-def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
+def _other_symptoms(failures: Sequence[FailedCall]) -> Iterator[Explanation]:
     if cause := _common_cause(failures):
         error = failures[0].error
         explanation = Explanation(cause, list(failures))
@@ -215,21 +215,21 @@ def _other_symptoms(failures: Sequence[Failed]) -> Iterator[Explanation]:
             [failed for failed in failures if not _only_rank_differs(failed)]
         )
         return
-    by_cause: dict[Cause, list[Failed]] = {}
+    by_cause: dict[Cause, list[FailedCall]] = {}
     for failed in failures:
         by_cause.setdefault(_own_cause(failed), []).append(failed)
     yield from itertools.starmap(Explanation, by_cause.items())
 
 
-def _stated_cause(failed: Failed) -> Cause | None:
+def _stated_cause(failed: FailedCall) -> Cause | None:
     """What the suite knew beforehand. Wrong values say more for themselves than a control can."""
     suspect = None if failed.mismatch.symptom == "values" else failed.case.suspect
     cause = suspect or failed.mismatch.cause
     return Cause(*cause) if cause else None
 
 
-def explain(failures: Sequence[Failed]) -> Iterator[Explanation]:
-    stated: dict[Cause, list[Failed]] = {}
+def explain(failures: Sequence[FailedCall]) -> Iterator[Explanation]:
+    stated: dict[Cause, list[FailedCall]] = {}
     for failed in failures:
         if cause := _stated_cause(failed):
             stated.setdefault(cause, []).append(failed)

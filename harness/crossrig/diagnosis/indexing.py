@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.compare import differing, libm_tolerance
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis.causes import Observation
@@ -33,7 +33,7 @@ def _other_elements_give_it(seen: Observation) -> bool:
     return not all(differing(np.full_like(x, actual), x, tolerance).all() for x in results)
 
 
-def _levelled(failed: Failed, operands: Collection[int]) -> Case:
+def _levelled(failed: FailedCall, operands: Collection[int]) -> Case:
     """The same shapes. Those operands hold throughout what they had at the first wrong element."""
     case, seen = failed.case, observe(failed)
     assert case.source is not None
@@ -48,7 +48,7 @@ def _levelled(failed: Failed, operands: Collection[int]) -> Case:
     )
 
 
-def misindexed(failures: Sequence[Failed], passes: Callable[[Case], bool]) -> str | None:
+def misindexed(failures: Sequence[FailedCall], passes: Callable[[Case], bool]) -> str | None:
     """A sentence for the report, if results come from elements other than their own operands.
 
     `passes` runs a case on the kernel.

@@ -10,7 +10,7 @@ from functools import cache
 
 from crossrig.calls.device import Library
 from crossrig.calls.views import View
-from crossrig.cases.case import Answer, Case, Failed, judge
+from crossrig.cases.case import Answer, Case, FailedCall, judge
 from crossrig.cases.crash_budget import crash_budget_for, is_small
 from crossrig.cases.kept import BatchCursor, ChainedCursors
 from crossrig.cases.suite import Job, Outcome
@@ -37,13 +37,13 @@ _MOST_HUNG_PROBES = 12
 
 def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome]:
     """One outcome for each case. `job` tells a replay how to build `lib`."""
-    failures: list[Failed] = []
+    failures: list[FailedCall] = []
     passed: list[Case] = []
     budget, before, stopped_by = crash_budget_for(job, lib), None, None
 
     def settle(case: Case, answer: Answer, before: Case | None) -> Outcome | None:
         if mismatch := judge(case.expect, answer):
-            failures.append(Failed(case, mismatch, answer.error, before))
+            failures.append(FailedCall(case, mismatch, answer.error, before))
             return None
         if not (answer.error and case.expect.declines(answer)):
             return Outcome.of(case, "passed", "", None, answer.error is None)
@@ -80,7 +80,7 @@ class ExportInvestigator(Investigator):
         job: Job,
         lib: Callable[[], Library],
         passed: Sequence[Case],
-        failures: Sequence[Failed],
+        failures: Sequence[FailedCall],
     ) -> None:
         super().__init__(job, lib)
         self._passed, self._failures = passed, failures
@@ -91,20 +91,20 @@ class ExportInvestigator(Investigator):
         self._host_order = cache(lambda name: HeaderProbe(name, self._passes).in_host_order())
         self._truncated = cache(lambda name: HeaderProbe(name, self._passes).truncated())
 
-    def size(self, failed: Failed) -> tuple[int, ...]:
+    def size(self, failed: FailedCall) -> tuple[int, ...]:
         """Sorts first the smallest of those that can shrink."""
         case, expected = failed.case, failed.mismatch.expected
         blobs = sum(len(each) for each in case.args if isinstance(each, bytes))
         arrays = sum(each.size + 8 * each.ndim for each in (case.source or {}).values())
         return case.rebuild is None, blobs + arrays + (0 if expected is None else expected.size)
 
-    def steps(self, failed: Failed) -> Iterable[Step]:
+    def steps(self, failed: FailedCall) -> Iterable[Step]:
         return array_steps(failed)
 
     def timeout(self, case: Case) -> float:
         return self._crash_budget.timeout(case)
 
-    def evidence(self, failed: Failed, cause: Cause) -> Evidence:
+    def evidence(self, failed: FailedCall, cause: Cause) -> Evidence:
         case, evidence = failed.case, Evidence()
         if lines := self._hints(case.function, case.op).lines(failed, cause):
             evidence["dialect"] = lines
@@ -112,7 +112,7 @@ class ExportInvestigator(Investigator):
             evidence["features"] = features(case)
         return evidence
 
-    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+    def refine(self, explanation: Explanation, smallest: Callable[[], FailedCall]) -> None:
         """Experiments, for faults that show in many ways, none of which says why."""
         chosen = min(explanation.failures, key=self.size)
         case, symptom = chosen.case, chosen.mismatch.symptom
@@ -140,7 +140,7 @@ class ExportInvestigator(Investigator):
             explanation.cause = causes.HOST_ORDER_HEADER
             explanation.notes = (f"A file loads if these are big-endian: {', '.join(fields)}.",)
 
-    def _is_due_to_views(self, explanation: Explanation, chosen: Failed) -> bool:
+    def _is_due_to_views(self, explanation: Explanation, chosen: FailedCall) -> bool:
         """For failures that no guess fits: all have a view, and one passes with plain arrays."""
         if explanation.hypothesis or not all(
             any(isinstance(argument, View) for argument in failed.case.args)

@@ -10,7 +10,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from crossrig.cases.case import Failed, Refuses, Survives
+from crossrig.cases.case import FailedCall, Refuses, Survives
 from crossrig.cases.compare import is_float
 
 _ELEMENTS_SAMPLED = 8
@@ -33,7 +33,7 @@ class Measures(TypedDict, total=False):
     """For a function that is slower than its saved time: by what factor."""
 
 
-def measure(failed: Failed) -> Measures:
+def measure(failed: FailedCall) -> Measures:
     if isinstance(failed.case.expect, Refuses | Survives):
         return Measures(bad_input=True)
     mismatch = failed.mismatch

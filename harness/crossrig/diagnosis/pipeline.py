@@ -21,7 +21,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 from crossrig.calls.device import Library
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.suite import Job, Outcome
 from crossrig.core.errors import DeviceLost, describe_error
 from crossrig.diagnosis import causes
@@ -86,25 +86,25 @@ class Investigator:
         """`job` says how the library was built. The device may be let go between two uses."""
         self.job, self.lib = job, lib
 
-    def explanations(self, failures: Sequence[Failed]) -> Iterable[Explanation]:
+    def explanations(self, failures: Sequence[FailedCall]) -> Iterable[Explanation]:
         """Sorts the failures of one export, dtype and symptom by cause."""
         return explain(failures)
 
-    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+    def refine(self, explanation: Explanation, smallest: Callable[[], FailedCall]) -> None:
         """May change the cause and the notes, after experiments on the device."""
 
-    def size(self, failed: Failed) -> tuple[int, ...]:
+    def size(self, failed: FailedCall) -> tuple[int, ...]:
         """The failure with the least size is the one that is shrunk."""
         return ()
 
-    def steps(self, failed: Failed) -> Iterable[Step]:
+    def steps(self, failed: FailedCall) -> Iterable[Step]:
         """The ways to make its case simpler, in the order to try them."""
         return ()
 
     def timeout(self, case: Case) -> float:
         return self.job.timeout * case.timeouts
 
-    def run_again(self, cases: Iterator[Case]) -> Iterable[Failed | None]:
+    def run_again(self, cases: Iterator[Case]) -> Iterable[FailedCall | None]:
         for case in cases:
             yield run_case(self.lib().options(timeout=self.timeout(case)), case)[1]
 
@@ -120,7 +120,7 @@ class Investigator:
         """A note on the cell that gave the expected answers."""
         return taken_to_be_right(name)
 
-    def evidence(self, failed: Failed, cause: Cause) -> Evidence:
+    def evidence(self, failed: FailedCall, cause: Cause) -> Evidence:
         """What else the report should know of this one failure."""
         return {}
 
@@ -132,8 +132,8 @@ class Diagnosis:
         self._investigator = investigator
         self._examples = Counter[Cause]()
 
-    def outcomes(self, failures: Iterable[Failed]) -> Iterator[Outcome]:
-        clusters: dict[tuple[str, str, str], list[Failed]] = {}
+    def outcomes(self, failures: Iterable[FailedCall]) -> Iterator[Outcome]:
+        clusters: dict[tuple[str, str, str], list[FailedCall]] = {}
         for failed in failures:
             key = failed.case.kernel, _dtype(failed), failed.mismatch.symptom
             clusters.setdefault(key, []).append(failed)
@@ -178,12 +178,14 @@ class Diagnosis:
         self._examples[cause] += 1
         return self._examples[cause] <= (_EXAMPLES_OF_UNKNOWNS if cause == causes.UNKNOWN else 1)
 
-    def _shrink(self, explanation: Explanation, chosen: Failed) -> Failed:
+    def _shrink(self, explanation: Explanation, chosen: FailedCall) -> FailedCall:
         investigator, start = self._investigator, explanation.isolated or chosen
         has_cause = functools.partial(explanation.may_cover, start)
         return shrink(start, investigator.steps(start), investigator.run_again, has_cause)
 
-    def _example(self, explanation: Explanation, chosen: Failed, smallest: Failed) -> Evidence:
+    def _example(
+        self, explanation: Explanation, chosen: FailedCall, smallest: FailedCall
+    ) -> Evidence:
         investigator, device = self._investigator, self._investigator.lib().device
         evidence, shown = Evidence(), smallest
         try:
@@ -199,8 +201,8 @@ class Diagnosis:
         return evidence
 
     def _confirm(
-        self, explanation: Explanation, chosen: Failed, smallest: Failed
-    ) -> tuple[Failed, Reproduction]:
+        self, explanation: Explanation, chosen: FailedCall, smallest: FailedCall
+    ) -> tuple[FailedCall, Reproduction]:
         """The failure to show, and the fewest calls that bring it about in a new runner."""
         attempts = [
             (smallest, [*smallest.earlier, smallest.case]),
@@ -222,7 +224,9 @@ class Diagnosis:
         with contextlib.closing(device.load(reproduction.artifact)) as fresh:
             return play(fresh.options(timeout=timeout), reproduction.calls).status == "failed"
 
-    def _replay(self, explanation: Explanation, chosen: Failed, reproduction: Reproduction) -> str:
+    def _replay(
+        self, explanation: Explanation, chosen: FailedCall, reproduction: Reproduction
+    ) -> str:
         investigator, device = self._investigator, self._investigator.lib().device
         _, calls, model = reproduction
         timeout = investigator.job.timeout * max(case.timeouts for case in calls)
@@ -242,7 +246,7 @@ class Diagnosis:
         return dump_replay(replay)
 
 
-def _dtype(failed: Failed) -> str:
+def _dtype(failed: FailedCall) -> str:
     expected = failed.mismatch.expected
     return failed.case.dtype or ("" if expected is None else str(expected.dtype))
 
@@ -251,6 +255,6 @@ def _has_failed(error: Exception) -> str:
     return f"The diagnosis failed: {describe_error(error)}"
 
 
-def _outcome(failed: Failed, message: str, evidence: Evidence) -> Outcome:
+def _outcome(failed: FailedCall, message: str, evidence: Evidence) -> Outcome:
     evidence = evidence | Evidence(measures=measure(failed))
     return Outcome.of(failed.case, "failed", message, evidence, answered=not failed.error)

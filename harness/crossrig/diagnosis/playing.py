@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from crossrig.calls.device import Library
-from crossrig.cases.case import Case, Failed, judge
+from crossrig.cases.case import Case, FailedCall, judge
 from crossrig.cases.suite import Status
 from crossrig.diagnosis.example import describe_call, element_rows, table_lines
 from crossrig.subjects.variants import label
@@ -16,14 +16,14 @@ class Played(NamedTuple):
     """What a user is told."""
     calls: Sequence[Case]
     """As this build took them."""
-    failed: Failed | None = None
+    failed: FailedCall | None = None
 
 
-def run_case(lib: Library, case: Case) -> tuple[Status, Failed | None]:
+def run_case(lib: Library, case: Case) -> tuple[Status, FailedCall | None]:
     (reply,) = lib.replies([case.call])
     answer = case.expect.reworded(reply)
     if mismatch := judge(case.expect, answer):
-        return "failed", Failed(case, mismatch, answer.error)
+        return "failed", FailedCall(case, mismatch, answer.error)
     return "unsupported" if case.expect.declines(answer) else "passed", None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 
 from crossrig.calls import wire
 from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.fields import Field, differing_places, reversal_at
+from crossrig.diagnosis.fields import ByteField, differing_places, reversal_at
 from crossrig_devices.targets import Target
 
 HOST_ORDER = Cause(
@@ -52,11 +52,11 @@ _PLACES_TRIED = 64
 _BYTES_SHOWN = 8
 
 
-def left_unwritten(data: bytes) -> Field | None:
+def left_unwritten(data: bytes) -> ByteField | None:
     """The first run of bytes that still hold what the runner filled the output with."""
     if (at := data.find(_FILL * (2 if len(data) <= _SMALL_FILE else 4))) < 0:
         return None
-    return Field(at, len(data) - at - len(data[at:].lstrip(_FILL)))
+    return ByteField(at, len(data) - at - len(data[at:].lstrip(_FILL)))
 
 
 def compare_bytes(
@@ -65,7 +65,7 @@ def compare_bytes(
     written: Mapping[str, bytes],
     targets: Mapping[str, Target],
     again: bytes | None = None,
-) -> tuple[Cause, Field]:
+) -> tuple[Cause, ByteField]:
     """Why `ours` is not `theirs`, and the place that shows it.
 
     `written` and `targets` are by cell. `again` is what a writer of `ours` gave a second time.
@@ -77,7 +77,7 @@ def compare_bytes(
         return 1 < len(seen) == len({t for t, _ in seen}) == len({f for _, f in seen})
 
     places = differing_places(ours, theirs)
-    first = Field(places[0] if places else min(len(ours), len(theirs)), _BYTES_SHOWN)
+    first = ByteField(places[0] if places else min(len(ours), len(theirs)), _BYTES_SHOWN)
     excess = len(ours) - len(theirs)
     if excess and excess % 4 == 0 and follows(lambda target: target.pointer_bits, len):
         return LONG_FIELD, first
@@ -88,7 +88,7 @@ def compare_bytes(
     if len(orders) == 1 and not excess and (field := next(filter(None, mirrored), None)):
         return HOST_ORDER, field
     if again and len(again) == len(ours) and (unstable := differing_places(ours, again)):
-        return UNINITIALISED, Field(unstable[0], _BYTES_SHOWN)
+        return UNINITIALISED, ByteField(unstable[0], _BYTES_SHOWN)
     if (field := left_unwritten(ours)) and field.of(ours) != field.of(theirs):
         return UNINITIALISED, field
     if follows(lambda target: target.byteorder, bytes):

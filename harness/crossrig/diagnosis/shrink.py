@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 
 MOST_SECONDS = 15.0
 _MOST_TRIES = 600
@@ -21,14 +21,14 @@ _MOST_HANGS = 4
 
 _now = time.monotonic
 
-RunAgain = Callable[[Iterator[Case]], Iterable[Failed | None]]
+RunAgain = Callable[[Iterator[Case]], Iterable[FailedCall | None]]
 """Gives the failures among some cases, in order. It may take several cases at a time."""
 
 
 class Step(NamedTuple):
     """One way to make a case simpler."""
 
-    candidates: Callable[[Failed], Iterable[Case]]
+    candidates: Callable[[FailedCall], Iterable[Case]]
     """Takes the smallest failure so far, and gives the simplest case first."""
     repeats: bool = False
     """True if the step is tried again after each success, as a cut is."""
@@ -65,24 +65,27 @@ class _Budget:
             self._bytes += sum(array.nbytes for array in (case.source or {}).values())
             yield case
 
-    def charge(self, failed: Failed) -> None:
+    def charge(self, failed: FailedCall) -> None:
         if failed.mismatch.symptom == "timeout":
             self._hangs += 1
         elif _signal(failed):
             self._crashes += 1
 
 
-def _signal(failed: Failed) -> str:
+def _signal(failed: FailedCall) -> str:
     return getattr(failed.error, "signal", "")
 
 
 def shrink(
-    failed: Failed, steps: Iterable[Step], run_again: RunAgain, has_cause: Callable[[Failed], bool]
-) -> Failed:
+    failed: FailedCall,
+    steps: Iterable[Step],
+    run_again: RunAgain,
+    has_cause: Callable[[FailedCall], bool],
+) -> FailedCall:
     """`has_cause` says whether a failure with the same symptom may have the same cause too."""
     budget = _Budget()
 
-    def first_alike(cases: Iterable[Case]) -> Failed | None:
+    def first_alike(cases: Iterable[Case]) -> FailedCall | None:
         for again in filter(None, run_again(budget.affordable(cases))):
             budget.charge(again)
             same_symptom = again.mismatch.symptom == failed.mismatch.symptom

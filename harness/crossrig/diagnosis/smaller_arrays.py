@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import Error
 from crossrig.diagnosis.shrink import Step, shorter_lengths
@@ -33,14 +33,14 @@ def _cut(array: Array, back: int, part: slice | int) -> Array:
     return np.array(array[(..., part, *[slice(None)] * (back - 1))])
 
 
-def _focus(failed: Failed, back: int) -> int:
+def _focus(failed: FailedCall, back: int) -> int:
     wrong = failed.mismatch.wrong
     if wrong is None or wrong.ndim < back:
         return 0
     return int(np.unravel_index(int(wrong.argmax()), wrong.shape)[-back])
 
 
-def _smaller_together(failed: Failed, arrays: Source) -> Iterator[Source]:
+def _smaller_together(failed: FailedCall, arrays: Source) -> Iterator[Source]:
     """Cuts that keep arrays lined up as broadcasting lines them up."""
     for back in range(max((each.ndim for each in arrays.values()), default=0), 0, -1):
         extents = {each.shape[-back] for each in arrays.values() if each.ndim >= back}
@@ -54,14 +54,14 @@ def _smaller_together(failed: Failed, arrays: Source) -> Iterator[Source]:
             yield {name: _cut(each, back, part) for name, each in arrays.items()}
 
 
-def _smaller_operands(failed: Failed, source: Source) -> Iterator[Source]:
+def _smaller_operands(failed: FailedCall, source: Source) -> Iterator[Source]:
     yield from _smaller_together(failed, source)
     for name, array in source.items():
         for each in _smaller_together(failed, {name: array}) if array.size <= 32 else ():
             yield {**source, **each}
 
 
-def _fewer_tensors(failed: Failed, source: Source) -> Iterator[Source]:
+def _fewer_tensors(failed: FailedCall, source: Source) -> Iterator[Source]:
     names, blamed = list(source), failed.mismatch.name
     if len(names) > 1:
         if blamed is not None and blamed in source:
@@ -79,7 +79,7 @@ def _fewer_tensors(failed: Failed, source: Source) -> Iterator[Source]:
                 yield {shorter if key == name else key: array for key, array in source.items()}
 
 
-def _counting(position: int, _: Failed, source: Source) -> Iterator[Source]:
+def _counting(position: int, _: FailedCall, source: Source) -> Iterator[Source]:
     """One array holds numbers that count up, from the plainest start to the most telling."""
     if position >= len(source):
         return
@@ -95,7 +95,7 @@ def _counting(position: int, _: Failed, source: Source) -> Iterator[Source]:
 
 
 def _rebuilt(
-    sources: Callable[[Failed, Source], Iterable[Source]], failed: Failed
+    sources: Callable[[FailedCall, Source], Iterable[Source]], failed: FailedCall
 ) -> Iterator[Case]:
     case = failed.case
     if case.source is None or case.rebuild is None:
@@ -106,7 +106,7 @@ def _rebuilt(
             yield case.rebuild(source)
 
 
-def array_steps(failed: Failed) -> Iterator[Step]:
+def array_steps(failed: FailedCall) -> Iterator[Step]:
     smaller = _smaller_operands if failed.case.operands else _fewer_tensors
     yield Step(functools.partial(_rebuilt, smaller), repeats=True)
     for position in range(_FEW_ARRAYS):

@@ -8,11 +8,11 @@ from typing import Any
 from tornado import web
 
 from crossrig.core.errors import DeviceUnavailable, InputError
-from crossrig.hub.devices import Link, NotFound
-from crossrig.hub.handler import NAME, Handler, Refusal
+from crossrig.hub.devices import LinkToAgent, NotFound
+from crossrig.hub.handler import NAME, Handler, HttpRefusal
 from crossrig.hub.queries import SHOWN_TESTS
-from crossrig.hub.relay import SWITCHED, Pair
-from crossrig.hub.runs import Run
+from crossrig.hub.relay import SWITCHED, RelayPair
+from crossrig.hub.runs import ReportedRun
 from crossrig_rpc.access import Role, User
 from crossrig_rpc.hub import API, MAX_RUN_BYTES, UPGRADE
 
@@ -31,7 +31,7 @@ class _Api(Handler):
     def identify(self) -> User:
         if user := self.hub.keys.access.users.with_token(self.token):
             return user
-        raise Refusal(401, "the token is not in the hub's access file")
+        raise HttpRefusal(401, "the token is not in the hub's access file")
 
     def require_upgrade(self) -> None:
         if self.request.headers.get("Upgrade", "").lower() != UPGRADE:
@@ -56,7 +56,7 @@ class WhoAmI(_Api):
         self.finish_json({"name": self.user.name, "role": str(self.user.role)})
 
 
-class Listing(_Api):
+class ListingApi(_Api):
     role = Role.VIEW
 
     def get(self) -> None:
@@ -96,7 +96,7 @@ class Tests(_Api):
         self.finish_json({"tests": tests, "more": len(found) > SHOWN_TESTS})
 
 
-class Operate(_Api):
+class OperateApi(_Api):
     async def post(self, name: str) -> None:
         body = _json(self.request.body)
         action, reason, lease = body.get("action"), body.get("reason", ""), body.get("lease", 0)
@@ -117,7 +117,7 @@ class AddRun(_Api):
         super().prepare()
         length = self.request.headers.get("Content-Length", "")
         if re.fullmatch("[0-9]{1,30}", length) and int(length) > MAX_RUN_BYTES:
-            raise Refusal(413, f"a run may have {MAX_RUN_BYTES >> 20} MiB at most")
+            raise HttpRefusal(413, f"a run may have {MAX_RUN_BYTES >> 20} MiB at most")
         self.request.connection.set_max_body_size(MAX_RUN_BYTES)  # type: ignore[union-attr]
 
     def data_received(self, chunk: bytes) -> None:
@@ -125,7 +125,7 @@ class AddRun(_Api):
 
     async def post(self) -> None:
         storage = self.hub.storage
-        run = await storage.read(lambda: Run.from_json(_json(self._body)))
+        run = await storage.read(lambda: ReportedRun.from_json(_json(self._body)))
         number = await storage.write(storage.history.add_run, run, self.user.name, time.time())
         if number is None:
             raise DeviceUnavailable(storage.problem or "the history cannot be written")
@@ -143,8 +143,8 @@ class ClientRelay(_Api):
         tunnel = await relays.dial(name, await self.hub.devices.link_of(name))
         if not self.hub.keys.current(self.user):
             tunnel.close()
-            raise Refusal(401, "the token is no longer in the hub's access file")
-        relays.join(Pair(name, self.user), self.detach(), tunnel)
+            raise HttpRefusal(401, "the token is no longer in the hub's access file")
+        relays.join(RelayPair(name, self.user), self.detach(), tunnel)
 
 
 class _ForAgents(_Api):
@@ -155,7 +155,7 @@ class _ForAgents(_Api):
         if not re.fullmatch(r"\w[\w.:+@-]{0,99}", name):
             raise InputError("that cannot be a device's name")
         if not self.hub.keys.admits_agent(name, self.token):
-            raise Refusal(401, f"the token is not the one in its --agent-tokens for {name}")
+            raise HttpRefusal(401, f"the token is not the one in its --agent-tokens for {name}")
         self.require_upgrade()
 
 
@@ -164,7 +164,9 @@ class AgentLink(_ForAgents):
         keys, token, stream = self.hub.keys, self.token, self.detach()
         if not stream.closed():
             stream.write(SWITCHED)
-            await self.hub.devices.serve(name, Link(stream, lambda: keys.admits_agent(name, token)))
+            await self.hub.devices.serve(
+                name, LinkToAgent(stream, lambda: keys.admits_agent(name, token))
+            )
 
 
 class AgentTunnel(_ForAgents):
@@ -172,7 +174,7 @@ class AgentTunnel(_ForAgents):
         self.hub.relays.arrive(name, key, self.detach)
 
 
-class Unknown(_Api):
+class UnknownApi(_Api):
     role = Role.VIEW
 
     def prepare(self) -> None:
@@ -184,11 +186,11 @@ ROUTES: list[tuple[str, type[Handler]]] = [
     (f"{API}/user", WhoAmI),
     (f"{API}/runs", AddRun),
     (f"{API}/tests", Tests),
-    (f"{API}/devices", Listing),
+    (f"{API}/devices", ListingApi),
     (f"{API}/devices/{NAME}/history", DeviceHistory),
-    (f"{API}/devices/{NAME}/operate", Operate),
+    (f"{API}/devices/{NAME}/operate", OperateApi),
     (f"{API}/devices/{NAME}/relay", ClientRelay),
     (f"{API}/devices/{NAME}/link", AgentLink),
     (f"{API}/devices/{NAME}/tunnels/([^/]+)", AgentTunnel),
-    ("/api/.*", Unknown),
+    ("/api/.*", UnknownApi),
 ]

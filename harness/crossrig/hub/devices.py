@@ -30,7 +30,7 @@ from crossrig_rpc.access import User
 from crossrig_rpc.agent import console_tail
 from crossrig_rpc.hub.client import entry_of
 from crossrig_rpc.notify import Notifier, service_state
-from crossrig_rpc.registry.entries import Entry
+from crossrig_rpc.registry.entries import RegistryEntry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 MAX_DEVICES = 10_000
@@ -48,7 +48,7 @@ class NotFound(InputError):
     """There is no such device, run or report."""
 
 
-class Link:
+class LinkToAgent:
     def __init__(self, stream: IOStream, still_admitted: Callable[[], bool]) -> None:
         self.still_admitted = still_admitted
         self.may_operate = False
@@ -85,14 +85,14 @@ class Link:
 
 
 @dataclass(eq=False)
-class Device:
-    entry: Entry
+class HubDevice:
+    entry: RegistryEntry
     description: pb.Description
     joined: float
     seen: float
     absence: str = ""
     """Either "missing" or "stopped", while its agent is known to be away."""
-    link: Link | None = None
+    link: LinkToAgent | None = None
     described: float = field(default_factory=time.time)
     console: bytes = b""
     console_end: int = 0
@@ -146,9 +146,9 @@ class Devices:
         self._started = time.monotonic()
         self._questions = itertools.count(1)
         self._closed = False
-        self.by_name: dict[str, Device] = {}
+        self.by_name: dict[str, HubDevice] = {}
         for row in self._history.devices():
-            self.by_name[row["name"]] = device = Device(
+            self.by_name[row["name"]] = device = HubDevice(
                 entry_of(json.loads(row["entry"])),
                 pb.Description.FromString(row["description"]),
                 row["joined"],
@@ -159,12 +159,12 @@ class Devices:
             )
             notifier.remember(device.name, device.absence or service_state(device.description))
 
-    def find(self, name: str) -> Device:
+    def find(self, name: str) -> HubDevice:
         if name not in self.by_name:
             raise NotFound(f"there is no device {name[:100]!r}.{suggestion(name, self.by_name)}")
         return self.by_name[name]
 
-    async def link_of(self, name: str) -> Link:
+    async def link_of(self, name: str) -> LinkToAgent:
         """It waits for an agent that may be dialling again just now."""
         while not (link := (device := self.find(name)).link):
             if device.given_up:
@@ -204,7 +204,7 @@ class Devices:
             raise InputError(f"cannot {action} {name}: {str(answer['error'])[:500]}")
         _log.info("%s: %s by %s", name, action, user.name)
 
-    async def serve(self, name: str, link: Link) -> None:
+    async def serve(self, name: str, link: LinkToAgent) -> None:
         """Returns when the link is over."""
         reason = "its link closed"
         try:
@@ -245,13 +245,13 @@ class Devices:
             if device.link:
                 device.link.close()
 
-    async def _greet(self, name: str, link: Link, hello: dict[str, Any]) -> Device | None:
+    async def _greet(self, name: str, link: LinkToAgent, hello: dict[str, Any]) -> HubDevice | None:
         entry, found, now = entry_of(hello["entry"]), _description(hello), time.time()
         if entry.name != name or not 0 < len(found.agent_id) <= 64:
             raise ValueError("it gave two names, or no id")
         link.may_operate = bool(hello["may_operate"])
         link.set_clock(hello["now"], _CLOCK_SECONDS)
-        device = self.by_name.get(name) or Device(entry, found, now, now)
+        device = self.by_name.get(name) or HubDevice(entry, found, now, now)
         same = device.description.agent_id == found.agent_id
         if device.link and not same and not hello["takes_over"]:
             link.refuse(f"a newer agent has taken the name {name}")
@@ -281,7 +281,7 @@ class Devices:
         twin = next((other for other in self.by_name if other.lower() == name.lower()), None)
         return f"it has a device {twin}, which differs only in letter case" if twin else ""
 
-    async def _handle(self, device: Device, link: Link, message: dict[str, Any]) -> None:
+    async def _handle(self, device: HubDevice, link: LinkToAgent, message: dict[str, Any]) -> None:
         kind, device.seen = message["type"], time.time()
         if "device" in message:
             device.describe(_description(message))
@@ -314,11 +314,11 @@ class Devices:
             await asyncio.gather(saved, stored)
             link.close()
 
-    def _report_state(self, device: Device) -> None:
+    def _report_state(self, device: HubDevice) -> None:
         found = device.description
         self._notifier.report(device.name, service_state(found), found.state_reason[:500])
 
-    def _lose(self, device: Device, reason: str) -> None:
+    def _lose(self, device: HubDevice, reason: str) -> None:
         _log.warning("%s: missing: %s", device.name, reason)
         if reason == "its link closed":
             device.seen = time.time()
@@ -328,7 +328,7 @@ class Devices:
         lines = device.last_console_lines()
         self._storage.write(self._history.lost, device.name, device.seen, reason, lines)
 
-    async def _retire_missing(self, device: Device, user: User) -> None:
+    async def _retire_missing(self, device: HubDevice, user: User) -> None:
         if device.link:
             raise InputError(f"{device.name} is not missing. Stop its agent first.")
         _log.info("%s: retired by %s", device.name, user.name)
@@ -337,7 +337,7 @@ class Devices:
         del self.by_name[device.name]
         await self._storage.write(self._history.retired, device.name, time.time())
 
-    def _save(self, *devices: Device) -> "asyncio.Future[None]":
+    def _save(self, *devices: HubDevice) -> "asyncio.Future[None]":
         states = [(each.name, each.description, each.seen) for each in devices if each.link]
         consoles = [(d.console, d.console_end, d.name) for d in devices if not d.console_saved]
         for device in devices:

@@ -24,14 +24,14 @@ _POLICY = (
 
 
 @dataclass(frozen=True)
-class Parts:
+class HubServices:
     keys: Keys
     storage: Storage
     devices: Devices
     relays: Relays
 
 
-class Refusal(Exception):
+class HttpRefusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -43,8 +43,8 @@ class Handler(web.RequestHandler):
     user: User
 
     @property
-    def hub(self) -> Parts:
-        parts: Parts = self.settings["parts"]
+    def hub(self) -> HubServices:
+        parts: HubServices = self.settings["parts"]
         return parts
 
     def identify(self) -> User:
@@ -69,7 +69,7 @@ class Handler(web.RequestHandler):
             self.user = self.identify()
             if self.user.role < self.role:
                 who = f'{self.user.name} has "{self.user.role}"'
-                raise Refusal(403, f'that needs the role "{self.role}", and {who}')
+                raise HttpRefusal(403, f'that needs the role "{self.role}", and {who}')
 
     def finish_json(self, reply: dict[str, Any]) -> None:
         self.set_header("Content-Type", "application/json")
@@ -82,13 +82,13 @@ class Handler(web.RequestHandler):
         return int(text)
 
     def log_exception(self, *error: Any) -> None:
-        if not isinstance(error[1], Refusal | InputError | DeviceUnavailable | web.HTTPError):
+        if not isinstance(error[1], HttpRefusal | InputError | DeviceUnavailable | web.HTTPError):
             super().log_exception(*error)
 
     def write_error(self, status_code: int, **keywords: Any) -> None:
         error = keywords["exc_info"][1] if "exc_info" in keywords else None
         message = str(error)
-        if isinstance(error, Refusal):
+        if isinstance(error, HttpRefusal):
             status_code = error.status
         elif isinstance(error, InputError):
             status_code = 404 if isinstance(error, NotFound) else 400

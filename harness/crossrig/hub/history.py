@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import InputError
-from crossrig.hub.runs import Run
+from crossrig.hub.runs import ReportedRun
 from crossrig_rpc.agent.events import ASKED_FOR
-from crossrig_rpc.registry.entries import Entry
+from crossrig_rpc.registry.entries import RegistryEntry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 VERSION = 2
@@ -87,7 +87,7 @@ class History:
                outages ON device = name AND kind IN ('missing', 'stopped') AND ended IS NULL"""
         ).fetchall()
 
-    def linked(self, entry: Entry, found: pb.Description, seen: float, now: float) -> int:
+    def linked(self, entry: RegistryEntry, found: pb.Description, seen: float, now: float) -> int:
         """Returns the last event that is stored. `seen` is when the device was last heard from."""
         name, agent = entry.name, found.agent_id
         with self._transaction() as run:
@@ -176,7 +176,7 @@ class History:
             run("UPDATE outages SET ended = ? WHERE device = ? AND ended IS NULL", (now, name))
             run("DELETE FROM devices WHERE name = ?", (name,))
 
-    def add_run(self, sent: Run, user: str, now: float) -> int:
+    def add_run(self, sent: ReportedRun, user: str, now: float) -> int:
         files = sent.reports | {f"replay/{name}": text for name, text in sent.replays.items()}
         reports = {form: zlib.compress(text.encode()) for form, text in files.items()}
         if sum(map(len, reports.values())) > self.limit // 4:

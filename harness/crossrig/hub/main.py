@@ -19,7 +19,7 @@ from tornado import httpserver, netutil, web
 from crossrig.core.errors import InputError
 from crossrig.hub import READY, api, pages, views
 from crossrig.hub.devices import Devices
-from crossrig.hub.handler import Parts
+from crossrig.hub.handler import HubServices
 from crossrig.hub.keys import Keys
 from crossrig.hub.relay import Relays
 from crossrig.hub.storage import Storage
@@ -35,7 +35,7 @@ _OPEN_FILES = 1 << 18
 
 
 @dataclass(frozen=True)
-class Options:
+class HubOptions:
     host: str
     port: int
     folder: Path
@@ -51,7 +51,7 @@ Companion = Callable[[str], contextlib.AbstractContextManager[object]]
 """Given the page's address, it runs for as long as the hub does."""
 
 
-def serve(options: Options, companion: Companion = contextlib.nullcontext) -> None:
+def serve(options: HubOptions, companion: Companion = contextlib.nullcontext) -> None:
     """Returns after SIGINT or SIGTERM."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
@@ -82,7 +82,7 @@ async def _run(
     devices = Devices(storage, notifier, lambda name: relays.cut(lambda pair: pair.device == name))
     application = web.Application(
         [*api.ROUTES, *pages.ROUTES],
-        parts=Parts(keys, storage, devices, relays),
+        parts=HubServices(keys, storage, devices, relays),
         templates=views.templates(),
         log_function=lambda _: None,
         # With the port in their names, two hubs on one host do not overwrite each other's.
@@ -135,7 +135,7 @@ def _listen(host: str, port: int) -> list[socket.socket]:
         ) from None
 
 
-def _keys(options: Options) -> Keys:
+def _keys(options: HubOptions) -> Keys:
     """Makes the files that are not given, the first time."""
     access = options.access or options.folder / "access.toml"
     if not options.access and not access.exists():

@@ -15,8 +15,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from markupsafe import Markup
 
-from crossrig.hub.devices import Device, NotFound
-from crossrig.hub.handler import NAME, NUMBER, Handler, Refusal
+from crossrig.hub.devices import HubDevice, NotFound
+from crossrig.hub.handler import NAME, NUMBER, Handler, HttpRefusal
 from crossrig.hub.keys import SESSION_SECONDS
 from crossrig.hub.queries import SHOWN_TESTS, Usage
 from crossrig.hub.runs import REPLAY_NAME
@@ -46,7 +46,7 @@ class _Page(Handler):
     def identify(self) -> User:
         if user := self.hub.keys.signed_in(self.session):
             return user
-        raise Refusal(401, "")
+        raise HttpRefusal(401, "")
 
     def check_xsrf_cookie(self) -> None:
         """Cookies are shared by a host's ports, so the token alone would trust its other sites."""
@@ -57,7 +57,7 @@ class _Page(Handler):
             origin = headers.get("Origin")
             own = origin is None or urlsplit(origin).netloc.lower() == self.request.host.lower()
         if not own:
-            raise Refusal(403, "the form came from another site")
+            raise HttpRefusal(403, "the form came from another site")
         super().check_xsrf_cookie()
 
     def show(self, template: str, **values: Any) -> None:
@@ -83,7 +83,7 @@ class _Page(Handler):
         else:
             self.show("error.html", status=status, message=message)
 
-    async def views(self, devices: list[Device]) -> tuple[str, list[DeviceView]]:
+    async def views(self, devices: list[HubDevice]) -> tuple[str, list[DeviceView]]:
         """The span of time that is chosen, and the devices with what they did in it."""
         everyone = self.hub.devices.by_name.values()
         cookie = self.settings["span_cookie"]
@@ -115,7 +115,7 @@ class Overview(_Page):
     role = Role.VIEW
 
     async def get(self) -> None:
-        def order(device: Device) -> list[object]:
+        def order(device: HubDevice) -> list[object]:
             """With board9 before board10."""
             pieces = re.split("([0-9]+)", device.name.lower())
             return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
@@ -151,7 +151,7 @@ class DevicePage(_Page):
         )
 
 
-class Operate(_Page):
+class OperatePage(_Page):
     async def post(self, name: str) -> None:
         lease = self.number("revoke", 0)
         action = "revoke" if lease else self.get_body_argument("action", "")
@@ -201,7 +201,7 @@ class Report(_Page):
         self.finish(data)
 
 
-class Replay(_Page):
+class ReplayPage(_Page):
     role = Role.VIEW
 
     async def get(self, number: str, name: str) -> None:
@@ -249,7 +249,7 @@ class SignIn(_Page):
     def post(self) -> None:
         keys = self.hub.keys
         if not (user := keys.access.users.with_token(self.get_body_argument("token", ""))):
-            raise Refusal(401, "That token is not in the hub's access file.")
+            raise HttpRefusal(401, "That token is not in the hub's access file.")
         keys.sign_out(self.session)
         lasting = {"max_age": SESSION_SECONDS, **self.settings["xsrf_cookie_kwargs"]}
         self.set_cookie(self.cookie_name, keys.sign_in(user), **lasting)
@@ -280,7 +280,7 @@ class Static(_Page):
         self.finish((Path(__file__).with_name("static") / name).read_bytes())
 
 
-class Unknown(_Page):
+class UnknownPage(_Page):
     role = Role.VIEW
 
     def prepare(self) -> None:
@@ -291,15 +291,15 @@ class Unknown(_Page):
 ROUTES: list[tuple[str, type[Handler]]] = [
     ("/", Overview),
     (f"/devices/{NAME}", DevicePage),
-    (f"/devices/{NAME}/operate", Operate),
+    (f"/devices/{NAME}/operate", OperatePage),
     ("/runs", RunList),
     (f"/runs/{NUMBER}", RunPage),
     (rf"/runs/{NUMBER}/report\.(html|json)", Report),
-    (f"/runs/{NUMBER}/replays/({REPLAY_NAME})", Replay),
+    (f"/runs/{NUMBER}/replays/({REPLAY_NAME})", ReplayPage),
     ("/tests", TestList),
     ("/tests/history", TestPage),
     ("/sign-in", SignIn),
     ("/sign-out", SignOut),
     ("/static/([^/]+)", Static),
-    (".*", Unknown),
+    (".*", UnknownPage),
 ]

@@ -12,7 +12,7 @@ import pytest
 
 from crossrig.check.provenance import provenance_of, sources_digest
 from crossrig.core.text import counted, printable
-from crossrig.hub.runs import MAX_REMARKS, MAX_TESTS, DeviceCounts, Run, TestResult
+from crossrig.hub.runs import MAX_REMARKS, MAX_TESTS, DeviceCounts, ReportedRun, TestResult
 from crossrig.hub.sending import send_run
 from crossrig_rpc.hub.client import HubClient
 
@@ -67,7 +67,7 @@ class ResultSender:
         if self._line:
             terminalreporter.line(printable(f"crossrig: {self._line}"))
 
-    def _run(self, status: int) -> Run:
+    def _run(self, status: int) -> ReportedRun:
         passed, failed = Counter[str](), Counter[str]()
         for result, device in self._finished:
             name = device or result.device or "no device"
@@ -96,7 +96,7 @@ class ResultSender:
             remarks.append(("SKIPPED", counted(skipped, "test")))
         # Failures first, in case there are too many to send.
         tests = sorted((each for each, _ in self._finished), key=lambda t: t.outcome != "failed")
-        return Run(
+        return ReportedRun(
             verdict,
             time.monotonic() - self._started,
             self._config.getini("crossrig_project") or self._config.rootpath.name,

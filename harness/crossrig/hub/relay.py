@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from tornado.iostream import IOStream
 
 from crossrig.core.errors import DeviceUnavailable
-from crossrig.hub.devices import Link, NotFound
+from crossrig.hub.devices import LinkToAgent, NotFound
 from crossrig_rpc.access import User
 from crossrig_rpc.hub import UPGRADE
 from crossrig_rpc.hub.splice import splice
@@ -28,7 +28,7 @@ _DIAL_SECONDS = 10.0
 
 
 @dataclass(eq=False)
-class Pair:
+class RelayPair:
     device: str
     user: User
     cut: Callable[[], None] = lambda: None
@@ -39,9 +39,9 @@ class Relays:
         # Each takes two file descriptors. A fifth of those are kept for links and pages.
         self.limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 2 // 5
         self._awaited: dict[tuple[str, str], asyncio.Future[IOStream]] = {}
-        self._open: set[Pair] = set()
+        self._open: set[RelayPair] = set()
 
-    async def dial(self, device: str, link: Link) -> IOStream:
+    async def dial(self, device: str, link: LinkToAgent) -> IOStream:
         """Has the agent dial a tunnel."""
         if len(self._open) + len(self._awaited) >= self.limit:
             raise DeviceUnavailable(
@@ -65,7 +65,7 @@ class Relays:
             raise NotFound("no client is waiting for that tunnel")
         tunnel.set_result(detach())
 
-    def join(self, pair: Pair, client: IOStream, tunnel: IOStream) -> None:
+    def join(self, pair: RelayPair, client: IOStream, tunnel: IOStream) -> None:
         ends = [_take_socket(stream) for stream in (client, tunnel) if not stream.closed()]
         try:
             one, other = ends
@@ -78,7 +78,7 @@ class Relays:
         self._open.add(pair)
         pair.cut = splice(one, other, lambda: self._open.discard(pair))
 
-    def cut(self, chosen: Callable[[Pair], bool]) -> None:
+    def cut(self, chosen: Callable[[RelayPair], bool]) -> None:
         """The agents then end those clients' leases, as after any lost connection."""
         for pair in filter(chosen, self._open.copy()):
             pair.cut()

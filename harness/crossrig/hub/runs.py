@@ -30,7 +30,7 @@ class DeviceCounts(NamedTuple):
     failed: int
 
 
-class Part(NamedTuple):
+class FinishedPart(NamedTuple):
     """One part of a suite, which one device ran to its end."""
 
     key: str
@@ -54,14 +54,14 @@ class TestResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportedRun:
     verdict: str
     seconds: float
     subject: str
     command: str
     commit: str
     devices: list[DeviceCounts]
-    parts: list[Part]
+    parts: list[FinishedPart]
     reports: dict[str, str]
     """By format."""
     scope: str = ""
@@ -76,7 +76,7 @@ class Run:
         return {"version": VERSION, **dataclasses.asdict(self)}
 
     @classmethod
-    def from_json(cls, data: Any) -> "Run":
+    def from_json(cls, data: Any) -> "ReportedRun":
         """Raises InputError. Keys and formats that it does not know are left out."""
         try:
             if data["version"] != VERSION:
@@ -100,7 +100,9 @@ class Run:
                 _text(data["commit"]),
                 [DeviceCounts(_text(d, 200), _count(p), _count(f)) for d, p, f in data["devices"]],
                 [
-                    Part(_text(key, 64), _text(device, 200), _text(name, 200), _typed(failed, bool))
+                    FinishedPart(
+                        _text(key, 64), _text(device, 200), _text(name, 200), _typed(failed, bool)
+                    )
                     for key, device, name, failed in data["parts"]
                 ],
                 {form: _text(reports[form], None) for form in FORMATS if form in reports},

@@ -22,8 +22,8 @@ from crossrig.hub.runs import (
     MAX_TESTS,
     REPLAY_NAME,
     DeviceCounts,
-    Part,
-    Run,
+    FinishedPart,
+    ReportedRun,
     TestResult,
 )
 from crossrig.reports import html, json_report, wording
@@ -45,7 +45,7 @@ def send(hub: HubClient, results: Results) -> str:
     return send_run(hub, run_of(results))
 
 
-def send_run(hub: HubClient, run: Run) -> str:
+def send_run(hub: HubClient, run: ReportedRun) -> str:
     while len(body := json.dumps(run.to_json()).encode()) > MAX_RUN_BYTES and run.reports:
         del run.reports[max(run.reports, key=lambda form: len(run.reports[form]))]
     if len(body) > MAX_RUN_BYTES:
@@ -60,7 +60,7 @@ def send_run(hub: HubClient, run: Run) -> str:
     return f"the run is at {hub.url.page}/runs/{number}"
 
 
-def run_of(results: Results) -> Run:
+def run_of(results: Results) -> ReportedRun:
     job = results.job
     names = [Path(path).name for path in (*job.subjects, *job.models, *job.params)]
     names += [job.project.folder.name] if job.project else []
@@ -74,7 +74,7 @@ def run_of(results: Results) -> Run:
     saved = saved[:MAX_REPLAYS]
     on_hub = copy.copy(results)
     on_hub.replays = {index: Path(path.name) for index, path in saved}
-    return Run(
+    return ReportedRun(
         results.verdict,
         results.seconds,
         listed(names, 3) or "the reference runtime",
@@ -138,7 +138,7 @@ def _remarks(results: Results) -> list[tuple[str, str]]:
     return sorted(remarks, key=lambda each: (*causes, each[0]).index(each[0]))
 
 
-def _parts(results: Results) -> Iterator[Part]:
+def _parts(results: Results) -> Iterator[FinishedPart]:
     """The key covers all that could make two sound devices disagree."""
     job = results.job
     digests = sorted(file.digest for file in results.files)
@@ -155,4 +155,4 @@ def _parts(results: Results) -> Iterator[Part]:
             same = results.provenance.version, common, asked, artifact, part.suite, part.part, cases
             key = hashlib.sha256(json.dumps(same, sort_keys=True).encode()).hexdigest()[:32]
             name = label(f"{part.suite} {part.part}".strip(), tally.variant)
-            yield Part(key, tally.device, name, bool(tally.failures))
+            yield FinishedPart(key, tally.device, name, bool(tally.failures))

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from crossrig.core.text import counted, listed, printable
-from crossrig.hub.devices import Device
+from crossrig.hub.devices import HubDevice
 from crossrig.hub.printing import duration
 from crossrig.hub.queries import BARS, Suspicion, Usage
 from crossrig.lab.device_status import state_details
@@ -36,7 +36,7 @@ class Band(NamedTuple):
 
 @dataclass
 class DeviceView:
-    device: Device
+    device: HubDevice
     usage: Usage
     suspicion: Suspicion | None
     start: float

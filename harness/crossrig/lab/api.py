@@ -143,11 +143,13 @@ def acquire(
         for each in devices:
             each.seen = not each.silent
             if each.quarantined:
-                attendance.consoles[each.name] = attendance.Console(each.console_tail)
+                attendance.consoles[each.name] = attendance.ConsoleAccess(each.console_tail)
         raise
     if lease.event and lease.event.device.has_console:
         last_lines = functools.partial(device.console_tail, lease.event.serial)
-        attendance.consoles[device.name] = attendance.Console(last_lines, lambda: lease.granted)
+        attendance.consoles[device.name] = attendance.ConsoleAccess(
+            last_lines, lambda: lease.granted
+        )
     attendance.leased.add(device.identity)
     return device, lease
 

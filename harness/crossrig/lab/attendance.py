@@ -9,12 +9,12 @@ missed: set[str] = set()
 """The same for each that could not be had. The plugin empties both as it reports them."""
 
 
-class Console(NamedTuple):
+class ConsoleAccess(NamedTuple):
     last_lines: Callable[[], list[str]]
     held: Callable[[], bool] = lambda: False
 
 
-consoles: dict[str, Console] = {}
+consoles: dict[str, ConsoleAccess] = {}
 """By name, those of the devices that this test or part has leased, or found quarantined."""
 
 

@@ -24,12 +24,12 @@ _TUNNEL_ENDS = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
-class Pair:
+class KeyPair:
     certificate: Path
     key: Path
 
     @classmethod
-    def named(cls, folder: Path, name: str) -> "Pair":
+    def named(cls, folder: Path, name: str) -> "KeyPair":
         return cls(folder / f"{name}.pem", folder / f"{name}.key")
 
     def exists(self) -> bool:
@@ -55,7 +55,7 @@ class Authority:
     """The one in a folder, made there if there is none. No file is ever overwritten."""
 
     def __init__(self, folder: Path) -> None:
-        self.files = Pair.named(folder, "ca")
+        self.files = KeyPair.named(folder, "ca")
         self._folder = folder
         if not self.files.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,11 +75,11 @@ class Authority:
             )
         self._key = key
 
-    def for_agent(self, host: str, days: int = DAYS) -> Pair:
+    def for_agent(self, host: str, days: int = DAYS) -> KeyPair:
         """Valid for `host`, and at the near end of a tunnel."""
         return self._for_server("agent", host, days, [ExtendedKeyUsageOID.SERVER_AUTH])
 
-    def for_etcd(self, host: str, days: int = DAYS) -> Pair:
+    def for_etcd(self, host: str, days: int = DAYS) -> KeyPair:
         """etcd's JSON gateway calls etcd itself, and shows this certificate as a client.
 
         An agent's must not be a client's too, or one device's key would open all the others.
@@ -87,7 +87,7 @@ class Authority:
         usages = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         return self._for_server("etcd", host, days, usages)
 
-    def for_client(self, name: str, days: int = DAYS) -> Pair:
+    def for_client(self, name: str, days: int = DAYS) -> KeyPair:
         check_client(name)
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
         # Once it has users, etcd's gateway refuses a client certificate with a common name.
@@ -96,7 +96,7 @@ class Authority:
 
     def _for_server(
         self, kind: str, host: str, days: int, usages: list[x509.ObjectIdentifier]
-    ) -> Pair:
+    ) -> KeyPair:
         names = [_alternative_name(name) for name in dict.fromkeys((host, *_TUNNEL_ENDS))]
         stem = f"{kind}-{host.replace(':', '_')}"
         extensions = x509.ExtendedKeyUsage(usages), x509.SubjectAlternativeName(names)
@@ -104,8 +104,8 @@ class Authority:
 
     def _issue(
         self, stem: str, subject: x509.Name, days: int, *extensions: x509.ExtensionType
-    ) -> Pair:
-        files = Pair.named(self._folder, stem)
+    ) -> KeyPair:
+        files = KeyPair.named(self._folder, stem)
         if not files.exists():
             key = ec.generate_private_key(ec.SECP256R1())
             issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
@@ -116,7 +116,7 @@ class Authority:
         return files
 
 
-def _create_authority(files: Pair) -> None:
+def _create_authority(files: KeyPair) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"crossrig lab {os.urandom(4).hex()}")
     builder = _builder(name, name, key, AUTHORITY_DAYS, signs=True)
@@ -164,7 +164,7 @@ def _alternative_name(host: str) -> x509.GeneralName:
     raise InputError(f"{host!r} is not a host name or an IP address. Leave out any port.")
 
 
-def _write(files: Pair, certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> None:
+def _write(files: KeyPair, certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> None:
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     files.key.touch(mode=0o600, exist_ok=False)

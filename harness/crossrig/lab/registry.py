@@ -10,7 +10,7 @@ from crossrig.lab.spec import Access, Spec
 from crossrig_devices.targets import find_target
 from crossrig_rpc.hub.client import HubClient
 from crossrig_rpc.hub.url import HubUrl, Relay, is_hub_url, parse_hub_url
-from crossrig_rpc.registry.entries import Entry, Listing
+from crossrig_rpc.registry.entries import Listing, RegistryEntry
 from crossrig_rpc.registry.url import parse_registry_url
 
 _FRESH_SECONDS = 1.0
@@ -55,7 +55,7 @@ class Registry:
             self._listing.retire(name)
             self._stale_at = 0.0
 
-    def _spec(self, entry: Entry, missing: bool) -> Spec:
+    def _spec(self, entry: RegistryEntry, missing: bool) -> Spec:
         token = self._tokens
         if token and token.is_dir():
             token /= f"{entry.name}.token"

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossrig.core.dtypes import Array, DType, native
 from crossrig.core.errors import InputError
-from crossrig.models.ops import DTYPES, FLOATS, Kind, Op
+from crossrig.models.ops import DTYPES, FLOATS, Op, OperandKind
 from crossrig.models.shapes import MAX_RANK, ModelError
 from crossrig.models.values import Value
 
@@ -54,12 +54,14 @@ def as_array(given: Any, dtype: DType | None = None) -> Array:
     return converted
 
 
-def arrange(op: Op, operands: Sequence[Any], keywords: dict[str, Any]) -> list[tuple[Kind, Any]]:
+def arrange(
+    op: Op, operands: Sequence[Any], keywords: dict[str, Any]
+) -> list[tuple[OperandKind, Any]]:
     """Each operand in order, with None for one left out. Takes those given by name."""
     if op.variadic:
         if not operands or any(operand is None for operand in operands):
             raise ModelError("it takes one or more operands")
-        return [(Kind.DATA, operand) for operand in operands]
+        return [(OperandKind.DATA, operand) for operand in operands]
     if len(operands) > len(op.operands):
         raise ModelError(f"it has {len(operands)} operands, but takes {', '.join(op.operands)}")
     arranged = []
@@ -74,26 +76,32 @@ def arrange(op: Op, operands: Sequence[Any], keywords: dict[str, Any]) -> list[t
     return arranged
 
 
-def data_dtype(op: Op, arranged: Sequence[tuple[Kind, Any]]) -> DType:
+def data_dtype(op: Op, arranged: Sequence[tuple[OperandKind, Any]]) -> DType:
     """The dtype that the op's DATA operands share."""
-    data = [given for kind, given in arranged if kind is Kind.DATA and given is not None]
+    data = [given for kind, given in arranged if kind is OperandKind.DATA and given is not None]
     found = list(dict.fromkeys(model_dtype(each.dtype) for each in data if _has_dtype(each)))
     if len(found) > 1:
         raise ModelError(f"its operands are {found[0]} and {found[1]}. Cast one to the other.")
-    others = [each.dtype for kind, each in arranged if kind is Kind.EXPONENT and _has_dtype(each)]
+    others = [
+        each.dtype for kind, each in arranged if kind is OperandKind.EXPONENT and _has_dtype(each)
+    ]
     dtype: DType = (found or others or [as_array(data[0]).dtype])[0]
     if dtype not in op.dtypes:
         raise ModelError(f"it does not take {dtype}, only {_names(op.dtypes)}")
     return dtype
 
 
-def literal_dtype(kind: Kind, data: DType) -> DType | None:
+def literal_dtype(kind: OperandKind, data: DType) -> DType | None:
     """What a Python number or list becomes, as this kind of operand."""
-    by_kind = {Kind.DATA: data, Kind.CONDITION: np.dtype(bool), Kind.INDICES: np.dtype("int64")}
+    by_kind = {
+        OperandKind.DATA: data,
+        OperandKind.CONDITION: np.dtype(bool),
+        OperandKind.INDICES: np.dtype("int64"),
+    }
     return by_kind.get(kind)
 
 
-def check_kind(kind: Kind, value: Value) -> None:
+def check_kind(kind: OperandKind, value: Value) -> None:
     if isinstance(kind.value, frozenset) and value.dtype not in kind.value:
         raise ModelError(
             f"the {kind.name.lower()} cannot be {value.dtype}: use {_names(kind.value)}"

@@ -10,7 +10,7 @@ from crossrig.models.codegen import Generated, generate
 from crossrig.models.graph import Graph, check_name
 from crossrig.models.shapes import ModelError
 from crossrig.toolchain import compiler
-from crossrig.toolchain.compiler import C_DIR, Source, c_string
+from crossrig.toolchain.compiler import C_DIR, MODELS_DIR, Source, c_string
 from crossrig.toolchain.linking import RUNTIME_FLAGS
 from crossrig.toolchain.toolchains import Toolchain
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "Graph | str | os.PathLike[str] | onnx.ModelProto"
 
-MODELS_DIR = C_DIR / "models"
 SHARED = tuple(C_DIR / "runtime" / name for name in ("tensor.c", "params/params.c", "params/tvm.c"))
 """The files of the reference runtime that models use too."""
 

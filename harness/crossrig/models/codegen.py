@@ -1,4 +1,4 @@
-"""Writes graphs as the C tables of c/models/graph.h, and gathers their kernels and weights."""
+"""Writes graphs as the C tables of models/c/graph.h, and gathers their kernels and weights."""
 
 import hashlib
 import math
@@ -10,7 +10,7 @@ from typing import Any
 from crossrig.core.dtypes import Array, DType, to_bytes
 from crossrig.models import inference
 from crossrig.models.graph import Graph
-from crossrig.models.kernels import Kernel, kernel_of
+from crossrig.models.kernels import PortableKernel, kernel_of
 from crossrig.models.ops import OPS
 from crossrig.models.shapes import Dim
 from crossrig.models.values import Node, Value
@@ -161,7 +161,7 @@ class _Model:
 
 def generate(graphs: Mapping[str, Graph], order: ByteOrder) -> Generated:
     weights = _Weights(order)
-    kernels: set[Kernel] = set()
+    kernels: set[PortableKernel] = set()
     definitions = {}
     for number, (name, graph) in enumerate(graphs.items()):
         model = _Model(graph, weights)

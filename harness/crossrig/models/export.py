@@ -15,7 +15,7 @@ from crossrig.models import building, shapes
 from crossrig.models.codegen import generate
 from crossrig.models.graph import Graph
 from crossrig.toolchain import cache, compiler
-from crossrig.toolchain.compiler import C_DIR, c_string
+from crossrig.toolchain.compiler import C_DIR, MODELS_DIR, c_string
 from crossrig.toolchain.toolchains import Toolchain
 
 _GLOBAL, _WEAK = 1, 2
@@ -74,8 +74,8 @@ def _summary(graphs: Mapping[str, Graph]) -> str:
 def _header(name: str, symbol: str, target: str, graphs: Mapping[str, Graph]) -> str:
     """It stands alone. The shared parts have guards, so any number of these can be included."""
     tensors = (C_DIR / "include/crossrig.h").read_text()
-    sessions = (building.MODELS_DIR / "crossrig_model.h").read_text()
-    template = (building.MODELS_DIR / "glue/library.h.in").read_text()
+    sessions = (MODELS_DIR / "crossrig_model.h").read_text()
+    template = (MODELS_DIR / "glue/library.h.in").read_text()
     return template.format(
         name=name,
         symbol=symbol,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from crossrig.core.dtypes import DType
 from crossrig.models import arguments, shapes
-from crossrig.models.ops import FLOATS, OPS, Kind
+from crossrig.models.ops import FLOATS, OPS, OperandKind
 from crossrig.models.shapes import MAX_RANK, Dim, Dims, ModelError, Unknown
 from crossrig.models.values import Node, Value
 
@@ -145,7 +145,7 @@ class Graph:
         if check_name(name, what) in self.inputs or name in self.params:
             raise ModelError(f"the graph already has an input or param {name!r}")
 
-    def _operand(self, kind: Kind, given: Any, dtype: DType) -> Value:
+    def _operand(self, kind: OperandKind, given: Any, dtype: DType) -> Value:
         if not isinstance(given, Value):
             given = self.constant(arguments.as_array(given, arguments.literal_dtype(kind, dtype)))
         elif given.graph is not self:
@@ -160,7 +160,9 @@ class Graph:
         dtype = arguments.data_dtype(spec, arranged)
         if op == "Clip":
             for i, bound in enumerate(_no_bounds(dtype), start=1):
-                arranged[i] = arranged[i] if arranged[i][1] is not None else (Kind.DATA, bound)
+                arranged[i] = (
+                    arranged[i] if arranged[i][1] is not None else (OperandKind.DATA, bound)
+                )
         operands = tuple(
             None if each is None else self._operand(kind, each, dtype) for kind, each in arranged
         )

@@ -1,4 +1,4 @@
-"""Chooses each node's portable kernel from the templates in c/models/kernels.h."""
+"""Chooses each node's portable kernel from the templates in models/c/kernels.h."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _MACROS = {
 }
 
 
-class Kernel(NamedTuple):
+class PortableKernel(NamedTuple):
     """Nodes that compute alike have equal kernels, whatever their models and shapes."""
 
     member: str
@@ -75,7 +75,7 @@ def _formula(node: Node, operands: list[DType]) -> str:
     return _MACROS.get(node.op) or f"crm_{_variant(node)}_{_family(operands[0])}"
 
 
-def kernel_of(node: Node) -> Kernel | None:
+def kernel_of(node: Node) -> PortableKernel | None:
     """None for an op that only moves elements."""
     spec = OPS[node.op]
     result, family = _element(node.result.dtype), _family(node.result.dtype)
@@ -83,21 +83,21 @@ def kernel_of(node: Node) -> Kernel | None:
     averaged = "true" if node.op.endswith("Mean") else "false"
     match spec.operation:
         case "matmul":
-            return Kernel(
+            return PortableKernel(
                 "product", f"crm_kernel_product_{result}", "CRM_PRODUCT", (result, family)
             )
         case "softmax":
-            return Kernel("axis", symbol, "CRM_SOFTMAX", (result, family))
+            return PortableKernel("axis", symbol, "CRM_SOFTMAX", (result, family))
         case "reduce":
-            return Kernel("axis", symbol, "CRM_REDUCE", (result, family, averaged))
+            return PortableKernel("axis", symbol, "CRM_REDUCE", (result, family, averaged))
         case "elementwise" if spec.variadic:
             formula = f"crm_{node.op.lower() if node.op in ('Max', 'Min') else 'add'}_{family}"
-            return Kernel("map", symbol, "CRM_FOLD", (formula, result, family, averaged))
+            return PortableKernel("map", symbol, "CRM_FOLD", (formula, result, family, averaged))
         case "elementwise":
             operands = [each.dtype for each in node.operands if each is not None]
             elements = [_element(each) for each in operands]
             if set(elements) != {result}:
                 symbol += "_of_" + "_".join(elements)
             arguments = (_formula(node, operands), result, *elements)
-            return Kernel("map", symbol, f"CRM_MAP_{len(operands)}", arguments)
+            return PortableKernel("map", symbol, f"CRM_MAP_{len(operands)}", arguments)
     return None

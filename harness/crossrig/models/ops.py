@@ -19,7 +19,7 @@ NUMBERS = INTEGERS | FLOATS
 DTYPES = BOOL | NUMBERS
 
 
-class Kind(Enum):
+class OperandKind(Enum):
     """Which dtypes an operand may have."""
 
     DATA = "the op's own, which all such operands share"
@@ -33,7 +33,7 @@ class Op:
     operation: str
     """The C function that runs it, after "crm_"."""
     shape: Callable[..., Shape]
-    operands: Mapping[str, Kind]
+    operands: Mapping[str, OperandKind]
     dtypes: frozenset[DType] = DTYPES
     required: int | None = None
     """How many operands must be given, if not all."""
@@ -45,14 +45,14 @@ class Op:
     """If it is not that of the DATA operands."""
 
 
-_X = {"X": Kind.DATA}
-_AB = {"A": Kind.DATA, "B": Kind.DATA}
-_DATA = {"data": Kind.DATA}
-_AXES = {**_DATA, "axes": Kind.INDICES}
-_SHAPE = {**_DATA, "shape": Kind.INDICES}
+_X = {"X": OperandKind.DATA}
+_AB = {"A": OperandKind.DATA, "B": OperandKind.DATA}
+_DATA = {"data": OperandKind.DATA}
+_AXES = {**_DATA, "axes": OperandKind.INDICES}
+_SHAPE = {**_DATA, "shape": OperandKind.INDICES}
 
 
-def _each(operands: Mapping[str, Kind], dtypes: frozenset[DType], **rest: Any) -> Op:
+def _each(operands: Mapping[str, OperandKind], dtypes: frozenset[DType], **rest: Any) -> Op:
     return Op("elementwise", inference.elementwise, operands, dtypes, **rest)
 
 
@@ -62,7 +62,7 @@ def _alike(names: str, op: Op) -> dict[str, Op]:
 
 OPS: dict[str, Op] = {
     **_alike("Add Sub Mul Div", _each(_AB, NUMBERS)),
-    "Pow": _each({"X": Kind.DATA, "Y": Kind.EXPONENT}, SIGNED | FLOATS),
+    "Pow": _each({"X": OperandKind.DATA, "Y": OperandKind.EXPONENT}, SIGNED | FLOATS),
     "Mod": _each(_AB, NUMBERS, attributes={"fmod": 0}),
     **_alike("Max Min Sum", _each(_DATA, NUMBERS, variadic=True)),
     "Mean": _each(_DATA, FLOATS, variadic=True),
@@ -71,11 +71,19 @@ OPS: dict[str, Op] = {
     **_alike("And Or Xor", _each(_AB, BOOL)),
     "Not": _each(_X, BOOL),
     **_alike("BitwiseAnd BitwiseOr BitwiseXor", _each(_AB, INTEGERS)),
-    "BitShift": _each({"X": Kind.DATA, "Y": Kind.DATA}, INTEGERS, attributes={"direction": str}),
-    "Where": _each({"condition": Kind.CONDITION, "X": Kind.DATA, "Y": Kind.DATA}, DTYPES),
-    "PRelu": Op("elementwise", inference.like_first, {**_X, "slope": Kind.DATA}, NUMBERS),
+    "BitShift": _each(
+        {"X": OperandKind.DATA, "Y": OperandKind.DATA}, INTEGERS, attributes={"direction": str}
+    ),
+    "Where": _each(
+        {"condition": OperandKind.CONDITION, "X": OperandKind.DATA, "Y": OperandKind.DATA}, DTYPES
+    ),
+    "PRelu": Op("elementwise", inference.like_first, {**_X, "slope": OperandKind.DATA}, NUMBERS),
     "Clip": Op(
-        "elementwise", inference.like_first, {**_X, "min": Kind.DATA, "max": Kind.DATA}, NUMBERS, 1
+        "elementwise",
+        inference.like_first,
+        {**_X, "min": OperandKind.DATA, "max": OperandKind.DATA},
+        NUMBERS,
+        1,
     ),
     **_alike("Neg Abs Relu Erf", _each(_X, NUMBERS)),
     **_alike("Exp Log Sqrt Tanh Sigmoid", _each(_X, FLOATS)),
@@ -93,14 +101,19 @@ OPS: dict[str, Op] = {
     "Flatten": Op("flatten", inference.flatten, _DATA, attributes={"axis": 1}),
     "Squeeze": Op("squeeze", inference.squeeze, _AXES, required=1),
     "Unsqueeze": Op("unsqueeze", inference.unsqueeze, _AXES),
-    "Transpose": Op("transpose", inference.transpose, {**_DATA, "perm": Kind.INDICES}, required=1),
+    "Transpose": Op(
+        "transpose", inference.transpose, {**_DATA, "perm": OperandKind.INDICES}, required=1
+    ),
     "Gather": Op(
-        "gather", inference.gather, {**_DATA, "indices": Kind.INDICES}, attributes={"axis": 0}
+        "gather",
+        inference.gather,
+        {**_DATA, "indices": OperandKind.INDICES},
+        attributes={"axis": 0},
     ),
     "Slice": Op(
         "slice",
         inference.slice_,
-        _DATA | dict.fromkeys(("starts", "ends", "axes", "steps"), Kind.INDICES),
+        _DATA | dict.fromkeys(("starts", "ends", "axes", "steps"), OperandKind.INDICES),
         required=3,
     ),
     "Concat": Op("concat", inference.concat, _DATA, variadic=True, attributes={"axis": int}),
@@ -108,7 +121,7 @@ OPS: dict[str, Op] = {
     "Gemm": Op(
         "matmul",
         inference.gemm,
-        {**_AB, "C": Kind.DATA},
+        {**_AB, "C": OperandKind.DATA},
         NUMBERS,
         required=2,
         attributes={"alpha": 1.0, "beta": 1.0, "transA": False, "transB": False},

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from crossrig.core.errors import BuildError, InputError
 
 MAX_RANK = 16
-"""CRM_MAX_RANK in c/models/graph.h."""
+"""CRM_MAX_RANK in models/c/graph.h."""
 
 
 class ModelError(BuildError, InputError):

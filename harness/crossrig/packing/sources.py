@@ -96,7 +96,7 @@ class _Rules:
         return False
 
 
-class Sources:
+class ProjectFiles:
     def __init__(
         self,
         folder: Path,

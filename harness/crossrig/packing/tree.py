@@ -21,7 +21,7 @@ from crossrig.calls.driver import file_heading, words
 from crossrig.core.errors import BuildError, InputError
 from crossrig.packing import programs_c
 from crossrig.packing.executables import Linking, hidden, linking_of, start_of, target_of
-from crossrig.packing.sources import MAX_BYTES, MAX_FILES, Sources
+from crossrig.packing.sources import MAX_BYTES, MAX_FILES, ProjectFiles
 from crossrig.toolchain import cache, quota
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
@@ -73,7 +73,7 @@ class Tree:
                 elif path.is_file():
                     self.add_file(path, built=is_built(path))
 
-    def add_sources(self, sources: Sources) -> None:
+    def add_sources(self, sources: ProjectFiles) -> None:
         """Those that may leave this machine, from where they are."""
         self._begin(sources.folder)
         for path, reach in sources.files.items():

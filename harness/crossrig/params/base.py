@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import FormatError, InputError, describe_error
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tensor import Tensor, Unread
 from crossrig_devices.targets import ByteOrder
 
@@ -79,8 +79,8 @@ class ParamsReader(NamedTuple):
 
     name: str
     suffixes: tuple[str, ...]
-    recognises: Callable[[Source], bool]
-    read: Callable[[Source, Options], ParamFile]
+    recognises: Callable[[FileSource], bool]
+    read: Callable[[FileSource, Options], ParamFile]
 
 
 def distinct_names(tensors: Sequence[Tensor | Unread]) -> list[Tensor | Unread]:
@@ -105,7 +105,7 @@ class ParamsFormat:
     suffix: str
     recognises: Callable[[bytes], bool]
     """Given the start of a file."""
-    read: Callable[[Source, Options], ParamFile]
+    read: Callable[[FileSource, Options], ParamFile]
     why_unwritable: Callable[[Tensor, Options], str | None]
     """Why the format cannot hold a tensor's name, dtype or shape, if it cannot."""
     write: Callable[[Sequence[Tensor], BinaryIO, Options], None]
@@ -130,7 +130,7 @@ class ParamsFormat:
         if not re.fullmatch("[a-z0-9_]+", name):
             raise InputError(f"a format's name is lower-case letters and digits, not {name!r}")
 
-        def read(source: Source, _: Options) -> ParamFile:
+        def read(source: FileSource, _: Options) -> ParamFile:
             try:
                 arrays = dict(load(source.head(source.size)))
             except Exception as error:

@@ -103,7 +103,7 @@ def _whole_models(paths: list[Path]) -> list[Path]:
             covered.update(parts)
             siblings = [each for part in parts for each in shards.numbered_set(part)]
             count = file.metadata.get("split.count")
-            if isinstance(count, gguf.Value) and count.value not in (0, len(siblings)):
+            if isinstance(count, gguf.MetadataValue) and count.value not in (0, len(siblings)):
                 raise InputError(
                     f"{path} is one of {count} parts of a split GGUF, and its name does not lead "
                     "to the others. Name them as in model-00001-of-00004.gguf, or merge them."

@@ -30,7 +30,8 @@ def convert(
     kept = {
         key: value
         for key, value in file.metadata.items()
-        if format.name == file.format and (not isinstance(value, gguf.Value) or value.writable)
+        if format.name == file.format
+        and (not isinstance(value, gguf.MetadataValue) or value.writable)
     }
     left = [quoted(key) for key in file.metadata if key not in kept]
     if file.format not in all_formats() and _is_read_from(file, path):

@@ -13,14 +13,14 @@ from crossrig.params.quants import has_big_endian_form
 from crossrig.params.tensor import Tensor
 
 
-class Difference(NamedTuple):
+class TensorDifference(NamedTuple):
     name: str
     text: str
     swapped: bool = False
     """Whether changing the byte order of one side would make them equal."""
 
 
-def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
+def differences(first: ParamFile, second: ParamFile) -> Iterator[TensorDifference]:
     """By bits, so NaN equals itself and the zeros differ. A file's own byte order is undone."""
     ours, theirs = ({tensor.name: tensor for tensor in file.tensors} for file in (first, second))
     if "npy" in (first.format, second.format) and len(ours) == len(theirs) == 1:
@@ -30,12 +30,14 @@ def differences(first: ParamFile, second: ParamFile) -> Iterator[Difference]:
         if name in unread:
             continue
         if name not in ours or name not in theirs:
-            yield Difference(name, f"only in the {'first' if name in ours else 'second'} file")
+            yield TensorDifference(
+                name, f"only in the {'first' if name in ours else 'second'} file"
+            )
         elif difference := _compare(ours[name], theirs[name]):
             yield difference
 
 
-def _compare(first: Tensor, second: Tensor) -> Difference | None:
+def _compare(first: Tensor, second: Tensor) -> TensorDifference | None:
     found = []
     ours, theirs = first.declared, second.declared
     if ours.type_name != theirs.type_name:
@@ -45,19 +47,19 @@ def _compare(first: Tensor, second: Tensor) -> Difference | None:
     if not found and first.shape != second.shape:
         found.append(f"{first.stored_bytes:,} bytes against {second.stored_bytes:,}")
     if found:
-        return Difference(first.name, "; ".join(found))
+        return TensorDifference(first.name, "; ".join(found))
     if _same_bytes(first, second):
         return None
     other = dataclasses.replace(
         second, byteorder="big" if second.byteorder == "little" else "little"
     )
     if (not first.quant or has_big_endian_form(first.quant.name)) and _same_bytes(first, other):
-        return Difference(first.name, "byte-swapped", swapped=True)
+        return TensorDifference(first.name, "byte-swapped", swapped=True)
     for unit in (2, 4, 8, 16):
         if first.stored_bytes % unit == 0 and not first.quant and _same_bytes(first, second, unit):
             own = dtypes.swap_unit(first.dtype)
-            return Difference(first.name, f"byte-swapped in units of {unit} bytes, not {own}")
-    return Difference(first.name, _describe_values(first, second))
+            return TensorDifference(first.name, f"byte-swapped in units of {unit} bytes, not {own}")
+    return TensorDifference(first.name, _describe_values(first, second))
 
 
 def _same_bytes(first: Tensor, second: Tensor, reversed_unit: int = 1) -> bool:

@@ -23,7 +23,7 @@ from crossrig.params import (
     wrong_file_types,
 )
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tensor import Tensor, quoted
 
 READERS = (pytorch.READER, tflite.READER, onnx_weights.READER)
@@ -61,9 +61,9 @@ def open_params(
     """
     with ExitStack() as stack:
         if isinstance(content, bytes | bytearray | memoryview):
-            source = Source(bytes(content), stack)
+            source = FileSource(bytes(content), stack)
         elif isinstance(content, str | os.PathLike):
-            source = Source(shards.resolve(Path(content)), stack)
+            source = FileSource(shards.resolve(Path(content)), stack)
         else:
             raise InputError(f"params are read from bytes or a path, not {type(content).__name__}")
         file = (get_format(format).read if format else _read)(source, options or Options())
@@ -79,7 +79,7 @@ def open_params(
         yield file
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     head = source.head(wrong_file_types.HEAD_BYTES)
     # A checkpoint of PyTorch's is a zip archive, as an .npz file is.
     if pytorch.READER.recognises(source):

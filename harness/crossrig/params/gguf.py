@@ -12,7 +12,7 @@ import numpy as np
 from crossrig.core import dtypes
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.quants import all_quants, has_big_endian_form
-from crossrig.params.source import Cursor, Source
+from crossrig.params.source import Cursor, FileSource
 from crossrig.params.tensor import MAX_RANK, Tensor, Unread, quoted, shape_problem
 from crossrig_devices.targets import ByteOrder
 
@@ -32,7 +32,7 @@ MAX_ARRAY_DEPTH = 16
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
-class Value(NamedTuple):
+class MetadataValue(NamedTuple):
     """A metadata value with its type. Strings are bytes, as tokens need not be UTF-8."""
 
     kind: int
@@ -57,7 +57,7 @@ class _Entry(NamedTuple):
     offset: int
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     order: ByteOrder = "big" if source.head(6)[4:] == b"\0\0" else "little"
     cursor = Cursor(source, ">" if order == "big" else "<")
     magic, version = cursor.unpack("4sI", "its header")
@@ -71,7 +71,7 @@ def _read(source: Source, options: Options) -> ParamFile:
         key = cursor.text("a metadata key")
         what = f"the metadata {quoted(key)}"
         metadata[key] = _read_value(cursor, cursor.unpack("I", what)[0], what)
-    kind, alignment, _ = metadata.get(ALIGNMENT_KEY, Value(UINT32, DEFAULT_ALIGNMENT))
+    kind, alignment, _ = metadata.get(ALIGNMENT_KEY, MetadataValue(UINT32, DEFAULT_ALIGNMENT))
     if kind != UINT32 or alignment.bit_count() != 1:
         raise source.error(f"{ALIGNMENT_KEY} is not a uint32 power of two")
     entries = [_read_entry(cursor) for _ in range(count)]
@@ -100,7 +100,7 @@ def _read(source: Source, options: Options) -> ParamFile:
     return ParamFile.of_weights("gguf", weights, source.path, byteorder=order, metadata=metadata)
 
 
-def _tensor(source: Source, entry: _Entry, start: int, order: ByteOrder) -> Tensor | Unread:
+def _tensor(source: FileSource, entry: _Entry, start: int, order: ByteOrder) -> Tensor | Unread:
     name, shape, code, offset = entry
     what = f"tensor {quoted(name)}"
     quant = None if code in DTYPES else all_quants().get(code)
@@ -124,11 +124,11 @@ def _read_entry(cursor: Cursor) -> _Entry:
     return _Entry(name, tuple(reversed(dimensions)), code, offset)
 
 
-def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> Value:
+def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> MetadataValue:
     if kind in SCALARS:
-        return Value(kind, cursor.unpack(SCALARS[kind], what)[0])
+        return MetadataValue(kind, cursor.unpack(SCALARS[kind], what)[0])
     if kind == STRING:
-        return Value(kind, cursor.string(what))
+        return MetadataValue(kind, cursor.string(what))
     if kind != ARRAY:
         raise cursor.source.error(f"{what} has the unknown type {kind}")
     if depth == MAX_ARRAY_DEPTH:
@@ -137,10 +137,10 @@ def _read_value(cursor: Cursor, kind: int, what: str, depth: int = 0) -> Value:
     if item_kind in SCALARS:
         dtype = np.dtype(cursor.order + SCALARS[item_kind])
         data = cursor.take(count * dtype.itemsize, what)
-        return Value(kind, np.frombuffer(data, dtype), item_kind)
+        return MetadataValue(kind, np.frombuffer(data, dtype), item_kind)
     cursor.require(count * 8, what)
     items = [_read_value(cursor, item_kind, what, depth + 1).value for _ in range(count)]
-    return Value(kind, items, item_kind)
+    return MetadataValue(kind, items, item_kind)
 
 
 def _why_unwritable(tensor: Tensor, options: Options) -> str | None:

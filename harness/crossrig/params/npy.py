@@ -15,7 +15,7 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import FormatError
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tensor import Tensor, Unread, quoted, shape_problem
 from crossrig_devices.targets import ByteOrder
 
@@ -27,7 +27,7 @@ MAX_HEADER_BYTES = 10_000
 _Read = Callable[[int, int], Array]
 
 
-def read_array(source: Source, name: str, size: int, read: _Read) -> Tensor | Unread:
+def read_array(source: FileSource, name: str, size: int, read: _Read) -> Tensor | Unread:
     """Describes the .npy file of `size` bytes that `read` gives."""
     what = f"array {quoted(name)}"
     head = io.BytesIO(read(0, min(size, 12 + MAX_HEADER_BYTES)).tobytes())
@@ -79,7 +79,7 @@ def _row_major(read: _Read, start: int, dtype: DType, shape: tuple[int, ...]) ->
     return items.reshape(shape, order="F").ravel().view(np.uint8)
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     name = source.path.stem.encode(errors="replace").decode() if source.path else UNNAMED
     tensor = read_array(source, name, source.size, source.reader(0))
     if isinstance(tensor, Unread):  # It is all that the file holds.

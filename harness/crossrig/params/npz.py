@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 from crossrig.params import npy
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.params.zips import Members
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     members, tensors = Members(source), []
     for member in members.all:
         if not member.filename.endswith(".npy"):

@@ -15,7 +15,7 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import DType
 from crossrig.core.errors import InputError
 from crossrig.params.base import Options, ParamFile, ParamsReader, distinct_names
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tensor import Packed, Tensor, Unread, quoted, shape_problem
 
 _MOST_BYTES = 2**31
@@ -85,7 +85,7 @@ def _packed(proto: Any) -> Packed:
     return Packed(proto.DataType.Name(proto.data_type), tuple(proto.dims))
 
 
-def _external(source: Source, name: str, proto: Any, dtype: DType) -> Tensor:
+def _external(source: FileSource, name: str, proto: Any, dtype: DType) -> Tensor:
     fields = {entry.key: entry.value for entry in proto.external_data}
     what = f"tensor {quoted(name)}"
     try:
@@ -106,7 +106,7 @@ def _external(source: Source, name: str, proto: Any, dtype: DType) -> Tensor:
     return tensor
 
 
-def _weight(source: Source, name: str, proto: Any) -> Tensor | Unread:
+def _weight(source: FileSource, name: str, proto: Any) -> Tensor | Unread:
     from onnx import helper, numpy_helper
 
     try:
@@ -125,7 +125,7 @@ def _weight(source: Source, name: str, proto: Any) -> Tensor | Unread:
     return dataclasses.replace(tensor, packed=_packed(proto))
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     from google.protobuf.message import DecodeError
 
     try:
@@ -150,7 +150,7 @@ def _read(source: Source, options: Options) -> ParamFile:
     )
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: FileSource) -> bool:
     """There is no magic number. It starts with the IR's version, and then another known field."""
     return bool(re.match(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", source.head(3)))
 

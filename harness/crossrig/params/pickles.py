@@ -17,7 +17,7 @@ class Name(NamedTuple):
 
 
 @dataclass(eq=False)
-class Call:
+class PickledCall:
     """The object that a call would give, and what the pickle then puts into it."""
 
     function: Any
@@ -87,10 +87,10 @@ class _Machine:
             case "TUPLE" | "FROZENSET" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(self._pop(int(op[-1]) if op[-1].isdigit() else None)))
             case "EMPTY_DICT" | "EMPTY_LIST" | "EMPTY_SET":
-                stack.append(Call(DICT if op == "EMPTY_DICT" else LIST, ()))
+                stack.append(PickledCall(DICT if op == "EMPTY_DICT" else LIST, ()))
             case "DICT" | "LIST":
                 values = self._pop()
-                stack.append(Call(DICT if op == "DICT" else LIST, ()))
+                stack.append(PickledCall(DICT if op == "DICT" else LIST, ()))
                 self._fill(values, pairs=op == "DICT")
             case "SETITEM" | "SETITEMS":
                 self._fill(self._pop(2 if op == "SETITEM" else None), pairs=True)
@@ -105,12 +105,12 @@ class _Machine:
                 stack.append(Name(*parts))
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 function, args, *_ = self._pop(3 if op == "NEWOBJ_EX" else 2)
-                stack.append(Call(function, args))
+                stack.append(PickledCall(function, args))
             case "BUILD":
                 (state,) = self._pop(1)
                 stack[-1].state = state
             case "BINPERSID":
-                stack.append(Call(PERSISTENT, stack.pop()))
+                stack.append(PickledCall(PERSISTENT, stack.pop()))
             case _ if op in _CONSTANTS:
                 stack.append(_CONSTANTS[op])
             case _ if any(word in op for word in _LITERALS):

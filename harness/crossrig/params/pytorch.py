@@ -18,8 +18,8 @@ import numpy as np
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.params.base import Options, ParamFile, ParamsReader, distinct_names
-from crossrig.params.pickles import PERSISTENT, Call, Name, read_pickle
-from crossrig.params.source import MAX_HEADER_BYTES, MAX_TENSORS, Source
+from crossrig.params.pickles import PERSISTENT, Name, PickledCall, read_pickle
+from crossrig.params.source import MAX_HEADER_BYTES, MAX_TENSORS, FileSource
 from crossrig.params.tensor import Tensor, Unread, quoted, shape_problem
 from crossrig.params.zips import Members
 from crossrig_devices.targets import ByteOrder
@@ -52,7 +52,7 @@ class _View(NamedTuple):
 
 
 def _called(value: Any) -> str:
-    is_named = isinstance(value, Call) and isinstance(value.function, Name)
+    is_named = isinstance(value, PickledCall) and isinstance(value.function, Name)
     return value.function.name if is_named else ""
 
 
@@ -64,7 +64,13 @@ def _counts(values: Any) -> tuple[int, ...]:
 
 def _view(name: str, function: str, args: Any) -> _View | Unread:
     match args:
-        case (Call(args=("storage", Name(name=kind), str(key), *_)), offset, shape, strides, *rest):
+        case (
+            PickledCall(args=("storage", Name(name=kind), str(key), *_)),
+            offset,
+            shape,
+            strides,
+            *rest,
+        ):
             stored = _DTYPES.get(_STORAGES.get(kind.removesuffix("Storage"), ""))
         case _:
             raise ValueError(f"tensor {quoted(name)} has no storage")
@@ -73,7 +79,9 @@ def _view(name: str, function: str, args: Any) -> _View | Unread:
         kind, dtype = rest[2].name, _DTYPES.get(rest[2].name)
     if dtype is None or stored is None:
         return Unread(name, f"has a dtype that crossrig lacks: {kind:.40}")
-    flags = [key for each in rest[2:] if isinstance(each, Call) for key, on in each.items if on]
+    flags = [
+        key for each in rest[2:] if isinstance(each, PickledCall) for key, on in each.items if on
+    ]
     if "conj" in flags or "neg" in flags:
         advice = "Save it after resolve_conj() and resolve_neg()"
         return Unread(name, f"is a lazy conjugate or negation. {advice}")
@@ -82,7 +90,7 @@ def _view(name: str, function: str, args: Any) -> _View | Unread:
     return _View(name, key, stored.itemsize, dtype, _counts((offset,))[0], shape, strides)
 
 
-def _numpy_array(name: str, call: Call) -> Tensor | Unread:
+def _numpy_array(name: str, call: PickledCall) -> Tensor | Unread:
     """NumPy pickles an array with its bytes, which protocol 2 spells as text."""
     if _called(call) == "_frombuffer":
         data, kind, shape, order = call.args[:4]
@@ -120,7 +128,7 @@ def _views(root: Any, prefix: tuple[str, ...]) -> Iterator[_View | Tensor | Unre
         elif function.startswith("_rebuild_parameter"):
             children = [(None, value.args[0])]
         elif function.startswith("_rebuild_from_type"):
-            children = [(None, Call(value.args[0], value.args[2]))]
+            children = [(None, PickledCall(value.args[0], value.args[2]))]
         elif function.startswith(("_rebuild_sparse", "_rebuild_qtensor", "_rebuild_nested")):
             yield Unread(name, "is sparse, nested or quantised. Save it as a dense tensor")
         elif function in ("_reconstruct", "_frombuffer") and "numpy" in value.function.module:
@@ -128,13 +136,13 @@ def _views(root: Any, prefix: tuple[str, ...]) -> Iterator[_View | Tensor | Unre
         elif function == PERSISTENT.name:
             if value.args[0] == "storage":
                 yield Unread(name, "is a storage in no tensor that crossrig knows")
-        elif isinstance(value, Call):
+        elif isinstance(value, PickledCall):
             children = [*value.items, (None, value.state), ("args", value.args)]
         elif type(value) is tuple:
             children = list(enumerate(value))
         parents = (*parents, id(value))
         for key, child in reversed(children):
-            if isinstance(child, Call) or (type(child) is tuple and child):
+            if isinstance(child, PickledCall) or (type(child) is tuple and child):
                 label = str(key)[:1000] if isinstance(key, str | int | float) else "?"
                 hidden = key is None or label in _OF_A_MODULE
                 waiting.append((keys if hidden else (*keys, label), child, parents))
@@ -181,7 +189,7 @@ def _all_views(root: Any, *prefix: str) -> list[_View | Tensor | Unread]:
     return views
 
 
-def _read_archive(source: Source) -> tuple[list[Tensor | Unread], ByteOrder]:
+def _read_archive(source: FileSource) -> tuple[list[Tensor | Unread], ByteOrder]:
     members = Members(source)
     by_name = {each.filename.partition("/")[2]: each for each in members.all}
 
@@ -209,7 +217,7 @@ def _read_archive(source: Source) -> tuple[list[Tensor | Unread], ByteOrder]:
     return weights, order
 
 
-def _read_old(source: Source) -> tuple[list[Tensor | Unread], ByteOrder]:
+def _read_old(source: FileSource) -> tuple[list[Tensor | Unread], ByteOrder]:
     """Five pickles, and then each storage's count and values, which are little-endian."""
     head = io.BytesIO(source.head(MAX_HEADER_BYTES))
     *_, root, keys = (read_pickle(head) for _ in range(5))
@@ -233,7 +241,7 @@ def _read_old(source: Source) -> tuple[list[Tensor | Unread], ByteOrder]:
     return weights, "little"
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     source.stack.callback(_span.cache_clear)
     try:
         tensors, order = (_read_archive if source.head(2) == b"PK" else _read_old)(source)
@@ -244,7 +252,7 @@ def _read(source: Source, options: Options) -> ParamFile:
     return ParamFile.of_weights("pytorch", distinct_names(tensors), source.path, byteorder=order)
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: FileSource) -> bool:
     head = source.head(1024)
     if not head.startswith(b"PK\3\4"):
         return head.startswith(b"\x80") and _OLD_MAGIC in head[:32]

@@ -10,7 +10,7 @@ from crossrig.core.dtypes import Array
 from crossrig.core.errors import FormatError
 
 
-class Field(NamedTuple):
+class BlockField(NamedTuple):
     """Numbers in a block that are wider than a byte, and so have a byte order."""
 
     name: str
@@ -25,22 +25,22 @@ class Field(NamedTuple):
     lies in a big-endian file."""
 
 
-def _words(name: str, at: int, size: int, *, agreed: bool = True) -> Field:
-    return Field(name, at, size, scale=False, agreed=agreed)
+def _words(name: str, at: int, size: int, *, agreed: bool = True) -> BlockField:
+    return BlockField(name, at, size, scale=False, agreed=agreed)
 
 
-_D = Field("d", 0)
-FIELDS: dict[str, tuple[Field, ...]] = {
+_D = BlockField("d", 0)
+FIELDS: dict[str, tuple[BlockField, ...]] = {
     "Q4_0": (_D,),
     "Q8_0": (_D,),
-    "Q4_K": (_D, Field("dmin", 2)),
-    "Q6_K": (Field("d", 208),),
-    "Q4_1": (_D, Field("m", 2)),
+    "Q4_K": (_D, BlockField("dmin", 2)),
+    "Q6_K": (BlockField("d", 208),),
+    "Q4_1": (_D, BlockField("m", 2)),
     "Q5_0": (_D, _words("qh", 2, 4, agreed=False)),
-    "Q5_1": (_D, Field("m", 2), _words("qh", 4, 4, agreed=False)),
-    "Q2_K": (Field("d", 80), Field("dmin", 82)),
-    "Q3_K": (Field("d", 108),),
-    "Q5_K": (_D, Field("dmin", 2)),
+    "Q5_1": (_D, BlockField("m", 2), _words("qh", 4, 4, agreed=False)),
+    "Q2_K": (BlockField("d", 80), BlockField("dmin", 82)),
+    "Q3_K": (BlockField("d", 108),),
+    "Q5_K": (_D, BlockField("dmin", 2)),
     "IQ1_S": (_D, _words("qh", 34, 16)),
     "IQ1_M": (_words("scales", 48, 8, agreed=False),),
     "IQ2_XXS": (_D, _words("qs", 2, 64, agreed=False)),
@@ -50,8 +50,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
     "IQ3_S": (_D,),
     "IQ4_NL": (_D,),
     "IQ4_XS": (_D, _words("scales_h", 2, 2)),
-    "TQ1_0": (Field("d", 52),),
-    "TQ2_0": (Field("d", 64),),
+    "TQ1_0": (BlockField("d", 52),),
+    "TQ2_0": (BlockField("d", 64),),
     "MXFP4": (),
     "NVFP4": (),
     "Q1_0": (_D,),
@@ -82,7 +82,7 @@ class Quant:
             raise FormatError(f"{self.name} has no big-endian form that its readers agree on")
         return self.swap_fields(data, *FIELDS[self.name])
 
-    def swap_fields(self, data: Array, *fields: Field, unit: int = 2) -> Array:
+    def swap_fields(self, data: Array, *fields: BlockField, unit: int = 2) -> Array:
         blocks = data.reshape(-1, self.bytes)
         for field in fields:
             places = np.arange(field.at, field.at + field.size)

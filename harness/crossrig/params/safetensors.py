@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NoReturn
 from crossrig.core import dtypes
 from crossrig.core.errors import FormatError
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.source import MAX_HEADER_BYTES, Source
+from crossrig.params.source import MAX_HEADER_BYTES, FileSource
 from crossrig.params.tensor import Packed, Tensor, Unread, quoted, shape_problem
 
 DTYPES = {
@@ -42,11 +42,11 @@ _WIDEST_FIRST = (
 _METADATA = "__metadata__"
 
 
-def _invalid(source: Source, why: str) -> FormatError:
+def _invalid(source: FileSource, why: str) -> FormatError:
     return source.error(f"it is not a valid safetensors file: {why}")
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     source.require(8, "its header")
     order = options.fixed_order
     header_size = int.from_bytes(source.head(8), order)
@@ -86,7 +86,7 @@ def _read(source: Source, options: Options) -> ParamFile:
     )
 
 
-def _header(source: Source, start: int) -> dict[str, Any]:
+def _header(source: FileSource, start: int) -> dict[str, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(members := dict(pairs)) < len(pairs):
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
@@ -112,7 +112,7 @@ def _header(source: Source, start: int) -> dict[str, Any]:
     return header
 
 
-def _entry(source: Source, name: str, entry: Any) -> tuple[int, int, str, str, tuple[int, ...]]:
+def _entry(source: FileSource, name: str, entry: Any) -> tuple[int, int, str, str, tuple[int, ...]]:
     what = f"tensor {quoted(name)}"
     match entry:
         case {"dtype": str(kind), "shape": list(extents), "data_offsets": [begin, end]} if all(

@@ -7,7 +7,7 @@ from pathlib import Path
 from crossrig.core.errors import InputError
 from crossrig.params import safetensors, wrong_file_types
 from crossrig.params.base import Options, ParamFile
-from crossrig.params.source import MAX_HEADER_BYTES, Source
+from crossrig.params.source import MAX_HEADER_BYTES, FileSource
 from crossrig.params.tensor import quoted
 
 _NUMBERED = re.compile(r"(.*?)(\d{1,6})([-_]of[-_](\d{1,6})(?!\d).*)", re.IGNORECASE)
@@ -62,7 +62,7 @@ def recognises(head: bytes) -> bool:
     return len(head) > 8 and "\0" not in text and text.lstrip().startswith("{")
 
 
-def read(source: Source, options: Options) -> ParamFile:
+def read(source: FileSource, options: Options) -> ParamFile:
     shards, found = [], set()
     places = _weight_map(source)
     if source.path is None:
@@ -82,7 +82,7 @@ def read(source: Source, options: Options) -> ParamFile:
     return ParamFile("safetensors", tensors, source.path, "little", metadata, shards, unread=unread)
 
 
-def _weight_map(source: Source) -> dict[str, str]:
+def _weight_map(source: FileSource) -> dict[str, str]:
     try:
         index = json.loads(source.head(MAX_HEADER_BYTES))
     except RecursionError:
@@ -98,12 +98,12 @@ def _weight_map(source: Source) -> dict[str, str]:
     return places
 
 
-def _read_shard(index: Source, folder: Path, file: str, options: Options) -> ParamFile:
+def _read_shard(index: FileSource, folder: Path, file: str, options: Options) -> ParamFile:
     # Symlinks are followed, as the Hugging Face cache is made of them.
     if Path(file).is_absolute() or ".." in Path(file).parts or not file.isprintable():
         raise index.error(f"the shard {quoted(file)} is not inside the index's folder")
     try:
-        source = Source(folder / file, index.stack)
+        source = FileSource(folder / file, index.stack)
     except InputError as error:
         raise index.error(f"a shard is missing: {error}") from None
     if not safetensors.FORMAT.recognises(source.head(wrong_file_types.HEAD_BYTES)):

@@ -23,7 +23,7 @@ MAX_TENSORS = 1_000_000
 LIKELY_CUT = "It is an incomplete (truncated) download or copy, or its header is damaged."
 
 
-class Source:
+class FileSource:
     """Open until `stack` closes."""
 
     def __init__(self, content: bytes | Path, stack: ExitStack) -> None:
@@ -33,7 +33,7 @@ class Source:
             _open(content) if isinstance(content, Path) else io.BytesIO(content)
         )
         self.size = self.file.seek(0, os.SEEK_END)
-        self._siblings: dict[str, Source] = {}
+        self._siblings: dict[str, FileSource] = {}
 
     def error(self, problem: str) -> FormatError:
         return FormatError(f"{self.path}: {problem}" if self.path else problem)
@@ -48,7 +48,7 @@ class Source:
         if end > self.size:
             raise self.cut_short(what, end)
 
-    def sibling(self, name: str) -> "Source":
+    def sibling(self, name: str) -> "FileSource":
         """A file that this one names. An InputError's text completes "it lies in ..."."""
         shown = repr(name[:80])
         if self.path is None:
@@ -58,7 +58,7 @@ class Source:
             raise InputError(f"{shown}, outside the model's folder")
         if name not in self._siblings:
             try:
-                self._siblings[name] = Source(self.path.parent / name, self.stack)
+                self._siblings[name] = FileSource(self.path.parent / name, self.stack)
             except InputError as error:
                 raise InputError(f"{shown}, and that external data is missing: {error}") from None
         return self._siblings[name]
@@ -97,7 +97,7 @@ def _open(path: Path) -> BinaryIO:
 class Cursor:
     """Reads a header from its start. Every length is checked before anything is allocated."""
 
-    def __init__(self, source: Source, order: str = "<") -> None:
+    def __init__(self, source: FileSource, order: str = "<") -> None:
         self.source = source
         self.order = order
         self.at = source.file.seek(0)

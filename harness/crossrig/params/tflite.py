@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from crossrig.core import dtypes
 from crossrig.core.errors import InputError
 from crossrig.params.base import Options, ParamFile, ParamsReader, distinct_names
-from crossrig.params.source import MAX_HEADER_BYTES, MAX_TENSORS, Source
+from crossrig.params.source import MAX_HEADER_BYTES, MAX_TENSORS, FileSource
 from crossrig.params.tensor import MAX_RANK, Packed, Tensor, Unread, quoted, shape_problem
 
 _DTYPES = {
@@ -43,7 +43,7 @@ _CUSTOM_OPTIONS, _LARGE_OPTIONS_OFFSET, _LARGE_OPTIONS_SIZE = 5, 9, 10
 
 
 class _Table:
-    def __init__(self, source: Source, pointer: int) -> None:
+    def __init__(self, source: FileSource, pointer: int) -> None:
         """`pointer` is the place of the offset that leads to it."""
         self._source = source
         self._at = pointer + self._number(pointer, "I")
@@ -105,7 +105,7 @@ def _data(buffer: _Table) -> tuple[int, int]:
     return (offset, buffer.number(_SIZE, "Q")) if offset > 1 else buffer.vector(_DATA)
 
 
-def _tensor(source: Source, table: _Table, start: int, size: int, packing: str = "") -> Tensor:
+def _tensor(source: FileSource, table: _Table, start: int, size: int, packing: str = "") -> Tensor:
     """`source` is the file that holds the data."""
     name, extents = table.text(_NAME), table.contents(_SHAPE, 4, MAX_RANK)
     what, code = f"tensor {quoted(name)}", table.number(_TYPE, "b")
@@ -142,7 +142,7 @@ def _scales_and_indices(table: _Table) -> Iterator[Tensor]:
 
 
 class _Model:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: FileSource) -> None:
         self._source, self._root = source, _Table(source, 0)
         if not self._root.vector(_SUBGRAPHS)[1]:
             raise source.error("it starts like a TFLite model, but has no graph. It is damaged.")
@@ -195,7 +195,7 @@ class _Model:
             yield Tensor.of_bytes(name, size, self._source.reader(start))
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     weights: list[Tensor | Unread] = []
     named = 0
     for weight in _Model(source).weights():

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from crossrig.core import dtypes
 from crossrig.core.dtypes import DType
 from crossrig.params.base import Options, ParamFile, ParamsFormat
-from crossrig.params.source import Cursor, Source
+from crossrig.params.source import Cursor, FileSource
 from crossrig.params.tensor import MAX_RANK, Tensor, Unread, quoted, shape_problem
 
 FILE_MAGIC = 0xF7E58D4F05049CB7
@@ -34,7 +34,7 @@ def _dtypes(options: Options) -> dict[tuple[int, int], DType]:
     return old | table if options.tvm_before(0, 23) else table | old
 
 
-def _read(source: Source, options: Options) -> ParamFile:
+def _read(source: FileSource, options: Options) -> ParamFile:
     cursor = Cursor(source, _PREFIXES[options.fixed_order])
     if cursor.unpack("QQ", "its header")[0] != FILE_MAGIC:
         raise source.error("it does not start with the magic number of TVM params")

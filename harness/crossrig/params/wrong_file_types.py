@@ -4,7 +4,7 @@ import re
 import struct
 
 from crossrig.core.errors import FormatError
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tvm import FILE_MAGIC
 
 HEAD_BYTES = 1024
@@ -48,7 +48,7 @@ _SIGNS = (
 _MAGICS = (struct.pack("<Q", FILE_MAGIC), b"GGUF", b"\x93NUMPY", b"PK\3\4")
 
 
-def identify(source: Source, expected: str) -> FormatError:
+def identify(source: FileSource, expected: str) -> FormatError:
     """The error for a file that is not `expected`."""
     head = source.head(HEAD_BYTES)
     if not head:

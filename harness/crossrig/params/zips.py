@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from crossrig.core.dtypes import Array
-from crossrig.params.source import Source
+from crossrig.params.source import FileSource
 from crossrig.params.tensor import quoted
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -21,7 +21,7 @@ _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 class Members:
     """Keeps the last member open, since a compressed one can only be read from its start."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: FileSource) -> None:
         self._source = source
         self._open: tuple[zipfile.ZipInfo, IO[bytes]] | None = None
         try:

@@ -38,7 +38,7 @@ class Coverage(NamedTuple):
     functions: dict[str, dict[str, Counter[Status]]]
 
 
-class Run(NamedTuple):
+class ShadedSpan(NamedTuple):
     """Neighbouring cells of an error map that have one shade."""
 
     x: int
@@ -129,13 +129,13 @@ def _compare_bytes(mine: str, other: str) -> list[tuple[str, bool]]:
     return [(byte, byte != theirs) for byte, theirs in pairs if byte]
 
 
-def _map_runs(picture: ErrorMap) -> Iterator[Run]:
+def _map_runs(picture: ErrorMap) -> Iterator[ShadedSpan]:
     for y, row in enumerate(picture["cells"]):
         x = 0
         for shade, cells in itertools.groupby(row):
             width = len(list(cells))
             if shade != " ":
-                yield Run(x, y, width, int(shade))
+                yield ShadedSpan(x, y, width, int(shade))
             x += width
 
 

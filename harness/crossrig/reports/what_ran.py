@@ -15,7 +15,7 @@ _MOST_LINES_SHOWN = 50_000
 """Of source in one HTML report. Files beyond that get only their totals."""
 
 
-class SourceLine(NamedTuple):
+class CountedLine(NamedTuple):
     number: int
     text: str
     ran_on: str
@@ -26,7 +26,7 @@ class SourceLine(NamedTuple):
 class SourceFile(NamedTuple):
     name: str
     summary: str
-    lines: list[SourceLine]
+    lines: list[CountedLine]
 
 
 def _short(file: str) -> str:
@@ -108,6 +108,6 @@ def sources(results: Results) -> list[SourceFile]:
             if (file, number) in never:
                 state = "not_run"
             where = "every cell" if len(ran_on) == len(by_cell) > 1 else ", ".join(ran_on)
-            lines.append(SourceLine(number, text.expandtabs(), where, state))
+            lines.append(CountedLine(number, text.expandtabs(), where, state))
         files.append(SourceFile(_short(file), _share(Counts({file: counts})), lines))
     return files

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.functions.spec import FunctionSpec
-from crossrig.subjects.inputs import NOTHING_TO_BUILD, Inputs, StrPath, needs_cxx, sort_inputs
+from crossrig.subjects.inputs import NOTHING_TO_BUILD, SortedInputs, StrPath, needs_cxx, sort_inputs
 from crossrig.subjects.variants import COVERAGE, STEERING, THREAD_SANITIZER
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
@@ -99,7 +99,7 @@ def build_subject(
     if export is not None and models is None:
         raise InputError("export writes a library of models, so it needs models={...}")
     target = get_target(target)
-    inputs = Inputs([], [], [], [], []) if sources is None else sort_inputs(sources)
+    inputs = SortedInputs([], [], [], [], []) if sources is None else sort_inputs(sources)
     packages = [packages] if isinstance(packages, str) else packages
     if inputs.python:
         from crossrig.subjects.python.project import Compiling, build_python

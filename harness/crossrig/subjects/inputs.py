@@ -17,7 +17,7 @@ _HEADER_SUFFIXES = (".h", ".hh", ".hpp")
 NOTHING_TO_BUILD = "sources is empty. Leave it out to build the reference runtime."
 
 
-class Inputs(NamedTuple):
+class SortedInputs(NamedTuple):
     sources: list[Path]
     prebuilt: list[Prebuilt]
     """For any target."""
@@ -38,10 +38,10 @@ def needs_cxx(files: Iterable[Path]) -> bool:
     return any(file.suffix in (*CXX_SUFFIXES, ".hh", ".hpp") for file in files)
 
 
-def sort_inputs(files: StrPath | Iterable[StrPath]) -> Inputs:
+def sort_inputs(files: StrPath | Iterable[StrPath]) -> SortedInputs:
     """Headers are not compiled, so that a pattern such as src/* can name a subject."""
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    inputs, seen = Inputs([], [], [], [], []), set()
+    inputs, seen = SortedInputs([], [], [], [], []), set()
     for file in listed:
         if not isinstance(file, str | os.PathLike):
             raise BuildError(f"a source is a file's path, not {file!r:.80}")

@@ -25,7 +25,7 @@ _TINY, _NEAR_ONE = 2.0**-126, 1 + 2.0**-40
 _INT32_NAMES = {-(2**31): "INT_MIN", 2**31 - 1: "INT_MAX"}
 
 
-class Probe(NamedTuple):
+class TraitProbe(NamedTuple):
     trait: str
     export: str
     arguments: tuple[Any, ...]
@@ -55,36 +55,36 @@ def _any_int(values: list[int], _: Target) -> Trait:
 
 _FLUSHES = _one_of({_TINY / 2: False, 0.0: True})
 PROBES = (
-    Probe("byte_order", "bytes_of_number", (b"\1\2\3\4",), _byte_order),
-    Probe("char", "widen_char", (b"\xf6",), _one_of({-10: "signed", 246: "unsigned"})),
-    Probe("pointer_bits", "widths", (), _pointer_sized(0)),
-    Probe("long_bits", "widths", (), _pointer_sized(1)),
-    Probe("flush_to_zero", "multiply_scalars", (_floats(_TINY, 0.5),), _FLUSHES),
-    Probe(
+    TraitProbe("byte_order", "bytes_of_number", (b"\1\2\3\4",), _byte_order),
+    TraitProbe("char", "widen_char", (b"\xf6",), _one_of({-10: "signed", 246: "unsigned"})),
+    TraitProbe("pointer_bits", "widths", (), _pointer_sized(0)),
+    TraitProbe("long_bits", "widths", (), _pointer_sized(1)),
+    TraitProbe("flush_to_zero", "multiply_scalars", (_floats(_TINY, 0.5),), _FLUSHES),
+    TraitProbe(
         "vector_flush_to_zero",
         _VECTORS,
         (_floats(*[_TINY] * 4), _floats(*[0.5] * 4)),
         _FLUSHES,
     ),
-    Probe(
+    TraitProbe(
         "fused_multiply_add",
         "multiply_subtract",
         (np.array([_NEAR_ONE, _NEAR_ONE, 1 + 2.0**-39]),),
         _one_of({0.0: False, 2.0**-80: True}),
     ),
-    Probe(
+    TraitProbe(
         "excess_precision",
         "add_subtract",
         (_floats(2.0**24, 1, 2.0**24),),
         _one_of({0.0: False, 1.0: True}),
     ),
-    Probe("float_to_int", "float_to_int", (_floats(-2.75),), _one_of({-2: "toward zero"})),
-    Probe("infinity_to_int", "float_to_int", (_floats(np.inf),), _any_int),
-    Probe("minus_infinity_to_int", "float_to_int", (_floats(-np.inf),), _any_int),
-    Probe("nan_to_int", "float_to_int", (_floats(np.nan),), _any_int),
-    Probe("long_double_mantissa_bits", "widths", (), lambda values, _: values[2]),
-    Probe("int64_alignment", "widths", (), lambda values, _: values[3]),
-    Probe("page_size", "page_size", (), _one_of({1 << n: 1 << n for n in range(12, 21)})),
+    TraitProbe("float_to_int", "float_to_int", (_floats(-2.75),), _one_of({-2: "toward zero"})),
+    TraitProbe("infinity_to_int", "float_to_int", (_floats(np.inf),), _any_int),
+    TraitProbe("minus_infinity_to_int", "float_to_int", (_floats(-np.inf),), _any_int),
+    TraitProbe("nan_to_int", "float_to_int", (_floats(np.nan),), _any_int),
+    TraitProbe("long_double_mantissa_bits", "widths", (), lambda values, _: values[2]),
+    TraitProbe("int64_alignment", "widths", (), lambda values, _: values[3]),
+    TraitProbe("page_size", "page_size", (), _one_of({1 << n: 1 << n for n in range(12, 21)})),
 )
 
 

@@ -21,10 +21,10 @@ from crossrig.diagnosis.peers import Peer, PeerCase, PeerSilent, ask_peer, peer_
 from crossrig.subjects.settings import has_tvm_kernels
 from crossrig.suites.broadcast.tvm_ops import operator_of
 from crossrig.suites.models.bias import judged_again
-from crossrig.suites.models.seeded import Arrays, InputSpec, Signature, seeded_run
-from crossrig.suites.models.trial import ModelOutputs, Refusal, output_names, tolerance_for
+from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature, seeded_run
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, output_names, tolerance_for
 from crossrig.tvm import signatures
-from crossrig.tvm.signatures import IN_OUT, Parameter, Sizes, UnknownSignature
+from crossrig.tvm.signatures import IN_OUT, KernelParameter, Sizes, UnknownSignature
 
 _LEAST_CASES = 8
 _WILD_INDEX = 1 << 28
@@ -44,7 +44,7 @@ class _Caller:
     """Makes one kernel's cases, which expect what it gives on this device."""
 
     def __init__(
-        self, lib: Library, export: str, parameters: Sequence[Parameter], peer: Peer | None
+        self, lib: Library, export: str, parameters: Sequence[KernelParameter], peer: Peer | None
     ) -> None:
         self._peer = peer
         self._lib, self._export, self._parameters = lib, export, parameters
@@ -63,7 +63,7 @@ class _Caller:
             sizes = drawn[turn % len(drawn)]
             try:
                 inputs, outputs = seeded_run(self._signature(sizes, indices), self._run, {}, rng)
-            except Refusal:
+            except JudgeRefusal:
                 inputs, error = self._last
                 if error is None or isinstance(error, CallError):  # It asserts other sizes.
                     continue
@@ -92,17 +92,17 @@ class _Caller:
             return set()
         try:
             inputs, _ = seeded_run(self._signature(sizes, set(wide)), self._run, {}, rng)
-        except Refusal:
+        except JudgeRefusal:
             return set()
         found = set()
         for name in wide:
             try:
                 self._run({**inputs, name: np.full_like(inputs[name], _WILD_INDEX)})
-            except Refusal:
+            except JudgeRefusal:
                 found.add(name)
         return found
 
-    def _signature(self, sizes: Sizes, indices: set[str]) -> Signature:
+    def _signature(self, sizes: Sizes, indices: set[str]) -> ModelSignature:
         named = dict(zip(self._names, self._parameters, strict=True))
         extents = [n for name, x in named.items() if name not in indices for n in x.shape(sizes)]
         inputs = {}
@@ -113,7 +113,7 @@ class _Caller:
             elif name in indices:
                 bounds = 0, min(extents, default=1) - 1
             inputs[name] = InputSpec(parameter.dtype, parameter.shape(sizes), bounds)
-        return Signature(inputs)
+        return ModelSignature(inputs)
 
     def _arguments(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         return {
@@ -125,7 +125,7 @@ class _Caller:
         (reply,) = self._lib.replies([(self._export, self._arguments(inputs))])
         self._last = inputs, reply.error
         if reply.error:
-            raise Refusal(str(reply.error))
+            raise JudgeRefusal(str(reply.error))
         return dict(zip(output_names(reply), reply.arrays, strict=True))
 
     def _case(self, sizes: Sizes, label: str, inputs: Mapping[str, Array], outputs: Arrays) -> Case:

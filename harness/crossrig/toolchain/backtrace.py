@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from crossrig.toolchain.symbols import END_OF_SUBJECT, Place, Symbols
+from crossrig.toolchain.symbols import END_OF_SUBJECT, CodePlace, Symbols
 
 # Code that the system's headers put among the subject's own.
 _SYSTEM = re.compile(
@@ -35,7 +35,7 @@ class Addresses:
 
 
 class Backtrace(NamedTuple):
-    chain: list[Place]
+    chain: list[CodePlace]
     """The subject's functions, innermost first."""
     outside: str | None = None
     """If it crashed in a library: the function there that was called, or "" if none is known."""
@@ -59,7 +59,7 @@ def backtrace(raw: Addresses, symbols: Symbols) -> Backtrace:
     places = [place for address in inside for place in symbols.places(address)]
     chain = [place for place in places if not _SYSTEM.match(place.function)]
     # An export that ends in a jump leaves no frame.
-    chain = chain or [Place(place.function) for place in symbols.places(export)[-1:]]
+    chain = chain or [CodePlace(place.function) for place in symbols.places(export)[-1:]]
     return Backtrace(list(dict.fromkeys(chain)), outside, certain)
 
 

@@ -25,6 +25,7 @@ from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
 
 C_DIR = Path(__file__).parent.parent / "c"
+MODELS_DIR = C_DIR.parent / "models/c"
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
 _SEARCH_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH"),
@@ -79,12 +80,13 @@ def compile_own(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
 
 
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
-    copy = cache.keep_folder(C_DIR)
+    for folder in (C_DIR, MODELS_DIR):
+        sources = _relocated(sources, folder)
     one = functools.partial(
         _compile, toolchain, _identity(toolchain), functools.cache(cache.file_digest)
     )
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(one, [_relocated(each, copy) for each in sources]))
+        return list(pool.map(one, sources))
 
 
 def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, cxx: bool) -> Path:
@@ -148,11 +150,16 @@ def _is_archive(file: Path) -> bool:
         return opened.read(2) == b"!<"
 
 
-def _relocated(source: Source, copy: Path) -> Source:
+def _relocated(sources: Sequence[Source], folder: Path) -> Sequence[Source]:
     """Uses the cache's copy of crossrig's own C, so a new checkout or venv rebuilds nothing."""
-    texts = (str(source.path), *source.flags)
-    path, *flags = (text.replace(f"{C_DIR}/", f"{copy}/") for text in texts)
-    return Source(Path(path), tuple(flags))
+    if not any(str(folder) in text for s in sources for text in (str(s.path), *s.flags)):
+        return sources
+    copy = cache.keep_folder(folder)
+
+    def moved(text: str) -> str:
+        return re.sub(rf"{re.escape(str(folder))}(?=/|$)", lambda _: str(copy), text)
+
+    return [Source(Path(moved(str(s.path))), tuple(map(moved, s.flags))) for s in sources]
 
 
 def _compile(

@@ -21,13 +21,13 @@ _END_OF_COLD_SUBJECT = "crossrig_end_of_cold_subject"
 _STT_FUNC = 2
 
 
-class Function(NamedTuple):
+class FunctionSymbol(NamedTuple):
     start: int
     end: int
     name: str
 
 
-class Place(NamedTuple):
+class CodePlace(NamedTuple):
     function: str
     line: str = ""
     """Such as "/src/loader.c:23", where there is debug information."""
@@ -56,7 +56,7 @@ class Symbols:
         self._functions = sorted(found, key=lambda each: (each.start, -len(each.name)))
         self.places = functools.cache(self._places)
 
-    def function_at(self, address: int) -> Function | None:
+    def function_at(self, address: int) -> FunctionSymbol | None:
         index = bisect.bisect_right(self._functions, address, key=lambda each: each.start)
         function = self._functions[index - 1] if index else None
         return function if function and address < function.end else None
@@ -82,20 +82,20 @@ class Symbols:
             entry <= address < self.starts.get(END_OF_SUBJECT, 0)
         )
 
-    def _places(self, address: int) -> list[Place]:
+    def _places(self, address: int) -> list[CodePlace]:
         """The function there, then those that it was inlined into."""
         function = self.function_at(address)
         if function is None:
             return []
         lines = _addr2line(self._artifact, address)
         places = [
-            Place(_plain(name), _file_and_line(line))
+            CodePlace(_plain(name), _file_and_line(line))
             for name, line in zip(lines[::2], lines[1::2], strict=False)
         ]
         # Without a line, addr2line has only guessed from the symbols, and on some CPUs badly.
         if places and (places[0].line or function.name.startswith("_Z")) and lines[0] != "??":
             return places
-        return [Place(_plain(function.name))]
+        return [CodePlace(_plain(function.name))]
 
 
 @functools.lru_cache(maxsize=16)
@@ -103,7 +103,7 @@ def symbols_of(artifact: Artifact) -> Symbols:
     return Symbols(artifact)
 
 
-def _read_functions(elf: ELFFile) -> list[Function]:
+def _read_functions(elf: ELFFile) -> list[FunctionSymbol]:
     descriptors = elf.get_section_by_name(".opd")
     pointers = descriptors.data() if descriptors else b""
     found = []
@@ -112,7 +112,7 @@ def _read_functions(elf: ELFFile) -> list[Function]:
             start = int.from_bytes(pointers[at : at + 8], "big")  # powerpc64's first ABI
         elif elf["e_machine"] == "EM_ARM":
             start &= ~1  # The low bit marks Thumb code.
-        found.append(Function(start, start + size, name))
+        found.append(FunctionSymbol(start, start + size, name))
     return found
 
 

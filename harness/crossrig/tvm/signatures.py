@@ -48,7 +48,7 @@ class UnknownSignature(Exception):
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     name: str
     dtype: DType
     dims: tuple[ast.expr, ...] | None
@@ -77,7 +77,7 @@ def kernels_in(lib: Library) -> dict[str, str]:
     }
 
 
-def parse(message: str) -> list[Parameter]:
+def parse(message: str) -> list[KernelParameter]:
     if not (found := re.search(r"`[^(]*\((.*)\)`", message, re.DOTALL)):
         raise UnknownSignature("it was compiled without the checks that hold its signature")
     parameters = []
@@ -90,7 +90,7 @@ def parse(message: str) -> list[Parameter]:
         except SyntaxError:
             raise UnknownSignature(f"crossrig cannot read the shape [{dims}]") from None
         assert isinstance(listed, ast.List)
-        parameters.append(Parameter(name, dtype, tuple(listed.elts) if element else None))
+        parameters.append(KernelParameter(name, dtype, tuple(listed.elts) if element else None))
     return parameters
 
 
@@ -116,7 +116,7 @@ def _evaluate(node: ast.expr, sizes: Sizes) -> int:
     return int(_OPERATIONS[operation](*(_evaluate(each, sizes) for each in operands)))
 
 
-def symbols_of(parameters: Sequence[Parameter]) -> list[str]:
+def symbols_of(parameters: Sequence[KernelParameter]) -> list[str]:
     nodes = [node for each in parameters for dim in each.dims or () for node in ast.walk(dim)]
     prefixes = [node.value for node in nodes if isinstance(node, ast.Attribute)]
     names = (node.id for node in nodes if isinstance(node, ast.Name) and node not in prefixes)
@@ -137,7 +137,7 @@ def _candidates(symbols: Sequence[str], seed: int) -> Iterator[Sizes]:
     yield dict.fromkeys(symbols, 1031)
 
 
-def draw_sizes(parameters: Sequence[Parameter], seed: int) -> list[Sizes]:
+def draw_sizes(parameters: Sequence[KernelParameter], seed: int) -> list[Sizes]:
     """Values for the symbolic dimensions, with which every tensor has elements."""
     found: list[Sizes] = []
     for sizes in _candidates(symbols_of(parameters), seed):

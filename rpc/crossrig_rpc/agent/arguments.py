@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from crossrig_rpc import DEFAULT_PORT
-from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.agent.settings import AgentSettings
 
 READY = "crossrig agent listening on "
 """Starts the first line of standard output. The address follows."""
@@ -52,7 +52,7 @@ def add_notify_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    default = Settings()
+    default = AgentSettings()
     add = parser.add_argument
     add("--listen", metavar="HOST:PORT",
         help=f"default: 127.0.0.1:{DEFAULT_PORT}, or a free port if only a hub reaches it; "

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from crossrig_devices.errors import InputError
-from crossrig_devices.transports.base import Process
+from crossrig_devices.transports.base import TransportProcess
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.methods import Call
 from crossrig_rpc.v1 import agent_pb2 as pb
@@ -25,7 +25,7 @@ class Controls:
     process's output may close the original at any time.
     """
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: TransportProcess) -> None:
         self._process = process
         self._stdin: int | None = os.dup(process.stdin)
         self._writing = threading.Lock()

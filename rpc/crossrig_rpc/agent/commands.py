@@ -9,7 +9,7 @@ from crossrig_devices.transports.host_process import LocalProcess
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.ledger import Claim
 from crossrig_rpc.agent.pump import Pump
-from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.agent.settings import AgentSettings
 
 _KEPT_BYTES = 1000
 
@@ -21,7 +21,9 @@ class Commands:
     has been cleaned up. So what a killed agent left is cleaned up before the next lease too.
     """
 
-    def __init__(self, name: str, state_dir: Path, settings: Settings, journal: Journal) -> None:
+    def __init__(
+        self, name: str, state_dir: Path, settings: AgentSettings, journal: Journal
+    ) -> None:
         self._name, self._settings, self._journal = name, settings, journal
         self._dirty = state_dir / "dirty"
 

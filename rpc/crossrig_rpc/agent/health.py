@@ -27,7 +27,7 @@ from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.leases import Hooks, Leases
 from crossrig_rpc.agent.ledger import Claim
-from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.agent.settings import AgentSettings
 
 _LONGEST_PAUSE = 30.0
 _LONGEST_PAUSE_WITH_HOOKS = 600.0
@@ -46,7 +46,7 @@ class Health:
         leases: Leases,
         console: Console,
         commands: Commands,
-        settings: Settings,
+        settings: AgentSettings,
         journal: Journal,
     ) -> None:
         self._transport = transport

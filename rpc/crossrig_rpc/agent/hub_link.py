@@ -26,7 +26,7 @@ from crossrig_rpc.agent.service import Service
 from crossrig_rpc.hub.client import HubClient, HubRefused, device_path
 from crossrig_rpc.hub.splice import splice
 from crossrig_rpc.hub.url import HubUrl
-from crossrig_rpc.registry.entries import Entry
+from crossrig_rpc.registry.entries import RegistryEntry
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 _GATHER_SECONDS = 0.5
@@ -108,7 +108,7 @@ class HubLink:
     def __init__(
         self,
         url: HubUrl,
-        entry: Entry,
+        entry: RegistryEntry,
         service: Service,
         own_address: tuple[str, int],
         *,

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from crossrig_devices.errors import DeviceLost, Error, InputError
-from crossrig_devices.transports.base import Process, Transport, Workspace
+from crossrig_devices.transports.base import Transport, TransportProcess, Workspace
 
 MAX_FOLDERS = 1000
 
@@ -54,7 +54,7 @@ class LastingFolders:
                 on_error(str(error))
 
 
-class Job:
+class AgentJob:
     def __init__(
         self,
         open_workspace: Callable[[], Workspace],
@@ -67,7 +67,7 @@ class Job:
         self._on_clean_up_error = on_clean_up_error
         self._lock = threading.RLock()
         self._workspace: Workspace | None = None
-        self._process: Process | None = None
+        self._process: TransportProcess | None = None
         self.cleared = False
 
     @contextlib.contextmanager
@@ -79,7 +79,7 @@ class Job:
             self._workspace = self._workspace or self._open_workspace()
             yield self._workspace
 
-    def start(self, launch: Callable[[Workspace], Process]) -> Process:
+    def start(self, launch: Callable[[Workspace], TransportProcess]) -> TransportProcess:
         with self.workspace() as workspace:
             self._process = launch(workspace)
             return self._process

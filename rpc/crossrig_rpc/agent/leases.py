@@ -45,7 +45,7 @@ class Hooks(NamedTuple):
     clean_up: Callable[[Claim], str]
 
 
-class Lease:
+class AgentLease:
     """A claim, and what must be undone before the next holder gets in."""
 
     def __init__(self, claim: Claim, user: User, lock: threading.RLock) -> None:
@@ -78,7 +78,7 @@ class Lease:
                 del self.activities[key]
 
 
-def _is_held(lease: Lease) -> bool:
+def _is_held(lease: AgentLease) -> bool:
     return lease.claim.stage is Stage.HELD
 
 
@@ -103,7 +103,7 @@ class Leases:
         """Set it before the first claim, if the ledger prepares."""
         self._journal = journal
         self._lock = threading.RLock()
-        self._by_secret: dict[str, Lease] = {}
+        self._by_secret: dict[str, AgentLease] = {}
         self._closed = threading.Event()
         self._locked = True
         self._other_holder: tuple[str, float] | None = None
@@ -115,7 +115,7 @@ class Leases:
         """When a lease or a check last ended, or a check began."""
         threading.Thread(target=self._expire, name="expiry", daemon=True).start()
 
-    def join(self, holder: str, request: pb.AcquireRequest, call: Call) -> Lease:
+    def join(self, holder: str, request: pb.AcquireRequest, call: Call) -> AgentLease:
         priority, run, maintenance = request.priority, request.run[:64], request.maintenance
         with self._lock:
             if maintenance and self._ledger.in_service:
@@ -126,7 +126,7 @@ class Leases:
                 raise Exhausted(f"{MAX_QUEUE} clients are waiting already")
             now = time.monotonic()
             claim = self._ledger.join(holder, priority, now, run, call.user.name, maintenance)
-            lease = Lease(claim, call.user, self._lock)
+            lease = AgentLease(claim, call.user, self._lock)
             self._by_secret[lease.secret] = lease
             self._record("lease_requested", lease.claim, priority=priority, peer=call.peer)
             self._grant_and_notify()
@@ -221,7 +221,7 @@ class Leases:
             self._ledger.checking, self.idle_since = False, time.monotonic()
             self._grant_and_notify()
 
-    def find(self, secret: str, user: User) -> Lease:
+    def find(self, secret: str, user: User) -> AgentLease:
         with self._lock:
             lease = self._by_secret.get(secret)
         if lease is None:
@@ -230,7 +230,7 @@ class Leases:
             raise Forbidden(f"the lease belongs to {lease.claim.holder}")
         return lease
 
-    def held(self, secret: str, user: User) -> Lease:
+    def held(self, secret: str, user: User) -> AgentLease:
         lease = self.find(secret, user)
         lease.require_held()
         return lease
@@ -242,7 +242,7 @@ class Leases:
                 lease.require_held()
             lease.claim.heard = time.monotonic()
 
-    def watch(self, lease: Lease, call: Call) -> Iterator[tuple[Stage, int]]:
+    def watch(self, lease: AgentLease, call: Call) -> Iterator[tuple[Stage, int]]:
         """Yields the stage and the number of waiters ahead as they change, until it is over."""
 
         def position() -> tuple[Stage, int]:
@@ -278,7 +278,7 @@ class Leases:
             if stage in (Stage.CLEANING, Stage.ENDED):
                 return
 
-    def end(self, lease: Lease, reason: str) -> None:
+    def end(self, lease: AgentLease, reason: str) -> None:
         """Does not block: clean-up, if there is any, goes on in a thread."""
         with self._lock:
             stage = lease.claim.stage
@@ -403,7 +403,7 @@ class Leases:
                 deadline = self._ledger.next_deadline()
                 wait = self.heartbeat_timeout if deadline is None else deadline - now
 
-    def _prepare(self, lease: Lease) -> None:
+    def _prepare(self, lease: AgentLease) -> None:
         assert self.hooks
         problem = self.hooks.prepare(lease.claim)
         with self._lock:
@@ -417,7 +417,7 @@ class Leases:
                 return
         self._clean_up(lease)
 
-    def _clean_up(self, lease: Lease) -> None:
+    def _clean_up(self, lease: AgentLease) -> None:
         with self._lock:
             interrupts = list(lease.activities.values())
         deadline = time.monotonic() + _CLEAN_UP_SECONDS
@@ -430,7 +430,7 @@ class Leases:
         with self._lock:
             self._cleaned(lease)
 
-    def _cleaned(self, lease: Lease) -> None:
+    def _cleaned(self, lease: AgentLease) -> None:
         if lease.clean_up_errors:
             self.set_quarantined(
                 f"clean-up after {lease.claim.holder} failed: {lease.clean_up_errors[0]}"
@@ -440,7 +440,7 @@ class Leases:
         self._record("lease_cleaned", lease.claim)
         self._forget(lease)
 
-    def _forget(self, lease: Lease) -> None:
+    def _forget(self, lease: AgentLease) -> None:
         del self._by_secret[lease.secret]
         lease.changed.notify_all()
         if self._closed.is_set():

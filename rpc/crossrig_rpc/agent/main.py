@@ -30,11 +30,11 @@ from crossrig_rpc.agent.console import Console
 from crossrig_rpc.agent.gate import Gate
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.service import Server, Service
-from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.agent.settings import AgentSettings
 from crossrig_rpc.hub.url import HubUrl, parse_hub_url
 
 if TYPE_CHECKING:
-    from crossrig_rpc.registry.entries import Entry
+    from crossrig_rpc.registry.entries import RegistryEntry
 
 _DISK_FULL = (
     "The agent's folder is in the cache unless --state-dir is given. Run `crossrig cache --clear`, "
@@ -67,12 +67,14 @@ def serve(args: argparse.Namespace) -> NoReturn:
     adapter = importlib.import_module(f"crossrig_rpc.agent.{stack}_server")
     # An agent that a harness started has no other clients, so its timeout can be long.
     args.heartbeat_timeout = args.heartbeat_timeout or (
-        120.0 if args.lifeline else Settings.heartbeat_timeout
+        120.0 if args.lifeline else AgentSettings.heartbeat_timeout
     )
     if args.health_every is None:
         # An idle place is its other users'. It is still checked before each lease.
-        args.health_every = math.inf if is_labgrid(args.via) else Settings.health_every
-    settings = Settings(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Settings)})
+        args.health_every = math.inf if is_labgrid(args.via) else AgentSettings.health_every
+    settings = AgentSettings(
+        **{f.name: getattr(args, f.name) for f in dataclasses.fields(AgentSettings)}
+    )
     if settings.has_lease_hooks and settings.slots > 1:
         raise InputError(
             "--prepare-command and --cleanup-command need --slots 1, since they would flash or "
@@ -161,8 +163,8 @@ def _listen(args: argparse.Namespace) -> str:
     return default if args.listen is None else str(args.listen)
 
 
-def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> "Entry":
-    from crossrig_rpc.registry.entries import Entry
+def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> "RegistryEntry":
+    from crossrig_rpc.registry.entries import RegistryEntry
 
     if args.advertise:
         host, port = split_address(args.advertise, port)
@@ -170,7 +172,7 @@ def _entry(args: argparse.Namespace, host: str, port: int, service: Service) -> 
         host = socket.gethostname()
     # Clients ask the agent for a target that they do not know.
     target = service.description().target or (args.target and get_target(args.target).name)
-    return Entry(
+    return RegistryEntry(
         args.name,
         join_address(host, port),
         target or "unknown",

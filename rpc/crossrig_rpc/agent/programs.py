@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.errors import InputError
-from crossrig_devices.transports.base import Facts, Process, Workspace
+from crossrig_devices.transports.base import Facts, TransportProcess, Workspace
 from crossrig_rpc import CHUNK_BYTES
-from crossrig_rpc.agent.jobs import Job
+from crossrig_rpc.agent.jobs import AgentJob
 from crossrig_rpc.agent.pump import Pump
 from crossrig_rpc.patterns import fixed_parts, matches
 from crossrig_rpc.status import WrongCpu
@@ -82,7 +82,7 @@ def start(
     request: pb.RunRequest,
     executable: Path | None,
     inputs: Mapping[str, Path],
-) -> Process:
+) -> TransportProcess:
     if executable:
         workspace.add(check_path(request.name), executable, executable=True)
     add_inputs(workspace, inputs, request.modes)
@@ -112,7 +112,7 @@ class OutputBudget:
 
 
 def stream_output(
-    process: Process, pump: Pump, stdin: BinaryIO | None, budget: OutputBudget
+    process: TransportProcess, pump: Pump, stdin: BinaryIO | None, budget: OutputBudget
 ) -> Iterator[pb.RunEvent]:
     stdin_open = True
     while True:
@@ -134,7 +134,7 @@ def stream_output(
 
 
 def stream_files(
-    job: Job, request: pb.RunRequest | pb.FilesRequest, budget: OutputBudget, program: str = ""
+    job: AgentJob, request: pb.RunRequest | pb.FilesRequest, budget: OutputBudget, program: str = ""
 ) -> Iterator[pb.RunEvent]:
     """No folder or glob brings back the `program` itself."""
     sent: set[str] = set()
@@ -161,7 +161,7 @@ def stream_files(
 
 
 def _stream_file(
-    job: Job, name: str, budget: OutputBudget, sent: set[str]
+    job: AgentJob, name: str, budget: OutputBudget, sent: set[str]
 ) -> Iterator[pb.RunEvent]:
     with job.workspace() as workspace:
         file = None if budget.exceeded or name in sent else workspace.open(check_path(name))

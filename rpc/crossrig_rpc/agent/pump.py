@@ -10,7 +10,7 @@ import os
 import select
 import time
 
-from crossrig_devices.transports.base import Exit, Process
+from crossrig_devices.transports.base import Exit, TransportProcess
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -21,7 +21,7 @@ _LONGEST_STEP = 1.0
 
 
 class Pump:
-    def __init__(self, process: Process, max_memory: int) -> None:
+    def __init__(self, process: TransportProcess, max_memory: int) -> None:
         self._process = process
         self._max_memory = max_memory
         self._poller = select.poll()

@@ -17,7 +17,7 @@ _LONGEST_NAP = 0.005
 _LENGTH = struct.Struct("<Q")
 
 
-class Relay:
+class FrameRelay:
     """Reads only each frame's length, to know when a batch is answered and a call is stuck."""
 
     def __init__(self, pump: Pump) -> None:

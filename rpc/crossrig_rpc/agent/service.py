@@ -29,14 +29,14 @@ from crossrig_rpc.agent.device_lock import take_turns
 from crossrig_rpc.agent.events import ASKED_FOR
 from crossrig_rpc.agent.gate import Gate, require
 from crossrig_rpc.agent.health import Health
-from crossrig_rpc.agent.jobs import Job
+from crossrig_rpc.agent.jobs import AgentJob
 from crossrig_rpc.agent.journal import Journal
-from crossrig_rpc.agent.leases import Lease, Leases
+from crossrig_rpc.agent.leases import AgentLease, Leases
 from crossrig_rpc.agent.ledger import Ledger, Stage
 from crossrig_rpc.agent.pump import Pump
-from crossrig_rpc.agent.relay import Relay
+from crossrig_rpc.agent.relay import FrameRelay
 from crossrig_rpc.agent.serials import serials
-from crossrig_rpc.agent.settings import Settings
+from crossrig_rpc.agent.settings import AgentSettings
 from crossrig_rpc.agent.standard import StandardServices
 from crossrig_rpc.agent.store import Store, check_digest
 from crossrig_rpc.methods import Call, Handler, Method, methods_of
@@ -93,7 +93,7 @@ class Service:
         name: str,
         console: Console,
         stack: str,
-        settings: Settings,
+        settings: AgentSettings,
         journal: Journal,
         waits_for_device: bool,
     ) -> None:
@@ -104,7 +104,7 @@ class Service:
         self._settings = settings
         self._drain_note = state_dir / "drained"
         self.journal = journal
-        self._controls: dict[tuple[Lease, str], Controls] = {}
+        self._controls: dict[tuple[AgentLease, str], Controls] = {}
         if isinstance(transport, HasConsole) and not console.exists:
             console.attach(transport.write_console)
             transport.attach_console(console.append)
@@ -351,7 +351,7 @@ class Service:
         self._record("runner_started", lease, digest=artifact.name)
         with self._job(lease, call) as job:
             process = job.start(lambda space: programs.start(space, _RUNNER, artifact, {}))
-            relay = Relay(Pump(process, self._max_memory))
+            relay = FrameRelay(Pump(process, self._max_memory))
             for request in itertools.chain([first], requests):
                 lease.require_held()
                 for digest in request.files:
@@ -370,28 +370,28 @@ class Service:
     def _seconds(self, asked: float) -> float:
         return asked if 0 < asked < self._settings.max_seconds else self._settings.max_seconds
 
-    def _ended(self, event: str, lease: Lease, ending: pb.Ending, asked: float) -> None:
+    def _ended(self, event: str, lease: AgentLease, ending: pb.Ending, asked: float) -> None:
         if ending.timed_out and self._seconds(asked) != asked:
             ending.limit = f"time limit of {self._settings.max_seconds:g} s (--max-seconds)"
         self._health.worked()
         fields = {key: getattr(ending, key) for key in ("status", "signal", "timed_out", "limit")}
         self._record(event, lease, **fields)
 
-    def _stored(self, lease: Lease, digest: str) -> Path:
+    def _stored(self, lease: AgentLease, digest: str) -> Path:
         lease.pins.add(check_digest(digest))
         return self.store.path(digest)
 
-    def _record(self, event: str, lease: Lease, **fields: object) -> None:
+    def _record(self, event: str, lease: AgentLease, **fields: object) -> None:
         claim = lease.claim
         self.journal.record(
             event, lease=claim.serial, holder=claim.holder, user=claim.user, **fields
         )
 
     @contextlib.contextmanager
-    def _job(self, lease: Lease, call: Call, folder: str = "") -> Iterator[Job]:
+    def _job(self, lease: AgentLease, call: Call, folder: str = "") -> Iterator[AgentJob]:
         """A job that ends with the call, and with the lease. A named `folder` outlasts it."""
         lasting = functools.partial(lease.folders.get, folder, self._transport)
-        job = Job(
+        job = AgentJob(
             lasting if folder else self._transport.workspace,
             lease.clean_up_errors.append,
             removes_workspace=not folder,

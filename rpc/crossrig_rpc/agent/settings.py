@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Settings:
+class AgentSettings:
     slots: int = 1
     heartbeat_timeout: float = 15.0
     store_quota: int = 32 << 30

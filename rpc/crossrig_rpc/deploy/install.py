@@ -8,7 +8,7 @@ from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.images import store
 from crossrig_devices.images.image import python_command
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.remote.session import Refused, Session
+from crossrig_devices.transports.remote.session import Refused, RemoteSession
 
 # Small distributions split the standard library into many packages.
 _IS_USABLE = (
@@ -19,7 +19,7 @@ _IS_USABLE = (
 )
 
 
-def find_python(session: Session) -> list[str] | None:
+def find_python(session: RemoteSession) -> list[str] | None:
     """The command for the device's own Python, or else for an image that was pushed before."""
     found = session.ask("pythons").decode(errors="surrogateescape").splitlines()
     for path in map(PurePosixPath, found):
@@ -32,7 +32,7 @@ def find_python(session: Session) -> list[str] | None:
     return None
 
 
-def push_image(session: Session, target: Target) -> list[str]:
+def push_image(session: RemoteSession, target: Target) -> list[str]:
     image = store.ensure_image(target)
     root = session.home / "images" / f"{target}-{image.digest[:12]}"
     with tempfile.TemporaryFile() as archive:
@@ -54,7 +54,7 @@ def push_image(session: Session, target: Target) -> list[str]:
     return python_command(root)
 
 
-def push_bundle(session: Session, source: Path, path: PurePosixPath) -> None:
+def push_bundle(session: RemoteSession, source: Path, path: PurePosixPath) -> None:
     if not session.exists(str(path)):
         with source.open("rb") as file:
             session.ask("add", "./bundle", "600", str(source.stat().st_size), "", source=file)

@@ -11,7 +11,7 @@ from crossrig_devices.probe import EMULATED
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.remote.probing import as_target, probe
-from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, Session
+from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, RemoteSession
 from crossrig_rpc.addresses import split_address
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import Connection
@@ -35,7 +35,7 @@ class Joined:
 
 
 def join(
-    session: Session,
+    session: RemoteSession,
     target: Target | None,
     flags: Sequence[str] = (),
     tls: Mapping[str, str] | None = None,
@@ -83,7 +83,7 @@ def join(
     return Joined(facts, port, *(answer[k] for k in ("token", "tls", "started", "pinned", "notes")))
 
 
-def control(session: Session, action: str) -> None:
+def control(session: RemoteSession, action: str) -> None:
     """Calls the supervisor of the agent that was joined."""
     session.ask("run", "sh", str(session.home / "agent/control"), action)
 

@@ -18,7 +18,7 @@ from crossrig_devices.errors import DeviceUnavailable, Error
 from crossrig_devices.targets import Target
 from crossrig_devices.transports import open_link
 from crossrig_devices.transports.remote.link import run_tool
-from crossrig_devices.transports.remote.session import Session
+from crossrig_devices.transports.remote.session import RemoteSession
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.credentials import ClientTls
 from crossrig_rpc.deploy import joining
@@ -30,7 +30,7 @@ _WAIT_SECONDS = 900.0
 
 
 @dataclass(frozen=True)
-class Options:
+class DeployOptions:
     target: Target | None = None
     flags: Sequence[str] = ()
     """For the agent."""
@@ -112,7 +112,7 @@ class _DeployRecord:
 
 
 def deploy(
-    via: str, options: Options, announce: Callable[[Deployed], object] = lambda _: None
+    via: str, options: DeployOptions, announce: Callable[[Deployed], object] = lambda _: None
 ) -> Deployed:
     """Changes nothing that is already as asked.
 
@@ -121,7 +121,7 @@ def deploy(
     """
     link = open_link(via)
     record = _DeployRecord(via)
-    with record.locked(), Session(link) as session, _no_stale_tunnel(session, record):
+    with record.locked(), RemoteSession(link) as session, _no_stale_tunnel(session, record):
         agent = joining.join(
             session,
             options.target,
@@ -145,13 +145,13 @@ def undo(via: str) -> None:
     record = _DeployRecord(via)
     with record.locked():
         record.remove_tunnel()
-        with Session(link) as session:
+        with RemoteSession(link) as session:
             session.ask("uninstall")
         record.token_file.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def _no_stale_tunnel(session: Session, record: _DeployRecord) -> Iterator[None]:
+def _no_stale_tunnel(session: RemoteSession, record: _DeployRecord) -> Iterator[None]:
     """A deploy that fails may have stopped the agent that an earlier tunnel led to."""
     try:
         yield
@@ -163,7 +163,7 @@ def _no_stale_tunnel(session: Session, record: _DeployRecord) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _pinning(session: Session) -> Iterator[None]:
+def _pinning(session: RemoteSession) -> Iterator[None]:
     """The agent stays only if the block succeeds."""
     session.ask("add", "./unconfirmed", "600", "0", "", source=io.BytesIO())
     try:
@@ -178,7 +178,7 @@ def _pinning(session: Session) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _route(
-    session: Session, agent: joining.Joined, options: Options, record: _DeployRecord
+    session: RemoteSession, agent: joining.Joined, options: DeployOptions, record: _DeployRecord
 ) -> Iterator[tuple[str, pb.Description]]:
     """An address at which the agent answers. A new tunnel is kept only if the block succeeds."""
     via = session.link.via

@@ -14,7 +14,7 @@ from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_rpc.addresses import split_address
 from crossrig_rpc.hub import API, UPGRADE
 from crossrig_rpc.hub.url import Hub
-from crossrig_rpc.registry.entries import Entry
+from crossrig_rpc.registry.entries import RegistryEntry
 
 _TIMEOUT_SECONDS = 30.0
 _MAX_REPLY_BYTES = 64 << 20
@@ -47,7 +47,7 @@ class HubClient:
         self._context = _tls_context(hub.ca) if hub.url.tls else None
         self._headers = {"Authorization": f"Bearer {hub.token}"}
 
-    def entries(self) -> list[tuple[Entry, bool]]:
+    def entries(self) -> list[tuple[RegistryEntry, bool]]:
         """Each device, and whether it is missing. One that is relayed has an empty address."""
         try:
             listed = self.call("GET", "devices")["devices"]
@@ -122,7 +122,7 @@ class HubClient:
         return f"Check that `crossrig hub` is running there, and whether it {other}."
 
 
-def entry_of(fields: dict[str, Any]) -> Entry:
+def entry_of(fields: dict[str, Any]) -> RegistryEntry:
     """Raises KeyError, TypeError or InputError."""
     kinds = {"name": str, "address": str, "target": str, "tags": list, "tls": bool}
     pool = fields["pool"]
@@ -133,7 +133,7 @@ def entry_of(fields: dict[str, Any]) -> Entry:
     if fields["address"]:
         split_address(fields["address"][:300])
     name, address, target, tags, tls = (fields[key] for key in kinds)
-    return Entry(name, address[:300], target, tuple(tags), pool, tls)
+    return RegistryEntry(name, address[:300], target, tuple(tags), pool, tls)
 
 
 @functools.lru_cache(8)

@@ -11,7 +11,7 @@ from crossrig_devices.images.store import ensure_image
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.qemu import find_emulator
 from crossrig_devices.transports.remote.link import Link
-from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, Session
+from crossrig_devices.transports.remote.session import IDLE_TIMEOUT, RemoteSession
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.client.connection import Connection
 from crossrig_rpc.deploy import joining
@@ -49,7 +49,7 @@ class SharedAgent:
     def __init__(self, link: Link, target: Target | None, flags: Sequence[str]) -> None:
         via = link.via
         with contextlib.ExitStack() as undo:
-            self._session = undo.enter_context(Session(link))
+            self._session = undo.enter_context(RemoteSession(link))
             agent = joining.join(self._session, target, flags)
             if agent.tls:
                 raise DeviceUnavailable(

@@ -16,11 +16,11 @@ from crossrig_devices.targets import Target
 from crossrig_rpc.agent.arguments import READY
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.credentials import new_token
-from crossrig_rpc.launch.warm_parent import ForkedProcess, Role
+from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
 
 _START_SECONDS = 120.0
 # Out of the reach of Ctrl-C, so that it is still there to clean up.
-_AGENT = Role(
+_AGENT = ChildRole(
     "crossrig-agent",
     "crossrig_rpc.agent.main",
     orphan_signal=signal.SIGTERM,

@@ -39,7 +39,7 @@ _EXIT_SECONDS = 1.0
 _M_ARENA_MAX = -8
 
 
-class Role(NamedTuple):
+class ChildRole(NamedTuple):
     """What a child is to be."""
 
     name: str
@@ -55,7 +55,7 @@ class Role(NamedTuple):
 
 
 class _Request(NamedTuple):
-    role: Role
+    role: ChildRole
     arguments: Sequence[str]
     environment: dict[str, str]
 
@@ -63,7 +63,7 @@ class _Request(NamedTuple):
 class ForkedProcess:
     """A child of the warm parent. Its methods are those of `subprocess.Popen`."""
 
-    def __init__(self, role: Role, arguments: Sequence[str], streams: Sequence[int]) -> None:
+    def __init__(self, role: ChildRole, arguments: Sequence[str], streams: Sequence[int]) -> None:
         """`streams` are the descriptors of its standard input, output and error."""
         self.returncode: int | None = None
         self._name = role.name

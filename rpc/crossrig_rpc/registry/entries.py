@@ -20,7 +20,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Entry:
+class RegistryEntry:
     name: str
     address: str
     target: str
@@ -47,7 +47,7 @@ class Listing:
         self._url = url
         self._etcd = Etcd(url)
 
-    def entries(self) -> list[tuple[Entry, bool]]:
+    def entries(self) -> list[tuple[RegistryEntry, bool]]:
         """Each with whether it is missing.
 
         Raises DeviceUnavailable, also for an entry it cannot read: no device is just dropped.
@@ -61,13 +61,15 @@ class Listing:
         if not self._etcd.delete_unless(known, present):
             raise DeviceUnavailable(f"{name} is back in {self._url}, so it was not retired")
 
-    def _entry(self, value: bytes) -> Entry:
+    def _entry(self, value: bytes) -> RegistryEntry:
         try:
             fields = json.loads(value)
             if fields["version"] != VERSION:
                 raise ValueError(f"its version is not {VERSION}; upgrade crossrig")
             fields["tags"] = tuple(fields["tags"])
-            return Entry(*(fields[field.name] for field in dataclasses.fields(Entry)))
+            return RegistryEntry(
+                *(fields[field.name] for field in dataclasses.fields(RegistryEntry))
+            )
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise DeviceUnavailable(
                 f"{self._url} holds an entry that cannot be read ({error!r}): {value[:200]!r}"
@@ -78,7 +80,7 @@ class Registration:
     """Keeps an entry alive from a thread. A new agent takes the name over from any older one."""
 
     def __init__(
-        self, url: RegistryUrl, entry: Entry, ttl: int, record: Callable[..., None]
+        self, url: RegistryUrl, entry: RegistryEntry, ttl: int, record: Callable[..., None]
     ) -> None:
         """Raises only if etcd refuses. One that is down is tried again until it is back."""
         self._etcd, self._ttl, self._record = Etcd(url), ttl, record

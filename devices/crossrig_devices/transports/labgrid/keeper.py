@@ -1,7 +1,7 @@
 """The process that holds a place for an agent, and gives it back however the agent ends.
 
-It reads one request a line, the name of a method of `Place`, and answers in a line of JSON. The
-kernel closes its input even if the agent is killed with -9. labgrid keeps global state and an
+It reads one request a line, the name of a method of `LabgridPlace`, and answers in a line of JSON.
+The kernel closes its input even if the agent is killed with -9. labgrid keeps global state and an
 event loop, which is a second reason to keep it out of the agent.
 """
 
@@ -20,7 +20,7 @@ import grpc
 
 from crossrig_devices.errors import Error
 from crossrig_devices.transports.labgrid.address import parse_address
-from crossrig_devices.transports.labgrid.place import Place
+from crossrig_devices.transports.labgrid.place import LabgridPlace
 
 _TICK_SECONDS = 0.5
 _QUEUE_SECONDS = 5.0
@@ -38,7 +38,7 @@ def main(via: str, marker: str, console_fd: str) -> int:
     # A service manager signals the whole group, and the agent needs the place for its clean-up.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    place = Place(parse_address(via), socket.socket(fileno=int(console_fd)))
+    place = LabgridPlace(parse_address(via), socket.socket(fileno=int(console_fd)))
     # labgrid leaves a folder for each failed login. A socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="crossrig-", dir="/tmp") as tempfile.tempdir:
         orphaned = False
@@ -52,7 +52,7 @@ def main(via: str, marker: str, console_fd: str) -> int:
     return 0 if released else 1
 
 
-def _serve(place: Place, requests: int, answers: int) -> bool:
+def _serve(place: LabgridPlace, requests: int, answers: int) -> bool:
     """True if the agent has died."""
     asked = time.monotonic()
     while not place.was_taken():
@@ -71,7 +71,7 @@ def _serve(place: Place, requests: int, answers: int) -> bool:
     return False
 
 
-def _answer(place: Place, request: str) -> dict[str, Any]:
+def _answer(place: LabgridPlace, request: str) -> dict[str, Any]:
     try:
         return {"value": getattr(place, request)()}
     except Error as error:
@@ -82,7 +82,7 @@ def _answer(place: Place, request: str) -> dict[str, Any]:
         return {"error": f"labgrid says: {getattr(error, 'msg', error) or repr(error)}"}
 
 
-def _release(place: Place) -> bool:
+def _release(place: LabgridPlace) -> bool:
     deadline = time.monotonic() + _RELEASE_SECONDS
     while "error" in _answer(place, "release"):
         if not place.reached_coordinator or time.monotonic() > deadline:

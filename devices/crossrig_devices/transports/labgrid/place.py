@@ -31,7 +31,7 @@ _DEFAULT_PORT = 20408
 _NO_SUCH_RESOURCE = (NoResourceFoundError, NoSupplierFoundError)
 
 
-class Place:
+class LabgridPlace:
     def __init__(self, address: Address, console: socket.socket) -> None:
         self._address = address
         self._env = Environment(file) if (file := os.environ.get("LG_ENV")) else None

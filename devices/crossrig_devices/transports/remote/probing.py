@@ -9,13 +9,13 @@ from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.probe import features_in, narrower, vector_bits_in
 from crossrig_devices.targets import TARGETS, Target, find_target
 from crossrig_devices.transports.base import Facts
-from crossrig_devices.transports.remote.session import BadFolder, Session, name_another_folder
+from crossrig_devices.transports.remote.session import BadFolder, RemoteSession, name_another_folder
 
 _TOO_OLD = tuple(prefix for row in TARGETS.values() for prefix in row.older_machines)
 _ORDERS = {"0001": "little", "0100": "big"}
 
 
-def probe(session: Session) -> Facts:
+def probe(session: RemoteSession) -> Facts:
     lines, _, header = _answer(session).partition(b"\n\n")
     pairs = (line.partition("=") for line in lines.decode(errors="replace").splitlines())
     report = {key: "".join(filter(str.isprintable, value)) for key, _, value in pairs}
@@ -33,7 +33,7 @@ def probe(session: Session) -> Facts:
     return facts_from(via, report, header)
 
 
-def _answer(session: Session) -> bytes:
+def _answer(session: RemoteSession) -> bytes:
     answer = io.BytesIO()
     try:
         session.transfer("probe", sink=answer)

@@ -9,13 +9,13 @@ from contextlib import closing, suppress
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable
 from crossrig_devices.transports.base import Exit
 from crossrig_devices.transports.remote.channel import ANSWER_NO, DONE
-from crossrig_devices.transports.remote.session import Session
+from crossrig_devices.transports.remote.session import RemoteSession
 
 _KILL_TIMEOUT = 20.0
 
 
 class RemoteProcess:
-    def __init__(self, session: Session, folder: str, command: Sequence[str]) -> None:
+    def __init__(self, session: RemoteSession, folder: str, command: Sequence[str]) -> None:
         self._session = session
         self._job = f"{session.id}.{secrets.token_hex(4)}"
         self._channel = session.open("start", self._job, folder, *command)

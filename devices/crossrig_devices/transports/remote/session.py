@@ -54,7 +54,7 @@ class Refused(DeviceUnavailable):
         self.said = said
 
 
-class Session:
+class RemoteSession:
     """A shell on the device waits on our heartbeats, and cleans up when they end."""
 
     def __init__(self, link: Link, *, grace: int = GRACE) -> None:

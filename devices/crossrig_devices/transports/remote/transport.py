@@ -13,11 +13,11 @@ from typing import BinaryIO, Literal
 
 from crossrig_devices.errors import DeviceLost
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.base import Entry, Facts
+from crossrig_devices.transports.base import Facts, WorkspaceEntry
 from crossrig_devices.transports.remote.link import Forward, Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
-from crossrig_devices.transports.remote.session import GRACE, IDLE_TIMEOUT, Refused, Session
+from crossrig_devices.transports.remote.session import GRACE, IDLE_TIMEOUT, Refused, RemoteSession
 
 CACHE_BYTES = 256 << 20
 _SLOWEST_DISK_BYTES_A_SECOND = 1 << 20
@@ -33,7 +33,7 @@ class RemoteTransport:
         self._files: _Files | None = None
         self._holder: str | None = None
         """Set while work must have the device's lock."""
-        self._locked_in: Session | None = None
+        self._locked_in: RemoteSession | None = None
 
     def probe(self) -> Facts:
         try:
@@ -61,7 +61,7 @@ class RemoteTransport:
         if session and session.alive:
             session.ask("unlock")
 
-    def _lock_in(self, session: Session, holder: str) -> str | None:
+    def _lock_in(self, session: RemoteSession, holder: str) -> str | None:
         if session is not self._locked_in:
             answer = io.BytesIO()
             if not session.transfer("lock", holder, sink=answer):
@@ -81,14 +81,14 @@ class RemoteTransport:
             if self._files and not self._files.session.alive:
                 self._files.session.close()
                 self._files = None
-            self._files = self._files or _Files(Session(self._link, grace=self._grace))
+            self._files = self._files or _Files(RemoteSession(self._link, grace=self._grace))
             return self._files
 
 
 class _Files:
     """Sends files to a session, and caches recent ones there so a restart needs no upload."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: RemoteSession) -> None:
         self.session = session
         self._lock = threading.Lock()
         self._sizes: dict[str, int] = {}  # Least recently used first.
@@ -145,11 +145,11 @@ class RemoteWorkspace:
             unless_found.pop_all()
             return copy
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> list[WorkspaceEntry]:
         listing = self._session.ask("entries", self._folder, folder).split(b"\0")[:-1]
         words = iter(map(os.fsdecode, listing))
         return [
-            Entry(os.path.normpath(name), _KINDS[kind], target.removesuffix("\n"))
+            WorkspaceEntry(os.path.normpath(name), _KINDS[kind], target.removesuffix("\n"))
             for kind, name, target in zip(words, words, words, strict=False)
             if kind in _KINDS
         ]

@@ -15,7 +15,7 @@ from crossrig_devices.transports import check_via, is_remote
 from crossrig_rpc.addresses import join_address, split_address
 
 if TYPE_CHECKING:
-    from crossrig_rpc.deploy.persistent import Deployed, Options
+    from crossrig_rpc.deploy.persistent import Deployed, DeployOptions
 
 HELP = "start an agent on an ssh or adb device, and print its lab-file entry"
 
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _announce(
-    via: str, name: str, options: "Options", tls_entry: dict[str, Path], deployed: "Deployed"
+    via: str, name: str, options: "DeployOptions", tls_entry: dict[str, Path], deployed: "Deployed"
 ) -> None:
     found = deployed.description
     print(
@@ -99,10 +99,10 @@ def _default_name(via: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", host).strip("-_")[:64] or "device"
 
 
-def _options(args: argparse.Namespace) -> tuple["Options", dict[str, Path]]:
+def _options(args: argparse.Namespace) -> tuple["DeployOptions", dict[str, Path]]:
     """What to deploy, and the TLS keys of the lab-file entry."""
     from crossrig_rpc.credentials import ClientTls
-    from crossrig_rpc.deploy.persistent import Options
+    from crossrig_rpc.deploy.persistent import DeployOptions
 
     if not 0 <= args.port <= 65535:
         raise InputError(f"--port must be from 1 to 65535, not {args.port}")
@@ -124,11 +124,11 @@ def _options(args: argparse.Namespace) -> tuple["Options", dict[str, Path]]:
         address = join_address(host, port)
         flags.append(f"--listen={join_address('::' if ':' in host else '0.0.0.0', port)}")
     if not args.tls:
-        return Options(target, flags, args.port, address), {}
+        return DeployOptions(target, flags, args.port, address), {}
     agent_tls, entry = _certificates(args.tls, host)
     ca, cert, key = (path.read_bytes() for path in entry.values())
     client = ClientTls(ca, cert, key)
-    return Options(target, flags, args.port, address, agent_tls, client), entry
+    return DeployOptions(target, flags, args.port, address, agent_tls, client), entry
 
 
 def _certificates(folder: Path, host: str) -> tuple[dict[str, str], dict[str, Path]]:

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not importlib.util.find_spec("tornado"):
         raise InputError("the hub needs Tornado. Install crossrig with its extra: '.[hub]'")
-    from crossrig.hub.main import Options, serve
+    from crossrig.hub.main import HubOptions, serve
     from crossrig_devices.cache import state_dir
     from crossrig_rpc.addresses import is_loopback, split_address
     from crossrig_rpc.credentials import ServerTls
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         from crossrig.hub.demo import demo
 
         with tempfile.TemporaryDirectory(prefix="crossrig-demo-", ignore_cleanup_errors=True) as at:
-            options = Options(host, port, Path(at), args.max_history, None, None, None, *notify)
+            options = HubOptions(host, port, Path(at), args.max_history, None, None, None, *notify)
             serve(options, functools.partial(demo, Path(at)))
         return 0
     if not (args.tls_cert or args.insecure or is_loopback(host)):
@@ -71,5 +71,5 @@ def run(args: argparse.Namespace) -> int:
     tls = ServerTls(args.tls_cert, args.tls_key) if args.tls_cert else None
     folder = (args.state_dir or state_dir("hub")).absolute()
     keys = args.access, args.agent_tokens
-    serve(Options(host, port, folder, args.max_history, *keys, tls, *notify))
+    serve(HubOptions(host, port, folder, args.max_history, *keys, tls, *notify))
     return 0

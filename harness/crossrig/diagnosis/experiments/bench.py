@@ -6,7 +6,7 @@ from dataclasses import replace
 from crossrig.core.errors import Error
 from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.changes import Change
-from crossrig.diagnosis.experiments.trials import Budget, Reproducer, Setup, Trial
+from crossrig.diagnosis.experiments.trials import Attempt, Budget, Reproducer, Setup
 from crossrig.diagnosis.location import Experiment
 from crossrig.diagnosis.traces.alignment import Match, Run, align
 from crossrig.diagnosis.traces.slicing import Slicer
@@ -26,8 +26,8 @@ class Bench:
     ) -> None:
         self.reproducer, self.budget, self._say = reproducer, budget, say
         self.experiments = experiments
-        self._trials: dict[tuple[str, object], Trial] = {}
-        self.crash: Trial | None = None
+        self._trials: dict[tuple[str, object], Attempt] = {}
+        self.crash: Attempt | None = None
         """The first trial that has a backtrace, leaving out those that the sanitizer stopped."""
 
     @property
@@ -43,7 +43,7 @@ class Bench:
         if experiment not in self.experiments:
             self.experiments.append(experiment)
 
-    def run(self, text: str, setup: Callable[[], Setup], traced: bool = False) -> Trial | None:
+    def run(self, text: str, setup: Callable[[], Setup], traced: bool = False) -> Attempt | None:
         """None if it cannot be tried, which is then recorded under `text`."""
         self.budget.check()
         self._say(text)
@@ -61,16 +61,16 @@ class Bench:
             self.crash = self.crash or trial
         return trial
 
-    def with_change(self, setup: Setup, change: Change) -> Trial | None:
+    def with_change(self, setup: Setup, change: Change) -> Attempt | None:
         return self.run(change.text, lambda: setup.changed(change.variant))
 
-    def traced(self, setup: Setup, flags: tuple[str, ...] = ()) -> Trial | None:
+    def traced(self, setup: Setup, flags: tuple[str, ...] = ()) -> Attempt | None:
         def traced_setup() -> Setup:
             return setup.changed(changes.tracing(setup, self.reproducer.is_project, flags))
 
         return self.run(f"a trace on {setup.name}", traced_setup, traced=True)
 
-    def origin(self, wrong: Trial, right: Trial) -> Statement | None:
+    def origin(self, wrong: Attempt, right: Attempt) -> Statement | None:
         """The statement at which two traced trials part."""
         if not (wrong.trace and right.trace):
             return None

@@ -7,10 +7,10 @@ from crossrig.core.text import listed
 from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.changes import Change
-from crossrig.diagnosis.experiments.trials import Setup, Trial
+from crossrig.diagnosis.experiments.trials import Attempt, Setup
 from crossrig.diagnosis.traces.telling import Statement
 from crossrig.diagnosis.traces.trace import Trace, plain_name
-from crossrig.toolchain.rewriting.sites import Kind, is_users_file
+from crossrig.toolchain.rewriting.sites import SiteKind, is_users_file
 
 
 def narrowed(items: Sequence[str], cures: Callable[[list[str]], bool]) -> list[str]:
@@ -30,7 +30,7 @@ def bisect(
     setup: Setup,
     change: Change,
     trace: Trace | None,
-    is_wrong: Callable[[Trial], bool],
+    is_wrong: Callable[[Attempt], bool],
 ) -> Statement | None:
     """`trace` tells which functions run. Without it, only the file is sought."""
 
@@ -41,7 +41,9 @@ def bisect(
         return trial is not None and not is_wrong(trial)
 
     entries = (
-        [s for s in trace.sites if s.kind == Kind.ENTER and is_users_file(s.file)] if trace else []
+        [s for s in trace.sites if s.kind == SiteKind.ENTER and is_users_file(s.file)]
+        if trace
+        else []
     )
     names = {Path(file).stem: Path(file).name for file in bench.reproducer.sources}
     ran = {Path(site.file).stem for site in entries}

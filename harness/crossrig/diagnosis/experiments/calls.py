@@ -8,13 +8,13 @@ import numpy as np
 
 from crossrig.calls.crashes import UndefinedBehaviour
 from crossrig.calls.device import Library
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array, to_bytes
 from crossrig.core.errors import Crashed, Inconclusive
 from crossrig.diagnosis.crash_sites import crash_location
 from crossrig.diagnosis.debugger import encode_calls
-from crossrig.diagnosis.experiments.trials import Setup, Trial
+from crossrig.diagnosis.experiments.trials import Attempt, Setup
 from crossrig.diagnosis.playing import play
 from crossrig.diagnosis.replay import Replay
 from crossrig.diagnosis.traces import symptoms
@@ -31,7 +31,7 @@ _TRACING_SLOWS_BY = 3
 
 
 class _Outputs(NamedTuple):
-    failed: Failed | None
+    failed: FailedCall | None
     arrays: Sequence[Array]
 
 
@@ -50,7 +50,7 @@ class CallsReproducer:
         self._replay, self._leaser = replay, leaser
         self.sources: Sequence[str] = sources_of(replay.job)
 
-    def run(self, setup: Setup, traced: bool = False) -> Trial:
+    def run(self, setup: Setup, traced: bool = False) -> Attempt:
         job = replace(setup.job, functions=self._replay.job.functions)
         artifact = subject_artifact(job, setup.target)
         timeout = self._replay.job.timeout * (_TRACING_SLOWS_BY if traced else 1)
@@ -61,7 +61,7 @@ class CallsReproducer:
                 raise Inconclusive(f"{setup.name} does not support the case")
             failed = played.failed
             error = failed.error if failed else None
-            trial = Trial(
+            trial = Attempt(
                 failed is not None,
                 failed.mismatch.message if failed else "",
                 isinstance(error, Crashed) and bool(error.signal),
@@ -75,7 +75,9 @@ class CallsReproducer:
             trace = _trace(lib, played.calls, setup, timeout)
         return replace(trial, trace=trace, details=_Outputs(failed, reply.arrays))
 
-    def symptoms(self, slicer: Slicer, run: Run, wrong: Trial, right: Trial) -> Iterator[Search]:
+    def symptoms(
+        self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
+    ) -> Iterator[Search]:
         assert isinstance(wrong.details, _Outputs)
         assert isinstance(right.details, _Outputs)
         element = _first_wrong_element(wrong.details, right.details, run.trace)

@@ -11,7 +11,7 @@ from crossrig.diagnosis.experiments.trials import Setup
 from crossrig.subjects.variants import Variant
 from crossrig.toolchain import compiler
 from crossrig.toolchain.compiler import C_DIR, Source
-from crossrig.toolchain.rewriting.request import Request
+from crossrig.toolchain.rewriting.request import RewriteRequest
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices.targets import Target
 
@@ -106,7 +106,7 @@ def trapping(with_alignment: bool) -> Change:
 
 def in_part(change: Change, setup: Setup, files: list[str], functions: list[str]) -> Change:
     gnu = toolchain_of(setup).kind == "gcc"
-    request = Request(flags=change.variant.cflags, files=files, functions=functions, gnu=gnu)
+    request = RewriteRequest(flags=change.variant.cflags, files=files, functions=functions, gnu=gnu)
     return change._replace(variant=_flags(request.as_flag()))
 
 
@@ -131,7 +131,7 @@ def tracing(setup: Setup, is_project: bool, flags: tuple[str, ...] = ()) -> Vari
     own, clang = toolchain_of(setup), _clang_for(setup)
     swaps = clang is not own
     replacement = clang.cc if swaps and not is_project else ()
-    request = Request(traces=True, clang=replacement, flags=flags, version=clang.version)
+    request = RewriteRequest(traces=True, clang=replacement, flags=flags, version=clang.version)
     return Variant(
         "traced",
         cflags=(request.as_flag(), linked_in(own, "record.c")),

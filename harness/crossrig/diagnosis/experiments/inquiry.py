@@ -16,7 +16,7 @@ from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.bisection import bisect
 from crossrig.diagnosis.experiments.changes import Change
-from crossrig.diagnosis.experiments.trials import Setup, Trial
+from crossrig.diagnosis.experiments.trials import Attempt, Setup
 from crossrig.diagnosis.explained import Explained
 from crossrig.diagnosis.location import location_at
 from crossrig.diagnosis.traces.aliasing import puns
@@ -49,13 +49,13 @@ class Inquiry:
         """
         self._bench, self._found, self._spare = bench, found, spare
         self._wrong, self._right, self._failing, self._judge = wrong, right, failing, judge
-        self._first = Trial(failed=True)
+        self._first = Attempt(failed=True)
         self._is_project = bench.reproducer.is_project
         self._no_line = ""
         self._is_reversed = False
         """True once the judge has turned out to be the one to look into."""
 
-    def run(self, first: Trial) -> None:
+    def run(self, first: Attempt) -> None:
         """`first` is the failure itself, on the wrong setup as it is."""
         self._first, is_project = first, self._is_project
         self._find_a_right_run()
@@ -142,7 +142,7 @@ class Inquiry:
         """Once a flag has cured the failure, narrowing that down is worth more builds."""
         return self._bench.can_afford_more or bool(self._found.proof)
 
-    def _is_wrong(self, trial: Trial) -> bool:
+    def _is_wrong(self, trial: Attempt) -> bool:
         """The judge is wrong for as long as it does not give the other cell's answer."""
         if self._is_reversed:
             return not trial.failed or trial.answer != self._first.answer
@@ -171,7 +171,7 @@ class Inquiry:
             self._found.backtrace = list(crash.backtrace)
             self._found.location = self._found.location or crash.stop
 
-    def _follow_traces(self, traced: Trial, right: Setup) -> bool:
+    def _follow_traces(self, traced: Attempt, right: Setup) -> bool:
         other = self._bench.traced(right)
         if other and other.failed and not self._judge:
             self._bench.record(f"{_TRACED}, on {right.name}", False)

@@ -50,7 +50,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Attempt:
     failed: bool
     answer: str = ""
     """Equal for two trials that are wrong in the same way."""
@@ -75,11 +75,13 @@ class Reproducer(Protocol):
     is_project: bool
     """True if each trial builds a whole project, which may also not behave the same twice."""
 
-    def run(self, setup: Setup, traced: bool = False) -> Trial:
+    def run(self, setup: Setup, traced: bool = False) -> Attempt:
         """Raises an Error if the case cannot be built or judged there.
 
         With `traced`, the setup's flags ask for a traced build, and the trace is fetched.
         """
 
-    def symptoms(self, slicer: Slicer, run: Run, wrong: Trial, right: Trial) -> Iterator[Search]:
+    def symptoms(
+        self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
+    ) -> Iterator[Search]:
         """The places from which to search the traces of these two trials, the likeliest first."""

@@ -12,7 +12,7 @@ import numpy as np
 from crossrig.diagnosis.traces.memory import Memory
 from crossrig.diagnosis.traces.origins import casts_a_pointer
 from crossrig.diagnosis.traces.trace import Trace, plain_name
-from crossrig.toolchain.rewriting.sites import POINTER, Kind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _LOADS_TRIED = 6
 """Of each site."""
@@ -44,7 +44,7 @@ def puns(trace: Trace) -> list[Pun]:
     for load in _sample_of_loads(trace):
         for piece in memory.pieces(trace.addresses[load], trace.size(load), load):
             store = piece.writer
-            if store is None or piece.copies or trace.kind(store) != Kind.STORE:
+            if store is None or piece.copies or trace.kind(store) != SiteKind.STORE:
                 continue
             if trace.site(store).bits in (0, 8) or type_of(trace, store) == type_of(trace, load):
                 continue
@@ -58,7 +58,7 @@ def _sample_of_loads(trace: Trace) -> Iterator[int]:
     """Loads of bytes are left out, since those may alias anything."""
     may_pun = [
         int(
-            site.kind == Kind.LOAD
+            site.kind == SiteKind.LOAD
             and site.bits not in (0, 8)
             and "bit-field" not in site.notes
             and (site.bits != POINTER or "pointer cast" in site.notes)
@@ -81,7 +81,7 @@ def _cast(trace: Trace, memory: Memory, access: int) -> int | None:
         if not pointers:
             return None
         event = pointers[0]
-        if trace.kind(event) == Kind.LOAD:
+        if trace.kind(event) == SiteKind.LOAD:
             writer = memory.pieces(trace.addresses[event], trace.size(event), event)[0].writer
             if writer is None:
                 return None

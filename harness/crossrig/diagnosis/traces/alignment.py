@@ -16,7 +16,7 @@ import numpy as np
 
 from crossrig.diagnosis.traces.memory import Memory
 from crossrig.diagnosis.traces.trace import Trace, plain_name
-from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 
 class Match(enum.Enum):
@@ -41,8 +41,8 @@ class Run:
         ]
         self.static_keys = set(site_keys)
         self.keys = trace.by_site(site_keys, np.int32)
-        self.path = np.flatnonzero(trace.kind_array <= Kind.RETURN)
-        is_branch = trace.kind_array[self.path] == Kind.BRANCH
+        self.path = np.flatnonzero(trace.kind_array <= SiteKind.RETURN)
+        is_branch = trace.kind_array[self.path] == SiteKind.BRANCH
         ways = np.where(is_branch, trace.value_array[self.path] & np.uint64(0xFFFFFFFF), 0)
         self.steps = self.keys[self.path].astype(np.int64) << 32 | ways.astype(np.int64)
         """For each event of the path: its key, and the way that a branch took."""
@@ -58,7 +58,7 @@ class Run:
         frame = self.trace.frame_of[event]
         place = int(self.paired.searchsorted(frame))
         is_in_paired_frame = place < len(self.paired) and self.paired[place] == frame
-        if self.trace.kind(event) <= Kind.RETURN or not is_in_paired_frame:
+        if self.trace.kind(event) <= SiteKind.RETURN or not is_in_paired_frame:
             return None
         key = self.keys[event]
         ours = self._in_gap(at, key, frame)
@@ -89,10 +89,10 @@ class Run:
     def after(self, event: int) -> int:
         """The event that follows all that this one of the path starts."""
         trace, site = self.trace, self.trace.site(event)
-        if site.kind in (Kind.RESULT, Kind.RETURN):
+        if site.kind in (SiteKind.RESULT, SiteKind.RETURN):
             return event + 1
         rest = trace.rest_of_frame(event)
-        if site.kind == Kind.CALL and len(rest):
+        if site.kind == SiteKind.CALL and len(rest):
             return int(rest[0]) + 1
         start, window = 0, 64
         while site.join >= 0 and start < len(rest):
@@ -102,7 +102,7 @@ class Run:
             ):
                 return int(rest[start + found[0]])
             start, window = start + window, window * 8
-        return self.leaving(event) + (site.kind == Kind.ENTER)
+        return self.leaving(event) + (site.kind == SiteKind.ENTER)
 
     def leaving(self, event: int) -> int:
         """The RETURN of its frame, or else the event with which an outer frame goes on."""
@@ -111,17 +111,17 @@ class Run:
             frame = trace.frame_of[inner]
             if inner != event and len(rest := trace.rest_of_frame(inner)):
                 return int(rest[0])
-            if trace.kind(trace.end_of(frame)) == Kind.RETURN:
+            if trace.kind(trace.end_of(frame)) == SiteKind.RETURN:
                 return trace.end_of(frame)
         return trace.stream(event).stop
 
 
-def _key(site: Site, function: str) -> object:
+def _key(site: TraceSite, function: str) -> object:
     name = site.name
-    if site.kind in (Kind.CALL, Kind.RESULT):
+    if site.kind in (SiteKind.CALL, SiteKind.RESULT):
         # C++ spells size_t differently on each target, and 32-bit targets have fopen64.
         name = "" if name.startswith("_Z") else name.removesuffix("64")
-    elif site.kind != Kind.ARGUMENT:
+    elif site.kind != SiteKind.ARGUMENT:
         name = plain_name(name).rstrip("0123456789")  # Clang numbers the names that repeat.
     return site.kind, Path(site.file).name, plain_name(function), site.line, site.column, name
 
@@ -136,7 +136,7 @@ def as_float(value: int, bits: int) -> float:
     return number
 
 
-def _compare(ours: Site, our_value: int, theirs: Site, their_value: int) -> Match:
+def _compare(ours: TraceSite, our_value: int, theirs: TraceSite, their_value: int) -> Match:
     if ours.bits == POINTER == theirs.bits and bool(our_value) != bool(their_value):
         return Match.DIFFERS
     if ours.bits <= 0 or theirs.bits <= 0:
@@ -200,9 +200,9 @@ def _walk(
             first = _step_over(ours, first, our_joins)
         elif _is_own_code(theirs, second):
             second = _step_over(theirs, second, their_joins)
-        elif ours.trace.kind(first) == Kind.ENTER:
+        elif ours.trace.kind(first) == SiteKind.ENTER:
             first = ours.after(first)
-        elif theirs.trace.kind(second) == Kind.ENTER:
+        elif theirs.trace.kind(second) == SiteKind.ENTER:
             second = theirs.after(second)
         elif (join := our_joins.get(ours.trace.frame_of[first], 0)) > first:
             first = join
@@ -216,9 +216,9 @@ def _walk(
     return stretches
 
 
-def _call_the_same(ours: Site, theirs: Site) -> bool:
+def _call_the_same(ours: TraceSite, theirs: TraceSite) -> bool:
     """One function that two builds call from different lines still runs the same code."""
-    is_call = ours.kind == theirs.kind and ours.kind in (Kind.CALL, Kind.RESULT)
+    is_call = ours.kind == theirs.kind and ours.kind in (SiteKind.CALL, SiteKind.RESULT)
     return is_call and ours.name == theirs.name != ""
 
 
@@ -227,7 +227,7 @@ def _step_over(run: Run, event: int, joins: dict[int, int]) -> int:
 
     `joins` gets the way out, by frame, for when it does not.
     """
-    if run.trace.kind(event) != Kind.BRANCH:
+    if run.trace.kind(event) != SiteKind.BRANCH:
         return run.after(event)
     frame = run.trace.frame_of[event]
     joins[frame] = max(joins.get(frame, 0), run.after(event))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossrig.diagnosis.traces.trace import Trace
-from crossrig.toolchain.rewriting.sites import POINTER, Kind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _RESULT = -1
 _LIBRARY_WRITES = {
@@ -56,9 +56,11 @@ class Memory:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         kinds = trace.kind_array
-        events = np.flatnonzero((kinds == Kind.STORE) | (kinds == Kind.COPY) | (kinds == Kind.FILL))
+        events = np.flatnonzero(
+            (kinds == SiteKind.STORE) | (kinds == SiteKind.COPY) | (kinds == SiteKind.FILL)
+        )
         by_site = np.array([trace.size_at(site) for site in trace.sites], np.uint64)
-        is_store = kinds[events] == Kind.STORE
+        is_store = kinds[events] == SiteKind.STORE
         sizes = np.where(is_store, by_site[trace.site_array[events]], trace.value_array[events])
         others = np.array(self._library_writes(), np.uint64).reshape(-1, 3)
         every = np.concatenate([events, others[:, 0].astype(events.dtype)])
@@ -73,7 +75,7 @@ class Memory:
         for call in calls[:_MOST_LIBRARY_CALLS]:
             place, factors = _LIBRARY_WRITES[trace.site(call).name]
             events = [*trace.arguments(call), call + 1]
-            if trace.kind(call + 1) == Kind.RESULT and len(events) > max(place, *factors) + 1:
+            if trace.kind(call + 1) == SiteKind.RESULT and len(events) > max(place, *factors) + 1:
                 size = math.prod(trace.values[events[at]] + (at == _RESULT) for at in factors)
                 if "snprintf" in trace.site(call).name:
                     size = min(size, trace.values[events[1]])
@@ -113,13 +115,13 @@ class Memory:
                 piece.copies and self._was_replaced(piece, event)
             ):
                 found.append(piece)
-            elif trace.kind(event) == Kind.COPY and len(piece.copies) < _MOST_COPIES:
+            elif trace.kind(event) == SiteKind.COPY and len(piece.copies) < _MOST_COPIES:
                 offset = piece.address - start
                 seen = trace.values[event - 1].to_bytes(8, "little")[offset : offset + piece.size]
                 source = trace.addresses[event - 1] + offset
                 copies = (*piece.copies, event)
                 waiting.append((Piece(piece.start, piece.size, None, source, copies, seen), event))
-            elif trace.kind(event) == Kind.RESULT and trace.site(event).name == "realloc":
+            elif trace.kind(event) == SiteKind.RESULT and trace.site(event).name == "realloc":
                 old = trace.values[trace.arguments(event - 1)[0]]
                 waiting.append((piece._replace(address=piece.address - start + old), event))
             else:
@@ -130,7 +132,7 @@ class Memory:
         """True if a copy saw other bytes than this wrote, as when another device's have come."""
         trace, offset = self._trace, piece.address - self._trace.addresses[write]
         written = self.content([piece._replace(start=0, writer=write, first_bytes=b"")], piece.size)
-        if trace.kind(write) == Kind.COPY:
+        if trace.kind(write) == SiteKind.COPY:
             written = list(trace.values[write - 1].to_bytes(8, "little")[offset:])
         pairs = zip(written, piece.first_bytes, strict=False)
         return any(byte not in (None, seen) for byte, seen in pairs)
@@ -141,14 +143,17 @@ class Memory:
         if "local" not in trace.site(write).notes:
             return False
         end = trace.end_of(trace.frame_of[write])
-        return end < reader and trace.kind(end) == Kind.RETURN
+        return end < reader and trace.kind(end) == SiteKind.RETURN
 
     def content(self, pieces: list[Piece], size: int) -> list[int | None]:
         """Each byte's value, where the trace tells it."""
         trace, content = self._trace, list[int | None]([None] * size)
         for piece in pieces:
             known = piece.first_bytes
-            if piece.writer is not None and (site := trace.site(piece.writer)).kind == Kind.STORE:
+            if (
+                piece.writer is not None
+                and (site := trace.site(piece.writer)).kind == SiteKind.STORE
+            ):
                 known = b""
                 if site.bits > 0 and "long double" not in site.notes:
                     value = trace.values[piece.writer]
@@ -194,15 +199,15 @@ class Memory:
         to_result = [-1] * len(trace.sites)
         for number, site in enumerate(trace.sites):
             is_known = site.name in _LIBRARY_WRITES or site.name.startswith("crossrig_")
-            if site.kind == Kind.CALL and not is_known and not _ONLY_READS.fullmatch(site.name):
+            if site.kind == SiteKind.CALL and not is_known and not _ONLY_READS.fullmatch(site.name):
                 for at in range(number - len(site.inputs), number + 2):
                     if trace.sites[at].bits == POINTER:
                         to_result[at] = number + 1 - at
         distances = trace.by_site(to_result, np.int16)
         events = np.flatnonzero(distances >= 0)
         results = np.minimum(events + distances[events], len(trace) - 1)
-        is_library = trace.kind_array[results] == Kind.RESULT
-        is_library &= trace.kind_array[results - 1] == Kind.CALL
+        is_library = trace.kind_array[results] == SiteKind.RESULT
+        is_library &= trace.kind_array[results - 1] == SiteKind.CALL
         return results[is_library], trace.value_array[events[is_library]]
 
 

@@ -13,7 +13,7 @@ from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.trace import Trace
-from crossrig.toolchain.rewriting.sites import Kind
+from crossrig.toolchain.rewriting.sites import SiteKind
 
 _POINTER_CAST = re.compile(
     r"\((?![\w\s]*(?:void|char|u?int8_t)\b)\s*[A-Za-z_][\w\s]*\*[\s*]*\)\s*[\w(&*]"
@@ -80,7 +80,7 @@ def as_seen_from(trace: Trace, event: int, frame: int) -> int | None:
 def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> Origin | None:
     """For bytes that were written as one type and read as another. With no reader, it is output."""
     trace, writer = run.trace, piece.writer
-    if writer is not None and trace.kind(writer) == Kind.STORE and trace.size(writer) > size:
+    if writer is not None and trace.kind(writer) == SiteKind.STORE and trace.size(writer) > size:
         return Origin(How.NUMBER_AS_BYTES, run, _taker_apart(trace, reader, writer, piece), reader)
     mover = piece.copies[0] if piece.copies else writer
     if reader is None:
@@ -89,7 +89,7 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
     if size == 1:  # The caller's own numbers.
         return Origin(How.NUMBER_AS_BYTES, run, mover if piece.copies and mover else reader, reader)
     blamed = reader
-    if writer is not None and trace.kind(writer) == Kind.STORE and not piece.copies:
+    if writer is not None and trace.kind(writer) == SiteKind.STORE and not piece.copies:
         if casts_a_pointer(trace, writer) and not casts_a_pointer(trace, reader):
             blamed = writer  # It fills the reader's number in parts.
     elif mover is not None and _fills_just_that(trace, mover, reader):
@@ -105,10 +105,10 @@ def _is_native_on_purpose(trace: Trace, load: int) -> bool:
     The helper is then meant to be raw, and it is the caller that has not converted.
     """
     frame = trace.frame_of[load]
-    if trace.end_of(frame) != load + 1 or trace.kind(load + 1) != Kind.RETURN:
+    if trace.end_of(frame) != load + 1 or trace.kind(load + 1) != SiteKind.RETURN:
         return False
-    is_plain = all(trace.kind(each) > Kind.JOIN for each in range(frame + 1, load))
-    if not is_plain or trace.kind(frame - 1) != Kind.CALL or not trace.is_users(frame - 1):
+    is_plain = all(trace.kind(each) > SiteKind.JOIN for each in range(frame + 1, load))
+    if not is_plain or trace.kind(frame - 1) != SiteKind.CALL or not trace.is_users(frame - 1):
         return False
     converts = any(map(_CONVERSION.search, source_lines(trace.site(load).file)))
     return converts and trace.values[load] == trace.values[load + 1]
@@ -116,9 +116,9 @@ def _is_native_on_purpose(trace: Trace, load: int) -> bool:
 
 def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
     """True for memcpy(&count, ...) or fread(&count, ...), but not for the read of a whole file."""
-    if trace.kind(mover) == Kind.COPY:
+    if trace.kind(mover) == SiteKind.COPY:
         return trace.size(mover) <= trace.size(load)
-    if trace.kind(mover) != Kind.RESULT:
+    if trace.kind(mover) != SiteKind.RESULT:
         return False
     values = [trace.values[each] for each in trace.arguments(trace.call_of(mover))]
     return trace.addresses[load] in values and trace.size(load) in values
@@ -146,7 +146,7 @@ def chooser(run: Run, event: int, closure: Sequence[int]) -> int:
     `closure` has the other such events from which its value comes.
     """
     trace = run.trace
-    if trace.kind(event) == Kind.RESULT and trace.is_traced_result(event):
+    if trace.kind(event) == SiteKind.RESULT and trace.is_traced_result(event):
         returned = event - 1
         if trace.is_users(returned) and not _is_a_swap(trace, trace.frame_of[returned]):
             return _computing(trace, returned)
@@ -170,12 +170,14 @@ def _computing(trace: Trace, returned: int) -> int:
 
 def _only_moves_bytes(trace: Trace, event: int) -> bool:
     site = trace.site(event)
-    return site.kind == Kind.STORE and site.bits == 8 and len(site.inputs) == 1 and not site.notes
+    return (
+        site.kind == SiteKind.STORE and site.bits == 8 and len(site.inputs) == 1 and not site.notes
+    )
 
 
 def _is_a_swap(trace: Trace, frame: int) -> bool:
     end = trace.end_of(frame)
-    if trace.kind(end) != Kind.RETURN or trace.kind(frame - 1) != Kind.CALL:
+    if trace.kind(end) != SiteKind.RETURN or trace.kind(frame - 1) != SiteKind.CALL:
         return False
     given = [trace.values[each] for each in trace.arguments(frame - 1)]
     return len(given) == 1 and is_reversed(given[0], trace.values[end], trace.size(end))

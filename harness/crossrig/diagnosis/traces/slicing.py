@@ -20,7 +20,7 @@ from crossrig.diagnosis.traces import origins
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.origins import How, Origin
-from crossrig.toolchain.rewriting.sites import POINTER, Kind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 Question = tuple[Run, int]
 Search = Generator[Question, Origin | None, Origin | None]
@@ -78,9 +78,9 @@ class Slicer:
             return (yield from self._unpaired(run, event))
         if run is not self._wrong:
             return (yield self._wrong, partner)
-        if kind == Kind.LOAD:
+        if kind == SiteKind.LOAD:
             return (yield from self._load(event, partner))
-        if kind == Kind.RESULT and not run.trace.is_traced_result(event):
+        if kind == SiteKind.RESULT and not run.trace.is_traced_result(event):
             is_allocation = run.trace.site(event).bits == POINTER
             differs = run.match(event) == Match.DIFFERS
             return (
@@ -115,7 +115,7 @@ class Slicer:
             return None
         if run.match(event) == Match.DIFFERS or self._steps_differ(event, partner, untold):
             has_pointers = any(run.trace.site(each).bits == POINTER for each in untold)
-            if site.kind == Kind.BRANCH and has_pointers:  # The order of two addresses.
+            if site.kind == SiteKind.BRANCH and has_pointers:  # The order of two addresses.
                 return None
             return self._accepted(Origin(How.COMPUTED, run, event, event))
         return None
@@ -139,7 +139,7 @@ class Slicer:
                 return asks_the_cpu
             current = waiting.pop()
             site, match = trace.site(current), run.match(current)
-            is_library = site.kind == Kind.RESULT and not trace.is_traced_result(current)
+            is_library = site.kind == SiteKind.RESULT and not trace.is_traced_result(current)
             if is_library or any(at < 0 for at in site.inputs):
                 return False
             if match == Match.DIFFERS and trace.values[current] > 0xFF:
@@ -147,13 +147,13 @@ class Slicer:
             waiting += trace.inputs(current) + trace.address_inputs(current)
             if match == Match.UNPAIRED and (branch := run.parting(current)) is not None:
                 waiting.append(branch)
-            if site.kind == Kind.LOAD:
+            if site.kind == SiteKind.LOAD:
                 pieces = run.memory.read_by(current)
                 writers = [piece.writer for piece in pieces if piece.writer is not None]
                 is_part = all(trace.size(each) > trace.size(current) for each in writers)
                 asks_the_cpu |= match == Match.DIFFERS and site.bits == 8 and is_part
                 waiting += writers
-            elif site.kind == Kind.RETURN and not site.inputs and match != Match.SAME:
+            elif site.kind == SiteKind.RETURN and not site.inputs and match != Match.SAME:
                 asks_the_cpu |= trace.values[current] <= 1
         return False
 
@@ -167,7 +167,7 @@ class Slicer:
         closure, entering = self._closure(run, event)
         site = trace.site(event)
         is_abi = any(at < 0 for at in site.inputs) or bool(_ABI_TEMPORARY.match(site.name))
-        is_abi |= site.kind == Kind.ARGUMENT or "hidden copy" in site.notes
+        is_abi |= site.kind == SiteKind.ARGUMENT or "hidden copy" in site.notes
         is_plumbing = (is_abi and branch is None) or "va_arg" in origins.source_of(trace, event)
         for earlier in entering:
             # Code for one byte order is there to undo just such a difference.
@@ -175,7 +175,7 @@ class Slicer:
                 return origin
         if is_plumbing:
             return None
-        if not closure[1:] and site.kind == Kind.CALL and branch is not None:
+        if not closure[1:] and site.kind == SiteKind.CALL and branch is not None:
             return Origin(How.COMPUTED, run, branch, branch)  # An assertion about the CPU.
         return Origin(How.OWN_CODE, run, origins.chooser(run, event, closure), None, branch)
 
@@ -184,10 +184,10 @@ class Slicer:
         trace, closure, entering, seen = run.trace, [event], [], {event}
         for current in closure:
             sources = trace.inputs(current)
-            if trace.kind(current) == Kind.LOAD:
+            if trace.kind(current) == SiteKind.LOAD:
                 pieces = run.memory.read_by(current)
                 sources = [piece.writer for piece in pieces if piece.writer is not None]
-            elif trace.kind(current) == Kind.RESULT and not sources:
+            elif trace.kind(current) == SiteKind.RESULT and not sources:
                 sources = list(trace.arguments(trace.call_of(current)))
             for source in (each for each in sources if each not in seen):
                 seen.add(source)
@@ -251,7 +251,7 @@ class Slicer:
         is_unset = first.writer is None and not first.copies and "local" in trace.site(event).notes
         if is_new or is_unset:
             return Origin(How.UNINITIALISED, run, event, event)
-        is_from_library = first.writer is not None and trace.kind(first.writer) == Kind.RESULT
+        is_from_library = first.writer is not None and trace.kind(first.writer) == SiteKind.RESULT
         if self._orders_differ and (is_swapped or (correspond and not is_from_library)):
             return origins.reinterpretation(run, event, size, first)
         if is_from_library and correspond:
@@ -265,7 +265,7 @@ class Slicer:
         return {self._wrong.partner(each) for each in events if each is not None} == wanted
 
     def _is_wrong_write(self, piece: Piece) -> bool:
-        if piece.writer is None or self._wrong.trace.kind(piece.writer) == Kind.RESULT:
+        if piece.writer is None or self._wrong.trace.kind(piece.writer) == SiteKind.RESULT:
             return False
         return self._wrong.match(piece.writer) in (Match.DIFFERS, Match.UNPAIRED)
 
@@ -276,7 +276,7 @@ class Slicer:
         run, other = self._wrong, self._wrong.other
         writers = list(dict.fromkeys(p.writer for p in ours if p.writer is not None))
         copies = list(dict.fromkeys(copy for piece in ours for copy in piece.copies))
-        results = [each for each in writers if run.trace.kind(each) == Kind.RESULT]
+        results = [each for each in writers if run.trace.kind(each) == SiteKind.RESULT]
         for wanted in (Match.DIFFERS, Match.UNPAIRED):
             chosen = [e for e in (*writers, *copies) if run.match(e) == wanted and e not in results]
             is_struct = [e for e in chosen if e in copies and wanted == Match.DIFFERS]
@@ -321,10 +321,10 @@ class Slicer:
         run, trace = self._wrong, self._wrong.trace
         later = range(copy, trace.end_of(trace.frame_of[copy]))[:_LARGEST_CLOSURE]
         own = [each for each in later if run.partner(each) is None]
-        writes = (each for each in own if trace.kind(each) in (Kind.STORE, Kind.COPY))
+        writes = (each for each in own if trace.kind(each) in (SiteKind.STORE, SiteKind.COPY))
         if any("local" not in trace.site(each).notes for each in writes):
             return None
-        for test in (each for each in reversed(own) if trace.kind(each) == Kind.BRANCH):
+        for test in (each for each in reversed(own) if trace.kind(each) == SiteKind.BRANCH):
             branch, call = run.parting(test), trace.caller(trace.frame_of[test])
             given = [trace.values[each] for each in trace.arguments(call)] if call else []
             has_the_copy = trace.frame_of[test] == trace.frame_of[copy]
@@ -350,7 +350,7 @@ class Slicer:
     def library_call(self, call: int, effect_differs: bool) -> Search:
         """For a function that is not traced. It may be blamed if its effect is known to differ."""
         run, trace = self._wrong, self._wrong.trace
-        if trace.kind(call) != Kind.CALL:  # It has called back.
+        if trace.kind(call) != SiteKind.CALL:  # It has called back.
             call = trace.call_of(call + 1)
         name, arguments = trace.site(call).name, trace.arguments(call)
         if run.partner(call) is None:
@@ -426,7 +426,7 @@ def _of_a_string(run: Run, pieces: Sequence[Piece], size: int) -> list[Piece]:
     """Those up to the end of a C string. What follows it is not read."""
     trace, content, kept = run.trace, run.memory.content(list(pieces), size), list[Piece]()
     for piece in pieces:
-        is_store = piece.writer is not None and trace.kind(piece.writer) == Kind.STORE
+        is_store = piece.writer is not None and trace.kind(piece.writer) == SiteKind.STORE
         if is_store and piece.writer is not None and trace.size(piece.writer) != 1:
             break
         kept.append(piece)

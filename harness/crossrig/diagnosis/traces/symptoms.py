@@ -8,7 +8,7 @@ import numpy as np
 
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.slicing import Search, Slicer
-from crossrig.toolchain.rewriting.sites import POINTER, Kind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _ENDS = re.compile(r"_?exit|_Exit|abort|raise|__assert\w*|__cxa_throw")
 _PRINTS = re.compile(r"v?[fd]?printf|f?puts|f?putc|putchar|f?write|_ZNSolsE.*|_ZStls.*")
@@ -53,7 +53,8 @@ def _is_wrong(run: Run, event: int) -> bool:
 def _has_returned(run: Run, stream: range) -> bool:
     trace = run.trace
     return (
-        trace.kind(stream[-1]) == Kind.RETURN and trace.caller(trace.frame_of[stream[-1]]) is None
+        trace.kind(stream[-1]) == SiteKind.RETURN
+        and trace.caller(trace.frame_of[stream[-1]]) is None
     )
 
 
@@ -65,7 +66,7 @@ def _writers_of(slicer: Slicer, run: Run, element: WrongElement) -> Iterator[Sea
     for event in _buffers(run):
         if (partner := run.partner(event)) is None:
             continue
-        is_copy = trace.kind(event) == Kind.COPY
+        is_copy = trace.kind(event) == SiteKind.COPY
         ours = (trace.addresses if is_copy else trace.values)[event] + element.offset
         other = (theirs.addresses if is_copy else theirs.values)[partner] + element.offset
         pieces = run.memory.pieces(ours, size, end)
@@ -88,7 +89,10 @@ def _buffers(run: Run) -> list[int]:
     is_given = [
         int(
             trace.sites[first].name.startswith("crossrig_thunk_")
-            and (site.kind == Kind.COPY or (site.kind == Kind.ARGUMENT and site.bits == POINTER))
+            and (
+                site.kind == SiteKind.COPY
+                or (site.kind == SiteKind.ARGUMENT and site.bits == POINTER)
+            )
         )
         for site, first in zip(trace.sites, trace.first_sites, strict=True)
     ]
@@ -105,8 +109,8 @@ def _at_death(slicer: Slicer, run: Run, stream: range) -> Search:
     statement = [last, *trace.earlier_in_frame(last)]
     ends = (at for at, event in enumerate(statement) if trace.site(event).line != line)
     statement = statement[: next(ends, len(statement))]
-    if trace.kind(last) != Kind.CALL:
-        done = (at for at, event in enumerate(statement) if trace.kind(event) == Kind.STORE)
+    if trace.kind(last) != SiteKind.CALL:
+        done = (at for at, event in enumerate(statement) if trace.kind(event) == SiteKind.STORE)
         statement = statement[: next(done, len(statement))]
     # The faulting access was never recorded, so only what it was computed from is known.
     differing = [each for each in statement if run.match(each) == Match.DIFFERS]
@@ -141,9 +145,9 @@ def _ending(slicer: Slicer, run: Run, stream: range, crashed: bool) -> Search | 
             return slicer.first_of(run, wrong[-1:] if run.partner(call) is None else wrong)
         if is_final:
             return None
-    entries = np.flatnonzero(trace.kind_array[stream.start : stream.stop] == Kind.ENTER)
+    entries = np.flatnonzero(trace.kind_array[stream.start : stream.stop] == SiteKind.ENTER)
     is_main = np.array([site.name == "main" for site in trace.sites])
     mains = entries[is_main[trace.site_array[entries + stream.start]]] + stream.start
-    if len(mains) and trace.kind(end := trace.end_of(int(mains[0]))) == Kind.RETURN:
+    if len(mains) and trace.kind(end := trace.end_of(int(mains[0]))) == SiteKind.RETURN:
         return slicer.first_of(run, [end]) if _is_wrong(run, end) else None
     return _at_death(slicer, run, stream) if crashed and not _has_returned(run, stream) else None

@@ -10,7 +10,7 @@ from crossrig.diagnosis.traces.aliasing import Pun, type_of
 from crossrig.diagnosis.traces.alignment import Run, as_float, signed
 from crossrig.diagnosis.traces.origins import How, Origin, source_of
 from crossrig.diagnosis.traces.trace import Trace, plain_name
-from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 
 class Statement(NamedTuple):
@@ -65,7 +65,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.SKIPPED: "This test skips the code for one byte order, so a copy stays as it was.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
     }
-    if origin.shown is None or trace.kind(origin.shown) == Kind.CALL:
+    if origin.shown is None or trace.kind(origin.shown) == SiteKind.CALL:
         orders = (f"{side.trace.name} is {side.trace.target.tags[0]}" for side in (run.other, run))
         ending = ", and ".join(orders) if origin.how.is_byte_order else "What it writes differs"
         return f"{sentences[origin.how]} {ending}."
@@ -103,17 +103,17 @@ def _step(trace: Trace, event: int) -> int:
 
 def _subject(trace: Trace, event: int) -> str:
     site, text = trace.site(event), source_of(trace, event)
-    if site.kind == Kind.BRANCH:
+    if site.kind == SiteKind.BRANCH:
         return "the condition"
-    if site.kind == Kind.RETURN or site.name == "retval":
+    if site.kind == SiteKind.RETURN or site.name == "retval":
         return "the value that is returned"
-    if site.kind == Kind.RESULT:
+    if site.kind == SiteKind.RESULT:
         return f"the result of `{site.name}`" if site.name.isidentifier() else "the call's result"
-    if site.kind == Kind.ARGUMENT:
+    if site.kind == SiteKind.ARGUMENT:
         return f"argument {site.name}"
     words = re.findall(r"\w+", text)
     names = [site.name, site.name.rstrip("0123456789")]
-    if site.kind == Kind.VALUE and "bit-field" in site.notes:
+    if site.kind == SiteKind.VALUE and "bit-field" in site.notes:
         names = re.findall(r"^\w+", text[site.column - 1 :])
     name = next((each for each in names if each in words), "")
     is_through_pointer = any(
@@ -121,9 +121,9 @@ def _subject(trace: Trace, event: int) -> str:
     )
     if name and not is_through_pointer:
         return f"`{name}`"
-    verb = {Kind.LOAD: "read", Kind.STORE: "written"}.get(Kind(site.kind))
+    verb = {SiteKind.LOAD: "read", SiteKind.STORE: "written"}.get(SiteKind(site.kind))
     if not verb:
-        return "the length" if site.kind in (Kind.COPY, Kind.FILL) else "the value"
+        return "the length" if site.kind in (SiteKind.COPY, SiteKind.FILL) else "the value"
     return f"the value {verb} through `{name}`" if name else f"the value that is {verb}"
 
 
@@ -141,7 +141,7 @@ def _value(trace: Trace, event: int) -> str:
     return str(number) if "signed" in site.notes or number > -0x10000 else hex(value)
 
 
-def _declaration(site: Site) -> str:
+def _declaration(site: TraceSite) -> str:
     """Where the bit-field is declared, if that is in the same file and in one place only."""
     lines = source_lines(site.file)
     name = re.match(r"\w+", "".join(lines[site.line - 1 : site.line])[site.column - 1 :])

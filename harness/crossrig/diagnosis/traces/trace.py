@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site, is_users_file
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite, is_users_file
 from crossrig_devices.targets import Target
 
 VARIABLE = "CROSSRIG_TRACE"
@@ -28,7 +28,7 @@ class Trace:
     ) -> None:
         """`name` is what reports call the run. `own_path` gives the user's file for a copy."""
         self.target, self.name, self._own_path = target, name, functools.cache(own_path)
-        self.sites: list[Site] = []
+        self.sites: list[TraceSite] = []
         self.first_sites: list[int] = []
         """For each site, the ENTER site of its function, from which its `inputs` count."""
         order = "<" if target.byteorder == "little" else ">"
@@ -57,7 +57,7 @@ class Trace:
                 known[text] = len(self.sites)
                 files, rows = json.loads(text)
                 self.sites += [
-                    Site(row[0], self._own_path(files[row[1]]), *row[2:]) for row in rows
+                    TraceSite(row[0], self._own_path(files[row[1]]), *row[2:]) for row in rows
                 ]
                 self.first_sites += [known[text]] * len(rows)
             tables[slot] = known[text]
@@ -92,12 +92,12 @@ class Trace:
         """For each event, its site's entry in `values`."""
         return np.array(values, kind)[self.site_array]
 
-    def site(self, event: int) -> Site:
+    def site(self, event: int) -> TraceSite:
         return self.sites[self.site_of[event]]
 
     def kind(self, event: int) -> int:
         """JOIN, which says nothing, past either end."""
-        return self.site(event).kind if 0 <= event < len(self) else Kind.JOIN
+        return self.site(event).kind if 0 <= event < len(self) else SiteKind.JOIN
 
     def function(self, event: int) -> str:
         return self.sites[self.first_sites[self.site_of[event]]].name
@@ -111,11 +111,11 @@ class Trace:
     def size(self, event: int) -> int:
         """The bytes that it reads or writes."""
         site = self.site(event)
-        if site.kind in (Kind.COPY, Kind.FILL):
+        if site.kind in (SiteKind.COPY, SiteKind.FILL):
             return self.values[event]
         return self.size_at(site)
 
-    def size_at(self, site: Site) -> int:
+    def size_at(self, site: TraceSite) -> int:
         if stated := [note for note in site.notes if note.startswith("bytes ")]:
             return int(stated[0].split()[1])
         return self.target.pointer_bits // 8 if site.bits == POINTER else (site.bits + 7) // 8
@@ -153,7 +153,7 @@ class Trace:
     def inputs(self, event: int) -> list[int]:
         """The events from which its value is computed."""
         site = self.site(event)
-        if site.kind == Kind.RESULT:
+        if site.kind == SiteKind.RESULT:
             return [event - 1] if self.is_traced_result(event) else []
         return self._instances(event, site.inputs)
 
@@ -182,26 +182,30 @@ class Trace:
 
     def _is_called_directly(self, frame: int) -> bool:
         """False if code that is not traced called it, as qsort does."""
-        if self.kind(frame - 1) != Kind.CALL:
+        if self.kind(frame - 1) != SiteKind.CALL:
             return False
         callee = self.site(frame - 1).name
         return callee in ("", self.function(frame)) or callee.startswith("_Z")
 
     def is_traced_result(self, result: int) -> bool:
-        returned = self.kind(result - 1) == Kind.RETURN
+        returned = self.kind(result - 1) == SiteKind.RETURN
         return returned and self._is_called_directly(self.frame_of[result - 1])
 
     def call_of(self, result: int) -> int:
         return (
-            result - 1 if self.kind(result - 1) == Kind.CALL else self.earlier_in_frame(result)[0]
+            result - 1
+            if self.kind(result - 1) == SiteKind.CALL
+            else self.earlier_in_frame(result)[0]
         )
 
     def caller(self, frame: int) -> int | None:
         """The CALL that is under way while it runs."""
         start = self.stream(frame).start
-        while frame > start and self.kind(frame - 1) == Kind.RETURN:  # One of several callbacks.
+        while (
+            frame > start and self.kind(frame - 1) == SiteKind.RETURN
+        ):  # One of several callbacks.
             frame = self.frame_of[frame - 1]
-        return frame - 1 if frame > start and self.kind(frame - 1) == Kind.CALL else None
+        return frame - 1 if frame > start and self.kind(frame - 1) == SiteKind.CALL else None
 
     def with_callers(self, event: int) -> Iterator[int]:
         """The event, and then each CALL that led to it."""
@@ -211,7 +215,9 @@ class Trace:
             current = self.caller(self.frame_of[current])
 
     def calls_of(self, names: re.Pattern[str], within: range) -> list[int]:
-        is_wanted = [int(s.kind == Kind.CALL and bool(names.fullmatch(s.name))) for s in self.sites]
+        is_wanted = [
+            int(s.kind == SiteKind.CALL and bool(names.fullmatch(s.name))) for s in self.sites
+        ]
         found = np.flatnonzero(np.array(is_wanted)[self.site_array[within.start : within.stop]])
         events: list[int] = (found + within.start).tolist()
         return events

@@ -1,7 +1,7 @@
 """The suites that test only the reference model runtime.
 
-This is a plugin with an entry point of its own. Like any plugin it may import all of crossrig, and
-nothing else imports it.
+This is a plugin with an entry point of its own. Like any plugin it may import all of crossrig.
+Only `broadcasting.py` is reached otherwise: its cases are documented as a part of `broadcast`.
 """
 
 from typing import TYPE_CHECKING

@@ -17,7 +17,7 @@ from crossrig.subjects.functions.grammar import (
     names_in,
     python_name,
 )
-from crossrig.subjects.functions.prototypes import Parameter, Prototype, Unit, is_same
+from crossrig.subjects.functions.prototypes import Parameter, ParsedUnit, Prototype, is_same
 from crossrig.subjects.functions.signature import Argument, CType, Field, Member, Variable
 
 _DTYPES = {each.name: each for each in dtypes.BY_CODE.values()}
@@ -64,12 +64,12 @@ def _cast(parameter: Parameter, cxx: bool) -> str:
     return f"*({parameter.type.spelling} *)"
 
 
-class Scope:
+class ChainScope:
     """The names of a chain, as they stand at one of its calls."""
 
     def __init__(
         self,
-        units: Sequence[Unit],
+        units: Sequence[ParsedUnit],
         constants: dict[str, int],
         sizes: tuple[str, ...],
         results: frozenset[str],
@@ -79,7 +79,7 @@ class Scope:
         self.uses: list[Use] = []
         self._step, self._home, self._overloaded = 0, units[0], False
 
-    def for_step(self, step: int, home: Unit, *, overloaded: bool) -> "Scope":
+    def for_step(self, step: int, home: ParsedUnit, *, overloaded: bool) -> "ChainScope":
         """A copy, so that an overload which does not fit leaves no trace."""
         scope = copy.copy(self)
         scope.variables, scope.uses = dict(self.variables), list(self.uses)
@@ -198,7 +198,7 @@ class Scope:
         return Argument("struct", name, kind, members=members)
 
     def _members(
-        self, written: Written, unit: Unit, inner: Any, path: str, offset: int
+        self, written: Written, unit: ParsedUnit, inner: Any, path: str, offset: int
     ) -> Iterator[Member]:
         """An array, or a struct that lies inside another, gives its own fields."""
         slots = {python_name(name): (name, slot) for name, slot in unit.slots(inner).items()}

@@ -5,34 +5,36 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from crossrig.core.errors import InputError
-from crossrig.subjects.functions.arguments import Scope, Use, as_floats
+from crossrig.subjects.functions.arguments import ChainScope, Use, as_floats
 from crossrig.subjects.functions.conditions import names_in_condition
 from crossrig.subjects.functions.grammar import WrittenCall, names_in, parse_calls
-from crossrig.subjects.functions.prototypes import Prototype, Unit
+from crossrig.subjects.functions.prototypes import ParsedUnit, Prototype
 from crossrig.subjects.functions.signature import (
     HANDLE,
     PLACE,
     RETURNED,
     Argument,
+    ChainStep,
     Crossing,
     CType,
     Signature,
-    Step,
     Variable,
 )
 from crossrig.subjects.functions.spec import FunctionSpec, expression_names
 
 
 class Declarations(Protocol):
-    def unit_of(self, function: str) -> Unit:
+    def unit_of(self, function: str) -> ParsedUnit:
         """Raises InputError if nothing declares it."""
 
     @property
-    def units(self) -> Sequence[Unit]:
+    def units(self) -> Sequence[ParsedUnit]:
         """Those that have been read."""
 
 
-def _first_scope(spec: FunctionSpec, calls: Sequence[WrittenCall], units: list[Unit]) -> Scope:
+def _first_scope(
+    spec: FunctionSpec, calls: Sequence[WrittenCall], units: list[ParsedUnit]
+) -> ChainScope:
     """Sorts the names into constants, sizes and results, which needs no prototype."""
     everywhere = {k: v for unit in reversed(units) for k, v in unit.constants.items()}
     constants = {name: everywhere[name] for name in expression_names(spec) if name in everywhere}
@@ -54,12 +56,12 @@ def _first_scope(spec: FunctionSpec, calls: Sequence[WrittenCall], units: list[U
     bounded = [name for name, _ in spec.sizes if name in alone]
     names = dict.fromkeys([*in_extents, *inner, *bounded])
     sizes = tuple(name for name in names if name not in constants and name not in results)
-    return Scope(units, constants, sizes, frozenset(results))
+    return ChainScope(units, constants, sizes, frozenset(results))
 
 
 def _fit(
-    before: Scope, at: int, call: WrittenCall, home: Unit
-) -> tuple[Scope, Prototype, tuple[Argument, ...]]:
+    before: ChainScope, at: int, call: WrittenCall, home: ParsedUnit
+) -> tuple[ChainScope, Prototype, tuple[Argument, ...]]:
     """The one overload that takes the arguments, and the names as they stand after it."""
     overloads, reasons, fitting = home.prototypes(call.function), [], []
     for prototype in overloads:
@@ -81,7 +83,7 @@ def _fit(
     )
 
 
-def _name_result(scope: Scope, call: WrittenCall, prototype: Prototype) -> None:
+def _name_result(scope: ChainScope, call: WrittenCall, prototype: Prototype) -> None:
     if not (kind := prototype.returns):
         raise ValueError(f"it returns nothing, so leave out {call.result or call.holds}")
     if call.holds:
@@ -98,7 +100,7 @@ def _is_only_bytes(kind: CType) -> bool:
     return are_bytes and sum(math.prod(each.shape) for each in kind.fields) == kind.size > 0
 
 
-def _crossings(scope: Scope, steps: int) -> tuple[Crossing, ...]:
+def _crossings(scope: ChainScope, steps: int) -> tuple[Crossing, ...]:
     """Bytes travel after each call that writes some for a later one.
 
     What else that call is the first to write, such as their length or scale, travels with them as
@@ -125,7 +127,7 @@ def _crossings(scope: Scope, steps: int) -> tuple[Crossing, ...]:
     return tuple(crossings)
 
 
-def _may_free(step: Step) -> bool:
+def _may_free(step: ChainStep) -> bool:
     """Whether it is like `plan_free(p)`."""
     if step.result or len(step.arguments) != 1:
         return False
@@ -133,7 +135,7 @@ def _may_free(step: Step) -> bool:
     return only.kind in ("handle", "result") or (only.kind == "buffer" and bool(only.type.problem))
 
 
-def _lasting_steps(scope: Scope, steps: Sequence[Step], frees: Sequence[bool]) -> int:
+def _lasting_steps(scope: ChainScope, steps: Sequence[ChainStep], frees: Sequence[bool]) -> int:
     def is_freed(name: str) -> bool:
         return any(use.name == name and frees[use.step] for use in scope.uses)
 
@@ -147,17 +149,17 @@ def bind(
     spec: FunctionSpec,
     text: str,
     declared: Declarations,
-    thunk: Callable[[Unit, Prototype, Step], int],
+    thunk: Callable[[ParsedUnit, Prototype, ChainStep], int],
 ) -> Signature:
     """`text` is the spec's call or its reference's. `thunk` numbers each function."""
     calls = parse_calls(text)
     homes = [declared.unit_of(call.function) for call in calls]
     scope = _first_scope(spec, calls, list(dict.fromkeys([*homes, *declared.units])))
-    steps, prototypes = list[Step](), list[Prototype]()
+    steps, prototypes = list[ChainStep](), list[Prototype]()
     for at, (call, home) in enumerate(zip(calls, homes, strict=True)):
         scope, prototype, arguments = _fit(scope, at, call, home)
         gives_handle = bool(call.result) and prototype.returns == PLACE
-        step = Step(call.function, 0, arguments, call.result, gives_handle)
+        step = ChainStep(call.function, 0, arguments, call.result, gives_handle)
         steps.append(step._replace(thunk=thunk(home, prototype, step)))
         prototypes.append(prototype)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.subjects.functions.grammar import python_name
-from crossrig.subjects.functions.prototypes import Parameter, Prototype, Unit
+from crossrig.subjects.functions.prototypes import Parameter, ParsedUnit, Prototype
 from crossrig.subjects.functions.signature import CType
 
 _SIZE = re.compile(
@@ -32,7 +32,7 @@ _MOST_FIELDS, _MOST_DEPTH = 16, 3
 
 
 class Declared(NamedTuple):
-    unit: Unit
+    unit: ParsedUnit
     prototype: Prototype
 
     @property
@@ -200,7 +200,7 @@ def guess(declared: Declared, others: Sequence[Declared]) -> dict[str, str]:
     return {"call": f"{half}({call})" if half else call}
 
 
-def declared_in(unit: Unit, files: Sequence[Path]) -> Iterator[Declared]:
+def declared_in(unit: ParsedUnit, files: Sequence[Path]) -> Iterator[Declared]:
     """Leaves out what the files only include."""
     own = {path.resolve() for path in files}
     for name in unit.function_names:

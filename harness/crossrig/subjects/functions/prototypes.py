@@ -56,7 +56,7 @@ class Parameter(NamedTuple):
     spelling: str
     """Its whole type, as the shim writes it."""
     inner: Any = None
-    """libclang's form of `type`, for `Unit.slots`."""
+    """libclang's form of `type`, for `ParsedUnit.slots`."""
 
 
 class Slot(NamedTuple):
@@ -90,7 +90,7 @@ def _bare(spelling: str) -> str:
     return re.sub(r"\b(const|volatile) ", "", spelling)
 
 
-class Unit:
+class ParsedUnit:
     """Some headers, or one source."""
 
     def __init__(

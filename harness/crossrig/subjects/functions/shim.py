@@ -18,8 +18,14 @@ from crossrig.core.text import listed, suggestion
 from crossrig.subjects.functions.binding import bind
 from crossrig.subjects.functions.checking_keys import check_keys, check_reference
 from crossrig.subjects.functions.preprocessing import include_line
-from crossrig.subjects.functions.prototypes import Prototype, Unit
-from crossrig.subjects.functions.signature import PLACE, CType, Signature, Step, dump_signatures
+from crossrig.subjects.functions.prototypes import ParsedUnit, Prototype
+from crossrig.subjects.functions.signature import (
+    PLACE,
+    ChainStep,
+    CType,
+    Signature,
+    dump_signatures,
+)
 from crossrig.subjects.functions.spec import FunctionSpec, expression_names
 from crossrig.subjects.inputs import needs_cxx
 from crossrig.toolchain import compiler
@@ -67,15 +73,15 @@ class SubjectFiles:
         self._groups = alone + together if cxx else together + alone
         # Headers that cannot all be read together, as where each is for one CPU.
         self._groups += [((path.absolute(),), cxx) for path in headers if len(headers) > 1]
-        self._read = functools.partial(Unit, tools=tools, flags=flags, macros=macros)
-        self._units: dict[tuple[Path, ...], Unit | BuildError] = {}
+        self._read = functools.partial(ParsedUnit, tools=tools, flags=flags, macros=macros)
+        self._units: dict[tuple[Path, ...], ParsedUnit | BuildError] = {}
         self._target = tools.target
 
     @property
-    def units(self) -> list[Unit]:
-        return [each for each in self._units.values() if isinstance(each, Unit)]
+    def units(self) -> list[ParsedUnit]:
+        return [each for each in self._units.values() if isinstance(each, ParsedUnit)]
 
-    def read(self, mentioning: str = "") -> Iterator[Unit]:
+    def read(self, mentioning: str = "") -> Iterator[ParsedUnit]:
         """Each that can be read, with those first whose own text has the name."""
         word = mentioning.rpartition(":")[2].encode()
         for files, cxx in sorted(
@@ -86,7 +92,7 @@ class SubjectFiles:
                     self._units[files] = self._read(files, cxx)
                 except BuildError as error:
                     self._units[files] = error
-            if isinstance(unit := self._units[files], Unit):
+            if isinstance(unit := self._units[files], ParsedUnit):
                 yield unit
 
     def raise_any_error(self) -> None:
@@ -94,7 +100,7 @@ class SubjectFiles:
             if isinstance(each, BuildError):
                 raise each
 
-    def unit_of(self, function: str) -> Unit:
+    def unit_of(self, function: str) -> ParsedUnit:
         for unit in self.read(function):
             if function in unit.function_names:
                 return unit
@@ -109,11 +115,11 @@ class SubjectFiles:
 
 class _Thunks:
     def __init__(self) -> None:
-        self.by_unit: dict[Unit, list[tuple[int, Prototype, Step]]] = {}
-        self.types: dict[Unit, dict[CType, None]] = {}
+        self.by_unit: dict[ParsedUnit, list[tuple[int, Prototype, ChainStep]]] = {}
+        self.types: dict[ParsedUnit, dict[CType, None]] = {}
         self.numbers: dict[tuple[str, bool], int] = {}
 
-    def add(self, unit: Unit, prototype: Prototype, step: Step) -> int:
+    def add(self, unit: ParsedUnit, prototype: Prototype, step: ChainStep) -> int:
         key = prototype.text, step.gives_handle
         if key not in self.numbers:
             self.numbers[key] = number = len(self.numbers)

@@ -103,7 +103,7 @@ class Member(NamedTuple):
     by_address: bool
 
 
-class Step(NamedTuple):
+class ChainStep(NamedTuple):
     function: str
     thunk: int
     arguments: tuple[Argument, ...]
@@ -133,7 +133,7 @@ class Signature(NamedTuple):
     constants: dict[str, int]
     variables: tuple[Variable, ...]
     """The return value is first."""
-    steps: tuple[Step, ...]
+    steps: tuple[ChainStep, ...]
     includes: tuple[str, ...]
     """The files that declare the functions."""
     cxx: bool

@@ -18,7 +18,7 @@ from crossrig.core.errors import ToolchainMissing
 from crossrig.packing import debian, programs_c
 from crossrig.packing.executables import hidden
 from crossrig.packing.python_root import Interpreter, Packages, interpreter
-from crossrig.packing.sources import Sources
+from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.tree import Tree, add_needed
 from crossrig.subjects.python.imports import Imports
 from crossrig.toolchain import cache, compiler
@@ -131,7 +131,7 @@ def _own_files(subject: PythonSubject) -> list[Path]:
         folder = next(filter(path.is_relative_to, subject.search), path.parent)
         by_folder.setdefault(folder, set()).add(path.relative_to(folder).parts[0])
     for folder, names in by_folder.items():
-        sources = Sources(folder, ["/*", *(f"!/{glob.escape(name)}" for name in names)])
+        sources = ProjectFiles(folder, ["/*", *(f"!/{glob.escape(name)}" for name in names)])
         for path in sources.regular_files():
             is_wanted = path in wanted or not imports.packages.isdisjoint(path.parents)
             # An extension that was built in place is for this machine.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.subjects.settings import has_tvm_kernels
-from crossrig.suites.broadcast import by_dtype, casts, graphs, small_pairs, tvm_ops
+from crossrig.suites.broadcast import by_dtype, casts, small_pairs, tvm_ops
 from crossrig.suites.models.exports import ONNX, run_exports
 
 _GRAPHS = "graphs"
@@ -31,7 +31,9 @@ class BroadcastSuite(Suite):
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         if part == _GRAPHS:
-            return graphs.PART.run(context)
+            from crossrig.models.suites import broadcasting
+
+            return broadcasting.PART.run(context)
         if part == tvm_ops.PART:
             return tvm_ops.run(context)
         module = small_pairs if part in small_pairs.parts(context.job) else by_dtype

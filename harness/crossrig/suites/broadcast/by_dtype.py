@@ -10,7 +10,7 @@ from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType, native
 from crossrig.core.errors import InputError
 from crossrig.suites.broadcast import casts, shapes
-from crossrig.suites.broadcast.cases import Depth, Kernel
+from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.mixed import mixed_cases
 from crossrig.suites.broadcast.support import (
     dtypes_for,
@@ -42,7 +42,7 @@ def _depth(job: Job, ops: int) -> Depth:
 
 
 def _small_cases(
-    job: Job, depth: Depth, kernels: Sequence[Kernel], supported: Sequence[Kernel]
+    job: Job, depth: Depth, kernels: Sequence[KernelCases], supported: Sequence[KernelCases]
 ) -> Iterator[Case]:
     for kernel in kernels:
         yield from kernel.probes()
@@ -50,19 +50,21 @@ def _small_cases(
         yield from kernel.small_cases(depth, job.seed)
 
 
-def _large_cases(depth: Depth, supported: Sequence[Kernel]) -> Iterator[Case]:
+def _large_cases(depth: Depth, supported: Sequence[KernelCases]) -> Iterator[Case]:
     for kernel in supported:
         yield from kernel.large_cases(depth)
 
 
-def _extras(depth: Depth, supported: Sequence[Kernel]) -> Iterator[Case]:
+def _extras(depth: Depth, supported: Sequence[KernelCases]) -> Iterator[Case]:
     for kernel in supported:
         for case in kernel.extras(depth):
             case.selective = True
             yield case
 
 
-def _partners(context: SuiteContext, kernels: Sequence[Kernel]) -> dict[str, tuple[DType, ...]]:
+def _partners(
+    context: SuiteContext, kernels: Sequence[KernelCases]
+) -> dict[str, tuple[DType, ...]]:
     """For each export that promotes, the dtypes that it takes."""
     exports = [k.export for k in kernels if k.rules.promotion != "none" and k.op.arity > 1]
     if not exports:
@@ -73,7 +75,7 @@ def _partners(context: SuiteContext, kernels: Sequence[Kernel]) -> dict[str, tup
 
 
 def _dialect_cases(
-    supported: Sequence[Kernel], partners: Mapping[str, Sequence[DType]]
+    supported: Sequence[KernelCases], partners: Mapping[str, Sequence[DType]]
 ) -> Iterator[Case]:
     """Those that only a dialect asks for."""
     for kernel in supported:

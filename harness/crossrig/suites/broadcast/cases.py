@@ -84,7 +84,7 @@ def _describe(rules: Rules, layout: Layout) -> _Description | None:
     return _Description(text, True, tiled, (*size_topics(size), *topics))
 
 
-class Kernel:
+class KernelCases:
     """Makes the cases of one op and dtype."""
 
     def __init__(
@@ -118,10 +118,10 @@ class Kernel:
         """Equal for two kernels that make the same cases."""
         return self.prefix, self._quirks, self._reference, self.least_rank, self.rules
 
-    def in_dtype(self, dtype: DType) -> "Kernel":
+    def in_dtype(self, dtype: DType) -> "KernelCases":
         """The same export, for operands that are promoted to that dtype."""
         op = all_operators()["divide"] if self.op is C_DIVISION and is_float(dtype) else self.op
-        return Kernel(op, dtype, self._quirks, self._reference, self.rules, self.export)
+        return KernelCases(op, dtype, self._quirks, self._reference, self.rules, self.export)
 
     def probe(self, rank: int) -> Iterator[Case]:
         """The plainest case of a rank, if the dialect has one."""

@@ -8,7 +8,7 @@ from crossrig.cases.case import Case, Topic
 from crossrig.cases.promotion import promoted
 from crossrig.core.dtypes import Array, DType, widened
 from crossrig.suites.broadcast import fitting, values
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.shapes import Pair
 
@@ -24,13 +24,15 @@ _PAIRS: tuple[Pair, ...] = (
 )
 
 
-def _rounds_to_compare(kernel: Kernel, first: Array, second: Array) -> bool:
+def _rounds_to_compare(kernel: KernelCases, first: Array, second: Array) -> bool:
     """NumPy compares int64 with uint64 exactly, though they are promoted to float64."""
     integers = first.dtype.kind in "iu" and second.dtype.kind in "iu"
     return integers and kernel.op.style == "compare" and kernel.dtype.kind == "f"
 
 
-def _case(kernel: Kernel, meeting: Kernel, operands: tuple[Array, ...], label: str) -> Case | None:
+def _case(
+    kernel: KernelCases, meeting: KernelCases, operands: tuple[Array, ...], label: str
+) -> Case | None:
     """`meeting` is the same op in the promoted dtype, which judges the answer."""
     rules = kernel.rules
     operands = fitting.fit_values(rules, kernel.op, fitting.fit_operands(rules, operands))
@@ -63,7 +65,7 @@ def _case(kernel: Kernel, meeting: Kernel, operands: tuple[Array, ...], label: s
     return case
 
 
-def _operands(kernel: Kernel, other: DType) -> Iterator[tuple[str, tuple[Array, ...]]]:
+def _operands(kernel: KernelCases, other: DType) -> Iterator[tuple[str, tuple[Array, ...]]]:
     style = kernel.op.style
     for turn, (*leading, last) in enumerate(kernel.ordinary_operands(_PAIRS)):
         yield "", (*leading, values.pool(other, style, 1).take(last.shape, turn))
@@ -73,7 +75,7 @@ def _operands(kernel: Kernel, other: DType) -> Iterator[tuple[str, tuple[Array, 
     yield "special values", (*conditions, rows, columns)
 
 
-def mixed_cases(kernel: Kernel, others: Sequence[DType]) -> Iterator[Case]:
+def mixed_cases(kernel: KernelCases, others: Sequence[DType]) -> Iterator[Case]:
     """The first operand has the kernel's dtype, and the second each of the `others`."""
     for other in (dtype for dtype in others if dtype != kernel.dtype):
         dtype = promoted(kernel.rules.promotion, kernel.dtype, other)

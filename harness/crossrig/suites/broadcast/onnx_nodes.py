@@ -24,7 +24,7 @@ from crossrig.core.dtypes import Array, DType, from_bytes, to_bytes
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import describe_array
-from crossrig.suites.broadcast.cases import Depth, Kernel, _Description
+from crossrig.suites.broadcast.cases import Depth, KernelCases, _Description
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.support import supported_kernels
 from crossrig.suites.models import onenode
@@ -56,7 +56,7 @@ def _rules(job: Job, export: str, op_type: str) -> Rules:
     return dataclasses.replace(rules, nan="unspecified") if op_type in ("Max", "Min") else rules
 
 
-class _NodeKernel(Kernel):
+class _NodeKernel(KernelCases):
     def __init__(self, context: SuiteContext, runtime: Runtime, label: str, dtype: DType) -> None:
         self._runtime, self.node = runtime, onenode.ELEMENTWISE[label]
         name = self.node.operator

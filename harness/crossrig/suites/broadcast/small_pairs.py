@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.ops import REFERENCE_DTYPES
 from crossrig.suites.broadcast.support import (
     dtypes_for,
@@ -18,9 +18,9 @@ _FEW = 4
 """A subject with no more kernels of one width than this has them all tested."""
 
 
-def _choose(job: Job, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+def _choose(job: Job, kernels: Sequence[KernelCases]) -> Sequence[KernelCases]:
     if job.profile == "long":
-        by_op: dict[str, list[Kernel]] = {}
+        by_op: dict[str, list[KernelCases]] = {}
         for kernel in kernels:
             by_op.setdefault(kernel.export, []).append(kernel)
         return [each[job.seed % len(each)] for each in by_op.values()]

@@ -8,7 +8,7 @@ from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import Job, SuiteContext
 from crossrig.core.dtypes import DType
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.ops import C_DIVISION, DTYPES, REFERENCE_DTYPES
 from crossrig.suites.broadcast.shapes import MAX_RANK
 from crossrig.tvm.signatures import is_kernel
@@ -18,7 +18,7 @@ def dtypes_for(job: Job) -> Sequence[DType]:
     return DTYPES if job.subjects else REFERENCE_DTYPES
 
 
-def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[Kernel]:
+def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[KernelCases]:
     job, operators, kernels = context.job, all_operators(), []
     quirks = context.device.target.float_quirks
     for export in dict.fromkeys([*operators, *job.dialect.renamed()]):
@@ -29,11 +29,11 @@ def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[Kernel]:
         for dtype in dtypes if export in context.lib.exports else ():
             op = operators["divide"] if named is C_DIVISION and is_float(dtype) else named
             if op.takes(dtype) and rules.takes(dtype.name):
-                kernels.append(Kernel(op, dtype, quirks, not job.subjects, rules, export))
+                kernels.append(KernelCases(op, dtype, quirks, not job.subjects, rules, export))
     return kernels
 
 
-def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[Kernel]:
+def supported_kernels(context: SuiteContext, kernels: Sequence[KernelCases]) -> list[KernelCases]:
     """Those that the subject takes at some rank. Each learns the lowest that is of use.
 
     The reference runtime is not asked: what it declines must show among the results.
@@ -41,7 +41,7 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[Kernel]) -> list[
     if not context.job.subjects:
         return list(kernels)
 
-    def taken(among: Sequence[Kernel], ranks: range) -> set[tuple[Kernel, int]]:
+    def taken(among: Sequence[KernelCases], ranks: range) -> set[tuple[KernelCases, int]]:
         """In one round trip."""
         asked = list(itertools.product(among, ranks))
         key = "probes", tuple(kernel.key for kernel in among), ranks

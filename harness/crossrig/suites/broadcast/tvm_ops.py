@@ -13,11 +13,11 @@ from crossrig.cases.operator import Operator, all_operators, broadcasts
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
 from crossrig.suites.broadcast import seeded, values
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.ops import C_DIVISION
 from crossrig.suites.broadcast.shapes import Layout
 from crossrig.tvm import signatures
-from crossrig.tvm.signatures import Parameter, UnknownSignature
+from crossrig.tvm.signatures import KernelParameter, UnknownSignature
 
 PART = "tvm"
 _SEEDED_DRAWS = 3
@@ -32,7 +32,7 @@ class _OutputCase(Case):
         return list((self.source or {}).values())
 
 
-def _layouts(parameters: Sequence[Parameter], seed: int) -> list[Layout]:
+def _layouts(parameters: Sequence[KernelParameter], seed: int) -> list[Layout]:
     """The operands' shapes, for the sizes at which the last parameter can hold their broadcast."""
     layouts = []
     for sizes in signatures.draw_sizes(parameters, seed):
@@ -42,7 +42,7 @@ def _layouts(parameters: Sequence[Parameter], seed: int) -> list[Layout]:
     return list(dict.fromkeys(layouts))
 
 
-def operator_of(job: Job, export: str, parameters: Sequence[Parameter]) -> Operator | None:
+def operator_of(job: Job, export: str, parameters: Sequence[KernelParameter]) -> Operator | None:
     """The op that it is named for, if its signature is that op's operands and then its result."""
     operators = all_operators()
     op = operators.get(job.dialect.rules(export).op or export)
@@ -58,9 +58,13 @@ def operator_of(job: Job, export: str, parameters: Sequence[Parameter]) -> Opera
     return op if _layouts(parameters, job.seed) else None
 
 
-class _TvmKernel(Kernel):
+class _TvmKernel(KernelCases):
     def __init__(
-        self, context: SuiteContext, export: str, op: Operator, parameters: Sequence[Parameter]
+        self,
+        context: SuiteContext,
+        export: str,
+        op: Operator,
+        parameters: Sequence[KernelParameter],
     ) -> None:
         job, quirks = context.job, context.device.target.float_quirks
         super().__init__(op, parameters[-2].dtype, quirks, False, job.dialect.rules(export), export)

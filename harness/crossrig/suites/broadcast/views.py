@@ -9,7 +9,7 @@ import numpy as np
 from crossrig.calls.views import View, dense_strides, places
 from crossrig.cases.case import Case, Topic
 from crossrig.core.dtypes import Array
-from crossrig.suites.broadcast.cases import Kernel
+from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.shapes import Pair, Shape
 
@@ -126,7 +126,7 @@ _FOR_LARGE = ("step 2", "last")
 
 
 def _case(
-    kernel: Kernel, operands: tuple[Array, ...], sides: Sequence[int], how: Arrangement
+    kernel: KernelCases, operands: tuple[Array, ...], sides: Sequence[int], how: Arrangement
 ) -> Case | None:
     """The operands at `sides` go as views."""
     label = "/".join(filter(None, [how.label, "operand " + ",".join(map(str, sides))]))
@@ -150,7 +150,7 @@ def _case(
     return case
 
 
-def view_cases(kernel: Kernel) -> Iterator[Case]:
+def view_cases(kernel: KernelCases) -> Iterator[Case]:
     """Each operand alone is a view, and then all are, in each arrangement that its shape shows."""
     every = tuple(range(kernel.op.arity))
     choices = list(dict.fromkeys([*((side,) for side in every), every]))

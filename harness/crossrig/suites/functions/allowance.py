@@ -26,7 +26,7 @@ from crossrig.suites.functions.inputs import (
     TINY,
     Inputs,
 )
-from crossrig.suites.functions.trial import Result, Trial, distance
+from crossrig.suites.functions.trial import Trial, TrialResult, distance
 
 MOST_RELATIVE = 1 / 16
 """No rounding excuses more of a result than this."""
@@ -77,7 +77,7 @@ def _is_whole(array: Array) -> Array:
     return np.asarray(array == np.rint(array))
 
 
-def _samples(results: Sequence[Result], name: str) -> Array | None:
+def _samples(results: Sequence[TrialResult], name: str) -> Array | None:
     found = [each.outputs[name] for each in results if each.outputs]
     return _wide(np.stack(found)) if found else None
 
@@ -104,7 +104,7 @@ class Difference:
     """One output of one trial, from the subject and from the judge."""
 
     def __init__(
-        self, inputs: Inputs, trial: Trial, name: str, actual: Result, expected: Result
+        self, inputs: Inputs, trial: Trial, name: str, actual: TrialResult, expected: TrialResult
     ) -> None:
         assert actual.outputs
         assert expected.outputs
@@ -239,9 +239,9 @@ class Difference:
     def widen_for_cancellation(
         self,
         step: float,
-        nearby: Sequence[Result],
-        redrawn: Sequence[Result],
-        usual: Sequence[Result],
+        nearby: Sequence[TrialResult],
+        redrawn: Sequence[TrialResult],
+        usual: Sequence[TrialResult],
         reduced: float,
     ) -> None:
         """`nearby` are the judge's answers with each input moved by about `step` of itself.
@@ -286,7 +286,9 @@ class Difference:
         bound = min(self._rounding(), _MOST_BESIDE_OTHERS) * largest[0, 0]
         self._allowed = np.maximum(self._allowed, zero * bound)
 
-    def widen_for_steps(self, own: Sequence[Result], judges: Sequence[Result], close: int) -> None:
+    def widen_for_steps(
+        self, own: Sequence[TrialResult], judges: Sequence[TrialResult], close: int
+    ) -> None:
         """Both sides' answers to the same nearby inputs, which come in opposite pairs.
 
         The first `close` are a few ULP away.
@@ -332,7 +334,7 @@ class Difference:
         return np.asarray((self.gap > self._digits_kept()) & normal & gentle & ~self._unjudged)
 
     def narrow_where_well_conditioned(
-        self, steps: Sequence[float], own: Sequence[Result], judges: Sequence[Result]
+        self, steps: Sequence[float], own: Sequence[TrialResult], judges: Sequence[TrialResult]
     ) -> None:
         """Both sides' answers with every input moved up or down by exactly a step of itself.
 

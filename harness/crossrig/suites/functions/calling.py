@@ -23,8 +23,8 @@ from crossrig.subjects.functions.signature import RETURNED, Signature, Variable,
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions import memory
 from crossrig.suites.functions import places as pointer_places
-from crossrig.suites.functions.table import Table, keeps_crossings, lay_out
-from crossrig.suites.functions.trial import Result, Trial, shape_of
+from crossrig.suites.functions.table import CallTable, keeps_crossings, lay_out
+from crossrig.suites.functions.trial import Trial, TrialResult, shape_of
 from crossrig_devices.targets import ByteOrder
 
 EXPORT = "crossrig.function"
@@ -66,15 +66,15 @@ class Caller:
     def _order(self) -> ByteOrder:
         return self.lib().device.byteorder
 
-    def table(self, trial: Trial, *, timed: bool = False) -> Table:
-        return Table(self.signature, trial, self.align, self._order, timed=timed)
+    def table(self, trial: Trial, *, timed: bool = False) -> CallTable:
+        return CallTable(self.signature, trial, self.align, self._order, timed=timed)
 
     def encode(self, trial: Trial) -> tuple[Array, bytes]:
         return self.table(trial).arguments()
 
-    def decode(self, trial: Trial, answer: Answer) -> Result:
+    def decode(self, trial: Trial, answer: Answer) -> TrialResult:
         if answer.error:
-            return Result(None, error=self.explained(trial, answer.error))
+            return TrialResult(None, error=self.explained(trial, answer.error))
         signature, data, start = self.signature, answer.arrays[0], 0
 
         def take(variables: Iterable[Variable]) -> dict[str, Array]:
@@ -94,7 +94,7 @@ class Caller:
         sent = tuple(take(map(signature.variable, each.names)) for each in crossings)
         if signature.returns_pointer:
             outputs[RETURNED] = self._places(trial, outputs[RETURNED])
-        return Result(outputs, bool(data[-1]), watched=watched, sent=sent)
+        return TrialResult(outputs, bool(data[-1]), watched=watched, sent=sent)
 
     def _places(self, trial: Trial, from_shim: Array) -> Array:
         places = lay_out(self.signature, trial, self.align)[1]
@@ -122,9 +122,9 @@ class Caller:
         error.args = (text,)
         return error
 
-    def __call__(self, trials: Sequence[Trial], most_deaths: int = 4) -> list[Result]:
+    def __call__(self, trials: Sequence[Trial], most_deaths: int = 4) -> list[TrialResult]:
         """An `Oracle`. After so many crashes, or one hang, the rest get no answer."""
-        found: list[Result] = []
+        found: list[TrialResult] = []
         while (rest := trials[len(found) :]) and most_deaths > 0:
             replies = self.lib().replies((EXPORT, self.encode(trial)) for trial in rest)
             for trial, reply in zip(rest, replies, strict=False):
@@ -132,7 +132,7 @@ class Caller:
                 if isinstance(reply.error, Crashed | Timeout):
                     most_deaths = 0 if isinstance(reply.error, Timeout) else most_deaths - 1
                     break
-        return found + [Result(None)] * (len(trials) - len(found))
+        return found + [TrialResult(None)] * (len(trials) - len(found))
 
 
 def signatures_in(lib: Library, name: str) -> list[Signature]:

@@ -15,7 +15,7 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.subjects.functions.signature import Field
 from crossrig.suites.functions.inputs import Inputs
-from crossrig.suites.functions.trial import Conversion, Oracle, Result, Trial, shape_of
+from crossrig.suites.functions.trial import Conversion, Oracle, Trial, TrialResult, shape_of
 from crossrig.suites.functions.values import Leaf
 
 _FLOATS_BY_SIZE = {
@@ -125,7 +125,7 @@ def _rounds_to(given: Array, made: Array) -> DType | None:
     return None
 
 
-def seen_as_converted(inputs: Inputs, trial: Trial, result: Result) -> Result:
+def seen_as_converted(inputs: Inputs, trial: Trial, result: TrialResult) -> TrialResult:
     """With a converted output as the numbers that it holds."""
     conversion = inputs.conversion
     if not conversion or not result.outputs or not is_float(dtypes.native(conversion.target)):

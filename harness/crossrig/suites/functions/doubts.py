@@ -9,11 +9,13 @@ from crossrig.core.text import listed
 from crossrig.subjects.functions.conditions import names_in_condition
 from crossrig.subjects.functions.signature import Signature
 from crossrig.suites.functions.inputs import EXTREME, Inputs
-from crossrig.suites.functions.judging import Judge, death
-from crossrig.suites.functions.trial import Answers, Result, Trial
+from crossrig.suites.functions.judging import FunctionJudge, death
+from crossrig.suites.functions.trial import Answers, Trial, TrialResult
 
 
-def about_the_judge(judge: Judge, name: str, answers: Answers, *, is_last: bool) -> Iterator[str]:
+def about_the_judge(
+    judge: FunctionJudge, name: str, answers: Answers, *, is_last: bool
+) -> Iterator[str]:
     """`name` and `answers` are the judge's. `is_last` is whether no device is judged after this."""
     function = judge.inputs.spec.name
     ordinary = [trial for trial in answers if _is_ordinary(trial)]
@@ -79,7 +81,7 @@ def _is_ordinary(trial: Trial) -> bool:
     return not unusual and all(trial.sizes.values())
 
 
-def _telling(result: Result) -> Iterator[str]:
+def _telling(result: TrialResult) -> Iterator[str]:
     """The leaves that it judges. A NaN, or an element left open, matches nearly anything."""
     for name, values in (result.outputs or {}).items():
         known = ~(result.undefined or {}).get(name, np.False_)
@@ -119,7 +121,7 @@ def _ignores_inputs(signature: Signature, actual: Answers) -> bool:
 
 
 def _never_written(signature: Signature, actual: Answers) -> list[str]:
-    def wrote(trial: Trial, result: Result, leaf: str) -> bool:
+    def wrote(trial: Trial, result: TrialResult, leaf: str) -> bool:
         data = result.outputs[leaf].tobytes() if result.outputs and not trial.overlap else b""
         return bool(data.strip(bytes([trial.fill])))
 

@@ -18,7 +18,7 @@ from crossrig.subjects.functions.conditions import (
 )
 from crossrig.subjects.functions.signature import Signature
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, SUBNORMAL
-from crossrig.suites.functions.trial import Result, Trial, Values
+from crossrig.suites.functions.trial import Trial, TrialResult, Values
 
 UNMET = Cause(
     "expect-unmet",
@@ -55,7 +55,7 @@ class Condition(NamedTuple):
             if not is_extreme or (is_plain and self.tolerance in (None, EXACT)):
                 yield clause
 
-    def _arrays(self, trial: Trial, result: Result) -> dict[str, Any]:
+    def _arrays(self, trial: Trial, result: TrialResult) -> dict[str, Any]:
         before = {f"input({name})": values for name, values in trial.values.items()}
         return {**trial.values, **before, **(result.outputs or {}), **(result.watched or {})}
 
@@ -80,14 +80,14 @@ class Condition(NamedTuple):
                 return left, right, differing(*wide, self.tolerance or EXACT) & (wide[0] != wide[1])
         return left, right, np.asarray(left != right, bool)
 
-    def unmet(self, trial: Trial, result: Result) -> Unmet | None:
+    def unmet(self, trial: Trial, result: TrialResult) -> Unmet | None:
         """The first clause that does not hold."""
         for clause in self._clauses(trial) if result.outputs else ():
             if found := self._unmet(_output_first(clause, result), trial, result):
                 return found
         return None
 
-    def _unmet(self, clause: Clause, trial: Trial, result: Result) -> Unmet | None:
+    def _unmet(self, clause: Clause, trial: Trial, result: TrialResult) -> Unmet | None:
         known = {**self.signature.constants, **trial.sizes, **self._arrays(trial, result)}
         detail = ""
         try:
@@ -112,7 +112,7 @@ class Condition(NamedTuple):
                     return Unmet(clause.text, output, left, held, wrong, seen)
         return Unmet(clause.text, "", ~wrong, np.ones_like(wrong), wrong, seen, detail)
 
-    def doubtful_rows(self, stack: Trial, result: Result) -> Array:
+    def doubtful_rows(self, stack: Trial, result: TrialResult) -> Array:
         """Those of a stack in which it may not hold."""
         doubtful, arrays = np.zeros(stack.rows, bool), self._arrays(stack, result)
         rank = max(each.ndim for each in arrays.values())
@@ -132,7 +132,7 @@ class Condition(NamedTuple):
         return np.flatnonzero(doubtful)
 
 
-def _output_first(clause: Clause, result: Result) -> Clause:
+def _output_first(clause: Clause, result: TrialResult) -> Clause:
     outputs = result.outputs or {}
     if clause.sides and [name_of(side) in outputs for side in clause.sides] == [False, True]:
         return clause._replace(sides=clause.sides[::-1])

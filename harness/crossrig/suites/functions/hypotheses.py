@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from crossrig.cases.case import Failed
+from crossrig.cases.case import FailedCall
 from crossrig.cases.compare import float_limits, is_float, is_nan
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis import causes
@@ -19,7 +19,7 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import explain
 from crossrig.suites.functions.conversion_causes import conversion_causes
 from crossrig.suites.functions.inputs import EXTREME, FLOAT_LIMITS, SUBNORMAL
-from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.judging import FunctionJudge
 from crossrig.suites.functions.saved import trial_of
 from crossrig.suites.functions.sizes import MOST_ELEMENTS
 from crossrig.suites.functions.trial import AT_START, FILLS, Trial
@@ -48,7 +48,7 @@ _SAMPLE = 40
 _Found = Iterator[tuple[Cause, str]]
 
 
-def _arrays(wrong: Failed) -> tuple[Array, Array, Array]:
+def _arrays(wrong: FailedCall) -> tuple[Array, Array, Array]:
     """The actual and the expected output, and where they differ."""
     mismatch = wrong.mismatch
     assert mismatch.actual is not None
@@ -57,7 +57,7 @@ def _arrays(wrong: Failed) -> tuple[Array, Array, Array]:
     return mismatch.actual, mismatch.expected, mismatch.wrong
 
 
-def _first_pairs(wrong: Failed) -> list[tuple[int, int]]:
+def _first_pairs(wrong: FailedCall) -> list[tuple[int, int]]:
     actual, expected, where = _arrays(wrong)
     return list(zip(actual[where][:8].tolist(), expected[where][:8].tolist(), strict=True))
 
@@ -72,10 +72,10 @@ def _with_words_reversed(data: Array, width: int) -> Array:
 class Hypotheses:
     def __init__(
         self,
-        judge: Judge,
-        wrongs: Sequence[Failed],
+        judge: FunctionJudge,
+        wrongs: Sequence[FailedCall],
         passed: Sequence[Trial],
-        example: Failed,
+        example: FailedCall,
         right_at_other_length: Callable[[], bool],
     ) -> None:
         self._judge, self._inputs = judge, judge.inputs

@@ -9,7 +9,7 @@ from crossrig.subjects.functions.signature import Variable
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import Caller
 from crossrig.suites.functions.inputs import Inputs
-from crossrig.suites.functions.trial import Result, Trial
+from crossrig.suites.functions.trial import Trial, TrialResult
 
 _PATTERNS = ("signed", "exact", "positive")
 
@@ -32,7 +32,7 @@ def outputs_read(spec: FunctionSpec, caller: Caller) -> list[str]:
     return found
 
 
-def _depends(buffer: Variable, trial: Trial, plain: Result, given: Result) -> bool:
+def _depends(buffer: Variable, trial: Trial, plain: TrialResult, given: TrialResult) -> bool:
     if not plain.outputs or not given.outputs:
         return bool(plain.outputs or given.outputs)
     own_leaves = dict(buffer.leaves())

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.suite import FURTHER, Outcome, SuiteContext
 from crossrig.core.errors import Error
 from crossrig.diagnosis import causes
@@ -18,7 +18,7 @@ from crossrig.suites.functions.calling import callers_in
 from crossrig.suites.functions.expecting import UNMET
 from crossrig.suites.functions.hypotheses import Hypotheses
 from crossrig.suites.functions.inputs import FLOAT_LIMITS
-from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.judging import FunctionJudge
 from crossrig.suites.functions.preconditions import precondition
 from crossrig.suites.functions.saved import FunctionCase, FunctionOutputs, trial_of
 from crossrig.suites.functions.shrinking import trial_steps
@@ -35,7 +35,7 @@ _EXACT_EQUALITY = "In `expect`, == is exact. If rounding may change it, give a `
 _NEAR_MISSES = (causes.UNKNOWN, causes.THROUGH_FLOAT, causes.LAST_BITS)
 
 
-def _breaks_expect(failed: Failed) -> bool:
+def _breaks_expect(failed: FailedCall) -> bool:
     return isinstance(failed.case.expect, FunctionOutputs) and bool(failed.case.expect.condition)
 
 
@@ -45,8 +45,8 @@ class FunctionInvestigator(Investigator):
     def __init__(
         self,
         context: SuiteContext,
-        judge: Judge,
-        failures: Sequence[Failed],
+        judge: FunctionJudge,
+        failures: Sequence[FailedCall],
         passed: Sequence[Trial],
         peer: Peer | None,
     ) -> None:
@@ -59,7 +59,7 @@ class FunctionInvestigator(Investigator):
         self._kind = False, False
         """What judged the failure that is being shrunk, which a smaller one must share."""
 
-    def explanations(self, failures: Sequence[Failed]) -> Iterator[Explanation]:
+    def explanations(self, failures: Sequence[FailedCall]) -> Iterator[Explanation]:
         if failures[0].error:
             yield from explain(failures)
             return
@@ -79,12 +79,12 @@ class FunctionInvestigator(Investigator):
         if overlapping := [each for each in failures if trial_of(each).overlap]:
             yield Explanation(causes.OVERLAP, overlapping)
 
-    def size(self, failed: Failed) -> tuple[int, ...]:
+    def size(self, failed: FailedCall) -> tuple[int, ...]:
         trial = trial_of(failed)
         odd = trial.category == FLOAT_LIMITS or not all(trial.sizes.values())
         return not failed.confirmed, odd, trial.elements, sum(trial.sizes.values())
 
-    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+    def refine(self, explanation: Explanation, smallest: Callable[[], FailedCall]) -> None:
         cause, failures = explanation.cause, explanation.failures
         explanation.cause = self._named(cause)
         if cause == causes.UNKNOWN:
@@ -107,7 +107,7 @@ class FunctionInvestigator(Investigator):
         has_place = cause.key.startswith("crash-") and " in " in cause.title
         return cause if has_place else cause.of(self._spec.name)
 
-    def _right_at_other_length(self, failures: Sequence[Failed]) -> bool:
+    def _right_at_other_length(self, failures: Sequence[FailedCall]) -> bool:
         """Whether the same build gets these trials right on a CPU with other vectors."""
         context, own = self._context, self._context.cell
         sample = [trial_of(each) for each in failures if each.confirmed]
@@ -123,13 +123,13 @@ class FunctionInvestigator(Investigator):
                         return True
         return False
 
-    def steps(self, failed: Failed) -> Iterable[Step]:
+    def steps(self, failed: FailedCall) -> Iterable[Step]:
         # A death costs a new runner, so nothing is sent after one that may be enough.
         self._batch = 1 if failed.error else _BATCH
         self._kind = _breaks_expect(failed), failed.mismatch.cause == UNMET
         return trial_steps(self._judge, failed)
 
-    def run_again(self, cases: Iterator[Case]) -> Iterator[Failed]:
+    def run_again(self, cases: Iterator[Case]) -> Iterator[FailedCall]:
         trials = (case.trial for case in cases if isinstance(case, FunctionCase))
         while batch := list(itertools.islice(trials, self._batch)):
             found = self._judge.check(batch)
@@ -162,7 +162,9 @@ class FunctionInvestigator(Investigator):
         return {standalone.NAME: program.encode(errors="surrogateescape")}
 
 
-def diagnosed(investigator: FunctionInvestigator, failures: Sequence[Failed]) -> dict[str, Outcome]:
+def diagnosed(
+    investigator: FunctionInvestigator, failures: Sequence[FailedCall]
+) -> dict[str, Outcome]:
     """By case. The rows of a stack share its name, so the one with an example stands for them."""
     found: dict[str, Outcome] = {}
     for outcome in Diagnosis(investigator).outcomes(failures):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from crossrig.cases.case import Failed
+from crossrig.cases.case import FailedCall
 from crossrig.cases.compare import Mismatch, is_float
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import Crashed, Error, MemoryFault, Timeout
@@ -34,7 +34,7 @@ from crossrig.suites.functions.saved import (
     trial_of,
 )
 from crossrig.suites.functions.sweeps import spread, telling_rows
-from crossrig.suites.functions.trial import Answers, Oracle, Result, Trial, Values
+from crossrig.suites.functions.trial import Answers, Oracle, Trial, TrialResult, Values
 
 _NEARBY = 3
 _REDRAWN = ("", "", "signed", "positive")
@@ -107,16 +107,16 @@ def condition_of(inputs: Inputs) -> Condition:
     return Condition(spec.expect, inputs.signature, stated_tolerance(spec), spec.extremes)
 
 
-class Judge:
+class FunctionJudge:
     def __init__(self, inputs: Inputs, subject: Caller, judge: Oracle, kind: JudgeKind) -> None:
         self.inputs, self.subject, self.judge, self.kind = inputs, subject, judge, kind
         self._rng = np.random.default_rng(0)
         self.platform_differences: list[Trial] = []
         self.condition = condition_of(inputs)
 
-    def of(self, subject: Caller) -> "Judge":
+    def of(self, subject: Caller) -> "FunctionJudge":
         """The same judge, of another subject."""
-        return Judge(self.inputs, subject, self.judge, self.kind)
+        return FunctionJudge(self.inputs, subject, self.judge, self.kind)
 
     def case(
         self, trial: Trial, expected: tuple[Values, ...] = (), allowed: Values | None = None
@@ -145,7 +145,7 @@ class Judge:
             trial.id, EXPORT, (), expect, dtype, category, trial.values, op=spec.name, trial=trial
         )
 
-    def _failure(self, suspect: _Suspect, *, confirmed: bool) -> Failed:
+    def _failure(self, suspect: _Suspect, *, confirmed: bool) -> FailedCall:
         first = next(each for each in suspect.differences if each.wrong.any())
         arrays = first.actual, first.expected, first.wrong
         mismatch = describe_difference(self.subject, first.name, *arrays)
@@ -153,9 +153,9 @@ class Judge:
             mismatch = replace(mismatch, cause=causes.UNSTABLE)
         allowed = {each.name: each.allowed for each in suspect.differences}
         case = self.case(suspect.trial, (suspect.expected,), allowed)
-        return Failed(case, mismatch, confirmed=confirmed)
+        return FailedCall(case, mismatch, confirmed=confirmed)
 
-    def check(self, trials: Sequence[Trial]) -> list[Failed]:
+    def check(self, trials: Sequence[Trial]) -> list[FailedCall]:
         """Calls both sides, and gives the trials that fail, in order."""
         actual = self.subject(trials)
         plain = [x for x, y in zip(trials, actual, strict=True) if y.outputs and not x.overlap]
@@ -163,14 +163,14 @@ class Judge:
         return self.failures(dict(zip(trials, actual, strict=True)), expected)
 
     def failures(
-        self, actual: Mapping[Trial, Result], expected: Mapping[Trial, Result]
-    ) -> list[Failed]:
+        self, actual: Mapping[Trial, TrialResult], expected: Mapping[Trial, TrialResult]
+    ) -> list[FailedCall]:
         """The same, from answers that are in hand."""
         order = {trial.id or trial: at for at, trial in enumerate(actual)}
         if any(trial.rows for trial in actual):
             actual, expected = self._unstacked(actual, expected)
         found = [
-            Failed(self.case(trial), mismatch, result.error)
+            FailedCall(self.case(trial), mismatch, result.error)
             for trial, result in actual.items()
             if (mismatch := death(result.error))
         ]
@@ -188,7 +188,7 @@ class Judge:
         """With each stack replaced by those of its rows that may be wrong."""
         own, judges = {x: y for x, y in actual.items() if not x.rows}, dict(expected)
         for stack, result in ((x, y) for x, y in actual.items() if x.rows):
-            right = expected.get(stack, Result(None))
+            right = expected.get(stack, TrialResult(None))
             if death(result.error):
                 rows = self._one_by_one(stack, result)
             else:
@@ -198,7 +198,7 @@ class Judge:
                 own[trial], judges[trial] = answer, right.row(at)
         return own, judges
 
-    def _rows_to_judge(self, stack: Trial, result: Result, right: Result) -> list[int]:
+    def _rows_to_judge(self, stack: Trial, result: TrialResult, right: TrialResult) -> list[int]:
         picked = spread(self.condition.doubtful_rows(stack, result)) if self.condition.text else []
         if right.outputs and not _same_bytes(result.outputs or {}, right.outputs):
             with np.errstate(all="ignore"):
@@ -206,7 +206,7 @@ class Judge:
                 picked += telling_rows(stack, *both)
         return picked
 
-    def _one_by_one(self, stack: Trial, died: Result) -> dict[int, tuple[Trial, Result]]:
+    def _one_by_one(self, stack: Trial, died: TrialResult) -> dict[int, tuple[Trial, TrialResult]]:
         """The row on which a stack died. If it only took too long, all of them."""
         trials = [stack.row(at) for at in range(stack.rows)]
         rows = dict(enumerate(zip(trials, self.subject(trials, most_deaths=1), strict=True)))
@@ -215,7 +215,7 @@ class Judge:
                 return {at: rows[at]}
         return rows if isinstance(died.error, Timeout) else {stack.rows - 1: (trials[-1], died)}
 
-    def _unmet(self, trial: Trial, result: Result) -> Failed | None:
+    def _unmet(self, trial: Trial, result: TrialResult) -> FailedCall | None:
         if trial.overlap or not (unmet := self.condition.unmet(trial, result)):
             return None
         shown = {unmet.output: unmet.expected} if unmet.output else unmet.seen
@@ -227,9 +227,11 @@ class Judge:
         case.expect = replace(
             case.expect, judged_by="expect", condition=unmet.clause, as_seen=not unmet.output
         )
-        return Failed(case, describe_unmet(self.subject, unmet))
+        return FailedCall(case, describe_unmet(self.subject, unmet))
 
-    def compare(self, answers: Sequence[tuple[Trial, Result, Result]]) -> list[Failed]:
+    def compare(
+        self, answers: Sequence[tuple[Trial, TrialResult, TrialResult]]
+    ) -> list[FailedCall]:
         """Each is a trial, the subject's result and the judge's."""
         with np.errstate(all="ignore"):
             suspects = [each for answer in answers if (each := self._suspect(*answer))]
@@ -246,7 +248,7 @@ class Judge:
                 excused += [each for each in chunk if not each.is_wrong]
             return found + self._unstable(excused)
 
-    def _unstable(self, excused: Sequence[_Suspect]) -> list[Failed]:
+    def _unstable(self, excused: Sequence[_Suspect]) -> list[FailedCall]:
         """Those that lose most of their digits where the reference barely depends on rounding."""
         buffers = [leaf for leaf in self.inputs.leaves.values() if not leaf.scalar]
         can_move = self.inputs.has_floats and all(leaf.is_float for leaf in buffers)
@@ -254,7 +256,7 @@ class Judge:
             return []
         lossy = [x for x in excused if any(each.lost_digits.any() for each in x.differences)]
         steps = [min(math.sqrt(self.inputs.eps), MOST_RELATIVE), MOST_RELATIVE] * _CONDITION_PAIRS
-        found: list[Failed] = []
+        found: list[FailedCall] = []
         for suspect in lossy:
             if len(found) >= _ENOUGH_CONFIRMED:
                 break
@@ -272,14 +274,14 @@ class Judge:
                 found.append(self._failure(suspect, confirmed=True))
         return found
 
-    def overlaps(self, answers: Sequence[tuple[Trial, Result]]) -> list[Failed]:
+    def overlaps(self, answers: Sequence[tuple[Trial, TrialResult]]) -> list[FailedCall]:
         """With overlap, the subject must do as it does on separate buffers.
 
         Those hold the input either as it was, or as a loop that takes one element at a time finds
         it, which is as the call leaves it.
         """
-        itself = Judge(self.inputs, self.subject, self.subject, "itself")
-        wrong: dict[Trial, Failed] = {}
+        itself = FunctionJudge(self.inputs, self.subject, self.subject, "itself")
+        wrong: dict[Trial, FailedCall] = {}
         left = list(answers)
         for as_loop in (False, True):
             tried = [each for each in left if self.accepts(each[0], as_loop=as_loop)]
@@ -347,7 +349,7 @@ class Judge:
                 usual[name] = float(np.nan_to_num(np.median(np.abs(values)), posinf=0))
         return usual
 
-    def _suspect(self, trial: Trial, actual: Result, expected: Result) -> _Suspect | None:
+    def _suspect(self, trial: Trial, actual: TrialResult, expected: TrialResult) -> _Suspect | None:
         if not actual.outputs or not expected.outputs:
             return None
         if _same_bytes(actual.outputs, expected.outputs):

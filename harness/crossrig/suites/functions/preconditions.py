@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from crossrig.cases.case import Failed
+from crossrig.cases.case import FailedCall
 from crossrig.core.errors import InputError, Timeout
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -103,7 +103,7 @@ def _candidates(inputs: Inputs, dead: Sequence[Trial]) -> Iterator[tuple[Functio
 
 
 def precondition(
-    inputs: Inputs, caller: Caller, deaths: Sequence[Failed], cause: Cause
+    inputs: Inputs, caller: Caller, deaths: Sequence[FailedCall], cause: Cause
 ) -> list[str]:
     """A note, if there is such a bound."""
     dead, spec = [trial_of(each) for each in deaths], inputs.spec

@@ -17,7 +17,7 @@ from crossrig.subjects.functions.signature import RETURNED, Field, Signature, Va
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions import places
 from crossrig.suites.functions.inputs import EXTREME
-from crossrig.suites.functions.trial import Conversion, Result, Trial, Values, shape_of
+from crossrig.suites.functions.trial import Conversion, Trial, TrialResult, Values, shape_of
 
 Reference = Callable[..., Any]
 
@@ -153,11 +153,11 @@ class PythonReference:
                     f"inout({each.name}[...])."
                 )
 
-    def __call__(self, trials: Sequence[Trial]) -> list[Result]:
+    def __call__(self, trials: Sequence[Trial]) -> list[TrialResult]:
         with warnings.catch_warnings(action="ignore"):
             return [self._stacked(each) if each.rows else self._answer(each) for each in trials]
 
-    def _answer(self, trial: Trial) -> Result:
+    def _answer(self, trial: Trial) -> TrialResult:
         known: dict[str, Any] = {**self._signature.constants, **trial.sizes}
         for variable in self._signature.inputs:
             value = to_python(variable, trial.values)
@@ -171,9 +171,9 @@ class PythonReference:
         except Exception as error:
             # As with the maximum of nothing, or a Python int too large for an array.
             if not all(trial.sizes.values()) or trial.category in EXTREME:
-                return Result(None)
+                return TrialResult(None)
             if not trial.id or isinstance(error, ArithmeticError):
-                return Result(None)
+                return TrialResult(None)
             raise InputError(
                 f"the reference of {self._spec.name} fails on {trial.id}: {describe_error(error)}"
             ) from None
@@ -183,7 +183,7 @@ class PythonReference:
             return self._function(*arguments.values())
         return self._function(**arguments)
 
-    def _stacked(self, stack: Trial) -> Result:
+    def _stacked(self, stack: Trial) -> TrialResult:
         """It is called for each row, and its answers are checked and converted all at once."""
         known: dict[str, Any] = {**self._signature.constants, **stack.sizes}
         columns = {}
@@ -205,7 +205,7 @@ class PythonReference:
                     invalid[row] = "invalid value" in raised
                     raised.discard("invalid value")
         if not answers:
-            return Result(None)
+            return TrialResult(None)
         first = next(iter(answers.values()))
         rows = [answers.get(row, first) for row in range(stack.rows)]
         try:
@@ -213,7 +213,7 @@ class PythonReference:
                 returned = tuple(map(_joined, self._signature.outputs, zip(*rows, strict=True)))
                 result = self._converted(stack, returned, raised)
         except (ValueError, TypeError, LookupError, ArithmeticError):
-            return Result(None)
+            return TrialResult(None)
         unanswered = ~np.isin(np.arange(stack.rows), list(answers))
         undefined = {}
         for name, marks in (result.undefined or {}).items():
@@ -240,7 +240,7 @@ class PythonReference:
             return places.from_python(returned[0], self._signature), *returned[1:]
         return tuple(returned)
 
-    def _converted(self, trial: Trial, returned: Sequence[Any], raised: set[str]) -> Result:
+    def _converted(self, trial: Trial, returned: Sequence[Any], raised: set[str]) -> TrialResult:
         values, undefined = dict[str, Array](), dict[str, Array]()
         masked = set[str]()
         for variable, value in zip(self._outputs, returned, strict=True):
@@ -264,7 +264,7 @@ class PythonReference:
                 if each.dtype.kind in "iu" and name not in self._holding_floats
             }
         out_of_range = not raised.isdisjoint(["overflow", "underflow"])
-        return Result(values, out_of_range, None, undefined, frozenset(masked))
+        return TrialResult(values, out_of_range, None, undefined, frozenset(masked))
 
 
 def python_outputs(signature: Signature, values: Mapping[str, Array]) -> Any:

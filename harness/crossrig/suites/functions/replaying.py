@@ -13,7 +13,7 @@ from crossrig.core.errors import Inconclusive
 from crossrig.suites.functions.calling import callers_in
 from crossrig.suites.functions.conversions import find_conversion
 from crossrig.suites.functions.inputs import Inputs
-from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.judging import FunctionJudge
 from crossrig.suites.functions.saved import FunctionCase, FunctionOutputs
 from crossrig.suites.functions.travelling import TravelJudge, with_bytes_of
 from crossrig.suites.functions.trial import Trial
@@ -24,7 +24,7 @@ class _Rejudged(Expectation, kind="function, judged again"):
     """It is never saved."""
 
     saved: FunctionOutputs
-    judge: Judge
+    judge: FunctionJudge
     trial: Trial
 
     def reworded(self, answer: Answer) -> Answer:
@@ -75,5 +75,5 @@ def with_fresh_judge(job: Job, case: Case, lib: Library, peer: Library | None) -
     inputs = Inputs(spec, caller.signature, job.seed, portable=saved.judged_by == "device")
     asked = (twin or other).with_inputs(saved.given)
     inputs.conversion = find_conversion(inputs, asked)
-    judge = Judge(inputs, caller, asked, saved.judged_by)
+    judge = FunctionJudge(inputs, caller, asked, saved.judged_by)
     return replace(fitted, expect=_Rejudged(fitted.expect, judge, fitted.trial))

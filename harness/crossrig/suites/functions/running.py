@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossrig.cases.case import VALID_INPUT, Failed
+from crossrig.cases.case import VALID_INPUT, FailedCall
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import InputError
@@ -29,7 +29,7 @@ from crossrig.suites.functions.conversions import find_conversion
 from crossrig.suites.functions.in_place import outputs_read
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.investigator import FunctionInvestigator, diagnosed
-from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.judging import FunctionJudge
 from crossrig.suites.functions.references import PythonReference, load_reference
 from crossrig.suites.functions.saved import class_of
 from crossrig.suites.functions.speed import speed_outcomes
@@ -39,7 +39,7 @@ from crossrig.suites.functions.trial import Answers, Trial
 class _Comparison(NamedTuple):
     """A judge, and what it says."""
 
-    judge: Judge
+    judge: FunctionJudge
     name: str
     answers: Answers
     peer: Peer | None = None
@@ -119,7 +119,9 @@ class FunctionRun:
     def _with_peer(self, inputs: Inputs, caller: Caller, asked: PeerAnswers) -> _Comparison:
         name = asked.peer.name
         other = caller.elsewhere(functools.partial(self._context.beside, name), asked.signature)
-        return _Comparison(Judge(inputs, caller, other, "device"), name, asked.answers, asked.peer)
+        return _Comparison(
+            FunctionJudge(inputs, caller, other, "device"), name, asked.answers, asked.peer
+        )
 
     def _comparison(
         self, inputs: Inputs, caller: Caller, twin: Caller | None, peer: PeerAnswers | None
@@ -133,13 +135,15 @@ class FunctionRun:
             inputs.conversion = asker.once(("is", key), lambda: find_conversion(inputs, first))
             python = PythonReference(spec, signature, function, inputs.conversion)
             answers = asker.once(key, lambda: asker.answers_of(python, inputs))
-            return _Comparison(Judge(inputs, caller, python, "python"), "the reference", answers)
+            return _Comparison(
+                FunctionJudge(inputs, caller, python, "python"), "the reference", answers
+            )
         inputs.conversion = peer.conversion if peer else find_conversion(inputs, twin or caller)
         if twin:
             answers = asker.answers_of_code(twin, inputs)
-            return _Comparison(Judge(inputs, caller, twin, "c"), twin.name, answers)
+            return _Comparison(FunctionJudge(inputs, caller, twin, "c"), twin.name, answers)
         if peer is None:
-            return _Comparison(Judge(inputs, caller, caller, "itself"), "", {})
+            return _Comparison(FunctionJudge(inputs, caller, caller, "itself"), "", {})
         if peer.outline != inputs.outline:
             raise InputError(
                 f"{spec.name} has other types or extents on {self._context.cell.name} than on "
@@ -187,7 +191,7 @@ class FunctionRun:
         return self._diagnosed(comparison, wrongs, [x for x in left if x.id not in failed])
 
     def _diagnosed(
-        self, comparison: _Comparison, wrongs: Sequence[Failed], passed: Sequence[Trial]
+        self, comparison: _Comparison, wrongs: Sequence[FailedCall], passed: Sequence[Trial]
     ) -> dict[str, Outcome]:
         judge, peer = comparison.judge, comparison.peer
         investigator = FunctionInvestigator(self._context, judge, wrongs, passed, peer)

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import Answer, Case, Expectation, Failed
+from crossrig.cases.case import Answer, Case, Expectation, FailedCall
 from crossrig.cases.compare import EXACT, Mismatch, Tolerance, is_float, wrong_values
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
@@ -60,7 +60,7 @@ class FunctionCase(Case):
         return text + ", at offset addresses" * (trial.placement not in (AT_END, AT_START))
 
 
-def trial_of(failed: Failed) -> Trial:
+def trial_of(failed: FailedCall) -> Trial:
     assert isinstance(failed.case, FunctionCase)
     return failed.case.trial
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis.shrink import Step, shorter_lengths
 from crossrig.suites.functions.inputs import Inputs
-from crossrig.suites.functions.judging import Judge
+from crossrig.suites.functions.judging import FunctionJudge
 from crossrig.suites.functions.saved import trial_of
 from crossrig.suites.functions.trial import AT_END, AT_START, Trial
 
@@ -96,9 +96,9 @@ def _is_valid(inputs: Inputs, trial: Trial) -> bool:
     return all(inputs.leaf(name, trial.sizes).allows(each) for name, each in trial.values.items())
 
 
-def trial_steps(judge: Judge, failed: Failed) -> Iterator[Step]:
+def trial_steps(judge: FunctionJudge, failed: FailedCall) -> Iterator[Step]:
     def step(trials: Callable[[Trial], Iterable[Trial]], *, repeats: bool = False) -> Step:
-        def candidates(smallest: Failed) -> Iterator[Case]:
+        def candidates(smallest: FailedCall) -> Iterator[Case]:
             for trial in trials(trial_of(smallest)):
                 if _is_valid(judge.inputs, trial):
                     yield judge.case(trial)

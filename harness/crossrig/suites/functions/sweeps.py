@@ -15,7 +15,7 @@ from crossrig.core.dtypes import Array
 from crossrig.suites.functions.conversions import ties_and_edges
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, INTEGER_LIMITS, ROUNDING, Inputs
 from crossrig.suites.functions.sizes import Sizes
-from crossrig.suites.functions.trial import Result, Trial, Values, distance, shape_of
+from crossrig.suites.functions.trial import Trial, TrialResult, Values, distance, shape_of
 from crossrig.suites.functions.values import Leaf
 
 EVERY_VALUE, EVERY_PAIR = "every value", "every pair"
@@ -124,7 +124,7 @@ def spread(rows: Array) -> list[int]:
     return list(map(int, rows[places]))
 
 
-def telling_rows(stack: Trial, actual: Result, expected: Result) -> list[int]:
+def telling_rows(stack: Trial, actual: TrialResult, expected: TrialResult) -> list[int]:
     """Of the rows in which the two differ: the worst by two measures, and a sample of them all."""
     assert actual.outputs
     assert expected.outputs

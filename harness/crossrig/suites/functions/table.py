@@ -9,7 +9,7 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
 from crossrig.subjects.functions.grammar import evaluate, names_in
-from crossrig.subjects.functions.signature import Argument, Signature, Step, Variable
+from crossrig.subjects.functions.signature import Argument, ChainStep, Signature, Variable
 from crossrig.suites.functions import memory
 from crossrig.suites.functions.trial import AT_END, Trial, shape_of
 from crossrig_devices.targets import ByteOrder
@@ -78,7 +78,7 @@ def keeps_crossings(trial: Trial) -> bool:
     return not (trial.rows or trial.overlap or trial.arrived)
 
 
-class Table:
+class CallTable:
     """Region 0 holds all that is no buffer: scalars, results, structs, and bytes that travel."""
 
     def __init__(
@@ -118,7 +118,7 @@ class Table:
     def _add(self, step: int, *pairs: Pair) -> None:
         self._steps.append([step, len(pairs), *(number for pair in pairs for number in pair)])
 
-    def _call(self, step: Step) -> None:
+    def _call(self, step: ChainStep) -> None:
         result = self._places[step.result][:2] if step.result else (_NOWHERE, 0)
         self._add(step.thunk, result, *[self._pointer_to(each) for each in step.arguments])
         if step.gives_handle:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from crossrig.calls.device import Library
-from crossrig.cases.case import VALID_INPUT, Failed
+from crossrig.cases.case import VALID_INPUT, FailedCall
 from crossrig.cases.suite import FURTHER, Outcome, SuiteContext
 from crossrig.core import dtypes
 from crossrig.core.text import listed
@@ -28,9 +28,9 @@ from crossrig.suites.functions.asking import MOST_JUDGE_DEATHS, Asker
 from crossrig.suites.functions.calling import Caller, callers_in
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.investigator import FunctionInvestigator, diagnosed
-from crossrig.suites.functions.judging import Judge, condition_of
+from crossrig.suites.functions.judging import FunctionJudge, condition_of
 from crossrig.suites.functions.saved import TRAVELLED, trial_of
-from crossrig.suites.functions.trial import Answers, Arrived, Result, Trial, Values
+from crossrig.suites.functions.trial import Answers, Arrived, Trial, TrialResult, Values
 
 MISREAD = Cause(
     "does-not-travel",
@@ -40,7 +40,7 @@ MISREAD = Cause(
 _COMPARED = 12
 
 
-def with_bytes_of(saver: Caller, trials: Sequence[Trial]) -> dict[Trial, Result]:
+def with_bytes_of(saver: Caller, trials: Sequence[Trial]) -> dict[Trial, TrialResult]:
     """Each trial with what the saver writes for it now, and the saver's own result."""
     found = {}
     results = saver([replace(trial, arrived=None) for trial in trials])
@@ -61,21 +61,21 @@ class _Loader(Caller):
         super().__init__(own.lib, own.name, own.signature, own.align)
         self._own, self._saver = own, saver
 
-    def __call__(self, trials: Sequence[Trial], most_deaths: int = 4) -> list[Result]:
+    def __call__(self, trials: Sequence[Trial], most_deaths: int = 4) -> list[TrialResult]:
         return self._own(list(with_bytes_of(self._saver, trials)), most_deaths)
 
 
-class TravelJudge(Judge):
+class TravelJudge(FunctionJudge):
     """The judge is the saver, which reads its own bytes."""
 
     def __init__(self, inputs: Inputs, own: Caller, saver: Caller) -> None:
-        def at_home(trials: Sequence[Trial]) -> list[Result]:
+        def at_home(trials: Sequence[Trial]) -> list[TrialResult]:
             return saver([replace(trial, arrived=None) for trial in trials])
 
         super().__init__(inputs, _Loader(own, saver), at_home, "device")
         self._own, self._saver = own, saver
 
-    def check(self, trials: Sequence[Trial]) -> list[Failed]:
+    def check(self, trials: Sequence[Trial]) -> list[FailedCall]:
         saved = with_bytes_of(self._saver, trials)
         saved = {x: y for x, y in saved.items() if y.outputs and not self.condition.unmet(x, y)}
         return self.failures(dict(zip(saved, self._own(list(saved)), strict=True)), saved)
@@ -91,7 +91,7 @@ class _Saver(NamedTuple):
 class _Journey(NamedTuple):
     """One distinct set of bytes, for one trial and crossing."""
 
-    expected: Result
+    expected: TrialResult
     savers: list[str]
     written: Mapping[str, Values]
     """What every cell wrote there, this one too."""
@@ -173,7 +173,7 @@ class Journeys:
         return _Saver(peer, signature, sound)
 
     def _journeys(
-        self, trial: Trial, own: Result, savers: Mapping[str, _Saver]
+        self, trial: Trial, own: TrialResult, savers: Mapping[str, _Saver]
     ) -> Iterator[tuple[Trial, _Journey]]:
         results = {
             x: y.answers[trial]
@@ -211,15 +211,15 @@ class _TravelInvestigator(FunctionInvestigator):
     def __init__(
         self,
         context: SuiteContext,
-        judge: Judge,
-        failures: Sequence[Failed],
+        judge: FunctionJudge,
+        failures: Sequence[FailedCall],
         saver: Peer,
         journeys: Mapping[Trial, _Journey],
     ) -> None:
         super().__init__(context, judge, failures, (), saver)
         self._saver, self._journeys, self._failures = saver.name, journeys, failures
 
-    def explanations(self, failures: Sequence[Failed]) -> Iterator[Explanation]:
+    def explanations(self, failures: Sequence[FailedCall]) -> Iterator[Explanation]:
         cause, notes = self._cause
         yield Explanation(cause.of(self._spec.name), list(failures), notes, peer=self._saver)
 
@@ -252,10 +252,10 @@ class _TravelInvestigator(FunctionInvestigator):
         )
         return MISREAD if cause == BAD_FILE else cause, name, text
 
-    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+    def refine(self, explanation: Explanation, smallest: Callable[[], FailedCall]) -> None:
         """Hypotheses about the values would only describe what the wrong bytes decode to."""
 
-    def evidence(self, failed: Failed, cause: Cause) -> Evidence:
+    def evidence(self, failed: FailedCall, cause: Cause) -> Evidence:
         return Evidence(saved_on=self._journeys[trial_of(failed)].savers)
 
     def about_peer(self, name: str) -> str:

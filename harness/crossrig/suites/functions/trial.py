@@ -84,7 +84,7 @@ class Trial:
         return sum(each.size for each in self.values.values())
 
 
-class Result(NamedTuple):
+class TrialResult(NamedTuple):
     outputs: Values | None
     """None if there is an error, or the judge has no answer."""
     out_of_range: bool = False
@@ -99,7 +99,7 @@ class Result(NamedTuple):
     sent: tuple[Values, ...] = ()
     """What it had written at each of the signature's crossings."""
 
-    def row(self, at: int) -> "Result":
+    def row(self, at: int) -> "TrialResult":
         """Of a stack."""
 
         def taken(values: Values | None) -> Values | None:
@@ -112,8 +112,8 @@ class Result(NamedTuple):
         )
 
 
-Answers = Mapping[Trial, Result]
-Oracle = Callable[[Sequence[Trial]], list[Result]]
+Answers = Mapping[Trial, TrialResult]
+Oracle = Callable[[Sequence[Trial]], list[TrialResult]]
 
 
 def distance(actual: Array, expected: Array) -> Array:

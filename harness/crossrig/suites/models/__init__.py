@@ -25,7 +25,7 @@ from crossrig.suites.models.exports import (
     require_onnx,
     run_exports,
 )
-from crossrig.suites.models.sources import OTHER_FORMATS, Source
+from crossrig.suites.models.sources import OTHER_FORMATS, ModelSource
 from crossrig.suites.models.subject import ModelRun, Prepared, open_model, prepare
 
 _PART_MODELS = 64
@@ -90,13 +90,13 @@ class ModelsSuite(Suite):
 
 
 @functools.lru_cache(maxsize=1)
-def _owners(models: tuple[str, ...]) -> dict[Path, Source]:
+def _owners(models: tuple[str, ...]) -> dict[Path, ModelSource]:
     return {file: source for source in sources.find(models) for file in source.files}
 
 
 @functools.lru_cache(maxsize=1)
-def _parts(models: tuple[str, ...]) -> dict[str, list[Source]]:
-    parts: list[list[Source]] = []
+def _parts(models: tuple[str, ...]) -> dict[str, list[ModelSource]]:
+    parts: list[list[ModelSource]] = []
     room = 0
     for source in sources.find(models):
         size = source.file.stat().st_size if source.file.is_file() else 0
@@ -108,7 +108,7 @@ def _parts(models: tuple[str, ...]) -> dict[str, list[Source]]:
     return {f"models-{at}": each for at, each in enumerate(parts)}
 
 
-def _as_read(source: Source, exports: Set[str]) -> Source:
+def _as_read(source: ModelSource, exports: Set[str]) -> ModelSource:
     """A file with an extension that nobody knows, such as .pb, is taken for ONNX."""
     if source.format in (ONNX, *OTHER_FORMATS) or Runtime.among(exports, source.format):
         return source
@@ -119,7 +119,7 @@ def _as_read(source: Source, exports: Set[str]) -> Source:
     return replace(source, format=ONNX)
 
 
-def _models_of(job: Job, part: Sequence[Source], exports: Set[str]) -> list[Source]:
+def _models_of(job: Job, part: Sequence[ModelSource], exports: Set[str]) -> list[ModelSource]:
     """A pattern such as net.* names a model's other files too, and they are no models."""
     taken = [each for each in sources.find(job.models) if Runtime.among(exports, each.format)]
     companions = {path for source in taken for path in source.companions()}
@@ -141,7 +141,7 @@ def _on_subject(context: SuiteContext, prepared: Prepared) -> Iterator[Outcome]:
         yield from ModelRun(context, prepared, runtime, label).outcomes()
 
 
-def _run(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
+def _run(context: SuiteContext, part: Sequence[ModelSource]) -> Iterator[Outcome]:
     job, exports, left = context.job, frozenset(context.lib.exports), []
     for source in _models_of(job, part, exports):
         if not Runtime.among(exports, source.format):
@@ -163,7 +163,7 @@ def _run(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
             yield from run_entries(context, each)
 
 
-def _run_against(context: SuiteContext, part: Sequence[Source]) -> Iterator[Outcome]:
+def _run_against(context: SuiteContext, part: Sequence[ModelSource]) -> Iterator[Outcome]:
     job = context.job
 
     def prepare_all(peer: Library) -> list[Prepared]:

@@ -18,7 +18,7 @@ from crossrig.cases.case import Answer, Case
 from crossrig.cases.compare import Mismatch, is_float
 from crossrig.core.dtypes import Array
 from crossrig.suites.models.seeded import Arrays, Run
-from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, ModelTrial, output_names
 
 RUNS = 64
 _SPREAD = 2.0**-5
@@ -39,12 +39,12 @@ def _nearby(inputs: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 def _add(sums: Arrays, outputs: Mapping[str, Array]) -> None:
     for name, total in sums.items():
         if name not in outputs or outputs[name].shape != total.shape:
-            raise Refusal(f"its output {name!r} is missing, or has another shape")
+            raise JudgeRefusal(f"its output {name!r} is missing, or has another shape")
         with np.errstate(all="ignore"):
             total += outputs[name].astype(np.float64)
 
 
-def mean_outputs(trial: Trial, run: Run) -> Arrays:
+def mean_outputs(trial: ModelTrial, run: Run) -> Arrays:
     """The judge's, for the outputs that have a floor. Empty if they cannot be had."""
     if not trial.floors or not any(is_float(x.dtype) for x in trial.inputs.values()):
         return {}
@@ -52,7 +52,7 @@ def mean_outputs(trial: Trial, run: Run) -> Arrays:
     try:
         for inputs in _nearby(trial.inputs):
             _add(sums, run(inputs))
-    except Refusal:
+    except JudgeRefusal:
         return {}
     return {name: np.asarray(total / RUNS) for name, total in sums.items()}
 
@@ -76,16 +76,16 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
         try:
             for reply in lib.replies((case.function, each) for each in _nearby(case.args)):
                 if reply.error:
-                    raise Refusal(str(reply.error))
+                    raise JudgeRefusal(str(reply.error))
                 _add(sums, self._named(reply))
-        except Refusal as error:
+        except JudgeRefusal as error:
             return replace(case, expect=replace(self, _problem=str(error)))
         return replace(case, expect=replace(self, _sums=sums))
 
     def means_with(self, answer: Answer) -> Arrays:
         """Takes the answer to the case itself. Raises Refusal."""
         if self._problem:
-            raise Refusal(f"on inputs near these, {self._problem}")
+            raise JudgeRefusal(f"on inputs near these, {self._problem}")
         sums = {name: total.copy() for name, total in self._sums.items()}
         _add(sums, self._named(answer))
         return {name: np.asarray(total / RUNS) for name, total in sums.items()}
@@ -93,7 +93,7 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
     def check(self, answer: Answer) -> Mismatch | None:
         try:
             means = self.means_with(answer)
-        except Refusal as error:
+        except JudgeRefusal as error:
             return Mismatch("outputs", str(error))
         if mismatch := super().check(Reply(None, list(means.values()), list(means))):
             text = f"in the mean of {RUNS} runs on inputs near these, {mismatch.message}"
@@ -121,7 +121,7 @@ def judged_again(case: Case, peer: Library | None) -> Case:
         assert isinstance(fitted, MeanOutputs)
         try:
             outputs = fitted.means_with(reply)
-        except Refusal:
+        except JudgeRefusal:
             return case
     if not outputs.keys() >= expect.outputs.keys():
         return case

@@ -19,7 +19,7 @@ from crossrig.suites.models.model import Model
 from crossrig.suites.models.onenode import declare
 from crossrig.suites.models.onnx_model import OnnxModel
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.trial import Refusal, Trial, output_names
+from crossrig.suites.models.trial import JudgeRefusal, ModelTrial, output_names
 
 _JUMPS = (
     *("ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "NonZero"),
@@ -50,7 +50,7 @@ def _reading(model: OnnxModel, theirs: Mapping[str, Array]) -> onnx.ModelProto:
 
 
 def only_a_boundary(
-    model: Model, trial: Trial, reply: Reply, run: Callable[[bytes], Reply], keeps_rank: bool
+    model: Model, trial: ModelTrial, reply: Reply, run: Callable[[bytes], Reply], keeps_rank: bool
 ) -> bool:
     """For a reply that failed. `run` gives the runtime another file, with the trial's inputs."""
     if not isinstance(model, OnnxModel) or reply.error:
@@ -80,7 +80,7 @@ def only_a_boundary(
         inputs = {**trial.inputs, **{_THEIRS + name: x for name, x in theirs.items()}}
         wanted = list(dict.fromkeys([*floats, *outputs]))
         follows = Reference(_reading(model, theirs), wanted).run(inputs)
-    except Refusal:
+    except JudgeRefusal:
         return False
     answer = dict(zip(output_names(reply), reply.arrays, strict=True))
     return all(agrees({name: follows[name] for name in each}, each) for each in (theirs, answer))

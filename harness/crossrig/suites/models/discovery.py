@@ -13,8 +13,8 @@ from crossrig.models.shapes import ModelError
 from crossrig.suites.models import sources
 from crossrig.suites.models.exports import ONNX, TFLITE
 from crossrig.suites.models.onnx_model import OnnxModel
-from crossrig.suites.models.sources import OTHER_FORMATS, Source
-from crossrig.suites.models.trial import Trial
+from crossrig.suites.models.sources import OTHER_FORMATS, ModelSource
+from crossrig.suites.models.trial import ModelTrial
 
 MOST_REASONS = 10
 # A part builds one artifact.
@@ -23,10 +23,10 @@ _PART_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Entry:
-    source: Source
+class ModelEntry:
+    source: ModelSource
     graph: Graph | None = None
-    trials: Sequence[Trial] = ()
+    trials: Sequence[ModelTrial] = ()
     lacking: str = ""
     """Why there is no graph."""
 
@@ -45,7 +45,7 @@ def _own_runtime(format: str) -> str:
     return f"To check a runtime of your own, export run_model_{format} from the subject."
 
 
-def _entry(source: Source, job: Job) -> Entry:
+def _entry(source: ModelSource, job: Job) -> ModelEntry:
     start, remedy = f"cannot check {source.path}:", _own_runtime(source.format)
     if source.format in OTHER_FORMATS:
         what = "it is a LiteRT model, and " * (source.format == TFLITE)
@@ -61,7 +61,7 @@ def _entry(source: Source, job: Job) -> Entry:
         graph = onnx_import.Importer(model.proto).graph
         if not graph.outputs:
             raise ModelError("it has no outputs")
-        return Entry(source, graph, model.trials(job))
+        return ModelEntry(source, graph, model.trials(job))
     except onnx_import.UnsupportedModel as error:
         message = f"{start} {str(error).rstrip('.')}. {_own_runtime(ONNX)}"
         raise onnx_import.UnsupportedModel(message) from None
@@ -69,19 +69,19 @@ def _entry(source: Source, job: Job) -> Entry:
         raise ModelError(f"{start} {error}") from None
 
 
-def entry(source: Source, job: Job) -> Entry:
+def entry(source: ModelSource, job: Job) -> ModelEntry:
     """A collection, such as ONNX's own tests, is expected to go beyond any one runtime."""
     try:
         return _entry(source, job)
     except onnx_import.UnsupportedModel as error:
         if source.path == source.given:
             raise
-        return Entry(source, lacking=str(error))
+        return ModelEntry(source, lacking=str(error))
     except OSError as error:
         raise InputError(f"cannot read {source.path}: {error}") from None
 
 
-def _all_entries(job: Job) -> Iterator[Entry]:
+def _all_entries(job: Job) -> Iterator[ModelEntry]:
     for given, found in itertools.groupby(sources.find(job.models), lambda each: each.given):
         entries = [entry(source, job) for source in found]
         if not any(each.graph for each in entries):
@@ -90,10 +90,10 @@ def _all_entries(job: Job) -> Iterator[Entry]:
         yield from entries
 
 
-def share_out(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+def share_out(entries: Iterable[ModelEntry]) -> dict[str, list[ModelEntry]]:
     """In each part, either every entry has a graph or none has."""
-    parts: dict[str, list[Entry]] = {}
-    filling: list[Entry] = []
+    parts: dict[str, list[ModelEntry]] = {}
+    filling: list[ModelEntry] = []
     room = 0
     for each in entries:
         if each.graph is None:
@@ -108,5 +108,5 @@ def share_out(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 @functools.lru_cache(maxsize=1)
-def plan(job: Job) -> dict[str, list[Entry]]:
+def plan(job: Job) -> dict[str, list[ModelEntry]]:
     return share_out(_all_entries(job))

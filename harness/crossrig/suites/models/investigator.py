@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from crossrig.calls.device import Library
 from crossrig.calls.files import OnDisk, StoredFile
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import Case, Failed, judge
+from crossrig.cases.case import Case, FailedCall, judge
 from crossrig.cases.suite import FURTHER, Job, Outcome
 from crossrig.core.errors import DeviceLost, Error, describe_error
 from crossrig.diagnosis import causes
@@ -19,7 +19,7 @@ from crossrig.diagnosis.pipeline import Diagnosis, Investigator, NoReplay, Repro
 from crossrig.suites.models.exports import ONNX, ModelCase, Runtime
 from crossrig.suites.models.model import STORED, Model
 from crossrig.suites.models.seeded import Arrays
-from crossrig.suites.models.trial import ModelOutputs, Trial
+from crossrig.suites.models.trial import ModelOutputs, ModelTrial
 
 if TYPE_CHECKING:
     from crossrig.suites.models.locating import Locator
@@ -61,7 +61,7 @@ class ModelInvestigator(Investigator):
     def unfinished(self) -> bool:
         return bool(self._locator and self._locator.unfinished)
 
-    def case(self, case_id: str, file: bytes | StoredFile, trial: Trial) -> ModelCase:
+    def case(self, case_id: str, file: bytes | StoredFile, trial: ModelTrial) -> ModelCase:
         name, arguments = self._model.source.name, self._runtime.arguments(file, trial.inputs)
         expect = replace(self._model.expectation(trial), keeps_rank=self._keeps_rank)
         shown = [f"{key}={describe_array(x)}" for key, x in list(trial.inputs.items())[:3]]
@@ -79,7 +79,7 @@ class ModelInvestigator(Investigator):
         (reply,) = self.lib().replies([case.call])
         return reply
 
-    def on_a_boundary(self, trial: Trial, reply: Reply) -> bool:
+    def on_a_boundary(self, trial: ModelTrial, reply: Reply) -> bool:
         """Whether a reply that failed is right after all, as `boundaries` tells."""
         if self._model.source.format != ONNX:
             return False
@@ -100,8 +100,8 @@ class ModelInvestigator(Investigator):
 
     def outcomes(
         self,
-        trial: Trial,
-        failed: Failed,
+        trial: ModelTrial,
+        failed: FailedCall,
         reply: Reply,
         trace: Arrays | None = None,
         kept: Sequence[Case] = (),
@@ -143,14 +143,14 @@ class ModelInvestigator(Investigator):
         if lost:
             raise lost
 
-    def explanations(self, failures: Sequence[Failed]) -> Iterable[Explanation]:
+    def explanations(self, failures: Sequence[FailedCall]) -> Iterable[Explanation]:
         return self._current
 
     def _is_right_afresh(self, case: Case) -> bool:
         reply = self.call(case)
         return not reply.error and not judge(case.expect, reply)
 
-    def _without_a_new_node(self, trial: Trial, failed: Failed) -> Explanation:
+    def _without_a_new_node(self, trial: ModelTrial, failed: FailedCall) -> Explanation:
         if self._locator and self._locator.explained and self._found:
             return next(iter(self._found.values()))
         explanation = next(explain([failed]))
@@ -159,7 +159,9 @@ class ModelInvestigator(Investigator):
             explanation.cause = Cause(causes.UNKNOWN.key, title)
         return explanation
 
-    def _of_trial(self, explanation: Explanation, whole: Failed, *, further: bool) -> Explanation:
+    def _of_trial(
+        self, explanation: Explanation, whole: FailedCall, *, further: bool
+    ) -> Explanation:
         """The explanation as that of this trial, which is counted under the wrong node's op."""
         cause, small = explanation.cause, (explanation.isolated or whole).case
         case = replace(whole.case, op=small.op, dtype=small.dtype)

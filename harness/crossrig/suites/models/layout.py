@@ -35,7 +35,7 @@ class DataSet(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelSettings:
     tolerance: Tolerance | None = None
     steps: float | None = None
     inputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -130,10 +130,10 @@ def _files(stated: Any, model: Path) -> tuple[str, ...] | None:
     return tuple(name for name in dict.fromkeys(stated) if name != model.name)
 
 
-def settings(model: Path) -> Settings:
+def settings(model: Path) -> ModelSettings:
     path = next((each for each in _settings_files(model) if each.exists()), None)
     if path is None:
-        return Settings()
+        return ModelSettings()
     try:
         stated = json.loads(decode(path.read_bytes()))
         stated = _with_keys(stated, _KEYS, strict=path.name != "data.json")  # ONNX's has more.
@@ -149,7 +149,7 @@ def settings(model: Path) -> Settings:
         raise ModelError(f"with the tolerances in {path}, a result would prove nothing")
     has_tolerance = "rtol" in stated or "atol" in stated
     tolerance = Tolerance(rtol=rtol, atol=atol) if has_tolerance else None
-    return Settings(tolerance, steps, inputs, cosine, top_k, files)
+    return ModelSettings(tolerance, steps, inputs, cosine, top_k, files)
 
 
 def _archive(path: Path, names: Sequence[str] | None) -> dict[str, Array]:

@@ -10,10 +10,10 @@ from ai_edge_litert import interpreter, schema_py_generated
 from crossrig.cases.compare import is_float
 from crossrig.core.dtypes import Array, DType
 from crossrig.models.shapes import ModelError
-from crossrig.suites.models.model import Judge, Model
-from crossrig.suites.models.seeded import Arrays, InputSpec, Signature
-from crossrig.suites.models.sources import Source
-from crossrig.suites.models.trial import Refusal, eight_bit_step
+from crossrig.suites.models.model import Model, ModelJudge
+from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature
+from crossrig.suites.models.sources import ModelSource
+from crossrig.suites.models.trial import JudgeRefusal, eight_bit_step
 
 _OPS = schema_py_generated.BuiltinOperator
 _KEEPS_VALUES = (_OPS.CAST, _OPS.RESHAPE, _OPS.SQUEEZE, _OPS.EXPAND_DIMS, _OPS.TRANSPOSE)
@@ -28,7 +28,7 @@ class LiteRtModel(Model):
 
     name = "LiteRT"
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelSource) -> None:
         super().__init__(source)
         data = source.file.read_bytes()
         try:
@@ -68,7 +68,7 @@ class LiteRtModel(Model):
             rows[picks] = min(count, rows.get(picks, count))
         return rows
 
-    def signature(self) -> Signature:
+    def signature(self) -> ModelSignature:
         rows, inputs = self._rows(), {}
         for name, tensor in self._inputs.items():
             dtype, bounds = np.dtype(tensor["dtype"]), None
@@ -80,9 +80,9 @@ class LiteRtModel(Model):
             dims = tuple((name, at) if dim < 0 else dim for at, dim in enumerate(shape))
             inputs[name] = InputSpec(dtype, dims, bounds)
         sizes = (dim for each in self._tensors.values() for dim in each["shape"].tolist())
-        return Signature(inputs, frozenset(sizes))
+        return ModelSignature(inputs, frozenset(sizes))
 
-    def own_judge(self) -> Judge:
+    def own_judge(self) -> ModelJudge:
         return self
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
@@ -96,7 +96,7 @@ class LiteRtModel(Model):
             get = self._interpreter.get_tensor
             return {name: np.asarray(get(each["index"])) for name, each in self._outputs.items()}
         except (ValueError, RuntimeError) as error:
-            raise Refusal(" ".join(str(error).split())[:400]) from None
+            raise JudgeRefusal(" ".join(str(error).split())[:400]) from None
 
     def _computed(self) -> list[Mapping[str, Any]]:
         return [self._tensors[at] for op in self._ops for at in op[2] if at in self._tensors]

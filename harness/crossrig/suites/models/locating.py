@@ -11,8 +11,8 @@ from crossrig.suites.models import cuts
 from crossrig.suites.models.model import Model
 from crossrig.suites.models.onnx_model import OnnxModel
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.search import Inconclusive, Search
-from crossrig.suites.models.trial import ModelOutputs, Refusal, tolerance_for
+from crossrig.suites.models.search import Search, SearchStuck
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, tolerance_for
 
 _ONLY_STORED = Cause(
     "stored-outputs",
@@ -56,8 +56,8 @@ class Locator:
         try:
             values = self._trace(inputs) if trace is None else trace
             if not values.keys() >= set(self._model.output_names):
-                raise Refusal("the judge gave none")
-        except Refusal as error:
+                raise JudgeRefusal("the judge gave none")
+        except JudgeRefusal as error:
             notes.append(f"No node is named, for want of the values between the nodes: {error}")
             return
         if against_stored:
@@ -71,7 +71,7 @@ class Locator:
                 fault.notes += (f"It took {counted(runs + self._search.runs, 'run')} to find.",)
                 found.append(fault)
                 self._any_found = True
-        except Inconclusive as error:
+        except SearchStuck as error:
             notes.append(f"There may be more to find: {error}.")
             self.unfinished |= bool(found)
             return
@@ -83,7 +83,7 @@ class Locator:
         """For a model that the runtime declines: a node of each op that it declines alone."""
         try:
             values = self._trace(inputs) if trace is None else trace
-        except Refusal:
+        except JudgeRefusal:
             return []
         return (
             self._search.declined(cuts.Cutter(self._model, {**values, **inputs})) if values else []

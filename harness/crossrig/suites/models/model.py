@@ -13,21 +13,21 @@ from crossrig.core.text import listed
 from crossrig.models.shapes import ModelError
 from crossrig.suites.models import layout
 from crossrig.suites.models.noise import noise_floors
-from crossrig.suites.models.seeded import Arrays, InputSpec, Run, Signature, seeded_runs
-from crossrig.suites.models.sources import Source
+from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature, Run, seeded_runs
+from crossrig.suites.models.sources import ModelSource
 from crossrig.suites.models.trial import (
     ONNX_DEFAULT,
     Floor,
+    JudgeRefusal,
     ModelOutputs,
-    Refusal,
-    Trial,
+    ModelTrial,
     tolerance_for,
 )
 
 STORED = "the stored outputs"
 
 
-class Judge(Protocol):
+class ModelJudge(Protocol):
     name: str
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
@@ -40,7 +40,7 @@ class Model:
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
 
-    def __init__(self, source: Source, no_judge: str = "") -> None:
+    def __init__(self, source: ModelSource, no_judge: str = "") -> None:
         self.source = source
         self._no_judge = no_judge or f"crossrig has no judge for .{source.format} files"
         self.settings = layout.settings(source.file)
@@ -65,19 +65,19 @@ class Model:
         """False if it is known to quantise nothing that it computes."""
         return True
 
-    def with_floors(self, trial: Trial, run: Run, job: Job) -> Trial:
+    def with_floors(self, trial: ModelTrial, run: Run, job: Job) -> ModelTrial:
         """With the noise that `run` shows, unless the user has stated how near is near enough."""
         if self.settings.states_a_measure or not self.may_round():
             return trial
         return replace(trial, floors=self.measure_noise(trial, run, job))
 
-    def measure_noise(self, trial: Trial, run: Run, job: Job) -> Mapping[str, Floor]:
+    def measure_noise(self, trial: ModelTrial, run: Run, job: Job) -> Mapping[str, Floor]:
         return noise_floors(trial, run, job.seed)
 
-    def signature(self) -> Signature:
-        return Signature({})
+    def signature(self) -> ModelSignature:
+        return ModelSignature({})
 
-    def own_judge(self) -> Judge:
+    def own_judge(self) -> ModelJudge:
         raise ModelError(
             f"{self._no_judge}. Without one, give --against DEVICE, or save the right outputs as "
             f"{self.source.file.stem}.outputs.npz."
@@ -95,7 +95,7 @@ class Model:
     def is_one_node(self) -> bool:
         return False
 
-    def expectation(self, trial: Trial) -> ModelOutputs:
+    def expectation(self, trial: ModelTrial) -> ModelOutputs:
         steps = 2 if self.settings.steps is None else self.settings.steps
         slack = {name: steps * size for name, size in self.step_sizes(trial.expected).items()}
         return ModelOutputs(
@@ -107,7 +107,7 @@ class Model:
             top_k=self.settings.top_k,
         )
 
-    def describe_measure(self, trial: Trial) -> str:
+    def describe_measure(self, trial: ModelTrial) -> str:
         """Completes "judged against ONNX Runtime, ..."."""
         cosine, top_k = self.settings.cosine, self.settings.top_k
         stated = [f"a cosine similarity of {cosine}"] if cosine else []
@@ -125,15 +125,18 @@ class Model:
         return list(names)
 
     def trials(
-        self, job: Job, against: Judge | None = None, own_judge: Callable[[], Judge] | None = None
-    ) -> list[Trial]:
+        self,
+        job: Job,
+        against: ModelJudge | None = None,
+        own_judge: Callable[[], ModelJudge] | None = None,
+    ) -> list[ModelTrial]:
         """Raises Refusal if the answers were to come from `against`, and none did.
 
         `own_judge` is for a caller that has further use for the judge, which is slow to make.
         """
         stored = layout.stored(self.source.file, self.input_names, self.output_names)
         trials = [
-            Trial(name, inputs, outputs, self._stored_tolerance(outputs), STORED)
+            ModelTrial(name, inputs, outputs, self._stored_tolerance(outputs), STORED)
             for name, inputs, outputs in stored
             if outputs and not against
         ]
@@ -145,15 +148,15 @@ class Model:
             if not stored:
                 seeded = seeded_runs(self.stated_signature(), judge.run, job)
                 runs = [(_label(inputs), inputs, outputs) for inputs, outputs in seeded]
-        except Refusal as error:
+        except JudgeRefusal as error:
             what = "the stored inputs" if stored else "every seeded input"
             message = (
                 f"{judge.name} refuses {what}: {str(error).rstrip('.')}. Save inputs that suit it "
                 f"as {self.source.file.stem}.inputs.npz, or in a test_data_set_0."
             )
-            raise (Refusal if against else ModelError)(message) from None
+            raise (JudgeRefusal if against else ModelError)(message) from None
         return trials + [
-            Trial(*run, self._tolerance(run[2]), judge.name, not stored) for run in runs
+            ModelTrial(*run, self._tolerance(run[2]), judge.name, not stored) for run in runs
         ]
 
     def _tolerance(self, outputs: Arrays) -> Tolerance:
@@ -169,7 +172,7 @@ class Model:
             usual, rtol=max(usual.rtol, ONNX_DEFAULT.rtol), atol=max(usual.atol, ONNX_DEFAULT.atol)
         )
 
-    def stated_signature(self) -> Signature:
+    def stated_signature(self) -> ModelSignature:
         signature = self.signature()
         inputs = dict(signature.inputs)
         for name, stated in self.settings.inputs.items():

@@ -17,7 +17,7 @@ import numpy as np
 from crossrig.cases.compare import Tolerance, differing, float_limits, is_float
 from crossrig.core.dtypes import Array
 from crossrig.suites.models.seeded import Arrays, Run
-from crossrig.suites.models.trial import Floor, Refusal, Trial, root_mean_square
+from crossrig.suites.models.trial import Floor, JudgeRefusal, ModelTrial, root_mean_square
 
 _NUDGES = (2.0**-16, 2.0**-13, 2.0**-10)
 """Relative to each value. The least that shows the steps is used."""
@@ -27,7 +27,7 @@ _MARGIN = 2.0
 _MOST_OF_THE_SIGNAL = 0.25
 
 
-def noise_floors(trial: Trial, run: Run, seed: int) -> dict[str, Floor]:
+def noise_floors(trial: ModelTrial, run: Run, seed: int) -> dict[str, Floor]:
     """For each output that rounding moves by more than the tolerance."""
     names = [name for name, x in trial.expected.items() if _may_be_quantised(x)]
     if not names or not any(is_float(x.dtype) and x.size for x in trial.inputs.values()):
@@ -48,7 +48,7 @@ def noise_floors(trial: Trial, run: Run, seed: int) -> dict[str, Floor]:
     return floors
 
 
-def drowned(trial: Trial, floors: Mapping[str, Floor]) -> list[str]:
+def drowned(trial: ModelTrial, floors: Mapping[str, Floor]) -> list[str]:
     """The outputs whose floor is so high that a wrong answer could hide under it."""
     names = []
     for name, floor in floors.items():
@@ -67,7 +67,7 @@ def _may_be_quantised(output: Array) -> bool:
 
 
 def _nudged_runs(
-    trial: Trial, run: Run, nudge: float, draws: int, rng: np.random.Generator
+    trial: ModelTrial, run: Run, nudge: float, draws: int, rng: np.random.Generator
 ) -> Iterator[tuple[Arrays, Arrays]]:
     """A draw is left out if the judge refuses it, or if it changes the shape of an output."""
     for _ in range(draws):
@@ -77,7 +77,7 @@ def _nudged_runs(
                 up[name], down[name] = _nudged(array, nudge, rng)
         try:
             pair = run(up), run(down)
-        except Refusal:
+        except JudgeRefusal:
             continue
         if all(_alike(outputs, trial.expected) for outputs in pair):
             yield pair
@@ -97,7 +97,7 @@ def _alike(outputs: Arrays, expected: Mapping[str, Array]) -> bool:
     return all(name in outputs and outputs[name].shape == x.shape for name, x in expected.items())
 
 
-def _jumps(trial: Trial, name: str, pair: tuple[Arrays, Arrays]) -> bool:
+def _jumps(trial: ModelTrial, name: str, pair: tuple[Arrays, Arrays]) -> bool:
     expected = trial.expected[name]
     up, down = (outputs[name].astype(np.float64) for outputs in pair)
     tolerance = trial.tolerance if is_float(expected.dtype) else Tolerance()

@@ -16,11 +16,11 @@ from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.models import onnx_import, shapes
 from crossrig.models.shapes import ModelError
-from crossrig.suites.models.model import Judge, Model
+from crossrig.suites.models.model import Model, ModelJudge
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.seeded import InputSpec, Run, Signature
-from crossrig.suites.models.sources import Source
-from crossrig.suites.models.trial import Floor, Refusal, Trial, eight_bit_step
+from crossrig.suites.models.seeded import InputSpec, ModelSignature, Run
+from crossrig.suites.models.sources import ModelSource
+from crossrig.suites.models.trial import Floor, JudgeRefusal, ModelTrial, eight_bit_step
 
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _PICKS_VALUES = (*_KEEPS_VALUES, "Expand", "Slice", "Tile")
@@ -57,7 +57,7 @@ def _rounds(node: onnx.NodeProto) -> bool:
 
 
 class OnnxModel(Model):
-    def __init__(self, source: Source, most_bytes: float = math.inf) -> None:
+    def __init__(self, source: ModelSource, most_bytes: float = math.inf) -> None:
         """External data is left where it is, if with it the model has over `most_bytes`."""
         self.proto, self._folded = onnx_import.load_folded(source.file, most_bytes)
         super().__init__(source)
@@ -190,7 +190,7 @@ class OnnxModel(Model):
             return result.kind == "u" and is_float(given)
         return not is_float(result)
 
-    def signature(self) -> Signature:
+    def signature(self) -> ModelSignature:
         bounds = self._bounds()
         inputs = {
             name: InputSpec(np.dtype(self.dtype(name)), self._dims(name), bounds.get(name))
@@ -198,12 +198,12 @@ class OnnxModel(Model):
         }
         sizes = frozenset(dim for tensor in self.weights.values() for dim in tensor.dims)
         small = any(map(self._needs_small_positives, self.proto.graph.node))
-        return Signature(inputs, sizes, small)
+        return ModelSignature(inputs, sizes, small)
 
-    def own_judge(self) -> Judge:
+    def own_judge(self) -> ModelJudge:
         try:
             return Reference(self.proto, self.output_names)
-        except Refusal as error:
+        except JudgeRefusal as error:
             raise ModelError(
                 f"ONNX Runtime cannot load it: {error}. If it has ops of your own, give "
                 "--against DEVICE, or save its outputs beside it."
@@ -223,7 +223,7 @@ class OnnxModel(Model):
         nodes = onnx_import.all_nodes(self.proto)
         return any(_rounds(node) or node.op_type in _ROUNDS_INSIDE for node in nodes)
 
-    def measure_noise(self, trial: Trial, run: Run, job: Job) -> Mapping[str, Floor]:
+    def measure_noise(self, trial: ModelTrial, run: Run, job: Job) -> Mapping[str, Floor]:
         """Token ids cannot be nudged, so a model with no float input gains one."""
         if any(is_float(x.dtype) for x in trial.inputs.values()):
             return super().measure_noise(trial, run, job)
@@ -232,7 +232,7 @@ class OnnxModel(Model):
         inputs = {**trial.inputs, _FACTOR: np.array(1, np.float32)}
         try:  # `run` may be another device's, whose outputs are not quite these.
             own = replace(trial, inputs=inputs, expected=self._with_factor.run(inputs))
-        except Refusal:
+        except JudgeRefusal:
             return {}
         return super().measure_noise(own, self._with_factor.run, job)
 
@@ -256,7 +256,7 @@ class OnnxModel(Model):
                 changed.graph.node[-1].input[0] = f"{_FACTOR}/{at}"
         try:
             return Reference(changed, self.output_names)
-        except Refusal:
+        except JudgeRefusal:
             return None
 
     def step_sizes(self, outputs: Mapping[str, Array]) -> dict[str, float]:

@@ -9,7 +9,7 @@ import onnx
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
 from crossrig.models.onnx_import import all_nodes
-from crossrig.suites.models.trial import Refusal
+from crossrig.suites.models.trial import JudgeRefusal
 
 _QUIET = 4
 # Newer versions add only types that models here cannot have, and ONNX Runtime lags behind them.
@@ -77,14 +77,14 @@ class Reference:
         try:
             self._session = ReferenceEvaluator(_with_outputs(model, tensors))
         except Exception:
-            raise Refusal(obstacle) from None
+            raise JudgeRefusal(obstacle) from None
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
             with np.errstate(all="ignore"):
                 arrays = self._session.run(self._tensors, dict(inputs))
         except Exception as error:
-            raise Refusal(_reason(error)) from None
+            raise JudgeRefusal(_reason(error)) from None
         found = zip(self._tensors, arrays, strict=True)
         # A sequence or a map comes as a list, and is left out.
         return {name: np.asarray(x) for name, x in found if isinstance(x, np.ndarray | np.generic)}

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import Case, Failed, Survives, judge
+from crossrig.cases.case import Case, FailedCall, Survives, judge
 from crossrig.cases.dialect import Dialect
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.errors import CallError, Crashed, InputError, OutOfMemory, Timeout, Unsupported
@@ -17,19 +17,19 @@ from crossrig.diagnosis.pipeline import Reproduction
 from crossrig.diagnosis.replay import EMBEDDED, embedding_artifact
 from crossrig.models.session import Session
 from crossrig.suites.models import layout
-from crossrig.suites.models.discovery import MOST_REASONS, Entry
+from crossrig.suites.models.building import build_graphs
+from crossrig.suites.models.discovery import MOST_REASONS, ModelEntry
 from crossrig.suites.models.exports import ONNX, Runtime, layout_files
 from crossrig.suites.models.investigator import ON_A_BOUNDARY, ModelInvestigator, patient
 from crossrig.suites.models.model import Model
 from crossrig.suites.models.onnx_model import OnnxModel
-from crossrig.suites.models.trial import ModelOutputs, Trial
-from crossrig.suites.scenarios import load_models
+from crossrig.suites.models.trial import ModelOutputs, ModelTrial
 
 
 class _BuiltInInvestigator(ModelInvestigator):
     """The reference runtime reads no file, so each cut of the model is a build of its own."""
 
-    def __init__(self, job: Job, lib: Library, entry: Entry) -> None:
+    def __init__(self, job: Job, lib: Library, entry: ModelEntry) -> None:
         if job.subjects:  # What the user said of their own code does not apply.
             job = replace(job, subjects=(), functions=(), cflags=(), dialect=Dialect())
         super().__init__(job, lib, OnnxModel(entry.source), Runtime(ONNX, export=""))
@@ -65,7 +65,7 @@ class _BuiltInInvestigator(ModelInvestigator):
         return layout_files(reproduction.model, inputs, run.expect)
 
 
-def _run(lib: Library, entry: Entry, trial: Trial) -> Reply:
+def _run(lib: Library, entry: ModelEntry, trial: ModelTrial) -> Reply:
     try:
         with Session(lib, entry.name) as session:
             session.set_backends("simd", "cpu")
@@ -78,7 +78,7 @@ def _run(lib: Library, entry: Entry, trial: Trial) -> Reply:
     return Reply(None, list(outputs.values()), list(outputs))
 
 
-def _outcomes(context: SuiteContext, lib: Library, entry: Entry) -> Iterator[Outcome]:
+def _outcomes(context: SuiteContext, lib: Library, entry: ModelEntry) -> Iterator[Outcome]:
     job = patient(context.job, entry.weight_bytes)
     lib, investigator = lib.options(timeout=job.timeout), None
     stated = layout.settings(entry.source.file)
@@ -94,12 +94,12 @@ def _outcomes(context: SuiteContext, lib: Library, entry: Entry) -> Iterator[Out
             context.note(f"{entry.name}: {ON_A_BOUNDARY}")
             yield Outcome(case_id, "passed", category=entry.name)
             continue
-        failed = Failed(investigator.case(case_id, b"", trial), mismatch, reply.error)
+        failed = FailedCall(investigator.case(case_id, b"", trial), mismatch, reply.error)
         for outcome in investigator.outcomes(trial, failed, reply):
             yield outcome._replace(function="", dtype="", topics=())  # No export was called.
 
 
-def _left_out(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outcome]:
+def _left_out(context: SuiteContext, entries: Sequence[ModelEntry]) -> Iterator[Outcome]:
     for entry in entries[:MOST_REASONS]:
         context.untested(entry.lacking)
     if (more := len(entries) - MOST_REASONS) > 0:
@@ -107,12 +107,12 @@ def _left_out(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outco
     return (Outcome(entry.name, "unsupported", entry.lacking) for entry in entries)
 
 
-def run_entries(context: SuiteContext, entries: Sequence[Entry]) -> Iterator[Outcome]:
+def run_entries(context: SuiteContext, entries: Sequence[ModelEntry]) -> Iterator[Outcome]:
     graphs = {entry.name: entry.graph for entry in entries if entry.graph}
     if not graphs:
         yield from _left_out(context, entries)
         return
-    lib = load_models(context, graphs)
+    lib = context.device.load(build_graphs(context, graphs))
     for entry in entries:
         model = Model(entry.source)
         for trial in entry.trials:

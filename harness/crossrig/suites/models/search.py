@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from crossrig.cases.case import Answer, Case, Failed, judge
+from crossrig.cases.case import Answer, Case, FailedCall, judge
 from crossrig.cases.compare import differing, is_float
 from crossrig.core.dtypes import Array, from_bytes, to_bytes
 from crossrig.core.text import counted
@@ -25,7 +25,7 @@ from crossrig.diagnosis.explain import Explanation, explain
 from crossrig.suites.models.cuts import Cutter
 from crossrig.suites.models.exports import ModelCase, Runtime
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.trial import ModelOutputs, Refusal
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs
 from crossrig_devices.targets import ByteOrder
 
 MOST_RUNS = 200
@@ -52,11 +52,11 @@ _WEIGHTS = causes.NOT_SWAPPED._replace(
 )
 
 
-class Inconclusive(Exception):
+class SearchStuck(Exception):
     """The search cannot go on."""
 
 
-class _Declined(Inconclusive):
+class _Declined(SearchStuck):
     pass
 
 
@@ -70,7 +70,7 @@ class Search:
         self.runs, self._hangs = 0, 0
         self._faulty: set[tuple[str, str]] = set()
         self._lifted = False
-        self._tried: dict[tuple[tuple[int, ...], bool], Failed | None] = {}
+        self._tried: dict[tuple[tuple[int, ...], bool], FailedCall | None] = {}
 
     def faults(self, cutter: Cutter) -> Iterator[Explanation]:
         """For a trial that has failed. Each has only its isolated case. Raises Inconclusive."""
@@ -102,7 +102,7 @@ class Search:
                     self._run([at])
             except _Declined:
                 found[cutter.op(at)] = f"{cutter.name(at)!r} ({cutter.op(at)})"
-            except Inconclusive:
+            except SearchStuck:
                 break
         return list(found.values())
 
@@ -119,15 +119,15 @@ class Search:
                 return [at]
         return []
 
-    def _run(self, nodes: Sequence[int], lifted: bool = False) -> Failed | None:
+    def _run(self, nodes: Sequence[int], lifted: bool = False) -> FailedCall | None:
         key = tuple(nodes), lifted or self._lifted
         if key not in self._tried:
             self._tried[key] = self._try(*key)
         return self._tried[key]
 
-    def _try(self, nodes: Sequence[int], lifted: bool, slack: bool = True) -> Failed | None:
+    def _try(self, nodes: Sequence[int], lifted: bool, slack: bool = True) -> FailedCall | None:
         if self.runs >= MOST_RUNS or self._hangs >= _MOST_HANGS:
-            raise Inconclusive(f"the search stopped after {counted(self.runs, 'run')}")
+            raise SearchStuck(f"the search stopped after {counted(self.runs, 'run')}")
         cutter, (model, inputs, expect) = self._cutter, self._cutter.cut(nodes, lifted)
         expect.keeps_rank, expect.slack = self._keeps_rank, expect.slack if slack else {}
         arguments = self._runtime.arguments(model.SerializeToString(), inputs)
@@ -140,7 +140,7 @@ class Search:
             raise _Declined(f"the runtime declines a part of the model: {case.summary}")
         mismatch = judge(expect, reply)
         self._hangs += bool(mismatch and mismatch.symptom == "timeout")
-        return Failed(case, mismatch, reply.error) if mismatch else None
+        return FailedCall(case, mismatch, reply.error) if mismatch else None
 
     def _narrow(self, nodes: Sequence[int]) -> Sequence[int]:
         left = nodes
@@ -181,17 +181,17 @@ class Search:
     def _right_with_inputs(self, at: int) -> bool:
         try:
             return not self._run([at], lifted=True)
-        except Inconclusive:  # A runtime may take some operands only as weights.
+        except SearchStuck:  # A runtime may take some operands only as weights.
             return False
 
-    def _weights_are_reversed(self, at: int, failed: Failed) -> bool:
+    def _weights_are_reversed(self, at: int, failed: FailedCall) -> bool:
         """Whether the judge gives the same wrong answer once the weights are byte-swapped."""
         weights = self._cutter.weights(at)
         # Integers are often stored as varints, which have no byte order.
         floats = {key: x for key, x in weights.items() if is_float(x.dtype)}
         return any(self._explains(at, failed, each) for each in (weights, floats) if each)
 
-    def _explains(self, at: int, failed: Failed, swapped: Mapping[str, Array]) -> bool:
+    def _explains(self, at: int, failed: FailedCall, swapped: Mapping[str, Array]) -> bool:
         model, inputs, expect = self._cutter.cut([at], lifted=True)
         actual, name = failed.mismatch.actual, failed.mismatch.name
         if failed.mismatch.wrong is None or actual is None or name is None:
@@ -200,7 +200,7 @@ class Search:
             inputs[key] = from_bytes(to_bytes(x, "little"), x.dtype, x.shape, "big")
         try:
             predicted = Reference(model, [name]).run(inputs)[name]
-        except (Refusal, KeyError):
+        except (JudgeRefusal, KeyError):
             return False
         if predicted.shape != actual.shape:
             return False
@@ -212,7 +212,7 @@ class Search:
         wrong = failed.mismatch.wrong
         return bool(4 * (missed & wrong).sum() < wrong.sum())
 
-    def _of_stretch(self, stretch: Sequence[int], failed: Failed) -> Explanation:
+    def _of_stretch(self, stretch: Sequence[int], failed: FailedCall) -> Explanation:
         cutter, mismatch, expect = self._cutter, failed.mismatch, failed.case.expect
         assert isinstance(expect, ModelOutputs)
         first, last = (f"{cutter.name(at)!r} ({cutter.op(at)})" for at in (stretch[0], stretch[-1]))

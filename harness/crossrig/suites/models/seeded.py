@@ -10,7 +10,7 @@ import numpy as np
 from crossrig.cases.compare import is_float
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array, DType
-from crossrig.suites.models.trial import Refusal
+from crossrig.suites.models.trial import JudgeRefusal
 
 Arrays = dict[str, Array]
 Run = Callable[[Mapping[str, Array]], Arrays]
@@ -31,7 +31,7 @@ class InputSpec:
 
 
 @dataclass(frozen=True)
-class Signature:
+class ModelSignature:
     inputs: Mapping[str, InputSpec]
     sizes: frozenset[int] = frozenset()
     """The model's static dimensions, which a dynamic one may have to match."""
@@ -72,7 +72,7 @@ def _values(
     return np.asarray(array).astype(spec.dtype)
 
 
-def _sizings(signature: Signature, profile: str) -> Iterator[tuple[bool, dict[Hashable, int]]]:
+def _sizings(signature: ModelSignature, profile: str) -> Iterator[tuple[bool, dict[Hashable, int]]]:
     """Sizes for the dynamic dimensions, each with whether it is only a fallback."""
     dims = [dim for spec in signature.inputs.values() for dim in spec.dims or ()]
     free = list(dict.fromkeys(dim for dim in dims if not isinstance(dim, int)))
@@ -91,21 +91,21 @@ def _sizings(signature: Signature, profile: str) -> Iterator[tuple[bool, dict[Ha
 
 
 def seeded_run(
-    signature: Signature, run: Run, sizes: Mapping[Hashable, int], rng: np.random.Generator
+    signature: ModelSignature, run: Run, sizes: Mapping[Hashable, int], rng: np.random.Generator
 ) -> tuple[Arrays, Arrays]:
     """Inputs of these sizes, with the judge's outputs. Raises Refusal if none suit it."""
-    usable, refusal = [], Refusal()
+    usable, refusal = [], JudgeRefusal()
     for within in _RANGES[1:] if signature.small_positives else _RANGES:
         inputs = {}
         for name, spec in signature.inputs.items():
             dims = (2, 3) if spec.dims is None else spec.dims
             shape = [dim if isinstance(dim, int) else sizes[dim] for dim in dims]
             if math.prod(shape) > _MOST_ELEMENTS:
-                raise Refusal(f"input {name!r} would have over {_MOST_ELEMENTS:,} elements")
+                raise JudgeRefusal(f"input {name!r} would have over {_MOST_ELEMENTS:,} elements")
             inputs[name] = _values(rng, name, spec, shape, within)
         try:
             outputs = run(inputs)
-        except Refusal as error:
+        except JudgeRefusal as error:
             refusal = error
             continue
         if not any(array.size for array in outputs.values()):
@@ -113,7 +113,7 @@ def seeded_run(
         elif all(np.isfinite(array).all() for array in outputs.values()):
             return inputs, outputs
         elif all(np.isnan(array).all() for array in outputs.values()):
-            refusal = Refusal("every output is NaN")
+            refusal = JudgeRefusal("every output is NaN")
         else:
             usable.append((inputs, outputs))
     if not usable:
@@ -122,21 +122,21 @@ def seeded_run(
 
 
 def other_values(
-    signature: Signature, run: Run, inputs: Mapping[str, Array], job: Job, draw: int
+    signature: ModelSignature, run: Run, inputs: Mapping[str, Array], job: Job, draw: int
 ) -> tuple[Arrays, Arrays] | None:
     """Inputs of the same shapes, with the judge's outputs. None if this draw gave no new ones."""
     shaped = {n: replace(spec, dims=inputs[n].shape) for n, spec in signature.inputs.items()}
     rng = np.random.default_rng([job.seed % 2**64, 1 + draw])
     try:
         others, outputs = seeded_run(replace(signature, inputs=shaped), run, {}, rng)
-    except Refusal:
+    except JudgeRefusal:
         return None
     return (
         None if all(np.array_equal(x, inputs[n]) for n, x in others.items()) else (others, outputs)
     )
 
 
-def seeded_runs(signature: Signature, run: Run, job: Job) -> list[tuple[Arrays, Arrays]]:
+def seeded_runs(signature: ModelSignature, run: Run, job: Job) -> list[tuple[Arrays, Arrays]]:
     """Inputs, each with the judge's outputs. Raises Refusal if there are none.
 
     Sizes that the judge refuses are left out: a model may tie its dimensions in any way.
@@ -144,14 +144,14 @@ def seeded_runs(signature: Signature, run: Run, job: Job) -> list[tuple[Arrays, 
     rng = np.random.default_rng(job.seed % 2**64)
     found: list[tuple[Arrays, Arrays]] = []
     tried: list[dict[Hashable, int]] = []
-    refusal = Refusal()
+    refusal = JudgeRefusal()
     for fallback, sizes in _sizings(signature, job.profile):
         if sizes in tried or (fallback and len(found) >= 3):
             continue
         tried.append(sizes)
         try:
             found.append(seeded_run(signature, run, sizes, rng))
-        except Refusal as error:
+        except JudgeRefusal as error:
             refusal = error
     if not found:
         raise refusal

@@ -23,7 +23,7 @@ _NO_PART_OF_A_MODEL = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     name: str
     path: Path
     """The model's file, or its folder in ONNX's test layout."""
@@ -93,7 +93,7 @@ def _models_in(folder: Path) -> list[Path]:
     ]
 
 
-def _sources(name: str, given: Path) -> Iterator[Source]:
+def _sources(name: str, given: Path) -> Iterator[ModelSource]:
     found = _models_in(given) if given.is_dir() else [given]
     if not found:
         raise InputError(
@@ -102,14 +102,14 @@ def _sources(name: str, given: Path) -> Iterator[Source]:
     for path in found:
         file = _model_file(path) if path.is_dir() else path
         label = name if path == given else f"{name}/{path.relative_to(given)}"
-        yield Source(label, path, file, _format(file), given)
+        yield ModelSource(label, path, file, _format(file), given)
 
 
 @functools.lru_cache(maxsize=1)
-def find(models: tuple[str, ...]) -> list[Source]:
+def find(models: tuple[str, ...]) -> list[ModelSource]:
     paths = list(dict.fromkeys(map(Path, models)))
     short = [path.name for path in paths]
-    sources: list[Source] = []
+    sources: list[ModelSource] = []
     for path in paths:
         name = path.name if path.name and short.count(path.name) == 1 else str(path)
         try:

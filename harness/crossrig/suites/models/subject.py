@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from crossrig.calls.device import Library
 from crossrig.calls.files import TAKES_BESIDE, OnDisk, StoredFile
 from crossrig.calls.wire import POISON, Reply
-from crossrig.cases.case import Case, Failed, judge
+from crossrig.cases.case import Case, FailedCall, judge
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import BuildError, Crashed, InputError, OutOfMemory, Timeout
@@ -17,11 +17,11 @@ from crossrig.models.shapes import ModelError
 from crossrig.suites.models.bias import MeanOutputs, mean_outputs
 from crossrig.suites.models.exports import ONNX, TFLITE, Runtime, require_onnx
 from crossrig.suites.models.investigator import ON_A_BOUNDARY, ModelInvestigator, patient
-from crossrig.suites.models.model import STORED, Judge, Model
+from crossrig.suites.models.model import STORED, Model, ModelJudge
 from crossrig.suites.models.noise import drowned
 from crossrig.suites.models.seeded import Arrays
-from crossrig.suites.models.sources import Source
-from crossrig.suites.models.trial import ModelOutputs, Refusal, Trial, output_names
+from crossrig.suites.models.sources import ModelSource
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, ModelTrial, output_names
 from crossrig.suites.models.vetting import vet
 
 _MOST_BYTES_IN_32_BITS = 1 << 30
@@ -33,7 +33,7 @@ class Prepared:
     """A model with its trials. It is made once for all devices."""
 
     model: Model
-    trials: Sequence[Trial] = ()
+    trials: Sequence[ModelTrial] = ()
     traces: dict[str, Arrays] = field(default_factory=dict)
     """With --against: for a trial, every tensor as that device computes it."""
     lacking: str = ""
@@ -43,7 +43,7 @@ class Prepared:
     peer: Peer | None = None
 
 
-def open_model(source: Source) -> Model:
+def open_model(source: ModelSource) -> Model:
     """Raises InputError for a file that is damaged."""
     try:
         if source.format == ONNX:
@@ -70,7 +70,7 @@ def open_model(source: Source) -> Model:
         raise InputError(f"cannot read {source.file}: {error}") from None
 
 
-def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
+def prepare(source: ModelSource, job: Job, peer: Library | None = None) -> Prepared:
     model = open_model(source)
     if obstacle := model.obstacle():
         return Prepared(model, lacking=obstacle)
@@ -79,7 +79,7 @@ def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
     try:
         trials, weakness, note = vet(model, model.trials(job, against, judge), judge, job)
         trials = [_with_floors(model, trial, judge, job) for trial in trials]
-    except Refusal as error:
+    except JudgeRefusal as error:
         if against and against.fault:  # That is no limit for --allow-unsupported to accept.
             raise ModelError(f"cannot check {source.path}: {against.fault}") from None
         return Prepared(model, lacking=str(error))
@@ -98,7 +98,9 @@ def prepare(source: Source, job: Job, peer: Library | None = None) -> Prepared:
     return Prepared(model, trials, against.traces(trials) if against else {}, gaps=gaps, note=note)
 
 
-def _with_floors(model: Model, trial: Trial, judge: Callable[[], Judge], job: Job) -> Trial:
+def _with_floors(
+    model: Model, trial: ModelTrial, judge: Callable[[], ModelJudge], job: Job
+) -> ModelTrial:
     if trial.judge != STORED:
         trial = model.with_floors(trial, judge().run, job)
         return replace(trial, means=mean_outputs(trial, judge().run))
@@ -106,7 +108,7 @@ def _with_floors(model: Model, trial: Trial, judge: Callable[[], Judge], job: Jo
         return trial
     try:  # The noise is the judge's own, whatever the stored outputs are.
         own = replace(trial, expected=judge().run(trial.inputs))
-    except (ModelError, Refusal):
+    except (ModelError, JudgeRefusal):
         return trial
     own = model.with_floors(own, judge().run, job)
     return replace(trial, floors=own.floors, means=mean_outputs(own, judge().run))
@@ -154,13 +156,13 @@ class _DeviceJudge:
         self.fault = ""
         """How it first went wrong, if it did more than refuse or decline a call."""
 
-    def _faulty(self, how: str) -> Refusal:
+    def _faulty(self, how: str) -> JudgeRefusal:
         self.fault = self.fault or f"{self.name}, the judge, is at fault: {how}"
-        return Refusal(how)
+        return JudgeRefusal(how)
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
         if problem := _too_large(self._lib, self._model):
-            raise Refusal(problem)
+            raise JudgeRefusal(problem)
         if self._file is None:
             self._file = StoredFile(self._lib.device.put(self._model.content()))
             self._runtime = _with_files(self._runtime, self._model, self._lib)
@@ -180,10 +182,10 @@ class _DeviceJudge:
         if isinstance(reply.error, Crashed | Timeout):
             raise self._faulty(str(reply.error))
         if reply.error:
-            raise Refusal(str(reply.error))
+            raise JudgeRefusal(str(reply.error))
         return dict(zip(output_names(reply), reply.arrays, strict=True))
 
-    def traces(self, trials: Sequence[Trial]) -> dict[str, Arrays]:
+    def traces(self, trials: Sequence[ModelTrial]) -> dict[str, Arrays]:
         """Taken now, in case one is needed: no device may be asked while another is held."""
         if self._model.source.format != ONNX:
             return {}
@@ -193,7 +195,7 @@ class _DeviceJudge:
         for trial in trials:
             try:
                 found[trial.name] = self._call(file, trial.inputs)
-            except Refusal:
+            except JudgeRefusal:
                 break
             if (room := room - sum(x.nbytes for x in found[trial.name].values())) < 0:
                 break
@@ -255,11 +257,11 @@ class ModelRun:
             for outcome in self._outcomes_of(replace(passed[0], name=f"{passed[0].name}, again")):
                 yield outcome._replace(function=self._keep)
 
-    def _within_dialect(self, trial: Trial) -> bool:
+    def _within_dialect(self, trial: ModelTrial) -> bool:
         tensors = *trial.inputs.values(), *trial.expected.values()
         return all(self._rules.holds(x.shape) for x in tensors)
 
-    def _outcomes_of(self, trial: Trial) -> Iterator[Outcome]:
+    def _outcomes_of(self, trial: ModelTrial) -> Iterator[Outcome]:
         case = self._investigator.case(f"{self._label}: {trial.name}", self._file, trial)
         measure = self._model.describe_measure(trial)
         self._context.note(f"models were judged against {trial.judge}, {measure}")
@@ -279,14 +281,14 @@ class ModelRun:
             )
             yield Outcome.of(case, "unsupported")._replace(topics=())
         elif mismatch and not self._on_a_boundary(trial, reply):
-            yield from self._failed(trial, Failed(case, mismatch, reply.error), reply)
+            yield from self._failed(trial, FailedCall(case, mismatch, reply.error), reply)
         elif reply.error:
             self._context.untested(self._why_declined(trial, reply))
             yield Outcome.of(case, "unsupported")._replace(topics=())
         else:
             yield Outcome.of(case, "passed", answered=True)
 
-    def _biased(self, trial: Trial, case: Case, reply: Reply) -> Failed | None:
+    def _biased(self, trial: ModelTrial, case: Case, reply: Reply) -> FailedCall | None:
         """For an answer that passed. It is looked at more closely if it needed the floor."""
         expect = case.expect
         assert isinstance(expect, ModelOutputs)
@@ -294,9 +296,9 @@ class ModelRun:
             return None
         case = MeanOutputs.of(expect, trial.means).fitted(case, self._lib)
         mismatch = judge(case.expect, reply)
-        return Failed(case, mismatch) if mismatch else None
+        return FailedCall(case, mismatch) if mismatch else None
 
-    def _within_own_noise(self, trial: Trial, reply: Reply) -> bool:
+    def _within_own_noise(self, trial: ModelTrial, reply: Reply) -> bool:
         """For stored outputs that no judge can measure the noise of.
 
         It is no proof of a right answer, since a fault may make a runtime noisier.
@@ -307,7 +309,7 @@ class ModelRun:
         def run(inputs: Mapping[str, Array]) -> Arrays:
             case = self._investigator.case("", self._file, replace(trial, inputs=inputs))
             if (answer := self._call(case)).error:
-                raise Refusal(str(answer.error))
+                raise JudgeRefusal(str(answer.error))
             return dict(zip(output_names(answer), answer.arrays, strict=True))
 
         own = replace(trial, expected=dict(zip(output_names(reply), reply.arrays, strict=True)))
@@ -316,13 +318,13 @@ class ModelRun:
             return False
         return not judge(self._model.expectation(replace(trial, floors=floors)), reply)
 
-    def _on_a_boundary(self, trial: Trial, reply: Reply) -> bool:
+    def _on_a_boundary(self, trial: ModelTrial, reply: Reply) -> bool:
         if found := self._investigator.on_a_boundary(trial, reply):
             self._kept = []  # The other file may have taken the kept model's place.
             self._context.note(f"{self._model.source.name}: {ON_A_BOUNDARY}")
         return found
 
-    def _why_declined(self, trial: Trial, reply: Reply) -> str:
+    def _why_declined(self, trial: ModelTrial, reply: Reply) -> str:
         name = self._model.source.name
         if isinstance(reply.error, OutOfMemory):
             return f"the device lacks the memory for {name}"
@@ -334,7 +336,7 @@ class ModelRun:
         what = f"some cases of {name}" if self._answered else name
         return f"the subject declines {what}{ops if self._lacking else ''}"
 
-    def _trace(self, trial: Trial) -> Arrays | None:
+    def _trace(self, trial: ModelTrial) -> Arrays | None:
         return self._prepared.traces.get(trial.name, {}) if self._context.job.against else None
 
     def _call(self, case: Case) -> Reply:
@@ -358,7 +360,7 @@ class ModelRun:
             self._kept = []
         return reply
 
-    def _failed(self, trial: Trial, failed: Failed, reply: Reply) -> Iterator[Outcome]:
+    def _failed(self, trial: ModelTrial, failed: FailedCall, reply: Reply) -> Iterator[Outcome]:
         kept, self._kept = self._kept, []
         yield from self._investigator.outcomes(trial, failed, reply, self._trace(trial), kept)
         if self._investigator.unfinished:

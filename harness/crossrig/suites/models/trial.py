@@ -23,7 +23,7 @@ _COARSEST_FIRST = {
 }
 
 
-class Refusal(Exception):
+class JudgeRefusal(Exception):
     """The judge cannot run a model, or cannot run it on some inputs."""
 
 
@@ -138,7 +138,7 @@ def eight_bit_step(array: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Trial:
+class ModelTrial:
     name: str
     inputs: Mapping[str, Array]
     expected: Mapping[str, Array]

@@ -17,27 +17,29 @@ from crossrig.calls.wire import Reply
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.core.text import listed
-from crossrig.suites.models.model import STORED, Judge, Model
+from crossrig.suites.models.model import STORED, Model, ModelJudge
 from crossrig.suites.models.seeded import other_values
-from crossrig.suites.models.trial import Refusal, Trial
+from crossrig.suites.models.trial import JudgeRefusal, ModelTrial
 
 _MOST_DRAWS = 12
 """An output of one bool stays the same over so many by chance in one run of 4,096."""
 
 
 class Vetted(NamedTuple):
-    trials: Sequence[Trial]
+    trials: Sequence[ModelTrial]
     weakness: str = ""
     """Why passing them all would prove little."""
     note: str = ""
 
 
-def vet(model: Model, trials: Sequence[Trial], judge: Callable[[], Judge], job: Job) -> Vetted:
+def vet(
+    model: Model, trials: Sequence[ModelTrial], judge: Callable[[], ModelJudge], job: Job
+) -> Vetted:
     """Raises Refusal if the judge's answers are random."""
     if judged := [trial for trial in trials if trial.judge != STORED]:
         largest = max(judged, key=_size)
         if names := _differing(model, largest, judge().run(largest.inputs)):
-            raise Refusal(
+            raise JudgeRefusal(
                 f"{largest.judge} gives other values of {_quoted(names)} each time on the same "
                 "inputs, as random ops do, so there is no right answer"
             )
@@ -52,7 +54,7 @@ def vet(model: Model, trials: Sequence[Trial], judge: Callable[[], Judge], job: 
     return Vetted(trials)
 
 
-def _size(trial: Trial) -> int:
+def _size(trial: ModelTrial) -> int:
     return sum(x.size for x in trial.expected.values())
 
 
@@ -60,7 +62,7 @@ def _quoted(names: Sequence[str]) -> str:
     return listed(map(repr, names))
 
 
-def _differing(model: Model, trial: Trial, outputs: Mapping[str, Array]) -> list[str]:
+def _differing(model: Model, trial: ModelTrial, outputs: Mapping[str, Array]) -> list[str]:
     """The trial's outputs for which these would not pass."""
     expect = model.expectation(trial)
     return [
@@ -71,9 +73,11 @@ def _differing(model: Model, trial: Trial, outputs: Mapping[str, Array]) -> list
     ]
 
 
-def _with_other_values(model: Model, trials: Sequence[Trial], judge: Judge, job: Job) -> Vetted:
+def _with_other_values(
+    model: Model, trials: Sequence[ModelTrial], judge: ModelJudge, job: Job
+) -> Vetted:
     fixed = dict.fromkeys(model.varying_outputs(trials[0].expected))
-    extra: dict[int, Trial] = {}
+    extra: dict[int, ModelTrial] = {}
     drawn = False
     turns = itertools.islice(itertools.cycle(enumerate(trials)), _MOST_DRAWS)
     for draw, (at, trial) in enumerate(turns):

@@ -19,7 +19,7 @@ from crossrig.suites.params.limits import find_excuses
 from crossrig.suites.params.loading import case_id, load_case, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.sparse import check_huge_files
-from crossrig.suites.params.support import Probe, Support
+from crossrig.suites.params.support import FormatProbe, Support
 from crossrig.suites.params.values import QUANTISED
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -90,7 +90,7 @@ class ParamsSuite(Suite):
 
 
 def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
-    probe = Probe(context.job, context.lib, context.batch)
+    probe = FormatProbe(context.job, context.lib, context.batch)
     samples = Samples(context.job, saving.probe_saver(probe, layout))
     excuses = find_excuses(probe, layout, samples, saving.save_case)
     key = samples.support.key, excuses
@@ -108,7 +108,7 @@ def loader_cases(layout: Layout, job: Job) -> Iterator[Case]:
 
 def _damaged(context: SuiteContext, layout: Layout, samples: Samples) -> tuple[Case, ...]:
     """They follow from how the loader takes some files. Devices that agree on those share them."""
-    job, probes = context.job, [Probe(context.job, context.lib) for _ in range(2)]
+    job, probes = context.job, [FormatProbe(context.job, context.lib) for _ in range(2)]
     narrow = samples.thorough and context.device.target.pointer_bits == 32
     answers: dict[tuple[bool, bytes], bool] = {}
 
@@ -138,7 +138,7 @@ def _damaged(context: SuiteContext, layout: Layout, samples: Samples) -> tuple[C
 
 
 def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
-    probe = Probe(context.job, context.lib, context.batch)
+    probe = FormatProbe(context.job, context.lib, context.batch)
     support, order = probe_loader(probe, layout), context.device.target.byteorder
     oddities = case_id(layout.name, ODDITIES)
     samples = Samples(context.job, support)

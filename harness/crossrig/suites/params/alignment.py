@@ -19,7 +19,7 @@ from crossrig.suites.params.expectations import Aligned
 from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
-from crossrig.suites.params.support import Probe
+from crossrig.suites.params.support import FormatProbe
 from crossrig.suites.params.values import value_bytes
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -48,7 +48,7 @@ def _for_alignment(case: Case) -> Case:
 
 def _valid_cases(context: SuiteContext) -> Iterator[Iterator[Case]]:
     """Those of each export and byte order in turn."""
-    probe, order = Probe(context.job, context.lib), context.device.target.byteorder
+    probe, order = FormatProbe(context.job, context.lib), context.device.target.byteorder
     job, lib = context.job, context.lib
     for layout in (each for plain in LAYOUTS.values() for each in loaders(plain, job, lib)):
         yield valid_cases(layout, order, Samples(job, probe_loader(probe, layout)))

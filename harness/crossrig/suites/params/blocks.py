@@ -8,7 +8,7 @@ import numpy as np
 from crossrig.cases.compare import Mismatch, differing
 from crossrig.core.dtypes import Array
 from crossrig.diagnosis.causes import Cause
-from crossrig.params.quants import FIELDS, Field, Quant
+from crossrig.params.quants import FIELDS, BlockField, Quant
 from crossrig_devices.targets import ByteOrder
 
 SCALES_NOT_SWAPPED = Cause(
@@ -62,7 +62,7 @@ def settle_fields(quant: Quant, actual: Array, expected: Array) -> Array:
     return actual
 
 
-def _choices(quant: Quant) -> list[tuple[Cause, list[Field]]]:
+def _choices(quant: Quant) -> list[tuple[Cause, list[BlockField]]]:
     """The sets of fields that a loader may have left unswapped."""
     fields = [field for field in FIELDS.get(quant.name, ()) if field.agreed]
     scales = [field for field in fields if field.scale]
@@ -101,11 +101,11 @@ def block_cause(
     return None
 
 
-def _places(*fields: Field) -> set[int]:
+def _places(*fields: BlockField) -> set[int]:
     return {field.at + step for field in fields for step in range(field.size)}
 
 
-def _named(fields: list[Field]) -> str:
+def _named(fields: list[BlockField]) -> str:
     names = " and ".join(f"`{field.name}` at byte {field.at}" for field in fields)
     return f"{names} {'are' if fields[1:] else 'is'}"
 

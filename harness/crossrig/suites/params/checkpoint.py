@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from crossrig.calls.files import PATH_SUFFIX, OnDisk, StoredFile
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import VALID_INPUT, Case, Failed, judge
+from crossrig.cases.case import VALID_INPUT, Case, FailedCall, judge
 from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import (
@@ -31,12 +31,12 @@ from crossrig.params.base import Options, ParamFile
 from crossrig.params.formats import all_formats, get_format, open_params, write_params
 from crossrig.params.tensor import Tensor, quoted
 from crossrig.suites.params import pieces
-from crossrig.suites.params.digests import Comparison, Problem
+from crossrig.suites.params.digests import DigestComparison, Problem
 from crossrig.suites.params.exchange import weights
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import FORMATS, exported
 from crossrig.suites.params.limits import NATIVE_LINE, OWN_ORDER_ONLY, wants_native_files
-from crossrig.suites.params.support import Probe
+from crossrig.suites.params.support import FormatProbe
 
 MIB = 1 << 20
 PIECE_BYTES = 32 * MIB
@@ -113,7 +113,7 @@ def _problem(error: CallError | Crashed | Timeout, export: str) -> Problem:
     case = Case("", export, (), Loads({}))
     mismatch = judge(case.expect, Reply(error, [], []))
     assert mismatch
-    (explanation,) = explain([Failed(case, mismatch, error)])
+    (explanation,) = explain([FailedCall(case, mismatch, error)])
     return Problem(mismatch.message.replace("crossrig.digest", export), explanation.cause)
 
 
@@ -224,7 +224,7 @@ class _Check:
         kept = {
             key: value
             for key, value in file.metadata.items()
-            if not isinstance(value, gguf.Value) or value.writable
+            if not isinstance(value, gguf.MetadataValue) or value.writable
         }
         options = dataclasses.replace(options, metadata=kept)
         with tempfile.TemporaryDirectory(prefix="crossrig-") as folder:
@@ -243,7 +243,7 @@ class _Check:
         self._converted |= options.native and options.byteorder != file.byteorder
         return self._judge(loader, out.getvalue(), fitted, start)
 
-    def _piece(self, file: ParamFile, group: Sequence[pieces.Part]) -> None:
+    def _piece(self, file: ParamFile, group: Sequence[pieces.TensorPiece]) -> None:
         """Sends tensors as a valid file of their own, in their own format if the subject has it."""
         if file.format in all_formats():
             # As uint8, they would show nothing of how a loader takes their own type.
@@ -274,7 +274,7 @@ class _Check:
         )
         stored, export = StoredFile(context.device.put(content)), loader.export
         name = f"weights{get_format(loader.format).suffix}"
-        comparison = Comparison(
+        comparison = DigestComparison(
             context.lib.options(timeout=seconds),
             context.device.target.byteorder,
             export,
@@ -311,7 +311,7 @@ class _Check:
         layout = FORMATS[loader.format].bound(loader.export, job, order)
         if layout.either_order:
             layout.byteorder = tensor.byteorder
-        probe = Probe(job, self._context.lib)
+        probe = FormatProbe(job, self._context.lib)
         return layout.byteorder != order and wants_native_files(probe, layout)
 
     def _report(self, file: ParamFile) -> None:

@@ -9,7 +9,7 @@ from crossrig.cases.case import Case, Refuses
 from crossrig.cases.suite import Job
 from crossrig.diagnosis.causes import TRUNCATED_32, Cause, damage_accepted
 from crossrig.suites.params.expectations import Damaged, Misordered, Odd, Traced
-from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Entry, Harm, Layout
+from crossrig.suites.params.layouts.base import UNKNOWN, Damage, Harm, Layout, TensorEntry
 from crossrig.suites.params.loading import case_id
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import allowed_ranks
@@ -75,7 +75,7 @@ def damaged_cases(
     `accepts` tries a damaged one. `narrow` is for a 32-bit device.
     """
 
-    def refusals(kind: str, made: Iterator[Damage], whole: Sequence[Entry]) -> Iterator[Case]:
+    def refusals(kind: str, made: Iterator[Damage], whole: Sequence[TensorEntry]) -> Iterator[Case]:
         strict, damage = loads(layout.encode(whole)), list(made)
         siblings = {each.label: each.file for each in damage}
         cut = layout.encode(whole, padded=False)[:-1]
@@ -128,7 +128,7 @@ def misordered_cases(layout: Layout, samples: Samples) -> Iterator[Case]:
                 )
 
 
-def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
+def _every_cut(layout: Layout, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
     """A loader that reads zeros past a cut in a header may see an unknown dtype there."""
     file = layout.encode(entries, padded=False)
     data_start = len(file) - len(entries[-1].data)
@@ -140,10 +140,10 @@ def _every_cut(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
             yield Damage(f"no-tensors-at-{at}", "cut", file[:at])
 
 
-def _lying_neighbour(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damage]:
+def _lying_neighbour(layout: Layout, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
     for at, entry in enumerate(entries):
 
-        def encode(liar: Entry, at: int = at) -> bytes:
+        def encode(liar: TensorEntry, at: int = at) -> bytes:
             return layout.encode([*entries[:at], liar, *entries[at + 1 :]])
 
         for damage in _wrong_shapes(layout, entry, encode):
@@ -151,10 +151,10 @@ def _lying_neighbour(layout: Layout, entries: Sequence[Entry]) -> Iterator[Damag
                 yield damage._replace(label=f"tensor-{at}/{damage.label}")
 
 
-def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damage]:
+def _of_one_kind(layout: Layout, samples: Samples, row: TensorEntry) -> Iterator[Damage]:
     kind, ranks = row.kind, sorted(samples.support.ranks[row.kind])
 
-    def entry(shape: tuple[int, ...]) -> Entry:
+    def entry(shape: tuple[int, ...]) -> TensorEntry:
         return layout.entries({"w": samples.tensor(kind, shape)})[0]
 
     file = layout.encode([row], padded=False)
@@ -195,7 +195,9 @@ def _of_one_kind(layout: Layout, samples: Samples, row: Entry) -> Iterator[Damag
         yield Damage(f"rows-plus-2^48-of-{rank}", "size", file, overflows=plainer)
 
 
-def _padded_sizes(layout: Layout, samples: Samples, row: Entry, narrow: bool) -> Iterator[Damage]:
+def _padded_sizes(
+    layout: Layout, samples: Samples, row: TensorEntry, narrow: bool
+) -> Iterator[Damage]:
     """Sizes just short of 2^32 and 2^64 bytes, which become 0 when they are rounded up.
 
     On a 64-bit device, a loader that allocates before it checks would really get the 4 GiB.
@@ -226,12 +228,12 @@ def _padded_sizes(layout: Layout, samples: Samples, row: Entry, narrow: bool) ->
                 yield Damage(label, "padded size", claiming(*extents), overflows=plainer)
 
 
-def _with(layout: Layout, entry: Entry, shape: tuple[int, ...]) -> bytes:
+def _with(layout: Layout, entry: TensorEntry, shape: tuple[int, ...]) -> bytes:
     return layout.encode([entry.lying(shape=shape)])
 
 
 def _wrong_shapes(
-    layout: Layout, entry: Entry, encode: Callable[[Entry], bytes]
+    layout: Layout, entry: TensorEntry, encode: Callable[[TensorEntry], bytes]
 ) -> Iterator[Damage]:
     if not entry.shape:
         return
@@ -266,7 +268,7 @@ def _wrong_shapes(
 
 
 def _oddities(
-    layout: Layout, job: Job, samples: Samples, entries: Sequence[Entry]
+    layout: Layout, job: Job, samples: Samples, entries: Sequence[TensorEntry]
 ) -> Iterator[tuple[str, bytes]]:
     yield from layout.oddities(entries)
     whole, last = layout.encode(entries), entries[-1]

@@ -59,7 +59,7 @@ class _Suspect:
 
 
 @dataclass
-class Comparison:
+class DigestComparison:
     """One file in the device's store, and the export that loads it."""
 
     lib: Library

@@ -11,8 +11,8 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.suites.params.expectations import Loads, Saves
 from crossrig.suites.params.layouts.base import Layout
 from crossrig.suites.params.loading import load_case
-from crossrig.suites.params.samples import Sample, Samples
-from crossrig.suites.params.support import Probe
+from crossrig.suites.params.samples import ParamsSample, Samples
+from crossrig.suites.params.support import FormatProbe
 from crossrig.suites.params.values import QUANTISED, arbitrary, value_bytes
 
 NATIVE_LINE = toml_line("file_byte_order", "native")
@@ -31,7 +31,7 @@ SAVES_OWN_ORDER = Cause(
     "byteorder",
 )
 
-MakeCase = Callable[[Layout, Sample], Case]
+MakeCase = Callable[[Layout, ParamsSample], Case]
 
 
 class Excuses(NamedTuple):
@@ -44,14 +44,14 @@ class Excuses(NamedTuple):
         return (_excused(case, *self) for case in cases) if any(self) else iter(cases)
 
 
-def find_excuses(probe: Probe, layout: Layout, samples: Samples, make: MakeCase) -> Excuses:
+def find_excuses(probe: FormatProbe, layout: Layout, samples: Samples, make: MakeCase) -> Excuses:
     kinds = [kind for kind in samples.support.kinds if kind not in QUANTISED]
     if not (probe.job.subjects and kinds):
         return Excuses()
     kind = next((each for each in kinds if value_bytes(each) > 1), kinds[0])
 
     def case_of(tried: Layout, name_bytes: int = 1) -> Case:
-        return make(tried, Sample("", "", {"w" * name_bytes: samples.row(kind, 3)}, kind))
+        return make(tried, ParamsSample("", "", {"w" * name_bytes: samples.row(kind, 3)}, kind))
 
     native, foreign = layout.native(probe.lib.device.target.byteorder), False
     if layout.rules.file_byte_order != "native" and not probe.passes(case_of(layout)):
@@ -60,10 +60,10 @@ def find_excuses(probe: Probe, layout: Layout, samples: Samples, make: MakeCase)
     return Excuses(foreign, longest)
 
 
-def wants_native_files(probe: Probe, layout: Layout) -> bool:
+def wants_native_files(probe: FormatProbe, layout: Layout) -> bool:
     """Whether a loader loads a small file only once it is in the device's byte order."""
     order = probe.lib.device.target.byteorder
-    sample = Sample("", "", {"w": arbitrary("float32", (3,), 0, "")})
+    sample = ParamsSample("", "", {"w": arbitrary("float32", (3,), 0, "")})
     return not probe.passes(load_case(layout, order, sample)) and probe.passes(
         load_case(layout.native(order), order, sample)
     )

@@ -16,8 +16,8 @@ from crossrig.params.tvm import OLD_BOOL
 from crossrig.suites.params.blocks import in_order
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts.base import UNKNOWN, Layout
-from crossrig.suites.params.samples import NAMES, Sample, Samples
-from crossrig.suites.params.support import Probe, Support, plain_shape, probe_support
+from crossrig.suites.params.samples import NAMES, ParamsSample, Samples
+from crossrig.suites.params.support import FormatProbe, Support, plain_shape, probe_support
 from crossrig.suites.params.values import Blocks, Item, arbitrary
 from crossrig_devices.targets import ByteOrder
 
@@ -45,7 +45,7 @@ def topics_of(items: Mapping[str, Item]) -> tuple[Topic, ...]:
 def load_case(
     layout: Layout,
     order: ByteOrder,
-    sample: Sample,
+    sample: ParamsSample,
     file: bytes | Array | Sparse | None = None,
     *,
     optional: bool = False,
@@ -87,7 +87,7 @@ def load_case(
     return case
 
 
-def probe_loader(probe: Probe, layout: Layout) -> Support:
+def probe_loader(probe: FormatProbe, layout: Layout) -> Support:
     @functools.cache
     def reasons_for_unknown() -> set[str]:
         files = []
@@ -104,7 +104,7 @@ def probe_loader(probe: Probe, layout: Layout) -> Support:
     return probe_support(
         probe,
         layout,
-        lambda items: load_case(layout, "little", Sample("", "", items)),
+        lambda items: load_case(layout, "little", ParamsSample("", "", items)),
         lambda _, reason: _wording(reason) in reasons_for_unknown(),
     )
 
@@ -122,7 +122,7 @@ def valid_cases(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[
     for kind in samples.deep_kinds():
         yield from _addresses(layout, order, samples, kind)
         for turn in ("first", "second", "third"):
-            sample = Sample(turn, "loaded again", {"w": samples.row(kind, 6)}, kind)
+            sample = ParamsSample(turn, "loaded again", {"w": samples.row(kind, 6)}, kind)
             yield load_case(layout, order, sample)
     if layout.format == "tvm" and "bool" in offered:
         yield _old_bool(layout, order, samples)
@@ -134,7 +134,7 @@ def valid_cases(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[
         if not layout.holds(items):
             items = {"m": items["m"]}
         for label, file, optional in layout.dialects(layout.entries(items)):
-            sample = Sample(label, "dialects", items, offered[0])
+            sample = ParamsSample(label, "dialects", items, offered[0])
             yield load_case(layout, order, sample, file, optional=optional)
 
 
@@ -144,7 +144,7 @@ def _by_columns(layout: Layout, order: ByteOrder, samples: Samples) -> Iterator[
         for rank in sorted({1, 2, 3}.intersection(samples.support.ranks[kind])):
             items = {"w": samples.tensor(kind, samples.support.plain(kind, rank))}
             file = layout.encode(layout.entries(items), by_columns=True)
-            sample = Sample(f"rank-{rank}", "Fortran order", items, kind)
+            sample = ParamsSample(f"rank-{rank}", "Fortran order", items, kind)
             case = load_case(layout, order, sample, file, optional=True)
             assert isinstance(case.expect, Loads)
             yield replace(case, expect=replace(case.expect, _by_columns=True))
@@ -155,7 +155,7 @@ def _addresses(layout: Layout, order: ByteOrder, samples: Samples, kind: str) ->
     that, these put the data at every remainder, for the paths that test its alignment."""
 
     def aligned(label: str, items: Mapping[str, Item], file: bytes) -> Case:
-        sample = Sample(label, "addresses", items, kind)
+        sample = ParamsSample(label, "addresses", items, kind)
         return load_case(layout, order, sample, np.frombuffer(file, np.uint8))
 
     def encode(items: Mapping[str, Item]) -> bytes:
@@ -178,5 +178,5 @@ def _old_bool(layout: Layout, order: ByteOrder, samples: Samples) -> Case:
     """Up to TVM 0.22 a bool was a 1-bit uint, in a byte of its own."""
     items = {"w": samples.row("bool", 19)}
     file = layout.last_lying(layout.entries(items), dtype=OLD_BOOL)
-    sample = Sample("before-0.23", "dialects", items, "bool")
+    sample = ParamsSample("before-0.23", "dialects", items, "bool")
     return load_case(layout, order, sample, file, optional=True)

@@ -15,7 +15,7 @@ _BYTES_A_TENSOR = 1024
 """A generous allowance for its name, its shape and the guards around it."""
 
 
-class Part(NamedTuple):
+class TensorPiece(NamedTuple):
     """A tensor, or a run of its values that has the same rank."""
 
     tensor: Tensor
@@ -57,7 +57,7 @@ def sections(file: ParamFile, limit: int) -> list[ParamFile]:
     ]
 
 
-def split(tensors: Iterable[Tensor], limit: int) -> Iterator[list[Part]]:
+def split(tensors: Iterable[Tensor], limit: int) -> Iterator[list[TensorPiece]]:
     """Each group is of one dtype and rank, so a loader that lacks others can still be checked."""
     alike = defaultdict(list)
     for tensor in tensors:
@@ -67,16 +67,16 @@ def split(tensors: Iterable[Tensor], limit: int) -> Iterator[list[Part]]:
             if footprint(run[0]) > limit and run[0].size > 1:
                 yield from ([part] for part in _slices(run[0], limit))
             else:
-                yield [Part(tensor, 0, tensor.shape) for tensor in run]
+                yield [TensorPiece(tensor, 0, tensor.shape) for tensor in run]
 
 
-def _slices(tensor: Tensor, limit: int) -> Iterator[Part]:
+def _slices(tensor: Tensor, limit: int) -> Iterator[TensorPiece]:
     block = tensor.quant.values if tensor.quant else 1
     most = max(1, tensor.size * limit // footprint(tensor) // block) * block
     row = math.prod(tensor.shape[1:])
     if 1 < row <= most:
         for start, stop in tensor.ranges(most // row * row):
-            yield Part(tensor, start, ((stop - start) // row, *tensor.shape[1:]))
+            yield TensorPiece(tensor, start, ((stop - start) // row, *tensor.shape[1:]))
     else:
         for start, stop in tensor.ranges(most):
-            yield Part(tensor, start, (1,) * (len(tensor.shape) - 1) + (stop - start,))
+            yield TensorPiece(tensor, start, (1,) * (len(tensor.shape) - 1) + (stop - start,))

@@ -46,7 +46,7 @@ _LIKE_NAMES = {
 }
 
 
-class Sample(NamedTuple):
+class ParamsSample(NamedTuple):
     label: str
     category: str
     items: Mapping[str, Item]
@@ -77,7 +77,7 @@ class Samples:
         """Those that meet every class. The others meet each rank and the special values."""
         return [kind for kind in self.support.kinds if self.thorough or kind in _ONE_OF_EACH_PATH]
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[ParamsSample]:
         """Each once, since a dialect may make two the same."""
         layout, seen = self.support.layout, set()
         for sample in self._all():
@@ -87,7 +87,7 @@ class Samples:
                 seen.add(key)
                 yield sample
 
-    def _all(self) -> Iterator[Sample]:
+    def _all(self) -> Iterator[ParamsSample]:
         for kind in self.support.ranks:  # offered or not, so that what is declined gets counted
             for rank in sorted(allowed_ranks(self.support.layout, kind)):
                 yield self._one(kind, "ranks", self.support.plain(kind, rank))
@@ -102,18 +102,18 @@ class Samples:
             yield from self._counts(self.support.kinds[0])
             yield from self._mixed()
 
-    def _one(self, kind: str, category: str, shape: tuple[int, ...]) -> Sample:
+    def _one(self, kind: str, category: str, shape: tuple[int, ...]) -> ParamsSample:
         label = "x".join(map(str, shape)) or "0-d"
-        return Sample(label, category, {"w": self.tensor(kind, shape)}, kind)
+        return ParamsSample(label, category, {"w": self.tensor(kind, shape)}, kind)
 
-    def _special_values(self, kind: str) -> Iterator[Sample]:
+    def _special_values(self, kind: str) -> Iterator[ParamsSample]:
         if rank := len(self.support.shape(kind, 1)):
             for label, item in values.special(kind, thorough=self.thorough).items():
                 most = self.support.layout.rules.max_elements
                 kept = values.with_rank(values.first_values(item, most) if most else item, rank)
-                yield Sample(label, "special values", {"w": kept}, kind)
+                yield ParamsSample(label, "special values", {"w": kept}, kind)
 
-    def _edge_shapes(self, kind: str) -> Iterator[Sample]:
+    def _edge_shapes(self, kind: str) -> Iterator[ParamsSample]:
         ranks = sorted(rank for rank in self.support.ranks[kind] if rank)
         shapes = []
         for rank in ranks if self.thorough else ranks[:3]:
@@ -133,7 +133,7 @@ class Samples:
         for shape in dict.fromkeys(shapes):
             yield self._one(kind, "edge shapes", in_blocks(kind, shape))
 
-    def _sizes(self, kind: str) -> Iterator[Sample]:
+    def _sizes(self, kind: str) -> Iterator[ParamsSample]:
         """Both sides of each vector width, page and likely chunk, in values and in bytes."""
         if not self.support.shape(kind, 1):
             return
@@ -157,7 +157,7 @@ class Samples:
         for count in sorted(counts - set(small)):
             yield self._one(kind, "large sizes", self.support.shape(kind, count))
 
-    def _neighbours(self, kind: str) -> Iterator[Sample]:
+    def _neighbours(self, kind: str) -> Iterator[ParamsSample]:
         """One tensor's place, name or size must not disturb the next."""
         for label, counts in {
             "odd-sizes": (3, 1, 5, 2, 17, 7),
@@ -167,17 +167,17 @@ class Samples:
             "empty-last": (3, 0),
         }.items():
             items = {f"w{at}": self.row(kind, count, str(at)) for at, count in enumerate(counts)}
-            yield Sample(label, "several tensors", items, kind)
+            yield ParamsSample(label, "several tensors", items, kind)
         ranks = sorted(self.support.ranks[kind])
         shapes = [self.support.plain(kind, rank) for rank in ranks if rank < 5]
         items = {
             f"w{at}": self.tensor(kind, shape) for at, shape in enumerate(shapes[::-1] + shapes)
         }
-        yield Sample("mixed-ranks", "several tensors", items, kind)
+        yield ParamsSample("mixed-ranks", "several tensors", items, kind)
         for label, name in NAMES.items():
-            yield Sample(label, "names", {name: self.row(kind, 3)}, kind)
+            yield ParamsSample(label, "names", {name: self.row(kind, 3)}, kind)
 
-    def _names(self, kind: str) -> Iterator[Sample]:
+    def _names(self, kind: str) -> Iterator[ParamsSample]:
         lengths = around(8, 16, 32, 64, 128, 256, 512, 1024, 4096, 2**16)
         if most := self.support.layout.rules.max_name_bytes:
             lengths += [min(most, 2**16)]
@@ -189,9 +189,9 @@ class Samples:
             **_LIKE_NAMES,
         }.items():
             items = {name: self.row(kind, 3, str(at)) for at, name in enumerate(names)}
-            yield Sample(label, "names", items, kind)
+            yield ParamsSample(label, "names", items, kind)
 
-    def _counts(self, kind: str) -> Iterator[Sample]:
+    def _counts(self, kind: str) -> Iterator[ParamsSample]:
         counts = [0, 2, *around(8, 16, 32, 64), 257]
         if self.thorough:
             counts += [127, 128, 129, 255, 256, 1000, 1025]
@@ -199,16 +199,16 @@ class Samples:
             counts += [min(most, 4097)]
         for count in counts + [4097, 2**16 + 1] * self._long:
             items = {f"p{at}": self.row(kind, 1 + at % 3, str(at)) for at in range(count)}
-            yield Sample(str(count), "tensor counts", items, kind)
+            yield ParamsSample(str(count), "tensor counts", items, kind)
 
-    def _mixed(self) -> Iterator[Sample]:
+    def _mixed(self) -> Iterator[ParamsSample]:
         kinds = self.support.kinds
         for label, order in {"every-dtype": kinds, "every-dtype-backwards": kinds[::-1]}.items():
-            yield Sample(label, "mixed dtypes", {kind: self.row(kind, 3) for kind in order})
+            yield ParamsSample(label, "mixed dtypes", {kind: self.row(kind, 3) for kind in order})
         first = kinds[0]
         for kind in self.deep_kinds()[1:]:
             items = {"a": self.row(first, 3), "b": self.row(kind, 5), "c": self.row(first, 2)}
-            yield Sample(f"{kind}-between", "mixed dtypes", items)
+            yield ParamsSample(f"{kind}-between", "mixed dtypes", items)
         rng, full = random.Random(self._seed), not self.support.layout.rules.empty_tensors
         for number in range(2000 if self._long else 20):
             items = {}
@@ -219,4 +219,4 @@ class Samples:
                 shape = tuple(rng.randint(rng.random() > 0.05 or full, most) for _ in range(rank))
                 name = "".join(rng.choices("abc._é重", k=rng.randint(0, 12))) + str(at)
                 items[name] = self.tensor(kind, in_blocks(kind, shape), name)
-            yield Sample(str(number), "seeded", items)
+            yield ParamsSample(str(number), "seeded", items)

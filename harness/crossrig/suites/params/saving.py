@@ -19,8 +19,8 @@ from crossrig.suites.params.loading import (
     probe_loader,
     topics_of,
 )
-from crossrig.suites.params.samples import Sample, Samples
-from crossrig.suites.params.support import Probe, Support, probe_support
+from crossrig.suites.params.samples import ParamsSample, Samples
+from crossrig.suites.params.support import FormatProbe, Support, probe_support
 from crossrig.suites.params.values import QUANTISED
 
 
@@ -39,7 +39,7 @@ def save_arguments(by_path: bool, suffix: str, tensors: Mapping[str, Array]) -> 
     return OnDisk(None, f"weights{suffix}"), *(Keyword(*named) for named in tensors.items())
 
 
-def save_case(layout: Layout, sample: Sample, *, optional: bool = False) -> Case:
+def save_case(layout: Layout, sample: ParamsSample, *, optional: bool = False) -> Case:
     tensors = cast(Mapping[str, Array], sample.items)
     native = layout.rules.file_byte_order == "native"
     expect = Saves(
@@ -62,13 +62,15 @@ def save_case(layout: Layout, sample: Sample, *, optional: bool = False) -> Case
     )
 
 
-def _resave(layout: Layout, sample: Sample, optional: bool, items: Mapping[str, Array]) -> Case:
+def _resave(
+    layout: Layout, sample: ParamsSample, optional: bool, items: Mapping[str, Array]
+) -> Case:
     """Shrinking stays within the dialect."""
     kept = sample._replace(items=items) if layout.holds(items) else sample
     return save_case(layout, kept, optional=optional)
 
 
-def probe_saver(probe: Probe, layout: Layout) -> Support:
+def probe_saver(probe: FormatProbe, layout: Layout) -> Support:
     """No dtype can be made up for a saver, so its loader tells which ones the subject knows."""
 
     @functools.cache
@@ -81,7 +83,7 @@ def probe_saver(probe: Probe, layout: Layout) -> Support:
     return probe_support(
         probe,
         layout,
-        lambda items: save_case(layout, Sample("", "", items)),
+        lambda items: save_case(layout, ParamsSample("", "", items)),
         lambda kind, _: kind not in known(),
     )
 

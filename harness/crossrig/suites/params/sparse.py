@@ -18,10 +18,10 @@ from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.investigate import NO_MEMORY
 from crossrig.suites.params.expectations import Loads
-from crossrig.suites.params.layouts.base import Entry, Hole, Layout
+from crossrig.suites.params.layouts.base import Hole, Layout, TensorEntry
 from crossrig.suites.params.loading import load_case
-from crossrig.suites.params.samples import Sample, Samples
-from crossrig.suites.params.support import Probe
+from crossrig.suites.params.samples import ParamsSample, Samples
+from crossrig.suites.params.support import FormatProbe
 from crossrig.suites.params.values import QUANTISED, Item, value_bytes
 
 HUGE_FILES = "huge files"
@@ -52,14 +52,14 @@ def _case(layout: Layout, samples: Samples, gib: int, shrink: int = 1) -> Case |
     if not layout.pads and math.prod(shape) * value_bytes(narrow) != size:
         return None
     items: dict[str, Item] = {}
-    entries: list[Entry] = []
+    entries: list[TensorEntry] = []
     for at in range(steps + 1):
         if layout.pads or at in (0, steps // 2, steps - 1, steps):
             name = f"w{at}"
             items[name] = samples.row(kinds[0], 8, name)
             entries += layout.entries({name: items[name]})
         if not layout.pads and at < steps:
-            entries.append(Entry(f"{files.FILLER}{at}".encode(), narrow, shape, Hole(size)))
+            entries.append(TensorEntry(f"{files.FILLER}{at}".encode(), narrow, shape, Hole(size)))
     file = layout.sparse(entries, **({"alignment": size} if layout.pads else {}))
     rules = layout.rules
     if file.size > (rules.max_file_bytes or math.inf) or not layout.holds(
@@ -67,11 +67,13 @@ def _case(layout: Layout, samples: Samples, gib: int, shrink: int = 1) -> Case |
     ):
         return None
     if shrink > 1:
-        sample = Sample(f"{size * steps >> 20}-MiB", HUGE_FILES, items, kinds[0])
+        sample = ParamsSample(f"{size * steps >> 20}-MiB", HUGE_FILES, items, kinds[0])
         # A loader may set a limit on alignments.
         case = load_case(layout, "little", sample, file, optional=layout.pads)
         return dataclasses.replace(case, source=None, timeouts=_TIMEOUTS)
-    case = load_case(layout, "little", Sample(f"{gib}-GiB", HUGE_FILES, items, kinds[0]), file)
+    case = load_case(
+        layout, "little", ParamsSample(f"{gib}-GiB", HUGE_FILES, items, kinds[0]), file
+    )
     assert isinstance(case.expect, Loads)
     return dataclasses.replace(
         case,
@@ -85,7 +87,7 @@ def _case(layout: Layout, samples: Samples, gib: int, shrink: int = 1) -> Case |
 
 def _memory_a_byte(context: SuiteContext, controls: list[Case], gib: int) -> float | Case:
     """What the loader holds for each byte of a file, or the small one that it does not load."""
-    probe, held = Probe(context.job, context.lib), []
+    probe, held = FormatProbe(context.job, context.lib), []
     for control in controls:
         if not probe.passes(control):
             return control
@@ -97,7 +99,7 @@ def _memory_a_byte(context: SuiteContext, controls: list[Case], gib: int) -> flo
 def _can_map(context: SuiteContext, gib: int) -> bool:
     """A 32-bit process has 2 to 4 GiB of addresses: the least on MIPS."""
     room = files.Sparse(gib * _GIB + 2 * _ALIGNMENT)
-    return gib < 4 and Probe(context.job, context.lib).error(files.BUILT_IN, (room,)) is None
+    return gib < 4 and FormatProbe(context.job, context.lib).error(files.BUILT_IN, (room,)) is None
 
 
 def check_huge_files(

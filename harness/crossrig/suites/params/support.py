@@ -88,7 +88,7 @@ class Support:
         return in_blocks(kind, (1,) * (rank - 1) + (count,)) if rank else ()
 
 
-class Probe:
+class FormatProbe:
     """Asks a subject what it accepts, and judges nothing: cases do that afterwards."""
 
     def __init__(self, job: Job, lib: Library, batch: _Batch = lambda _, make: make()) -> None:
@@ -153,7 +153,7 @@ class Probe:
 
 
 def probe_support(
-    probe: Probe,
+    probe: FormatProbe,
     layout: Layout,
     make: Callable[[Mapping[str, Item]], Case],
     unknown: Callable[[str, str], bool],

@@ -36,7 +36,7 @@ from crossrig.core.text import listed
 from crossrig.packing import debian, host_tools, programs_c
 from crossrig.packing.executables import linking_of, start_of, target_of
 from crossrig.packing.host_tools import ToolFailed, key_of
-from crossrig.packing.sources import Sources
+from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects import copying, stand_ins
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.on_host.compile import SYSTEM_FOLDERS, read_trace, state_of
@@ -63,7 +63,7 @@ class Build:
     """One attempt. A kind calls `prepare`, and then runs its tools with `run`."""
 
     def __init__(
-        self, job: Job, target: Target, folder: Path, sources: Sources, outside_changed: bool
+        self, job: Job, target: Target, folder: Path, sources: ProjectFiles, outside_changed: bool
     ) -> None:
         assert job.project
         self.job, self.target, self.folder, self.sources = job, target, folder, sources
@@ -190,7 +190,7 @@ def build_project(job: Job, target: Target, build_kind: Callable[[Build], Any]) 
             state = json.loads(state_file.read_bytes())
         except (OSError, ValueError):
             state = {"siblings": [], "read": {}, "given": "", "id": ""}
-        sources = Sources(
+        sources = ProjectFiles(
             project.folder, project.excluded_files, project.included_files, project.own_files
         )
         if project.kind == "programs" and not project.build_command:
@@ -219,7 +219,7 @@ def _state(path: str) -> object:
     return list(state) if isinstance(state, tuple) else state
 
 
-def _given(job: Job, sources: Sources) -> str:
+def _given(job: Job, sources: ProjectFiles) -> str:
     """Changes with any source, setting or variable, and with crossrig itself."""
     assert job.project
     files = [(str(p), reach, state_of(str(p))) for p, reach in sources.files.items()]
@@ -251,7 +251,7 @@ def _is_whole(folder: Path, build_id: str) -> bool:
 
 def _build(
     attempt: Callable[[], Build],
-    sources: Sources,
+    sources: ProjectFiles,
     build_kind: Callable[[Build], Any],
     read_before: Sequence[str],
 ) -> dict[str, Any]:
@@ -287,7 +287,7 @@ def _build(
     return {"given": given, "read": states, "siblings": siblings, "id": build.manifest.id}
 
 
-def _add_siblings(sources: Sources, paths: Iterator[Path]) -> bool:
+def _add_siblings(sources: ProjectFiles, paths: Iterator[Path]) -> bool:
     added = [path for path in sorted(set(paths)) if sources.add_sibling(path)]
     return bool(added)
 

@@ -24,7 +24,7 @@ from crossrig.packing.host_tools import ToolFailed
 from crossrig.suites.projects import frameworks, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.results import How, Result, failed_start, failure, passed, text_of
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig.suites.projects.stand_ins import write_script
 from crossrig_devices.transports.folders import remove_tree
 
@@ -148,7 +148,7 @@ def _program(build: Build, message: Any, starts: Any) -> dict[str, Any]:
     }
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     programs = {}
     for each in session.tests["programs"]:
         if each["is_for_host"]:
@@ -170,7 +170,7 @@ def run(session: Session) -> Iterator[Result]:
         yield from _doc_tests(session)
 
 
-def _doc_tests(session: Session) -> Iterator[Result]:
+def _doc_tests(session: ProjectSession) -> Iterator[Result]:
     """rustdoc compiles each as it runs it."""
     if not session.in_place:
         session.notes.append("doc tests run only for a device on this machine")

@@ -17,7 +17,7 @@ from crossrig.core.errors import BuildError, InputError
 from crossrig.packing import debian, programs_c
 from crossrig.packing.executables import linking_of, target_of
 from crossrig.packing.host_tools import CORES, ToolFailed, key_of, run_tool
-from crossrig.packing.sources import Sources, patterns
+from crossrig.packing.sources import ProjectFiles, patterns
 from crossrig.packing.tree import Tree
 from crossrig.suites.projects import googletest
 from crossrig.suites.projects.building import Build, turns_tests_on
@@ -104,7 +104,7 @@ def _generator(args: Sequence[str]) -> list[str]:
     return ["-GNinja"] if shutil.which("ninja") and not chosen else []
 
 
-def _cmake_files(sources: Sources) -> str:
+def _cmake_files(sources: ProjectFiles) -> str:
     """The text of them all, without comments."""
     files = (
         p for p in sources.regular_files() if p.name == "CMakeLists.txt" or p.suffix == ".cmake"
@@ -167,7 +167,7 @@ def users_build(project: Project, target: Target) -> Artifact:
     listing = run_tool(target, "listing the tests", argv, cwd=build_dir, install="cmake")
     source = Path(cached_value(build_dir, "CMAKE_HOME_DIRECTORY"))
     top = project.folder if source.is_relative_to(project.folder) else source
-    sources = Sources(top, project.excluded_files, project.included_files, project.own_files)
+    sources = ProjectFiles(top, project.excluded_files, project.included_files, project.own_files)
     tree, tests = Tree(target), _tests(project, target, build_dir, listing, build_dir)
     tree.add_sources(sources)
     add_build_dir(tree, build_dir, project.excluded_files)

@@ -24,7 +24,7 @@ from crossrig.suites.projects import cargo, comparing, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _NAME, _OUTPUT = "command", "-"
 _NOT_FOUND_STATUS = 127
@@ -93,7 +93,7 @@ def run(part: Part) -> Iterator[Result]:
             yield from _then(part, runs)
 
 
-def _test(session: Session, name: str, line: str = "", **env: str) -> Test:
+def _test(session: ProjectSession, name: str, line: str = "", **env: str) -> Test:
     argv = [
         "sh",
         "-c",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crossrig.core.errors import BuildError
 from crossrig.packing.executables import is_compiled, target_of
-from crossrig.packing.sources import Sources, git
+from crossrig.packing.sources import ProjectFiles, git
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
 
@@ -15,7 +15,7 @@ _LINKED_BYTES = 64 << 20
 """A larger file that only the build gets is not copied."""
 
 
-def copy_sources(sources: Sources, copy_of: Callable[[Path], Path]) -> None:
+def copy_sources(sources: ProjectFiles, copy_of: Callable[[Path], Path]) -> None:
     """The copies keep their dates, and can be written even if the user's cannot."""
     for path, reach in sources.files.items():
         copy = copy_of(path)
@@ -51,7 +51,7 @@ def is_unchanged(original: Path, copy: Path) -> bool:
 
 
 def remove_built(
-    sources: Sources, copy_of: Callable[[Path], Path], but_for: Target | None = None
+    sources: ProjectFiles, copy_of: Callable[[Path], Path], but_for: Target | None = None
 ) -> None:
     """What the user's own builds left would look up to date. Files that git tracks stay."""
     for path in sources.untracked - sources.links.keys():
@@ -72,7 +72,7 @@ def remove_but(path: Path, kept: Collection[Path]) -> None:
                 remove_but(inner, below)
 
 
-def _git_folders(sources: Sources) -> tuple[Path, Path] | None:
+def _git_folders(sources: ProjectFiles) -> tuple[Path, Path] | None:
     """That of the checkout, and the one that its worktrees share."""
     top = sources.repository
     if top is None or git(top, top, "rev-parse") is None:
@@ -103,7 +103,7 @@ def _borrow_history(own: Path, common: Path, copy: Path) -> None:
             shutil.copyfile(folder / name, copy / name)
 
 
-def git_state_files(sources: Sources) -> set[str]:
+def git_state_files(sources: ProjectFiles) -> set[str]:
     """Those that change with a commit or a checkout."""
     if not (places := _git_folders(sources)):
         return set()

@@ -17,7 +17,7 @@ from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects import googletest
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result, failure, passed
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _JUDGING = ("WILL_FAIL", "PASS_REGULAR_EXPRESSION", "FAIL_REGULAR_EXPRESSION", "SKIP_RETURN_CODE")
 _FIXTURES = ("FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP")
@@ -56,7 +56,7 @@ class _Entry:
         return self.googletest and not one and not whole
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     entries = _as_on_this_cpu(session, [_Entry(**each) for each in session.tests])
     housekeeping = {entry.name for entry in entries if entry.is_housekeeping}
     before = _predecessors(entries)
@@ -95,7 +95,7 @@ def run(session: Session) -> Iterator[Result]:
         pending = [entry for entry in pending if entry.name not in done]
 
 
-def _as_on_this_cpu(session: Session, entries: list[_Entry]) -> list[_Entry]:
+def _as_on_this_cpu(session: ProjectSession, entries: list[_Entry]) -> list[_Entry]:
     """CMake discovered GoogleTest's tests on the build's CPU, and this one may have others."""
     for first in [entry for entry in entries if entry.discovered]:
         program = first.argv[0]
@@ -137,7 +137,10 @@ def _predecessors(entries: Sequence[_Entry]) -> dict[str, set[str]]:
 
 
 def _chosen(
-    session: Session, entries: Sequence[_Entry], before: Mapping[str, set[str]], shared: set[str]
+    session: ProjectSession,
+    entries: Sequence[_Entry],
+    before: Mapping[str, set[str]],
+    shared: set[str],
 ) -> list[_Entry]:
     """This part's tests that the filter keeps, with the fixtures that they need."""
     leader = {entry.name: entry.name for entry in entries}
@@ -185,7 +188,7 @@ def _without_running(entry: _Entry, failed_setups: Sequence[str]) -> Result | No
     return None
 
 
-def _lacks_a_file(session: Session, entry: _Entry) -> Result | None:
+def _lacks_a_file(session: ProjectSession, entry: _Entry) -> Result | None:
     """The build may have made it here, or a fixture on the device."""
     folder = entry.properties["WORKING_DIRECTORY"]
     for name in entry.values("REQUIRED_FILES"):
@@ -195,7 +198,7 @@ def _lacks_a_file(session: Session, entry: _Entry) -> Result | None:
     return None
 
 
-def _command(session: Session, entry: _Entry) -> Command:
+def _command(session: ProjectSession, entry: _Entry) -> Command:
     env = dict(each.partition("=")[::2] for each in entry.values("ENVIRONMENT"))
     for change in entry.values("ENVIRONMENT_MODIFICATION"):
         _modify(env, change, session.variable)

@@ -13,11 +13,11 @@ from crossrig.cases.project import Project
 from crossrig.core.errors import Error
 from crossrig.packing import programs_c
 from crossrig.packing.executables import target_of
-from crossrig.packing.sources import Sources
+from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.tree import FileChanged, Tree
 from crossrig.suites.projects import cmake
 from crossrig.suites.projects.manifest import Manifest
-from crossrig.suites.projects.session import Session, open_session
+from crossrig.suites.projects.session import ProjectSession, open_session
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 
@@ -68,7 +68,7 @@ def pack(project: Project, folders: Sequence[Path], program: Path, target: Targe
 def _pack(project: Project, folders: Sequence[Path], program: Path, target: Target) -> Manifest:
     tree, toolchain = Tree(target), find_toolchain(target)
     patterns = project.excluded_files, project.included_files
-    listed = [Sources(folder, *patterns) for folder in folders if holds_sources(folder)]
+    listed = [ProjectFiles(folder, *patterns) for folder in folders if holds_sources(folder)]
     for sources in listed:
         tree.add_sources(sources)
     for folder in filter(cmake.is_build_dir, folders):
@@ -112,7 +112,7 @@ def run(
     )
 
 
-def _bring_back(session: Session) -> None:
+def _bring_back(session: ProjectSession) -> None:
     assert session.manifest.packed
     tops = [Path(folder).resolve() for folder in session.manifest.packed["folders"]]
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects.results import FAILURES, How, Result, failed_start, passed, text_of
-from crossrig.suites.projects.session import RACE, Session, Test
+from crossrig.suites.projects.session import RACE, ProjectSession, Test
 
 _RAN_NOTHING = re.compile(
     r"(?m)^\[doctest\] test cases: +0 \||^No tests ran$|^test cases: +(\d+) \| +\1 skipped$"
@@ -47,7 +47,10 @@ def unless_idle(result: Result) -> Result:
 
 
 def run(
-    session: Session, framework: Framework, programs: Mapping[str, Command], alone: bool = False
+    session: ProjectSession,
+    framework: Framework,
+    programs: Mapping[str, Command],
+    alone: bool = False,
 ) -> Iterator[Result]:
     programs = {
         name: command
@@ -89,7 +92,7 @@ def run(
 
 
 def _settled(
-    session: Session,
+    session: ProjectSession,
     framework: Framework,
     program: str,
     tests: Sequence[Test],

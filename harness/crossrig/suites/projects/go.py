@@ -15,7 +15,7 @@ from crossrig.packing.host_tools import key_of
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _MARKS: dict[str, How] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 _LINE = re.compile(r"=== RUN +(\w+)\n|--- (PASS|SKIP|FAIL): (\w+) \(([\d.]+)s\)")
@@ -68,7 +68,7 @@ def _note_reads(build: Build, folders: str) -> None:
             build.also_read.update(str(path) for path in Path(folder).rglob("*") if path.is_file())
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     programs = {
         # `go test` gives this flag too, by which a test that exits early fails.
         each["name"]: session.command(

@@ -10,7 +10,7 @@ from crossrig.calls.programs import Command, Ended
 from crossrig.packing.executables import target_of
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _MARKS: dict[str, How] = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
 _LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+)(?:.*\((\d+) ms\))?.*\n?")
@@ -24,7 +24,9 @@ def is_googletest(program: str) -> bool:
         return any(data.find(sign) >= 0 for sign in signs)
 
 
-def run(session: Session, programs: Mapping[str, Command], alone: bool = False) -> Iterator[Result]:
+def run(
+    session: ProjectSession, programs: Mapping[str, Command], alone: bool = False
+) -> Iterator[Result]:
     framework = frameworks.Framework(["--gtest_list_tests"], ["--gtest_color=no"], _tests, _marks)
     return frameworks.run(session, framework, programs, alone)
 

@@ -17,7 +17,7 @@ import tomlkit
 
 from crossrig.core.errors import InputError
 from crossrig.packing.requirements import at, for_tests
-from crossrig.packing.sources import Sources
+from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects.kinds import KINDS, kinds_in
 from crossrig_devices.targets import Target
 from crossrig_devices.typed_files import decode, read_toml
@@ -100,7 +100,7 @@ def _needs(folder: Path, kind: str, document: dict[str, Any]) -> dict[str, list[
         return {}
     # What the project declares is installed without being named.
     declared = f"{at(document, 'project', 'dependencies')} {for_tests(folder, document)}"
-    sources = (path for path in Sources(folder).regular_files() if path.suffix == ".py")
+    sources = (path for path in ProjectFiles(folder).regular_files() if path.suffix == ".py")
     uses = any(re.search(rb"(?m)^(import|from) numpy\b", path.read_bytes()) for path in sources)
     return {"with": ["numpy"]} if uses and "numpy" not in declared else {}
 

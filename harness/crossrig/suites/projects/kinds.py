@@ -23,13 +23,13 @@ from crossrig.suites.projects import (
 from crossrig.suites.projects.building import Build, build_project
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result
-from crossrig.suites.projects.session import Session
+from crossrig.suites.projects.session import ProjectSession
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import TARGETS, Target
 
 
 @dataclass(frozen=True)
-class Kind:
+class ProjectKind:
     build: Callable[[Build], Any]
     run: Callable[[Part], Iterator[Result]]
     marks: tuple[str, ...]
@@ -53,7 +53,7 @@ class Kind:
 
 
 def _in_one_session(
-    run: Callable[[Session], Iterator[Result]],
+    run: Callable[[ProjectSession], Iterator[Result]],
 ) -> Callable[[Part], Iterator[Result]]:
     return lambda part: part.each_result(run)
 
@@ -67,7 +67,7 @@ def _build_for_pytest(build: Build) -> Any:
 _PYTEST_MARKS = "pytest.ini", "conftest.py", "test_*.py", "*_test.py", "test*/**/test_*.py"
 _COMPILING = "with", "cflags", "build_for_cpu", "sanitize", "variant"
 KINDS = {
-    "cmake": Kind(
+    "cmake": ProjectKind(
         cmake.build,
         _in_one_session(ctest.run),
         ("CMakeLists.txt",),
@@ -75,21 +75,21 @@ KINDS = {
         if_empty="An option may turn them on, as in --build-arg=-DBUILD_TESTING=ON.",
         tools=("cmake", "ninja-build", "googletest"),
     ),
-    "cargo": Kind(
+    "cargo": ProjectKind(
         cargo.build,
         _in_one_session(cargo.run),
         ("Cargo.toml",),
         ("with", "build_arg", "args"),
         lambda target: target.in_debian,
     ),
-    "go": Kind(
+    "go": ProjectKind(
         go.build,
         _in_one_session(go.run),
         ("go.mod",),
         ("with", "build_arg", "args"),
         lambda target: bool(target.go_arch),
     ),
-    "meson": Kind(
+    "meson": ProjectKind(
         meson.build,
         _in_one_session(meson.run),
         ("meson.build",),
@@ -97,14 +97,14 @@ KINDS = {
         if_empty="An option may turn them on, as in --build-arg=-Dtests=true.",
         tools=("meson", "ninja-build"),
     ),
-    "autotools": Kind(
+    "autotools": ProjectKind(
         make.build_configured,
         _in_one_session(make.run),
         ("configure.ac", "configure.in", "configure"),
         ("build_arg", *_COMPILING),
         tools=("make", "autoconf", "automake", "libtool"),
     ),
-    "pytest": Kind(
+    "pytest": ProjectKind(
         _build_for_pytest,
         _in_one_session(python.run),
         (*_PYTEST_MARKS, "setup.py", "*/tests/test_*.py", "src/*/tests/test_*.py"),
@@ -112,17 +112,17 @@ KINDS = {
         lambda target: target.in_debian,
         tools=("cmake", "ninja-build"),
     ),
-    "make": Kind(
+    "make": ProjectKind(
         make.build,
         _in_one_session(make.run),
         ("GNUmakefile", "makefile", "Makefile"),
         ("build_arg", *_COMPILING),
         tools=("make",),
     ),
-    "programs": Kind(
+    "programs": ProjectKind(
         programs.build, _in_one_session(programs.run), (), ("program", "build", "args", *_COMPILING)
     ),
-    "command": Kind(
+    "command": ProjectKind(
         command.build,
         command.run,
         (),

@@ -19,7 +19,7 @@ from crossrig.suites.projects import tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.evidence import Started
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
-from crossrig.suites.projects.session import Judge, Session, Test
+from crossrig.suites.projects.session import Judge, ProjectSession, Test
 
 _GOALS = ("check", "test", "tests")
 _AUTOMAKE_RULES = Path(__file__).with_name("on_host") / "automake.mk"
@@ -142,7 +142,7 @@ def _automake(build: Build, folder: Path) -> Iterator[dict[str, Any]]:
                 }
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     entries = session.tests["automake"]
     chosen = [e for e in entries if session.owns(e["name"]) and session.keeps(e["name"], True)]
     if session.in_place:
@@ -166,12 +166,12 @@ def run(session: Session) -> Iterator[Result]:
         yield Result(name, "unstarted", why)
 
 
-def _through_harness(session: Session, entry: Any) -> Test:
+def _through_harness(session: ProjectSession, entry: Any) -> Test:
     command = session.command(["sh", "-c", _ONE_TEST, entry["test"]], entry["folder"])
     return Test(entry["name"], command, _judge_automake)
 
 
-def _without_make(session: Session, entries: Sequence[Any]) -> Iterator[Result]:
+def _without_make(session: ProjectSession, entries: Sequence[Any]) -> Iterator[Result]:
     tests = []
     for entry in entries:
         if entry["is_plain"]:
@@ -216,7 +216,7 @@ def _judge_whole(test: Test, ended: Ended) -> Sequence[Result]:
     return tap.judge_line(test, ended)
 
 
-def _judge_rest(session: Session) -> Judge:
+def _judge_rest(session: ProjectSession) -> Judge:
     """Most Automake projects have nothing beside their TESTS."""
 
     def judge(test: Test, ended: Ended) -> Sequence[Result]:

@@ -14,7 +14,7 @@ from crossrig.packing.host_tools import CORES
 from crossrig.suites.projects import googletest, tap
 from crossrig.suites.projects.building import Build, turns_tests_on
 from crossrig.suites.projects.results import Result, distinct, failure, passed
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _DEFAULT_SECONDS = 30
 """Meson's own, which an emulator would often miss. --timeout takes its place."""
@@ -90,7 +90,7 @@ def _expectations(build_dir: Path) -> list[dict[str, object]]:
         ) from None
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     tests: dict[bool, list[Test]] = {True: [], False: []}
     programs = {}
     for entry in session.tests:

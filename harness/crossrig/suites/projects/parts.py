@@ -13,7 +13,7 @@ from crossrig.subjects.variants import COVERAGE
 from crossrig.suites.projects import reaching
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.results import Result, Secrets
-from crossrig.suites.projects.session import Session, open_session
+from crossrig.suites.projects.session import ProjectSession, open_session
 
 BUILD = "project"
 
@@ -40,7 +40,7 @@ class Part:
             raise Error(self.secrets.hide(str(error))) from None
 
     @contextlib.contextmanager
-    def session(self, keep_files: bool = True) -> Iterator[Session]:
+    def session(self, keep_files: bool = True) -> Iterator[ProjectSession]:
         """A fresh copy of the build, on the cell's device."""
         context, manifest = self.context, self.manifest
 
@@ -61,12 +61,12 @@ class Part:
                 self._keep_files(session)
             self.notes += map(session.unmapped, [*manifest.notes, *session.notes])
 
-    def each_result(self, run: Callable[[Session], Iterator[Result]]) -> Iterator[Result]:
+    def each_result(self, run: Callable[[ProjectSession], Iterator[Result]]) -> Iterator[Result]:
         with self.session() as session:
             for result in run(session):
                 yield session.in_users_terms(result)
 
-    def _keep_files(self, session: Session) -> None:
+    def _keep_files(self, session: ProjectSession) -> None:
         wanted = patterns(self.project.kept_files)
         folder = self.project.findings / "kept" / quote(self.context.cell.name, safe="@+")
         names = {path: session.name_of(path) for path in session.place.written()[0]}

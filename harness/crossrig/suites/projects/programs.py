@@ -15,7 +15,7 @@ from crossrig.suites.projects import googletest, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result
-from crossrig.suites.projects.session import Session, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _COMPILERS = {".c": "cc", ".cc": "c++", ".cpp": "c++", ".cxx": "c++"}
 _SCRIPTS = (".sh", ".bash", ".py", ".pl", ".t")
@@ -94,7 +94,7 @@ def _compile(build: Build, source: Path) -> None:
     build.run(f"compiling {source.name}", [_COMPILERS[source.suffix], *words])
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     plain, holders = [], {}
     for name, program in session.tests.items():
         argv = [program["path"], *session.project.args]

@@ -20,7 +20,7 @@ from crossrig.suites.projects.results import (
     failure,
     text_of,
 )
-from crossrig.suites.projects.session import Session
+from crossrig.suites.projects.session import ProjectSession
 
 _PLUGIN = Path(__file__).with_name("on_device") / "crossrig_events.py"
 _ORDERS, _LOG = "pytest-orders.json", "pytest-log"
@@ -67,7 +67,7 @@ def _read_log(data: bytes) -> _Log:
     return log
 
 
-def run(session: Session) -> Iterator[Result]:
+def run(session: ProjectSession) -> Iterator[Result]:
     session.driver.send(file_request(f"plugin/{_PLUGIN.name}", _PLUGIN.read_bytes()))
     if not session.in_place:
         python = session.place.mapped(session.tests["python"])
@@ -99,7 +99,10 @@ def run(session: Session) -> Iterator[Result]:
 
 
 def _run(
-    session: Session, only: Sequence[str] | None, crashing: list[str], collect_only: bool = False
+    session: ProjectSession,
+    only: Sequence[str] | None,
+    crashing: list[str],
+    collect_only: bool = False,
 ) -> Iterator[Result]:
     """`crashing` gains the modules whose import kills Python, which are then passed over."""
     tests, folder = session.tests, session.driver.folder

@@ -10,7 +10,7 @@ from crossrig.reach.counts import Counts
 from crossrig.reach.sources import Sources, Unit
 from crossrig.subjects.inputs import is_source, needs_cxx
 from crossrig.suites.projects.manifest import Manifest
-from crossrig.suites.projects.session import Session
+from crossrig.suites.projects.session import ProjectSession
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import TARGETS
 
@@ -59,14 +59,14 @@ def _units(manifest: Manifest) -> Iterator[Unit]:
                 yield unit
 
 
-def counting_variables(session: Session) -> dict[str, str]:
+def counting_variables(session: ProjectSession) -> dict[str, str]:
     """They make a program write its counts into the project's copy, wherever that is."""
     work = Path(session.manifest.folder, "work")
     place = session.place.mapped(str(work))
     return {"GCOV_PREFIX": place, "GCOV_PREFIX_STRIP": str(len(work.parts) - 1)}
 
 
-def counts_of(session: Session) -> Counts:
+def counts_of(session: ProjectSession) -> Counts:
     from crossrig.reach.gcov import read_counts
 
     manifest, place = session.manifest, session.place

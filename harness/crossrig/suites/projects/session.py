@@ -44,17 +44,17 @@ def open_session(
     timeout: float,
     shard: int = 0,
     keeps: Callable[..., bool] = lambda *_, **__: True,
-) -> Iterator["Session"]:
+) -> Iterator["ProjectSession"]:
     """`keeps` is as in `SuiteContext`."""
     with (
         contextlib.closing(Driver(device, Path(manifest.driver))) as driver,
         place_for(manifest, driver) as place,
     ):
-        yield Session(device, manifest, project, timeout, shard, keeps, driver, place)
+        yield ProjectSession(device, manifest, project, timeout, shard, keeps, driver, place)
 
 
 @dataclass
-class Session:
+class ProjectSession:
     device: Device
     manifest: Manifest
     project: Project
@@ -129,7 +129,7 @@ class Session:
         key = self.unmapped(key).replace(str(self.project.folder), "")
         return zlib.crc32(os.fsencode(key)) % self.project.shards == self.shard
 
-    def undivided(self) -> "Session":
+    def undivided(self) -> "ProjectSession":
         """The same session, as the owner of every test."""
         whole = copy.copy(self)
         whole.project, whole.shard = replace(self.project, shards=1), 0

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from crossrig.toolchain.rewriting import llvm_ir
-from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Function, Instruction
-from crossrig.toolchain.rewriting.sites import POINTER, Kind, Site
+from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Instruction, IrFunction
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 _DECLARATIONS = (
     "declare hidden void @crossrig_trace(i64, i64, i64, i64) nounwind",
@@ -113,10 +113,10 @@ def _without_flags(rest: str) -> str:
 
 
 class _FunctionTracer:
-    def __init__(self, function: Function, debug: DebugInfo) -> None:
+    def __init__(self, function: IrFunction, debug: DebugInfo) -> None:
         self._function, self._debug = function, debug
         self._position = debug.position(function.debug)
-        self._sites: list[Site] = []
+        self._sites: list[TraceSite] = []
         self._lines: list[str] = []
         self._values: dict[str, _Value] = {}
         self._opening: dict[str, list[str]] = {}
@@ -131,7 +131,7 @@ class _FunctionTracer:
             self._users.update(dict.fromkeys(instruction.locals, instruction))
 
     def rewrite(self, table: str, opaque_pointers: bool) -> list[str]:
-        self._site(Kind.ENTER, self._debug.fields(self._function.debug).get("name", ""))
+        self._site(SiteKind.ENTER, self._debug.fields(self._function.debug).get("name", ""))
         for number, text in enumerate(self._function.parameters):
             notes = frozenset(["hidden copy"] if "byval(" in text else [])
             self._values[text.split()[-1]] = _Value(frozenset([-1 - number]), notes)
@@ -182,7 +182,7 @@ class _FunctionTracer:
             self._branch(instruction, block)
         elif opcode == "ret":
             if not any("musttail" in each.text for each in block.instructions[-3:]):
-                self._record_value(Kind.RETURN, "", *llvm_ir.operand(rest))
+                self._record_value(SiteKind.RETURN, "", *llvm_ir.operand(rest))
             self._lines.append(instruction.text)
         else:
             self._lines.append(instruction.text)
@@ -213,7 +213,7 @@ class _FunctionTracer:
         if (opcode in _BINARY or opcode in _CASTS) and self._deserves_a_site(instruction):
             rest = _without_flags(instruction.rest)
             kind = rest.rpartition(" to ")[2] if opcode in _CASTS else llvm_ir.split_type(rest)[0]
-            self._stand_for(result, self._record_value(Kind.VALUE, "", kind, result))
+            self._stand_for(result, self._record_value(SiteKind.VALUE, "", kind, result))
 
     def _deserves_a_site(self, instruction: Instruction) -> bool:
         """True at the end of a bit-field's read, and of one line of a longer statement."""
@@ -231,20 +231,22 @@ class _FunctionTracer:
         kind, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
         self._lines.append(instruction.text)
-        site = self._access(Kind.LOAD, (kind, instruction.result), address, _notes_on(instruction))
+        site = self._access(
+            SiteKind.LOAD, (kind, instruction.result), address, _notes_on(instruction)
+        )
         self._stand_for(instruction.result, site, self._sites[site].name)
 
     def _store(self, instruction: Instruction) -> None:
         value, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
         self._lines.append(instruction.text)
-        self._access(Kind.STORE, llvm_ir.operand(value), address, set())
+        self._access(SiteKind.STORE, llvm_ir.operand(value), address, set())
 
     def _access(
-        self, kind: Kind, value: tuple[str, str], address: tuple[str, str], notes: set[str]
+        self, kind: SiteKind, value: tuple[str, str], address: tuple[str, str], notes: set[str]
     ) -> int:
         place = self._known(address[1])
-        computed = self._known(value[1]) if kind == Kind.STORE else _Value()
+        computed = self._known(value[1]) if kind == SiteKind.STORE else _Value()
         notes |= place.notes & {"local", "hidden copy", "pointer cast"} | computed.notes - {"local"}
         site = self._site(kind, place.name, value[0], computed.inputs, place.inputs, notes)
         self._record(site, self._as_number(*value), self._as_number(*address))
@@ -252,11 +254,11 @@ class _FunctionTracer:
 
     def _branch(self, instruction: Instruction, block: Block) -> None:
         condition = llvm_ir.operand(llvm_ir.split_list(instruction.rest)[0])
-        site = self._record_value(Kind.BRANCH, "", *condition)
+        site = self._record_value(SiteKind.BRANCH, "", *condition)
         self._lines.append(instruction.text)
         if point := self._meeting_points.get(block.label):
             if point not in self._joins:
-                self._joins[point] = self._site(Kind.JOIN, "")
+                self._joins[point] = self._site(SiteKind.JOIN, "")
                 self._opening.setdefault(point, []).append(_recording(self._joins[point]))
             self._sites[site] = self._sites[site]._replace(join=self._joins[point])
             self._branches.setdefault(point, []).append(site)
@@ -276,33 +278,33 @@ class _FunctionTracer:
         arguments = list(map(llvm_ir.operand, texts))
         if (is_copy or is_fill) and instruction.opcode == "call":
             self._lines.append(instruction.text)
-            self._move(Kind.COPY if is_copy else Kind.FILL, *arguments[:3])
+            self._move(SiteKind.COPY if is_copy else SiteKind.FILL, *arguments[:3])
             return
 
         given = [
-            self._record_value(Kind.ARGUMENT, f"{number + 1} of {len(arguments)}", *argument)
+            self._record_value(SiteKind.ARGUMENT, f"{number + 1} of {len(arguments)}", *argument)
             for number, argument in enumerate(arguments)
         ]
         pointer = self._known(found[1] or "").inputs
-        self._record(self._site(Kind.CALL, callee, inputs=given, address_inputs=pointer))
+        self._record(self._site(SiteKind.CALL, callee, inputs=given, address_inputs=pointer))
         self._lines.append(instruction.text)
         own_lines = self._lines
         if instruction.opcode == "invoke":
             self._lines = self._opening.setdefault(block.successors[0], [])
         kind = _return_type(rest) if instruction.result else "void"
-        site = self._site(Kind.RESULT, callee, kind)
+        site = self._site(SiteKind.RESULT, callee, kind)
         self._record(site, self._as_number(kind, instruction.result))
         self._stand_for(instruction.result, site)
         self._lines = own_lines
 
     def _move(
-        self, kind: Kind, to: tuple[str, str], source: tuple[str, str], size: tuple[str, str]
+        self, kind: SiteKind, to: tuple[str, str], source: tuple[str, str], size: tuple[str, str]
     ) -> None:
         length, place, given = self._as_number(*size), self._known(to[1]), self._known(source[1])
         inputs = self._known(size[1]).inputs
-        if kind == Kind.COPY:
+        if kind == SiteKind.COPY:
             notes = given.notes & {"local", "hidden copy"}
-            site = self._site(Kind.SOURCE, given.name, address_inputs=given.inputs, notes=notes)
+            site = self._site(SiteKind.SOURCE, given.name, address_inputs=given.inputs, notes=notes)
             address = self._as_number(*source)
             self._lines.append(_recording(site, length, address, "crossrig_trace_source"))
         else:
@@ -313,7 +315,7 @@ class _FunctionTracer:
 
     def _site(
         self,
-        kind: Kind,
+        kind: SiteKind,
         name: str,
         value_type: str = "void",
         inputs: Iterable[int] = (),
@@ -321,10 +323,10 @@ class _FunctionTracer:
         notes: Iterable[str] = (),
     ) -> int:
         given = sorted(inputs), sorted(address_inputs), sorted([*notes, *_type_notes(value_type)])
-        self._sites.append(Site(int(kind), *self._position, name, _bits(value_type), *given))
+        self._sites.append(TraceSite(int(kind), *self._position, name, _bits(value_type), *given))
         return len(self._sites) - 1
 
-    def _record_value(self, kind: Kind, name: str, value_type: str, value: str) -> int:
+    def _record_value(self, kind: SiteKind, name: str, value_type: str, value: str) -> int:
         known = self._known(value)
         site = self._site(kind, name, value_type, known.inputs, notes=known.notes - {"local"})
         self._record(site, self._as_number(value_type, value))
@@ -385,13 +387,13 @@ def instrument(text: str) -> str:
     return "\n".join([*rewritten, *_DECLARATIONS, ""])
 
 
-def _is_naked(function: Function) -> bool:
+def _is_naked(function: IrFunction) -> bool:
     """Such a function is all assembly, and has no frame in which to make a call."""
     opcodes = [each.opcode for block in function.blocks for each in block.instructions]
     return opcodes == ["call", "unreachable"] and " asm " in function.blocks[0].instructions[0].text
 
 
-def _unchanged(function: Function) -> Sequence[str]:
+def _unchanged(function: IrFunction) -> Sequence[str]:
     lines = [function.header]
     for block in function.blocks:
         lines += [f"{block.label}:"] if block.label else []

@@ -49,7 +49,7 @@ class Block:
 
 
 @dataclass
-class Function:
+class IrFunction:
     header: str
     blocks: list[Block]
 
@@ -103,12 +103,12 @@ def _debug_node(text: str) -> str:
     return found[1] if found else ""
 
 
-def parse(lines: Sequence[str]) -> Iterator[str | Function]:
+def parse(lines: Sequence[str]) -> Iterator[str | IrFunction]:
     """The functions that are defined, and the other lines as they are."""
     remaining = iter(lines)
     for line in remaining:
         if line.startswith("define "):
-            yield Function(line, _blocks(remaining))
+            yield IrFunction(line, _blocks(remaining))
         else:
             yield line
 

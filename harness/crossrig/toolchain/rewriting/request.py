@@ -12,7 +12,7 @@ SHIM = ".shim"
 """Follows a source's stem in the name of the generated file that includes it."""
 
 
-class Request(NamedTuple):
+class RewriteRequest(NamedTuple):
     traces: bool = False
     clang: Sequence[str] = ()
     """Compiles the traced sources, where the build's own compiler cannot."""
@@ -37,10 +37,12 @@ class Request(NamedTuple):
         return _FLAG + zlib.compress(text.encode()).hex()
 
 
-def request_in(flags: Sequence[str]) -> Request | None:
+def request_in(flags: Sequence[str]) -> RewriteRequest | None:
     for flag in flags:
         if flag.startswith(_FLAG):
-            return Request(*json.loads(zlib.decompress(bytes.fromhex(flag.removeprefix(_FLAG)))))
+            return RewriteRequest(
+                *json.loads(zlib.decompress(bytes.fromhex(flag.removeprefix(_FLAG))))
+            )
     return None
 
 

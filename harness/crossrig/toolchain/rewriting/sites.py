@@ -14,7 +14,7 @@ _SYSTEM = re.compile(
 )
 
 
-class Kind(enum.IntEnum):
+class SiteKind(enum.IntEnum):
     """The first five show the path that a run took."""
 
     ENTER = 0
@@ -35,7 +35,7 @@ class Kind(enum.IntEnum):
     VALUE = 12
 
 
-class Site(NamedTuple):
+class TraceSite(NamedTuple):
     kind: int
     file: str
     line: int

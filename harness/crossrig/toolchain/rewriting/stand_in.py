@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from crossrig.toolchain.rewriting.request import Request, request_in
+from crossrig.toolchain.rewriting.request import RewriteRequest, request_in
 
 _C, _CXX = (".c",), (".cc", ".cpp", ".cxx", ".c++", ".C")
 _TAKES_A_WORD = ("-o", "-MF", "-MT", "-MQ", "-x", "-Xassembler", "-include", "-imacros")
@@ -41,7 +41,7 @@ def _run(argv: Sequence[str]) -> None:
 
 
 class _Command:
-    def __init__(self, compiler: list[str], words: Sequence[str], request: Request) -> None:
+    def __init__(self, compiler: list[str], words: Sequence[str], request: RewriteRequest) -> None:
         self.compiler, self.request, self.options = compiler, request, _options(words)
         files = (option[0] for option in self.options if not option[0].startswith("-"))
         self.sources = [file for file in files if file.endswith((*_C, *_CXX))]

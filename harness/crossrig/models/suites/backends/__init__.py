@@ -1,7 +1,7 @@
 """The `backends` suite: lowering, vector kernels and training."""
 
 from crossrig.models.suites.backends import lowering, training
-from crossrig.suites.scenarios import ScenarioPart, ScenarioSuite
+from crossrig.models.suites.scenarios import ScenarioPart, ScenarioSuite
 
 SUITE = ScenarioSuite(
     "backends",

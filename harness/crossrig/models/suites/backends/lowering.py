@@ -9,7 +9,7 @@ from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import Any
-from crossrig.suites.scenarios import (
+from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
     expect,

@@ -12,8 +12,7 @@ from crossrig.models.graph import Graph
 from crossrig.models.session import Session
 from crossrig.models.suites.backends import network
 from crossrig.models.suites.backends.network import CLASSES, FEATURES, Loss, Network, Optimizer
-from crossrig.params import load_param_dict
-from crossrig.suites.scenarios import (
+from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
     expect,
@@ -22,6 +21,7 @@ from crossrig.suites.scenarios import (
     named,
     refused,
 )
+from crossrig.params import load_param_dict
 
 _RATE = 0.02
 _BATCHES = (8, 1, 5, 8, 8, 3)

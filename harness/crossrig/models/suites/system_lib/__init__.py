@@ -1,7 +1,7 @@
 """The `system-lib` suite: many models in one static artifact, each with its own params."""
 
+from crossrig.models.suites.scenarios import ScenarioPart, ScenarioSuite
 from crossrig.models.suites.system_lib import linking, weights
-from crossrig.suites.scenarios import ScenarioPart, ScenarioSuite
 
 SUITE = ScenarioSuite(
     "system-lib",

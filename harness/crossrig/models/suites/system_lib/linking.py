@@ -10,7 +10,7 @@ from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.models.export import build_library
 from crossrig.models.graph import Graph
-from crossrig.suites.scenarios import (
+from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
     expect,

@@ -8,8 +8,7 @@ import numpy as np
 from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
 from crossrig.models.ops import DTYPES
-from crossrig.params import load_param_dict, save_param_dict
-from crossrig.suites.scenarios import (
+from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
     expect_tensors,
@@ -17,6 +16,7 @@ from crossrig.suites.scenarios import (
     random_array,
     refused,
 )
+from crossrig.params import load_param_dict, save_param_dict
 
 Params = dict[str, Array]
 

@@ -13,18 +13,18 @@ from crossrig.suites.params.exchange.pairs import tensors_of
 from crossrig_devices.targets import Target
 
 
-class Difference(NamedTuple):
+class FileDifference(NamedTuple):
     cause: Cause
     text: str
     """A sentence with the offset."""
 
 
-def unwritten(file: SavedFile, matrix: Matrix) -> Difference | None:
+def unwritten(file: SavedFile, matrix: Matrix) -> FileDifference | None:
     field = left_unwritten(file.data)
     if not field or any(left_unwritten(x.tobytes()) for x in tensors_of(matrix.sample).values()):
         return None
     text = f"The file's {name_fields([field])} still hold the runner's fill, 0xA5."
-    return Difference(UNINITIALISED, text)
+    return FileDifference(UNINITIALISED, text)
 
 
 def compare_files(
@@ -33,14 +33,14 @@ def compare_files(
     good: SavedFile,
     targets: Mapping[str, Target],
     again: bytes | None = None,
-) -> Difference:
+) -> FileDifference:
     """`again` is what one of the file's savers wrote when it was asked a second time."""
     ours, theirs = file.data, good.data
     written = {name: f.data for f in matrix.files for name in f.savers if name in targets}
     cause, field = compare_bytes(ours, theirs, written, targets, again)
     sizes = f", and has {len(ours):,} bytes for {len(theirs):,}" * (len(ours) != len(theirs))
     shown = [field.of(data)[:8].hex(" ") or "nothing" for data in (ours, theirs)]
-    return Difference(
+    return FileDifference(
         cause,
         f"The file from {listed(file.savers, 3)} differs from that from {listed(good.savers, 3)} "
         f"at offset {field.at}{_where(matrix, theirs, field.at)}: it has {shown[0]} for "

@@ -11,7 +11,7 @@ from crossrig.cases.case import Case, Survives
 from crossrig.core import dtypes
 from crossrig.suites.params.exchange.pairs import Pair, tensors_of
 from crossrig.suites.params.loading import case_id
-from crossrig.suites.params.samples import Sample
+from crossrig.suites.params.samples import ParamsSample
 
 _HEAD_BYTES, _TAIL_BYTES = 160, 32
 """Of a longer file, only these are damaged one by one."""
@@ -28,7 +28,7 @@ _FILLS = {
 _LONG_PROFILE_FILES = 2000
 
 
-def _chosen(loaded: Sequence[tuple[Sample, bytes]]) -> Iterator[tuple[Sample, bytes]]:
+def _chosen(loaded: Sequence[tuple[ParamsSample, bytes]]) -> Iterator[tuple[ParamsSample, bytes]]:
     """Small files that between them have most kinds of field: dimensions, neighbours and runs."""
     of_first_kind = [pair for pair in loaded if pair[0].kind == loaded[0][0].kind]
     by_label = {(sample.category, sample.label): (sample, file) for sample, file in of_first_kind}
@@ -44,7 +44,7 @@ def _places(file: bytes) -> list[int]:
     return [*range(min(len(file), _HEAD_BYTES)), *tail]
 
 
-def _changes(sample: Sample, file: bytes) -> Iterator[tuple[str, bytes]]:
+def _changes(sample: ParamsSample, file: bytes) -> Iterator[tuple[str, bytes]]:
     """Values that lie in the file as they are get none, since any bytes are valid there."""
     plain_values: set[int] = set()
     for array in tensors_of(sample).values():
@@ -58,11 +58,11 @@ def _changes(sample: Sample, file: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def damaged_cases(
-    pair: Pair, loader: str, loaded: Sequence[tuple[Sample, bytes]]
+    pair: Pair, loader: str, loaded: Sequence[tuple[ParamsSample, bytes]]
 ) -> Iterator[Case]:
     """`loaded` has the samples that this loader got right, each with its file."""
 
-    def case(sample: Sample, harm: str, label: str, file: bytes) -> Case:
+    def case(sample: ParamsSample, harm: str, label: str, file: bytes) -> Case:
         name = case_id(f"{pair.label}-damaged", sample.kind, harm, sample.label, label)
         return Case(name, loader, (pair.argument(loader, file),), Survives(), sample.kind, harm)
 

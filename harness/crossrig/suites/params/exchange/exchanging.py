@@ -12,7 +12,7 @@ from crossrig.suites.params.exchange.expectations import HOST, Arrives, file_of,
 from crossrig.suites.params.exchange.matrix import Matrix, discredit_bad_savers
 from crossrig.suites.params.exchange.pairs import Pair
 from crossrig.suites.params.exchange.survey import Terms, answers, merged, survey
-from crossrig.suites.params.samples import Sample
+from crossrig.suites.params.samples import ParamsSample
 
 
 def cells_by_trust(context: SuiteContext, pair: Pair) -> list[Cell]:
@@ -61,7 +61,7 @@ class Exchange:
         self.pair = self.pair.with_names(self.terms.named is not False)
 
     def save_everywhere(
-        self, context: SuiteContext, samples: Iterable[Sample], about: Hashable = None
+        self, context: SuiteContext, samples: Iterable[ParamsSample], about: Hashable = None
     ) -> list[Matrix]:
         pair, matrices = self.pair, [Matrix(sample) for sample in samples]
         for matrix in matrices:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from crossrig.cases.case import Case, Failed
+from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.dialect import toml_line
 from crossrig.core.dtypes import Array
 from crossrig.core.text import listed
@@ -14,7 +14,7 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import Explanation, explain
 from crossrig.diagnosis.fields import (
     WIDTHS,
-    Field,
+    ByteField,
     name_fields,
     small_numbers,
     with_reversed,
@@ -23,7 +23,7 @@ from crossrig.diagnosis.investigate import ExportInvestigator
 from crossrig.diagnosis.pipeline import Evidence, NoReplay, Reproduction
 from crossrig.diagnosis.saved_bytes import BAD_FILE, HOST_ORDER
 from crossrig.suites.params.exchange import comparing
-from crossrig.suites.params.exchange.comparing import Difference
+from crossrig.suites.params.exchange.comparing import FileDifference
 from crossrig.suites.params.exchange.expectations import HOST, Writes
 from crossrig.suites.params.exchange.judging import Judging
 from crossrig.suites.params.exchange.matrix import Matrix, SavedFile
@@ -41,7 +41,7 @@ _LIMITS: dict[str, Callable[[Mapping[str, Array]], int]] = {
 class _BadSaver(NamedTuple):
     """Why this cell's files do not load, and the smallest sample that shows it."""
 
-    difference: Difference
+    difference: FileDifference
     matrix: Matrix
 
 
@@ -54,12 +54,12 @@ class ExchangeInvestigator(ExportInvestigator):
         """By the id of the case that gives a cause its example."""
         self._explained: dict[Cause, tuple[Cause, tuple[str, ...], list[str]]] = {}
 
-    def size(self, failed: Failed) -> tuple[int, ...]:
+    def size(self, failed: FailedCall) -> tuple[int, ...]:
         """An empty tensor makes a poor example: it has no values to follow."""
         is_empty = not any(array.size for array in (failed.case.source or {}).values())
         return is_empty, *super().size(failed)
 
-    def _blames_own_file(self, failed: Failed) -> bool:
+    def _blames_own_file(self, failed: FailedCall) -> bool:
         """Whether it comes of this cell's own idea of the format, on either side."""
         matrix = self._judging.origins[failed.case.id].matrix
         own = matrix.file_of(self._name)
@@ -95,7 +95,7 @@ class ExchangeInvestigator(ExportInvestigator):
         commonest = Counter(each.difference.cause for each in found).most_common(1)[0][0]
         return next(each for each in found if each.difference.cause == commonest)
 
-    def explanations(self, failures: Sequence[Failed]) -> Iterator[Explanation]:
+    def explanations(self, failures: Sequence[FailedCall]) -> Iterator[Explanation]:
         if others := [failed for failed in failures if not self._blames_own_file(failed)]:
             yield from explain(others)
         if not (own := list(filter(self._blames_own_file, failures))):
@@ -110,7 +110,7 @@ class ExchangeInvestigator(ExportInvestigator):
             )
             yield explanation if says_more else Explanation(cause, explanation.failures)
 
-    def refine(self, explanation: Explanation, smallest: Callable[[], Failed]) -> None:
+    def refine(self, explanation: Explanation, smallest: Callable[[], FailedCall]) -> None:
         chosen = min(explanation.failures, key=self.size)
         if explanation.cause not in self._explained:
             self._explained[explanation.cause] = self._look_into(explanation.cause, chosen)
@@ -119,7 +119,9 @@ class ExchangeInvestigator(ExportInvestigator):
         ]
         explanation.notes += notes
 
-    def _look_into(self, cause: Cause, failed: Failed) -> tuple[Cause, tuple[str, ...], list[str]]:
+    def _look_into(
+        self, cause: Cause, failed: FailedCall
+    ) -> tuple[Cause, tuple[str, ...], list[str]]:
         """Gives a better cause if there is one, notes, and the matrix."""
         matrix, file = self._judging.origins[failed.case.id]
         is_saver = isinstance(failed.case.expect, Writes)
@@ -159,7 +161,7 @@ class ExchangeInvestigator(ExportInvestigator):
             f"The file from {good.savers[0]} was taken to be right."
         )
 
-    def _only_order_explains(self, failed: Failed, file: SavedFile) -> bool:
+    def _only_order_explains(self, failed: FailedCall, file: SavedFile) -> bool:
         """For a file that a checksum keeps from loading, whatever is changed in it."""
         tried = [cell for cell in self._exchange.cells if cell.name in file.loads]
 
@@ -171,7 +173,7 @@ class ExchangeInvestigator(ExportInvestigator):
         others = explains("pointer_bits") or explains("signed_char")
         return is_in_header and explains("byteorder") and not others
 
-    def _misread(self, failed: Failed) -> str:
+    def _misread(self, failed: FailedCall) -> str:
         """The fields that must be in the device's byte order for its loader to take the file."""
         matrix, file = self._judging.origins[failed.case.id]
         assert file
@@ -205,7 +207,7 @@ class ExchangeInvestigator(ExportInvestigator):
             return super().reproduction([self._judging.load_case(matrix.sample, good, good.data)])
         return super().reproduction(cases)
 
-    def evidence(self, failed: Failed, cause: Cause) -> Evidence:
+    def evidence(self, failed: FailedCall, cause: Cause) -> Evidence:
         evidence = super().evidence(failed, cause)
         file = self._judging.origins[failed.case.id].file
         if file:
@@ -237,9 +239,9 @@ def _about(matrix: Matrix, sentence: str) -> str:
     return f"For {listed(arrays, 2) or 'no tensors'}, {sentence[0].lower()}{sentence[1:]}"
 
 
-def _apart(fields: Iterable[Field]) -> list[Field]:
+def _apart(fields: Iterable[ByteField]) -> list[ByteField]:
     """Leaves out each one that overlaps the one before."""
-    kept: list[Field] = []
+    kept: list[ByteField] = []
     for field in fields:
         if not kept or kept[-1].at + kept[-1].width <= field.at:
             kept.append(field)

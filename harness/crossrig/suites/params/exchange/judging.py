@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from crossrig.cases.case import Answer, Case, Failed, judge
+from crossrig.cases.case import Answer, Case, FailedCall, judge
 from crossrig.cases.compare import Mismatch
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.dtypes import Array
@@ -22,12 +22,12 @@ from crossrig.suites.params.exchange.expectations import (
 )
 from crossrig.suites.params.exchange.matrix import Matrix, SavedFile
 from crossrig.suites.params.exchange.survey import may_be_refused, padded
-from crossrig.suites.params.samples import Sample
+from crossrig.suites.params.samples import ParamsSample
 
 _BYTES_A_TIMEOUT = 4 << 20
 
 
-class Origin(NamedTuple):
+class CaseOrigin(NamedTuple):
     """What a case was made from."""
 
     matrix: Matrix
@@ -39,12 +39,12 @@ class Origin(NamedTuple):
 class Judging:
     context: SuiteContext
     exchange: Exchange
-    origins: dict[str, Origin] = field(default_factory=dict)
+    origins: dict[str, CaseOrigin] = field(default_factory=dict)
     """By the case's id."""
     saved_again: dict[Matrix, bytes] = field(default_factory=dict)
     """What the saver wrote in its own case, which was the second time that it was asked."""
     passed: list[Case] = field(default_factory=list)
-    failures: list[Failed] = field(default_factory=list)
+    failures: list[FailedCall] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.pair, self.name = self.exchange.pair, self.context.cell.name
@@ -91,7 +91,7 @@ class Judging:
             return
         answer = case.expect.reworded(reply)
         if mismatch := judge(case.expect, answer):
-            self.failures.append(Failed(case, mismatch, answer.error))
+            self.failures.append(FailedCall(case, mismatch, answer.error))
         elif isinstance(answer.error, OutOfMemory):
             yield Outcome.of(case, "unsupported", NO_MEMORY)._replace(topics=())
         elif case.expect.declines(answer):
@@ -100,12 +100,12 @@ class Judging:
             self.passed.append(case)
             yield Outcome.of(case, "passed", answered=True)
 
-    def _register(self, case: Case, origin: Origin) -> Case:
+    def _register(self, case: Case, origin: CaseOrigin) -> Case:
         self.origins[case.id] = origin
         case.timeouts += sum(a.nbytes for a in (case.source or {}).values()) // _BYTES_A_TIMEOUT
         return case
 
-    def _smaller(self, sample: Sample, tensors: Mapping[str, Array]) -> Sample:
+    def _smaller(self, sample: ParamsSample, tensors: Mapping[str, Array]) -> ParamsSample:
         smaller = padded(sample._replace(items=tensors), self.exchange.terms.least)
         if not (self.pair.holds(smaller) and self.exchange.terms.offers(smaller)):
             raise ValueError("the pair does not take these tensors")
@@ -122,7 +122,7 @@ class Judging:
             self.pair, self.exchange.terms, matrix.sample
         )
 
-        def make(sample: Sample) -> Case:
+        def make(sample: ParamsSample) -> Case:
             def verdict(file: bytes) -> Mismatch | None:
                 if objection is None:
                     return None
@@ -141,7 +141,7 @@ class Judging:
             case.rebuild = lambda tensors: make(self._smaller(sample, tensors))
             return case
 
-        return self._register(make(matrix.sample), Origin(matrix, own))
+        return self._register(make(matrix.sample), CaseOrigin(matrix, own))
 
     def _load_cases(self, matrix: Matrix) -> Iterable[Case]:
         terms, sample = self.exchange.terms, matrix.sample
@@ -155,9 +155,9 @@ class Judging:
             required = bool(own) and is_taken and not self.pair.is_public
             data = self.saved_again.get(matrix, file.data) if file is own else file.data
             case = self.load_case(sample, file, data, optional=optional, required=required)
-            yield self._register(case, Origin(matrix, file))
+            yield self._register(case, CaseOrigin(matrix, file))
 
-    def load_case(self, sample: Sample, file: SavedFile, data: bytes, **fields: bool) -> Case:
+    def load_case(self, sample: ParamsSample, file: SavedFile, data: bytes, **fields: bool) -> Case:
         """`data` holds this sample, as the savers of `file` write it."""
         is_own = self.name in file.savers
         saver = self.saver if is_own else ""
@@ -171,7 +171,7 @@ class Judging:
         case.rebuild = rebuild
         return case
 
-    def save_on(self, party: str, sample: Sample) -> bytes:
+    def save_on(self, party: str, sample: ParamsSample) -> bytes:
         """Raises ValueError if it gives no file."""
         if party == HOST:
             data = self.pair.saved_by_host(sample)
@@ -183,7 +183,7 @@ class Judging:
             raise ValueError(f"{party} does not save these tensors")
         return data
 
-    def _load_on(self, party: str, sample: Sample, file: bytes) -> Mismatch | None:
+    def _load_on(self, party: str, sample: ParamsSample, file: bytes) -> Mismatch | None:
         if party == HOST:
             return self.pair.loaded_by_host(sample, file)
         lib = library(self.context, party)

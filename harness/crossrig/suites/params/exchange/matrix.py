@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from crossrig.cases.compare import Mismatch
 from crossrig.core.text import listed, table
 from crossrig.suites.params.exchange.expectations import DECLINED, HOST
-from crossrig.suites.params.samples import Sample
+from crossrig.suites.params.samples import ParamsSample
 
 _NAMES_SHOWN = 3
 
@@ -29,7 +29,7 @@ class SavedFile:
 class Matrix:
     """Parties are added in the order of trust: the host, and then the plainest CPU."""
 
-    sample: Sample
+    sample: ParamsSample
     files: list[SavedFile] = field(default_factory=list)
 
     def add(self, saver: str, data: bytes) -> None:

@@ -27,7 +27,7 @@ from crossrig.suites.params.exchange.expectations import Arrives, Writes, host_m
 from crossrig.suites.params.layouts import FORMATS
 from crossrig.suites.params.layouts.base import Layout, common_first
 from crossrig.suites.params.loading import case_id, topics_of
-from crossrig.suites.params.samples import Sample
+from crossrig.suites.params.samples import ParamsSample
 from crossrig.suites.params.values import QUANTISED, kind_of
 from crossrig_devices.targets import ByteOrder
 
@@ -40,7 +40,7 @@ def format_of(export: str) -> str:
     return found[1] if found else ""
 
 
-def tensors_of(sample: Sample) -> Mapping[str, Array]:
+def tensors_of(sample: ParamsSample) -> Mapping[str, Array]:
     """No sample that is saved has quantised blocks."""
     return cast(Mapping[str, Array], sample.items)
 
@@ -106,7 +106,7 @@ class Pair:
     def _both_layouts(self) -> tuple[Layout, Layout]:
         return self.bound(self.saver_name), self.bound(self.loader_name)
 
-    def holds(self, sample: Sample) -> bool:
+    def holds(self, sample: ParamsSample) -> bool:
         kinds = set(map(kind_of, sample.items.values()))
         return all(
             layout.holds(sample.items) and all(map(layout.rules.takes, kinds))
@@ -120,7 +120,7 @@ class Pair:
     def loader(self, lib: Library) -> str:
         return _either_form(self.loader_name, lib.exports)
 
-    def _fields(self, sample: Sample) -> dict[str, Any]:
+    def _fields(self, sample: ParamsSample) -> dict[str, Any]:
         rules = self.job.dialect.rules(self.loader_name)
         return {
             "tensors": tensors_of(sample),
@@ -130,20 +130,20 @@ class Pair:
             "suffix": self.layout.suffix,
         }
 
-    def _case(self, export: str, sample: Sample, step: str, args: Any, expect: Any) -> Case:
+    def _case(self, export: str, sample: ParamsSample, step: str, args: Any, expect: Any) -> Case:
         tensors = tensors_of(sample)
         name = case_id(f"{self.label}-exchange", sample.kind, sample.category, sample.label, step)
         case = Case(name, export, args, expect, sample.kind, sample.category, tensors)
         case.covers = topics_of(tensors)
         return case
 
-    def save_case(self, saver: str, sample: Sample, **fields: Any) -> Case:
+    def save_case(self, saver: str, sample: ParamsSample, **fields: Any) -> Case:
         by_path = saver.endswith(PATH_SUFFIX)
         args = saving.save_arguments(by_path, self.layout.suffix, tensors_of(sample))
         return self._case(saver, sample, "saved", args, Writes(**self._fields(sample), **fields))
 
     def load_case(
-        self, loader: str, sample: Sample, file: bytes, origin: str = "", **fields: Any
+        self, loader: str, sample: ParamsSample, file: bytes, origin: str = "", **fields: Any
     ) -> Case:
         expect = Arrives(**self._fields(sample), **fields)
         return self._case(loader, sample, f"from {origin}", (self.argument(loader, file),), expect)
@@ -153,7 +153,7 @@ class Pair:
             OnDisk(file, f"weights{self.layout.suffix}") if loader.endswith(PATH_SUFFIX) else file
         )
 
-    def saved_by_host(self, sample: Sample) -> bytes | None:
+    def saved_by_host(self, sample: ParamsSample) -> bytes | None:
         """None unless a plugin saves these tensors, and loads them back exactly."""
         if not self.has_plugin:
             return None
@@ -163,7 +163,7 @@ class Pair:
             return None
         return None if self.loaded_by_host(sample, file) else file
 
-    def loaded_by_host(self, sample: Sample, file: bytes) -> Mismatch | None:
+    def loaded_by_host(self, sample: ParamsSample, file: bytes) -> Mismatch | None:
         if self.is_public:
             expect = saving.save_case(self._both_layouts[0], sample).expect
             return judge(expect, Reply(None, [np.frombuffer(file, np.uint8)], [None]))

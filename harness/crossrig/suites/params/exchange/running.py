@@ -17,7 +17,7 @@ from crossrig.suites.params.exchange.matrix import Matrix
 from crossrig.suites.params.exchange.pairs import Pair, pairs_in
 from crossrig.suites.params.exchange.survey import samples_for
 from crossrig.suites.params.loading import case_id, load_case
-from crossrig.suites.params.support import Probe
+from crossrig.suites.params.support import FormatProbe
 
 _STEPS = "exchange", "damaged"
 """In a case's id, one of these follows the format's name."""
@@ -56,7 +56,7 @@ def _loaded_from_host(
 ) -> list[Matrix]:
     """Leaves out the samples for which the loader's own part has a failure, or finds a limit."""
     layout, order = pair.bound(pair.loader_name), context.cell.target.byteorder
-    probe = Probe(context.job, context.lib)
+    probe = FormatProbe(context.job, context.lib)
     saved = [matrix for matrix in matrices if matrix.files]
     verdicts = probe.passes_each([load_case(layout, order, matrix.sample) for matrix in saved])
     return [matrix for matrix, passes in zip(saved, verdicts, strict=True) if passes]

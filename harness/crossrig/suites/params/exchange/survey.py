@@ -15,7 +15,7 @@ from crossrig.core.text import listed
 from crossrig.suites.params.exchange.expectations import file_of
 from crossrig.suites.params.exchange.pairs import Pair
 from crossrig.suites.params.loading import beyond_limits
-from crossrig.suites.params.samples import Sample, Samples
+from crossrig.suites.params.samples import ParamsSample, Samples
 from crossrig.suites.params.support import Support
 from crossrig.suites.params.values import arbitrary, kind_of
 
@@ -39,7 +39,7 @@ class Terms(NamedTuple):
     """Whether a file with more than that gives them all back."""
     declines_more: bool = False
 
-    def offers(self, sample: Sample) -> bool:
+    def offers(self, sample: ParamsSample) -> bool:
         items = sample.items.values()
         return all(len(item.shape) in self.ranks.get(kind_of(item), ()) for item in items)
 
@@ -71,7 +71,7 @@ def answers(pair: Pair, lib: Library, cases: Sequence[Case]) -> list[Answer | No
     return [found[case] for case in cases]
 
 
-def padded(sample: Sample, least: int) -> Sample:
+def padded(sample: ParamsSample, least: int) -> ParamsSample:
     """With copies of its last tensor, up to the count that the format needs."""
     if not 0 < len(sample.items) < least:
         return sample
@@ -83,14 +83,14 @@ def padded(sample: Sample, least: int) -> Sample:
 class _Trial(NamedTuple):
     """One sample, saved and loaded on one cell."""
 
-    sample: Sample
+    sample: ParamsSample
     taken: bool
     works: bool = False
     names: Sequence[str | None] | None = None
     """As the loader gave them."""
 
 
-def _try(pair: Pair, lib: Library, samples: Sequence[Sample]) -> list[_Trial]:
+def _try(pair: Pair, lib: Library, samples: Sequence[ParamsSample]) -> list[_Trial]:
     saver, loader = pair.saver(lib), pair.loader(lib)
     saved: list[Answer | None] = [None] * len(samples)
     if saver:
@@ -122,7 +122,7 @@ def survey(pair: Pair, lib: Library) -> Terms:
     pair = pair.with_names(False)  # Until they are known to be kept.
     full = Support.full(pair.layout)
     plain = [
-        Sample("", "", {"w": arbitrary(kind, full.plain(kind, rank), 0, "")}, kind)
+        ParamsSample("", "", {"w": arbitrary(kind, full.plain(kind, rank), 0, "")}, kind)
         for kind in full.kinds
         for rank in (full.ranks[kind] if pair.job.subjects else [1])
     ]
@@ -151,7 +151,7 @@ def survey(pair: Pair, lib: Library) -> Terms:
     return Terms(ranks, named, least, takes_more, not any(trial.taken for trial in more))
 
 
-def samples_for(pair: Pair, terms: Terms) -> Iterator[Sample]:
+def samples_for(pair: Pair, terms: Terms) -> Iterator[ParamsSample]:
     ranks = {**terms.ranks, **{k: [] for k in pair.layout.kinds if k not in terms.ranks}}
     for sample in Samples(pair.job, Support(ranks, pair.layout)):
         if pair.is_public and not (sample.category in _OF_A_PUBLIC_FORMAT and terms.offers(sample)):
@@ -167,7 +167,7 @@ def samples_for(pair: Pair, terms: Terms) -> Iterator[Sample]:
             yield whole
 
 
-def may_be_refused(pair: Pair, terms: Terms, sample: Sample) -> bool:
+def may_be_refused(pair: Pair, terms: Terms, sample: ParamsSample) -> bool:
     """Whether an error could be a limit of the format, so long as every device gives it."""
     if not terms.offers(sample):
         return bool(terms.ranks)  # A pair that refuses everything has no limits, but a fault.

@@ -18,7 +18,7 @@ from crossrig.suites.params.exchange.investigator import ExchangeInvestigator
 from crossrig.suites.params.exchange.judging import Judging
 from crossrig.suites.params.exchange.pairs import Pair, pairs_in
 from crossrig.suites.params.exchange.survey import padded
-from crossrig.suites.params.samples import Sample
+from crossrig.suites.params.samples import ParamsSample
 
 _BATCH_BYTES = 16 << 20
 
@@ -32,7 +32,7 @@ def pairs_for(context: SuiteContext) -> list[Pair]:
     ]
 
 
-def _sample(exchange: Exchange, path: str, part: pieces.Part) -> Sample | None:
+def _sample(exchange: Exchange, path: str, part: pieces.TensorPiece) -> ParamsSample | None:
     """None if the pair does not take it. A rank that it lacks becomes a row of one that it has."""
     try:
         array = part.read().array()
@@ -45,7 +45,7 @@ def _sample(exchange: Exchange, path: str, part: pieces.Part) -> Sample | None:
         array = array.reshape((1,) * (rank - 1) + (array.size,))
     label = part.tensor.name + (f"@{part.start}" if part.start else "")
     name = part.tensor.name if exchange.pair.named else "w"
-    sample = padded(Sample(label, path, {name: array}, kind), terms.least)
+    sample = padded(ParamsSample(label, path, {name: array}, kind), terms.least)
     return sample if exchange.pair.holds(sample) else None
 
 

@@ -41,7 +41,7 @@ class Hole:
 Piece: TypeAlias = bytes | memoryview | Hole
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     """A tensor as it goes into a file."""
 
     name: bytes
@@ -51,11 +51,11 @@ class Entry(NamedTuple):
     lies: Mapping[str, Any] = MappingProxyType({})
     """Values to write in place of the true ones, by the layout's name for each field."""
 
-    def lying(self, **lies: Any) -> "Entry":
+    def lying(self, **lies: Any) -> "TensorEntry":
         return self._replace(lies={**self.lies, **lies})
 
 
-class Dialect(NamedTuple):
+class WritingStyle(NamedTuple):
     """Another valid way to write the same tensors."""
 
     label: str
@@ -152,9 +152,9 @@ class Layout:
             )
         )
 
-    def entries(self, items: Mapping[str, Item]) -> list[Entry]:
+    def entries(self, items: Mapping[str, Item]) -> list[TensorEntry]:
         return [
-            Entry(name.encode(), kind_of(item), item.shape, self._stored(item))
+            TensorEntry(name.encode(), kind_of(item), item.shape, self._stored(item))
             for name, item in items.items()
         ]
 
@@ -163,15 +163,15 @@ class Layout:
             return item.stored(self.byteorder).data
         return dtypes.to_bytes(item, self.byteorder).data
 
-    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+    def pieces(self, entries: Sequence[TensorEntry], lies: Mapping[str, Any]) -> list[Piece]:
         raise NotImplementedError
 
-    def encode(self, entries: Sequence[Entry], **lies: Any) -> bytes:
+    def encode(self, entries: Sequence[TensorEntry], **lies: Any) -> bytes:
         """With `padded=False`, the file ends at the last tensor's last byte."""
         pieces = self.pieces(entries, lies)
         return b"".join([bytes(each) if isinstance(each, Hole) else each for each in pieces])
 
-    def sparse(self, entries: Sequence[Entry], **lies: Any) -> Sparse:
+    def sparse(self, entries: Sequence[TensorEntry], **lies: Any) -> Sparse:
         filled, at = [], 0
         for piece in self.pieces(entries, lies):
             if not isinstance(piece, Hole):
@@ -179,30 +179,32 @@ class Layout:
             at += len(piece)
         return Sparse(at, tuple(filled))
 
-    def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
+    def dialects(self, entries: Sequence[TensorEntry]) -> Iterator[WritingStyle]:
         return iter(())
 
-    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+    def damage(self, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
         """What is peculiar to this format."""
         raise NotImplementedError
 
-    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+    def oddities(self, entries: Sequence[TensorEntry]) -> Iterator[tuple[str, bytes]]:
         """Labelled files that a loader may accept or refuse."""
         raise NotImplementedError
 
-    def misordered(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+    def misordered(self, entry: TensorEntry) -> Iterator[tuple[str, bytes]]:
         """Files in which the named fields, and no others, are in the opposite byte order.
 
         They are those that a loader checks against its limits, and so may answer by declining.
         """
         return iter(())
 
-    def each_lying(self, entries: Sequence[Entry], **lies: Any) -> Iterator[tuple[int, bytes]]:
+    def each_lying(
+        self, entries: Sequence[TensorEntry], **lies: Any
+    ) -> Iterator[tuple[int, bytes]]:
         """For each tensor in turn, its index and the file in which it alone lies."""
         for at, entry in enumerate(entries):
             yield at, self.encode([*entries[:at], entry.lying(**lies), *entries[at + 1 :]])
 
-    def last_lying(self, entries: Sequence[Entry], **lies: Any) -> bytes:
+    def last_lying(self, entries: Sequence[TensorEntry], **lies: Any) -> bytes:
         return self.encode([*entries[:-1], entries[-1].lying(**lies)])
 
 

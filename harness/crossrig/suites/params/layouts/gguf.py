@@ -19,11 +19,11 @@ from crossrig.suites.params.layouts.base import (
     UNKNOWN,
     WRAPS,
     Damage,
-    Dialect,
-    Entry,
     Hole,
     Layout,
     Piece,
+    TensorEntry,
+    WritingStyle,
     common_first,
     reversed_bytes,
 )
@@ -74,7 +74,7 @@ class Gguf(Layout):
     def _array(self, kind: int, items: Sequence[bytes], excess: int = 0) -> bytes:
         return self._pack("IQ", kind, len(items) + excess) + b"".join(items)
 
-    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+    def pieces(self, entries: Sequence[TensorEntry], lies: Mapping[str, Any]) -> list[Piece]:
         lie = lies.get
         keys = [*lie("first_keys", [self._architecture]), *lie("keys", [])]
         alignment = lie("alignment", DEFAULT_ALIGNMENT)
@@ -119,16 +119,16 @@ class Gguf(Layout):
             ],
         }
 
-    def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
+    def dialects(self, entries: Sequence[TensorEntry]) -> Iterator[WritingStyle]:
         for label, keys in self._metadata().items():
-            yield Dialect(f"metadata-{label}", self.encode(entries, keys=keys))
+            yield WritingStyle(f"metadata-{label}", self.encode(entries, keys=keys))
         for length in range(1, DEFAULT_ALIGNMENT + 1):  # ends the header at each remainder
             keys = [self._key("k", STRING, self._string(b"s" * length))]
-            yield Dialect(f"header-length-{length}", self.encode(entries, keys=keys))
+            yield WritingStyle(f"header-length-{length}", self.encode(entries, keys=keys))
             if length % 8 == 0:
                 for alignment in (8, 16, 32, 64, 256, 4096):
                     file = self.encode(entries, keys=keys, alignment=alignment)
-                    yield Dialect(f"alignment-{alignment}-length-{length}", file)
+                    yield WritingStyle(f"alignment-{alignment}-length-{length}", file)
         inner = [self._array(UINT32, [self._pack("I", 7)] * 3), self._array(STRING, [])]
         disputed: dict[str, dict[str, Any]] = {
             "nested-arrays": {"keys": [self._key("k", ARRAY, self._array(ARRAY, inner))]},
@@ -139,9 +139,9 @@ class Gguf(Layout):
             "gaps": {"gap": DEFAULT_ALIGNMENT},
         }
         for label, lies in disputed.items():
-            yield Dialect(label, self.encode(entries, **lies), optional=True)
+            yield WritingStyle(label, self.encode(entries, **lies), optional=True)
 
-    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+    def damage(self, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
         for magic in (b"gGUF", b"GgUF", b"GGuF", b"GGUf", b"FUGG"):
             file = self.encode(entries, magic=magic)
             yield Damage(magic.decode(), "magic", file, plain=magic != b"FUGG")
@@ -164,7 +164,7 @@ class Gguf(Layout):
         for label, shift in {"past-the-end": 32, "negative": -32}.items():
             yield Damage(f"offset-{label}", "length", self.last_lying(entries[:1], shift=shift))
 
-    def misordered(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+    def misordered(self, entry: TensorEntry) -> Iterator[tuple[str, bytes]]:
         rank, code = reversed_bytes(len(entry.shape)), reversed_bytes(_code(entry.kind))
         yield "rank", self.encode([entry.lying(rank=rank)])
         yield "type", self.encode([entry.lying(type=code)])
@@ -173,7 +173,7 @@ class Gguf(Layout):
         key = self._key("general.architecture", reversed_bytes(STRING), self._string(b"test"))
         yield "metadata type", self.encode([entry], first_keys=[key])
 
-    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+    def oddities(self, entries: Sequence[TensorEntry]) -> Iterator[tuple[str, bytes]]:
         for version in (0, 1, 4, 2**32 - 1):
             yield f"version-{version}", self.encode(entries, version=version)
         for field, values in {

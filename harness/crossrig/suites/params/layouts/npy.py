@@ -11,10 +11,10 @@ from crossrig.core import dtypes
 from crossrig.suites.params.layouts.base import (
     UNKNOWN,
     Damage,
-    Dialect,
-    Entry,
     Layout,
     Piece,
+    TensorEntry,
+    WritingStyle,
     common_first,
 )
 from crossrig.suites.params.values import Item
@@ -41,7 +41,7 @@ class Npy(Layout):
     def holds(self, items: Mapping[str, Item]) -> bool:
         return (self.has_names or len(items) == 1) and super().holds(items)
 
-    def array(self, entry: Entry, lies: Mapping[str, Any]) -> list[Piece]:
+    def array(self, entry: TensorEntry, lies: Mapping[str, Any]) -> list[Piece]:
         lie = {**lies, **entry.lies}.get
         dtype = np.dtype("U1") if entry.kind == UNKNOWN else _DTYPES[entry.kind]
         data, shape = entry.data, tuple(lie("shape", entry.shape))
@@ -62,15 +62,15 @@ class Npy(Layout):
         length = struct.pack(code, len(text) + lie("header_excess", 0))
         return [lie("magic", MAGIC) + bytes(version) + length + text, data]
 
-    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+    def pieces(self, entries: Sequence[TensorEntry], lies: Mapping[str, Any]) -> list[Piece]:
         return [piece for entry in entries for piece in self.array(entry, lies)]
 
-    def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
+    def dialects(self, entries: Sequence[TensorEntry]) -> Iterator[WritingStyle]:
         # NumPy aligned the data to 16 bytes before 1.14.
-        yield Dialect("aligned-to-16", self.encode(entries, alignment=16))
+        yield WritingStyle("aligned-to-16", self.encode(entries, alignment=16))
         for more in (64, 192, 4096):
-            yield Dialect(f"header-plus-{more}", self.encode(entries, more=more))
-        yield Dialect("version-2", self.encode(entries, version=(2, 0)))
+            yield WritingStyle(f"header-plus-{more}", self.encode(entries, more=more))
+        yield WritingStyle("version-2", self.encode(entries, version=(2, 0)))
         disputed: dict[str, dict[str, Any]] = {
             "version-3": {"version": (3, 0)},
             "no-last-comma": {"edit": lambda text: text.replace(", }", "}")},
@@ -79,9 +79,9 @@ class Npy(Layout):
             **{"-".join(keys): {"keys": keys} for keys in list(itertools.permutations(_KEYS))[1:]},
         }
         for label, lies in disputed.items():
-            yield Dialect(label, self.encode(entries, **lies), optional=True)
+            yield WritingStyle(label, self.encode(entries, **lies), optional=True)
 
-    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+    def damage(self, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
         for at in range(len(MAGIC)):
             magic = MAGIC[:at] + bytes([MAGIC[at] ^ 32]) + MAGIC[at + 1 :]
             yield Damage(f"byte-{at}", "magic", self.last_lying(entries, magic=magic), plain=True)
@@ -89,7 +89,7 @@ class Npy(Layout):
             file = self.last_lying(entries, version=version, header_excess=excess)
             yield Damage(f"header-of-version-{version[0]}", "length", file)
 
-    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+    def oddities(self, entries: Sequence[TensorEntry]) -> Iterator[tuple[str, bytes]]:
         for version in ((0, 0), (1, 1), (4, 0), (255, 255)):
             yield f"version-{version[0]}.{version[1]}", self.last_lying(entries, version=version)
         for label, descr in {

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossrig.suites.params.layouts.base import Damage, Dialect, Entry, Hole, Piece
+from crossrig.suites.params.layouts.base import Damage, Hole, Piece, TensorEntry, WritingStyle
 from crossrig.suites.params.layouts.npy import Npy
 from crossrig.suites.params.values import Item
 
@@ -44,7 +44,7 @@ class Npz(Npy):
         fit = all(len(name.encode()) <= _MOST_NAME_BYTES for name in items)
         return fit and super().holds(items)
 
-    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+    def pieces(self, entries: Sequence[TensorEntry], lies: Mapping[str, Any]) -> list[Piece]:
         pieces: list[Piece] = []
         directory, at = [], 0
         for entry in entries:
@@ -63,7 +63,9 @@ class Npz(Npy):
         end = count, count, size, lies.get("directory_at", min(at, _IN_ZIP64)), len(comment)
         return [*pieces, *directory, struct.pack("<4s4xHHIIH", b"PK\5\6", *end), comment]
 
-    def _member(self, entry: Entry, lies: Mapping[str, Any], at: int) -> tuple[list[Piece], bytes]:
+    def _member(
+        self, entry: TensorEntry, lies: Mapping[str, Any], at: int
+    ) -> tuple[list[Piece], bytes]:
         """Its header and data, and its record in the directory."""
         lie = {**lies, **entry.lies}.get
         data, name = self.array(entry, lies), entry.name + b".npy"
@@ -90,26 +92,26 @@ class Npz(Npy):
         fields = struct.pack("<IIIHH10xI", crc, stored, size, len(name), len(extra), at)
         return [head, *data], b"PK\1\2\x2d\3" + common + fields + name + extra
 
-    def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
+    def dialects(self, entries: Sequence[TensorEntry]) -> Iterator[WritingStyle]:
         yield from super().dialects(entries)
         # As older versions of NumPy and of Python wrote them.
-        yield Dialect("no-zip64", self.encode(entries, zip64=False))
-        yield Dialect("sizes-twice", self.encode(entries, marked=False))
+        yield WritingStyle("no-zip64", self.encode(entries, zip64=False))
+        yield WritingStyle("sizes-twice", self.encode(entries, marked=False))
         rarer: dict[str, dict[str, Any]] = {
             "compressed": {"method": zlib.DEFLATED},
             "sizes-follow": {"sizes_follow": True},
             "comment": {"comment": b"a comment"},
         }
         for label, lies in rarer.items():
-            yield Dialect(label, self.encode(entries, **lies), optional=True)
+            yield WritingStyle(label, self.encode(entries, **lies), optional=True)
 
-    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+    def damage(self, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
         yield from super().damage(entries)
         for label, excess in {"2^16": 2**16, "2^32": 2**32, "2^63": 2**63}.items():
             for at, file in self.each_lying(entries, size_excess=excess):
                 yield Damage(f"member-{at}-plus-{label}", "length", file)
 
-    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+    def oddities(self, entries: Sequence[TensorEntry]) -> Iterator[tuple[str, bytes]]:
         yield from super().oddities(entries)
         whole = self.encode(entries)
         for at in range(len(self.encode(entries, padded=False)), len(whole)):

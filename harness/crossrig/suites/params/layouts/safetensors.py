@@ -11,10 +11,10 @@ from crossrig.suites.params.layouts.base import (
     UNKNOWN,
     WRAPS,
     Damage,
-    Dialect,
-    Entry,
     Layout,
     Piece,
+    TensorEntry,
+    WritingStyle,
     common_first,
 )
 
@@ -35,7 +35,7 @@ class Safetensors(Layout):
     format = "safetensors"
     kinds = common_first(list(_NAMES))
 
-    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+    def pieces(self, entries: Sequence[TensorEntry], lies: Mapping[str, Any]) -> list[Piece]:
         lie = lies.get
         members, at = [], 0
         for entry in entries:
@@ -58,25 +58,29 @@ class Safetensors(Layout):
         length = struct.pack(f"{self.prefix}Q", (len(header) + lie("header_excess", 0)) % 2**64)
         return [length, header, *(entry.data for entry in entries)]
 
-    def dialects(self, entries: Sequence[Entry]) -> Iterator[Dialect]:
+    def dialects(self, entries: Sequence[TensorEntry]) -> Iterator[WritingStyle]:
         for label, metadata in _METADATA.items():
             for at in range(len(entries) + 1):
                 file = self.encode(entries, metadata=metadata, metadata_at=at)
-                yield Dialect(f"metadata-{label}-at-{at}", file)
+                yield WritingStyle(f"metadata-{label}-at-{at}", file)
         for fields in itertools.permutations(_FIELDS):
-            yield Dialect("-".join(fields), self.encode(entries, fields=fields))
+            yield WritingStyle("-".join(fields), self.encode(entries, fields=fields))
         for spaces in (*range(8), 4096):
-            yield Dialect(f"{spaces}-spaces", self.encode(entries, spaces=spaces))
-        yield Dialect("header-backwards", self.encode(entries, backwards=True))
+            yield WritingStyle(f"{spaces}-spaces", self.encode(entries, spaces=spaces))
+        yield WritingStyle("header-backwards", self.encode(entries, backwards=True))
         # What Python's json module writes by default: spaces, and \u escapes.
-        yield Dialect("spaced", self.encode(entries, json=json.JSONEncoder()))
-        yield Dialect("indented", self.encode(entries, json=json.JSONEncoder(indent="\t")))
-        yield Dialect("escaped-slash", self.encode(entries, edit=lambda t: t.replace("/", r"\/")))
-        yield Dialect("metadata-null", self.encode(entries, metadata=None), optional=True)
+        yield WritingStyle("spaced", self.encode(entries, json=json.JSONEncoder()))
+        yield WritingStyle("indented", self.encode(entries, json=json.JSONEncoder(indent="\t")))
+        yield WritingStyle(
+            "escaped-slash", self.encode(entries, edit=lambda t: t.replace("/", r"\/"))
+        )
+        yield WritingStyle("metadata-null", self.encode(entries, metadata=None), optional=True)
         extra = [entry.lying(more={"a": [1.5e3, None, True, "]}"]}) for entry in entries]
-        yield Dialect("extra-field", self.encode(extra, fields=("more", *_FIELDS)), optional=True)
+        yield WritingStyle(
+            "extra-field", self.encode(extra, fields=("more", *_FIELDS)), optional=True
+        )
 
-    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+    def damage(self, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
         for label, start in {"bracket": "[", "letter": "x", "nul": "\0"}.items():
             file = self.encode(entries, edit=lambda text, start=start: start + text[1:])
             yield Damage(f"opens-with-{label}", "magic", file)
@@ -99,7 +103,7 @@ class Safetensors(Layout):
         backwards = (end, end - len(entries[-1].data))
         yield Damage("offsets-backwards", "size", self.last_lying(entries, data_offsets=backwards))
 
-    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+    def oddities(self, entries: Sequence[TensorEntry]) -> Iterator[tuple[str, bytes]]:
         nests = {
             "arrays": "[" * _DEPTH + "]" * _DEPTH,
             "objects": '{"a":' * _DEPTH + "0" + "}" * _DEPTH,

@@ -11,9 +11,9 @@ from crossrig.suites.params.layouts.base import (
     UNKNOWN,
     WRAPS,
     Damage,
-    Entry,
     Layout,
     Piece,
+    TensorEntry,
     common_first,
     reversed_bytes,
 )
@@ -34,7 +34,7 @@ def _wrong_magics(magic: int) -> dict[str, int]:
     }
 
 
-def _tensor(order: str, entry: Entry) -> bytes:
+def _tensor(order: str, entry: TensorEntry) -> bytes:
     lie = entry.lies.get
     code, bits = lie("dtype", (99, 32) if entry.kind == UNKNOWN else _CODES[entry.kind])
     shape = lie("shape", entry.shape)
@@ -54,7 +54,7 @@ class Tvm(Layout):
     format = "tvm"
     kinds = common_first(list(_CODES))
 
-    def pieces(self, entries: Sequence[Entry], lies: Mapping[str, Any]) -> list[Piece]:
+    def pieces(self, entries: Sequence[TensorEntry], lies: Mapping[str, Any]) -> list[Piece]:
         lie = lies.get
         named, order = lie("named", entries), self.prefix
         parts: list[Piece] = [
@@ -67,7 +67,7 @@ class Tvm(Layout):
             parts += _tensor(order, entry), entry.data
         return parts
 
-    def damage(self, entries: Sequence[Entry]) -> Iterator[Damage]:
+    def damage(self, entries: Sequence[TensorEntry]) -> Iterator[Damage]:
         for label, magic in _wrong_magics(FILE_MAGIC).items():
             file = self.encode(entries, magic=magic)
             yield Damage(f"file/{label}", "magic", file, plain=label.startswith("byte"))
@@ -98,7 +98,7 @@ class Tvm(Layout):
         minus_one = -len(entries[-1].name) - 1
         yield Damage("name-minus-1", "length", self.last_lying(entries, name_excess=minus_one))
 
-    def misordered(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+    def misordered(self, entry: TensorEntry) -> Iterator[tuple[str, bytes]]:
         code, bits = _CODES[entry.kind]
         ranks: dict[str, dict[str, Any]] = {
             "": {},
@@ -113,7 +113,7 @@ class Tvm(Layout):
             file = self.encode([entry.lying(**ranks[rank], **types[kind])])
             yield " and ".join(filter(None, [rank, kind])), file
 
-    def oddities(self, entries: Sequence[Entry]) -> Iterator[tuple[str, bytes]]:
+    def oddities(self, entries: Sequence[TensorEntry]) -> Iterator[tuple[str, bytes]]:
         yield "file-reserved", self.encode(entries, reserved=7)
         fields: dict[str, Sequence[Any]] = {
             "reserved": [7],

@@ -17,36 +17,14 @@ from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
-from crossrig.subjects.build import build
-from crossrig.toolchain.artifact import Artifact
+from crossrig.suites.models.building import build_graphs
 
 _Shared = dict[tuple[str, tuple[str, ...]], Session]
 _FEW_STEPS = Tolerance(rtol=1e-4, atol=1e-5)
 
 
-class Failure(Exception):
+class ScenarioError(Exception):
     """A scenario did not go as it must."""
-
-
-def load_models(context: SuiteContext, models: Mapping[str, Graph]) -> Library:
-    return _load(context, _build_models(context, models))
-
-
-def _build_models(context: SuiteContext, models: Mapping[str, Graph]) -> Artifact:
-    job = context.job
-    return build(
-        models=models,
-        target=context.device.target,
-        # Flags for a user's own sources may not suit the model runtime.
-        cflags=() if job.subjects else job.cflags,
-        toolchain=job.toolchain,
-        link=job.link,
-        sanitize=job.sanitize,
-    )
-
-
-def _load(context: SuiteContext, artifact: Artifact) -> Library:
-    return context.device.load(artifact).options(timeout=context.job.timeout)
 
 
 def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | str) -> Array:
@@ -93,7 +71,7 @@ class ScenarioContext:
 
 def expect(actual: object, expected: object, what: str) -> None:
     if actual != expected:
-        raise Failure(f"{what}: got {actual!r}, expected {expected!r}")
+        raise ScenarioError(f"{what}: got {actual!r}, expected {expected!r}")
 
 
 def expect_tensors(
@@ -102,14 +80,16 @@ def expect_tensors(
     """Bit for bit, except that any NaN will do for another."""
     arrays = {name: np.asarray(array) for name, array in expected.items()}
     if mismatch := compare_named(list(actual), list(actual.values()), arrays, EXACT):
-        raise Failure(f"{when}: {mismatch.message}" if when else mismatch.message)
+        raise ScenarioError(f"{when}: {mismatch.message}" if when else mismatch.message)
 
 
 def expect_close(actual: Array, expected: Array, what: str) -> None:
     """For float32 results of a few steps, against NumPy's in float64."""
     expect(actual.shape, expected.shape, f"the shape of {what}")
     if differing(actual.astype(np.float64), expected.astype(np.float64), _FEW_STEPS).any():
-        raise Failure(f"{what}: off NumPy's by as much as {np.abs(actual - expected).max():.3g}")
+        raise ScenarioError(
+            f"{what}: off NumPy's by as much as {np.abs(actual - expected).max():.3g}"
+        )
 
 
 @contextlib.contextmanager
@@ -120,9 +100,11 @@ def refused(what: str, *mentions: str) -> Iterator[None]:
         raise
     except CallError as error:
         if lacking := [text for text in mentions if text not in error.reason]:
-            raise Failure(f"the error for {what} lacks {lacking[0]!r}: {error.reason}") from None
+            raise ScenarioError(
+                f"the error for {what} lacks {lacking[0]!r}: {error.reason}"
+            ) from None
     else:
-        raise Failure(f"accepted {what}")
+        raise ScenarioError(f"accepted {what}")
 
 
 class Scenario(NamedTuple):
@@ -146,15 +128,15 @@ class ScenarioPart:
         if not scenarios:
             return
         key = "models", context.device.target.name, tuple(context.job.cflags)
-        (artifact,) = context.batch(key, lambda: [_build_models(context, self.models())])
-        lib = _load(context, artifact)
+        (artifact,) = context.batch(key, lambda: [build_graphs(context, self.models())])
+        lib = context.device.load(artifact).options(timeout=context.job.timeout)
         shared: _Shared = {}
         for case, check in scenarios:
             try:
                 check(ScenarioContext(context, lib, case, shared))
             except OutOfMemory:
                 raise
-            except (Failure, CallError, Crashed, Timeout) as error:
+            except (ScenarioError, CallError, Crashed, Timeout) as error:
                 shared.clear()  # They may have died with the runner.
                 cause = ["model-runtime", "the model runtime does not behave as it must"]
                 yield Outcome(case, "failed", str(error), evidence={"cause": cause})

@@ -9,7 +9,7 @@ import numpy as np
 from crossrig.core.dtypes import native
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import Any, Dims, show
-from crossrig.suites.scenarios import (
+from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
     ScenarioPart,
