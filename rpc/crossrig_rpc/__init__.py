@@ -1,6 +1,7 @@
 """The agent, and the client that talks to it."""
 
 import contextlib
+import functools
 import os
 
 # gRPC's core reads this when it loads. Left alone, it logs every closed connection to stderr.
@@ -22,11 +23,13 @@ FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 8 * 
 """Options that fix grpcio's flow-control window, which bounds a slow reader's memory."""
 
 
+@functools.cache
 def keep_chunks_on_the_heap() -> None:
     """Spares bulk transfers a page fault for every 4 KiB of every copy of every chunk.
 
     glibc hands memory back to the kernel above a threshold, which it raises to suit the largest
-    block that has been freed. The block is never touched, so it costs nothing elsewhere.
+    block that has been freed. The first block is never touched, and so costs nothing. A second
+    would come from the heap, and be cleared.
     """
     with contextlib.suppress(MemoryError):
         bytes(24 * CHUNK_BYTES)

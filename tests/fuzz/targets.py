@@ -17,8 +17,8 @@ import numpy as np
 import crossrig
 from crossrig.calls import wire
 from crossrig.cases.suite import Job
-from crossrig.suites.params import loader_cases
 from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.parts import loader_cases
 
 HERE = Path(__file__).parent
 C = Path(crossrig.__file__).parent / "c"

@@ -12,9 +12,10 @@ import crossrig
 from crossrig import FormatError, load_param_dict
 from crossrig.cases.case import Refuses
 from crossrig.cases.suite import Job
-from crossrig.suites.params import REFERENCE_PARTS, loader_cases
+from crossrig.suites.params import REFERENCE_PARTS
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import LAYOUTS
+from crossrig.suites.params.parts import loader_cases
 from crossrig.suites.params.values import COMMON_QUANTS, QUANTISED
 from tests.checking import outcomes_of, run_parts, with_status
 from tests.params.arrays import QUANTS, assert_same, random_blocks, write_gguf

@@ -25,6 +25,8 @@ Status = Literal["passed", "failed", "known", "unsupported", "not_run"]
 STATUSES: tuple[Status, ...] = ("passed", "failed", "known", "unsupported", "not_run")
 FURTHER = ", and also "
 """Follows a case's id in that of a further outcome, where one case shows several faults."""
+NO_MEMORY = "the device lacks the memory"
+"""The message of a case that was not run for that reason."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +203,11 @@ class Suite:
     """True if a case tests many ops and dtypes at once, and names one only when that fails."""
     hidden_if_idle = False
     """True if it is for few subjects, and reports leave it out unless it had a case."""
+    late_modules: tuple[str, ...] = ()
+    """Those that only `run` imports, so that a run with no case for it never does.
+
+    A replay imports them for their expectations, and the workers' parent to spare each the work.
+    """
 
     @property
     def exports(self) -> frozenset[str]:

@@ -35,7 +35,6 @@ from crossrig.core.errors import (
     describe_error,
 )
 from crossrig.diagnosis.explained import Explained
-from crossrig.diagnosis.investigate import run_cases
 from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
 from crossrig.reach.counts import Counts, Measurement
@@ -300,6 +299,8 @@ class _Context:
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
     ) -> Iterator[Outcome]:
+        from crossrig.diagnosis.investigate import run_cases
+
         scope, where = self._worker.scope, (self.cell.name, self._suite.name)
         chosen = self._chosen(cases) if scope.case_filter else cases
         job, lib = job or self.job, lib or self.lib

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from crossrig.cases.case import Topic
 from crossrig.cases.records import Records
-from crossrig.cases.suite import Outcome, Status
-from crossrig.diagnosis.investigate import NO_MEMORY
+from crossrig.cases.suite import NO_MEMORY, Outcome, Status
 from crossrig.subjects.variants import label
 
 Treatment = Literal["answered", "rejected", "declined"]

@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     from crossrig.reports.files import ReportFiles
     from crossrig_rpc.hub.client import HubClient
 
-_ONLY_FOR_WORKERS = ("crossrig.suites.functions.running",)
-"""The warm parent imports these for `check`, while the plan is made."""
-
 
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     for title in schema.GROUPS:
@@ -45,12 +42,12 @@ def note(text: str) -> None:
 
 def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     """Gives each setting its value in `args`, and empties the report files."""
-    with startup.importing(_ONLY_FOR_WORKERS if args.command_name == "check" else ()):
+    with startup.importing() as later:
         files = _settle(args, project_file)
         if not (args.lab or args.agent or args.rerun):
             startup.start_built_in_agents(args.device, slot_for_each_worker=_shares_devices(args))
         startup.import_numpy()
-        _import_for_workers(args.command_name)
+        later += _import_for_workers(args)
     return files
 
 
@@ -59,15 +56,20 @@ def _shares_devices(args: argparse.Namespace) -> bool:
     return bool(args.command_name == "check" and not args.speeds)
 
 
-def _import_for_workers(command: str) -> None:
+def _import_for_workers(args: argparse.Namespace) -> list[str]:
+    """Imports what the plan needs too. It gives the modules that only workers are likely to."""
     from crossrig.cases.suite import all_suites
     from crossrig.check import run  # noqa: F401
     from crossrig.core import plugins
 
-    if plugins.only_built_in_are_installed():
-        all_suites()
-    if command == "test":
+    suites = all_suites() if plugins.only_built_in_are_installed() else {}
+    if args.command_name == "test":
         from crossrig.suites.projects import kinds  # noqa: F401
+
+        return []
+    likely = [each for name, each in suites.items() if (name == "functions") == bool(args.function)]
+    late = [module for suite in likely for module in suite.late_modules]
+    return late if args.function else ["crossrig.diagnosis.investigate", *late]
 
 
 def _settle(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":

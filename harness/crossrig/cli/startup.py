@@ -28,20 +28,21 @@ def seconds_waited() -> float:
 
 
 @contextlib.contextmanager
-def importing(later: Sequence[str] = ()) -> Iterator[None]:
-    """Forks the warm parent after the block, and has it import the `later` modules too.
+def importing() -> Iterator[list[str]]:
+    """Forks the warm parent after the block. That imports the modules which the block lists.
 
     The block must load no code of the user's, which might start threads.
     """
+    later: list[str] = []
     if not _owns_process:
-        yield
+        yield later
         return
     gc.disable()  # Imports make next to no garbage, so a search for it only wastes time.
     try:
-        yield
+        yield later
         from crossrig_rpc.launch import warm_parent
 
-        warm_parent.fork_parent(later)
+        warm_parent.fork_parent([*later, "grpc._channel"])
     finally:
         gc.enable()
 

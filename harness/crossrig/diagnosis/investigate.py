@@ -13,7 +13,7 @@ from crossrig.calls.views import View
 from crossrig.cases.case import Answer, Case, FailedCall, judge
 from crossrig.cases.crash_budget import crash_budget_for, is_small
 from crossrig.cases.kept import BatchCursor, ChainedCursors
-from crossrig.cases.suite import Job, Outcome
+from crossrig.cases.suite import NO_MEMORY, Job, Outcome
 from crossrig.core.errors import OutOfMemory
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -27,8 +27,6 @@ from crossrig.diagnosis.pipeline import Diagnosis, Evidence, Investigator
 from crossrig.diagnosis.playing import run_case
 from crossrig.diagnosis.shrink import Step
 from crossrig.diagnosis.smaller_arrays import array_steps
-
-NO_MEMORY = "the device lacks the memory"
 
 _MOST_KEPT = 30_000
 """Passing cases, against which a dialect is tried if others fail."""

@@ -1,6 +1,7 @@
 """The replay file: JSON that names the subject and holds the calls, with what they expect."""
 
 import dataclasses
+import importlib
 import json
 import math
 import tempfile
@@ -188,8 +189,14 @@ def _peer(stored: Mapping[str, Any], own: Job, folder: str) -> Peer:
     return Peer(name, device, target, cpu or None, job)
 
 
+def _define_expectations() -> None:
+    for suite in all_suites().values():
+        for module in suite.late_modules:
+            importlib.import_module(module)
+
+
 def _parse(document: Mapping[str, Any]) -> Replay:
-    all_suites()  # They define the expectations.
+    _define_expectations()
     title, case, device, target, folder = _texts(
         [document[key] for key in ("title", "case", "device", "target", "folder")]
     )

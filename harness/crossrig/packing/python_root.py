@@ -23,7 +23,8 @@ from packaging.utils import canonicalize_name
 from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing
 from crossrig.packing import debian
 from crossrig.packing.executables import linking_of
-from crossrig.packing.host_tools import ToolFailed, cache_folder, key_of, run_tool, step
+from crossrig.packing.host_tools import ToolFailed, key_of, run_tool, step
+from crossrig.packing.interpreter import LAYOUT, Interpreter
 from crossrig_devices.images.apt import PrivateApt
 from crossrig_devices.images.image import LOADER, PYTHON
 from crossrig_devices.images.tools import ImageError, host_pythons
@@ -31,35 +32,12 @@ from crossrig_devices.targets import TARGETS, Target
 
 PIP = sys.executable, "-m", "pip", "--disable-pip-version-check"
 _GLIBC_MINORS = range(36, 16, -1)  # Up to Debian 12's.
-_LAYOUT = 2
 _FROM_WHEELS = r"pytest.*|setuptools.*|wheel|cython|meson.*|scikit-build.*|pybind11|packaging"
 """Tools, whose old versions ignore or refuse what projects write today."""
 
 
 class PackageMissing(BuildError):
     """A requirement has neither a Debian package nor a wheel for the target."""
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    folder: Path
-
-    @staticmethod
-    def place(target: Target) -> Path:
-        """Where it is, or will be."""
-        return cache_folder(f"python-{target}-{key_of(_LAYOUT)}") / "root"
-
-    @property
-    def executable(self) -> Path:
-        return (self.folder / "usr/bin/python3").resolve()
-
-    @property
-    def version(self) -> str:
-        return self.executable.name.removeprefix("python")
-
-    @property
-    def has_headers(self) -> bool:
-        return (self.folder / f"usr/include/python{self.version}").is_dir()
 
 
 @dataclass(frozen=True)
@@ -149,7 +127,7 @@ def python_packages(
             (root / "left-out").write_text("\n".join(left_out))
             _compile(target, python.version, Packages(root).sites)
 
-    name = f"wheels-{target}-{key_of(_LAYOUT, python.version, sorted(needed), wanted)}"
+    name = f"wheels-{target}-{key_of(LAYOUT, python.version, sorted(needed), wanted)}"
     return Packages(debian.made_once(name, make))
 
 

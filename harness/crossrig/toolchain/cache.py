@@ -129,7 +129,8 @@ def keep_folder(folder: Path) -> Path:
     copy = cache_dir("build", "c") / digest
     with _using():
         quota.mark_used(copy)
-        lost = [n for n, size in sizes.items() if (signature(copy / n) or (0, -1))[1] != size]
+        found = {name: signature(f"{copy}/{name}") for name in sizes}
+    lost = [name for name, each in found.items() if each is None or each[1] != sizes[name]]
     for name in lost:
         with scratch() as work:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
@@ -140,9 +141,10 @@ def keep_folder(folder: Path) -> Path:
 @functools.cache
 def _listing(folder: Path) -> tuple[str, dict[str, int]]:
     """A digest of a folder, and the size of each file in it."""
-    files = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
+    paths = sorted(f"{at}/{name}" for at, _, names in os.walk(folder) for name in names)
+    files = {path.removeprefix(f"{folder}/"): path for path in paths}
     listing = repr([(name, file_digest(path)) for name, path in files.items()])
-    sizes = {name: path.stat().st_size for name, path in files.items()}
+    sizes = {name: os.path.getsize(path) for name, path in files.items()}  # noqa: PTH202
     return hashlib.sha256(listing.encode()).hexdigest()[:20], sizes
 
 

@@ -21,16 +21,12 @@ from crossrig.core.errors import BuildError, ToolchainMissing
 from crossrig.toolchain import cache, reads
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.rewriting.request import compiler_for
-from crossrig.toolchain.toolchains import Toolchain
+from crossrig.toolchain.toolchains import SEARCH_VARIABLES, Toolchain
 from crossrig_devices import host_programs
 
 C_DIR = Path(__file__).parent.parent / "c"
 MODELS_DIR = C_DIR.parent / "models/c"
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
-_SEARCH_VARIABLES = (
-    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH"),
-    *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "ZIG_LIB_DIR", "ZIG_LIBC"),
-)
 # Their effect shows in no tool's answer.
 _OTHER_VARIABLES = (
     "SOURCE_DATE_EPOCH",
@@ -227,7 +223,7 @@ def _without_link_flags(flags: Sequence[str]) -> Iterator[str]:
 def _identity(toolchain: Toolchain) -> object:
     """Changes when the compiler does, or the tools and variables that it takes from around it."""
     programs = [toolchain.cc[0], toolchain.cxx[0], shutil.which("as"), shutil.which("ld")]
-    variables = [os.environ.get(name) for name in (*_SEARCH_VARIABLES, *_OTHER_VARIABLES)]
+    variables = [os.environ.get(name) for name in (*SEARCH_VARIABLES, *_OTHER_VARIABLES)]
     return toolchain.version, [cache.signature(Path(p)) for p in programs if p], variables
 
 
@@ -235,7 +231,7 @@ def _is_plain(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str])
     own = cache.own_prefix()
     return (
         toolchain.installed
-        and not any(map(os.environ.get, _SEARCH_VARIABLES))
+        and not any(map(os.environ.get, SEARCH_VARIABLES))
         and all(str(file).startswith(own) for file in files)
         and all(flag.startswith(f"-I{own}") or _PLAIN_FLAG.fullmatch(flag) for flag in flags)
     )

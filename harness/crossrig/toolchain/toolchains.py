@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,12 +13,18 @@ from pathlib import Path
 from typing import Literal
 
 from crossrig.core.errors import ToolchainMissing
+from crossrig.toolchain import cache
 from crossrig_devices import fetched_tools, host_programs
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 
 Kind = Literal["gcc", "clang", "zig"]
 
+SEARCH_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH"),
+    *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "ZIG_LIB_DIR", "ZIG_LIBC"),
+)
+_SYSTEM_GCC = re.compile(r"/usr/bin/[\w-]+-gcc-\d+")
 _LIBRARIES = ("libc.a", "libgcc.a")
 _NDK_API = 24
 
@@ -105,11 +112,37 @@ def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Tool
 
 def _ask(argv: tuple[str, ...], question: str) -> str:
     """The first line that a compiler answers, or nothing if it does not work."""
+    key = _key_of_answer(argv, question)
+    if (
+        key
+        and (kept := cache.recall(key))
+        and _is_worth_keeping(question, os.fsdecode(bytes(kept)))
+    ):
+        return os.fsdecode(bytes(kept))
     try:
         done = host_programs.run([*argv, question], timeout=120, check=True)
     except (OSError, ValueError, subprocess.SubprocessError):
         return ""
-    return os.fsdecode(done.stdout).partition("\n")[0].strip()
+    answer = os.fsdecode(done.stdout).partition("\n")[0].strip()
+    if key and _is_worth_keeping(question, answer):
+        cache.remember(key, os.fsencode(answer))
+    return answer
+
+
+def _key_of_answer(argv: tuple[str, ...], question: str) -> object:
+    """None unless the program is a system's own GCC. A wrapper's answer may change unseen."""
+    program = os.path.realpath(argv[0])
+    if len(argv) > 1 or not _SYSTEM_GCC.fullmatch(program):
+        return None
+    variables = [os.environ.get(name) for name in SEARCH_VARIABLES]
+    return "answer", argv, question, program, cache.signature(program), variables
+
+
+def _is_worth_keeping(question: str, answer: str) -> bool:
+    """A library that is missing may be installed at any time, and one that is there removed."""
+    if question.startswith("-print-file-name="):
+        return Path(answer).is_absolute() and Path(answer).is_file()
+    return bool(answer)
 
 
 def _has_static_libc(cc: tuple[str, ...]) -> bool:

@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.command and args.seconds:
         raise InputError("give either --for or a command")
-    with startup.importing(exec_server.MODULES if args.command else ()):
+    with startup.importing() as later:
+        later += exec_server.MODULES if args.command else ()
         startup.import_numpy()
         from crossrig.lab.api import acquire
         from crossrig.lab.inventory import Inventory

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 @hookimpl
 def crossrig_suites() -> list["Suite"]:
-    from crossrig.models.suites import backends, system_lib
+    from crossrig.models.suites.suite import ScenarioSuite
 
-    return [backends.SUITE, system_lib.SUITE]
+    return [
+        ScenarioSuite("backends", "sessions", f"{__name__}.backends"),
+        ScenarioSuite("system-lib", "library", f"{__name__}.system_lib"),
+    ]

@@ -12,7 +12,7 @@ import numpy as np
 from crossrig.calls.device import Library
 from crossrig.cases.case import compare_named
 from crossrig.cases.compare import EXACT, Tolerance, differing, is_float
-from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.models.graph import Graph
@@ -143,16 +143,3 @@ class ScenarioPart:
             else:
                 yield Outcome(case, "passed")
         lib.close()
-
-
-class ScenarioSuite(Suite):
-    """Tests the reference runtime, and so has no parts for a user's subject."""
-
-    def __init__(self, name: str, scenario_parts: Mapping[str, ScenarioPart]) -> None:
-        self.name, self.scenario_parts = name, scenario_parts
-
-    def parts(self, job: Job) -> Sequence[str]:
-        return [] if job.subjects else list(self.scenario_parts)
-
-    def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
-        return self.scenario_parts[part].run(context)

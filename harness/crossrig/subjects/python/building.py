@@ -17,7 +17,8 @@ from crossrig.calls.driver import words
 from crossrig.core.errors import ToolchainMissing
 from crossrig.packing import debian, programs_c
 from crossrig.packing.executables import hidden
-from crossrig.packing.python_root import Interpreter, Packages, interpreter
+from crossrig.packing.interpreter import Interpreter
+from crossrig.packing.python_root import Packages, interpreter
 from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.tree import Tree, add_needed
 from crossrig.subjects.python.imports import Imports

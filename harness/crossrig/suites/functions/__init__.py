@@ -6,13 +6,13 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.errors import InputError
-from crossrig.suites.functions import saved as saved  # A replay needs its expectation.
 
 
 class FunctionsSuite(Suite):
     name = "functions"
     needs = "--function"
     takes_against = compares_devices = True
+    late_modules = ("crossrig.suites.functions.running",)
 
     def exports_for(self, job: Job) -> frozenset[str]:
         return frozenset(spec.name for spec in job.functions)

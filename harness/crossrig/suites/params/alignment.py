@@ -3,15 +3,14 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import Case
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import BuildError
 from crossrig.subjects.inputs import is_header, is_source, sort_inputs
-from crossrig.subjects.settings import subject_artifact
 from crossrig.suites.params import saving
 from crossrig.suites.params.exchange.pairs import pairs_in
 from crossrig.suites.params.exchange.survey import own_cases
@@ -20,19 +19,8 @@ from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import FormatProbe
+from crossrig.suites.params.trapping import BUILD, applies, trapping_job
 from crossrig.suites.params.values import value_bytes
-from crossrig.toolchain.artifact import Artifact
-from crossrig_devices.targets import Target
-
-_BUILD = "alignment"
-
-# Turning these off leaves the one check. To ask for it by name would make the link look for the
-# compiler's own runtime library.
-_ONLY_ALIGNMENT = (
-    "-fno-sanitize=bool,bounds,builtin,enum,float-cast-overflow,integer-divide-by-zero,"
-    "nonnull-attribute,null,object-size,pointer-overflow,return,returns-nonnull-attribute,shift,"
-    "signed-integer-overflow,unreachable,vla-bound"
-)
 
 
 def _for_alignment(case: Case) -> Case:
@@ -70,7 +58,7 @@ def _run(context: SuiteContext, lib: Library, valid: Iterator[Case]) -> Iterator
             break
 
     def run(cases: Iterable[Case]) -> Iterator[Outcome]:
-        outcomes = context.run_cases(map(_for_alignment, cases), lib, _trapping(context.job))
+        outcomes = context.run_cases(map(_for_alignment, cases), lib, trapping_job(context.job))
         return (outcome for outcome in outcomes if outcome.status != "unsupported")
 
     yield from (outcomes := list(run(firsts.values())))
@@ -80,22 +68,6 @@ def _run(context: SuiteContext, lib: Library, valid: Iterator[Case]) -> Iterator
         context.note(f"{export} makes an unaligned access for any dtype, so no other was sought")
     else:
         yield from run(itertools.chain(waiting, valid))
-
-
-def applies(job: Job) -> bool:
-    """With --sanitize, every case traps unaligned accesses already."""
-    return bool(job.subjects) and not job.sanitize
-
-
-def _trapping(job: Job) -> Job:
-    return dataclasses.replace(job, sanitize=True, cflags=(*job.cflags, _ONLY_ALIGNMENT))
-
-
-def builds(job: Job, target: Target) -> dict[str, Callable[[], Artifact]]:
-    """Other CPUs allow such accesses, and code may fairly rely on that under an #if."""
-    if applies(job) and target.strict_alignment and sort_inputs(job.subjects).sources:
-        return {_BUILD: lambda: subject_artifact(_trapping(job), target)}
-    return {}
 
 
 def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
@@ -111,7 +83,7 @@ def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
     if not sources:
         return
     try:
-        lib = context.load(_BUILD)
+        lib = context.load(BUILD)
     except BuildError as error:
         reason = str(error).partition("\n")[0]
         context.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")

@@ -14,9 +14,8 @@ from collections.abc import Iterator
 
 from crossrig.calls import files
 from crossrig.cases.case import Case, Topic
-from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.cases.suite import NO_MEMORY, Outcome, SuiteContext
 from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.investigate import NO_MEMORY
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts.base import Hole, Layout, TensorEntry
 from crossrig.suites.params.loading import load_case

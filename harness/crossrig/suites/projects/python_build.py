@@ -24,9 +24,9 @@ from crossrig.core.text import listed
 from crossrig.packing import debian, requirements
 from crossrig.packing.executables import target_of
 from crossrig.packing.host_tools import ToolFailed
+from crossrig.packing.interpreter import Interpreter
 from crossrig.packing.python_root import (
     PIP,
-    Interpreter,
     Packages,
     interpreter,
     python_packages,

@@ -25,7 +25,7 @@ from pathlib import Path
 from crossrig.core.errors import DeviceUnavailable, InputError, ToolchainMissing
 from crossrig.packing import debian, programs_c
 from crossrig.packing.host_tools import run_tool
-from crossrig.packing.python_root import Interpreter
+from crossrig.packing.interpreter import Interpreter
 from crossrig.suites.projects.sending import noting
 from crossrig.toolchain.compiler import compile_flags
 from crossrig.toolchain.linking import sanitize_flags
@@ -299,7 +299,7 @@ class StandIns:
         if self._target.in_debian or root in self._roots:
             fetch = ["env", "-u", "LD_PRELOAD", f"PATH={os.environ.get('PATH', os.defpath)}"]
             fetch += [f"CROSSRIG_CACHE_DIR={cache_dir()}", "CROSSRIG_READS=", "CROSSRIG_STARTED="]
-            fetch += [sys.executable, "-I", "-m", Interpreter.__module__, self._target.name]
+            fetch += [sys.executable, "-I", "-m", "crossrig.packing.python_root", self._target.name]
             sites = [each / "usr/lib/python3/dist-packages" for each in self._roots]
             script += [
                 f"[ -e {root.parent}/done ] || {shlex.join(fetch)} >/dev/null 2>&1 </dev/null",

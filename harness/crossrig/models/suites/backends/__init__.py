@@ -1,14 +1,9 @@
 """The `backends` suite: lowering, vector kernels and training."""
 
 from crossrig.models.suites.backends import lowering, training
-from crossrig.models.suites.scenarios import ScenarioPart, ScenarioSuite
+from crossrig.models.suites.scenarios import ScenarioPart
 
-SUITE = ScenarioSuite(
-    "backends",
-    {
-        "sessions": ScenarioPart(
-            lambda: lowering.models() | training.models(),
-            lambda: [*lowering.scenarios(), *training.scenarios()],
-        )
-    },
+PART = ScenarioPart(
+    lambda: lowering.models() | training.models(),
+    lambda: [*lowering.scenarios(), *training.scenarios()],
 )

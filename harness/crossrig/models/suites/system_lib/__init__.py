@@ -1,14 +1,9 @@
 """The `system-lib` suite: many models in one static artifact, each with its own params."""
 
-from crossrig.models.suites.scenarios import ScenarioPart, ScenarioSuite
+from crossrig.models.suites.scenarios import ScenarioPart
 from crossrig.models.suites.system_lib import linking, weights
 
-SUITE = ScenarioSuite(
-    "system-lib",
-    {
-        "library": ScenarioPart(
-            lambda: linking.models() | weights.models(),
-            lambda: [*linking.scenarios(), *weights.scenarios()],
-        )
-    },
+PART = ScenarioPart(
+    lambda: linking.models() | weights.models(),
+    lambda: [*linking.scenarios(), *weights.scenarios()],
 )

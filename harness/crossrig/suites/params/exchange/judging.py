@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from crossrig.cases.case import Answer, Case, FailedCall, judge
 from crossrig.cases.compare import Mismatch
-from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.cases.suite import NO_MEMORY, Outcome, SuiteContext
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import OutOfMemory
-from crossrig.diagnosis.investigate import NO_MEMORY
 from crossrig.diagnosis.playing import run_case
 from crossrig.suites.params.exchange.exchanging import Exchange, library
 from crossrig.suites.params.exchange.expectations import (

@@ -1,7 +1,6 @@
 """A format's saver and loader, found by their names, and the cases that call them."""
 
 import dataclasses
-import re
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -24,20 +23,12 @@ from crossrig.params import save_param_dict
 from crossrig.params.formats import all_formats
 from crossrig.suites.params import saving
 from crossrig.suites.params.exchange.expectations import Arrives, Writes, host_mismatch
-from crossrig.suites.params.layouts import FORMATS
+from crossrig.suites.params.layouts import FORMATS, format_of
 from crossrig.suites.params.layouts.base import Layout, common_first
 from crossrig.suites.params.loading import case_id, topics_of
 from crossrig.suites.params.samples import ParamsSample
 from crossrig.suites.params.values import QUANTISED, kind_of
 from crossrig_devices.targets import ByteOrder
-
-_EXPORT = re.compile(f"(?:load|save)_params_(.+?)(?:{PATH_SUFFIX})?")
-
-
-def format_of(export: str) -> str:
-    """Empty unless the export is a saver or a loader."""
-    found = _EXPORT.fullmatch(export)
-    return found[1] if found else ""
 
 
 def tensors_of(sample: ParamsSample) -> Mapping[str, Array]:

@@ -3,6 +3,7 @@
 The host's own writers refuse to do that. Tests hold these files against each format's library.
 """
 
+import re
 from collections.abc import Iterator
 
 from crossrig.calls.device import Library
@@ -25,6 +26,13 @@ LAYOUTS: dict[str, Layout] = {
 }
 FORMATS = {layout.format: layout for layout in reversed(LAYOUTS.values())}
 """The little-endian layout of each."""
+_EXPORT = re.compile(f"(?:load|save)_params_(.+?)(?:{PATH_SUFFIX})?")
+
+
+def format_of(export: str) -> str:
+    """Empty unless the export is a saver or a loader."""
+    found = _EXPORT.fullmatch(export)
+    return found[1] if found else ""
 
 
 def exported(lib: Library, stem: str) -> list[str]:
