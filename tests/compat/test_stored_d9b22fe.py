@@ -5,12 +5,14 @@ test_stored.py opens its store, etcd entry and deploy record, and tests/hub its 
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from crossrig.calls.speed_gate import read_speeds
 from crossrig.cases.dialect import Dialect
 from crossrig.check.dialect_settings import apply_file
+from crossrig.check.known_file import read_known
 from crossrig.cli import main
 from crossrig.cli.project_file import read_settings
 from crossrig.lab.file import read_lab_file
@@ -59,7 +61,12 @@ def test_the_report_can_be_compared():
 @pytest.mark.slow
 def test_the_known_failures_still_excuse_their_cases(cli, project):
     done = cli("check", "--known=known.toml", cwd=project)
+    assert (done.returncode, "hold no limits" in done.stdout) == (3, True), done.stdout
+    (old,) = read_known(project / "known.toml").entries
+    done = cli("check", "--known=known.toml", "--update-known", cwd=project)
     assert done.returncode == 0, done.stdout + done.stderr
+    (new,) = read_known(project / "known.toml").entries
+    assert replace(new, limits={}).__dict__ == old.__dict__
     fixed = cli("check", "--known=known.toml", "--cflags=-DFIXED", cwd=project)
     assert (fixed.returncode, "STALE" in fixed.stdout) == (1, True)
 

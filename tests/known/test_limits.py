@@ -9,7 +9,9 @@ import pytest
 
 from crossrig.cases.suite import Job, Outcome
 from crossrig.check.case_filter import CaseFilter
+from crossrig.check.known_cases import SeenCases
 from crossrig.check.known_file import read_known
+from crossrig.diagnosis.findings import Failure
 from crossrig.reports import json_report, junit, terminal
 from tests.known.runs import judged
 
@@ -60,7 +62,55 @@ def test_under_the_recorded_seed_other_cases_are_new_however_few(known):
     assert function(known, 0.1).verdict == "pass"  # Some of the same cases: it is partly fixed.
     known.write_text(known.read_text().partition("seen = ")[0] + 'seen = ""\n')
     assert function(known, 0.01, salt=1, update=True).verdict == "pass"
-    assert read_known(known).entries[0].limits["seen"] == ""
+    assert read_known(known).entries[0].limits["seen"] == ("",)
+
+
+def failing(known, numbers, suite="broadcast", category="length", total=3000, **how):
+    """`numbers` has the cases that fail, by device."""
+    evidence = {"cause": ["negated", "wrong"]}
+    passed = [
+        Outcome(f"f/{at}", "passed", "", "f", "int8", None, category, (), True)
+        for at in range(total)
+    ]
+    outcomes = {
+        device: [
+            each._replace(status="failed", evidence=evidence) if at in own else each
+            for at, each in enumerate(passed)
+        ]
+        for device, own in numbers.items()
+    }
+    return judged(outcomes, suite, known, **how)
+
+
+@pytest.mark.parametrize("count", [1, 150, 5000])
+def test_one_further_case_is_always_new(known, count):
+    cases = set(range(count))
+    failing(known, {"powerpc": cases}, total=count + 1, update=True)
+    (entry,) = read_known(known).entries
+    seen = SeenCases(Job(), {"powerpc": "powerpc"}, lambda _: False)
+    old = [Failure("powerpc", "broadcast", Outcome(f"f/{at}", "failed")) for at in cases]
+    new = [Failure("powerpc", "broadcast", Outcome(f"g/{at}", "failed")) for at in range(3000)]
+    assert list(seen.others(entry, old)) == []
+    named = {each.outcome.case for found, _ in seen.others(entry, new) for each in found}
+    unnamed = [each for each in new if each.outcome.case not in named]
+    assert len(unnamed) <= (30 if count > 1000 else 0)
+    for each in unnamed[:3]:  # The filter takes it for an old one, and the count tells.
+        assert list(seen.others(entry, [*old, each]))
+
+
+def test_a_case_that_now_fails_on_a_further_device_is_new(known):
+    failing(known, {"powerpc": {1, 2}, "s390x": {2, 3}}, update=True)
+    assert failing(known, {"powerpc": {1}, "s390x": {2, 3}}).verdict == "pass"
+    assert failing(known, {"powerpc": {1, 3}, "s390x": {2, 3}}).verdict == "fail"
+    assert failing(known, {"powerpc": {1, 2}}).verdict == "pass"
+    assert failing(known, {"powerpc": {1, 4}}).verdict == "fail"
+
+
+def test_the_failed_cases_are_compared_though_an_edit_changes_the_steered_inputs(known):
+    failing(known, {"powerpc": {1}}, "functions", "seeded", update=True)
+    job = Job(steered=(("f", "other inputs"),))
+    assert failing(known, {"powerpc": {2}}, "functions", "seeded", job=job).verdict == "fail"
+    assert failing(known, {"powerpc": {2}}, "functions", "seeded steered").verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -97,14 +147,30 @@ def test_a_rerun_does_not_excuse_what_was_beyond_the_limits(known):
     assert function(known, 1.0, seed=1, case_filter=chosen).verdict == "fail"
 
 
-def test_a_file_of_version_1_matches_warns_and_is_upgraded(known):
+def test_a_file_of_version_1_matches_but_is_no_pass_until_it_is_upgraded(known):
     entry = '[[failure]]\nsuite = "functions"\ncause = "lost-tail"  # Ours.\n'
     known.write_text(f"version = 1\n{entry}")
     results = function(known, cause="vector-tail")
-    assert (results.verdict, "hold no limits" in terminal.render(results)) == ("pass", True)
-    function(known, cause="vector-tail", update=True)
+    assert (results.verdict, results.failures) == ("incomplete", [])
+    assert "hold no limits" in terminal.render(results)
+    assert function(known, cause="vector-tail", update=True).verdict == "pass"
     assert known.read_text().startswith(f"version = 2\n{entry}failing_share = ")
     assert function(known, 1.0, seed=1, cause="vector-tail").verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("limits", "verdict"),
+    [("", "incomplete"), ("wrong_share = 0.1", "incomplete"), ("failing_share = 1", "pass")],
+)
+def test_a_typed_entry_passes_only_if_it_says_how_far_the_bug_may_spread(known, limits, verdict):
+    known.write_text(f'version = 2\n[[failure]]\nsuite = "functions"\ncause = "*"\n{limits}')
+    assert function(known).verdict == verdict
+
+
+@pytest.mark.parametrize(("limits", "verdict"), [("", "incomplete"), ('says = "*"', "pass")])
+def test_a_typed_entry_for_a_test_passes_only_if_it_has_what_that_may_say(known, limits, verdict):
+    known.write_text(f'version = 1\n[[failure]]\nsuite = "tests"\ncause = "*"\n{limits}')
+    assert project(known, failed("t", "exited with status 1")).verdict == verdict
 
 
 def test_an_entry_for_a_flaky_test_holds_only_if_a_retry_passes(known):

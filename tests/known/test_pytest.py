@@ -58,6 +58,11 @@ def test_failures_are_recorded_excused_and_found_stale(pytester):
     assert '::test_it"\ndevice = "name=powerpc"' in (pytester.path / "k.toml").read_text()
     run(bug).assert_outcomes(passed=1, xfailed=1)
     run("assert not device").assert_outcomes(failed=2)  # Another assertion is another failure.
+    known = pytester.path / "k.toml"
+    known.write_text(known.read_text().partition("says")[0])
+    unbounded = run(bug)
+    assert unbounded.ret == 1
+    unbounded.stdout.fnmatch_lines(["INCOMPLETE: *hold no limits*"])
     fixed = run("pass")
     assert fixed.ret == 1
     fixed.stdout.fnmatch_lines(["STALE: *test_it on powerpc*"])

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from crossrig.cases.suite import FURTHER, Outcome
-from crossrig.check import matrix
+from crossrig.check import known, matrix
 from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
 from crossrig.check.known_limits import Kernel, Sample
 from crossrig.check.plan import Plan
@@ -40,6 +40,8 @@ def apply(plan: Plan, results: Results) -> None:
             request.case_filter,
         )
         excused = [failure for review in results.reviews for failure in review.failures]
+        if unbounded := known.about_unbounded(request.known, results.reviews, "--update-known"):
+            results.add_gap(Gap("", unbounded))
     gone = set(map(id, excused))
     results.unrun_tests = [each for each in unrun if id(each) not in gone]
     for gap in _gaps_for(results, results.unrun_tests):
@@ -166,7 +168,13 @@ def _sample(plan: Plan, results: Results) -> Sample:
             if status != "unsupported" and (device.cell, suite) not in unfinished:
                 judged[device.cell, suite, export, dtype] += count
     cell_of = {label: device.cell for label, device in results.devices.items()}
-    return Sample(plan.job, cell_of, judged, results.listed_suites)
+    suites = {suite.name: suite for suite in plan.suites}
+
+    def needs_other_devices(failure: Failure) -> bool:
+        suite = suites.get(failure.suite)
+        return suite is None or suite.needs_other_devices(failure.outcome.case)
+
+    return Sample(plan.job, cell_of, judged, results.listed_suites, needs_other_devices)
 
 
 def _attendance(plan: Plan, results: Results, matcher: Matcher) -> Attendance:

@@ -6,6 +6,7 @@ ones, so an entry covers them whatever classes it lists. A few random cases are 
 to name a cause by, so there alone `unknown` stands in for any cause of wrong values.
 
 Within those bounds, an entry excuses only what is no worse than its limits: see `known_limits`.
+One that has no limits, as in a file of version 1, cannot tell. So the run is then incomplete.
 
 An entry is stale if all its cases ran and none failed with its cause. So is one export, dtype,
 case, device or variant that it lists, or a bug that is half fixed could come back unseen.
@@ -98,6 +99,14 @@ class Review:
     @property
     def is_stale(self) -> bool:
         return self.stale or bool(self.stale_parts)
+
+    @property
+    def may_hide_worse(self) -> bool:
+        """Whether it excused failures without the limits that --update-known would give it."""
+        if not (self.failures and self.new_limits and known_limits.is_unbounded(self.entry)):
+            return False
+        # Cases with no export have no share, so an entry for those never gets one.
+        return not self.entry.limits or any(x in self.new_limits for x in known_limits.OF_SPREAD)
 
 
 def cause_of(failure: Failure) -> str:
@@ -367,7 +376,7 @@ class Matcher:
                 review.worse.append(failure)
                 review.why_worse = review.why_worse or reasons[entries[0]][id(failure)]
         for entry, review in reviews.items():
-            if matched[entry] and (self._is_updating or not entry.limits):
+            if matched[entry] and (self._is_updating or known_limits.is_unbounded(entry)):
                 seen_now = known_limits.limits_of(entry, matched[entry], sample)
                 is_whole = not case_filter and not self._reaches_further(entry.lists.get("device"))
                 is_worse = bool(review.worse)
@@ -472,13 +481,22 @@ def describe(entry: Entry) -> str:
     return f"{' '.join(filter(None, words))}: {names('cause')}"
 
 
+def about_unbounded(file: KnownFile, reviews: Iterable[Review], flag: str) -> str:
+    """Empty if every entry that excused a failure could tell it from a worse one."""
+    if not (lines := [str(review.entry.line) for review in reviews if review.may_hide_worse]):
+        return ""
+    return (
+        f"{file.path}: the entries at line {listed(lines)} hold no limits, so nothing shows that "
+        f"their failures are no worse than they were. Run once with {flag}, on a commit whose "
+        "failures are all known."
+    )
+
+
 def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[tuple[str, str]]:
     """A label and a line for each entry. `flag` is the one that updates the file."""
-    unchecked, unlimited = list[str](), list[str]()
+    unchecked = []
     for review in reviews:
         entry = review.entry
-        if review.failures and review.new_limits and not entry.limits:
-            unlimited.append(str(entry.line))
         place = f"{file.path}, line {entry.line}: {describe(entry)}"
         if review.failures:
             counts = Counter(entry.has_cause(cause_of(each)) for each in review.failures)
@@ -507,11 +525,5 @@ def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[t
             )
         elif not review.failures and not review.worse:
             unchecked.append(str(entry.line))
-    if unlimited:
-        yield (
-            "warning",
-            f"{file.path}: the entries at line {listed(unlimited)} hold no limits, so they would "
-            f"also excuse a worse failure. Run once with {flag} to add them.",
-        )
     if unchecked:
         yield "note", f"{file.path}: no case was excused by the entries at line {listed(unchecked)}"

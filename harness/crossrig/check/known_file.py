@@ -48,10 +48,10 @@ FIGURES = {
     "slowdown": _SIZE,
 }
 _SEEN = ValueKind(
-    Annotated[str, Meta(pattern=r"\A(\d+-[0-9a-f]{8}:([A-Za-z0-9_-]{4})+)?\Z")],
+    Annotated[str, Meta(pattern=r"(?a)\A(\d+(-\w{8})+:([\w-]{4})+( [1-9]\d{0,8} .+)?)?\Z")],
     'as --update-known wrote it, or ""',
 )
-LIMITS = {**FIGURES, "says": list_of(TEXT_OR_EMPTY), "seen": _SEEN}
+LIMITS = {**FIGURES, "says": list_of(TEXT_OR_EMPTY), "seen": list_of(_SEEN)}
 """What an entry holds of its failures. `known_limits` gives them their meaning."""
 _KEYS = (*_SINGLE_VALUES, *LISTS, *LIMITS)
 _MEANT = {"function": "export", "op": "export", "category": "class", "test": "case",
@@ -214,8 +214,8 @@ def _entry(written: Table) -> Entry:
         key: table.get(key, kind) for key, kind in _SINGLE_VALUES.items() if key in table.values
     }
     limits = {key: table.get(key, kind) for key, kind in LIMITS.items() if key in table.values}
-    if "says" in limits:
-        limits["says"] = tuple(limits["says"])
+    for key in limits.keys() - FIGURES.keys():
+        limits[key] = tuple(limits[key]) or ("",)
     return Entry(lists=lists, line=table.line, limits=limits, **others)
 
 

@@ -3,40 +3,36 @@
 An entry's lists say where a bug shows, which cannot tell it from a new bug in the same place. So
 an entry also holds what was seen there, in three ways:
 
-- `seen` is a Bloom filter of the failed cases' names. A run that has the very same cases (one
-  seed, one release, the same devices) must fail no other. It says nothing about any other run.
+- `seen` has the cases that failed. A run that has the very same cases must fail no other: see
+  `known_cases`.
 - The figures hold for every seed: the share of the cases that fail, and how wrong the answers are.
   They are compared with a slack for chance, for each cell, export and dtype.
 - `says` has the lines with which a user's test failed. A further line is a further failure.
 """
 
-import base64
-import hashlib
+import functools
 import math
-import os
 import statistics
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from crossrig.cases.suite import Job
+from crossrig.check.known_cases import SeenCases
 from crossrig.check.known_file import FIGURES, Entry, Globs, escaped
-from crossrig.core.text import counted, printable
-from crossrig.core.version import VERSION
+from crossrig.core.text import printable
 from crossrig.diagnosis.findings import Failure
 from crossrig.diagnosis.messages import telling_lines
 
 Kernel = tuple[str, str, str, str]
 """A cell, a suite, an export and a dtype."""
 
+OF_SPREAD = ("failing_share", "says")
+
 _SIGMAS = 6
 _SPARE_CASES = 5
 _ENOUGH_FOR_A_MEDIAN = 8
 _SLOWDOWN_SLACK = 1.5
-_BITS_A_CASE = 6
-_MOST_BITS = 4096
-_BY_CHANCE = ("timeout", "slower", "undefined-data-race")
-"""Which cases fail for these causes differs from run to run."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,17 @@ class Sample:
     """How many cases each had. Empty in a filtered run, whose shares would mean nothing."""
     test_suites: Collection[str] = ()
     """Those whose cases are the user's own tests."""
+    needs_other_devices: Callable[[Failure], bool] = field(default=lambda _: True)
+    """Whether a case may fail or not, as other devices take part."""
+
+    @functools.cached_property
+    def seen(self) -> SeenCases:
+        return SeenCases(self.job, self.cell_of, self.needs_other_devices)
+
+
+def is_unbounded(entry: Entry) -> bool:
+    """Whether its limits leave open how far its bug may spread, under whichever seed."""
+    return entry.limits.keys().isdisjoint(OF_SPREAD)
 
 
 def limits_of(entry: Entry, failures: Sequence[Failure], sample: Sample) -> dict[str, Any]:
@@ -66,7 +73,7 @@ def limits_of(entry: Entry, failures: Sequence[Failure], sample: Sample) -> dict
             figures["failing_share"] = len(members) / judged
         for name, value in figures.items():
             limits[name] = max(limits.get(name, 0.0), _rounded_up(value))
-    if sample.judged and (seen := _seen(entry, failures, sample)):
+    if seen := sample.seen.lines(entry, failures):
         limits["seen"] = seen
     return limits
 
@@ -85,12 +92,7 @@ def beyond(
         if why := _exceeded(entry, members, sample.judged.get(kernel), sample.job):
             cell, _, export, dtype = kernel
             yield members, f"in {' '.join(filter(None, [export, dtype]))} on {cell}, {why}"
-    key, _, encoded = entry.limits.get("seen", "").partition(":")
-    if encoded and key == _run_key(entry, sample):
-        bits = base64.urlsafe_b64decode(encoded)
-        if others := [each for each in failures if not _has(bits, each)]:
-            cases = counted(len({each.outcome.case for each in others}), "case")
-            yield others, f"{cases} that passed then fail now, such as {others[0].outcome.case}"
+    yield from sample.seen.others(entry, failures)
 
 
 def updated(
@@ -102,8 +104,8 @@ def updated(
         old, new = entry.limits[key], seen_now[key]
         if key == "seen":
             # An empty one turns it off. One for another seed would only be noise in a diff.
-            outdated = old.partition("-")[0] == new.partition("-")[0] and is_whole
-            if old and (is_worse or outdated):
+            outdated = is_whole and old[0].partition("-")[0] == new[0].partition("-")[0]
+            if any(old) and (is_worse or outdated):
                 changes[key] = new
         elif is_worse and is_whole:
             changes[key] = new
@@ -168,44 +170,3 @@ def _exceeded(entry: Entry, failures: Sequence[Failure], judged: int | None, job
         if now > allowed:
             return f"the {name.replace('_', ' ')} is {now:.2g}, where it was {had:.2g}"
     return ""
-
-
-def _run_key(entry: Entry, sample: Sample) -> str:
-    """Equal for two runs in which the entry covers the same cases."""
-    job = sample.job
-    same = (
-        VERSION,
-        job.profile,
-        job.dialect.to_json(),
-        job.sanitize,
-        job.build_for_cpu,
-        sorted(set(sample.cell_of.values())),
-        sorted(entry.lists.items()),
-        *job.steered,
-    )
-    return f"{job.seed}-{hashlib.sha256(ascii(same).encode()).hexdigest()[:8]}"
-
-
-def _seen(entry: Entry, failures: Sequence[Failure], sample: Sample) -> str:
-    cases = {each.outcome.case for each in failures}
-    by_chance = any(cause.startswith(_BY_CHANCE) for cause in entry.lists["cause"])
-    # A name with a folder in it differs from one checkout to the next.
-    if by_chance or len(cases) > _MOST_BITS or any(case.startswith(os.sep) for case in cases):
-        return ""
-    size = min(max(_BITS_A_CASE * len(cases), 96), _MOST_BITS)
-    bits = bytearray(3 * math.ceil(size / 24))  # Base64 then needs no padding.
-    for failure in failures:
-        byte, bit = _place(bits, failure)
-        bits[byte] |= bit
-    return f"{_run_key(entry, sample)}:{base64.urlsafe_b64encode(bits).decode()}"
-
-
-def _place(bits: bytes | bytearray, failure: Failure) -> tuple[int, int]:
-    digest = hashlib.sha256(failure.outcome.case.encode(errors="backslashreplace")).digest()
-    byte, bit = divmod(int.from_bytes(digest[:8], "little") % (8 * len(bits)), 8)
-    return byte, 1 << bit
-
-
-def _has(bits: bytes, failure: Failure) -> bool:
-    byte, bit = _place(bits, failure)
-    return bool(bits[byte] & bit)

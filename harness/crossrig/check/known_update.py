@@ -104,7 +104,8 @@ def _with_limits(text: str, reviews: Sequence[Review]) -> str:
             written = {plain_key(key): key for key in table}
             for key in (key for key in known_file.LIMITS if key in review.new_limits):
                 value = review.new_limits[key]
-                table[written.get(key, key)] = _value(key, list(value)) if key == "says" else value
+                is_list = isinstance(value, tuple)
+                table[written.get(key, key)] = _value(key, list(value)) if is_list else value
             lines[start:end] = tomlkit.dumps(document).rstrip("\n").split("\n")
     if any(review.new_limits or "variant" in review.entry.lists for review in reviews):
         for at in range(spans[0][0]):
