@@ -13,7 +13,7 @@ from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects import comparing, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.kinds import KINDS, kinds_in
-from crossrig.suites.projects.results import Result, Secrets, excerpt
+from crossrig.suites.projects.results import Result, excerpt
 from crossrig_devices.images import apt
 from crossrig_devices.targets import get_target
 from tests.existing.support import written
@@ -58,12 +58,6 @@ def test_cutting_keeps_the_failing_line(place):
     assert lines[place] in shown
     assert lines[-1] in shown
     assert len(shown) < 35
-
-
-def test_secrets_are_hidden_line_by_line_and_short_values_spare_other_text():
-    secrets = Secrets({"KEY": "first line\nsecond", "N": "1"})
-    assert secrets.hide("> first line\n> second; N=1, 1 of 10") == "> $KEY\n> $KEY; N=$N, 1 of 10"
-    assert secrets.hide_in_name("test[second]") == "test[$KEY]"
 
 
 @pytest.mark.parametrize(

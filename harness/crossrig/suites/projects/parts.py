@@ -11,8 +11,9 @@ from crossrig.core.text import counted
 from crossrig.packing.sources import patterns
 from crossrig.subjects.variants import COVERAGE
 from crossrig.suites.projects import reaching
+from crossrig.suites.projects.hiding import Secrets
 from crossrig.suites.projects.manifest import Manifest
-from crossrig.suites.projects.results import Result, Secrets
+from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import ProjectSession, open_session
 
 BUILD = "project"

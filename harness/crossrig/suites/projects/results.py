@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,7 +24,6 @@ _SIGNS_OF_FAILURE = (
 )
 _VERDICTS = re.compile(r"runtime error:|Sanitizer|^not ok|^E  |panicked|^panic:")
 _MOST_UNSHOWN = 200
-_SHORTEST_HIDDEN, _SHORTEST_HIDDEN_IN_NAMES = 4, 6
 _NOISE = re.compile(
     r"\x1b\[[0-9;]*m|^qemu: uncaught target signal.*\n?|\r(?=\n)", flags=re.MULTILINE
 )
@@ -142,30 +141,3 @@ def about_withheld(
         f"tests did not get {listed(names or withheld, 3)}: git ignores them, or they are built, "
         "or linked from outside. If a test needs such a file, add --include GLOB."
     )
-
-
-class Secrets:
-    """Hides the values of --env, also where a test prints them."""
-
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._names: dict[str, str] = {}
-        for name, value in env.items():
-            # A shorter value, such as 1, is in every text, and is hidden only after its name.
-            if value:
-                self._names[f"{name}={value}"] = f"{name}=${name}"
-            for form in (value, repr(value)[1:-1], *value.splitlines()):
-                if len(form) >= _SHORTEST_HIDDEN:
-                    self._names[form] = f"${name}"
-        longest_first = sorted(self._names, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-
-    def hide(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._names[found[0]], text) if self._names else text
-
-    def hide_in_name(self, name: str) -> str:
-        """A short value is more likely a word that the name has anyway."""
-
-        def hidden(found: re.Match[str]) -> str:
-            return self._names[found[0]] if len(found[0]) >= _SHORTEST_HIDDEN_IN_NAMES else found[0]
-
-        return self._pattern.sub(hidden, name) if self._names else name
