@@ -6,12 +6,12 @@ A plugin may depend on anything, so a run with one stores and recalls nothing.
 """
 
 import pickle
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from crossrig.calls.raw import Encoded
-from crossrig.cases.suite import Job, Outcome
+from crossrig.cases.suite import Job, Outcome, T
 from crossrig.core import fingerprint
 from crossrig.toolchain import cache
 from crossrig_devices.targets import ByteOrder
@@ -52,3 +52,15 @@ def shelf_for(job: Job, key: Hashable) -> Shelf | None:
     return Shelf(
         ("cases", fingerprint.fingerprint(), job.seed, job.profile, bool(job.subjects), key)
     )
+
+
+def lasting(job: Job, key: Hashable, make: Callable[[], T]) -> T:
+    """What `make` gave in an earlier run, or else gives now. `key` is as for `shelf_for`."""
+    if not (shelf := shelf_for(job, key)):
+        return make()
+    if data := cache.recall(shelf.key):
+        found: T = pickle.loads(data)
+        return found
+    made = make()
+    cache.remember(shelf.key, pickle.dumps(made))
+    return made

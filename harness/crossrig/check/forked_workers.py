@@ -65,6 +65,10 @@ class _Pool:
         self._board, self._coordinator = board, coordinator
         self._tasks = board.orders.tasks()
         self._dealer = Dealer([task.route for task in self._tasks])
+        sure = board.orders.sure_suites
+        self._later = [at for at, task in enumerate(self._tasks) if task.suite not in sure]
+        """Dealt after the others, since by then most are known to have nothing to test."""
+        self._dealer.set_waiting([at for at, task in enumerate(self._tasks) if task.suite in sure])
         self._lock = threading.Lock()
         self._held: dict[int, int] = {}
         """The task of each seat. A seat is a worker, and those that replace it."""
@@ -120,7 +124,10 @@ class _Pool:
     def _next_task(self, seat: int) -> int | None:
         with self._lock:
             self._held.pop(seat, None)
-            while self._dealer.waiting and not self._stopping:
+            while (self._dealer.waiting or self._later) and not self._stopping:
+                if not self._dealer.waiting:
+                    self._dealer.set_waiting(self._later)
+                    self._later = []
                 index = self._dealer.deal(seat, ([held] for held in self._held.values()))
                 cell, suite, part = self._tasks[index]
                 if suite not in self._idle_suites.get(cell.name, ()):

@@ -55,16 +55,19 @@ class Orders:
     scope: Scope
     sources: str = ""
     """The digest of the project's, if some workers may have a copy of their own."""
+    sure_suites: frozenset[str] = frozenset()
+    """Those that have cases whatever the subject exports. Their parts come first."""
 
     @classmethod
     def of(cls, plan: Plan) -> "Orders":
         sources = plugins.file_sources()
-        parts = plan.own_parts
-        if asked_for := {suite.name for suite in plan.asked_for}:
+        parts, sure = plan.own_parts, frozenset[str]()
+        if asked_for := frozenset(suite.name for suite in plan.asked_for):
             # The other suites may have nothing to test, which those that come first will show.
             sure = asked_for | {suite.name for suite in plan.suites if suite.only_measures}
             parts = sorted(parts, key=lambda part: (part[0] not in asked_for, part[0] not in sure))
-        return cls(plan.job, plan.cells, parts, plan.builds, sources, Scope.of(plan))
+        scope = Scope.of(plan)
+        return cls(plan.job, plan.cells, parts, plan.builds, sources, scope, sure_suites=sure)
 
     def tasks(self) -> list[Task]:
         return [Task(cell, suite, part) for suite, part in self.parts for cell in self.cells]

@@ -61,12 +61,14 @@ def _import_for_workers(args: argparse.Namespace) -> list[str]:
     from crossrig.cases.suite import all_suites
     from crossrig.check import run  # noqa: F401
     from crossrig.core import plugins
+    from crossrig.core.fingerprint import fingerprint
 
     suites = all_suites() if plugins.only_built_in_are_installed() else {}
     if args.command_name == "test":
         from crossrig.suites.projects import kinds  # noqa: F401
 
         return []
+    fingerprint()
     likely = [each for name, each in suites.items() if (name == "functions") == bool(args.function)]
     late = [module for suite in likely for module in suite.late_modules]
     return late if args.function else ["crossrig.diagnosis.investigate", *late]

@@ -16,6 +16,12 @@ from crossrig.suites.functions.calling import EXPORT, Caller, callers_in
 from crossrig.suites.functions.conversions import find_conversion
 from crossrig.suites.functions.in_place import outputs_read
 from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.kept_trials import (
+    UsualTrials,
+    calls_key,
+    encoded_calls,
+    usual_trials,
+)
 from crossrig.suites.functions.references import load_reference
 from crossrig.suites.functions.samples import sample_trials
 from crossrig.suites.functions.saved import FunctionCase, class_of
@@ -51,12 +57,19 @@ class Asker:
         (made,) = self._context.batch(key, lambda: [make()])
         return made
 
+    def _usual(self, inputs: Inputs) -> UsualTrials:
+        return self.once(inputs.outline, lambda: usual_trials(self._context.job, inputs))
+
+    def _share_calls(self, inputs: Inputs, caller: Caller) -> None:
+        usual = self._usual(inputs)
+        make = functools.partial(encoded_calls, self._context.job, usual, caller)
+        caller.encoded = self.once(calls_key(usual, caller), make)
+
     def plain_trials(self, inputs: Inputs) -> list[Trial]:
         """All but the sweeps."""
         job = self._context.job
-        usual = self.once(inputs.outline, lambda: inputs.trials(job.profile == "long"))
         steered = self.once(("steered", inputs.outline), lambda: steered_trials(job, inputs))
-        return usual + self._samples(inputs)[0] + steered
+        return self._usual(inputs).trials + self._samples(inputs)[0] + steered
 
     def trials(self, inputs: Inputs) -> list[Trial]:
         swept = self.once(("sweeps", inputs.outline, inputs.conversion), lambda: sweeps(inputs))
@@ -79,6 +92,7 @@ class Asker:
         return dict(zip(apart, oracle(apart), strict=True))
 
     def answers_of_code(self, caller: Caller, inputs: Inputs) -> Answers:
+        self._share_calls(inputs, caller)
         return self.answers_of(lambda trials: caller(trials, MOST_JUDGE_DEATHS), inputs)
 
     def own_answers(self, inputs: Inputs, caller: Caller, trials: Iterable[Trial]) -> Answers:
@@ -86,6 +100,7 @@ class Asker:
             call = trial.id, EXPORT, caller.encode(trial), Survives()
             return FunctionCase(*call, inputs.dtype, class_of(trial), op=caller.name, trial=trial)
 
+        self._share_calls(inputs, caller)
         found = {}
         for case, answer in self._context.answers(map(case_of, trials)):
             assert isinstance(case, FunctionCase)

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -50,6 +50,8 @@ class Caller:
         self.lib, self.name, self.signature, self.align = lib, name, signature, align
         self.buffer_names = [each.name for each in signature.buffers]
         """Those by which a returned pointer's place is numbered."""
+        self.encoded: Mapping[Trial, tuple[Array, bytes]] = {}
+        """The trials that have been encoded already."""
 
     def elsewhere(self, lib: Callable[[], Library], signature: Signature) -> "Caller":
         """Code that stands for this function: itself in another build, or its reference in C."""
@@ -63,14 +65,14 @@ class Caller:
         return self.elsewhere(self.lib, self.signature.with_inputs(names))
 
     @functools.cached_property
-    def _order(self) -> ByteOrder:
+    def order(self) -> ByteOrder:
         return self.lib().device.byteorder
 
     def table(self, trial: Trial, *, timed: bool = False) -> CallTable:
-        return CallTable(self.signature, trial, self.align, self._order, timed=timed)
+        return CallTable(self.signature, trial, self.align, self.order, timed=timed)
 
     def encode(self, trial: Trial) -> tuple[Array, bytes]:
-        return self.table(trial).arguments()
+        return self.encoded.get(trial) or self.table(trial).arguments()
 
     def decode(self, trial: Trial, answer: Answer) -> TrialResult:
         if answer.error:
@@ -86,7 +88,7 @@ class Caller:
                 rows = data[start : start + size * math.prod(shape)].reshape(-1, size)
                 start += rows.size
                 for name, field in variable.leaves():
-                    values[name] = memory.field_of(rows, field, shape, self._order)
+                    values[name] = memory.field_of(rows, field, shape, self.order)
             return values
 
         outputs, watched = take(signature.outputs), take(signature.watched)
