@@ -17,6 +17,7 @@ which says why. Older runners never send it and older hosts skip it, so it needs
 Nor do `Bounded`, `files` and `views`: a runner that takes them says so by exporting a built-in.
 """
 
+import functools
 import operator
 import struct
 import sys
@@ -119,6 +120,11 @@ def _head(kind: int, dtype: DType, shape: tuple[int, ...], name: str, payload: i
     return fixed + struct.pack(f"<{len(shape)}Q", *shape) + encoded
 
 
+@functools.lru_cache(CACHED_HEADS)
+def _bytes_head(size: int) -> bytes:
+    return _head(_BYTES, np.dtype(np.uint8), (size,), "", size)
+
+
 class Encoder:
     """Turns calls into bytes for a device. It is the hot path of `Library.map`."""
 
@@ -141,6 +147,9 @@ class Encoder:
                 head, unit = known
                 parts.append(head)
                 parts.append((value if unit is None else value.view(unit).byteswap()).tobytes())
+                continue
+            if type(value) is bytes and len(value) < LARGE:
+                parts += _bytes_head(len(value)), value
                 continue
             name, value = value if type(value) is Keyword else ("", value)
             parts += self._argument(name, value)

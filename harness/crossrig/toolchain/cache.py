@@ -216,6 +216,13 @@ def _tell_watchers(read: Mapping[str, str | None]) -> None:
         )
 
 
+def look_up(key: object, digest_of: Callable[[str], str]) -> Path | None:
+    """What `cached` would give, if that need not be made."""
+    entry = _entry(key)
+    with _using(entry.parents[1]):
+        return _look_up(entry, digest_of)
+
+
 def cached(
     key: object,
     name: str,
@@ -228,10 +235,9 @@ def cached(
     `started` is the time, in nanoseconds, before any file was read to make the key.
     `digest_of` may remember its answers, so that the objects of a build check each header once.
     """
+    if product := look_up(key, digest_of):
+        return product
     entry = _entry(key)
-    with _using(entry.parents[1]):
-        if product := _look_up(entry, digest_of):
-            return product
     quota.prune_if_due()
     with scratch() as folder, _turn_to_make(entry, name):
         if product := _look_up(entry, file_digest):

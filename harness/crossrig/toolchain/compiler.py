@@ -78,11 +78,14 @@ def compile_own(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
     for folder in (C_DIR, MODELS_DIR):
         sources = _relocated(sources, folder)
-    one = functools.partial(
-        _compile, toolchain, _identity(toolchain), functools.cache(cache.file_digest)
-    )
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(one, sources))
+    identity, digest_of = _identity(toolchain), functools.cache(cache.file_digest)
+    # Threads would cost more than the look-ups, which are all that most runs need.
+    objects = {each: _kept_object(toolchain, identity, digest_of, each) for each in sources}
+    if missing := [source for source, found in objects.items() if found is None]:
+        one = functools.partial(_compile, toolchain, identity, digest_of)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects.update(zip(missing, pool.map(one, missing), strict=True))
+    return [path for source in sources if (path := objects[source])]
 
 
 def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, cxx: bool) -> Path:
@@ -158,12 +161,28 @@ def _relocated(sources: Sequence[Source], folder: Path) -> Sequence[Source]:
     return [Source(Path(moved(str(s.path))), tuple(map(moved, s.flags))) for s in sources]
 
 
+def _command(toolchain: Toolchain, source: Source) -> tuple[Sequence[str], list[str], Path]:
+    """The driver, its flags and the file."""
+    path = source.path.absolute()
+    cxx = path.suffix in CXX_SUFFIXES
+    return toolchain.cxx if cxx else toolchain.cc, compile_flags(source.flags, cxx), path
+
+
+def _kept_object(
+    toolchain: Toolchain, identity: object, digest_of: Callable[[str], str], source: Source
+) -> Path | None:
+    """None too if the command is not plain, since the tools must then be asked for its key."""
+    driver, flags, path = _command(toolchain, source)
+    if not _is_plain(toolchain, [path], flags):
+        return None
+    argv = [*driver, *flags, "-c", str(path)]
+    return cache.look_up((identity, argv, reads.Reads().facts), digest_of)
+
+
 def _compile(
     toolchain: Toolchain, identity: object, digest_of: Callable[[str], str], source: Source
 ) -> Path:
-    path = source.path.absolute()
-    driver = toolchain.cxx if path.suffix in CXX_SUFFIXES else toolchain.cc
-    flags = compile_flags(source.flags, path.suffix in CXX_SUFFIXES)
+    driver, flags, path = _command(toolchain, source)
     argv = [*driver, *flags, "-c", str(path)]
     gnu = toolchain.kind == "gcc"
     started = time.time_ns()

@@ -15,6 +15,7 @@ from crossrig.subjects.functions.signature import Signature, Variable
 AT_END, AT_START = -1, 0
 FILLS = (0xA5, 0x5B)
 """As a float the first is nearly 0, so only the second shows a sum that starts from its output."""
+_LARGEST = np.finfo(np.float64).max
 
 Values = Mapping[str, Array]
 """By leaf: a variable's name, or that and a field's."""
@@ -126,8 +127,7 @@ def distance(actual: Array, expected: Array) -> Array:
             unequal &= ~(tops[0] & tops[1])
         return np.where(unequal, np.maximum(np.abs(got - wanted), 1), 0)
     same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    most = np.finfo(np.float64).max
-    return np.where(same, 0, np.nan_to_num(np.abs(got - wanted), nan=most, posinf=most))
+    return np.where(same, 0, np.fmin(np.abs(got - wanted), _LARGEST))
 
 
 def shape_of(signature: Signature, variable: Variable, sizes: Mapping[str, int]) -> tuple[int, ...]:
