@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from crossrig_devices.errors import InputError
+from crossrig_devices.user_files import read_start
 
 MAX_BYTES = 4 << 20
 
@@ -35,6 +36,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower()[:200], by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def bytes_in(size: str) -> int | None:
+    """Reads a size such as 500M or 20G. None if it is not one."""
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", size, re.IGNORECASE)
+    if not found:
+        return None
+    return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
 
 
 def plain_key(key: str) -> str:
@@ -129,11 +138,7 @@ class Table:
 
 def read_toml(path: Path, title: str) -> tuple[str, dict[str, Any]]:
     """The text and what it says. `title` names the file in errors."""
-    try:
-        with path.open("rb") as file:
-            return parse_toml(file.read(MAX_BYTES + 1), title)
-    except OSError as error:
-        raise InputError(f"cannot read {title}: {error.strerror}") from None
+    return parse_toml(read_start(path, MAX_BYTES + 1, title), title)
 
 
 def parse_toml(data: bytes, title: str, secret: bool = False) -> tuple[str, dict[str, Any]]:

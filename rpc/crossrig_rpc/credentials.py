@@ -7,6 +7,7 @@ from pathlib import Path
 
 from crossrig_devices.errors import InputError
 from crossrig_devices.typed_files import decode
+from crossrig_devices.user_files import read_start, trying_to
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,7 @@ class ClientTls:
 
 
 def read_file(path: Path, what: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(1 << 20)
-    except OSError as error:
-        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+    return read_start(path, 1 << 20, f"the {what} {path}")
 
 
 def read_pem(path: Path, what: str) -> bytes:
@@ -57,8 +54,7 @@ def new_token() -> str:
 
 def create_token(path: Path) -> None:
     """Writes a new token that only this user can read."""
-    try:
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+    with trying_to(f"create the token file {path}"):
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "w") as file:
             file.write(new_token() + "\n")
-    except OSError as error:
-        raise InputError(f"cannot create the token file {path}: {error.strerror}") from None

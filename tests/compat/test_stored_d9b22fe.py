@@ -4,7 +4,9 @@ test_stored.py opens its store, etcd entry and deploy record, and tests/hub its 
 """
 
 import json
+import os
 import shutil
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -16,6 +18,8 @@ from crossrig.check.known_file import read_known
 from crossrig.cli import main
 from crossrig.cli.project_file import read_settings
 from crossrig.lab.file import read_lab_file
+from crossrig_devices.images import store
+from crossrig_devices.targets import get_target
 from crossrig_rpc.access import Role, read_access_file
 from tests.compat import write_stored
 from tests.compat.test_stored import lost
@@ -51,6 +55,24 @@ def test_the_speeds_are_read_whole():
     ((name, written),) = json.loads((STORED / "speeds.json").read_text())["speeds"]["desk"].items()
     read = read_speeds(STORED / "speeds.json")["desk"][name]
     assert {key: getattr(read, key) for key in written} == written
+
+
+def test_an_image_is_found_in_the_cache_and_imported(tmp_path, monkeypatch):
+    written = json.loads((STORED / "image/image.json").read_text())
+    monkeypatch.setenv("CROSSRIG_CACHE_DIR", str(tmp_path / "old"))
+    shutil.copytree(STORED / "image", tmp_path / "old/images/v1/mips")
+    cached = store.cached_image(get_target("mips"))
+
+    monkeypatch.setenv("CROSSRIG_CACHE_DIR", str(tmp_path / "new"))
+    with tarfile.open(tmp_path / "image.tar.gz", "w:gz", format=tarfile.USTAR_FORMAT) as archive:
+        for path in sorted(path for path in (STORED / "image").rglob("*") if path.is_file()):
+            archive.add(path, path.relative_to(STORED / "image"))
+    imported = store.import_image(tmp_path / "image.tar.gz")
+
+    for image in (cached, imported):
+        read = image.target.name, image.python, image.stack, image.digest
+        assert read == tuple(written[key] for key in ("target", "python", "stack", "digest"))
+    assert os.access(imported.root / "bin/python3", os.X_OK)
 
 
 def test_the_report_can_be_compared():

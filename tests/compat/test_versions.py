@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from crossrig_devices.images import store
+from crossrig_devices.images.image import python_command
 from tests.support import write_lab
 
 ROOT = Path(__file__).parents[2]
@@ -111,3 +113,12 @@ def test_an_artifact_with_an_older_runner_gets_one_clear_error(cli, tmp_path_fac
     done = cli("check", "--device=x86_64", "--suite=params", f"--subject={artifact}", cwd=tmp_path)
     assert done.returncode in (2, 3)
     assert (done.stdout + done.stderr).count("Rebuild it") == 1, done.stdout + done.stderr
+
+
+def test_an_image_that_the_release_exported_is_imported_and_runs(versions, tmp_path, monkeypatch):
+    archive = tmp_path / "image.tar.gz"
+    versions["released"].python("-m", "crossrig", "image", "export", "x86_64", archive)
+    monkeypatch.setenv("CROSSRIG_CACHE_DIR", str(tmp_path / "cache"))
+    image = store.import_image(archive)
+    done = subprocess.run([*python_command(image.root), "-c", "print(6 * 7)"], capture_output=True)
+    assert done.stdout == b"42\n", done.stderr

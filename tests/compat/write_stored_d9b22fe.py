@@ -60,9 +60,24 @@ def write_access_file(folder):
     keep("access.txt", token.getvalue(), folder)
 
 
+def write_image(folder):
+    """Its files are lines of text, since the record and the digest are the same for any content."""
+    from crossrig_devices.images import image, layout
+    from crossrig_devices.targets import get_target
+
+    root = STORED / "image"
+    for name in (image.PYTHON, image.LOADER, "lib/python3.11/os.txt"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"This stands for {name}.\n")
+    (root / image.PYTHON).chmod(0o755)
+    image.Image(
+        root, get_target("mips"), "3.11", "grpclib", layout.digest_of(root)
+    ).write_manifest()
+
+
 if __name__ == "__main__":
     write_stored.STORED = STORED
-    writers = write_function_files, write_replays, write_access_file
+    writers = write_function_files, write_replays, write_access_file, write_image
     for write in (
         *writers,
         write_stored.write_store_and_etcd_entry,

@@ -18,7 +18,7 @@ import crossrig
 from crossrig.calls import wire
 from crossrig.cases.suite import Job
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.parts import loader_cases
+from tests.params.running import loader_cases
 
 HERE = Path(__file__).parent
 C = Path(crossrig.__file__).parent / "c"

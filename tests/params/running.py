@@ -5,6 +5,10 @@ from pathlib import Path
 
 import crossrig
 from crossrig.cases.suite import Job
+from crossrig.suites.params.damage import damaged_cases
+from crossrig.suites.params.loading import valid_cases
+from crossrig.suites.params.samples import Samples
+from crossrig.suites.params.support import Support
 from tests.checking import check_parts, outcomes_of
 
 SOURCES = Path(crossrig.__file__).parent / "c/runtime/params"
@@ -35,3 +39,10 @@ def changed(folder, *edits):
     # The others keep their paths, and so their cached objects.
     paths = sorted(SOURCES.glob("*.c"))
     return [folder / "params" / path.name if path.name in edited else path for path in paths]
+
+
+def loader_cases(layout, job):
+    """The damaged and valid files for a loader that offers everything."""
+    samples = Samples(job, Support.full(layout))
+    yield from damaged_cases(layout, job, samples, lambda _: True, lambda _: False, narrow=False)
+    yield from valid_cases(layout, "little", samples)

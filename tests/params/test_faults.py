@@ -48,6 +48,13 @@ def test_a_saver_with_no_swap_is_caught_though_its_own_loader_agrees(lab, tmp_pa
     assert {each.status for each in outcomes_of(exchanged, "x86_64")} == {"passed"}
 
 
+def test_the_tail_of_any_dtype_is_checked_in_the_reference_runtime(lab, tmp_path):
+    is_uint32 = "param->dtype.code == 1 && param->dtype.bits == 32"
+    sources = changed(tmp_path, spoils(f"{is_uint32} && param->size == 17 * 4"))
+    failed = with_status(run_params(lab, "x86_64", "tvm", runtime=sources), "failed")
+    assert [outcome.case for outcome in failed] == ["tvm/uint32/boundary-sizes/17"]
+
+
 def when(condition):
     """Swaps wrongly for the tensors that meet a condition, on any CPU."""
     return (

@@ -15,12 +15,19 @@ from crossrig.cases.suite import Job
 from crossrig.suites.params import REFERENCE_PARTS
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import LAYOUTS
-from crossrig.suites.params.parts import loader_cases
 from crossrig.suites.params.values import COMMON_QUANTS, QUANTISED
 from tests.checking import outcomes_of, run_parts, with_status
 from tests.params.arrays import QUANTS, assert_same, random_blocks, write_gguf
 from tests.params.hostile import HOSTILE
-from tests.params.running import NARROW, SOURCES, as_subject, changed, check_params, run_params
+from tests.params.running import (
+    NARROW,
+    SOURCES,
+    as_subject,
+    changed,
+    check_params,
+    loader_cases,
+    run_params,
+)
 from tests.support import ALL_TARGETS, sampled
 
 OWN_PARTS = list(REFERENCE_PARTS)

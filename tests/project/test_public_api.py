@@ -20,7 +20,7 @@ from crossrig.check.results import DeviceResult, Results
 from crossrig.cli import make_parser
 from crossrig.core import plugins
 from crossrig.reports import json_report
-from crossrig.toolchain.compiler import C_DIR
+from crossrig.toolchain.compiler import C_DIR, MODELS_DIR
 from crossrig_rpc.methods import methods_of
 from crossrig_rpc.v1 import agent_pb2
 
@@ -163,7 +163,7 @@ def hooks():
 
 
 def surface():
-    headers = C_DIR / "include/crossrig.h", C_DIR / "models/crossrig_model.h"
+    headers = C_DIR / "include/crossrig.h", MODELS_DIR / "crossrig_model.h"
     parts = python_names(), flags(make_parser()), pytest_options(), protos(), json_keys(), hooks()
     return sorted({line for part in (*parts, *map(declarations, headers)) for line in part})
 

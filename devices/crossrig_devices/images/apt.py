@@ -147,19 +147,12 @@ class PrivateApt:
         """The packages that it depends on directly."""
         return re.findall(r"(?m)^\s*Depends: (\S+)$", self._run("apt-cache", "depends", name))
 
-    def download(self, name: str) -> Path:
-        """One package's file, without what it depends on."""
-        folder = self._folder / "downloads" / name
-        folder.mkdir(parents=True)
-        self._run("apt-get", "download", name, cwd=folder)
-        return next(folder.glob("*.deb"))
-
     def sizes_with_dependencies(self, packages: Sequence[str]) -> dict[str, int]:
         """The bytes to download for each of them, and for all that they depend on."""
         plan = self._run("apt-get", "install", "--print-uris", "--yes", *packages)
         return {name: int(size) for name, size in re.findall(r"(?m)^'.*' ([^_]+)_\S+ (\d+)", plan)}
 
-    def download_all(self, names: Sequence[str]) -> list[Path]:
+    def download(self, names: Sequence[str]) -> list[Path]:
         """Those packages' files, without what they depend on."""
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         if names:

@@ -74,7 +74,7 @@ def _kernel(apt: PrivateApt, package: str, work: Path, into: Path) -> None:
     # A name such as linux-image-arm64 only points at the package of the current version.
     real = next((name for name in apt.needs(package) if name.startswith("linux-image-")), package)
     root = work / "kernel-package"
-    run(["dpkg-deb", "--extract", apt.download(real), root])
+    run(["dpkg-deb", "--extract", *apt.download([real]), root])
     image = next((path for path in root.glob("boot/vmlinu[xz]-*") if path.is_file()), None)
     if image is None:
         raise ImageError(f"the package {real} holds no kernel. Check kernel_package.")

@@ -82,15 +82,17 @@ def _copy_libraries(root: Path, library_dirs: Sequence[Path]) -> None:
         loader = Path(segment.get_interp_name()).name
     shutil.copy(_find_library(loader, library_dirs), root / LOADER)
     copied = {loader}
-    wanted = {_LOADED_AT_RUN_TIME}.union(*map(_needed, [root / PYTHON, *root.rglob("*.cp*.so")]))
+    wanted = {_LOADED_AT_RUN_TIME}.union(
+        *map(needed_libraries, [root / PYTHON, *root.rglob("*.cp*.so")])
+    )
     while wanted := wanted - copied:
         name = wanted.pop()
         copied.add(name)
         shutil.copy(_find_library(name, library_dirs), root / "lib" / name)
-        wanted |= _needed(root / "lib" / name)
+        wanted |= needed_libraries(root / "lib" / name)
 
 
-def _needed(path: Path) -> set[str]:
+def needed_libraries(path: Path) -> set[str]:
     with path.open("rb") as file:
         segments = ELFFile(file).iter_segments("PT_DYNAMIC")
         return {tag.needed for segment in segments for tag in segment.iter_tags("DT_NEEDED")}

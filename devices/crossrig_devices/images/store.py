@@ -15,6 +15,7 @@ from crossrig_devices.images.image import SCHEMA, Image
 from crossrig_devices.images.tools import ImageError, Progress
 from crossrig_devices.images.turns import scratch, turn
 from crossrig_devices.targets import Target
+from crossrig_devices.user_files import replacing
 
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_FILES = 50_000
@@ -65,15 +66,8 @@ def write_tar(image: Image, stream: IO[bytes] | gzip.GzipFile) -> None:
 
 
 def export_image(target: Target, destination: Path) -> None:
-    partial = destination.with_name(f".{destination.name}.partial")
-    try:
-        with partial.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
-            write_tar(ensure_image(target), zipped)
-        partial.replace(destination)
-    except OSError as error:
-        raise InputError(f"cannot write {destination}: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(destination) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+        write_tar(ensure_image(target), zipped)
 
 
 def import_image(archive: Path) -> Image:

@@ -7,7 +7,6 @@ builds in a scratch folder with a lock of its own, and an image is put in place 
 
 import os
 import shutil
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from crossrig_devices.images.tools import Progress
+from crossrig_devices.repeating import every
 
 _BEAT_SECONDS = 1.0
 _SILENT_SECONDS = 30.0
@@ -27,22 +27,17 @@ def turn(folder: Path, name: str, progress: Progress) -> Iterator[None]:
     if not _wait(lock, beat, progress):
         yield
         return
-    done = threading.Event()
-    heart = threading.Thread(target=_keep_touching, args=(beat, done), daemon=True)
     try:
-        heart.start()
-        yield
+        with every(_BEAT_SECONDS, lambda: _touch(beat)):
+            yield
     finally:
-        done.set()
-        heart.join()
         beat.unlink(missing_ok=True)
         lock.release()
 
 
-def _keep_touching(beat: Path, done: threading.Event) -> None:
-    while not done.wait(_BEAT_SECONDS):
-        with suppress(OSError):
-            beat.touch()
+def _touch(beat: Path) -> None:
+    with suppress(OSError):
+        beat.touch()
 
 
 def _wait(lock: FileLock, beat: Path, progress: Progress) -> bool:

@@ -42,7 +42,7 @@ _PIPE_BYTES = 1 << 20
 
 
 class LocalProcess:
-    """Implements `transports.base.Process` on this machine."""
+    """Implements `transports.base.TransportProcess` on this machine."""
 
     def __init__(self, argv: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> None:
         self._lock = threading.Lock()

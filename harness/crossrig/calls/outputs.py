@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from crossrig.core.errors import DeviceLost, InputError
+from crossrig.core.errors import DeviceLost
+from crossrig_devices.user_files import trying_to
 from crossrig_rpc.patterns import matches
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -55,11 +56,9 @@ class OutputReceiver:
             self._buffers.setdefault(name, io.BytesIO()).write(chunk.data)
             return
         spooled = self._outputs.spooled
-        try:
-            with spooled.setdefault(name, self._spool / str(len(spooled))).open("ab") as file:
-                file.write(chunk.data)
-        except OSError as error:
-            raise InputError(f"cannot keep {name} in {self._spool}: {error.strerror}") from None
+        path = spooled.setdefault(name, self._spool / str(len(spooled)))
+        with trying_to(f"keep {name} in {self._spool}"), path.open("ab") as file:
+            file.write(chunk.data)
         if chunk.mode:
             self._modes[name] = chunk.mode
 

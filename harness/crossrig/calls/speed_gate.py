@@ -19,6 +19,8 @@ import msgspec
 
 from crossrig.calls.timing import Timing
 from crossrig.core.errors import Inconclusive, InputError
+from crossrig.core.json_files import explaining_damage, read_json
+from crossrig_devices.user_files import replacing, trying_to
 
 VERSION = 1
 LEAST_ALLOWED = 0.05
@@ -28,7 +30,7 @@ _ROUNDS = 12
 _ROUND_SECONDS = 0.03
 _MOST_REPEATS = 20
 _PATIENCE_SECONDS = 5.0
-_MOST_FILE_BYTES = 64 << 20
+_WHAT = "a file of speeds"
 
 Sample = Callable[[int], Timing]
 """Takes so many samples."""
@@ -54,11 +56,8 @@ class SavedSpeed(msgspec.Struct, forbid_unknown_fields=True):
             raise ValueError("the noise is out of range")
 
 
-class _Versioned(msgspec.Struct):
+class _File(msgspec.Struct, forbid_unknown_fields=True):
     version: int
-
-
-class _File(_Versioned, forbid_unknown_fields=True):
     speeds: dict[str, dict[str, SavedSpeed]]
 
 
@@ -158,18 +157,11 @@ def gate(
 
 def read_speeds(path: Path) -> dict[str, dict[str, SavedSpeed]]:
     """By machine and name. Empty if there is no such file."""
-    try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(_MOST_FILE_BYTES))
-        if msgspec.convert(document, _Versioned).version > VERSION:
-            raise InputError(f"{path} is from a later crossrig. Upgrade crossrig to read it.")
-        return msgspec.convert(document, _File).speeds
-    except FileNotFoundError:
+    if not path.exists():
         return {}
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        raise InputError(f"{path} is not a file of speeds: {error}") from None
+    document = read_json(path, _WHAT, "version", VERSION)
+    with explaining_damage(path, _WHAT):
+        return msgspec.convert(document, _File).speeds
 
 
 def _saved(path: Path, machine: TimedMachine, name: str) -> Speed:
@@ -188,23 +180,19 @@ def _saved(path: Path, machine: TimedMachine, name: str) -> Speed:
 def _save(path: Path, machine: TimedMachine, name: str, speed: Speed) -> None:
     """Workers that save at once take turns, by a lock on the folder."""
     real = path.resolve()
-    draft = real.with_name(f".{real.name}.{os.getpid()}")
-    try:
+    with trying_to(f"write {path}"):
         real.parent.mkdir(parents=True, exist_ok=True)
         folder = os.open(real.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            speeds = read_speeds(path)
-            entry = SavedSpeed(speed.seconds, speed.noise, machine.kind)
-            speeds.setdefault(machine.name, {})[name] = entry
-            text = json.dumps(msgspec.to_builtins(_File(VERSION, speeds)), indent=1, sort_keys=True)
-            draft.write_text(text + "\n")
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
-            os.close(folder)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        speeds = read_speeds(path)
+        entry = SavedSpeed(speed.seconds, speed.noise, machine.kind)
+        speeds.setdefault(machine.name, {})[name] = entry
+        text = json.dumps(msgspec.to_builtins(_File(VERSION, speeds)), indent=1, sort_keys=True)
+        with replacing(real) as file:
+            file.write(f"{text}\n".encode())
+    finally:
+        os.close(folder)
 
 
 def enforce(comparison: SpeedComparison) -> Timing:

@@ -178,10 +178,14 @@ def identical(actual: Array, expected: Array) -> bool:
     )
 
 
+def without_leading_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(itertools.dropwhile(lambda extent: extent == 1, shape))
+
+
 def with_rank_of(actual: Array, expected: Array) -> Array:
     """`actual` in the expected shape, if the two differ only in leading 1s."""
-    shapes = [tuple(itertools.dropwhile(lambda n: n == 1, x.shape)) for x in (actual, expected)]
-    return actual.reshape(expected.shape) if shapes[0] == shapes[1] else actual
+    is_alike = without_leading_ones(actual.shape) == without_leading_ones(expected.shape)
+    return actual.reshape(expected.shape) if is_alike else actual
 
 
 def compare_layout(actual: Array, expected: Array, name: str | None = None) -> Mismatch | None:

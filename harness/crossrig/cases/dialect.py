@@ -63,6 +63,13 @@ class Rules:
             and (self.empty_tensors or size > 0)
         )
 
+    def holds_named(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether a file may have tensors of these names and shapes."""
+        return len(shapes) <= (self.max_tensors or math.inf) and all(
+            self.holds(shape) and len(name.encode()) <= (self.max_name_bytes or math.inf)
+            for name, shape in shapes.items()
+        )
+
     @property
     def stretches_any(self) -> bool:
         """Whether any operand may be the one that is broadcast."""

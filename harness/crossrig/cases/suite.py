@@ -29,6 +29,11 @@ NO_MEMORY = "the device lacks the memory"
 """The message of a case that was not run for that reason."""
 
 
+def first_case(case: str) -> str:
+    """The id of the case that a further outcome is of. Any other id stays as it is."""
+    return case.partition(FURTHER)[0]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job(BuildSettings):
     """What one run was asked to test."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 from crossrig.calls.files import PATH_SUFFIX
 from crossrig.cases.case import export_of
 from crossrig.cases.suite import Outcome
+from crossrig.check.declines import unsupported_gap
 from crossrig.check.plan import Plan
 from crossrig.check.results import JUDGED, DeviceResult, Gap, Results
 from crossrig.check.tally import DeviceTally
@@ -79,7 +80,7 @@ def add_unjudged(plan: Plan, results: Results) -> None:
     for reason, where in empty.items():
         names = ", ".join(where)
         results.add_gap(Gap(names, reason.replace(_WHERE, names, 1)))
-    if plan.job.subjects and not testing_suites(plan):
+    if plan.job.subjects and not plan.testing_suites:
         others = [suite.name for suite in plan.suites if not suite.only_measures]
         if others:
             message = (
@@ -114,9 +115,7 @@ def add_declined_exports(plan: Plan, results: Results) -> None:
     own = [name for name in idle if _other_half(name) and name not in plan.known_exports]
     if not all(_has_other_half(name, exports) for name in own):
         message += " A format of your own needs both save_params_NAME and load_params_NAME."
-    allowed = plan.request.allow_unsupported
-    remedy = "" if allowed else " --allow-unsupported accepts that."
-    results.add_gap(Gap("", message + remedy, allowed))
+    results.add_gap(unsupported_gap(plan, "", message))
 
 
 def _other_half(name: str) -> str:
@@ -202,7 +201,7 @@ def _unjudged(
     if devices[0].cell == plan.job.against:  # It gave the answers by which others were judged.
         judged.update(suite.name for suite in plan.suites if suite.takes_against)
         by_export.update(n for s in plan.suites if s.takes_against for n in s.exports_for(plan.job))
-    if (testing := testing_suites(plan)) and not any(judged[suite] for suite in testing):
+    if plan.testing_suites and not any(judged[suite.name] for suite in plan.testing_suites):
         yield f"no case was judged on {_WHERE}{_why_nothing(plan, loaded)}"
         return
     for suite in plan.asked_for:
@@ -226,12 +225,6 @@ def _unjudged(
             yield f"{name!r} is required, but no suite of this run called it on {_WHERE}. {remedy}."
 
 
-def testing_suites(plan: Plan) -> list[str]:
-    """The suites of this run whose cases say something of the subject."""
-    reading = {file.suite for file in plan.files if file.read_by_subject}
-    return [s.name for s in plan.suites if s.tests_subject(plan.job) or s.name in reading]
-
-
 def _in_reach(plan: Plan, *devices: DeviceResult | None) -> frozenset[str]:
     """The exports that the suites of this run test. Some are known only by having had a case."""
     called = {key[1] for device in devices if device for key in device.coverage}
@@ -251,7 +244,7 @@ def _why_nothing(plan: Plan, loaded: DeviceResult | None) -> str:
         if not (tested := [name for name in reached if name in called]):
             return ""
         return f": the subject supports no case. {listed(tested)} answered CROSSRIG_UNSUPPORTED."
-    suites = ", ".join(testing_suites(plan))
+    suites = ", ".join(suite.name for suite in plan.testing_suites)
     return (
         f": the subject exports nothing that the suites ({suites}) know, only {listed(exports)}. "
         "They test NumPy's ufunc names such as add, where, and load_params_tvm and its like."

@@ -51,6 +51,7 @@ class CaseFilter:
 
     def __str__(self) -> str:
         count = counted(sum(map(len, self.failed.values())), "case")
-        words = [f"the {count} that failed in {self.report}"] * bool(self.report)
-        words += [f"the cases that match {listed(map(repr, self.globs))}"] * bool(self.globs)
+        words = [f"the {count} that failed in {self.report}"] if self.report else []
+        if self.globs:
+            words.append(f"the cases that match {listed(map(repr, self.globs))}")
         return f"only {', and of those '.join(words)}" if self else ""

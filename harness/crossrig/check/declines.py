@@ -29,12 +29,14 @@ def add_gaps(plan: Plan, results: Results) -> None:
         results.add_gap(gap)
 
 
+def unsupported_gap(plan: Plan, where: str, message: str) -> Gap:
+    if plan.request.allow_unsupported:
+        return Gap(where, message, skipped=True)
+    return Gap(where, f"{message} --allow-unsupported accepts that.")
+
+
 def warnings(results: Results) -> Iterator[str]:
-    yield from _declined_categories(results)
-
-
-def _declined_categories(results: Results) -> Iterator[str]:
-    """These may be honest limits, but a reader of the verdict should know of them."""
+    """Classes that an export declines may be honest limits, but a reader should know."""
     takes = {kernel for met in _by_cell(results, "answered").values() for kernel, _ in met}
     met = {each for part in results.parts for tally in part.tallies for each in tally.categories}
     declined: dict[_Kernel, list[str]] = {}
@@ -59,8 +61,6 @@ def _lacking(plan: Plan, results: Results) -> Iterator[Gap]:
     """
     if not plan.job.subjects:
         return
-    allowed = plan.request.allow_unsupported
-    remedy = "" if allowed else " --allow-unsupported accepts that."
     judged = _by_cell(results, "answered", "rejected")
     variants = {device.cell: device.variant for device in results.devices.values()}
     exports = {d.cell: d.exports for d in results.devices.values() if d.exports is not None}
@@ -76,12 +76,12 @@ def _lacking(plan: Plan, results: Results) -> Iterator[Gap]:
         elsewhere = {kernel for others in alike for kernel, _ in others}
         if lacking := (declined[cell] - {kernel for kernel, _ in met}) & elsewhere:
             text = f"declines every case of {_names(sorted(lacking))}, which it takes elsewhere"
-            yield Gap(cell, f"on {cell} the subject {text}.{remedy}", allowed)
+            yield unsupported_gap(plan, cell, f"on {cell} the subject {text}.")
         tested = {function.partition(":")[0] for function, _ in elsewhere}
         offered = {name for cell_exports in exports.values() for name in cell_exports}
         if cell in exports and (absent := sorted((tested & offered).difference(exports[cell]))):
             text = f"lacks {listed(absent)}, which is tested elsewhere"
-            yield Gap(cell, f"on {cell} the subject {text}.{remedy}", allowed)
+            yield unsupported_gap(plan, cell, f"on {cell} the subject {text}.")
 
 
 def _by_cell(results: Results, *treatments: Treatment) -> dict[str, set[tuple[_Kernel, Topic]]]:
@@ -100,15 +100,8 @@ def _names(kernels: Sequence[_Kernel]) -> str:
 
 
 def _declined_files(plan: Plan, results: Results) -> Iterator[Gap]:
-    where: dict[str, dict[str, None]] = {}
-    for part in results.parts:
-        for text in (text for tally in part.tallies for text in tally.untested):
-            where.setdefault(text, {})[part.cell] = None
-    allowed = plan.request.allow_unsupported
-    remedy = "" if allowed else " --allow-unsupported accepts that."
-    for text, cells in where.items():
-        names = ", ".join(cells)
-        yield Gap(names, f"on {names}, {text.rstrip('.')}.{remedy}", allowed)
+    for text, cells in results.cells_saying(lambda tally: tally.untested).items():
+        yield unsupported_gap(plan, cells, f"on {cells}, {text.rstrip('.')}.")
 
 
 def _missed_topics(results: Results) -> Iterator[Gap]:

@@ -63,8 +63,7 @@ def _marks(results: Results) -> Iterator[tuple[str, str, str]]:
                 yield label, record.case, _OF_STATUS.get(record.status, "known")
     for failure in results.failures:
         if failure.suite in results.listed_suites:
-            outcome = failure.outcome
-            yield failure.label, outcome.case, (outcome.evidence or {}).get("mark", "failed")
+            yield failure.label, failure.outcome.case, failure.evidence.get("mark", "failed")
 
 
 def sections(results: Results) -> list[Section]:

@@ -8,13 +8,11 @@ The machine that merges needs no device, compiler, source file or plugin. So wha
 of each suite is recorded with the shard.
 """
 
-import base64
 import dataclasses
 import hashlib
 import json
 import os
 import shlex
-import zlib
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,9 +23,10 @@ from crossrig.check import plain_data
 from crossrig.check.execute import Execution
 from crossrig.check.plan import SUBJECT, Plan, PlannedDevice
 from crossrig.check.provenance import sources_digest
-from crossrig.check.saved_report import MAX_BYTES, read_document
+from crossrig.check.saved_report import REPORT, read_document
 from crossrig.check.shard import Shard
 from crossrig.core.errors import Error, InputError
+from crossrig.core.json_files import explaining_damage, pack, unpack
 from crossrig.core.text import listed
 from crossrig.core.version import VERSION
 from crossrig.lab.groups import DeviceGroup
@@ -119,7 +118,7 @@ def shard_report(plan: Plan, execution: Execution) -> dict[str, Any]:
         "total": shard.total,
         "identity": identity,
         "place": _digest([str(Path.cwd()), str(cache_dir())]),
-        "state": base64.b64encode(zlib.compress(state.encode())).decode(),
+        "state": pack(state.encode()),
     }
 
 
@@ -213,29 +212,22 @@ def _read(path: Path) -> _Part | str:
     if not os.path.lexists(path) or (path.is_file() and not path.stat().st_size):
         return f"{path} is missing or empty, as from a shard that did not finish"
     document = read_document(path)
-    try:
-        if not (found := document.get("shard")):
-            if document.get("error") and not document["devices"]:
-                return f"{path} is of a run that ended in an error: {document['error']}"
-            raise InputError(f"{path} is not a shard's report. Write each with --shard K/N --json.")
+    if not (found := document.get("shard")):
+        if document.get("error") and not document.get("devices"):
+            return f"{path} is of a run that ended in an error: {document['error']}"
+        raise InputError(f"{path} is not a shard's report. Write each with --shard K/N --json.")
+    with explaining_damage(path, REPORT):
         version = document["run"]["version"]
         if found["format"] != FORMAT or version != VERSION:
             return f"{path} is from crossrig {version}, and this is {VERSION}. Use one release."
-        unpacker = zlib.decompressobj()
-        state = unpacker.decompress(base64.b64decode(found["state"]), MAX_BYTES)
-        if not unpacker.eof:
-            raise ValueError("its state is cut short, or is over 1 GiB")
-        plan, execution = plain_data.decode(json.loads(state))
+        try:
+            plan, execution = plain_data.decode(json.loads(unpack(found["state"])))
+        except plain_data.OtherBuild:
+            return f"{path} is from another build of crossrig. Use one for the shards and here."
         if not (isinstance(plan, Plan) and isinstance(execution, Execution) and plan.request.shard):
             raise ValueError("its state is not a shard's")
         identity = dict(found["identity"])
         return _Part(path, plan.request.shard, identity, found["place"], plan, execution)
-    except plain_data.OtherBuild:
-        return f"{path} is from another build of crossrig. Use one build for the shards and here."
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error) as why:
-        raise InputError(f"{path} is damaged: {str(why)[:200]}") from None
 
 
 def _differences(one: _Part, other: _Part) -> list[str]:

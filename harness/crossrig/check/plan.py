@@ -159,6 +159,12 @@ class Plan:
         return self.request.job
 
     @property
+    def testing_suites(self) -> list[Suite]:
+        """Those whose cases say something of the subject."""
+        reading = {file.suite for file in self.files if file.read_by_subject}
+        return [s for s in self.suites if s.tests_subject(self.job) or s.name in reading]
+
+    @property
     def own_parts(self) -> Sequence[tuple[str, str]]:
         """Those that this run does: all of them, unless it is a shard."""
         return self.request.shard.share(self.parts) if self.request.shard else self.parts
@@ -275,9 +281,7 @@ def _steered(plan: Plan) -> Plan:
 
 def subject_suites(plan: Plan) -> list[Suite]:
     """The suites of this run whose cases may call the subject."""
-    reading = {file.suite for file in plan.files if file.read_by_subject}
-    testing = (s for s in plan.suites if s.tests_subject(plan.job) or s.name in reading)
-    return [suite for suite in testing if suite.loads_subject or suite.lists_cases]
+    return [suite for suite in plan.testing_suites if suite.loads_subject or suite.lists_cases]
 
 
 def _sources(plan: Plan, suites: Sequence[Suite]) -> Sources | None:

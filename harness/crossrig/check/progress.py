@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from crossrig.core.text import listed, printable
+from crossrig_devices.repeating import every
 
 _LOG_SECONDS = 5.0
 _QUIET_SECONDS = 30.0
@@ -63,19 +64,11 @@ class Progress:
     @contextlib.contextmanager
     def ticking(self, text: str) -> Iterator[None]:
         """Keeps the line up to date while nothing finishes, which is when it is wanted most."""
-        self._text, done = text, threading.Event()
-
-        def tick() -> None:
-            while not done.wait(1.0):
-                self.update()
-
-        thread = threading.Thread(target=tick, daemon=True)
-        thread.start()
+        self._text = text
         try:
-            yield
+            with every(1.0, self.update):
+                yield
         finally:
-            done.set()
-            thread.join()
             self.clear()
 
     def clear(self) -> None:

@@ -7,10 +7,11 @@ the same plan, suite and verdict again.
 import shlex
 from dataclasses import replace
 
-from crossrig.cases.suite import FURTHER, Job, all_suites
+from crossrig.cases.suite import Job, all_suites, first_case
 from crossrig.check.results import Results
+from crossrig.core.folders import from_here
 from crossrig.diagnosis.findings import Finding
-from crossrig.diagnosis.replay import Replay, Rerun, dump_replay, portable
+from crossrig.diagnosis.replay import Replay, Rerun, dump_replay
 
 _FILES_NAMED = 3
 
@@ -23,7 +24,7 @@ def with_replay(finding: Finding, results: Results) -> Finding:
     if device.target is None:
         return finding
     failed = {each.outcome.case for each in results.failures if each.label == label}
-    cases = [case.split(FURTHER)[0] for case in finding.cases if case in failed]
+    cases = [first_case(case) for case in finding.cases if case in failed]
     # An example with no replay did not fail by itself, and a failed start names no case.
     if suite is None or finding.example or any(case.endswith("/start") for case in cases):
         cases = []
@@ -55,4 +56,4 @@ def _files_of(job: Job) -> list[str]:
     if job.project and job.project.folder.is_dir():  # The machine that merges may not have it.
         files = (path for path in job.project.folder.iterdir() if path.is_file())
         names += sorted(str(path) for path in files if not path.name.startswith("."))
-    return [portable(name) for name in names[:_FILES_NAMED]]
+    return [from_here(name) for name in names[:_FILES_NAMED]]

@@ -1,7 +1,7 @@
 """What a run found. The verdict fills it in, and the reports read it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from crossrig.cases.case import Topic, export_of
 from crossrig.cases.records import Record, Records
-from crossrig.cases.suite import FURTHER, Job, Status
+from crossrig.cases.suite import Job, Status, first_case
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.execute import ConsoleLines, PartResult
 from crossrig.check.known import Review
@@ -143,11 +143,11 @@ class Results:
         """Each device, with what became there of every case that is among the `failures`."""
         wanted: dict[str, set[str]] = {}
         for failure in failures:
-            wanted.setdefault(failure.suite, set()).add(failure.outcome.case.split(FURTHER)[0])
+            wanted.setdefault(failure.suite, set()).add(first_case(failure.outcome.case))
 
         @cache  # Unpacking is the dear step, and most devices have equal records.
         def statuses(suite: str, records: Records) -> list[tuple[str, Status]]:
-            cases = ((record.case.split(FURTHER)[0], record.status) for record in records)
+            cases = ((first_case(record.case), record.status) for record in records)
             return [(case, status) for case, status in cases if case in wanted[suite]]
 
         passed: dict[str, set[tuple[str, str]]] = {label: set() for label in self.devices}
@@ -193,6 +193,14 @@ class Results:
         for part in self.parts:
             for tally in part.tallies:
                 yield from ((tally.label, part.suite, record) for record in tally.records)
+
+    def cells_saying(self, texts: Callable[[DeviceTally], Iterable[str]]) -> dict[str, str]:
+        """Each of the tallies' texts, with the names of the cells that have it."""
+        where: dict[str, dict[str, None]] = {}
+        for part in self.parts:
+            for text in (text for tally in part.tallies for text in texts(tally)):
+                where.setdefault(text, {})[part.cell] = None
+        return {text: ", ".join(cells) for text, cells in where.items()}
 
     def device_names(self) -> list[str]:
         return list(dict.fromkeys(device.name for device in self.devices.values()))

@@ -1,17 +1,15 @@
 """Reads a `--json` report back, from this release or an earlier one."""
 
-import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crossrig.core.errors import InputError
+from crossrig.core.json_files import explaining_damage, read_json
 from crossrig.subjects.variants import label
 
-MAX_BYTES = 1 << 30
+REPORT = "a report that --json wrote"
 
 
 class SavedFailure(NamedTuple):
@@ -71,34 +69,13 @@ class SavedReport:
 
 def read_document(path: Path) -> dict[str, Any]:
     """The report as JSON data, of a schema that this release knows."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if not data or len(data) > MAX_BYTES:
-        why = "over 1 GiB" if data else "empty, as a run that did not finish leaves its report"
-        raise InputError(f"{path} is {why}")
-    with _explaining(path):
-        document: dict[str, Any] = json.loads(data)
-        if document["schema"] > 1:
-            raise InputError(f"{path} is from a later crossrig. Upgrade crossrig.")
-    return document
+    return read_json(path, REPORT, "schema", 1)
 
 
 def read_report(path: Path) -> SavedReport:
     document = read_document(path)
-    with _explaining(path):
+    with explaining_damage(path, REPORT):
         return _report(document)
-
-
-@contextlib.contextmanager
-def _explaining(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        why = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise InputError(f"{path} is not a report that --json wrote: {why}") from None
 
 
 def _report(document: dict[str, Any]) -> SavedReport:

@@ -38,10 +38,11 @@ def judge(plan: Plan, execution: Execution) -> Results:
     _add_parts(plan, execution, results)
     _hide_idle_suites(plan, results)
     plan = absence.with_readers(plan, results)
-    results.files, results.tests_subject = plan.files, bool(absence.testing_suites(plan))
+    results.files, results.tests_subject = plan.files, bool(plan.testing_suites)
     for path in execution.changed_files:
         results.add_gap(Gap("", f"{path} changed during the run. Run it again."))
-    _add_doubts(results)
+    for text, cells in results.cells_saying(lambda tally: tally.doubts).items():
+        results.add_gap(Gap(cells, f"on {cells}, {text}"))
     if not results.shard:
         asked = replace(plan, cells=[cell for cell in plan.cells if not cell.is_added])
         absence.add_unjudged(asked, results)
@@ -104,16 +105,6 @@ def _add_parts(plan: Plan, execution: Execution, results: Results) -> None:
             if cell in usable:
                 results.parts.append(part)
                 _add_problem(plan, part, results)
-
-
-def _add_doubts(results: Results) -> None:
-    where: dict[str, dict[str, None]] = {}
-    for part in results.parts:
-        for text in (text for tally in part.tallies for text in tally.doubts):
-            where.setdefault(text, {})[part.cell] = None
-    for text, cells in where.items():
-        names = ", ".join(cells)
-        results.add_gap(Gap(names, f"on {names}, {text}"))
 
 
 def _hide_idle_suites(plan: Plan, results: Results) -> None:

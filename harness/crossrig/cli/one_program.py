@@ -6,13 +6,15 @@ import os
 import sys
 import threading
 from collections.abc import Hashable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from crossrig.cli import options
 from crossrig.cli.outcome import FAILED, TIMED_OUT, say
 from crossrig.core.errors import InputError
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
+from crossrig_devices.user_files import read_start
+from crossrig_rpc.agent.arguments import seconds
 
 if TYPE_CHECKING:
     from crossrig.calls.device import Device
@@ -24,6 +26,15 @@ _FOR_LABS = "CROSSRIG_", "QEMU_", "SSH_", "ADB_", "ANDROID_", "LG_", "XDG_", "PA
 """How the names start of the variables that an open lab depends on."""
 _open_labs: "dict[Hashable, Inventory] | None" = None
 _caller: int | None = None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_lab(parser)
+    options.add_one_device(parser, "default: any device of the program's target")
+    options.add_queueing(parser)
+    add = parser.add_argument
+    add("--env", action="append", default=[], metavar="NAME=VALUE")
+    add("--timeout", type=seconds, default=600.0, metavar="SECONDS", help="default: 600")
 
 
 def keep_labs_open() -> None:
@@ -44,7 +55,7 @@ def callers_id() -> int:
 
 def target_of(args: argparse.Namespace) -> Target | None:
     """None only if --device chooses."""
-    cpu = elf_cpu(_header(args.program))
+    cpu = elf_cpu(read_start(args.program, HEADER_BYTES))
     target = cpu.target if cpu else None
     if args.device is None and target is None:
         what = f"built for {cpu}" if cpu else "not an ELF executable"
@@ -99,14 +110,6 @@ def exit_status(ended: "Ended", args: argparse.Namespace, device: "Device") -> i
     if ended.stopped:
         return TIMED_OUT if ended.stopped == "time" else FAILED
     return 128 - ended.returncode
-
-
-def _header(program: Path) -> bytes:
-    try:
-        with program.open("rb") as file:
-            return file.read(HEADER_BYTES)
-    except OSError as error:
-        raise InputError(f"cannot read {program}: {error.strerror}") from None
 
 
 def _able_to_run(devices: list["LabDevice"], target: Target | None) -> list["LabDevice"]:

@@ -2,8 +2,9 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
+from typing import Any
 
 from crossrig.cli.schema import settings_of
 from crossrig.cli.settings import Once
@@ -63,13 +64,13 @@ def load_plugins(named: Sequence[str] | None, from_project: bool = True) -> tupl
     return plugins.loaded()
 
 
-def plugins_in_settings() -> list[str]:
-    """For a command that takes no other key of [tool.crossrig]."""
+def only_keys(command: str, keys: Set[str], folder: Path | None = None) -> dict[str, Any]:
+    """A few of that command's settings from the nearest pyproject.toml, for another command."""
     from crossrig.cli.project_file import find_settings, read_settings
 
-    path = find_settings()
-    others = frozenset(setting.key for setting in settings_of("check")) - {"plugin"}
-    return list(read_settings(path, others).get("plugin", ()) if path else ())
+    path = find_settings(folder)
+    others = frozenset(setting.key for setting in settings_of(command)) - keys
+    return read_settings(path, others, command) if path else {}
 
 
 def set_qemu_cpu(value: str) -> None:

@@ -29,9 +29,9 @@ def _project_files(folder: Path) -> Iterator[Path]:
     return (file for file in files if file.is_file())
 
 
-def find_settings() -> Path | None:
-    """The nearest pyproject.toml, in this folder or above."""
-    return next(_project_files(Path.cwd()), None)
+def find_settings(folder: Path | None = None) -> Path | None:
+    """The nearest pyproject.toml, in the folder or above. By default that is the current one."""
+    return next(_project_files(folder or Path.cwd()), None)
 
 
 def _misnamed(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

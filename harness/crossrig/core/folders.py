@@ -1,4 +1,4 @@
-"""Lists what a folder holds."""
+"""Lists what a folder holds, and names a file from the current folder."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,3 +22,9 @@ def walk(folder: Path) -> Iterator[Path]:
             entered.add(path.resolve())
             waiting += sorted(path.iterdir(), reverse=True)
         yield path
+
+
+def from_here(path: str) -> str:
+    """Relative if it lies in the current folder, so that it holds in another checkout too."""
+    here = Path.cwd()
+    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path

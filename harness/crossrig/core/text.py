@@ -1,6 +1,7 @@
 """Keeps text from users and devices from acting on a terminal or breaking a report."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from crossrig_devices.typed_files import suggestion as suggestion
 
@@ -28,3 +29,8 @@ def table(rows: Iterable[Iterable[str]]) -> str:
     cells = [[printable(cell, keep="") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def dtype_and_shape(array: Any) -> str:
+    """Such as float32[2,3]."""
+    return f"{array.dtype}[{','.join(map(str, array.shape))}]"

@@ -8,7 +8,6 @@ are excused only by the settings that speak of values.
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +23,7 @@ from crossrig.cases.compare import (
     is_nan,
     libm_tolerance,
     with_rank_of,
+    without_leading_ones,
 )
 from crossrig.cases.dialect import Rules, Shape, aligned_at_first_axis, toml_line
 from crossrig.cases.operator import broadcasts
@@ -229,7 +229,7 @@ class DialectHints:
         """A library of a fixed rank may take any shape that differs only in its leading 1s."""
         shapes = _shapes(case)
         if not leading_ones and setting != _SAME_RANK:
-            shapes = tuple(tuple(itertools.dropwhile(lambda n: n == 1, each)) for each in shapes)
+            shapes = tuple(map(without_leading_ones, shapes))
         return _is_outside(self._rules, setting, shapes, bool(case.operands))
 
 

@@ -1,7 +1,7 @@
 """One failure as plain data for reports, and as text."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Final, TypedDict
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from crossrig.calls.wire import Keyword
 from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.compare import show
 from crossrig.core.dtypes import Array, to_bytes
+from crossrig.core.text import dtype_and_shape, table
 from crossrig_devices.targets import ByteOrder
 
 _ROWS = 8
@@ -66,7 +67,7 @@ def describe_array(array: Array) -> str:
     listed = ", ".join([*values, "..."] if flat.size > _VALUES else values)
     if array.ndim == 0:
         return f"{array.dtype} {listed}"
-    return f"{array.dtype}[{','.join(map(str, array.shape))}] [{listed}]"
+    return f"{dtype_and_shape(array)} [{listed}]"
 
 
 def _describe_named(arrays: Mapping[str, Any]) -> str:
@@ -183,19 +184,9 @@ def make_example(
 
 def table_lines(rows: list[Row]) -> list[str]:
     """Expected and actual values side by side, each with its bytes."""
-    table = [("", "index", "expected", "", "actual", "")] + [
-        (
-            "x" if row["wrong"] else "",
-            row["index"],
-            row["expected"],
-            row["expected_bytes"],
-            row["actual"],
-            row["actual_bytes"],
-        )
-        for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table] if rows else []
+    keys: Final = "index", "expected", "expected_bytes", "actual", "actual_bytes"
+    body = [["x" if row["wrong"] else "", *(row[key] for key in keys)] for row in rows]
+    return table([("", "index", "expected", "", "actual", ""), *body]).split("\n") if rows else []
 
 
 def features(case: Case) -> list[str]:

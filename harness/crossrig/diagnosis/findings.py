@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from crossrig.cases.suite import FURTHER
-from crossrig.core.errors import InputError
+from crossrig.cases.suite import first_case
 from crossrig.diagnosis import causes, written_files
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.example import Example
@@ -24,6 +23,7 @@ from crossrig.diagnosis.grouping import (
 from crossrig.diagnosis.location import Experiment, Location
 from crossrig.diagnosis.peers import TAKEN_TO_BE_RIGHT
 from crossrig.diagnosis.sharing import DeviceFacts, traits_ruled_out, what_they_share
+from crossrig_devices.user_files import trying_to
 
 IN_FOLDER = "replay.json"
 """The replay file's name, where a replay is a folder."""
@@ -97,18 +97,14 @@ class Finding:
         return {key: value for key, value in fields.items() if key not in unsaid}
 
 
-def _evidence(failure: Failure) -> Mapping[str, Any]:
-    return failure.outcome.evidence or {}
-
-
 def _explained(failure: Failure) -> Explained:
-    found: Explained | None = _evidence(failure).get("explained")
+    found: Explained | None = failure.evidence.get("explained")
     return found or Explained(failure.suite, failure.outcome.case, failure.label)
 
 
 def _location(failure: Failure) -> Location | None:
-    explained: Explained | None = _evidence(failure).get("explained")
-    return (explained and explained.location) or _evidence(failure).get("location")
+    explained: Explained | None = failure.evidence.get("explained")
+    return (explained and explained.location) or failure.evidence.get("location")
 
 
 def with_explanations(
@@ -117,14 +113,14 @@ def with_explanations(
     by_failure = {(each.suite, each.case, each.label): each for each in explanations}
     for failure in failures:
         if found := by_failure.get((failure.suite, failure.outcome.case, failure.label)):
-            evidence = {**_evidence(failure), "explained": found}
+            evidence = {**failure.evidence, "explained": found}
             failure = failure._replace(outcome=failure.outcome._replace(evidence=evidence))
         yield failure
 
 
 def _cause(failure: Failure) -> Cause:
-    if "cause" in _evidence(failure):
-        return Cause(*_evidence(failure)["cause"])
+    if "cause" in failure.evidence:
+        return Cause(*failure.evidence["cause"])
     # A suite that makes no diagnosis has its failures grouped by their wording.
     line = failure.outcome.message.partition("\n")[0].replace(failure.device, "the device")
     wording = re.sub(r"""'[^']*'|"[^"]*"|\([^)]*\)|\[[^]]*\]|\S*\d\S*""", "...", line)
@@ -166,7 +162,7 @@ def _commonest(failures: Sequence[Failure], key: Callable[[Failure], str]) -> di
 
 
 def _shared_feature(failures: Sequence[Failure]) -> list[str]:
-    lists = [_evidence(each).get("features", ()) for each in failures]
+    lists = [each.evidence.get("features", ()) for each in failures]
     if len({each.outcome.case for each in failures}) < _ENOUGH_TO_GENERALISE:
         return []
     shared = [feature for feature in lists[0] if all(feature in each for each in lists)]
@@ -175,7 +171,7 @@ def _shared_feature(failures: Sequence[Failure]) -> list[str]:
 
 def _dialect(failures: Sequence[Failure]) -> list[str]:
     """The commonest value of each key, if nearly every failure is excused by some setting."""
-    hints = [_evidence(each).get("dialect", ()) for each in failures]
+    hints = [each.evidence.get("dialect", ()) for each in failures]
     if sum(map(bool, hints)) < 0.9 * len(failures):
         return []
     by_key: dict[str, str] = {}
@@ -186,13 +182,13 @@ def _dialect(failures: Sequence[Failure]) -> list[str]:
 
 def _plainness(failure: Failure) -> tuple[bool, bool, bool, int]:
     """Sorts first the example that is the easiest to read."""
-    example, dtype = _evidence(failure)["example"], failure.outcome.dtype
+    example, dtype = failure.evidence["example"], failure.outcome.dtype
     return not example["shrunk"], dtype == "bool", dtype != "float32", len(example["call"])
 
 
 def _case(failure: Failure) -> tuple[str, str]:
     """A further outcome exists only where it fails, so it goes by the case that it is of."""
-    return failure.suite, failure.outcome.case.split(FURTHER)[0]
+    return failure.suite, first_case(failure.outcome.case)
 
 
 def _has_bad_input(failure: Failure) -> bool:
@@ -233,21 +229,21 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
 
     def merit(failure: Failure) -> tuple[object, ...]:
         """The example is the baseline's if it can be, and one that the spared devices passed."""
-        has_example = "example" in _evidence(failure)
+        has_example = "example" in failure.evidence
         unmet = sum(_case(failure) not in passed for passed in free.values())
         plainness = _plainness(failure) if has_example else ()
-        is_unexplained = "explained" not in _evidence(failure)
+        is_unexplained = "explained" not in failure.evidence
         return is_unexplained, not has_example, bool(failure.variant), unmet, plainness
 
     shown = min(failures, key=merit)
     free = {cell: passed for cell, passed in free.items() if _case(shown) in passed}
-    notes = Counter(note for each in failures for note in _evidence(each).get("notes", ()))
+    notes = Counter(note for each in failures for note in each.evidence.get("notes", ()))
     general = [note for note, count in notes.items() if count > 0.9 * len(failures)]
     several = len({(each.outcome.function, each.outcome.dtype) for each in failures}) > 1
     where = "In the example's op and dtype" if several else f"On {shown.label}"
     particular = [
         f"{where}: {note[0].lower()}{note[1:]}"
-        for note in _evidence(shown).get("notes", ())
+        for note in shown.evidence.get("notes", ())
         if note not in general
     ]
     others = dict.fromkeys(_cause(each).title for each in failures if _cause(each) != cause)
@@ -259,7 +255,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     judges = [d for d in rest if suite in d.judges and d not in spared and not d.failed]
     undecided = [each for each in rest if each.cell not in free and each not in judges]
     dtypes = list(_commonest(failures, lambda each: each.outcome.dtype))
-    example = _evidence(shown).get("example")
+    example = shown.evidence.get("example")
     ruled_out = traits_ruled_out(cause.key, example["call"] if example else "")
     suspect = cause.trait or ("arithmetic" if _is_rounding(failures) else "")
     explained, functions = _explained(shown), _commonest(failures, lambda f: f.outcome.function)
@@ -272,7 +268,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         all_notes.append(explained.who_is_wrong)
     shared = what_they_share(failing, spared + judges, suspect, dtypes, undecided, ruled_out)
     variant = shown.variant if all(each.variant for each in failures) else None
-    if not variant and all(_evidence(each).get("selective") for each in failures):
+    if not variant and all(each.evidence.get("selective") for each in failures):
         spared, undecided, shared = [], [], "only some devices run these cases"
     by_device = Counter(each.device for each in failures)
     return Finding(
@@ -291,19 +287,17 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
         cases=list(dict.fromkeys(each.outcome.case for each in (shown, *failures)))[:_CASES_NAMED],
         message=shown.outcome.message,
         example=example,
-        replay=_evidence(shown).get("replay"),
+        replay=shown.evidence.get("replay"),
         dialect=_dialect(failures),
-        node=_evidence(shown).get("node"),
-        files=_evidence(shown).get("files", {}),
+        node=shown.evidence.get("node"),
+        files=shown.evidence.get("files", {}),
         variant=variant,
         cells={each.label: counts[each.label] for each in failing} | counts,
         spared_cells=[each.label for each in spared],
         undecided=[each.label for each in undecided],
         bad_input=_has_bad_input(shown),
-        saved_on=sorted(
-            {name for each in failures for name in _evidence(each).get("saved_on", ())}
-        ),
-        matrix=_evidence(shown).get("matrix", []),
+        saved_on=sorted({name for each in failures for name in each.evidence.get("saved_on", ())}),
+        matrix=shown.evidence.get("matrix", []),
         location=_location(shown),
         backtrace=explained.backtrace,
         experiments=explained.experiments,
@@ -393,11 +387,9 @@ def save_replays(found: Sequence[Finding], folder: Path) -> list[Path | None]:
         name = re.sub(r"[^\w-]+", "-", f"{number}-{finding.suite}-{finding.cause}", flags=re.ASCII)
         path = folder / (name[:80] if finding.files else f"{name[:80]}.json")
         paths.append(path if finding.replay else None)
-        try:
+        with trying_to(f"write {path}"):
             if finding.replay:
                 _save(path, finding.replay.encode("ascii"), finding.files)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
     return paths
 
 

@@ -42,9 +42,13 @@ class Failure(NamedTuple):
         return label(self.device, self.variant)
 
     @property
+    def evidence(self) -> Mapping[str, Any]:
+        return self.outcome.evidence or {}
+
+    @property
     def measures(self) -> Mapping[str, Any]:
         """As `measures.Measures`. Empty if the suite took none."""
-        measures: Mapping[str, Any] = (self.outcome.evidence or {}).get("measures", {})
+        measures: Mapping[str, Any] = self.evidence.get("measures", {})
         return measures
 
 

@@ -10,11 +10,10 @@ from functools import cache
 
 from crossrig.calls.device import Library
 from crossrig.calls.views import View
-from crossrig.cases.case import Answer, Case, FailedCall, judge
+from crossrig.cases.case import Answer, Case, FailedCall
 from crossrig.cases.crash_budget import crash_budget_for, is_small
 from crossrig.cases.kept import BatchCursor, ChainedCursors
-from crossrig.cases.suite import NO_MEMORY, Job, Outcome
-from crossrig.core.errors import OutOfMemory
+from crossrig.cases.suite import Job, Outcome
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.dialect_hints import DialectHints
@@ -24,7 +23,7 @@ from crossrig.diagnosis.headers import HeaderProbe
 from crossrig.diagnosis.indexing import misindexed
 from crossrig.diagnosis.peers import PeerCase
 from crossrig.diagnosis.pipeline import Diagnosis, Evidence, Investigator
-from crossrig.diagnosis.playing import run_case
+from crossrig.diagnosis.playing import outcome_of, run_case
 from crossrig.diagnosis.shrink import Step
 from crossrig.diagnosis.smaller_arrays import array_steps
 
@@ -39,25 +38,19 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
     passed: list[Case] = []
     budget, before, stopped_by = crash_budget_for(job, lib), None, None
 
-    def settle(case: Case, answer: Answer, before: Case | None) -> Outcome | None:
-        if mismatch := judge(case.expect, answer):
-            failures.append(FailedCall(case, mismatch, answer.error, before))
+    def settle(case: Case, answer: Answer | None, before: Case | None) -> Outcome | None:
+        found = outcome_of(case, answer, before)
+        if isinstance(found, FailedCall):
+            failures.append(found)
             return None
-        if not (answer.error and case.expect.declines(answer)):
-            return Outcome.of(case, "passed", "", None, answer.error is None)
-        declined = Outcome.of(case, "unsupported")
-        if isinstance(answer.error, OutOfMemory):  # That is the device's doing.
-            return declined._replace(message=NO_MEMORY, topics=())
-        return declined
+        return found
 
     try:
         if isinstance(cases, BatchCursor | ChainedCursors):
             yield from cases.run(lib, budget, settle)
             before = None if cases.finished else cases.last
         for case, answer in budget.answers(lib, cases):
-            if answer is None:
-                yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")
-            elif outcome := settle(case, answer, before):
+            if outcome := settle(case, answer, before):
                 worth_keeping = outcome.status == "passed" and len(passed) < _MOST_KEPT
                 if worth_keeping and (job.profile != "long" or is_small(case)):
                     passed.append(case)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import TypedDict
 
+from crossrig.core.folders import from_here
 from crossrig_devices.typed_files import decode
 
 _LINES_AROUND = 2
@@ -60,10 +61,8 @@ def location_at(file: str, line: int, function: str, evidence: str) -> Location:
         SourceLine(line=number, text=lines[number - 1].expandtabs(4).rstrip()[:_LONGEST_LINE])
         for number in numbers
     ]
-    path = Path(os.path.normpath(file))
-    if path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return Location(file=str(path), line=line, function=function, evidence=evidence, source=source)
+    file = from_here(os.path.normpath(file))
+    return Location(file=file, line=line, function=function, evidence=evidence, source=source)
 
 
 def describe_place(location: Location) -> str:

@@ -49,7 +49,7 @@ def telling_lines(failure: Failure) -> list[str]:
     first, *rest = _plain_lines(failure, failure.outcome.message) or [""]
     rest = [line for line in rest if not _TALLY.search(line)]
     telling = [line for line in rest if _TELLING.search(line)] or rest[-_LAST_LINES:]
-    unshown = _plain_lines(failure, (failure.outcome.evidence or {}).get("unshown", ""))
+    unshown = _plain_lines(failure, failure.evidence.get("unshown", ""))
     telling += [line for line in unshown if not _TALLY.search(line)]
     return list(dict.fromkeys(filter(None, [first, *telling])))
 

@@ -1,11 +1,12 @@
 """Another device as the judge, for code that has no reference: which one, and how it is asked."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import Case
+from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, SuiteContext, T
 from crossrig.core.errors import (
     Crashed,
@@ -52,6 +53,15 @@ def doubt(target: Target, features: Collection[str]) -> tuple[bool, bool, bool, 
     """Sorts first the likeliest to be right: where the code was written, on its plainest path."""
     foreign = target != own_target()
     return foreign, target.byteorder != "little", target.pointer_bits != 64, len(features)
+
+
+def in_order_of_trust(cells: Iterable[Cell], against: str = "") -> list[Cell]:
+    """`against` names the cell that the user has chosen as the judge."""
+
+    def rank(cell: Cell) -> tuple[int, ...]:
+        return cell.name != against, bool(cell.variant.name), *doubt(cell.target, cell.features)
+
+    return sorted(cells, key=rank)
 
 
 def ask_peer(

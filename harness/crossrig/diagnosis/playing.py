@@ -1,11 +1,12 @@
-"""Makes a replay's calls and judges the last. A run confirms each example with this same code."""
+"""Judges one answer, for a run and a replay alike, and makes a replay's calls."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from crossrig.calls.device import Library
-from crossrig.cases.case import Case, FailedCall, judge
-from crossrig.cases.suite import Status
+from crossrig.cases.case import Answer, Case, FailedCall, judge
+from crossrig.cases.suite import NO_MEMORY, Outcome, Status
+from crossrig.core.errors import OutOfMemory
 from crossrig.diagnosis.example import describe_call, element_rows, table_lines
 from crossrig.subjects.variants import label
 
@@ -19,12 +20,25 @@ class Played(NamedTuple):
     failed: FailedCall | None = None
 
 
+def outcome_of(
+    case: Case, answer: Answer | None, before: Case | None = None
+) -> Outcome | FailedCall:
+    """Judges one answer. With none, the crash budget has given the case up."""
+    if answer is None:
+        return Outcome.of(case, "not_run", "too many cases like it crashed or hung")
+    if mismatch := judge(case.expect, answer):
+        return FailedCall(case, mismatch, answer.error, before)
+    if not (answer.error and case.expect.declines(answer)):
+        return Outcome.of(case, "passed", answered=answer.error is None)
+    if isinstance(answer.error, OutOfMemory):  # That is the device's doing.
+        return Outcome.of(case, "unsupported", NO_MEMORY)._replace(topics=())
+    return Outcome.of(case, "unsupported")
+
+
 def run_case(lib: Library, case: Case) -> tuple[Status, FailedCall | None]:
     (reply,) = lib.replies([case.call])
-    answer = case.expect.reworded(reply)
-    if mismatch := judge(case.expect, answer):
-        return "failed", FailedCall(case, mismatch, answer.error)
-    return "unsupported" if case.expect.declines(answer) else "passed", None
+    found = outcome_of(case, case.expect.reworded(reply))
+    return ("failed", found) if isinstance(found, FailedCall) else (found.status, None)
 
 
 def play(lib: Library, saved: Sequence[Case], variant: str = "") -> Played:

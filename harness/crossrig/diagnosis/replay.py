@@ -5,7 +5,6 @@ import importlib
 import json
 import math
 import tempfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +16,12 @@ from crossrig.cases.case import Case, Expectation, judge
 from crossrig.cases.suite import Job, all_suites
 from crossrig.core import plugins
 from crossrig.core.errors import InputError
+from crossrig.core.folders import from_here
+from crossrig.core.json_files import explaining_damage, read_json, unpack
 from crossrig.diagnosis.peers import Peer
-from crossrig.diagnosis.replay_values import MAX_BYTES, decode, encode, unpack
-from crossrig.subjects.build import build
+from crossrig.diagnosis.replay_values import decode, encode
 from crossrig.subjects.functions.spec import function_spec
+from crossrig.subjects.settings import runtime_with_models
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import anchored
 from crossrig.tvm.named import NamedModule
@@ -30,6 +31,7 @@ FORMAT = "crossrig-replay"
 VERSION = 2
 """Version 1 has no variant, suite, peer or rerun."""
 EMBEDDED = "model"
+_WHAT = "a replay file"
 
 _BUILD_SETTINGS = ("subjects", "cflags", "toolchain", "link", "sanitize", "seed", "timeout")
 
@@ -71,27 +73,14 @@ def embedding_artifact(job: Job, model: bytes, target: Target) -> Artifact:
     """The reference runtime, with a replay's `model` built in."""
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         Path(file.name).write_bytes(model)
-        return build(
-            models={EMBEDDED: file.name},
-            target=target,
-            cflags=job.cflags,
-            toolchain=job.toolchain,
-            link=job.link,
-            sanitize=job.sanitize,
-        )
-
-
-def portable(path: str) -> str:
-    """Relative where it can be, so that a file from CI replays in another checkout."""
-    here = Path.cwd()
-    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
+        return runtime_with_models(job, {EMBEDDED: file.name}, target)
 
 
 def _build_settings(job: Job) -> dict[str, Any]:
     settings = {name: getattr(job, name) for name in _BUILD_SETTINGS}
     if job.packages:
         settings["packages"] = job.packages
-    return settings | {"subjects": list(map(portable, job.subjects)), "variant": job.variant}
+    return settings | {"subjects": list(map(from_here, job.subjects)), "variant": job.variant}
 
 
 def dump_replay(replay: Replay) -> str:
@@ -124,7 +113,7 @@ def dump_replay(replay: Replay) -> str:
         "suite": replay.suite,
         "peer": replay.peer and replay.peer._asdict() | {"job": _build_settings(replay.peer.job)},
         "rerun": replay.rerun and replay.rerun._asdict(),
-        "plugins": [portable(each) for each in replay.job.plugins],
+        "plugins": [from_here(each) for each in replay.job.plugins],
         "calls": calls,
         **({"model": encode(replay.model, data)} if replay.model else {}),
         "data": list(data),
@@ -234,27 +223,15 @@ def own_replay(text: str) -> Replay:
 
 
 def load_replay(path: Path) -> Replay:
-    try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(MAX_BYTES))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not a replay file, or is damaged: {error}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    document = read_json(path, _WHAT, "version", VERSION)
+    if document.get("format") != FORMAT:
         raise InputError(f"{path} is not a replay file. `crossrig check` saves one a finding.")
-    if document.get("version") not in range(1, VERSION + 1):
-        raise InputError(
-            f"{path} has version {document.get('version')!r:.20} of the replay format, and this "
-            f"crossrig reads up to version {VERSION}. Upgrade crossrig."
-        )
-    missing: list[InputError] = []
-    try:
+    with explaining_damage(path, _WHAT):
         missing = _load_plugins(document)
-        return _parse(document)
-    except KeyError as error:
-        if missing:
-            raise InputError(f"{path} needs a plugin for {error}, but {missing[0]}") from None
-        raise InputError(f"{path} is damaged: {error} is missing or unknown") from None
-    except (ValueError, TypeError, AttributeError, IndexError, RecursionError, zlib.error) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        try:
+            return _parse(document)
+        except KeyError as error:
+            if not missing:
+                raise
+            unknown = error
+    raise InputError(f"{path} needs a plugin for {unknown}, but {missing[0]}")

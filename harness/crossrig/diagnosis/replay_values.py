@@ -3,9 +3,7 @@
 Arrays are little-endian, compressed and in base64. An array that is used twice is stored once.
 """
 
-import base64
 import dataclasses
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,26 +14,12 @@ from crossrig.calls.views import View
 from crossrig.calls.wire import Keyword, Out
 from crossrig.cases.compare import Tolerance
 from crossrig.core import dtypes
-
-MAX_BYTES = 1 << 30
-"""For the file, and for each array in it."""
-
-
-def _pack(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data)).decode()
-
-
-def unpack(text: str) -> bytes:
-    inflater = zlib.decompressobj()
-    data = inflater.decompress(base64.b64decode(text, validate=True), MAX_BYTES)
-    if not inflater.eof:
-        raise ValueError("its data is cut short, or over 1 GiB")
-    return data
+from crossrig.core.json_files import pack
 
 
 def encode(value: Any, data: dict[str, int]) -> Any:
     def place(raw: bytes) -> int:
-        return data.setdefault(_pack(raw), len(data))
+        return data.setdefault(pack(raw), len(data))
 
     match value:
         case np.ndarray() | np.generic():

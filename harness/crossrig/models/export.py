@@ -17,6 +17,7 @@ from crossrig.models.graph import Graph
 from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.compiler import C_DIR, MODELS_DIR, c_string
 from crossrig.toolchain.toolchains import Toolchain
+from crossrig_devices.user_files import trying_to
 
 _GLOBAL, _WEAK = 1, 2
 
@@ -120,9 +121,7 @@ def export_library(
             "with a letter after 'lib'"
         )
     built = build_library(models, name, toolchain, flags)
-    try:
+    with trying_to(f"export to {archive}"):
         archive.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(built.archive, archive)
         shutil.copyfile(built.header, archive.with_name(f"{stem}.h"))
-    except OSError as error:
-        raise InputError(f"cannot export to {archive}: {error}") from None

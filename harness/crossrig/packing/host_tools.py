@@ -12,28 +12,20 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from crossrig.core.errors import BuildError, ToolchainMissing
+from crossrig.core.locks import holding
 from crossrig.core.text import printable
 from crossrig.toolchain import quota
+from crossrig.toolchain.diagnostics import describe_failure
 from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
+from crossrig_devices.repeating import every
 from crossrig_devices.targets import Target
 
 CORES = len(os.sched_getaffinity(0))
 _at_once = threading.Semaphore(2)  # Each build uses every core.
 _running = threading.local()
 _PROGRESS_SECONDS = 15
-_SHOWN_LINES, _SHOWN_COLUMNS = 25, 300
-_CAUSES = (
-    r":\d+: (fatal )?error:|undefined reference|multiple definition|cannot find -l",
-    r"^error\[|\.go:\d+",
-    r"CMake Error|configure: error:|\bERROR:",
-    r"\berror:|Error:",
-    r"not found|\*\*\* ",
-)
-"""The first error of the likeliest kind is the cause."""
 
 
 class ToolFailed(BuildError):
@@ -67,37 +59,26 @@ def locked(name: str) -> Iterator[Path]:
     """A folder of the cache, which no other process writes meanwhile."""
     quota.register(cache_dir("build"))  # So `crossrig cache --clear` leaves it.
     folder = cache_folder(name)
-    lock = FileLock(folder.with_name(f"{name}.lock"))
-    try:
-        lock.acquire(timeout=_PROGRESS_SECONDS)
-    except Timeout:
-        say(f"Waiting for {folder}, which another device or run is using")
-        lock.acquire()
-    try:
+    waiting = f"Waiting for {folder}, which another device or run is using"
+    lock = folder.with_name(f"{name}.lock")
+    with holding(lock, lambda: say(waiting), quiet_seconds=_PROGRESS_SECONDS):
         folder.mkdir(exist_ok=True)
         yield folder
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager
 def step(target: Target, text: str) -> Iterator[None]:
     """Says what starts, and now and then that it goes on."""
-    started, done = time.monotonic(), threading.Event()
-    outputs: list[Path] = []
+    started, outputs = time.monotonic(), list[Path]()
 
     def tick() -> None:
-        while not done.wait(_PROGRESS_SECONDS):
-            count = _last_count(outputs[-1]) if outputs else ""
-            say(f"{target}: {text}{count} ({time.monotonic() - started:.0f} s)")
+        count = _last_count(outputs[-1]) if outputs else ""
+        say(f"{target}: {text}{count} ({time.monotonic() - started:.0f} s)")
 
     say(f"{target}: {text}")
     _running.outputs = outputs
-    threading.Thread(target=tick, daemon=True).start()
-    try:
+    with every(_PROGRESS_SECONDS, tick):
         yield
-    finally:
-        done.set()
 
 
 def _last_count(output: Path) -> str:
@@ -143,16 +124,3 @@ def run_tool(
         error.said = said
         raise error
     return printed
-
-
-def describe_failure(doing: str, tool: str, said: str) -> str:
-    """The first line holds the first error, and the lines around that follow."""
-    lines = [line.rstrip() for line in said.splitlines() if line.strip()] or ["it said nothing"]
-    causes = (at for sign in _CAUSES for at, line in enumerate(lines) if re.search(sign, line))
-    at = next(causes, len(lines) - 1)
-    goes_on = lines[at].endswith(":")
-    cause = " ".join(line.strip() for line in lines[at : at + 1 + goes_on])
-    cause = re.sub(r"^/\S*ld(\.\w+)?: ", "", cause)
-    start = max(at - 5, 0)
-    shown = [f"  {line[:_SHOWN_COLUMNS]}" for line in lines[start : start + _SHOWN_LINES]]
-    return "\n".join([f"{doing} failed: {cause[:500]}", f"{tool} said:", *shown])

@@ -1,12 +1,7 @@
 """Rewrites a params file in another format or byte order."""
 
 import dataclasses
-import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from crossrig.core.errors import FormatError, InputError
 from crossrig.core.text import listed
@@ -14,6 +9,7 @@ from crossrig.params import gguf
 from crossrig.params.base import Options, ParamFile, ParamsFormat
 from crossrig.params.formats import all_formats, write_params
 from crossrig.params.tensor import quoted
+from crossrig_devices.user_files import replacing
 
 
 def convert(
@@ -45,7 +41,9 @@ def convert(
         raise FormatError(
             f"replacing {path} would lose the type of {bare[0]}. Write to another file."
         )
-    with _atomically(path) as out:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file")
+    with replacing(path) as out:
         write_params(format, tensors, out, dataclasses.replace(options, metadata=kept))
     notes = []
     if bare:
@@ -60,22 +58,3 @@ def convert(
 
 def _is_read_from(file: ParamFile, path: Path) -> bool:
     return path.exists() and any(map(path.samefile, file.paths))
-
-
-@contextmanager
-def _atomically(path: Path) -> Iterator[BinaryIO]:
-    """`path` keeps its old content until the new is whole and on disk."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file")
-    draft = path.with_name(f".crossrig-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as out:
-            try:
-                yield out
-                out.flush()
-                os.fsync(out.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -9,6 +9,8 @@ from crossrig.params import safetensors, wrong_file_types
 from crossrig.params.base import Options, ParamFile
 from crossrig.params.source import MAX_HEADER_BYTES, FileSource
 from crossrig.params.tensor import quoted
+from crossrig_devices.typed_files import decode
+from crossrig_devices.user_files import trying_to
 
 _NUMBERED = re.compile(r"(.*?)(\d{1,6})([-_]of[-_](\d{1,6})(?!\d).*)", re.IGNORECASE)
 
@@ -41,11 +43,9 @@ def candidates(folder: Path) -> list[Path]:
 
 def resolve(path: Path) -> Path:
     """For a model's folder, its index, or else its one safetensors file. Else the path itself."""
-    try:
+    with trying_to(f"read {path}"):
         if not path.is_dir():
             return path
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     found = candidates(path)
     if len(found) != 1:
         raise InputError(
@@ -58,7 +58,7 @@ def resolve(path: Path) -> Path:
 
 def recognises(head: bytes) -> bool:
     """JSON may be in UTF-16, as PowerShell's `>` writes it, and `json.loads` takes that."""
-    text = head.decode(json.detect_encoding(head), "replace")
+    text = decode(head, errors="replace")
     return len(head) > 8 and "\0" not in text and text.lstrip().startswith("{")
 
 

@@ -6,17 +6,17 @@ under a mapping kills it.
 
 import io
 import os
-import stat
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import FormatError, InputError
+from crossrig_devices.user_files import open_regular
 
 MAX_HEADER_BYTES = 100_000_000
 MAX_TENSORS = 1_000_000
@@ -30,7 +30,7 @@ class FileSource:
         self.stack = stack
         self.path = content if isinstance(content, Path) else None
         self.file = stack.enter_context(
-            _open(content) if isinstance(content, Path) else io.BytesIO(content)
+            open_regular(content) if isinstance(content, Path) else io.BytesIO(content)
         )
         self.size = self.file.seek(0, os.SEEK_END)
         self._siblings: dict[str, FileSource] = {}
@@ -77,21 +77,11 @@ class FileSource:
         def read(offset: int, size: int) -> Array:
             data = np.empty(size, np.uint8)
             self.file.seek(start + offset)
-            if self.file.readinto(data) != size:  # type: ignore[attr-defined]
+            if self.file.readinto(data) != size:  # type: ignore[arg-type]
                 raise self.error("the file shrank while it was being read")
             return data
 
         return read
-
-
-def _open(path: Path) -> BinaryIO:
-    try:
-        # Opening a pipe would wait for ever.
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise InputError(f"{path} is not a regular file")
-        return path.open("rb")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 class Cursor:

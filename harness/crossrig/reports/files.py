@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from crossrig.core.errors import InputError
+from crossrig_devices.user_files import trying_to
 
 if TYPE_CHECKING:
     from crossrig.check.results import Results
@@ -71,16 +72,12 @@ class ReportFiles:
 def _remove_earlier_findings(folder: Path) -> None:
     from crossrig.diagnosis import written_files
 
-    try:
+    with trying_to(f"write in {folder}"):
         written_files.remove(folder)
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def _write(path: Path, text: str | Iterable[str]) -> None:
-    try:
+    with trying_to(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8") as file:
             file.writelines([text] if isinstance(text, str) else text)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None

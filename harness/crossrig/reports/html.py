@@ -12,6 +12,7 @@ from markupsafe import Markup
 from crossrig.cases.suite import Status
 from crossrig.check import matrix
 from crossrig.check.results import Results, dtype_order
+from crossrig.core.sequences import runs_within
 from crossrig.core.text import printable
 from crossrig.diagnosis.example import ErrorMap
 from crossrig.reports import outputs, what_ran, wording
@@ -106,21 +107,11 @@ def _coverage(results: Results) -> list[Coverage]:
     tables = []
     for suite, functions in sorted(suites.items()):
         dtypes = sorted({dtype for row in functions.values() for dtype in row}, key=dtype_order)
-        for band in _bands(dtypes):
+        # In a table too wide for the page, a failure could scroll out of sight.
+        for band in runs_within(dtypes, lambda name: max(len(name), 6) + 2, _BAND_CHARACTERS):
             rows = {name: row for name, row in sorted(functions.items()) if row.keys() & band}
             tables.append(Coverage(suite, band, rows))
     return tables
-
-
-def _bands(dtypes: list[str]) -> Iterator[list[str]]:
-    """Splits a table that is too wide for the page, where a failure could scroll out of sight."""
-    band: list[str] = []
-    for dtype in dtypes:
-        if sum(max(len(each), 6) + 2 for each in (*band, dtype)) > _BAND_CHARACTERS:
-            yield band
-            band = []
-        band.append(dtype)
-    yield band
 
 
 def _compare_bytes(mine: str, other: str) -> list[tuple[str, bool]]:

@@ -32,7 +32,7 @@ def of_failed_tests(results: Results) -> dict[str, list[Output]]:
     for failure in results.failures:
         if failure.suite in results.listed_suites:
             outcome = failure.outcome
-            new = Output(outcome.message, log=(outcome.evidence or {}).get("log", ""))
+            new = Output(outcome.message, log=failure.evidence.get("log", ""))
             output = found.setdefault(outcome.case, {}).setdefault(outcome.message, new)
             output.cells.append(results.devices[failure.label].cell)
     outputs = {name: list(by_message.values()) for name, by_message in found.items()}

@@ -107,7 +107,7 @@ def location_lines(finding: Finding) -> list[str]:
     lines = []
     if location := finding.location:
         lines += _labelled("where", describe_place(location))
-        lines += [f"{'':<{_LABEL_WIDTH}}{printable(line, keep='')}" for line in excerpt(location)]
+        lines += _verbatim("", excerpt(location))
         lines += _labelled("evidence", location["evidence"])
     return lines + _listed("backtrace", finding.backtrace)
 
@@ -123,21 +123,22 @@ def finding_lines(finding: Finding, replay: str) -> list[str]:
     if len(told) > _MESSAGE_LINES:  # What a subject printed last says the most about its death.
         told[_MESSAGE_LINES // 2 - 1 : -_MESSAGE_LINES // 2] = ["..."]
     shown += told + table_lines(example["rows"] if example else [])
-    lines += [
-        f"  {'example' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
-        for at, line in enumerate(shown)
-    ]
-    lines += [
-        f"  {'matrix' if at == 0 else '':<{_LABEL_WIDTH - 2}}{printable(line, keep='')}"
-        for at, line in enumerate(finding.matrix)
-    ]
+    lines += _verbatim("example", shown) + _verbatim("matrix", finding.matrix)
     lines += _listed("tried", wording.experiment_lines(finding))
     lines += [line for note in finding.notes for line in _labelled("note", note)]
     lines += _labelled("advice", finding.advice)
     if finding.dialect:
         lines += _labelled("dialect", wording.DIALECT_HINT)
-        lines += [f"{'':<{_LABEL_WIDTH}}{printable(line, keep='')}" for line in finding.dialect]
-    return lines + ([f"  {'replay':<{_LABEL_WIDTH - 2}}{printable(replay)}"] if replay else [])
+        lines += _verbatim("", finding.dialect)
+    return lines + _verbatim("replay", [replay] if replay else [])
+
+
+def _verbatim(label: str, lines: list[str]) -> list[str]:
+    """Not wrapped. The first line has the label."""
+    return [
+        f"  {'' if at else label}".ljust(_LABEL_WIDTH) + printable(line, keep="")
+        for at, line in enumerate(lines)
+    ]
 
 
 def _listed(label: str, items: list[str]) -> list[str]:

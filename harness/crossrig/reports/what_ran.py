@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from crossrig.check.results import Results
 from crossrig.check.unreached import Unreached
+from crossrig.core.folders import from_here
 from crossrig.core.text import counted
 from crossrig.reach.counts import Counts, merged
 
@@ -27,11 +28,6 @@ class SourceFile(NamedTuple):
     name: str
     summary: str
     lines: list[CountedLine]
-
-
-def _short(file: str) -> str:
-    path = Path(file)
-    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file
 
 
 def _share(counts: Counts) -> str:
@@ -59,7 +55,7 @@ def remarks(results: Results, most: int | None) -> list[tuple[str, str]]:
         if others:
             condition += f", and {len(others):,} more in this file"
         remedy = f"try {piece.device}" if piece.device else piece.why
-        lines.append(("never ran", f"{_short(piece.file)}:{piece.line}: {condition} ({remedy})"))
+        lines.append(("never ran", f"{from_here(piece.file)}:{piece.line}: {condition} ({remedy})"))
     if most is not None and (more := sum(map(len, list(groups.values())[most:]))):
         lines.append(("never ran", f"{more:,} more, which --html and --json have"))
     if pieces:
@@ -109,5 +105,5 @@ def sources(results: Results) -> list[SourceFile]:
                 state = "not_run"
             where = "every cell" if len(ran_on) == len(by_cell) > 1 else ", ".join(ran_on)
             lines.append(CountedLine(number, text.expandtabs(), where, state))
-        files.append(SourceFile(_short(file), _share(Counts({file: counts})), lines))
+        files.append(SourceFile(from_here(file), _share(Counts({file: counts})), lines))
     return files

@@ -1,13 +1,13 @@
 """How a run's subject is built."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from crossrig.core.errors import BuildError, InputError
-from crossrig.subjects.build import build_subject
+from crossrig.subjects.build import build, build_subject
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import sort_inputs
 from crossrig.subjects.variants import Variant
@@ -18,6 +18,9 @@ from crossrig.toolchain.prebuilt import Prebuilt, for_target
 from crossrig.tvm import signatures
 from crossrig.tvm.named import kernel_files
 from crossrig_devices.targets import Cpu, Target
+
+if TYPE_CHECKING:
+    from crossrig.models.building import Model
 
 _IN_EVERY_RUNNER = b"crossrig runner: "
 
@@ -83,6 +86,21 @@ def subject_artifact(settings: BuildSettings, target: Target) -> Artifact:
         sanitize=settings.sanitize,
         functions=settings.functions,
         packages=settings.packages,
+    )
+
+
+def runtime_with_models(
+    settings: BuildSettings, models: "Mapping[str, Model]", target: Target
+) -> Artifact:
+    """The reference runtime, with these models built in."""
+    return build(
+        models=models,
+        target=target,
+        # Flags for a user's own sources may not suit the model runtime.
+        cflags=() if settings.subjects else settings.cflags,
+        toolchain=settings.toolchain,
+        link=settings.link,
+        sanitize=settings.sanitize,
     )
 
 

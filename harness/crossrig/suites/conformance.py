@@ -9,6 +9,7 @@ from crossrig.cases.case import Case
 from crossrig.cases.compare import Tolerance, is_float
 from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
+from crossrig.core.text import dtype_and_shape
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.suites.models.batches import batches_by_op
@@ -74,7 +75,7 @@ def _case(runtime: Runtime, rules: Rules, test: "NodeTest") -> Case:
     arguments = runtime.arguments(test.model, test.inputs)
     dtype = _dtype(test)
     case = ModelCase(test.name, runtime.export, arguments, expect, dtype, test.name, op=test.op)
-    shown = (f"{x.dtype}[{','.join(map(str, x.shape))}]" for x in test.inputs.values())
+    shown = map(dtype_and_shape, test.inputs.values())
     case.summary = f"{test.name}: {test.op}({', '.join(shown)})"
     return case
 

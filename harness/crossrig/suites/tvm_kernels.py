@@ -17,12 +17,19 @@ from crossrig.cases.compare import identical
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError, Error
-from crossrig.diagnosis.peers import Peer, PeerCase, PeerSilent, ask_peer, peer_of
+from crossrig.diagnosis.peers import (
+    Peer,
+    PeerCase,
+    PeerSilent,
+    ask_peer,
+    in_order_of_trust,
+    peer_of,
+)
 from crossrig.subjects.settings import has_tvm_kernels
 from crossrig.suites.broadcast.tvm_ops import operator_of
 from crossrig.suites.models.bias import judged_again
 from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature, seeded_run
-from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, output_names, tolerance_for
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, named_outputs, tolerance_for
 from crossrig.tvm import signatures
 from crossrig.tvm.signatures import IN_OUT, KernelParameter, Sizes, UnknownSignature
 
@@ -126,7 +133,7 @@ class _Caller:
         self._last = inputs, reply.error
         if reply.error:
             raise JudgeRefusal(str(reply.error))
-        return dict(zip(output_names(reply), reply.arrays, strict=True))
+        return named_outputs(reply)
 
     def _case(self, sizes: Sizes, label: str, inputs: Mapping[str, Array], outputs: Arrays) -> Case:
         shown = ",".join(f"{name}={size}" for name, size in sizes.items()) or "static"
@@ -163,8 +170,6 @@ def _answers(
 
 def _from_judges(context: SuiteContext) -> dict[str, tuple[str, _Answers]]:
     """For each kernel, the most trusted device before this one on which it does not die."""
-    from crossrig.suites.functions.running import in_order_of_trust
-
     row = in_order_of_trust(context.cells, context.job.against)
     found: dict[str, tuple[str, _Answers]] = {}
     for cell in row[: row.index(context.cell)]:

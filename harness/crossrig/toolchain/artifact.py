@@ -5,9 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from crossrig.core.errors import BuildError, InputError
+from crossrig.core.errors import BuildError
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
+from crossrig_devices.user_files import open_regular, read_start
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,11 @@ class Artifact:
 
 def read_artifact(file: str | os.PathLike[str], compiler: str = "") -> Artifact:
     path = Path(file)
-    try:
-        with path.open("rb") as opened:
-            cpu = elf_cpu(opened.read(HEADER_BYTES))
-            if cpu is None:
-                raise BuildError(f"{path} is not an ELF executable. crossrig.build makes one.")
-            if cpu.target is None:
-                raise BuildError(f"{path} is built for {cpu}, which is none of the targets")
-            opened.seek(0)
-            digest = hashlib.file_digest(opened, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    cpu = elf_cpu(read_start(path, HEADER_BYTES))
+    if cpu is None:
+        raise BuildError(f"{path} is not an ELF executable. crossrig.build makes one.")
+    if cpu.target is None:
+        raise BuildError(f"{path} is built for {cpu}, which is none of the targets")
+    with open_regular(path) as opened:
+        digest = hashlib.file_digest(opened, "sha256").hexdigest()
     return Artifact(path, digest, cpu.target, compiler)

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.core.errors import BuildError, InputError
+from crossrig.core.locks import holding
 from crossrig.toolchain import quota
 from crossrig_devices.cache import cache_dir
 
@@ -171,27 +172,18 @@ def _using(build: Path | None = None) -> Iterator[None]:
         ) from None
 
 
-@contextlib.contextmanager
-def _turn_to_make(entry: Path, name: str) -> Iterator[None]:
+def _turn_to_make(entry: Path, name: str) -> contextlib.AbstractContextManager[None]:
     """The lock only saves work, as two processes can safely make the same thing."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(entry.with_suffix(".lock"))
-    try:
-        lock.acquire(timeout=_SILENT_WAIT_SECONDS)
-    except Timeout:
-        print(
-            f"Waiting for another process, which is building {name}. If it is stopped or slow, "
-            f"this one builds its own in {_WAIT_SECONDS:.0f} s.",
-            file=sys.stderr,
-            flush=True,
-        )
-        with contextlib.suppress(Timeout):
-            lock.acquire(timeout=_WAIT_SECONDS)
-    try:
-        yield
-    finally:
-        lock.release()
+    waiting = (
+        f"Waiting for another process, which is building {name}. If it is stopped or slow, "
+        f"this one builds its own in {_WAIT_SECONDS:.0f} s."
+    )
+    return holding(
+        entry.with_suffix(".lock"),
+        lambda: print(waiting, file=sys.stderr, flush=True),
+        quiet_seconds=_SILENT_WAIT_SECONDS,
+        more_seconds=_WAIT_SECONDS,
+    )
 
 
 @contextlib.contextmanager

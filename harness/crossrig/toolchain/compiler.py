@@ -138,9 +138,8 @@ def run_tool(
         raise BuildError(f"{doing} for {toolchain.target} failed: {error}") from None
     if done.returncode != 0:
         said = done.stdout.decode(errors="replace")
-        raise BuildError(
-            describe_failure(f"{doing} for {toolchain.target}", toolchain.version, said)
-        )
+        deed = f"{doing} for {toolchain.target}"
+        raise BuildError(describe_failure(deed, toolchain.version, said, of_subject=True))
     return os.fsdecode(done.stdout)
 
 

@@ -2,11 +2,17 @@
 
 import re
 
-_SHOWN_LINES = 40
+_SHOWN_LINES = 30
+_LINES_BEFORE = 5
 _SHOWN_COLUMNS = 300
-_CAUSE = re.compile(
-    r"\berror\b:|undefined reference|multiple definition|cannot find|can't find|: Error:"
+_CAUSES = (
+    r":\d+: (fatal )?error:|undefined reference|multiple definition|can(not|'t) find -?l",
+    r"^error\[|\.go:\d+",
+    r"CMake Error|configure: error:|\bERROR:",
+    r"\berror:|Error:",
+    r"not found|\*\*\* ",
 )
+"""The first error of the likeliest kind is the cause."""
 _ADVICE = {
     r"(multiple definition of|duplicate symbol:) .?main\b": (
         "The runner has its own main(). Leave yours out, or add -Dmain=unused_main to the flags."
@@ -21,17 +27,22 @@ _ADVICE = {
 }
 
 
-def describe_failure(doing: str, compiler: str, output: str) -> str:
-    """The first line ends with the compiler's first error, wherever that is in its output."""
-    lines = [line[:_SHOWN_COLUMNS] for line in output.strip().splitlines()] or ["it said nothing"]
-    first = next((at for at, line in enumerate(lines) if _CAUSE.search(line)), 0)
-    start = 0 if first < _SHOWN_LINES // 2 else first - 3
-    shown = lines[start : start + _SHOWN_LINES]
-    if len(shown) < len(lines):
-        shown.append(f"({len(lines) - len(shown):,} more lines are left out)")
-    advice = [text for sign, text in _ADVICE.items() if re.search(sign, lines[first])][:1]
+def describe_failure(doing: str, tool: str, said: str, *, of_subject: bool = False) -> str:
+    """The first line ends with the tool's first error, wherever that is in its output.
+
+    With `of_subject`, advice follows that holds where crossrig itself calls the compiler.
+    """
+    lines = [line.rstrip() for line in said.splitlines() if line.strip()] or ["it said nothing"]
+    errors = (at for sign in _CAUSES for at, line in enumerate(lines) if re.search(sign, line))
+    at = next(errors, len(lines) - 1)
+    length = 2 if lines[at].endswith(":") else 1
+    cause = " ".join(line.strip() for line in lines[at : at + length])
+    advice = [text for sign, text in _ADVICE.items() if of_subject and re.search(sign, cause)]
     # A linker starts its line with its own path, or with a place in an object.
-    cause = re.sub(r"^/\S*ld(\.\w+)?: ", "", lines[first])
-    return "\n".join(
-        [f"{doing} failed: {cause}", *advice, f"{compiler} said:", *(f"  {x}" for x in shown)]
-    )
+    cause = re.sub(r"^/\S*ld(\.\w+)?: ", "", cause)[:500]
+
+    start = max(at - _LINES_BEFORE, 0)
+    shown = [f"  {line[:_SHOWN_COLUMNS]}" for line in lines[start : start + _SHOWN_LINES]]
+    if len(shown) < len(lines):
+        shown.append(f"  ({len(lines) - len(shown):,} more lines are left out)")
+    return "\n".join([f"{doing} failed: {cause}", *advice[:1], f"{tool} said:", *shown])

@@ -9,6 +9,7 @@ points to it. And the C library's linker scripts name absolute paths, which are 
 """
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -20,16 +21,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from filelock import FileLock, Timeout
 
 from crossrig.core.errors import ToolchainMissing
+from crossrig.core.locks import holding
 from crossrig.core.text import counted
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices import fetched_tools
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
+from crossrig_devices.images.layout import needed_libraries
 from crossrig_devices.images.tools import ImageError, Progress, run
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
@@ -102,14 +103,8 @@ BUILD_TOOLS = {
 def fetcher(progress: Progress) -> Iterator["Fetcher"]:
     """Only one runs at a time. It starts afresh if the cache was moved, or has lost files."""
     folder = fetched_tools.tools_dir()
-    lock = FileLock(folder.with_name("tools.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        progress("waiting for another `crossrig setup`")
-        lock.acquire()
-    with contextlib.ExitStack() as undo:
-        undo.callback(lock.release)
+    tell = functools.partial(progress, "waiting for another `crossrig setup`")
+    with holding(folder.with_name("tools.lock"), tell, quiet_seconds=0):
         marker, place = folder / "FORMAT", os.fsencode(f"crossrig tools {_FORMAT} in {folder}\n")
         if marker.exists() and (marker.read_bytes() != place or lost_files(folder)):
             progress("the tools that were fetched before have moved or lost files: starting again")
@@ -123,8 +118,8 @@ def fetcher(progress: Progress) -> Iterator["Fetcher"]:
         marker.write_bytes(place)
         note_files(folder)
         fetched_tools.add_to_path()
-        work = undo.enter_context(tempfile.TemporaryDirectory(prefix="setup-", dir=folder.parent))
-        yield Fetcher(folder, Path(work), progress)
+        with tempfile.TemporaryDirectory(prefix="setup-", dir=folder.parent) as work:
+            yield Fetcher(folder, Path(work), progress)
 
 
 class Fetcher:
@@ -178,7 +173,7 @@ class Fetcher:
         }
         count, mebibytes = counted(len(sizes), "package"), sum(sizes.values()) >> 20
         self._progress(f"downloading {count}, {mebibytes} MiB")
-        files = self._apt.download_all(list(sizes))
+        files = self._apt.download(list(sizes))
         self._progress("unpacking")
         self._root.mkdir(exist_ok=True)
         for file in files:
@@ -259,9 +254,8 @@ def _needed_by(program: Path) -> set[str]:
     """The shared libraries that an executable names. Empty for any other file."""
     if program.is_symlink() or not program.is_file() or not program.stat().st_mode & 0o100:
         return set()
-    with program.open("rb") as file, contextlib.suppress(ELFError):
-        dynamic = ELFFile(file).iter_segments("PT_DYNAMIC")
-        return {tag.needed for segment in dynamic for tag in segment.iter_tags("DT_NEEDED")}
+    with contextlib.suppress(ELFError):
+        return needed_libraries(program)
     return set()
 
 

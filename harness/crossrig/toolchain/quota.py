@@ -18,6 +18,7 @@ from typing import IO
 
 from crossrig.core.errors import InputError
 from crossrig_devices.cache import cache_dir
+from crossrig_devices.typed_files import bytes_in
 
 _DEFAULT_QUOTA = "4G"
 _PRUNE_EVERY_SECONDS = 60
@@ -31,10 +32,9 @@ _held: dict[Path, tuple[Path, IO[str], int]] = {}
 def quota() -> int:
     """In bytes."""
     text = os.environ.get("CROSSRIG_CACHE_QUOTA") or _DEFAULT_QUOTA
-    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)
-    if not found:
+    if (size := bytes_in(text)) is None:
         raise InputError(f"$CROSSRIG_CACHE_QUOTA is {text!r}, not a size such as 500M or 20G")
-    return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
+    return size
 
 
 def register(build: Path) -> None:

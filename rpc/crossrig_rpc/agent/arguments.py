@@ -5,6 +5,7 @@ import math
 import re
 from pathlib import Path
 
+from crossrig_devices.typed_files import bytes_in
 from crossrig_rpc import DEFAULT_PORT
 from crossrig_rpc.agent.settings import AgentSettings
 
@@ -32,10 +33,9 @@ def count(text: str) -> int:
 
 
 def size(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)
-    if not found or float(found[1]) == 0:
+    if not (found := bytes_in(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 20G")
-    return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
+    return found
 
 
 def webhook(text: str) -> str:

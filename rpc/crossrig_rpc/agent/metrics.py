@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from crossrig_devices.errors import InputError
+from crossrig_devices.user_files import trying_to
 from crossrig_rpc.addresses import join_address, split_address
 from crossrig_rpc.agent.service import Service
 
@@ -64,8 +64,6 @@ def serve_metrics(service: Service, listen: str) -> tuple[str, Callable[[], None
     registry.register(_AgentCollector(service))
     ProcessCollector(registry=registry)
     host, port = split_address(listen, 9357)
-    try:
+    with trying_to(f"serve metrics on {listen}"):
         server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise InputError(f"cannot serve metrics on {listen}: {error.strerror}") from None
     return join_address(host, server.server_port), server.shutdown

@@ -3,11 +3,11 @@
 import hashlib
 import io
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from crossrig_devices.errors import InputError
+from crossrig_devices.user_files import open_regular
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.status import Corrupted
@@ -16,7 +16,7 @@ from crossrig_rpc.v1 import agent_pb2 as pb
 
 def upload(lease: Lease, content: Path | bytes, digest: str | None = None) -> str:
     """Returns the SHA-256, which is computed unless it is given. Resumes a cut-off upload."""
-    with _open(content) as file:
+    with io.BytesIO(content) if isinstance(content, bytes) else open_regular(content) as file:
         digest = digest or hashlib.file_digest(file, "sha256").hexdigest()
         with lease.explaining():
             found = lease.invoke("Stat", pb.StatRequest(lease=lease.secret, digest=digest)).result()
@@ -35,17 +35,6 @@ def upload(lease: Lease, content: Path | bytes, digest: str | None = None) -> st
 
 def _name(content: Path | bytes) -> str:
     return str(content) if isinstance(content, Path) else "the data"
-
-
-def _open(content: Path | bytes) -> io.BufferedIOBase:
-    if isinstance(content, bytes):
-        return io.BytesIO(content)
-    try:
-        if not stat.S_ISREG(content.stat().st_mode):
-            raise InputError(f"{content} is not a regular file")
-        return content.open("rb")
-    except OSError as error:
-        raise InputError(f"cannot read {content}: {error.strerror}") from None
 
 
 def _send(lease: Lease, file: io.BufferedIOBase, digest: str, offset: int) -> None:

@@ -23,6 +23,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable, Error
 from crossrig_rpc import VERSION
 from crossrig_rpc.addresses import split_address
@@ -201,7 +202,7 @@ class Supervisor:
             (self.folder / "log").open("w") as log,
         ):
             fcntl.flock(lock, fcntl.LOCK_EX)
-            agent = subprocess.Popen(
+            agent = host_programs.start(
                 [*request["command"], *flags, *_all_flags(request)],
                 cwd=self.folder,
                 env=os.environ | request["env"],

@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Sequence
 
+from crossrig_devices import host_programs
 from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.images.image import python_command
 from crossrig_devices.images.store import ensure_image
@@ -29,7 +30,7 @@ def start_emulated_agent(target: Target, flags: Sequence[str]) -> ChildAgent:
     command = emulated_command(target)
 
     def launch(arguments: Sequence[str], streams: Sequence[int]) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
+        return host_programs.start(
             [*command, *arguments],
             stdin=streams[0],
             stdout=streams[1],

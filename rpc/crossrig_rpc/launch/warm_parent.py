@@ -168,7 +168,7 @@ def _spawn_parent() -> _Parent:
     control, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with far_end:
         # -P keeps a user's own modules, in the current folder, from shadowing ours.
-        process = subprocess.Popen(
+        process = host_programs.start(
             [sys.executable, "-P", "-c", f"import {__name__} as m; m.serve({far_end.fileno()})"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -9,8 +9,9 @@ import json
 import ssl
 from typing import Any
 
-from crossrig_devices.errors import DeviceUnavailable, InputError
+from crossrig_devices.errors import DeviceUnavailable
 from crossrig_devices.typed_files import decode
+from crossrig_devices.user_files import trying_to
 from crossrig_rpc.credentials import read_file
 from crossrig_rpc.registry.url import RegistryUrl
 
@@ -166,10 +167,8 @@ class Etcd:
 
 
 def _tls_context(url: RegistryUrl) -> ssl.SSLContext:
-    try:
+    with trying_to("load the ca, cert or key of the etcd URL"):
         context = ssl.create_default_context(cafile=url.files.get("ca"))
         if "cert" in url.files:
             context.load_cert_chain(url.files["cert"], url.files["key"])
-    except OSError as error:
-        raise InputError(f"cannot load the ca, cert or key of the etcd URL: {error}") from None
     return context

@@ -2,10 +2,8 @@
 
 import argparse
 import contextlib
-import fcntl
 import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from crossrig.core.errors import InputError
@@ -58,15 +56,18 @@ def _shown(size: int) -> str:
     return f"{size / (1 << 20):,.1f} MiB"
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[bool]:
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
+def _remove_unless_locked(folder: Path) -> bool:
+    """False if a build holds its lock."""
+    from filelock import FileLock, Timeout
+
+    from crossrig_devices.transports.folders import remove_tree
+
+    try:
+        with FileLock(folder.with_name(f"{folder.name}.lock"), timeout=0):
+            remove_tree(folder)
+    except Timeout:
+        return False
+    return True
 
 
 def _clear_agents() -> bool:
@@ -87,29 +88,21 @@ def _clear_projects() -> None:
     """A run may use a folder after it has let go of its lock, so they stay while any runs."""
     from crossrig.toolchain import quota
     from crossrig_devices.targets import TARGETS
-    from crossrig_devices.transports.folders import remove_tree
 
     # $CROSSRIG_CACHE_DIR may be a home folder, with projects of its own.
     ours = re.compile(rf".+-[0-9a-f]{{12}}|apt-({'|'.join(TARGETS)})")
     for folder in cache_dir().glob("projects/*/") if quota.oldest_user() is None else ():
-        if not ours.fullmatch(folder.name):
-            continue
-        with _locked(folder.with_name(f"{folder.name}.lock")) as free:
-            if free and folder.is_dir():
-                remove_tree(folder)
+        if ours.fullmatch(folder.name):
+            _remove_unless_locked(folder)
 
 
 def _clear_images() -> None:
     from crossrig_devices.targets import TARGETS
-    from crossrig_devices.transports.folders import remove_tree
 
     for image in cache_dir("images").glob("v*/*/"):
         if not re.fullmatch("vm?[0-9]+", image.parent.name):
             continue
         if image.name.partition("-")[0] not in TARGETS:
             continue
-        with _locked(image.with_name(f"{image.name}.lock")) as free:
-            if free:
-                remove_tree(image)
-            else:
-                print(f"Kept the image for {image.name}, which is being built.")
+        if not _remove_unless_locked(image):
+            print(f"Kept the image for {image.name}, which is being built.")

@@ -33,15 +33,15 @@ def run(args: argparse.Namespace) -> int:
         ("NO LONGER TESTED", found.untested),
         (gone, list(_grouped(found.no_longer_failing))),
     ):
-        more = [f"... and {len(lines) - _LINES:,} more"] * (len(lines) > _LINES)
-        for line in (*lines[:_LINES], *more):
+        if len(lines) > _LINES:
+            lines = [*lines[:_LINES], f"... and {len(lines) - _LINES:,} more"]
+        for line in lines:
             print(f"{label}: {printable(line[:1000], keep='')}")
     worse = bool(found.newly_failing or found.untested)
     print(
         f"{'WORSE' if worse else 'NO WORSE'}: {counted(len(found.newly_failing), 'new failure')}, "
         f"{found.still_failing:,} as before, {len(found.no_longer_failing):,} gone"
-        + ", and less is tested"
-        * bool(found.untested)
+        + (", and less is tested" if found.untested else "")
     )
     return FAILED if worse else PASSED
 

@@ -6,27 +6,21 @@ import signal
 import stat
 import sys
 from pathlib import Path
-from typing import Any
 
-from crossrig.cli import one_program, options, schema
+from crossrig.cli import one_program, options
 from crossrig.cli.outcome import say
 from crossrig.core.errors import InputError
-from crossrig_rpc.agent.arguments import seconds
 
 HELP = "run a program on a device with its project's files, as CTest's, Cargo's or Go's runner"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    one_program.add_arguments(parser)
     add = parser.add_argument
-    options.add_lab(parser)
-    options.add_one_device(parser, "default: any device of the program's target")
-    options.add_queueing(parser)
     add("--folder", action="append", default=[], type=Path,
         help="send this one too, beside the project's")  # fmt: skip
     options.add_flags(add, "exclude", "include")
-    add("--env", action="append", default=[], metavar="NAME=VALUE")
     add("--stdin", action="store_true", help="send our standard input, even if it is a pipe")
-    add("--timeout", type=seconds, default=600.0, metavar="SECONDS", help="default: 600")
     add("program", type=Path)
     add("args", nargs=argparse.REMAINDER, metavar="ARG")
 
@@ -46,7 +40,10 @@ def run(args: argparse.Namespace) -> int:
     variables = exec_program.callers_variables(one_program.callers_id())
     env = exec_program.without_host_libraries(variables, folders)
     env |= dict(map(options.variable, args.env))
-    keys = [_settings(folder) for folder in filter(exec_program.holds_sources, folders)]
+    keys = [
+        options.only_keys("test", {"exclude", "include"}, folder)
+        for folder in filter(exec_program.holds_sources, folders)
+    ]
     excluded, included = (
         (*(pattern for table in keys for pattern in table.get(key, ())), *getattr(args, key))
         for key in ("exclude", "include")
@@ -76,16 +73,6 @@ def run(args: argparse.Namespace) -> int:
     if ended.signal and not ended.stopped:
         return -int(getattr(signal, ended.signal, signal.SIGKILL))  # This process dies by it too.
     return status
-
-
-def _settings(folder: Path) -> dict[str, Any]:
-    """Those of `crossrig test`, whose `exclude` and `include` hold here too."""
-    from crossrig.cli.project_file import read_settings
-
-    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
-    nearest = next((file for file in files if file.is_file()), None)
-    others = {setting.key for setting in schema.settings_of("test")} - {"exclude", "include"}
-    return read_settings(nearest, frozenset(others), "test") if nearest else {}
 
 
 def _is_file(descriptor: int) -> bool:

@@ -13,6 +13,7 @@ from crossrig.cli.outcome import say
 from crossrig.core.errors import DeviceLost, InputError
 from crossrig.core.text import printable
 from crossrig_devices import host_programs
+from crossrig_devices.user_files import trying_to
 from crossrig_rpc.agent.arguments import seconds
 
 if TYPE_CHECKING:
@@ -85,10 +86,8 @@ def _variables(lab: str | None, lab_device: "LabDevice", lease: "Lease") -> dict
 
 
 def _run(command: list[str], lease: "Lease", variables: dict[str, str]) -> int:
-    try:
+    with trying_to(f"run {command[0]}"):
         child = host_programs.start(command, env={**os.environ, **variables})
-    except OSError as error:
-        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command.
 
     def warn() -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crossrig.cli import options
 from crossrig.cli.overview import add_action
-from crossrig.core.text import printable
+from crossrig.core.text import counted, printable
 from crossrig_devices.errors import InputError
 
 HELP = "inspect, compare or convert params files"
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options.load_plugins(args.plugin or options.plugins_in_settings())
+    options.load_plugins(args.plugin or options.only_keys("check", {"plugin"}).get("plugin"))
     try:
         return {"inspect": _inspect, "diff": _diff, "convert": _convert}[args.action](args)
     except MemoryError:
@@ -64,10 +64,6 @@ def run(args: argparse.Namespace) -> int:
             "there is not enough memory. Most files are streamed, but these are read whole: a "
             "tensor that is not stored row by row, an ONNX model's own file, and a plugin's format."
         ) from None
-
-
-def _tensors(count: int) -> str:
-    return f"{count:,} tensor{'' if count == 1 else 's'}"
 
 
 def _inspect(args: argparse.Namespace) -> int:
@@ -95,7 +91,7 @@ def _inspect(args: argparse.Namespace) -> int:
     values = sum(math.prod(t.declared.shape) for t in file.tensors)
     print(
         f"{printable(str(args.file))}: {file.format}{shards}, {file.byteorder}-endian, "
-        f"{_tensors(len(file.tensors))}, {values:,} values, "
+        f"{counted(len(file.tensors), 'tensor')}, {values:,} values, "
         f"{sum(t.stored_bytes for t in file.tensors):,} bytes"
     )
     for key, value in metadata.items():
@@ -139,11 +135,11 @@ def _diff(args: argparse.Namespace) -> int:
     for path, lost in unread:
         print(printable(f"not compared: in {path}, {lost}"))
     if unread and not found:
-        count = len({lost.name for _, lost in unread})
-        print(f"The files may differ: {_tensors(count)} could not be read. The rest are the same.")
+        tensors = counted(len({lost.name for _, lost in unread}), "tensor")
+        print(f"The files may differ: {tensors} could not be read. The rest are the same.")
         return 3
     if not found:
-        print(f"The files hold the same {_tensors(len(first.tensors))}, bit for bit.")
+        print(f"The files hold the same {counted(len(first.tensors), 'tensor')}, bit for bit.")
         if first.byteorder != second.byteorder:
             print(
                 f"The first is {first.byteorder}-endian and the second {second.byteorder}-endian: "
@@ -152,8 +148,9 @@ def _diff(args: argparse.Namespace) -> int:
         return 0
     for each in found:
         print(f"{_one_line(each.name)}: {printable(each.text)}")
-    total = len({tensor.name for tensor in first.tensors} | {each.name for each in found})
-    print(f"{len(found):,} of {_tensors(total)} {'differs' if len(found) == 1 else 'differ'}.")
+    names = {tensor.name for tensor in first.tensors} | {each.name for each in found}
+    verb = "differs" if len(found) == 1 else "differ"
+    print(f"{len(found):,} of {counted(len(names), 'tensor')} {verb}.")
     if not unread and all(each.swapped for each in found):
         print(
             "Every difference is a byte swap: one file is a byte-swapped copy of the other, "
@@ -181,5 +178,6 @@ def _convert(args: argparse.Namespace) -> int:
         notes = convert(file, output, format, options, dequantise=args.dequantise)
     for note in notes:
         print(f"note: {printable(note)}", file=sys.stderr)
-    print(f"Wrote {_tensors(len(file.tensors))} to {printable(str(output))} as {format.name}.")
+    tensors = counted(len(file.tensors), "tensor")
+    print(f"Wrote {tensors} to {printable(str(output))} as {format.name}.")
     return 0

@@ -8,24 +8,19 @@ from pathlib import Path
 from crossrig.cli import one_program, options
 from crossrig.cli.outcome import say
 from crossrig.core.errors import DeviceLost, InputError
-from crossrig_rpc.agent.arguments import seconds
 from crossrig_rpc.patterns import is_glob
 
 HELP = "run an executable on a device, and exit as it did"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    one_program.add_arguments(parser)
     add = parser.add_argument
-    options.add_lab(parser)
-    options.add_one_device(parser, "default: any device of the program's target")
-    options.add_queueing(parser)
-    add("--env", action="append", default=[], metavar="NAME=VALUE")
     add("--input", action="append", default=[], metavar="[NAME=]FILE",
         help="put a file, a folder or a glob's files in the program's folder")  # fmt: skip
     add("--output", action="append", default=[], metavar="NAME[=FILE]",
         help="bring a file, a folder or a glob's files back from it")  # fmt: skip
     add("--stdin", metavar="FILE", help="the program's standard input; - for ours")
-    add("--timeout", type=seconds, default=600.0, metavar="SECONDS", help="default: 600")
     add("--on-device", action="store_true", help="the program is one of the device's own commands")
     add("program")
     add("args", nargs=argparse.REMAINDER, metavar="ARG")

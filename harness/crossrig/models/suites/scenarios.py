@@ -17,7 +17,7 @@ from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
-from crossrig.suites.models.building import build_graphs
+from crossrig.subjects.settings import runtime_with_models
 
 _Shared = dict[tuple[str, tuple[str, ...]], Session]
 _FEW_STEPS = Tolerance(rtol=1e-4, atol=1e-5)
@@ -128,7 +128,9 @@ class ScenarioPart:
         if not scenarios:
             return
         key = "models", context.device.target.name, tuple(context.job.cflags)
-        (artifact,) = context.batch(key, lambda: [build_graphs(context, self.models())])
+        (artifact,) = context.batch(
+            key, lambda: [runtime_with_models(context.job, self.models(), context.device.target)]
+        )
         lib = context.device.load(artifact).options(timeout=context.job.timeout)
         shared: _Shared = {}
         for case, check in scenarios:

@@ -16,11 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from crossrig.cases.case import VALID_INPUT, FailedCall
-from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import InputError
 from crossrig.core.text import listed
-from crossrig.diagnosis.peers import Peer, doubt
+from crossrig.diagnosis.peers import Peer, in_order_of_trust
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions import doubts
 from crossrig.suites.functions.asking import Asker, PeerAnswers
@@ -43,13 +42,6 @@ class _Comparison(NamedTuple):
     name: str
     answers: Answers
     peer: Peer | None = None
-
-
-def in_order_of_trust(cells: Sequence[Cell], against: str) -> list[Cell]:
-    def rank(cell: Cell) -> tuple[int, ...]:
-        return cell.name != against, bool(cell.variant.name), *doubt(cell.target, cell.features)
-
-    return sorted(cells, key=rank)
 
 
 class FunctionRun:

@@ -13,12 +13,17 @@ from typing import Any
 import numpy as np
 
 from crossrig.calls.device import Library
-from crossrig.calls.wire import Reply
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.compare import Mismatch, is_float
 from crossrig.core.dtypes import Array
 from crossrig.suites.models.seeded import Arrays, Run
-from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, ModelTrial, output_names
+from crossrig.suites.models.trial import (
+    JudgeRefusal,
+    ModelOutputs,
+    ModelTrial,
+    named_outputs,
+    reply_with,
+)
 
 RUNS = 64
 _SPREAD = 2.0**-5
@@ -83,7 +88,7 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
         return replace(case, expect=replace(self, _sums=sums))
 
     def means_with(self, answer: Answer) -> Arrays:
-        """Takes the answer to the case itself. Raises Refusal."""
+        """Takes the answer to the case itself. Raises JudgeRefusal."""
         if self._problem:
             raise JudgeRefusal(f"on inputs near these, {self._problem}")
         sums = {name: total.copy() for name, total in self._sums.items()}
@@ -95,7 +100,7 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
             means = self.means_with(answer)
         except JudgeRefusal as error:
             return Mismatch("outputs", str(error))
-        if mismatch := super().check(Reply(None, list(means.values()), list(means))):
+        if mismatch := super().check(reply_with(means)):
             text = f"in the mean of {RUNS} runs on inputs near these, {mismatch.message}"
             return replace(mismatch, message=text)
         return None
@@ -104,7 +109,7 @@ class MeanOutputs(ModelOutputs, kind="model-mean-outputs"):
         """In the expected shapes, since a dialect may allow another rank."""
         return {
             name: array.reshape(self.outputs[name].shape)
-            for name, array in zip(output_names(answer), answer.arrays, strict=True)
+            for name, array in named_outputs(answer).items()
             if name in self.outputs and array.size == self.outputs[name].size
         }
 
@@ -115,7 +120,7 @@ def judged_again(case: Case, peer: Library | None) -> Case:
     if peer is None or not isinstance(expect, ModelOutputs):
         return case
     (reply,) = peer.replies([case.call])
-    outputs = {} if reply.error else dict(zip(output_names(reply), reply.arrays, strict=True))
+    outputs = named_outputs(reply)
     if isinstance(expect, MeanOutputs):
         fitted = expect.fitted(case, peer).expect
         assert isinstance(fitted, MeanOutputs)

@@ -19,7 +19,13 @@ from crossrig.suites.models.model import Model
 from crossrig.suites.models.onenode import declare
 from crossrig.suites.models.onnx_model import OnnxModel
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.trial import JudgeRefusal, ModelTrial, output_names
+from crossrig.suites.models.trial import (
+    JudgeRefusal,
+    ModelTrial,
+    named_outputs,
+    output_names,
+    reply_with,
+)
 
 _JUMPS = (
     *("ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "NonZero"),
@@ -60,7 +66,7 @@ def only_a_boundary(
         expect = replace(
             model.expectation(replace(trial, expected=expected)), keeps_rank=keeps_rank
         )
-        return not expect.check(Reply(None, list(actual.values()), list(actual)))
+        return not expect.check(reply_with(actual))
 
     nodes, outputs = model.proto.graph.node, model.output_names
     computed = {name for node in nodes if node.op_type != "Constant" for name in node.output}
@@ -69,7 +75,7 @@ def only_a_boundary(
     if not floats or sorted(output_names(reply)) != sorted(outputs):
         return False
     traced = run(with_outputs(model, floats))
-    given = {} if traced.error else dict(zip(output_names(traced), traced.arrays, strict=True))
+    given = named_outputs(traced)
     if not given.keys() >= set(floats):
         return False
     theirs = {name: given[name] for name in floats}
@@ -82,5 +88,5 @@ def only_a_boundary(
         follows = Reference(_reading(model, theirs), wanted).run(inputs)
     except JudgeRefusal:
         return False
-    answer = dict(zip(output_names(reply), reply.arrays, strict=True))
+    answer = named_outputs(reply)
     return all(agrees({name: follows[name] for name in each}, each) for each in (theirs, answer))

@@ -10,6 +10,7 @@ from onnx import helper
 from crossrig.cases.compare import Tolerance
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
+from crossrig.core.text import dtype_and_shape
 from crossrig.suites.models.onenode import ELEMENTWISE, declare
 from crossrig.suites.models.onnx_model import OnnxModel, consumed
 from crossrig.suites.models.trial import ModelOutputs, tolerance_for
@@ -89,9 +90,7 @@ class Cutter:
     def describe(self, at: int) -> str:
         def tensor(name: str) -> str:
             array = self._value(name) if name else None
-            if array is None:
-                return name or "none"
-            return f"{array.dtype}[{','.join(map(str, array.shape))}]"
+            return (name or "none") if array is None else dtype_and_shape(array)
 
         node = self._graph.node[at]
         words = [tensor(name) for name in node.input]

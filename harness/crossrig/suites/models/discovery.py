@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from crossrig.cases.suite import Job
 from crossrig.core.errors import InputError
+from crossrig.core.sequences import runs_within
 from crossrig.models import onnx_import
 from crossrig.models.graph import Graph
 from crossrig.models.shapes import ModelError
@@ -92,18 +93,12 @@ def _all_entries(job: Job) -> Iterator[ModelEntry]:
 
 def share_out(entries: Iterable[ModelEntry]) -> dict[str, list[ModelEntry]]:
     """In each part, either every entry has a graph or none has."""
-    parts: dict[str, list[ModelEntry]] = {}
-    filling: list[ModelEntry] = []
-    room = 0
-    for each in entries:
-        if each.graph is None:
-            parts.setdefault("unsupported", []).append(each)
-            continue
-        if each.weight_bytes >= room or len(filling) == _PART_MODELS:
-            filling = parts[f"onnx-{len(parts)}"] = []
-            room = _PART_BYTES
-        filling.append(each)
-        room -= each.weight_bytes
+    every = list(entries)
+    built = (entry for entry in every if entry.graph is not None)
+    runs = runs_within(built, lambda entry: entry.weight_bytes, _PART_BYTES, _PART_MODELS)
+    parts = {f"onnx-{at}": run for at, run in enumerate(runs)}
+    if unsupported := [entry for entry in every if entry.graph is None]:
+        parts["unsupported"] = unsupported
     return parts
 
 

@@ -6,10 +6,15 @@ from crossrig.cases.compare import Mismatch, compare_layout, is_float
 from crossrig.core.dtypes import Array
 
 
+def holds_scores(output: Array) -> bool:
+    """Wider integers are labels and indices, for which nearness means nothing."""
+    is_narrow = output.dtype.kind in "iu" and output.itemsize <= 2
+    return output.size > 0 and (is_narrow or is_float(output.dtype))
+
+
 def applies(expected: Array, cosine: float | None, top_k: int | None) -> bool:
     """False where any answer would pass, or where the values are labels and not scores."""
-    scores = is_float(expected.dtype) or (expected.dtype.kind in "iu" and expected.itemsize <= 2)
-    if not scores or not expected.size or not expected.ndim or np.isnan(_rows(expected)).any():
+    if not holds_scores(expected) or not expected.ndim or np.isnan(_rows(expected)).any():
         return False
     if cosine is not None:
         return bool(expected.shape[-1] > 1)

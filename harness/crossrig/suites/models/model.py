@@ -31,7 +31,7 @@ class ModelJudge(Protocol):
     name: str
 
     def run(self, inputs: Mapping[str, Array]) -> Arrays:
-        """Raises Refusal."""
+        """Raises JudgeRefusal."""
 
 
 class Model:
@@ -130,7 +130,7 @@ class Model:
         against: ModelJudge | None = None,
         own_judge: Callable[[], ModelJudge] | None = None,
     ) -> list[ModelTrial]:
-        """Raises Refusal if the answers were to come from `against`, and none did.
+        """Raises JudgeRefusal if the answers were to come from `against`, and none did.
 
         `own_judge` is for a caller that has further use for the judge, which is slow to make.
         """

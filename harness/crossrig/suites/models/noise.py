@@ -16,6 +16,7 @@ import numpy as np
 
 from crossrig.cases.compare import Tolerance, differing, float_limits, is_float
 from crossrig.core.dtypes import Array
+from crossrig.suites.models.measures import holds_scores
 from crossrig.suites.models.seeded import Arrays, Run
 from crossrig.suites.models.trial import Floor, JudgeRefusal, ModelTrial, root_mean_square
 
@@ -29,7 +30,7 @@ _MOST_OF_THE_SIGNAL = 0.25
 
 def noise_floors(trial: ModelTrial, run: Run, seed: int) -> dict[str, Floor]:
     """For each output that rounding moves by more than the tolerance."""
-    names = [name for name, x in trial.expected.items() if _may_be_quantised(x)]
+    names = [name for name, x in trial.expected.items() if holds_scores(x)]
     if not names or not any(is_float(x.dtype) and x.size for x in trial.inputs.values()):
         return {}
     rng = np.random.default_rng(seed % 2**64)
@@ -58,12 +59,6 @@ def drowned(trial: ModelTrial, floors: Mapping[str, Floor]) -> list[str]:
         if floor.typical > _MOST_OF_THE_SIGNAL * signal:
             names.append(name)
     return names
-
-
-def _may_be_quantised(output: Array) -> bool:
-    """Wider integers are labels and indices, for which nearness means nothing."""
-    narrow = output.dtype.kind in "iu" and output.itemsize <= 2
-    return output.size > 0 and (narrow or is_float(output.dtype))
 
 
 def _nudged_runs(

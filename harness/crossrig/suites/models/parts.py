@@ -7,6 +7,7 @@ from dataclasses import replace
 from crossrig.calls.device import Library
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.errors import InputError
+from crossrig.core.sequences import runs_within
 from crossrig.diagnosis.peers import ask_peer, peer_of
 from crossrig.suites.models import sources
 from crossrig.suites.models.exports import (
@@ -55,15 +56,10 @@ def subject_reads(job: Job, source: ModelSource, exports: Set[str]) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _parts(models: tuple[str, ...]) -> dict[str, list[ModelSource]]:
-    parts: list[list[ModelSource]] = []
-    room = 0
-    for source in sources.find(models):
-        size = source.file.stat().st_size if source.file.is_file() else 0
-        if size >= room or len(parts[-1]) == _PART_MODELS:
-            parts.append([])
-            room = _PART_BYTES
-        parts[-1].append(source)
-        room -= size
+    def size(source: ModelSource) -> int:
+        return source.file.stat().st_size if source.file.is_file() else 0
+
+    parts = runs_within(sources.find(models), size, _PART_BYTES, _PART_MODELS)
     return {f"models-{at}": each for at, each in enumerate(parts)}
 
 

@@ -16,14 +16,14 @@ from crossrig.diagnosis.explain import Explanation
 from crossrig.diagnosis.pipeline import Reproduction
 from crossrig.diagnosis.replay import EMBEDDED, embedding_artifact
 from crossrig.models.session import Session
+from crossrig.subjects.settings import runtime_with_models
 from crossrig.suites.models import layout
-from crossrig.suites.models.building import build_graphs
 from crossrig.suites.models.discovery import MOST_REASONS, ModelEntry
 from crossrig.suites.models.exports import ONNX, Runtime, layout_files
 from crossrig.suites.models.investigator import ON_A_BOUNDARY, ModelInvestigator, patient
 from crossrig.suites.models.model import Model
 from crossrig.suites.models.onnx_model import OnnxModel
-from crossrig.suites.models.trial import ModelOutputs, ModelTrial
+from crossrig.suites.models.trial import ModelOutputs, ModelTrial, reply_with
 
 
 class _BuiltInInvestigator(ModelInvestigator):
@@ -75,7 +75,7 @@ def _run(lib: Library, entry: ModelEntry, trial: ModelTrial) -> Reply:
         raise
     except (CallError, Crashed, Timeout) as error:
         return Reply(error, [], [])
-    return Reply(None, list(outputs.values()), list(outputs))
+    return reply_with(outputs)
 
 
 def _outcomes(context: SuiteContext, lib: Library, entry: ModelEntry) -> Iterator[Outcome]:
@@ -112,7 +112,7 @@ def run_entries(context: SuiteContext, entries: Sequence[ModelEntry]) -> Iterato
     if not graphs:
         yield from _left_out(context, entries)
         return
-    lib = context.device.load(build_graphs(context, graphs))
+    lib = context.device.load(runtime_with_models(context.job, graphs, context.device.target))
     for entry in entries:
         model = Model(entry.source)
         for trial in entry.trials:

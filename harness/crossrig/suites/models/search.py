@@ -73,7 +73,7 @@ class Search:
         self._tried: dict[tuple[tuple[int, ...], bool], FailedCall | None] = {}
 
     def faults(self, cutter: Cutter) -> Iterator[Explanation]:
-        """For a trial that has failed. Each has only its isolated case. Raises Inconclusive."""
+        """For a trial that has failed. Each has only its isolated case. Raises SearchStuck."""
         self._cutter, self._tried = cutter, {}
         nodes, known_to_fail = cutter.nodes, not self._faulty and not self._lifted
         while nodes := [at for at in nodes if self._kind(at) not in self._faulty]:

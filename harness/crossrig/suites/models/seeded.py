@@ -93,7 +93,7 @@ def _sizings(signature: ModelSignature, profile: str) -> Iterator[tuple[bool, di
 def seeded_run(
     signature: ModelSignature, run: Run, sizes: Mapping[Hashable, int], rng: np.random.Generator
 ) -> tuple[Arrays, Arrays]:
-    """Inputs of these sizes, with the judge's outputs. Raises Refusal if none suit it."""
+    """Inputs of these sizes, with the judge's outputs. Raises JudgeRefusal if none suit it."""
     usable, refusal = [], JudgeRefusal()
     for within in _RANGES[1:] if signature.small_positives else _RANGES:
         inputs = {}
@@ -137,7 +137,7 @@ def other_values(
 
 
 def seeded_runs(signature: ModelSignature, run: Run, job: Job) -> list[tuple[Arrays, Arrays]]:
-    """Inputs, each with the judge's outputs. Raises Refusal if there are none.
+    """Inputs, each with the judge's outputs. Raises JudgeRefusal if there are none.
 
     Sizes that the judge refuses are left out: a model may tie its dimensions in any way.
     """

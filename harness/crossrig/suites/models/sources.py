@@ -11,6 +11,7 @@ from crossrig.core.errors import InputError
 from crossrig.core.folders import walk
 from crossrig.suites.models.exports import ONNX, TFLITE, require_onnx
 from crossrig.suites.models.layout import data_sets, files_beside, settings
+from crossrig_devices.user_files import trying_to
 
 OTHER_FORMATS = ("ort", TFLITE, "onnxtxt", "onnxtext", "onnxjson")
 # One that is packed or half downloaded counts, so that it is an error and not passed over.
@@ -112,8 +113,6 @@ def find(models: tuple[str, ...]) -> list[ModelSource]:
     sources: list[ModelSource] = []
     for path in paths:
         name = path.name if path.name and short.count(path.name) == 1 else str(path)
-        try:
+        with trying_to(f"read {path}"):
             sources += _sources(name, path)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error}") from None
     return sources

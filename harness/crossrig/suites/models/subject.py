@@ -21,8 +21,9 @@ from crossrig.suites.models.model import STORED, Model, ModelJudge
 from crossrig.suites.models.noise import drowned
 from crossrig.suites.models.seeded import Arrays
 from crossrig.suites.models.sources import ModelSource
-from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, ModelTrial, output_names
+from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, ModelTrial, named_outputs
 from crossrig.suites.models.vetting import vet
+from crossrig_devices.user_files import trying_to
 
 _MOST_BYTES_IN_32_BITS = 1 << 30
 _MOST_TRACE_BYTES = 512 << 20
@@ -45,7 +46,7 @@ class Prepared:
 
 def open_model(source: ModelSource) -> Model:
     """Raises InputError for a file that is damaged."""
-    try:
+    with trying_to(f"read {source.file}"):
         if source.format == ONNX:
             require_onnx()
             from crossrig.suites.models.onnx_model import MOST_BYTES, OnnxModel
@@ -66,8 +67,6 @@ def open_model(source: ModelSource) -> Model:
                 return Model(source, remedy)
             return LiteRtModel(source)
         return Model(source)
-    except OSError as error:
-        raise InputError(f"cannot read {source.file}: {error}") from None
 
 
 def prepare(source: ModelSource, job: Job, peer: Library | None = None) -> Prepared:
@@ -183,7 +182,7 @@ class _DeviceJudge:
             raise self._faulty(str(reply.error))
         if reply.error:
             raise JudgeRefusal(str(reply.error))
-        return dict(zip(output_names(reply), reply.arrays, strict=True))
+        return named_outputs(reply)
 
     def traces(self, trials: Sequence[ModelTrial]) -> dict[str, Arrays]:
         """Taken now, in case one is needed: no device may be asked while another is held."""
@@ -310,9 +309,9 @@ class ModelRun:
             case = self._investigator.case("", self._file, replace(trial, inputs=inputs))
             if (answer := self._call(case)).error:
                 raise JudgeRefusal(str(answer.error))
-            return dict(zip(output_names(answer), answer.arrays, strict=True))
+            return named_outputs(answer)
 
-        own = replace(trial, expected=dict(zip(output_names(reply), reply.arrays, strict=True)))
+        own = replace(trial, expected=named_outputs(reply))
         floors = self._model.with_floors(own, run, self._job).floors
         if not floors or drowned(trial, floors):
             return False

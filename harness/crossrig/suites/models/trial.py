@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crossrig.calls.wire import Reply
 from crossrig.cases.case import Answer, Expectation, Operation, compare_names
 from crossrig.cases.compare import Mismatch, Tolerance, compare, is_float, with_rank_of
 from crossrig.cases.operator import all_operators
@@ -63,6 +64,15 @@ def output_names(answer: Answer) -> list[str]:
     return [str(at) if name is None else name for at, name in enumerate(answer.names)]
 
 
+def named_outputs(answer: Answer) -> dict[str, Array]:
+    """Empty if the call failed."""
+    return {} if answer.error else dict(zip(output_names(answer), answer.arrays, strict=True))
+
+
+def reply_with(outputs: Mapping[str, Array]) -> Reply:
+    return Reply(None, list(outputs.values()), list(outputs))
+
+
 @dataclass(eq=False)
 class ModelOutputs(Expectation, kind="model-outputs"):
     """These named outputs, in any order."""
@@ -94,10 +104,9 @@ class ModelOutputs(Expectation, kind="model-outputs"):
         return Tolerance(rtol=bound.rtol, atol=bound.atol + slack)
 
     def check(self, answer: Answer) -> Mismatch | None:
-        names = output_names(answer)
-        if mismatch := compare_names(names, self.outputs):
+        if mismatch := compare_names(output_names(answer), self.outputs):
             return mismatch
-        actual = dict(zip(names, answer.arrays, strict=True))
+        actual = named_outputs(answer)
         for name, expected in self.outputs.items():
             got = actual[name] if self.keeps_rank else with_rank_of(actual[name], expected)
             if mismatch := self._check_output(name, got):

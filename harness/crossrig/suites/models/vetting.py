@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossrig.calls.wire import Reply
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.core.text import listed
 from crossrig.suites.models.model import STORED, Model, ModelJudge
 from crossrig.suites.models.seeded import other_values
-from crossrig.suites.models.trial import JudgeRefusal, ModelTrial
+from crossrig.suites.models.trial import JudgeRefusal, ModelTrial, reply_with
 
 _MOST_DRAWS = 12
 """An output of one bool stays the same over so many by chance in one run of 4,096."""
@@ -35,7 +34,7 @@ class Vetted(NamedTuple):
 def vet(
     model: Model, trials: Sequence[ModelTrial], judge: Callable[[], ModelJudge], job: Job
 ) -> Vetted:
-    """Raises Refusal if the judge's answers are random."""
+    """Raises JudgeRefusal if the judge's answers are random."""
     if judged := [trial for trial in trials if trial.judge != STORED]:
         largest = max(judged, key=_size)
         if names := _differing(model, largest, judge().run(largest.inputs)):
@@ -69,7 +68,7 @@ def _differing(model: Model, trial: ModelTrial, outputs: Mapping[str, Array]) ->
         name
         for name, x in trial.expected.items()
         if name not in outputs
-        or replace(expect, outputs={name: x}).check(Reply(None, [outputs[name]], [name]))
+        or replace(expect, outputs={name: x}).check(reply_with({name: outputs[name]}))
     ]
 
 

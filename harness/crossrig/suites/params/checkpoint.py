@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crossrig.calls.files import PATH_SUFFIX, OnDisk, StoredFile
+from crossrig.calls.files import StoredFile
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import VALID_INPUT, Case, FailedCall, judge
 from crossrig.cases.dialect import Rules
@@ -35,6 +35,7 @@ from crossrig.suites.params.digests import DigestComparison, Problem
 from crossrig.suites.params.exchange import weights
 from crossrig.suites.params.expectations import Loads
 from crossrig.suites.params.layouts import FORMATS, exported
+from crossrig.suites.params.layouts.base import file_argument
 from crossrig.suites.params.limits import NATIVE_LINE, OWN_ORDER_ONLY, wants_native_files
 from crossrig.suites.params.support import FormatProbe
 
@@ -96,16 +97,11 @@ class _Loader(NamedTuple):
 
     def allows(self, tensors: Sequence[Tensor], size: int) -> bool:
         """Whether its format and its dialect have room for them, in a file of about that size."""
-        rules = self.rules
         return (
-            len(tensors) <= (1 if self.format == "npy" else rules.max_tensors or math.inf)
-            and size <= (rules.max_file_bytes or math.inf)
-            and all(
-                rules.takes(tensor.type_name)
-                and rules.holds(tensor.shape)
-                and len(tensor.name.encode()) <= (rules.max_name_bytes or math.inf)
-                for tensor in tensors
-            )
+            (self.format != "npy" or len(tensors) <= 1)
+            and size <= (self.rules.max_file_bytes or math.inf)
+            and self.rules.holds_named({tensor.name: tensor.shape for tensor in tensors})
+            and all(self.rules.takes(tensor.type_name) for tensor in tensors)
         )
 
 
@@ -273,12 +269,11 @@ class _Check:
             context.job.timeout + sum(map(pieces.footprint, tensors)) / _SLOWEST_BYTES_A_SECOND
         )
         stored, export = StoredFile(context.device.put(content)), loader.export
-        name = f"weights{get_format(loader.format).suffix}"
         comparison = DigestComparison(
             context.lib.options(timeout=seconds),
             context.device.target.byteorder,
             export,
-            OnDisk(stored, name) if export.endswith(PATH_SUFFIX) else stored,
+            file_argument(export, get_format(loader.format).suffix, stored),
             loader.rules.keeps_rank,
             named=loader.format != "npy",
             loads_as=loader.rules.loads_as,

@@ -5,7 +5,6 @@ values, put into the device's byte order by NumPy.
 """
 
 import dataclasses
-import itertools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,8 +16,8 @@ import numpy as np
 from crossrig.calls.device import Library
 from crossrig.calls.files import OnDisk, StoredFile
 from crossrig.calls.wire import Reply
-from crossrig.cases.case import compare_named
-from crossrig.cases.compare import EXACT, differing, show
+from crossrig.cases.case import compare_names
+from crossrig.cases.compare import EXACT, differing, show, without_leading_ones
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError
@@ -76,11 +75,8 @@ class DigestComparison:
         reply = self._call("crossrig.digest")
         if not self.named and len(reply.names) == 1:
             reply = reply._replace(names=[tensors[0].name])
-        if sorted(map(repr, reply.names)) != sorted(repr(tensor.name) for tensor in tensors):
-            nothing = np.empty(0)
-            names = {tensor.name: nothing for tensor in tensors}
-            mismatch = compare_named(reply.names, [nothing] * len(reply.names), names)
-            assert mismatch
+        names = [tensor.name for tensor in tensors]
+        if mismatch := compare_names(reply.names, names):
             return dict.fromkeys(names, Problem(mismatch.message, causes.WRONG_OUTPUTS))
         outputs = {name: at for at, name in enumerate(reply.names)}
         failures, suspects = {}, []
@@ -88,7 +84,8 @@ class DigestComparison:
             output = outputs[tensor.name]
             dtype, shape, crcs = _unpack(reply.arrays[output])
             expected = self._as_loaded(tensor, dtype, shape)
-            if not self.keeps_rank and _trimmed(shape) == _trimmed(expected.shape):
+            is_alike = without_leading_ones(shape) == without_leading_ones(expected.shape)
+            if is_alike and not self.keeps_rank:
                 shape = expected.shape
             if dtype is None or dtype != expected.dtype or shape != expected.shape:
                 failures[tensor.name] = Problem(
@@ -204,10 +201,6 @@ class DigestComparison:
             f"64 KiB: at {index} it has {show(actual, (at,))}, expected {show(expected, (at,))}",
             cause or (hypothesis.cause if hypothesis else causes.UNKNOWN),
         )
-
-
-def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(itertools.dropwhile(lambda extent: extent == 1, shape))
 
 
 def _unpack(summary: Array) -> tuple[DType | None, tuple[int, ...], Array]:

@@ -191,16 +191,20 @@ class Aligned(Survives, kind="aligned"):
         return answer.error is not None and not isinstance(answer.error, UndefinedBehaviour)
 
 
-def saver_declines(answer: Answer, optional: bool) -> bool:
-    if isinstance(answer.error, CallError) and answer.error.reason.startswith(_LEFT_NO_FILE):
-        return False
-    return isinstance(answer.error, _NO_ANSWER if optional else Unsupported)
+class ForSaver:
+    """What all savers are held to, before their files are looked at."""
 
+    optional: bool
 
-def saver_refusal(reason: str) -> Mismatch:
-    if reason.startswith(_LEFT_NO_FILE):
-        return Mismatch("outputs", reason, cause=NO_FILE)
-    return Mismatch("refused", f"valid input was refused: {reason}", cause=refusal(reason))
+    def declines(self, answer: Answer) -> bool:
+        if isinstance(answer.error, CallError) and answer.error.reason.startswith(_LEFT_NO_FILE):
+            return False
+        return isinstance(answer.error, _NO_ANSWER if self.optional else Unsupported)
+
+    def check_refusal(self, reason: str) -> Mismatch | None:
+        if reason.startswith(_LEFT_NO_FILE):
+            return Mismatch("outputs", reason, cause=NO_FILE)
+        return Mismatch("refused", f"valid input was refused: {reason}", cause=refusal(reason))
 
 
 def check_is_file(answer: Answer) -> Mismatch | None:
@@ -214,7 +218,7 @@ def check_is_file(answer: Answer) -> Mismatch | None:
 
 
 @dataclass(eq=False)
-class Saves(Expectation, kind="saves"):
+class Saves(ForSaver, Expectation, kind="saves"):
     """A valid file of these tensors, in any order. A TVM file is otherwise as TVM writes it."""
 
     tensors: Mapping[str, Array]
@@ -232,12 +236,6 @@ class Saves(Expectation, kind="saves"):
     @property
     def wants_answer(self) -> bool:
         return not self.optional
-
-    def declines(self, answer: Answer) -> bool:
-        return saver_declines(answer, self.optional)
-
-    def check_refusal(self, reason: str) -> Mismatch | None:
-        return saver_refusal(reason)
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_is_file(answer):

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from crossrig.cases.case import Case, Survives
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.suites.models.exports import onnx_runtime
 from crossrig.suites.params import (
     ALIGNMENT,
@@ -25,7 +25,7 @@ from crossrig.suites.params.limits import find_excuses
 from crossrig.suites.params.loading import case_id, load_case, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.sparse import check_huge_files
-from crossrig.suites.params.support import FormatProbe, Support
+from crossrig.suites.params.support import FormatProbe
 from crossrig.suites.params.values import QUANTISED
 
 
@@ -63,13 +63,6 @@ def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     return context.run_cases(
         context.batch(key, lambda: excuses.attach(saving.save_cases(layout, samples)))
     )
-
-
-def loader_cases(layout: Layout, job: Job) -> Iterator[Case]:
-    """The damaged and valid files for a loader that offers everything."""
-    samples = Samples(job, Support.full(layout))
-    yield from damaged_cases(layout, job, samples, lambda _: True, lambda _: False, narrow=False)
-    yield from valid_cases(layout, "little", samples)
 
 
 def _damaged(context: SuiteContext, layout: Layout, samples: Samples) -> tuple[Case, ...]:

@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from crossrig.core.sequences import runs_within
 from crossrig.params.base import ParamFile
 from crossrig.params.tensor import Tensor
-
-_T = TypeVar("_T")
 
 _BYTES_A_TENSOR = 1024
 """A generous allowance for its name, its shape and the guards around it."""
@@ -31,29 +30,15 @@ def footprint(tensor: Tensor) -> int:
     return tensor.stored_bytes + tensor.size * tensor.dtype.itemsize + _BYTES_A_TENSOR
 
 
-def _runs(items: Iterable[_T], cost: Callable[[_T], int], limit: int) -> Iterator[list[_T]]:
-    """An item that is over the limit comes alone."""
-    run: list[_T] = []
-    used = 0
-    for item in items:
-        if run and used + cost(item) > limit:
-            yield run
-            run, used = [], 0
-        run.append(item)
-        used += cost(item)
-    if run:
-        yield run
-
-
 def sections(file: ParamFile, limit: int) -> list[ParamFile]:
     """Each has shards, among which a run of tensors from a larger file has no path."""
     shards = []
     for shard in file.shards or [file]:
-        runs = list(_runs(shard.tensors, footprint, limit))
+        runs = list(runs_within(shard.tensors, footprint, limit))
         shards += [replace(shard, tensors=run, path=None) for run in runs] if runs[1:] else [shard]
     return [
         replace(file, tensors=[tensor for shard in run for tensor in shard.tensors], shards=run)
-        for run in _runs(shards, lambda shard: sum(map(footprint, shard.tensors)), limit)
+        for run in runs_within(shards, lambda shard: sum(map(footprint, shard.tensors)), limit)
     ]
 
 
@@ -63,7 +48,7 @@ def split(tensors: Iterable[Tensor], limit: int) -> Iterator[list[TensorPiece]]:
     for tensor in tensors:
         alike[tensor.type_name, len(tensor.shape)].append(tensor)
     for members in alike.values():
-        for run in _runs(members, footprint, limit):
+        for run in runs_within(members, footprint, limit):
             if footprint(run[0]) > limit and run[0].size > 1:
                 yield from ([part] for part in _slices(run[0], limit))
             else:

@@ -16,6 +16,7 @@ from crossrig.suites.params.values import Item
 _ONE_OF_EACH_PATH = {"bool", "int8", "bfloat16", "float32", "int64", "complex64", "Q4_0", "Q6_K"}
 """The reference runtime moves all dtypes of a width with one piece of code. Nothing of the sort is
 assumed of a user's subject."""
+_ONE_VECTOR_AND_A_TAIL = (16, 17)
 
 NAMES = {
     "empty": "",
@@ -74,7 +75,7 @@ class Samples:
         return self.tensor(kind, self.support.shape(kind, count), label)
 
     def deep_kinds(self) -> list[str]:
-        """Those that meet every class. The others meet each rank and the special values."""
+        """Those that meet every class. The others meet each rank, special values and two sizes."""
         return [kind for kind in self.support.kinds if self.thorough or kind in _ONE_OF_EACH_PATH]
 
     def __iter__(self) -> Iterator[ParamsSample]:
@@ -97,6 +98,10 @@ class Samples:
             yield from self._edge_shapes(kind)
             yield from self._neighbours(kind)
             yield from self._sizes(kind)
+        for kind in self.support.kinds:
+            if kind not in self.deep_kinds():
+                for count in _ONE_VECTOR_AND_A_TAIL:
+                    yield self._one(kind, "boundary sizes", self.support.shape(kind, count))
         if self.support.kinds:  # or a file of no tensors would pass a subject that loads nothing
             yield from self._names(self.support.kinds[0])
             yield from self._counts(self.support.kinds[0])

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from crossrig.calls.device import Library
-from crossrig.calls.files import OnDisk
+from crossrig.calls.files import PATH_SUFFIX
 from crossrig.calls.wire import Arguments, Keyword
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.suites.params.expectations import Saves
 from crossrig.suites.params.layouts import FORMATS, exported
-from crossrig.suites.params.layouts.base import Layout
+from crossrig.suites.params.layouts.base import Layout, file_argument
 from crossrig.suites.params.loading import (
     beyond_limits,
     case_id,
@@ -33,10 +33,10 @@ def savers(format: str, job: Job, lib: Library) -> Iterator[Layout]:
         yield layout
 
 
-def save_arguments(by_path: bool, suffix: str, tensors: Mapping[str, Array]) -> Arguments:
-    if not by_path:
+def save_arguments(export: str, suffix: str, tensors: Mapping[str, Array]) -> Arguments:
+    if not export.endswith(PATH_SUFFIX):
         return tensors
-    return OnDisk(None, f"weights{suffix}"), *(Keyword(*named) for named in tensors.items())
+    return file_argument(export, suffix, None), *(Keyword(*named) for named in tensors.items())
 
 
 def save_case(layout: Layout, sample: ParamsSample, *, optional: bool = False) -> Case:
@@ -52,7 +52,7 @@ def save_case(layout: Layout, sample: ParamsSample, *, optional: bool = False) -
     return Case(
         case_id(layout.name, sample.kind, sample.category, sample.label),
         layout.export,
-        save_arguments(layout.by_path, layout.suffix, tensors),
+        save_arguments(layout.export, layout.suffix, tensors),
         expect,
         sample.kind,
         sample.category,

@@ -114,13 +114,8 @@ class FormatProbe:
             if isinstance(answer.error, Timeout | Crashed | MemoryFault):
                 return
 
-    def _experiment(self, case: Case) -> Answer | None:
-        answers = list(self._experiments([case]))
-        return answers[0] if answers else None
-
     def passes(self, case: Case) -> bool:
-        answer = self._experiment(case)
-        return answer is not None and answer.error is None and not judge(case.expect, answer)
+        return self.passes_each([case])[0]
 
     def passes_each(self, cases: Sequence[Case]) -> list[bool]:
         """The same in one round trip. All fail from the first that kills the runner."""
@@ -130,8 +125,8 @@ class FormatProbe:
 
     def bears(self, case: Case) -> bool:
         """Whether it passes the case, or fairly declines it."""
-        answer = self._experiment(case)
-        return answer is not None and not judge(case.expect, answer)
+        answers = list(self._experiments([case]))
+        return bool(answers) and not judge(case.expect, answers[0])
 
     def accepts(self, function: str, arguments: Arguments) -> bool:
         """Whether a case would fail it for accepting this, or for reading past its end."""

@@ -1,12 +1,10 @@
 """Writes a project's first settings and CI job. It overwrites nothing."""
 
-import contextlib
 import errno
 import json
 import os
 import re
 import shlex
-import shutil
 import string
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -21,6 +19,7 @@ from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects.kinds import KINDS, kinds_in
 from crossrig_devices.targets import Target
 from crossrig_devices.typed_files import decode, read_toml
+from crossrig_devices.user_files import replacing, trying_to
 
 _TEMPLATES = Path(__file__).with_name("ci")
 _JOBS = {"github": ".github/workflows/crossrig.yml", "gitlab": ".gitlab-ci.yml"}
@@ -68,25 +67,12 @@ def _append(path: Path, table: str) -> None:
 def _write_whole(path: Path, content: bytes) -> None:
     """If that fails, as on a full disk, the file is as it was."""
     real = Path(os.path.realpath(path))
-    new = real.with_name(f".{real.name}.{os.getpid()}")
-    try:
+    with trying_to(f"write {path}"):
         if real.exists() and not os.access(real, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         real.parent.mkdir(parents=True, exist_ok=True)
-        with new.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if real.exists():
-            shutil.copymode(real, new)
-            with contextlib.suppress(PermissionError):
-                os.chown(new, real.stat().st_uid, real.stat().st_gid)
-        new.replace(real)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. It is as it was.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            new.unlink()
+    with replacing(real) as file:
+        file.write(content)
 
 
 def _needs(folder: Path, kind: str, document: dict[str, Any]) -> dict[str, list[str]]:

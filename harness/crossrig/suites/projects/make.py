@@ -14,12 +14,13 @@ from typing import Any
 
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
-from crossrig.packing.host_tools import CORES, ToolFailed, describe_failure
+from crossrig.packing.host_tools import CORES, ToolFailed
 from crossrig.suites.projects import tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.evidence import Started
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Judge, ProjectSession, Test
+from crossrig.toolchain.diagnostics import describe_failure
 
 _GOALS = ("check", "test", "tests")
 _AUTOMAKE_RULES = Path(__file__).with_name("on_host") / "automake.mk"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from crossrig.calls.device import Library
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import SuiteContext, T
-from crossrig.diagnosis.peers import PeerSilent, ask_peer, doubt
+from crossrig.diagnosis.peers import PeerSilent, ask_peer, in_order_of_trust
 from crossrig.suites.params.exchange.expectations import HOST, Arrives, file_of, load_mismatch
 from crossrig.suites.params.exchange.matrix import Matrix, discredit_bad_savers
 from crossrig.suites.params.exchange.pairs import Pair
@@ -17,12 +17,10 @@ from crossrig.suites.params.samples import ParamsSample
 
 def cells_by_trust(context: SuiteContext, pair: Pair) -> list[Cell]:
     """Those among which the pair's files travel."""
-    cells = [
-        cell
-        for cell in context.cells
-        if cell.target.byteorder == pair.order or not pair.stays_in_order
-    ]
-    return sorted(cells, key=lambda c: (bool(c.variant.name), doubt(c.target, c.features)))
+    cells = in_order_of_trust(context.cells)
+    if pair.stays_in_order:
+        return [cell for cell in cells if cell.target.byteorder == pair.order]
+    return cells
 
 
 def library(context: SuiteContext, name: str) -> Library:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from crossrig.calls.device import Library
-from crossrig.calls.files import PATH_SUFFIX, OnDisk
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import Answer, Case, judge
 from crossrig.cases.compare import Mismatch
 from crossrig.core.errors import CallError, FormatError, OutOfMemory, Unsupported
 from crossrig.params.formats import open_params
-from crossrig.suites.params.expectations import Loads, check_is_file, saver_declines, saver_refusal
+from crossrig.suites.params.expectations import ForSaver, Loads, check_is_file
+from crossrig.suites.params.layouts.base import file_argument
 from crossrig.suites.params.saving import save_arguments
 
 HOST = "the host"
@@ -71,15 +71,15 @@ class Arrives(Loads, kind="arrives"):
         """The fault may have been the saver's, so the stored file would go on failing."""
         if self.saver not in lib.exports:
             return case
-        args = save_arguments(self.saver.endswith(PATH_SUFFIX), self.suffix, self.tensors)
+        args = save_arguments(self.saver, self.suffix, self.tensors)
         (reply,) = lib.replies([(self.saver, args)])
         if (file := file_of(reply)) is None:
             return Case(case.id, self.saver, args, Writes(self.tensors))
-        return replace(case, args=(_argument(case.function, self.suffix, file),))
+        return replace(case, args=(file_argument(case.function, self.suffix, file),))
 
 
 @dataclass(eq=False)
-class Writes(Loads, kind="writes"):
+class Writes(ForSaver, Loads, kind="writes"):
     """For a saver: a file that loads as these tensors."""
 
     host_format: str = ""
@@ -87,12 +87,6 @@ class Writes(Loads, kind="writes"):
     loader: str = ""
     suffix: str = ""
     _judge: FileJudge | None = None
-
-    def declines(self, answer: Answer) -> bool:
-        return saver_declines(answer, self.optional)
-
-    def check_refusal(self, reason: str) -> Mismatch | None:
-        return saver_refusal(reason)
 
     def check(self, answer: Answer) -> Mismatch | None:
         if mismatch := check_is_file(answer):
@@ -109,11 +103,9 @@ class Writes(Loads, kind="writes"):
                 return as_savers_fault(host_mismatch(self.host_format, loads, file), HOST)
             if self.loader not in lib.exports:
                 return None
-            (reply,) = lib.replies([(self.loader, (_argument(self.loader, self.suffix, file),))])
+            (reply,) = lib.replies(
+                [(self.loader, (file_argument(self.loader, self.suffix, file),))]
+            )
             return as_savers_fault(load_mismatch(loads, reply), lib.device.name)
 
         return replace(case, expect=replace(self, _judge=judge_here))
-
-
-def _argument(loader: str, suffix: str, file: bytes) -> bytes | OnDisk:
-    return OnDisk(file, f"weights{suffix}") if loader.endswith(PATH_SUFFIX) else file

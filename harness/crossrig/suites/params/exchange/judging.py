@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from crossrig.cases.case import Answer, Case, FailedCall, judge
+from crossrig.cases.case import Answer, Case, FailedCall
 from crossrig.cases.compare import Mismatch
-from crossrig.cases.suite import NO_MEMORY, Outcome, SuiteContext
+from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.dtypes import Array
-from crossrig.core.errors import OutOfMemory
-from crossrig.diagnosis.playing import run_case
+from crossrig.diagnosis.playing import outcome_of, run_case
 from crossrig.suites.params.exchange.exchanging import Exchange, library
 from crossrig.suites.params.exchange.expectations import (
     DECLINED,
@@ -80,24 +79,18 @@ class Judging:
             if file_of(answer) is None or (file and (file.loaded_by or matrix.objection(file))):
                 yield from self._settle(case, answer)
             elif file is None:  # It was given up when this cell was first asked.
-                yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")
+                yield from self._settle(case, None)
             elif file.loads.get(self.name) is DECLINED or not self.loader:
                 yield Outcome.of(case, "unsupported")._replace(topics=())
 
     def _settle(self, case: Case, reply: Answer | None) -> Iterator[Outcome]:
-        if reply is None:
-            yield Outcome.of(case, "not_run", "too many cases like it crashed or hung")
+        found = outcome_of(case, reply and case.expect.reworded(reply))
+        if isinstance(found, FailedCall):
+            self.failures.append(found)
             return
-        answer = case.expect.reworded(reply)
-        if mismatch := judge(case.expect, answer):
-            self.failures.append(FailedCall(case, mismatch, answer.error))
-        elif isinstance(answer.error, OutOfMemory):
-            yield Outcome.of(case, "unsupported", NO_MEMORY)._replace(topics=())
-        elif case.expect.declines(answer):
-            yield Outcome.of(case, "unsupported")
-        else:
+        if found.status == "passed":
             self.passed.append(case)
-            yield Outcome.of(case, "passed", answered=True)
+        yield found
 
     def _register(self, case: Case, origin: CaseOrigin) -> Case:
         self.origins[case.id] = origin

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from crossrig.calls.device import Library
-from crossrig.calls.files import PATH_SUFFIX, OnDisk
+from crossrig.calls.files import PATH_SUFFIX
 from crossrig.calls.wire import Reply
 from crossrig.cases.case import Case, judge
 from crossrig.cases.compare import Mismatch
@@ -24,7 +24,7 @@ from crossrig.params.formats import all_formats
 from crossrig.suites.params import saving
 from crossrig.suites.params.exchange.expectations import Arrives, Writes, host_mismatch
 from crossrig.suites.params.layouts import FORMATS, format_of
-from crossrig.suites.params.layouts.base import Layout, common_first
+from crossrig.suites.params.layouts.base import Layout, common_first, file_argument
 from crossrig.suites.params.loading import case_id, topics_of
 from crossrig.suites.params.samples import ParamsSample
 from crossrig.suites.params.values import QUANTISED, kind_of
@@ -129,8 +129,7 @@ class Pair:
         return case
 
     def save_case(self, saver: str, sample: ParamsSample, **fields: Any) -> Case:
-        by_path = saver.endswith(PATH_SUFFIX)
-        args = saving.save_arguments(by_path, self.layout.suffix, tensors_of(sample))
+        args = saving.save_arguments(saver, self.layout.suffix, tensors_of(sample))
         return self._case(saver, sample, "saved", args, Writes(**self._fields(sample), **fields))
 
     def load_case(
@@ -140,9 +139,7 @@ class Pair:
         return self._case(loader, sample, f"from {origin}", (self.argument(loader, file),), expect)
 
     def argument(self, loader: str, file: bytes) -> Any:
-        return (
-            OnDisk(file, f"weights{self.layout.suffix}") if loader.endswith(PATH_SUFFIX) else file
-        )
+        return file_argument(loader, self.layout.suffix, file)
 
     def saved_by_host(self, sample: ParamsSample) -> bytes | None:
         """None unless a plugin saves these tensors, and loads them back exactly."""

@@ -2,10 +2,11 @@
 
 import copy
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
 
 from crossrig.calls.files import PATH_SUFFIX, OnDisk, Sparse
 from crossrig.cases.dialect import STANDARD
@@ -76,6 +77,11 @@ class Damage(NamedTuple):
     """If its size looks right once it overflows: like files whose sizes are wrong without that."""
 
 
+def file_argument(export: str, suffix: str, file: Any) -> Any:
+    """The file as that export takes it: as it is, or on the device's disk."""
+    return OnDisk(file, f"weights{suffix}") if export.endswith(PATH_SUFFIX) else file
+
+
 class Layout:
     """A format in one byte order, as one export takes it."""
 
@@ -136,21 +142,15 @@ class Layout:
 
     def argument(self, file: bytes | Array | Sparse | None) -> Any:
         """The file as the export takes it."""
-        if not self.by_path:
-            return file
-        content = file if isinstance(file, bytes | Sparse | None) else file.tobytes()
-        return OnDisk(content, f"weights{self.suffix}")
+        if self.by_path and isinstance(file, np.ndarray):
+            file = file.tobytes()
+        return file_argument(self.export, self.suffix, file)
 
     def holds(self, items: Mapping[str, Item]) -> bool:
         """Whether the format and the dialect allow a file of these."""
-        rules = self.rules
-        return rules == STANDARD or (
-            len(items) <= (rules.max_tensors or math.inf)
-            and all(
-                rules.holds(item.shape) and len(name.encode()) <= (rules.max_name_bytes or math.inf)
-                for name, item in items.items()
-            )
-        )
+        if self.rules == STANDARD:
+            return True
+        return self.rules.holds_named({name: item.shape for name, item in items.items()})
 
     def entries(self, items: Mapping[str, Item]) -> list[TensorEntry]:
         return [
