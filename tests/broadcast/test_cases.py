@@ -11,7 +11,7 @@ from crossrig.cases.case import Refuses
 from crossrig.cases.operator import broadcasts
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import native
-from crossrig.suites.broadcast import by_dtype, shapes, small_pairs
+from crossrig.suites.broadcast import by_dtype, parts, shapes, small_pairs
 from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.ops import BUILT_IN, REFERENCE_OPS
@@ -30,7 +30,7 @@ def kernels(dtype):
 
 
 def size(job, part):
-    every = kernels(by_dtype._dtype_of(part))
+    every = kernels(parts.dtype_of(part))
     return sum(
         1 for _ in by_dtype._small_cases(job, by_dtype._depth(job, len(every)), every, every)
     )
@@ -38,8 +38,8 @@ def size(job, part):
 
 def test_a_device_gets_over_20000_cases():
     job = Job()
-    assert sum(size(job, part) for part in by_dtype.parts(job)) > 20_000
-    widths = [kernels(dtypes[0]) for dtypes in small_pairs.parts(job).values()]
+    assert sum(size(job, part) for part in parts.dtype_parts(job)) > 20_000
+    widths = [kernels(dtypes[0]) for dtypes in parts.pair_parts(job).values()]
     chosen = [kernel for each in widths for kernel in small_pairs._choose(job, each)]
     assert [len(list(kernel.small_pairs())) for kernel in chosen] == [85**2] * 4
 
@@ -91,8 +91,8 @@ def test_only_seeded_cases_follow_the_seed():
 
 def test_the_long_profile_goes_further():
     default, long = Job(), Job(profile="long")
-    whole = {name.partition(by_dtype.PIECE)[0] for name in by_dtype.parts(long)}
-    assert set(by_dtype.parts(default)) < whole
+    whole = {name.partition(parts.PIECE)[0] for name in parts.dtype_parts(long)}
+    assert set(parts.dtype_parts(default)) < whole
     assert size(long, "bool") > 4 * size(default, "bool")
     assert size(long, "bool-seeded-1") > 5000
 

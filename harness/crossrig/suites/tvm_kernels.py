@@ -26,7 +26,6 @@ from crossrig.diagnosis.peers import (
     peer_of,
 )
 from crossrig.subjects.settings import has_tvm_kernels
-from crossrig.suites.broadcast.tvm_ops import operator_of
 from crossrig.suites.models.bias import judged_again
 from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature, seeded_run
 from crossrig.suites.models.trial import JudgeRefusal, ModelOutputs, named_outputs, tolerance_for
@@ -154,6 +153,8 @@ def _answers(
     context: SuiteContext, judge: str, lib: Library, left_out: Collection[str] = ()
 ) -> list[_Answers]:
     """`judge` names the cell of `lib`, if that is another than the one under test."""
+    from crossrig.suites.broadcast.tvm_ops import operator_of
+
     job, peer = context.job, peer_of(context, judge, lib) if judge else None
     found = []
     for export, message in signatures.kernels_in(lib).items():

@@ -7,27 +7,21 @@ from crossrig.calls.views import TAKES_VIEWS
 from crossrig.cases.case import Case
 from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
-from crossrig.core.dtypes import DType, native
+from crossrig.core.dtypes import DType
 from crossrig.core.errors import InputError
 from crossrig.suites.broadcast import casts, shapes
 from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.mixed import mixed_cases
+from crossrig.suites.broadcast.parts import dtype_of, dtypes_for, share_and_batch
 from crossrig.suites.broadcast.support import (
-    dtypes_for,
     exported_kernels,
     supported_kernels,
 )
 from crossrig.suites.broadcast.views import view_cases
 from crossrig.suites.models.exports import onnx_runtime
 
-_LONG_BATCHES = 4
 _LONG_BATCH_SIZE = 250
 _LARGE_CASES_A_PART = 24
-
-# The last few parts are cut up by op, so that the devices of a pool finish together.
-PIECE = "@"
-_CUT_PARTS = 4
-_PIECES = 3
 
 
 def _depth(job: Job, ops: int) -> Depth:
@@ -84,37 +78,16 @@ def _dialect_cases(
         yield from mixed_cases(kernel, partners.get(kernel.export, ()))
 
 
-def _share_and_batch(part: str) -> tuple[slice, int]:
-    """Which of the ops it takes, and its batch of seeded cases, or 0."""
-    whole, _, piece = part.partition(PIECE)
-    share = slice(int(piece), None, _PIECES) if piece else slice(None)
-    return share, int(whole.partition("-seeded-")[2] or 0)
-
-
-def _dtype_of(part: str) -> DType:
-    return native(part.partition(PIECE)[0].partition("-seeded-")[0])
-
-
-def parts(job: Job) -> Sequence[str]:
-    batches = range(1, _LONG_BATCHES + 1) if job.profile == "long" else ()
-    plain = [dtype.name for dtype in dtypes_for(job)]
-    names = [f"{name}-seeded-{batch}" for batch in batches for name in plain] + plain
-    if not job.subjects and job.profile != "long":  # Each is short, and a runner is dear to start.
-        return names
-    pieces = [f"{name}{PIECE}{n}" for name in names[-_CUT_PARTS:] for n in range(_PIECES)]
-    return names[:-_CUT_PARTS] + pieces
-
-
 def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
     _require_views(context)
     yield from _run_exports(context, part)
-    share, batch = _share_and_batch(part)
+    share, batch = share_and_batch(part)
     if not (share.start or batch):  # The dtype's first part.
-        yield from casts.run(context, _dtype_of(part))
+        yield from casts.run(context, dtype_of(part))
     if runtime := onnx_runtime(context.lib.exports):
         from crossrig.suites.broadcast import onnx_nodes
 
-        yield from onnx_nodes.run(context, runtime, _dtype_of(part), *_share_and_batch(part))
+        yield from onnx_nodes.run(context, runtime, dtype_of(part), *share_and_batch(part))
 
 
 def _require_views(context: SuiteContext) -> None:
@@ -127,12 +100,12 @@ def _require_views(context: SuiteContext) -> None:
 
 
 def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
-    job, exported = context.job, exported_kernels(context, _dtype_of(part))
+    job, exported = context.job, exported_kernels(context, dtype_of(part))
     if not any(context.may_run(kernel.prefix) for kernel in exported):
         return iter(())
     supported = supported_kernels(context, exported)
     key = tuple(each.key for each in exported), tuple(each.key for each in supported)
-    depth, (share, batch) = _depth(job, max(len(supported), 1)), _share_and_batch(part)
+    depth, (share, batch) = _depth(job, max(len(supported), 1)), share_and_batch(part)
     kernels = [kernel for kernel in exported[share] if context.may_run(kernel.prefix)]
     supported = [kernel for kernel in supported[share] if context.may_run(kernel.prefix)]
     if batch:

@@ -14,11 +14,9 @@ from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.dtypes import Array, DType, native
 from crossrig.suites.broadcast import values
 from crossrig.suites.broadcast.cast_values import cast, is_defined, telling_values
-from crossrig.suites.broadcast.ops import DTYPES
+from crossrig.suites.broadcast.ops import CAST, DTYPES
 from crossrig.suites.broadcast.shapes import MAX_RANK, Shape
 from crossrig.suites.broadcast.views import ARRANGEMENTS, Arrangement
-
-EXPORT = "astype"
 
 _LENGTHS = (0, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 255, 257, 1025)
 _LARGE = 65573
@@ -40,7 +38,7 @@ class Converts(Expectation, kind="converts"):
 
     def operation(self) -> Operation:
         given = (self.source,) if isinstance(self.source, View) else ()
-        return Operation(EXPORT, (np.asarray(self.source),), self._convert, given)
+        return Operation(CAST, (np.asarray(self.source),), self._convert, given)
 
     def exact_output(self) -> Array:
         return self._convert([np.asarray(self.source)])
@@ -67,9 +65,9 @@ class _Conversion:
         array = np.array(array, ndmin=self.least_rank)
         given = how.view(array) if how else array
         shape = ",".join(map(str, array.shape))
-        name = f"{EXPORT}/{self.source}/to_{self.target}/{category}/[{shape}]/{label}".rstrip("/")
+        name = f"{CAST}/{self.source}/to_{self.target}/{category}/[{shape}]/{label}".rstrip("/")
         expect = Converts(given, self.target.name, self.rules.keeps_rank)
-        case = Case(name, EXPORT, (given, np.zeros((), self.target)), expect, self.source.name)
+        case = Case(name, CAST, (given, np.zeros((), self.target)), expect, self.source.name)
         case.category, case.op, case.source = (
             category,
             f"to_{self.target}",
@@ -128,13 +126,13 @@ class _Conversion:
 
 def run(context: SuiteContext, source: DType) -> Iterator[Outcome]:
     """Converts one dtype to each."""
-    job, rules = context.job, context.job.dialect.rules(EXPORT)
-    if EXPORT not in context.lib.exports or not rules.takes(source.name):
+    job, rules = context.job, context.job.dialect.rules(CAST)
+    if CAST not in context.lib.exports or not rules.takes(source.name):
         return
-    if not context.may_run(f"{EXPORT}/{source}/"):
+    if not context.may_run(f"{CAST}/{source}/"):
         return
     every = [_Conversion(source, target, rules) for target in DTYPES if rules.takes(target.name)]
-    probes = list(context.batch(EXPORT, lambda: (list(each.probes()) for each in every)))
+    probes = list(context.batch(CAST, lambda: (list(each.probes()) for each in every)))
     asked = [case for cases in probes for case in cases]
     answers = dict(
         zip(asked, crash_budget_for(job, context.lib).probe(context.lib, asked), strict=True)
@@ -150,4 +148,4 @@ def run(context: SuiteContext, source: DType) -> Iterator[Outcome]:
         for conversion in taken:
             yield from conversion.cases(job.seed)
 
-    yield from context.run_cases(context.batch((EXPORT, tuple(taken)), make))
+    yield from context.run_cases(context.batch((CAST, tuple(taken)), make))

@@ -12,6 +12,8 @@ FLOATS = tuple(native(name) for name in ("float32", "float64", "float16", "bfloa
 REFERENCE_DTYPES = (*FLOATS, *INTEGERS, native(bool))
 COMPLEX = (native("complex64"), native("complex128"))
 FLOAT8 = (native("float8_e4m3fn"), native("float8_e5m2"))
+CAST = "astype"
+"""The export that converts between dtypes."""
 DTYPES = (*FLOATS, *COMPLEX, *FLOAT8, *INTEGERS, native(bool))
 """All that crossrig.h names."""
 

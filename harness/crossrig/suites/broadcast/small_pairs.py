@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
-from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import KernelCases
-from crossrig.suites.broadcast.ops import REFERENCE_DTYPES
+from crossrig.suites.broadcast.parts import pair_parts
 from crossrig.suites.broadcast.support import (
-    dtypes_for,
     exported_kernels,
     supported_kernels,
 )
@@ -29,17 +27,9 @@ def _choose(job: Job, kernels: Sequence[KernelCases]) -> Sequence[KernelCases]:
     return kernels if len(kernels) <= _FEW else best
 
 
-def parts(job: Job) -> dict[str, list[DType]]:
-    by_width: dict[str, list[DType]] = {}
-    # The commoner dtypes come first, and so stand for their width.
-    for dtype in sorted(dtypes_for(job), key=lambda d: (d.itemsize, d not in REFERENCE_DTYPES)):
-        by_width.setdefault(f"pairs-{8 * dtype.itemsize}", []).append(dtype)
-    return by_width
-
-
 def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
     job = context.job
-    exported = exported_kernels(context, *parts(job)[part])
+    exported = exported_kernels(context, *pair_parts(job)[part])
     if not any(context.may_run(kernel.prefix) for kernel in exported):
         return iter(())
     chosen = _choose(job, supported_kernels(context, exported))

@@ -6,16 +6,12 @@ from collections.abc import Sequence
 from crossrig.cases.compare import is_float
 from crossrig.cases.crash_budget import crash_budget_for
 from crossrig.cases.operator import all_operators
-from crossrig.cases.suite import Job, SuiteContext
+from crossrig.cases.suite import SuiteContext
 from crossrig.core.dtypes import DType
 from crossrig.suites.broadcast.cases import KernelCases
-from crossrig.suites.broadcast.ops import C_DIVISION, DTYPES, REFERENCE_DTYPES
+from crossrig.suites.broadcast.ops import C_DIVISION
 from crossrig.suites.broadcast.shapes import MAX_RANK
 from crossrig.tvm.signatures import is_kernel
-
-
-def dtypes_for(job: Job) -> Sequence[DType]:
-    return DTYPES if job.subjects else REFERENCE_DTYPES
 
 
 def exported_kernels(context: SuiteContext, *dtypes: DType) -> list[KernelCases]:

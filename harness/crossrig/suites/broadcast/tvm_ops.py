@@ -19,7 +19,6 @@ from crossrig.suites.broadcast.shapes import Layout
 from crossrig.tvm import signatures
 from crossrig.tvm.signatures import KernelParameter, UnknownSignature
 
-PART = "tvm"
 _SEEDED_DRAWS = 3
 
 
