@@ -232,6 +232,11 @@ def test_binary128_has_the_standard_bits():
         ("p = plan_new(n); plan_new(p)", "can be passed only as one"),
         (RUNS.replace("(z, k", "(z[k], k"), "cannot be an extent"),
         (RUNS.replace("z, k", "z, k * k"), "only be multiplied and added to"),
+        (RUNS.replace("z, k", "z, used"), "no earlier call has used.* Did you mean k"),
+        (RUNS.replace("(z, k", "(packed[2 * n], k"), "Did you mean z"),
+        (FLOATS.replace("y[n], n", "y[n], nn"), r"Did you mean n\? .* with `values`"),
+        (FLOATS.replace("y[n], n", "y[N], N"), r"Did you mean n\? .* with `sizes`"),
+        (FLOATS.replace("(file, y", "(flie[4 * n + 1], y"), "Did you mean file"),
         (ROWS.replace("dims", "dim"), "Did you mean 'dims'"),
         (ROWS.replace("sink(", "matrix("), r"Write sink\(...\)"),
         (ROWS.replace("[m, n], how", "[m, n, 1], how"), "no array of 3"),
@@ -245,6 +250,12 @@ def test_binary128_has_the_standard_bits():
 def test_a_bad_call_gets_its_likely_fix(lab, table, reason):
     with pytest.raises(crossrig.InputError, match=reason):
         check(lab, "x86_64", SOURCE, table)
+
+
+def test_a_further_input_that_is_bounded_is_no_typo(lab):
+    call = "k = runs_pack(x[4], 4, z[8]); runs_unpack(z, used, y[4])"
+    results = check(lab, "x86_64", SOURCE, {"call": call, "values": {"used": 0}})
+    assert results.findings == []
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,10 @@ def first_negative(x):
     return int(np.argmax(x < 0)) if (x < 0).any() else None
 
 
+def size_name(x):
+    return "negative" if x < 0 else "some" if x else None
+
+
 def wide(x):
     return np.asarray(x, np.float64)
 
@@ -38,6 +42,10 @@ BETWEEN_DEVICES = [
     {"call": f"copy_to_end{MAP}", "name": "by_name", "reference": lambda x, n: ({"y": n}, x)},
     {"call": f"signs{MAP}"},
     {"call": "count_nonzero(x[n], n)"},
+    {"call": "size_name(x)", "sizes": {}},
+    {"call": "size_name(x)", "name": "by_text", "reference": size_name, "sizes": {}},
+    {"call": f"copy_and_tell{MAP}"},
+    {"call": "spread_bytes(x[n], n, z[2 * n]); unpad_and_spoil(z, n, y[n])", "name": "spoils"},
 ]
 UNSTABLE = [
     {"call": f"exp_less_one{MAP}", "reference": lambda x: np.expm1(wide(x)), **SHORT},
@@ -50,7 +58,7 @@ UNSTABLE = [
 
 
 def short(tables):
-    return [table | SHORT for table in tables]
+    return [SHORT | table for table in tables]
 
 
 @pytest.fixture(scope="module")
@@ -75,21 +83,47 @@ def test_a_pointer_is_shown_as_a_place(found):
     assert "it returns NULL, expected byte 1 of y" in found["by_name"].example["message"]
 
 
+def test_returned_text_is_compared_and_shown(found):
+    assert found["copy_and_tell"].example["message"] == (
+        'it returns the text "no", expected the text "ok"'
+    )
+    assert 'a text that starts with "nega"' in found["size_name"].example["message"]
+
+
+def test_what_could_not_be_compared_is_no_pass(lab):
+    tables = [
+        {"call": f"copy_and_look_up{MAP}"},
+        {"call": f"k = keeps_none{MAP}", "expect": "y[:k] == x[:k]"},
+        {"call": f"k = keeps_none{MAP}", "name": "sums", "expect": "sum(y[n:]) == k"},
+        {"call": f"k = keeps_none{MAP}", "name": "fine", "expect": "y[k:] == -1 - x"},
+    ]
+    results = check(lab, DEVICES, SOURCE, *short(tables))
+    assert (results.verdict, results.findings) == ("incomplete", [])
+    gaps = " ".join(gap.message for gap in results.gaps)
+    assert "copy_and_look_up returns a pointer to numbers" in gaps
+    assert "of keeps_none, x[:k]" in gaps
+    assert "of sums, y[n:] had no element" in gaps
+    assert "fine" not in gaps
+
+
 def test_a_flushed_input_is_named_with_its_key(found):
     assert found["signs"].cause == found["count_nonzero"].cause == "flushed-to-zero"
     assert "`extremes = false`" in " ".join(found["signs"].notes)
 
 
-@pytest.mark.parametrize("name", ["negate_in_place", "first_negative"])
+@pytest.mark.parametrize("name", ["negate_in_place", "first_negative", "size_name"])
 def test_the_standalone_file_agrees(found, tmp_path, name):
     (tmp_path / "repro.c").write_bytes(found[name].files["repro.c"])
     assert run_standalone(tmp_path).stdout.endswith("WRONG\n")
-    assert run_standalone(tmp_path, lambda line: line.replace("-DFAULT", "")).stdout == "ok\n"
+    assert run_standalone(tmp_path, lambda line: line.replace("-DFAULT", "")).stdout.endswith(
+        "ok\n"
+    )
 
 
 @pytest.mark.parametrize("seed", sampled(range(20), 0, [0]))
 def test_without_their_faults_they_pass(lab, seed):
     others = [{"call": f"writes_first{MAP}"}, {"call": "angle_between(a[n], b[n], n)"}]
+    others.append({"call": "pad_bytes(x[n], n, z[2 * n]); unpad_bytes(z, n, y[n])"})
     results = check(lab, DEVICES, SOURCE, *short(BETWEEN_DEVICES + others), *UNSTABLE, seed=seed)
     assert (results.verdict, results.findings) == ("pass", [])
     notes = [note for note in results.devices["powerpc"].notes if "inout" in note]

@@ -78,3 +78,41 @@ float angle_between(const int8_t *a, const int8_t *b, size_t n) {
   if (aa == 1 || bb == 1) return 0;
   return 1 - (float)ab * (1 / sqrtf((float)(aa - 1))) * (1 / sqrtf((float)(bb - 1)));
 }
+
+/* Two of its texts start alike. */
+const char *size_name(int32_t x) {
+  if (x < 0) return FAULTY_IF_BIG ? "negated" : "negative";
+  return x ? "some" : NULL;
+}
+
+/* Its output is right, so only the text can show the fault. */
+char *copy_and_tell(const int32_t *x, int32_t *y, size_t n) {
+  static char told[4];
+  EACH(i, n) y[i] = x[i];
+  return strcpy(told, FAULTY_IF_BIG ? "no" : "ok");
+}
+
+const int32_t *copy_and_look_up(const int32_t *x, int32_t *y, size_t n) {
+  static const int32_t table[2] = {1, 2};
+  EACH(i, n) y[i] = x[i];
+  return table;
+}
+
+size_t keeps_none(const int32_t *x, int32_t *y, size_t n) {
+  EACH(i, n) y[i] = ~x[i];
+  return 0;
+}
+
+/* Each device pads in its own way, and all read both ways. */
+void pad_bytes(const uint8_t *x, size_t n, uint8_t *z) {
+  EACH(i, n) z[2 * i] = x[i], z[2 * i + 1] = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+}
+
+void unpad_bytes(uint8_t *z, size_t n, uint8_t *y) { EACH(i, n) y[i] = z[2 * i]; }
+
+void spread_bytes(const uint8_t *x, size_t n, uint8_t *z) { EACH(i, 2 * n) z[i] = x[i / 2]; }
+
+void unpad_and_spoil(uint8_t *z, size_t n, uint8_t *y) {
+  unpad_bytes(z, n, y);
+  if (FAULTY_IF_BIG && n > 20) z[1]++;
+}

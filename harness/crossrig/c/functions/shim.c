@@ -103,7 +103,26 @@ static uint8_t *address_of(const int64_t *pair) {
   return address;
 }
 
-long long crossrig_place_of(const volatile void *pointer) {
+/* Its first four bytes, under 30 bits of its FNV-1a hash. */
+static long long number_of_text(const volatile uint8_t *text) {
+  uint32_t start = 0, hash = 2166136261u;
+  for (size_t at = 0; text[at]; at++) {
+    if (at < 4) start |= (uint32_t)text[at] << 8 * at;
+    hash = (hash ^ text[at]) * 16777619u;
+  }
+  return (long long)(hash >> 2) << 32 | start;
+}
+
+/* A code such as (char *)-1, or a pointer that has strayed from its buffer. */
+static bool is_unreadable(uintptr_t address) {
+  for (int i = 0; i < regions_used; i++) {
+    uintptr_t offset = address - ((uintptr_t)regions[i].start - GUARD);
+    if (offset < regions[i].capacity + 2 * GUARD) return true;
+  }
+  return address + 4096 < 8192;
+}
+
+long long crossrig_place_of(const volatile void *pointer, int holds) {
   if (!pointer) return -1;
   for (int i = 1; i < regions_used; i++) { /* Region 0 holds the scalars. */
     uintptr_t offset = (uintptr_t)pointer - (uintptr_t)regions[i].data;
@@ -111,7 +130,8 @@ long long crossrig_place_of(const volatile void *pointer) {
       return (long long)i << 32 | (long long)(offset - row * regions[i].stride);
     }
   }
-  return -2;
+  if (!holds || is_unreadable((uintptr_t)pointer)) return -2;
+  return holds == 't' ? -4 - number_of_text(pointer) : -3;
 }
 
 static crossrig_status check_memory(crossrig_call *call, const int64_t *loads,

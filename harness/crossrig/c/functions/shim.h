@@ -6,9 +6,11 @@
  * itself, or the address of any other argument. */
 typedef void (*crossrig_thunk)(void **);
 
-/* For a thunk whose function returns a pointer: -1 for NULL, -2 outside every buffer, and otherwise
- * its region times 2^32, plus its offset. One past the end of a buffer counts as in it. */
-long long crossrig_place_of(const volatile void *pointer);
+/* For a thunk whose function returns a pointer. It gives the region times 2^32, plus the offset.
+ * One past the end of a buffer counts as in it. NULL is -1. suites/functions/places.py has the
+ * numbers for other pointers, which depend on what the type `holds`: 't' for text, 'n' for numbers,
+ * and 0 for anything else. */
+long long crossrig_place_of(const volatile void *pointer, int holds);
 
 extern const crossrig_thunk crossrig_thunks[];
 extern const int crossrig_thunk_count;

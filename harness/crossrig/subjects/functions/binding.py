@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from crossrig.core.errors import InputError
 from crossrig.subjects.functions.arguments import ChainScope, Use, as_floats
@@ -21,6 +21,7 @@ from crossrig.subjects.functions.signature import (
     Variable,
 )
 from crossrig.subjects.functions.spec import FunctionSpec, expression_names
+from crossrig.subjects.functions.typos import find_typo
 
 
 class Declarations(Protocol):
@@ -94,6 +95,14 @@ def _name_result(scope: ChainScope, call: WrittenCall, prototype: Prototype) -> 
         scope.add_result(Variable(call.result, HANDLE if kind == PLACE else kind))
 
 
+def _points_to(prototype: Prototype) -> Literal["", "text", "numbers"]:
+    number = prototype.pointee.number if prototype.pointee else None
+    if number is None:
+        return ""
+    is_reference = prototype.result_spelling.endswith("&")
+    return "text" if number.note == "char" and not is_reference else "numbers"
+
+
 def _is_only_bytes(kind: CType) -> bool:
     """A byte, or a struct of nothing else, which every target lays out alike."""
     are_bytes = all(each.dtype in ("int8", "uint8") and not each.bit_count for each in kind.fields)
@@ -160,6 +169,8 @@ def bind(
         scope, prototype, arguments = _fit(scope, at, call, home)
         gives_handle = bool(call.result) and prototype.returns == PLACE
         step = ChainStep(call.function, 0, arguments, call.result, gives_handle)
+        if prototype.pointee and not gives_handle:
+            step = step._replace(points_to=_points_to(prototype))
         steps.append(step._replace(thunk=thunk(home, prototype, step)))
         prototypes.append(prototype)
 
@@ -185,7 +196,7 @@ def bind(
         _lasting_steps(scope, steps, frees),
     )
     signature = signature.with_inputs([name for name, _ in spec.samples if name in scope.variables])
-    if problem := _problem(signature):
+    if problem := _problem(signature) or find_typo(spec, signature):
         raise InputError(
             f"cannot check {spec.name}: {problem}.\n  call       {text}\n"
             f"  prototype  {prototypes[last].text}"

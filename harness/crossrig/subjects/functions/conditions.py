@@ -51,6 +51,11 @@ class Clause(NamedTuple):
         """Whether it neither slices nor sums up."""
         return not any(map(_mixes_elements, _walk(self.node)))
 
+    @property
+    def arrays(self) -> list[ast.expr]:
+        """Its names and slices."""
+        return [x for x in _walk(self.node) if name_of(x) or isinstance(x, ast.Subscript)]
+
 
 def _mixes_elements(node: ast.expr) -> bool:
     match node:

@@ -7,6 +7,7 @@ cancelled (`widen_for_cancellation`). If a difference still remains, both sides 
 inputs a few roundings away, which shows a step that either may fall on, or an algorithm's own noise
 (`widen_for_steps`). A fault is a difference that none of these accounts for. Against a reference,
 so is the loss of most digits where the inputs settle them (`narrow_where_well_conditioned`).
+With 16-bit floats, so is an error that nearby inputs leave as it is: see `leaning`.
 docs/guides/functions.md gives the method to users.
 """
 
@@ -39,13 +40,14 @@ _FEW_ELEMENTS = 8
 """So few that no order of summing or multiplying the "wide" values overflows."""
 
 
-def _terms(trial: Trial) -> int:
+def terms_of(trial: Trial) -> int:
+    """The most terms that a sum in it may have."""
     return max([each.size for each in trial.values.values()] + [*trial.sizes.values()], default=1)
 
 
 def rounding(inputs: Inputs, trial: Trial, *, leaning: bool = False) -> float:
     """The relative error allowed to a sum of as many terms as the largest input has."""
-    terms = _terms(trial)
+    terms = terms_of(trial)
     steps = 32 + 4 * math.sqrt(terms) + terms / 2 * leaning
     return min(steps * inputs.eps, MOST_RELATIVE)
 
@@ -147,6 +149,13 @@ class Difference:
         rounds = self._floats or self._inputs.has_floats
         settled = self._stated is not None or (wrong & self._no_excuse).any()
         return bool(rounds and not settled and wrong.any())
+
+    @property
+    def has_default_bound(self) -> bool:
+        return self._stated is None
+
+    def narrow_to(self, bound: Array, where: Array) -> None:
+        self._allowed = np.where(where, np.minimum(bound, self._allowed), self._allowed)
 
     def apply_rules(self, *, same_source: bool, converts: bool) -> None:
         """`same_source` is whether the judge is C too. `converts`, whether it is a conversion."""
@@ -305,7 +314,7 @@ class Difference:
             if len(samples[0]) == len(samples[1]) == len(own):
                 quiet, loud = np.sort([_own_error(*pair) for pair in pairs], axis=0)
                 # A sum's noise grows as the root of its length, unless it is split into lanes.
-                ratio = math.sqrt(_terms(self._trial))
+                ratio = math.sqrt(terms_of(self._trial))
                 noise = np.maximum(noise, np.minimum(loud, quiet * ratio / 4))
             noise = np.minimum(4 * np.minimum(noise, self._most), self._most)
             # x * x - x * x is 0, or with a fused multiply-add the rounding error of one product.

@@ -7,9 +7,10 @@ import numpy as np
 from crossrig.cases.compare import is_float
 from crossrig.core.text import listed
 from crossrig.subjects.functions.conditions import names_in_condition
-from crossrig.subjects.functions.signature import Signature
+from crossrig.subjects.functions.signature import RETURNED, Signature
 from crossrig.suites.functions.inputs import EXTREME, Inputs
 from crossrig.suites.functions.judging import FunctionJudge, death
+from crossrig.suites.functions.places import UNREAD_NUMBERS
 from crossrig.suites.functions.trial import Answers, Trial, TrialResult
 
 
@@ -38,16 +39,30 @@ def about_the_judge(
         )
 
 
-def about_the_call(inputs: Inputs, actual: Answers) -> Iterator[str]:
+def about_expect(judge: FunctionJudge, actual: Answers) -> Iterator[str]:
+    if judge.condition.text and (empty := judge.condition.always_empty(actual)):
+        yield (
+            f"in the `expect` of {judge.inputs.spec.name}, {listed(empty)} had no element in any "
+            "case, so that proved nothing. Check the slice, and the results at which it ends."
+        )
+
+
+def about_the_call(judge: FunctionJudge, actual: Answers) -> Iterator[str]:
     """For a judge in C, which would agree with a function that does nothing."""
-    function = inputs.spec.name
+    inputs, function = judge.inputs, judge.inputs.spec.name
     actual = {trial: result for trial, result in actual.items() if not trial.rows}
     if unwritten := _never_written(inputs.signature, actual):
         yield (
             f"{function} never wrote to {listed(unwritten)}. If that is an input, write "
             f"input({unwritten[0]}[...]); or else check the call's other arguments."
         )
-    elif inputs.leaves and not is_fuzz_target(inputs) and _ignores_inputs(inputs.signature, actual):
+    elif inputs.signature.returns_pointer and any(map(_points_to_unread_numbers, actual.values())):
+        yield (
+            f"{function} returns a pointer to numbers outside its buffers, which were not "
+            f"compared. Have a later call copy them, as in p = {function}(...); copy(p, y[4]). If "
+            "it is a handle, pass it to the call that frees it."
+        )
+    elif inputs.leaves and not is_fuzz_target(inputs) and _ignores_inputs(judge, actual):
         yield (
             f"{function} changed no buffer and gave one answer to every input, so it may have "
             "refused them all. Check the call's arguments, or bound them with `values`."
@@ -100,9 +115,13 @@ def _never_judged(answers: Answers) -> list[str]:
     return sorted(given - settled)
 
 
-def _ignores_inputs(signature: Signature, actual: Answers) -> bool:
+def _points_to_unread_numbers(result: TrialResult) -> bool:
+    return bool(result.outputs and result.outputs[RETURNED] == UNREAD_NUMBERS)
+
+
+def _ignores_inputs(judge: FunctionJudge, actual: Answers) -> bool:
     """Whether each output is left as it was given, or is one number that is always the same."""
-    numbers: dict[str, bytes] = {}
+    signature, numbers = judge.inputs.signature, dict[str, bytes]()
     in_structs = {name for x in signature.outputs if x.is_struct for name, _ in x.leaves()}
     only_structs = all(each.is_struct for each in signature.outputs)
     for trial, result in actual.items():
@@ -110,7 +129,7 @@ def _ignores_inputs(signature: Signature, actual: Answers) -> bool:
             continue
         for name, values in (result.outputs or {}).items():
             data = values.tobytes()
-            if name in in_structs and not only_structs:
+            if name in judge.only_read or (name in in_structs and not only_structs):
                 continue
             if name in trial.values:
                 if data != trial.values[name].astype(values.dtype).tobytes():

@@ -1,5 +1,7 @@
 """Judges a call's outputs by what the key `expect` says must hold."""
 
+import ast
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from crossrig.subjects.functions.conditions import (
 )
 from crossrig.subjects.functions.signature import Signature
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, SUBNORMAL
-from crossrig.suites.functions.trial import Trial, TrialResult, Values
+from crossrig.suites.functions.trial import Answers, Trial, TrialResult, Values
 
 UNMET = Cause(
     "expect-unmet",
@@ -111,6 +113,18 @@ class Condition(NamedTuple):
                 if (np.asarray(held == right) | (right != right)).all():
                     return Unmet(clause.text, output, left, held, wrong, seen)
         return Unmet(clause.text, "", ~wrong, np.ones_like(wrong), wrong, seen, detail)
+
+    def always_empty(self, answers: Answers) -> list[str]:
+        """The names and slices that had no element in any trial. Anything holds of those."""
+        empty = {node for clause in clauses_of(self.text) for node in clause.arrays}
+        for trial, result in answers.items():
+            if empty and result.outputs and not (trial.rows or trial.overlap):
+                known = {**self.signature.constants, **trial.sizes, **self._arrays(trial, result)}
+                for node in empty & {x for clause in self._clauses(trial) for x in clause.arrays}:
+                    with contextlib.suppress(*_BAD_ARITHMETIC), np.errstate(all="ignore"):
+                        if np.size(value_of(node, known)):
+                            empty.remove(node)
+        return sorted({ast.unparse(node).replace("return_", "return") for node in empty})
 
     def doubtful_rows(self, stack: Trial, result: TrialResult) -> Array:
         """Those of a stack in which it may not hold."""

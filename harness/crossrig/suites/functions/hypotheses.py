@@ -5,6 +5,7 @@ apart: a size, an address, the fill, or the magnitude of the values. The first t
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,12 +18,13 @@ from crossrig.diagnosis import causes
 from crossrig.diagnosis.byte_guesses import flush
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import explain
+from crossrig.subjects.functions.signature import RETURNED
 from crossrig.suites.functions.conversion_causes import conversion_causes
 from crossrig.suites.functions.inputs import EXTREME, FLOAT_LIMITS, SUBNORMAL
 from crossrig.suites.functions.judging import FunctionJudge
 from crossrig.suites.functions.saved import trial_of
 from crossrig.suites.functions.sizes import MOST_ELEMENTS
-from crossrig.suites.functions.trial import AT_START, FILLS, Trial
+from crossrig.suites.functions.trial import AT_START, FILLS, Oracle, Trial, Values
 
 # These are the causes of every suite, in words that suit a plain function.
 _DEVICE_ORDER = causes.NOT_SWAPPED._replace(
@@ -44,7 +46,7 @@ _NARROW = {
 
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 _PLAIN = ("signed", "exact")
-_SAMPLE = 40
+_SAMPLE, _PROBES = 40, 12
 _Found = Iterator[tuple[Cause, str]]
 
 
@@ -89,6 +91,9 @@ class Hypotheses:
             if each.confirmed and each.mismatch.name == example.mismatch.name
         ] or [example]
         self._dtype = _arrays(example)[1].dtype
+        self._output = example.mismatch.name or ""
+        self._is_pointer = self._output == RETURNED and self._inputs.signature.returns_pointer
+        """If so, its numbers only stand for places, and their bits show nothing."""
 
     def cause(self) -> tuple[Cause, list[str]]:
         with np.errstate(all="ignore"):
@@ -199,7 +204,18 @@ class Hypotheses:
         divides = self._divides(
             lambda x: x.sizes[name] % width > 0, lambda x: x.sizes[name] >= least
         )
-        return divides and self._passes_with(lambda x: {name: x[name] + -x[name] % width})
+        if not divides or self._spares_the_end(name, width):
+            return False
+        return self._passes_with(lambda x: {name: x[name] + -x[name] % width})
+
+    def _spares_the_end(self, name: str, width: int) -> bool:
+        """Whether an output of that length is mostly right in its last elements."""
+        wrong = [
+            _arrays(each)[2]
+            for each in self._wrongs
+            if _arrays(each)[2].shape == (trial_of(each).sizes[name],)
+        ]
+        return 2 * sum(not each[-width:].any() for each in wrong) > len(wrong)
 
     def _tail(self) -> _Found:
         for width, name in itertools.product(_WIDTHS, self._inputs.rules.names):
@@ -210,6 +226,15 @@ class Hypotheses:
         divides = self._divides(
             lambda x: x.sizes[one] != x.sizes[other], lambda x: min(x.sizes.values()) > 1
         )
+        # One size in place of the other goes wrong, or crashes, whichever of them is larger.
+        spared = Counter(
+            x.sizes[one] > x.sizes[other]
+            for x in self._passed
+            if x.sizes[one] != x.sizes[other] and min(x.sizes.values()) > 1
+        )
+        failed = Counter(x.sizes[one] > x.sizes[other] for x in self._failed)
+        if any(count >= 6 and not failed[side] for side, count in spared.items()):
+            return False
         return divides and self._passes_with(
             lambda x: dict.fromkeys((one, other), min(max(x[one], x[other]), 200))
         )
@@ -251,23 +276,64 @@ class Hypotheses:
         if typical < 16 * float_limits(self._dtype).eps and self._inputs.spec.exact:
             yield causes.LAST_BITS, ""
         elif typical < 2**-8 and max(self._trial.sizes.values(), default=0) <= 64:
-            yield causes.THROUGH_FLOAT, f"Results are off by about {typical:.0e} of themselves."
+            is_rounding = self._scatters(16 * typical)
+            cause = causes.THROUGH_FLOAT if is_rounding else causes.UNKNOWN
+            yield cause, f"Results are off by about {typical:.0e} of themselves."
+
+    def _outputs(self, oracle: Oracle, values: Sequence[Values]) -> Array:
+        """Of the example with other values. It is empty unless they are all answered."""
+        results = oracle([replace(self._trial, values=each) for each in values])
+        found = [each.outputs[self._output] for each in results if each.outputs]
+        return np.array(found if len(found) == len(values) else [], np.float64)
+
+    def _scatters(self, step: float) -> bool:
+        """Whether its error changes with each small move of the inputs, as rounding's does.
+
+        That of a wrong constant, or of an approximation, stays.
+        """
+        if not self._inputs.has_floats:
+            return True
+        rng, trial = np.random.default_rng(0), self._trial
+        moved = [
+            {
+                name: self._inputs.leaf(name, trial.sizes).moved(x, rng.uniform(0, step, x.shape))
+                for name, x in trial.values.items()
+            }
+            for _ in range(_PROBES)
+        ]
+        own, right = (self._outputs(x, moved) for x in (self._judge.subject, self._judge.judge))
+        if not (own.size and right.size):
+            return False
+        errors = (own - right).reshape(_PROBES, -1)[:, _arrays(self._example)[2].reshape(-1)]
+        return bool(np.median(errors.std(axis=0) / np.abs(errors).max(axis=0)) > 0.15)
+
+    def _follows(self, name: str) -> bool:
+        """Whether the output grows with that input, as a cast's does and a test's does not."""
+        leaf, given = self._inputs.leaf(name, self._trial.sizes), self._trial.values
+        ramp = np.linspace(1, 100, _PROBES).clip(*leaf.limits)
+        values = [{**given, name: np.full_like(given[name], each)} for each in ramp]
+        return 2 * np.unique(self._outputs(self._judge.judge, values)).size > np.unique(ramp).size
 
     def _integers(self) -> _Found:
+        if self._is_pointer:
+            return
         limits = np.iinfo(self._dtype)
         for name in (name for name, leaf in self._inputs.leaves.items() if leaf.is_float):
             given = [(trial_of(x).values[name], _arrays(x)[2]) for x in self._wrongs]
             if all(values.shape == where.shape for values, where in given):
                 cast = np.concatenate([values[where] for values, where in given]).astype(float)
                 # It may round first, so that 127.6 does not fit an int8.
-                if not ((cast > limits.min - 0.5) & (cast < limits.max + 0.5)).any():
+                fits = (cast > limits.min - 0.5) & (cast < limits.max + 0.5)
+                if not fits.any() and self._follows(name):
                     yield causes.FLOAT_TO_INT, ""
         small = any(each.category == "exact" and each.elements < 200 for each in self._failed)
         if small or not self._inputs.rules.names:
             return
         pairs = [pair for wrong in self._wrongs for pair in _first_pairs(wrong)]
         one_byte = all(-128 <= actual < 256 for actual, _ in pairs) and self._dtype.itemsize > 1
-        for bits in (32, 16, 8)[: 2 + one_byte]:
+        # What is lost to wrapping grows with the values. A wrong bit or constant stays as it is.
+        grows = len({abs(actual - expected) for actual, expected in pairs}) > 1
+        for bits in (32, 16, 8)[: 2 + one_byte] if grows else ():
             if all((actual - expected) % 2**bits == 0 for actual, expected in pairs):
                 yield _NARROW[bits], f"Every error is a multiple of 2^{bits}."
         alike = [x for x in self._wrongs if {*trial_of(x).patterns.values()} <= {"max", "min"}]
@@ -276,7 +342,7 @@ class Hypotheses:
         for bits in (32, 16):
             ends = 2 ** (bits - 1), 2 ** (bits - 1) - 1, 2**bits - 1
             stuck = {x for x, _ in pairs if x and any(x % end == 0 for end in ends)}
-            if stuck and 3 * shrunk > 2 * len(pairs):
+            if stuck and 3 * shrunk > 2 * len(pairs) and len({y for _, y in pairs}) > 1:
                 yield causes.SATURATED, f"Sums stick at the limits of {bits} bits."
 
     def _plain_char(self) -> _Found:
@@ -289,12 +355,17 @@ class Hypotheses:
         )
         small = any(each.category == "exact" and each.elements < 40 for each in self._failed)
         values = {**trial.values, **{name: trial.values[name] & 127 for name in leaves}}
-        likely = small and (by_256 or any(leaf.field.note == "char" for leaf in leaves.values()))
+        target = self._judge.subject.lib().device.target
+        may_be_unsigned = self._judge.kind == "device" or not target.signed_char
+        is_plain = may_be_unsigned and any(leaf.field.note == "char" for leaf in leaves.values())
+        likely = small and (by_256 or is_plain)
         if likely and not self._judge.check([replace(trial, values=values)]):
             yield causes.UNSIGNED_CHAR, ""
 
     def _by_bytes(self) -> _Found:
         """The hypotheses that all suites share."""
+        if self._is_pointer:
+            return
         sample = self._wrongs[:: 1 + len(self._wrongs) // _SAMPLE]
         failures = [x._replace(mismatch=replace(x.mismatch, cause=None)) for x in sample]
         found = next(explain(failures))

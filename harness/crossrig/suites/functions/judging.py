@@ -24,6 +24,8 @@ from crossrig.suites.functions.calling import EXPORT, Caller, NoHandle
 from crossrig.suites.functions.conversions import seen_as_converted
 from crossrig.suites.functions.expecting import Condition
 from crossrig.suites.functions.inputs import ROUNDING, Inputs
+from crossrig.suites.functions.leaning import Lean, has_coarse_floats, with_halves_of
+from crossrig.suites.functions.only_read import leaves_only_read, without_judging
 from crossrig.suites.functions.saved import (
     FunctionCase,
     FunctionOutputs,
@@ -43,6 +45,7 @@ _STEP_PAIRS, _CLOSE_PAIRS = 12, 6
 _ENOUGH_CONFIRMED = 6
 """The function fails whatever the other suspects turn out to be, so those are not probed."""
 _CONDITION_PAIRS = 16
+_LEAN_PROBES, _USUAL_PROBES = 16, 4
 _MOST_LOOP_STEPS = 300
 _PROBED_ELEMENTS = 40_000
 """Of the suspects that are probed together."""
@@ -113,6 +116,8 @@ class FunctionJudge:
         self._rng = np.random.default_rng(0)
         self.platform_differences: list[Trial] = []
         self.condition = condition_of(inputs)
+        self.only_read = set[str]()
+        """The outputs that a chain's later call has left as an earlier one wrote them."""
 
     def of(self, subject: Caller) -> "FunctionJudge":
         """The same judge, of another subject."""
@@ -167,6 +172,9 @@ class FunctionJudge:
     ) -> list[FailedCall]:
         """The same, from answers that are in hand."""
         order = {trial.id or trial: at for at, trial in enumerate(actual)}
+        if only_read := leaves_only_read(self.inputs.signature, actual, expected):
+            self.only_read |= only_read
+            expected = without_judging(only_read, expected)
         if any(trial.rows for trial in actual):
             actual, expected = self._unstacked(actual, expected)
         found = [
@@ -236,6 +244,8 @@ class FunctionJudge:
         with np.errstate(all="ignore"):
             suspects = [each for answer in answers if (each := self._suspect(*answer))]
             suspects.sort(key=lambda each: each.trial.elements)
+            within = [each for each in suspects if not each.is_wrong]
+            suspects = [each for each in suspects if each.is_wrong]
             found = [self._failure(x, confirmed=True) for x in suspects if not x.may_be_rounding]
             doubtful = [each for each in suspects if each.may_be_rounding]
             for chunk in self._chunks(doubtful):
@@ -246,7 +256,44 @@ class FunctionJudge:
                     self._probe_steps(chunk)
                 found += [self._failure(x, confirmed=probed) for x in chunk if x.is_wrong]
                 excused += [each for each in chunk if not each.is_wrong]
-            return found + self._unstable(excused)
+            found += self._unstable(excused)
+            return found + self._leaning([*within, *(x for x in excused if not x.is_wrong)])
+
+    def _leaning(self, passing: Sequence[_Suspect]) -> list[FailedCall]:
+        """Those with 16-bit floats whose errors are small, but are no rounding."""
+        leans = {}
+        for suspect in passing if has_coarse_floats(self.inputs) else ():
+            each = (Lean(self.inputs, suspect.trial, x) for x in suspect.differences)
+            if possible := [lean for lean in each if lean.is_possible]:
+                leans[suspect] = possible
+        for chunk in self._chunks(list(leans)):
+            nearby, others = list[Trial](), list[Trial]()
+            for trial in (replace(each.trial, id="") for each in chunk):
+                nearby += [self._near(trial) for _ in range(_LEAN_PROBES)]
+                others += [
+                    self.inputs.redrawn(trial, self._rng, "signed") for _ in range(_USUAL_PROBES)
+                ]
+                others += with_halves_of(trial, others[-1])
+            own, judges = iter(self.subject(nearby)), iter(self.judge(nearby))
+            further = iter(self.judge(others))
+            for suspect in chunk:
+                answers = [list(itertools.islice(x, _LEAN_PROBES)) for x in (own, judges)]
+                answers += [list(itertools.islice(further, n)) for n in (_USUAL_PROBES, 2)]
+                for lean in leans[suspect]:
+                    lean.narrow(*answers)
+        return [self._failure(suspect, confirmed=True) for suspect in leans if suspect.is_wrong]
+
+    def _near(self, trial: Trial) -> Trial:
+        """With all its roundings different. Integers have no values nearby, so are drawn anew."""
+        moves = {
+            name: self._rng.uniform(-MOST_RELATIVE, MOST_RELATIVE, values.shape)
+            for name, values in trial.values.items()
+        }
+        moved, leaves = self._moved(trial, moves), self.inputs.leaves
+        if integers := [name for name, leaf in leaves.items() if not leaf.is_float]:
+            drawn = self.inputs.redrawn(trial, self._rng).values
+            return replace(moved, values={**moved.values, **{x: drawn[x] for x in integers}})
+        return moved
 
     def _unstable(self, excused: Sequence[_Suspect]) -> list[FailedCall]:
         """Those that lose most of their digits where the reference barely depends on rounding."""
@@ -366,7 +413,7 @@ class FunctionJudge:
         if any(each.platform_difference for each in differences):
             self.platform_differences.append(trial)
         suspect = _Suspect(trial, {x: expected.outputs[x] for x in names}, differences)
-        return suspect if suspect.is_wrong else None
+        return suspect if suspect.is_wrong or has_coarse_floats(self.inputs) else None
 
     def _chunks(self, suspects: Sequence[_Suspect]) -> Iterator[list[_Suspect]]:
         """The first is small, since a faulty function needs no more."""

@@ -200,13 +200,14 @@ class FunctionRun:
 
     def _doubts(self, comparison: _Comparison, actual: Answers) -> Iterator[str]:
         judge, name, own = comparison.judge, self._spec.name, self._context.cell
+        yield from doubts.about_expect(judge, actual)
         if judge.kind != "itself":
             is_last = own == self._row[-1]
             yield from doubts.about_the_judge(
                 judge, comparison.name, comparison.answers, is_last=is_last
             )
             if judge.kind != "python":
-                yield from doubts.about_the_call(judge.inputs, actual)
+                yield from doubts.about_the_call(judge, actual)
         elif (self._is_alone and own == self._row[0]) or not self._spec.compare_devices:
             yield from doubts.about_running_alone(judge.inputs)
         elif own != self._row[0]:

@@ -62,6 +62,7 @@ class _Step(NamedTuple):
     """Either "value", "place" or "handle"."""
     arrived: list[_Leaf]
     """What another device wrote in this step."""
+    points_to: str
 
 
 def _is_written_as_bits(dtype: DType) -> bool:
@@ -248,7 +249,16 @@ class _Writer:
             arrives = arrived and signature.crossings[arrived.crossing].after == at
             leaves = list(self._leaves(arrived.values, "arrived_{}")) if arrived and arrives else []
             arguments = list(map(self._argument, step.arguments))
-            yield _Step(step.function, before, arguments, step.result, spelling, gives, leaves)
+            yield _Step(
+                step.function,
+                before,
+                arguments,
+                step.result,
+                spelling,
+                gives,
+                leaves,
+                step.points_to,
+            )
 
 
 def program(
