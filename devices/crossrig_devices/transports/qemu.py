@@ -57,6 +57,17 @@ def launcher(target: Target, cpu: Cpu | None = None, qemu: Sequence[str] = ()) -
     return [program, *model, "-L", str(sysroot(target)), "-E", under_qemu, *own]
 
 
+def launcher_for_this_qemu(
+    target: Target, cpu: Cpu | None, emulator: str | None = None
+) -> list[str]:
+    """As `launcher`, with the CPU spelled as the installed qemu wants it, or as `emulator` does."""
+    with tempfile.TemporaryDirectory() as folder:
+        transport = QemuTransport(target, Path(folder), cpu, emulator)
+        if emulator or (cpu and cpu.qemu_newer):
+            transport.probe()
+        return transport.launcher()
+
+
 def split_command(emulator: str) -> list[str]:
     try:
         words = shlex.split(emulator)
@@ -182,7 +193,7 @@ class QemuTransport:
             problem = f"the emulator runs no program ({said}). {self._remedy}"
         raise DeviceUnavailable(problem)
 
-    def _launcher(self) -> list[str]:
+    def launcher(self) -> list[str]:
         return launcher(self._target, self._cpu, self._command) if self._is_qemu else self._command
 
     def _run(self, machine_code: str) -> "subprocess.CompletedProcess[str]":
@@ -191,11 +202,11 @@ class QemuTransport:
             program = Path(folder, "probe").absolute()
             program.write_bytes(probe.executable(self._target, machine_code))
             program.chmod(0o700)
-            argv = [*_WITHOUT_CORE, *self._launcher(), str(program)]
+            argv = [*_WITHOUT_CORE, *self.launcher(), str(program)]
             return host_programs.run_for_text(argv, timeout=_PROBE_SECONDS)
 
     def workspace(self) -> LocalWorkspace:
-        return LocalWorkspace(self._work_dir, self._launcher())
+        return LocalWorkspace(self._work_dir, self.launcher())
 
     def close(self) -> None:
         """There is nothing to release."""

@@ -14,7 +14,7 @@ from crossrig.cases.case import Case
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices import host_programs
-from crossrig_devices.transports.qemu import launcher, sysroot
+from crossrig_devices.transports.qemu import launcher_for_this_qemu, sysroot
 
 _START_SECONDS = 30.0
 
@@ -52,7 +52,7 @@ def debug(artifact: Artifact, calls: Sequence[Case], cpu: str | None = None) -> 
     """Stops at the start of the export, in the last call. It is emulated, whatever the device."""
     if artifact.files:
         raise InputError("--gdb debugs compiled code, and this subject is Python")
-    qemu = launcher(artifact.target, artifact.target.find_cpu(cpu or ""))
+    qemu = launcher_for_this_qemu(artifact.target, artifact.target.find_cpu(cpu or ""))
     # The runner calls crossrig_blame just before each export, and again just after.
     commands = ["tbreak crossrig_blame", f"ignore $bpnum {2 * (len(calls) - 1)}"]
     commands += ["continue", "finish", "step"]

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.suites.projects.places import in_place
     from crossrig.toolchain.toolchains import anchored
     from crossrig_devices import host_programs
-    from crossrig_devices.transports.qemu import launcher
+    from crossrig_devices.transports.qemu import launcher_for_this_qemu
 
     folder, spec = options.project_folder(args), _device(args)
     assert spec.target
@@ -54,7 +54,11 @@ def run(args: argparse.Namespace) -> int:
         sanitize=bool(args.sanitize),
     )
     manifest = Manifest.read(kinds.build(job, spec.target).path)
-    emulator = launcher(spec.target, spec.cpu) if spec.via == "qemu" else []
+    emulator = []
+    if spec.via == "qemu":
+        named = (word for word in spec.agent_args if word.startswith("--emulator="))
+        command = next(named, "").removeprefix("--emulator=")
+        emulator = launcher_for_this_qemu(spec.target, spec.cpu, command or None)
     env = {**os.environ, **manifest.as_target(emulator, os.environ), "PWD": manifest.project}
     env["PS1"] = f"({spec.name}) \\W$ "
     argv = args.args or _shell()
