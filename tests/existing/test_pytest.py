@@ -101,3 +101,25 @@ def test_a_package_that_debian_built_for_an_older_numpy(cli, tmp_path):
     test = "import bottleneck\ndef test_it(): assert bottleneck.nansum([1.0]) == 1\n"
     folder = written(tmp_path, {"test_it.py": test})
     run_tests(cli, folder, "--with=numpy>=2", "--with=bottleneck", status=0)
+
+
+@pytest.mark.exhaustive
+def test_a_package_that_the_target_lacks_is_a_gap_and_no_failure(cli, tmp_path):
+    test = "def test_fine(): pass\ndef test_it():\n    import ml_dtypes\n"
+    folder = written(tmp_path, {"test_it.py": test, "test-requirements.txt": "ml-dtypes<0.6"})
+    ran = run_tests(cli, folder, "--retries=0", on=["s390x"], status=3)
+    assert ran.matrix == {"test_it.py::test_fine": "passed", "test_it.py::test_it": "not run"}
+    assert "it needs ml-dtypes<0.6, which s390x has no package of" in ran.out
+
+
+@pytest.mark.exhaustive
+def test_cython(cli, tmp_path):
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = ["setuptools", "cython"]\n',
+        "setup.py": "from setuptools import setup\nfrom Cython.Build import cythonize\n"
+        'setup(name="low", version="1", ext_modules=cythonize("low.pyx"))\n',
+        "low.pyx": "def byte():\n    cdef int one = 1\n    return (<char *>&one)[0]\n",
+        "test_low.py": "import low\ndef test_it(): assert low.byte() == 1\n",
+    }
+    ran = run_tests(cli, written(tmp_path, files), "--retries=0", on=["x86_64", "s390x"])
+    assert ran.matrix == {"test_low.py::test_it": "passed failed"}

@@ -50,6 +50,14 @@ class Packages:
         return [self.folder / "wheels", self.folder / "usr/lib/python3/dist-packages"]
 
     @property
+    def standard_library(self) -> list[Path]:
+        """The folders of its parts that Debian packages apart from the interpreter."""
+        return [
+            *self.folder.glob("usr/lib/python3.*"),
+            *self.folder.glob("usr/lib/python3.*/lib-*"),
+        ]
+
+    @property
     def left_out(self) -> list[str]:
         """The optional requirements that the target lacks."""
         return (self.folder / "left-out").read_text().splitlines()
@@ -115,19 +123,27 @@ def _compile(target: Target, version: str, folders: Sequence[Path]) -> None:
 
 
 def python_packages(
-    target: Target, needed: Collection[str], optional: Collection[str] = ()
+    target: Target,
+    needed: Collection[str],
+    optional: Collection[str] = (),
+    of_debian: Sequence[str] = (),
 ) -> Packages:
-    """With all that they depend on. One of the `optional` that the target lacks is left out."""
+    """With all that they depend on. One of the `optional` that the target lacks is left out.
+
+    `of_debian` names packages with more of the standard library.
+    """
     python, wanted = interpreter(target), sorted({*needed, *optional})
 
     def make(root: Path) -> None:
         with step(target, f"fetching {', '.join(wanted)}, once"), contextlib.ExitStack() as stack:
             installer = _Installer(target, python, Packages(root), stack)
             left_out = installer.install_all(wanted, set(optional) - set(needed))
+            if of_debian and target.in_debian:
+                installer.unpack(of_debian)
             (root / "left-out").write_text("\n".join(left_out))
             _compile(target, python.version, Packages(root).sites)
 
-    name = f"wheels-{target}-{key_of(LAYOUT, python.version, sorted(needed), wanted)}"
+    name = f"wheels-{target}-{key_of(LAYOUT, python.version, sorted(needed), wanted, *of_debian)}"
     return Packages(debian.made_once(name, make))
 
 
@@ -208,10 +224,17 @@ class _Installer:
     def _from_debian(self, wanted: Requirement) -> None:
         if not self._target.in_debian:
             return
+        if name := _in_debian(self._apt(), wanted):
+            self.unpack([name])
+
+    def _apt(self) -> PrivateApt:
         self._opened = self._opened or self._stack.enter_context(debian.apt_for(self._target))
-        if name := _in_debian(self._opened, wanted):
-            there = (self._python.folder / "packages").read_text()
-            self._opened.unpack([name], self._packages.folder, f"{debian.OF_THE_COMPILER}|{there}")
+        return self._opened
+
+    def unpack(self, names: Sequence[str]) -> None:
+        """Debian's packages, without those that the interpreter came with."""
+        there = (self._python.folder / "packages").read_text()
+        self._apt().unpack(names, self._packages.folder, f"{debian.OF_THE_COMPILER}|{there}")
 
     def _from_wheel(self, wanted: Requirement) -> None:
         name = canonicalize_name(wanted.name)

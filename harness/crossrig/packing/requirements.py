@@ -1,5 +1,6 @@
 """What a Python project declares that it and its tests need."""
 
+import configparser
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -33,9 +34,40 @@ def for_tests(folder: Path, document: Mapping[str, Any]) -> list[str]:
     ):
         if path.parent != folder or re.fullmatch(r"tests?[-_]\w+|\w+[-_]tests?", path.stem):
             lines += decode(path.read_bytes(), "replace").splitlines()
+    lines = lines or _tox_dependencies(folder)
     if not lines:  # Of a group for all development, only pytest's own are taken.
         lines = [line for line in _group(document, "dev", set()) if line.startswith("pytest")]
     return [str(wanted) for wanted in map(_parsed, lines) if wanted]
+
+
+def _tox_dependencies(folder: Path) -> list[str]:
+    """Those for only some of its environments, such as `lint: ruff`, do not parse."""
+    if not (folder / "tox.ini").is_file():
+        return []
+    settings = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        settings.read_string(decode((folder / "tox.ini").read_bytes(), "replace"))
+    except configparser.Error:
+        return []
+    return list(filter(_parsed, settings.get("testenv", "deps", fallback="").splitlines()))
+
+
+def extras(document: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Each extra and each dependency group."""
+    tables = at(document, "project", "optional-dependencies"), at(document, "dependency-groups")
+    names = [name for table in tables for name in table or ()]
+    return {name: list(filter(_parsed, _group(document, name, set()))) for name in names}
+
+
+def in_files(folder: Path) -> list[str]:
+    """What all its files of requirements name."""
+    paths = sorted([*folder.glob("*requirements*.txt"), *folder.glob("requirements/*.txt")])
+    lines = (line for path in paths for line in decode(path.read_bytes(), "replace").splitlines())
+    # The files may pin one package to several versions, and only the first is taken.
+    found: dict[str, str] = {}
+    for wanted in filter(None, map(_parsed, lines)):
+        found.setdefault(canonicalize_name(wanted.name), str(wanted))
+    return list(found.values())
 
 
 def _group(document: Mapping[str, Any], name: str, seen: set[str]) -> Iterator[str]:

@@ -68,6 +68,26 @@ def _read_log(data: bytes) -> _Log:
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
+    for result in _with_retries(session):
+        yield _unless_a_package_is_missing(session, result)
+
+
+def _unless_a_package_is_missing(session: ProjectSession, result: Result) -> Result:
+    """A test that needs a package which this target lacks has shown nothing of the target."""
+    missing = re.search(r"ModuleNotFoundError: No module named '(\w+)'", result.why)
+    if not missing or result.how not in ("failed", "no-start"):
+        return result
+    from crossrig.packing.undeclared import is_among  # Its imports would slow every other kind.
+
+    for wanted in session.tests["left_out"]:
+        if is_among(wanted, [missing[1].lower()]):
+            why = f"it needs {wanted}, which {session.device.target} has no package of"
+            return replace(result, how="unstarted", why=why)
+    session.notes.append(f"tests found no module {missing[1]}. --with PACKAGE installs one.")
+    return result
+
+
+def _with_retries(session: ProjectSession) -> Iterator[Result]:
     session.driver.send(file_request(f"plugin/{_PLUGIN.name}", _PLUGIN.read_bytes()))
     if not session.in_place:
         python = session.place.mapped(session.tests["python"])
@@ -115,6 +135,9 @@ def _run(
         f"--crossrig-orders={folder}/{_ORDERS}",
     ]
     argv += ["--tb=short", "--color=no", "-v", *["--collect-only"] * collect_only]
+    # Timing a function many times under an emulator takes minutes, and says nothing of the CPU.
+    if tests["has_benchmarks"] and not any("--benchmark" in word for word in session.project.args):
+        argv.append("--benchmark-disable")
     env = {
         "PYTHONPATH": os.pathsep.join([*tests["path"], f"{folder}/plugin"]),
         "PYTHONHASHSEED": "0",  # Or tests that are made from a set would change their names.

@@ -32,6 +32,7 @@ from crossrig.packing.python_root import (
     python_packages,
     requirement,
 )
+from crossrig.packing.undeclared import ProjectCode
 from crossrig.suites.projects.building import Build, build_project
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.stand_ins import write_script
@@ -55,23 +56,39 @@ def build(build: Build) -> Any:
         list(requirements.at(document, "project", "dependencies") or ()),
     )
     optional = requirements.for_tests(build.project.folder, document)
+    extras = requirements.extras(document)
     if "build-system" in document or (build.copy / "setup.py").is_file():
         _install(build, python, document.get("build-system", {}), site)
         _put_beside_sources(site, homes)
-        more_declared, more_optional = _declared_by(site)
-        declared, optional = more_declared or declared, optional or more_optional
+        more_declared, more_extras = _declared_by(site)
+        declared, extras = more_declared or declared, more_extras | extras
+        optional = optional or [
+            x for name in requirements.TEST_GROUPS for x in extras.get(name, ())
+        ]
+    code = ProjectCode.read(build.project.folder, build.sources.regular_files())
+    used = code.plugins()
+    if not optional:
+        used += code.packages(extras, requirements.in_files(build.project.folder))
+    named = {_name(text) for text in (*declared, *optional)}
+    optional += [text for text in used if _name(text) not in named]
     chosen = {_name(text) for text in build.project.packages}
     needed = [*build.project.packages, *(text for text in declared if _name(text) not in chosen)]
     optional = [text for text in optional if _name(text) not in chosen]
     # The project's own choice of pytest is never optional.
     needed += [text for text in optional if _name(text) == "pytest"]
-    packages = python_packages(build.target, [*needed, requirements.of_pytest(document)], optional)
+    needed.append(requirements.of_pytest(document))
+    packages = python_packages(build.target, needed, optional, code.debian_packages())
     build.prepare([packages.folder, python.folder])
     _describe(build, python, packages, ["pytest", *needed, *optional])
     build.manifest.needs += [str(python.folder), str(packages.folder)]
     build.manifest.programs_aside.append(str(python.executable))
-    search = [*homes, site, *packages.sites]
-    return {"python": str(python.executable), "path": list(map(str, search))}
+    search = [*homes, site, *packages.sites, *packages.standard_library]
+    return {
+        "python": str(python.executable),
+        "path": list(map(str, search)),
+        "left_out": packages.left_out,
+        "has_benchmarks": bool(packages.distribution("pytest-benchmark")),
+    }
 
 
 def install_for_subject(
@@ -114,17 +131,17 @@ def _describe(build: Build, python: Interpreter, packages: Packages, wanted: Seq
         )
 
 
-def _declared_by(site: Path) -> tuple[list[str], list[str]]:
-    """The built package's own requirements, and those of its test extra."""
-    needed, optional = [], []
+def _declared_by(site: Path) -> tuple[list[str], dict[str, list[str]]]:
+    """The built package's own requirements, and those of each of its extras."""
+    needed, extras = [], dict[str, list[str]]()
     for package in importlib.metadata.distributions(path=[str(site)]):
         for text in package.requires or ():
             extra = re.search(r"""(?:; *| and )extra *== *['"]([\w.-]+)['"]$""", text)
             if "extra" not in text.partition(";")[2]:
                 needed.append(text)
-            elif extra and extra[1] in requirements.TEST_GROUPS:
-                optional += [text[: extra.start()]] * (_name(text) != _name(package.name))
-    return needed, optional
+            elif extra and _name(text) != _name(package.name):
+                extras.setdefault(extra[1], []).append(text[: extra.start()])
+    return needed, extras
 
 
 def _install(build: Build, python: Interpreter, system: Mapping[str, Any], site: Path) -> None:
