@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,6 +29,31 @@ def run_tests(cli, folder, *flags, on=("x86_64",), status=1, env=None, cwd=None)
     return SimpleNamespace(
         out=done.stdout, err=done.stderr, report=report, matrix=matrix(report), failures=failures
     )
+
+
+def with_read_only(folder):
+    """Stands for the `cli` fixture. The folder is mounted read-only, which binds root too."""
+
+    def run(*args, cwd, env):
+        assert not env
+        mount = 'mount --bind -o ro "$0" "$0" && cd "$PWD" && ! touch "$0" 2>&- && exec "$@"'
+        argv = [
+            "unshare",
+            "-rm",
+            "sh",
+            "-c",
+            mount,
+            folder,
+            sys.executable,
+            "-m",
+            "crossrig",
+            *args,
+        ]
+        return subprocess.run(argv, cwd=cwd, capture_output=True, text=True, check=False)
+
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(path.stat().st_mode & ~0o222)
+    return run
 
 
 def contents(folder):

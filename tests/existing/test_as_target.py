@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.existing.support import contents, run_tests, written
+from crossrig_devices.targets import get_target
+from crossrig_devices.transports.qemu import find_emulator
+from tests.existing.support import contents, run_tests, with_read_only, written
 from tests.reports.browser import chromium
 
 pytestmark = pytest.mark.slow
@@ -64,17 +66,50 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_byte_order_bug_fails_just_on_big_endian_and_the_project_is_untouched(
-    cli, tmp_path, kind
-):
+def test_a_byte_order_bug_fails_just_on_big_endian_in_a_read_only_project(tmp_path, kind):
     files, expected = KINDS[kind]
     folder = written(tmp_path, files)
     before = contents(folder)
-    ran = run_tests(cli, folder, "--retries=0", on=BOTH, cwd=folder)
+    ran = run_tests(with_read_only(folder), folder, "--retries=0", on=BOTH, cwd=folder)
     assert ran.report["project"]["kind"] == kind
     assert ran.matrix == expected
     assert not ran.report["incomplete"]
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("makefile", "expected"),
+    [
+        ("all: smoke order_test demo\n\t./smoke\n", {"make": "passed", "order_test": "failed"}),
+        pytest.param(
+            "all:\ncheck:\n\tgrep -q main demo.c\ntest: order_test demo\n",
+            {
+                "make check": "host only",
+                "make test": "host only",
+                "make test::order_test": "failed",
+            },
+            marks=pytest.mark.exhaustive,
+        ),
+        pytest.param(
+            "all:\ncheck:\n\tgrep -q main demo.c\ntest: order_test\n\t./order_test\n",
+            {"make check": "host only", "make test": "failed"},
+            marks=pytest.mark.exhaustive,
+        ),
+    ],
+    ids=["no target", "a target that only builds", "a first target that only lints"],
+)
+def test_a_makefile_whose_first_test_target_runs_no_test(cli, tmp_path, makefile, expected):
+    files = {"Makefile": makefile, "smoke.c": FINE, "order_test.c": ORDER, "demo.c": ORDER}
+    ran = run_tests(cli, written(tmp_path, files), "--retries=0", on=["powerpc"])
+    assert ran.matrix == expected
+    assert not ran.report["incomplete"]
+
+
+@pytest.mark.exhaustive
+def test_a_generator_is_not_taken_for_a_test(cli, tmp_path):
+    files = {"Makefile": "all: gen\n\t./gen\n", "gen.c": FINE}
+    ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)
+    assert "builds no program that is named as a test" in ran.out
 
 
 def test_only_the_devices_own_code_is_evidence(cli, tmp_path):
@@ -200,6 +235,20 @@ def test_the_shell(cli, tmp_path):
     done = cli("shell", "--device=powerpc", folder, "--", "sh", "-c", line)
     assert (done.returncode, done.stdout) == (41, "ppc\n"), done.stderr
     assert [path.name for path in folder.iterdir()] == ["order.c"]
+
+
+def test_the_shell_spells_a_cpu_as_a_later_qemu_wants_it(cli, tmp_path):
+    """The script refuses what qemu 10 refuses, and hands the rest to the installed qemu."""
+    qemu = (
+        '#!/bin/sh\ncase "$*" in *vfp-d32=off*) ;; *neon=off*) exit 1 ;; esac\n'
+        'unset QEMU_CPU; for word; do shift; set -- "$@" "${word%,vfp-d32=off}"; done\n'
+        f'exec {find_emulator(get_target("armv7"))} "$@"\n'
+    )
+    folder = written(tmp_path, {"fine.c": FINE, "../bin/qemu-arm-static": qemu})
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    line = "cc fine.c && ./a.out"
+    done = cli("shell", "--device=armv7@tegra2", folder, "--", "sh", "-c", line, env=env)
+    assert done.returncode == 0, done.stderr
 
 
 def test_sanitize_names_the_line_where_the_compiler_has_no_library_for_it(cli, tmp_path):

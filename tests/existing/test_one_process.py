@@ -73,3 +73,14 @@ def test_cargo_with_a_flag_that_takes_a_value(cli, tmp_path):
     ran = run_tests(cli, written(tmp_path, files), "--", "--test-threads", "1")
     hows = {"a_sets": "passed", "b_needs": "passed", "c_spoilt": "flaky"}
     assert ran.matrix == {f"src/lib.rs::{name}": how for name, how in hows.items()}
+
+
+@pytest.mark.exhaustive
+def test_a_go_project_from_before_modules(cli, tmp_path):
+    files = {
+        "a.go": "package old\nconst One = 1\n",
+        "a_test.go": 'package old_test\nimport (\n\t"testing"\n\t"example.com/me/go-old"\n)\n'
+        "func TestOne(t *testing.T) { if old.One != 1 { t.Fail() } }\n",
+    }
+    ran = run_tests(cli, written(tmp_path, files), status=0)
+    assert ran.matrix == {"example.com/me/go-old::TestOne": "passed"}

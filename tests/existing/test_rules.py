@@ -10,6 +10,7 @@ import pytest
 from crossrig.calls.programs import Command, Ended
 from crossrig.packing import debian, requirements
 from crossrig.packing.sources import ProjectFiles
+from crossrig.packing.undeclared import ProjectCode
 from crossrig.suites.projects import comparing, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.kinds import KINDS, kinds_in
@@ -105,12 +106,37 @@ def test_a_python_projects_test_requirements(tmp_path):
     assert requirements.of_pytest(document) == "pytest>=9"
 
 
+def test_tox_gives_the_test_requirements_that_every_environment_has(tmp_path):
+    tox = "[testenv]\ndeps =\n  six>=1\n  lint: ruff\n  -r more.txt\n"
+    assert requirements.for_tests(written(tmp_path, {"tox.ini": tox}), {}) == ["six>=1"]
+
+
+def test_what_tests_use_is_taken_only_from_what_the_project_names(tmp_path):
+    files = {
+        "pytest.ini": "[pytest]\naddopts = --cov=me\n",
+        "me/__init__.py": "def pack():\n    import lz4.frame, requests, torch\n",
+        "mock.py": "",
+        "docs/conf.py": "import sphinx\n",
+        "tests/test_a.py": "import mock, stranger, tkinter\nfrom yaml import load\n"
+        "try:\n    import torch\nexcept ImportError: pass\n"
+        "def test_a(benchmark):\n    import numpy as np\n",
+    }
+    folder = written(tmp_path, files)
+    code = ProjectCode.read(folder, folder.rglob("*.*"))
+    extras = {"formats": ["PyYAML>=6", "lz4", "unused"], "learning": ["torch"]}
+    taken = code.packages(extras, ["sphinx", "requests"])
+    assert taken == ["requests", "PyYAML>=6", "lz4", "numpy"]
+    assert code.plugins() == ["pytest-benchmark", "pytest-cov"]
+    assert code.debian_packages() == ["python3-tk"]
+
+
 @pytest.mark.parametrize(
     ("files", "kind"),
     [
         ({"CMakeLists.txt": "add_library(a)", "Makefile": "test: a\n"}, "make"),
         ({"CMakeLists.txt": "enable_testing()", "Makefile": "test: a\n"}, "cmake"),
         ({"meson.build": "", "pyproject.toml": "mesonpy", "test_a.py": ""}, "pytest"),
+        ({"a_test.go": ""}, "go"),
     ],
 )
 def test_the_kind_that_has_the_tests_is_taken(tmp_path, files, kind):

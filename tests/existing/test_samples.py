@@ -7,7 +7,15 @@ from xml.etree import ElementTree
 import pytest
 
 from crossrig_devices.targets import get_target
-from tests.existing.support import SAMPLES, contents, copied, expected, matrix, run_tests
+from tests.existing.support import (
+    SAMPLES,
+    contents,
+    copied,
+    expected,
+    matrix,
+    run_tests,
+    with_read_only,
+)
 from tests.remote.fixtures import rig as rig
 from tests.remote.rigs import Board, Phone
 from tests.support import BUILT_IN
@@ -33,11 +41,11 @@ def exhaustive(*values):
         exhaustive("go", "x86_64 s390x powerpc64"),
     ],
 )
-def test_a_sample(cli, tmp_path, name, devices):
+def test_a_sample(tmp_path, name, devices):
     folder, on = copied(name, tmp_path), devices.split()
     before = contents(folder)
     # Starting an emulated Python again takes seconds, and test_pytest.py tests that.
-    ran = run_tests(cli, folder, *["--retries=0"] * (name == "pytest"), on=on)
+    ran = run_tests(with_read_only(folder), folder, *["--retries=0"] * (name == "pytest"), on=on)
     big = [get_target(each.partition("@")[0]).byteorder == "big" for each in on]
     assert ran.matrix == expected(name, big)
     assert all("little_endian_only" in gap["message"] for gap in ran.report["incomplete"])

@@ -87,6 +87,23 @@ class Driver:
     def close(self) -> None:
         self._stream.cancel()
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        """True if it sees this machine's files, as the same user."""
+        try:
+            return Path(self.folder).stat().st_uid == os.getuid()
+        except OSError:
+            return False
+
+    def hand_over(self, program: str) -> None:
+        """Replaces an emulated driver by one that is built for this machine.
+
+        Forking an emulator takes about a tenth as long as a short test does. The commands still
+        start with `emulator`.
+        """
+        self.send(words("hand over", program), 1)
+        self._reply()
+
     def unpack(self, pack: Path, digest: str) -> None:
         """A pack is a file of requests. It is uploaded only if the agent lacks it."""
         upload(self._lease, pack, digest)

@@ -53,4 +53,6 @@ class Project:
         """All that a build depends on."""
         chosen = self.programs, self.labels, self.excluded_labels
         files = self.excluded_files, self.included_files
-        return self.kind, self.packages, self.build_args, self.build_command, chosen, files
+        # rustdoc chooses among the doc tests as it compiles them.
+        args = self.build_args, self.args if self.kind == "cargo" else ()
+        return self.kind, self.packages, args, self.build_command, chosen, files

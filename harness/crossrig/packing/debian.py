@@ -4,7 +4,7 @@ import contextlib
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig.core.errors import BuildError, InputError, ToolchainMissing
@@ -13,6 +13,7 @@ from crossrig_devices import host_programs
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 from crossrig_devices.images.tools import ImageError
+from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.transports.folders import remove_tree
 
@@ -23,7 +24,7 @@ _MISSING = (
     r"Could NOT find (\w+)",
     r'package configuration file provided by\s+"([\w-]+)"',
     r"(?i)package '([\w.+-]+)'[^\n]* not found|No package '([\w.+-]+)' found",
-    r'[Dd]ependency "([\w.+-]+)" not found',
+    r'[Dd]ependency "([\w.+-]+)" not found|[Dd]ependency ([\w.+-]+) found: NO',
     r"fatal error: '?([\w./+-]+?)\.h(?:pp)?\b",
     r"cannot find -l([\w.+-]+)",
 )
@@ -32,9 +33,17 @@ _PACKAGES = {
     "libcrypto": "libssl-dev", "bzip2": "libbz2-dev", "bzlib": "libbz2-dev",
     "expat": "libexpat1-dev", "curl": "libcurl4-openssl-dev", "libcurl": "libcurl4-openssl-dev",
     "check": "check", "catch2": "catch2", "curses": "libncurses-dev", "libxml-2.0": "libxml2-dev",
-    "fftw3f": "libfftw3-dev", "glib-2.0": "libglib2.0-dev",
+    "fftw3f": "libfftw3-dev", "glib-2.0": "libglib2.0-dev", "doctest": "doctest-dev",
+    "cmocka": "libcmocka-dev", "cunit": "libcunit1-dev", "criterion": "libcriterion-dev",
+    "cpputest": "libcpputest-dev", "catch": "catch2",
 }  # fmt: skip
 """Those whose names do not follow from the library's."""
+_HEADERS_ONLY = ("catch2", "doctest-dev")
+TEST_FRAMEWORKS = (
+    *("check", "libcmocka-dev", "libcpputest-dev", "libcriterion-dev", "libcunit1-dev"),
+    *_HEADERS_ONLY,
+)
+"""A build that lacks one gets it without --with, as it is no part of what is tested."""
 
 
 def example_target() -> str:
@@ -132,18 +141,43 @@ def link_libraries(folders: Iterable[Path], into: Path) -> None:
                     (into / path.name).symlink_to(path)
 
 
-def advice_for(said: str, target: Target) -> str:
-    """Names the package of a dependency that a build did not find. Empty if it names none."""
+def framework_root(target: Target, package: str) -> Path | None:
+    """One of TEST_FRAMEWORKS, unpacked. None if the target has none that would serve."""
+    if target.in_debian:
+        return unpacked(target, [package])
+    host = own_target()
+    return unpacked(host, [package]) if host and package in _HEADERS_ONLY else None
+
+
+def missing_in(said: str) -> Iterator[tuple[str, str]]:
+    """Each dependency that a build did not find, with its package. The likeliest cause is first."""
     for sign in _MISSING:
         # A build may go on without the earlier ones.
-        for found in reversed(list(re.finditer(sign, said))):
-            name = next(filter(None, found.groups()))
+        matches = reversed(list(re.finditer(sign, said)))
+        for name in dict.fromkeys(next(filter(None, found.groups())) for found in matches):
             if package := _package_of(name):
-                advice = f"{name} is missing for {target}. Add --with {package}"
-                if target.in_debian:
-                    return f"{advice}."
-                return f"{advice}, on a target that has packages, such as {example_target()}."
+                yield name, package
+
+
+def is_installed(package: str) -> bool:
+    if not shutil.which("dpkg-query"):
+        return False
+    asked = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ", package]
+    return "installed" in host_programs.run_for_text(asked).stdout.split()
+
+
+def advice_for(said: str, target: Target, but: Collection[str] = ()) -> str:
+    """Names the package of a dependency that a build did not find. Empty if it names none."""
+    for name, package in missing_in(said):
+        if package not in but:
+            return f"{name} is missing for {target}. {how_to_add(package, target)}"
     return ""
+
+
+def how_to_add(package: str, target: Target) -> str:
+    if target.in_debian:
+        return f"Add --with {package}."
+    return f"Add --with {package}, on a target that has packages, such as {example_target()}."
 
 
 def _package_of(name: str) -> str:

@@ -19,6 +19,16 @@ def driver(toolchain: Toolchain, *more_sources: Path) -> Path:
     )
 
 
+def host_driver() -> str:
+    """The driver for this machine's own CPU. Empty if there is no compiler for that."""
+    try:
+        toolchain = host_toolchain()
+    except ToolchainMissing:
+        return ""
+    sources = [Source(path, ("-O1",)) for path in sorted((C_DIR / "driver").glob("*.c"))]
+    return str(compiler.link(toolchain, compiler.compile_own(toolchain, sources), [], cxx=False))
+
+
 def preload(toolchain: Toolchain, *, sent: bool = False) -> Path:
     """`sent` is for a device that gets the project at another path."""
     flags = ("-O1", "-fPIC", "-fno-builtin", "-U_FORTIFY_SOURCE", *["-DCROSSRIG_SENT"] * sent)

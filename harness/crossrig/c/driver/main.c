@@ -82,6 +82,14 @@ static void unpack(const char *path) {
 }
 
 static void become(FILE *input);
+static void greet(void);
+
+/* Lets a driver that needs no emulator take this one's place. Either way, one of them greets. */
+static void hand_over(char *path) {
+  char *argv[] = {path, NULL};
+  execv(path, argv);
+  greet();
+}
 
 static void serve(FILE *input) {
   for (char *request; (request = read_word(input)); free(request)) {
@@ -99,6 +107,8 @@ static void serve(FILE *input) {
       make_parents(path);
     } else if (!strcmp(request, "unpack")) {
       unpack(path);
+    } else if (!strcmp(request, "hand over")) {
+      hand_over(path);
     } else if (!strcmp(request, "read")) {
       const char *paths[] = {path};
       send_reply(paths, 1);
@@ -160,18 +170,23 @@ static void become(FILE *input) {
   fail("start", argv[0]);
 }
 
+static void greet(void) {
+  char folder[PATH_MAX];
+  if (!getcwd(folder, sizeof folder)) fail("find", "the working folder");
+  reply_word(folder);
+  each_emulator_word(reply_word);
+  send_reply(NULL, 0);
+}
+
 /* A Python subject's artifact is the driver with the name of a pack, which ends in "exec". */
 extern const char crossrig_script[] __attribute__((weak));
 
 int main(void) {
-  char folder[PATH_MAX];
+  char byte;
   umask(022);
-  if (!getcwd(folder, sizeof folder)) fail("find", "the working folder");
   /* One byte of input says that the agent has put the packs in the folder. */
-  if (crossrig_script && read(STDIN_FILENO, folder, 1) == 1) unpack(crossrig_script);
-  reply_word(folder);
-  each_emulator_word(reply_word);
-  send_reply(NULL, 0);
+  if (crossrig_script && read(STDIN_FILENO, &byte, 1) == 1) unpack(crossrig_script);
+  greet();
   serve(stdin);
   return 0;
 }

@@ -48,7 +48,8 @@ class ProjectTests(Suite):
 
         if job.project and job.project.exchange:
             with contextlib.suppress(FileNotFoundError):
-                return progress_file(job.project.exchange, cell, part).read_text(errors="replace")
+                file = progress_file(job.project.exchange, cell, part)
+                return file.read_text(errors="replace").partition("\n")[0]
         return ""
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:

@@ -47,7 +47,7 @@ from crossrig_devices.cache import cache_dir, lost_files, note_files
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
 
-_MOST_SIBLING_ROUNDS = 6
+_MOST_ROUNDS = 8
 _UNUSED_SECONDS = 30 * 24 * 3600
 _OF_THE_SESSION = re.compile(
     r"_|(OLD)?PWD|SHLVL|TERM.*|COLUMNS|LINES|DISPLAY|WINDOWID|TMUX.*|STY|TMPDIR|MAKE(FLAGS|LEVEL)"
@@ -77,6 +77,10 @@ class Build:
         """Files that tools read out of the preloaded library's sight."""
         self.outside_changed = outside_changed
         """True if a file outside the project has changed since the last build."""
+        self.frameworks: dict[str, Path] = {}
+        """The roots of the test frameworks that earlier attempts lacked, by their packages."""
+        self.configured = ""
+        """What its tools printed as they configured it."""
         self.toolchain: Toolchain
 
     def copy_of(self, path: Path) -> Path:
@@ -107,9 +111,10 @@ class Build:
         find_toolchain(self.target, self.job.toolchain, cxx=True)
 
     def packages(self) -> list[Path]:
-        """The root of the Debian packages that --with names, if it names any."""
+        """The root of the Debian packages that --with names, and those of test frameworks."""
         names = self.project.packages
-        return [debian.unpacked(self.target, names)] if names else []
+        named = [debian.unpacked(self.target, names)] if names else []
+        return [*named, *self.frameworks.values()]
 
     def prepare(self, roots: Sequence[Path] = (), *, needs_cxx: bool = False) -> None:
         """Puts the target's tools in place. `roots` hold its packages."""
@@ -145,9 +150,12 @@ class Build:
         """Runs a tool as if on the target, by default in the project's copy."""
         cwd = cwd or self.copy
         variables = {**self.environment(), "PWD": str(cwd), **(env or {})}
-        return host_tools.run_tool(
+        printed = host_tools.run_tool(
             self.target, doing, argv, cwd=cwd, env=variables, install=install
         )
+        if doing == "configuring":
+            self.configured += printed
+        return printed
 
     def run_build_command(self) -> None:
         if command := self.project.build_command:
@@ -255,14 +263,17 @@ def _build(
     build_kind: Callable[[Build], Any],
     read_before: Sequence[str],
 ) -> dict[str, Any]:
-    """Starts again whenever the build has looked for a sibling that was not copied.
+    """Starts again whenever the build has looked for a sibling that was not copied, or for a
+    test framework.
 
     What was `read_before` still counts, as Cargo and Go do not read again what they have built.
     """
     while _add_siblings(sources, sources.mentioned_siblings()):
         pass
-    for rounds_left in reversed(range(_MOST_SIBLING_ROUNDS)):
+    frameworks: dict[str, Path] = {}
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
         build, failure = attempt(), None
+        build.frameworks = dict(frameworks)
         folder, given = build.folder, _given(build.job, sources)
         _lay_out(build)
         try:
@@ -273,10 +284,15 @@ def _build(
         read = {os.path.normpath(path) if path.startswith(f"{folder}/") else path for path in read}
         copies = [path for path in read if path.startswith(f"{folder}/work/src/")]
         missed = [build.original_of(path) for path in copies if not os.path.lexists(path)]
-        if not rounds_left or not _add_siblings(sources, iter(missed)):
+        if not rounds_left:
             break
+        if not _add_siblings(sources, iter(missed)):
+            if not (lacking := _lacking_frameworks(build, failure)):
+                break
+            frameworks |= lacking
     if failure:
         raise _explained(build, failure, missed)
+    build.manifest.notes += _notes_on_packages(build)
     outside = _outside({*read, *read_before}, written) | build.also_read
     if re.search(rb"(?m)/git$", build.started()):  # A version may come from a commit or a tag.
         outside |= copying.git_state_files(sources)
@@ -290,6 +306,33 @@ def _build(
 def _add_siblings(sources: ProjectFiles, paths: Iterator[Path]) -> bool:
     added = [path for path in sorted(set(paths)) if sources.add_sibling(path)]
     return bool(added)
+
+
+def _lacking_frameworks(build: Build, failure: BuildError | None) -> dict[str, Path]:
+    """One that the build can do without is added only if a native build would find it."""
+    if build.project.kind in ("pytest", "python-subject"):
+        return {}
+    said = failure.said if isinstance(failure, ToolFailed) else build.configured
+    had, found = {*build.frameworks, *build.project.packages}, {}
+    for _, package in debian.missing_in(said):
+        if package not in debian.TEST_FRAMEWORKS or package in had:
+            continue
+        is_wanted = failure or debian.is_installed(package)
+        if is_wanted and (root := debian.framework_root(build.target, package)):
+            found[package] = root
+    return found
+
+
+def _notes_on_packages(build: Build) -> Iterator[str]:
+    if build.frameworks:
+        yield f"its tests need {listed(list(build.frameworks))}, so it got Debian's"
+    had = {*build.frameworks, *build.project.packages}
+    for package, name in {p: n for n, p in debian.missing_in(build.configured)}.items():
+        if package not in had and debian.is_installed(package):
+            yield (
+                f"it was built without {name}, which this machine has, so it may have fewer tests "
+                f"than a native build. {debian.how_to_add(package, build.target)}"
+            )
 
 
 def _outside(read: set[str], written: set[str]) -> set[str]:
@@ -315,7 +358,8 @@ def _explained(build: Build, error: BuildError, missed: Sequence[Path]) -> Build
     """With the user's own paths, and with advice after its first line."""
     if not isinstance(error, ToolFailed):
         return type(error)(str(error).replace(f"{build.folder}/work/src", ""))
-    advice = [debian.advice_for(error.said, build.target)]
+    had = {*build.frameworks, *build.project.packages}
+    advice = [debian.advice_for(error.said, build.target, but=had)]
     withheld = {*build.sources.withheld} - build.sources.files.keys()
     wanted = {each for path in missed for each in (path, *path.parents) if each in withheld}
     if names := [os.path.relpath(path, build.project.folder) for path in sorted(wanted)]:
@@ -343,6 +387,7 @@ def _finish(build: Build) -> None:
     manifest.notes += sources.notes()
     manifest.compiler = build.compiler or build.toolchain.version
     manifest.driver = str(shutil.copy(programs_c.driver(build.toolchain), folder / "driver"))
+    manifest.host_driver = str(shutil.copy(programs_c.host_driver(), folder / "host-driver"))
     manifest.toolchain = build.job.toolchain
     (folder / "work").rename(folder / "built")
     for name in _NOTED:

@@ -19,7 +19,7 @@ from crossrig.packing.executables import linking_of, target_of
 from crossrig.packing.host_tools import CORES, ToolFailed, key_of, run_tool
 from crossrig.packing.sources import ProjectFiles, patterns
 from crossrig.packing.tree import Tree
-from crossrig.suites.projects import googletest
+from crossrig.suites.projects import cxx_frameworks, googletest
 from crossrig.suites.projects.building import Build, turns_tests_on
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import NOT_SENT
@@ -150,7 +150,8 @@ def _note_discovered(build: Build, tests: list[dict[str, Any]]) -> None:
     """Keeps the list that a GoogleTest program gave the build, which another CPU may not give."""
     asked = set()
     for test in tests:
-        is_discovered = test["googletest"] and "--gtest_also_run_disabled_tests" in test["argv"]
+        is_googletest = test["framework"] == cxx_frameworks.GOOGLETEST
+        is_discovered = is_googletest and "--gtest_also_run_disabled_tests" in test["argv"]
         if is_discovered and test["argv"][0] not in asked:
             asked.add(test["argv"][0])
             argv = ["env", test["argv"][0], "--gtest_list_tests"]
@@ -182,6 +183,7 @@ def users_build(project: Project, target: Target) -> Artifact:
         project=str(top),
         compiler=f"as built in {build_dir}",
         driver=str(programs_c.driver(toolchain)),
+        host_driver=programs_c.host_driver(),
         tests=tests,
         notes=sources.notes(),
         withheld=sources.withheld_names(but=build_dir),
@@ -230,8 +232,8 @@ def _tests(
         if not found:
             raise BuildError(f"--program {pattern!r} matches no program built for {target}")
         listed += [{"name": path.name, "command": [str(path)]} for path in found]
-    is_googletest = functools.cache(googletest.is_googletest)
-    tests = [_test(target, build_dir, test, is_googletest) for test in listed]
+    framework_of = functools.cache(cxx_frameworks.framework_of)
+    tests = [_test(target, build_dir, test, framework_of) for test in listed]
     for test, name in zip(tests, distinct([test["name"] for test in tests]), strict=True):
         test["name"] = name
     return tests
@@ -242,7 +244,7 @@ def _is_runner(argv: Sequence[str]) -> bool:
 
 
 def _test(
-    target: Target, build_dir: Path, test: Any, is_googletest: Callable[[str], bool]
+    target: Target, build_dir: Path, test: Any, framework_of: Callable[[str], str]
 ) -> dict[str, Any]:
     argv = list(test.get("command", ()))
     # The device has its own emulator, or needs none.
@@ -253,6 +255,6 @@ def _test(
     return {
         "name": test["name"],
         "argv": argv,
-        "googletest": bool(argv) and is_googletest(argv[0]),
+        "framework": framework_of(argv[0]) if argv else "",
         "properties": {"WORKING_DIRECTORY": str(build_dir)} | properties,
     }

@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from crossrig.calls.programs import Command, Ended
-from crossrig.suites.projects import googletest
+from crossrig.suites.projects import cxx_frameworks, googletest
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result, failure, passed
 from crossrig.suites.projects.session import ProjectSession, Test
@@ -34,7 +34,7 @@ _CMAKE_TOOLS = {
 class _Entry:
     name: str
     argv: Sequence[str]
-    googletest: bool
+    framework: str
     properties: Mapping[str, Any]
     discovered: Sequence[str] = ()
     """For the first test that CMake discovered in a GoogleTest program, all that it listed."""
@@ -50,17 +50,19 @@ class _Entry:
 
     @property
     def holds_tests(self) -> bool:
-        """A GoogleTest program, unless CTest already asks it for one test or judges it whole."""
+        """A framework's program, unless CTest already asks it for one test or judges it whole."""
         one = any(re.fullmatch(r"--gtest_filter=[^*?:-]+", word) for word in self.argv)
         whole = any(map(self.properties.get, _JUDGING)) or self.values(*_FIXTURES[::2])
-        return self.googletest and not one and not whole
+        if self.framework != cxx_frameworks.GOOGLETEST:
+            whole = whole or self.values("SKIP_REGULAR_EXPRESSION")
+        return cxx_frameworks.can_be_split(self.framework, self.argv) and not one and not whole
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
     entries = _as_on_this_cpu(session, [_Entry(**each) for each in session.tests])
     housekeeping = {entry.name for entry in entries if entry.is_housekeeping}
     before = _predecessors(entries)
-    # A GoogleTest program that is tied to nothing finds its owner in `frameworks`.
+    # A framework's program that is tied to nothing finds its owner in `frameworks`.
     tied = {name for key, names in before.items() if names for name in (key, *names)}
     shared = {e.name for e in entries if e.holds_tests and not e.values("RESOURCE_LOCK")} - tied
     pending, failed = _chosen(session, entries, before, shared), set[str]()
@@ -68,7 +70,7 @@ def run(session: ProjectSession) -> Iterator[Result]:
     while pending:
         wave = _next_wave(pending, before)
         alone = bool(wave[0].properties.get("RUN_SERIAL"))
-        tests, programs = [], dict[bool, dict[str, Command]]({True: {}, False: {}})
+        tests, programs = [], dict[bool, dict[str, tuple[str, Command]]]({True: {}, False: {}})
         for entry in wave:
             needed = (n for each in entry.values("FIXTURES_REQUIRED") for n in setups.get(each, ()))
             broken = [name for name in needed if name in failed]
@@ -77,14 +79,17 @@ def run(session: ProjectSession) -> Iterator[Result]:
                 if entry.name not in shared or session.owns(entry.name):
                     yield result
             elif entry.holds_tests:
-                programs[entry.name in shared][entry.name] = _command(session, entry)
+                programs[entry.name in shared][entry.name] = (
+                    entry.framework,
+                    _command(session, entry),
+                )
             else:
                 judge = functools.partial(_judge, entry.properties)
                 tests.append(Test(entry.name, _command(session, entry), judge))
         for result in itertools.chain(
             session.run(tests, alone),
-            googletest.run(session, programs[True], alone),
-            googletest.run(session.undivided(), programs[False], alone),
+            cxx_frameworks.run(session, programs[True], alone),
+            cxx_frameworks.run(session.undivided(), programs[False], alone),
         ):
             if result.how == "host only" and result.name in housekeeping:
                 result = replace(result, how="no program")
@@ -109,9 +114,8 @@ def _as_on_this_cpu(session: ProjectSession, entries: list[_Entry]) -> list[_Ent
         rest = [word for word in first.argv[1:] if not word.startswith("--gtest_filter=")]
         for name in sorted(set(here) - set(first.discovered)):
             properties = {**first.properties, "DISABLED": "DISABLED_" in name}
-            entries.append(
-                _Entry(name, [program, f"--gtest_filter={name}", *rest], True, properties)
-            )
+            argv = [program, f"--gtest_filter={name}", *rest]
+            entries.append(_Entry(name, argv, first.framework, properties))
     return entries
 
 

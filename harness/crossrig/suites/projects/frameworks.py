@@ -1,4 +1,4 @@
-"""Programs that list their tests: GoogleTest's, Go's and Cargo's.
+"""Programs that list their tests: GoogleTest's, Catch2's, doctest's, Go's and Cargo's.
 
 Their own runners give a program's tests one process, in which a test may prepare or spoil things
 for the next. So that is tried first, and if it ends well, it is the result. Otherwise each test
@@ -32,10 +32,12 @@ class Framework:
     """The arguments that make a program list its tests."""
     together: Sequence[str]
     """Those that make it run them all, and mark how each ended."""
-    tests: Callable[[str, Command, str], Sequence[Test]]
-    """From a program's name, its command and its list."""
+    tests: Callable[[str, Command, Ended], Sequence[Test]]
+    """From a program's name, its command and how its listing ended."""
     marks: Callable[[str], Sequence[Result]]
     """From what a program printed. The names lack the program's."""
+    must_list: bool = True
+    """If False, `tests` also gets a listing that failed."""
 
 
 def unless_idle(result: Result) -> Result:
@@ -61,8 +63,8 @@ def run(
     single: list[Test] = []
     whole: dict[str, Sequence[Test]] = {}
     for (name, command), ended in zip(programs.items(), session.ended(asked), strict=True):
-        if ended.well:
-            tests = framework.tests(name, command, text_of(ended))
+        if ended.well or not framework.must_list:
+            tests = framework.tests(name, command, ended)
             own = [test for test in tests if not session.project.picks or session.keeps(test.name)]
             if len(own) == len(tests) > 1:
                 whole[name] = own

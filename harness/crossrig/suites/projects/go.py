@@ -35,6 +35,10 @@ def build(build: Build) -> Any:
         return build.run("building", ["go", *words], install="golang-go")
 
     build.compiler = go("version").strip()
+    if not any((build.copy / name).exists() for name in ("go.mod", "go.work")):
+        module = _module_name(build)
+        go("mod", "init", module)
+        build.manifest.notes.append(f"it has no go.mod, so it was built as the module {module}")
     # Go turns cgo off in a cross build, which would leave out the tests that use it.
     ports = json.loads(go("tool", "dist", "list", "-json"))
     own = (p for p in ports if (p["GOOS"], p["GOARCH"]) == ("linux", build.target.go_arch))
@@ -61,6 +65,23 @@ def build(build: Build) -> Any:
     return programs
 
 
+def _module_name(build: Build) -> str:
+    """For a project from before modules: the path by which it imports itself, or else its name."""
+    folder = build.project.folder
+    if top := next((each for each in folder.parents if (each / "go.mod").is_file()), None):
+        raise BuildError(
+            f"{folder} is a part of the Go module in {top}. Test that folder, and choose "
+            "packages with --case."
+        )
+    texts = {path: path.read_text(errors="replace") for path in sorted(build.copy.rglob("*.go"))}
+    at_top = "\n".join(text for path, text in texts.items() if path.parent == build.copy)
+    package = re.search(r"(?m)^package (\w+?)(?:_test)?\b", at_top)
+    name = package[1] if package and package[1] != "main" else "project"
+    own = rf'(?m)^(?:import)?\s*(?:[\w.]+ )?"([\w-]+\.[\w./-]+/(?:go-)?{name}(?:-go)?)["/]'
+    imported = re.search(own, "\n".join(texts.values()))
+    return imported[1] if imported else name
+
+
 def _note_reads(build: Build, folders: str) -> None:
     """`go` is static, so the preloaded library does not see what it reads."""
     for folder in set(filter(None, folders.split("\n"))):
@@ -79,8 +100,8 @@ def run(session: ProjectSession) -> Iterator[Result]:
     with_tests = {each["name"] for each in session.tests if each["has_tests"]}
     silent = []
 
-    def tests(package: str, command: Command, listing: str) -> Sequence[Test]:
-        found = _tests(package, command, listing)
+    def tests(package: str, command: Command, listing: Ended) -> Sequence[Test]:
+        found = _tests(package, command, text_of(listing))
         if not found and package in with_tests:
             silent.append(package)
         return found

@@ -1,34 +1,16 @@
 """GoogleTest programs."""
 
-import mmap
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from crossrig.calls.programs import Command, Ended
-from crossrig.packing.executables import target_of
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
-from crossrig.suites.projects.session import ProjectSession, Test
+from crossrig.suites.projects.session import Test
 
 _MARKS: dict[str, How] = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
 _LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ([^\s,]+)(?:.*\((\d+) ms\))?.*\n?")
-
-
-def is_googletest(program: str) -> bool:
-    if not target_of(program):
-        return False
-    with Path(program).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        signs = b"This program contains tests written using ", b"\0libgtest"
-        return any(data.find(sign) >= 0 for sign in signs)
-
-
-def run(
-    session: ProjectSession, programs: Mapping[str, Command], alone: bool = False
-) -> Iterator[Result]:
-    framework = frameworks.Framework(["--gtest_list_tests"], ["--gtest_color=no"], _tests, _marks)
-    return frameworks.run(session, framework, programs, alone)
 
 
 def names(listing: str) -> list[str]:
@@ -56,9 +38,9 @@ def _marks(output: str) -> list[Result]:
     return results
 
 
-def _tests(program: str, command: Command, listing: str) -> Sequence[Test]:
+def _tests(program: str, command: Command, listing: Ended) -> Sequence[Test]:
     tests = []
-    for name in names(listing):
+    for name in names(text_of(listing)):
         argv = [*command.argv, f"--gtest_filter={name}", "--gtest_color=no"]
         tests.append(Test(f"{program}::{name}", replace(command, argv=argv), _judge))
     # One that lists nothing has a main() of its own, and is judged as a whole.
@@ -81,3 +63,6 @@ def _judge(test: Test, ended: Ended) -> Sequence[Result]:
     return [
         frameworks.unless_idle(passed(test.name, ended, "skipped" if is_disabled else "passed"))
     ]
+
+
+FRAMEWORK = frameworks.Framework(["--gtest_list_tests"], ["--gtest_color=no"], _tests, _marks)

@@ -2,27 +2,42 @@
 
 Automake's tests each get a command of their own, through Automake's own harness. What else the
 target runs, and all of a plain Makefile's, is one test, or several if it prints TAP.
+
+Small projects often have no such target, or one that only builds. Their tests are then the programs
+that the build made and that are named as tests.
 """
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
+from crossrig.core.text import listed
+from crossrig.packing import debian
+from crossrig.packing.executables import linking_of, target_of
 from crossrig.packing.host_tools import CORES, ToolFailed
-from crossrig.suites.projects import tap
+from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.evidence import Started
+from crossrig.suites.projects.evidence import COMPILED, HOST_TOOL, TARGET, Started
+from crossrig.suites.projects.programs import run_programs
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Judge, ProjectSession, Test
 from crossrig.toolchain.diagnostics import describe_failure
+from crossrig_devices.targets import Target
 
-_GOALS = ("check", "test", "tests")
+_GOALS = (
+    *("check", "test", "tests", "run-tests", "run_tests", "runtests"),
+    *("unittest", "unittests", "unit-test", "unit-tests"),
+)
+_NAMED_AS_A_TEST = re.compile(r"(?i)^test|tests?(?![a-z])|(?<![a-z])(check|smoke|specs?)(?![a-z])")
+_NAMED_AS_ANOTHER = re.compile(r"(?i)bench|fuzz|perf|speed|helper|^conftest|(^|[_-])(mk|gen)")
+_IDLE = (["passed"], ["host only"], ["no program"])
+"""What a command that ran none of the project's code gives, if it ends well."""
 _AUTOMAKE_RULES = Path(__file__).with_name("on_host") / "automake.mk"
 _MARKS: dict[str, How] = {
     "PASS": "passed", "SKIP": "skipped", "XFAIL": "skipped",
@@ -70,24 +85,61 @@ def build(build: Build) -> Any:
 def _make(build: Build, args: Sequence[str]) -> Any:
     if _is_automake(build.copy):
         _run_make(build, args, build.copy)
-        return {"goal": "check", "args": ["TESTS="], "automake": list(_automake(build, build.copy))}
+        return {
+            "goals": ["check"],
+            "args": ["TESTS="],
+            "automake": list(_automake(build, build.copy)),
+        }
     rules = _rules(build, args)
-    goal = next((goal for goal in _GOALS if _has_rule(rules, goal)), None)
-    if goal is None:
-        raise BuildError(
-            "the Makefile has no target check, test or tests. Say what runs its tests, as in "
-            "--command 'make && ./run-tests'."
-        )
-    if not re.search(rf"(?m)^\.DEFAULT_GOAL := {goal}$", rules):
+    goals = [goal for goal in _GOALS if _has_rule(rules, goal)]
+    if not goals or not re.search(rf"(?m)^\.DEFAULT_GOAL := {goals[0]}$", rules):
         try:
             _run_make(build, args, build.copy)
         except ToolFailed:  # If it runs the tests as well, their failure is not the build's.
             started = Started.read(build.started())
-            if not started.last_compiled or not started.ran_code_of(build.target):
+            ran_tests = bool(goals) or any(map(_is_named_as_a_test, started.of(TARGET)))
+            if not (started.last_compiled and started.ran_code_of(build.target) and ran_tests):
                 raise
-    if (made := build.copy / goal).is_file() and build.original_of(made) not in build.sources.files:
-        made.unlink()  # Make would take the target for done.
-    return {"goal": goal, "args": list(args), "automake": []}
+    for made in (build.copy / goal for goal in goals):
+        if made.is_file() and build.original_of(made) not in build.sources.files:
+            made.unlink()  # Make would take the target for done.
+    if not goals:
+        return _without_a_goal(build, args)
+    return {"goals": goals, "args": list(args), "automake": []}
+
+
+def _without_a_goal(build: Build, args: Sequence[str]) -> Any:
+    """The tests of a Makefile that has no target for them, after a plain `make`."""
+    ran = [name for name in Started.read(build.started()).of(TARGET) if _is_named_as_a_test(name)]
+    made = (
+        path for path in build.copy.rglob("*") if build.original_of(path) not in build.sources.files
+    )
+    programs = [path for path in _test_programs(made, build.target) if path.name not in ran]
+    if not ran and not programs:
+        raise BuildError(
+            "the Makefile has no target check, test or tests, and builds no program that is named "
+            "as a test. Say what runs its tests, as in --command 'make && ./run-tests'."
+        )
+    found = [f"`make`, which runs {listed(ran, 3)}"] if ran else []
+    found += [path.name for path in programs]
+    build.manifest.notes.append(
+        f"its Makefile has no test target, so the tests are {listed(found)}"
+    )
+    return {
+        "goals": [""] if ran else [],
+        "args": ["--always-make", *args],
+        "automake": [],
+        "programs": _described(programs, build.copy),
+    }
+
+
+def _is_named_as_a_test(name: str) -> bool:
+    return bool(_NAMED_AS_A_TEST.search(name)) and not _NAMED_AS_ANOTHER.search(name)
+
+
+def _test_programs(paths: Iterable[Path], target: Target) -> list[Path]:
+    named = (path for path in sorted(set(paths)) if _is_named_as_a_test(path.name))
+    return [path for path in named if target_of(path) == target and linking_of(path).is_program]
 
 
 def _run_make(build: Build, args: Sequence[str], folder: Path) -> None:
@@ -150,21 +202,76 @@ def run(session: ProjectSession) -> Iterator[Result]:
         yield from session.run([_through_harness(session, entry) for entry in chosen])
     else:
         yield from _without_make(session, chosen)
-    name = f"make {session.tests['goal']}"
-    if not session.owns(name) or not session.keeps(name, as_prefix=True):
+    yield from run_programs(session, session.tests.get("programs", {}))
+    names = {goal: f"make {goal}".strip() for goal in session.tests["goals"]}
+    if not names or not session.owns(next(iter(names.values()))):
         return
+    names = {goal: name for goal, name in names.items() if session.keeps(name, as_prefix=True)}
     if session.in_place:
-        argv = ["make", *session.tests["args"], session.tests["goal"]]
-        test = Test(name, session.command(argv, session.manifest.project), _judge_whole)
-        yield from session.run([replace(test, judge=_judge_rest(session)) if entries else test])
+        yield from _run_goals(session, names)
     elif entries:
         session.notes.append("only Automake's TESTS ran, and no other rule of `make check`")
-    else:
+    elif names:
         why = (
             "make runs only for a device on this machine. For others, give --build make and "
             "--program GLOB."
         )
-        yield Result(name, "unstarted", why)
+        yield Result(next(iter(names.values())), "unstarted", why)
+
+
+def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Result]:
+    """Stops at the first that runs the project's code. One before it may only lint, or build."""
+    is_automake = bool(session.tests["automake"])
+    judge_goal = _judge_rest(session) if is_automake else _judge_whole(session)
+    idle: list[Result] = []
+    ran_nothing: set[str] = set()
+
+    def judge(test: Test, ended: Ended) -> Sequence[Result]:
+        started = Started.read(ended.started)
+        # Where the host is the target, its Python is noted as a tool. `cc` starts one too.
+        ran_python = any(name.startswith("python") for name in started.of(HOST_TOOL))
+        ran_python &= not started.of(COMPILED)
+        if ended.well and not (ran_python or started.ran_code_of(session.device.target)):
+            ran_nothing.add(test.name)
+        return judge_goal(test, ended)
+
+    for goal, name in names.items():
+        argv = ["make", *session.tests["args"], *filter(None, [goal])]
+        command = session.command(argv, session.manifest.project)
+        results = list(session.run([Test(name, command, judge)]))
+        if name not in ran_nothing or [result.how for result in results] not in _IDLE:
+            yield from _as_preparation(idle)
+            yield from results
+            return
+        idle += results
+    if not idle:
+        return
+    made = [*map(Path, session.manifest.programs), *session.place.written()[0]]
+    if programs := _test_programs(made, session.device.target):
+        session.notes.append(
+            f"`{idle[-1].name}` runs no test, so the programs that it built were run"
+        )
+        yield from _as_preparation(idle)
+        described = _described(programs, Path(session.manifest.project), f"{idle[-1].name}::")
+        yield from run_programs(session.undivided(), described)
+    else:
+        yield from idle
+
+
+def _as_preparation(results: Iterable[Result]) -> Iterator[Result]:
+    return (replace(result, how="no program", why="it ran no test") for result in results)
+
+
+def _described(programs: Iterable[Path], top: Path, prefix: str = "") -> dict[str, Any]:
+    """As `run_programs` takes them."""
+    return {
+        f"{prefix}{os.path.relpath(path, top)}": {
+            "path": str(path),
+            "problem": "",
+            "framework": cxx_frameworks.framework_of(str(path)),
+        }
+        for path in programs
+    }
 
 
 def _through_harness(session: ProjectSession, entry: Any) -> Test:
@@ -210,11 +317,16 @@ def _judge_automake(test: Test, ended: Ended) -> Sequence[Result]:
     return [*points, whole]
 
 
-def _judge_whole(test: Test, ended: Ended) -> Sequence[Result]:
-    if ended.status and not Started.read(ended.started).last_compiled:
-        why = describe_failure("building its programs", "make", text_of(ended))
-        return [Result(test.name, "unstarted", why)]
-    return tap.judge_line(test, ended)
+def _judge_whole(session: ProjectSession) -> Judge:
+    def judge(test: Test, ended: Ended) -> Sequence[Result]:
+        if not ended.status or Started.read(ended.started).last_compiled:
+            return tap.judge_line(test, ended)
+        said = text_of(ended)
+        first, _, rest = describe_failure("building its programs", "make", said).partition("\n")
+        lines = [first, debian.advice_for(said, session.device.target), rest]
+        return [Result(test.name, "unstarted", "\n".join(filter(None, lines)))]
+
+    return judge
 
 
 def _judge_rest(session: ProjectSession) -> Judge:
@@ -222,6 +334,6 @@ def _judge_rest(session: ProjectSession) -> Judge:
 
     def judge(test: Test, ended: Ended) -> Sequence[Result]:
         ran_something = Started.read(ended.started).ran_code_of(session.device.target)
-        return _judge_whole(test, ended) if ran_something or not ended.well else []
+        return _judge_whole(session)(test, ended) if ran_something or not ended.well else []
 
     return judge

@@ -28,6 +28,8 @@ class Manifest:
     compiler: str = ""
     toolchain: str | None = None
     driver: str = ""
+    host_driver: str = ""
+    """Takes the place of `driver` on a device that this machine emulates."""
     tests: Any = None
     """For the kind's own `run`."""
     notes: list[str] = field(default_factory=list)

@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from crossrig.calls.programs import Ended
+from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError
 from crossrig.packing.host_tools import CORES
-from crossrig.suites.projects import googletest, tap
+from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build, turns_tests_on
+from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result, distinct, failure, passed
 from crossrig.suites.projects.session import ProjectSession, Test
 
@@ -43,11 +44,21 @@ def build(build: Build) -> Any:
         listed = _told(build, "tests")
         ninja = ["ninja", "-C", str(build.out), f"-j{CORES}", "all"]
         build.run("building", [*ninja, "meson-test-prereq"], install="ninja-build")
+    for test in listed:
+        test["framework"] = _framework(test)
     names = distinct([_name(test) for test in listed])
     return [
         test | {"name": name, "workdir": test["workdir"] or str(build.out)} | expected
         for test, name, expected in zip(listed, names, _expectations(build.out), strict=True)
     ]
+
+
+def _framework(test: Mapping[str, Any]) -> str:
+    """A GoogleTest program is split only where the project asks for that."""
+    if test["protocol"] == "gtest":
+        return cxx_frameworks.GOOGLETEST
+    found = cxx_frameworks.framework_of(test["cmd"][0])
+    return found if test["protocol"] == "exitcode" and found != cxx_frameworks.GOOGLETEST else ""
 
 
 def _told(build: Build, topic: str) -> Any:
@@ -92,21 +103,22 @@ def _expectations(build_dir: Path) -> list[dict[str, object]]:
 
 def run(session: ProjectSession) -> Iterator[Result]:
     tests: dict[bool, list[Test]] = {True: [], False: []}
-    programs = {}
+    programs: dict[bool, dict[str, tuple[str, Command]]] = {True: {}, False: {}}
     for entry in session.tests:
         name, seconds = entry["name"], entry["timeout"]
         timeout = seconds if seconds and seconds > 0 and seconds != _DEFAULT_SECONDS else None
         env = {"MALLOC_PERTURB_": "85", **entry["env"]}
         argv = [*entry["cmd"], *session.project.args]
         command = session.command(argv, entry["workdir"], env, timeout)
-        if entry["protocol"] == "gtest" and not entry["should_fail"]:
-            programs[name] = command
+        is_judged_whole = entry["should_fail"] or entry["expected_status"]
+        if cxx_frameworks.can_be_split(entry["framework"], argv) and not is_judged_whole:
+            programs[entry["is_parallel"]][name] = entry["framework"], command
         elif session.owns(name) and session.keeps(name, as_prefix=entry["protocol"] == "tap"):
             judge = functools.partial(_judge, entry)
             tests[entry["is_parallel"]].append(Test(name, command, judge))
-    yield from session.run(tests[True])
-    yield from session.run(tests[False], alone=True)
-    yield from googletest.run(session, programs)
+    for is_parallel in (True, False):
+        yield from session.run(tests[is_parallel], alone=not is_parallel)
+        yield from cxx_frameworks.run(session, programs[is_parallel], alone=not is_parallel)
 
 
 def _judge(entry: Mapping[str, Any], test: Test, ended: Ended) -> Sequence[Result]:
@@ -115,7 +127,7 @@ def _judge(entry: Mapping[str, Any], test: Test, ended: Ended) -> Sequence[Resul
     elif ended.normally and ended.status == _SKIP_STATUS:
         points, whole = [], passed(test.name, ended, "skipped")
     elif ended.normally and ended.status == entry["expected_status"]:
-        points, whole = [], passed(test.name, ended)
+        points, whole = [], unless_idle(passed(test.name, ended))
     else:
         points, whole = [], failure(test.name, ended, test.command.timeout)
     if not entry["should_fail"] or ended.status == _ERROR_STATUS:

@@ -1,6 +1,7 @@
 """One share of a project's tests, in one cell."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -87,11 +88,17 @@ class Part:
             session.notes.append("--keep matches no file that the tests wrote")
 
     def _show_progress(self, running: str) -> None:
-        """The run's progress line shows what this file holds (see `Suite.activity`)."""
+        """The run's progress line shows this file's first line (see `Suite.activity`)."""
         if self.exchange and running:
             path = progress_file(self.exchange, self.context.cell.name, str(self.shard))
             name = self.secrets.hide_in_name(running)
-            path.write_text(f"test {self.done + 1:,}, {name},", errors="replace")
+            line = f"test {self.done + 1:,}, {name},\n".encode(errors="replace")
+            # The line overwrites the last. Emptying the file would make ext4 wait for the disk.
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, line)
+            finally:
+                os.close(descriptor)
 
 
 def progress_file(exchange: Path, cell: str, part: str) -> Path:

@@ -62,6 +62,8 @@ class Place(Protocol):
 
 @contextlib.contextmanager
 def place_for(manifest: Manifest, driver: Driver) -> Iterator[Place]:
+    if manifest.host_driver and driver.emulator and driver.is_on_this_machine:
+        driver.hand_over(manifest.host_driver)
     if manifest.folder and _shares_this_machine(manifest, driver):
         with in_place(manifest, driver.emulator) as here:
             yield here
@@ -73,11 +75,8 @@ def place_for(manifest: Manifest, driver: Driver) -> Iterator[Place]:
 
 
 def _shares_this_machine(manifest: Manifest, driver: Driver) -> bool:
-    try:
-        is_ours = Path(driver.folder).stat().st_uid == os.getuid()
-    except OSError:
-        return False
-    return is_ours and (bool(driver.emulator) or runs_natively(TARGETS[manifest.target]))
+    can_run = bool(driver.emulator) or runs_natively(TARGETS[manifest.target])
+    return can_run and driver.is_on_this_machine
 
 
 @contextlib.contextmanager
@@ -172,7 +171,7 @@ class InPlace:
             return [*first, *rest], True
         if "CROSSRIG_HIDDEN" not in env:
             return list(argv), False
-        # The driver is static, so it has no preloaded library to look at what it starts.
+        # The driver has no preloaded library to look at what it starts.
         through = ["/bin/sh", "-c", 'exec "$0" "$@"'] if "=" in program else ["/usr/bin/env"]
         return [*through, *argv], False
 

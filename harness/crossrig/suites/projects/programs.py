@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
 from crossrig.packing.executables import linking_of, start_of, target_of
 from crossrig.packing.host_tools import CORES
-from crossrig.suites.projects import googletest, tap
+from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result
@@ -44,7 +44,7 @@ def build(build: Build) -> Any:
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(lambda source: _compile(build, source), to_compile))
     for test in tests.values():
-        test["googletest"] = googletest.is_googletest(test["path"])
+        test["framework"] = cxx_frameworks.framework_of(test["path"])
         if target_of(test["path"]) and not test["problem"]:
             build.manifest.programs.append(test["path"])
     return tests
@@ -95,12 +95,17 @@ def _compile(build: Build, source: Path) -> None:
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
+    return run_programs(session, session.tests)
+
+
+def run_programs(session: ProjectSession, programs: Mapping[str, Any]) -> Iterator[Result]:
+    """Each has a `path`, a `framework`, and a `problem` if it cannot run."""
     plain, holders = [], {}
-    for name, program in session.tests.items():
+    for name, program in programs.items():
         argv = [program["path"], *session.project.args]
         command = session.command(argv, session.manifest.project)
-        if program["googletest"] and not program["problem"]:
-            holders[name] = command
+        if cxx_frameworks.can_be_split(program["framework"], argv) and not program["problem"]:
+            holders[name] = program["framework"], command
         elif not session.owns(name) or not session.keeps(name, as_prefix=True):
             continue
         elif program["problem"]:
@@ -108,7 +113,7 @@ def run(session: ProjectSession) -> Iterator[Result]:
         else:
             plain.append(Test(name, command, _judge))
     yield from session.run(plain)
-    yield from googletest.run(session, holders)
+    yield from cxx_frameworks.run(session, holders)
 
 
 def _judge(test: Test, ended: Ended) -> Sequence[Result]:

@@ -323,7 +323,24 @@ class StandIns:
             shutil.copy(_ON_HOST / "sitecustomize.py", self.bin / "for-meson")
             machine = f"CROSSRIG_MACHINE='{self._target.machine} {self._target.byteorder}'"
             path = f'PYTHONPATH="{self.bin}/for-meson${{PYTHONPATH:+:$PYTHONPATH}}"'
-            write_script(self.bin / "meson", f'{machine} {path} exec {shlex.quote(meson)} "$@"')
+            start = f'{machine} {path} {self._cmake_for_meson()} exec {shlex.quote(meson)} "$@"'
+            write_script(self.bin / "meson", start)
+
+    def _cmake_for_meson(self) -> str:
+        """Meson asks CMake for what pkg-config lacks, with a toolchain file of its own.
+
+        CMake would then find this machine's libraries. Returns the variable that prevents that.
+        """
+        if not (cmake := shutil.which("cmake")):
+            return ""
+        script = self.bin / "for-meson/cmake"
+        ours = shlex.quote(f"-DCMAKE_PROJECT_INCLUDE_BEFORE={self._folder / 'toolchain.cmake'}")
+        write_script(
+            script,
+            f'case "$*" in *-DCMAKE_TOOLCHAIN_FILE=*) set -- {ours} "$@" ;; esac\n'
+            f'exec {shlex.quote(cmake)} "$@"',
+        )
+        return f"CMAKE={shlex.quote(str(script))}"
 
     def _add_go(self) -> None:
         if not (go := shutil.which("go")):
