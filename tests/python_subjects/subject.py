@@ -58,3 +58,13 @@ def no_array():
 
 def run_model_scale(file, inputs):
     return {"y": inputs["x"] * np.frombuffer(file, "f4")}
+
+
+def poke(x, offset):
+    """As an extension might."""
+    address = np.frombuffer(x, "u1").ctypes.data if isinstance(x, bytes) else x.ctypes.data
+    ctypes.memset(address + int(offset), 7, 1)
+
+
+def peek(x, offset):
+    return ctypes.string_at(x.ctypes.data + int(offset), 1)

@@ -77,7 +77,8 @@ def test_a_slice_has_what_a_function_uses_on_the_same_lines():
         ("import math as m", True),
         ("TABLE = []", True),
         ("TABLE.append(m.pi)", True),
-        ("m.sqrt(2)", False),
+        ("ROOT = m.sqrt(2)", False),
+        ("pytest.importorskip(m.__name__)", False),
         ("OTHER = [x for x in TABLE]", False),
         ("@staticmethod", True),
         ("def f(x): return TABLE", True),
@@ -115,6 +116,24 @@ def test_a_slice_has_the_state_that_importing_the_module_gives(filling):
     exec(source, whole)
     exec(slice_for(source, "f"), sliced)
     assert sliced["f"]() == whole["f"]() != {}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "np.seterr(over='raise')",
+        "from numpy import seterr\nseterr(over='raise')",
+        "old = np.seterr(over='raise')",
+        "def strict(): np.seterr(over='raise')\nif True:\n strict()",
+        "try:\n import numpy\n numpy.seterr(over='raise')\nexcept ImportError: pass",
+    ],
+)
+def test_a_slice_has_the_settings_that_the_module_makes(setting):
+    source = f"import numpy as np\n{setting}\ndef f(): return __import__('numpy').geterr()['over']"
+    sliced = {}
+    with np.errstate(over="ignore"):
+        exec(slice_for(source, "f"), sliced)
+        assert sliced["f"]() == "raise"
 
 
 @pytest.mark.slow

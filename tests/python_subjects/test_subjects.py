@@ -35,6 +35,14 @@ def test_calls_on_a_big_endian_python(lab):
 
         error = lib.options(errors="return")
         assert "changed its read-only input 0" in str(error.call("scribble", X))
+        for call, said in (
+            (("poke", b"bytes", 1), "changed its read-only input 0"),
+            (("poke", X, X.nbytes), "wrote past the end of input 0"),
+            (("poke", X, -1), "wrote before the start of input 0"),
+            (("poke", crossrig.Out((3,), "int8"), 3), "wrote past the end of output 0"),
+            (("peek", X, 64), "read or wrote past the end of input 0"),
+        ):
+            assert said in str(error.call(*call))
         assert isinstance(error.call("decline"), crossrig.Unsupported)
         assert isinstance(error.call("negative", X.astype("bfloat16")), crossrig.Unsupported)
         assert isinstance(error.call("no_array"), UnusableReply)

@@ -3,12 +3,13 @@
  * The runner still reads every call and writes every reply, so a Python subject has all that the
  * wire offers. subjects/python/on_device/crossrig_subject.py turns the inputs into arrays.
  *
- * A function gets copies of its inputs, since Python code may keep what it is given. Each tensor is
+ * A function gets copies of its inputs, since Python code may keep what it is given. Each is
  * copied back after the call. That fills an `Out`, and lets the runner see a changed input. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "copies.h"
 #include "crash.h"
 #include "stable_abi.h"
 
@@ -50,13 +51,28 @@ static PyObject *tuple_of(const int64_t *numbers, int32_t count) {
   return tuple;
 }
 
+/* The buffer that holds a tensor, or NULL. That of an `Out` is among the outputs. */
+static const crossrig_buffer *buffer_of(const crossrig_tensor *tensor, const crossrig_slot *slot) {
+  if (slot->buffer.data) return &slot->buffer;
+  for (int32_t i = 0; i < running->outputs.count; i++) {
+    const crossrig_buffer *output = &running->outputs.slots[i].buffer;
+    if (output->data && output->data == tensor->data) return output;
+  }
+  return NULL;
+}
+
 /* (data, kind, keyword, dtype, shape, strides, offset), or NULL if memory ran out. */
-static PyObject *describe_input(const crossrig_tensor *tensor, const crossrig_slot *slot) {
+static PyObject *describe_input(int32_t index, const crossrig_tensor *tensor,
+                                const crossrig_slot *slot) {
   extent bytes = extent_of(tensor, slot);
-  PyObject *data =
-      (bytes.kind == TENSOR ? PyByteArray_FromStringAndSize : PyBytes_FromStringAndSize)(
-          (const char *)bytes.start, (ptrdiff_t)bytes.size);
-  ptrdiff_t offset = (uint8_t *)tensor->data + tensor->byte_offset - bytes.start;
+  const crossrig_buffer *buffer = bytes.kind == TENSOR ? buffer_of(tensor, slot) : NULL;
+  ptrdiff_t offset = 0;
+  PyObject *data = buffer ? crossrig_guarded_copy(index, buffer, &offset) : NULL;
+  if (!data) {
+    data = (bytes.kind == TENSOR ? PyByteArray_FromStringAndSize : PyBytes_FromStringAndSize)(
+        (const char *)bytes.start, (ptrdiff_t)bytes.size);
+  }
+  offset += (uint8_t *)tensor->data + tensor->byte_offset - bytes.start;
   return Py_BuildValue("(NiyiNNn)", data, bytes.kind, slot->name ? slot->name : "",
                        tensor->dtype.code << 8 | tensor->dtype.bits,
                        tuple_of(tensor->shape, tensor->ndim),
@@ -68,6 +84,8 @@ static void copy_back(const crossrig_tensor *tensor, const crossrig_slot *slot, 
   PyObject *data = PyTuple_GetItem(input, 0);
   if (bytes.kind == TENSOR && (size_t)PyByteArray_Size(data) == bytes.size) {
     memcpy(bytes.start, PyByteArray_AsString(data), bytes.size);
+  } else if (bytes.kind == BYTES && slot->buffer.data) { /* An extension can change even bytes. */
+    memcpy(bytes.start, PyBytes_AsString(data), bytes.size);
   }
 }
 
@@ -98,22 +116,24 @@ static crossrig_status call_python(crossrig_call *call, const crossrig_tensor *t
   const crossrig_slot *slots = call->inputs.slots + call->first_input;
   PyObject *name = export_name(call), *inputs = PyTuple_New(count);
   bool made = name && inputs;
+  running = call;
   for (int32_t i = 0; made && i < count; i++) {
-    PyObject *input = describe_input(&tensors[i], &slots[i]);
+    PyObject *input = describe_input(i, &tensors[i], &slots[i]);
     made = input && PyTuple_SetItem(inputs, i, input) == 0;
   }
   crossrig_status status = CROSSRIG_UNSUPPORTED;
   if (made) {
-    running = call;
     status = status_of(call, PyObject_CallFunctionObjArgs(dispatch, name, inputs, (PyObject *)0));
-    for (int32_t i = 0; i < count; i++)
-      copy_back(&tensors[i], &slots[i], PyTuple_GetItem(inputs, i));
+    for (int32_t i = 0; i < count; i++) {
+      if (!crossrig_copy_back(i)) copy_back(&tensors[i], &slots[i], PyTuple_GetItem(inputs, i));
+    }
   } else {
     PyErr_Clear();
     call->output_failure = CROSSRIG_NO_MEMORY;
   }
   Py_DecRef(name);
   Py_DecRef(inputs);
+  crossrig_release_copies();
   return status;
 }
 
@@ -170,6 +190,7 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
     crossrig_register(name, call_python);
   }
   crossrig_locate_crash = locate_crash;
+  crossrig_other_guards = crossrig_hit_guard_of_copy;
   return PyLong_FromLongLong(crossrig_serve());
 }
 

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 typedef struct PyObject PyObject;
+#define REFERENCES(object) (*(const ptrdiff_t *)(object))
 
 typedef struct {
   const char *name;
@@ -33,6 +34,7 @@ int PyArg_ParseTuple(PyObject *arguments, const char *format, ...);
 PyObject *Py_BuildValue(const char *format, ...);
 PyObject *PyObject_CallFunctionObjArgs(PyObject *function, ...);
 PyObject *PyObject_GetAttrString(PyObject *object, const char *name);
+void Py_IncRef(PyObject *object);
 void Py_DecRef(PyObject *object);
 void PyErr_Clear(void);
 void PyErr_Print(void);
@@ -45,6 +47,7 @@ PyObject *PyLong_FromLongLong(long long value);
 long long PyLong_AsLongLong(PyObject *number);
 PyObject *PyBytes_FromStringAndSize(const char *bytes, ptrdiff_t size);
 PyObject *PyByteArray_FromStringAndSize(const char *bytes, ptrdiff_t size);
+char *PyBytes_AsString(PyObject *bytes);
 char *PyByteArray_AsString(PyObject *array);
 ptrdiff_t PyByteArray_Size(PyObject *array);
 PyObject *PyMemoryView_FromMemory(char *memory, ptrdiff_t size, int flags);

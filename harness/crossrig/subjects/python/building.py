@@ -118,7 +118,8 @@ def _naming(script: str) -> Path:
 
 def _runner_module(tools: Toolchain) -> Path:
     flags = (*RUNNER_FLAGS, "-fPIC", "-Dmain=crossrig_serve", f"-I{C_DIR / 'runner'}")
-    paths = [C_DIR / "python/bridge.c", *(source.path for source in runner_sources())]
+    paths = sorted((C_DIR / "python").glob("*.c"))
+    paths += [source.path for source in runner_sources()]
     objects = compiler.compile_all(tools, [Source(path, flags) for path in paths])
     return compiler.link(tools, objects, ["-shared", "-Wl,-Bsymbolic"], cxx=False)
 

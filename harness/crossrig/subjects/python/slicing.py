@@ -1,12 +1,16 @@
 """Cuts a module down to what one function needs.
 
 A test module imports pytest and crossrig, and may do work of its own. A device needs none of that.
+But a statement such as `np.seterr(all="raise")` may change what any function does, so it stays.
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_TEST_TOOLS = ("crossrig", "pytest", "hypothesis")
+_SETTER = re.compile(r"_?(set|seed|register|config|enable|disable|init)")
 
 
 def slice_for(source: str, name: str) -> str:
@@ -14,10 +18,23 @@ def slice_for(source: str, name: str) -> str:
     statements = ast.parse(source).body
     module = _Module(statements)
     changes = {each: set(module.changed_by(each)) for each in statements}
-    needed, kept = {name}, [each for each in statements if _is_always_needed(each)]
-    while added := [each for each in statements if each not in kept and needed & changes[each]]:
-        kept += added
-        needed.update(n.id for each in added for n in ast.walk(each) if isinstance(n, ast.Name))
+
+    def with_what_they_use(kept: list[ast.stmt], needed: set[str]) -> list[ast.stmt]:
+        kept, added = list(kept), kept
+        while True:
+            needed.update(n.id for x in added for n in ast.walk(x) if isinstance(n, ast.Name))
+            if not (added := [x for x in statements if x not in kept and needed & changes[x]]):
+                return kept
+            kept += added
+
+    first_kept = list(filter(_is_always_needed, statements))
+    for statement in filter(module.sets_up_imports, statements):
+        used = set[str]()
+        with_what_they_use([statement], used)
+        if used.isdisjoint(module.test_tools):
+            first_kept.append(statement)
+    needed = {name}
+    kept = with_what_they_use(first_kept, needed)
     lines = source.split("\n")
     shown = [""] * len(lines)
     for statement in kept:
@@ -41,8 +58,16 @@ def _bound_by(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _is_import(node: ast.AST) -> bool:
-    return isinstance(node, ast.Import | ast.ImportFrom)
+def _run_at_import(node: ast.AST) -> Iterator[ast.AST]:
+    """A statement's nodes, without the bodies of functions and of `if __name__ == ...`."""
+    match node:
+        case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
+            return
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
+            return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _run_at_import(child)
 
 
 def _is_always_needed(node: ast.stmt) -> bool:
@@ -53,15 +78,39 @@ def _is_always_needed(node: ast.stmt) -> bool:
 
 class _Module:
     def __init__(self, statements: Sequence[ast.stmt]) -> None:
-        imports = (node for each in statements if _is_import(each) for node in ast.walk(each))
-        self._imported = {_bound_by(node) for node in imports if isinstance(node, ast.alias)}
+        self._imported, self.test_tools = set[str](), set[str]()
+        for node in (node for each in statements for node in _run_at_import(each)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    self._imported.add(_bound_by(alias))
+                    if (getattr(node, "module", None) or alias.name).startswith(_TEST_TOOLS):
+                        self.test_tools.add(_bound_by(alias))
         self._functions = {each.name: each for each in statements if isinstance(each, _Function)}
+
+    def sets_up_imports(self, statement: ast.AST, seen: frozenset[str] = frozenset()) -> bool:
+        """Whether it may change the state of an imported module, itself or through a function."""
+        for node in _run_at_import(statement):
+            match node:
+                case ast.Call(func=ast.Name(id=name)) if name in self._functions:
+                    body = () if name in seen else self._functions[name].body
+                    if any(self.sets_up_imports(each, seen | {name}) for each in body):
+                        return True
+                case ast.Expr(value=ast.Call(func=callee)) if _root_of(callee) in self._imported:
+                    return True
+                case ast.Call(func=callee) if _root_of(callee) in self._imported:
+                    # As in `old = np.seterr(...)`. Other calls are there for their values.
+                    if _SETTER.match(ast.unparse(callee).rpartition(".")[2]):
+                        return True
+                case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+                    if _root_of(node) in self._imported:
+                        return True
+        return False
 
     def changed_by(self, node: ast.AST) -> Iterator[str]:
         """The global names that a statement binds, or whose values it may change.
 
         `TABLE.append(1)` may change TABLE, and so may a decorator or a call of one of the module's
-        own functions. A call such as `np.save(...)` is left out.
+        own functions.
         """
         match node:
             case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
@@ -119,6 +168,6 @@ def _root_of(node: ast.expr) -> str:
     match node:
         case ast.Name(name):
             return name
-        case ast.Subscript(inner) | ast.Attribute(inner) | ast.Call(ast.Attribute(inner)):
+        case ast.Subscript(inner) | ast.Attribute(inner) | ast.Call(inner):
             return _root_of(inner)
     return ""
