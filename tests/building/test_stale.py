@@ -162,6 +162,12 @@ ALWAYS = [
     ("inline .incbin", "clang"),
 ]
 
+READINGS = [
+    ("V=$(cat data/v)", lambda value: write("data/v", str(value)), True),
+    ("V=3; [ -f flag ] && V=2", lambda v: write("flag", "") if v == 2 else run("rm flag"), True),
+    ("for f in data/*; do V=${f#data/}; done", lambda value: write(f"data/{value}", ""), False),
+]
+
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
@@ -192,6 +198,30 @@ def test_a_wrapper_that_treats_questions_apart_is_followed(lab, project, monkeyp
             monkeypatch.setenv("VALUE", str(value))
             artifact = crossrig.build(["glue.c", "k.c"], target="x86_64", toolchain="./gcc")
             assert device.load(artifact).call("answer") == value
+
+
+@pytest.mark.parametrize(
+    ("reading", "change", "is_cached"),
+    sampled(READINGS, 0, READINGS[:1]),
+    ids=["a data file", "a file that is removed", "a folder's names"],
+)
+def test_what_a_wrapper_reads_only_to_compile_is_followed(
+    lab, project, compiled, reading, change, is_cached
+):
+    write("k.c", FROM_MACRO)
+    cases = f'*" -###"*|*" -E "*) ;; */k.c*) {reading};;'
+    script("gcc", f'V=1; case " $* " in {cases} esac; echo >>log; exec gcc -DV=$V "$@"')
+
+    def build():
+        return crossrig.build(["glue.c", "k.c"], target="x86_64", toolchain="./gcc")
+
+    with lab.lease("x86_64") as device:
+        for value in (2, 3):
+            change(value)
+            assert device.load(build()).call("answer") == value
+    compiled.clear()
+    build()
+    assert len(compiled) == (0 if is_cached else 1)
 
 
 @pytest.fixture

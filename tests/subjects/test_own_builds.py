@@ -8,7 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from crossrig.cases.dialect import Dialect
+from crossrig.cases.suite import Job
+from crossrig.toolchain.compiler import C_DIR
+from tests.checking import check_parts
 from tests.subjects.support import EXAMPLES, C, check, compile_with_gcc
+from tests.support import sampled
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +86,20 @@ def test_another_program_is_not_taken_for_an_artifact(cli, tmp_path):
     done, _ = check(cli, tmp_path, "--subject=program")
     assert done.returncode == 2
     assert "does not have crossrig's runner" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "triple"),
+    sampled([("armv7", "arm-linux-gnueabihf"), ("mips", "mips-linux-gnu")], 1),
+)
+def test_an_unaligned_load_in_a_prebuilt_loader_fails(lab, tmp_path, target, triple):
+    right = "  to_native(memcpy(data, stored, size), size, dtype);"
+    wrong = "  if (dtype.bits == 32 && size) (void)(volatile float){*(const float *)stored * 2};\n"
+    source = (EXAMPLES / "loader/fixed.c").read_text()
+    (tmp_path / "loader.c").write_text(source.replace(right, wrong + right))
+    command = f"{triple}-gcc", "-O1", f"-I{C_DIR}/include", "-c", "loader.c"
+    subprocess.run(command, cwd=tmp_path, check=True)
+    dialect = Dialect(settings=(("dtypes", ("float32",)), ("max_elements", 4)))
+    job = Job(subjects=(str(tmp_path / "loader.o"),), dialect=dialect)
+    results = check_parts(lab, target, job, "params", ["tvm"])
+    assert "SIGBUS" in results.findings[0].message

@@ -6,22 +6,25 @@ spared that: one with an installed compiler, with files that are all in the cach
 or variable that could bring in another.
 """
 
+import contextlib
 import functools
 import os
 import re
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.toolchain import cache, reads
+from crossrig.toolchain import cache, opened_files, reads
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.rewriting.request import compiler_for
-from crossrig.toolchain.toolchains import SEARCH_VARIABLES, Toolchain
+from crossrig.toolchain.toolchains import SEARCH_VARIABLES, Toolchain, host_toolchain
 from crossrig_devices import host_programs
 
 C_DIR = Path(__file__).parent.parent / "c"
@@ -110,7 +113,8 @@ def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, c
 
     def make(output: Path) -> cache.Made:
         command = [*argv, "-o", str(output)]
-        env = reads.environment(output.parent)
+        watch = _Watch(toolchain, found, output.parent)
+        env = watch.environment
         trace = [] if toolchain.kind == "zig" else ["-Wl,--verbose"]
         try:
             said = run_tool(toolchain, command + trace, "linking", {**env, "ZIG_VERBOSE_LINK": "1"})
@@ -118,9 +122,48 @@ def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, c
             said = run_tool(toolchain, command, "linking", env)
         found.files += files
         told_all = reads.add_link_trace(found, said) and not hidden
-        return cache.Made(found.files, (plain or told_all) and found.still_hold())
+        return watch.made(found.files, (plain or told_all) and found.still_hold())
 
     return cache.cached((_identity(toolchain), argv, found.facts), "artifact", make, started)
+
+
+def preload(toolchain: Toolchain, *, sent: bool = False) -> Path:
+    """c/preload/. `sent` is for a device that gets a project at another path."""
+    toolchain = replace(toolchain, watched=False)
+    flags = ("-O1", "-fPIC", "-fno-builtin", "-U_FORTIFY_SOURCE", *["-DCROSSRIG_SENT"] * sent)
+    sources = [Source(path, flags) for path in sorted((C_DIR / "preload").glob("*.c"))]
+    # Binding a symbol at its first call takes more stack than a death test may have.
+    linking = ["-shared", "-Wl,-z,now", "-ldl"]
+    return link(toolchain, compile_all(toolchain, sources), linking, cxx=False)
+
+
+class _Watch:
+    """Adds what a wrapper opens to what one command depends on."""
+
+    _libraries: ClassVar[dict[str, Path]] = {}
+    """By cache."""
+    _building = threading.Lock()
+
+    def __init__(self, toolchain: Toolchain, found: reads.Reads, scratch: Path) -> None:
+        self._scripts, self._record = found.scripts, scratch / "opened"
+        self._is_needed = toolchain.watched and bool(found.scripts or not toolchain.installed)
+        self.environment = reads.environment(scratch)
+        if self._is_needed:
+            with contextlib.suppress(BuildError):
+                self.environment |= opened_files.recording(self._library(), self._record)
+
+    def _library(self) -> Path:
+        with self._building:
+            library = self._libraries.get(cache.own_prefix())
+            if not (library and cache.is_intact(library)):
+                library = self._libraries[cache.own_prefix()] = preload(host_toolchain())
+            return library
+
+    def made(self, files: Sequence[Path], complete: bool) -> cache.Made:
+        if not self._is_needed:
+            return cache.Made(files, complete)
+        opened = opened_files.recorded(self._record, self._scripts)
+        return cache.Made([*files, *opened.files], complete and opened.complete)
 
 
 def run_tool(
@@ -197,14 +240,14 @@ def _compile(
         command += ["-MD", "-MF", str(headers), "-o", str(output)]
         if gnu and found.words and found.complete:
             command += ["-Xassembler", f"--MD={assembled}"]
-        env = reads.environment(output.parent)
-        run_tool(toolchain, command, f"compiling {source.path.name}", env)
+        watch = _Watch(toolchain, found, output.parent)
+        run_tool(toolchain, command, f"compiling {source.path.name}", watch.environment)
         files = [path, *found.files, *reads.prerequisites(headers)]
         # GNU as also lists the source's bare name, which it never opens.
         files += [file for file in reads.prerequisites(assembled) if file != Path(path.name)]
         if (notes := output.with_suffix(".gcno")).exists():
             files.append(coverage_notes(str(output.with_suffix(".gcda")), notes))
-        return cache.Made(files, found.still_hold())
+        return watch.made(files, found.still_hold())
 
     return cache.cached((identity, argv, found.facts), f"{path.stem}.o", make, started, digest_of)
 

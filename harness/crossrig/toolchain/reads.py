@@ -9,6 +9,8 @@ No one tool knows it all, so each is asked for its part:
   vain, so `.incbin` and `.include` are also followed in the preprocessed text.
 - GNU ld and gold tell each file that they try to open. lld and zig tell only what they found.
 
+A wrapper can be asked nothing, so it is watched: see opened_files.py.
+
 Where an answer is missing or partial, the result is not kept.
 """
 
@@ -55,6 +57,8 @@ class Reads:
     """Of the commands that the driver would run."""
     named: dict[Path, object] = field(default_factory=dict)
     """The files among those words, with their signatures. The command may write some."""
+    scripts: list[Path] = field(default_factory=list)
+    """Those among the programs that it would run."""
     complete: bool = True
 
     def still_hold(self) -> bool:
@@ -91,10 +95,16 @@ def ask_driver(argv: Sequence[str], scratch: Path) -> Reads:
             reads.named[Path(word)] = signature(Path(word))
             if _READS_NEXT.match(before):
                 reads.files.append(Path(word))
-    reads.files += [Path(program) for program in programs if _script_text(program)]
+    reads.scripts = [Path(program) for program in programs if _script_text(program)]
+    reads.files += reads.scripts
     for program in programs:
         _add_script_inputs(Path(program), reads)
-    reads.facts += [said, programs, [file_digest(path) for path in reads.named]]
+    reads.facts += [
+        said,
+        programs,
+        *map(str, reads.scripts),
+        [file_digest(path) for path in reads.named],
+    ]
     return reads
 
 

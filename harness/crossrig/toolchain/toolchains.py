@@ -1,5 +1,6 @@
 """Finds a compiler for a target."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -40,6 +41,8 @@ class Toolchain:
     """The first line of its --version."""
     installed: bool = False
     """crossrig found it and chose its flags, and it is no script."""
+    watched: bool = True
+    """False to build the library that watches what wrappers read, which cannot watch that build."""
 
     @property
     def for_android(self) -> bool:
@@ -66,6 +69,21 @@ def find_toolchain(
     name = name or os.environ.get("CROSSRIG_TOOLCHAIN")
     fetched_tools.add_to_path()
     return _find(target, anchored(name) if name else None, cxx, os.environ.get("PATH", ""))
+
+
+def host_toolchain() -> Toolchain:
+    """One whose libraries load into this machine's own tools, whatever the user chose."""
+    if (host := own_target()) is None:
+        raise ToolchainMissing("this machine's CPU is none of the targets, so it builds no project")
+    for name in ("gcc", "clang", "zig"):
+        with contextlib.suppress(ToolchainMissing):
+            found = find_toolchain(host, name)
+            words = [word.replace("-linux-musl", "-linux-gnu") for word in found.cc]
+            return replace(found, cc=tuple(words))
+    raise ToolchainMissing(
+        "building a project needs a C compiler for this machine too. Install one with: "
+        "sudo apt-get install gcc libc6-dev (or, with no root: pip install ziglang)"
+    )
 
 
 def anchored(name: str | os.PathLike[str], folder: str | os.PathLike[str] = ".") -> str:

@@ -11,6 +11,8 @@
    CROSSRIG_HIDDEN                  Host tools that cannot work on the target's code.
    CROSSRIG_STARTED                 A file that gets a line for each program that is started.
    CROSSRIG_READS                   A file that gets a record of each file that is used.
+   CROSSRIG_LOOKS                   If set, that also has each file that is only looked for and is
+                                    there, and each folder that is listed.
 
    A list has a newline after each item. Nothing here may allocate, as it may run after vfork(). */
 #ifndef CROSSRIG_PRELOAD_H
@@ -31,6 +33,7 @@ typedef enum {
   HIDDEN,
   STARTED,
   READS,
+  LOOKS,
   PRELOAD,
   SETTING_COUNT
 } Setting;
@@ -43,7 +46,14 @@ const char *setting_entry(Setting which);
 int is_within(const char *path, const char *folders);
 
 /* How a path is used. Each is also its letter in $CROSSRIG_READS. */
-typedef enum { UNNOTED = 0, READ = 'r', WRITTEN = 'w', SOUGHT = 's' } Use;
+typedef enum {
+  UNNOTED = 0,
+  READ = 'r',
+  WRITTEN = 'w',
+  SOUGHT = 's',
+  FOUND = 'f',
+  LISTED = 'l'
+} Use;
 
 /* The path to hand to the C library. `buffer` has `room_for(path)` bytes. */
 const char *used(const char *path, Use use, char *buffer);

@@ -11,9 +11,9 @@
 #include "preload.h"
 
 static const char *const names[SETTING_COUNT] = {
-    "CROSSRIG_ROOT=",    "CROSSRIG_FOLDERS=",  "CROSSRIG_ELF=",
-    "CROSSRIG_OWN=",     "CROSSRIG_EMULATOR=", "CROSSRIG_HIDDEN=",
-    "CROSSRIG_STARTED=", "CROSSRIG_READS=",    "LD_PRELOAD="};
+    "CROSSRIG_ROOT=",     "CROSSRIG_FOLDERS=", "CROSSRIG_ELF=",     "CROSSRIG_OWN=",
+    "CROSSRIG_EMULATOR=", "CROSSRIG_HIDDEN=",  "CROSSRIG_STARTED=", "CROSSRIG_READS=",
+    "CROSSRIG_LOOKS=",    "LD_PRELOAD="};
 static const char *entries[SETTING_COUNT];
 
 __attribute__((constructor)) static void read_settings(void) {
@@ -84,7 +84,13 @@ __attribute__((noinline)) static void write_use(char letter, const char *path) {
 void note_use(Use use, const char *path) {
   if (!use || !*path || !*setting(READS)) return;
   int saved = errno;
-  /* Of a file that is only looked for, it matters that it was not there. */
-  if (use != SOUGHT || syscall(SYS_faccessat, AT_FDCWD, path, F_OK, 0)) write_use((char)use, path);
+  /* Of a file that is only looked for, it matters most that it was not there. */
+  if (use != SOUGHT && use != LISTED) {
+    write_use((char)use, path);
+  } else if (syscall(SYS_faccessat, AT_FDCWD, path, F_OK, 0)) {
+    write_use(SOUGHT, path);
+  } else if (*setting(LOOKS)) {
+    write_use(use == SOUGHT ? FOUND : LISTED, path);
+  }
   errno = saved;
 }

@@ -29,9 +29,9 @@ def slice_for(source: str, name: str) -> str:
 
     first_kept = list(filter(_is_always_needed, statements))
     for statement in filter(module.sets_up_imports, statements):
-        used = set[str]()
-        with_what_they_use([statement], used)
-        if used.isdisjoint(module.test_tools):
+        names = set[str]()
+        with_what_they_use([statement], names)
+        if names.isdisjoint(module.test_tools):
             first_kept.append(statement)
     needed = {name}
     kept = with_what_they_use(first_kept, needed)

@@ -1,4 +1,4 @@
-"""Runs the valid files again on a build that traps unaligned accesses, which qemu lets through."""
+"""Runs the valid files again on a build that traps unaligned accesses, where the CPU may not."""
 
 import contextlib
 import dataclasses
@@ -79,7 +79,7 @@ def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
     if any(
         not is_source(Path(name)) and not is_header(Path(name)) for name in context.job.subjects
     ):
-        context.note("unaligned accesses are not trapped in prebuilt files")
+        context.note("in prebuilt files, only the unaligned accesses that this CPU traps fail")
     if not sources:
         return
     try:
