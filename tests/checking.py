@@ -12,7 +12,7 @@ from crossrig.check.progress import Progress
 from crossrig.check.verdict import judge
 from crossrig.lab.coordinator import Coordinator, LeaseOptions
 from crossrig.lab.groups import GroupLeaser, find_groups
-from crossrig.suites.broadcast.by_dtype import PIECE
+from crossrig.suites.broadcast.parts import PIECE
 
 
 def plan_for(lab, selectors, job, suites=(), allow_missing=False):
