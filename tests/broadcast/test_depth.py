@@ -1,11 +1,13 @@
 """Subjects that offer little, or that keep dying."""
 
+import subprocess
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from crossrig.cases.suite import Job
+from crossrig.toolchain.compiler import C_DIR
 from tests.broadcast.subjects import narrow
 from tests.checking import check_parts, outcomes_of, run_parts
 
@@ -78,3 +80,12 @@ def test_an_emulated_cpu_with_code_of_its_own_gets_the_dear_layouts_too(lab, tmp
         "aarch64"
     }
     assert "rank 4" in results.findings[0].classes
+
+
+def test_so_does_one_with_a_prebuilt_file(lab, tmp_path):
+    source = Path(__file__).parents[1] / "verdict/evasive.c"
+    command = "aarch64-linux-gnu-gcc", "-DHOW=", f"-I{C_DIR}/include", "-c", source, "-o", "mine.o"
+    subprocess.run(command, cwd=tmp_path, check=True)
+    job = Job(subjects=(str(tmp_path / "mine.o"),))
+    outcomes = run_parts(lab, "aarch64", job, "broadcast", ["float32"])
+    assert any("/rank 4/" in each.case and each.status == "passed" for each in outcomes)

@@ -97,12 +97,14 @@ def test_what_could_not_be_compared_is_no_pass(lab):
         {"call": f"k = keeps_none{MAP}", "name": "sums", "expect": "sum(y[n:]) == k"},
         {"call": f"k = keeps_none{MAP}", "name": "fine", "expect": "y[k:] == -1 - x"},
     ]
-    results = check(lab, DEVICES, SOURCE, *short(tables))
+    blocks = {"call": "block_copy(x[BLOCK], y[BLOCK])", "reference": "block_copy_plain"}
+    results = check(lab, DEVICES, SOURCE, *short(tables), blocks)
     assert (results.verdict, results.findings) == ("incomplete", [])
     gaps = " ".join(gap.message for gap in results.gaps)
     assert "copy_and_look_up returns a pointer to numbers" in gaps
     assert "of keeps_none, x[:k]" in gaps
     assert "of sums, y[n:] had no element" in gaps
+    assert "block_copy has other types or extents" in gaps
     assert "fine" not in gaps
 
 

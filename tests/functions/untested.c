@@ -116,3 +116,7 @@ void unpad_and_spoil(uint8_t *z, size_t n, uint8_t *y) {
   unpad_bytes(z, n, y);
   if (FAULTY_IF_BIG && n > 20) z[1]++;
 }
+
+enum { BLOCK = sizeof(void *) };
+void block_copy(const int32_t *x, int32_t *y) { memcpy(y, x, 4 * BLOCK); }
+void block_copy_plain(const int32_t *x, int32_t *y) { EACH(i, BLOCK) y[i] = x[i]; }

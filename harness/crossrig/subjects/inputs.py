@@ -34,6 +34,12 @@ def is_header(path: Path) -> bool:
     return path.suffix in _HEADER_SUFFIXES
 
 
+def is_prebuilt(name: str) -> bool:
+    """By a subject's name alone, since a worker may not have the file."""
+    path = Path(name)
+    return not (is_source(path) or is_header(path) or path.suffix.partition(":")[0] == ".py")
+
+
 def needs_cxx(files: Iterable[Path]) -> bool:
     return any(file.suffix in (*CXX_SUFFIXES, ".hh", ".hpp") for file in files)
 

@@ -9,6 +9,7 @@ from crossrig.cases.kept import ChainedCursors
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core.dtypes import DType
 from crossrig.core.errors import InputError
+from crossrig.subjects.inputs import is_prebuilt
 from crossrig.suites.broadcast import casts, shapes
 from crossrig.suites.broadcast.cases import Depth, KernelCases
 from crossrig.suites.broadcast.mixed import mixed_cases
@@ -125,6 +126,7 @@ def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
     if partners or any(kernel.rules.strides for kernel in supported):
         batches.append(context.batch(("dialect", key, *partners.items()), lambda: of_dialect))
     # Under emulation they would double the run's time, and plain code works alike on every CPU.
-    if job.subjects and (context.cell.has_own_code or not context.device.emulated):
+    may_differ = context.cell.has_own_code or any(map(is_prebuilt, job.subjects))
+    if job.subjects and (may_differ or not context.device.emulated):
         batches.append(context.batch(("extras", key), lambda: _extras(depth, supported)))
     return context.run_cases(ChainedCursors(*batches))

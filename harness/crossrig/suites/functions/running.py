@@ -163,9 +163,9 @@ class FunctionRun:
             context.incomplete(f"no device answered with which {spec.name} could be compared.")
             return {}
         if peer.outline != inputs.outline:
-            context.note(
-                f"{spec.name} has other types or extents than on {peer.peer.name}, so only its "
-                "reference judged it"
+            context.incomplete(
+                f"{spec.name} has other types or extents than on {peer.peer.name}, so the two "
+                "could not be compared. If its reference is enough, set `compare_devices = false`."
             )
             return {}
         inputs.conversion, own = peer.conversion, first.judge.inputs

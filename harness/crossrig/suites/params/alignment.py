@@ -10,7 +10,7 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import BuildError
-from crossrig.subjects.inputs import is_header, is_source, sort_inputs
+from crossrig.subjects.inputs import is_prebuilt, is_source, sort_inputs
 from crossrig.suites.params import saving
 from crossrig.suites.params.exchange.pairs import pairs_in
 from crossrig.suites.params.exchange.survey import own_cases
@@ -76,9 +76,7 @@ def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
     if sort_inputs(context.job.subjects).python:
         return
     sources = [name for name in context.job.subjects if is_source(Path(name))]
-    if any(
-        not is_source(Path(name)) and not is_header(Path(name)) for name in context.job.subjects
-    ):
+    if any(map(is_prebuilt, context.job.subjects)):
         context.note("in prebuilt files, only the unaligned accesses that this CPU traps fail")
     if not sources:
         return
