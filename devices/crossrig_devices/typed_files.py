@@ -31,6 +31,11 @@ def decode(data: bytes, errors: str = "strict") -> str:
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
 
 
+def read_source(path: Path) -> str:
+    """For a file that is only searched or shown, and so may hold anything. Raises OSError."""
+    return decode(path.read_bytes(), "replace")
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that names the closest known word, with a space before it; or nothing."""
     by_lower = {name.lower(): name for name in known}

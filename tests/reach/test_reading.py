@@ -7,6 +7,7 @@ from crossrig.reach.conditions import is_of_the_cpu, truth_of
 from crossrig.reach.outline import outline_of
 from crossrig.reach.references import in_use
 from crossrig_devices.targets import TARGETS
+from crossrig_devices.typed_files import decode
 
 
 def is_used(name, *texts, cxx=False):
@@ -76,7 +77,7 @@ def test_branches_keep_their_lines_through_comments_and_continuations(ending):
         "#else",
         "#endif",
     ]
-    _, *branches = outline_of(ending.join(lines)).branches
+    _, *branches = outline_of(decode(ending.join(lines).encode())).branches
     assert [(each.line, each.end, each.directive) for each in branches] == [
         (3, 6, "#if A && B"),
         (6, 7, "#elif C"),

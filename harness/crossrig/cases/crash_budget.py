@@ -210,6 +210,11 @@ def small_crash_budget(job: Job) -> CrashBudget:
     return CrashBudget(job.timeout, _Hangs(_hangs_of(job).seen), _FUNCTION_CRASH_COST)
 
 
+def probed(job: Job, lib: Library, cases: Sequence[Case]) -> list[tuple[Case, Answer]]:
+    """Each case with its answer, as `CrashBudget.probe` gives those."""
+    return list(zip(cases, crash_budget_for(job, lib).probe(lib, cases), strict=True))
+
+
 def crash_budget_for(job: Job, lib: Library) -> CrashBudget:
     """A worker keeps it from one part to the next, or each part would pay the whole cost again."""
     each = _PYTHON_CRASH_COST if lib.artifact.files else _CRASH_COST

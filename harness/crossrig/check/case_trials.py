@@ -24,7 +24,7 @@ from crossrig.diagnosis.traces.slicing import Search, Slicer
 from crossrig.lab.groups import GroupLeaser
 from crossrig.packing.sources import ProjectFiles
 from crossrig.subjects.variants import BASELINE, Variant
-from crossrig.toolchain.compiler import CXX_SUFFIXES
+from crossrig.toolchain.options import CXX_SUFFIXES
 from crossrig_devices.cache import cache_dir
 
 _FILES = {trace.VARIABLE: "crossrig.trace", crash_reports.VARIABLE: "crossrig.crash"}

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from crossrig.cases.suite import FURTHER, Outcome
+from crossrig.cases.suite import Outcome, first_case
 from crossrig.check import known, matrix
 from crossrig.check.known import Attendance, Matcher, Spot, can_be_excused, cause_of
 from crossrig.check.known_limits import Kernel, Sample
@@ -118,7 +118,7 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
             yield Gap("", f"--case {glob!r} matches no case that was judged. {hint}")
     wanted = {(s, case) for s, cases in chosen.failed.items() for case in cases}
     # A further fault has an outcome only for as long as it fails.
-    gone = {(s, case) for s, case in wanted - judged if (s, case.split(FURTHER)[0]) not in judged}
+    gone = {(s, case) for s, case in wanted - judged if (s, first_case(case)) not in judged}
     if lacking := sorted(case for s, case in gone if chosen.keeps(s, case)):
         yield Gap(
             "",

@@ -110,7 +110,7 @@ class Review:
 
 
 def cause_of(failure: Failure) -> str:
-    return str((failure.outcome.evidence or {}).get("cause", _VAGUE)[0])
+    return str(failure.evidence.get("cause", _VAGUE)[0])
 
 
 def is_seeded(category: str) -> bool:

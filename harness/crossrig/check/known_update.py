@@ -6,7 +6,6 @@ entry stays with that entry.
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from crossrig.diagnosis.causes import INVALID_FILE, REFUSED
 from crossrig.diagnosis.findings import Failure
 from crossrig.subjects.variants import BASELINE_NAME
 from crossrig_devices.typed_files import plain_key
+from crossrig_devices.user_files import replacing, trying_to
 
 _TOP = f"""\
 # Failures that are accepted for now. Comments and reasons are kept when this file is updated.
@@ -230,18 +230,11 @@ def _value(key: str, values: list[str]) -> Any:
 def _write(file: KnownFile, text: str) -> None:
     """All or nothing."""
     real = file.path.resolve()
-    temporary = real.with_name(f".{real.name}.{os.getpid()}")
     if known_file.read_known(file.path, update=True).text != file.text:
         raise InputError(f"{file.path} changed during the run, so it was not updated. Run again.")
-    try:
+    with trying_to(f"write {file.path}"):
         real.parent.mkdir(parents=True, exist_ok=True)
-        crlf = real.exists() and b"\r\n" in real.read_bytes()
-        try:
-            temporary.write_text(text, encoding="utf-8", newline="\r\n" if crlf else "\n")
-            if real.exists():
-                shutil.copymode(real, temporary)
-            temporary.replace(real)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {file.path}: {error.strerror}") from None
+        if real.exists() and b"\r\n" in real.read_bytes():
+            text = text.replace("\n", "\r\n")
+    with replacing(real) as output:
+        output.write(text.encode())

@@ -7,7 +7,6 @@ nothing else can tell which of those ran. Such counts are kept with the build, f
 """
 
 import contextlib
-import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -71,19 +70,17 @@ def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
 def _kept(plan: Plan, cell: Cell, fresh: Measurement | None) -> Measurement:
     """What an equal run measured. Failing that, it keeps `fresh`, or raises _NotKept."""
 
-    def make(output: Path) -> cache.Made:
+    def make() -> tuple[Measurement, cache.Made]:
         if fresh is None:
             raise _NotKept
-        output.write_bytes(pickle.dumps(fresh))
-        return cache.Made(map(Path, plan.survey.files if plan.survey else ()))
+        return fresh, cache.Made(map(Path, plan.survey.files if plan.survey else ()))
 
     artifact = plan.builds[cell.name][SUBJECT]
     assert isinstance(artifact, Artifact)
     device = cell.name, cell.features, cell.vector_bits
     cases = plan.job, plan.own_parts, plan.request.case_filter, [x.digest for x in plan.files]
     key = "counts", VERSION, artifact.digest, device, cases
-    found: Measurement = pickle.loads(cache.cached(key, "counts", make).read_bytes())
-    return found
+    return cache.cached_value(key, "counts", make)
 
 
 def _instrumented(plan: Plan, cell: Cell) -> tuple[Cell, Builds] | str:

@@ -1,9 +1,16 @@
-"""Cuts a sequence into runs that each fit a limit."""
+"""Cuts a sequence into runs, or takes a sample of it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+Sliceable = TypeVar("Sliceable", bound=Any)
+
+
+def evenly_spaced(items: Sliceable, most: int) -> Sliceable:
+    """At most so many items of a sequence or an array, starting with the first."""
+    sample: Sliceable = items[:: 1 + len(items) // most]
+    return sample
 
 
 def runs_within(

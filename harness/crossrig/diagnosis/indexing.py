@@ -8,6 +8,7 @@ import numpy as np
 from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.compare import differing, libm_tolerance
 from crossrig.core.dtypes import Array
+from crossrig.core.sequences import evenly_spaced
 from crossrig.diagnosis.causes import Observation
 from crossrig.diagnosis.explain import observe
 
@@ -56,7 +57,7 @@ def misindexed(failures: Sequence[FailedCall], passes: Callable[[Case], bool]) -
     case = failures[0].case
     if not (case.source and case.rebuild and case.expect.operation()):
         return None
-    tried, operands = failures[:: 1 + len(failures) // _TRIED], range(len(case.source))
+    tried, operands = evenly_spaced(failures, _TRIED), range(len(case.source))
     if not all(_other_elements_give_it(observe(each)) for each in tried):
         return None
     # A failure that does not come again would seem to be cured by anything.

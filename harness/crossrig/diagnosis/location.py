@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from crossrig.core.folders import from_here
-from crossrig_devices.typed_files import decode
+from crossrig_devices.typed_files import read_source
 
 _LINES_AROUND = 2
 _LONGEST_LINE = 160
@@ -40,7 +40,7 @@ class Experiment(TypedDict):
 
 @functools.lru_cache(maxsize=8)
 def _lines(path: Path, state: object) -> list[str]:
-    return decode(path.read_bytes(), errors="replace").split("\n")
+    return read_source(path).split("\n")
 
 
 def source_lines(file: str) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from crossrig.cases.case import FailedCall, Refuses, Survives
 from crossrig.cases.compare import is_float
+from crossrig.core.sequences import evenly_spaced
 
 _ELEMENTS_SAMPLED = 8
 
@@ -44,7 +45,7 @@ def measure(failed: FailedCall) -> Measures:
     if not places.size or not actual.shape == expected.shape == wrong.shape:
         return Measures()
     measures = Measures(wrong_share=places.size / wrong.size)
-    sample = places[:: 1 + places.size // _ELEMENTS_SAMPLED]
+    sample = evenly_spaced(places, _ELEMENTS_SAMPLED)
     pairs = zip(actual.flat[sample].tolist(), expected.flat[sample].tolist(), strict=True)
     if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
         measures["absolute_error"] = statistics.median(abs(a - e) for a, e in pairs)

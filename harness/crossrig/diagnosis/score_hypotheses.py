@@ -15,6 +15,7 @@ from crossrig.calls.wire import POISON
 from crossrig.cases.compare import EXACT, bits, differing
 from crossrig.core import plugins
 from crossrig.core.dtypes import Array
+from crossrig.core.sequences import evenly_spaced
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause, Guess, Observation
 
@@ -86,7 +87,7 @@ def _fits(guess: Guess, seen: Observation) -> bool:
 
 def _elements(arrays: Sequence[Array], where: Array) -> set[bytes]:
     places = np.flatnonzero(where)
-    places = places[:: 1 + places.size // _ELEMENTS]
+    places = evenly_spaced(places, _ELEMENTS)
     columns = [np.broadcast_to(bits(each), where.shape).flat[places] for each in arrays]
     rows = np.hstack([each.view(np.uint8).reshape(places.size, each.itemsize) for each in columns])
     return set(rows.view(f"V{rows.shape[1]}").ravel().tolist())
@@ -143,7 +144,7 @@ def _sample(observations: Sequence[Observation]) -> list[Observation]:
     ordered = sorted(observations, key=lambda seen: seen.expected.size)
     small = sum(seen.expected.size <= 5000 for seen in ordered)
     ordered = ordered[: max(small, 2)]
-    return ordered[:: -1 - len(ordered) // _SAMPLE]
+    return evenly_spaced(ordered[::-1], _SAMPLE)
 
 
 def best_hypothesis(observations: Sequence[Observation], complete: bool) -> Hypothesis | None:

@@ -48,7 +48,7 @@ class Handler(web.RequestHandler):
         return parts
 
     def identify(self) -> User:
-        """Raises Refusal."""
+        """Raises HttpRefusal."""
         raise NotImplementedError
 
     def explain(self, status: int, message: str) -> None:

@@ -4,17 +4,18 @@ import re
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
 
-from crossrig.core.text import counted, listed, printable
+from crossrig.core.text import counted, listed
 from crossrig.hub.devices import HubDevice
 from crossrig.hub.printing import duration
 from crossrig.hub.queries import BARS, Suspicion, Usage
 from crossrig.lab.device_status import state_details
+from crossrig.reports.pages import html_templates
 from crossrig_devices.targets import find_target
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -179,21 +180,8 @@ def _moment(seconds: float) -> Markup:
     )
 
 
-def _visible(value: Any) -> Any:
-    """Every value passes through this, and is then escaped."""
-    return value if isinstance(value, Markup) else printable(str(value))
-
-
 def templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("crossrig.hub"),
-        autoescape=True,
-        auto_reload=False,
-        finalize=_visible,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_templates("crossrig.hub")
     environment.filters |= {
         "counted": counted,
         "device_url": device_url,

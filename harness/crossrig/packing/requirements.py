@@ -9,7 +9,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from crossrig_devices.typed_files import decode, read_toml
+from crossrig_devices.typed_files import read_source, read_toml
 
 TEST_GROUPS = "test", "tests", "testing"
 
@@ -33,7 +33,7 @@ def for_tests(folder: Path, document: Mapping[str, Any]) -> list[str]:
         [*folder.glob("*requirements*.txt"), *folder.glob("test*/requirements.txt")]
     ):
         if path.parent != folder or re.fullmatch(r"tests?[-_]\w+|\w+[-_]tests?", path.stem):
-            lines += decode(path.read_bytes(), "replace").splitlines()
+            lines += read_source(path).splitlines()
     lines = lines or _tox_dependencies(folder)
     if not lines:  # Of a group for all development, only pytest's own are taken.
         lines = [line for line in _group(document, "dev", set()) if line.startswith("pytest")]
@@ -46,7 +46,7 @@ def _tox_dependencies(folder: Path) -> list[str]:
         return []
     settings = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        settings.read_string(decode((folder / "tox.ini").read_bytes(), "replace"))
+        settings.read_string(read_source(folder / "tox.ini"))
     except configparser.Error:
         return []
     return list(filter(_parsed, settings.get("testenv", "deps", fallback="").splitlines()))
@@ -62,7 +62,7 @@ def extras(document: Mapping[str, Any]) -> dict[str, list[str]]:
 def in_files(folder: Path) -> list[str]:
     """What all its files of requirements name."""
     paths = sorted([*folder.glob("*requirements*.txt"), *folder.glob("requirements/*.txt")])
-    lines = (line for path in paths for line in decode(path.read_bytes(), "replace").splitlines())
+    lines = (line for path in paths for line in read_source(path).splitlines())
     # The files may pin one package to several versions, and only the first is taken.
     found: dict[str, str] = {}
     for wanted in filter(None, map(_parsed, lines)):

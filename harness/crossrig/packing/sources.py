@@ -20,7 +20,7 @@ from crossrig.core.errors import BuildError, InputError
 from crossrig.packing.executables import target_of
 from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
-from crossrig_devices.typed_files import decode
+from crossrig_devices.typed_files import read_source
 
 MAX_BYTES, MAX_FILES = 4 << 30, 200_000
 Reach = Literal["build", "machine", "devices"]
@@ -85,7 +85,7 @@ class _Rules:
     def within(self, folder: Path) -> "_Rules":
         if self.tracked is not None or not (folder / ".gitignore").is_file():
             return self
-        lines = decode((folder / ".gitignore").read_bytes(), "replace").splitlines()
+        lines = read_source(folder / ".gitignore").splitlines()
         return _Rules(ignore_files=[*self.ignore_files, (folder, patterns(lines))])
 
     def withholds(self, path: Path, is_folder: bool) -> bool:

@@ -24,7 +24,6 @@ from crossrig.packing.executables import Linking, hidden, linking_of, start_of, 
 from crossrig.packing.sources import MAX_BYTES, MAX_FILES, ProjectFiles
 from crossrig.toolchain import cache, quota
 from crossrig.toolchain.toolchains import Toolchain
-from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.fetched_tools import cross_root
 from crossrig_devices.targets import Target
@@ -129,8 +128,7 @@ class Tree:
 
         def places(name: str) -> Iterator[Path]:
             yield from (folder / name for folder in library_dirs)
-            answer = host_programs.run([*toolchain.cc, f"-print-file-name={name}"]).stdout
-            if (found := Path(os.fsdecode(answer).strip())).is_absolute():
+            if found := toolchain.library(name):
                 yield found
             yield from cross_root(self.target).glob(f"lib*/{name}")
             yield Path("/usr/local/lib", name)

@@ -221,7 +221,6 @@ def _without_comments(text: str) -> str:
             return f" {breaks}"
         return found[0] if found[0][0] == '"' and not breaks else f'""{breaks}'
 
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return re.sub(r"\\[ \t]*\n", _IN_COMMENT, _COMMENT_OR_LITERAL.sub(replacement, text))
 
 
@@ -240,7 +239,7 @@ class _Reader:
         self._whole = Definition(1) if assembly else None
 
     def read(self, text: str) -> Outline:
-        for number, written in enumerate(re.split("\r\n?|\n", text), 1):
+        for number, written in enumerate(text.split("\n"), 1):
             if EXCUSE in written:
                 self.outline.excused.add(number)
         line = 1

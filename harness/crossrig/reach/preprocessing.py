@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import json
 import os
 import re
 import subprocess
@@ -13,8 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.reach.sources import Unit
-from crossrig.toolchain import cache, compiler
+from crossrig.toolchain import cache
 from crossrig.toolchain.compiler import C_DIR
+from crossrig.toolchain.options import compile_flags
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
 
@@ -102,21 +102,19 @@ def preprocess(tools: Toolchain, unit: Unit, later_flags: Sequence[str]) -> Prep
 def predefined(tools: Toolchain, flags: Sequence[str]) -> dict[str, str]:
     """The macros that the compiler starts with, given a CPU's flags."""
 
-    def make(output: Path) -> cache.Made:
+    def make() -> tuple[dict[str, str], cache.Made]:
         text, failed = _run(tools, flags, False, ["-dM", "-x", "c", os.devnull])
-        output.write_text(json.dumps(dict(_DEFINE.findall(text))))
-        return cache.Made([], tools.installed and not failed)
+        return dict(_DEFINE.findall(text)), cache.Made([], tools.installed and not failed)
 
-    key = "predefined", tools.cc, tools.version, cache.signature(tools.cc[0]), tuple(flags)
-    macros: dict[str, str] = json.loads(cache.cached(key, "macros.json", make).read_text())
-    return macros
+    key = "macros", tools.cc, tools.version, cache.signature(tools.cc[0]), tuple(flags)
+    return cache.cached_value(key, "macros", make)
 
 
 def _run(
     tools: Toolchain, flags: Sequence[str], cxx: bool, more: list[str], cwd: Path | None = None
 ) -> tuple[str, bool]:
     driver = tools.cxx if cxx else tools.cc
-    argv = [*driver, *compiler.compile_flags(flags, cxx), "-w", "-E", *more]
+    argv = [*driver, *compile_flags(flags, cxx), "-w", "-E", *more]
     try:
         with cache.scratch() as folder:  # Flags such as -MD would write beside the user's files.
             output = Path(folder, "out.i")

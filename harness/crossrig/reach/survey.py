@@ -1,7 +1,6 @@
 """The survey of the user's sources, which is kept in the build cache until one of them changes."""
 
 import os
-import pickle
 import re
 import shutil
 from collections.abc import Sequence
@@ -30,12 +29,10 @@ def survey(settings: BuildSettings, sources: Sources, recipes: Sequence[Recipe])
         # A compiler that the user names may be for one target alone.
         key.append(sorted({recipe.target.name for recipe in recipes}))
 
-    def make(output: Path) -> cache.Made:
+    def make() -> tuple[Survey, cache.Made]:
         from crossrig.reach.surveyor import Surveyor
 
         surveyor = Surveyor(settings, sources, recipes, ours)
-        output.write_bytes(pickle.dumps(surveyor.survey()))
-        return cache.Made(surveyor.files_that_matter)
+        return surveyor.survey(), cache.Made(surveyor.files_that_matter)
 
-    found: Survey = pickle.loads(cache.cached(key, "survey", make).read_bytes())
-    return found
+    return cache.cached_value(key, "survey", make)

@@ -5,7 +5,6 @@ each target, and again only for a CPU that changes a macro which the source's di
 """
 
 import os
-import pickle
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +23,7 @@ from crossrig.subjects.variants import BASELINE, Recipe
 from crossrig.toolchain import cache
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices.targets import TARGETS, Target
+from crossrig_devices.typed_files import read_source
 
 _SANITIZER_MACROS = frozenset({"__SANITIZE_THREAD__", "thread_sanitizer"})
 
@@ -138,17 +138,16 @@ class Surveyor:
                 self._unasked.append(target.name)
 
     def _read(self, build: _Build, unit: Unit) -> Preprocessed:
-        def make(output: Path) -> cache.Made:
+        def make() -> tuple[Preprocessed, cache.Made]:
             result = preprocess(build.tools, unit, build.flags)
-            output.write_bytes(pickle.dumps(result))
-            return cache.Made(result.depends_on, not result.failed)
+            return result, cache.Made(result.depends_on, not result.failed)
 
         key = "preprocessed", self._identity, build.tools, unit, build.flags
-        result: Preprocessed = pickle.loads(cache.cached(key, "lines", make).read_bytes())
+        result = cache.cached_value(key, "lines", make)
         with self._lock:
             self.files_that_matter |= result.depends_on
             for file in result.lines.keys() - self._outlines.keys():
-                text = Path(file).read_bytes().decode(errors="replace")
+                text = read_source(Path(file))
                 assembly = unit.source.suffix == ".S"
                 self._outlines[file] = outline_of(text, cxx=unit.cxx, assembly=assembly)
         return result

@@ -4,9 +4,8 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jinja2
 from markupsafe import Markup
 
 from crossrig.cases.suite import Status
@@ -16,6 +15,7 @@ from crossrig.core.sequences import runs_within
 from crossrig.core.text import printable
 from crossrig.diagnosis.example import ErrorMap
 from crossrig.reports import outputs, what_ran, wording
+from crossrig.reports.pages import html_templates
 
 _FINDINGS_SHOWN = 200
 _BAND_CHARACTERS = 125
@@ -49,14 +49,7 @@ class ShadedSpan(NamedTuple):
 
 
 def render(results: Results) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("crossrig.reports"),
-        autoescape=True,
-        finalize=_visible,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_templates("crossrig.reports")
     environment.filters |= {
         "number": "{:,}".format,
         "state": _state,
@@ -77,11 +70,6 @@ def render(results: Results) -> str:
         map_runs=_map_runs,
         map_scale=_map_scale,
     )
-
-
-def _visible(value: Any) -> Any:
-    """Every value passes through this, and is then escaped."""
-    return value if isinstance(value, Markup) else printable(str(value))
 
 
 def _prose(text: str) -> Markup:

@@ -10,6 +10,7 @@ from crossrig.check.unreached import Unreached
 from crossrig.core.folders import from_here
 from crossrig.core.text import counted
 from crossrig.reach.counts import Counts, merged
+from crossrig_devices.typed_files import read_source
 
 _LONGEST_CONDITION = 90
 _MOST_LINES_SHOWN = 50_000
@@ -91,7 +92,7 @@ def sources(results: Results) -> list[SourceFile]:
     for file in sorted({*whole.lines, *(name for name, _ in never)}):
         counts = whole.lines.get(file, {})
         try:
-            texts = [line.decode(errors="replace") for line in Path(file).read_bytes().splitlines()]
+            texts = read_source(Path(file)).removesuffix("\n").split("\n")
         except OSError:  # As where shards are merged.
             texts = []
         texts = texts if len(texts) <= room else []

@@ -10,7 +10,7 @@ from crossrig.subjects.inputs import NOTHING_TO_BUILD, SortedInputs, StrPath, ne
 from crossrig.subjects.variants import COVERAGE, STEERING, THREAD_SANITIZER
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
-from crossrig.toolchain.compiler import C_DIR, CXX_SUFFIXES, Source
+from crossrig.toolchain.compiler import C_DIR, Source
 from crossrig.toolchain.linking import (
     RUNNER_FLAGS,
     SUBJECT_FLAGS,
@@ -123,9 +123,7 @@ def build_subject(
             raise InputError("TVM's kernels go either among the sources or in tvm=, not in both")
         # Each object may be a module of its own, with helpers whose names others have too.
         tvm = Modules([*(each.load() for each in inputs.tvm), *(file.path for file in kernels)])
-    cxx = any(p.suffix in CXX_SUFFIXES for p in inputs.sources) or any(
-        file.needs_cxx for file in prebuilt
-    )
+    cxx = needs_cxx(inputs.sources) or any(file.needs_cxx for file in prebuilt)
     cxx |= bool(functions) and needs_cxx(inputs.headers)
     tools = find_toolchain(target, toolchain, cxx=cxx)
     cpu_flags = () if cpu is None else target.get_cpu(cpu).flags

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.core.errors import BuildError
-from crossrig.toolchain.compiler import CXX_SUFFIXES
+from crossrig.toolchain.options import CXX_SUFFIXES
 from crossrig.toolchain.prebuilt import Prebuilt, read_prebuilt
 from crossrig.tvm.named import NamedModule
 

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import json
 import os
+import pickle
 import shutil
 import sys
 import tempfile
@@ -19,7 +20,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from crossrig.core.errors import BuildError, InputError
 from crossrig.core.locks import holding
@@ -33,6 +34,9 @@ _NEARLY_FULL_BYTES = 16 << 20
 _Signature = tuple[int, int, int]
 _digests: dict[str, tuple[_Signature, str]] = {}
 _watchers: list[set[tuple[str, str | None]]] = []
+
+
+T = TypeVar("T")
 
 
 class Made(NamedTuple):
@@ -249,6 +253,18 @@ def cached(
             manifest.write_text(json.dumps({"product": str(product), "read": read}))
             manifest.replace(entry)
         return product
+
+
+def cached_value(key: object, name: str, make: Callable[[], tuple[T, Made]]) -> T:
+    """As `cached`, for a value that pickle takes."""
+
+    def write(output: Path) -> Made:
+        value, made = make()
+        output.write_bytes(pickle.dumps(value))
+        return made
+
+    found: T = pickle.loads(cached(key, name, write).read_bytes())
+    return found
 
 
 def _saved_since(path: Path, started: int) -> bool:

@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,13 +23,13 @@ from typing import ClassVar
 from crossrig.core.errors import BuildError, ToolchainMissing
 from crossrig.toolchain import cache, opened_files, reads
 from crossrig.toolchain.diagnostics import describe_failure
+from crossrig.toolchain.options import CXX_SUFFIXES, compile_flags
 from crossrig.toolchain.rewriting.request import compiler_for
 from crossrig.toolchain.toolchains import SEARCH_VARIABLES, Toolchain, host_toolchain
 from crossrig_devices import host_programs
 
 C_DIR = Path(__file__).parent.parent / "c"
 MODELS_DIR = C_DIR.parent / "models/c"
-CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C")
 # Their effect shows in no tool's answer.
 _OTHER_VARIABLES = (
     "SOURCE_DATE_EPOCH",
@@ -263,22 +263,6 @@ def coverage_notes(counts_file: str, made: Path | None = None) -> Path:
 
     # The folder's name is unique, and a compiler may have resolved links in the path before it.
     return cache.cached(("notes", Path(counts_file).parts[-2:]), "notes.gcno", make)
-
-
-def compile_flags(flags: Sequence[str], cxx: bool) -> list[str]:
-    """One set of flags serves both languages, and Clang refuses the other's standard."""
-    own = [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == cxx]
-    return list(_without_link_flags(own))
-
-
-def _without_link_flags(flags: Sequence[str]) -> Iterator[str]:
-    """Clang warns of them when it only compiles, which -Werror makes fatal."""
-    words = iter(flags)
-    for flag in words:
-        if flag in ("-l", "-L", "-Xlinker"):
-            next(words, None)
-        elif not flag.startswith(("-l", "-L", "-Wl,", "-fuse-ld=")):
-            yield flag
 
 
 def _identity(toolchain: Toolchain) -> object:

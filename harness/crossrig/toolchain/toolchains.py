@@ -56,6 +56,10 @@ class Toolchain:
                 return f"-mcpu={cpu.zig}", *flags[len(cpu.flags) :]
         return flags
 
+    def library(self, name: str) -> Path | None:
+        """The file of that name which it would link."""
+        return _library(self.cc, name)
+
 
 def find_toolchain(
     target: Target, name: str | os.PathLike[str] | None = None, *, cxx: bool = False
@@ -163,15 +167,18 @@ def _is_worth_keeping(question: str, answer: str) -> bool:
     return bool(answer)
 
 
-def _has_static_libc(cc: tuple[str, ...]) -> bool:
+def _library(compiler: tuple[str, ...], name: str) -> Path | None:
     # A driver that cannot find a file repeats its bare name.
-    return all(Path(_ask(cc, f"-print-file-name={file}")).is_absolute() for file in _LIBRARIES)
+    found = Path(_ask(compiler, f"-print-file-name={name}"))
+    return found if found.is_absolute() else None
+
+
+def _has_static_libc(cc: tuple[str, ...]) -> bool:
+    return all(_library(cc, name) for name in _LIBRARIES)
 
 
 def _has_cxx(toolchain: Toolchain) -> bool:
-    if toolchain.kind == "zig":
-        return True
-    return Path(_ask(toolchain.cxx, "-print-file-name=libstdc++.a")).is_absolute()
+    return toolchain.kind == "zig" or bool(_library(toolchain.cxx, "libstdc++.a"))
 
 
 def _sibling(cc: tuple[str, ...], kind: Kind, tool: str) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crossrig.core.sequences import evenly_spaced
 from crossrig.diagnosis.traces.memory import Memory
 from crossrig.diagnosis.traces.origins import casts_a_pointer
 from crossrig.diagnosis.traces.trace import Trace, plain_name
@@ -68,7 +69,7 @@ def _sample_of_loads(trace: Trace) -> Iterator[int]:
     loads = np.flatnonzero(trace.by_site(may_pun, np.int8))
     loads = loads[np.argsort(trace.site_array[loads], kind="stable")]
     for own in np.split(loads, np.flatnonzero(np.diff(trace.site_array[loads])) + 1):
-        yield from own[:: len(own) // _LOADS_TRIED + 1].tolist()
+        yield from evenly_spaced(own, _LOADS_TRIED).tolist()
 
 
 def _cast(trace: Trace, memory: Memory, access: int) -> int | None:

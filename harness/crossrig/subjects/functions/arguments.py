@@ -54,10 +54,6 @@ def as_floats(kind: CType, name: str, what: str) -> CType:
     return kind._replace(fields=(Field("", 0, name, note="bits" if holds_bits else ""),))
 
 
-def _is_whole(kind: CType) -> bool:
-    return bool(kind.number and "int" in kind.number.dtype)
-
-
 def _cast(parameter: Parameter, cxx: bool) -> str:
     if parameter.passing == "pointer":
         return f"({parameter.spelling})" if cxx else ""
@@ -141,13 +137,13 @@ class ChainScope:
             if parameter.passing == "value" or not is_alone:
                 raise ValueError(f"{name} is a pointer, and can be passed only as one")
             return Argument("result" if kind.is_pointer else "handle", name, kind)
-        if parameter.passing != "pointer" and _is_whole(source.type) and _is_whole(kind):
+        if parameter.passing != "pointer" and source.type.is_whole and kind.is_whole:
             conversion = self._linear(written.text, name)
             if conversion != (1, 0) or source.type.size != kind.size:
                 return Argument("result", name, kind, conversion=conversion)
             return Argument("result", name, kind)
         same_number = source.type.size == kind.size and source.type.fields == kind.fields
-        held = source.type.number and source.type.number.note == "bits" and _is_whole(kind)
+        held = source.type.number and source.type.number.note == "bits" and kind.is_whole
         alike = source.type.spelling == kind.spelling or (kind.fields and same_number) or held
         by_address = parameter.passing == "pointer" and kind.number
         if not is_alone or not alike or source.type.size != kind.size or by_address:
@@ -314,6 +310,6 @@ class ChainScope:
             raise ValueError(f"{text} cannot be passed as a {kind.spelling}")
         fraction = "." in text or " / " in text
         scoped = any("::" in name for name in names_in(text))
-        if _is_whole(kind) and fraction and not scoped:
+        if kind.is_whole and fraction and not scoped:
             raise ValueError(f"{text} is given for a whole number")
         return Argument("value", text, kind)

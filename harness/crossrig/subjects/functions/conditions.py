@@ -8,15 +8,15 @@ import ast
 import functools
 import keyword
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossrig.subjects.functions.grammar import MAX_CHARACTERS, walk
+from crossrig.subjects.functions.grammar import parsed, walk
 from crossrig.subjects.functions.signature import RETURNED
 
+_EXAMPLE = '"y == x and k <= n"'
 _KEYWORDS = [word for word in keyword.kwlist if word.islower() and word not in ("and", "or", "not")]
 _KEYWORD = re.compile(rf"\b({'|'.join(_KEYWORDS)})\b")
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -127,17 +127,12 @@ def _clause(node: ast.expr) -> Clause:
 @functools.cache
 def clauses_of(text: str) -> tuple[Clause, ...]:
     """Raises ValueError."""
-    if len(text) > MAX_CHARACTERS or not text.isascii() or "#" in text:
-        raise ValueError(f"it may hold {MAX_CHARACTERS:,} characters of ASCII, and no #")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            node = ast.parse(_KEYWORD.sub(r"\1_", " ".join(text.split())), mode="eval").body
-        joined = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)
-        return tuple(map(_clause, _operands(node) if joined else [node]))
-    except SyntaxError as error:
-        raise ValueError(f'{error.msg}. Write it like "y == x and k <= n"') from None
-    except (RecursionError, MemoryError):
-        raise ValueError("it is nested too deeply") from None
+    match parsed(_KEYWORD.sub(r"\1_", text), _EXAMPLE).body:
+        case [ast.Expr(value=ast.BoolOp(op=ast.And(), values=clauses))]:
+            return tuple(map(_clause, clauses))
+        case [ast.Expr(value=node)]:
+            return (_clause(node),)
+    raise ValueError(f"it is no condition. Write it like {_EXAMPLE}")
 
 
 def names_in_condition(text: str) -> list[str]:

@@ -76,18 +76,25 @@ def python_name(text: str) -> str:
     return _KEYWORD.sub(r"\1_", text)
 
 
-def _tree(text: str) -> ast.Module:
+def parsed(text: str, example: str) -> ast.Module:
+    """Python's reading of a user's text, in which no keyword is left. Raises ValueError."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"it is over {MAX_CHARACTERS:,} characters long")
     if not text.isascii() or "#" in text:
         raise ValueError("it may hold only ASCII, and no #")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(python_name(" ".join(text.split())).replace("::", "."))
+            tree = ast.parse(" ".join(text.split()))
+        ast.unparse(tree)  # Messages quote parts of it, which must not overflow the stack.
+        return tree
     except SyntaxError as error:
-        raise ValueError(f"{error.msg}. Write it like dot(a[n], b[n], n), with no types") from None
+        raise ValueError(f"{error.msg}. Write it like {example}") from None
     except (RecursionError, MemoryError):
         raise ValueError("it is nested too deeply") from None
+
+
+def _tree(text: str) -> ast.Module:
+    return parsed(python_name(text).replace("::", "."), "dot(a[n], b[n], n), with no types")
 
 
 def _name(node: ast.expr, depth: int = 0) -> str | None:

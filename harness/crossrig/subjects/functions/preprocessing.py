@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from crossrig.core.errors import BuildError
 from crossrig.toolchain import cache, compiler
+from crossrig.toolchain.options import compile_flags
 from crossrig.toolchain.toolchains import Toolchain
 
 MACRO_PREFIX = "crossrig_macro_"
@@ -62,7 +63,7 @@ def _run(tools: Toolchain, reading: Reading) -> bytes:
     with cache.scratch() as folder:
         source, output = Path(folder, "unit.cc" if cxx else "unit.c"), Path(folder, "unit.i")
         source.write_text("\n".join(lines) + "\n", errors="surrogateescape")
-        argv = [*(tools.cxx if cxx else tools.cc), *compiler.compile_flags(flags, cxx), "-w"]
+        argv = [*(tools.cxx if cxx else tools.cc), *compile_flags(flags, cxx), "-w"]
         names = ", ".join(file.name for file in files)
         compiler.run_tool(tools, [*argv, "-E", str(source), "-o", str(output)], f"reading {names}")
         return output.read_bytes().replace(Path(folder).name.encode(), b"scratch")

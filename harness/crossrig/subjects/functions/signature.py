@@ -47,6 +47,10 @@ class CType(NamedTuple):
         field = self.fields[0] if len(self.fields) == 1 else None
         return field if field and not field.path and not field.shape else None
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.number and "int" in self.number.dtype)
+
 
 PLACE = CType("long long", 8, 8, (Field("", 0, "int64", note="place"),))
 """What a returned pointer becomes, since its address differs on every device: see `places`."""

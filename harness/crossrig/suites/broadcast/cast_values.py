@@ -5,11 +5,10 @@ import warnings
 import numpy as np
 
 from crossrig.cases.compare import bits, float_limits, is_float
+from crossrig.cases.conversion_values import ties_and_edges
 from crossrig.core.dtypes import Array, DType
+from crossrig.core.sequences import evenly_spaced
 from crossrig.suites.broadcast import values
-
-_MANTISSAS = (0, 1, 2, 3, 0x155555, 0x400000, 0x7FFFFE, 0x7FFFFF)
-"""Of the float32 values round which a wider source is tried, at every exponent."""
 
 
 def _goes_through_float32(dtype: DType) -> bool:
@@ -57,55 +56,28 @@ def _every_value(dtype: DType) -> Array:
     return np.arange(count).astype(f"u{dtype.itemsize}").view(dtype)
 
 
-def _landmarks(target: DType) -> Array:
-    """Where the result changes: the ties of a float type, or whole numbers near powers of two."""
+def _rounding_dtype(source: DType, target: DType) -> DType:
+    """The one whose ties and edges to try. Where nothing is rounded, those of float32 serve."""
     if target.kind == "c":
         target = np.dtype(f"f{target.itemsize // 2}")
-    powers = np.longdouble(2) ** np.arange(65)
-    marks = [powers, powers - 1, powers + 1, powers - 0.5, powers + 0.5, np.arange(0, 10, 0.25)]
-    if is_float(target) and target.itemsize <= 4:
-        patterns = (
-            bits(_every_value(target))[: 256**target.itemsize // 2]
-            if target.itemsize <= 2
-            else ((np.arange(255)[:, None] << 23 | np.array(_MANTISSAS)).astype(np.uint32).ravel())
-        )
-        lower = _extended(patterns.view(target))
-        upper = _extended((patterns + patterns.dtype.type(1)).view(target))
-        # Past the greatest value, the tie lies as far on as the one before it lay back.
-        upper = np.where(np.isfinite(upper), upper, 2 * lower - np.roll(lower, 1))
-        marks += [(lower + upper) / 2, lower[:: 1 + lower.size // 2048]]
-    elif is_float(target):
-        marks += [powers * (1 + odd * np.longdouble(2) ** -53) for odd in (1, 3)]
-    found = np.concatenate(marks)
-    found = found[np.isfinite(found)]
-    return np.concatenate([found, -found[:: 1 + found.size // 4096]])
-
-
-def _nans(dtype: DType) -> Array:
-    """With each bit of payload alone, and with all. Dropping or rounding those can lose the NaN."""
-    fraction_bits = np.finfo(dtype).nmant
-    infinities = bits(np.array([np.inf, -np.inf], dtype))
-    payloads = [*(1 << at for at in range(fraction_bits)), 2**fraction_bits - 1]
-    patterns: Array = infinities[:, None] | np.array(payloads, infinities.dtype)
-    return patterns.ravel().view(dtype)
+    if not is_float(source):
+        return target if is_float(target) else np.dtype(np.float32)
+    if is_float(target):
+        return target if target.itemsize < source.itemsize else np.dtype(np.float32)
+    return np.dtype(np.int64) if target.kind == "b" else target
 
 
 @np.errstate(all="ignore")
 def telling_values(source: DType, target: DType) -> Array:
-    """Every value of a source of up to 16 bits. Otherwise each landmark, and its two neighbours."""
+    """Every value of a source of up to 16 bits. Otherwise the ties and edges, and some others."""
     if source.itemsize <= 2:
         return _every_value(source)
     if source.kind == "c":
         parts = telling_values(np.dtype(f"f{source.itemsize // 2}"), target)
-        parts = parts[:: 1 + parts.size // 8192]
+        parts = evenly_spaced(parts, 8192)
         pairs = np.stack([parts, np.roll(parts, 7)], axis=1).ravel().view(source)
         return np.concatenate([values.specials(source, "plain", 0), pairs])
-    marks = _landmarks(target)
-    if source.kind in "iu":
-        marks = marks[(np.iinfo(source).min <= marks) & (marks <= np.iinfo(source).max)]
-    patterns = np.unique(bits(marks.astype(source)))
-    one = patterns.dtype.type(1)
-    near = np.concatenate([patterns - one, patterns, patterns + one]).view(source)
-    arbitrary = values.random_bits(np.random.default_rng(0), source, 1024)
-    nans = [_nans(source)] if source.kind == "f" else []
-    return np.concatenate([values.specials(source, "plain", 0), *nans, near, arbitrary])
+    rng = np.random.default_rng(0)
+    telling = ties_and_edges(source, _rounding_dtype(source, target), rng)
+    arbitrary = values.random_bits(rng, source, 1024)
+    return np.concatenate([values.specials(source, "plain", 0), telling, arbitrary])

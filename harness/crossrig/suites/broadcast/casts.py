@@ -8,10 +8,11 @@ import numpy as np
 from crossrig.calls.views import View
 from crossrig.cases.case import Answer, Case, Expectation, Operation, check_one_output, size_topics
 from crossrig.cases.compare import EXACT, Mismatch, compare, is_nan, with_rank_of
-from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.crash_budget import probed
 from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.dtypes import Array, DType, native
+from crossrig.core.sequences import evenly_spaced
 from crossrig.suites.broadcast import values
 from crossrig.suites.broadcast.cast_values import cast, is_defined, telling_values
 from crossrig.suites.broadcast.ops import CAST, DTYPES
@@ -120,7 +121,7 @@ class _Conversion:
         array = array[self._is_sent(array)]
         length = min(_LONGEST_ROW, self.rules.max_elements or _LONGEST_ROW)
         starts = range(0, array.size, length) if self.rules.holds((length,)) else range(0)
-        for start in starts[:: 1 + len(starts) // _MOST_ROWS]:
+        for start in evenly_spaced(starts, _MOST_ROWS):
             yield self.case(category, array[start : start + length], f"{label}@{start}")
 
 
@@ -134,9 +135,7 @@ def run(context: SuiteContext, source: DType) -> Iterator[Outcome]:
     every = [_Conversion(source, target, rules) for target in DTYPES if rules.takes(target.name)]
     probes = list(context.batch(CAST, lambda: (list(each.probes()) for each in every)))
     asked = [case for cases in probes for case in cases]
-    answers = dict(
-        zip(asked, crash_budget_for(job, context.lib).probe(context.lib, asked), strict=True)
-    )
+    answers = dict(probed(job, context.lib, asked))
     taken = []
     for conversion, cases in zip(every, probes, strict=True):
         ranks = [c.operands[0].ndim for c in cases if not c.expect.declines(answers[c])]

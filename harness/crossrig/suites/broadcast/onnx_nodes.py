@@ -9,14 +9,15 @@ import copy
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 from onnx import numpy_helper
 
 from crossrig.cases.case import Answer, Case, Expectation, judge
 from crossrig.cases.compare import is_float
-from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.crash_budget import probed
 from crossrig.cases.dialect import Rules
 from crossrig.cases.operator import all_operators, broadcasts
 from crossrig.cases.suite import Job, Outcome, SuiteContext
@@ -30,6 +31,8 @@ from crossrig.suites.broadcast.support import supported_kernels
 from crossrig.suites.models import onenode
 from crossrig.suites.models.batches import batches_by_op
 from crossrig.suites.models.exports import ModelCase, Runtime
+
+T = TypeVar("T")
 
 _STATIC, _DYNAMIC = "static shapes", "dynamic shapes"
 _WEIGHTS = {"the last operand as a weight": -1, "the first operand as a weight": 0}
@@ -137,20 +140,25 @@ class _NodeCase(ModelCase):
         return self.summary.format(", ".join(map(describe_array, self.operands)))
 
 
-def _ask(context: SuiteContext, cases: Sequence[Case]) -> Iterator[tuple[Case, Answer]]:
-    answers = crash_budget_for(context.job, context.lib).probe(context.lib, cases)
-    return zip(cases, answers, strict=True)
+def _ask_plainest(
+    context: SuiteContext,
+    asking: Sequence[tuple[_NodeKernel, T]],
+    plainest: Callable[[_NodeKernel, T], list[Case]],
+) -> Iterator[tuple[_NodeKernel, T, Case, Answer]]:
+    """Each kernel and choice for which there is such a case, with the case and its answer."""
+    key = "plainest", tuple((kernel.key, choice) for kernel, choice in asking)
+    made = context.batch(key, lambda: itertools.starmap(plainest, asking))
+    offers = {case: each for each, cases in zip(asking, made, strict=True) for case in cases}
+    for case, answer in probed(context.job, context.lib, list(offers)):
+        yield *offers[case], case, answer
 
 
 def _choose_opsets(context: SuiteContext, kernels: Sequence[_NodeKernel]) -> None:
     """The first that is answered, or else the first that is not declined."""
     asking = [(kernel, opset) for kernel in kernels for opset in kernel.opsets]
-    key = "opsets", tuple(kernel.key for kernel in kernels)
-    made = context.batch(key, lambda: (k.plainest(_STATIC, opset) for k, opset in asking))
-    offers = [(*each, case) for each, cases in zip(asking, made, strict=True) for case in cases]
     best: dict[_NodeKernel, tuple[bool, bool]] = {}
-    asked = _ask(context, [case for _, _, case in offers])
-    for (kernel, opset, _), (case, answer) in zip(offers, asked, strict=True):
+    asked = _ask_plainest(context, asking, lambda kernel, opset: kernel.plainest(_STATIC, opset))
+    for kernel, opset, case, answer in asked:
         merit = answer.error is None, not case.expect.declines(answer)
         if merit > best.get(kernel, (False, False)):
             best[kernel], kernel.opset = merit, opset
@@ -168,12 +176,8 @@ def _why_wrong(case: Case, answer: Answer, place: int) -> Cause:
 
 def _choose_forms(context: SuiteContext, kernels: Sequence[_NodeKernel]) -> None:
     asking = list(itertools.product(kernels, _FORMS))
-    key = "forms", tuple(kernel.key for kernel in kernels)
-    made = context.batch(key, lambda: (kernel.plainest(form) for kernel, form in asking))
-    offers = [(*each, case) for each, cases in zip(asking, made, strict=True) for case in cases]
     as_input: dict[_NodeKernel, Answer] = {}
-    asked = _ask(context, [case for _, _, case in offers])
-    for (kernel, form, _), (case, answer) in zip(offers, asked, strict=True):
+    for kernel, form, case, answer in _ask_plainest(context, asking, _NodeKernel.plainest):
         wrong = judge(case.expect, answer)
         if form == _STATIC:
             as_input[kernel] = answer

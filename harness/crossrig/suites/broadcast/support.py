@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from crossrig.cases.compare import is_float
-from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.crash_budget import probed
 from crossrig.cases.operator import all_operators
 from crossrig.cases.suite import SuiteContext
 from crossrig.core.dtypes import DType
@@ -43,9 +43,8 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[KernelCases]) -> 
         key = "probes", tuple(kernel.key for kernel in among), ranks
         made = context.batch(key, lambda: (list(kernel.probe(rank)) for kernel, rank in asked))
         probes = {each: cases[-1] for each, cases in zip(asked, made, strict=True) if cases}
-        cases = list(probes.values())
-        answers = crash_budget_for(context.job, context.lib).probe(context.lib, cases)
-        takes = (not c.expect.declines(answer) for c, answer in zip(cases, answers, strict=True))
+        answered = probed(context.job, context.lib, list(probes.values()))
+        takes = (not case.expect.declines(answer) for case, answer in answered)
         return set(itertools.compress(probes, takes))
 
     found = taken(kernels, range(2))

@@ -152,4 +152,9 @@ def callers_in(lib: Callable[[], Library], spec: FunctionSpec) -> tuple[Caller, 
     return caller, caller.elsewhere(lib, twins[0]) if twins else None
 
 
+def caller_in(lib: Callable[[], Library], spec: FunctionSpec, given: Collection[str]) -> Caller:
+    """For the function in another build, where the same variables are `given` values."""
+    return callers_in(lib, spec)[0].with_inputs(given)
+
+
 _loaded = functools.lru_cache(32)(load_signatures)

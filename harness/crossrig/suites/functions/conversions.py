@@ -1,4 +1,4 @@
-"""Finds out whether a function is a conversion, and makes the values at which one goes wrong.
+"""Finds out whether a function is a conversion.
 
 A prototype often cannot tell, since half floats travel as `uint16_t`. So the judge is asked about
 ordinary numbers, with each integer read as itself and as every float of its width. If an output is
@@ -6,11 +6,11 @@ always its input in another type, rounded either way, the function is a conversi
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
-from crossrig.cases.compare import bits, float_limits, is_float, is_nan
+from crossrig.cases.compare import float_limits, is_float, is_nan
+from crossrig.cases.conversion_values import edge_floats, ties_and_edges
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.subjects.functions.signature import Field
@@ -92,7 +92,7 @@ def _is_fixed_point(
         return False
     if "i" in (leaf.dtype.kind, output.kind):
         return True
-    nans = _specials(source)[is_nan(_specials(source))].view(leaf.dtype)
+    nans = edge_floats(source)[is_nan(edge_floats(source))].view(leaf.dtype)
     nans = nans[leaf.admits(nans)]
     if not nans.size or inputs.spec.extremes is False:
         return False
@@ -148,77 +148,11 @@ def _is_extreme(values: Array, narrow: DType) -> Array:
     return np.asarray(~((sizes == 0) | ((sizes >= tiny) & (sizes <= most))))
 
 
-def _digits(dtype: DType) -> int:
-    return 1 - round(math.log2(float_limits(dtype).eps))
-
-
-def _grid(dtype: DType, rng: np.random.Generator) -> Array:
-    """Its finite values from 0 up: all of them, or if it is wide some with each exponent."""
-    unsigned, fraction_bits = np.dtype(f"u{dtype.itemsize}"), _digits(dtype) - 1
-    if dtype.itemsize <= 2:
-        patterns = np.arange(1 << 8 * dtype.itemsize - 1, dtype=unsigned)
-    else:
-        top = (1 << fraction_bits) - 1
-        fractions = np.array([0, 1, 2, top - 1, top, *rng.integers(top, size=11)], unsigned)
-        exponents = np.arange(1 << 8 * dtype.itemsize - 1 - fraction_bits, dtype=unsigned)
-        patterns = (exponents[:, None] << fraction_bits | fractions).reshape(-1)
-    return patterns.view(dtype)[np.isfinite(patterns.view(dtype))]
-
-
-def _specials(dtype: DType) -> Array:
-    """Infinity, a NaN with each bit of payload alone, and both ends of every exponent."""
-    unsigned, fraction_bits = np.dtype(f"u{dtype.itemsize}"), _digits(dtype) - 1
-    starts = np.arange(1 << 8 * dtype.itemsize - 1 - fraction_bits, dtype=unsigned) << fraction_bits
-    payloads = np.array([*(1 << at for at in range(fraction_bits)), 2**fraction_bits - 1], unsigned)
-    return np.concatenate([starts, starts[1:] - 1, payloads, starts[-1] | payloads]).view(dtype)
-
-
-def _beside(ties: Array, spare_bits: int, rng: np.random.Generator) -> Iterator[Array]:
-    """The floats next to each tie, and one with a single lower bit more, as sticky bits go."""
-    raw = bits(ties[ties > 0])
-    one_bit = (1 << rng.integers(max(spare_bits - 1, 1), size=raw.size)).astype(raw.dtype)
-    yield from (each.view(ties.dtype) for each in (raw - 1, raw + 1, raw + one_bit))
-
-
-def _from_floats(source: DType, narrow: DType, rng: np.random.Generator) -> Array:
-    if is_float(narrow):
-        grid = _grid(narrow, rng)
-        exact = grid.astype(np.float64)
-        gaps = (bits(grid) + 1).view(narrow).astype(np.float64) - exact
-        below = exact - (np.maximum(bits(grid), 1) - 1).view(narrow).astype(np.float64)
-        ties = exact + np.where(np.isfinite(gaps), gaps, below) / 2
-        spare_bits, edges = _digits(source) - _digits(narrow), _specials(source)
-    else:
-        powers = 2.0 ** np.arange(8 * narrow.itemsize + 1)[:, None] + np.arange(-3, 3)
-        exact = np.abs(np.append(np.arange(1 << min(8 * narrow.itemsize, 16)), powers))
-        ties, spare_bits = exact + 0.5, 4
-        edges = np.concatenate([*_beside(powers.astype(source).reshape(-1), 1, rng)])
-    ties, exact = ties.astype(source), exact.astype(source)
-    rest = np.concatenate([exact, *_beside(ties, spare_bits, rng)])
-    rest = np.where(rng.random(rest.size) < 0.5, rest, -rest)
-    return np.concatenate([edges, -edges, ties, -ties, rest])
-
-
-def _from_integers(source: DType, narrow: DType, rng: np.random.Generator) -> Array:
-    digits, limits, found = _digits(narrow), np.iinfo(source), set[int]()
-    least = 1 << digits - 1
-    leading = [least, least + 1, 2 * least - 2, 2 * least - 1, *rng.integers(least, 2 * least, 28)]
-    for shift in range(1, limits.bits - digits + 1):
-        for tie in ((int(each) << shift) + (1 << shift - 1) for each in leading):
-            found |= {tie - 1, tie, tie + 1, tie + (1 << int(rng.integers(shift)) >> 1)}
-    found |= {(1 << power) + step for power in range(limits.bits + 1) for step in (-1, 0, 1)}
-    both = sorted(found | {-each for each in found})
-    return np.array([each for each in both if limits.min <= each <= limits.max], source)
-
-
-def ties_and_edges(conversion: Conversion, rng: np.random.Generator) -> Array:
+def telling_inputs(conversion: Conversion, rng: np.random.Generator) -> Array:
     """In its source's dtype. C leaves a cast to an integer that cannot hold the value undefined."""
     source, narrow = dtypes.native(conversion.source), dtypes.native(conversion.narrow)
-    with np.errstate(all="ignore"):
-        if not is_float(source):
-            return _from_integers(source, narrow, rng)
-        values = _from_floats(source, narrow, rng)
-        if is_float(narrow):
-            return values
-        wide, limits = values.astype(np.float64), np.iinfo(narrow)
-        return values[(wide >= limits.min) & (wide <= limits.max) & (wide < limits.max + 1)]
+    values = ties_and_edges(source, narrow, rng, whole_numbers=1 << 16)
+    if is_float(narrow):
+        return values
+    wide, limits = values.astype(np.float64), np.iinfo(narrow)
+    return values[(wide >= limits.min) & (wide <= limits.max) & (wide < limits.max + 1)]

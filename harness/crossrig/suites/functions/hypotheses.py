@@ -14,6 +14,7 @@ import numpy as np
 from crossrig.cases.case import FailedCall
 from crossrig.cases.compare import float_limits, is_float, is_nan
 from crossrig.core.dtypes import Array
+from crossrig.core.sequences import evenly_spaced
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.byte_guesses import flush
 from crossrig.diagnosis.causes import Cause
@@ -148,7 +149,7 @@ class Hypotheses:
 
     def _byte_order(self) -> _Found:
         """Whether it is right once each word is reversed, in an input of bytes or in the output."""
-        sample = self._wrongs[:: 1 + len(self._wrongs) // 6]
+        sample = evenly_spaced(self._wrongs, 6)
         output, pairs = self._example.mismatch.name or "", [_arrays(x)[:2] for x in sample]
         leaves = self._inputs.leaves.items()
         names = [name for name, x in leaves if x.dtype.itemsize == 1 and not x.scalar]
@@ -195,7 +196,7 @@ class Hypotheses:
     def _passes_with(self, changed: Callable[[Mapping[str, int]], Mapping[str, int]]) -> bool:
         """Whether failing sizes pass once they are changed, which no coincidence would survive."""
         rules, failed = self._inputs.rules, [x for x in self._failed if x.category in _PLAIN]
-        sizes = [{**x.sizes, **changed(x.sizes)} for x in failed[:: 1 + len(failed) // 8]]
+        sizes = [{**x.sizes, **changed(x.sizes)} for x in evenly_spaced(failed, 8)]
         fair = [x for x in sizes if rules.allows(x) and rules.largest_buffer(x) <= MOST_ELEMENTS]
         return bool(fair) and not self._judge.check([self._inputs.trial(x, "signed") for x in fair])
 
@@ -366,7 +367,7 @@ class Hypotheses:
         """The hypotheses that all suites share."""
         if self._is_pointer:
             return
-        sample = self._wrongs[:: 1 + len(self._wrongs) // _SAMPLE]
+        sample = evenly_spaced(self._wrongs, _SAMPLE)
         failures = [x._replace(mismatch=replace(x.mismatch, cause=None)) for x in sample]
         found = next(explain(failures))
         if found.cause != causes.UNKNOWN and 5 * len(found.failures) >= 4 * len(failures):

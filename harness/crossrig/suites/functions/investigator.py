@@ -9,12 +9,13 @@ from dataclasses import replace
 from crossrig.cases.case import Case, FailedCall
 from crossrig.cases.suite import FURTHER, Outcome, SuiteContext
 from crossrig.core.errors import Error
+from crossrig.core.sequences import evenly_spaced
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.explain import Explanation, explain
 from crossrig.diagnosis.peers import Peer
 from crossrig.diagnosis.pipeline import Diagnosis, Investigator, Reproduction
 from crossrig.diagnosis.shrink import Step
-from crossrig.suites.functions.calling import callers_in
+from crossrig.suites.functions.calling import caller_in
 from crossrig.suites.functions.expecting import UNMET
 from crossrig.suites.functions.hypotheses import Hypotheses
 from crossrig.suites.functions.inputs import FLOAT_LIMITS
@@ -111,14 +112,14 @@ class FunctionInvestigator(Investigator):
         """Whether the same build gets these trials right on a CPU with other vectors."""
         context, own = self._context, self._context.cell
         sample = [trial_of(each) for each in failures if each.confirmed]
-        sample = sample[:: 1 + len(sample) // _OTHER_LENGTH_TRIALS]
+        sample = evenly_spaced(sample, _OTHER_LENGTH_TRIALS)
         for other in context.cells if own.vector_bits else ():
             same_build = (other.target, other.variant) == (own.target, own.variant)
             if same_build and other.vector_bits not in (None, own.vector_bits):
                 with contextlib.suppress(Error):
                     lib = functools.partial(context.beside, other.name)
                     given = [each.name for each in self._judge.inputs.signature.inputs]
-                    caller = callers_in(lib, self._spec)[0].with_inputs(given)
+                    caller = caller_in(lib, self._spec, given)
                     if not self._judge.of(caller).check(sample):
                         return True
         return False

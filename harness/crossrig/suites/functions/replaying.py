@@ -10,7 +10,7 @@ from crossrig.cases.case import Answer, Case, Expectation
 from crossrig.cases.compare import Mismatch
 from crossrig.cases.suite import Job
 from crossrig.core.errors import Inconclusive
-from crossrig.suites.functions.calling import callers_in
+from crossrig.suites.functions.calling import caller_in, callers_in
 from crossrig.suites.functions.conversions import find_conversion
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.judging import FunctionJudge
@@ -45,8 +45,8 @@ def _with_fresh_bytes(
     """The fix may lie in the saver, so that writes its bytes anew."""
     (spec,) = job.functions
     saved.fitted(case, peer)  # It raises if the chain has changed.
-    own = callers_in(lambda: lib, spec)[0].with_inputs(saved.given)
-    saver = callers_in(lambda: peer, spec)[0].with_inputs(saved.given)
+    own = caller_in(lambda: lib, spec, saved.given)
+    saver = caller_in(lambda: peer, spec, saved.given)
     ((trial, result),) = with_bytes_of(saver, [saved.trial]).items()
     if not result.outputs:
         raise Inconclusive(f"the saver gives no answer now: {result.error}")
@@ -70,7 +70,7 @@ def with_fresh_judge(job: Job, case: Case, lib: Library, peer: Library | None) -
     assert isinstance(fitted, FunctionCase)
     assert isinstance(fitted.expect, FunctionOutputs)
     (spec,) = job.functions
-    caller = callers_in(lambda: lib, spec)[0].with_inputs(saved.given)
+    caller = caller_in(lambda: lib, spec, saved.given)
     other, twin = callers_in(lambda: peer or lib, spec)
     inputs = Inputs(spec, caller.signature, job.seed, portable=saved.judged_by == "device")
     asked = (twin or other).with_inputs(saved.given)

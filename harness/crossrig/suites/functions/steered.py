@@ -20,16 +20,15 @@ def steer(job: Job, sources: Sequence[str]) -> Job:
     """The job with its `steered` trials. They are sought again when one of `sources` changes."""
     samples = [path for x in job.functions for each in sample_files(x).values() for path in each]
 
-    def make(output: Path) -> cache.Made:
+    def make() -> tuple[dict[str, str], cache.Made]:
         from crossrig.suites.functions.steering import search
 
         found = {name: json.dumps(list(map(_plain, x))) for name, x in search(job).items() if x}
-        output.write_text(json.dumps(found))
-        return cache.Made([*map(Path, (*sources, *job.subjects)), *samples])
+        return found, cache.Made([*map(Path, (*sources, *job.subjects)), *samples])
 
     build = job.subjects, job.cflags, job.toolchain, job.link, job.sanitize
-    key = "steered", VERSION, build, job.functions, samples, job.seed, job.profile
-    found = json.loads(cache.cached(key, "steered.json", make).read_text())
+    key = "steered trials", VERSION, build, job.functions, samples, job.seed, job.profile
+    found = cache.cached_value(key, "steered", make)
     return replace(job, steered=tuple(found.items()))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from crossrig.cases.compare import EXACT, differing, is_float
 from crossrig.core.dtypes import Array
-from crossrig.suites.functions.conversions import ties_and_edges
+from crossrig.suites.functions.conversions import telling_inputs
 from crossrig.suites.functions.inputs import FLOAT_LIMITS, INTEGER_LIMITS, ROUNDING, Inputs
 from crossrig.suites.functions.sizes import Sizes
 from crossrig.suites.functions.trial import Trial, TrialResult, Values, distance, shape_of
@@ -104,7 +104,7 @@ def _of_the_conversion(inputs: Inputs) -> Iterator[Trial]:
     leaf = inputs.leaves[conversion.input]
     has_them_all = leaf.bit_count <= 16 and "float" in conversion.target
     if not has_them_all and (sizes := _sizes(inputs, leaf)) is not None:
-        values = ties_and_edges(conversion, np.random.default_rng(inputs.seed)).view(leaf.dtype)
+        values = telling_inputs(conversion, np.random.default_rng(inputs.seed)).view(leaf.dtype)
         values = values[inputs.leaf(leaf.name, sizes).admits(values)]
         yield from _stacks(inputs, ROUNDING, ROUNDING, sizes, {leaf.name: values})
 

@@ -16,6 +16,7 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import VALID_INPUT, FailedCall
 from crossrig.cases.suite import FURTHER, Outcome, SuiteContext
 from crossrig.core import dtypes
+from crossrig.core.sequences import evenly_spaced
 from crossrig.core.text import listed
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.explain import Explanation
@@ -25,7 +26,7 @@ from crossrig.diagnosis.saved_bytes import BAD_FILE, compare_bytes
 from crossrig.subjects.functions.signature import Signature
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.asking import MOST_JUDGE_DEATHS, Asker
-from crossrig.suites.functions.calling import Caller, callers_in
+from crossrig.suites.functions.calling import Caller, caller_in
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.investigator import FunctionInvestigator, diagnosed
 from crossrig.suites.functions.judging import FunctionJudge, condition_of
@@ -162,7 +163,7 @@ class Journeys:
     def _save(self, name: str, lib: Library) -> _Saver:
         spec, own = self._spec, self._inputs
         given = [each.name for each in own.signature.inputs]
-        caller = callers_in(lambda: lib, spec)[0].with_inputs(given)
+        caller = caller_in(lambda: lib, spec, given)
         peer, signature = peer_of(self._context, name, lib), caller.signature
         outline = Inputs(spec, signature, own.seed, portable=True).outline
         if (outline, signature.crossings) != (own.outline, own.signature.crossings):
@@ -227,7 +228,7 @@ class _TravelInvestigator(FunctionInvestigator):
     def _cause(self) -> tuple[Cause, tuple[str, ...]]:
         """The one that most of a sample show, with the bytes of the smallest that does."""
         ordered = sorted(self._failures, key=self.size)
-        found = [self._compared(trial_of(x)) for x in ordered[:: 1 + len(ordered) // _COMPARED]]
+        found = [self._compared(trial_of(x)) for x in evenly_spaced(ordered, _COMPARED)]
         named = Counter(cause for cause, _, _ in found if cause != MISREAD)
         cause = named.most_common(1)[0][0] if named else MISREAD
         _, name, text = next(each for each in found if each[0] == cause)

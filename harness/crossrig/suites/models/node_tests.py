@@ -1,7 +1,6 @@
 """ONNX's own node tests, from the installed onnx package."""
 
 import functools
-import pickle
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -58,7 +57,7 @@ def _data_sets(test: Any) -> tuple[onnx.ModelProto, list[Any]]:
     ]
 
 
-def _collect(path: Path) -> cache.Made:
+def _collect() -> tuple[tuple[list[NodeTest], int], cache.Made]:
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings(action="ignore"):
@@ -78,13 +77,11 @@ def _collect(path: Path) -> cache.Made:
                 name, file = test.name + f"/{at}" * bool(at), model.SerializeToString()
                 tests.append(NodeTest(name, op, file, inputs, outputs, test.rtol, test.atol))
         left_out += len(tests) == before
-    path.write_bytes(pickle.dumps((tests, left_out)))
-    return cache.Made([])
+    return (tests, left_out), cache.Made([])
 
 
 @functools.cache
 def node_tests() -> tuple[list[NodeTest], int]:
     """Those that can be run, and the number of others. They are slow to make, so are cached."""
     key = "onnx node tests", onnx.__version__, np.__version__, cache.file_digest(Path(__file__))
-    tests, left_out = pickle.loads(cache.cached(key, "onnx-node-tests", _collect).read_bytes())
-    return tests, left_out
+    return cache.cached_value(key, "onnx-node-tests", _collect)

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from crossrig.cases.case import Case, Topic, judge, size_topics
 from crossrig.cases.compare import is_float
-from crossrig.cases.crash_budget import crash_budget_for
+from crossrig.cases.crash_budget import probed
 from crossrig.cases.dialect import Rules
 from crossrig.cases.suite import Job, Outcome, SuiteContext
 from crossrig.core import dtypes
@@ -172,11 +172,9 @@ class _Prober:
 
     def _merits(self, cases: Sequence[Case]) -> list[int]:
         """2 for each that is right, 1 for each that fails, and 0 for each that is declined."""
-        lib = self._context.lib
-        answers = crash_budget_for(self._context.job, lib).probe(lib, cases)
         return [
             0 if case.expect.declines(answer) else 1 if judge(case.expect, answer) else 2
-            for case, answer in zip(cases, answers, strict=True)
+            for case, answer in probed(self._context.job, self._context.lib, cases)
         ]
 
     def writer(self, dtype: DType, carriers: Sequence[str]) -> tuple[_Writer, bool] | None:

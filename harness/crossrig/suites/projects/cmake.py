@@ -27,6 +27,7 @@ from crossrig.suites.projects.results import distinct
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
+from crossrig_devices.typed_files import read_source
 
 _GOOGLETEST = Path("/usr/src/googletest")
 
@@ -93,7 +94,7 @@ def _options_for_tests(build: Build) -> list[str]:
     has_tests = any(re.search(rb"(?m)^ *(add_test|include)\(", path.read_bytes()) for path in files)
     if has_tests or build.project.programs:
         return []
-    cache = (build.out / "CMakeCache.txt").read_text(errors="replace")
+    cache = read_source(build.out / "CMakeCache.txt")
     off = re.findall(r"(?im)^(\w+):BOOL=(?:off|no|false|0|)$", cache)
     names = (name for name in off if turns_tests_on(name) and name not in " ".join(build.args))
     return [f"-D{name}=ON" for name in names]
@@ -109,7 +110,7 @@ def _cmake_files(sources: ProjectFiles) -> str:
     files = (
         p for p in sources.regular_files() if p.name == "CMakeLists.txt" or p.suffix == ".cmake"
     )
-    return re.sub("#.*", "", "\n".join(path.read_text(errors="replace") for path in files))
+    return re.sub("#.*", "", "\n".join(read_source(path) for path in files))
 
 
 def _googletest(build: Build, with_mock: bool) -> Path:

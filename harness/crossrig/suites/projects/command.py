@@ -23,7 +23,7 @@ from crossrig.packing.sources import patterns
 from crossrig.suites.projects import cargo, comparing, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.parts import Part
-from crossrig.suites.projects.results import Result
+from crossrig.suites.projects.results import Result, text_of
 from crossrig.suites.projects.session import ProjectSession, Test
 
 _NAME, _OUTPUT = "command", "-"
@@ -102,9 +102,7 @@ def _test(session: ProjectSession, name: str, line: str = "", **env: str) -> Tes
 
     def judge(test: Test, ended: Ended) -> Sequence[Result]:
         if ended.status == _NOT_FOUND_STATUS and not session.in_place:
-            said = (
-                (ended.stdout + ended.stderr).decode(errors="replace").strip().rpartition("\n")[2]
-            )
+            said = text_of(ended).strip().rpartition("\n")[2]
             return [Result(name, "unstarted", f"{said}. Build on this machine, with --build.")]
         return tap.judge_line(test, ended)
 

@@ -16,6 +16,7 @@ from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import ProjectSession, Test
+from crossrig_devices.typed_files import read_source
 
 _MARKS: dict[str, How] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 _LINE = re.compile(r"=== RUN +(\w+)\n|--- (PASS|SKIP|FAIL): (\w+) \(([\d.]+)s\)")
@@ -55,7 +56,7 @@ def build(build: Build) -> Any:
             kept = build.kept / f"{key_of(package)}.test"  # Go does not link it again there.
             go("test", "-c", "-vet=off", "-o", str(kept), *build.args, package)
             program = shutil.copy(kept, build.out)
-            sources = [Path(folder, name).read_text(errors="replace") for name in files if name]
+            sources = [read_source(Path(folder, name)) for name in files if name]
             has_tests = any(re.search(r"(?m)^func Test(?!Main\()\w*\(", text) for text in sources)
             programs.append(
                 {"name": package, "path": program, "folder": folder, "has_tests": has_tests}

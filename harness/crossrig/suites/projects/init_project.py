@@ -14,11 +14,11 @@ from typing import Any
 import tomlkit
 
 from crossrig.core.errors import InputError
-from crossrig.packing.requirements import at, for_tests
-from crossrig.packing.sources import ProjectFiles
+from crossrig.packing.requirements import at, for_tests, read_pyproject
+from crossrig.packing.sources import ProjectFiles, repository_of
 from crossrig.suites.projects.kinds import KINDS, kinds_in
 from crossrig_devices.targets import Target
-from crossrig_devices.typed_files import decode, read_toml
+from crossrig_devices.typed_files import decode, read_source
 from crossrig_devices.user_files import replacing, trying_to
 
 _TEMPLATES = Path(__file__).with_name("ci")
@@ -35,7 +35,7 @@ _IMAGES = {"cargo": "rust:1-bookworm", "go": "golang:1-bookworm"}
 def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -> Iterator[str]:
     """Says what it did."""
     path = folder / "pyproject.toml"
-    document = read_toml(path, str(path))[1] if path.exists() else {}
+    document = read_pyproject(folder)
     present = at(document, "tool", "crossrig", "test")
     kind = kind or str(at(present, "kind"))
     kind = kind if kind in KINDS else kinds_in(folder)[0]
@@ -47,7 +47,7 @@ def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -
         yield f"Wrote [tool.crossrig.test] in {path}: {kind}, on {', '.join(settings['device'])}"
     else:
         yield f"Kept [tool.crossrig.test] in {path}"
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    top = repository_of(folder) or folder
     if (ci := ci or _service(top)) in _JOBS:
         yield from _write_job(top, folder, ci, kind, install)
 
@@ -79,7 +79,7 @@ def _needs(folder: Path, kind: str, document: dict[str, Any]) -> dict[str, list[
     """The options that turn a CMake project's tests on, or the packages that pytest's need."""
     if kind == "cmake":
         path = folder / "CMakeLists.txt"
-        text = path.read_text(errors="replace") if path.is_file() else ""
+        text = read_source(path) if path.is_file() else ""
         names = re.findall(r"(?im)^\s*option\s*\(\s*(\w*(?:BUILD|ENABLE)_TEST(?:S|ING))\s", text)
         return {"build-arg": [f"-D{name}=ON" for name in names]} if names else {}
     if kind != "pytest":
@@ -114,7 +114,7 @@ def _packages(kind: str, targets: Sequence[Target]) -> list[str]:
 def _write_job(top: Path, folder: Path, ci: str, kind: str, install: str | None) -> Iterator[str]:
     path = top / _JOBS[ci]
     included = ci == "gitlab" and path.exists()
-    if included and "crossrig" not in path.read_text(errors="replace"):
+    if included and "crossrig" not in read_source(path):
         path = top / _INCLUDED_JOB
     if path.exists():
         yield f"Kept {path}"

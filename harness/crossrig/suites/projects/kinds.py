@@ -26,6 +26,7 @@ from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import ProjectSession
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import TARGETS, Target
+from crossrig_devices.typed_files import read_source
 
 
 @dataclass(frozen=True)
@@ -161,4 +162,4 @@ def kinds_in(folder: Path) -> list[str]:
 
 
 def _holds(file: Path, pattern: str) -> bool:
-    return file.is_file() and bool(re.search(pattern, file.read_text(errors="replace")))
+    return file.is_file() and bool(re.search(pattern, read_source(file)))

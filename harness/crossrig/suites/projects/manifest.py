@@ -14,6 +14,7 @@ from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS
+from crossrig_devices.user_files import replacing
 
 
 @dataclass
@@ -57,9 +58,8 @@ class Manifest:
         return cls(**json.loads(path.read_bytes()))
 
     def write(self, path: Path) -> None:
-        new = path.with_suffix(".new")
-        new.write_text(json.dumps(vars(self)))
-        new.replace(path)
+        with replacing(path) as file:
+            file.write(json.dumps(vars(self)).encode())
 
     def artifact(self) -> Artifact:
         content = json.dumps(vars(self)).encode()

@@ -36,7 +36,7 @@ from crossrig.packing.undeclared import ProjectCode
 from crossrig.suites.projects.building import Build, build_project
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.stand_ins import write_script
-from crossrig.toolchain.compiler import CXX_SUFFIXES
+from crossrig.toolchain.options import CXX_SUFFIXES
 from crossrig_devices.targets import Target
 
 _CALLER = Path(__file__).with_name("on_device") / "crossrig_build.py"

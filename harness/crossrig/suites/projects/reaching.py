@@ -11,10 +11,11 @@ from crossrig.reach.sources import Sources, Unit
 from crossrig.subjects.inputs import is_source, needs_cxx
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.session import ProjectSession
+from crossrig.toolchain.options import options_in
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import TARGETS
 
-_TAKE_A_WORD = ("-o", "-MF", "-MT", "-MQ", "-x", "-Xlinker", "-l", "-L")
+_LEFT_OUT = ("-c", "-S", "-o", "-x", "-Xlinker", "-l", "-L")
 _WRITE_FILES = ("-M", "-Wp,-M", "-save-temps", "-flto", "-fprofile", "--coverage")
 
 
@@ -42,14 +43,12 @@ def _commands(manifest: Manifest) -> Iterator[list[str]]:
 def _units(manifest: Manifest) -> Iterator[Unit]:
     copy = f"{manifest.folder}/built/src"
     for folder, driver, *words in sorted(_commands(manifest)):
-        flags, sources, rest = list[str](), list[Path](), iter(words)
-        for word in rest:
-            if word in _TAKE_A_WORD:
-                next(rest, None)
-            elif is_source(Path(word)) and not word.startswith("-"):
+        flags, sources = list[str](), list[Path]()
+        for word, *value in options_in(words):
+            if is_source(Path(word)) and not word.startswith("-"):
                 sources.append(Path(os.path.normpath(Path(folder, word))))
-            elif word not in ("-c", "-S") and not word.startswith(_WRITE_FILES):
-                flags += [] if word.endswith((".o", ".a", ".so")) else [word]
+            elif word not in _LEFT_OUT and not word.startswith(_WRITE_FILES):
+                flags += [] if word.endswith((".o", ".a", ".so")) else [word, *value]
         for source in sources if "-E" not in flags else ():
             cxx = driver.endswith("++") or needs_cxx([source])
             unit = Unit(source, tuple(flags), cxx, Path(folder), copy)

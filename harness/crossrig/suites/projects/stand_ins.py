@@ -27,11 +27,10 @@ from crossrig.packing import debian, programs_c
 from crossrig.packing.host_tools import run_tool
 from crossrig.packing.interpreter import Interpreter
 from crossrig.suites.projects.sending import noting
-from crossrig.toolchain.compiler import compile_flags
 from crossrig.toolchain.linking import sanitize_flags
+from crossrig.toolchain.options import compile_flags, link_flags
 from crossrig.toolchain.rewriting.request import compiler_for
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
-from crossrig_devices import host_programs
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.fetched_tools import cross_root
 from crossrig_devices.probe import own_target, runs_natively
@@ -144,8 +143,7 @@ class StandIns:
     def _compilers_libraries(self) -> Iterator[Path]:
         toolchain = self._toolchain
         for name in () if toolchain.installed else ("libc.so.6", "libstdc++.so.6", "libgcc_s.so.1"):
-            answer = host_programs.run_for_text([*toolchain.cc, f"-print-file-name={name}"]).stdout
-            if (found := Path(answer.strip())).is_absolute():
+            if found := toolchain.library(name):
                 yield found.parent
         yield from cross_root(self._target).glob("lib*")
 
@@ -196,7 +194,7 @@ class StandIns:
     def _add_compilers(self, cflags: Sequence[str], sanitize: bool) -> None:
         toolchain, target = self._toolchain, self._target
         flags = [*toolchain.spelled(tuple(cflags))]
-        linking = _link_flags(flags)
+        linking = link_flags(flags)
         if sanitize:
             flags[:0] = sanitize_flags(toolchain)
             linking[:0] = self._sanitizer_library()
@@ -385,14 +383,3 @@ class StandIns:
         text += f"list(APPEND CMAKE_PREFIX_PATH {quoted(prefixes)})\n"
         (self._folder / "toolchain.cmake").write_text(text, errors="surrogateescape")
         self.variables["CMAKE_TOOLCHAIN_FILE"] = str(self._folder / "toolchain.cmake")
-
-
-def _link_flags(flags: Sequence[str]) -> list[str]:
-    """Those that `compile_flags` leaves out, but for a language's standard."""
-    found, words = [], iter(flags)
-    for flag in words:
-        if flag in ("-l", "-L", "-Xlinker"):
-            found += [flag, next(words, "")]
-        elif flag.startswith(("-l", "-L", "-Wl,", "-fuse-ld=")):
-            found.append(flag)
-    return found

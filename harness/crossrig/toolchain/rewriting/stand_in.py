@@ -12,10 +12,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from crossrig.toolchain.options import CXX_SUFFIXES, options_in
 from crossrig.toolchain.rewriting.request import RewriteRequest, request_in
 
-_C, _CXX = (".c",), (".cc", ".cpp", ".cxx", ".c++", ".C")
-_TAKES_A_WORD = ("-o", "-MF", "-MT", "-MQ", "-x", "-Xassembler", "-include", "-imacros")
 _DEPENDENCIES = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
 _MAKES_NO_CODE = {"-E", "-M", "-MM", "-fsyntax-only", "-###", "-S"}
 _QUIET = ["-w", "-Qunused-arguments", "-Wno-unknown-warning-option"]
@@ -23,12 +22,6 @@ _UNOPTIMISED = ["-O0", "-fno-lto", "-ffp-contract=off"]
 # Some tests run under Valgrind, which gives up on the DWARF 5 that Clang writes.
 _AS_TEXT = ["-S", "-emit-llvm", "-gdwarf-4", "-gline-tables-only", "-fno-discard-value-names"]
 _AS_WRITTEN = ["-Xclang", "-disable-llvm-passes"]
-
-
-def _options(words: Sequence[str]) -> list[list[str]]:
-    """Each option, with the word that belongs to it."""
-    remaining = iter(words)
-    return [[word, next(remaining, "")] if word in _TAKES_A_WORD else [word] for word in remaining]
 
 
 def _without(options: Sequence[list[str]], *names: str) -> list[str]:
@@ -42,9 +35,9 @@ def _run(argv: Sequence[str]) -> None:
 
 class _Command:
     def __init__(self, compiler: list[str], words: Sequence[str], request: RewriteRequest) -> None:
-        self.compiler, self.request, self.options = compiler, request, _options(words)
+        self.compiler, self.request, self.options = compiler, request, options_in(words)
         files = (option[0] for option in self.options if not option[0].startswith("-"))
-        self.sources = [file for file in files if file.endswith((*_C, *_CXX))]
+        self.sources = [file for file in files if file.endswith((".c", *CXX_SUFFIXES))]
 
     def first_step(self, source: str, how: Sequence[str], output: Path) -> list[str]:
         """The command that turns one source into text. It also lists the headers, if asked to."""
@@ -65,7 +58,7 @@ class _Command:
         from crossrig.toolchain.rewriting.instrument import instrument
 
         if self.request.clang:
-            is_cxx = any(source.endswith(_CXX) for source in self.sources)
+            is_cxx = any(source.endswith(CXX_SUFFIXES) for source in self.sources)
             self.compiler = [*self.request.clang, *(["--driver-mode=g++"] if is_cxx else [])]
         how = [*_UNOPTIMISED, *self.request.flags, *_QUIET]
         rewritten = {}
@@ -79,7 +72,9 @@ class _Command:
         from crossrig.toolchain.rewriting.pragmas import with_flags_in
 
         request, rewritten = self.request, {}
-        is_cxx = "++" in self.compiler[0] or any(name.endswith(_CXX) for name in self.sources)
+        is_cxx = "++" in self.compiler[0] or any(
+            name.endswith(CXX_SUFFIXES) for name in self.sources
+        )
         for source, path in self._places(folder, ".ii" if is_cxx else ".i").items():
             _run(self.first_step(source, ["-E"], path))
             text = os.fsdecode(path.read_bytes())
