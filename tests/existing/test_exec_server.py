@@ -1,5 +1,6 @@
 """Inside `hold`, `crossrig exec` is a thin client, and behaves as it does alone."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -47,6 +48,25 @@ def test_it_gives_what_it_gives_alone_and_imports_next_to_nothing(tmp_path):
     assert "grpc" in its_imports
     assert "grpc" not in imports
     assert "argparse" not in imports
+
+
+def test_a_driver_that_dies_between_two_commands_costs_neither(tmp_path):
+    script = "run exit 0; echo first; read _; run exit 4; echo $?; read _; run exit 5; echo $?"
+
+    def drivers():
+        return [pid for pid, line in descendants(holder.pid).items() if "crossrig-runner" in line]
+
+    def go_on():
+        print(file=holder.stdin, flush=True)
+        return holder.stdout.readline().strip()
+
+    with held(script, tmp_path, stdin=subprocess.PIPE) as holder:
+        wait_until(lambda: holder.stdout.readline() == "first\n")
+        assert go_on() == "4"
+        for pid in wait_until(drivers):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, 9)
+        assert go_on() == "5"
 
 
 def programs_of(holder):

@@ -6,11 +6,11 @@ right, and each other reply that was no failure is kept with its outcome. A devi
 compared with those, a whole batch at a time, and only one that differs is decoded and judged.
 
 What devices replied is kept only for one part of one run, and a failure is never kept. A batch
-that has a shelf takes its calls from there, and makes its cases only if some reply is unforeseen.
+that has a shelf takes its calls from there, and makes its cases only as far as the last reply
+that is unforeseen.
 """
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic
@@ -47,7 +47,7 @@ def _prepare(cases: Sequence[Case], raw: RawCalls, other: PreparedCalls | None) 
         Outcome.of(case, "passed", answered=refusal is None)
         for case, refusal in zip(cases, refusals, strict=True)
     ]
-    return PreparedCalls(calls, [case.timeouts for case in cases], frames, refusals, outcomes)
+    return PreparedCalls(calls, frames, [case.timeouts for case in cases], refusals, outcomes)
 
 
 class KnownReplies:
@@ -84,39 +84,50 @@ class CaseBatch(Generic[T]):
         self.error: Exception | None = None
         """What stopped the making. The items before it still count."""
         self._make, self._shelf = make, shelf
+        self._made: list[T] = []
+        self._rest: Iterator[T] | None = None
+        self._is_whole = False
         self._known: dict[ByteOrder, KnownReplies] = {}
         if not shelf:
-            self.items  # noqa: B018  `make` may use a device that the caller holds only now.
+            self.made()  # `make` may use a device that the caller holds only now.
 
-    @functools.cached_property
-    def items(self) -> list[T]:
-        items: list[Any] = []
+    def made(self, count: int | None = None) -> list[T]:
+        """At least the first `count` items, or else all."""
+        start = len(self._made)
+        if self._is_whole or (count is not None and count <= start):
+            return self._made
         try:
-            items.extend(self._make())
+            self._rest = self._rest or iter(self._make())
+            self._made.extend(itertools.islice(self._rest, count and count - start))
         except Exception as error:
             self.error = error
+        self._is_whole = count is None or len(self._made) < count
+        self._match_recalled(start)
+        return self._made
+
+    def _match_recalled(self, start: int) -> None:
+        end = None if self._is_whole else len(self._made)
+        cases: list[Any] = self._made[start:]
         for known in self._known.values():
-            if [case.id for case in items] != [each.case for each in known.prepared.outcomes]:
+            if [case.id for case in cases] != [x.case for x in known.prepared.outcomes[start:end]]:
                 raise self.error or RuntimeError(
                     "the cached cases are not this run's. Run `crossrig cache --clear`."
                 )
-        return items
 
     def known_replies(self: "CaseBatch[Case]", raw: RawCalls) -> KnownReplies | None:
         """None if some case cannot be sent. Taking them one by one says which, and why."""
         if raw.order not in self._known:
             other = next(iter(self._known.values()), None)
-            prepared = self._shelf.recall(raw.order) if self._shelf else None
+            shared = other.prepared if other else None
+            prepared = self._shelf.recall(raw.order, shared) if self._shelf else None
             if prepared is None:
-                cases = self.items
+                cases = self.made()
                 try:
-                    prepared = _prepare(cases, raw, other.prepared if other else None)
+                    prepared = _prepare(cases, raw, shared)
                 except Exception:
                     return None
                 if self._shelf and not self.error:
                     self._shelf.store(raw.order, prepared)
-            elif other:  # The same objects, which makes lists of them quick to compare.
-                prepared = prepared._replace(outcomes=other.prepared.outcomes)
             self._known[raw.order] = KnownReplies(prepared, other)
         known = self._known[raw.order]
         return known if known.functions.issubset(raw.exports) else None
@@ -132,18 +143,18 @@ class BatchCursor(Iterator[T]):
         """True once `run` has taken every case."""
 
     def __next__(self) -> T:
-        if not self.finished and self._at < len(self._batch.items):
+        if not self.finished and self._at < len(self._batch.made()):
             self._at += 1
-            return self._batch.items[self._at - 1]
+            return self._batch.made()[self._at - 1]
         raise self._batch.error or StopIteration
 
     @property
     def last(self) -> T | None:
-        return self._batch.items[self._at - 1] if self._at else None
+        return self._batch.made()[self._at - 1] if self._at else None
 
     def passed(self) -> list[T]:
         """Of those that `run` took."""
-        pairs = zip(self._batch.items, self._outcomes, strict=False)
+        pairs = zip(self._batch.made(), self._outcomes, strict=False)
         return [case for case, outcome in pairs if outcome and outcome.status == "passed"]
 
     def run(
@@ -164,7 +175,7 @@ class BatchCursor(Iterator[T]):
                     self._outcomes += outcomes
                     yield from filter(None, outcomes)
                     if isinstance(reply := replies[-1], Reply):
-                        case = self._batch.items[self._at - 1]
+                        case = self._batch.made()[self._at - 1]
                         if budget.died(case, reply, seconds):
                             return
         self.finished = not self._batch.error
@@ -189,7 +200,7 @@ class BatchCursor(Iterator[T]):
                     new.append(at)
         if not new:
             return outcomes
-        cases = self._batch.items
+        cases = self._batch.made(start + new[-1] + 1)
         encoded = [at for at in new if type(replies[at]) is bytes]
         functions = [cases[start + at].function for at in encoded]
         decoded = iter(raw.decode([replies[at] for at in encoded], functions))

@@ -21,9 +21,9 @@ class PreparedCalls(NamedTuple):
     """What follows from a batch's cases and a byte order alone. Each list has an item a case."""
 
     calls: list[Encoded]
-    timeouts: list[int]
     frames: list[bytes | None]
     """The reply that is right for certain, where one is."""
+    timeouts: list[int]
     refusals: list[tuple[bytes, ...] | None]
     """Where any error is right that has these texts."""
     outcomes: list[Outcome]
@@ -36,13 +36,21 @@ class Shelf:
 
     key: Hashable
 
-    def recall(self, order: ByteOrder) -> PreparedCalls | None:
-        data = cache.recall((self.key, order))
-        return pickle.loads(data) if data else None
+    def recall(self, order: ByteOrder, other: PreparedCalls | None) -> PreparedCalls | None:
+        """`other` is for the other byte order. It shares its lists, which compare quickly then."""
+        encoded = cache.recall((self.key, order))
+        if encoded and other:
+            calls, frames = pickle.loads(encoded)
+            return other._replace(calls=calls, frames=frames)
+        if encoded and (common := cache.recall(self.key)):
+            return PreparedCalls(*pickle.loads(encoded), *pickle.loads(common))
+        return None
 
     def store(self, order: ByteOrder, prepared: PreparedCalls) -> None:
         if all(type(call) is bytes for _, call in prepared.calls):
-            cache.remember((self.key, order), pickle.dumps(prepared))
+            calls, frames, *common = prepared
+            cache.remember(self.key, pickle.dumps(common))
+            cache.remember((self.key, order), pickle.dumps((calls, frames)))
 
 
 def shelf_for(job: Job, key: Hashable) -> Shelf | None:

@@ -2,7 +2,7 @@
 
 The owner accepts each connection of `exec_client`, and passes it to an idle server, or to a new
 one if all are busy. A server takes on the client's folder, variables and streams, and runs the very
-command that the client would have. It keeps its imports, and its lab with the agents of that.
+command that the client would have. It keeps its imports, and its lab (`exec_device`).
 
 A server ends if its client does, which stops the program. All are killed when their owner ends.
 """
@@ -18,7 +18,6 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from crossrig.cli import one_program
 from crossrig.core import exec_client
 from crossrig_rpc.launch import warm_parent
 from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
@@ -26,7 +25,7 @@ from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
 MODULES = (
     "crossrig.cli.commands.exec",
     "crossrig.suites.projects.exec_program",
-    "crossrig.lab.api",
+    "crossrig.cli.exec_device",
     "elftools.elf.elffile",
 )
 _SERVER = ChildRole("crossrig-exec", "crossrig.cli.exec_server", signal.SIGKILL, True, MODULES)
@@ -101,9 +100,11 @@ def _receive_byte(line: socket.socket) -> bytes:
 
 def main(arguments: Sequence[str]) -> int:
     """A server's whole life. Its line to the owner comes as standard input."""
+    from crossrig.cli import exec_device
+
     owner = socket.socket(fileno=os.dup(0))
     warm_parent.fork_parent(())  # For its agents, while it has used no gRPC.
-    one_program.keep_labs_open()
+    exec_device.kept_lab = exec_device.KeptLab()
     while descriptors := socket.recv_fds(owner, 1, 1)[1]:
         os.set_inheritable(descriptors[0], False)
         with socket.socket(fileno=descriptors[0]) as client:
@@ -114,6 +115,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _serve(client: socket.socket) -> bytes:
+    from crossrig.cli import exec_device
     from crossrig.cli import main as run_command
 
     size, (folder, *streams), _, _ = socket.recv_fds(client, 4, 4)
@@ -127,7 +129,7 @@ def _serve(client: socket.socket) -> bytes:
             return exec_client.DECLINED
         warm_parent.take_variables(variables)
         os.umask(umask)
-        one_program.set_callers_id(parent)
+        exec_device.caller = parent
         with _ending_with(client):
             return str(run_command(words)).encode()
     finally:

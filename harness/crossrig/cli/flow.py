@@ -69,9 +69,10 @@ def _import_for_workers(args: argparse.Namespace) -> list[str]:
 
         return []
     fingerprint()
-    likely = [each for name, each in suites.items() if (name == "functions") == bool(args.function)]
+    for_functions = bool(args.function)
+    likely = [suite for suite in suites.values() if (suite.needs == "--function") == for_functions]
     late = [module for suite in likely for module in suite.late_modules]
-    return late if args.function else ["crossrig.diagnosis.investigate", *late]
+    return late if for_functions else ["crossrig.diagnosis.investigate", *late]
 
 
 def _settle(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":

@@ -2,10 +2,8 @@
 
 import argparse
 import contextlib
-import os
 import sys
-import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from crossrig.cli import options
@@ -22,11 +20,6 @@ if TYPE_CHECKING:
     from crossrig.lab.inventory import Inventory
     from crossrig.lab.lab_device import LabDevice
 
-_FOR_LABS = "CROSSRIG_", "QEMU_", "SSH_", "ADB_", "ANDROID_", "LG_", "XDG_", "PATH", "HOME"
-"""How the names start of the variables that an open lab depends on."""
-_open_labs: "dict[Hashable, Inventory] | None" = None
-_caller: int | None = None
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_lab(parser)
@@ -35,22 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--env", action="append", default=[], metavar="NAME=VALUE")
     add("--timeout", type=seconds, default=600.0, metavar="SECONDS", help="default: 600")
-
-
-def keep_labs_open() -> None:
-    """For a process that serves one command after another: see `exec_server`."""
-    global _open_labs
-    _open_labs = {}
-
-
-def set_callers_id(process: int) -> None:
-    global _caller
-    _caller = process
-
-
-def callers_id() -> int:
-    """The process that started the command."""
-    return os.getppid() if _caller is None else _caller
 
 
 def target_of(args: argparse.Namespace) -> Target | None:
@@ -63,35 +40,21 @@ def target_of(args: argparse.Namespace) -> Target | None:
     return target
 
 
+def candidates(
+    inventory: "Inventory", args: argparse.Namespace, target: Target | None
+) -> list["LabDevice"]:
+    return _able_to_run(inventory.select(target if args.device is None else args.device), target)
+
+
 @contextlib.contextmanager
 def leased(args: argparse.Namespace, target: Target | None) -> Iterator["Device"]:
     from crossrig.lab.api import lease_any
-
-    with _lab(args) as inventory:
-        chosen = inventory.select(target if args.device is None else args.device)
-        with contextlib.ExitStack() as held:
-            able = _able_to_run(chosen, target)
-            yield held.enter_context(lease_any(able, args.queue_timeout, args.priority))
-            if _open_labs is not None:  # The caller need not wait for the device's clean-up.
-                threading.Thread(target=held.pop_all().close, daemon=True).start()
-
-
-@contextlib.contextmanager
-def _lab(args: argparse.Namespace) -> Iterator["Inventory"]:
     from crossrig.lab.inventory import Inventory
-    from crossrig.toolchain.cache import signature
 
-    if _open_labs is None:
-        with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
-            yield inventory
-        return
-    variables = frozenset(each for each in os.environ.items() if each[0].startswith(_FOR_LABS))
-    key = args.lab, args.lab and signature(args.lab), args.agent, variables
-    if key not in _open_labs:
-        while _open_labs:
-            _open_labs.popitem()[1].close()
-        _open_labs[key] = Inventory.open(args.lab, args.agent)
-    yield _open_labs[key]
+    with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:
+        able = candidates(inventory, args, target)
+        with lease_any(able, args.queue_timeout, args.priority) as device:
+            yield device
 
 
 def show(stream: str, data: bytes) -> None:

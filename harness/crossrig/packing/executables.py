@@ -1,10 +1,12 @@
 """What an ELF file is for, and what it loads."""
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from crossrig.toolchain.cache import file_digest
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
 
@@ -43,6 +45,11 @@ class Linking:
 
 
 def linking_of(path: Path) -> Linking:
+    return _linking_of(path, file_digest(path))
+
+
+@functools.lru_cache(256)
+def _linking_of(path: Path, _digest: str) -> Linking:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
 

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.cases.project import Project
+    from crossrig.cli import exec_device
     from crossrig.suites.projects import exec_program
     from crossrig.suites.projects.results import about_withheld, text_of
 
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     for folder in (each for each in args.folder if not each.is_dir()):
         raise InputError(f"{folder} is not a folder")
     folders = [*exec_program.project_folders(program), *(each.resolve() for each in args.folder)]
-    variables = exec_program.callers_variables(one_program.callers_id())
+    variables = exec_program.callers_variables(exec_device.caller or os.getppid())
     env = exec_program.without_host_libraries(variables, folders)
     env |= dict(map(options.variable, args.env))
     keys = [
@@ -57,14 +58,9 @@ def run(args: argparse.Namespace) -> int:
             say(note)
     # A pipe that the caller leaves open would never end.
     stdin = sys.stdin.buffer.read() if args.stdin or _is_file(0) else b""
-    with one_program.leased(args, target) as device:
-        if device.target != target:
-            raise InputError(
-                f"{program} is built for {target}, but {device.name} is {device.target}"
-            )
-        ended = exec_program.run(
-            device, project, packed, [str(program), *args.args], args.timeout, stdin
-        )
+    with exec_device.driven(args, target, Path(packed.driver)) as (device, driver, _):
+        argv = [str(program), *args.args]
+        ended = exec_program.run(device, driver, project, packed, argv, args.timeout, stdin)
     one_program.show("stdout", ended.stdout)
     one_program.show("stderr", ended.stderr)
     status = one_program.exit_status(ended, args, device)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossrig.calls.device import Device
-from crossrig.calls.driver import file_request
+from crossrig.calls.driver import Driver, file_request
 from crossrig.calls.programs import Ended
 from crossrig.cases.project import Project
 from crossrig.core.errors import Error
@@ -17,7 +17,8 @@ from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.tree import FileChanged, Tree
 from crossrig.suites.projects import cmake
 from crossrig.suites.projects.manifest import Manifest
-from crossrig.suites.projects.session import ProjectSession, open_session
+from crossrig.suites.projects.places import place_for
+from crossrig.suites.projects.session import ProjectSession
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 
@@ -94,6 +95,7 @@ def _pack(project: Project, folders: Sequence[Path], program: Path, target: Targ
 
 def run(
     device: Device,
+    driver: Driver,
     project: Project,
     manifest: Manifest,
     argv: Sequence[str],
@@ -101,7 +103,10 @@ def run(
     stdin: bytes,
 ) -> Ended:
     """Files that it writes in the project's folders come back, and its output names those here."""
-    with open_session(device, manifest, project, timeout) as session:
+    with place_for(manifest, driver) as place:
+        session = ProjectSession(
+            device, manifest, project, timeout, 0, lambda *_, **__: True, driver, place
+        )
         session.driver.send(file_request("stdin", stdin))
         command = replace(session.command(argv, Path.cwd()), errors_apart=True, stdin="stdin")
         (ended,) = session.ended([command])
