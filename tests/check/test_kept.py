@@ -2,7 +2,7 @@
 
 import pytest
 
-from crossrig.diagnosis import investigate
+from crossrig.diagnosis import playing
 from crossrig.suites.broadcast.cases import KernelCases
 from tests.broadcast.subjects import narrow
 from tests.checking import check_parts, outcomes_of
@@ -17,8 +17,8 @@ def check(lab, devices, fault=""):
 
 
 def test_equal_replies_are_judged_once(lab, monkeypatch):
-    judged, judge = [], investigate.judge
-    monkeypatch.setattr(investigate, "judge", lambda *args: judged.append(1) or judge(*args))
+    judged, judge = [], playing.judge
+    monkeypatch.setattr(playing, "judge", lambda *args: judged.append(1) or judge(*args))
     check(lab, ONE_ORDER[0])
     alone = len(judged)
     judged.clear()

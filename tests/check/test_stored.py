@@ -19,7 +19,9 @@ from crossrig.check.plan import Request, make_plan
 from crossrig.check.verdict import judge
 from crossrig.core import fingerprint
 from crossrig.lab.groups import find_groups
+from crossrig.subjects.functions.spec import function_spec
 from crossrig.suites.broadcast.cases import KernelCases
+from crossrig.suites.functions.inputs import Inputs
 from crossrig.toolchain import cache
 from tests.checking import check_parts, execute, outcomes_of
 
@@ -63,7 +65,7 @@ def test_a_later_run_makes_no_case_and_has_the_same_outcomes(run, kernels, tmp_p
     first, made = run(kernels(), ["x86_64", "powerpc"])
     assert made
     assert len(first) > 10_000
-    assert len(list(tmp_path.iterdir())) == 2  # One for each byte order.
+    assert len(list(tmp_path.iterdir())) == 3  # One for each byte order, and one for both.
     assert run(kernels(), ["x86_64", "powerpc"]) == (first, False)
 
 
@@ -90,13 +92,13 @@ def test_a_fault_shows_as_it_does_with_nothing_kept(run, kernels, tmp_path, faul
 
 def test_a_damaged_entry_is_made_again(run, kernels, tmp_path):
     right, _ = run(kernels())
-    (entry,) = tmp_path.iterdir()
-    whole = entry.read_bytes()
-    middle = len(whole) // 2
-    flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
-    for damaged in (b"", whole[:middle], flipped):
-        entry.write_bytes(damaged)
-        assert run(kernels()) == (right, True)
+    for entry in list(tmp_path.iterdir()):
+        whole = entry.read_bytes()
+        middle = len(whole) // 2
+        flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+        for damaged in (whole[:middle], flipped):
+            entry.write_bytes(damaged)
+            assert run(kernels()) == (right, True)
     assert run(kernels()) == (right, False)
 
 
@@ -104,6 +106,27 @@ def test_another_dialect_gets_cases_of_its_own(run, kernels):
     run(kernels())
     _, made = run(replace(kernels(), dialect=apply_flags(Dialect(), ["max_rank=2"])))
     assert made
+
+
+def test_a_functions_kept_trials_outlast_an_edit_but_not_a_change_of_type(
+    run, lab, monkeypatch, tmp_path_factory
+):
+    source, made, make = tmp_path_factory.mktemp("function") / "first.c", [], Inputs.trials
+    monkeypatch.setattr(Inputs, "trials", lambda *args: made.append(1) or make(*args))
+
+    def statuses(kind, body):
+        source.write_text(f"{kind} first(const {kind} *x) {{ return {body}; }}")
+        job = crossrig.Job(
+            subjects=(str(source),), functions=(function_spec("first(x[2])", Path()),)
+        )
+        made.clear()
+        results = check_parts(lab, ["x86_64", "powerpc"], job, "functions", ["first"])
+        return {each.status for each in outcomes_of(results, "powerpc")}, bool(made)
+
+    assert statuses("int", "x[0]") == ({"passed"}, True)
+    assert statuses("int", "x[1]") == ({"passed"}, False)
+    assert statuses("int", "*(const signed char *)x") == ({"passed", "failed"}, False)
+    assert statuses("short", "x[0]") == ({"passed"}, True)
 
 
 def test_an_entry_is_named_by_all_that_its_cases_follow_from(monkeypatch):
