@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from crossrig_devices import host_programs
-from crossrig_devices.targets import TARGETS, Target, find_target
+from crossrig_devices.targets import TARGETS, Extension, Feature, Target, find_target
 
 EMULATED = "CROSSRIG_EMULATED"
 """Set for a deployed agent whose whole machine is emulated, as an Android emulator is."""
@@ -85,13 +85,12 @@ def _kernel_runs(target: Target) -> bool:
 
 def features_in(cpuinfo: str, targets: Iterable[Target]) -> tuple[str, ...]:
     """The features of those targets that the text of /proc/cpuinfo shows."""
+    return _shown(cpuinfo, [feature for target in targets for feature in target.features])
+
+
+def _shown(cpuinfo: str, rows: Iterable[Feature | Extension]) -> tuple[str, ...]:
     words = set(re.findall(r"\w+", " ".join(_FEATURE_LINE.findall(cpuinfo)).lower()))
-    found = (
-        feature.name
-        for target in targets
-        for feature in target.features
-        if any(re.fullmatch(feature.cpuinfo, word) for word in words)
-    )
+    found = (row.name for row in rows if any(re.fullmatch(row.cpuinfo, word) for word in words))
     return tuple(dict.fromkeys(found))
 
 
@@ -105,6 +104,11 @@ def own_features(target: Target) -> tuple[tuple[str, ...], int]:
     names = features_in(_read(_CPUINFO), [target])
     files = [f.length_file for f in target.features if f.length_file and f.name in names]
     return names, vector_bits_in(_read(Path(files[0]))) if files else 0
+
+
+@functools.cache
+def own_extensions(target: Target) -> tuple[str, ...]:
+    return _shown(_read(_CPUINFO), target.extensions)
 
 
 def _read(path: Path) -> str:

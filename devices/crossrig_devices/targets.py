@@ -37,6 +37,19 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """Instructions that code may ask for, but that are no tag and no part of a claim to a model.
+
+    Chips of one model differ in these. So they are known only of this machine and of qemu's models.
+    """
+
+    name: str
+    cpuinfo: str
+    options: str = ""
+    """Both are as for a `Feature`."""
+
+
+@dataclass(frozen=True)
 class Cpu:
     """One model of a target."""
 
@@ -60,6 +73,8 @@ class Cpu:
     """The size of its pages, if that is not the usual one."""
     quirk: str = ""
     """What sets it apart, if its features do not."""
+    extensions: tuple[str, ...] = ()
+    """Those that qemu's model has. Its `flags` ask for none that a chip may lack."""
 
     def __str__(self) -> str:
         return self.name
@@ -155,7 +170,9 @@ class Target:
     cpus: tuple[Cpu, ...] = field(default=(), repr=False)
     """Together they are TARGET@all."""
     other_cpus: tuple[Cpu, ...] = field(default=(), repr=False)
-    """No built-in device is named for these. Code is built for them where a device can run it."""
+    """No built-in device is named for these. Code is built for them where a device can run it.
+    Their `features` include the extensions that their flags turn on."""
+    extensions: tuple[Extension, ...] = field(default=(), repr=False)
     vm: VirtualMachine | None = field(default=None, repr=False)
     """None if `via = "vm"` cannot boot it."""
 
@@ -180,13 +197,15 @@ class Target:
         return list(by_flags.values())
 
     def features_for(self, options: str) -> set[str] | None:
-        """Those that a target attribute asks for. None if it asks for more than has a row."""
+        """Those that a target attribute asks for, with any extensions.
+
+        None if it asks for more than has a row.
+        """
         found = set()
+        known: list[Feature | Extension] = [*self.features, *self.extensions]
         for option in re.split("[,+]", options.lower()):
             if option not in ("", "arch=") and not option.startswith(("no", "tune=", "fpmath=")):
-                rows = (
-                    f for f in self.features if option == f.name or re.fullmatch(f.options, option)
-                )
+                rows = (f for f in known if option == f.name or re.fullmatch(f.options, option))
                 if (feature := next(rows, None)) is None:
                     return None
                 found.add(feature.name)
@@ -227,7 +246,7 @@ _X86_FEATURES = (
         "66 0f 38 37 c0",  # pcmpgtq
         options=r"mmx|s?sse[234]?|sse4\.1|popcnt|crc32|arch=(core2|nehalem|x86-64(-v2)?)",
     ),
-    Feature("avx", "avx", "c5 fc 57 c0", options="pclmul|aes|xsave|arch=sandybridge"),  # vxorps
+    Feature("avx", "avx", "c5 fc 57 c0", options="xsave|arch=sandybridge"),  # vxorps
     Feature("f16c", "f16c", "c4 e2 79 13 c0"),  # vcvtph2ps
     Feature("fma", "fma", "c4 e2 79 b8 c0"),  # vfmadd231ps
     Feature("bmi2", "bmi2", "c4 e2 7b f5 c0"),  # pdep
@@ -246,7 +265,19 @@ _X86_FEATURES = (
     ),
     Feature("avx512-vnni", "avx512_vnni", "62 f2 7d 48 50 c0", options="avx512vnni"),  # vpdpbusd
 )
+_X86_EXTENSIONS = (
+    Extension("pclmul", "pclmulqdq"),
+    Extension("aes", "aes"),
+    Extension("sha", "sha_ni"),
+    Extension("vaes", "vaes"),
+    Extension("vpclmulqdq", "vpclmulqdq"),
+    Extension("gfni", "gfni"),
+    Extension("avx512vbmi2", "avx512_vbmi2", "avx512(vbmi|ifma|bitalg|vpopcntdq)"),
+    Extension("avx512bf16", "avx512_bf16"),
+)
 _HASWELL = ("sse4.2", "avx", "f16c", "fma", "bmi2", "avx2")
+_CASCADE_LAKE = (*_HASWELL, "avx512f", "avx512-vnni")
+_ICE_LAKE = (*_CASCADE_LAKE, "aes", "sha", "vaes", "vpclmulqdq", "gfni", "avx512vbmi2")
 _X86_CPUS = (
     Cpu("nehalem", "Nehalem", ("sse4.2",), ("-march=nehalem",), "nehalem"),
     Cpu(
@@ -256,6 +287,7 @@ _X86_CPUS = (
         _HASWELL,
         ("-march=haswell",),
         "haswell",
+        extensions=("pclmul", "aes"),
     ),
     Cpu(
         "haswell-noavx",
@@ -264,24 +296,25 @@ _X86_CPUS = (
         ("-march=nehalem",),
         "nehalem",
         quirk="CPUID has the bits of AVX and AVX2, but the system has turned them off",
+        extensions=("pclmul", "aes"),
     ),
 )
 _X86_OTHER_CPUS = (
+    Cpu("sandybridge", "", ("sse4.2", "avx"), ("-march=sandybridge",), "sandybridge"),
+    Cpu("westmere", "", ("sse4.2", "pclmul", "aes"), ("-maes", "-march=westmere"), "westmere+aes"),
+    Cpu("haswell-aes", "", (*_HASWELL, "aes"), ("-maes", "-march=haswell"), "haswell+aes"),
+    Cpu("haswell-sha", "", (*_HASWELL, "sha"), ("-msha", "-march=haswell"), "haswell+sha"),
     Cpu(
         "avx-vnni", "", (*_HASWELL, "avx-vnni"), ("-mavxvnni", "-march=haswell"), "haswell+avxvnni"
     ),
     Cpu("avx512", "", (*_HASWELL, "avx512f"), ("-march=skylake-avx512",), "skylake_avx512"),
-    Cpu(
-        "avx512-vnni",
-        "",
-        (*_HASWELL, "avx512f", "avx512-vnni"),
-        ("-march=cascadelake",),
-        "cascadelake",
-    ),
+    Cpu("avx512-vnni", "", _CASCADE_LAKE, ("-march=cascadelake",), "cascadelake"),
+    Cpu("avx512-bf16", "", (*_CASCADE_LAKE, "avx512bf16"), ("-march=cooperlake",), "cooperlake"),
+    Cpu("icelake", "", _ICE_LAKE, ("-march=icelake-client",), "icelake_client"),
 )
 
 _A64_FEATURES = (
-    Feature("neon", "asimd", "4ea08400", options="simd|fp|crc|crypto|aes|sha2|arch=armv8-a"),  # add
+    Feature("neon", "asimd", "4ea08400", options="simd|fp|crc|arch=armv8-a"),  # add
     Feature("lse", "atomics", "b82003e0", options=r"rdma?|rcpc|arch=armv8\.[12]-a"),  # ldadd
     Feature("fp16", "asimdhp", "4e401400"),  # fadd
     Feature("dotprod", "asimddp", "4e809400"),  # sdot
@@ -294,41 +327,82 @@ _A64_FEATURES = (
     ),
     Feature("i8mm", "i8mm", "4e80a400"),  # smmla
     Feature("bf16", "bf16", "6e40fc00"),  # bfdot
-    Feature("sve2", "sve2", "44807000", options=r"sha3|sm4|arch=armv(8\.[3-6]|9)-a"),  # sqrdmlah
+    Feature("sve2", "sve2", "44807000", options=r"arch=armv(8\.[3-6]|9)-a"),  # sqrdmlah
     Feature("sme", "sme", "d53bd0a0"),  # mrs tpidr2_el0
 )
+_A64_EXTENSIONS = (
+    Extension("crypto", "pmull", "aes|sha2"),
+    Extension("sha3", "sha3"),
+    Extension("sm4", "sm4"),
+)
+_CORTEX_A76 = ("neon", "lse", "fp16", "dotprod")
 _A64_CPUS = (
-    Cpu("cortex-a53", "cortex-a53", ("neon",), ("-mcpu=cortex-a53",), "cortex_a53"),
+    Cpu(
+        "cortex-a53",
+        "cortex-a53",
+        ("neon",),
+        ("-mcpu=cortex-a53",),
+        "cortex_a53",
+        extensions=("crypto",),
+    ),
     Cpu(
         "cortex-a76",
         "cortex-a76",
-        ("neon", "lse", "fp16", "dotprod"),
+        _CORTEX_A76,
         ("-mcpu=cortex-a76",),
         "cortex_a76",
+        extensions=("crypto",),
     ),
-    Cpu("a64fx", "a64fx", ("neon", "lse", "fp16", "sve"), ("-march=armv8.2-a+sve",), "a64fx", 512),
+    Cpu(
+        "a64fx",
+        "a64fx",
+        ("neon", "lse", "fp16", "sve"),
+        ("-march=armv8.2-a+sve",),
+        "a64fx",
+        512,
+        extensions=("crypto",),
+    ),
     *(
         Cpu(
             f"sve{bits}",
             # With SME, a library that prefers it would leave its SVE code untested.
             f"max,sme=off,sve-default-vector-length={bits // 8}",
-            ("neon", "lse", "fp16", "dotprod", "sve", "i8mm", "bf16", "sve2"),
+            (*_CORTEX_A76, "sve", "i8mm", "bf16", "sve2"),
             ("-march=armv8.6-a+dotprod+sve2",),
             "generic+v8_6a+dotprod+sve2",
             bits,
             # The architected algorithm of pointer authentication is very slow to emulate.
             f"max,sme=off,sve{bits}=on,pauth-impdef=on",
+            extensions=("crypto", "sha3", "sm4"),
         )
         for bits in (128, 256, 512)
     ),
     Cpu(
         "pages16k",
         "cortex-a76",
-        ("neon", "lse", "fp16", "dotprod"),
+        _CORTEX_A76,
         ("-mcpu=cortex-a76",),
         "cortex_a76",
         page_bytes=16384,
         quirk="its pages have 16 KiB",
+        extensions=("crypto",),
+    ),
+)
+_A64_OTHER_CPUS = (
+    Cpu("crypto", "", ("neon", "crypto"), ("-march=armv8-a+crc+crypto",), "generic+crc+crypto"),
+    Cpu(
+        "i8mm",
+        "",
+        (*_CORTEX_A76, "i8mm", "bf16"),
+        ("-march=armv8.2-a+fp16+dotprod+i8mm+bf16",),
+        "generic+v8_2a+fullfp16+dotprod+i8mm+bf16",
+    ),
+    Cpu(
+        "sha3",
+        "",
+        (*_CORTEX_A76, "crypto", "sha3"),
+        ("-march=armv8.2-a+fp16+dotprod+crypto+sha3",),
+        "generic+v8_2a+fullfp16+dotprod+crypto+sha3",
     ),
 )
 
@@ -413,6 +487,7 @@ _ROWS = (
         features=_X86_FEATURES,
         cpus=_X86_CPUS,
         other_cpus=_X86_OTHER_CPUS,
+        extensions=_X86_EXTENSIONS,
         ndk_triple="x86_64-linux-android",
         built_in_position=1,
     ),
@@ -438,6 +513,7 @@ _ROWS = (
         exit_42_code="b8 00000001 bb 0000002a cd 80",
         features=_X86_FEATURES,
         other_cpus=(*_X86_CPUS, *_X86_OTHER_CPUS),
+        extensions=_X86_EXTENSIONS,
         ndk_triple="i686-linux-android",
     ),
     Target(
@@ -464,6 +540,8 @@ _ROWS = (
         "f100185f 54ffffc1 d34afc00 d2800ba8 d4000001",
         features=_A64_FEATURES,
         cpus=_A64_CPUS,
+        other_cpus=_A64_OTHER_CPUS,
+        extensions=_A64_EXTENSIONS,
         vm=VirtualMachine(
             emulator="qemu-system-aarch64",
             emulator_package="qemu-system-arm",

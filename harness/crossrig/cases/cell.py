@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from crossrig.lab.groups import DeviceGroup
 from crossrig.subjects.variants import BASELINE, Recipe, Variant, label
+from crossrig_devices import probe
 from crossrig_devices.targets import Cpu, Target
 
 _SLOWDOWN = 20
@@ -31,6 +32,16 @@ class Cell:
 
     def runs(self, suite: str) -> bool:
         return self.only_suites is None or suite in self.only_suites
+
+    @property
+    def extensions(self) -> tuple[str, ...] | None:
+        """None unless it is this machine or one of qemu's models, of which they are known."""
+        spec, *others = self.group.specs
+        if others or spec.agent_args:  # A lab's own emulator may differ from qemu.
+            return None
+        if spec.via == "local":
+            return probe.own_extensions(self.target)
+        return spec.cpu.extensions if spec.via == "qemu" and spec.cpu else None
 
     @property
     def slowdown(self) -> int:

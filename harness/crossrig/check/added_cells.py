@@ -80,7 +80,7 @@ def _for_cpus(now: Situation) -> Iterator[Cell]:
         covered = frozenset[Site]().union(*(survey.compiled_by(cell.recipe) for cell in alike))
         offers = {
             cpu: survey.compiled_by(Recipe(base.target, cpu)) - covered
-            for cpu in base.target.cpus_within(base.features)
+            for cpu in base.target.cpus_within([*base.features, *(base.extensions or ())])
         }
         chosen = fewest(offers)
         for cpu in chosen:

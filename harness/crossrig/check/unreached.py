@@ -5,6 +5,7 @@ none of the branch's was. Code with a target attribute is chosen while the progr
 counts can show that it ran. Without them, it is listed only where no device has its features.
 """
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -43,11 +44,16 @@ class Reach:
 class _Candidate:
     target: Target
     cpu: Cpu | None
-    features: Sequence[str]
+    features: tuple[str, ...]
+    """With its extensions."""
 
     @property
     def selector(self) -> str:
         return f"{self.target}@{self.cpu}" if self.cpu else self.target.name
+
+    @property
+    def is_odd(self) -> bool:
+        return bool(self.cpu and self.cpu.quirk)
 
 
 def reach(
@@ -75,7 +81,7 @@ def reach(
     if not missed:
         return found
     present = {(cell.target, models.get(cell.group.name)) for cell in cells}
-    advisor = _Advisor(survey.broken.union(unbuilt), recipes, adds_builds)
+    advisor = _Advisor(survey, cells, unbuilt, adds_builds)
     offers = {
         each.selector: {site for site in missed if advisor.would_run(each, site)}
         for each in advisor.candidates
@@ -84,7 +90,7 @@ def reach(
     found.selectors = fewest(offers)
     for site in missed:
         device = next((name for name in found.selectors if site in offers[name]), None)
-        why = "" if device else advisor.why_not(site, survey, cells)
+        why = "" if device else advisor.why_not(site)
         found.unreached.append(Unreached(site.file, site.line, site.condition, device, why))
     return found
 
@@ -92,6 +98,15 @@ def reach(
 def _can_run(site: Site, target: Target, features: Sequence[str]) -> bool | None:
     needs = target.features_for(site.options)
     return None if needs is None else needs <= set(features)
+
+
+def _cell_can_run(site: Site, cell: Cell) -> bool | None:
+    if cell.extensions is not None:
+        return _can_run(site, cell.target, [*cell.features, *cell.extensions])
+    if _can_run(site, cell.target, cell.features):
+        return True
+    at_best = [*cell.features, *(each.name for each in cell.target.extensions)]
+    return False if _can_run(site, cell.target, at_best) is False else None
 
 
 def _ran(site: Site, cell: Cell, counts: Counts | None) -> bool | None:
@@ -104,7 +119,7 @@ def _ran(site: Site, cell: Cell, counts: Counts | None) -> bool | None:
     if counts is None:
         if site.kind != "target":
             return True
-        return False if _can_run(site, cell.target, cell.features) is False else None
+        return False if _cell_can_run(site, cell) is False else None
     if (site.file, site.function) in counts.functions:
         return False
     counted = counts.lines.get(site.file, {})
@@ -123,55 +138,88 @@ def _is_inside_another(site: Site, missed: Sequence[Site], recipes: set[str]) ->
 
 
 class _Advisor:
-    def __init__(self, broken: frozenset[str], tested: set[str], adds_builds: bool) -> None:
-        self._broken, self._tested, self._adds_builds = broken, tested, adds_builds
-        self.candidates = list(self._candidates())
+    def __init__(
+        self, survey: Survey, cells: Sequence[Cell], unbuilt: Sequence[str], adds_builds: bool
+    ) -> None:
+        self._survey, self._cells, self._adds_builds = survey, cells, adds_builds
+        self._broken = survey.broken.union(unbuilt)
+        self._tested = {cell.recipe.name for cell in cells}
+        self._builds = {each: self._builds_of(each) for each in self._candidates()}
+        self.candidates = list(self._builds)
+        self._choosers = functools.cache(self._likely_to_choose)
 
     @staticmethod
     def _candidates() -> Iterator[_Candidate]:
         """The plainest first. What qemu's default CPU has is not known until it is probed."""
         for target in TARGETS.values():
-            features = probe.own_features(target)[0] if probe.runs_natively(target) else ()
-            yield _Candidate(target, None, features)
+            if probe.runs_natively(target):
+                features = *probe.own_features(target)[0], *probe.own_extensions(target)
+                yield _Candidate(target, None, features)
+            else:
+                yield _Candidate(target, None, ())
         for target in TARGETS.values():
             for cpu in sorted(target.cpus, key=lambda cpu: len(cpu.features)):
-                if not cpu.quirk:
-                    yield _Candidate(target, cpu, cpu.features)
+                yield _Candidate(target, cpu, (*cpu.features, *cpu.extensions))
+
+    def _builds_of(self, candidate: _Candidate) -> set[str]:
+        """Those that a run with it could test."""
+        target = candidate.target
+        if target.name in self._broken:
+            return set()
+        cpus = [None, *(target.cpus_within(candidate.features) if self._adds_builds else ())]
+        return {Recipe(target, cpu).name for cpu in cpus} - self._broken
 
     def would_run(self, candidate: _Candidate, site: Site) -> bool:
-        target = candidate.target
-        cpus = [None, *(target.cpus_within(candidate.features) if self._adds_builds else ())]
-        builds = {Recipe(target, cpu).name for cpu in cpus} & site.builds - self._broken
-        if target.name in self._broken or not builds:
+        if site.kind == "target":
+            return candidate in self._choosers(site)
+        if candidate.is_odd or self._builds[candidate].isdisjoint(site.builds):
             return False
-        if site.kind != "target":
-            # If it was compiled and no case took it, another device is unlikely to.
-            return self._tested.isdisjoint(site.builds)
-        # A program takes the best code that its CPU has, so only the plainest CPU takes this.
+        # If it was compiled and no case took it, another device is unlikely to.
+        return self._tested.isdisjoint(site.builds)
+
+    def _likely_to_choose(self, site: Site) -> list[_Candidate]:
+        """A program takes the best code that its CPU has, so only the plainest CPU takes this."""
         able = [
             each
             for each in self.candidates
-            if each.target == target and _can_run(site, target, each.features)
+            if self._builds[each] & site.builds and _can_run(site, each.target, each.features)
         ]
-        return candidate == min(able, key=lambda each: each.cpu is None, default=None)
+        by_target: dict[Target, _Candidate] = {}
+        for model in (each for each in able if each.cpu and not each.is_odd):
+            by_target.setdefault(model.target, model)
+        for odd in (each for each in able if each.is_odd and each.target in by_target):
+            if self._has_better_code(by_target[odd.target], odd, site.file):
+                by_target[odd.target] = odd
+        if by_target:
+            return list(by_target.values())
+        # Only this machine is left. If it has passed the code over, so will it with 32 bits.
+        return [] if self._able_cells(site) else able
 
-    def why_not(self, site: Site, survey: Survey, cells: Sequence[Cell]) -> str:
-        compiling = [cell for cell in cells if cell.recipe.name in site.builds]
-        if site.kind == "target":
-            able = [x for x in compiling if _can_run(site, x.target, x.features)]
-            if not able and site.builds - self._broken:
-                return "it needs a CPU that the built-in lab lacks"
-            compiling = able
-        if compiling:
-            return f"no case took it on {listed(dict.fromkeys(x.group.name for x in compiling))}"
+    def _has_better_code(self, richer: _Candidate, plainer: _Candidate, file: str) -> bool:
+        return any(
+            _can_run(rival, richer.target, richer.features)
+            and not _can_run(rival, plainer.target, plainer.features)
+            for rival in self._survey.sites
+            if rival.kind == "target" and rival.file == file
+        )
+
+    def _able_cells(self, site: Site) -> list[Cell]:
+        """Those of this run that compiled it, and had all that it asks for."""
+        compiling = [cell for cell in self._cells if cell.recipe.name in site.builds]
+        return [cell for cell in compiling if site.kind != "target" or _cell_can_run(site, cell)]
+
+    def why_not(self, site: Site) -> str:
+        if able := self._able_cells(site):
+            names = listed(dict.fromkeys(cell.group.name for cell in able))
+            if site.kind == "target":
+                return f"no case took it on {names}, and no plainer built-in CPU can run it"
+            return f"no case took it on {names}"
         if site.builds and site.builds <= self._broken:
             return f"it does not compile for {min(site.builds, key=len)}"
-        if site.builds and not self._adds_builds:
+        if site.builds and site.kind != "target" and not self._adds_builds:
             return "it needs a build for its CPU, which --no-added-builds leaves out"
         if site.builds:
             return "it needs a CPU that the built-in lab lacks"
-        if survey.unasked:
-            return (
-                f"no build takes it, but there is no compiler to ask for {listed(survey.unasked)}"
-            )
+        if unasked := self._survey.unasked:
+            return f"no build takes it, but there is no compiler to ask for {listed(unasked)}"
         return "no build for crossrig's CPUs takes it"

@@ -124,7 +124,8 @@ class Surveyor:
         in_the_run = {recipe.target for recipe in self._own}
         linkable = {target for _, target in self._sources.prebuilt} or TARGETS.keys()
         for target in (each for each in TARGETS.values() if each.name in linkable):
-            cpus = None, *target.cpus_within([feature.name for feature in target.features])
+            distinct = {cpu.flags: cpu for cpu in (*target.cpus, *target.other_cpus)}
+            cpus = None, *distinct.values()
             recipes = [*(Recipe(target, cpu) for cpu in cpus), *self._own]
             try:
                 builds = {x.name: self._build(x) for x in recipes if x.target == target}
