@@ -151,6 +151,8 @@ class Target:
     """What Clang needs beside `--target` to match the cross GCC."""
     intrinsics: str = ""
     """A regular expression for the headers of its vector instructions."""
+    path_words: str = ""
+    """One for the words by which projects name the files and folders that are for it alone."""
     ndk_triple: str | None = None
     """None if the Android NDK does not build for it."""
     llvm_cpu: str | None = None
@@ -189,9 +191,14 @@ class Target:
         return f"{self.byteorder}-endian", f"{self.pointer_bits}-bit"
 
     def cpus_within(self, features: Collection[str]) -> list[Cpu]:
-        """The models whose builds a device with these features can run, the plainest first."""
+        """The models whose builds a device with these features can run.
+
+        The named ones come first, since code takes their sets of features for granted. Within
+        either kind, the plainest come first.
+        """
         by_flags: dict[tuple[str, ...], Cpu] = {}
-        for cpu in sorted((*self.cpus, *self.other_cpus), key=lambda cpu: len(cpu.features)):
+        every = *self.cpus, *self.other_cpus
+        for cpu in sorted(every, key=lambda cpu: (not cpu.qemu, len(cpu.features))):
             if set(cpu.features) <= set(features):
                 by_flags.setdefault(cpu.flags, cpu)
         return list(by_flags.values())
@@ -301,6 +308,13 @@ _X86_CPUS = (
 )
 _X86_OTHER_CPUS = (
     Cpu("sandybridge", "", ("sse4.2", "avx"), ("-march=sandybridge",), "sandybridge"),
+    Cpu(
+        "avx2-alone",
+        "",
+        ("sse4.2", "avx", "avx2"),
+        ("-mavx2", "-march=sandybridge"),
+        "sandybridge+avx2",
+    ),
     Cpu("westmere", "", ("sse4.2", "pclmul", "aes"), ("-maes", "-march=westmere"), "westmere+aes"),
     Cpu("haswell-aes", "", (*_HASWELL, "aes"), ("-maes", "-march=haswell"), "haswell+aes"),
     Cpu("haswell-sha", "", (*_HASWELL, "sha"), ("-msha", "-march=haswell"), "haswell+sha"),
@@ -478,6 +492,7 @@ _ROWS = (
         rust_triple="x86_64-unknown-linux-gnu",
         go_arch="amd64",
         aliases=("amd64", "x86-64", "x64"),
+        path_words=r"x86|x64|amd64|s?sse\d*|avx\w*",
         intrinsics=r"(x86|[a-z]mm)intrin\.h",
         instruction_set="x86",
         signed_char=True,
@@ -505,6 +520,7 @@ _ROWS = (
         rust_triple="i686-unknown-linux-gnu",
         go_arch="386",
         aliases=("i386", "i586", "x86"),
+        path_words=r"i[36]86|ia32",
         instruction_set="x86",
         signed_char=True,
         float_quirks=("x87",),
@@ -530,6 +546,7 @@ _ROWS = (
         rust_triple="aarch64-unknown-linux-gnu",
         go_arch="arm64",
         aliases=("arm64", "arm64-v8a"),
+        path_words=r"arm|arm64|aarch64|armv8|neon|neon64|sve2?",
         intrinsics=r"arm_(neon|sve|acle)\.h",
         instruction_set="a64",
         always_has_vectors=True,
@@ -569,6 +586,7 @@ _ROWS = (
         rust_triple="armv7-unknown-linux-gnueabihf",
         go_arch="arm",
         aliases=("armhf", "armv7l", "armv7a", "armv8l", "armeabi-v7a"),
+        path_words=r"arm|arm32|armv7|neon|neon32",
         intrinsics=r"arm_neon\.h",
         instruction_set="arm",
         strict_alignment=True,
@@ -600,6 +618,7 @@ _ROWS = (
         rust_triple="powerpc64-unknown-linux-gnu",
         go_arch="ppc64",
         aliases=("ppc64",),
+        path_words=r"powerpc|ppc|ppc64|altivec|vmx",
         instruction_set="power",
         vector_flags=("-maltivec",),
         vectors_flush_subnormals=True,
@@ -625,6 +644,7 @@ _ROWS = (
         rust_triple="powerpc64le-unknown-linux-gnu",
         go_arch="ppc64le",
         aliases=("ppc64le", "ppc64el"),
+        path_words=r"powerpc|ppc|ppc64(le)?|power\d+|altivec|vsx",
         intrinsics=r"altivec\.h",
         instruction_set="power-le",
         vectors_flush_subnormals=True,
@@ -681,6 +701,7 @@ _ROWS = (
         machine="s390x",
         rust_triple="s390x-unknown-linux-gnu",
         go_arch="s390x",
+        path_words=r"s390x?|zarch",
         intrinsics=r"vecintrin\.h",
         instruction_set="z",
         exit_42_code="a729002a 0a01",
@@ -725,6 +746,7 @@ _ROWS = (
         rust_triple="riscv64gc-unknown-linux-gnu",
         go_arch="riscv64",
         aliases=("rv64",),
+        path_words=r"riscv(64)?|rvv",
         intrinsics=r"riscv_vector\.h",
         instruction_set="riscv",
         llvm_options={"mabi": "lp64d", "mattr": ["+m", "+a", "+f", "+d", "+c"]},
@@ -763,6 +785,7 @@ _ROWS = (
         rust_triple="mips-unknown-linux-gnu",
         go_arch="mips",
         aliases=("mipseb",),
+        path_words=r"mips(32)?",
         instruction_set="mips32",
         signed_char=True,
         float_quirks=("legacy-nan",),

@@ -58,8 +58,59 @@ int twice(int x) {
   return x;
 }
 """
+DEEP_RACE = """\
+#include <pthread.h>
+static int payload, ready, seen;
+#ifdef FAULT
+#define ORDER(strong) __ATOMIC_RELAXED
+#else
+#define ORDER(strong) strong
+#endif
+static __attribute__((noinline)) void descend(int depth, int is_reader) {
+  if (depth) {
+    descend(depth - 1, is_reader);
+    __asm__ volatile("");
+  } else if (is_reader) {
+    while (!__atomic_load_n(&ready, ORDER(__ATOMIC_ACQUIRE))) sched_yield();
+    seen = payload;
+  } else {
+    payload = is_reader + depth + 1;
+    __atomic_store_n(&ready, 1, ORDER(__ATOMIC_RELEASE));
+  }
+}
+static void *consume(void *_) { descend(30, 1); return _; }
+int publish(int x) {
+  pthread_t other;
+  payload = ready = 0;
+  pthread_create(&other, 0, consume, 0);
+  descend(30, 0);
+  pthread_join(other, 0);
+  return (char)x + seen;
+}
+"""
+ASSUMES_FMA = """\
+int same(int x) {
+#if defined(__AVX2__) && !defined(__FMA__)
+  no_such_function_t nothing;
+#endif
+#ifdef __AVX2__
+  x = 0;
+#endif
+  return x;
+}
+"""
+READS_TOO_FAR = """\
+#include <crossrig.h>
+static crossrig_status load(crossrig_call *call, const crossrig_tensor *in, int32_t count) {
+  for (int i = 0; i < 64 && in[0].shape[0] == 1; i++) count += ((const char *)in[0].data)[i];
+  return crossrig_error(call, "no");
+}
+CROSSRIG_EXPORT("load_params_tvm", load)
+"""
+NO_X86 = "aarch64", "powerpc"
 SAME = "--suite=functions", "--subject=f.c", "--function=same(x)"
 PAIR = "x86_64@nehalem", "x86_64@haswell"
+UNOPTIMISED_PAIR = ["x86_64@nehalem", "x86_64@nehalem+O0", "x86_64@haswell"]
 
 
 def cells(report):
@@ -71,7 +122,7 @@ def test_a_wrong_branch_for_a_feature_fails_and_can_be_known_rerun_and_replayed(
     arguments = *SAME, "--cflags=-DAVX2=0"
     done, report = check(cli, tmp_path, *arguments, devices=PAIR)
     assert done.returncode == 1
-    assert cells(report) == [*PAIR, "x86_64@haswell+cpu"]
+    assert cells(report) == [*UNOPTIMISED_PAIR, "x86_64@haswell+cpu"]
     assert {failure["variant"] for failure in report["failures"]} == {"cpu"}
     assert cli("replay", report["findings"][0]["replay"], cwd=tmp_path).returncode == 1
     shutil.copy(tmp_path / "report.json", tmp_path / "first.json")
@@ -94,7 +145,6 @@ def test_what_never_ran_is_listed_and_gates(cli, tmp_path):
         (str(tmp_path / "f.c"), 7, "#elif defined(__loongarch__)", None),
     ]
     assert "to reach 1 of those 2, add --device aarch64@a64fx" in done.stdout
-    assert "no unoptimised build was compared" in done.stdout
 
     arguments = *SAME, "--cflags=-DAVX2=x", "--require-coverage"
     devices = "x86_64@haswell", "aarch64@a64fx"
@@ -107,9 +157,18 @@ def test_what_never_ran_is_listed_and_gates(cli, tmp_path):
 def test_a_build_that_does_not_compile_is_told_of_and_is_no_alarm(cli, tmp_path):
     (tmp_path / "f.c").write_text(BRANCHES)
     done, report = check(cli, tmp_path, *SAME, devices=PAIR)
-    assert (done.returncode, cells(report)) == (0, list(PAIR))
+    assert (done.returncode, cells(report)) == (0, UNOPTIMISED_PAIR)
     assert any("haswell+cpu was not tested" in x and "AVX2" in x for x in report["left_undone"])
     assert report["unreached"][0]["line"] == 3
+
+
+def test_a_richer_build_stands_in_for_one_that_does_not_compile(cli, tmp_path):
+    (tmp_path / "f.c").write_text(ASSUMES_FMA)
+    done, report = check(cli, tmp_path, *SAME, devices=["x86_64", "x86_64@nehalem"])
+    assert (done.returncode, {each["variant"] for each in report["failures"]}) == (
+        1,
+        {"cpu-haswell"},
+    )
 
 
 def test_code_that_is_wrong_alike_on_every_optimised_build_fails(cli, tmp_path):
@@ -118,10 +177,18 @@ def test_code_that_is_wrong_alike_on_every_optimised_build_fails(cli, tmp_path):
     done, report = check(cli, tmp_path, *arguments, devices=devices)
     assert (done.returncode, cells(report)) == (1, ["x86_64", "x86_64+O0", "powerpc"])
     assert {failure["variant"] for failure in report["failures"]} == {"O0"}
+    done, report = check(cli, tmp_path, *arguments, devices=["powerpc", "aarch64"])
+    assert (done.returncode, cells(report)) == (1, ["powerpc", "aarch64", "aarch64+O0"])
     arguments = *arguments, "--cflags=-fno-strict-aliasing"
     assert check(cli, tmp_path, *arguments, devices=devices)[0].returncode == 0
     # An added build is no second device.
     assert check(cli, tmp_path, *arguments)[0].returncode == 3
+
+
+def test_a_fault_that_the_optimiser_removes_fails_an_export_too(cli, tmp_path):
+    (tmp_path / "f.c").write_text(READS_TOO_FAR)
+    done, report = check(cli, tmp_path, "--subject=f.c", "--suite=params", "--case=*/cut/at-1")
+    assert (done.returncode, {each["variant"] for each in report["failures"]}) == (1, {"O0"})
 
 
 def test_a_failure_of_the_baseline_and_an_added_build_can_be_known(cli, tmp_path):
@@ -146,6 +213,20 @@ def test_a_subject_with_threads_runs_under_the_sanitizer(cli, tmp_path, visit, s
     done, report = check(cli, tmp_path, *arguments, devices=["x86_64", "x86_64@nehalem"])
     assert (done.returncode, "x86_64+threads" in cells(report)) == (status, ran)
     assert ("ThreadSanitizer did not run" in done.stdout) != ran
+
+
+def test_a_race_is_found_with_both_stacks_though_this_machine_was_not_chosen(cli, tmp_path):
+    (tmp_path / "f.c").write_text(DEEP_RACE)
+    arguments = *SAME[:2], "--function=publish(x)", "--html=r.html"
+    done, report = check(cli, tmp_path, *arguments, "--cflags=-DFAULT", devices=NO_X86)
+    assert (done.returncode, {each["device"] for each in report["failures"]}) == (1, {"x86_64"})
+    assert cells(report)[-1] == "x86_64+threads"
+    stacks = [line for line in done.stdout.splitlines() if "of size 4 by" in line]
+    assert len(stacks) == 2
+    assert all("called from descend (f.c:" in line for line in stacks)
+    # Its answers differ here, since char is signed. But nobody asked about this machine.
+    done, report = check(cli, tmp_path, *arguments, devices=NO_X86)
+    assert (done.returncode, cells(report)[-1]) == (0, "x86_64+threads")
 
 
 def test_a_compiler_with_no_sanitizer_runtime_is_told_of(cli, tmp_path):

@@ -36,6 +36,8 @@ enable_testing()
 add_executable(t t.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   target_sources(t PRIVATE neon.c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "ppc64le")
+  target_sources(t PRIVATE arch/powerpc/dot.c)
 endif()
 add_test(NAME adds COMMAND t)
 add_test(NAME dies COMMAND t die)
@@ -102,7 +104,8 @@ def test_an_instrumented_build_decides_nothing(cli, tmp_path):
     wrong = "int f(int x) {\n#ifndef __OPTIMIZE__\n  __builtin_trap();\n#endif\n  return x;\n}\n"
     (tmp_path / "f.c").write_text(wrong)
     arguments = "--subject=f.c", "--suite=functions", "--function=f(x)", "--coverage=c.info"
-    done, _ = check(cli, tmp_path, *arguments, devices=["x86_64@nehalem,x86_64@haswell"])
+    devices = ["x86_64@nehalem,x86_64@haswell"]
+    done, _ = check(cli, tmp_path, *arguments, "--no-added-builds", devices=devices)
     assert done.returncode == 0
     assert lines_of(tmp_path / "c.info")[3]
 
@@ -111,13 +114,19 @@ def test_a_project_gets_its_cpus_build_its_list_and_its_counts(cli, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(CMAKE)
     (tmp_path / "t.c").write_text(PROGRAM)
     (tmp_path / "neon.c").write_text("#include <arm_neon.h>\nint neon(void) { return 0; }\n")
+    (dot := tmp_path / "arch/powerpc/dot.c").parent.mkdir(parents=True)
+    dot.write_text(
+        "#if __POWER9_VECTOR__ && __LITTLE_ENDIAN__\nint dot(void) { return 9; }\n#endif\n"
+    )
     flags = "--device=x86_64@haswell", "--retries=0", "--coverage=c.info", "--json=r.json"
     done = cli("test", "-n1", *flags, cwd=tmp_path)
     report = json.loads((tmp_path / "r.json").read_text())
     assert done.returncode == 1
     assert [f["variant"] for f in report["failures"] if f["case"] == "adds"] == ["cpu"]
-    (left,) = report["unreached"]
-    assert (left["file"], left["device"]) == (str(tmp_path / "neon.c"), "aarch64")
+    assert {(left["file"], left["device"]) for left in report["unreached"]} == {
+        (str(tmp_path / "neon.c"), "aarch64"),
+        (str(dot), "powerpc64le@power9"),
+    }
     assert f"SF:{tmp_path}/t.c\n" in (tmp_path / "c.info").read_text()
     lines = lines_of(tmp_path / "c.info")
     assert [lines[number] for number in (4, 6, 8, 10)] == [True, False, True, True]

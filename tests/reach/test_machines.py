@@ -3,6 +3,8 @@
 import pytest
 
 import crossrig
+from crossrig_devices.targets import TARGETS
+from tests.support import sampled
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +37,25 @@ def test_a_cpu_has_its_oddity(lab, tmp_path, name, said):
     (source := tmp_path / "facts.c").write_text(FACTS)
     with lab.lease(name) as device:
         assert device.run(crossrig.build(source, target=device.target, program=True)).stdout == said
+
+
+INSTRUCTIONS = {
+    "pclmul": "pclmulqdq $0, %xmm1, %xmm1",
+    "aes": "aesenc %xmm1, %xmm1",
+    "crypto": ".arch armv8-a+crypto; aese v1.16b, v1.16b; pmull v1.1q, v1.1d, v1.1d",
+    "sha3": ".arch armv8.2-a+sha3; eor3 v1.16b, v1.16b, v1.16b, v1.16b",
+    "sm4": ".arch armv8.2-a+sm4; sm4e v1.4s, v1.4s",
+}
+EXTENDED = [f"{t}@{cpu}" for t in TARGETS.values() for cpu in t.cpus if cpu.extensions]
+
+
+@pytest.mark.parametrize("name", sampled(EXTENDED, 0, ["x86_64@haswell-noavx", "aarch64@sve128"]))
+def test_a_model_has_the_extensions_of_its_row(lab, tmp_path, name):
+    with lab.lease(name) as device:
+        code = "; ".join(INSTRUCTIONS[x] for x in device.target.get_cpu(device.cpu).extensions)
+        (source := tmp_path / "f.c").write_text(f'int main(void) {{ __asm__("{code}"); }}')
+        built = crossrig.build(source, target=device.target, program=True)
+        assert device.run(built).returncode == 0
 
 
 def script(path, text):

@@ -8,7 +8,11 @@ from crossrig.core.errors import Crashed, MemoryFault
 from crossrig.core.text import printable
 from crossrig.toolchain.artifact import Artifact
 
+STOPPED_BY_SANITIZER = "was stopped by ThreadSanitizer"
 _FUNCTIONS_NAMED = 3
+_MOST_FRAMES = 12
+_FRAME = re.compile(r"#\d+ (?P<function>.+?) (?P<place>/.+?|\S+) \([^()]+\+0x\w+\)")
+_VARYING = re.compile(r" \((tid=|\S+\+0x)[^()]*\)|( at)? \(?0x\w+\)?")
 _RACE = re.compile(
     r"SUMMARY: ThreadSanitizer: (?P<kind>[a-z][a-z -]*[a-z])(?: \([a-z ]+\))? "
     r"(?P<place>\S+).*?(?: in (?P<function>.+))?$",
@@ -61,18 +65,33 @@ def _error(
     return Crashed(f"{subject} crashed with {signal}{where}{printed}", signal, function)
 
 
-def explain_race(printed: str, subject: str) -> Crashed | None:
-    """The error for a runner that ThreadSanitizer ended, going by the last line of its report."""
-    found = _RACE.search(printed)
+def explain_race(log: str, subject: str) -> Crashed | None:
+    """The error for a runner that ThreadSanitizer ended, with the report from its `log`."""
+    found = _RACE.search(log)
     if not found:
         return None
+    after_warning = log[: found.start()].rpartition("WARNING: ThreadSanitizer")[2]
+    paragraphs = printable(after_warning).partition("\n")[2].split("\n\n")
+    report = "".join(f"\n{_stack_in_a_line(each)}" for each in paragraphs if each.strip())
     kind, place, function = found["kind"], Path(found["place"]).name, found["function"] or ""
     where = f" in {function}" if function else ""
-    message = f"{subject} was stopped by ThreadSanitizer{where} ({place}): {kind}{printed}"
+    message = f"{subject} {STOPPED_BY_SANITIZER}{where} ({place}): {kind}{report}"
     error = UndefinedBehaviour(message, "", function, kind)
     if line := re.match(r".+?:\d+", found["place"]):
         error.line = line[0]
     return error
+
+
+def _stack_in_a_line(paragraph: str) -> str:
+    """A heading of the sanitizer's report with its frames, as far as they are the subject's."""
+    heading = _VARYING.sub("", paragraph.strip().partition("\n")[0])
+    frames: list[str] = []
+    for frame in _FRAME.finditer(paragraph):
+        if frame["function"].startswith("crossrig_") or len(frames) == _MOST_FRAMES:
+            break
+        place = "" if frame["place"] == "<null>" else f" ({Path(frame['place']).name})"
+        frames.append(frame["function"] + place)
+    return f"{heading} {', called from '.join(frames)}".strip()
 
 
 def _locate(fields: Mapping[str, str], artifact: Artifact) -> tuple[str, str, str]:

@@ -44,6 +44,8 @@ _START_SECONDS = 60.0
 _PYTHON_START_SECONDS = 600.0
 _CANNOT_IMPORT, _LACKS_A_MODULE = 77, 78
 _LOG_TAIL_BYTES = 1000
+_KEPT_LOG_BYTES = 1 << 20
+"""Only the tail is quoted, except of ThreadSanitizer's report, which has several deep stacks."""
 _MOST_KEPT_BYTES = 8 << 20
 _SURVIVED = {
     FrameKind.ERROR,
@@ -191,7 +193,7 @@ class Runner:
     def _open(self) -> list[str]:
         self._outbox: queue.SimpleQueue[Iterable[pb.HostRequest] | None] = queue.SimpleQueue()
         self._reader = FrameReader(self._artifact.target.byteorder)
-        self._log = b""
+        self._log = bytearray()
         first = pb.HostRequest(
             lease=self._lease.secret,
             artifact=self._artifact.digest,
@@ -242,7 +244,7 @@ class Runner:
     def _failed_import(self, ending: pb.Ending) -> Error:
         """For a Python subject. The statuses are those of crossrig_subject.py."""
         start = f"the subject cannot be imported on {self._name}"
-        said = printable(self._log.decode(errors="replace").strip().rpartition("\n")[2])
+        said = self._log_tail().rpartition("\n")[2]
         if ending.status not in (_CANNOT_IMPORT, _LACKS_A_MODULE):
             how = "did not answer" if ending.timed_out else describe_ending(ending)
             return Crashed(f"{start}: Python {how}{self._printed()}", ending.signal)
@@ -275,7 +277,8 @@ class Runner:
         except StopIteration:
             raise DeviceLost(f"{self._name}: the agent closed the runner's stream") from None
         if event.log:
-            self._log = (self._log + event.log)[-_LOG_TAIL_BYTES:]
+            self._log += event.log
+            del self._log[:-_KEPT_LOG_BYTES]
             sys.stderr.write(printable(event.log.decode(errors="replace")))
         return event
 
@@ -318,7 +321,7 @@ class Runner:
                 f"the agent's {ending.limit}" if ending.limit else f"{self._pending[0].timeout:g} s"
             )
             self._fatal(Timeout(f"{self._subject()} did not return within {limit}, and was killed"))
-        elif race := explain_race(self._printed(), self._subject()):
+        elif race := explain_race(self._log.decode(errors="replace"), self._subject()):
             self._fatal(race)
         else:
             message = f"{self._subject()} {describe_ending(ending)}{self._printed()}"
@@ -348,8 +351,11 @@ class Runner:
         case = "" if batch.first_index is None else f" (case {batch.first_index + batch.answered})"
         return f"{printable(batch.functions[batch.answered])}{case} on {self._name}"
 
+    def _log_tail(self) -> str:
+        return printable(self._log[-_LOG_TAIL_BYTES:].decode(errors="replace").strip())
+
     def _printed(self) -> str:
-        text = printable(self._log.decode(errors="replace").strip())
+        text = self._log_tail()
         return f"\nThe runner's last output:\n{text}" if text else ""
 
 

@@ -25,6 +25,8 @@ class Cell:
     """For a cell that crossrig added unasked, the suites that it is for."""
     has_own_code: bool = False
     """Whether its build has code for its instruction set that no unemulated cell's build has."""
+    only_finds_races: bool = False
+    """True if its device was not chosen, so that nothing but the sanitizer's reports counts."""
 
     @property
     def is_added(self) -> bool:

@@ -1,9 +1,10 @@
 """Chooses the builds that a run tests unasked, beside the baseline. It is pure.
 
 - A CPU's own, where the sources have branches that only its flags turn on.
-- An unoptimised one, where code is judged by other code. Devices that are all built at -O2 can all
-  be wrong alike. Against NumPy or a file, such a fault fails the baseline itself.
-- One with ThreadSanitizer, where the subject starts threads.
+- An unoptimised one. Devices that are all built at -O2 can all be wrong alike, and the optimiser
+  can as well remove a faulty access from all of them.
+- One with ThreadSanitizer, where the subject starts threads. Only this machine can run that, so it
+  gets the cell even if it was not chosen.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Suite
+from crossrig.diagnosis.peers import doubt
 from crossrig.lab.diverse import fewest
 from crossrig.reach.sites import Site, Survey
 from crossrig.subjects.variants import BASELINE, Recipe, Variant, choose_variants
@@ -39,6 +41,8 @@ class Situation:
     native: Collection[str]
     """The groups that are not emulated."""
     prebuilt: Sequence[str]
+    this_machine: Cell | None = None
+    """A baseline for it, if it was not asked for but can be used."""
 
     @property
     def baselines(self) -> list[Cell]:
@@ -47,9 +51,13 @@ class Situation:
 
 def additions(now: Situation) -> Additions:
     found = Additions(list(_for_cpus(now)))
-    if not now.job.project:  # Its tests say themselves what is right, and may be slow.
+    if not now.job.project:  # Its tests may be slow, and may use libraries that are prebuilt.
         _add_unoptimised(now, found)
         _add_threads(now, found)
+    elif now.survey.starts_threads and not _asks_for_sanitizer(now.job):
+        found.left_undone.append(
+            "the project starts threads, and qemu hides races. --variant threads looks for them."
+        )
     taken = {cell.name for cell in now.cells}
     found.cells = [cell for cell in found.cells if cell.name not in taken]
     return found
@@ -73,49 +81,77 @@ def _for_cpus(now: Situation) -> Iterator[Cell]:
             if survey.compiled_by(Recipe(base.target, model)) not in built:
                 yield added(base, model, _OWN_CPU)
     for base in now.baselines:
-        is_named = base.group.name in now.models
-        alike = (
-            x for x in cells if x.group == base.group or (is_named and x.target == base.target)
-        )
-        covered = frozenset[Site]().union(*(survey.compiled_by(cell.recipe) for cell in alike))
-        offers = {
-            cpu: survey.compiled_by(Recipe(base.target, cpu)) - covered
-            for cpu in base.target.cpus_within([*base.features, *(base.extensions or ())])
-        }
-        chosen = fewest(offers)
+        chosen = _further_cpus(now, base, cells, ())
         for cpu in chosen:
-            is_own = cpu == chosen[-1] and not is_named
-            yield added(base, cpu, _OWN_CPU if is_own else replace(_OWN_CPU, name=f"cpu-{cpu}"))
+            is_own = cpu == chosen[-1] and base.group.name not in now.models
+            yield added(base, cpu, _OWN_CPU if is_own else _named_for(cpu))
+
+
+def substitutes(now: Situation, built: Sequence[Cell], failed: Collection[str]) -> list[Cell]:
+    """Other builds for the branches of those that did not compile, whose recipes are `failed`.
+
+    Code under `#ifdef __AVX__` may take for granted a feature that the plainest build lacks.
+    """
+    cells, found = [*now.cells, *built], list[Cell]()
+    for base in now.baselines:
+        found += [
+            replace(base, variant=_named_for(cpu), built_for=cpu, only_suites=_names(now.suites))
+            for cpu in _further_cpus(now, base, [*cells, *found], failed)
+        ]
+    return found
+
+
+def _named_for(cpu: Cpu) -> Variant:
+    return replace(_OWN_CPU, name=f"cpu-{cpu}")
+
+
+def _further_cpus(
+    now: Situation, base: Cell, cells: Sequence[Cell], failed: Collection[str]
+) -> list[Cpu]:
+    """The fewest whose builds this device can run, for the branches that `cells` leave out."""
+    is_named, survey = base.group.name in now.models, now.survey
+    alike = (x for x in cells if x.group == base.group or (is_named and x.target == base.target))
+    covered = frozenset[Site]().union(*(survey.compiled_by(cell.recipe) for cell in alike))
+    runnable = base.target.cpus_within([*base.features, *(base.extensions or ())])
+    recipes = {cpu: Recipe(base.target, cpu) for cpu in runnable}
+    return fewest(
+        {cpu: survey.compiled_by(x) - covered for cpu, x in recipes.items() if x.name not in failed}
+    )
 
 
 def _add_unoptimised(now: Situation, found: Additions) -> None:
     job = now.job
-    suites = [suite for suite in now.suites if suite.compares_devices and not suite.files(job)]
     levels = [flag for flag in job.cflags if flag.startswith("-O")]
-    if not suites or levels[-1:] == ["-O0"] or _UNOPTIMISED in job.variants:
+    if levels[-1:] == ["-O0"] or _UNOPTIMISED in job.variants:
         return
-    native = [cell for cell in now.baselines if cell.group.name in now.native]
-    if base := min(native, key=lambda cell: not _is_here(cell), default=None):
-        found.cells.append(replace(base, variant=_UNOPTIMISED, only_suites=_names(suites)))
-    else:
-        found.left_undone.append(
-            "no unoptimised build was compared, since every device is emulated. Add one that is "
-            "not, or --variant O0."
-        )
+
+    def cost(cell: Cell) -> tuple[object, ...]:
+        is_emulated = cell.group.name not in now.native
+        return is_emulated, not _is_here(cell), doubt(cell.target, cell.features)
+
+    if base := min(now.baselines, key=cost, default=None):
+        found.cells.append(replace(base, variant=_UNOPTIMISED, only_suites=_names(now.suites)))
+
+
+def _asks_for_sanitizer(job: Job) -> bool:
+    """True if it has ThreadSanitizer already, or one that cannot be built together with that."""
+    others = [x for x in job.cflags if x.startswith("-fsanitize=") and x != "-fsanitize=undefined"]
+    return bool(others) or any(each.finds_races for each in job.variants)
+
+
+def can_find_races(now: Situation, cell: Cell) -> bool:
+    """Another machine may lack this one's shared C library."""
+    return cell.group.name in now.native and _is_here(cell) and cell.target.pointer_bits == 64
 
 
 def _add_threads(now: Situation, found: Additions) -> None:
-    if not now.survey.starts_threads or any(each.finds_races for each in now.job.variants):
+    if not now.survey.starts_threads or _asks_for_sanitizer(now.job):
         return
-    if any(
-        flag.startswith("-fsanitize=") and flag != "-fsanitize=undefined" for flag in now.job.cflags
-    ):
-        return
-    # Another machine may lack this one's shared C library.
-    able = [x for x in now.baselines if x.group.name in now.native and _is_here(x)]
-    base = next((cell for cell in able if cell.target.pointer_bits == 64), None)
+    base = next((cell for cell in now.baselines if can_find_races(now, cell)), None)
+    if base is None and now.this_machine:
+        base = replace(now.this_machine, only_finds_races=True)
     if base is None:
-        why = "it needs this machine among the devices"
+        why = "this machine cannot run it"
     elif now.survey.has_fences:
         why = "it takes code that relies on fences for a race. --variant threads runs it anyway"
     elif now.prebuilt:

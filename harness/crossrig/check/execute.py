@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from crossrig.calls.counts import take_counts
+from crossrig.calls.crashes import STOPPED_BY_SANITIZER
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.cell import Cell
@@ -213,7 +214,9 @@ class _Context:
         self.job = worker.job.for_cell(cell.variant, cell.built_for)
         self.batch = worker.batch
         self.tally = DeviceTally(cell.group.specs[0].name, variant=cell.variant.name)
-        self.cell, self.cells = cell, [each for each in worker.cells if each.runs(suite.name)]
+        running = [each for each in worker.cells if each.runs(suite.name)]
+        self.cell = cell
+        self.cells = [each for each in running if each == cell or not each.only_finds_races]
         self.own_counts: list[Counts] = []
         self._worker, self._suite = worker, suite
         self._peers = {other.name: other for other in self.cells if other != cell}
@@ -313,7 +316,8 @@ class _Context:
         return budget.answers(self.lib, cases)
 
     def incomplete(self, text: str) -> None:
-        self.tally.doubts.append(text)
+        if not self.cell.only_finds_races:
+            self.tally.doubts.append(text)
 
     def _chosen(self, cases: Iterable[Case]) -> Iterator[Case]:
         for case in cases:
@@ -347,10 +351,17 @@ class _Context:
 
 def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
     try:
-        yield from suite.run(context, part)
+        outcomes = suite.run(context, part)
+        yield from filter(_bears_on_races, outcomes) if context.cell.only_finds_races else outcomes
     except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
         if context.cell.is_added and _SANITIZER_CANNOT_START in str(error):
             why = str(error).partition(_SANITIZER_CANNOT_START)[2].partition("\n")[0]
             context.note(f"not tested, since ThreadSanitizer cannot start here{why}")
+        elif context.cell.only_finds_races and STOPPED_BY_SANITIZER not in str(error):
+            context.note(f"not tested: {error}")
         else:
             yield Outcome(f"{part}/start", "failed", str(error))
+
+
+def _bears_on_races(outcome: Outcome) -> bool:
+    return outcome.status == "passed" or STOPPED_BY_SANITIZER in outcome.message

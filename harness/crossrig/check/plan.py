@@ -7,7 +7,7 @@ edit during the run cannot put two builds under one verdict.
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from crossrig.core.text import suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, twins
+from crossrig.lab.spec import built_in_spec
 from crossrig.reach.conditions import is_about_layout
 from crossrig.reach.sites import Survey
 from crossrig.reach.sources import Sources, sources_of
@@ -37,6 +38,7 @@ from crossrig.subjects.settings import (
 from crossrig.subjects.variants import BASELINE, Variant, label
 from crossrig.toolchain import cache
 from crossrig.toolchain.artifact import Artifact
+from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Cpu, Target, find_target
 
 SUBJECT = ""
@@ -227,7 +229,8 @@ def make_plan(
         prebuilt=prebuilt_files(job),
         left_out=left_out_of(inventory, everyone) if request.known else (),
     )
-    plan = with_cells(plan, [_group_of(name, each) for name, each in usable.items() if each])
+    ready = [_group_of(name, each) for name, each in usable.items() if each]
+    plan = with_cells(plan, ready, inventory)
     builds = [build for by_name in plan.builds.values() for build in by_name.values()]
     if any(d.problem for d in plan.devices) or any(isinstance(b, ToolchainMissing) for b in builds):
         from crossrig.check.tools_needed import what_is_lacking
@@ -236,8 +239,13 @@ def make_plan(
     return plan
 
 
-def with_cells(plan: Plan, groups: Sequence[DeviceGroup]) -> Plan:
-    """Gives the plan's devices their variants, and builds for each of the usable `groups`."""
+def with_cells(
+    plan: Plan, groups: Sequence[DeviceGroup], inventory: Inventory | None = None
+) -> Plan:
+    """Gives the plan's devices their variants, and builds for each of the usable `groups`.
+
+    With an `inventory`, this machine may join them to look for races.
+    """
     job, variants = plan.job, (BASELINE, *plan.job.variants)
     cells = []
     for variant, group in itertools.product(variants, groups):
@@ -265,7 +273,7 @@ def with_cells(plan: Plan, groups: Sequence[DeviceGroup]) -> Plan:
             devices.append(row)
     cells = [cell for cell in cells if not isinstance(builds[cell.name].get(SUBJECT), BuildError)]
     builds = {cell.name: builds[cell.name] for cell in cells}
-    plan = _with_added_cells(replace(plan, devices=devices, cells=cells, builds=builds))
+    plan = _with_added_cells(replace(plan, devices=devices, cells=cells, builds=builds), inventory)
     return _steered(plan) if plan.request.steers else plan
 
 
@@ -296,7 +304,7 @@ def _sources(plan: Plan, suites: Sequence[Suite]) -> Sources | None:
     return sources_of(plan.job, plan.cells[0].target.name)
 
 
-def _with_added_cells(plan: Plan) -> Plan:
+def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     """Nobody asked for these, so one that cannot be built is told of, and is no gap."""
     job, suites = plan.job, subject_suites(plan)
     if not (plan.cells and suites and (sources := _sources(plan, suites))):
@@ -313,23 +321,24 @@ def _with_added_cells(plan: Plan) -> Plan:
     native = [name for name, devices in members.items() if not any(d.emulated for d in devices)]
     # A build for a CPU must run on every device of a pool.
     asked = [replace(x, features=_shared_features(members.get(x.group.name))) for x in plan.cells]
-    added = added_cells.additions(
-        added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt)
-    )
-    wanted = {cell.name: (cell.target, cell.built_for, cell.variant) for cell in added.cells}
-    built = _build_all(job, suites, list(dict.fromkeys(wanted.values())))
-    devices, cells, builds = list(plan.devices), list(plan.cells), dict(plan.builds)
-    unbuilt = []
-    for cell in added.cells:
-        errors = (
-            each for each in built[wanted[cell.name]].values() if isinstance(each, BuildError)
-        )
-        if error := next(errors, None):
-            added.left_undone.append(f"{cell.name} was not tested: {first_error(error)}")
-            unbuilt += [cell.recipe.name] if cell.built_for and not cell.variant.cflags else []
-            continue
-        cells.append(cell)
-        builds[cell.name] = built[wanted[cell.name]]
+    now = added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt)
+    wants_host = found.starts_threads and not job.project
+    wants_host &= not any(added_cells.can_find_races(now, cell) for cell in now.baselines)
+    if inventory and wants_host and (host := _this_machine(plan, inventory)):
+        members[host.name] = [_planned(host, host.name, "")]
+        cell = _cell(job, _group_of(host.name, [host]), members[host.name], BASELINE)
+        now = replace(now, this_machine=cell)
+
+    added = added_cells.additions(now)
+    built, errors = _build_added(job, suites, added.cells)
+    added.left_undone += [f"{x.name} was not tested: {first_error(e)}" for x, e in errors.items()]
+    if failed := _cpu_recipes(errors):
+        others = added_cells.substitutes(now, list(built), failed)
+        more_built, more_errors = _build_added(job, suites, others)
+        built, errors = built | more_built, errors | more_errors
+
+    devices = list(plan.devices)
+    for cell in built:
         built_for = cell.built_for.name if cell.built_for else None
         devices += [
             replace(device, variant=cell.variant.name, built_for=built_for)
@@ -337,8 +346,40 @@ def _with_added_cells(plan: Plan) -> Plan:
         ]
     order = list(dict.fromkeys(device.name for device in devices))
     devices.sort(key=lambda device: order.index(device.name))
-    plan = replace(plan, devices=devices, cells=cells, builds=builds, survey=found)
-    return _with_own_code_marked(replace(plan, left_undone=added.left_undone, unbuilt=unbuilt))
+    builds = {**plan.builds, **{cell.name: each for cell, each in built.items()}}
+    plan = replace(plan, devices=devices, cells=[*plan.cells, *built], builds=builds, survey=found)
+    plan = replace(plan, left_undone=added.left_undone, unbuilt=_cpu_recipes(errors))
+    return _with_own_code_marked(plan)
+
+
+def _build_added(
+    job: Job, suites: Sequence[Suite], cells: Sequence[Cell]
+) -> tuple[dict[Cell, Builds], dict[Cell, BuildError]]:
+    wanted = {cell: (cell.target, cell.built_for, cell.variant) for cell in cells}
+    made = _build_all(job, suites, list(dict.fromkeys(wanted.values())))
+    built, errors = {}, {}
+    for cell, build in wanted.items():
+        if failed := [each for each in made[build].values() if isinstance(each, BuildError)]:
+            errors[cell] = failed[0]
+        else:
+            built[cell] = made[build]
+    return built, errors
+
+
+def _cpu_recipes(cells: Iterable[Cell]) -> list[str]:
+    return [cell.recipe.name for cell in cells if cell.built_for and not cell.variant.cflags]
+
+
+def _this_machine(plan: Plan, inventory: Inventory) -> LabDevice | None:
+    """As a device, if it is a 64-bit one that the run does not have already."""
+    target = own_target()
+    if target is None or target.pointer_bits < 64:
+        return None
+    taken = {name for device in plan.devices for name in (device.name, device.group)}
+    if target.name in taken:
+        return None
+    device = inventory.device_for(built_in_spec(target, None))
+    return None if device.probe_error() or device.emulated else device
 
 
 def _with_own_code_marked(plan: Plan) -> Plan:
@@ -359,7 +400,7 @@ def _with_own_code_marked(plan: Plan) -> Plan:
 def first_error(error: Error) -> str:
     first, *rest = str(error).split("\n")
     errors = (line.strip() for line in rest if "error" in line or "undefined reference" in line)
-    return f"{first} {next(errors, '')}".strip()
+    return first if "error: " in first else f"{first} {next(errors, '')}".strip()
 
 
 def _model_of(devices: Sequence[PlannedDevice]) -> Cpu | None:

@@ -45,6 +45,7 @@ class Surveyor:
         self._outlines: dict[str, Outline] = {}
         self._lock = threading.Lock()
         self._unasked: list[str] = []
+        self._left_out: list[whole_files.LeftOut] = []
         self.files_that_matter: set[Path] = set()
 
     def survey(self) -> Survey:
@@ -52,6 +53,11 @@ class Surveyor:
             first = self._read_each_once(pool)
             specific = {unit.original for unit, result in first if self._is_specific(result)}
             headers = [unit for unit, _ in first if unit in self._sources.headers]
+            # One that another source includes has been read by now.
+            unbuilt = whole_files.left_out(self._sources)
+            self._left_out = [x for x in unbuilt if str(x.unit.original) not in self._outlines]
+            guessed = {each.unit.original for each in self._left_out}
+            specific |= guessed
             work = [
                 (unit, builds)
                 for builds in (self._builds_by_target() if specific else ())
@@ -65,7 +71,11 @@ class Surveyor:
         plain = [result for unit, result in first if unit.original not in specific]
         # These have been built, so whatever the preprocessor refuses here is not the user's fault.
         built = {recipe.name for recipe in self._own}
-        broken = {name for name, each in results.items() if any(r.failed for r in each)} - built
+        broken = {
+            name
+            for name, each in results.items()
+            if name not in built and any(r.failed and r.source not in guessed for r in each)
+        }
         return self._conclude({name: each + plain for name, each in results.items()}, broken)
 
     def _conclude(self, results: dict[str, list[Preprocessed]], broken: set[str]) -> Survey:
@@ -78,8 +88,12 @@ class Surveyor:
             return any(map(finder.is_in_use, set[Place]().union(*places)))
 
         aware = any(_SANITIZER_MACROS & each.in_directives for each in self._outlines.values())
+        # A source may include one of those for a target that the first reading was not for.
+        included = {f for x in everything for f in x.lines if f != str(x.source)}
+        unread = [each for each in self._left_out if str(each.unit.original) not in included]
+        files = whole_files.sites(self._sources, unread, self._outlines, self._own)
         return Survey(
-            (*finder.sites(), *whole_files.sites(self._sources, self._outlines, self._own)),
+            (*finder.sites(), *files),
             tuple(sorted(self._outlines)),
             frozenset(broken),
             tuple(self._unasked),
@@ -107,10 +121,16 @@ class Surveyor:
             return units.get(target.name) or next(iter(units.values()))
         lender = min(units, key=lambda name: TARGETS[name].byteorder != "little")
         order = ["-DWORDS_BIGENDIAN=1"] if target.byteorder == "big" else []
-        return [
-            unit._replace(flags=(*(x for x in unit.flags if not x.startswith("-m")), *order))
+        shared = [
+            unit
             for unit in units[lender]
             if not whole_files.feature_options(unit, units[lender])
+            and not whole_files.is_for_others(unit, target, self._sources)
+        ]
+        own = [unit for unit, sign in self._left_out if target in sign.targets]
+        return [
+            unit._replace(flags=(*(x for x in unit.flags if not x.startswith("-m")), *order))
+            for unit in (*shared, *own)
         ]
 
     def _build(self, recipe: Recipe) -> _Build:

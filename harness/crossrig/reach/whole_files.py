@@ -1,26 +1,48 @@
 """Files that are specific to a CPU as a whole, by how they are built or by being left out."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from crossrig.reach.outline import EXCUSE, Outline
 from crossrig.reach.sites import Site
 from crossrig.reach.sources import Sources, Unit
-from crossrig.subjects.inputs import is_source
+from crossrig.subjects.inputs import is_source, needs_cxx
 from crossrig.subjects.variants import Recipe
 from crossrig_devices.targets import TARGETS, Target
 
 _INCLUDE = re.compile(r"\s*#\s*include\s*<(\w+\.h)>")
 _NOT_FEATURES = re.compile(r"(32|64|thumb|arm|(abi|tune|float-abi|fpmath|cmodel)=.*|no-.*)")
+_OTHER_CPUS = re.compile("loongarch(64)?|lsx|lasx|msa|wasm|sparc(64)?|hexagon|xtensa")
 
 
-def sites(sources: Sources, read: Mapping[str, Outline], own: Sequence[Recipe]) -> Iterator[Site]:
+class CpuSign(NamedTuple):
+    """What shows that a file is for some CPUs alone."""
+
+    line: int
+    text: str
+    targets: Sequence[Target]
+
+
+class LeftOut(NamedTuple):
+    unit: Unit
+    """A guess at how it would be compiled: as the nearest source that was."""
+    sign: CpuSign
+
+
+def sites(
+    sources: Sources, unread: Iterable[LeftOut], read: Mapping[str, Outline], own: Sequence[Recipe]
+) -> Iterator[Site]:
     for file, name in sources.prebuilt:
         yield Site(file, 1, f"built for {name}", "file", _builds_of([TARGETS[name]]))
     if sources.project:
         yield from _with_flags_of_their_own(sources, read, own)
-        yield from _left_out(sources, read)
+    for unit, sign in unread:
+        builds = _builds_of(target for target in sign.targets if target.name not in sources.units)
+        condition = f"no build compiled this file, which {sign.text}"
+        yield Site(str(unit.original), sign.line, condition, "file", builds)
 
 
 def feature_options(unit: Unit, units: Sequence[Unit]) -> str:
@@ -47,20 +69,46 @@ def _with_flags_of_their_own(
                 yield Site(file, 1, condition, "target", builds, lines, options)
 
 
-def _left_out(sources: Sources, read: Mapping[str, Outline]) -> Iterator[Site]:
-    """A source that no build compiled, and that includes some CPU's intrinsics."""
-    assert sources.project
-    copy = next(unit.copy for units in sources.units.values() for unit in units)
+def left_out(sources: Sources) -> list[LeftOut]:
+    """The project's sources that no build compiled, and that are plainly for some CPU."""
+    if not sources.project:
+        return []
+    units = [unit for each in sources.units.values() for unit in each]
+    compiled, found = {unit.original for unit in units}, []
     for path in sorted(filter(is_source, sources.project.rglob("*"))):
-        original = str(path).removeprefix(copy)
-        if original in read or not (path.is_file() and Path(original).is_file()):
+        original = Path(str(path).removeprefix(units[0].copy))
+        if original in compiled or not (path.is_file() and original.is_file()):
             continue
-        for number, written in enumerate(path.read_bytes().splitlines(), 1):
-            line = written.decode(errors="replace")
-            header = found[1] if (found := _INCLUDE.match(line)) else "-"
-            if owners := [t for t in TARGETS.values() if re.fullmatch(t.intrinsics, header)]:
-                if EXCUSE not in line:
-                    builds = _builds_of(t for t in owners if t.name not in sources.units)
-                    condition = f"no build compiled this file, which includes <{header}>"
-                    yield Site(original, number, condition, "file", builds)
-                break
+        lines = [line.decode(errors="replace") for line in path.read_bytes().splitlines()]
+        sign = _sign_in_text(lines) or _sign_in_path(path.relative_to(sources.project))
+        if sign and lines and EXCUSE not in lines[sign.line - 1]:
+            nearest = max(units, key=lambda x: len(os.path.commonpath([x.source, path])))
+            flags = tuple(flag for flag in nearest.flags if not flag.startswith("-m"))
+            unit = nearest._replace(source=path, flags=flags, cxx=needs_cxx([path]))
+            found.append(LeftOut(unit, sign))
+    return found
+
+
+def is_for_others(unit: Unit, target: Target, sources: Sources) -> bool:
+    """True if the source's path names a CPU, and not this one."""
+    if not (sources.project and unit.source.is_relative_to(sources.project)):
+        return False
+    sign = _sign_in_path(unit.source.relative_to(sources.project))
+    return sign is not None and target not in sign.targets
+
+
+def _sign_in_text(lines: Sequence[str]) -> CpuSign | None:
+    for number, line in enumerate(lines, 1):
+        header = found[1] if (found := _INCLUDE.match(line)) else "-"
+        if owners := [t for t in TARGETS.values() if re.fullmatch(t.intrinsics, header)]:
+            return CpuSign(number, f"includes <{header}>", owners)
+    return None
+
+
+def _sign_in_path(path: Path) -> CpuSign | None:
+    """The last such word says most, as in arm/sve.c."""
+    for word in reversed(re.findall("[a-z0-9]+", str(path).lower())):
+        owners = [t for t in TARGETS.values() if re.fullmatch(t.path_words, word)]
+        if owners or _OTHER_CPUS.fullmatch(word):
+            return CpuSign(1, f"has {word} in its path", owners)
+    return None

@@ -140,8 +140,8 @@ def _reader(file: PinnedFile) -> str:
 
 def _device(results: Results, name: str, judged: _Judged) -> dict[str, Any]:
     """The counts cover all of its cells. The other facts of a build are the baseline's."""
-    device, target = results.devices[name], results.devices[name].target
     cells = [each for each in results.devices.values() if each.name == name]
+    device, target = cells[0], cells[0].target
     return {
         "name": device.name,
         **({"pool": device.pool} if device.pool else {}),

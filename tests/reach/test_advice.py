@@ -1,0 +1,44 @@
+"""Which CPU is advised for code that a program chooses as it runs. No device is used."""
+
+import pytest
+
+from crossrig.cases.cell import Cell
+from crossrig.check.unreached import reach
+from crossrig.lab.groups import DeviceGroup
+from crossrig.lab.spec import built_in_spec
+from crossrig.reach.counts import Counts
+from crossrig.reach.sites import Site, Survey
+from crossrig_devices import probe
+from crossrig_devices.targets import TARGETS
+
+X86 = TARGETS["x86_64"]
+WIDE = (*X86.get_cpu("haswell").features, "avx-vnni", "avx512f")
+
+
+def advice(monkeypatch, *options):
+    """For a function with each target, of which a machine with AVX-512 called none."""
+    monkeypatch.setattr(probe, "own_features", lambda _: (WIDE, 0))
+    monkeypatch.setattr(probe, "own_extensions", lambda _: ("pclmul", "aes"))
+    builds = frozenset({"x86_64", "i686"})
+    sites = [
+        Site("f.c", line, text, "target", builds, (line,), text, f"f{line}")
+        for line, text in enumerate(options)
+    ]
+    counts = Counts(functions={("f.c", site.function): 0 for site in sites})
+    cell = Cell(DeviceGroup("x86_64", (built_in_spec(X86, None),)), X86, WIDE)
+    found = reach(Survey(tuple(sites)), [cell], {"x86_64": counts}, {"x86_64": None}, (), True)
+    return [piece.device or piece.why for piece in found.unreached]
+
+
+@pytest.mark.parametrize(
+    ("options", "advised"),
+    [
+        (["sse2", "avx2"], ["x86_64@nehalem", "x86_64@haswell"]),
+        (["pclmul,sse4.1"], ["x86_64@haswell"]),
+        (["pclmul,sse4.1", "pclmul,avx"], ["x86_64@haswell-noavx", "x86_64@haswell"]),
+        (["avxvnni"], ["no case took it on x86_64, and no plainer built-in CPU can run it"]),
+        (["gfni"], ["it needs a CPU that the built-in lab lacks"]),
+    ],
+)
+def test_the_cpu_is_one_that_has_nothing_better_to_choose(monkeypatch, options, advised):
+    assert advice(monkeypatch, *options) == advised
