@@ -6,7 +6,9 @@ import pytest
 
 import crossrig
 from crossrig.cases.suite import Job, all_suites
+from crossrig.models.suites.lockstep import in_lockstep
 from crossrig.suites.broadcast import SUITE as BROADCAST
+from tests.calls.fixtures import subject
 from tests.checking import check_parts, outcomes_of
 from tests.support import BUILT_IN, sampled
 
@@ -63,6 +65,21 @@ def test_a_wrong_function_fails_the_cases_that_use_it(lab):
     assert "simd at width 17" not in failures
 
 
+def test_a_crash_in_lockstep_is_laid_to_its_own_scenario_and_leaves_the_rest(lab):
+    def steps(*calls):
+        for call in calls:
+            assert (yield call) == {}
+
+    fine, fatal = ("echo", ()), ("act", ("abort",))
+    every = {"short": steps(), "first": steps(fine, fine), "crashes": steps(fine, fatal)}
+    every["last"] = steps(fine, fine)
+    with lab.lease("x86_64") as device:
+        ended = dict(in_lockstep(device.load(subject("x86_64")), every))
+    assert list(ended) == ["short", "crashes"]
+    assert ended["short"] is None
+    assert isinstance(ended["crashes"], crossrig.Crashed)
+
+
 def test_weights_embedded_in_the_wrong_order_fail(lab, monkeypatch):
     from crossrig.core.dtypes import to_bytes
 
@@ -81,6 +98,6 @@ def test_check_runs_them_for_the_reference_runtime_only(cli, tmp_path):
     assert counts["system-lib"]["passed"] > 50
     assert counts["backends"]["passed"] > 20
     assert "graphs" in BROADCAST.parts(Job())
-    (subject := tmp_path / "mine.c").touch()
+    (source := tmp_path / "mine.c").touch()
     for suite, part in PARTS.values():
-        assert part not in all_suites()[suite].parts(Job(subjects=(str(subject),)))
+        assert part not in all_suites()[suite].parts(Job(subjects=(str(source),)))

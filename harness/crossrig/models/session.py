@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from crossrig.calls.wire import Arguments, Keyword
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError, Error, InputError
 from crossrig.params import save_param_dict
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from crossrig.calls.device import Library
 
 Tensors = Mapping[str, ArrayLike]
+Call = tuple[str, Arguments]
 
 
 def _words(words: Iterable[str]) -> str:
@@ -164,3 +166,9 @@ class Session:
 
     def _call(self, method: str, *args: Any) -> Any:
         return self._lib.call(f"crossrig.model.{method}", self._number, *args)
+
+
+def call_of(session: Session, method: str, *args: Any, **named: ArrayLike) -> Call:
+    """The call that a method makes, for whoever sends many at once."""
+    keywords = (Keyword(name, value) for name, value in named.items())
+    return f"crossrig.model.{method}", (session._number, *args, *keywords)

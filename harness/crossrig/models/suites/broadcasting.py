@@ -8,7 +8,9 @@ import numpy as np
 
 from crossrig.core.dtypes import native
 from crossrig.models.graph import Graph
+from crossrig.models.session import call_of
 from crossrig.models.shapes import Any, Dims, show
+from crossrig.models.suites.lockstep import Steps
 from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
@@ -67,14 +69,14 @@ def _shapes(
 
 def _check(
     model: str, dtype: str, shapes: tuple[tuple[int, ...], ...], scenario: ScenarioContext
-) -> None:
+) -> Steps:
     a, b = (scenario.random(*shape, dtype=native(dtype)) for shape in shapes)
     session = scenario.shared(model)
     try:
         np.broadcast_shapes(*shapes)
     except ValueError:
         with refused("shapes that do not broadcast", "'difference'", *map(str, shapes)):
-            session.run(a=a, b=b)
+            yield call_of(session, "run", a=a, b=b)
         return
     expected = {
         "a - b": a - b,
@@ -83,7 +85,8 @@ def _check(
         "where": np.where(a < b, b, a),
         "min": np.minimum(a, b),
     }
-    expect_tensors(session.run(a=a, b=b), expected)
+    outputs = yield call_of(session, "run", a=a, b=b)
+    expect_tensors(outputs, expected)
 
 
 def _scenarios() -> Iterator[Scenario]:

@@ -1,6 +1,8 @@
 """Cases that each take several calls to the reference model runtime."""
 
 import contextlib
+import inspect
+import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from crossrig.core.dtypes import Array, DType
 from crossrig.core.errors import CallError, Crashed, OutOfMemory, Timeout
 from crossrig.models.graph import Graph
 from crossrig.models.session import Session
+from crossrig.models.suites.lockstep import Steps, in_lockstep
 from crossrig.subjects.settings import runtime_with_models
 
 _Shared = dict[tuple[str, tuple[str, ...]], Session]
@@ -25,6 +28,9 @@ _FEW_STEPS = Tolerance(rtol=1e-4, atol=1e-5)
 
 class ScenarioError(Exception):
     """A scenario did not go as it must."""
+
+
+_FAILURES = ScenarioError, CallError, Crashed, Timeout
 
 
 def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: DType | str) -> Array:
@@ -109,10 +115,11 @@ def refused(what: str, *mentions: str) -> Iterator[None]:
 
 class Scenario(NamedTuple):
     case: str
-    check: Callable[[ScenarioContext], None]
+    check: Callable[[ScenarioContext], Steps | None]
+    """Neighbours that are generators share their round trips: see `lockstep`."""
 
 
-def named(*checks: Callable[[ScenarioContext], None]) -> list[Scenario]:
+def named(*checks: Callable[[ScenarioContext], Steps | None]) -> list[Scenario]:
     return [Scenario(check.__name__.replace("_", " "), check) for check in checks]
 
 
@@ -133,15 +140,28 @@ class ScenarioPart:
         )
         lib = context.device.load(artifact).options(timeout=context.job.timeout)
         shared: _Shared = {}
-        for case, check in scenarios:
-            try:
-                check(ScenarioContext(context, lib, case, shared))
-            except OutOfMemory:
-                raise
-            except (ScenarioError, CallError, Crashed, Timeout) as error:
+        for case, error in _endings(context, lib, shared, scenarios):
+            if error is None:
+                yield Outcome(case, "passed")
+            elif isinstance(error, _FAILURES) and not isinstance(error, OutOfMemory):
                 shared.clear()  # They may have died with the runner.
                 cause = ["model-runtime", "the model runtime does not behave as it must"]
                 yield Outcome(case, "failed", str(error), evidence={"cause": cause})
             else:
-                yield Outcome(case, "passed")
+                raise error
         lib.close()
+
+
+def _endings(
+    context: SuiteContext, lib: Library, shared: _Shared, scenarios: Sequence[Scenario]
+) -> Iterator[tuple[str, Exception | None]]:
+    def steps_of(scenario: Scenario) -> Steps:
+        yield from scenario.check(ScenarioContext(context, lib, scenario.case, shared)) or ()
+
+    for _, alike in itertools.groupby(scenarios, lambda x: inspect.isgeneratorfunction(x.check)):
+        left = {scenario.case: scenario for scenario in alike}
+        for case, error in in_lockstep(lib, {name: steps_of(each) for name, each in left.items()}):
+            del left[case]
+            yield case, error
+        for case, scenario in left.items():  # One killed the runner, and so may any of these.
+            yield from in_lockstep(lib, {case: steps_of(scenario)})

@@ -8,7 +8,9 @@ import numpy as np
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import CallError
 from crossrig.models.graph import Graph
+from crossrig.models.session import call_of
 from crossrig.models.shapes import Any
+from crossrig.models.suites.lockstep import Steps
 from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
@@ -109,14 +111,15 @@ def impossible_lowerings_are_refused(scenario: ScenarioContext) -> None:
         scenario.prepared("integers", "simd")
 
 
-def _hot_ops(scenario: ScenarioContext, a: Array, operands: list[Array]) -> None:
+def _hot_ops(scenario: ScenarioContext, a: Array, operands: list[Array]) -> Steps:
     fast = _vector_backend(scenario)
     vector, plain = scenario.shared("hot", "simd", "cpu"), scenario.shared("hot", "cpu")
     expect(list(vector.contexts), [fast], "backends with contexts")
     left = scenario.random(2, 3)
     for b in operands:
-        outputs = vector.run(a=a, b=b, left=left)
-        expect_tensors(outputs, plain.run(a=a, b=b, left=left), f"against cpu, with b {b.shape}")
+        outputs = yield call_of(vector, "run", a=a, b=b, left=left)
+        on_cpu = yield call_of(plain, "run", a=a, b=b, left=left)
+        expect_tensors(outputs, on_cpu, f"against cpu, with b {b.shape}")
         with np.errstate(all="ignore"):
             exact = {"add": a + b, "sub": a - b, "rsub": b - a, "mul": a * b}
         exact["relu"] = np.where(a <= 0, np.float32(0), a)
@@ -127,17 +130,19 @@ def _hot_ops(scenario: ScenarioContext, a: Array, operands: list[Array]) -> None
         expect_close(outputs["gemm"] / a.size, (0.5 * wide @ wide.T - 6) / a.size, "gemm")
 
 
-def _at_width(width: int, scenario: ScenarioContext) -> None:
+def _at_width(width: int, scenario: ScenarioContext) -> Steps:
     shapes = (3, width), (1, width), (3, 1)
-    _hot_ops(scenario, scenario.random(3, width), [scenario.random(*shape) for shape in shapes])
+    yield from _hot_ops(
+        scenario, scenario.random(3, width), [scenario.random(*shape) for shape in shapes]
+    )
 
 
-def simd_keeps_subnormals_and_special_values(scenario: ScenarioContext) -> None:
+def simd_keeps_subnormals_and_special_values(scenario: ScenarioContext) -> Steps:
     special = np.array(_SPECIAL, np.float32)
     a, b = np.repeat(special, len(special)), np.tile(special, len(special))
-    _hot_ops(scenario, np.stack([a, b, a]), [np.stack([b, a, a])])
+    yield from _hot_ops(scenario, np.stack([a, b, a]), [np.stack([b, a, a])])
     tiny = scenario.random(3, 21) * np.float32(2.0**-130)
-    _hot_ops(scenario, tiny, [scenario.random(3, 21)])
+    yield from _hot_ops(scenario, tiny, [scenario.random(3, 21)])
 
 
 def scenarios() -> Iterator[Scenario]:

@@ -10,6 +10,8 @@ from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.models.export import build_library
 from crossrig.models.graph import Graph
+from crossrig.models.session import call_of
+from crossrig.models.suites.lockstep import Steps
 from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
@@ -46,9 +48,11 @@ def models() -> dict[str, Graph]:
     return {name: _scaling(number) for number, name in enumerate(_NAMES)} | batched
 
 
-def _runs_as_itself(number: int, scenario: ScenarioContext) -> None:
-    x = scenario.random(2, 3)
-    expect_tensors(scenario.prepared(_NAMES[number]).run(x=x), {"y": x * _weights(number)})
+def _runs_as_itself(number: int, scenario: ScenarioContext) -> Steps:
+    session, x = scenario.open(_NAMES[number]), scenario.random(2, 3)
+    yield call_of(session, "prepare")
+    outputs = yield call_of(session, "run", x=x)
+    expect_tensors(outputs, {"y": x * _weights(number)})
 
 
 def _is_unknown(name: str, scenario: ScenarioContext) -> None:
