@@ -3,15 +3,20 @@
 import json
 import random
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
+from crossrig.cases.case import FailedCall
+from crossrig.cases.compare import wrong_values
 from crossrig.cases.suite import Job, Outcome
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.known_cases import SeenCases
 from crossrig.check.known_file import read_known
 from crossrig.diagnosis.findings import Failure
+from crossrig.diagnosis.measures import measure
 from crossrig.reports import json_report, junit, terminal
 from tests.known.runs import judged
 
@@ -221,6 +226,16 @@ def test_only_differences_looks_past_the_first_wrong_element():
         return [Outcome("f/0", "failed", "y[0] is 7", "f", "int8", evidence, answered=True)]
 
     assert judged({"x86_64": wrong(1), "powerpc": wrong(2)}, only_differences=True).failures
+
+
+def test_wrong_floats_are_alike_only_if_their_later_elements_are():
+    def checksum(*values):
+        actual, expected = np.float32(values), np.ones(3, "f4")
+        mismatch = wrong_values(actual, expected, actual != expected)
+        return measure(FailedCall(SimpleNamespace(expect=None), mismatch))["checksum"]
+
+    assert checksum(7, 2, 1) == checksum(7, 2.0000002, 1)
+    assert len({checksum(7, *rest) for rest in [(2, 1), (1, 2), (3, 1), (-2, 1), (np.nan, 1)]}) == 5
 
 
 @pytest.mark.parametrize("own", [[Outcome("b", "unsupported")], []], ids=["skipped", "absent"])

@@ -86,6 +86,17 @@ def test_what_is_missing_is_named(cli, tmp_path):
     assert "--with" in done.stdout + done.stderr
 
 
+@slow
+def test_a_module_that_is_missing_in_a_call_is_no_failure_and_no_pass(cli, tmp_path):
+    (tmp_path / "glue.py").write_text(
+        "def add(a, b):\n    if a.dtype.name == 'int16':\n        import yaml\n    return a + b\n"
+    )
+    flags = "--subject=glue.py", "--suite=broadcast", "--case=add/int*/length/*"
+    done, report = check(cli, tmp_path, *flags)
+    assert (done.returncode, report["failures"]) == (3, []), done.stdout + done.stderr
+    assert "No module named 'yaml' [in add (glue.py:3)" in str(report["incomplete"])
+
+
 @pytest.mark.parametrize(
     ("text", "others", "message"),
     [

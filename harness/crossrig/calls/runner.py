@@ -92,6 +92,8 @@ class Runner:
         self.last_death = ""
         self.counts_of_crashes: list[str] = []
         """What an instrumented build had counted, each time that it crashed."""
+        self.missing_modules: dict[str, None] = {}
+        """What a Python subject said each time that a call could not import a module."""
         self.locates_crashes = True
         """Naming a crash's place takes some tens of milliseconds."""
         self._lease = lease
@@ -144,7 +146,7 @@ class Runner:
         return [
             each
             if isinstance(each, Reply)
-            else Reply(_error(f"{printable(function)} on {self._name}", each), [], [])
+            else Reply(self._error_for(f"{printable(function)} on {self._name}", each), [], [])
             for each, function in zip(self._decoder.read(b"".join(frames)), functions, strict=True)
         ]
 
@@ -299,11 +301,16 @@ class Runner:
             if not self._stream:
                 return
 
+    def _error_for(self, subject: str, notice: Notice) -> Error:
+        if notice.kind == FrameKind.UNSUPPORTED and notice.text.startswith("ModuleNotFoundError"):
+            self.missing_modules[printable(notice.text)] = None
+        return _error(subject, notice)
+
     def _explain(self, notice: Notice) -> None:
         subject, (kind, text, _) = self._subject(), notice
         why = f": {printable(text)}" if text else ""
         if kind in _SURVIVED:
-            self._fail(_error(subject, notice))
+            self._fail(self._error_for(subject, notice))
         elif kind == FrameKind.CRASH:
             text, mark, counts = text.partition("\ncounted-by ")
             if mark:

@@ -276,6 +276,9 @@ class _Context:
 
     def _let_go_after(self, name: str) -> None:
         """Devices are leased in the order of their names, so that no two holders wait in a ring."""
+        if own := self._loaded.get(self.cell):
+            for said in own.raw.runner.missing_modules:
+                self.incomplete(f"some cases were not run: {said}. Name its package with --with.")
         self._loaded = {cell: lib for cell, lib in self._loaded.items() if cell.group.name <= name}
         for later in [group for group in self._held if group > name]:
             self._held.pop(later).release()

@@ -12,6 +12,7 @@ import numpy as np
 
 from crossrig.cases.case import FailedCall, Refuses, Survives
 from crossrig.cases.compare import is_float
+from crossrig.core.dtypes import Array
 from crossrig.core.sequences import evenly_spaced
 
 _ELEMENTS_SAMPLED = 8
@@ -29,7 +30,8 @@ class Measures(TypedDict, total=False):
     absolute_error: float
     """For integers: the median difference."""
     checksum: int
-    """For integers: of the wrong elements, to tell whether two devices gave the same ones."""
+    """Of the wrong elements, to tell whether two devices gave the same ones. Floats' last digits
+    do not count."""
     slowdown: float
     """For a function that is slower than its saved time: by what factor."""
 
@@ -52,7 +54,18 @@ def measure(failed: FailedCall) -> Measures:
         measures["checksum"] = zlib.crc32(actual.flat[places].astype("<i8").tobytes())
     elif is_float(expected.dtype):
         measures["relative_error"] = statistics.median(_relative(a, e) for a, e in pairs)
+        measures["checksum"] = _rough_checksum(actual.flat[places], places)
     return measures
+
+
+def _rough_checksum(values: Array, places: Array) -> int:
+    with np.errstate(all="ignore"):
+        wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+        finite = wide[np.isfinite(wide)]
+        # Logarithms, so that a large value does not drown the rest.
+        sizes = np.log1p(np.abs(finite)).sum()
+    summary = f"{finite.size} {np.count_nonzero(finite.real < 0)} {sizes:.4g}"
+    return zlib.crc32(places.astype("<i8").tobytes() + summary.encode())
 
 
 def _relative(actual: complex, expected: complex) -> float:

@@ -19,10 +19,9 @@ from typing import Any, BinaryIO
 
 from crossrig.calls.driver import file_heading, words
 from crossrig.core.errors import BuildError, InputError
-from crossrig.packing import programs_c
 from crossrig.packing.executables import Linking, hidden, linking_of, start_of, target_of
 from crossrig.packing.sources import MAX_BYTES, MAX_FILES, ProjectFiles
-from crossrig.toolchain import cache, quota
+from crossrig.toolchain import cache, compiler, quota
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.fetched_tools import cross_root
@@ -135,7 +134,7 @@ class Tree:
 
         libraries = self._needed_libraries(places)
         if any(loader for loader, *_ in self.programs.values()) and not toolchain.for_android:
-            libraries[f"lib/{PRELOADED}"] = programs_c.preload(toolchain, sent=True)
+            libraries[f"lib/{PRELOADED}"] = compiler.preload(toolchain, sent=True)
         groups = [*self._groups, libraries]
         return {
             "packs": [_pack(entries) for group in groups for entries in _split(group)],

@@ -17,7 +17,7 @@ from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.packing import debian, programs_c
+from crossrig.packing import debian
 from crossrig.packing.executables import target_of
 from crossrig.packing.host_tools import ToolFailed
 from crossrig.suites.projects import doc_tests, frameworks, libtest, tap
@@ -25,6 +25,7 @@ from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.results import Result, failure, passed, text_of
 from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig.suites.projects.stand_ins import write_script
+from crossrig.toolchain.toolchains import host_toolchain
 from crossrig_devices.transports.folders import remove_tree
 
 _WITH_A_VALUE = ("--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z")
@@ -36,7 +37,7 @@ _CROSS_DOC_TESTS = (1, 89)
 def act_as_target(build: Build) -> str:
     """Makes `cargo` build for the target. Returns advice, if that takes another Rust."""
     triple, variables = build.target.rust_triple, build.manifest.variables
-    host = programs_c.host_toolchain()
+    host = host_toolchain()
     variables["CARGO_BUILD_TARGET"] = triple
     # Build scripts run on this machine.
     variables[libtest.variable_for(host.target.rust_triple, "LINKER")] = host.cc[0]

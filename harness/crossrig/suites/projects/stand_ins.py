@@ -27,10 +27,11 @@ from crossrig.packing import debian, programs_c
 from crossrig.packing.host_tools import run_tool
 from crossrig.packing.interpreter import Interpreter
 from crossrig.suites.projects.sending import noting
+from crossrig.toolchain.compiler import preload
 from crossrig.toolchain.linking import sanitize_flags
 from crossrig.toolchain.options import compile_flags, link_flags
 from crossrig.toolchain.rewriting.request import compiler_for
-from crossrig.toolchain.toolchains import Toolchain, find_toolchain
+from crossrig.toolchain.toolchains import Toolchain, find_toolchain, host_toolchain
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.fetched_tools import cross_root
 from crossrig_devices.probe import own_target, runs_natively
@@ -174,16 +175,16 @@ class StandIns:
 
     def _add_preload(self) -> None:
         folder, toolchain = self._folder, self._toolchain
-        of_host = programs_c.preload(host_toolchain := programs_c.host_toolchain())
+        of_host = preload(for_host := host_toolchain())
         places = {folder / "preload.so": of_host}
         self.variables["LD_PRELOAD"] = f"/usr/..{folder}/preload.so"
         # The programs of the others are static, or for another C library.
         if self._is_foreign and toolchain.kind != "zig" and not toolchain.for_android:
-            of_target = programs_c.preload(toolchain)
+            of_target = preload(toolchain)
             places[Path(f"{folder}/guest{folder}/preload.so")] = of_target
             if runs_natively(self._target):  # With no emulator, the loader's own $LIB must choose.
                 self.variables["LD_PRELOAD"] = f"{folder}/preload/$LIB/preload.so"
-                for lib in (f"lib/{host_toolchain.target.multiarch}", "lib64"):
+                for lib in (f"lib/{for_host.target.multiarch}", "lib64"):
                     places[folder / "preload" / lib / "preload.so"] = of_host
                 for lib in (f"lib/{self._target.multiarch}", "lib32", "lib"):
                     places[folder / "preload" / lib / "preload.so"] = of_target

@@ -190,6 +190,8 @@ def dispatcher(functions: dict[str, Any], own_file: str) -> Callable[..., tuple[
             runner.output((_name(f"it returned {error}"),), _OPAQUE_BYTE, (0,))
         except NotImplementedError as error:
             return UNSUPPORTED, _name(error)
+        except ModuleNotFoundError as error:  # That is no refusal of the input either.
+            return UNSUPPORTED, _name(describe(error, own_file))
         except BaseException as error:
             return ERROR, _name(describe(error, own_file).replace("\0", "\\0"))
         return OK, b""
