@@ -106,6 +106,32 @@ def test_a_makefile_whose_first_test_target_runs_no_test(cli, tmp_path, makefile
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tests/Makefile": "all: test_order\n"},
+        {"tests/Makefile": "all: test_order\n", "Makefile": "all:\n"},
+        {
+            "tests/CMakeLists.txt": "cmake_minimum_required(VERSION 3.22)\nproject(p C)\n"
+            "if(BUILD_TESTING)\nadd_executable(test_order test_order.c)\nendif()\n"
+        },
+    ],
+    ids=["a Makefile", "below another Makefile", "CMake with no add_test"],
+)
+def test_only_the_folder_of_tests_builds_them(cli, tmp_path, files):
+    files = files | {"order.h": ORDER, "tests/test_order.c": '#include "../order.h"\n'}
+    ran = run_tests(cli, written(tmp_path, files), "--retries=0", on=BOTH)
+    assert ran.matrix == {"test_order": BUG}
+
+
+@pytest.mark.exhaustive
+def test_a_missing_source_is_no_failure_of_the_device(cli, tmp_path):
+    files = {"Makefile": "all:\ncheck: submodule/t.c\n\t./t\n"}
+    ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)
+    assert "No rule to make target 'submodule/t.c'" in ran.out
+
+
+@pytest.mark.exhaustive
 def test_a_generator_is_not_taken_for_a_test(cli, tmp_path):
     files = {"Makefile": "all: gen\n\t./gen\n", "gen.c": FINE}
     ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)

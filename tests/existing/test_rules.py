@@ -11,7 +11,7 @@ from crossrig.calls.programs import Command, Ended
 from crossrig.packing import debian, requirements
 from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.undeclared import ProjectCode
-from crossrig.suites.projects import comparing, session, tap
+from crossrig.suites.projects import comparing, evidence, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.kinds import KINDS, kinds_in
 from crossrig.suites.projects.results import Result, excerpt
@@ -173,3 +173,19 @@ def test_an_init_that_cannot_write_leaves_the_file_as_it_was(tmp_path):
         "go.mod": 0,
         "pyproject.toml": 4090,
     }
+
+
+@pytest.mark.parametrize(
+    ("printed", "how"),
+    [
+        ("FATAL: ThreadSanitizer: unsupported VMA range", "unstarted"),
+        (
+            "ThreadSanitizer failed to allocate 0x7e0000 (8257536) bytes at address 9000",
+            "unstarted",
+        ),
+        ("WARNING: ThreadSanitizer: data race", "no-start"),
+    ],
+)
+def test_a_sanitizer_that_the_emulator_cannot_start_is_a_gap(printed, how):
+    started, result = evidence.Started.read(b"T t\n"), Result("t/start", "no-start", "", printed)
+    assert evidence.weighed(result, started, get_target("s390x"), True).how == how

@@ -20,7 +20,7 @@ from crossrig_devices.targets import Cpu, Feature, Target
 from crossrig_devices.transports.base import Facts
 from crossrig_devices.transports.local import LocalWorkspace
 
-_INSTALL = "sudo apt-get install qemu-user-static"
+_INSTALL = "sudo apt-get install qemu-user-static, or qemu-user where that name is gone"
 _UPGRADE = "Install qemu 7.2 or later, or leave this CPU out."
 _PROBE_SECONDS = 60
 _WITHOUT_CORE = ("/bin/sh", "-c", 'ulimit -c 0; exec "$@"', "sh")

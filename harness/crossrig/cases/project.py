@@ -11,6 +11,8 @@ from crossrig.cases.compare import Tolerance
 class Project:
     folder: Path
     kind: str
+    subfolder: str = ""
+    """Where its tool's files are, if not at its top."""
     packages: tuple[str, ...] = ()
     build_dirs: Mapping[str, Path] = field(default_factory=dict)
     """The user's own CMake build folders, by target."""
@@ -55,4 +57,4 @@ class Project:
         files = self.excluded_files, self.included_files
         # rustdoc chooses among the doc tests as it compiles them.
         args = self.build_args, self.args if self.kind == "cargo" else ()
-        return self.kind, self.packages, args, self.build_command, chosen, files
+        return self.kind, self.subfolder, self.packages, args, self.build_command, chosen, files

@@ -142,11 +142,18 @@ def link_libraries(folders: Iterable[Path], into: Path) -> None:
 
 
 def framework_root(target: Target, package: str) -> Path | None:
-    """One of TEST_FRAMEWORKS, unpacked. None if the target has none that would serve."""
-    if target.in_debian:
-        return unpacked(target, [package])
-    host = own_target()
-    return unpacked(host, [package]) if host and package in _HEADERS_ONLY else None
+    """One of TEST_FRAMEWORKS, unpacked. None if none that would serve the target can be had."""
+    source = own_target() if package in _HEADERS_ONLY and not target.in_debian else target
+    with contextlib.suppress(BuildError):  # The build's own error says more.
+        if source and source.in_debian:
+            return unpacked(source, [package])
+    return None
+
+
+def framework_of_library(name: str) -> str:
+    """The one of TEST_FRAMEWORKS that the linker's -lNAME asks for. Empty if it is none of them."""
+    package = _PACKAGES.get(name.lower(), "")
+    return package if package in TEST_FRAMEWORKS else ""
 
 
 def missing_in(said: str) -> Iterator[tuple[str, str]]:

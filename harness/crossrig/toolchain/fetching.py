@@ -39,6 +39,8 @@ from crossrig_devices.transports.qemu import find_emulator
 
 _FORMAT = 1
 _QEMU = "qemu-user-static"
+_RENAMED = {_QEMU: "qemu-user"}
+"""Newer releases have only the second name, and its programs are static."""
 _LINKER_SCRIPT_BYTES = 4096
 _REAL = ".real"
 """Ends the name of a program that has a script in its place."""
@@ -157,8 +159,16 @@ class Fetcher:
                 self._apt = error
         if isinstance(self._apt, ImageError):
             return str(self._apt)
-        lacking = [name for name in tool.debian if not self._apt.has_package(name)]
+        lacking = [name for name in self._packages(tool) if not self._apt.has_package(name)]
         return f"the distribution has no {' or '.join(lacking)}" if lacking else ""
+
+    def _packages(self, tool: Tool) -> list[str]:
+        """By this release's names."""
+        assert isinstance(self._apt, PrivateApt)
+        return [
+            _RENAMED[name] if name in _RENAMED and not self._apt.has_package(name) else name
+            for name in tool.debian
+        ]
 
     def _fetch_packages(self, tool: Tool) -> None:
         assert isinstance(self._apt, PrivateApt)
@@ -167,7 +177,7 @@ class Fetcher:
         # What the host has is used as it is. But a tool's own parts must lie together.
         sizes = {
             name: size
-            for name, size in self._apt.sizes_with_dependencies(tool.debian).items()
+            for name, size in self._apt.sizes_with_dependencies(self._packages(tool)).items()
             if name not in self._unpacked
             and (name not in installed or name in tool.debian or _is_part_of_a_tool(name))
         }

@@ -73,11 +73,12 @@ def _project_file(args: argparse.Namespace) -> Path | None:
     return path if path.is_file() else None
 
 
-def _kind(args: argparse.Namespace, folder: Path) -> str:
+def _kind(args: argparse.Namespace, folder: Path, of_subfolder: str) -> str:
     from crossrig.suites.projects.kinds import KINDS, kinds_in
 
     implied = {"command": args.command, "cmake": args.build_dir, "programs": args.program}
-    name: str = args.kind or next((kind for kind, flag in implied.items() if flag), "")
+    name: str = args.kind or of_subfolder
+    name = name or next((kind for kind, flag in implied.items() if flag), "")
     if not name:
         name, *others = kinds_in(folder)
         if others:
@@ -105,6 +106,7 @@ def _kind(args: argparse.Namespace, folder: Path) -> str:
 def _project(args: argparse.Namespace, folder: Path) -> "Project":
     from crossrig.cases.project import Project
     from crossrig.suites.projects.cmake import target_of_build
+    from crossrig.suites.projects.kinds import subfolder_to_build
 
     build_dirs: dict[str, Path] = {}
     for path in (Path(each).resolve() for each in args.build_dir or ()):
@@ -122,7 +124,11 @@ def _project(args: argparse.Namespace, folder: Path) -> "Project":
         flag = "--build-dir" if build_dirs else "--keep"
         raise InputError(f"{flag} needs every worker on this host. Leave out --tx.")
     fields = settings.fields_of(Project, args)
-    fields["kind"] = _kind(args, folder)
+    is_told_what_to_run = args.command or args.program or build_dirs
+    subfolder, kind = ("", "") if is_told_what_to_run else subfolder_to_build(folder, args.kind)
+    if subfolder:
+        flow.note(f"Building {subfolder}/, as the project's top has nothing to build.")
+    fields["subfolder"], fields["kind"] = subfolder, _kind(args, folder, kind)
     fields["env"] = dict(map(options.variable, args.env))
     fields["findings"] = args.findings.absolute()
     fields["own_files"] = _own_files(args)

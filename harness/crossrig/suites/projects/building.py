@@ -68,9 +68,10 @@ class Build:
         assert job.project
         self.job, self.target, self.folder, self.sources = job, target, folder, sources
         self.project: Project = job.project
-        self.copy = self.copy_of(self.project.folder)
+        self.copy = self.copy_of(self.project.folder / self.project.subfolder)
         self.out, self.kept = folder / "work/build", folder / "kept"
-        self.manifest = Manifest(target.name, folder=str(folder), project=str(self.copy))
+        top = self.copy_of(self.project.folder)
+        self.manifest = Manifest(target.name, folder=str(folder), project=str(top))
         self.compiler = ""
         """Its name and version, if it is not the toolchain's."""
         self.also_read: set[str] = set()
@@ -81,6 +82,8 @@ class Build:
         """The roots of the test frameworks that earlier attempts lacked, by their packages."""
         self.configured = ""
         """What its tools printed as they configured it."""
+        self.libraries_named: set[str] = set()
+        """Those that its tests may link later, as they run."""
         self.toolchain: Toolchain
 
     def copy_of(self, path: Path) -> Path:
@@ -314,10 +317,11 @@ def _lacking_frameworks(build: Build, failure: BuildError | None) -> dict[str, P
         return {}
     said = failure.said if isinstance(failure, ToolFailed) else build.configured
     had, found = {*build.frameworks, *build.project.packages}, {}
-    for _, package in debian.missing_in(said):
+    named = {debian.framework_of_library(name) for name in build.libraries_named}
+    for package in sorted({*named, *(package for _, package in debian.missing_in(said))}):
         if package not in debian.TEST_FRAMEWORKS or package in had:
             continue
-        is_wanted = failure or debian.is_installed(package)
+        is_wanted = failure or package in named or debian.is_installed(package)
         if is_wanted and (root := debian.framework_root(build.target, package)):
             found[package] = root
     return found

@@ -14,6 +14,7 @@ from typing import Any
 
 from crossrig.cases.project import Project
 from crossrig.core.errors import BuildError, InputError
+from crossrig.core.text import listed
 from crossrig.packing import debian, programs_c
 from crossrig.packing.executables import linking_of, target_of
 from crossrig.packing.host_tools import CORES, ToolFailed, key_of, run_tool
@@ -22,6 +23,7 @@ from crossrig.packing.tree import Tree
 from crossrig.suites.projects import cxx_frameworks, googletest
 from crossrig.suites.projects.building import Build, turns_tests_on
 from crossrig.suites.projects.manifest import Manifest
+from crossrig.suites.projects.named_tests import programs_among
 from crossrig.suites.projects.places import NOT_SENT
 from crossrig.suites.projects.results import distinct
 from crossrig.toolchain.artifact import Artifact
@@ -71,12 +73,14 @@ def build(build: Build) -> Any:
         # CMake before 3.21 does not read the variable.
         configure.append(f"-DCMAKE_TOOLCHAIN_FILE={build.folder / 'toolchain.cmake'}")
         build.run("configuring", [*configure, *build.args])
-        if options := _options_for_tests(build):
+        if options := _options_for_tests(build, lists):
             build.manifest.notes.append(f"it has no test by default, so it got {' '.join(options)}")
             build.run("configuring", [*configure, *options, *build.args])
         build.run("building", ["cmake", "--build", build.out, "--parallel", str(CORES)])
     listing = build.run("listing the tests", _listing(build.project, build.out), cwd=build.out)
     tests = _tests(build.project, build.target, build.out, listing, build.folder / "work")
+    if not tests and not _has_tests(build) and not build.project.labels:
+        tests = _named_as_tests(build)
     for test in tests:
         if test["argv"] and Path(test["argv"][0]).is_relative_to(build.folder / "work"):
             build.manifest.programs += test["argv"][:1] if target_of(test["argv"][0]) else []
@@ -88,14 +92,38 @@ def build(build: Build) -> Any:
     return tests
 
 
-def _options_for_tests(build: Build) -> list[str]:
-    """Those that are off and would turn the tests on, if the project has none without them."""
+def _has_tests(build: Build) -> bool:
     files = build.out.rglob("CTestTestfile.cmake")
-    has_tests = any(re.search(rb"(?m)^ *(add_test|include)\(", path.read_bytes()) for path in files)
-    if has_tests or build.project.programs:
+    return any(re.search(rb"(?m)^ *(add_test|include)\(", path.read_bytes()) for path in files)
+
+
+def _named_as_tests(build: Build) -> list[dict[str, Any]]:
+    """For a project that tells CTest of no test."""
+    made = (path for path in build.out.rglob("*") if "CMakeFiles" not in path.parts)
+    programs = programs_among(made, build.target)
+    names = list(distinct(path.name for path in programs))
+    if programs:
+        build.manifest.notes.append(f"CTest knows no test, so the tests are {listed(names)}")
+    return [
+        _test(
+            build.target,
+            path.parent,
+            {"name": name, "command": [str(path)]},
+            cxx_frameworks.framework_of,
+        )
+        for path, name in zip(programs, names, strict=True)
+    ]
+
+
+def _options_for_tests(build: Build, lists: str) -> list[str]:
+    """Those that are off and would turn the tests on, if the project has none without them."""
+    if _has_tests(build) or build.project.programs:
         return []
     cache = read_source(build.out / "CMakeCache.txt")
     off = re.findall(r"(?im)^(\w+):BOOL=(?:off|no|false|0|)$", cache)
+    # A project may also ask for a variable that it never declares.
+    asked = re.findall(r"(?im)^\s*if\s*\(\s*(\w+)\s*\)", lists)
+    off += [name for name in sorted(set(asked)) if f"\n{name}:" not in cache]
     names = (name for name in off if turns_tests_on(name) and name not in " ".join(build.args))
     return [f"-D{name}=ON" for name in names]
 
@@ -225,16 +253,16 @@ def _scripts(argv: Sequence[str], build_dir: Path) -> list[str]:
 def _tests(
     project: Project, target: Target, build_dir: Path, listing: str, built_in: Path
 ) -> list[dict[str, Any]]:
-    listed = json.loads(listing[listing.find("{") :])["tests"] if "{" in listing else []
+    known = json.loads(listing[listing.find("{") :])["tests"] if "{" in listing else []
     for pattern in project.programs:  # For a project that builds tests, and tells CTest of none.
         paths = (p for p in sorted(built_in.rglob("*")) if "CMakeFiles" not in p.parts)
         named = (path for path in paths if fnmatch.fnmatchcase(str(path), f"*/{pattern}"))
         found = [path for path in named if target_of(path) and linking_of(path).is_program]
         if not found:
             raise BuildError(f"--program {pattern!r} matches no program built for {target}")
-        listed += [{"name": path.name, "command": [str(path)]} for path in found]
+        known += [{"name": path.name, "command": [str(path)]} for path in found]
     framework_of = functools.cache(cxx_frameworks.framework_of)
-    tests = [_test(target, build_dir, test, framework_of) for test in listed]
+    tests = [_test(target, build_dir, test, framework_of) for test in known]
     for test, name in zip(tests, distinct([test["name"] for test in tests]), strict=True):
         test["name"] = name
     return tests

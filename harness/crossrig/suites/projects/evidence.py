@@ -26,6 +26,12 @@ NOT_ON_DEVICE = "N"
 _WRONG_CPU = re.compile(
     r"wrong ELF class|ELF file data encoding not|(?i:exec format error)|cannot execute binary file"
 )
+_SANITIZER_CANNOT_START = re.compile(
+    r"FATAL: \w+Sanitizer:? (unsupported VMA range|unexpected memory mapping)"
+    r"|\w+Sanitizer failed to allocate 0x\w+ \(\d+\) bytes at address"
+    r"|ReserveShadowMemoryRange failed|Shadow memory range interleaves"
+)
+"""It needs its own layout of the address space, which qemu often cannot give it."""
 _OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
 
 
@@ -75,6 +81,8 @@ def weighed(result: Result, started: Started, target: Target, tools_are_foreign:
         for tool in started.of(HIDDEN_TOOL):
             if not ran_target or re.search(rf"{tool}\b.*(not found|No such file)", result.output):
                 return gap(f"it needs {tool}, a host tool that cannot work on {target} code")
+        if sign := _SANITIZER_CANNOT_START.search(result.output):
+            return gap(f"its sanitizer cannot start on an emulated {target}: {sign[0]}")
         if started.of(HOST_PYTHON):
             return gap(f"it failed with this machine's python3, as there is none for {target}")
         if sign := _WRONG_CPU.search(result.output):

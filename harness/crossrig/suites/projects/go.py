@@ -149,4 +149,7 @@ def _judge(test: Test, ended: Ended) -> Sequence[Result]:
     elif not ended.status:
         why = "exited in the middle of the test"
     said = re.sub(r"(?m)^(=== .*|FAIL|\s*--- PASS.*)\n| \([\d.]+s\)$", "", output)
-    return [replace(failure(test.name, ended, test.command.timeout, why), output=said)]
+    # Go's own mark comes last, and t.Error prints as t.Log does.
+    complaint = re.search(r"(?im)\w+\.go:\d+: .*\b(want|got|expected|error|fail).*", said)
+    result = failure(test.name, ended, test.command.timeout, why)
+    return [replace(result, output=said, telling=complaint[0] if complaint else "")]

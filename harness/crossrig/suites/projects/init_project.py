@@ -16,7 +16,7 @@ import tomlkit
 from crossrig.core.errors import InputError
 from crossrig.packing.requirements import at, for_tests, read_pyproject
 from crossrig.packing.sources import ProjectFiles, repository_of
-from crossrig.suites.projects.kinds import KINDS, kinds_in
+from crossrig.suites.projects.kinds import KINDS, kinds_in, subfolder_to_build
 from crossrig_devices.targets import Target
 from crossrig_devices.typed_files import decode, read_source
 from crossrig_devices.user_files import replacing, trying_to
@@ -38,7 +38,7 @@ def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -
     document = read_pyproject(folder)
     present = at(document, "tool", "crossrig", "test")
     kind = kind or str(at(present, "kind"))
-    kind = kind if kind in KINDS else kinds_in(folder)[0]
+    kind = kind if kind in KINDS else subfolder_to_build(folder)[1] or kinds_in(folder)[0]
     targets = KINDS[kind].default_targets()
     if present is None:
         settings: dict[str, Any] = {"kind": kind, "device": [each.name for each in targets]}

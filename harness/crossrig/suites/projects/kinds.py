@@ -21,6 +21,7 @@ from crossrig.suites.projects import (
     python,
 )
 from crossrig.suites.projects.building import Build, build_project
+from crossrig.suites.projects.named_tests import TEST_FOLDERS
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import ProjectSession
@@ -66,6 +67,7 @@ def _build_for_pytest(build: Build) -> Any:
 
 
 _PYTEST_MARKS = "pytest.ini", "conftest.py", "test_*.py", "*_test.py", "test*/**/test_*.py"
+_BUILT_IN_ANY_FOLDER = "cmake", "meson", "autotools", "make"
 _COMPILING = "with", "cflags", "build_for_cpu", "sanitize", "variant"
 KINDS = {
     "cmake": ProjectKind(
@@ -140,9 +142,31 @@ def build(job: Job, target: Target) -> Artifact:
     return build_project(job, target, KINDS[job.project.kind].build)
 
 
+def subfolder_to_build(folder: Path, kind: str | None = None) -> tuple[str, str]:
+    """For a project whose top shows no kind, such as a header with a folder of tests.
+
+    It is its folder of tests, or else the only one that Make, CMake or the like can build. Gives
+    its name and its kind, which are empty if there is no such folder.
+    """
+    if _shown_by(folder):
+        return "", ""
+    wanted = [name for name in _BUILT_IN_ANY_FOLDER if not kind or name == kind]
+    inner = (path for path in folder.iterdir() if not path.name.startswith("."))
+    names = [path.name for path in inner if set(_shown_by(path)).intersection(wanted)]
+    names = [name for name in names if name in TEST_FOLDERS] or names
+    if len(names) != 1:
+        return "", ""
+    likeliest = (name for name in kinds_in(folder / names[0]) if name in wanted)
+    return names[0], next(likeliest, kind or "make")
+
+
+def _shown_by(folder: Path) -> list[str]:
+    return [name for name, kind in KINDS.items() if any(any(folder.glob(m)) for m in kind.marks)]
+
+
 def kinds_in(folder: Path) -> list[str]:
     """The likeliest first."""
-    found = [n for n, kind in KINDS.items() if any(any(folder.glob(mark)) for mark in kind.marks)]
+    found = _shown_by(folder)
     if not found:
         raise InputError(
             f"{folder} has no CMakeLists.txt, meson.build, configure.ac, Makefile, Cargo.toml, "

@@ -19,23 +19,20 @@ from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
 from crossrig.core.text import listed
 from crossrig.packing import debian
-from crossrig.packing.executables import linking_of, target_of
 from crossrig.packing.host_tools import CORES, ToolFailed
 from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.evidence import COMPILED, HOST_TOOL, TARGET, Started
+from crossrig.suites.projects.named_tests import TEST_FOLDERS, is_named_as_a_test, programs_among
 from crossrig.suites.projects.programs import run_programs
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Judge, ProjectSession, Test
 from crossrig.toolchain.diagnostics import describe_failure
-from crossrig_devices.targets import Target
 
 _GOALS = (
     *("check", "test", "tests", "run-tests", "run_tests", "runtests"),
     *("unittest", "unittests", "unit-test", "unit-tests"),
 )
-_NAMED_AS_A_TEST = re.compile(r"(?i)^test|tests?(?![a-z])|(?<![a-z])(check|smoke|specs?)(?![a-z])")
-_NAMED_AS_ANOTHER = re.compile(r"(?i)bench|fuzz|perf|speed|helper|^conftest|(^|[_-])(mk|gen)")
 _IDLE = (["passed"], ["host only"], ["no program"])
 """What a command that ran none of the project's code gives, if it ends well."""
 _AUTOMAKE_RULES = Path(__file__).with_name("on_host") / "automake.mk"
@@ -61,7 +58,7 @@ def build_configured(build: Build) -> Any:
         script = build.copy / "configure"
         start = ["env", "./configure"] if os.access(script, os.X_OK) else ["sh", "configure"]
         build.run("configuring", [*start, *build.args])
-        return _make(build, [])
+        return _make(build, [], build.copy)
 
 
 def _bootstrap(build: Build) -> None:
@@ -79,47 +76,49 @@ def build(build: Build) -> Any:
     build.prepare(build.packages())
     build.remove_built()
     with build.step("building with Make"):
-        return _make(build, build.args)
+        return _make(build, build.args, build.copy)
 
 
-def _make(build: Build, args: Sequence[str]) -> Any:
-    if _is_automake(build.copy):
-        _run_make(build, args, build.copy)
-        return {
-            "goals": ["check"],
-            "args": ["TESTS="],
-            "automake": list(_automake(build, build.copy)),
-        }
-    rules = _rules(build, args)
+def _make(build: Build, args: Sequence[str], folder: Path) -> Any:
+    tests = {"folder": str(folder), "args": list(args), "automake": [], "programs": {}}
+    if _is_automake(folder):
+        _run_make(build, args, folder)
+        automake = list(_automake(build, folder))
+        return tests | {"goals": ["check"], "args": ["TESTS="], "automake": automake}
+    rules = _rules(build, args, folder)
+    build.libraries_named |= set(re.findall(r"(?<!\S)-l([\w+-]+)", rules))
     goals = [goal for goal in _GOALS if _has_rule(rules, goal)]
     if not goals or not re.search(rf"(?m)^\.DEFAULT_GOAL := {goals[0]}$", rules):
         try:
-            _run_make(build, args, build.copy)
+            _run_make(build, args, folder)
         except ToolFailed:  # If it runs the tests as well, their failure is not the build's.
             started = Started.read(build.started())
-            ran_tests = bool(goals) or any(map(_is_named_as_a_test, started.of(TARGET)))
+            ran_tests = bool(goals) or any(map(is_named_as_a_test, started.of(TARGET)))
             if not (started.last_compiled and started.ran_code_of(build.target) and ran_tests):
                 raise
-    for made in (build.copy / goal for goal in goals):
+    for made in (folder / goal for goal in goals):
         if made.is_file() and build.original_of(made) not in build.sources.files:
             made.unlink()  # Make would take the target for done.
-    if not goals:
-        return _without_a_goal(build, args)
-    return {"goals": goals, "args": list(args), "automake": []}
-
-
-def _without_a_goal(build: Build, args: Sequence[str]) -> Any:
-    """The tests of a Makefile that has no target for them, after a plain `make`."""
-    ran = [name for name in Started.read(build.started()).of(TARGET) if _is_named_as_a_test(name)]
-    made = (
-        path for path in build.copy.rglob("*") if build.original_of(path) not in build.sources.files
+    if goals:
+        return tests | {"goals": goals}
+    if found := _without_a_goal(build, args, folder):
+        return tests | found
+    for inner in (folder / name for name in TEST_FOLDERS):
+        if (inner / "Makefile").is_file():
+            return _make(build, args, inner)
+    raise BuildError(
+        "the Makefile has no target check, test or tests, and builds no program that is named "
+        "as a test. Say what runs its tests, as in --command 'make && ./run-tests'."
     )
-    programs = [path for path in _test_programs(made, build.target) if path.name not in ran]
+
+
+def _without_a_goal(build: Build, args: Sequence[str], folder: Path) -> dict[str, Any]:
+    """The tests of a Makefile that has no target for them, after a plain `make`, if any."""
+    ran = [name for name in Started.read(build.started()).of(TARGET) if is_named_as_a_test(name)]
+    made = (p for p in folder.rglob("*") if build.original_of(p) not in build.sources.files)
+    programs = [path for path in programs_among(made, build.target) if path.name not in ran]
     if not ran and not programs:
-        raise BuildError(
-            "the Makefile has no target check, test or tests, and builds no program that is named "
-            "as a test. Say what runs its tests, as in --command 'make && ./run-tests'."
-        )
+        return {}
     found = [f"`make`, which runs {listed(ran, 3)}"] if ran else []
     found += [path.name for path in programs]
     build.manifest.notes.append(
@@ -128,18 +127,8 @@ def _without_a_goal(build: Build, args: Sequence[str]) -> Any:
     return {
         "goals": [""] if ran else [],
         "args": ["--always-make", *args],
-        "automake": [],
-        "programs": _described(programs, build.copy),
+        "programs": _described(programs, folder),
     }
-
-
-def _is_named_as_a_test(name: str) -> bool:
-    return bool(_NAMED_AS_A_TEST.search(name)) and not _NAMED_AS_ANOTHER.search(name)
-
-
-def _test_programs(paths: Iterable[Path], target: Target) -> list[Path]:
-    named = (path for path in sorted(set(paths)) if _is_named_as_a_test(path.name))
-    return [path for path in named if target_of(path) == target and linking_of(path).is_program]
 
 
 def _run_make(build: Build, args: Sequence[str], folder: Path) -> None:
@@ -150,10 +139,10 @@ def _run_make(build: Build, args: Sequence[str], folder: Path) -> None:
         build.run("building", ["make", *args], cwd=folder)
 
 
-def _rules(build: Build, args: Sequence[str]) -> str:
+def _rules(build: Build, args: Sequence[str], folder: Path) -> str:
     """Make's own listing. It asks for a goal that no Makefile has, and so fails."""
     try:
-        return build.run("reading the Makefile", ["make", "-pqr", *args, ".crossrig"])
+        return build.run("reading the Makefile", ["make", "-pqr", *args, ".crossrig"], cwd=folder)
     except ToolFailed as error:
         if re.search(r"(?m)^\S+:\d+: \*\*\*", error.said):
             raise BuildError(
@@ -202,7 +191,7 @@ def run(session: ProjectSession) -> Iterator[Result]:
         yield from session.run([_through_harness(session, entry) for entry in chosen])
     else:
         yield from _without_make(session, chosen)
-    yield from run_programs(session, session.tests.get("programs", {}))
+    yield from run_programs(session, session.tests["programs"], session.tests["folder"])
     names = {goal: f"make {goal}".strip() for goal in session.tests["goals"]}
     if not names or not session.owns(next(iter(names.values()))):
         return
@@ -237,7 +226,7 @@ def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Re
 
     for goal, name in names.items():
         argv = ["make", *session.tests["args"], *filter(None, [goal])]
-        command = session.command(argv, session.manifest.project)
+        command = session.command(argv, session.tests["folder"])
         results = list(session.run([Test(name, command, judge)]))
         if name not in ran_nothing or [result.how for result in results] not in _IDLE:
             yield from _as_preparation(idle)
@@ -247,13 +236,13 @@ def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Re
     if not idle:
         return
     made = [*map(Path, session.manifest.programs), *session.place.written()[0]]
-    if programs := _test_programs(made, session.device.target):
+    if programs := programs_among(made, session.device.target):
         session.notes.append(
             f"`{idle[-1].name}` runs no test, so the programs that it built were run"
         )
         yield from _as_preparation(idle)
-        described = _described(programs, Path(session.manifest.project), f"{idle[-1].name}::")
-        yield from run_programs(session.undivided(), described)
+        described = _described(programs, Path(session.tests["folder"]), f"{idle[-1].name}::")
+        yield from run_programs(session.undivided(), described, session.tests["folder"])
     else:
         yield from idle
 
@@ -319,9 +308,10 @@ def _judge_automake(test: Test, ended: Ended) -> Sequence[Result]:
 
 def _judge_whole(session: ProjectSession) -> Judge:
     def judge(test: Test, ended: Ended) -> Sequence[Result]:
-        if not ended.status or Started.read(ended.started).last_compiled:
-            return tap.judge_line(test, ended)
         said = text_of(ended)
+        lacks_a_file = re.search(r"(?m)^make\S*: \*\*\* No rule to make target", said)
+        if not ended.status or (Started.read(ended.started).last_compiled and not lacks_a_file):
+            return tap.judge_line(test, ended)
         first, _, rest = describe_failure("building its programs", "make", said).partition("\n")
         lines = [first, debian.advice_for(said, session.device.target), rest]
         return [Result(test.name, "unstarted", "\n".join(filter(None, lines)))]

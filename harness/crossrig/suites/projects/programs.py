@@ -95,15 +95,17 @@ def _compile(build: Build, source: Path) -> None:
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
-    return run_programs(session, session.tests)
+    return run_programs(session, session.tests, session.manifest.project)
 
 
-def run_programs(session: ProjectSession, programs: Mapping[str, Any]) -> Iterator[Result]:
+def run_programs(
+    session: ProjectSession, programs: Mapping[str, Any], folder: str
+) -> Iterator[Result]:
     """Each has a `path`, a `framework`, and a `problem` if it cannot run."""
     plain, holders = [], {}
     for name, program in programs.items():
         argv = [program["path"], *session.project.args]
-        command = session.command(argv, session.manifest.project)
+        command = session.command(argv, folder)
         if cxx_frameworks.can_be_split(program["framework"], argv) and not program["problem"]:
             holders[name] = program["framework"], command
         elif not session.owns(name) or not session.keeps(name, as_prefix=True):
