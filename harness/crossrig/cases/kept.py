@@ -154,7 +154,7 @@ class BatchCursor(Iterator[T]):
 
     def passed(self) -> list[T]:
         """Of those that `run` took."""
-        pairs = zip(self._batch.made(), self._outcomes, strict=False)
+        pairs = zip(self._batch.made(len(self._outcomes)), self._outcomes, strict=False)
         return [case for case, outcome in pairs if outcome and outcome.status == "passed"]
 
     def run(
@@ -212,34 +212,3 @@ class BatchCursor(Iterator[T]):
             if outcome and type(reply) is bytes:
                 known.keep(index, reply, outcome)
         return outcomes
-
-
-class ChainedCursors(Iterator[Case]):
-    """Batches that are kept apart, since they are not all kept alike, but judged together."""
-
-    def __init__(self, *batches: Iterable[Case]) -> None:
-        self._batches = batches
-        self._cases = itertools.chain(*batches)
-        self._taken: list[BatchCursor[Case]] = []
-        self.finished = False
-
-    def __next__(self) -> Case:
-        return next(self._cases)
-
-    @property
-    def last(self) -> Case | None:
-        return next((cursor.last for cursor in reversed(self._taken) if cursor.last), None)
-
-    def passed(self) -> list[Case]:
-        return [case for cursor in self._taken for case in cursor.passed()]
-
-    def run(self, lib: Library, budget: CrashBudget, settle: Settle) -> Iterator[Outcome]:
-        """As `BatchCursor.run`, for as long as the batches are kept ones."""
-        for cursor in self._batches:
-            if not isinstance(cursor, BatchCursor):
-                return
-            self._taken.append(cursor)
-            yield from cursor.run(lib, budget, settle)
-            if not cursor.finished:
-                return
-        self.finished = True

@@ -94,6 +94,14 @@ class Outcome(NamedTuple):
         return cls(case.id, status, message, function, dtype, evidence, category, topics, answered)
 
 
+class KeptCases(NamedTuple):
+    """The arguments of `SuiteContext.batch`."""
+
+    key: Hashable
+    make: Callable[[], Iterable[Case]]
+    lasting: bool = False
+
+
 class SuiteContext(Protocol):
     """What one part of a suite runs with, on one device."""
 
@@ -169,6 +177,9 @@ class SuiteContext(Protocol):
     ) -> Iterator[Outcome]:
         """Calls, judges and diagnoses. With another `lib`, `job` tells a replay how to build it."""
 
+    def run_kept(self, *batches: KeptCases) -> Iterator[Outcome]:
+        """Like `run_cases`, but a reply that is known to be right is not decoded again."""
+
     def answers(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Answer | None]]:
         """Only calls, with a crash budget of its own. A case that was given up has no answer."""
 
@@ -239,7 +250,7 @@ class Suite:
         exports = frozenset(context.lib.exports)
         cases = context.batch(None, lambda: self._checked_cases(context.job, part))
         offered = (case for case in cases if case.function in exports)
-        return context.run_cases(context.batch(exports & self.exports, lambda: offered))
+        return context.run_kept(KeptCases(exports & self.exports, lambda: offered))
 
     def _checked_cases(self, job: Job, part: str) -> Iterator[Case]:
         """A slip in a plugin must neither drop cases in silence nor be blamed on the subject."""

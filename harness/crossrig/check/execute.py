@@ -7,6 +7,7 @@ starts again on a like device of its pool, and the first outcome of each case st
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from crossrig.cases.cell import Cell
 from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
 from crossrig.cases.kept import BatchCursor, CaseBatch
 from crossrig.cases.stored import shelf_for
-from crossrig.cases.suite import Job, Outcome, Suite, T
+from crossrig.cases.suite import Job, KeptCases, Outcome, Suite, T
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
 from crossrig.check.tally import DeviceTally, summarise
@@ -191,7 +192,7 @@ class Worker:
 
     def batch(
         self, key: Hashable, make: Callable[[], Iterable[T]], *, lasting: bool = False
-    ) -> Iterator[T]:
+    ) -> BatchCursor[T]:
         kept = self._batches.get(key)
         if kept is None:
             whole = lasting and not self.scope.case_filter
@@ -305,13 +306,25 @@ class _Context:
     def run_cases(
         self, cases: Iterable[Case], lib: Library | None = None, job: Job | None = None
     ) -> Iterator[Outcome]:
+        chosen = self._chosen(cases) if self._worker.scope.case_filter else cases
+        return self._run(job or self.job, lib or self.lib, (), chosen)
+
+    def run_kept(self, *batches: KeptCases) -> Iterator[Outcome]:
+        cursors = [self.batch(key, make, lasting=lasting) for key, make, lasting in batches]
+        if self._worker.scope.case_filter:
+            return self.run_cases(itertools.chain(*cursors))
+        return self._run(self.job, self.lib, cursors, ())
+
+    def _run(
+        self, job: Job, lib: Library, kept: Sequence[BatchCursor[Case]], others: Iterable[Case]
+    ) -> Iterator[Outcome]:
         from crossrig.diagnosis.investigate import run_cases
 
-        scope, where = self._worker.scope, (self.cell.name, self._suite.name)
-        chosen = self._chosen(cases) if scope.case_filter else cases
-        job, lib = job or self.job, lib or self.lib
-        crash_budget_for(job, lib).is_known = functools.partial(scope.accepts_death, *where)
-        return run_cases(job, lib, chosen)
+        is_known = functools.partial(
+            self._worker.scope.accepts_death, self.cell.name, self._suite.name
+        )
+        crash_budget_for(job, lib).is_known = is_known
+        return run_cases(job, lib, kept, others)
 
     def answers(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Answer | None]]:
         budget, where = small_crash_budget(self.job), (self.cell.name, self._suite.name)

@@ -109,7 +109,8 @@ def _unmatched(plan: Plan, results: Results) -> Iterator[Gap]:
     for device, suite, record in results.records():
         cell = results.devices[device].cell
         met[cell] = met.get(cell, False) or record.status in _JUDGED
-        judged.update([(suite, record.case)] * (record.status in _JUDGED))
+        if record.status in _JUDGED:
+            judged.add((suite, record.case))
         if record.status in _JUDGED and cell in owed:
             owed[cell].discard((suite, record.case))
     for glob in chosen.globs:

@@ -509,7 +509,7 @@ def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[t
             yield "WORSE", f"{place}. It does not excuse what is new: {review.why_worse}. {remedy}"
         if review.stale:
             but = ", but some of its cases are declined, which may hide the bug" * review.declined
-            how = " with that cause" * bool(review.failures)
+            how = " with that cause" if review.failures else ""
             text = f"{place}. It no longer fails{how}{but}. Remove the entry, or run with {flag}."
             yield "STALE", f"{text} {review.near_miss}".rstrip()
         elif review.stale_parts:

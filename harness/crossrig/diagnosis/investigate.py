@@ -4,6 +4,7 @@ Failures are held back until a part's cases have run, and are then explained tog
 small case fits many causes.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -12,7 +13,7 @@ from crossrig.calls.device import Library
 from crossrig.calls.views import View
 from crossrig.cases.case import Answer, Case, FailedCall
 from crossrig.cases.crash_budget import crash_budget_for, is_small
-from crossrig.cases.kept import BatchCursor, ChainedCursors
+from crossrig.cases.kept import BatchCursor
 from crossrig.cases.suite import Job, Outcome
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -32,7 +33,9 @@ _MOST_KEPT = 30_000
 _MOST_HUNG_PROBES = 12
 
 
-def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome]:
+def run_cases(
+    job: Job, lib: Library, kept: Sequence[BatchCursor[Case]], others: Iterable[Case]
+) -> Iterator[Outcome]:
     """One outcome for each case. `job` tells a replay how to build `lib`."""
     failures: list[FailedCall] = []
     passed: list[Case] = []
@@ -46,10 +49,12 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
         return found
 
     try:
-        if isinstance(cases, BatchCursor | ChainedCursors):
-            yield from cases.run(lib, budget, settle)
-            before = None if cases.finished else cases.last
-        for case, answer in budget.answers(lib, cases):
+        for cursor in kept:
+            yield from cursor.run(lib, budget, settle)
+            if not cursor.finished:  # The cases from here on are taken one by one.
+                before = next(filter(None, (each.last for each in reversed(kept))), None)
+                break
+        for case, answer in budget.answers(lib, itertools.chain(*kept, others)):
             if outcome := settle(case, answer, before):
                 worth_keeping = outcome.status == "passed" and len(passed) < _MOST_KEPT
                 if worth_keeping and (job.profile != "long" or is_small(case)):
@@ -58,8 +63,8 @@ def run_cases(job: Job, lib: Library, cases: Iterable[Case]) -> Iterator[Outcome
             before = case
     except Exception as error:
         stopped_by = error  # What failed before that still counts.
-    if failures and isinstance(cases, BatchCursor | ChainedCursors):
-        passed = [*cases.passed(), *passed][:_MOST_KEPT]
+    if failures:
+        passed = [*(case for cursor in kept for case in cursor.passed()), *passed][:_MOST_KEPT]
     yield from Diagnosis(ExportInvestigator(job, lambda: lib, passed, failures)).outcomes(failures)
     if stopped_by:
         raise stopped_by

@@ -26,7 +26,8 @@ def render(results: Results) -> str:
         if index < _FINDINGS_IN_FULL:
             lines += ["", heading, *finding_lines(finding, wording.replay_command(results, index))]
         else:
-            lines += [""] * (index == _FINDINGS_IN_FULL)
+            if index == _FINDINGS_IN_FULL:
+                lines.append("")
             lines.append(f"{heading} ({wording.counted(finding.count, 'case')})")
     if (more := len(results.findings) - _FINDINGS_NAMED) > 0:
         lines.append(f"... and {more:,} more, which --html and --json have")

@@ -142,7 +142,8 @@ def build_subject(
             x.path for x in prebuilt if x.kind == "archive" and not x.holds(b"crossrig_register")
         ]
         built = [path for path in built if path not in plain]
-        link_flags[:0] = ["-Wl,--start-group", *map(str, plain), "-Wl,--end-group"] * bool(plain)
+        if plain:
+            link_flags[:0] = ["-Wl,--start-group", *map(str, plain), "-Wl,--end-group"]
     if tvm is not None:
         from crossrig.tvm.linking import kernel_objects
 

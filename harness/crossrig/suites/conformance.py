@@ -12,7 +12,7 @@ from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.text import dtype_and_shape
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
-from crossrig.suites.models.batches import batches_by_op
+from crossrig.suites.models.batches import run_by_op
 from crossrig.suites.models.exports import ONNX, ModelCase, Runtime, onnx_runtime, run_exports
 from crossrig.suites.models.trial import ModelOutputs
 
@@ -48,8 +48,7 @@ class ConformanceSuite(Suite):
             in_order = sorted(tests, key=lambda test: (test.op, test.name))
             return (_case(runtime, rules, test) for test in in_order if _within(rules, test))
 
-        for of_op in batches_by_op(context, runtime, make):
-            yield from map(_named, context.run_cases(of_op))
+        yield from map(_named, run_by_op(context, runtime, make))
 
 
 def _dtype(test: "NodeTest") -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from crossrig.calls.views import TAKES_VIEWS
 from crossrig.cases.case import Case
-from crossrig.cases.kept import ChainedCursors
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.suite import Job, KeptCases, Outcome, SuiteContext
 from crossrig.core.dtypes import DType
 from crossrig.core.errors import InputError
 from crossrig.subjects.inputs import is_prebuilt
@@ -120,13 +119,13 @@ def _run_exports(context: SuiteContext, part: str) -> Iterator[Outcome]:
         return context.run_cases(itertools.chain(small, large, extras, of_dialect))
     # Large cases are quicker to make than to read from a disk.
     batches = [
-        context.batch(key, lambda: small, lasting=True),
-        context.batch(("large", key), lambda: large),
+        KeptCases(key, lambda: small, lasting=True),
+        KeptCases(("large", key), lambda: large),
     ]
     if partners or any(kernel.rules.strides for kernel in supported):
-        batches.append(context.batch(("dialect", key, *partners.items()), lambda: of_dialect))
+        batches.append(KeptCases(("dialect", key, *partners.items()), lambda: of_dialect))
     # Under emulation they would double the run's time, and plain code works alike on every CPU.
     may_differ = context.cell.has_own_code or any(map(is_prebuilt, job.subjects))
     if job.subjects and (may_differ or not context.device.emulated):
-        batches.append(context.batch(("extras", key), lambda: _extras(depth, supported)))
-    return context.run_cases(ChainedCursors(*batches))
+        batches.append(KeptCases(("extras", key), lambda: _extras(depth, supported)))
+    return context.run_kept(*batches)

@@ -10,7 +10,7 @@ from crossrig.cases.case import Answer, Case, Expectation, Operation, check_one_
 from crossrig.cases.compare import EXACT, Mismatch, compare, is_nan, with_rank_of
 from crossrig.cases.crash_budget import probed
 from crossrig.cases.dialect import Rules
-from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.cases.suite import KeptCases, Outcome, SuiteContext
 from crossrig.core.dtypes import Array, DType, native
 from crossrig.core.sequences import evenly_spaced
 from crossrig.suites.broadcast import values
@@ -147,4 +147,4 @@ def run(context: SuiteContext, source: DType) -> Iterator[Outcome]:
         for conversion in taken:
             yield from conversion.cases(job.seed)
 
-    yield from context.run_cases(context.batch((CAST, tuple(taken)), make))
+    yield from context.run_kept(KeptCases((CAST, tuple(taken)), make))

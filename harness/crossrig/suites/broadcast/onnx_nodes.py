@@ -29,7 +29,7 @@ from crossrig.suites.broadcast.cases import Depth, KernelCases, _Description
 from crossrig.suites.broadcast.expect import Computes
 from crossrig.suites.broadcast.support import supported_kernels
 from crossrig.suites.models import onenode
-from crossrig.suites.models.batches import batches_by_op
+from crossrig.suites.models.batches import run_by_op
 from crossrig.suites.models.exports import ModelCase, Runtime
 
 T = TypeVar("T")
@@ -230,8 +230,7 @@ def run(
         return _cases(context.job, kernels, taken, batch)
 
     key = "onnx", tuple((each.key, each in taken) for each in kernels)
-    for of_op in batches_by_op(context, key, make):
-        yield from context.run_cases(of_op)
+    yield from run_by_op(context, key, make)
     wrong = {
         case: cause
         for kernel in ([] if batch else taken)

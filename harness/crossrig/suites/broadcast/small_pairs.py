@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from crossrig.cases.kept import ChainedCursors
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.suite import Job, KeptCases, Outcome, SuiteContext
 from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.broadcast.parts import pair_parts
 from crossrig.suites.broadcast.support import (
@@ -39,8 +38,6 @@ def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
     if job.profile == "long":  # Its parts are too large to keep.
         return context.run_cases(itertools.chain(pairs, huge))
     key = tuple(each.key for each in kernels)
-    batches = [
-        context.batch(key, lambda: pairs, lasting=True),
-        context.batch(("huge", key), lambda: huge),
-    ]
-    return context.run_cases(ChainedCursors(*batches))
+    return context.run_kept(
+        KeptCases(key, lambda: pairs, lasting=True), KeptCases(("huge", key), lambda: huge)
+    )

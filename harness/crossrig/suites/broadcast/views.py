@@ -158,7 +158,9 @@ def view_cases(kernel: KernelCases) -> Iterator[Case]:
     for operands in kernel.ordinary_operands(_PAIRS + _LARGE):
         is_large = math.prod(operands[0].shape) > 10_000
         for how in ARRANGEMENTS:
-            for sides in choices[-1:] * (how.label in _FOR_LARGE) if is_large else choices:
+            if is_large and how.label not in _FOR_LARGE:
+                continue
+            for sides in choices[-1:] if is_large else choices:
                 shapes = tuple(operand.shape for operand in operands)
                 key = shapes, sides, how.lead, *(how.strides(shapes[side]) for side in sides)
                 if key not in seen and (case := _case(kernel, operands, sides, how)):

@@ -66,9 +66,8 @@ def conversion_causes(
     # NaN and overflow often share the fault, as where low bits are simply dropped.
     inside = sizes <= most
     if inside.any() and (np.abs(got - wanted) == step)[inside].all():
-        where = f"Only results that are subnormal as {narrow} are wrong." * bool(
-            (sizes < tiny).all()
-        )
+        is_tiny = (sizes < tiny).all()
+        where = f"Only results that are subnormal as {narrow} are wrong." if is_tiny else ""
         from_tie = np.abs(sizes / step % 1 - 0.5)[inside]
         is_exact = exact.astype(given.dtype) == given  # A float64 cannot hold every int64.
         if (from_tie == 0).all() and is_exact[inside].all():

@@ -96,7 +96,8 @@ def describe_unmet(caller: Caller, unmet: Unmet) -> Mismatch:
     if unmet.wrong.ndim:
         text += f" at {list(map(int, np.argwhere(unmet.wrong)[0]))}"
     facts = [f"{name} = {describe_array(each)}" for name, each in unmet.seen.items()]
-    text += f": {', '.join(filter(None, [*facts, unmet.detail]))}" * bool(facts)
+    if facts:
+        text += f": {', '.join(filter(None, [*facts, unmet.detail]))}"
     return Mismatch("values", text, None, unmet.expected, unmet.actual, unmet.wrong, UNMET)
 
 

@@ -95,7 +95,8 @@ class SizeRules:
                 for name, count in counts.items():
                     unit, (low, high) = self.unit(name, sizes), self._limits(name, sizes)
                     least = -(-max(low, 0) // unit)
-                    count += least * (count < least and least > 1) or (count < least)
+                    if count < least:
+                        count += least
                     if count * unit > high:
                         count = least + count % max(int(high) // unit - least + 1, 1)
                     sizes[name] = count * unit

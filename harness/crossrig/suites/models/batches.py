@@ -5,19 +5,20 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from crossrig.cases.case import Case
-from crossrig.cases.suite import SuiteContext
+from crossrig.cases.suite import KeptCases, Outcome, SuiteContext
 
 
-def batches_by_op(
+def run_by_op(
     context: SuiteContext, key: Hashable, make: Callable[[], Iterable[Case]]
-) -> Iterator[Iterator[Case]]:
+) -> Iterator[Outcome]:
     """Each op is diagnosed apart, so that each has a finding, an example and a replay."""
 
     def by_op() -> Iterator[Iterator[Case]]:
         return (cases for _, cases in itertools.groupby(make(), lambda case: case.op))
 
     if context.job.profile == "long":  # Too many to keep.
-        yield from by_op()
+        for cases in by_op():
+            yield from context.run_cases(cases)
         return
-    for number, cases in enumerate(context.batch(key, lambda: map(list[Case], by_op()))):
-        yield context.batch((key, number), functools.partial(iter, cases))
+    for number, made in enumerate(context.batch(key, lambda: map(list[Case], by_op()))):
+        yield from context.run_kept(KeptCases((key, number), functools.partial(iter, made)))

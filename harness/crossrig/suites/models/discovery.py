@@ -49,7 +49,7 @@ def _own_runtime(format: str) -> str:
 def _entry(source: ModelSource, job: Job) -> ModelEntry:
     start, remedy = f"cannot check {source.path}:", _own_runtime(source.format)
     if source.format in OTHER_FORMATS:
-        what = "it is a LiteRT model, and " * (source.format == TFLITE)
+        what = "it is a LiteRT model, and " if source.format == TFLITE else ""
         raise onnx_import.UnsupportedModel(
             f"{start} {what}the reference runtime reads only ONNX: convert it to a binary .onnx "
             f"file. {remedy}"

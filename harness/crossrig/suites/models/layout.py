@@ -65,7 +65,7 @@ def _folders(model: Path) -> list[Path]:
 
 
 def _settings_files(model: Path) -> list[Path]:
-    in_layout = [model.with_name("data.json")] * (model.stem == "model")
+    in_layout = [model.with_name("data.json")] if model.stem == "model" else []
     return [model.with_name(f"{model.stem}.data.json"), *in_layout]
 
 

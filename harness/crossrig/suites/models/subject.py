@@ -227,7 +227,7 @@ class ModelRun:
         if not lacking and (not within or (most and self._model.size() > most)):
             lacking = "it is beyond the dialect's limits"
         if lacking:
-            count = f", and its {counted(len(trials), 'case')} not run" * bool(trials)
+            count = f", and its {counted(len(trials), 'case')} not run" if trials else ""
             context.untested(f"{name} is not checked{count}: {lacking}")
             for case in [f"{self._label}: {trial.name}" for trial in trials] or [self._label]:
                 yield Outcome(case, "unsupported", lacking, category=name)
@@ -250,7 +250,8 @@ class ModelRun:
         passed = []
         for trial in within:
             for outcome in self._outcomes_of(trial):
-                passed += [trial] * (outcome.status == "passed")
+                if outcome.status == "passed":
+                    passed.append(trial)
                 yield outcome
         if self._keep and passed:  # What one run leaves behind shows only in the next.
             for outcome in self._outcomes_of(replace(passed[0], name=f"{passed[0].name}, again")):

@@ -18,7 +18,7 @@ from crossrig.cases.case import Case, Topic, judge, size_topics
 from crossrig.cases.compare import is_float
 from crossrig.cases.crash_budget import probed
 from crossrig.cases.dialect import Rules
-from crossrig.cases.suite import Job, Outcome, SuiteContext
+from crossrig.cases.suite import Job, KeptCases, Outcome, SuiteContext
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.diagnosis.example import describe_array
@@ -121,7 +121,8 @@ class _Writer:
             nodes.insert(0, _constant(w, encoding))
         elif encoding != _INPUT:
             weights = [_tensor("w", w, encoding)]
-            declared += [onenode.declare("w", w)] * (encoding == _LISTED)
+            if encoding == _LISTED:
+                declared.append(onenode.declare("w", w))
         if label == "among others":  # Their names start or end alike.
             first, last = (_tensor(name, np.zeros_like(w), encoding) for name in ("w2", "ww"))
             weights = [first, *weights, last]
@@ -253,7 +254,7 @@ def run(context: SuiteContext, runtime: Runtime) -> Iterator[Outcome]:
     for dtype in offered:
         if chosen := prober.writer(dtype, [name for name in _CARRIERS if name != _WIDEN]):
             make = functools.partial(_cases, job, dtype, *chosen)
-            yield from context.run_cases(context.batch((dtype, chosen), make))
+            yield from context.run_kept(KeptCases((dtype, chosen), make))
         else:
             lacking.append(dtype)
             kernel = f"{runtime.export}:initializer"

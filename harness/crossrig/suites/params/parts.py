@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 
 from crossrig.cases.case import Case, Survives
-from crossrig.cases.suite import Outcome, SuiteContext
+from crossrig.cases.suite import KeptCases, Outcome, SuiteContext
 from crossrig.suites.models.exports import onnx_runtime
 from crossrig.suites.params import (
     ALIGNMENT,
@@ -60,8 +60,8 @@ def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     samples = Samples(context.job, saving.probe_saver(probe, layout))
     excuses = find_excuses(probe, layout, samples, saving.save_case)
     key = samples.support.key, excuses
-    return context.run_cases(
-        context.batch(key, lambda: excuses.attach(saving.save_cases(layout, samples)))
+    return context.run_kept(
+        KeptCases(key, lambda: excuses.attach(saving.save_cases(layout, samples)))
     )
 
 
@@ -105,17 +105,17 @@ def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     damaged = _damaged(context, layout, samples)
     valid = functools.partial(valid_cases, layout, order, samples)
     # Damage comes first, so that state left by a refusal spoils the valid files after it.
-    cases: Iterator[Case]
     if context.job.profile == "long":  # Too many to keep.
-        cases = itertools.chain(damaged, excuses.attach(valid()))
+        outcomes = context.run_cases(itertools.chain(damaged, excuses.attach(valid())))
     else:
         # Only blocks are expected back in the device's order.
         key = support.key, order if set(layout.kinds).intersection(QUANTISED) else None
-        cases = context.batch(
+        cases = KeptCases(
             (key, excuses, damaged), lambda: (*damaged, *excuses.attach(context.batch(key, valid)))
         )
+        outcomes = context.run_kept(cases)
     of_damage, faulty = {case.id for case in damaged}, False
-    for outcome in context.run_cases(cases):
+    for outcome in outcomes:
         faulty |= outcome.status == "failed" and outcome.case not in of_damage
         # Any answer to an oddity is right, so nothing is left untested when one is declined.
         survived = outcome.status == "unsupported" and outcome.case.startswith(oddities)
