@@ -63,6 +63,16 @@ def test_an_entry_outlasts_a_change_of_seed(known, cause):
     assert run(bug(), bug(cause, category="seeded"), known=known, seed=1).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    ("cause", "category", "verdict"),
+    [("negated", "seeded", "pass"), ("refused", "seeded", "fail"), ("negated", "length", "fail")],
+)
+def test_an_entry_covers_a_seeded_case_of_mixed_dtypes(known, cause, category, verdict):
+    known.write_text(ENTRY + 'dtype = "float32"\nfailing_share = 0.4')
+    mixed = Outcome("add/mixed", "failed", "", "add", "", {"cause": [cause, ""]}, category)
+    assert run(bug(), known=known, seed=1, extra=[mixed]).verdict == verdict
+
+
 def test_a_bug_of_random_cases_is_stale_only_under_its_seed(known):
     run(bug(), bug(dtype="int8", category="seeded"), known=known, update=True)
     assert run(bug(), known=known, seed=1).verdict == "pass"

@@ -2,8 +2,9 @@
 
 An entry excuses a failed case, and nothing else: no gap, no case that did not run, and no failure
 that stands for cases that could not start. Seeded classes draw from the same inputs as the fixed
-ones, so an entry covers them whatever classes it lists. A few random cases are also too little
-to name a cause by, so there alone `unknown` stands in for any cause of wrong values.
+ones, so an entry covers them whatever classes it lists, and in one that mixes dtypes, whatever
+dtypes. A few random cases are also too little to name a cause by, so there alone `unknown` stands
+in for any cause of wrong values.
 
 Within those bounds, an entry excuses only what is no worse than its limits: see `known_limits`.
 One that has no limits, as in a file of version 1, cannot tell. So the run is then incomplete.
@@ -24,7 +25,7 @@ from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome
 from crossrig.check import known_limits
 from crossrig.check.case_filter import CaseFilter
-from crossrig.check.known_file import Entry, KnownFile, pattern
+from crossrig.check.known_file import Entry, KnownFile, pattern, unescaped
 from crossrig.check.known_limits import Sample
 from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.core.text import listed
@@ -185,7 +186,7 @@ class Scope:
     def _near(self, cell: str, suite: str, case: Case) -> Iterator[Entry]:
         it = Outcome.of(case, "failed")
         spot = Spot("", suite, it.function, it.dtype, it.category, it.case)
-        return (entry for entry in self.entries.get(cell, ()) if covers(entry, spot))
+        return (entry for entry in self.entries.get(cell, ()) if _may_excuse(entry, spot))
 
     def runs(self, cell: str, suite: str, case: Case) -> bool:
         """A cause is drawn from all like failures, so a filter leaves an entry's cases to run."""
@@ -215,6 +216,13 @@ def covers(entry: Entry, spot: Spot) -> bool:
         and (entry.allows("class", spot.category) or is_seeded(spot.category))
         and entry.allows("case", spot.case)
     )
+
+
+def _may_excuse(entry: Entry, spot: Spot) -> bool:
+    """A seeded case that has no one dtype may hold any of the entry's."""
+    if is_seeded(spot.category) and not spot.dtype and "dtype" in entry.lists:
+        spot = spot._replace(dtype=unescaped(entry.lists["dtype"][0]))
+    return covers(entry, spot)
 
 
 def _may_be_its_cause(entry: Entry, spot: Spot, cause: str) -> bool:
@@ -295,7 +303,7 @@ class Matcher:
     def _matches_for(self, spot: Spot, cause: str, answered: bool) -> list[Entry]:
         indexed = (self._index.get((spot.suite, case), []) for case in (spot.case, None))
         candidates = sorted(itertools.chain(*indexed), key=self._order.__getitem__)
-        near = [entry for entry in candidates if self._holds(entry, spot)]
+        near = [e for e in candidates if _may_excuse(e, spot) and spot.device in self._labels_of(e)]
         exact = [entry for entry in near if entry.has_cause(cause)]
         others = [e for e in near if answered and e not in exact]
         return exact + [entry for entry in others if _may_be_its_cause(entry, spot, cause)]
