@@ -93,7 +93,8 @@ def test_the_python_in_the_page_runs(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_the_openblas_example(cli, tmp_path, whole):
+def test_the_openblas_example(cli, tmp_path, monkeypatch, whole):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     example = ROOT / "examples/openblas"
     subprocess.run([sys.executable, example / "fetch.py", *["s390x"] * (not whole)], check=True)
     shutil.copytree(example, tmp_path, ignore=shutil.ignore_patterns("debian"), dirs_exist_ok=True)
@@ -101,3 +102,4 @@ def test_the_openblas_example(cli, tmp_path, whole):
     done = cli("check", "--json=r.json", *["--device=s390x@z15"] * (not whole), cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(json.loads((tmp_path / "r.json").read_text())["tested"]) == 12
+    assert ("known: " in done.stdout) == whole

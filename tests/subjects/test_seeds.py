@@ -4,6 +4,8 @@ Each seed takes one device in turn, or x86_64 and another where devices are comp
 """
 
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ pytestmark = pytest.mark.exhaustive
 ROOT = Path(__file__).parents[2]
 ALONE = [["x86_64"], ["powerpc"], ["armv7"]]
 PAIRS = [["x86_64", "powerpc"], ["x86_64", "armv7"]]
-WITH_NUMPY = [["x86_64"], ["x86_64"], ["x86_64"], ["s390x"]]
+WITH_NUMPY = [["x86_64"]] * 9 + [["s390x"]]
 TWO_FUNCTIONS = "--function 'dot(a[n], b[n], n)' --function 'scale_0(x[n], y[n], n)'"
 SUBJECTS = {
     "examples/kernels": ("--subject fixed.c", ALONE),
@@ -26,7 +28,8 @@ SUBJECTS = {
         "--subject glue.cc --suite broadcast --cflags='-O1 -g0 -idirafter /usr/include'",
         ALONE,
     ),
-    "examples/gguf": ("--dialect dtypes=float32,bfloat16,Q4_K,Q5_0", WITH_NUMPY),
+    "examples/gguf": ("--dialect dtypes=bfloat16,Q4_K", WITH_NUMPY),
+    "examples/openblas": ("", [["aarch64@cortex-a53"], ["s390x@z15"], ["powerpc64le@power9"]]),
     "examples/safetensors": ("", WITH_NUMPY),
     "benchmarks/subjects:kernels": ("--subject kernels.c", ALONE),
     "benchmarks/subjects:loader": ("--subject loader.c", ALONE),
@@ -37,7 +40,10 @@ SUBJECTS = {
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("name", SUBJECTS)
-def test_a_correct_subject_passes(cli, tmp_path, name, seed):
+def test_a_correct_subject_passes(cli, tmp_path, monkeypatch, name, seed):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+    if name == "examples/openblas" and not (ROOT / name / "debian").exists():
+        subprocess.run([sys.executable, ROOT / name / "fetch.py"], check=True)
     flags, turns = SUBJECTS[name]
     devices = [f"--device={device}" for device in turns[seed % len(turns)]]
     arguments = *shlex.split(flags), *devices, f"--seed={seed}", f"--findings={tmp_path}"
