@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -205,6 +206,36 @@ def test_what_a_test_compiles_is_not_compiled_again(cli, tmp_path):
         run_tests(cli, folder, line, "--keep=sum", status=0)
         sums.append((tmp_path / "crossrig-findings/kept/x86_64/sum").read_text())
     assert sums[0] == sums[1]
+
+
+@pytest.mark.parametrize(
+    "may_mount",
+    [True, pytest.param(False, marks=pytest.mark.exhaustive)],
+    ids=["at once", "in turns where mounts are forbidden"],
+)
+def test_devices_that_share_a_build_each_have_a_copy_of_their_own(tmp_path, may_mount):
+    """Each test notes that it has begun, and then waits for the other's note, if it may."""
+    (notes := tmp_path / "notes").mkdir()
+    line = f"mkdir mine && echo $$ >mine/id && touch {notes}/$$ && ./fine"
+    if may_mount:
+        line += f" && until [ $(ls {notes} | wc -l) = 2 ]; do sleep 0.1; done"
+    line += " && [ $(cat mine/id) = $$ ]"
+    folder = written(tmp_path, {"fine.c": FINE})
+    # An ordinary user, or root without the right to mount.
+    user = ["unshare", "--map-user=1000", "--map-group=1000"]
+    if not may_mount:
+        user = ["unshare", "-r", "setpriv", "--bounding-set=-sys_admin"]
+
+    def cli(*args, cwd, env):
+        argv = [*user, sys.executable, "-m", "crossrig", *args]
+        return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+    flags = ["--build=make fine", f"--command={line}", "--keep=id", "--timeout=60", "-n2"]
+    on = ["x86_64", "x86_64@nehalem"]
+    assert run_tests(cli, folder, *flags, on=on, status=0).matrix == {"command": PASSES}
+    kept = {path.read_text().strip() for path in tmp_path.glob("crossrig-findings/kept/*/mine/id")}
+    assert kept == {note.name for note in notes.iterdir()}
+    assert len(kept) == 2
 
 
 def test_compare_and_then(cli, tmp_path):

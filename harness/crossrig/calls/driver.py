@@ -6,7 +6,7 @@ one request to the next: a project is unpacked once, and then a thousand command
 
 import os
 import queue
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -103,6 +103,12 @@ class Driver:
         """
         self.send(words("hand over", program), 1)
         self._reply()
+
+    def mount(self, folders: Mapping[Path, Path]) -> bool:
+        """Makes commands see each value at the path of its key. False if that is not allowed."""
+        pairs = [str(path) for seen, real in folders.items() for path in (real, seen)]
+        self.send(words("mount", len(pairs), *pairs), 1)
+        return self._reply().word() == "1"
 
     def unpack(self, pack: Path, digest: str) -> None:
         """A pack is a file of requests. It is uploaded only if the agent lacks it."""

@@ -25,4 +25,8 @@ void send_reply(const char *const *paths, int count);
 /* Reads a list of commands, runs them, and replies for each as it ends. */
 void run_commands(FILE *input);
 
+/* Reads pairs of folders, and mounts the first of each on the second. Replies 1, or 0 if the system
+   does not allow it. */
+void mount_folders(FILE *input);
+
 #endif

@@ -97,6 +97,10 @@ static void serve(FILE *input) {
       run_commands(input);
       continue;
     }
+    if (!strcmp(request, "mount")) {
+      mount_folders(input);
+      continue;
+    }
     if (!strcmp(request, "exec")) become(input);
     char *path = need_word(input);
     if (!strcmp(request, "file")) {

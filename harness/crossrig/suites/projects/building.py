@@ -5,6 +5,7 @@ A build has a folder in the cache. Beside the stand-ins (`stand_ins`), it holds:
     work/src/PATH   the copy of the project and its siblings, each at its whole path
     work/build      for tools that build outside the sources
     built/          work/, as the build left it. Each device's tests get a new copy of it as work/.
+    copies/         those copies, where devices mount them on work/ to run at once (`sharing`)
     compiled/       what the compiler made, by command (on_host/compile.py)
     kept/           the same for Cargo and Go, which have their own ways
     state.json      what the build depended on
@@ -37,7 +38,7 @@ from crossrig.packing import debian, host_tools, programs_c
 from crossrig.packing.executables import linking_of, start_of, target_of
 from crossrig.packing.host_tools import ToolFailed, key_of
 from crossrig.packing.sources import ProjectFiles
-from crossrig.suites.projects import copying, stand_ins
+from crossrig.suites.projects import copying, sharing, stand_ins
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.on_host.compile import SYSTEM_FOLDERS, read_trace, state_of
 from crossrig.toolchain import compiler
@@ -211,6 +212,7 @@ def build_project(job: Job, target: Target, build_kind: Callable[[Build], Any]) 
         outside_changed = any(_state(path) != was for path, was in state["read"].items())
         given = _given(job, sources)
         if outside_changed or given != state["given"] or not _is_whole(folder, state["id"]):
+            sharing.wait_for_sharers(folder)
             _remove_unused(but=folder)
             (folder / "project").write_bytes(bytes(project.folder))
             (folder / "manifest").unlink(missing_ok=True)

@@ -236,12 +236,17 @@ def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Re
     if not idle:
         return
     made = [*map(Path, session.manifest.programs), *session.place.written()[0]]
-    if programs := programs_among(made, session.device.target):
+    seen_at = {session.found_at(path): path for path in made}
+    if programs := programs_among(seen_at, session.device.target):
         session.notes.append(
             f"`{idle[-1].name}` runs no test, so the programs that it built were run"
         )
         yield from _as_preparation(idle)
-        described = _described(programs, Path(session.tests["folder"]), f"{idle[-1].name}::")
+        top = session.found_at(Path(session.tests["folder"]))
+        described = {
+            f"{idle[-1].name}::{name}": program | {"path": str(seen_at[Path(program["path"])])}
+            for name, program in _described(programs, top).items()
+        }
         yield from run_programs(session.undivided(), described, session.tests["folder"])
     else:
         yield from idle
@@ -251,10 +256,10 @@ def _as_preparation(results: Iterable[Result]) -> Iterator[Result]:
     return (replace(result, how="no program", why="it ran no test") for result in results)
 
 
-def _described(programs: Iterable[Path], top: Path, prefix: str = "") -> dict[str, Any]:
+def _described(programs: Iterable[Path], top: Path) -> dict[str, Any]:
     """As `run_programs` takes them."""
     return {
-        f"{prefix}{os.path.relpath(path, top)}": {
+        os.path.relpath(path, top): {
             "path": str(path),
             "problem": "",
             "framework": cxx_frameworks.framework_of(str(path)),

@@ -50,8 +50,17 @@ class Part:
             shown = self.secrets.hide_in_name(manifest.unmapped(name))
             return context.keeps(shown, as_prefix=as_prefix)
 
+        builds = [(cell.target, cell.variant, cell.built_for) for cell in context.cells]
+        own = context.cell.target, context.cell.variant, context.cell.built_for
+        is_shared = builds.count(own) > 1 or context.cell.group.capacity > 1
         with open_session(
-            context.device, manifest, self.project, context.job.timeout, self.shard, keeps
+            context.device,
+            manifest,
+            self.project,
+            context.job.timeout,
+            self.shard,
+            keeps,
+            is_shared,
         ) as session:
             session.on_start = self._show_progress
             if counts_lines := COVERAGE in context.job.cflags:

@@ -1,8 +1,9 @@
 """Where a build's tests run: in its own folder on this machine, or in a copy on the device.
 
 A device on this machine runs them at the very paths that they were built at, with the stand-ins,
-so they may compile, and start any tool. Devices that share a build take turns there. Any other
-device is sent the files, and runs the tests with the tools that it has.
+so they may compile, and start any tool. Devices that share a build each mount a copy there, or take
+turns where the system forbids that (`sharing`). Any other device is sent the files, and runs the
+tests with the tools that it has.
 """
 
 import contextlib
@@ -15,11 +16,9 @@ from pathlib import Path
 from typing import Protocol
 
 from crossrig.calls.driver import Driver
-from crossrig.core.errors import Error
-from crossrig.packing import host_tools
 from crossrig.packing.executables import hidden, target_of
 from crossrig.packing.tree import Tree, add_needed
-from crossrig.suites.projects import stand_ins
+from crossrig.suites.projects import sharing, stand_ins
 from crossrig.suites.projects.copying import is_unchanged
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.sending import SentTree, noting
@@ -61,10 +60,15 @@ class Place(Protocol):
 
 
 @contextlib.contextmanager
-def place_for(manifest: Manifest, driver: Driver) -> Iterator[Place]:
+def place_for(manifest: Manifest, driver: Driver, is_shared: bool = False) -> Iterator[Place]:
+    """`is_shared` is True if other devices may want the same build meanwhile."""
     if manifest.host_driver and driver.emulator and driver.is_on_this_machine:
         driver.hand_over(manifest.host_driver)
     if manifest.folder and _shares_this_machine(manifest, driver):
+        with _mounted(manifest, driver) if is_shared else contextlib.nullcontext() as mounted:
+            if mounted:
+                yield mounted
+                return
         with in_place(manifest, driver.emulator) as here:
             yield here
     else:
@@ -80,22 +84,30 @@ def _shares_this_machine(manifest: Manifest, driver: Driver) -> bool:
 
 
 @contextlib.contextmanager
-def _holding(manifest: Manifest) -> Iterator[Path]:
-    with host_tools.locked(Path(manifest.folder).name) as folder:
-        pinned = folder / "manifest"
-        if not pinned.exists() or Manifest.read(pinned).id != manifest.id:
-            raise Error("another run has built the project anew during this one. Run it again.")
-        remove_tree(folder / "work")
-        yield folder
+def _mounted(manifest: Manifest, driver: Driver) -> Iterator["InPlace | None"]:
+    """None if the system allows no mount."""
+    with sharing.beside_others(manifest) as own:
+        seen = Path(manifest.folder, "work"), *map(Path, manifest.scratch)
+        mounts = {path: own / str(number) for number, path in enumerate(seen)}
+        for folder in (*mounts, *mounts.values()):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not driver.mount(mounts):
+            yield None
+            return
+        place = InPlace(manifest, driver.emulator, mounts[seen[0]])
+        place.lay_out()
+        yield place
 
 
 @contextlib.contextmanager
 def in_place(manifest: Manifest, emulator: Sequence[str]) -> Iterator["InPlace"]:
     """Whatever tests write there is gone afterwards."""
-    with _holding(manifest) as folder:
+    with sharing.alone(manifest) as folder:
         try:
-            shutil.copytree(folder / "built", folder / "work", symlinks=True)
-            place = InPlace(manifest, emulator)
+            for scratch in map(Path, manifest.scratch):
+                remove_tree(scratch)
+                scratch.mkdir(parents=True)
+            place = InPlace(manifest, emulator, folder / "work")
             place.lay_out()
             yield place
         finally:
@@ -104,8 +116,9 @@ def in_place(manifest: Manifest, emulator: Sequence[str]) -> Iterator["InPlace"]
 
 
 class InPlace:
-    def __init__(self, manifest: Manifest, emulator: Sequence[str]) -> None:
-        self._manifest, self._emulator = manifest, emulator
+    def __init__(self, manifest: Manifest, emulator: Sequence[str], copy: Path) -> None:
+        """`copy` is where this process finds what tests see as work/."""
+        self._manifest, self._emulator, self._copy = manifest, emulator, copy
         self._work = Path(manifest.folder, "work")
         self._starter = manifest.starter(emulator)
         self._is_target: dict[str, bool] = {}
@@ -113,23 +126,29 @@ class InPlace:
         self._variables = self._environment()
 
     def lay_out(self) -> None:
+        built = self._work.with_name("built")
+        shutil.copytree(built, self._copy, symlinks=True, dirs_exist_ok=True)
         for name in ("home", "tmp"):
-            (self._work / name).mkdir()
-        for folder in map(Path, self._manifest.scratch):
-            remove_tree(folder)
-            folder.mkdir(parents=True)
+            (self._copy / name).mkdir()
         # The preloaded library cannot reach into static programs, which may start each other.
         if self._emulator and self._manifest.all_static:
             for program in self._manifest.programs:
-                if target_of(program) == self._manifest.target:
+                if target_of(self.found_at(Path(program))) == self._manifest.target:
                     self._put_script_at(program)
 
+    def found_at(self, path: Path) -> Path:
+        """Where this process finds a file that tests see at `path`."""
+        if path.is_relative_to(self._work):
+            return self._copy / path.relative_to(self._work)
+        return path
+
     def _put_script_at(self, program: str) -> None:
-        dates = Path(program).stat()
-        Path(program).rename(hidden(program))
+        path = self.found_at(Path(program))
+        dates = path.stat()
+        path.rename(hidden(str(path)))
         start = shlex.join([*self._starter, program, hidden(program)])
-        stand_ins.write_script(Path(program), f'{noting("T", program)}\nexec {start} "$@"')
-        os.utime(program, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+        stand_ins.write_script(path, f'{noting("T", program)}\nexec {start} "$@"')
+        os.utime(path, ns=(dates.st_atime_ns, dates.st_mtime_ns))
         self._moved.add(program)
 
     def _environment(self) -> dict[str, str]:
@@ -165,7 +184,8 @@ class InPlace:
             # Where the host is the target, only what was built or fetched for it counts.
             own = program.startswith(f"{self._work.parents[1]}/")
             may_count = own or (program.startswith("/") and self._manifest.is_foreign)
-            self._is_target[program] = may_count and target_of(program) == self._manifest.target
+            built_for = target_of(self.found_at(Path(program))) if may_count else None
+            self._is_target[program] = built_for == self._manifest.target
         if self._is_target[program]:
             first = [*self._starter, program, program] if self._starter else [program]
             return [*first, *rest], True
@@ -179,19 +199,22 @@ class InPlace:
         built, files = self._work.with_name("built"), []
         moved = self._moved | set(map(hidden, self._moved))
         for top in ("src", "build"):
-            for folder, inner, names in os.walk(self._work / top):
+            for folder, inner, names in os.walk(self._copy / top):
                 inner[:] = sorted(name for name in inner if name not in (".git", "__pycache__"))
                 for path in (Path(folder, name) for name in sorted(names)):
-                    if path.is_symlink() or not path.is_file() or str(path) in moved:
+                    name = path.relative_to(self._copy)
+                    if path.is_symlink() or not path.is_file() or str(self._work / name) in moved:
                         continue
-                    if not is_unchanged(built / path.relative_to(self._work), path):
-                        files.append(path)
-        return sorted(files, key=lambda path: path.stat().st_mtime_ns), {}, []
+                    if not is_unchanged(built / name, path):
+                        files.append(self._work / name)
+        return sorted(files, key=lambda path: self.found_at(path).stat().st_mtime_ns), {}, []
 
     def read(self, path: Path) -> bytes:
+        path = self.found_at(path)
         return path.read_bytes() if path.is_file() else b""
 
     def write(self, path: Path, content: bytes, executable: bool = False) -> None:
+        path = self.found_at(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         path.write_bytes(content)
@@ -208,7 +231,7 @@ def _packed(manifest: Manifest) -> dict[str, object]:
         unwanted = NOT_SENT.fullmatch(path.name) or (is_object and is_new)
         return bool(unwanted) or str(path) in manifest.not_sent
 
-    with _holding(manifest) as folder:
+    with sharing.alone(manifest) as folder:
         (folder / "built").rename(folder / "work")
         try:
             tree.add_folder(folder / "work", left_out, lambda path: str(path) in built)

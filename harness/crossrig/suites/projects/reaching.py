@@ -72,11 +72,11 @@ def counts_of(session: ProjectSession) -> Counts:
     written, data = set(place.written()[0]), []
     for path in sorted(path for path in written if path.suffix == ".gcda"):
         notes = path.with_suffix(".gcno")
-        kept = notes if session.in_place else Path(_as_built(manifest, str(notes)))
+        kept = session.found_at(notes)
         if kept.is_file():
             data.append((place.read(path), kept))
     # A program that no test started has written nothing. Its lines are to be counted all the same.
-    top = Path(manifest.folder, "work" if session.in_place else "built")
+    top = session.found_at(Path(manifest.folder, "work"))
     counted = {notes for _, notes in data}
     data += [(b"", notes) for notes in sorted(top.rglob("*.gcno")) if notes not in counted]
 

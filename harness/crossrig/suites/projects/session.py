@@ -44,11 +44,12 @@ def open_session(
     timeout: float,
     shard: int = 0,
     keeps: Callable[..., bool] = lambda *_, **__: True,
+    is_shared: bool = False,
 ) -> Iterator["ProjectSession"]:
-    """`keeps` is as in `SuiteContext`."""
+    """`keeps` is as in `SuiteContext`, and `is_shared` as in `place_for`."""
     with (
         contextlib.closing(Driver(device, Path(manifest.driver))) as driver,
-        place_for(manifest, driver) as place,
+        place_for(manifest, driver, is_shared) as place,
     ):
         yield ProjectSession(device, manifest, project, timeout, shard, keeps, driver, place)
 
@@ -87,6 +88,13 @@ class ProjectSession:
         if self.manifest.folder and path.is_relative_to(out):
             return str("build" / path.relative_to(out))
         return os.path.relpath(path, self.manifest.project)
+
+    def found_at(self, path: Path) -> Path:
+        """Where this process finds a file of work/: in the tests' copy, or else in the build's."""
+        if isinstance(self.place, InPlace):
+            return self.place.found_at(path)
+        work = Path(self.manifest.folder, "work")
+        return work.with_name("built") / path.relative_to(work)
 
     def set_variables(self, variables: Mapping[str, str]) -> None:
         self._variables |= variables
