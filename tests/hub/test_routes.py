@@ -137,11 +137,11 @@ def test_a_cookie_is_dead_after_signing_out(shared_hub):
     ("path", "body", "status", "words"),
     [
         ("runs", "[" * 50_000, 400, "JSON object"),
-        ("runs", "{}", 400, "no 'version'"),
+        ("runs", "{}", 400, "version 1"),
         ("runs", a_run(version=2), 400, "Upgrade"),
         ("runs", a_run(verdict="great"), 400, "verdict"),
         ("runs", a_run(seconds=float("nan")), 400, "seconds"),
-        ("runs", a_run(devices=[["board", -1, 0]]), 400, "count"),
+        ("runs", a_run(devices=[["board", -1, 0]]), 400, "devices[0][1]"),
         ("runs", a_run(parts=[["key"]]), 400, "cannot be read"),
         ("runs", a_run(reports={"html": 1}), 400, "str"),
         ("runs", a_run(subject="\ud800\0", later="ignored"), 200, "id"),

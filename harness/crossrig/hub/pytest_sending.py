@@ -12,7 +12,14 @@ import pytest
 
 from crossrig.check.provenance import provenance_of, sources_digest
 from crossrig.core.text import counted, printable
-from crossrig.hub.runs import MAX_REMARKS, MAX_TESTS, DeviceCounts, ReportedRun, TestResult
+from crossrig.hub.runs import (
+    MAX_REMARKS,
+    MAX_TESTS,
+    DeviceCounts,
+    ReportedRun,
+    RunVerdict,
+    TestResult,
+)
 from crossrig.hub.sending import send_run
 from crossrig_rpc.hub.client import HubClient
 
@@ -83,7 +90,7 @@ class ResultSender:
         elif not passed.total() and not failed.total():
             remarks.append(("NOT TESTED", "every test was skipped"))
         if remarks and not failed.total():
-            verdict = "incomplete"
+            verdict: RunVerdict = "incomplete"
         else:
             verdict = "pass" if status == pytest.ExitCode.OK else "fail"
         option = self._config.option

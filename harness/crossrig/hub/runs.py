@@ -1,18 +1,18 @@
 """A run as it travels to a hub."""
 
 import dataclasses
-import math
-import re
+import sys
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from itertools import islice
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
 
 from crossrig.core.errors import InputError
 
 VERSION = 1
 FORMATS = ("html", "json")
-VERDICTS = ("pass", "fail", "incomplete")
-
-OUTCOMES = ("passed", "failed", "skipped")
 MAX_TESTS = 100_000
 MAX_REMARKS = 100
 MAX_REPLAYS = 100
@@ -21,13 +21,17 @@ REPLAY_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+@-]{0,199}"
 _MAX_ROWS = 100_000
 _TEXT_CHARACTERS = 2000
 
-T = TypeVar("T")
+RunVerdict = Literal["pass", "fail", "incomplete"]
+TestOutcome = Literal["passed", "failed", "skipped"]
+Count = Annotated[int, Meta(ge=0, lt=1 << 48)]
+Seconds = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+ReplayName = Annotated[str, Meta(pattern=rf"\A{REPLAY_NAME}\Z")]
 
 
 class DeviceCounts(NamedTuple):
     name: str
-    passed: int
-    failed: int
+    passed: Count
+    failed: Count
 
 
 class FinishedPart(NamedTuple):
@@ -46,8 +50,8 @@ class TestResult(NamedTuple):
     name: str
     device: str
     """Empty if the test took none."""
-    outcome: str
-    seconds: float
+    outcome: TestOutcome
+    seconds: Seconds
     code: str
     """Equal for the same code. Empty if that is not known."""
     message: str
@@ -55,22 +59,22 @@ class TestResult(NamedTuple):
 
 @dataclass(frozen=True)
 class ReportedRun:
-    verdict: str
-    seconds: float
+    verdict: RunVerdict
+    seconds: Seconds
     subject: str
     command: str
     commit: str
-    devices: list[DeviceCounts]
-    parts: list[FinishedPart]
+    devices: Annotated[list[DeviceCounts], Meta(max_length=_MAX_ROWS)]
+    parts: Annotated[list[FinishedPart], Meta(max_length=_MAX_ROWS)]
     reports: dict[str, str]
     """By format."""
     scope: str = ""
     """Such as "filtered", if the run was not of everything."""
     remarks: list[tuple[str, str]] = field(default_factory=list)
     """What qualifies the verdict, such as why it is incomplete. Each has a label and a text."""
-    replays: dict[str, str] = field(default_factory=dict)
+    replays: dict[ReplayName, str] = field(default_factory=dict)
     """Replay files, by name. A replay that is a folder is NAME.zip, in base64."""
-    tests: list[TestResult] = field(default_factory=list)
+    tests: Annotated[list[TestResult], Meta(max_length=MAX_TESTS)] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **dataclasses.asdict(self)}
@@ -78,77 +82,35 @@ class ReportedRun:
     @classmethod
     def from_json(cls, data: Any) -> "ReportedRun":
         """Raises InputError. Keys and formats that it does not know are left out."""
-        try:
-            if data["version"] != VERSION:
-                raise InputError(f"this hub takes runs of version {VERSION}. Upgrade it.")
-            if data["verdict"] not in VERDICTS:
-                raise ValueError(f"its verdict is not one of {', '.join(VERDICTS)}")
-            if len(tests := _typed(data.get("tests", []), list)) > MAX_TESTS:
-                raise ValueError(f"it has over {MAX_TESTS:,} tests")
-            remarks = _typed(data.get("remarks", []), list)[:MAX_REMARKS]
-            replays = list(_typed(data.get("replays", {}), dict).items())[:MAX_REPLAYS]
-            if not all(re.fullmatch(REPLAY_NAME, name) for name, _ in replays):
-                raise ValueError("a replay's name is not a plain file name")
-            if len(data["devices"]) + len(data["parts"]) > _MAX_ROWS:
-                raise ValueError(f"it has over {_MAX_ROWS:,} devices and parts")
-            reports = _typed(data["reports"], dict)
-            return cls(
-                data["verdict"],
-                _seconds(data["seconds"]),
-                _text(data["subject"]),
-                _text(data["command"]),
-                _text(data["commit"]),
-                [DeviceCounts(_text(d, 200), _count(p), _count(f)) for d, p, f in data["devices"]],
-                [
-                    FinishedPart(
-                        _text(key, 64), _text(device, 200), _text(name, 200), _typed(failed, bool)
-                    )
-                    for key, device, name, failed in data["parts"]
-                ],
-                {form: _text(reports[form], None) for form in FORMATS if form in reports},
-                _text(data.get("scope", ""), 40),
-                [(_text(label, 40), _text(text)) for label, text in remarks],
-                {name: _text(text, None) for name, text in replays},
-                [_test_result(*row) for row in tests],
+        if isinstance(data, dict) and data.get("version") != VERSION:
+            raise InputError(
+                f"this hub takes runs of version {VERSION}. Upgrade it for a later one."
             )
-        except KeyError as error:
-            raise InputError(f"the run has no {error}") from None
-        except (TypeError, ValueError, OverflowError) as error:
+        try:
+            return msgspec.convert(data, cls)._cut_short()
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise InputError(f"the run cannot be read: {error}") from None
 
-
-def _test_result(
-    name: object, device: object, outcome: str, seconds: Any, code: object, message: object
-) -> TestResult:
-    if outcome not in OUTCOMES:
-        raise ValueError(f"a test's outcome is not one of {', '.join(OUTCOMES)}")
-    return TestResult(
-        _text(name, 1000),
-        _text(device, 200),
-        outcome,
-        _seconds(seconds),
-        _text(code, 64),
-        _text(message, 300),
-    )
-
-
-def _seconds(value: Any) -> float:
-    if not math.isfinite(seconds := float(value)) or seconds < 0:
-        raise ValueError("its seconds are out of range")
-    return seconds
+    def _cut_short(self) -> "ReportedRun":
+        return dataclasses.replace(
+            self,
+            subject=_text(self.subject),
+            command=_text(self.command),
+            commit=_text(self.commit),
+            devices=[_cut(device, name=200) for device in self.devices],
+            parts=[_cut(part, key=64, device=200, name=200) for part in self.parts],
+            reports={k: _text(v, None) for k, v in self.reports.items() if k in FORMATS},
+            scope=_text(self.scope, 40),
+            remarks=[(_text(label, 40), _text(text)) for label, text in self.remarks[:MAX_REMARKS]],
+            replays={k: _text(v, None) for k, v in islice(self.replays.items(), MAX_REPLAYS)},
+            tests=[_cut(test, name=1000, device=200, code=64, message=300) for test in self.tests],
+        )
 
 
-def _typed(value: object, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.40} should be of type {kind.__name__}")
-    return value
+def _cut(row: Any, **most: int) -> Any:
+    """With each named field cut to so many characters."""
+    return row._replace(**{name: _text(getattr(row, name), most[name]) for name in most})
 
 
-def _text(value: object, most: int | None = _TEXT_CHARACTERS) -> str:
-    return _typed(value, str)[:most].encode(errors="backslashreplace").decode()
-
-
-def _count(value: object) -> int:
-    if not 0 <= (count := _typed(value, int)) < 1 << 48:
-        raise ValueError("a count is out of range")
-    return count
+def _text(text: str, most: int | None = _TEXT_CHARACTERS) -> str:
+    return text[:most].encode(errors="backslashreplace").decode()

@@ -24,6 +24,7 @@ from crossrig.hub.runs import (
     DeviceCounts,
     FinishedPart,
     ReportedRun,
+    TestOutcome,
     TestResult,
 )
 from crossrig.reports import html, json_report, wording
@@ -104,7 +105,11 @@ def _tests(results: Results) -> Iterator[TestResult]:
     """The user's own tests. One that passed only when it was tried again has both results."""
     project = results.job.project
     code = sources_digest(project.folder, outside_git=True) if project else ""
-    outcomes: dict[str, str] = {"passed": "passed", "failed": "failed", "unsupported": "skipped"}
+    outcomes: dict[str, TestOutcome] = {
+        "passed": "passed",
+        "failed": "failed",
+        "unsupported": "skipped",
+    }
     for part in (part for part in results.parts if part.suite in results.listed_suites):
         for tally in part.tallies:
             messages = {failure.case: failure.message for failure in tally.failures}
