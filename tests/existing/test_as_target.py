@@ -197,6 +197,24 @@ def test_a_build_is_never_stale_and_an_unchanged_one_compiles_nothing(cli, tmp_p
         (folder / name).write_text(f"#define {macro} 0\n")
 
 
+def test_a_build_sees_files_come_and_go_outside_that_it_never_opens(cli, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "good").touch()
+    makefile = (
+        f"all:\n\tif [ -e {outside}/good ] && [ -z '$(wildcard {outside}/sub/*.bad)' ]; "
+        "then echo 0; else echo 1; fi >status\ncheck:\n\texit $$(cat status)\n"
+    )
+    (outside / "sub").mkdir()
+    folder = written(tmp_path, {"Makefile": makefile})
+    run_tests(cli, folder, status=0)
+    (outside / "sub/new.bad").touch()
+    run_tests(cli, folder, status=1)
+    (outside / "sub/new.bad").unlink()
+    run_tests(cli, folder, status=0)
+    (outside / "good").unlink()
+    run_tests(cli, folder, status=1)
+
+
 def test_what_a_test_compiles_is_not_compiled_again(cli, tmp_path):
     folder = written(tmp_path, {"fine.c": FINE})
     # Each link gets a random id, so a second one would show.

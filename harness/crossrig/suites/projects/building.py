@@ -10,9 +10,9 @@ A build has a folder in the cache. Beside the stand-ins (`stand_ins`), it holds:
     kept/           the same for Cargo and Go, which have their own ways
     state.json      what the build depended on
 
-The preloaded library reports every file that the build reads or looks for. If none of those has
-changed, nor a source, a setting or a variable, the build stands. Otherwise it starts again from a
-clean copy, so no rule of a Makefile and no date of a file is trusted.
+The preloaded library reports every file that the build reads or looks for, and every folder that
+it lists. If none of those has changed, nor a source, a setting or a variable, the build stands.
+Otherwise it starts again from a clean copy, so no rule of a Makefile and no date is trusted.
 
 A build ends in a `Manifest`, which the plan pins as its artifact.
 """
@@ -40,7 +40,7 @@ from crossrig.packing.host_tools import ToolFailed, key_of
 from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects import copying, sharing, stand_ins
 from crossrig.suites.projects.manifest import Manifest
-from crossrig.suites.projects.on_host.compile import SYSTEM_FOLDERS, read_trace, state_of
+from crossrig.suites.projects.on_host.compile import NAMES_IN, SYSTEM_FOLDERS, read_trace, state_of
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
@@ -137,6 +137,7 @@ class Build:
         return {
             **self.manifest.as_target(emulator, os.environ),
             "CROSSRIG_READS": str(self.folder / "reads"),
+            "CROSSRIG_LOOKS": "1",
             "CROSSRIG_STARTED": str(self.folder / "started"),
             "TMPDIR": str(self.folder / "work/tmp"),
             "MAKEFLAGS": "",
@@ -348,7 +349,9 @@ def _outside(read: set[str], written: set[str]) -> set[str]:
     caches = [os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache", cache_dir().resolve()]
     caches += [f"{cargo}/registry", f"{cargo}/git"]
     volatile = (*SYSTEM_FOLDERS, *(f"{folder}/" for folder in caches), f"{cargo}/.")
-    return {path for path in read - written if not path.startswith(volatile)}
+    # Many tools list the folders above their own, and others write in those all the time.
+    busy = {f"{folder}{NAMES_IN}" for folder in (*cache_dir().resolve().parents, "/tmp")}
+    return {path for path in read - written - busy if not path.startswith(volatile)}
 
 
 def _lay_out(build: Build) -> None:

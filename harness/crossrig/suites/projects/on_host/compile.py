@@ -9,7 +9,7 @@ files are put back instead. So a build can always start from a clean copy, and s
 It starts once for each compilation, so it imports next to nothing, and nothing of crossrig's.
 """
 # pathlib takes as long to import as all the rest takes to run.
-# ruff: noqa: PTH100, PTH101, PTH103, PTH105, PTH106, PTH108, PTH109, PTH113, PTH116, PTH123
+# ruff: noqa: PTH100, PTH101, PTH103, PTH105, PTH106, PTH108, PTH109, PTH113, PTH116, PTH123, PTH208
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _VARIABLES = (
     *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "SOURCE_DATE_EPOCH", "LD_RUN_PATH", "PATH"),
 )
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/run/")
+NAMES_IN = "/*"
+"""After a folder's path, it stands for the names of what is in it."""
 State = tuple[int, int, int] | bytes | str | None
 
 
@@ -38,12 +40,16 @@ def read_trace(path: str) -> tuple[set[str], set[str]]:
     except FileNotFoundError:
         records = []
     written = {record[1:] for record in records if record[0] == "w"}
-    return {record[1:] for record in records} - written, written
+    read = {record[1:] + (NAMES_IN if record[0] == "l" else "") for record in records}
+    return read - written, written
 
 
 def state_of(path: str, by_content: bool = False) -> State:
     """It changes when the file does, whatever its date. None for a missing file."""
     try:
+        if path.endswith(NAMES_IN):
+            names = sorted(set(os.listdir(path.removesuffix(NAMES_IN))) - {"__pycache__"})
+            return blake2b(ascii(names).encode(), digest_size=20).hexdigest()
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return "no file"
@@ -94,7 +100,7 @@ class _Compilation:
         self.env = {**os.environ, "PATH": ":".join(each for each in path if each != self.tools)}
         self.trace = self.env.pop("CROSSRIG_BUILD_READS", "")
         self.started = self.env.get("CROSSRIG_STARTED", "")
-        self.env["CROSSRIG_STARTED"] = ""
+        self.env["CROSSRIG_STARTED"] = self.env["CROSSRIG_LOOKS"] = ""
 
     def state_of(self, path: str) -> State:
         """The private copy is made anew for each build, so only the content of its files tells."""
