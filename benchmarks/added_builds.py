@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[1]
 PLANTED = f"--subject={ROOT / 'tests/reach/planted.c'}"
 RUNS = {
     "kernels": [f"--subject={ROOT / 'examples/kernels/fixed.c'}"],
+    "a loader": [f"--subject={ROOT / 'examples/loader/fixed.c'}"],
+    "a format with steered files": [f"--subject={ROOT / 'tests/reach/matrices.c'}"],
     "a function with a magic number": [PLANTED, "--function=magic_word(x[n], n)"],
     "a function with an AVX2 branch": [PLANTED, "--function=if_avx2(x[n], n)"],
 }

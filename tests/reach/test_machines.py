@@ -4,6 +4,7 @@ import pytest
 
 import crossrig
 from crossrig_devices.targets import TARGETS
+from tests.subjects.support import check
 from tests.support import sampled
 
 pytestmark = pytest.mark.slow
@@ -37,6 +38,48 @@ def test_a_cpu_has_its_oddity(lab, tmp_path, name, said):
     (source := tmp_path / "facts.c").write_text(FACTS)
     with lab.lease(name) as device:
         assert device.run(crossrig.build(source, target=device.target, program=True)).stdout == said
+
+
+MAPS_A_SECOND_PAGE = """\
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(void) {
+  FILE *file = tmpfile();
+  if (!file || ftruncate(fileno(file), 1 << 20)) return 2;
+  return mmap(0, 1, PROT_READ, MAP_SHARED, fileno(file), PAGE) == MAP_FAILED;
+}
+"""
+CHOOSES_AVX2 = """\
+#include <cpuid.h>
+static int has_the_bit(void) {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && b & bit_AVX2;
+}
+int same(int x) {
+  if (USABLE) __asm__ volatile("vpxor %%ymm1, %%ymm1, %%ymm1" ::: "xmm1");
+  return x;
+}
+"""
+
+
+def test_a_test_that_assumes_small_pages_fails(cli, tmp_path):
+    for page, status in (("4096", 1), ("sysconf(_SC_PAGESIZE)", 0)):
+        (tmp_path / "t.c").write_text(MAPS_A_SECOND_PAGE.replace("PAGE)", f"{page})"))
+        done = cli("test", "-n1", "--program=t.c", "--device=aarch64@pages16k", cwd=tmp_path)
+        assert done.returncode == status, done.stdout
+
+
+def test_dispatch_by_the_bit_of_avx2_alone_fails(cli, tmp_path):
+    arguments = "--subject=f.c", "--suite=functions", "--function=same(x)", "--no-steer"
+    for usable, failing in (
+        ("has_the_bit()", {"x86_64@haswell-noavx"}),
+        ('__builtin_cpu_supports("avx2")', set()),
+    ):
+        (tmp_path / "f.c").write_text(CHOOSES_AVX2.replace("USABLE", usable))
+        done, report = check(cli, tmp_path, *arguments, devices=["x86_64@all"])
+        assert {failure["device"] for failure in report["failures"]} == failing
+        assert done.returncode == len(failing)
 
 
 INSTRUCTIONS = {

@@ -15,6 +15,7 @@ from crossrig.core import plugins
 from crossrig.core.errors import InputError
 from crossrig.reach.counts import Counts
 from crossrig.reach.sources import Sources
+from crossrig.reach.steered import SteeredCode
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
@@ -57,7 +58,7 @@ class Job(BuildSettings):
     update_speeds: bool = False
     project: Project | None = None
     steered: tuple[tuple[str, str], ...] = ()
-    """For each function, the inputs that were found to reach more of it. The plan fills it in."""
+    """By function or loader, the inputs that were found to reach more of it."""
     explain: float = 0.0
     """Seconds for the experiments and traces that follow a failure."""
 
@@ -326,8 +327,8 @@ class Suite:
         """Whether a subject with these exports gets one of the `files`, and no stand-in does."""
         return self.tests_subject(job)
 
-    def steer(self, job: Job, sources: Sequence[str]) -> Job:
-        """The job with inputs that it has found to reach more of the subject's `sources`."""
+    def steer(self, job: Job, code: SteeredCode) -> Job:
+        """The job with inputs that it has found to reach more of the subject's code."""
         return job
 
     def compilations(

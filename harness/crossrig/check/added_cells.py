@@ -1,4 +1,4 @@
-"""Chooses the builds that a run tests unasked, beside the baseline. It is pure.
+"""Chooses the builds that a run tests unasked, beside the baseline.
 
 - A CPU's own, where the sources have branches that only its flags turn on.
 - An unoptimised one. Devices that are all built at -O2 can all be wrong alike, and the optimiser
@@ -16,6 +16,7 @@ from crossrig.diagnosis.peers import doubt
 from crossrig.lab.diverse import fewest
 from crossrig.reach.sites import Site, Survey
 from crossrig.subjects.variants import BASELINE, Recipe, Variant, choose_variants
+from crossrig_devices import probe
 from crossrig_devices.targets import Cpu
 
 _UNOPTIMISED, _THREADS, _OWN_CPU = choose_variants(["O0", "threads", "cpu"])
@@ -61,6 +62,18 @@ def additions(now: Situation) -> Additions:
     taken = {cell.name for cell in now.cells}
     found.cells = [cell for cell in found.cells if cell.name not in taken]
     return found
+
+
+def steerable_cpus(survey: Survey, cells: Sequence[Cell]) -> list[Cpu]:
+    """Those of the run's builds for a CPU that this machine can run, and that have own branches."""
+    target = probe.own_target()
+    wanted = [cell.built_for for cell in cells if cell.built_for and cell.target == target]
+    if target is None or not wanted:
+        return []
+    here = {*probe.own_features(target)[0], *probe.own_extensions(target)}
+    plain = survey.compiled_by(Recipe(target))
+    runnable = [cpu for cpu in wanted if set(cpu.features) <= here]
+    return fewest({cpu: survey.compiled_by(Recipe(target, cpu)) - plain for cpu in runnable})
 
 
 def _names(suites: Sequence[Suite]) -> frozenset[str]:

@@ -19,7 +19,7 @@ from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
 from crossrig.check.shard import Shard
 from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing
-from crossrig.core.text import suggestion
+from crossrig.core.text import listed, suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
 from crossrig.lab.lab_device import LabDevice, twins
@@ -27,6 +27,7 @@ from crossrig.lab.spec import built_in_spec
 from crossrig.reach.conditions import is_about_layout
 from crossrig.reach.sites import Survey
 from crossrig.reach.sources import Sources, sources_of
+from crossrig.reach.steered import SteeredCode, given_up
 from crossrig.reach.survey import survey
 from crossrig.subjects.settings import (
     check_builds_differ,
@@ -278,12 +279,18 @@ def with_cells(
 
 
 def _steered(plan: Plan) -> Plan:
+    if plan.survey is None:
+        return plan
     job, left_undone = plan.job, list(plan.left_undone)
+    code = SteeredCode(plan.survey.files, added_cells.steerable_cpus(plan.survey, plan.cells))
     for suite in plan.suites:
         try:
-            job = suite.steer(job, plan.survey.files) if plan.survey else job
+            job = suite.steer(job, code)
         except Error as error:  # As with code that is not for this machine's CPU.
             left_undone.append(f"no inputs were steered into rare branches: {first_error(error)}")
+    if names := given_up(job.steered):
+        why = "the usual cases crash its build for this machine"
+        left_undone.append(f"the search for rare branches of {listed(names)} stopped: {why}")
     return replace(plan, request=replace(plan.request, job=job), left_undone=left_undone)
 
 

@@ -164,7 +164,8 @@ GROUPS: dict[str, list[Setting]] = {
             only="check"),
         Setting("timeout", SECONDS, "SECONDS", "for one test", only="test", default=600.0),
         Setting("steer", BOOLEAN, "",
-            "search on this machine for inputs that reach more of each function; on by default",
+            "search on this machine for inputs that reach more of each function and loader; "
+            "on by default",
             only="check", variable="CROSSRIG_STEER", see=f"{_WHAT_RAN}#steered-inputs"),
         Setting("speeds", PATH, "FILE",
             "fail if a function is slower on a real device than this file says",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from crossrig.subjects.functions.spec import FUZZ_TARGET
 from crossrig.subjects.inputs import needs_cxx, sort_inputs
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.linking import SUBJECT_FLAGS
@@ -56,6 +57,8 @@ def sources_of(settings: BuildSettings, target: str) -> Sources | None:
 
     units = tuple(unit(path, needs_cxx([path])) for path in inputs.sources if path.suffix != ".s")
     calls = tuple(f"{spec.call} {spec.c_reference or ''}" for spec in settings.functions)
+    if any(FUZZ_TARGET in call for call in calls):
+        calls = *calls, "LLVMFuzzerInitialize"
     return Sources(
         {target: units},
         tuple(unit(path, needs_cxx([*inputs.sources, *headers])) for path in headers),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from crossrig.core.errors import BuildError, InputError
-from crossrig.subjects.functions.spec import FunctionSpec
+from crossrig.subjects.functions.spec import FUZZ_TARGET, FunctionSpec
 from crossrig.subjects.inputs import NOTHING_TO_BUILD, SortedInputs, StrPath, needs_cxx, sort_inputs
 from crossrig.subjects.variants import COVERAGE, STEERING, THREAD_SANITIZER
 from crossrig.toolchain import compiler
@@ -162,8 +162,11 @@ def build_subject(
         link_flags.append("-Wl,--wrap=crossrig_reply_text")
     if STEERING in own_flags and not program:
         to_compile.append(Source(C_DIR / "coverage/steering.c", RUNNER_FLAGS))
-        link_flags.append("-Wl,--wrap=memcmp,--wrap=strcmp,--wrap=strncmp")
+        link_flags.append("-Wl,--wrap=memcmp,--wrap=strcmp,--wrap=strncmp,--wrap=strstr")
     objects = [*compiler.compile_all(tools, to_compile), *built]
+    if any(FUZZ_TARGET in spec.call for spec in functions):
+        start = Source(C_DIR / "coverage/fuzz_start.c", RUNNER_FLAGS)
+        objects += compiler.compile_all(tools, [start])
     return link_artifact(
         tools, objects, flags=link_flags, link=link, cxx=cxx, sanitize=sanitize, program=program
     )

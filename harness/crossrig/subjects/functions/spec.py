@@ -25,6 +25,7 @@ from crossrig_devices.typed_files import Table, plain_key
 
 OVERLAPS = ("in-place", "loop", "memmove")
 MAX_ALIGN = 4096
+FUZZ_TARGET = "LLVMFuzzerTestOneInput"
 _PYTHON_REFERENCE = re.compile(r"([^()]*[^:()]):([A-Za-z_][\w.]*)")
 
 

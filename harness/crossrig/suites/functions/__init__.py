@@ -6,6 +6,7 @@ from crossrig.calls.device import Library
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.core.errors import InputError
+from crossrig.reach.steered import SteeredCode
 
 
 class FunctionsSuite(Suite):
@@ -33,10 +34,10 @@ class FunctionsSuite(Suite):
             sample_files(spec)
         return [spec.name for spec in job.functions]
 
-    def steer(self, job: Job, sources: Sequence[str]) -> Job:
+    def steer(self, job: Job, code: SteeredCode) -> Job:
         from crossrig.suites.functions.steered import steer
 
-        return steer(job, sources)
+        return steer(job, code)
 
     def run(self, context: SuiteContext, part: str) -> Iterator[Outcome]:
         from crossrig.suites.functions.running import FunctionRun

@@ -8,6 +8,7 @@ from crossrig.cases.compare import is_float
 from crossrig.core.text import listed
 from crossrig.subjects.functions.conditions import names_in_condition
 from crossrig.subjects.functions.signature import RETURNED, Signature
+from crossrig.subjects.functions.spec import FUZZ_TARGET
 from crossrig.suites.functions.inputs import EXTREME, Inputs
 from crossrig.suites.functions.judging import FunctionJudge, death
 from crossrig.suites.functions.places import UNREAD_NUMBERS
@@ -71,7 +72,7 @@ def about_the_call(judge: FunctionJudge, actual: Answers) -> Iterator[str]:
 
 def is_fuzz_target(inputs: Inputs) -> bool:
     """Its contract is to return 0 for every input, and to crash if it finds a fault."""
-    return inputs.signature.steps[-1].function == "LLVMFuzzerTestOneInput"
+    return inputs.signature.steps[-1].function == FUZZ_TARGET
 
 
 def about_running_alone(inputs: Inputs) -> Iterator[str]:

@@ -1,35 +1,31 @@
 """The trials that `steering` found, as they are kept with the build and sent to every device."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from crossrig.cases.suite import Job
 from crossrig.core import dtypes
-from crossrig.core.version import VERSION
+from crossrig.reach.steered import GAVE_UP, SteeredCode, kept_inputs
 from crossrig.suites.functions.inputs import STEERED, Inputs
 from crossrig.suites.functions.samples import sample_files
 from crossrig.suites.functions.trial import FILLS, Trial
-from crossrig.toolchain import cache
 
 
-def steer(job: Job, sources: Sequence[str]) -> Job:
-    """The job with its `steered` trials. They are sought again when one of `sources` changes."""
+def steer(job: Job, code: SteeredCode) -> Job:
+    """The job with its `steered` trials."""
     samples = [path for x in job.functions for each in sample_files(x).values() for path in each]
 
-    def make() -> tuple[dict[str, str], cache.Made]:
-        from crossrig.suites.functions.steering import search
+    def search() -> dict[str, list[object]]:
+        from crossrig.suites.functions import steering
 
-        found = {name: json.dumps(list(map(_plain, x))) for name, x in search(job).items() if x}
-        return found, cache.Made([*map(Path, (*sources, *job.subjects)), *samples])
+        found, given_up = steering.search(job, code.cpus)
+        plain = {name: list(map(_plain, trials)) for name, trials in found.items()}
+        return {**plain, GAVE_UP: list(given_up)}
 
-    build = job.subjects, job.cflags, job.toolchain, job.link, job.sanitize
-    key = "steered trials", VERSION, build, job.functions, samples, job.seed, job.profile
-    found = cache.cached_value(key, "steered", make)
-    return replace(job, steered=tuple(found.items()))
+    key = job.functions, samples, job.seed, job.profile
+    return replace(job, steered=(*job.steered, *kept_inputs(job, code, key, search, samples)))
 
 
 def _plain(trial: Trial) -> object:

@@ -1,107 +1,58 @@
-"""Searches on this machine for inputs that reach code which a function's usual trials do not.
+"""A function's trials, as inputs that reach/steering.py can change within their bounds."""
 
-The subject is built with the compiler's hooks for blocks and comparisons (c/coverage/steering.c).
-Where one side of a comparison is found among a trial's integers or sizes, the other side is put in
-its place. A trial that then enters a new block is changed further in the same way. So a magic
-number is found in one step, where random changes would need billions. A fuzzer's engine does not
-fit here, since it knows nothing of extents and bounds.
-
-The search has a budget of calls and no clock, so one seed always finds the same trials.
-"""
-
-import contextlib
-import io
 import random
-import struct
-from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from crossrig.calls.device import Library
 from crossrig.cases.suite import Job
-from crossrig.core.errors import Timeout, ToolchainMissing
-from crossrig.lab.api import Lab
-from crossrig.lab.inventory import Inventory
+from crossrig.reach.comparisons import Resize, Swap, overwritten, random_patch
+from crossrig.reach.steering import CallTrace, Search, Tracer, UsualCallDied, tracers
 from crossrig.subjects.functions.spec import FunctionSpec
-from crossrig.subjects.settings import subject_artifact
-from crossrig.subjects.variants import STEERING
-from crossrig.suites.functions.calling import callers_in
+from crossrig.suites.functions.calling import EXPORT, callers_in
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.samples import sample_trials
 from crossrig.suites.functions.trial import Trial
-from crossrig_devices.probe import own_target
+from crossrig.suites.functions.values import WIDEST
+from crossrig_devices.targets import Cpu
 
-_CALLS = {"default": 600, "long": 20_000}
-_MOST_FOUND = {"default": 100, "long": 1000}
-_MOST_CRASHES = 3
-_MOST_SAMPLES = 50
+_MOST_SAMPLES = {"default": 50, "long": 5000}
 _START_LENGTHS = (8, 64, 300)
 _LARGEST_BUFFER = 1 << 16
-_PLACES_TRIED = 4
-_COMPARISON = struct.Struct("=IBB32s32s")
-_VARIABLES, _CONSTANT, _BYTES = range(3)
-_FLAGS = (STEERING, "-O0", "-w", *(f"-fno-builtin-{x}" for x in ("memcmp", "strcmp", "strncmp")))
-
-_Comparison = tuple[int, int, int, bytes, bytes]
-"""Its place, its kind, its size and its operands."""
+_PLACES_TRIED = 8
 
 
-def search(job: Job) -> dict[str, list[Trial]]:
-    """By function. Raises an Error if the subject cannot be built or started here."""
-    if (target := own_target()) is None:
-        raise ToolchainMissing("this machine's CPU is none of the targets")
-    artifact = subject_artifact(replace(job, cflags=(*job.cflags, *_FLAGS)), target)
-    with (
-        contextlib.redirect_stderr(io.StringIO()),  # What the subject prints.
-        Lab(Inventory.open(None, None)) as lab,
-        lab.lease(target.name) as device,
-    ):
-        lib = device.load(artifact).options(timeout=job.timeout)
-        return {spec.name: _Search(job, spec, lib).trials() for spec in job.functions}
+def search(job: Job, cpus: Sequence[Cpu]) -> tuple[dict[str, list[Trial]], list[str]]:
+    """The trials by function, and the functions that die of their usual ones.
+
+    Raises an Error if the subject cannot be built or started here.
+    """
+    given_up: list[str] = []
+    found: dict[str, list[Trial]] = {spec.name: [] for spec in job.functions}
+    for tracer in tracers(job, cpus, job.timeout):
+        for spec in (spec for spec in job.functions if spec.name not in given_up):
+            try:
+                found[spec.name] += _TrialSpace(job, spec, tracer).search(found[spec.name])
+            except UsualCallDied:
+                given_up.append(spec.name)
+    return found, given_up
 
 
-class _Search:
-    def __init__(self, job: Job, spec: FunctionSpec, lib: Library) -> None:
-        self._job, self._lib = job, lib
-        self._caller, _ = callers_in(lambda: lib, spec)
+class _TrialSpace:
+    def __init__(self, job: Job, spec: FunctionSpec, tracer: Tracer) -> None:
+        self._job, self._tracer = job, tracer
+        self._caller, _ = callers_in(lambda: tracer.lib, spec)
         self._inputs = Inputs(spec, self._caller.signature, job.seed, portable=True)
-        self._tried: set[Hashable] = set()
 
-    def trials(self) -> list[Trial]:
-        inputs, profile = self._inputs, self._job.profile
-        self._trace()
-        usual = [*inputs.trials(), *(samples := sample_trials(inputs)[0])]
-        if not all(result.outputs is not None for result in self._caller(usual, most_deaths=1)):
-            return []  # It fails as it is.
-        reached, seen = self._trace()[0], set[int]()
-        waiting = deque((trial, True) for trial in (*self._starts(), *samples[:_MOST_SAMPLES]))
-        found, crashes = list[Trial](), 0
-        for _ in range(_CALLS[profile]):
-            if not waiting or crashes == _MOST_CRASHES or len(found) == _MOST_FOUND[profile]:
-                break
-            trial, is_start = waiting.popleft()
-            (result,) = self._caller([trial])
-            blocks, comparisons = self._trace()
-            if result.error or blocks - reached:
-                found.append(trial)
-            if result.error:
-                crashes = _MOST_CRASHES if isinstance(result.error, Timeout) else crashes + 1
-            elif is_start or blocks - seen:
-                changed = [(each, False) for each in self._changes(trial, comparisons)]
-                # What follows from new code goes first, so that a chain of checks is followed.
-                if blocks - reached:
-                    waiting.extendleft(reversed(changed))
-                else:
-                    waiting.extend(changed)
-            reached |= blocks
-            seen |= blocks
-        return found
-
-    def _trace(self) -> tuple[set[int], list[_Comparison]]:
-        blocks, comparisons = self._lib.call("crossrig.trace")
-        return set(blocks.tolist()), list(_COMPARISON.iter_unpack(comparisons.tobytes()))
+    def search(self, earlier: Sequence[Trial]) -> list[Trial]:
+        """`earlier` were found with another build."""
+        job, samples = self._job, sample_trials(self._inputs)[0]
+        usual = *self._inputs.trials(), *samples, *earlier
+        reached = self._tracer.blocks_of((EXPORT, self._caller.encode(trial)) for trial in usual)
+        short = [trial for trial in samples if trial.elements <= _LARGEST_BUFFER]
+        starts = [*short[: _MOST_SAMPLES[job.profile]], *self._starts()]
+        return Search(self, reached, job.profile, job.seed).run(starts)
 
     def _starts(self) -> Iterator[Trial]:
         inputs = self._inputs
@@ -110,41 +61,39 @@ class _Search:
             sizes = min(chosen, key=lambda each: abs(inputs.rules.largest_buffer(each) - length))
             yield inputs.trial(sizes, "signed")
 
-    def _changes(self, trial: Trial, comparisons: list[_Comparison]) -> Iterator[Trial]:
-        for place, kind, size, first, second in comparisons:
-            for has, wanted in _replacements(kind, first[:size], second[:size]):
-                yield from self._with_bytes(trial, place, has, wanted)
-            if kind == _CONSTANT:
-                constant, value = (int.from_bytes(x[:size], "little") for x in (first, second))
-                yield from self._with_size(trial, value, constant)
+    def traces(self, inputs: Sequence[Trial], *, in_detail: bool) -> list[CallTrace]:
+        calls = ((EXPORT, self._caller.encode(trial)) for trial in inputs)
+        return self._tracer.traces(calls, in_detail=in_detail)
 
-    def _is_new(self, *change: Hashable) -> bool:
-        is_new = change not in self._tried
-        self._tried.add(change)
-        return is_new
+    def swapped(self, start: Trial, swap: Swap) -> Iterator[tuple[Hashable, Trial]]:
+        for name, values in start.values.items():
+            leaf, data = self._inputs.leaf(name, start.sizes), values.tobytes()
+            if leaf.is_float and not (len(swap.has) == values.itemsize >= 4 and not leaf.coarse):
+                continue
+            for at in swap.places_in(data, _PLACES_TRIED):
+                if leaf.is_float and (at % values.itemsize or not _is_ordinary_float(swap.wanted)):
+                    continue
+                if changed := self._with_bytes(start, name, swap.written_at(data, at)):
+                    yield (name, at, len(data)), changed
 
-    def _with_bytes(self, trial: Trial, place: int, has: bytes, wanted: bytes) -> Iterator[Trial]:
-        for name, values in trial.values.items():
-            leaf, data, at = self._inputs.leaf(name, trial.sizes), values.tobytes(), -1
-            for _ in range(0 if leaf.is_float else _PLACES_TRIED):
-                if (at := data.find(has, at + 1)) < 0:
-                    break
-                changed = data[:at] + wanted + data[at + len(has) :]
-                array = np.frombuffer(changed, values.dtype).reshape(values.shape).copy()
-                if leaf.allows(array) and self._is_new(place, name, at, wanted, len(data)):
-                    yield replace(trial, values={**trial.values, name: array})
+    def _with_bytes(self, trial: Trial, name: str, data: bytes) -> Trial | None:
+        """None if they are not within the leaf's bounds."""
+        old = trial.values[name]
+        array = np.frombuffer(data, old.dtype).reshape(old.shape).copy()
+        is_bad_bool = array.dtype == bool and max(data) > 1
+        if is_bad_bool or not self._inputs.leaf(name, trial.sizes).allows(array):
+            return None
+        return replace(trial, values={**trial.values, name: array})
 
-    def _with_size(self, trial: Trial, has: int, constant: int) -> Iterator[Trial]:
-        inputs = self._inputs
-        for name in (name for name, size in trial.sizes.items() if size == has):
-            for wanted in (constant, constant + 1):
-                sizes = {**trial.sizes, name: wanted}
-                fits = wanted <= _LARGEST_BUFFER and inputs.rules.allows(sizes)
-                fits = fits and inputs.rules.largest_buffer(sizes) <= _LARGEST_BUFFER
-                if fits and self._is_new(name, wanted):
-                    yield self._resized(trial, sizes)
+    def resized(self, start: Trial, resize: Resize) -> Iterator[tuple[Hashable, Trial]]:
+        rules = self._inputs.rules
+        for name in (name for name, size in start.sizes.items() if size == resize.has):
+            sizes = {**start.sizes, name: resize.wanted}
+            fits = resize.wanted <= _LARGEST_BUFFER and rules.allows(sizes)
+            if fits and rules.largest_buffer(sizes) <= _LARGEST_BUFFER:
+                yield name, self._with_sizes(start, sizes)
 
-    def _resized(self, trial: Trial, sizes: dict[str, int]) -> Trial:
+    def _with_sizes(self, trial: Trial, sizes: dict[str, int]) -> Trial:
         """Each buffer begins as it did, since that is what brought it this far."""
         fresh = self._inputs.trial(sizes, "signed")
         values = dict(fresh.values)
@@ -155,25 +104,16 @@ class _Search:
                 values[name] = kept
         return replace(fresh, values=values)
 
-
-def _replacements(kind: int, first: bytes, second: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Bytes to look for in an input, and those to put in their place."""
-    if first == second:
-        return
-    if kind == _BYTES:
-        yield from ((first, second), (second, first))
-        return
-    a, b = (int.from_bytes(each, "little", signed=True) for each in (first, second))
-    pairs = [(b, a), (b, a + 1), (b, a - 1)] if kind == _CONSTANT else [(a, b), (b, a)]
-    for has, wanted in pairs:
-        # C widens a narrow number before it compares it. Two small variables are mostly counters.
-        widths = [w for w in (1, 2, 4, 8) if w <= len(first) and _fit(w, has, wanted)]
-        if kind == _VARIABLES and _fit(1, has, wanted):
-            continue
-        for width in dict.fromkeys([*widths[:1], *widths[-1:]]):
-            old, new = ((x % 256**width).to_bytes(width, "little") for x in (has, wanted))
-            yield from dict.fromkeys([(old, new), (old[::-1], new[::-1])])
+    def mutated(self, start: Trial, rng: random.Random) -> Trial:
+        """Random bits would make extreme floats, which have cases and rules of their own."""
+        names = [name for name, x in start.values.items() if x.size and x.dtype.kind in "iu"]
+        if not names:
+            return start
+        data = start.values[name := rng.choice(names)].tobytes()
+        return self._with_bytes(start, name, overwritten(data, *random_patch(data, rng))) or start
 
 
-def _fit(width: int, *numbers: int) -> bool:
-    return all(-(256**width) // 2 <= number < 256**width for number in numbers)
+def _is_ordinary_float(data: bytes) -> bool:
+    """True if it is within the range of the usual trials, whose sums and products stay finite."""
+    size = abs(np.frombuffer(data, f"<f{len(data)}")[0].item()) if len(data) in (4, 8) else 0
+    return bool(1 / WIDEST <= size <= WIDEST)

@@ -1,12 +1,14 @@
 """The params suite: does each device load and save exactly the bits that NumPy has?"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossrig.calls.files import PATH_SUFFIX
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.params.formats import all_formats
+from crossrig.reach.steered import SteeredCode, kept_inputs
 from crossrig.suites.models.exports import ONNX, run_exports
 from crossrig.suites.params import trapping
 from crossrig.suites.params.layouts import FORMATS, LAYOUTS, format_of
@@ -39,13 +41,24 @@ class ParamsSuite(Suite):
         return frozenset(filter(format_of, exported))
 
     def needs_other_devices(self, case: str) -> bool:
-        return f"-{EXCHANGE}/" in case
+        return any(step in case for step in (f"-{EXCHANGE}/", "-steered/", "/steered-files/"))
 
     def files(self, job: Job) -> Sequence[Path]:
         return [path for name in job.params for path in _contents(name).paths]
 
     def builds(self, job: Job, target: Target) -> Mapping[str, Callable[[], Artifact]]:
         return trapping.builds(job, target)
+
+    def steer(self, job: Job, code: SteeredCode) -> Job:
+        def search() -> Mapping[str, Sequence[object]]:
+            if not any(b"load_params_" in Path(file).read_bytes() for file in code.files):
+                return {}
+            from crossrig.suites.params import steering
+
+            return steering.search(job, code.cpus)
+
+        key = self.name, job.dialect.to_json(), job.plugins, job.seed, job.profile
+        return replace(job, steered=(*job.steered, *kept_inputs(job, code, key, search)))
 
     def parts(self, job: Job) -> Sequence[str]:
         sections = [

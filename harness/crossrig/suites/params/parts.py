@@ -16,6 +16,7 @@ from crossrig.suites.params import (
     alignment,
     checkpoint,
     saving,
+    steered_files,
 )
 from crossrig.suites.params.damage import ODDITIES, damaged_cases, misordered_cases
 from crossrig.suites.params.exchange import running
@@ -124,3 +125,6 @@ def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     asked = context.run_cases(misordered_cases(layout, samples))
     yield from (outcome for outcome in asked if outcome.status == "failed")
     yield from check_huge_files(context, layout, samples, faulty=faulty)
+    yield from steered_files.run(
+        context, layout, layout.steered_prefix, support.kinds, faulty=faulty
+    )

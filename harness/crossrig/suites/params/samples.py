@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from crossrig.cases.suite import Job
 from crossrig.suites.params import values
+from crossrig.suites.params.steered import STEERED, steered_items
 from crossrig.suites.params.support import RARE, Support, allowed_ranks, in_blocks, plain_shape
 from crossrig.suites.params.values import Item
 
@@ -64,7 +65,7 @@ class Samples:
 
     def __init__(self, job: Job, support: Support) -> None:
         self.support = support
-        self._seed = job.seed
+        self._job, self._seed = job, job.seed
         self._long = job.profile == "long"
         self.thorough = self._long or bool(job.subjects)
 
@@ -106,6 +107,14 @@ class Samples:
             yield from self._names(self.support.kinds[0])
             yield from self._counts(self.support.kinds[0])
             yield from self._mixed()
+            yield from self._steered()
+
+    def _steered(self) -> Iterator[ParamsSample]:
+        ranks = self.support.ranks
+        for number, items in enumerate(steered_items(self._job, self.support.layout.format)):
+            if all(item.ndim in ranks.get(values.kind_of(item), ()) for item in items.values()):
+                kind = values.kind_of(next(iter(items.values())))
+                yield ParamsSample(str(number), STEERED, items, kind)
 
     def _one(self, kind: str, category: str, shape: tuple[int, ...]) -> ParamsSample:
         label = "x".join(map(str, shape)) or "0-d"

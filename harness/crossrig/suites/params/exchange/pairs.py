@@ -76,6 +76,11 @@ class Pair:
         return any(self.job.dialect.rules(name).file_byte_order == "native" for name in names)
 
     @property
+    def steered_prefix(self) -> str:
+        """How the cases of its steered files start."""
+        return case_id(f"{self.label}-steered")
+
+    @property
     def has_plugin(self) -> bool:
         reachable = self.order == sys.byteorder or not self.stays_in_order
         return reachable and not self.is_public and self.format in all_formats()

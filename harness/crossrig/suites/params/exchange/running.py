@@ -7,6 +7,7 @@ from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.text import listed
 from crossrig.diagnosis.pipeline import Diagnosis
 from crossrig.diagnosis.saved_bytes import BAD_FILE
+from crossrig.suites.params import steered_files
 from crossrig.suites.params.exchange import comparing
 from crossrig.suites.params.exchange.damage import damaged_cases
 from crossrig.suites.params.exchange.exchanging import Exchange, cells_by_trust
@@ -19,7 +20,7 @@ from crossrig.suites.params.exchange.survey import samples_for
 from crossrig.suites.params.loading import case_id, load_case
 from crossrig.suites.params.support import FormatProbe
 
-_STEPS = "exchange", "damaged"
+_STEPS = "exchange", "damaged", "steered"
 """In a case's id, one of these follows the format's name."""
 
 
@@ -42,6 +43,9 @@ def run(context: SuiteContext) -> Iterator[Outcome]:
         if not pair.is_public:
             _report(judging, matrices)
             yield from _damage(judging, matrices)
+            layout, faulty = pair.bound(judging.loader), bool(judging.failures)
+            kinds = exchange.terms.ranks
+            yield from steered_files.run(context, layout, pair.steered_prefix, kinds, faulty=faulty)
 
 
 def _exchange(context: SuiteContext, pair: Pair) -> list[tuple[Exchange, list[Matrix]]]:

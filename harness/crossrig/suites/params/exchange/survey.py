@@ -16,13 +16,14 @@ from crossrig.suites.params.exchange.expectations import file_of
 from crossrig.suites.params.exchange.pairs import Pair
 from crossrig.suites.params.loading import beyond_limits
 from crossrig.suites.params.samples import ParamsSample, Samples
+from crossrig.suites.params.steered import STEERED
 from crossrig.suites.params.support import Support
 from crossrig.suites.params.values import arbitrary, kind_of
 
 _MOST_NEEDED = 4
 """A format may need several tensors in each file, such as weights and a bias."""
 _MAY_BE_LIMITED = {
-    "names", "tensor counts", "several tensors", "mixed dtypes", "seeded", "edge shapes"
+    "names", "tensor counts", "several tensors", "mixed dtypes", "seeded", "edge shapes", STEERED
 }  # fmt: skip
 _OF_A_PUBLIC_FORMAT = {"ranks", "several tensors", "mixed dtypes"}
 """The other classes add nothing to the parts in which the host judges each side by itself."""

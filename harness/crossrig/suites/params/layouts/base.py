@@ -131,6 +131,11 @@ class Layout:
         return self.export.endswith(PATH_SUFFIX)
 
     @property
+    def steered_prefix(self) -> str:
+        """How the cases of its steered files start."""
+        return f"{self.name}/steered-files"
+
+    @property
     def suffix(self) -> str:
         """Of a file's name."""
         return get_format(self.format).suffix
