@@ -114,6 +114,8 @@ def test_a_project_gets_its_cpus_build_its_list_and_its_counts(cli, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(CMAKE)
     (tmp_path / "t.c").write_text(PROGRAM)
     (tmp_path / "neon.c").write_text("#include <arm_neon.h>\nint neon(void) { return 0; }\n")
+    (unused := tmp_path / "vendor/unused/arm/dot.c").parent.mkdir(parents=True)
+    unused.write_text("int dot(void) { return 7; }\n")
     (dot := tmp_path / "arch/powerpc/dot.c").parent.mkdir(parents=True)
     dot.write_text(
         "#if __POWER9_VECTOR__ && __LITTLE_ENDIAN__\nint dot(void) { return 9; }\n#endif\n"

@@ -46,8 +46,10 @@ MAPS_A_SECOND_PAGE = """\
 #include <unistd.h>
 int main(void) {
   FILE *file = tmpfile();
-  if (!file || ftruncate(fileno(file), 1 << 20)) return 2;
-  return mmap(0, 1, PROT_READ, MAP_SHARED, fileno(file), PAGE) == MAP_FAILED;
+  for (int i = 0; i < 1 << 16; i++) fputc('a', file);
+  fflush(file);
+  const char *page = mmap(0, 1, PROT_READ, MAP_SHARED, fileno(file), PAGE);
+  return page == MAP_FAILED || *page != 'a';
 }
 """
 CHOOSES_AVX2 = """\
@@ -64,10 +66,12 @@ int same(int x) {
 
 
 def test_a_test_that_assumes_small_pages_fails(cli, tmp_path):
+    (tmp_path / "neon.c").write_text("#include <arm_neon.h>\n")  # It is no part of the program.
     for page, status in (("4096", 1), ("sysconf(_SC_PAGESIZE)", 0)):
         (tmp_path / "t.c").write_text(MAPS_A_SECOND_PAGE.replace("PAGE)", f"{page})"))
         done = cli("test", "-n1", "--program=t.c", "--device=aarch64@pages16k", cwd=tmp_path)
         assert done.returncode == status, done.stdout
+        assert "never ran" not in done.stdout
 
 
 def test_dispatch_by_the_bit_of_avx2_alone_fails(cli, tmp_path):

@@ -39,6 +39,8 @@ class Sources:
     """Each file, and its target."""
     project: Path | None = None
     """The copy of a project, whose build chooses the files for each target."""
+    is_whole: bool = True
+    """False if only some programs in the project's folder were named, so no other is missing."""
     version: tuple[str, ...] = ()
     """It changes with any of the project's files."""
 

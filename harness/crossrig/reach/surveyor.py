@@ -127,7 +127,9 @@ class Surveyor:
             if not whole_files.feature_options(unit, units[lender])
             and not whole_files.is_for_others(unit, target, self._sources)
         ]
-        own = [unit for unit, sign in self._left_out if target in sign.targets]
+        own = [
+            x.unit for x in self._left_out if x.is_beside_built_code and target in x.sign.targets
+        ]
         return [
             unit._replace(flags=(*(x for x in unit.flags if not x.startswith("-m")), *order))
             for unit in (*shared, *own)

@@ -30,6 +30,8 @@ class LeftOut(NamedTuple):
     unit: Unit
     """A guess at how it would be compiled: as the nearest source that was."""
     sign: CpuSign
+    is_beside_built_code: bool
+    """If not, it may be of a library that no target builds, so its branches are not listed."""
 
 
 def sites(
@@ -39,7 +41,7 @@ def sites(
         yield Site(file, 1, f"built for {name}", "file", _builds_of([TARGETS[name]]))
     if sources.project:
         yield from _with_flags_of_their_own(sources, read, own)
-    for unit, sign in unread:
+    for unit, sign, _ in unread:
         builds = _builds_of(target for target in sign.targets if target.name not in sources.units)
         condition = f"no build compiled this file, which {sign.text}"
         yield Site(str(unit.original), sign.line, condition, "file", builds)
@@ -71,7 +73,7 @@ def _with_flags_of_their_own(
 
 def left_out(sources: Sources) -> list[LeftOut]:
     """The project's sources that no build compiled, and that are plainly for some CPU."""
-    if not sources.project:
+    if not (sources.project and sources.is_whole):
         return []
     units = [unit for each in sources.units.values() for unit in each]
     compiled, found = {unit.original for unit in units}, []
@@ -80,13 +82,24 @@ def left_out(sources: Sources) -> list[LeftOut]:
         if original in compiled or not (path.is_file() and original.is_file()):
             continue
         lines = [line.decode(errors="replace") for line in path.read_bytes().splitlines()]
-        sign = _sign_in_text(lines) or _sign_in_path(path.relative_to(sources.project))
+        is_beside = _is_beside_built_code(path, sources.project, units)
+        sign = _sign_in_text(lines)
+        if sign is None and is_beside:
+            sign = _sign_in_path(path.relative_to(sources.project))
         if sign and lines and EXCUSE not in lines[sign.line - 1]:
             nearest = max(units, key=lambda x: len(os.path.commonpath([x.source, path])))
             flags = tuple(flag for flag in nearest.flags if not flag.startswith("-m"))
             unit = nearest._replace(source=path, flags=flags, cxx=needs_cxx([path]))
-            found.append(LeftOut(unit, sign))
+            found.append(LeftOut(unit, sign, is_beside))
     return found
+
+
+def _is_beside_built_code(path: Path, project: Path, units: Sequence[Unit]) -> bool:
+    """As src/arch/arm/dot.c is beside src/arch/x86/dot.c, and beside src/main.c."""
+    folder = path.parent
+    while folder != project and _sign_in_path(folder.relative_to(project)):
+        folder = folder.parent
+    return any(x.source.is_relative_to(folder) or x.source.parent == folder.parent for x in units)
 
 
 def is_for_others(unit: Unit, target: Target, sources: Sources) -> bool:

@@ -38,7 +38,8 @@ class ProjectTests(Suite):
         if not job.project or job.project.kind in ("cargo", "go"):  # They take no flags for C.
             return None
         built = {name: each[parts.BUILD] for name, each in builds.items() if parts.BUILD in each}
-        return reaching.compilations({name: Manifest.read(x.path) for name, x in built.items()})
+        manifests = {name: Manifest.read(each.path) for name, each in built.items()}
+        return reaching.compilations(manifests, is_whole=not job.project.programs)
 
     def needs_other_devices(self, case: str) -> bool:
         return case.startswith(("compare::", "then::"))

@@ -19,14 +19,15 @@ _LEFT_OUT = ("-c", "-S", "-o", "-x", "-Xlinker", "-l", "-L")
 _WRITE_FILES = ("-M", "-Wp,-M", "-save-temps", "-flto", "-fprofile", "--coverage")
 
 
-def compilations(manifests: Mapping[str, Manifest]) -> Sources | None:
+def compilations(manifests: Mapping[str, Manifest], *, is_whole: bool) -> Sources | None:
     """From on_host/compile.py's log. The manifests are by target."""
     units = {name: tuple(dict.fromkeys(_units(each))) for name, each in manifests.items()}
     if not (units := {name: each for name, each in units.items() if each}):
         return None
     first = manifests[next(iter(units))]
     project = Path(_as_built(first, first.project))
-    return Sources(units, project=project, version=tuple(x.id for x in manifests.values()))
+    version = tuple(manifest.id for manifest in manifests.values())
+    return Sources(units, project=project, is_whole=is_whole, version=version)
 
 
 def _as_built(manifest: Manifest, text: str) -> str:
