@@ -21,7 +21,7 @@ OWNER = """
 import os, signal, sys, time
 from crossrig_rpc.launch import warm_parent
 warm_parent.fork_parent(())
-role = warm_parent.Role("child", "child", orphan_signal=signal.SIGKILL)
+role = warm_parent.ChildRole("child", "child", orphan_signal=signal.SIGKILL)
 nothing = os.open(os.devnull, os.O_RDWR)
 warm_parent.ForkedProcess(role, [], [nothing] * 3).wait()
 os.mkdir("later")
