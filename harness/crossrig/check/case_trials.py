@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from crossrig.diagnosis.experiments.trials import Attempt, Budget, Setup
 from crossrig.diagnosis.location import location_at
 from crossrig.diagnosis.traces import symptoms, trace
 from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.forcing import VARIABLE as FORCING_VARIABLE
 from crossrig.diagnosis.traces.slicing import Search, Slicer
 from crossrig.lab.groups import GroupLeaser
 from crossrig.packing.sources import ProjectFiles
@@ -28,7 +30,7 @@ from crossrig.toolchain.options import CXX_SUFFIXES
 from crossrig_devices.cache import cache_dir
 
 _FILES = {trace.VARIABLE: "crossrig.trace", crash_reports.VARIABLE: "crossrig.crash"}
-_NOT_C = ("pytest", "go", "cargo")
+_NOT_C = ("go", "cargo")
 _IN_A_BUILD = re.compile(r"(?P<folder>/[^/]+)/work/(?P<inside>(?:src(?P<original>/.*)|.*))")
 
 
@@ -94,27 +96,42 @@ class CaseReproducer:
             if traced:
                 raise Inconclusive("this case is too large to trace")
             return _trial_of(self._outcome(setup, job))
-        if not is_own:
-            reporter = changes.linked_in(changes.toolchain_of(setup), "crash_report.c")
-            job = replace(job, cflags=("-g", "-funwind-tables", *job.cflags, reporter))
         with tempfile.TemporaryDirectory(prefix="crossrig-") as folder:
-            outcome = self._outcome(setup, self._for_one_test(job, setup, Path(folder)))
+            job = self._for_one_test(setup, Path(folder), {})
+            self._rebuilder.builds(setup, job)
+            started = time.monotonic()
+            outcome = self._outcome(setup, job)
+            seconds = time.monotonic() - started
             files = {name: _largest(Path(folder), file) for name, file in _FILES.items()}
-        trial = replace(_trial_of(outcome), is_of_the_runs_build=is_own)
+        trial = replace(_trial_of(outcome), is_of_the_runs_build=is_own, seconds=seconds)
         if data := files[trace.VARIABLE]:
             trial = replace(trial, trace=trace.Trace(data, setup.target, setup.name, _own_path))
         if outcome and (data := files[crash_reports.VARIABLE]):
             trial = self._with_backtrace(trial, data.decode(errors="replace"), setup)
         return trial
 
-    def _for_one_test(self, job: Job, setup: Setup, folder: Path) -> Job:
+    def fails_with(self, attempt: Attempt, forcing: str) -> bool:
+        assert attempt.setup
+        with tempfile.TemporaryDirectory(prefix="crossrig-") as folder:
+            job = self._for_one_test(attempt.setup, Path(folder), {FORCING_VARIABLE: forcing})
+            job = replace(job, timeout=min(job.timeout, attempt.patience))
+            outcome = self._outcome(attempt.setup, job)
+        if outcome and (outcome.evidence or {}).get("mark") == "timed out":
+            raise Inconclusive("it does not end")
+        return outcome is not None
+
+    def _for_one_test(self, setup: Setup, folder: Path, env: dict[str, str]) -> Job:
         """A device elsewhere writes beside the test, and those files are kept in `folder`."""
+        job = setup.job
+        if not self._rebuilder.is_own(setup):
+            reporter = changes.linked_in(changes.toolchain_of(setup), "crash_report.c")
+            job = replace(job, cflags=("-g", "-funwind-tables", *job.cflags, reporter))
         assert job.project
         is_here = all(spec.via in ("local", "qemu") for spec in setup.cell.group.specs)
         files = {name: str(folder / file) if is_here else file for name, file in _FILES.items()}
         project = replace(
             job.project,
-            env={**job.project.env, **files},
+            env={**job.project.env, **files, **env},
             kept_files=() if is_here else tuple(_FILES.values()),
             findings=folder,
             shards=1,
@@ -159,6 +176,9 @@ class CaseReproducer:
     def symptoms(
         self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
     ) -> Iterator[Search]:
+        assert wrong.setup
+        if (project := wrong.setup.job.project) and project.kind == "pytest":
+            return symptoms.of_extension(slicer, run, wrong.crashed)
         return symptoms.of_test(slicer, run, wrong.crashed or bool(wrong.backtrace))
 
 

@@ -4,6 +4,8 @@
  * library of a test can have a copy of this code, and all add to one trace. With no such variable,
  * as when a build runs a program that it has made, nothing is recorded.
  *
+ * $CROSSRIG_FORCE gives one site other values than its own: see diagnosis/traces/forcing.py.
+ *
  * toolchain/rewriting/instrument.py adds the calls, and diagnosis/traces/trace.py reads the file.
  * The functions are weak, since a build may give the linker its flags twice. */
 #define _GNU_SOURCE
@@ -11,6 +13,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,7 +23,7 @@
 #define ENTRY __attribute__((weak, visibility("hidden")))
 #define TABLE_MARK 0x7461626c65217e7eull
 
-enum { MOST_SLOTS = 8 << 20, GROWTH_SLOTS = 1 << 15 };
+enum { MOST_SLOTS = 8 << 20, GROWTH_SLOTS = 1 << 15, VALUE_DIGITS = 16 };
 
 typedef struct {
   uint32_t site, frame; /* A frame is known by the slot of its first event. */
@@ -30,6 +33,7 @@ typedef struct {
 /* It takes the first slot. */
 typedef struct {
   uint32_t used, allocated, is_full;
+  uint32_t forced_runs; /* How often the forced site has run. */
 } header;
 
 /* One for each traced function. */
@@ -37,6 +41,13 @@ typedef struct {
   uint32_t slot; /* Where this process has put the text in the trace, or 0. */
   char text[];
 } table;
+
+static struct {
+  unsigned table, site;  /* The table is known by the hash of its text. */
+  unsigned stored_bytes; /* Not 0 if the site is a store, which is then made again. */
+  unsigned first, count; /* The runs of the site that have an entry in `values`. */
+  const char *values;
+} forced;
 
 static event *events;
 static char path[4096];
@@ -56,6 +67,16 @@ static int allocate(int fd, uint32_t slots) {
   return posix_fallocate(fd, 0, (off_t)slots * (off_t)sizeof(event)) == 0;
 }
 
+static void read_forcing(void) {
+  const char *text = getenv("CROSSRIG_FORCE");
+  int length = 0;
+  if (text && sscanf(text, "%x:%x:%x:%x:%n", &forced.table, &forced.site, &forced.stored_bytes,
+                     &forced.first, &length) == 4) {
+    forced.values = text + length;
+    forced.count = (unsigned)(strlen(forced.values) / VALUE_DIGITS);
+  }
+}
+
 static void open_trace(void) {
   const char *name = getenv("CROSSRIG_TRACE");
   int fd = name ? open(name, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
@@ -65,6 +86,7 @@ static void open_trace(void) {
     if (map != MAP_FAILED) {
       events = map;
       pthread_atfork(NULL, NULL, on_fork);
+      read_forcing();
     }
   }
   close(fd);
@@ -89,9 +111,28 @@ static uint32_t reserve(uint32_t count) {
   return 0;
 }
 
-ENTRY void crossrig_trace(uint64_t site, uint64_t frame, uint64_t value, uint64_t address) {
-  uint32_t slot = frame >= first_own_frame ? reserve(1) : 0;
+static uint64_t forced_value(uint64_t own, uint64_t address) {
+  uint32_t run = __sync_fetch_and_add(&head()->forced_runs, 1) - forced.first;
+  if (run >= forced.count || forced.values[run * VALUE_DIGITS] == '-') return own;
+  char digits[VALUE_DIGITS + 1] = {0};
+  memcpy(digits, forced.values + run * VALUE_DIGITS, VALUE_DIGITS);
+  uint64_t value = strtoull(digits, NULL, 16);
+  size_t low_end = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 8 - forced.stored_bytes : 0;
+  if (forced.stored_bytes) {
+    memcpy((void *)(uintptr_t)address, (char *)&value + low_end, forced.stored_bytes);
+  }
+  return value;
+}
+
+/* Returns the value with which the program goes on. */
+ENTRY uint64_t crossrig_trace(uint64_t site, uint64_t frame, uint64_t value, uint64_t address) {
+  if (frame < first_own_frame) return value;
+  if (forced.count && site == forced.site && events[events[frame].value].site == forced.table) {
+    value = forced_value(value, address);
+  }
+  uint32_t slot = reserve(1);
   if (slot) events[slot] = (event){(uint32_t)site, (uint32_t)frame, value, address};
+  return value;
 }
 
 ENTRY void crossrig_trace_source(uint64_t site, uint64_t frame, uint64_t size, uint64_t address) {
@@ -101,12 +142,18 @@ ENTRY void crossrig_trace_source(uint64_t site, uint64_t frame, uint64_t size, u
   crossrig_trace(site, frame, first, address);
 }
 
+static uint32_t hash_of(const char *text) {
+  uint32_t hash = 2166136261u;
+  while (*text) hash = (hash ^ (unsigned char)*text++) * 16777619u;
+  return hash;
+}
+
 static uint32_t put_table(const char *text) {
   size_t size = strlen(text);
   uint32_t slot = reserve((uint32_t)(2 + size / sizeof(event)));
   if (slot) {
     memcpy(&events[slot + 1], text, size);
-    events[slot] = (event){0, 0, size, TABLE_MARK};
+    events[slot] = (event){hash_of(text), 0, size, TABLE_MARK};
   }
   return slot;
 }

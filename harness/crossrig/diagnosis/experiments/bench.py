@@ -8,9 +8,6 @@ from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.changes import Change
 from crossrig.diagnosis.experiments.trials import Attempt, Budget, Reproducer, Setup
 from crossrig.diagnosis.location import Experiment
-from crossrig.diagnosis.traces.alignment import Match, Run, align
-from crossrig.diagnosis.traces.slicing import Slicer
-from crossrig.diagnosis.traces.telling import Statement, statement_of
 
 _LONGEST_DETAIL = 200
 _BUILDS_WITH_NO_LEAD = 3
@@ -24,7 +21,7 @@ class Bench:
         say: Callable[[str], None],
         experiments: list[Experiment],
     ) -> None:
-        self.reproducer, self.budget, self._say = reproducer, budget, say
+        self.reproducer, self.budget, self.say = reproducer, budget, say
         self.experiments = experiments
         self._trials: dict[tuple[str, object], Attempt] = {}
         self.crash: Attempt | None = None
@@ -46,7 +43,7 @@ class Bench:
     def run(self, text: str, setup: Callable[[], Setup], traced: bool = False) -> Attempt | None:
         """None if it cannot be tried, which is then recorded under `text`."""
         self.budget.check()
-        self._say(text)
+        self.say(text)
         try:
             made = setup()
             job = made.job
@@ -69,26 +66,3 @@ class Bench:
             return setup.changed(changes.tracing(setup, self.reproducer.is_project, flags))
 
         return self.run(f"a trace on {setup.name}", traced_setup, traced=True)
-
-    def origin(self, wrong: Attempt, right: Attempt) -> Statement | None:
-        """The statement at which two traced trials part."""
-        if not (wrong.trace and right.trace):
-            return None
-        self._say("comparing the traces")
-        run = align(wrong.trace, right.trace, self.budget.check)
-        repeated: list[Run] = []
-
-        def is_noise(event: int) -> bool:
-            if not self.reproducer.is_project:
-                return False
-            if not repeated:
-                assert right.setup
-                again = self.reproducer.run(right.setup, traced=True).trace
-                repeated.append(align(run.other.trace, again or run.other.trace, self.budget.check))
-            return repeated[0].match(event) == Match.DIFFERS
-
-        slicer = Slicer(run, self.budget.check, is_noise)
-        for search in self.reproducer.symptoms(slicer, run, wrong, right):
-            if (origin := slicer.solve(search)) and (statement := statement_of(origin, run)):
-                return statement
-        return None

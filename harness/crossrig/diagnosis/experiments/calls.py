@@ -1,5 +1,6 @@
 """Runs the calls of a replay again, for glue, functions and model runtimes."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +9,9 @@ import numpy as np
 
 from crossrig.calls.crashes import UndefinedBehaviour
 from crossrig.calls.device import Library
-from crossrig.cases.case import Case, FailedCall
+from crossrig.calls.programs import Completed
+from crossrig.calls.wire import Reply
+from crossrig.cases.case import Case, FailedCall, judge
 from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array, to_bytes
 from crossrig.core.errors import Crashed, Inconclusive
@@ -19,12 +22,14 @@ from crossrig.diagnosis.playing import play
 from crossrig.diagnosis.replay import Replay
 from crossrig.diagnosis.traces import symptoms
 from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.forcing import VARIABLE as FORCING_VARIABLE
 from crossrig.diagnosis.traces.slicing import Search, Slicer
 from crossrig.diagnosis.traces.symptoms import WrongElement
 from crossrig.diagnosis.traces.trace import VARIABLE, Trace
 from crossrig.lab.groups import GroupLeaser
 from crossrig.subjects.inputs import sort_inputs
 from crossrig.subjects.settings import subject_artifact
+from crossrig.toolchain.artifact import Artifact
 
 _TRACE_FILE = "crossrig.trace"
 _TRACING_SLOWS_BY = 3
@@ -50,9 +55,12 @@ class CallsReproducer:
         self._replay, self._leaser = replay, leaser
         self.sources: Sequence[str] = sources_of(replay.job)
 
-    def run(self, setup: Setup, traced: bool = False) -> Attempt:
+    def _artifact(self, setup: Setup) -> Artifact:
         job = replace(setup.job, functions=self._replay.job.functions)
-        artifact = subject_artifact(job, setup.target)
+        return subject_artifact(job, setup.target)
+
+    def run(self, setup: Setup, traced: bool = False) -> Attempt:
+        artifact = self._artifact(setup)
         timeout = self._replay.job.timeout * (_TRACING_SLOWS_BY if traced else 1)
         with self._leaser.lease(setup.cell.group) as device:
             lib = device.load(artifact).options(timeout=timeout)
@@ -71,9 +79,24 @@ class CallsReproducer:
             )
             if not traced:
                 return trial
-            *_, reply = lib.replies(case.call for case in played.calls)
-            trace = _trace(lib, played.calls, setup, timeout)
-        return replace(trial, trace=trace, details=_Outputs(failed, reply.arrays))
+            started = time.monotonic()
+            done = _as_a_program(lib, played.calls, timeout, {}, [_TRACE_FILE])
+            reply = _last_reply(lib, played.calls, done)
+            trial = replace(trial, seconds=time.monotonic() - started)
+            data = done.files.get(_TRACE_FILE)
+            if not data or _is_failure(played.calls[-1], reply) != trial.failed:
+                return trial
+        details = _Outputs(failed, reply.arrays if reply else ())
+        return replace(trial, trace=Trace(data, setup.target, setup.name), details=details)
+
+    def fails_with(self, attempt: Attempt, forcing: str) -> bool:
+        assert attempt.setup
+        artifact = self._artifact(attempt.setup)
+        with self._leaser.lease(attempt.setup.cell.group) as device:
+            lib = device.load(artifact)
+            calls = [case.expect.fitted(case, lib) for case in self._replay.calls]
+            done = _as_a_program(lib, calls, attempt.patience, {FORCING_VARIABLE: forcing}, [])
+            return _is_failure(calls[-1], _last_reply(lib, calls, done))
 
     def symptoms(
         self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
@@ -84,17 +107,30 @@ class CallsReproducer:
         return symptoms.of_call(slicer, run, element)
 
 
-def _trace(lib: Library, calls: Sequence[Case], setup: Setup, timeout: float) -> Trace | None:
-    """The runner is started as a plain program, so that its trace comes back after a crash too."""
-    done = lib.device.run(
+def _as_a_program(
+    lib: Library, calls: Sequence[Case], timeout: float, env: dict[str, str], outputs: list[str]
+) -> Completed:
+    """The runner then takes variables, and its trace comes back after a crash too."""
+    return lib.device.run(
         lib.artifact,
-        env={VARIABLE: _TRACE_FILE},
+        env={VARIABLE: _TRACE_FILE, **env},
         stdin=encode_calls(lib.artifact, calls),
-        outputs=[_TRACE_FILE],
+        outputs=outputs,
         timeout=timeout,
     )
-    data = done.files.get(_TRACE_FILE)
-    return Trace(data, setup.target, setup.name) if data else None
+
+
+def _last_reply(lib: Library, calls: Sequence[Case], done: Completed) -> Reply | None:
+    """None if the runner died."""
+    frames = ["its greeting", *(case.function for case in calls)]
+    try:
+        return None if done.returncode else lib.raw.decode([done.stdout], frames)[-1]
+    except ValueError:  # The subject has ended the process before the last reply.
+        return None
+
+
+def _is_failure(case: Case, reply: Reply | None) -> bool:
+    return reply is None or judge(case.expect, case.expect.reworded(reply)) is not None
 
 
 def _first_wrong_element(wrong: _Outputs, right: _Outputs, trace: Trace) -> WrongElement | None:

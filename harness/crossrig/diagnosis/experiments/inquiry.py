@@ -16,6 +16,7 @@ from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.bisection import bisect
 from crossrig.diagnosis.experiments.changes import Change
+from crossrig.diagnosis.experiments.confirming import TraceComparison
 from crossrig.diagnosis.experiments.trials import Attempt, Setup
 from crossrig.diagnosis.explained import Explained
 from crossrig.diagnosis.location import location_at
@@ -177,13 +178,7 @@ class Inquiry:
             self._bench.record(f"{_TRACED}, on {right.name}", False)
         if other is None or other.failed:
             return False
-        statement = self._bench.origin(traced, other)
-        if statement is None:
-            is_cut = any(each.trace and each.trace.is_cut for each in (traced, other))
-            why = "they are too long to record whole" if is_cut else "no one statement explains it"
-            if not (traced.trace and other.trace):
-                why = "the device gave none back"
-            self._no_line = f"The traces of the two runs give no line: {why}."
+        if (statement := self._compare(traced, other)) is None:
             return False
         cause = statement.cause
         if cause == causes.UNINITIALISED:  # A write that no event shows would look the same.
@@ -198,6 +193,15 @@ class Inquiry:
         elif statement.may_be_undefined:
             self._trap(only_at=statement)
         return True
+
+    def _compare(self, wrong: Attempt, right: Attempt) -> Statement | None:
+        statement, why_not = None, "the device gave none back"
+        if wrong.trace and right.trace:
+            comparison = TraceComparison(self._bench, wrong, right)
+            statement, why_not = comparison.statement(), comparison.why_not
+        if statement is None:
+            self._no_line = f"The traces of the two runs give no line: {why_not}."
+        return statement
 
     def _judge_changes_its_answer(self, judge: Setup) -> bool:
         text = f"-O0 for {judge.name}, the judge"
@@ -276,7 +280,7 @@ class Inquiry:
             bad = bench.traced(wrong, cure.traced_pair[0])
             good = bench.traced(cured, cure.traced_pair[1]) if bad and bad.failed else None
             if bad and good and not good.failed:
-                self._locate(bench.origin(bad, good))
+                self._locate(self._compare(bad, good))
         return self._found.location is not None
 
     def _trap(self, only_at: Statement | None = None, explains: bool = False) -> bool:

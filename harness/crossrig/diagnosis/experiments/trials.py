@@ -65,8 +65,15 @@ class Attempt:
     trace: Trace | None = None
     setup: Setup | None = None
     is_of_the_runs_build: bool = False
+    seconds: float = 0.0
+    """How long it ran, without its build."""
     details: object = None
     """The reproducer's own, for `symptoms`."""
+
+    @property
+    def patience(self) -> float:
+        """The seconds to allow it with a forced value, which may keep a loop from ending."""
+        return 5 + 3 * self.seconds
 
 
 class Reproducer(Protocol):
@@ -79,6 +86,12 @@ class Reproducer(Protocol):
         """Raises an Error if the case cannot be built or judged there.
 
         With `traced`, the setup's flags ask for a traced build, and the trace is fetched.
+        """
+
+    def fails_with(self, attempt: Attempt, forcing: str) -> bool:
+        """Runs a traced attempt again, with other values at one site: see traces/forcing.py.
+
+        Raises an Error if the run does not end.
         """
 
     def symptoms(

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from crossrig.diagnosis.traces.memory import Memory
 from crossrig.diagnosis.traces.trace import Trace, plain_name
@@ -86,6 +87,38 @@ class Run:
         ours = self.trace.site(event), self.trace.values[event]
         return _compare(*ours, theirs.site(partner), theirs.values[partner])
 
+    def is_narrowed(self, event: int) -> bool:
+        """True if a `long` has the same bits at both widths, and the narrower's top one is set.
+
+        Those are two numbers if the type is signed, which only a later use of it tells.
+        """
+        partner, site = self.partner(event), self.trace.site(event)
+        if partner is None or "float" in site.notes:
+            return False
+        widths = site.bits, self.other.trace.site(partner).bits
+        value = self.trace.values[event]
+        has_same_bits = min(widths) > 0 and value == self.other.trace.values[partner]
+        return has_same_bits and signed(value, widths[0]) != signed(value, widths[1])
+
+    def first_differences(self, most: int) -> list[int]:
+        """For each site whose values differ, the first event at which they do."""
+        likely = np.union1d(self._may_differ(from_end=False), self._may_differ(from_end=True))
+        _, first = np.unique(self.trace.site_array[likely], return_index=True)
+        events = np.sort(likely[first])[:most].tolist()
+        return [event for event in events if self.match(event) == Match.DIFFERS]
+
+    def _may_differ(self, from_end: bool) -> NDArray[np.int64]:
+        """A quick guess for all events: each is paired by its distance from the shared path."""
+        trace, theirs = self.trace, self.other.trace
+        is_number = trace.by_site([int(site.bits > 0) for site in trace.sites], np.int8)
+        events = np.flatnonzero(is_number[: self.paired[-1] + 1 if len(self.paired) else 0])
+        at = self.paired.searchsorted(events, "left" if from_end else "right") - (not from_end)
+        partners = (events + (self.other.paired - self.paired)[at]).clip(0, len(theirs) - 1)
+        differs = self.keys[events] == self.other.keys[partners]
+        differs &= _numbers(trace, events) != _numbers(theirs, partners)
+        found: NDArray[np.int64] = events[differs]
+        return found
+
     def after(self, event: int) -> int:
         """The event that follows all that this one of the path starts."""
         trace, site = self.trace, self.trace.site(event)
@@ -124,6 +157,14 @@ def _key(site: TraceSite, function: str) -> object:
     elif site.kind != SiteKind.ARGUMENT:
         name = plain_name(name).rstrip("0123456789")  # Clang numbers the names that repeat.
     return site.kind, Path(site.file).name, plain_name(function), site.line, site.column, name
+
+
+def _numbers(trace: Trace, events: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Their values with signs, so that -1 is the same at any width."""
+    unused = np.array([(64 - site.bits) % 64 for site in trace.sites], np.int8)
+    shifts = unused[trace.site_array[events]]
+    numbers: NDArray[np.int64] = trace.value_array[events].view(np.int64) << shifts >> shifts
+    return numbers
 
 
 def signed(value: int, bits: int) -> int:

@@ -6,7 +6,6 @@ as a byte swap or a copy of n bytes. The functions here move from there to the s
 
 import enum
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from crossrig.diagnosis.location import source_lines
@@ -33,6 +32,10 @@ class How(enum.Enum):
     """Input goes to the output with its bytes in the same order."""
     OTHER_BYTES = enum.auto()
     """It reads memory that holds something else, though nothing that led to it differs."""
+    NARROWED = enum.auto()
+    """A number fits a signed `long` on one CPU, and turns negative on the other."""
+    CPU_FEATURES = enum.auto()
+    """It asks what the CPU can do. That is never to blame, but the code that it selects may be."""
     UNINITIALISED = enum.auto()
     SKIPPED = enum.auto()
     """A test in the code for one byte order keeps that code from running."""
@@ -84,8 +87,10 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
         return Origin(How.NUMBER_AS_BYTES, run, _taker_apart(trace, reader, writer, piece), reader)
     mover = piece.copies[0] if piece.copies else writer
     if reader is None:
+        if size == 1 and piece.copies:  # The output is bytes, so the first copy lost the type.
+            mover = piece.copies[-1]
         how = How.COPIED if writer is None else How.BYTES_AS_NUMBER
-        return None if mover is None else Origin(how, run, mover, None)
+        return None if mover is None else Origin(how, run, _chooser_of(trace, mover), None)
     if size == 1:  # The caller's own numbers.
         return Origin(How.NUMBER_AS_BYTES, run, mover if piece.copies and mover else reader, reader)
     blamed = reader
@@ -93,7 +98,7 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
         if casts_a_pointer(trace, writer) and not casts_a_pointer(trace, reader):
             blamed = writer  # It fills the reader's number in parts.
     elif mover is not None and _fills_just_that(trace, mover, reader):
-        blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or mover
+        blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or _chooser_of(trace, mover)
     if _is_native_on_purpose(trace, reader):
         blamed = trace.frame_of[reader] - 1
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
@@ -137,47 +142,37 @@ def _taker_apart(trace: Trace, reader: int | None, store: int, piece: Piece) -> 
         blamed = reader
     if "local" in trace.site(store).notes:  # The variable's owner handed it on as mere bytes.
         return as_seen_from(trace, blamed, trace.frame_of[store]) or blamed
+    return _chooser_of(trace, blamed)
+
+
+def _chooser_of(trace: Trace, copy: int) -> int:
+    """A helper that copies the n bytes that it is given knows nothing of their type.
+
+    So this moves out for as long as the length is passed through, and a pointer with it.
+    """
+    if trace.kind(copy) != SiteKind.COPY:
+        return copy
+    blamed = copy
+    length = _parameter(trace, copy, trace.inputs(copy))
+    pointers = [_parameter(trace, end, trace.address_inputs(end)) for end in (copy, copy - 1)]
+    while length is not None and any(each is not None for each in pointers):
+        call = trace.frame_of[blamed] - 1
+        if not trace.is_users(call):
+            break
+        blamed, length = call, _parameter(trace, length, trace.inputs(length))
+        pointers = [_parameter(trace, e, trace.inputs(e)) for e in pointers if e is not None]
     return blamed
 
 
-def chooser(run: Run, event: int, closure: Sequence[int]) -> int:
-    """The statement to blame for an event that only this run has.
-
-    `closure` has the other such events from which its value comes.
-    """
-    trace = run.trace
-    if trace.kind(event) == SiteKind.RESULT and trace.is_traced_result(event):
-        returned = event - 1
-        if trace.is_users(returned) and not _is_a_swap(trace, trace.frame_of[returned]):
-            return _computing(trace, returned)
-    if _only_moves_bytes(trace, event):
-        stores = (each for each in closure if trace.function(each) == trace.function(event))
-        if any(trace.frame_of[each] != trace.frame_of[event] for each in stores):
-            return trace.caller(trace.frame_of[event]) or event  # It is swapped a second time.
-        frames = (each for each in trace.with_callers(event))
-        event = next((e for e in frames if run.partner(trace.frame_of[e]) is not None), event)
-    while _is_a_swap(trace, trace.frame_of[event]):
-        event = trace.frame_of[event] - 1
-    return event
-
-
-def _computing(trace: Trace, returned: int) -> int:
-    """A function with several `return`s returns at its closing brace."""
-    loads = [each for each in trace.inputs(returned) if trace.site(each).name == "retval"]
-    earlier = trace.earlier_in_frame(loads[0]) if loads else ()
-    return next((each for each in earlier if trace.site(each).name == "retval"), returned)
-
-
-def _only_moves_bytes(trace: Trace, event: int) -> bool:
-    site = trace.site(event)
-    return (
-        site.kind == SiteKind.STORE and site.bits == 8 and len(site.inputs) == 1 and not site.notes
-    )
-
-
-def _is_a_swap(trace: Trace, frame: int) -> bool:
-    end = trace.end_of(frame)
-    if trace.kind(end) != SiteKind.RETURN or trace.kind(frame - 1) != SiteKind.CALL:
-        return False
-    given = [trace.values[each] for each in trace.arguments(frame - 1)]
-    return len(given) == 1 and is_reversed(given[0], trace.values[end], trace.size(end))
+def _parameter(trace: Trace, user: int, inputs: list[int]) -> int | None:
+    """The caller's ARGUMENT, if the inputs are just one parameter of the function, unchanged."""
+    if len(inputs) != 1 or {"computed", "offset"} & set(trace.site(user).notes):
+        return None
+    load = inputs[0]
+    if trace.kind(load) != SiteKind.LOAD or "local" not in trace.site(load).notes:
+        return None
+    for store in trace.earlier_in_frame(load):
+        if trace.kind(store) == SiteKind.STORE and trace.addresses[store] == trace.addresses[load]:
+            given = trace.inputs(store)
+            return given[0] if given and trace.kind(given[0]) == SiteKind.ARGUMENT else None
+    return None

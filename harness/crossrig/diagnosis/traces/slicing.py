@@ -16,7 +16,7 @@ and `Slicer.solve` keeps the stack.
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
 
-from crossrig.diagnosis.traces import origins
+from crossrig.diagnosis.traces import origins, own_code
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.origins import How, Origin
@@ -32,6 +32,9 @@ _NOISY = re.compile(
 _READS_A_FILE = re.compile(r"(fread|p?read|recv|fgets|f?getc|getline|fscanf|ftell.?|.seek.?)(64)?")
 _MOVES_IN_A_FILE = re.compile(r"(f?write|f?putc|fputs|fread|read|.seek.?)(64)?")
 _LENGTH_ARGUMENTS = {"memcmp": (2,), "memchr": (2,), "fwrite": (1, 2), "write": (2,)}
+_LENGTH_ARGUMENTS |= {"PyBytes_FromStringAndSize": (1,), "_PyLong_FromByteArray": (1,)}
+_TAKES_A_LONG = ("PyLong_FromLong", "PyLong_FromSsize_t")
+_TELLS_FEATURES = ("getauxval", "__cpu_model", "__cpu_features2")
 _ABI_TEMPORARY = re.compile(r"coerce|retval|agg\.|tmp|byval|indirect-arg|\d+$")
 _BYTES_COMPARED = 256
 _MOST_FILE_CALLS = 200
@@ -46,6 +49,7 @@ class Slicer:
         """`is_noise` says if an event of the right run differs when that run is repeated."""
         self._wrong, self._check_time, self._is_noise = wrong, check_time, is_noise
         self._answers: dict[Question, Origin | None] = {}
+        self._reached: dict[Origin, list[int]] = {}
         self._orders_differ = wrong.trace.target.byteorder != wrong.other.trace.target.byteorder
 
     def solve(self, search: Search) -> Origin | None:
@@ -59,12 +63,18 @@ class Slicer:
                 answer = ended.value
                 if asked := stack.pop()[0]:
                     self._answers[asked] = answer
+                    if answer and asked[0] is self._wrong:
+                        self._reached.setdefault(answer, []).append(asked[1])
                 continue
             if question not in self._answers:
                 self._answers[question] = None
                 stack.append((question, self._why(*question)))
             answer = self._answers[question]
         return answer
+
+    def reached_by(self, origin: Origin) -> list[int]:
+        """The wrong run's events through which the search came to it, the nearest first."""
+        return self._reached.get(origin, [])
 
     def first_of(self, run: Run, events: Iterable[int]) -> Search:
         for event in events:
@@ -78,6 +88,9 @@ class Slicer:
             return (yield from self._unpaired(run, event))
         if run is not self._wrong:
             return (yield self._wrong, partner)
+        site = run.trace.site(event)
+        if site.name in _TELLS_FEATURES or "CPU's features" in site.notes:
+            return Origin(How.CPU_FEATURES, run, event, event)
         if kind == SiteKind.LOAD:
             return (yield from self._load(event, partner))
         if kind == SiteKind.RESULT and not run.trace.is_traced_result(event):
@@ -111,7 +124,11 @@ class Slicer:
         untold = [each for each, match in inputs.items() if match == Match.UNTOLD]
         if origin := (yield from self.first_of(run, untold)):
             return origin
-        if suspects or "address as number" in site.notes or any(at < 0 for at in site.inputs):
+        narrowed = [each for each in untold if run.is_narrowed(each)]
+        if narrowed and "takes a sign" in site.notes and run.match(event) == Match.DIFFERS:
+            return self._narrowing(narrowed[0])
+        is_of_addresses = {"address as number", "pointer difference"} & set(site.notes)
+        if suspects or is_of_addresses or any(at < 0 for at in site.inputs):
             return None
         if run.match(event) == Match.DIFFERS or self._steps_differ(event, partner, untold):
             has_pointers = any(run.trace.site(each).bits == POINTER for each in untold)
@@ -119,6 +136,20 @@ class Slicer:
                 return None
             return self._accepted(Origin(How.COMPUTED, run, event, event))
         return None
+
+    def _narrowing(self, event: int) -> Origin | None:
+        """Where a `long` was first given the number that is too large for it on one CPU."""
+        run, trace = self._wrong, self._wrong.trace
+        while True:
+            sources = trace.inputs(event)
+            if trace.kind(event) == SiteKind.LOAD:
+                sources = [p.writer for p in run.memory.read_by(event) if p.writer is not None]
+            if (earlier := next(filter(run.is_narrowed, sources), None)) is None:
+                break
+            event = earlier
+        origin = Origin(How.NARROWED, run, event, event)
+        self._reached.setdefault(origin, []).append(event)
+        return self._accepted(origin)
 
     def _steps_differ(self, event: int, partner: int, untold: Sequence[int]) -> bool:
         """True for `at += sizeof(long)`."""
@@ -159,37 +190,54 @@ class Slicer:
 
     def _unpaired(self, run: Run, event: int) -> Search:
         trace, branch = run.trace, run.parting(event)
-        if branch is not None:
-            ours = branch if run is self._wrong else run.partner(branch)
-            assert ours is not None
-            if not self.is_probe(ours):
-                return (yield self._wrong, ours)
+        origin, is_own_code = yield from self._parted_at(run, branch)
+        if not is_own_code:
+            return origin
         closure, entering = self._closure(run, event)
+        for earlier_branch in dict.fromkeys(map(run.parting, closure)):
+            if origin := (yield from self._parted_at(run, earlier_branch))[0]:
+                return origin
         site = trace.site(event)
         is_abi = any(at < 0 for at in site.inputs) or bool(_ABI_TEMPORARY.match(site.name))
         is_abi |= site.kind == SiteKind.ARGUMENT or "hidden copy" in site.notes
         is_plumbing = (is_abi and branch is None) or "va_arg" in origins.source_of(trace, event)
+        # Code for one byte order is there to undo just such a difference.
+        converts = not is_plumbing and own_code.is_for_a_byte_order(trace, closure)
         for earlier in entering:
-            # Code for one byte order is there to undo just such a difference.
-            if (origin := (yield run, earlier)) and (is_plumbing or not origin.how.is_byte_order):
+            origin = yield run, earlier
+            if origin is None or origin.how == How.CPU_FEATURES:
+                continue
+            if not (converts and origin.how.is_byte_order):
                 return origin
         if is_plumbing:
             return None
         if not closure[1:] and site.kind == SiteKind.CALL and branch is not None:
             return Origin(How.COMPUTED, run, branch, branch)  # An assertion about the CPU.
-        return Origin(How.OWN_CODE, run, origins.chooser(run, event, closure), None, branch)
+        blamed = own_code.statement_to_blame(run, event, closure)
+        return None if blamed is None else Origin(How.OWN_CODE, run, blamed, None, branch)
+
+    def tests_the_cpu(self, run: Run, branch: int) -> bool:
+        def search() -> Search:
+            _, is_own_code = yield from self._parted_at(run, branch)
+            return Origin(How.CPU_FEATURES, run, branch, None) if is_own_code else None
+
+        return self.solve(search()) is not None
+
+    def _parted_at(
+        self, run: Run, branch: int | None
+    ) -> Generator[Question, Origin | None, tuple[Origin | None, bool]]:
+        """Why a branch differs. It also says if the runs are meant to have different code."""
+        ours = branch if branch is None or run is self._wrong else run.partner(branch)
+        if ours is None or self.is_probe(ours):
+            return None, True
+        origin = yield self._wrong, ours
+        return (None, True) if origin and origin.how == How.CPU_FEATURES else (origin, False)
 
     def _closure(self, run: Run, event: int) -> tuple[list[int], list[int]]:
         """The unpaired events that it is computed from, and the differing ones that feed those."""
         trace, closure, entering, seen = run.trace, [event], [], {event}
         for current in closure:
-            sources = trace.inputs(current)
-            if trace.kind(current) == SiteKind.LOAD:
-                pieces = run.memory.read_by(current)
-                sources = [piece.writer for piece in pieces if piece.writer is not None]
-            elif trace.kind(current) == SiteKind.RESULT and not sources:
-                sources = list(trace.arguments(trace.call_of(current)))
-            for source in (each for each in sources if each not in seen):
+            for source in (each for each in _sources(run, current) if each not in seen):
                 seen.add(source)
                 match = run.match(source)
                 is_struct = match == Match.UNTOLD and trace.site(source).bits != POINTER
@@ -360,6 +408,8 @@ class Slicer:
         differing = [each for each in arguments if run.match(each) == Match.DIFFERS]
         if origin := (yield from self.first_of(run, differing)):
             return origin
+        if name in _TAKES_A_LONG and run.is_narrowed(arguments[0]):
+            return self._narrowing(arguments[0])
         is_explained = bool(differing)
         for argument in (each for each in arguments if trace.site(each).bits == POINTER):
             origin, bytes_differ = yield from self._pointed_to(call, argument)
@@ -420,6 +470,21 @@ class Slicer:
         if self._orders_differ and self._correspond(ours, theirs) and ours[0].writer is not None:
             return origins.reinterpretation(run, call, 1, ours[0]), True
         return (yield run, argument), True
+
+
+def _sources(run: Run, event: int) -> list[int]:
+    """The events from which its value comes directly, through memory too."""
+    trace, sources = run.trace, run.trace.inputs(event)
+    pieces: list[Piece] = []
+    if trace.kind(event) == SiteKind.LOAD:
+        pieces = run.memory.read_by(event)
+    elif trace.kind(event) == SiteKind.COPY:
+        size = min(trace.size(event), _BYTES_COMPARED)
+        pieces = run.memory.pieces(trace.addresses[event - 1], size, event)
+    elif trace.kind(event) == SiteKind.RESULT and not sources:
+        return list(trace.arguments(trace.call_of(event)))
+    sources += [piece.writer for piece in pieces if piece.writer is not None]
+    return sources + [c for piece in pieces for c in piece.copies if run.partner(c) is None]
 
 
 def _of_a_string(run: Run, pieces: Sequence[Piece], size: int) -> list[Piece]:

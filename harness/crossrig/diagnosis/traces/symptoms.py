@@ -14,6 +14,11 @@ _ENDS = re.compile(r"_?exit|_Exit|abort|raise|__assert\w*|__cxa_throw")
 _PRINTS = re.compile(r"v?[fd]?printf|f?puts|f?putc|putchar|f?write|_ZNSolsE.*|_ZStls.*")
 _OUTPUT = re.compile("crossrig_output")
 _REFUSES = re.compile("crossrig_error")
+_GIVES_TO_PYTHON = re.compile(
+    r"_?Py(Long|Float|Complex|Bool|Bytes|ByteArray|Unicode)_From\w+|_?Py_BuildValue\w*"
+    r"|PyErr_(SetString|Format)"
+)
+_LAST_GIVEN = 20
 _MOST_PRINTS = 3000
 _MOST_OUTPUTS = 200
 
@@ -132,6 +137,18 @@ def of_test(slicer: Slicer, run: Run, crashed: bool) -> Iterator[Search]:
     theirs = run.other
     missing = theirs.trace.calls_of(_PRINTS, range(int(theirs.paired[-1]) if compared else 0))
     yield slicer.first_of(theirs, (each for each in missing if theirs.partner(each) is None))
+
+
+def of_extension(slicer: Slicer, run: Run, crashed: bool) -> Iterator[Search]:
+    """For a Python test. An assertion ends it, so the last values that C gave it are suspect."""
+    trace = run.trace
+    if trace.is_cut or run.other.trace.is_cut:
+        return
+    for stream in filter(None, trace.streams):
+        if crashed and not _has_returned(run, stream):
+            yield _at_death(slicer, run, stream)
+        for call in reversed(trace.calls_of(_GIVES_TO_PYTHON, stream)[-_LAST_GIVEN:]):
+            yield slicer.library_call(call, False)
 
 
 def _ending(slicer: Slicer, run: Run, stream: range, crashed: bool) -> Search | None:

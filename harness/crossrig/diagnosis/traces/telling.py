@@ -9,6 +9,7 @@ from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces.aliasing import Pun, type_of
 from crossrig.diagnosis.traces.alignment import Run, as_float, signed
 from crossrig.diagnosis.traces.origins import How, Origin, source_of
+from crossrig.diagnosis.traces.own_code import start_of
 from crossrig.diagnosis.traces.trace import Trace, plain_name
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
@@ -49,11 +50,7 @@ def statement_of_pun(trace: Trace, pun: Pun) -> Statement:
 def _evidence(origin: Origin, wrong: Run) -> str:
     run, trace = origin.run, origin.run.trace
     if origin.how == How.OWN_CODE:
-        why = "since the two builds have different code here"
-        if origin.parting is not None:
-            why = f"after a test of the CPU at {_place(trace, origin.parting, origin.blamed)}"
-        lacks = "the wrong value comes from it" if run is wrong else "the other lacks its result"
-        return f"Only {trace.name} runs this statement, {why}, and {lacks}."
+        return _of_own_code(origin, wrong)
     if origin.how == How.UNINITIALISED:
         return f"This reads memory that nothing has set: {_values(origin)}."
     sentences = {
@@ -63,6 +60,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.NUMBER_AS_BYTES: "A number is taken as bytes, which lie in each CPU's own order.",
         How.COPIED: "This copies the wrong element to the output with its bytes as they are.",
         How.SKIPPED: "This test skips the code for one byte order, so a copy stays as it was.",
+        How.NARROWED: "It is too large for the narrower of the two types.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
     }
     if origin.shown is None or trace.kind(origin.shown) == SiteKind.CALL:
@@ -75,10 +73,33 @@ def _evidence(origin: Origin, wrong: Run) -> str:
     return f"{values[0].upper()}{values[1:]}. {sentences[origin.how]}"
 
 
+def _of_own_code(origin: Origin, wrong: Run) -> str:
+    run, trace, blamed = origin.run, origin.run.trace, origin.blamed
+    if origin.parting is None:
+        start = _place(trace, start_of(run, blamed), blamed)
+        why = f"The two builds have different code from {start}"
+    else:
+        why = f"The runs part at a test of the CPU, at {_place(trace, origin.parting, blamed)}"
+    told = f"Only {trace.name} runs this statement. {why}."
+    if origin.shown is None:
+        lacks = "The wrong value comes from it" if run is wrong else "The other lacks its result"
+        return f"{told} {lacks}."
+    site = wrong.trace.site(origin.shown)
+    is_beside = site.file == trace.site(blamed).file
+    place = f"line {site.line}" if is_beside else place_of(wrong.trace, origin.shown)
+    values = _values(origin._replace(run=wrong))
+    return f"{told} Their values first differ at {place}, where {values}."
+
+
+def place_of(trace: Trace, event: int) -> str:
+    site = trace.site(event)
+    return f"{site.file.rpartition('/')[2]}:{site.line}"
+
+
 def _place(trace: Trace, event: int, beside: int) -> str:
     site = trace.site(event)
     is_same_file = site.file == trace.site(beside).file
-    return f"line {site.line}" if is_same_file else f"{site.file.rpartition('/')[2]}:{site.line}"
+    return f"line {site.line}" if is_same_file else place_of(trace, event)
 
 
 def _values(origin: Origin) -> str:
@@ -92,7 +113,11 @@ def _values(origin: Origin) -> str:
         steps = [(side.trace.name, _step(side.trace, each)) for side, each in sides]
         moves = " and ".join(f"{step} bytes on {name}" for name, step in steps)
         return f"{_subject(run.trace, event)} moves by {moves}"
-    values = " and ".join(f"{_value(side.trace, e)} on {side.trace.name}" for side, e in sides)
+    is_signed = origin.how == How.NARROWED
+    texts = [_value(side.trace, each, is_signed) for side, each in sides]
+    if any(text.startswith("0x") for text in texts):
+        texts = [hex(side.trace.values[each]) for side, each in sides]
+    values = f"{texts[0]} on {run.other.trace.name} and {texts[1]} on {run.trace.name}"
     return f"{_subject(run.trace, event)} is {values}"
 
 
@@ -127,7 +152,7 @@ def _subject(trace: Trace, event: int) -> str:
     return f"the value {verb} through `{name}`" if name else f"the value that is {verb}"
 
 
-def _value(trace: Trace, event: int) -> str:
+def _value(trace: Trace, event: int, is_signed: bool) -> str:
     site, value = trace.site(event), trace.values[event]
     if site.bits == POINTER:
         return "not NULL" if value else "NULL"
@@ -138,7 +163,7 @@ def _value(trace: Trace, event: int) -> str:
     number = signed(value, site.bits)
     if number >= 0 or site.bits == 8:
         return str(value)
-    return str(number) if "signed" in site.notes or number > -0x10000 else hex(value)
+    return str(number) if is_signed or "signed" in site.notes or number > -0x10000 else hex(value)
 
 
 def _declaration(site: TraceSite) -> str:
@@ -152,6 +177,8 @@ def _declaration(site: TraceSite) -> str:
 
 def _cause(origin: Origin) -> Cause | None:
     run, event = origin.run, origin.shown
+    if origin.how in (How.OWN_CODE, How.NARROWED):
+        return causes.WORD_SIZE if origin.how == How.NARROWED else None
     ours, theirs = run.trace.target, run.other.trace.target
     partner = None if event is None else run.partner(event)
     if event is None or partner is None:
@@ -172,6 +199,8 @@ def _cause(origin: Origin) -> Cause | None:
     )
     has_other_widths = next(widths) != next(widths) or any("from i" in n for n in unshared)
     has_other_widths |= "sizeof" in source_of(run.trace, event)
+    is_cut_short = (run.trace.values[event] ^ run.other.trace.values[partner]) % 2**32 == 0
+    is_only_trait = ours.byteorder == theirs.byteorder
     if has_other_widths and ours.pointer_bits != theirs.pointer_bits:
-        return causes.WORD_SIZE
+        return causes.WORD_SIZE if is_cut_short or is_only_trait else None
     return None

@@ -31,6 +31,8 @@ class Trace:
         self.sites: list[TraceSite] = []
         self.first_sites: list[int] = []
         """For each site, the ENTER site of its function, from which its `inputs` count."""
+        self.table_hashes: dict[int, int] = {}
+        """By a function's ENTER site, the number by which the recorder knows that function."""
         order = "<" if target.byteorder == "little" else ">"
         fields = ("site", "u4"), ("frame", "u4"), ("value", "u8"), ("address", "u8")
         layout = np.dtype([(field, order + kind) for field, kind in fields])
@@ -55,6 +57,7 @@ class Trace:
             is_event[slot : slot + 2 + size // _EVENT_BYTES] = False
             if (text := data[start : start + size]) not in known:
                 known[text] = len(self.sites)
+                self.table_hashes[known[text]] = int(slots["site"][slot])
                 files, rows = json.loads(text)
                 self.sites += [
                     TraceSite(row[0], self._own_path(files[row[1]]), *row[2:]) for row in rows

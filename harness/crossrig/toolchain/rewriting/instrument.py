@@ -4,6 +4,9 @@ Without optimisation, each statement loads its inputs, computes, and ends in a s
 branch or a return. Only those ends are recorded. The computation between them is described once,
 in a table of the function's sites: which earlier sites each value is computed from, and `notes` on
 what is special about it. The table is a part of the program, which copies it into the trace.
+
+The program goes on with the number that the recorder gives back, so an experiment can change one
+value with no new build.
 """
 
 import json
@@ -16,7 +19,7 @@ from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Instruc
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 _DECLARATIONS = (
-    "declare hidden void @crossrig_trace(i64, i64, i64, i64) nounwind",
+    "declare hidden i64 @crossrig_trace(i64, i64, i64, i64) nounwind",
     "declare hidden void @crossrig_trace_source(i64, i64, i64, i64) nounwind",
     "declare hidden i64 @crossrig_trace_enter(i64) nounwind",
 )
@@ -24,6 +27,7 @@ _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _LONG_DOUBLES = ("x86_fp80", "fp128", "ppc_fp128")
 _BINARY = {"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr"}
 _BINARY |= {"and", "or", "xor", "fadd", "fsub", "fmul", "fdiv", "frem"}
+_MOVES_BITS = {"shl", "lshr", "ashr", "and", "or"}
 _CASTS = {"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"}
 _FLAGS = "nuw|nsw|exact|disjoint|nneg|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc|volatile|atomic"
 _LEADING_FLAGS = re.compile(rf"(?:(?:{_FLAGS}) )*")
@@ -32,6 +36,8 @@ _CALLEE = re.compile(rf"(?:^| )([@%]{NAME})\(|\)\(")
 _RETURN_TYPE = re.compile(r"(?:^| )(?=void\b|ptr\b|i\d|half|b?float|double|\w*fp\d|[%{<[])")
 _COPIES = re.compile(r"(llvm\.)?mem(cpy|move)(\..*)?")
 _FILLS = re.compile(r"(llvm\.)?memset(\..*)?")
+_TAKES_A_SIGN = re.compile(r"sext i32|sitofp|sdiv|srem|ashr|icmp s")
+_ASKS_FOR_FEATURES = re.compile(r'\basm [a-z ]*"[^"]*(cpuid|xgetbv|mrs|stfle)')
 _BIT_FIELD_READ = re.compile(r"%bf\.(load|lshr|ashr|shl|clear|cast)\d*")
 
 
@@ -99,6 +105,14 @@ def _notes_on(instruction: Instruction) -> set[str]:
         notes.add("pointer cast")
     elif opcode == "getelementptr":
         notes.add("byte offset" if re.match(r"(inbounds |nuw )*i8,", rest) else "offset")
+    if instruction.result.startswith("%sub.ptr"):
+        notes.add("pointer difference")
+    if opcode in _BINARY:
+        notes |= {"computed"} if opcode in _MOVES_BITS else {"computed", "arithmetic"}
+    if _TAKES_A_SIGN.match(f"{opcode} {_without_flags(rest)}"):
+        notes.add("takes a sign")
+    if opcode == "call" and _ASKS_FOR_FEATURES.search(rest):
+        notes.add("CPU's features")
     if opcode in _BINARY and " nsw " in instruction.text:
         notes |= {"may be undefined", "signed"}
     if opcode in _CASTS and (kinds := re.fullmatch(r"(\w+) \S+ to (\w+)", _without_flags(rest))):
@@ -180,10 +194,8 @@ class _FunctionTracer:
             self._store(instruction)
         elif opcode == "switch" or (opcode == "br" and rest.startswith("i1 ")):
             self._branch(instruction, block)
-        elif opcode == "ret":
-            if not any("musttail" in each.text for each in block.instructions[-3:]):
-                self._record_value(SiteKind.RETURN, "", *llvm_ir.operand(rest))
-            self._lines.append(instruction.text)
+        elif opcode == "ret" and not any("musttail" in i.text for i in block.instructions[-3:]):
+            self._with_recorded_operand(SiteKind.RETURN, instruction, rest)
         else:
             self._lines.append(instruction.text)
             self._compute(instruction)
@@ -213,13 +225,17 @@ class _FunctionTracer:
         if (opcode in _BINARY or opcode in _CASTS) and self._deserves_a_site(instruction):
             rest = _without_flags(instruction.rest)
             kind = rest.rpartition(" to ")[2] if opcode in _CASTS else llvm_ir.split_type(rest)[0]
-            self._stand_for(result, self._record_value(SiteKind.VALUE, "", kind, result))
+            site = self._site_of_value(SiteKind.VALUE, "", kind, result)
+            self._record_result(site, kind, result)
+            self._stand_for(result, site)
 
     def _deserves_a_site(self, instruction: Instruction) -> bool:
-        """True at the end of a bit-field's read, and of one line of a longer statement."""
+        """True at the end of a bit-field's read, of a pointer difference, and of a line."""
         user = self._users.get(instruction.result)
         if user is None or not user.debug:
             return False
+        if instruction.result.startswith("%sub.ptr"):
+            return not user.result.startswith("%sub.ptr")
         if _BIT_FIELD_READ.fullmatch(instruction.result):
             return not user.result.startswith("%bf.") and user.opcode != "store"
         return self._debug.position(user.debug)[1] not in (0, self._position[1])
@@ -230,17 +246,21 @@ class _FunctionTracer:
     def _load(self, instruction: Instruction) -> None:
         kind, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
-        self._lines.append(instruction.text)
         site = self._access(
             SiteKind.LOAD, (kind, instruction.result), address, _notes_on(instruction)
         )
+        number = self._as_number(*address)
+        self._lines.append(instruction.text)
+        self._record_result(site, kind, instruction.result, number)
         self._stand_for(instruction.result, site, self._sites[site].name)
 
     def _store(self, instruction: Instruction) -> None:
         value, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
         self._lines.append(instruction.text)
-        self._access(SiteKind.STORE, llvm_ir.operand(value), address, set())
+        stored = llvm_ir.operand(value)
+        site = self._access(SiteKind.STORE, stored, address, set())
+        self._record(site, self._as_number(*stored), self._as_number(*address))
 
     def _access(
         self, kind: SiteKind, value: tuple[str, str], address: tuple[str, str], notes: set[str]
@@ -248,18 +268,15 @@ class _FunctionTracer:
         place = self._known(address[1])
         computed = self._known(value[1]) if kind == SiteKind.STORE else _Value()
         notes |= place.notes & {"local", "hidden copy", "pointer cast"} | computed.notes - {"local"}
-        site = self._site(kind, place.name, value[0], computed.inputs, place.inputs, notes)
-        self._record(site, self._as_number(*value), self._as_number(*address))
-        return site
+        return self._site(kind, place.name, value[0], computed.inputs, place.inputs, notes)
 
     def _branch(self, instruction: Instruction, block: Block) -> None:
-        condition = llvm_ir.operand(llvm_ir.split_list(instruction.rest)[0])
-        site = self._record_value(SiteKind.BRANCH, "", *condition)
-        self._lines.append(instruction.text)
+        condition = llvm_ir.split_list(instruction.rest)[0]
+        site = self._with_recorded_operand(SiteKind.BRANCH, instruction, condition)
         if point := self._meeting_points.get(block.label):
             if point not in self._joins:
                 self._joins[point] = self._site(SiteKind.JOIN, "")
-                self._opening.setdefault(point, []).append(_recording(self._joins[point]))
+                self._opening.setdefault(point, []).append(self._recording(self._joins[point]))
             self._sites[site] = self._sites[site]._replace(join=self._joins[point])
             self._branches.setdefault(point, []).append(site)
 
@@ -274,28 +291,36 @@ class _FunctionTracer:
             self._lines.append(instruction.text)
             self._compute(instruction)
             return
-        texts = llvm_ir.split_list(rest[found.end() : llvm_ir.closing(rest, found.end() - 1)])
-        arguments = list(map(llvm_ir.operand, texts))
+        start, end = found.end(), llvm_ir.closing(rest, found.end() - 1)
+        texts = llvm_ir.split_list(rest[start:end])
         if (is_copy or is_fill) and instruction.opcode == "call":
             self._lines.append(instruction.text)
-            self._move(SiteKind.COPY if is_copy else SiteKind.FILL, *arguments[:3])
+            to, source, size = map(llvm_ir.operand, texts[:3])
+            self._move(SiteKind.COPY if is_copy else SiteKind.FILL, to, source, size)
             return
 
         given = [
-            self._record_value(SiteKind.ARGUMENT, f"{number + 1} of {len(arguments)}", *argument)
-            for number, argument in enumerate(arguments)
+            self._recorded_operand(SiteKind.ARGUMENT, f"{number + 1} of {len(texts)}", text)
+            for number, text in enumerate(texts)
         ]
-        pointer = self._known(found[1] or "").inputs
-        self._record(self._site(SiteKind.CALL, callee, inputs=given, address_inputs=pointer))
-        self._lines.append(instruction.text)
-        own_lines = self._lines
-        if instruction.opcode == "invoke":
+        sites, pointer = [site for site, _ in given], self._known(found[1] or "").inputs
+        self._record(self._site(SiteKind.CALL, callee, inputs=sites, address_inputs=pointer))
+        arguments = ", ".join(text for _, text in given)
+        self._lines.append(instruction.text.replace(rest[:end], rest[:start] + arguments, 1))
+        self._result(instruction, callee, block)
+
+    def _result(self, call: Instruction, callee: str, block: Block) -> None:
+        kind = _return_type(call.rest) if call.result else "void"
+        if call.opcode == "call":
+            site = self._site(SiteKind.RESULT, callee, kind)
+            self._record_result(site, kind, call.result)
+        else:  # An invoke ends its block, so its result is known only in the next one.
+            own_lines = self._lines
             self._lines = self._opening.setdefault(block.successors[0], [])
-        kind = _return_type(rest) if instruction.result else "void"
-        site = self._site(SiteKind.RESULT, callee, kind)
-        self._record(site, self._as_number(kind, instruction.result))
-        self._stand_for(instruction.result, site)
-        self._lines = own_lines
+            site = self._site(SiteKind.RESULT, callee, kind, notes=["cannot be forced"])
+            self._record(site, self._as_number(kind, call.result))
+            self._lines = own_lines
+        self._stand_for(call.result, site)
 
     def _move(
         self, kind: SiteKind, to: tuple[str, str], source: tuple[str, str], size: tuple[str, str]
@@ -303,13 +328,13 @@ class _FunctionTracer:
         length, place, given = self._as_number(*size), self._known(to[1]), self._known(source[1])
         inputs = self._known(size[1]).inputs
         if kind == SiteKind.COPY:
-            notes = given.notes & {"local", "hidden copy"}
+            notes = given.notes & {"local", "hidden copy", "offset"}
             site = self._site(SiteKind.SOURCE, given.name, address_inputs=given.inputs, notes=notes)
-            address = self._as_number(*source)
-            self._lines.append(_recording(site, length, address, "crossrig_trace_source"))
+            arguments = _recorders_arguments(site, length, self._as_number(*source))
+            self._lines.append(f"  call void @crossrig_trace_source({arguments})")
         else:
             inputs |= given.inputs
-        notes = place.notes & {"local"}
+        notes = place.notes & {"local", "offset"} | self._known(size[1]).notes & {"computed"}
         site = self._site(kind, place.name, "i64", inputs, place.inputs, notes)
         self._record(site, length, self._as_number(*to))
 
@@ -326,14 +351,50 @@ class _FunctionTracer:
         self._sites.append(TraceSite(int(kind), *self._position, name, _bits(value_type), *given))
         return len(self._sites) - 1
 
-    def _record_value(self, kind: SiteKind, name: str, value_type: str, value: str) -> int:
+    def _site_of_value(self, kind: SiteKind, name: str, value_type: str, value: str) -> int:
         known = self._known(value)
-        site = self._site(kind, name, value_type, known.inputs, notes=known.notes - {"local"})
+        return self._site(kind, name, value_type, known.inputs, notes=known.notes - {"local"})
+
+    def _recorded_operand(self, kind: SiteKind, name: str, text: str) -> tuple[int, str]:
+        """Gives the site of such an operand as `i32 %count`, and the text to use in its place."""
+        value_type, value = llvm_ir.operand(text)
+        site = self._site_of_value(kind, name, value_type, value)
         self._record(site, self._as_number(value_type, value))
+        if not _is_recorded_whole(value_type):
+            return site, text
+        conversion = self._from_recorder(value_type)
+        self._lines.append(f"  {self._temporary()} = {conversion}")
+        return site, text.removesuffix(value) + self._last_temporary
+
+    def _with_recorded_operand(self, kind: SiteKind, instruction: Instruction, text: str) -> int:
+        site, replacement = self._recorded_operand(kind, "", text)
+        self._lines.append(instruction.text.replace(text, replacement, 1))
         return site
 
+    def _record_result(self, site: int, kind: str, result: str, address: str = "0") -> None:
+        """For the instruction that was added last. Its users get what the recorder gives back."""
+        if not _is_recorded_whole(kind):
+            self._record(site, self._as_number(kind, result), address)
+            return
+        own = self._temporary()
+        self._lines[-1] = self._lines[-1].replace(result, own, 1)
+        self._record(site, self._as_number(kind, own), address)
+        conversion = self._from_recorder(kind)
+        self._lines.append(f"  {result} = {conversion}")
+
+    def _from_recorder(self, kind: str) -> str:
+        """The instruction that turns the answer to the last recording into a value of that type."""
+        answer, bits = self._last_temporary, _bits(kind)
+        if bits < 64:
+            answer = self._converted("trunc", "i64", answer, f"i{bits}")
+        return f"bitcast i{bits} {answer} to {kind}"
+
     def _record(self, site: int, value: str = "0", address: str = "0") -> None:
-        self._lines.append(_recording(site, value, address))
+        self._lines.append(self._recording(site, value, address))
+
+    def _recording(self, site: int, value: str = "0", address: str = "0") -> str:
+        arguments = _recorders_arguments(site, value, address)
+        return f"  {self._temporary()} = call i64 @crossrig_trace({arguments})"
 
     def _as_number(self, kind: str, value: str) -> str:
         """Adds the instructions that give a value's bits as an i64."""
@@ -349,13 +410,24 @@ class _FunctionTracer:
         return value if bits == 64 else self._converted("zext", kind, value, "i64")
 
     def _converted(self, opcode: str, kind: str, value: str, to: str) -> str:
+        self._lines.append(f"  {self._temporary()} = {opcode} {kind} {value} to {to}")
+        return self._last_temporary
+
+    def _temporary(self) -> str:
         self._temporaries += 1
-        self._lines.append(f"  %cr.{self._temporaries} = {opcode} {kind} {value} to {to}")
+        return self._last_temporary
+
+    @property
+    def _last_temporary(self) -> str:
         return f"%cr.{self._temporaries}"
 
 
-def _recording(site: int, value: str = "0", address: str = "0", by: str = "crossrig_trace") -> str:
-    return f"  call void @{by}(i64 {site}, i64 %cr.frame, i64 {value}, i64 {address})"
+def _is_recorded_whole(kind: str) -> bool:
+    return _bits(kind) > 0 and kind not in _LONG_DOUBLES
+
+
+def _recorders_arguments(site: int, value: str, address: str) -> str:
+    return f"i64 {site}, i64 %cr.frame, i64 {value}, i64 {address}"
 
 
 def _return_type(call: str) -> str:

@@ -1,0 +1,72 @@
+"""Gives one site of a traced program the values that it had in the other run.
+
+That tests a trace's answer with no new build. If a wrong run passes once a statement has the right
+run's values, or a right run fails with the wrong run's, then that difference is no harmless one.
+
+c/tracing/record.c reads `FUNCTION:SITE:BYTES:FIRST:VALUES`, all in hex. `BYTES` is the size of a
+store. `VALUES` has 16 digits for each time that the site runs, from its `FIRST` on, or 16 dashes
+where the site keeps its own value.
+"""
+
+import numpy as np
+
+from crossrig.diagnosis.traces.alignment import Run, signed
+from crossrig.diagnosis.traces.trace import Indices, Trace
+from crossrig.toolchain.rewriting.sites import SiteKind, TraceSite
+
+VARIABLE = "CROSSRIG_FORCE"
+_MOST_VALUES = 4000
+"""Linux takes 128 KiB in one variable."""
+_UNCHANGED = "-" * 16
+_MOVES_OF_MEMORY = (SiteKind.SOURCE, SiteKind.COPY, SiteKind.FILL)
+
+
+def forcings(run: Run, event: int) -> list[str]:
+    """The ways in which `run` can get the other run's values, from this event on.
+
+    The first is for every call of the event's function. A helper may also serve code that is right,
+    so a second is just for calls from the same place. There is none if the value does not fit.
+    """
+    trace, theirs, partner = run.trace, run.other.trace, run.partner(event)
+    if partner is None:
+        return []
+    site, other = trace.site(event), theirs.site(partner)
+    if not _fits(site, other, theirs.values[partner]):
+        return []
+    later = _runs_of(theirs, partner)
+    later = later[later >= partner][:_MOST_VALUES]
+    mask = (1 << site.bits) - 1
+    values = [f"{signed(theirs.values[each], other.bits) & mask:016x}" for each in later.tolist()]
+    callers = _callers(theirs, later).tolist()
+    from_one_place = [
+        value if caller == callers[0] else _UNCHANGED
+        for value, caller in zip(values, callers, strict=True)
+    ]
+    function = trace.first_sites[trace.site_of[event]]
+    numbers = (
+        trace.table_hashes[function],
+        trace.site_of[event] - function,
+        trace.size(event) if site.kind == SiteKind.STORE else 0,
+        int(_runs_of(trace, event).searchsorted(event)),
+    )
+    head = "".join(f"{number:x}:" for number in numbers)
+    return list(dict.fromkeys(head + "".join(each) for each in (values, from_one_place)))
+
+
+def _fits(site: TraceSite, other: TraceSite, value: int) -> bool:
+    if min(site.bits, other.bits) <= 0 or site.kind in _MOVES_OF_MEMORY:
+        return False
+    if {"long double", "cannot be forced"} & {*site.notes, *other.notes}:
+        return False
+    if "float" in site.notes or "float" in other.notes:
+        return site.bits == other.bits
+    return -(1 << site.bits - 1) <= signed(value, other.bits) < 1 << site.bits
+
+
+def _runs_of(trace: Trace, event: int) -> Indices:
+    return np.flatnonzero(trace.site_array == trace.site_of[event]).astype(np.int32)
+
+
+def _callers(trace: Trace, events: Indices) -> Indices:
+    """For each event, the site just before its frame, which is nearly always the call."""
+    return trace.site_array[trace.frame_array[events] - 1]

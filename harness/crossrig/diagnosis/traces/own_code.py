@@ -1,0 +1,91 @@
+"""Code that only one of two runs has, by #if or after a test of the CPU.
+
+No partner says which of its statements is the first wrong one. So the one to blame is the one that
+hands the value back to code that both runs have.
+"""
+
+import re
+from collections.abc import Sequence
+
+from crossrig.diagnosis.location import source_lines
+from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.origins import is_reversed
+from crossrig.diagnosis.traces.trace import Trace
+from crossrig.toolchain.rewriting.sites import SiteKind
+
+_SPEAKS_OF_BYTE_ORDER = re.compile(r"(?i)endian|byte_?order|swap|(?<![a-z])[lb]e(?![a-z])|hto|toh")
+_LINES_BEFORE_A_FUNCTION = 3
+
+
+def is_for_a_byte_order(trace: Trace, closure: Sequence[int]) -> bool:
+    """True if it only moves bits about, or if its function names the byte order before it."""
+    if not any("arithmetic" in trace.site(each).notes for each in closure):
+        return True
+    site, start = trace.site(closure[0]), trace.site(trace.frame_of[closure[0]])
+    first = max(min(start.line, site.line) - _LINES_BEFORE_A_FUNCTION, 1)
+    return any(map(_SPEAKS_OF_BYTE_ORDER.search, source_lines(site.file)[first - 1 : site.line]))
+
+
+def statement_to_blame(run: Run, event: int, closure: Sequence[int]) -> int | None:
+    """For an event that only this run has. `closure` has those from which its value comes.
+
+    A function that the other run uses too is not what sets them apart, so its caller is taken.
+    """
+    trace = run.trace
+    for each in trace.with_callers(_chooser(run, event, closure)):
+        frame = trace.frame_of[each]
+        if run.partner(frame) is not None or int(run.keys[frame]) not in run.other.static_keys:
+            return each if run.partner(each) is None else None
+    return None
+
+
+def start_of(run: Run, event: int) -> int:
+    """The first event after the last one that both runs have, before this one that they do not."""
+    trace = run.trace
+    calls = trace.with_callers(event)
+    start = next((e for e in calls if run.partner(trace.frame_of[e]) is not None), event)
+    for earlier in trace.earlier_in_frame(start):
+        if run.partner(earlier) is not None:
+            break
+        start = earlier
+    return start
+
+
+def _chooser(run: Run, event: int, closure: Sequence[int]) -> int:
+    """Moves into a function that computes the value, and out of one that only swaps bytes."""
+    trace = run.trace
+    if trace.kind(event) == SiteKind.RESULT and trace.is_traced_result(event):
+        returned = event - 1
+        if trace.is_users(returned) and not _is_a_swap(trace, trace.frame_of[returned]):
+            return _computing(trace, returned)
+    if _only_moves_bytes(trace, event):
+        stores = (each for each in closure if trace.function(each) == trace.function(event))
+        if any(trace.frame_of[each] != trace.frame_of[event] for each in stores):
+            return trace.caller(trace.frame_of[event]) or event  # It is swapped a second time.
+        frames = (each for each in trace.with_callers(event))
+        event = next((e for e in frames if run.partner(trace.frame_of[e]) is not None), event)
+    while _is_a_swap(trace, trace.frame_of[event]):
+        event = trace.frame_of[event] - 1
+    return event
+
+
+def _computing(trace: Trace, returned: int) -> int:
+    """A function with several `return`s returns at its closing brace."""
+    loads = [each for each in trace.inputs(returned) if trace.site(each).name == "retval"]
+    earlier = trace.earlier_in_frame(loads[0]) if loads else ()
+    return next((each for each in earlier if trace.site(each).name == "retval"), returned)
+
+
+def _only_moves_bytes(trace: Trace, event: int) -> bool:
+    site = trace.site(event)
+    return (
+        site.kind == SiteKind.STORE and site.bits == 8 and len(site.inputs) == 1 and not site.notes
+    )
+
+
+def _is_a_swap(trace: Trace, frame: int) -> bool:
+    end = trace.end_of(frame)
+    if trace.kind(end) != SiteKind.RETURN or trace.kind(frame - 1) != SiteKind.CALL:
+        return False
+    given = [trace.values[each] for each in trace.arguments(frame - 1)]
+    return len(given) == 1 and is_reversed(given[0], trace.values[end], trace.size(end))
