@@ -47,9 +47,9 @@ _GUARDS = {
     "if_sve": "aarch64@cortex-a53 aarch64@a64fx",
     "nested_dotprod": "aarch64@cortex-a53 aarch64@cortex-a76",
     "if_power9": "powerpc64@power8 powerpc64@power9",
-    "if_zvector": "x86_64 s390x@z13",
-    "if_big_endian": "x86_64 powerpc64@power8",
-    "else_32_bit": "x86_64 armv7@cortex-a9",
+    "if_zvector": "x86_64 s390x",
+    "if_big_endian": "x86_64 powerpc64",
+    "else_32_bit": "x86_64 armv7",
     "picks_avx2": _X86,
     "picks_second_best": _X86,
     "picks_dotprod": "aarch64@cortex-a53 aarch64@cortex-a76",
@@ -163,7 +163,8 @@ def views(lab: crossrig.Lab) -> Runs:
 def behind_guards(lab: crossrig.Lab) -> Runs:
     def run(name: str) -> PlantedRun:
         table = {"call": f"{name}(x[n], n)", "reference": lambda x: x.sum(dtype="uint32")}
-        job = job_of(_GUARDED, [table], cflags=("-DFAULT",), explain=_SECONDS, build_for_cpu=True)
+        builds = {"build_for_cpu" if "@" in _GUARDS[name] else "added_builds": True}
+        job = job_of(_GUARDED, [table], cflags=("-DFAULT",), explain=_SECONDS, **builds)
         results = check_parts(lab, _GUARDS[name].split(), job, "functions")
         holder = _HELD_BY.get(name, name)
         return PlantedRun(results, _GUARDED, first_after(_GUARDED, f"uint32_t {holder}(", "SLIP"))

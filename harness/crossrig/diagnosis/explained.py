@@ -28,6 +28,8 @@ class Explained:
     experiments: list[Experiment] = field(default_factory=list)
     cause: Cause | None = None
     proof: str = ""
+    ruled_out: list[str] = field(default_factory=list)
+    """The traits that an experiment changed, with the failure staying."""
     notes: list[str] = field(default_factory=list)
     wrong_on: list[str] = field(default_factory=list)
     who_is_wrong: str = ""

@@ -260,6 +260,7 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     suspect = cause.trait or ("arithmetic" if _is_rounding(failures) else "")
     explained, functions = _explained(shown), _commonest(failures, lambda f: f.outcome.function)
     best = explained.best_cause(cause, list(functions))
+    ruled_out.update(explained.ruled_out)
     if explained.proof:  # No other trait can then be the reason.
         suspect, ruled_out = best.trait or "none", type(ruled_out)()
     all_notes = general + particular + _shared_feature(failures)

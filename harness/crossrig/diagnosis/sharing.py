@@ -195,7 +195,7 @@ def what_they_share(
 
     def explains(trait: str) -> bool:
         kind = _MEASURED_AS.get(trait, "arithmetic")
-        return trait not in ruled_out and _could_explain(kind, suspect, dtypes)
+        return not {trait, kind}.intersection(ruled_out) and _could_explain(kind, suspect, dtypes)
 
     def within(variant: str) -> str:
         bad, good, unknown = (

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,20 +33,23 @@ def github_commands(results: Results) -> list[str]:
 
 def render(results: Results) -> str:
     """`--code-quality`: the report that GitLab takes as `artifacts:reports:codequality`."""
-    issues = {}
+    issues, seen = [], Counter[object]()
     for finding, location, path in _located(results, "CI_PROJECT_DIR"):
         # It has no line number, so that an edit further up does not make the finding a new one.
         own_line = [each["text"] for each in location["source"] if each["line"] == location["line"]]
-        identity = ascii((path, location["function"], own_line, finding.cause, finding.variant))
-        fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:32]
-        issues[fingerprint] = {
-            "description": printable(f"{finding.title}. {_description(finding, location)}"),
-            "check_name": f"crossrig/{finding.cause}",
-            "fingerprint": fingerprint,
-            "severity": "major",
-            "location": {"path": path, "lines": {"begin": location["line"]}},
-        }
-    return json.dumps(list(issues.values()), indent=1) + "\n"
+        identity = path, location["function"], *own_line, finding.cause, finding.variant
+        seen[identity] += 1  # GitLab shows only the first of those that share a fingerprint.
+        fingerprint = hashlib.sha256(ascii((identity, seen[identity])).encode()).hexdigest()[:32]
+        issues.append(
+            {
+                "description": printable(f"{finding.title}. {_description(finding, location)}"),
+                "check_name": f"crossrig/{finding.cause}",
+                "fingerprint": fingerprint,
+                "severity": "major",
+                "location": {"path": path, "lines": {"begin": location["line"]}},
+            }
+        )
+    return json.dumps(issues, indent=1) + "\n"
 
 
 def _located(results: Results, checkout_variable: str) -> Iterator[tuple[Finding, Location, str]]:

@@ -103,6 +103,8 @@ class CallsReproducer:
     ) -> Iterator[Search]:
         assert isinstance(wrong.details, _Outputs)
         assert isinstance(right.details, _Outputs)
+        if wrong.details.failed and wrong.details.failed.mismatch.symptom == "memory":
+            return symptoms.of_memory_fault(slicer, run)
         element = _first_wrong_element(wrong.details, right.details, run.trace)
         return symptoms.of_call(slicer, run, element)
 

@@ -16,6 +16,10 @@ from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices.targets import Target
 
 _OLD_CLANG_ZEROS = "-enable-trivial-auto-var-init-zero-knowing-it-will-be-removed-from-clang"
+TRAITS = {"byte order": "byteorder", "word size": "pointer_bits", "the sign of char": "char"}
+"""The words for each trait of a target, with its name in a `Cause`."""
+_PATTERN = 0xAA
+"""As Clang fills variables."""
 
 
 class Change(NamedTuple):
@@ -82,12 +86,18 @@ def _zeros(toolchain: Toolchain) -> tuple[str, ...]:
     return "-ftrivial-auto-var-init=zero", *([_OLD_CLANG_ZEROS] if needs_consent else [])
 
 
-def zeroed_variables(setup: Setup) -> Change:
-    pair = None
+def _filled_heap(setup: Setup, byte: int) -> tuple[str, ...]:
+    filler = linked_in(toolchain_of(setup), "fill_heap.c", f"-DFILL={byte}")
+    return filler, "-Wl,--wrap=malloc,--wrap=realloc"
+
+
+def zeroed_memory(setup: Setup) -> Change:
+    heap, pair = _filled_heap(setup, 0), None
     if clang := _installed_clang(setup):
-        pair = ("-ftrivial-auto-var-init=pattern",), _zeros(clang)
-    variant = _flags(*_zeros(toolchain_of(setup)))
-    return Change("variables that start as zeros", variant, causes.UNINITIALISED, False, pair)
+        patterned = "-ftrivial-auto-var-init=pattern", *_filled_heap(setup, _PATTERN)
+        pair = patterned, (*_zeros(clang), *heap)
+    variant = _flags(*_zeros(toolchain_of(setup)), *heap)
+    return Change("memory that starts as zeros", variant, causes.UNINITIALISED, False, pair)
 
 
 def other_compiler(setup: Setup) -> Change:
@@ -131,26 +141,29 @@ def tracing(setup: Setup, is_project: bool, flags: tuple[str, ...] = ()) -> Vari
     own, clang = toolchain_of(setup), _clang_for(setup)
     swaps = clang is not own
     replacement = clang.cc if swaps and not is_project else ()
+    links = [flag for flag in flags if flag.startswith("-Wl,")]
+    flags = tuple(flag for flag in flags if flag not in links)
     request = RewriteRequest(traces=True, clang=replacement, flags=flags, version=clang.version)
     return Variant(
         "traced",
-        cflags=(request.as_flag(), linked_in(own, "record.c")),
+        cflags=(request.as_flag(), linked_in(own, "record.c"), *links),
         toolchain="clang" if swaps and is_project else None,
         sanitize=False,
     )
 
 
-def linked_in(toolchain: Toolchain, name: str) -> str:
+def linked_in(toolchain: Toolchain, name: str, *flags: str) -> str:
     """The flag that adds a file of c/tracing to every program and library."""
-    source = Source(C_DIR / "tracing" / name, ("-O2", "-fPIC", "-funwind-tables"))
+    source = Source(C_DIR / "tracing" / name, ("-O2", "-fPIC", "-funwind-tables", *flags))
     (path,) = compiler.compile_all(toolchain, [source])
     return f"-Wl,{path}"
 
 
 def differing_traits(first: Target, second: Target) -> list[str]:
+    """Those of `TRAITS`, by their words."""
     differs = {
-        "byte order": first.byteorder != second.byteorder,
-        "word size": first.pointer_bits != second.pointer_bits,
-        "the sign of char": first.signed_char != second.signed_char,
+        "byteorder": first.byteorder != second.byteorder,
+        "pointer_bits": first.pointer_bits != second.pointer_bits,
+        "char": first.signed_char != second.signed_char,
     }
-    return [trait for trait, does in differs.items() if does]
+    return [words for words, trait in TRAITS.items() if differs[trait]]

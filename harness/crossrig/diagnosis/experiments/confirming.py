@@ -141,9 +141,21 @@ class TraceComparison:
 
     def _if_it_breaks(self, suspect: _Suspect) -> Statement | None:
         """Every way must, since a hash that changes for one caller alone breaks a sound table."""
+        if self._is_a_switch(suspect):
+            return None
         if all(self._fails(self._run.other, way) for way in self._in_the_right_run(suspect)):
             return self._confirmed(suspect, self._run.other)
         return None
+
+    def _is_a_switch(self, suspect: _Suspect) -> bool:
+        """A flag such as `must_swap` is meant to differ, and any run fails with the other's."""
+        run, event = self._run, suspect.value
+        if event is None or suspect.origin.how != How.COMPUTED:
+            return False
+        partner = run.partner(event)
+        assert partner is not None
+        is_flag = {run.trace.values[event], run.other.trace.values[partner]} == {0, 1}
+        return is_flag and (run.trace.kind(event) != SiteKind.BRANCH or not run.trace.inputs(event))
 
     def _confirmed(self, suspect: _Suspect, forced: Run) -> Statement:
         assert suspect.value is not None

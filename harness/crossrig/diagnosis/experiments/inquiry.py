@@ -53,6 +53,8 @@ class Inquiry:
         self._first = Attempt(failed=True)
         self._is_project = bench.reproducer.is_project
         self._no_line = ""
+        self._has_no_undefined_behaviour = False
+        """True once the sanitizer has watched the case, and found none."""
         self._is_reversed = False
         """True once the judge has turned out to be the one to look into."""
 
@@ -95,11 +97,12 @@ class Inquiry:
         how = f", which differs in {listed(traits, 4)}" if traits else ""
         return f"{other.name} in place of {self._wrong.name}{how}"
 
-    def _passes_on(self, other: Setup) -> bool:
+    def _passes_on(self, other: Setup) -> bool | None:
+        """None if it cannot be tried there."""
         text = self._moving_to(other)
         if trial := self._bench.run(text, lambda: other):
             self._bench.record(text, not trial.failed)
-        return trial is not None and not trial.failed
+        return None if trial is None else not trial.failed
 
     def _try_nearest_cpus(self) -> None:
         """For each trait that the two runs differ in, a CPU that differs in that one alone."""
@@ -115,8 +118,10 @@ class Inquiry:
         if self._right and wrong.emulated and not (is_own_build or has_twin):
             selectors += [f"{wrong.target}@{cpu}" for cpu in wrong.target.cpus[:1]]
         for selector in (each for each in selectors if each not in tried):
-            if self._bench.can_afford_more and (other := self._spare(selector)):
-                self._passes_on(other)
+            other = self._spare(selector) if self._bench.can_afford_more else None
+            if other and self._passes_on(other) is False:
+                differing = changes.differing_traits(wrong.target, other.target)
+                self._found.ruled_out += [changes.TRAITS[each] for each in differing]
 
     def _blames_the_emulator(self) -> bool:
         right = self._right
@@ -182,7 +187,7 @@ class Inquiry:
             return False
         cause = statement.cause
         if cause == causes.UNINITIALISED:  # A write that no event shows would look the same.
-            if is_proved := self._cures(changes.zeroed_variables(self._wrong)):
+            if is_proved := self._cures(changes.zeroed_memory(self._wrong)):
                 self._locate(statement)
             return is_proved
         self._locate(statement)
@@ -222,6 +227,8 @@ class Inquiry:
         text = f"{change.text} for {self._wrong.name}" if self._is_reversed else change.text
         if not (self._is_reversed and change == changes.UNOPTIMISED):
             self._bench.record(text, not self._is_wrong(trial))
+        if change.cause == causes.CHAR_SIGN and self._is_wrong(trial):
+            self._found.ruled_out.append(causes.CHAR_SIGN.trait)
         if change.cause and not self._is_wrong(trial):
             self._prove(change.cause, f"the failure goes with {text}")
         return not self._is_wrong(trial)
@@ -240,7 +247,7 @@ class Inquiry:
         if not cure and not optimiser_is_cleared:
             cure = self._optimiser_flag()
         if cure == changes.UNOPTIMISED or not (cure or self._is_project):
-            cure = next(filter(self._cures, [changes.zeroed_variables(wrong)]), cure)
+            cure = next(filter(self._cures, [changes.zeroed_memory(wrong)]), cure)
         needs_the_optimiser = cure == changes.UNOPTIMISED
         if cure and not needs_the_optimiser and self._find_the_line(cure):
             return
@@ -293,6 +300,7 @@ class Inquiry:
             return False
         if not (trial.undefined and (stop := trial.stop)):
             self._bench.record(change.text, not self._is_wrong(trial), "it finds none")
+            self._has_no_undefined_behaviour = True
             return False
         name = stop["file"].rpartition("/")[2]
         self._bench.record(change.text, False, f"{name}:{stop['line']}: {trial.undefined}")
@@ -310,7 +318,8 @@ class Inquiry:
 
     def _ask_the_other_compiler(self, needs_the_optimiser: bool) -> None:
         change = changes.other_compiler(self._wrong)
-        if self._cures(change._replace(cause=None) if needs_the_optimiser else change):
+        is_cured = self._cures(change._replace(cause=None) if needs_the_optimiser else change)
+        if is_cured and self._has_no_undefined_behaviour:
             own = changes.toolchain_of(self._wrong).version
             what = f"the optimiser of {own}" if needs_the_optimiser else own
             self._found.notes.append(

@@ -15,6 +15,7 @@ from crossrig.toolchain.rewriting.sites import SiteKind
 
 _SPEAKS_OF_BYTE_ORDER = re.compile(r"(?i)endian|byte_?order|swap|(?<![a-z])[lb]e(?![a-z])|hto|toh")
 _LINES_BEFORE_A_FUNCTION = 3
+_LONGEST_TURN = 50
 
 
 def is_for_a_byte_order(trace: Trace, closure: Sequence[int]) -> bool:
@@ -37,6 +38,16 @@ def statement_to_blame(run: Run, event: int, closure: Sequence[int]) -> int | No
         if run.partner(frame) is not None or int(run.keys[frame]) not in run.other.static_keys:
             return each if run.partner(each) is None else None
     return None
+
+
+def is_in_a_swapping_loop(trace: Trace, event: int, branch: int) -> bool:
+    """One move of a byte chooses nothing. What goes wrong is the loop's unit or its extent."""
+    frame = trace.frame_of[event]
+    if not _only_moves_bytes(trace, event) or trace.frame_of[branch] != frame:
+        return False
+    line = trace.site(event).line
+    later = trace.rest_of_frame(event)[:_LONGEST_TURN].tolist()
+    return any(trace.kind(e) == SiteKind.BRANCH and trace.site(e).line < line for e in later)
 
 
 def start_of(run: Run, event: int) -> int:

@@ -33,6 +33,7 @@ _READS_A_FILE = re.compile(r"(fread|p?read|recv|fgets|f?getc|getline|fscanf|ftel
 _MOVES_IN_A_FILE = re.compile(r"(f?write|f?putc|fputs|fread|read|.seek.?)(64)?")
 _LENGTH_ARGUMENTS = {"memcmp": (2,), "memchr": (2,), "fwrite": (1, 2), "write": (2,)}
 _LENGTH_ARGUMENTS |= {"PyBytes_FromStringAndSize": (1,), "_PyLong_FromByteArray": (1,)}
+_NO_NUMBER = {"address as number", "pointer difference", "whole struct"}
 _TAKES_A_LONG = ("PyLong_FromLong", "PyLong_FromSsize_t")
 _TELLS_FEATURES = ("getauxval", "__cpu_model", "__cpu_features2")
 _ABI_TEMPORARY = re.compile(r"coerce|retval|agg\.|tmp|byval|indirect-arg|\d+$")
@@ -127,8 +128,7 @@ class Slicer:
         narrowed = [each for each in untold if run.is_narrowed(each)]
         if narrowed and "takes a sign" in site.notes and run.match(event) == Match.DIFFERS:
             return self._narrowing(narrowed[0])
-        is_of_addresses = {"address as number", "pointer difference"} & set(site.notes)
-        if suspects or is_of_addresses or any(at < 0 for at in site.inputs):
+        if suspects or _NO_NUMBER.intersection(site.notes) or any(at < 0 for at in site.inputs):
             return None
         if run.match(event) == Match.DIFFERS or self._steps_differ(event, partner, untold):
             has_pointers = any(run.trace.site(each).bits == POINTER for each in untold)
@@ -214,7 +214,11 @@ class Slicer:
         if not closure[1:] and site.kind == SiteKind.CALL and branch is not None:
             return Origin(How.COMPUTED, run, branch, branch)  # An assertion about the CPU.
         blamed = own_code.statement_to_blame(run, event, closure)
-        return None if blamed is None else Origin(How.OWN_CODE, run, blamed, None, branch)
+        if blamed is None:
+            return None
+        if branch is not None and own_code.is_in_a_swapping_loop(trace, blamed, branch):
+            blamed = branch
+        return Origin(How.OWN_CODE, run, blamed, None, branch)
 
     def tests_the_cpu(self, run: Run, branch: int) -> bool:
         def search() -> Search:
@@ -272,7 +276,7 @@ class Slicer:
         is_variadic = "va_arg" in origins.source_of(run.trace, event)
         if "hidden copy" in site.notes or is_variadic:
             return (yield from self._passed_arguments(event))
-        if not differs or len(indices) > len(probes):
+        if not differs or len(indices) > len(probes) or "whole struct" in site.notes:
             return None
         if any(self._is_wrong_write(piece) for piece in ours):
             return None

@@ -51,6 +51,14 @@ def of_call(slicer: Slicer, run: Run, element: WrongElement | None) -> Iterator[
         yield slicer.library_call(call, False)
 
 
+def of_memory_fault(slicer: Slicer, run: Run) -> Iterator[Search]:
+    """For a call that touched what it must not. Its outputs say nothing of that."""
+    trace = run.trace
+    is_whole = len(trace) and not (trace.is_cut or run.other.trace.is_cut)
+    if is_whole and not _has_returned(run, trace.streams[0]):
+        yield _at_death(slicer, run, trace.streams[0])
+
+
 def _is_wrong(run: Run, event: int) -> bool:
     return run.match(event) in (Match.DIFFERS, Match.UNPAIRED)
 

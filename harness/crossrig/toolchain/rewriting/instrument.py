@@ -127,8 +127,10 @@ def _without_flags(rest: str) -> str:
 
 
 class _FunctionTracer:
-    def __init__(self, function: IrFunction, debug: DebugInfo) -> None:
-        self._function, self._debug = function, debug
+    def __init__(self, function: IrFunction, debug: DebugInfo, marks_scalars: bool) -> None:
+        """`marks_scalars` is true if this Clang writes `noundef` on each number that is passed."""
+        self._function, self._debug, self._marks_scalars = function, debug, marks_scalars
+        self._returns_a_struct = False
         self._position = debug.position(function.debug)
         self._sites: list[TraceSite] = []
         self._lines: list[str] = []
@@ -195,7 +197,9 @@ class _FunctionTracer:
         elif opcode == "switch" or (opcode == "br" and rest.startswith("i1 ")):
             self._branch(instruction, block)
         elif opcode == "ret" and not any("musttail" in i.text for i in block.instructions[-3:]):
-            self._with_recorded_operand(SiteKind.RETURN, instruction, rest)
+            site = self._with_recorded_operand(SiteKind.RETURN, instruction, rest)
+            if self._returns_a_struct:
+                self._mark_as_struct(site)
         else:
             self._lines.append(instruction.text)
             self._compute(instruction)
@@ -210,6 +214,7 @@ class _FunctionTracer:
             return
         if opcode == "alloca":
             name = result[1:].removesuffix(".addr")
+            self._returns_a_struct |= name == "retval" and instruction.rest.startswith("%")
             self._values[result] = _Value(notes=frozenset(["local"]), name=name)
             return
         used = [self._values[name] for name in instruction.locals if name in self._values]
@@ -304,10 +309,20 @@ class _FunctionTracer:
             for number, text in enumerate(texts)
         ]
         sites, pointer = [site for site, _ in given], self._known(found[1] or "").inputs
+        for site, text in zip(sites, texts, strict=True):
+            if self._marks_scalars and "noundef" not in text:
+                self._mark_as_struct(site)
         self._record(self._site(SiteKind.CALL, callee, inputs=sites, address_inputs=pointer))
         arguments = ", ".join(text for _, text in given)
         self._lines.append(instruction.text.replace(rest[:end], rest[:start] + arguments, 1))
         self._result(instruction, callee, block)
+
+    def _mark_as_struct(self, site: int) -> None:
+        """An ABI passes a small struct as one number, whose value means nothing in the source."""
+        loads = [each for each in self._sites[site].inputs if each >= 0]
+        for each in (site, *loads):
+            if each == site or self._sites[each].kind == SiteKind.LOAD:
+                self._sites[each].notes.append("whole struct")
 
     def _result(self, call: Instruction, callee: str, block: Block) -> None:
         kind = _return_type(call.rest) if call.result else "void"
@@ -447,12 +462,13 @@ def instrument(text: str) -> str:
     """A function with no debug information, such as a vector intrinsic, stays as it is."""
     lines = text.split("\n")
     debug, opaque_pointers = DebugInfo(lines), bool(re.search(r"= alloca ptr\b|[ (]ptr %", text))
+    marks_scalars = " noundef " in text
     rewritten: list[str] = []
     for number, item in enumerate(llvm_ir.parse(lines)):
         if isinstance(item, str):
             rewritten.append(item)
         elif item.debug and not _is_naked(item):
-            tracer = _FunctionTracer(item, debug)
+            tracer = _FunctionTracer(item, debug, marks_scalars)
             rewritten += tracer.rewrite(f"@crossrig.sites.{number}", opaque_pointers)
         else:
             rewritten += _unchanged(item)
