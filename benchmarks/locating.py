@@ -28,6 +28,7 @@ from unittest import mock
 import crossrig
 from crossrig.cases.suite import Job
 from crossrig.check.results import Results
+from crossrig.subjects.variants import Variant
 from crossrig.suites.params.exchange import pairs, running
 from tests.checking import check_parts
 from tests.formats import test_faults as format_faults
@@ -47,7 +48,7 @@ _GUARDS = {
     "if_sve": "aarch64@cortex-a53 aarch64@a64fx",
     "nested_dotprod": "aarch64@cortex-a53 aarch64@cortex-a76",
     "if_power9": "powerpc64@power8 powerpc64@power9",
-    "if_zvector": "x86_64 s390x",
+    "if_zvector": "s390x",
     "if_big_endian": "x86_64 powerpc64",
     "else_32_bit": "x86_64 armv7",
     "picks_avx2": _X86,
@@ -55,6 +56,7 @@ _GUARDS = {
     "picks_dotprod": "aarch64@cortex-a53 aarch64@cortex-a76",
 }
 """For each fault behind a test of the CPU, a device on each side of that test."""
+_VARIANTS = {"if_zvector": (Variant("zvector", cflags=("-mzvector", "-march=z13")),)}
 _HELD_BY = {
     "picks_avx2": "wrong_wide",
     "picks_second_best": "wrong_narrow",
@@ -163,8 +165,8 @@ def views(lab: crossrig.Lab) -> Runs:
 def behind_guards(lab: crossrig.Lab) -> Runs:
     def run(name: str) -> PlantedRun:
         table = {"call": f"{name}(x[n], n)", "reference": lambda x: x.sum(dtype="uint32")}
-        builds = {"build_for_cpu" if "@" in _GUARDS[name] else "added_builds": True}
-        job = job_of(_GUARDED, [table], cflags=("-DFAULT",), explain=_SECONDS, **builds)
+        job = job_of(_GUARDED, [table], cflags=("-DFAULT",), explain=_SECONDS)
+        job = replace(job, build_for_cpu="@" in _GUARDS[name], variants=_VARIANTS.get(name, ()))
         results = check_parts(lab, _GUARDS[name].split(), job, "functions")
         holder = _HELD_BY.get(name, name)
         return PlantedRun(results, _GUARDED, first_after(_GUARDED, f"uint32_t {holder}(", "SLIP"))

@@ -68,7 +68,51 @@ uint32_t own_code(const uint8_t *file) {
 void save(const float *x, uint8_t *file) { memcpy(file, x, 4); }
 void load(const uint8_t *file, float *y) { memcpy(y, file, 4); /* load */ }
 
-uint8_t float_cast(const uint8_t *byte) {
-  float below_zero = -1.0f - byte[0];
-  return (uint8_t)below_zero; /* float_cast */
+/* The hash differs between byte orders, and that is harmless. The count is not. */
+uint32_t past_a_harmless_hash(const uint8_t *file) {
+  uint8_t table[8] = {0};
+  uint32_t hash;
+  uint16_t count;
+  memcpy(&hash, file, 4);
+  memcpy(&count, file + 4, 2); /* past_a_harmless_hash */
+  table[hash % 8] = (uint8_t)count;
+  return table[hash % 8];
+}
+
+/* To mend either read alone is not enough. */
+uint32_t two_faults(const uint8_t *file) {
+  static const uint8_t header[4] = {1, 2, 3, 4};
+  uint16_t width, height;
+  memcpy(&width, header, 2); /* two_faults */
+  memcpy(&height, header + 2, 2);
+  return (uint32_t)width * height + file[0];
+}
+
+static void read_bytes(void *to, const uint8_t *from, size_t size) { memcpy(to, from, size); }
+
+struct header {
+  uint16_t count;
+};
+
+static void read_header(struct header *header, const uint8_t *file) {
+  read_bytes(&header->count, file, 2); /* through_a_helper */
+}
+
+uint32_t through_a_helper(const uint8_t *file) {
+  struct header header;
+  read_header(&header, file);
+  return header.count;
+}
+
+/* The flag is meant to differ, and either run fails with the other's. The fault is the shift. */
+static uint16_t swapped_if(uint16_t word, int must_swap) {
+  return must_swap ? (uint16_t)(word >> 8 | word << 7) : word;
+}
+
+uint32_t only_a_switch(const uint8_t *file) {
+  static const uint8_t header[3] = {0, 1, 2};
+  int must_swap = header[file == NULL] != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+  uint16_t word;
+  memcpy(&word, header + 1, 2);
+  return swapped_if(word, must_swap) + file[0];
 }

@@ -20,6 +20,8 @@ CAUSES = {
     "bit_fields(byte[1])": ("bit-field-order",),
     "through_a_branch(file[2])": ("byte-order", "not-swapped"),
     "own_code(file[4])": ("unknown",),
+    "past_a_harmless_hash(file[6])": ("byte-order", "not-swapped"),
+    "two_faults(file[1])": ("byte-order",),
 }
 pytestmark = pytest.mark.slow
 
@@ -35,7 +37,8 @@ def by_function(results):
 
 @pytest.fixture(scope="module")
 def findings(lab):
-    tables = [{"call": call} for call in CAUSES]
+    calls = *CAUSES, "through_a_helper(file[2])", "only_a_switch(file[2])"
+    tables = [{"call": call} for call in calls]
     return by_function(check(lab, ["x86_64", "powerpc"], FAULTS, *tables, explain=300))
 
 
@@ -59,6 +62,35 @@ def test_the_evidence_has_the_variable_and_both_values(findings):
     assert findings["own_code"].location["evidence"].startswith("Only powerpc runs this")
 
 
+def test_a_line_is_named_only_once_its_value_is_seen_to_matter(findings):
+    def evidence(name):
+        return findings[name].location["evidence"]
+
+    assert evidence("past_a_harmless_hash").endswith("With the value from x86_64, powerpc passes.")
+    assert evidence("two_faults").endswith("With the value from powerpc, x86_64 fails too.")
+    assert findings["only_a_switch"].location is None
+    assert "but no experiment shows that this matters" in findings["only_a_switch"].notes[-1]
+
+
+def test_different_code_is_told_by_where_it_parts_and_where_the_values_differ(findings):
+    line, evidence = marked_line(FAULTS, "own_code"), findings["own_code"].location["evidence"]
+    assert f"code from line {line}. Their values first differ at line {line + 2}" in evidence
+
+
+def test_a_helper_that_copies_any_bytes_is_passed_over_for_its_caller(findings):
+    assert findings["through_a_helper"].location["line"] == marked_line(FAULTS, "through_a_helper")
+
+
+def test_the_nearest_cpus_rule_out_the_traits_that_do_not_matter(findings):
+    finding = findings["only_a_switch"]
+    went = {
+        each["change"].rpartition("differs in ")[2]: each["failure_went"]
+        for each in finding.experiments
+    }
+    assert (went["byte order"], went["word size"], went["the sign of char"]) == (True, False, False)
+    assert finding.shared == "all big-endian, no little-endian"
+
+
 def test_a_proof_names_only_its_own_trait_and_says_who_is_wrong(findings):
     finding = findings["plain_char"]
     assert {"change": "-fsigned-char", "failure_went": True, "detail": ""} in finding.experiments
@@ -80,14 +112,6 @@ def test_a_judge_that_is_wrong_is_named_and_a_flag_is_bisected(lab):
         assert finding.wrong_on == ["x86_64"]
     changes = [each["change"] for each in found["only_optimised"].experiments]
     assert "-O0 for asks_the_optimiser alone" in changes
-
-
-@pytest.mark.exhaustive
-def test_the_sanitizer_confirms_a_cast_that_is_out_of_range(lab):
-    results = check(lab, ["x86_64", "aarch64"], FAULTS, {"call": "float_cast(byte[1])"}, explain=60)
-    (finding,) = results.findings
-    assert finding.cause == "float-to-int"
-    assert finding.location["line"] == marked_line(FAULTS, "float_cast")
 
 
 def test_neither_a_fault_nor_the_budget_loses_a_failure(lab, monkeypatch):

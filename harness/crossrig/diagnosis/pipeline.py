@@ -130,7 +130,7 @@ class Diagnosis:
 
     def __init__(self, investigator: Investigator) -> None:
         self._investigator = investigator
-        self._examples = Counter[Cause]()
+        self._examples = Counter[tuple[Cause, bool]]()
 
     def outcomes(self, failures: Iterable[FailedCall]) -> Iterator[Outcome]:
         clusters: dict[tuple[str, str, str], list[FailedCall]] = {}
@@ -153,7 +153,7 @@ class Diagnosis:
         shown = Evidence()
         try:
             investigator.refine(explanation, smallest)
-            if self._needs_example(explanation.cause):
+            if self._needs_example(explanation.cause, chosen):
                 shown = self._example(explanation, chosen, smallest())
         except DeviceLost:  # The suite's next call finds that out too.
             explanation.notes += ("The device was lost before the diagnosis ended.",)
@@ -174,9 +174,11 @@ class Diagnosis:
                 evidence |= shown
             yield _outcome(failed, f"{failed.mismatch.message} [{cause.title}]", evidence)
 
-    def _needs_example(self, cause: Cause) -> bool:
-        self._examples[cause] += 1
-        return self._examples[cause] <= (_EXAMPLES_OF_UNKNOWNS if cause == causes.UNKNOWN else 1)
+    def _needs_example(self, cause: Cause, failed: FailedCall) -> bool:
+        """Failures on damaged input are a finding of their own, even with the same cause."""
+        finding = cause, measure(failed).get("bad_input", False)
+        self._examples[finding] += 1
+        return self._examples[finding] <= (_EXAMPLES_OF_UNKNOWNS if cause == causes.UNKNOWN else 1)
 
     def _shrink(self, explanation: Explanation, chosen: FailedCall) -> FailedCall:
         investigator, start = self._investigator, explanation.isolated or chosen

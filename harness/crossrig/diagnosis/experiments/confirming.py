@@ -152,10 +152,8 @@ class TraceComparison:
         run, event = self._run, suspect.value
         if event is None or suspect.origin.how != How.COMPUTED:
             return False
-        partner = run.partner(event)
-        assert partner is not None
-        is_flag = {run.trace.values[event], run.other.trace.values[partner]} == {0, 1}
-        return is_flag and (run.trace.kind(event) != SiteKind.BRANCH or not run.trace.inputs(event))
+        is_a_test = run.trace.kind(event) == SiteKind.BRANCH and run.trace.inputs(event)
+        return run.is_a_flag(event) and not is_a_test
 
     def _confirmed(self, suspect: _Suspect, forced: Run) -> Statement:
         assert suspect.value is not None

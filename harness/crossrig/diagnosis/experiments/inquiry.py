@@ -265,10 +265,10 @@ class Inquiry:
         if is_fast and self._cures(changes.NO_FAST_MATH):
             return changes.NO_FAST_MATH
         if not self._cures(changes.UNOPTIMISED):
-            fuses_unoptimised = changes.toolchain_of(self._wrong).kind != "gcc"
-            return (
-                changes.NO_FUSING if fuses_unoptimised and self._cures(changes.NO_FUSING) else None
-            )
+            # Unoptimised, GCC still takes it that nothing overflows, and Clang still fuses.
+            is_gcc = changes.toolchain_of(self._wrong).kind == "gcc"
+            change = changes.WRAPPING if is_gcc else changes.NO_FUSING
+            return change if self._cures(change) else None
         narrower = changes.NO_FUSING, changes.NO_ALIASING, changes.WRAPPING, changes.NO_VECTORS
         return next(filter(self._cures, narrower), changes.UNOPTIMISED)
 

@@ -87,6 +87,13 @@ class Run:
         ours = self.trace.site(event), self.trace.values[event]
         return _compare(*ours, theirs.site(partner), theirs.values[partner])
 
+    def is_a_flag(self, event: int) -> bool:
+        """True if it is 0 in one run and 1 in the other."""
+        partner = self.partner(event)
+        if partner is None:
+            return False
+        return {self.trace.values[event], self.other.trace.values[partner]} == {0, 1}
+
     def is_narrowed(self, event: int) -> bool:
         """True if a `long` has the same bits at both widths, and the narrower's top one is set.
 

@@ -12,7 +12,7 @@ from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.trace import Trace
-from crossrig.toolchain.rewriting.sites import SiteKind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _POINTER_CAST = re.compile(
     r"\((?![\w\s]*(?:void|char|u?int8_t)\b)\s*[A-Za-z_][\w\s]*\*[\s*]*\)\s*[\w(&*]"
@@ -98,7 +98,9 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
         if casts_a_pointer(trace, writer) and not casts_a_pointer(trace, reader):
             blamed = writer  # It fills the reader's number in parts.
     elif mover is not None and _fills_just_that(trace, mover, reader):
-        blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or _chooser_of(trace, mover)
+        blamed = _chooser_of(trace, mover)
+        if _variable_lengths(trace, blamed):  # It still does not know the type.
+            blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or blamed
     if _is_native_on_purpose(trace, reader):
         blamed = trace.frame_of[reader] - 1
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
@@ -145,34 +147,34 @@ def _taker_apart(trace: Trace, reader: int | None, store: int, piece: Piece) -> 
     return _chooser_of(trace, blamed)
 
 
-def _chooser_of(trace: Trace, copy: int) -> int:
-    """A helper that copies the n bytes that it is given knows nothing of their type.
+def _chooser_of(trace: Trace, mover: int) -> int:
+    """A helper that moves the n bytes that it is given knows nothing of their type.
 
-    So this moves out for as long as the length is passed through, and a pointer with it.
+    So this goes out to the callers, for as long as they pass on both the place and the length.
     """
-    if trace.kind(copy) != SiteKind.COPY:
-        return copy
-    blamed = copy
-    length = _parameter(trace, copy, trace.inputs(copy))
-    pointers = [_parameter(trace, end, trace.address_inputs(end)) for end in (copy, copy - 1)]
-    while length is not None and any(each is not None for each in pointers):
+    if trace.kind(mover) == SiteKind.COPY:
+        places = {trace.addresses[mover], trace.addresses[mover - 1]}
+    elif trace.kind(mover) == SiteKind.RESULT:
+        arguments = trace.arguments(trace.call_of(mover))
+        places = {trace.values[each] for each in arguments if trace.site(each).bits == POINTER}
+    else:
+        return mover
+    blamed = mover
+    while lengths := _variable_lengths(trace, blamed):
         call = trace.frame_of[blamed] - 1
-        if not trace.is_users(call):
+        if trace.kind(call) != SiteKind.CALL or not trace.is_users(call):
             break
-        blamed, length = call, _parameter(trace, length, trace.inputs(length))
-        pointers = [_parameter(trace, e, trace.inputs(e)) for e in pointers if e is not None]
+        given = {trace.values[each] for each in trace.arguments(call)}
+        if not (given & places and given & lengths):
+            break
+        blamed = call
     return blamed
 
 
-def _parameter(trace: Trace, user: int, inputs: list[int]) -> int | None:
-    """The caller's ARGUMENT, if the inputs are just one parameter of the function, unchanged."""
-    if len(inputs) != 1 or {"computed", "offset"} & set(trace.site(user).notes):
-        return None
-    load = inputs[0]
-    if trace.kind(load) != SiteKind.LOAD or "local" not in trace.site(load).notes:
-        return None
-    for store in trace.earlier_in_frame(load):
-        if trace.kind(store) == SiteKind.STORE and trace.addresses[store] == trace.addresses[load]:
-            given = trace.inputs(store)
-            return given[0] if given and trace.kind(given[0]) == SiteKind.ARGUMENT else None
-    return None
+def _variable_lengths(trace: Trace, event: int) -> set[int]:
+    """A copy's length, or the numbers that a call is given, leaving out constants."""
+    numbers = [event]
+    if trace.kind(event) != SiteKind.COPY:
+        call = event if trace.kind(event) == SiteKind.CALL else trace.call_of(event)
+        numbers = [each for each in trace.arguments(call) if trace.site(each).bits > 0]
+    return {trace.values[each] for each in numbers if trace.site(each).inputs}

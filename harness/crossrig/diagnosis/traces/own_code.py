@@ -16,6 +16,7 @@ from crossrig.toolchain.rewriting.sites import SiteKind
 _SPEAKS_OF_BYTE_ORDER = re.compile(r"(?i)endian|byte_?order|swap|(?<![a-z])[lb]e(?![a-z])|hto|toh")
 _LINES_BEFORE_A_FUNCTION = 3
 _LONGEST_TURN = 50
+_LINES_OF_A_HELPER = 3
 
 
 def is_for_a_byte_order(trace: Trace, closure: Sequence[int]) -> bool:
@@ -65,10 +66,10 @@ def start_of(run: Run, event: int) -> int:
 def _chooser(run: Run, event: int, closure: Sequence[int]) -> int:
     """Moves into a function that computes the value, and out of one that only swaps bytes."""
     trace = run.trace
-    if trace.kind(event) == SiteKind.RESULT and trace.is_traced_result(event):
-        returned = event - 1
-        if trace.is_users(returned) and not _is_a_swap(trace, trace.frame_of[returned]):
-            return _computing(trace, returned)
+    if (inner := _inside_the_callee(run, event)) is not None:
+        while (deeper := _inside_the_callee(run, inner)) is not None:
+            inner = deeper
+        return inner
     if _only_moves_bytes(trace, event):
         stores = (each for each in closure if trace.function(each) == trace.function(event))
         if any(trace.frame_of[each] != trace.frame_of[event] for each in stores):
@@ -78,6 +79,28 @@ def _chooser(run: Run, event: int, closure: Sequence[int]) -> int:
     while _is_a_swap(trace, trace.frame_of[event]):
         event = trace.frame_of[event] - 1
     return event
+
+
+def _inside_the_callee(run: Run, event: int) -> int | None:
+    """If the statement only hands on what a function returns, the one there that computes it."""
+    trace, site = run.trace, run.trace.site(event)
+    result = event
+    if site.kind != SiteKind.RESULT:
+        inputs = trace.inputs(event)
+        if len(inputs) != 1 or "computed" in site.notes or run.partner(inputs[0]) is not None:
+            return None
+        result = inputs[0]
+    if trace.kind(result) != SiteKind.RESULT or not trace.is_traced_result(result):
+        return None
+    frame = trace.frame_of[result - 1]
+    if not trace.is_users(frame) or _is_a_swap(trace, frame):
+        return None
+    # A small helper is seldom wrong, but it may be the wrong one for the statement that uses it.
+    lines = {trace.site(each).line for each in trace.earlier_in_frame(result - 1)}
+    is_handed_on = site.kind in (SiteKind.RESULT, SiteKind.RETURN) or site.name == "retval"
+    return (
+        _computing(trace, result - 1) if is_handed_on or len(lines) > _LINES_OF_A_HELPER else None
+    )
 
 
 def _computing(trace: Trace, returned: int) -> int:

@@ -40,6 +40,7 @@ _ABI_TEMPORARY = re.compile(r"coerce|retval|agg\.|tmp|byval|indirect-arg|\d+$")
 _BYTES_COMPARED = 256
 _MOST_FILE_CALLS = 200
 _LARGEST_PROBE = 24
+_LARGEST_FEATURE_TEST = 80
 _LARGEST_CLOSURE = 300
 
 
@@ -118,10 +119,16 @@ class Slicer:
         suspects += [(run, each) for each, match in inputs.items() if match == Match.UNPAIRED]
         theirs = run.other.trace.inputs(partner)
         suspects += [(run.other, each) for each in theirs if run.other.partner(each) is None]
+        features = None
         for suspect in suspects:
-            if origin := (yield suspect):
+            origin = yield suspect
+            if origin and origin.how == How.CPU_FEATURES:  # It may select code that is wrong.
+                features = origin
+            elif origin:
                 is_raw_unit = origin.shown == suspect[1] and "bit-field" in site.notes
                 return Origin(How.COMPUTED, run, event, event) if is_raw_unit else origin
+        if features:
+            return features
         untold = [each for each, match in inputs.items() if match == Match.UNTOLD]
         if origin := (yield from self.first_of(run, untold)):
             return origin
@@ -184,8 +191,12 @@ class Slicer:
                 is_part = all(trace.size(each) > trace.size(current) for each in writers)
                 asks_the_cpu |= match == Match.DIFFERS and site.bits == 8 and is_part
                 waiting += writers
+                if not (writers or site.address_inputs or "local" in site.notes):
+                    asks_the_cpu |= run.is_a_flag(current)  # A global that is a constant.
             elif site.kind == SiteKind.RETURN and not site.inputs and match != Match.SAME:
                 asks_the_cpu |= trace.values[current] <= 1
+            elif site.kind == SiteKind.STORE and not site.inputs:
+                asks_the_cpu |= run.is_a_flag(current)
         return False
 
     def _unpaired(self, run: Run, event: int) -> Search:
@@ -193,9 +204,12 @@ class Slicer:
         origin, is_own_code = yield from self._parted_at(run, branch)
         if not is_own_code:
             return origin
+        if origin and _is_of_constants(run, event):  # It notes a feature, or picks a function.
+            return origin
         closure, entering = self._closure(run, event)
         for earlier_branch in dict.fromkeys(map(run.parting, closure)):
-            if origin := (yield from self._parted_at(run, earlier_branch))[0]:
+            origin, is_own_code = yield from self._parted_at(run, earlier_branch)
+            if origin and not is_own_code:
                 return origin
         site = trace.site(event)
         is_abi = any(at < 0 for at in site.inputs) or bool(_ABI_TEMPORARY.match(site.name))
@@ -235,7 +249,7 @@ class Slicer:
         if ours is None or self.is_probe(ours):
             return None, True
         origin = yield self._wrong, ours
-        return (None, True) if origin and origin.how == How.CPU_FEATURES else (origin, False)
+        return origin, origin is not None and origin.how == How.CPU_FEATURES
 
     def _closure(self, run: Run, event: int) -> tuple[list[int], list[int]]:
         """The unpaired events that it is computed from, and the differing ones that feed those."""
@@ -489,6 +503,21 @@ def _sources(run: Run, event: int) -> list[int]:
         return list(trace.arguments(trace.call_of(event)))
     sources += [piece.writer for piece in pieces if piece.writer is not None]
     return sources + [c for piece in pieces for c in piece.copies if run.partner(c) is None]
+
+
+def _is_of_constants(run: Run, event: int) -> bool:
+    """True if its value is made in a few steps from constants and the CPU's features alone."""
+    trace, waiting = run.trace, [event]
+    for _ in range(_LARGEST_FEATURE_TEST):
+        if not waiting:
+            return True
+        current = waiting.pop()
+        sources = _sources(run, current)
+        is_read = trace.kind(current) == SiteKind.LOAD and not sources and trace.values[current]
+        if is_read and trace.site(current).name not in _TELLS_FEATURES:
+            return False
+        waiting += sources
+    return False
 
 
 def _of_a_string(run: Run, pieces: Sequence[Piece], size: int) -> list[Piece]:

@@ -95,6 +95,8 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
 
 def place_of(trace: Trace, event: int) -> str:
     site = trace.site(event)
+    if not trace.is_users(event):
+        return "the end of the call" if trace.kind(event) == SiteKind.RESULT else "a library's line"
     return f"{site.file.rpartition('/')[2]}:{site.line}"
 
 

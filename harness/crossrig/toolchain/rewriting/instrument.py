@@ -343,13 +343,13 @@ class _FunctionTracer:
         length, place, given = self._as_number(*size), self._known(to[1]), self._known(source[1])
         inputs = self._known(size[1]).inputs
         if kind == SiteKind.COPY:
-            notes = given.notes & {"local", "hidden copy", "offset"}
+            notes = given.notes & {"local", "hidden copy"}
             site = self._site(SiteKind.SOURCE, given.name, address_inputs=given.inputs, notes=notes)
             arguments = _recorders_arguments(site, length, self._as_number(*source))
             self._lines.append(f"  call void @crossrig_trace_source({arguments})")
         else:
             inputs |= given.inputs
-        notes = place.notes & {"local", "offset"} | self._known(size[1]).notes & {"computed"}
+        notes = place.notes & {"local"}
         site = self._site(kind, place.name, "i64", inputs, place.inputs, notes)
         self._record(site, length, self._as_number(*to))
 
