@@ -5,6 +5,8 @@ import json
 import pytest
 
 from crossrig.suites.projects.tracebacks import location_in
+from tests.existing.support import written
+from tests.support import sampled
 
 LIBRARY = """\
 #include <string.h>
@@ -117,3 +119,43 @@ def test_a_traceback_gives_the_innermost_line_of_the_project(tmp_path, output, w
         (tmp_path / name).write_text("one\ntwo\nthree\n")
     found = location_in(output, tmp_path)
     assert (found and f"{found['file'].rpartition('/')[2]}:{found['line']}") == wanted
+
+
+REAL_TRACEBACKS = {
+    "go": {
+        "go.mod": "module m\n",
+        "p/a.go": "package p\nfunc At(x []int) int {\n\treturn x[1]\n}\n",
+        "p/a_test.go": 'package p\nimport "testing"\nfunc TestAt(t *testing.T) { At(nil) }\n',
+        "q/a_test.go": 'package q\nimport "testing"\nfunc TestB(t *testing.T) {\nt.Error(1)\n}\n',
+    },
+    "cargo": {
+        "Cargo.toml": '[package]\nname = "p"\nversion = "0.1.0"\n',
+        "src/lib.rs": "pub fn at(x: &[u8]) -> u8 {\n\n    x[1]\n}\n#[test] fn a() { at(&[]); }\n"
+        "#[test] fn b() { assert_eq!(1, 2) }\n",
+    },
+    "pytest": {
+        "a.py": "def at(x):\n\n    return x[1]\n",
+        "test_a.py": "import a\ndef test_at():\n    a.at([])\ndef test_b():\n    assert 1 == 2\n",
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "wanted"),
+    sampled(
+        [
+            ("go", {"p/a.go:3", "q/a_test.go:4"}),
+            ("cargo", {"src/lib.rs:3", "src/lib.rs:6"}),
+            ("pytest", {"a.py:3", "test_a.py:5"}),
+        ],
+        1,
+    ),
+)
+def test_each_tools_own_traceback_gives_the_line(cli, tmp_path, kind, wanted):
+    folder = written(tmp_path / "project", REAL_TRACEBACKS[kind])
+    cli("test", f"--kind={kind}", "--device=x86_64", f"--json={tmp_path}/r.json", cwd=folder)
+    locations = [
+        each["location"] for each in json.loads((tmp_path / "r.json").read_text())["findings"]
+    ]
+    assert {each and f"{each['file']}:{each['line']}" for each in locations} == wanted

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from crossrig.cases.cell import Cell
-from crossrig.cases.suite import all_suites
+from crossrig.cases.suite import Suite, all_suites
 from crossrig.check.case_trials import CaseReproducer, Rebuilder, trial_of
 from crossrig.check.plan import Plan
 from crossrig.check.progress import Progress
@@ -97,7 +97,7 @@ class _Explainer:
                 continue
             if not suite.lists_cases:
                 is_alone = finding.replay or not (finding.example or suite.compares_devices)
-                if is_alone and suite.loads_subject and suite.tests_subject(self._plan.job):
+                if is_alone and suite.loads_subject and self._is_the_subjects(suite, finding):
                     yield finding, finding.failures[0]
                 continue
             by_case = {each.outcome.case: each for each in reversed(finding.failures)}
@@ -106,6 +106,13 @@ class _Explainer:
                 if is_whole and not trial_of(failure.outcome).undefined and tests < _MOST_TESTS:
                     tests += 1
                     yield finding, failure
+
+    def _is_the_subjects(self, suite: Suite, finding: Finding) -> bool:
+        """A model runs on the subject if that reads its format, and else on the reference."""
+        if suite.tests_subject(self._plan.job):
+            return True
+        replay = own_replay(finding.replay) if finding.replay else None
+        return bool(replay and replay.calls and replay.job.subjects and not replay.model)
 
     def look_into(self, finding: Finding, failure: Failure, found: Explained) -> None:
         self._budget.check()

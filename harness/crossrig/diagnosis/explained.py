@@ -15,6 +15,8 @@ _MORE_EXACT = {
     causes.CHAR_SIGN.key: (causes.UNSIGNED_CHAR.key, causes.AS_SIGNED.key),
     causes.WORD_SIZE.key: (causes.TRUNCATED_32.key,),
 }
+_TEST_FAILED = "test-failed"
+"""This symptom says nothing, so a proof replaces its key."""
 
 
 @dataclass
@@ -46,4 +48,5 @@ class Explained:
         if is_guess or earlier.key == causes.UNKNOWN.key:
             owners = [name for name in functions if earlier.title.startswith(f"{name}: ")]
             return proved.of(owners[0]) if owners else proved
-        return proved._replace(key=earlier.key, title=f"{earlier.title}: {proved.title}")
+        key = proved.key if earlier.key == _TEST_FAILED else earlier.key
+        return proved._replace(key=key, title=f"{earlier.title}: {proved.title}")
