@@ -88,7 +88,7 @@ def _failure(part: Part, result: Result, evidence: dict[str, Any]) -> Outcome:
         # Known failures and --only-differences must also see what was cut.
         evidence["unshown"] = unshown_failures(result.output, shown)
         evidence["digest"] = steady_digest(result.output, (cell.name, cell.group.name))
-    if location := location_in(result.output, part.project.folder):
+    if location := location_in(result.output, part.project.folder, result.name):
         evidence["location"] = location
     if result.how == "no-start":
         evidence["mark"] = "failed"

@@ -38,9 +38,10 @@ class _Frame(NamedTuple):
     evidence: str
 
 
-def location_in(output: str, project: Path) -> Location | None:
+def location_in(output: str, project: Path, test: str = "") -> Location | None:
+    """`test` is its name, which for Go starts with its package."""
     for frame in _frames(output[-_LAST_CHARACTERS:]):
-        if file := _in_project(frame.file, project):
+        if file := _in_project(frame.file, project, test.partition("::")[0]):
             return location_at(str(file), *frame[1:])
     return None
 
@@ -62,11 +63,14 @@ def _frames(output: str) -> Iterator[_Frame]:
         yield _Frame(file, int(line), found["function"] or found["name"] or "", evidence)
 
 
-def _in_project(name: str, project: Path) -> Path | None:
+def _in_project(name: str, project: Path, package: str) -> Path | None:
     """A tool may give a path from a folder of its own choice. Only one file may end in it."""
-    path = Path(os.path.normpath(project / name))
-    if path.is_relative_to(project) and path.is_file():
-        return path
+    # Go gives only a file's own name. The package's folder ends the package's name.
+    folders = Path(package).parts[1:] if name.endswith(".go") and "/" not in name else ()
+    for start in range(len(folders) + 1):
+        path = Path(os.path.normpath(project.joinpath(*folders[start:], name)))
+        if path.is_relative_to(project) and path.is_file():
+            return path
     if Path(name).is_absolute() or ".." in Path(name).parts:
         return None
     fitting = [file for file in _files_named(project, path.name) if file.match(name)]
