@@ -1,6 +1,7 @@
 """CPUs in builds, findings, reports and replays."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -91,3 +92,15 @@ def test_pytest_runs_a_test_on_each_cpu(pytester):
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["1 ran on s390x@z13 (s390x@z13, emulated)"])
     assert 'name="crossrig_cpu" value="z15"' in (pytester.path / "out.xml").read_text()
+
+
+def test_the_hosts_choice_of_kernels_does_not_reach_a_named_cpu(cli, tmp_path):
+    (tmp_path / "shows.c").write_text(
+        '#include <stdlib.h>\nint main(void) { return getenv("OPENBLAS_CORETYPE") ? 7 : 0; }'
+    )
+    subprocess.run(["aarch64-linux-gnu-gcc", "-static", "shows.c"], cwd=tmp_path, check=True)
+    statuses = [
+        cli("run", f"--device={name}", "a.out", cwd=tmp_path, env={"OPENBLAS_CORETYPE": "Haswell"})
+        for name in ("aarch64@cortex-a53", "aarch64")
+    ]
+    assert [each.returncode for each in statuses] == [0, 7]

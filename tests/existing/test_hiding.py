@@ -56,6 +56,15 @@ def test_what_is_left_of_a_value_that_was_cut_short_is_hidden():
     assert secrets.hide("assert 'tok_0123...fghij' == ''") == "assert '$KEY...$KEY' == ''"
 
 
+def test_a_long_piece_of_a_value_and_a_urls_password_are_hidden():
+    env = {"KEY": "tok_0123456789abcdefghij", "DB": "pg://app:open%2Fsesame@db/x?token=letmein"}
+    secrets = Secrets(env | {"DATA": "/home/ann/project1/data", "MODE": "reference kernels"})
+    assert secrets.hide("[tok_012345] [6789abcdef]") == "[$KEY] [$KEY]"
+    assert secrets.hide("password open/sesame, letmein") == "password $DB, $DB"
+    spared = "/home/ann/project1/t.c: the reference differs"
+    assert secrets.hide(spared) == spared
+
+
 def test_a_value_is_hidden_line_by_line():
     secrets = Secrets({"KEY": "first line\nsecond"})
     assert secrets.hide("> first line\n> second;") == "> $KEY\n> $KEY;"
@@ -70,4 +79,4 @@ def test_a_short_value_spares_other_text():
 
 
 def test_a_value_of_many_backslashes_does_not_backtrack():
-    assert Secrets({"KEY": "a" + "\\" * 60 + "b"}).hide("a" + "\\" * 200).startswith("a\\")
+    assert Secrets({"KEY": "a" + "\\" * 60 + "b"}).hide("a" + "\\" * 200) == "$KEY"

@@ -93,8 +93,7 @@ def test_the_python_in_the_page_runs(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_the_openblas_example(cli, tmp_path, monkeypatch, whole):
-    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+def test_the_openblas_example(cli, tmp_path, whole):
     example = ROOT / "examples/openblas"
     subprocess.run([sys.executable, example / "fetch.py", *["s390x"] * (not whole)], check=True)
     shutil.copytree(example, tmp_path, ignore=shutil.ignore_patterns("debian"), dirs_exist_ok=True)

@@ -45,6 +45,7 @@ BETWEEN_DEVICES = [
     {"call": "size_name(x)", "sizes": {}},
     {"call": "size_name(x)", "name": "by_text", "reference": size_name, "sizes": {}},
     {"call": f"copy_and_tell{MAP}"},
+    {"call": "replace_returns(text[n], n)", "sizes": {"n": [0, 300]}},
     {"call": "spread_bytes(x[n], n, z[2 * n]); unpad_and_spoil(z, n, y[n])", "name": "spoils"},
 ]
 UNSTABLE = [
@@ -93,6 +94,9 @@ def test_returned_text_is_compared_and_shown(found):
 def test_what_could_not_be_compared_is_no_pass(lab):
     tables = [
         {"call": f"copy_and_look_up{MAP}"},
+        {"call": "first_copied(x[n], n)"},
+        {"call": "decode_header(bytes[n], n, length[1])"},
+        {"call": "validate(bytes[n], n)"},
         {"call": f"k = keeps_none{MAP}", "expect": "y[:k] == x[:k]"},
         {"call": f"k = keeps_none{MAP}", "name": "sums", "expect": "sum(y[n:]) == k"},
         {"call": f"k = keeps_none{MAP}", "name": "fine", "expect": "y[k:] == -1 - x"},
@@ -101,7 +105,10 @@ def test_what_could_not_be_compared_is_no_pass(lab):
     results = check(lab, DEVICES, SOURCE, *short(tables), blocks)
     assert (results.verdict, results.findings) == ("incomplete", [])
     gaps = " ".join(gap.message for gap in results.gaps)
-    assert "copy_and_look_up returns a pointer to numbers" in gaps
+    for name in ("copy_and_look_up", "first_copied"):
+        assert f"{name} returns a pointer to data" in gaps
+    for name in ("decode_header", "validate"):
+        assert f"{name} gave only answers" in gaps
     assert "of keeps_none, x[:k]" in gaps
     assert "of sums, y[n:] had no element" in gaps
     assert "block_copy has other types or extents" in gaps
@@ -129,7 +136,10 @@ def test_without_their_faults_they_pass(lab, seed):
     results = check(lab, DEVICES, SOURCE, *short(BETWEEN_DEVICES + others), *UNSTABLE, seed=seed)
     assert (results.verdict, results.findings) == ("pass", [])
     notes = [note for note in results.devices["powerpc"].notes if "inout" in note]
-    assert notes == ["negate_in_place reads x, so that was taken as inout"]
+    assert sorted(notes) == [
+        "negate_in_place reads x, so that was taken as inout",
+        "replace_returns reads text, so that was taken as inout",
+    ]
 
 
 def test_keys_accept_what_is_meant(lab):

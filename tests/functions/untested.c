@@ -120,3 +120,29 @@ void unpad_and_spoil(uint8_t *z, size_t n, uint8_t *y) {
 enum { BLOCK = sizeof(void *) };
 void block_copy(const int32_t *x, int32_t *y) { memcpy(y, x, 4 * BLOCK); }
 void block_copy_plain(const int32_t *x, int32_t *y) { EACH(i, BLOCK) y[i] = x[i]; }
+
+/* In place, and the fill is not the value that it changes. */
+void replace_returns(char *text, size_t n) {
+  EACH(i, n) if (text[i] == '\r') text[i] = FAULTY_IF_BIG ? ' ' : '\n';
+}
+
+/* No random input has its magic number, and it has several ways to say so. */
+int decode_header(const uint8_t *bytes, size_t n, uint32_t *length) {
+  *length = 0;
+  if (n < 9) return 1;
+  if (bytes[0] != 1) return 2;
+  if (memcmp(bytes + 1, "\x9a\x31\xc7\x02\xee\x58\x17\xb4", 8)) return 3;
+  *length = sizeof(long);
+  return 0;
+}
+
+int validate(const uint8_t *bytes, size_t n) {
+  uint32_t length;
+  return -decode_header(bytes, n, &length);
+}
+
+void *first_copied(const int32_t *x, size_t n) {
+  static int32_t copy;
+  copy = n ? x[0] : 0;
+  return &copy;
+}

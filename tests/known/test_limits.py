@@ -193,7 +193,9 @@ GO = "failed\n--- FAIL: TestA\n  --- FAIL: TestA/one (0.01s)\n    a_test.go:12: 
     ("message", "verdict"),
     [
         (GO.replace("0.01s", "3.20s").replace(":12:", ":47:"), "pass"),
-        (GO + "\n    a_test.go:20: opening the file", "pass"),
+        (GO + "\n  --- PASS: TestA/two (0.00s)", "pass"),
+        (GO + "\n    a_test.go:20: row 2 has 7", "fail"),
+        (GO + "\n    a_test.go:20: got 1, want 2", "fail"),
         (GO + "\n  --- FAIL: TestA/two (0.00s)", "fail"),
         (GO.replace("got 1", "got 16777216"), "fail"),
         (GO.replace("failed", "exited with status 2"), "fail"),
@@ -204,6 +206,24 @@ def test_a_test_that_fails_in_a_further_way_is_new(known, message, verdict):
     assert project(known, failed("p::TestA", message)).verdict == verdict
     assert project(known, failed("p::TestA", message), update=True).verdict == "pass"
     assert len(read_known(known).entries) == 1
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(1, "pass"), (2, "pass"), (3, "fail")])
+def test_a_line_that_is_printed_more_often_is_new(known, rows, verdict):
+    def said(count, value):
+        lines = [f"row {at}: {value} vs 2.5" for at in range(count)]
+        return failed("t", "\n".join(["exited with status 1", *lines, "FAILED"]))
+
+    project(known, said(2, "2.501"), update=True)
+    assert project(known, said(rows, "-1e+09")).verdict == verdict
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_many_failures_that_lack_an_entrys_cause_are_new(known, seed):
+    function(known, cause="not-swapped", update=True)
+    results = function(known, seed=seed, cause="unknown")
+    assert (results.verdict, results.total("known")) == ("fail", 0)
+    assert function(known, 0.02, seed=1, cause="unknown").verdict == "pass"
 
 
 @pytest.mark.parametrize(

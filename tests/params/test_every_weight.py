@@ -117,6 +117,9 @@ PLACES = {
     "y: 1 of 1": one_node("Constant", value_float=float),
     "y: 1 of 5": one_node("Constant", value_strings=lambda value: [str(value)]),
     "y.coefficients: ": one_node("LinearRegressor", "ai.onnx.ml", coefficients=lambda v: [v / 2]),
+    "y.ep_cache_context: ": one_node(
+        "EPContext", "com.microsoft", ep_cache_context=lambda value: bytes([value]) * 400
+    ),
     "w: dtype F4 against F6_E2M3": packed_type,
     "mean: 4 of 4": numpy_in_a_checkpoint,
     "constants.0: 4 of 4": frozen_torchscript,
@@ -131,6 +134,17 @@ def test_files_that_differ_in_one_weight_differ(params, tmp_path, said):
     assert params("diff", first, first)[0] == 0
     status, text = params("diff", first, second)
     assert (status, text[: len(said)]) == (1, said)
+
+
+def test_files_with_the_same_weights_are_said_to_differ_elsewhere(params, tmp_path):
+    for value in (1, 2):
+        one_node("LeakyRelu", alpha=float)(tmp_path / f"{value}.onnx", value)
+        header = json.dumps({"__metadata__": {"alpha": str(value), "same": ""}}).encode()
+        (tmp_path / f"{value}.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    for suffix, said in ("onnx", "They differ elsewhere"), ("safetensors", "differs: alpha."):
+        one, two = (tmp_path / f"{value}.{suffix}" for value in (1, 2))
+        assert said in params("diff", one, two)[1]
+        assert "differ" not in params("diff", one, one)[1]
 
 
 def gguf(path, *tensors):

@@ -40,8 +40,7 @@ SUBJECTS = {
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("name", SUBJECTS)
-def test_a_correct_subject_passes(cli, tmp_path, monkeypatch, name, seed):
-    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+def test_a_correct_subject_passes(cli, tmp_path, name, seed):
     if name == "examples/openblas" and not (ROOT / name / "debian").exists():
         subprocess.run([sys.executable, ROOT / name / "fetch.py"], check=True)
     flags, turns = SUBJECTS[name]

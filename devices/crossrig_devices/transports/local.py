@@ -22,10 +22,14 @@ from crossrig_devices.transports.host_process import LocalProcess
 class LocalWorkspace:
     """A temporary folder. Programs start through `launcher`, if there is one."""
 
-    def __init__(self, parent: Path, launcher: Sequence[str] = ()) -> None:
+    def __init__(
+        self, parent: Path, launcher: Sequence[str] = (), withheld: tuple[str, ...] = ()
+    ) -> None:
+        """Programs inherit no variable whose name starts with one of `withheld`."""
         parent.mkdir(parents=True, exist_ok=True)  # A cleaner may have taken it.
         self._folder = Path(tempfile.mkdtemp(dir=parent)).resolve()
         self._launcher = launcher
+        self._withheld = "CROSSRIG_", *withheld  # The agent's own settings include credentials.
 
     def add(self, name: str, source: Path, *, executable: bool = False, mode: int = 0) -> None:
         # A copy and not a link, so that a program cannot damage the store.
@@ -92,8 +96,7 @@ class LocalWorkspace:
         return port
 
     def _start(self, program: str, argv: Sequence[str], env: Mapping[str, str]) -> LocalProcess:
-        # The agent's own settings include credentials.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CROSSRIG_")}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(self._withheld)}
         try:
             return LocalProcess(argv, self._folder, {**inherited, **env})
         except OSError as error:

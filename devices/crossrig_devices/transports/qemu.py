@@ -78,6 +78,25 @@ def split_command(emulator: str) -> list[str]:
     return words
 
 
+_CPU_OVERRIDES = (
+    *("OPENBLAS_CORETYPE", "BLIS_ARCH_TYPE", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY"),
+    *(
+        "NPY_DISABLE_CPU_FEATURES",
+        "NPY_ENABLE_CPU_FEATURES",
+        "ONEDNN_MAX_CPU_ISA",
+        "DNNL_MAX_CPU_ISA",
+    ),
+    *(
+        "OPENSSL_ia32cap",
+        "OPENSSL_armcap",
+        "OPENSSL_ppccap",
+        "OPENSSL_s390xcap",
+        "OPENSSL_riscvcap",
+    ),
+)
+"""They tell a library which CPU's code to run. Set for the host, they would undo a device's CPU."""
+
+
 class QemuTransport:
     def __init__(
         self, target: Target, work_dir: Path, cpu: Cpu | None = None, emulator: str | None = None
@@ -206,7 +225,7 @@ class QemuTransport:
             return host_programs.run_for_text(argv, timeout=_PROBE_SECONDS)
 
     def workspace(self) -> LocalWorkspace:
-        return LocalWorkspace(self._work_dir, self.launcher())
+        return LocalWorkspace(self._work_dir, self.launcher(), _CPU_OVERRIDES if self._cpu else ())
 
     def close(self) -> None:
         """There is nothing to release."""

@@ -42,6 +42,7 @@ _NOT_OF_VALUES = re.compile(
 )
 _PARTS = ("export", "dtype", "case", "device", "variant")
 _Values = tuple[str, ...] | None
+_ENOUGH_FOR_A_CAUSE = 32
 _NEAR_MISSES = 100
 """How many kinds of failure an idle entry is held against."""
 
@@ -234,6 +235,17 @@ def _may_be_its_cause(entry: Entry, spot: Spot, cause: str) -> bool:
     return entry.has_cause(_VAGUE[0])
 
 
+def _of_another_cause(entry: Entry, failures: Iterable[Failure]) -> Iterator[list[Failure]]:
+    """Those of each export that has enough to name a cause by, and none with the entry's."""
+    by_export: dict[tuple[str, ...], list[Failure]] = {}
+    for failure in failures:
+        by_export.setdefault(Spot.of(failure)[:4], []).append(failure)
+    for members in by_export.values():
+        has_its_own = any(entry.has_cause(cause_of(each)) for each in members)
+        if len(members) >= _ENOUGH_FOR_A_CAUSE and not has_its_own:
+            yield members
+
+
 class _Spots:
     """Finds an entry's spots without a look at every one, if the entry names its cases."""
 
@@ -368,6 +380,8 @@ class Matcher:
         for entry, members in matched.items():
             for worse, why in known_limits.beyond(entry, members, sample):
                 reasons[entry] = dict.fromkeys(map(id, worse), why) | reasons[entry]
+            for strangers in _of_another_cause(entry, members):
+                reasons[entry] |= dict.fromkeys(map(id, strangers), "")
             # The few cases of a rerun cannot show again what put them beyond the limits.
             for each in members if case_filter.report and entry.limits else ():
                 cell = self._devices[each.label].cell

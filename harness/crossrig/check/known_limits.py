@@ -7,19 +7,23 @@ an entry also holds what was seen there, in three ways:
   `known_cases`.
 - The figures hold for every seed: the share of the cases that fail, and how wrong the answers are.
   They are compared with a slack for chance, for each cell, export and dtype.
-- `says` has the lines with which a user's test failed. A further line is a further failure.
+- `says` has the lines with which a user's test failed. A further line, or one more of the same,
+  is a further failure.
 """
 
 import functools
 import math
+import operator
+import re
 import statistics
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from crossrig.cases.suite import Job
 from crossrig.check.known_cases import SeenCases
-from crossrig.check.known_file import FIGURES, Entry, Globs, escaped
+from crossrig.check.known_file import FIGURES, Entry, Globs, escaped, is_literal, unescaped
 from crossrig.core.text import printable
 from crossrig.diagnosis.findings import Failure
 from crossrig.diagnosis.messages import telling_lines
@@ -29,6 +33,7 @@ Kernel = tuple[str, str, str, str]
 
 OF_SPREAD = ("failing_share", "says")
 
+_REPEATED = re.compile(r"(\d{1,9}) times: (.*)")
 _SIGMAS = 6
 _SPARE_CASES = 5
 _ENOUGH_FOR_A_MEDIAN = 8
@@ -59,12 +64,41 @@ def is_unbounded(entry: Entry) -> bool:
     return entry.limits.keys().isdisjoint(OF_SPREAD)
 
 
+def _lines_of(failure: Failure) -> Counter[str]:
+    return Counter(map(printable, telling_lines(failure).elements()))
+
+
+class _Says:
+    """Each item is a glob, after "N times: " if its line was printed more than once."""
+
+    def __init__(self, items: Sequence[str]) -> None:
+        self._counts, wild = Counter[str](), list[str]()
+        for item in items:
+            repeated = _REPEATED.fullmatch(item)
+            readings = [(item, 1), *([(repeated[2], int(repeated[1]))] if repeated else [])]
+            for glob, count in readings:
+                if is_literal(glob):
+                    self._counts[unescaped(glob)] = max(self._counts[unescaped(glob)], count)
+                else:
+                    wild.append(glob)
+        self._wild = Globs(wild)
+
+    def why_new(self, lines: Counter[str]) -> str:
+        for line, count in lines.items():
+            if count > (had := self._counts[line]) and line not in self._wild:
+                if had:
+                    return f"now says this {count:,} times, not {had:,}: {line}"
+                return f"now also says: {line}"
+        return ""
+
+
 def limits_of(entry: Entry, failures: Sequence[Failure], sample: Sample) -> dict[str, Any]:
     """What an entry should hold of these failures, by the keys of its file."""
     if entry.is_for_flaky_test:
         return {}
     if entry.suite in sample.test_suites:
-        lines = {escaped(printable(line)) for each in failures for line in telling_lines(each)}
+        said = functools.reduce(operator.or_, map(_lines_of, failures), Counter[str]())
+        lines = [f"{count} times: " * (count > 1) + escaped(line) for line, count in said.items()]
         return {"says": tuple(sorted(lines))} if lines else {}
     limits: dict[str, Any] = {}
     for kernel, members in _by_kernel(failures, sample).items():
@@ -83,11 +117,10 @@ def beyond(
 ) -> Iterator[tuple[list[Failure], str]]:
     """Those of its failures that are worse than the entry holds, or other ones, with the reason."""
     if "says" in entry.limits:
-        allowed = Globs(entry.limits["says"])
+        says = _Says(entry.limits["says"])
         for failure in failures:
-            lines = map(printable, telling_lines(failure))
-            if new := next((line for line in lines if line not in allowed), None):
-                yield [failure], f"{failure.outcome.case} now also says: {new}"
+            if why := says.why_new(_lines_of(failure)):
+                yield [failure], f"{failure.outcome.case} {why}"
     for kernel, members in _by_kernel(failures, sample).items() if entry.limits else ():
         if why := _exceeded(entry, members, sample.judged.get(kernel), sample.job):
             cell, _, export, dtype = kernel

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from crossrig.diagnosis.findings import Failure
@@ -20,6 +21,8 @@ _TELLING = re.compile(
     r"(?i)fail|error|assert|expect|panic|not ok|mismatch|wrong|exception|fatal|\bgot\b|\bwant|^E "
 )
 _TALLY = re.compile(r"(?i)\b\d+ (?:passed|tests?|assertions?)\b|\b(?:passed|assertions): +\d")
+_PASSING = re.compile(r"(?i)\b(?:ok|pass(?:ed)?|run(?:ning)?|skip(?:ped)?|success\w*)\b|^\W*$")
+_NUMBER = re.compile(r"[-+]?(?<![\w.])[\w.]*\d[\w.+-]*")
 _LAST_LINES = 3
 _LINE_CHARACTERS = 200
 
@@ -41,17 +44,24 @@ def _steady(text: str, device_names: Iterable[str]) -> str:
     return text
 
 
-def telling_lines(failure: Failure) -> list[str]:
-    """How a test ended, and the lines that speak of a failure, or else its last few.
+def telling_lines(failure: Failure) -> Counter[str]:
+    """How a test ended, and how often it printed each line that does not tell of a pass.
 
-    Line numbers and counts of tests are left out, as edits elsewhere change them.
+    Line numbers and counts of tests are left out, as edits elsewhere change them. Other numbers
+    stay only in the lines that speak of a failure, or else in the last few.
     """
     first, *rest = _plain_lines(failure, failure.outcome.message) or [""]
     rest = [line for line in rest if not _TALLY.search(line)]
-    telling = [line for line in rest if _TELLING.search(line)] or rest[-_LAST_LINES:]
+    telling = [line for line in rest if _TELLING.search(line)]
+    if telling:
+        others = [line for line in rest if not _TELLING.search(line)]
+    else:
+        others, telling = rest[:-_LAST_LINES], rest[-_LAST_LINES:]
+    # A mismatch need not have a word that says so, as in "row 2: 1.5 vs 2.5".
+    others = [_NUMBER.sub("#", line) for line in others if not _PASSING.search(line)]
     unshown = _plain_lines(failure, failure.evidence.get("unshown", ""))
     telling += [line for line in unshown if not _TALLY.search(line)]
-    return list(dict.fromkeys(filter(None, [first, *telling])))
+    return Counter(filter(None, [first, *telling, *others]))
 
 
 def _plain_lines(failure: Failure, text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """How two files' tensors differ."""
 
 import dataclasses
+import filecmp
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
+from crossrig.core.text import listed
 from crossrig.params.base import ParamFile
 from crossrig.params.quants import has_big_endian_form
 from crossrig.params.tensor import Tensor
@@ -35,6 +37,33 @@ def differences(first: ParamFile, second: ParamFile) -> Iterator[TensorDifferenc
             )
         elif difference := _compare(ours[name], theirs[name]):
             yield difference
+
+
+def other_differences(first: ParamFile, second: ParamFile) -> str:
+    """For two files with the same tensors: what else differs. Empty if nothing is known to."""
+    if first.format != second.format:
+        return ""
+    keys = [
+        key
+        for key in {**first.metadata, **second.metadata}
+        if _plain(first.metadata.get(key)) != _plain(second.metadata.get(key))
+    ]
+    if keys:
+        return f"Their metadata differs: {listed(keys, 8)}."
+    if first.format not in ("onnx", "tflite") or not (first.path and second.path):
+        return ""
+    if not filecmp.cmp(first.path, second.path, shallow=False):
+        return "They differ elsewhere, as in the graph or a node's settings, which is not compared."
+    return ""
+
+
+def _plain(value: object) -> object:
+    """Equal for equal values in either byte order, NaN included."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.name, value.astype(value.dtype.newbyteorder("<")).tobytes()
+    if isinstance(value, tuple | list):
+        return list(map(_plain, value))
+    return repr(value)
 
 
 def _compare(first: Tensor, second: Tensor) -> TensorDifference | None:

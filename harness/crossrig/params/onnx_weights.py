@@ -21,6 +21,9 @@ from crossrig.params.tensor import Packed, Tensor, Unread, quoted, shape_problem
 _MOST_BYTES = 2**31
 """Of any protobuf message. Larger weights lie in files of their own."""
 
+_LONGEST_SETTING = 64
+"""In bytes. A longer string in an attribute is data."""
+
 _Named = Iterator[tuple[str, Any]]
 """TensorProtos, each with its name."""
 
@@ -78,7 +81,9 @@ def _of_graph(graph: Any) -> _Named:
             name = owner if is_constant else f"{owner}.{attribute.name}"
             yield from _of_attribute(name, attribute)
             if (has_tables or attribute.floats) and not attribute.ref_attr_name:
-                yield from _listed(name, attribute, scalars=is_constant)
+                # Such as the whole compiled model that an EPContext node holds.
+                is_data = has_tables and len(attribute.s) > _LONGEST_SETTING
+                yield from _listed(name, attribute, scalars=is_constant or is_data)
 
 
 def _packed(proto: Any) -> Packed:

@@ -122,7 +122,7 @@ static bool is_unreadable(uintptr_t address) {
   return address + 4096 < 8192;
 }
 
-long long crossrig_place_of(const volatile void *pointer, int holds) {
+long long crossrig_place_of(const volatile void *pointer, int is_text) {
   if (!pointer) return -1;
   for (int i = 1; i < regions_used; i++) { /* Region 0 holds the scalars. */
     uintptr_t offset = (uintptr_t)pointer - (uintptr_t)regions[i].data;
@@ -130,8 +130,8 @@ long long crossrig_place_of(const volatile void *pointer, int holds) {
       return (long long)i << 32 | (long long)(offset - row * regions[i].stride);
     }
   }
-  if (!holds || is_unreadable((uintptr_t)pointer)) return -2;
-  return holds == 't' ? -4 - number_of_text(pointer) : -3;
+  if (is_unreadable((uintptr_t)pointer)) return -2;
+  return is_text ? -4 - number_of_text(pointer) : -3;
 }
 
 static crossrig_status check_memory(crossrig_call *call, const int64_t *loads,

@@ -8,9 +8,8 @@ typedef void (*crossrig_thunk)(void **);
 
 /* For a thunk whose function returns a pointer. It gives the region times 2^32, plus the offset.
  * One past the end of a buffer counts as in it. NULL is -1. suites/functions/places.py has the
- * numbers for other pointers, which depend on what the type `holds`: 't' for text, 'n' for numbers,
- * and 0 for anything else. */
-long long crossrig_place_of(const volatile void *pointer, int holds);
+ * numbers for other pointers. */
+long long crossrig_place_of(const volatile void *pointer, int is_text);
 
 extern const crossrig_thunk crossrig_thunks[];
 extern const int crossrig_thunk_count;

@@ -121,7 +121,7 @@ def _one_line(name: str) -> str:
 
 def _diff(args: argparse.Namespace) -> int:
     from crossrig.params.base import Options
-    from crossrig.params.diff import differences
+    from crossrig.params.diff import differences, other_differences
     from crossrig.params.formats import open_params
 
     options = Options(tvm_version=args.tvm_version)
@@ -140,6 +140,8 @@ def _diff(args: argparse.Namespace) -> int:
         return 3
     if not found:
         print(f"The files hold the same {counted(len(first.tensors), 'tensor')}, bit for bit.")
+        if besides := other_differences(first, second):
+            print(printable(besides))
         if first.byteorder != second.byteorder:
             print(
                 f"The first is {first.byteorder}-endian and the second {second.byteorder}-endian: "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol
+from typing import Protocol
 
 from crossrig.core.errors import InputError
 from crossrig.subjects.functions.arguments import ChainScope, Use, as_floats
@@ -95,12 +95,9 @@ def _name_result(scope: ChainScope, call: WrittenCall, prototype: Prototype) -> 
         scope.add_result(Variable(call.result, HANDLE if kind == PLACE else kind))
 
 
-def _points_to(prototype: Prototype) -> Literal["", "text", "numbers"]:
+def _returns_text(prototype: Prototype) -> bool:
     number = prototype.pointee.number if prototype.pointee else None
-    if number is None:
-        return ""
-    is_reference = prototype.result_spelling.endswith("&")
-    return "text" if number.note == "char" and not is_reference else "numbers"
+    return bool(number and number.note == "char") and not prototype.result_spelling.endswith("&")
 
 
 def _is_only_bytes(kind: CType) -> bool:
@@ -169,8 +166,7 @@ def bind(
         scope, prototype, arguments = _fit(scope, at, call, home)
         gives_handle = bool(call.result) and prototype.returns == PLACE
         step = ChainStep(call.function, 0, arguments, call.result, gives_handle)
-        if prototype.pointee and not gives_handle:
-            step = step._replace(points_to=_points_to(prototype))
+        step = step._replace(returns_text=_returns_text(prototype) and not gives_handle)
         steps.append(step._replace(thunk=thunk(home, prototype, step)))
         prototypes.append(prototype)
 

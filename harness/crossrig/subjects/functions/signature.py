@@ -114,8 +114,8 @@ class ChainStep(NamedTuple):
     result: str = ""
     """The variable that takes what it returns."""
     gives_handle: bool = False
-    points_to: Literal["", "text", "numbers"] = ""
-    """What a returned pointer's type says that it points to, unless it is a handle."""
+    returns_text: bool = False
+    """Whether it returns a `char *` that is no handle."""
 
     def all_arguments(self) -> Iterator[Argument]:
         """With the fields of its structs."""

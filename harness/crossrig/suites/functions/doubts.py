@@ -1,6 +1,6 @@
 """Why a function's run would prove too little, though nothing in it was wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from crossrig.subjects.functions.signature import RETURNED, Signature
 from crossrig.subjects.functions.spec import FUZZ_TARGET
 from crossrig.suites.functions.inputs import EXTREME, Inputs
 from crossrig.suites.functions.judging import FunctionJudge, death
-from crossrig.suites.functions.places import UNREAD_NUMBERS
+from crossrig.suites.functions.places import UNREAD
 from crossrig.suites.functions.trial import Answers, Trial, TrialResult
+
+_FEW = 8
 
 
 def about_the_judge(
@@ -54,19 +56,26 @@ def about_the_call(judge: FunctionJudge, actual: Answers) -> Iterator[str]:
     actual = {trial: result for trial, result in actual.items() if not trial.rows}
     if unwritten := _never_written(inputs.signature, actual):
         yield (
-            f"{function} never wrote to {listed(unwritten)}. If that is an input, write "
-            f"input({unwritten[0]}[...]); or else check the call's other arguments."
+            f"{function} never wrote to {listed(unwritten)}. If it works in place, write "
+            f"inout({unwritten[0]}[...]), and if that is an input, input({unwritten[0]}[...]). If "
+            "it refused every input, give it valid ones with `samples` or `values`."
         )
-    elif inputs.signature.returns_pointer and any(map(_points_to_unread_numbers, actual.values())):
+    elif inputs.signature.returns_pointer and any(map(_points_to_unread_data, actual.values())):
         yield (
-            f"{function} returns a pointer to numbers outside its buffers, which were not "
-            f"compared. Have a later call copy them, as in p = {function}(...); copy(p, y[4]). If "
+            f"{function} returns a pointer to data outside its buffers, which was not "
+            f"compared. Have a later call copy it, as in p = {function}(...); copy(p, y[4]). If "
             "it is a handle, pass it to the call that frees it."
         )
     elif inputs.leaves and not is_fuzz_target(inputs) and _ignores_inputs(judge, actual):
         yield (
             f"{function} changed no buffer and gave one answer to every input, so it may have "
             "refused them all. Check the call's arguments, or bound them with `values`."
+        )
+    elif inputs.leaves and not is_fuzz_target(inputs) and _only_refuses(judge, actual):
+        yield (
+            f"{function} gave only answers that follow from the sizes, or that look like error "
+            "codes, so it may have refused every input. Give it valid ones with `samples`, "
+            "`values` or an earlier call, or say what it should give with `expect`."
         )
 
 
@@ -116,8 +125,8 @@ def _never_judged(answers: Answers) -> list[str]:
     return sorted(given - settled)
 
 
-def _points_to_unread_numbers(result: TrialResult) -> bool:
-    return bool(result.outputs and result.outputs[RETURNED] == UNREAD_NUMBERS)
+def _points_to_unread_data(result: TrialResult) -> bool:
+    return bool(result.outputs and result.outputs[RETURNED] == UNREAD)
 
 
 def _ignores_inputs(judge: FunctionJudge, actual: Answers) -> bool:
@@ -138,6 +147,38 @@ def _ignores_inputs(judge: FunctionJudge, actual: Answers) -> bool:
             elif values.ndim or numbers.setdefault(name, data) != data:
                 return False
     return any(each.outputs for each in actual.values())
+
+
+def _only_refuses(judge: FunctionJudge, actual: Answers) -> bool:
+    """Whether no output follows the inputs' values, but for a few codes that are never success."""
+    if judge.condition.text:
+        return False
+    first: dict[Hashable, bytes] = {}
+    varying, codes, compared = set[str](), set[int](), 0
+    for trial, result in actual.items():
+        if trial.overlap or not result.outputs or not all(trial.sizes.values()):
+            continue
+        for name, values in result.outputs.items():
+            data, key = values.tobytes(), (name, trial.fill, *trial.sizes.values())
+            if name in trial.values:
+                usual = trial.values[name].astype(values.dtype).tobytes()
+            else:
+                compared += key in first
+                usual = first.setdefault(key, data)
+            if data != usual and name not in judge.only_read:
+                varying.add(name)
+            if name == RETURNED and values.dtype.kind in "iu" and not values.ndim:
+                codes.add(int(values))
+        if varying - {RETURNED}:
+            return False
+    if not varying:
+        return compared >= _FEW
+    signature = judge.inputs.signature
+    if signature.returns_pointer or not 0 < len(codes) <= _FEW:
+        return False
+    # With no buffer to fill, small positive numbers may well be its answers.
+    has_buffers = any(each.extents and not each.given for each in signature.outputs)
+    return max(codes) < 0 or (has_buffers and 0 not in codes)
 
 
 def _never_written(signature: Signature, actual: Answers) -> list[str]:

@@ -9,6 +9,7 @@ from crossrig.subjects.functions.signature import Variable
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import Caller
 from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.functions.sizes import Sizes
 from crossrig.suites.functions.trial import Trial, TrialResult
 
 _PATTERNS = ("signed", "exact", "positive")
@@ -29,7 +30,28 @@ def outputs_read(spec: FunctionSpec, caller: Caller) -> list[str]:
             break  # It dies whatever the buffer holds, which the run itself will report.
         if any(_depends(buffer, *each) for each in zip(trials, plain, given, strict=True)):
             found.append(buffer.name)
+        elif _is_left_alone(buffer, trials[0], plain[0]):
+            trials = _with_rare_values(buffer, inputs, sizes)
+            plain, given = caller(trials, most_deaths=1), fed(trials, most_deaths=1)
+            answered = [x for x in zip(trials, plain, given, strict=True) if x[1].outputs]
+            found += [buffer.name] * any(_depends(buffer, *each) for each in answered)
     return found
+
+
+def _is_left_alone(buffer: Variable, trial: Trial, result: TrialResult) -> bool:
+    written = ((result.outputs or {}).get(name) for name, _ in buffer.leaves())
+    return all(x is not None and not x.tobytes().strip(bytes([trial.fill])) for x in written)
+
+
+def _with_rare_values(buffer: Variable, inputs: Inputs, moderate: Sizes) -> list[Trial]:
+    """For a function that changes only some values, as one that replaces a character does."""
+    names = inputs.rules.names
+    long = inputs.rules.from_counts(dict.fromkeys(names, 2048)) if len(names) == 1 else None
+    leaves = [name for name, _ in buffer.leaves()]
+    return [
+        inputs.trial(long or moderate, "positive", dict.fromkeys(leaves, pattern))
+        for pattern in ("signed", "wide", "limits")
+    ]
 
 
 def _depends(buffer: Variable, trial: Trial, plain: TrialResult, given: TrialResult) -> bool:

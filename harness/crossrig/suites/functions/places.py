@@ -14,8 +14,8 @@ from typing import Any
 from crossrig.subjects.functions.signature import Signature
 
 NULL, ELSEWHERE = -1, -2
-UNREAD_NUMBERS = -3
-"""Outside the buffers, where there are numbers of which nothing says how many."""
+UNREAD = -3
+"""Outside the buffers, at data of unknown length. `ELSEWHERE` is where nothing can be read."""
 _TEXT, _START_BYTES = -4, 4
 _EACH = 1 << 32
 

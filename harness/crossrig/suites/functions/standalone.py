@@ -62,7 +62,7 @@ class _Step(NamedTuple):
     """Either "value", "place" or "handle"."""
     arrived: list[_Leaf]
     """What another device wrote in this step."""
-    points_to: str
+    returns_text: bool
 
 
 def _is_written_as_bits(dtype: DType) -> bool:
@@ -257,7 +257,7 @@ class _Writer:
                 spelling,
                 gives,
                 leaves,
-                step.points_to,
+                step.returns_text,
             )
 
 

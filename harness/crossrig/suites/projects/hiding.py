@@ -1,8 +1,11 @@
 """Hides the values of --env in what tests print, in whichever common encoding they print them."""
 
 import base64
+import itertools
+import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import unquote
 
 _HIDDEN_ANYWHERE, _HIDDEN_ANYWHERE_IN_NAMES = 4, 6
 """A shorter value is part of many words, so it is hidden only where it stands by itself."""
@@ -10,6 +13,11 @@ _LETTER_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", "\x1b"
 _BASE64_SIGNS = {"+": "(?:[+-]|%2[Bb])", "/": r"(?:\\?/|_|%2[Ff])", "=": "(?:=|%3[Dd])?"}
 _LINE_BREAK = r"(?:\r?\n *|\\n)?"
 _CUT = "..."
+_CREDENTIALS = re.compile(
+    r"(?i)(?:://[^:@/\s]*:(?=\S*@)|(?:password|pwd|token|key|secret)=)([^@&;\s]+)"
+)
+"""In a URL or a connection string, which a program takes apart."""
+_SHORTEST_RUN, _SHORTEST_RUN_OF_WORDS = 8, 16
 
 
 def _bytes_of(text: str) -> bytes:
@@ -82,7 +90,8 @@ class Secrets:
         values = list(self._env.items())
         for name, value in self._env.items():
             lines = (line for line in value.splitlines() if line != value)
-            values += [(name, line) for line in lines if len(line) >= _HIDDEN_ANYWHERE]
+            parts = [*lines, *map(unquote, _CREDENTIALS.findall(value))]
+            values += [(name, part) for part in parts if len(part) >= _HIDDEN_ANYWHERE]
         values.sort(key=lambda pair: -len(pair[1]))  # One value may be part of another.
         self._patterns = [
             (name, re.compile("|".join(forms)))
@@ -99,7 +108,7 @@ class Secrets:
         for name, value in self._env.items():
             named = re.finditer(rf"{re.escape(name)}(?:=|: )({re.escape(value)})(?!\w)", text)
             spans += [(*found.span(1), name) for found in named]
-            spans += [(*span, name) for span in _cut_short(value, text)]
+            spans += [(*span, name) for span in (*_cut_short(value, text), *_runs(value, text))]
         return _replaced(text, spans)
 
     def hide_in_name(self, name: str) -> str:
@@ -127,6 +136,26 @@ def _cut_short(value: str, text: str) -> Iterator[tuple[int, int]]:
             yield start - length, start
         if length := next((n for n in lengths if text.startswith(value[-n:], end)), 0):
             yield end, end + length
+
+
+def _common(one: Iterable[str], other: Iterable[str]) -> int:
+    """How many characters they start with alike."""
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+
+
+def _runs(value: str, text: str) -> Iterator[tuple[int, int]]:
+    """Long pieces of it, as a buffer of fixed size leaves. A path shares those with other paths."""
+    if value.startswith(("/", "./", "../")):
+        return
+    for at in range(0, len(value) - _SHORTEST_RUN + 1, 1 + len(value) // 128):
+        piece, end = value[at : at + _SHORTEST_RUN], 0
+        while (found := text.find(piece, end)) >= 0:
+            start = found - _common(
+                reversed(value[:at]), reversed(text[max(found - at, 0) : found])
+            )
+            end = found + _common(value[at:], text[found : found + len(value) - at])
+            if end - start >= _SHORTEST_RUN_OF_WORDS or re.search(r"\d", text[start:end]):
+                yield start, end
 
 
 def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:
