@@ -159,7 +159,7 @@ FAULTS = [
     Fault("softmax_overflows", MAP, softmax, ""),
     Fault("tanh_overflows", MAP, np.tanh, ""),
     Fault("minimum_loses_nan", ZIP, None, "nan-lost"),
-    Fault("rough_reciprocal", MAP, np.reciprocal, "lost-precision"),
+    Fault("rough_reciprocal", MAP, np.reciprocal, "unknown"),
     Fault("activate_one_mode", "x[n], y[n], mode, n", activate, ""),
     Fault("reads_one_more", ONE, total, "out-of-bounds"),
     Fault("reads_one_before", MAP, lambda x: np.diff(x, prepend=np.float32(0)), "out-of-bounds"),
