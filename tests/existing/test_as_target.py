@@ -21,7 +21,7 @@ KINDS = {
     "make": (
         {
             "Makefile": "CC = gcc\nall: table.h\ntable.h: gen\n\t./gen > $@\n"
-            "check: order\n\t./order\n",
+            "check: order\n\t./order\ntest:\n\tfalse\ntests: check\n",
             "gen.c": "#include <stdio.h>\nint main(void) { int one = 1; "
             'return printf("#define LOW %d\\n", *(char *)&one) < 0; }\n',
             "order.c": '#include "table.h"\nint main(void) { return !LOW; }\n',
@@ -45,17 +45,22 @@ KINDS = {
         {
             "meson.build": "project('p', 'c')\norder = executable('order', 'order.c')\n"
             "if get_option('tests') and not meson.is_cross_build()\n  test('order', order)\n"
-            "  test('known', order, should_fail: host_machine.endian() == 'big')\nendif\n",
+            "  test('known', order, should_fail: host_machine.endian() == 'big')\n"
+            "test('manual', find_program('false'), suite: 'manual')\n"
+            "test('set up', find_program('sh'), args: ['-c', '$0; [ $A = 1 ]', order])\n"
+            "endif\n"
+            "add_test_setup('all', is_default: true, exclude_suites: 'manual', env: ['A=1'])\n",
             "meson_options.txt": "option('tests', type: 'boolean', value: false)\n",
             "order.c": ORDER,
         },
-        {"order": BUG, "known": PASSES},
+        {"order": BUG, "known": PASSES, "set up": PASSES},
     ),
     "cmake": (
         {
             "CMakeLists.txt": "cmake_minimum_required(VERSION 3.22)\nproject(p C)\n"
             "enable_testing()\nset(EXECUTABLE_OUTPUT_PATH ${PROJECT_SOURCE_DIR}/bin)\n"
-            'file(WRITE ${PROJECT_SOURCE_DIR}/made.h "")\nadd_executable(order order.c)\n'
+            'file(WRITE ${PROJECT_SOURCE_DIR}/made.h "")\n'
+            "add_executable(order EXCLUDE_FROM_ALL order.c)\n"
             "if(NOT CMAKE_CROSSCOMPILING)\n  add_test(NAME order COMMAND order)\nendif()\n"
             'add_test(NAME compiles COMMAND sh -c "cc $0 -o new && env -i ./new" '
             "${PROJECT_SOURCE_DIR}/order.c)\n",
@@ -74,6 +79,8 @@ def test_a_byte_order_bug_fails_just_on_big_endian_in_a_read_only_project(tmp_pa
     ran = run_tests(with_read_only(folder), folder, "--retries=0", on=BOTH, cwd=folder)
     assert ran.report["project"]["kind"] == kind
     assert ran.matrix == expected
+    assert ("`make test` did not" in ran.out) == (kind == "make")
+    assert "`make tests`" not in ran.out
     assert not ran.report["incomplete"]
     assert contents(folder) == before
 
@@ -133,6 +140,59 @@ def test_a_missing_source_is_no_failure_of_the_device(cli, tmp_path):
 
 
 @pytest.mark.exhaustive
+def test_a_line_that_a_serial_automake_test_prints_is_no_test(cli, tmp_path):
+    files = {
+        "configure.ac": "AC_INIT([p], [1])\nAM_INIT_AUTOMAKE([foreign serial-tests])\n"
+        "AC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        "Makefile.am": "TESTS = fine.sh loud.sh\n",
+        "fine.sh": "#!/bin/sh\necho FAIL: none\n",
+        "loud.sh": "#!/bin/sh\necho FAIL: got 16777216; exit 1\n",
+    }
+    ran = run_tests(cli, written(tmp_path, files))
+    assert ran.matrix == {"fine.sh": "passed", "loud.sh": "failed"}
+
+
+def test_the_projects_python_code_never_passes_on_the_hosts_python(cli, tmp_path):
+    check = "import sys\nsys.exit(sys.byteorder != 'little')\n"
+    lines = {
+        "by_its_line": "./script",
+        "by_a_path": f"{sys.executable} -B order.py",
+        "by_a_tool": f"{sys.executable} -m order",
+    }
+    files = {f"t/{name}": f"#!/bin/sh\n./fine && {line}\n" for name, line in lines.items()}
+    files |= {"script": f"#!{sys.executable}\n{check}", "order.py": check, "fine.c": FINE}
+    flags = "--build=make fine", "--program=t/*", "--retries=0"
+    ran = run_tests(cli, written(tmp_path, files), *flags, on=["s390x"])
+    assert ran.matrix == {"by_its_line": "failed", "by_a_path": "failed", "by_a_tool": "not run"}
+
+
+@pytest.mark.exhaustive
+def test_pytest_in_a_makefile_is_the_targets(cli, tmp_path):
+    files = {
+        "Makefile": "check: fine\n\t./fine\n\tpytest -q\n",
+        "fine.c": FINE,
+        "test_a.py": "import sys\ndef test_it(): assert sys.byteorder == 'little'\n",
+    }
+    ran = run_tests(cli, written(tmp_path, files), "--kind=make", "--retries=0", on=["s390x"])
+    assert "assert 'big' == 'little'" in ran.failures["make check", "s390x"]
+
+
+def test_git_keeps_its_index_and_a_new_tag_starts_a_new_build(cli, tmp_path):
+    folder = written(
+        tmp_path, {"fine.c": FINE, "Makefile": "all:\n\tgit tag >tags\ncheck:\n\t! grep . tags\n"}
+    )
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        subprocess.run([*git, *words], check=True)
+    os.utime(folder / "fine.c", (1e9, 1e9))
+    before = contents(folder)
+    run_tests(cli, folder, status=0, cwd=folder)
+    assert contents(folder) == before
+    subprocess.run([*git, "tag", "v1"], check=True)
+    run_tests(cli, folder, status=1)
+
+
+@pytest.mark.exhaustive
 def test_a_generator_is_not_taken_for_a_test(cli, tmp_path):
     files = {"Makefile": "all: gen\n\t./gen\n", "gen.c": FINE}
     ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)
@@ -145,6 +205,8 @@ def test_only_the_devices_own_code_is_evidence(cli, tmp_path):
         "t/own": "./fine",
         "t/child": "./starts",
         "t/host_built": "./for_host && ./fine",
+        "t/built_outside": f"./fine && /usr/bin/gcc fine.c -o {tmp_path}/new && {tmp_path}/new",
+        "t/left_outside": f"./fine && {tmp_path}/left",
         "t/nothing": "uname -m | grep -x ppc",
         "t/needs_valgrind": "valgrind -q ./fine",
         "t/may_use_valgrind": "$(command -v valgrind) ./fine",
@@ -154,10 +216,12 @@ def test_only_the_devices_own_code_is_evidence(cli, tmp_path):
     folder = written(tmp_path, files | {"fine.c": FINE, "order.c": ORDER, "starts.c": starts})
     (folder / "t/no_x_bit").chmod(0o644)
     build = "--build=make fine order starts && /usr/bin/gcc fine.c -o for_host"
+    build += f" && /usr/bin/gcc fine.c -o {tmp_path}/left"
     ran = run_tests(cli, folder, build, "--program=t/*", "--retries=0", on=["powerpc"])
     assert ran.matrix == {
         "own": "passed", "child": "failed", "host_built": "not run", "nothing": "host only",
         "needs_valgrind": "not run", "may_use_valgrind": "passed", "no_x_bit": "not run",
+        "built_outside": "not run", "left_outside": "not run",
     }  # fmt: skip
     gaps = "\n".join(gap["message"] for gap in ran.report["incomplete"])
     assert "it ran for_host, which is not built for powerpc" in gaps
@@ -261,18 +325,18 @@ def test_compare_and_then(cli, tmp_path):
 #include <stdio.h>
 int main(int argc, char **argv) {
   int value = 258, loaded = 0, big = *(char *)&value == 0;
-  if (argc > 1) return !fread(&loaded, 4, 1, fopen("native.bin", "rb")) || loaded != value;
-  fwrite(&value, 4, 1, fopen("native.bin", "wb"));
+  if (argc > 1) return !fread(&loaded, 4, 1, fopen("native.d", "rb")) || loaded != value;
+  fwrite(&value, 4, 1, fopen("native.d", "wb"));
   fprintf(fopen("far.txt", "w"), "count 3, mean %f\n", 2.5 + big);
   return printf("count 3, mean %.9f\n", 2.5 + big * 1e-8) < 0;
 }
 """
     flags = ["--command=cc t.c -o t && ./t", "--then=./t load", "--retries=0"]
-    flags += ["--compare=-", "--compare=*.txt", "--compare=*.bin"]
+    flags += ["--compare=-", "--compare=*.txt", "--compare=native.*"]
     ran = run_tests(cli, written(tmp_path, {"t.c": source}), *flags, on=BOTH)
     assert ran.matrix == {
         "command": PASSES, "compare::stdout": PASSES, "compare::far.txt": BUG,
-        "compare::native.bin": BUG, "then::from x86_64": BUG, "then::from powerpc": "failed passed",
+        "compare::native.d": BUG, "then::from x86_64": BUG, "then::from powerpc": "failed passed",
     }  # fmt: skip
     assert "line 1 here: count 3, mean 3.5" in ran.failures["compare::far.txt", "powerpc"]
 

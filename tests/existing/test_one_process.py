@@ -84,3 +84,39 @@ def test_a_go_project_from_before_modules(cli, tmp_path):
     }
     ran = run_tests(cli, written(tmp_path, files), status=0)
     assert ran.matrix == {"example.com/me/go-old::TestOne": "passed"}
+
+
+@pytest.mark.exhaustive
+def test_cargo_with_no_harness_and_a_member_that_it_leaves_out(cli, tmp_path):
+    package = '[package]\nname = "{}"\nversion = "0.1.0"\n'
+    files = {
+        "Cargo.toml": package.format("p")
+        + '[[test]]\nname = "own"\nharness = false\n[workspace]\nmembers = ["other"]\n',
+        "src/lib.rs": "",
+        "tests/own.rs": "fn main() { panic!() }\n",
+        "other/Cargo.toml": package.format("other"),
+        "other/src/lib.rs": "",
+    }
+    ran = run_tests(cli, written(tmp_path, files))
+    assert ran.matrix == {"tests/own.rs": "failed"}
+    assert "other of its workspace went untested" in ran.out
+
+
+@pytest.mark.exhaustive
+def test_a_go_subtest_that_one_device_skips_is_a_gap_until_it_is_accepted(cli, tmp_path):
+    source = (
+        'package p\nimport ("runtime"; "testing")\n'
+        'func TestAll(t *testing.T) { t.Run("a", func(t *testing.T) { t.Skip() }) }\n'
+        'func TestOne(t *testing.T) { t.Run("a", func(t *testing.T) {\n'
+        '  if runtime.GOARCH == "s390x" { t.Skip() } }) }\n'
+    )
+    folder, on = (
+        written(tmp_path, {"go.mod": "module m\n", "a_test.go": source}),
+        ["x86_64", "s390x"],
+    )
+    (gap,) = run_tests(cli, folder, on=on, status=3).report["incomplete"]
+    assert (
+        "s390x skips a subtest in 1 test that another device passes: m::TestOne" in gap["message"]
+    )
+    run_tests(cli, folder, "--known=known.toml", "--update-known", on=on, status=0)
+    run_tests(cli, folder, "--known=known.toml", on=on, status=0)

@@ -13,6 +13,9 @@ def bad_teardown():
     yield
     raise OSError("in teardown")
 
+@pytest.mark.parametrize("thing", [object(), object()], ids=repr)
+def test_address(thing): pass
+
 def test_exits(): os._exit(0)
 def test_teardown(bad_teardown): pass
 def test_clean(): assert "OF_THE_HOST" not in os.environ and os.environ["GIVEN"] == "1"
@@ -45,6 +48,7 @@ def test_each_test_gets_a_result_however_others_end(cli, tmp_path):
         "test_a.py::test_flaky": "test-flaky",
     }
     assert ran.matrix["test_a.py::test_clean"] == "passed"
+    assert ran.matrix["test_a.py::test_address[<object object>] #2"] == "passed"
     assert ran.matrix["test_a.py::test_xfail"] == "skipped"
     # No entry excuses tests that never ran.
     assert list(ran.failures) == [("test_b.py/start", device)]
@@ -123,3 +127,19 @@ def test_cython(cli, tmp_path):
     }
     ran = run_tests(cli, written(tmp_path, files), "--retries=0", on=["x86_64", "s390x"])
     assert ran.matrix == {"test_low.py::test_it": "passed failed"}
+
+
+@pytest.mark.exhaustive
+def test_an_optional_extension_that_does_not_compile_is_a_gap(cli, tmp_path):
+    files = {
+        "setup.py": "from setuptools import Extension, setup\n"
+        'setup(name="p", py_modules=[], '
+        'ext_modules=[Extension("fast", ["fast.c"], optional=True)])',
+        "fast.c": "#include <emmintrin.h>\nvoid *PyInit_fast(void) { return 0; }\n",
+        "test_it.py": "def test_it(): pass\n",
+    }
+    folder = written(tmp_path, files)
+    ran = run_tests(cli, folder, on=["s390x"], status=3)
+    assert "the extension fast did not run" in ran.out
+    assert "emmintrin.h: No such file" in ran.out
+    run_tests(cli, folder, "--exclude=fast.c", on=["s390x"], status=0)

@@ -75,9 +75,15 @@ def _unrun_tests(results: Results) -> list[Failure]:
     devices = {d.cell: d for d in results.devices.values() if d.cell in finished and not d.problem}
     told, unrun = matrix.details(results), []
     for (suite, case), by_cell in statuses.items():
+        inside = {
+            cell: set(told.get((cell, case), {}).get("skipped_inside", ()))
+            for cell, status in by_cell.items()
+            if status == "passed"
+        }
         for cell, device in devices.items() if "passed" in by_cell.values() else ():
             is_due = told.get((cell, case), {}).get("mark") != matrix.NOTHING_DUE
-            if is_due and by_cell.get(cell, "unsupported") == "unsupported":
+            is_unrun = is_due and by_cell.get(cell, "unsupported") == "unsupported"
+            if is_unrun or (cell in inside and any(inside[cell] - x for x in inside.values())):
                 cause = _SKIPPED if cell in by_cell else _ABSENT
                 outcome = Outcome(case, "unsupported", evidence={"cause": cause})
                 unrun.append(Failure(device.name, suite, outcome, device.variant))
@@ -92,6 +98,8 @@ def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
         verb = "skips" if cause_of(each) == _SKIPPED[0] else "lacks"
         if told.get((cell, case), {}).get("mark") == matrix.NO_TARGET_CODE:
             verb = "runs none of its own code in"
+        elif told.get((cell, case), {}).get("mark") == "passed":
+            verb = "skips a subtest in"
         names.setdefault((cell, verb), []).append(case)
     for (cell, verb), tests in names.items():
         yield Gap(

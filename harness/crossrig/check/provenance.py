@@ -32,7 +32,10 @@ class Provenance:
 
 def provenance_of(argv: Sequence[str]) -> Provenance:
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    commit = _git("describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
+    commit = _git("describe", "--always", "--abbrev=40", "--exclude=*")
+    # `describe --dirty` would rewrite the user's index.
+    if commit and _git("status", "--porcelain", "--untracked-files=no"):
+        commit += "-dirty"
     return Provenance(date, shlex.join(["crossrig", *argv]), commit=commit)
 
 
@@ -71,9 +74,10 @@ def _is_build_folder(folder: Path) -> bool:
 
 
 def _git(*args: str) -> str:
-    """Empty if there is no git, or no checkout."""
+    """Empty if there is no git, or no checkout. It writes nothing there."""
+    git = ["git", "--no-optional-locks", "-c", "diff.autoRefreshIndex=false"]
     try:
-        done = host_programs.run(["git", *args], timeout=20, check=True)
+        done = host_programs.run([*git, *args], timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):
         return ""
     return done.stdout.decode(errors="replace").strip()

@@ -5,6 +5,7 @@ plugins are wheels, as pip would choose them. Another package is Debian's if its
 since all targets then get the same one, and otherwise a wheel.
 
 `python -m` runs this module for a target whose `python3` a build or a test has just asked for.
+Requirements may follow the target's name, and it then prints their PYTHONPATH.
 """
 
 import contextlib
@@ -296,5 +297,7 @@ def _in_debian(apt: PrivateApt, wanted: Requirement) -> str:
 if __name__ == "__main__":
     try:
         interpreter(TARGETS[sys.argv[1]])
+        if sys.argv[2:]:
+            print(*python_packages(TARGETS[sys.argv[1]], sys.argv[2:]).sites, sep=":")
     except Error as failure:
         sys.exit(str(failure))

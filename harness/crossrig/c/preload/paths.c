@@ -37,6 +37,7 @@ const char *used(const char *path, Use use, char *buffer) {
     return "/nonexistent/tool";
   }
   note_use(use, path);
+  if (use == READ) note_python_source(path);
   const char *root = setting(ROOT);
   size_t prefix = strlen(root);
   if (names_own_program(path)) return program_invocation_name;

@@ -9,6 +9,7 @@
    CROSSRIG_EMULATOR                The words that start a program of the target. The program's
                                     argv[0] and its path follow them.
    CROSSRIG_HIDDEN                  Host tools that cannot work on the target's code.
+   CROSSRIG_PYTHON                  The build's folder, if its bin/ has the target's python3.
    CROSSRIG_STARTED                 A file that gets a line for each program that is started.
    CROSSRIG_READS                   A file that gets a record of each file that is used.
    CROSSRIG_LOOKS                   If set, that also has each file that is only looked for and is
@@ -22,7 +23,7 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { PATH_BYTES = 4096 };
+enum { PATH_BYTES = 4096, SHORT_PATH_BYTES = 1024 };
 
 typedef enum {
   ROOT,
@@ -31,6 +32,7 @@ typedef enum {
   OWN,
   EMULATOR,
   HIDDEN,
+  PYTHON,
   STARTED,
   READS,
   LOOKS,
@@ -63,6 +65,15 @@ size_t room_for(const char *path);
 /* Each appends one record, if its file is set, and leaves errno alone. */
 void note_use(Use use, const char *path);
 void note_start(char kind, const char *path);
+
+/* Writes the whole path of an open file, in up to SHORT_PATH_BYTES. */
+void path_of(int opened, char *path);
+
+/* The script below CROSSRIG_PYTHON that must start in the place of `path`, or NULL. With
+   `*is_script`, it gets `path` as its first argument. */
+const char *stand_in_for(const char *path, char *const *argv, int *is_script);
+/* Notes a source of the project that this machine's Python reads all the same. */
+void note_python_source(const char *path);
 
 #pragma GCC visibility pop
 

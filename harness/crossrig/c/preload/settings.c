@@ -11,9 +11,9 @@
 #include "preload.h"
 
 static const char *const names[SETTING_COUNT] = {
-    "CROSSRIG_ROOT=",     "CROSSRIG_FOLDERS=", "CROSSRIG_ELF=",     "CROSSRIG_OWN=",
-    "CROSSRIG_EMULATOR=", "CROSSRIG_HIDDEN=",  "CROSSRIG_STARTED=", "CROSSRIG_READS=",
-    "CROSSRIG_LOOKS=",    "LD_PRELOAD="};
+    "CROSSRIG_ROOT=",     "CROSSRIG_FOLDERS=", "CROSSRIG_ELF=",    "CROSSRIG_OWN=",
+    "CROSSRIG_EMULATOR=", "CROSSRIG_HIDDEN=",  "CROSSRIG_PYTHON=", "CROSSRIG_STARTED=",
+    "CROSSRIG_READS=",    "CROSSRIG_LOOKS=",   "LD_PRELOAD="};
 static const char *entries[SETTING_COUNT];
 
 __attribute__((constructor)) static void read_settings(void) {

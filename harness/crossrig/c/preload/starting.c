@@ -16,7 +16,7 @@
 
 /* GoogleTest's death tests exec on a stack of two pages, so buffers are small, and execve() is not
    looked up with dlsym(). Nor is anything done at the start, which an emulator makes dear. */
-enum { SHORT_PATH_BYTES = 1024, HEADER_BYTES = 20 };
+enum { HEADER_BYTES = 20 };
 enum { NOT_ELF = 0, TARGET = 'T', HOST_BUILT = 'H', HOST_TOOL = 'X' };
 
 typedef char *const *Words;
@@ -39,14 +39,19 @@ static void read_target(void) {
   host_is_target = strstr(rest, "host") != NULL;
 }
 
-static int is_own(int opened) {
-  char link[32] = "/proc/self/fd/", digits[12], path[SHORT_PATH_BYTES];
+void path_of(int opened, char *path) {
+  char link[32] = "/proc/self/fd/", digits[12];
   size_t count = 0, end = strlen(link);
   do digits[count++] = (char)('0' + opened % 10);
   while (opened /= 10);
   while (count) link[end++] = digits[--count];
-  long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1);
+  long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, SHORT_PATH_BYTES - 1);
   path[length > 0 ? length : 0] = '\0';
+}
+
+static int is_own(int opened) {
+  char path[SHORT_PATH_BYTES];
+  path_of(opened, path);
   return is_within(path, setting(OWN));
 }
 
@@ -104,6 +109,19 @@ static size_t room_for_preload(Words env) {
   return size;
 }
 
+static int start(const char *named, Words argv, Words given_env, const Spawning *spawning);
+
+static int start_stand_in(const char *name, const char *script, Words argv, Words env,
+                          const Spawning *spawning) {
+  size_t count = count_of(argv), size = 0;
+  char path[strlen(setting(PYTHON)) + strlen(name) + 1], *words[count + 2];
+  words[size++] = strcat(strcpy(path, setting(PYTHON)), name);
+  if (script) words[size++] = (char *)script;
+  for (size_t at = 1; at < count; at++) words[size++] = argv[at];
+  words[size] = NULL;
+  return start(path, words, env, spawning);
+}
+
 /* Returns an error's number. With no `spawning`, it returns only if it fails. */
 static int start(const char *named, Words argv, Words given_env, const Spawning *spawning) {
   read_target();
@@ -111,6 +129,9 @@ static int start(const char *named, Words argv, Words given_env, const Spawning 
   char *env[count_of(given_env) + SETTING_COUNT + 1], preload[room_for_preload(given_env)];
   keep_settings(given_env, env, preload);
   int kind = kind_of(path);
+  int is_script;
+  const char *stand_in = kind == TARGET ? NULL : stand_in_for(path, argv, &is_script);
+  if (stand_in) return start_stand_in(stand_in, is_script ? path : NULL, argv, given_env, spawning);
   if (kind) note_start((char)kind, path);
 
   size_t count = count_of(argv), size = 0, lines = 0;

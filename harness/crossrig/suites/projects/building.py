@@ -138,6 +138,7 @@ class Build:
             **self.manifest.as_target(emulator, os.environ),
             "CROSSRIG_READS": str(self.folder / "reads"),
             "CROSSRIG_LOOKS": "1",
+            "CROSSRIG_PYTHON": "",  # A generator that names this machine's may need its packages.
             "CROSSRIG_STARTED": str(self.folder / "started"),
             "TMPDIR": str(self.folder / "work/tmp"),
             "MAKEFLAGS": "",
@@ -302,6 +303,12 @@ def _build(
     outside = _outside({*read, *read_before}, written) | build.also_read
     if re.search(rb"(?m)/git$", build.started()):  # A version may come from a commit or a tag.
         outside |= copying.git_state_files(sources)
+    # What it made outside its copy is the project's own too, should a test start it.
+    made = [p for p in sorted(written) if not p.startswith(f"{folder.parent}/") and target_of(p)]
+    if made:
+        build.manifest.variables["CROSSRIG_OWN"] += stand_ins.lines(
+            list(map(os.path.realpath, made))
+        )
     states = {path: _state(path) for path in sorted(outside)}
     build.manifest.id = key_of(given, states)
     _finish(build)

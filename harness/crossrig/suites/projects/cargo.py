@@ -17,6 +17,7 @@ from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError, ToolchainMissing
+from crossrig.core.text import listed
 from crossrig.packing import debian
 from crossrig.packing.executables import target_of
 from crossrig.packing.host_tools import ToolFailed
@@ -27,9 +28,12 @@ from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig.suites.projects.stand_ins import write_script
 from crossrig.toolchain.toolchains import host_toolchain
 from crossrig_devices.transports.folders import remove_tree
+from crossrig_devices.typed_files import read_toml
 
 _WITH_A_VALUE = ("--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z")
 _DEBIAN_RUSTC = Path("/usr/bin/rustc")
+_LISTS_TESTS = b"List all tests and benchmarks"
+"""In the help of Rust's test harness, and of those that imitate it."""
 _CROSS_DOC_TESTS = (1, 89)
 """Before this version, rustdoc takes a target or a runner only with an unstable flag."""
 
@@ -96,6 +100,7 @@ def build(build: Build) -> Any:
     messages = [json.loads(line) for line in printed.splitlines() if line.startswith('{"')]
     made = [message for message in messages if message.get("executable")]
     starts = {start.program: start for start in runner.starts(env).values()}
+    build.manifest.notes += _untested_members(build)
     docs = None
     # rustdoc lists its tests itself, or starts a program that it has merged them into.
     if re.search(r"(?m)\(line \d+\): test$", printed) or starts.keys() - {
@@ -117,6 +122,20 @@ def build(build: Build) -> Any:
     }
 
 
+def _untested_members(build: Build) -> list[str]:
+    """In a workspace that is a package too, `cargo test` takes only that package."""
+    manifest = build.copy / "Cargo.toml"
+    document = read_toml(manifest, "Cargo.toml")[1] if manifest.is_file() else {}
+    workspace = document.get("workspace", {})
+    is_chosen = any(re.match(r"-p|--(package|workspace|all)\b(?!-)", word) for word in build.args)
+    others = set(workspace.get("members", ())) - {".", *workspace.get("default-members", ())}
+    if is_chosen or not others or not ("package" in document or "default-members" in workspace):
+        return []
+    return [
+        f"{listed(sorted(others), 3)} of its workspace went untested. Add --build-arg=--workspace"
+    ]
+
+
 def _program(
     build: Build, message: Any, starts: Mapping[str, libtest.NotedStart]
 ) -> dict[str, Any]:
@@ -129,18 +148,23 @@ def _program(
         "path": program,
         "folder": start.folder,
         "env": start.env,
+        "has_harness": _LISTS_TESTS in Path(program).read_bytes(),
         "is_for_host": target_of(program) != build.target,
     }
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
-    programs = {}
+    programs, plain, args = {}, [], session.project.args
     for each in session.tests["programs"]:
+        name, argv = each["name"], [each["path"]]
         if each["is_for_host"]:
-            session.notes.append(f"{each['name']} is a procedural macro's, which runs on the host")
-        else:
-            programs[each["name"]] = session.command([each["path"]], each["folder"], each["env"])
-    args = session.project.args
+            session.notes.append(f"{name} is a procedural macro's, which runs on the host")
+        elif each["has_harness"]:
+            programs[name] = session.command(argv, each["folder"], each["env"])
+        elif session.owns(name) and session.keeps(name):
+            command = session.command([*argv, *args], each["folder"], each["env"])
+            plain.append(Test(name, command, tap.judge_status))
+    yield from session.run(plain)
     # A filter among the arguments narrows the list. Beside a test's own name, it would add tests.
     flags = [
         word
@@ -155,10 +179,10 @@ def run(session: ProjectSession) -> Iterator[Result]:
         yield from doc_tests.run(session, session.tests["doc_tests"])
 
 
-def _tests(flags: Sequence[str], program: str, command: Command, listed: Ended) -> Sequence[Test]:
-    listing = text_of(listed)
+def _tests(flags: Sequence[str], program: str, command: Command, asked: Ended) -> Sequence[Test]:
+    listing = text_of(asked)
     command = replace(command, argv=[*command.argv, *flags])
-    if not re.search(r"(?m)^\d+ tests?, \d+ benchmarks?$|: test$", listing):  # harness = false
+    if not re.search(r"(?m)^\d+ tests?, \d+ benchmarks?$|: test$", listing):
         return [Test(program, command, tap.judge_status)]
     return [
         Test(f"{program}::{name}", replace(command, argv=[*command.argv, "--exact", name]), _judge)

@@ -77,6 +77,7 @@ def build(build: Build) -> Any:
             build.manifest.notes.append(f"it has no test by default, so it got {' '.join(options)}")
             build.run("configuring", [*configure, *options, *build.args])
         build.run("building", ["cmake", "--build", build.out, "--parallel", str(CORES)])
+        _build_programs_of_tests(build)
     listing = build.run("listing the tests", _listing(build.project, build.out), cwd=build.out)
     tests = _tests(build.project, build.target, build.out, listing, build.folder / "work")
     if not tests and not _has_tests(build) and not build.project.labels:
@@ -90,6 +91,28 @@ def build(build: Build) -> Any:
         for made in list(build.out.glob("**/CMakeFiles/**/*.o")):
             made.unlink(missing_ok=True)
     return tests
+
+
+def _build_programs_of_tests(build: Build) -> None:
+    """Those that are EXCLUDE_FROM_ALL, which a project builds by a `check` target of its own."""
+    missing = set()
+    for file in build.out.rglob("CTestTestfile.cmake"):
+        text = file.read_text(errors="surrogateescape")
+        for program in re.findall(r'(?m)^ *add_test\((?:\[=*\[.*?\]=*\]|\S+) "([^"]+)"', text):
+            is_ours = "/" not in program or Path(program).is_relative_to(build.folder)
+            if is_ours and not (file.parent / program).exists() and not shutil.which(program):
+                missing.add(Path(program).name)
+
+    def is_built(names: Iterable[str]) -> bool:
+        argv = ["cmake", "--build", str(build.out), "--parallel", str(CORES), "--target", *names]
+        with contextlib.suppress(ToolFailed):  # Its test is then reported as not run.
+            build.run("building", argv)
+            return True
+        return False
+
+    if missing and not is_built(sorted(missing)) and len(missing) > 1:
+        for name in sorted(missing):
+            is_built([name])
 
 
 def _has_tests(build: Build) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from crossrig.core.errors import BuildError
 from crossrig.packing.executables import is_compiled, target_of
 from crossrig.packing.sources import ProjectFiles, git
+from crossrig.suites.projects.on_host.compile import NAMES_IN
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
 
@@ -104,9 +105,10 @@ def _borrow_history(own: Path, common: Path, copy: Path) -> None:
 
 
 def git_state_files(sources: ProjectFiles) -> set[str]:
-    """Those that change with a commit or a checkout."""
+    """Those that change with a commit, a checkout or a new tag."""
     if not (places := _git_folders(sources)):
         return set()
     own, common = places
     files = own / "HEAD", own / "logs/HEAD", common / "packed-refs", *common.glob("refs/tags/*")
-    return set(map(str, files))
+    folders = common / "refs/tags", *common.glob("refs/tags/**/")
+    return {*map(str, files), *(f"{folder}{NAMES_IN}" for folder in folders)}

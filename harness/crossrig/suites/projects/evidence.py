@@ -7,7 +7,7 @@ for each start: a letter, a space and a name.
 import os
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from crossrig.core.text import listed
 from crossrig.suites.projects.results import FAILURES, Result
@@ -20,6 +20,8 @@ HOST_TOOL = "X"
 HIDDEN_TOOL = "V"
 """A tool that cannot work on the target's code was looked for."""
 HOST_PYTHON = "P"
+READ_BY_HOST_PYTHON = "Y"
+"""A source of the project, though the target has a Python."""
 COMPILED, DID_NOT_COMPILE = "C", "E"
 NOT_ON_DEVICE = "N"
 """A build tool was asked for on a device that was sent the project."""
@@ -32,6 +34,7 @@ _SANITIZER_CANNOT_START = re.compile(
     r"|ReserveShadowMemoryRange failed|Shadow memory range interleaves"
 )
 """It needs its own layout of the address space, which qemu often cannot give it."""
+_HOST_LINKERS = {"collect2", "ld", "ld.bfd", "ld.gold", "ld.lld", "mold"}
 _OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
 
 
@@ -39,21 +42,32 @@ _OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
 class Started:
     names: dict[str, list[str]] = field(default_factory=dict)
     """By their letter."""
+    after_host_linker: list[str] = field(default_factory=list)
+    """The paths of the host's programs that started after its own linker had run."""
     last_compiled: bool = True
     """False if the compiler failed the last time that it ran."""
 
     @classmethod
     def read(cls, record: bytes) -> "Started":
-        started = cls()
+        started, has_linked = cls(), False
         for line in os.fsdecode(record).splitlines():
             kind, name = line[:1], PurePosixPath(line[2:]).name
             if kind in (COMPILED, DID_NOT_COMPILE):
                 started.last_compiled = kind == COMPILED
             if kind == HOST_BUILT and name.startswith("build-script-"):  # Cargo's run on the host.
                 continue
+            if kind == HOST_TOOL and has_linked and name not in _HOST_LINKERS:
+                started.after_host_linker.append(line[2:])
+            has_linked |= kind == HOST_TOOL and name in _HOST_LINKERS
             if name not in started.names.setdefault(kind, []):
                 started.names[kind].append(name)
         return started
+
+    def note_new_programs(self, since: float) -> None:
+        """A program that the test has just linked for the host is its own, wherever it lies."""
+        for path in map(Path, dict.fromkeys(self.after_host_linker)):
+            if not (path.is_absolute() and path.exists()) or path.stat().st_ctime >= since:
+                self.names.setdefault(HOST_BUILT, []).append(path.name)
 
     def of(self, *kinds: str) -> list[str]:
         return [name for kind in kinds for name in self.names.get(kind, ())]
@@ -72,6 +86,11 @@ def weighed(result: Result, started: Started, target: Target, tools_are_foreign:
 
     if names := started.of(HOST_BUILT):
         return gap(f"it ran {listed(names, 3)}, which is not built for {target}")
+    if names := started.of(READ_BY_HOST_PYTHON):
+        return gap(
+            f"a tool ran {listed(names, 3)} on this machine's Python. Start it as "
+            "`python3 -m TOOL`, and add it with --with python3-TOOL."
+        )
     if (names := started.of(NOT_ON_DEVICE)) and failed:
         return gap(f"it needs {names[0]}, and only a device on this machine can build in a test")
     if not tools_are_foreign or result.how in ("skipped", "unstarted"):

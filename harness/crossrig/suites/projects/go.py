@@ -4,13 +4,14 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError
+from crossrig.core.text import listed
 from crossrig.packing.host_tools import key_of
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.building import Build
@@ -62,6 +63,7 @@ def build(build: Build) -> Any:
                 {"name": package, "path": program, "folder": folder, "has_tests": has_tests}
             )
         _note_reads(build, go("list", *build.args, "-deps", "-test", "-f", _REPLACED, "./..."))
+    build.manifest.notes += _untested_modules(build, programs)
     build.also_read.add(go("env", "GOENV").strip())
     return programs
 
@@ -81,6 +83,21 @@ def _module_name(build: Build) -> str:
     own = rf'(?m)^(?:import)?\s*(?:[\w.]+ )?"([\w-]+\.[\w./-]+/(?:go-)?{name}(?:-go)?)["/]'
     imported = re.search(own, "\n".join(texts.values()))
     return imported[1] if imported else name
+
+
+def _untested_modules(build: Build, programs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`./...` stops at a folder that has a go.mod of its own."""
+    tested = [Path(program["folder"]) for program in programs]
+    others = [
+        str(module.relative_to(build.copy))
+        for module in sorted(path.parent for path in build.copy.glob("*/**/go.mod"))
+        if {"testdata", "vendor"}.isdisjoint(module.relative_to(build.copy).parts)
+        and any(module.rglob("*_test.go"))
+        and not any(folder.is_relative_to(module) for folder in tested)
+    ]
+    if not others:
+        return []
+    return [f"other Go modules went untested: {listed(others, 3)}. Test each by its folder."]
 
 
 def _note_reads(build: Build, folders: str) -> None:
@@ -114,14 +131,17 @@ def run(session: ProjectSession) -> Iterator[Result]:
 
 
 def _marks(output: str) -> list[Result]:
-    results, starts = [], {}
+    results, starts, skipped = [], {}, dict[str, list[str]]()
+    for test, subtest in re.findall(r"--- SKIP: (\w+)/(\S+)", output):
+        skipped.setdefault(test, []).append(subtest)
     for line in _LINE.finditer(output):
         started, mark, name, seconds = line.groups()
         if started:
             starts[started] = line.end()
         else:
             said = output[starts.get(name, line.start()) : line.start()]
-            results.append(Result(name, _MARKS[mark], "", said, float(seconds)))
+            result = Result(name, _MARKS[mark], "", said, float(seconds))
+            results.append(replace(result, skipped_inside=skipped.get(name, ())))
     return results
 
 
@@ -138,13 +158,13 @@ def _tests(package: str, command: Command, listing: str) -> Sequence[Test]:
 
 def _judge(test: Test, ended: Ended) -> Sequence[Result]:
     name, output = test.name.rpartition("::")[2], text_of(ended)
-    how = next((mark.how for mark in _marks(output) if mark.name == name), None)
-    if how and how != "failed" and ended.well:
-        return [passed(test.name, ended, how)]
+    mark = next((mark for mark in _marks(output) if mark.name == name), None)
+    if mark and mark.how != "failed" and ended.well:
+        return [replace(passed(test.name, ended, mark.how), skipped_inside=mark.skipped_inside)]
     if ended.normally and (panic := re.search(r"(?m)^(panic|fatal error): .*", output)):
         return [Result(test.name, "crashed", panic[0], output, ended.seconds, panic[0])]
     why = ""
-    if how == "failed":
+    if mark and mark.how == "failed":
         why = "failed"
     elif not ended.status:
         why = "exited in the middle of the test"

@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from crossrig.calls.programs import Ended
@@ -100,7 +100,8 @@ def _make(build: Build, args: Sequence[str], folder: Path) -> Any:
         if made.is_file() and build.original_of(made) not in build.sources.files:
             made.unlink()  # Make would take the target for done.
     if goals:
-        return tests | {"goals": goals}
+        within = {goal: _prerequisites(rules, goal) for goal in goals}
+        return tests | {"goals": goals, "within": within}
     if found := _without_a_goal(build, args, folder):
         return tests | found
     for inner in (folder / name for name in TEST_FOLDERS):
@@ -155,6 +156,13 @@ def _has_rule(rules: str, goal: str) -> bool:
     """Not a name that only .PHONY lists, or a folder that is a prerequisite."""
     found = re.search(rf"(?m)^{goal}::?(?!=)(.*)\n((?:[#\t].*\n)*)", rules)
     return bool(found and (found[1].strip() or "\n\t" in f"\n{found[2]}"))
+
+
+def _prerequisites(rules: str, goal: str) -> list[str]:
+    """With the goal itself if it has commands of its own."""
+    found = re.search(rf"(?m)^{goal}::?(?!=)(.*)\n((?:[#\t].*\n)*)", rules)
+    assert found
+    return found[1].split() + ([goal] if "\n\t" in f"\n{found[2]}" else [])
 
 
 def _is_automake(folder: Path) -> bool:
@@ -231,6 +239,7 @@ def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Re
         if name not in ran_nothing or [result.how for result in results] not in _IDLE:
             yield from _as_preparation(idle)
             yield from results
+            session.notes += _other_goals(session, goal)
             return
         idle += results
     if not idle:
@@ -250,6 +259,14 @@ def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Re
         yield from run_programs(session.undivided(), described, session.tests["folder"])
     else:
         yield from idle
+
+
+def _other_goals(session: ProjectSession, ran: str) -> Iterator[str]:
+    """Names those after it, unless they are only other names for what it ran."""
+    goals, within = session.tests["goals"], session.tests.get("within", {})
+    for goal in goals[goals.index(ran) + 1 :]:
+        if not {ran, *within[ran]}.issuperset(within[goal]) and goal not in within[ran]:
+            yield f"`make {ran}` ran, and `make {goal}` did not: --command 'make {goal}' runs it"
 
 
 def _as_preparation(results: Iterable[Result]) -> Iterator[Result]:
@@ -288,7 +305,9 @@ def _without_make(session: ProjectSession, entries: Sequence[Any]) -> Iterator[R
 
 def _judge_automake(test: Test, ended: Ended) -> Sequence[Result]:
     said, _, log = text_of(ended).partition(f"{_LOG_BEGINS}\n")
-    marks = re.findall(rf"(?m)^({'|'.join(_MARKS)}): \S+ ?(\d*)(.*)", said)
+    # With serial-tests, what the test itself prints lies among the harness's lines.
+    own = re.escape(PurePosixPath(test.name).name)
+    marks = re.findall(rf"(?m)^({'|'.join(_MARKS)}): (?:\S*/)?{own}(?!\S) ?(\d*)(.*)", said)
     if not ended.normally or not marks:
         return [failure(test.name, ended, test.command.timeout, "gave Automake no result")]
     output = log or said

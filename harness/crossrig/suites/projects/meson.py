@@ -2,16 +2,13 @@
 
 import functools
 import json
-import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from crossrig.calls.programs import Command, Ended
-from crossrig.core.errors import BuildError
 from crossrig.packing.host_tools import CORES
-from crossrig.suites.projects import cxx_frameworks, tap
+from crossrig.suites.projects import cxx_frameworks, meson_files, tap
 from crossrig.suites.projects.building import Build, turns_tests_on
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result, distinct, failure, passed
@@ -20,18 +17,6 @@ from crossrig.suites.projects.session import ProjectSession, Test
 _DEFAULT_SECONDS = 30
 """Meson's own, which an emulator would often miss. --timeout takes its place."""
 _SKIP_STATUS, _ERROR_STATUS = 77, 99
-
-
-class _Record:
-    """Stands for any class of Meson's."""
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-
-class _Reader(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type:
-        return _Record
 
 
 def build(build: Build) -> Any:
@@ -44,13 +29,19 @@ def build(build: Build) -> Any:
         listed = _told(build, "tests")
         ninja = ["ninja", "-C", str(build.out), f"-j{CORES}", "all"]
         build.run("building", [*ninja, "meson-test-prereq"], install="ninja-build")
-    for test in listed:
-        test["framework"] = _framework(test)
-    names = distinct([_name(test) for test in listed])
-    return [
+    names, expectations = distinct(map(_name, listed)), meson_files.expectations(build.out)
+    tests = [
         test | {"name": name, "workdir": test["workdir"] or str(build.out)} | expected
-        for test, name, expected in zip(listed, names, _expectations(build.out), strict=True)
+        for test, name, expected in zip(listed, names, expectations, strict=True)
     ]
+    for test in tests:
+        test["framework"] = _framework(test)
+        if test["timeout"] == _DEFAULT_SECONDS:
+            test["timeout"] = None
+    files = (path for path in build.sources.regular_files() if path.name == "meson.build")
+    if any(b"add_test_setup" in path.read_bytes() for path in files):
+        return meson_files.under_default_setup(build.out, tests)
+    return tests
 
 
 def _framework(test: Mapping[str, Any]) -> str:
@@ -82,32 +73,13 @@ def _name(test: Mapping[str, Any]) -> str:
     return f"{'+'.join(suites)} / {test['name']}" if suites else str(test["name"])
 
 
-def _expectations(build_dir: Path) -> list[dict[str, object]]:
-    """Meson's JSON leaves out which tests should fail. Its own list is read as plain data."""
-    try:
-        with (build_dir / "meson-private/meson_test_setup.dat").open("rb") as file:
-            tests = [vars(test) for test in _Reader(file).load()]
-        return [
-            {
-                "should_fail": test["should_fail" if "should_fail" in test else "expected_fail"],
-                "expected_status": test.get("expected_exitcode") or 0,
-            }
-            for test in tests
-        ]
-    except (OSError, pickle.UnpicklingError, AttributeError, KeyError, TypeError) as error:
-        raise BuildError(
-            f"cannot read this Meson's list of tests ({error!r}). Run them with "
-            "--command 'meson setup build && meson test -C build'."
-        ) from None
-
-
 def run(session: ProjectSession) -> Iterator[Result]:
     tests: dict[bool, list[Test]] = {True: [], False: []}
     programs: dict[bool, dict[str, tuple[str, Command]]] = {True: {}, False: {}}
     for entry in session.tests:
         name, seconds = entry["name"], entry["timeout"]
-        timeout = seconds if seconds and seconds > 0 and seconds != _DEFAULT_SECONDS else None
-        env = {"MALLOC_PERTURB_": "85", **entry["env"]}
+        timeout = seconds if seconds and seconds > 0 else None
+        env = {"MALLOC_PERTURB_": "85", **_setup_variables(session, entry), **entry["env"]}
         argv = [*entry["cmd"], *session.project.args]
         command = session.command(argv, entry["workdir"], env, timeout)
         is_judged_whole = entry["should_fail"] or entry["expected_status"]
@@ -119,6 +91,15 @@ def run(session: ProjectSession) -> Iterator[Result]:
     for is_parallel in (True, False):
         yield from session.run(tests[is_parallel], alone=not is_parallel)
         yield from cxx_frameworks.run(session, programs[is_parallel], alone=not is_parallel)
+
+
+def _setup_variables(session: ProjectSession, entry: Mapping[str, Any]) -> dict[str, str]:
+    env: dict[str, str] = {}
+    for how, name, values, separator in entry.get("setup_env", ()):
+        before = list(filter(None, [env.get(name, session.variable(name))]))
+        joined = {"_append": [*before, *values], "_prepend": [*values, *before]}.get(how, values)
+        env[name] = separator.join(joined)
+    return env
 
 
 def _judge(entry: Mapping[str, Any], test: Test, ended: Ended) -> Sequence[Result]:

@@ -54,6 +54,8 @@ def outcomes(part: Part, results: Iterator[Result], if_empty: str) -> Iterator[O
                 host_only.setdefault(result.why, []).append(result.name)
             if lines := result.output[-_PASSING_CHARACTERS:].splitlines():
                 evidence["output"] = "\n".join(lines[-_PASSING_LINES:])
+            if result.skipped_inside:
+                evidence["skipped_inside"] = list(map(part.secrets.hide, result.skipped_inside))
             status = "passed" if result.how == "passed" else "unsupported"
             yield Outcome(result.name, status, result.why, evidence=evidence)  # type: ignore[arg-type]
     for note in dict.fromkeys(part.notes):

@@ -68,6 +68,9 @@ def _read_log(data: bytes) -> _Log:
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
+    for name, why in session.tests["dropped"].items():
+        if session.owns(name):
+            yield Result(f"the extension {name}", "unstarted", why)
     for result in _with_retries(session):
         yield _unless_a_package_is_missing(session, result)
 

@@ -33,6 +33,7 @@ from crossrig.packing.python_root import (
     requirement,
 )
 from crossrig.packing.undeclared import ProjectCode
+from crossrig.suites.projects import python_extensions
 from crossrig.suites.projects.building import Build, build_project
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.stand_ins import write_script
@@ -86,6 +87,7 @@ def build(build: Build) -> Any:
     return {
         "python": str(python.executable),
         "path": list(map(str, search)),
+        "dropped": python_extensions.dropped(build, site),
         "left_out": packages.left_out,
         "has_benchmarks": bool(packages.distribution("pytest-benchmark")),
     }

@@ -41,6 +41,8 @@ class Result:
     seconds: float | None = None
     telling: str = ""
     """Text of the output that must not be cut from it."""
+    skipped_inside: Sequence[str] = ()
+    """Its subtests that were skipped, which have no results of their own."""
 
 
 def text_of(ended: Ended) -> str:

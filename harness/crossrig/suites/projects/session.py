@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -72,6 +73,7 @@ class ProjectSession:
         """Whether tests run on this machine, where they have its tools."""
         self.on_start: Callable[[str], object] = lambda _: None
         """Is told the name of a test that is running."""
+        self._began = time.time() - 1  # The dates of files are coarser than the clock.
         self._variables = self.place.variables()
         self._tools_are_foreign = bool(self.driver.emulator) or "CROSSRIG_HIDDEN" in self._variables
 
@@ -151,9 +153,16 @@ class ProjectSession:
         """What a result is worth, given the `record` of what its command started."""
         started = evidence.Started.read(record + b"T \n" * (_DIRECT in command.env))
         target = self.device.target
+        if self.manifest.is_foreign:
+            started.note_new_programs(self._began)
         if hidden := started.of(evidence.HIDDEN_TOOL):
             self.notes.append(
                 f"tests found no {listed(hidden)}, which cannot work on {target} code"
+            )
+        if started.of(evidence.HOST_PYTHON):
+            self.notes.append(
+                f"tests ran this machine's Python, as there is none for {target}, so their Python "
+                "code is no evidence for this device"
             )
         if result.how == "passed" and RACE in result.output:
             result = replace(result, how="failed", why="has a data race", telling=RACE)

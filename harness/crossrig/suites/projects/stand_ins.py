@@ -2,7 +2,7 @@
 
 All of it lies in a build's folder:
 
-    bin/            cc, c++, binutils, uname, python3 and go
+    bin/            cc, c++, binutils, uname, python3, pytest and go
     libraries/      links to the target's shared libraries
     root/           what the emulator shows as / (its -L), with those libraries in lib/
     preload.so      c/preload/, which sends the target's programs to the emulator
@@ -298,23 +298,39 @@ class StandIns:
         if self._target.in_debian or root in self._roots:
             fetch = ["env", "-u", "LD_PRELOAD", f"PATH={os.environ.get('PATH', os.defpath)}"]
             fetch += [f"CROSSRIG_CACHE_DIR={cache_dir()}", "CROSSRIG_READS=", "CROSSRIG_STARTED="]
-            fetch += [sys.executable, "-I", "-m", "crossrig.packing.python_root", self._target.name]
+            fetch += [
+                "CROSSRIG_PYTHON=",
+                sys.executable,
+                "-I",
+                "-m",
+                "crossrig.packing.python_root",
+            ]
+            fetch.append(self._target.name)
+            add_to_path = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}%s"'
             sites = [each / "usr/lib/python3/dist-packages" for each in self._roots]
             script += [
                 f"[ -e {root.parent}/done ] || {shlex.join(fetch)} >/dev/null 2>&1 </dev/null",
                 f"if [ -e {root.parent}/done ]; then",
-                *(
-                    f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{s}"'
-                    for s in sites
-                    if s.is_dir()
-                ),
-                f'exec {root}/usr/bin/python3 "$@"',
-                "fi",
+                *(add_to_path % site for site in sites if site.is_dir()),
             ]
-        script += [noting("P", "python3"), f'exec {shlex.quote(of_host)} "$@"']
+            if root not in self._roots:  # Otherwise the project has chosen its own pytest.
+                pytest = add_to_path % f"$({shlex.join(fetch)} pytest 2>/dev/null </dev/null)"
+                script.append(f'case " $* " in *" -m pytest "*) {pytest} ;; esac')
+            script += [f'exec {root}/usr/bin/python3 "$@"', "fi"]
+            if self._is_foreign:
+                self.variables["CROSSRIG_PYTHON"] = str(self._folder)
+        script += [noting("P", "python3"), f'exec env CROSSRIG_PYTHON= {shlex.quote(of_host)} "$@"']
         for name in ("python", "python3", *self._versioned_names()):
             if name.startswith("python"):
                 write_script(self.bin / name, "\n".join(script))
+        for name in ("pytest", "pytest-3", "py.test"):
+            start = f'exec {self.bin / "python3"} -m pytest "$@"'
+            if self._target.in_debian or root in self._roots:
+                write_script(self.bin / name, start)
+            elif found := shutil.which(name):
+                write_script(
+                    self.bin / name, f'{noting("P", name)}\nexec {shlex.quote(found)} "$@"'
+                )
 
     def _add_meson(self) -> None:
         if meson := shutil.which("meson"):

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import zlib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -74,9 +76,14 @@ class _Log:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         self._write("imported")
         only, (shard, shards) = self._orders["only"], self._orders["shard"]
-        wanted, kept = set(only or ()), []
+        wanted, kept, seen = set(only or ()), [], Counter[str]()
         for item in items:
-            self._names[item.nodeid] = name = self._name(item)
+            # An address in an id differs from run to run.
+            name, count = re.subn(r" at 0x[0-9a-f]{4,}", "", self._name(item))
+            if count:
+                seen[name] += 1
+                name += f" #{seen[name]}" if seen[name] > 1 else ""
+            self._names[item.nodeid] = name
             # A path among its parameters may differ between the machines that share the tests.
             function, _, parameters = name.partition("[")
             key = function if "/" in parameters else name

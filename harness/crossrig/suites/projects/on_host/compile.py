@@ -152,6 +152,9 @@ class _Compilation:
         read = {path for path in traced if not path.startswith((scratch, *SYSTEM_FOLDERS))}
         read.add(self.argv[0])
         self.report(read, output, errors)
+        if status:  # For a build that goes on without what it could not compile.
+            failure = [os.path.abspath(word) for word in self.inputs], errors
+            _append(f"{self.workspace}work/tmp/failures", marshal.dumps(failure))
         if status == 0 and self.can_be_kept(traced, written):
             made = {p: (_read(p), os.stat(p).st_mode) for p in written if os.path.isfile(p)}
             states = {path: self.state_of(path) for path in read}
