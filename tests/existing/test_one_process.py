@@ -17,12 +17,16 @@ def test_go(cli, tmp_path):
     packages = {"fine": NEEDS, "spoilt": NEEDS + SPOILT, "dies": DIES}
     head = f'package p\nimport "testing"\n{SETS}'
     files = {f"{name}/a_test.go": head + text for name, text in packages.items()}
-    ran = run_tests(cli, written(tmp_path, files | {"go.mod": "module m\n"}))
+    folder = written(tmp_path, files | {"go.mod": "module m\n"})
+    ran = run_tests(cli, folder)
     assert {name: how for name, how in ran.matrix.items() if how != "passed"} == {
         "m/spoilt::TestSpoilt": "flaky",
         "m/dies/start": "failed",
     }
     assert len(ran.matrix) == 8
+    # A failed start stands for tests that never ran, so no entry excuses it.
+    ran = run_tests(cli, folder, "--known=known.toml", "--update-known")
+    assert list(ran.failures) == [("m/dies/start", "x86_64")]
 
 
 def test_a_spoilt_test_fails_again_and_on_a_pool_and_so_does_a_hang(cli, tmp_path):

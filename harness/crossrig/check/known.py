@@ -120,7 +120,9 @@ def is_seeded(category: str) -> bool:
 
 
 def is_failed_start(it: Outcome) -> bool:
-    """Whether a part died outside any case."""
+    """Whether a part, or a program of the user's tests, died outside any case."""
+    if it.evidence and it.evidence.get("is_failed_start"):
+        return True
     return it.status == "failed" and it.case.endswith("/start") and not (it.function or it.evidence)
 
 

@@ -93,7 +93,7 @@ def _failure(part: Part, result: Result, evidence: dict[str, Any]) -> Outcome:
     if location := location_in(result.output, part.project.folder, result.name):
         evidence["location"] = location
     if result.how == "no-start":
-        evidence["mark"] = "failed"
+        evidence |= {"mark": "failed", "is_failed_start": True}
     else:
         evidence["cause"] = _CAUSES[result.how]
     return Outcome(result.name, "failed", f"{result.why}\n{shown}".strip(), evidence=evidence)
