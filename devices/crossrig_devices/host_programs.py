@@ -40,6 +40,11 @@ def show_commands_if_asked() -> None:
         log.propagate = False
 
 
+def _escaped(byte: int) -> str:
+    is_plain = 0x20 <= byte < 0x7F and chr(byte) not in "'\\"
+    return chr(byte) if is_plain else f"\\x{byte:02x}"
+
+
 def log_command(
     where: str, argv: Argv, cwd: str | Path | None = None, env: Mapping[str, str] | None = None
 ) -> None:
@@ -55,7 +60,7 @@ def log_command(
         if word.isprintable():
             return shlex.quote(word)
         # Control characters must not reach the terminal. Bash reads this form back.
-        return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+        return "$'" + "".join(map(_escaped, os.fsencode(word))) + "'"
 
     variables = [f"{name}={value}" for name, value in (env or {}).items()]
     words = ["env", *variables, *argv] if variables else argv

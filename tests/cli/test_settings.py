@@ -89,6 +89,7 @@ def test_a_flag_replaces_its_keys_list_but_exclude_adds_to_it(settled):
         ("[tool.crossrig]\ntest = 1", "test should be a table"),
         ("[tool.crossrig.test]\nqueue-timeout = 1\nqueue_timeout = 2", "given twice"),
         ('[tool.crossrig.variants.fast]\ncflag = "-O3"', "fast.*Did you mean 'cflags'"),
+        ('[[tool.crossrig.function]]\ncall = "f(x)"\nrefrence = "x"', "Did you mean 'reference'"),
     ],
 )
 def test_an_unknown_table_or_key_is_an_error_for_both_commands(settled, command, text, said):

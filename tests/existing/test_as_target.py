@@ -1,6 +1,7 @@
 """A project builds and runs as if on the target, and only the target's code counts as evidence."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -339,6 +340,18 @@ int main(int argc, char **argv) {
         "compare::native.d": BUG, "then::from x86_64": BUG, "then::from powerpc": "failed passed",
     }  # fmt: skip
     assert "line 1 here: count 3, mean 3.5" in ran.failures["compare::far.txt", "powerpc"]
+
+
+def test_the_replay_of_a_comparison_keeps_the_judge(cli, tmp_path):
+    source = (
+        "#include <stdio.h>\nint main(void) { int n = 1; return putchar(*(char *)&n + 48) < 0; }"
+    )
+    flags = "--command=cc t.c -o t && ./t", "--compare=-", "--retries=0", "--explain=0"
+    found = tmp_path / "found"
+    run_tests(cli, written(tmp_path, {"t.c": source}), *flags, f"--findings={found}", on=BOTH)
+    done = cli("replay", str(found))
+    assert done.returncode == 1
+    assert re.search(r"fails on +powerpc", done.stdout), done.stdout
 
 
 def test_each_failing_test_can_be_read_in_every_report_and_on_a_phone(cli, tmp_path):

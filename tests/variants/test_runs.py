@@ -51,7 +51,10 @@ def test_a_fault_of_one_build_is_named_can_be_known_and_replays(cli, folder):
         assert (
             finding["shared"] == f"it follows the variant {name}, not the CPU: the baseline passes"
         )
-        assert cli("replay", finding["replay"], cwd=folder).returncode == 1
+        replay = "replay", finding["replay"]
+        assert cli(*replay, cwd=folder).returncode == 1
+        # The run's flags are replaced, and the variant's stay.
+        assert cli(*replay, "--cflags=-DFIXED", cwd=folder).returncode == (name == "O0")
 
     shutil.copy(folder / "report.json", folder / "first.json")
     done, again = check(cli, folder, *FUNCTIONS, *calls, "--rerun=first.json", devices=TWO)
@@ -114,3 +117,20 @@ def test_a_projects_test_that_fails_in_one_build_is_named(cli, tmp_path):
     results = report["matrix"][0]["results"]
     assert (results["powerpc"], results["powerpc+fast"]) == ("passed", "failed")
     assert cli(*arguments, "--known=k.toml", "--update-known", cwd=tmp_path).returncode == 0
+
+
+def test_a_tests_replay_holds_its_variant_also_in_another_checkout(cli, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    (first / "fast").mkdir(parents=True)
+    (first / "sum.c").write_text(SUM)
+    (first / "fast/on.h").write_text("#define FAST\n")
+    settings = '[tool.crossrig.variants.fast]\ncflags = "-Ifast -include on.h"'
+    (first / "pyproject.toml").write_text(settings)
+    arguments = "--program=sum.c", "--device=x86_64", "--variant=fast", "--explain=0"
+    assert cli("test", "-n1", *arguments, "--findings=found", cwd=first).returncode == 1
+    first.rename(second)
+    (second / "pyproject.toml").write_text("")
+    done = cli("replay", "found", cwd=second)
+    assert (done.returncode, "wrong" in done.stdout) == (1, True), done.stdout + done.stderr
+    (second / "fast/on.h").write_text("")
+    assert cli("replay", "found", cwd=second).returncode == 0

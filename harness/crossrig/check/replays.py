@@ -28,13 +28,18 @@ def with_replay(finding: Finding, results: Results) -> Finding:
     # An example with no replay did not fail by itself, and a failed start names no case.
     if suite is None or finding.example or any(case.endswith("/start") for case in cases):
         cases = []
-    others = (each for each in results.devices.values() if each.group != device.group)
     compared = suite is not None and any(map(suite.needs_other_devices, finding.cases))
+    groups = [device.group]
+    if compared:
+        groups = list(dict.fromkeys(each.group for each in results.devices.values()))
+    variants = {each.name: each for each in results.job.variants}
     rerun = Rerun(
         command=shlex.split(results.provenance.command)[1:],
         cases=cases,
-        other_devices=list(dict.fromkeys(each.group for each in others)) if compared else [],
+        other_devices=[group for group in groups if group != device.group],
         files=_files_of(results.job),
+        position=groups.index(device.group),
+        variant=variants.get(device.variant),
     )
     replay = Replay(
         title=finding.title,

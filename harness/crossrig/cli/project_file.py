@@ -114,6 +114,9 @@ def read_settings(
         is_empty_table = written is not None and not written
         _check_not_hiding(path, tables if tables or is_empty_table else None, given)
     folder = path.parent.absolute()
+    if "function" in top.values and (command == "test" or "function" in given):
+        (functions,) = (each for each in settings_of("check") if each.key == "function")
+        functions.read(top, folder)  # Its tables have keys too, which may be unknown.
     return {
         key: settings[key].read(table, folder) for key, table in tables.items() if key not in given
     }

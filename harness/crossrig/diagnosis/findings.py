@@ -271,6 +271,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     variant = shown.variant if all(each.variant for each in failures) else None
     if not variant and all(each.evidence.get("selective") for each in failures):
         spared, undecided, shared = [], [], "only some devices run these cases"
+    if variant and not counts.keys() >= set(explained.wrong_on):
+        shared = ""  # The baseline passes only because it was the judge.
     by_device = Counter(each.device for each in failures)
     return Finding(
         suite=suite,

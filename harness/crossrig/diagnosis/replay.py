@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from crossrig.calls.wire import Reply
@@ -22,6 +23,7 @@ from crossrig.diagnosis.peers import Peer
 from crossrig.diagnosis.replay_values import decode, encode
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.subjects.settings import runtime_with_models
+from crossrig.subjects.variants import Variant
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import anchored
 from crossrig.tvm.named import NamedModule
@@ -34,9 +36,11 @@ EMBEDDED = "model"
 _WHAT = "a replay file"
 
 _BUILD_SETTINGS = ("subjects", "cflags", "toolchain", "link", "sanitize", "seed", "timeout")
+_LEFT_OUT_IF_EMPTY = ("packages", "cpu_flags", "variant_flags")
 
 
-class Rerun(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Rerun:
     """What a replay holds in place of calls: see `check.replays`."""
 
     command: Sequence[str]
@@ -46,6 +50,10 @@ class Rerun(NamedTuple):
     """Those that it is compared with."""
     files: Sequence[str]
     """A few of the run's, by which a checkout of the project is known."""
+    position: int = 0
+    """How many of `other_devices` came before its own. The first gives what is expected."""
+    variant: Variant | None = None
+    """As the run defined it."""
 
 
 class Replay(NamedTuple):
@@ -78,8 +86,7 @@ def embedding_artifact(job: Job, model: bytes, target: Target) -> Artifact:
 
 def _build_settings(job: Job) -> dict[str, Any]:
     settings = {name: getattr(job, name) for name in _BUILD_SETTINGS}
-    if job.packages:
-        settings["packages"] = job.packages
+    settings |= {name: getattr(job, name) for name in _LEFT_OUT_IF_EMPTY if getattr(job, name)}
     return settings | {"subjects": list(map(from_here, job.subjects)), "variant": job.variant}
 
 
@@ -112,7 +119,7 @@ def dump_replay(replay: Replay) -> str:
         "build": _build_settings(replay.job),
         "suite": replay.suite,
         "peer": replay.peer and replay.peer._asdict() | {"job": _build_settings(replay.peer.job)},
-        "rerun": replay.rerun and replay.rerun._asdict(),
+        "rerun": replay.rerun and dataclasses.asdict(replay.rerun),
         "plugins": [from_here(each) for each in replay.job.plugins],
         "calls": calls,
         **({"model": encode(replay.model, data)} if replay.model else {}),
@@ -151,9 +158,8 @@ def _load_plugins(document: Mapping[str, Any]) -> list[InputError]:
 
 def _job(settings: Mapping[str, Any], folder: str) -> Job:
     stored = {name: settings[name] for name in _BUILD_SETTINGS}
-    job = Job(
-        **stored, variant=settings.get("variant", ""), packages=_texts(settings.get("packages", []))
-    )
+    stored |= {name: _texts(settings.get(name, [])) for name in _LEFT_OUT_IF_EMPTY}
+    job = Job(**stored, variant=settings.get("variant", ""))
     _texts([job.toolchain or "", job.link, job.variant])
     if not 0 < job.timeout <= math.inf:
         raise ValueError("its timeout is not above 0")
@@ -165,8 +171,8 @@ def _job(settings: Mapping[str, Any], folder: str) -> Job:
 
 
 def _rerun(stored: Mapping[str, Any]) -> Rerun:
-    rerun = Rerun(*(_texts(stored[key]) for key in Rerun._fields))
-    if rerun.command[:1] not in (("check",), ("test",)):
+    rerun = msgspec.convert(stored, Rerun)
+    if list(rerun.command[:1]) not in (["check"], ["test"]):
         raise ValueError("its command is neither check nor test")
     return rerun
 

@@ -24,6 +24,7 @@ EMULATION = (
 )
 REFERENCE_RUNTIME = "crossrig's reference runtime"
 DIALECT_HINT = "If the library means to work this way, say so in pyproject.toml:"
+_UNDECIDED = "did not run these cases, or their failure is known or in another finding"
 _CLASSES_NAMED = 3
 
 
@@ -267,10 +268,7 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
         ("fails on" if _judge_may_be_right(finding) else "differs", failing),
         ("saved on", listed(finding.saved_on)),
         ("not on", listed(each for each in finding.spared_cells if each not in finding.wrong_on)),
-        (
-            "unknown",
-            f"{undecided} did not run these cases, or failed otherwise" if undecided else "",
-        ),
+        ("unknown", f"{undecided} {_UNDECIDED}" if undecided else ""),
         ("node", finding.node or ""),
         ("exports", listed(finding.functions)),
         ("dtypes", listed(finding.dtypes)),

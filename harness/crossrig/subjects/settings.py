@@ -43,6 +43,9 @@ class BuildSettings:
     """The builds that are tested beside the baseline."""
     variant: str = ""
     """The name of the variant that `for_cell` has applied. Empty for the baseline."""
+    cpu_flags: tuple[str, ...] = ()
+    variant_flags: tuple[str, ...] = ()
+    """What `for_cell` has put before and after the run's own in `cflags`."""
 
     def for_cell(self, variant: Variant, cpu: Cpu | None) -> Self:
         """The settings of one cell. `cpu` is its devices' model, if they have a named one.
@@ -58,7 +61,13 @@ class BuildSettings:
             sanitize=self.sanitize if variant.sanitize is None else variant.sanitize,
             build_for_cpu=False,
             variant=variant.name,
+            cpu_flags=(*cpu_flags, *self.cpu_flags),
+            variant_flags=(*self.variant_flags, *variant.cflags),
         )
+
+    def with_run_flags(self, cflags: Sequence[str]) -> Self:
+        """The same cell's settings, had the run been given these flags."""
+        return replace(self, cflags=(*self.cpu_flags, *cflags, *self.variant_flags))
 
     def builds_for_cpu(self, variant: Variant) -> bool:
         return self.build_for_cpu if variant.build_for_cpu is None else variant.build_for_cpu

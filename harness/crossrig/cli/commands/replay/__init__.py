@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_one_device(parser, "default: the one that failed, or one of its target and CPU")
     options.add_queueing(parser)
     add("--subject", action="extend", nargs="+", metavar="FILE", help="in place of the file's")
-    add("--cflags", action="append", metavar="FLAGS", help="in place of the file's")
+    add("--cflags", action="append", metavar="FLAGS", help="in place of the run's")
     options.add_plugins(add)
     add(
         "--gdb",
@@ -47,8 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _job(job: "Job", args: argparse.Namespace) -> "Job":
-    cflags = options.compiler_flags(args.cflags) if args.cflags else job.cflags
-    return dataclasses.replace(job, subjects=tuple(args.subject or job.subjects), cflags=cflags)
+    if args.cflags:
+        job = job.with_run_flags(options.compiler_flags(args.cflags))
+    return dataclasses.replace(job, subjects=tuple(args.subject or job.subjects))
 
 
 def _artifact(replay: "Replay", job: "Job", target: "Target") -> "Artifact":

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from crossrig.cli import flow, schema
@@ -14,6 +15,7 @@ from crossrig.cli.parser import Parser
 from crossrig.cli.settings import HIDDEN
 from crossrig.core.errors import InputError
 from crossrig.diagnosis.replay import Replay
+from crossrig.subjects.variants import Variant
 
 _KEPT_GROUPS = ("what to test", "building", "running")
 """The run's other settings, such as its reports and known failures, are not the replay's."""
@@ -38,7 +40,8 @@ def run(replay: Replay, own: argparse.Namespace, selector: str) -> int:
         setattr(args, key, getattr(own, key))
     if args.lab and Path(args.lab).exists():
         args.lab = str(Path(args.lab).absolute())
-    args.device = [selector, *replay.rerun.other_devices]
+    args.device = list(replay.rerun.other_devices)
+    args.device.insert(replay.rerun.position, selector)
     args.case = [re.sub(r"[*?\\]", r"\\\g<0>", case) for case in replay.rerun.cases]
     variant = replay.job.variant
     # No flag names the build for the features of a device that is no named CPU, or a plainer one.
@@ -49,8 +52,20 @@ def run(replay: Replay, own: argparse.Namespace, selector: str) -> int:
         args.suite = [replay.suite] if replay.suite else args.suite
         args.subject = [str(Path(name).absolute()) for name in own.subject or ()] or args.subject
     with contextlib.chdir(_folder(replay)):
+        if replay.rerun.variant:
+            args.variants = [_moved_here(replay.rerun.variant, replay.folder)]
         status: int = _debugged(args) if own.gdb else command.run(args)
     return status
+
+
+def _moved_here(variant: Variant, folder: str) -> Variant:
+    """Its paths in the run's folder become those in this one, which may be another checkout."""
+
+    def moved(word: str) -> str:
+        return re.sub(re.escape(folder) + "(?=/|$)", lambda _: str(Path.cwd()), word)
+
+    toolchain = variant.toolchain and moved(variant.toolchain)
+    return replace(variant, cflags=tuple(map(moved, variant.cflags)), toolchain=toolchain)
 
 
 def _debugged(args: argparse.Namespace) -> int:
