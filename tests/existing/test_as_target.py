@@ -194,6 +194,13 @@ def test_git_keeps_its_index_and_a_new_tag_starts_a_new_build(cli, tmp_path):
 
 
 @pytest.mark.exhaustive
+def test_tests_that_fail_in_the_build_command_are_a_failure(cli, tmp_path):
+    folder = written(tmp_path, {"Makefile": "check: order\n\t./order\n", "order.c": ORDER})
+    ran = run_tests(cli, folder, "--build=make check", "--program=order", on=["powerpc"])
+    assert "check] Error 1" in ran.failures["make check/start", "powerpc"]
+
+
+@pytest.mark.exhaustive
 def test_a_generator_is_not_taken_for_a_test(cli, tmp_path):
     files = {"Makefile": "all: gen\n\t./gen\n", "gen.c": FINE}
     ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)

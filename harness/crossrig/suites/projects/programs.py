@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any
 from crossrig.calls.programs import Ended
 from crossrig.core.errors import BuildError
 from crossrig.packing.executables import linking_of, start_of, target_of
-from crossrig.packing.host_tools import CORES
+from crossrig.packing.host_tools import CORES, ToolFailed
 from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.evidence import Started
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import ProjectSession, Test
@@ -24,10 +26,12 @@ _SCRIPTS = (".sh", ".bash", ".py", ".pl", ".t")
 def build(build: Build) -> Any:
     project = build.project
     build.prepare(build.packages())
+    tests: dict[str, dict[str, Any]] = {}
     if project.build_command:
         build.remove_built()
-        build.run_build_command()
-    tests: dict[str, dict[str, Any]] = {}
+        if said := _failed_tests_of_build(build):
+            failed = {"path": "", "problem": "", "framework": "", "failure": said}
+            return {project.build_command: failed}
     to_compile = []
     for pattern in project.programs:
         for path, problem in _matches(build, pattern):
@@ -48,6 +52,19 @@ def build(build: Build) -> Any:
         if target_of(test["path"]) and not test["problem"]:
             build.manifest.programs.append(test["path"])
     return tests
+
+
+def _failed_tests_of_build(build: Build) -> str:
+    """Runs --build. If that is such as `make check`, and its tests fail, gives what it printed."""
+    try:
+        build.run_build_command()
+    except ToolFailed as error:
+        started = Started.read(build.started())
+        runs_tests = re.search(r"\b(check|c?tests?)\b", build.project.build_command)
+        if not (runs_tests and started.last_compiled and started.ran_code_of(build.target)):
+            raise
+        return error.said
+    return ""
 
 
 def _matches(build: Build, pattern: str) -> list[tuple[Path, str]]:
@@ -104,6 +121,10 @@ def run_programs(
     """Each has a `path`, a `framework`, and a `problem` if it cannot run."""
     plain, holders = [], {}
     for name, program in programs.items():
+        if said := program.get("failure"):
+            if session.owns(name):
+                yield Result(f"{name}/start", "no-start", "failed, so no program was run", said)
+            continue
         argv = [program["path"], *session.project.args]
         command = session.command(argv, folder)
         if cxx_frameworks.can_be_split(program["framework"], argv) and not program["problem"]:
