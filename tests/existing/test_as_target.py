@@ -201,6 +201,15 @@ def test_tests_that_fail_in_the_build_command_are_a_failure(cli, tmp_path):
 
 
 @pytest.mark.exhaustive
+def test_a_build_for_an_older_cpu_of_the_hosts_target_is_not_for_the_hosts_own(cli, tmp_path):
+    files = {
+        "Makefile": "CFLAGS = -march=native\ncheck: t\n\t./t\n",
+        "t.c": "int main(void) {\n#ifdef __AVX__\nreturn 1;\n#endif\n}\n",
+    }
+    run_tests(cli, written(tmp_path, files), on=["x86_64@nehalem"], status=0)
+
+
+@pytest.mark.exhaustive
 def test_a_generator_is_not_taken_for_a_test(cli, tmp_path):
     files = {"Makefile": "all: gen\n\t./gen\n", "gen.c": FINE}
     ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)

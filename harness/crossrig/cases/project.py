@@ -46,6 +46,8 @@ class Project:
     """Tests at once on each device."""
     shards: int = 1
     """Into how many parts the tests are dealt, for the devices of a pool to share."""
+    has_other_host_cpus: bool = False
+    """True if the build for the host's target is also for a CPU that is not this machine's."""
     exchange: Path | None = None
     """A folder that the run's workers share, for as long as it lasts."""
     command_file: Path | None = None

@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
         kind="command",
         packages=tuple(getattr(args, "with")),
         included_files=tuple(args.include),
+        has_other_host_cpus=spec.via != "local",
         build_args=("shell",),  # A folder of its own, so that no run has to wait for the shell.
     )
     job = Job(

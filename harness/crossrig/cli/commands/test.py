@@ -55,11 +55,17 @@ def _keep_findings_out_of_project(args: argparse.Namespace) -> None:
 
 def _dealt_into_shards(request: "Request", coordinator: "Coordinator") -> "Request":
     """The devices of a pool share the tests, and so do the machines that run the run's shards."""
+    from crossrig_devices.probe import own_target
+
     assert request.job.project
+    specs = [spec for group in coordinator.groups(()) for spec in group.specs]
     machines = request.shard.total if request.shard else 1
     project = replace(
         request.job.project,
         shards=machines * max((group.capacity for group in coordinator.groups(())), default=1),
+        has_other_host_cpus=any(
+            s.target in (own_target(), None) and s.via != "local" for s in specs
+        ),
         filtered=bool(request.case_filter),
         picks=bool(request.case_filter.globs),
     )

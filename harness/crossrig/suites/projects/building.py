@@ -45,6 +45,7 @@ from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
 from crossrig_devices.cache import cache_dir, lost_files, note_files
+from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
 
@@ -124,7 +125,10 @@ class Build:
         """Puts the target's tools in place. `roots` hold its packages."""
         self.toolchain = find_toolchain(self.target, self.job.toolchain, cxx=needs_cxx)
         flags = [self.inside(flag) for flag in _anchored(self.job.cflags)]
-        tools = stand_ins.StandIns(self.folder, self.toolchain, flags, self.job.sanitize, roots)
+        is_native = _is_for_this_cpu(self.project, self.target)
+        tools = stand_ins.StandIns(
+            self.folder, self.toolchain, flags, self.job.sanitize, roots, is_native
+        )
         self.manifest.variables |= tools.variables
         self.manifest.library_dirs = [str(folder) for folder in tools.library_dirs]
 
@@ -174,6 +178,11 @@ class Build:
         return record.read_bytes() if record.exists() else b""
 
 
+def _is_for_this_cpu(project: Project, target: Target) -> bool:
+    """True if only this machine's own CPU will run the build, so that -march=native is safe."""
+    return target == own_target() and not project.has_other_host_cpus
+
+
 def turns_tests_on(option: str) -> bool:
     """By the name of a build's option, such as FOO_BUILD_TESTS, and unlike FOO_FUZZ_TESTS."""
     named = (
@@ -198,7 +207,9 @@ def build_project(job: Job, target: Target, build_kind: Callable[[Build], Any]) 
     project = job.project
     assert project
     key = key_of(project.folder, project.kind, project.build_args, job.cflags, job.toolchain)
-    with host_tools.locked(f"{target}-{key_of(key, job.sanitize)}") as folder:
+    with host_tools.locked(
+        f"{target}-{key_of(key, job.sanitize, _is_for_this_cpu(project, target))}"
+    ) as folder:
         state_file = folder / "state.json"
         try:
             state = json.loads(state_file.read_bytes())

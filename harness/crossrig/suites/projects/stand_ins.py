@@ -102,6 +102,7 @@ class StandIns:
         cflags: Sequence[str],
         sanitize: bool,
         roots: Sequence[Path],
+        is_for_this_cpu: bool,
     ) -> None:
         """`roots` hold unpacked packages, or libraries that were installed with that prefix."""
         if re.search(r"[\s:]", str(folder)):
@@ -111,7 +112,7 @@ class StandIns:
             )
         self._folder, self._toolchain, self._roots = folder, toolchain, roots
         self._target = target = toolchain.target
-        self._is_foreign = target != own_target()
+        self._is_foreign, self._is_for_this_cpu = target != own_target(), is_for_this_cpu
         self.bin = folder / "bin"
         self.library_dirs = [each for root in roots for each in debian.library_dirs(root)]
         self.variables = {
@@ -211,7 +212,7 @@ class StandIns:
         settings = {
             "workspace": [f"{self._folder}/"],
             "tools": [str(self.bin)],
-            "is_foreign": ["yes"] if self._is_foreign else [],
+            "is_for_this_cpu": ["yes"] if self._is_for_this_cpu else [],
             "cc": [*toolchain.cc],
             "c++": [*toolchain.cxx],
             "c_flags": compile_flags(flags, cxx=False),

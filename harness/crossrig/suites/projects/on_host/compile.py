@@ -87,7 +87,7 @@ class _Compilation:
             for before, word in zip(["", *words], words, strict=False)
             if before != "-o" and (word in ("-", "/dev/null") or os.path.isfile(word.lstrip("@")))
         ]
-        if settings["is_foreign"]:
+        if not settings["is_for_this_cpu"]:
             words = [word for word in words if word not in _FOR_THIS_CPU]
         self.argv = [*settings[driver], *words]
         if self.inputs:  # Otherwise it is a question, such as --version.
