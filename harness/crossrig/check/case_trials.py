@@ -14,6 +14,7 @@ from crossrig.check.execute import Worker
 from crossrig.check.known import Scope
 from crossrig.check.plan import Builds, Plan, build_for
 from crossrig.core.errors import BuildError, Inconclusive
+from crossrig.core.folders import from_here
 from crossrig.diagnosis import crash_reports
 from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.calls import sources_of
@@ -27,6 +28,7 @@ from crossrig.lab.groups import GroupLeaser
 from crossrig.packing.sources import ProjectFiles
 from crossrig.subjects.variants import BASELINE, Variant
 from crossrig.toolchain.options import CXX_SUFFIXES
+from crossrig.toolchain.symbols import CodePlace
 from crossrig_devices.cache import cache_dir
 
 _FILES = {trace.VARIABLE: "crossrig.trace", crash_reports.VARIABLE: "crossrig.crash"}
@@ -171,7 +173,7 @@ class CaseReproducer:
         if trial.undefined or not report.is_abort:
             evidence = stop["evidence"] if stop else f"It crashes here on {setup.name}."
             stop = location_at(_own_path(file), int(line), first.function, evidence)
-        return replace(trial, backtrace=list(map(str, report.frames)), stop=stop)
+        return replace(trial, backtrace=list(map(_describe_frame, report.frames)), stop=stop)
 
     def symptoms(
         self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
@@ -194,6 +196,11 @@ def trial_of(outcome: Outcome) -> Attempt:
 
 def _trial_of(outcome: Outcome | None) -> Attempt:
     return trial_of(outcome) if outcome else Attempt(failed=False)
+
+
+def _describe_frame(frame: CodePlace) -> str:
+    file, _, line = frame.line.rpartition(":")
+    return f"{frame.function} ({from_here(_own_path(file))}:{line})"
 
 
 def _largest(folder: Path, name: str) -> bytes:

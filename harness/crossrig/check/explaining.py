@@ -103,7 +103,7 @@ class _Explainer:
             by_case = {each.outcome.case: each for each in reversed(finding.failures)}
             for case, failure in sorted(by_case.items()):
                 is_whole = not case.endswith("/start") and not suite.needs_other_devices(case)
-                if is_whole and not trial_of(failure.outcome).undefined and tests < _MOST_TESTS:
+                if is_whole and tests < _MOST_TESTS:
                     tests += 1
                     yield finding, failure
 

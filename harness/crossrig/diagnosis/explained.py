@@ -15,6 +15,7 @@ _MORE_EXACT = {
     causes.CHAR_SIGN.key: (causes.UNSIGNED_CHAR.key, causes.AS_SIGNED.key),
     causes.WORD_SIZE.key: (causes.TRUNCATED_32.key,),
 }
+_AT_A_LINE = Cause(causes.UNKNOWN.key, "wrong values, from a line at which the runs differ")
 _TEST_FAILED = "test-failed"
 """This symptom says nothing, so a proof replaces its key."""
 
@@ -32,6 +33,8 @@ class Explained:
     proof: str = ""
     ruled_out: list[str] = field(default_factory=list)
     """The traits that an experiment changed, with the failure staying."""
+    like_traits: list[str] = field(default_factory=list)
+    """Those that the wrong run has in common with the right one."""
     notes: list[str] = field(default_factory=list)
     wrong_on: list[str] = field(default_factory=list)
     who_is_wrong: str = ""
@@ -41,12 +44,25 @@ class Explained:
         """A proof replaces a guess, unless that says the same more exactly. A symptom stays."""
         proved = self.cause
         if proved is None:
-            return earlier
+            return self._unproved(earlier, functions)
         is_guess = causes.is_guess(earlier.key)
         if earlier.key == proved.key or earlier.key in _MORE_EXACT.get(proved.key, ()):
             return earlier
         if is_guess or earlier.key == causes.UNKNOWN.key:
-            owners = [name for name in functions if earlier.title.startswith(f"{name}: ")]
-            return proved.of(owners[0]) if owners else proved
+            return _in_place_of(earlier, proved, functions)
         key = proved.key if earlier.key == _TEST_FAILED else earlier.key
         return proved._replace(key=key, title=f"{earlier.title}: {proved.title}")
+
+    def _unproved(self, earlier: Cause, functions: list[str]) -> Cause:
+        """A guess falls if its trait cannot be the reason."""
+        cause = earlier
+        if causes.is_guess(earlier.key) and earlier.trait in (*self.ruled_out, *self.like_traits):
+            cause = _in_place_of(earlier, causes.UNKNOWN, functions)
+        if cause.key == causes.UNKNOWN.key and self.location:
+            return _in_place_of(cause, _AT_A_LINE, functions)
+        return cause
+
+
+def _in_place_of(earlier: Cause, cause: Cause, functions: list[str]) -> Cause:
+    owners = [name for name in functions if earlier.title.startswith(f"{name}: ")]
+    return cause.of(owners[0]) if owners else cause

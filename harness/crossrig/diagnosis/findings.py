@@ -325,10 +325,21 @@ def _by_variant(failures: list[Failure]) -> list[list[Failure]]:
     return [shared, *(members for variant, members in by_variant.items() if variant in own)]
 
 
+def _own_way_of_failing(failures: Sequence[Failure]) -> object:
+    """For a test that was looked into and got no line: its backtrace, or else what it printed."""
+    failure = next((each for each in failures if "explained" in each.evidence), None)
+    if failure is None:
+        return None
+    own_name = re.escape(failure.outcome.case.rpartition("::")[2])
+    wording = re.sub(rf"\b{own_name}\b|0x\w+|\d+", "", failure.outcome.message)
+    return tuple(_explained(failure).backtrace) or wording
+
+
 def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list[Finding]:
     """Users' tests go together if they fail from one line.
 
     Those with no line go together if they fail, and pass, on the same devices and in the same ways.
+    Once they have been looked into, they must also have the same backtrace or the same wording.
     A device that skips a test says nothing about it. Those that some device passes come first.
     """
     cell_of = {each.label: each.cell for each in facts}
@@ -340,7 +351,7 @@ def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list
         passing = frozenset(each.cell for each in facts if case in each.passed)
         how = frozenset((cell_of.get(each.label), _cause(each)) for each in members)
         lines = [(at["file"], at["line"]) for at in map(_location, members) if at]
-        key = lines[0] if lines else (how, passing)
+        key = lines[0] if lines else (how, passing, _own_way_of_failing(members))
         alike.setdefault((case[0], key, bool(passing)), []).extend(members)
     found = []
     for (_, _, passes_somewhere), members in alike.items():

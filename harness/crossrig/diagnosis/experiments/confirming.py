@@ -22,6 +22,7 @@ from crossrig.core.errors import Error
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.trials import Attempt
 from crossrig.diagnosis.traces.alignment import Match, Run, align
+from crossrig.diagnosis.traces.conversions import is_swapped_at_once
 from crossrig.diagnosis.traces.forcing import forcings
 from crossrig.diagnosis.traces.origins import How, Origin
 from crossrig.diagnosis.traces.slicing import Slicer
@@ -63,6 +64,9 @@ class TraceComparison:
         suspects = [first, *led_to] if first else []
         known = {each.origin for each in suspects}
         others = [each for each in self._other_suspects() if each.origin not in known]
+        others = [
+            o for o in others if o.value is None or not is_swapped_at_once(self._run, o.value)
+        ]
         every = [*suspects, *others[:_MOST_OTHER_SUSPECTS]]
         for suspect in sorted(every, key=lambda each: each.origin.how == How.OWN_CODE):
             if found := self._if_it_cures(suspect):

@@ -61,13 +61,22 @@ class Inquiry:
     def run(self, first: Attempt) -> None:
         """`first` is the failure itself, on the wrong setup as it is."""
         self._first, is_project = first, self._is_project
+        if is_project and first.undefined:
+            self._tell_what_the_sanitizer_found()
+            return
         self._find_a_right_run()
+        if self._right:
+            differing = changes.differing_traits(self._wrong.target, self._right.target)
+            alike = (words for words in changes.TRAITS if words not in differing)
+            self._found.like_traits = [changes.TRAITS[words] for words in alike]
         if is_project and self._blames_the_emulator():
             return
         if self._bench.reproducer.sources:
             self._vary_the_build()
             if is_project and first.crashed:
                 self._find_the_crash()
+        if not self._found.proof and not self._found.location:
+            self._blame_a_variants_compiler()
         if not self._found.proof and not self._found.location:
             self._try_nearest_cpus()
             if not is_project:
@@ -167,7 +176,27 @@ class Inquiry:
         if self._judge and self._judge_changes_its_answer(self._judge):
             self._wrong, self._right, self._is_reversed = self._judge, self._wrong, True
             stays = False
+        elif self._judge and stays and self._judge_follows_its_compiler(self._judge):
+            return
         self._try_flags(optimiser_is_cleared=stays)
+
+    def _tell_what_the_sanitizer_found(self) -> None:
+        self._prove_undefined(self._first.undefined)
+        if self._bench.reproducer.sources:
+            trial = self._bench.with_change(self._wrong, changes.DEBUGGING)
+            if trial and trial.undefined:
+                self._found.location, self._found.backtrace = trial.stop, list(trial.backtrace)
+
+    def _blame_a_variants_compiler(self) -> None:
+        """The run itself has made this experiment, if only the compiler sets its cells apart."""
+        wrong, right = self._wrong, self._right
+        if not right or wrong.cell.group != right.cell.group:
+            return
+        has_other_compiler = changes.toolchain_of(wrong).cc != changes.toolchain_of(right).cc
+        if has_other_compiler and wrong.job.cflags == right.job.cflags:
+            self._prove(
+                causes.COMPILER, f"only the compiler sets {wrong.name} apart from {right.name}"
+            )
 
     def _find_the_crash(self) -> None:
         """A project's own build has no debug information, and nothing that reports a crash."""
@@ -214,6 +243,20 @@ class Inquiry:
         agrees = trial is not None and trial.failed and trial.answer == self._first.answer
         if trial:
             self._bench.record(text, agrees)
+        return agrees
+
+    def _judge_follows_its_compiler(self, judge: Setup) -> bool:
+        """Tried only if the judge's traced build, which is Clang's, has given another answer."""
+        if not ((traced := self._bench.traced(judge)) and traced.failed):
+            return False
+        change = changes.other_compiler(judge)
+        text = f"{change.text} for {judge.name}, the judge"
+        trial = self._bench.with_change(judge, change._replace(text=text))
+        agrees = trial is not None and trial.failed and trial.answer == self._first.answer
+        if trial:
+            self._bench.record(text, agrees)
+        if agrees:
+            self._prove(causes.COMPILER, f"the two agree with {text}")
         return agrees
 
     def _cures(self, change: Change) -> bool:
@@ -306,14 +349,14 @@ class Inquiry:
         self._bench.record(change.text, False, f"{name}:{stop['line']}: {trial.undefined}")
         if only_at:
             explains = (name, stop["line"]) == (only_at.file.rpartition("/")[2], only_at.line)
-        elif self._right and trial.undefined.startswith(_DIFFERS_BY_CPU):
+        elif (self._right and trial.undefined.startswith(_DIFFERS_BY_CPU)) or (
+            self._first.crashed and trial.undefined.startswith("unaligned")
+        ):
             explains = True
         if explains:
             self._found.location = self._found.location or stop
             if self._found.cause not in (causes.SIGNED_OVERFLOW, causes.ALIASING):
-                cause = causes.undefined_behaviour(trial.undefined, "")
-                is_cast = trial.undefined.startswith("float")
-                self._prove(causes.FLOAT_TO_INT if is_cast else cause, "the sanitizer stops at it")
+                self._prove_undefined(trial.undefined)
         return True
 
     def _ask_the_other_compiler(self, needs_the_optimiser: bool) -> None:
@@ -332,6 +375,11 @@ class Inquiry:
     def _prove(self, cause: Cause, proof: str) -> None:
         self._found.cause, self._found.proof = cause, proof
 
+    def _prove_undefined(self, kind: str) -> None:
+        is_cast = kind.startswith("float")
+        cause = causes.FLOAT_TO_INT if is_cast else causes.undefined_behaviour(kind, "")
+        self._prove(cause, "the sanitizer stops at it")
+
     def _locate(self, statement: Statement | None) -> None:
         if statement:
             place = statement.file, statement.line, statement.function
@@ -347,6 +395,8 @@ class Inquiry:
             )
         elif found.cause and found.cause.key.startswith(("undefined", causes.FLOAT_TO_INT.key)):
             found.who_is_wrong = f"C defines no answer here, so {judge.name}'s is no more right."
+        elif found.cause == causes.COMPILER:
+            found.who_is_wrong = f"The compiler decides, so {judge.name}'s answer is no more right."
         elif self._is_reversed:
             found.wrong_on = [judge.name]
             found.who_is_wrong = (

@@ -171,10 +171,28 @@ class Memory:
             loaded = trace.values[load].to_bytes(size, trace.target.byteorder)
             pairs = zip(self.content(pieces, size), loaded, strict=True)
             overwritten = any(known not in (None, actual) for known, actual in pairs)
+        if overwritten or (pieces[0].writer is None and not pieces[0].copies):
+            for write in self.writes_of_other_threads(load):
+                if (
+                    trace.kind(write) == SiteKind.STORE
+                    and trace.values[write] == trace.values[load]
+                ):
+                    return [Piece(0, size, write, trace.addresses[load], ())]
         if overwritten:
             writer = self.library_writer(trace.addresses[load], load)
             return [Piece(0, size, writer, trace.addresses[load], ())]
         return [self.with_library_writer(piece, load) for piece in pieces]
+
+    def writes_of_other_threads(self, load: int) -> list[int]:
+        """To its first byte, the latest first. Whether they came before the load is not known."""
+        trace, address = self._trace, self._trace.addresses[load]
+        if len(trace.streams) == 1 or "local" in trace.site(load).notes:
+            return []
+        own = trace.stream(load)
+        hits = (self._starts <= address) & (self._ends > address)
+        hits &= (self._events < own.start) | (self._events >= own.stop)
+        events: list[int] = self._events[hits][::-1][:_MOST_PIECES].tolist()
+        return events
 
     def with_library_writer(self, piece: Piece, reader: int) -> Piece:
         if piece.writer is not None and self._trace.site(piece.writer).name != "malloc":

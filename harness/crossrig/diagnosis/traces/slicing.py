@@ -16,11 +16,11 @@ and `Slicer.solve` keeps the stack.
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
 
-from crossrig.diagnosis.traces import origins, own_code
+from crossrig.diagnosis.traces import conversions, origins, own_code
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.origins import How, Origin
-from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 Question = tuple[Run, int]
 Search = Generator[Question, Origin | None, Origin | None]
@@ -138,6 +138,8 @@ class Slicer:
         if suspects or _NO_NUMBER.intersection(site.notes) or any(at < 0 for at in site.inputs):
             return None
         if run.match(event) == Match.DIFFERS or self._steps_differ(event, partner, untold):
+            if any(_is_recorded_in_part(run.trace.site(each)) for each in untold):
+                return None
             has_pointers = any(run.trace.site(each).bits == POINTER for each in untold)
             if site.kind == SiteKind.BRANCH and has_pointers:  # The order of two addresses.
                 return None
@@ -225,6 +227,8 @@ class Slicer:
                 return origin
         if is_plumbing:
             return None
+        if converts and (origin := (yield from self._unconverted_write(run, closure))):
+            return origin
         if not closure[1:] and site.kind == SiteKind.CALL and branch is not None:
             return Origin(How.COMPUTED, run, branch, branch)  # An assertion about the CPU.
         blamed = own_code.statement_to_blame(run, event, closure)
@@ -233,6 +237,24 @@ class Slicer:
         if branch is not None and own_code.is_in_a_swapping_loop(trace, blamed, branch):
             blamed = branch
         return Origin(How.OWN_CODE, run, blamed, None, branch)
+
+    def _unconverted_write(self, run: Run, swap: Sequence[int]) -> Search:
+        """A swap of a number that agrees is right if the writer should have converted it too."""
+        earlier = list(swap)
+        for event in earlier:
+            if len(earlier) < len(swap) + _LARGEST_PROBE:
+                sources = (each for each in _sources(run, event) if each not in earlier)
+                earlier += [each for each in sources if run.match(each) != Match.DIFFERS]
+        found = conversions.native_read(run, swap, earlier) if self._orders_differ else None
+        if found is None:
+            return None
+        piece = found[1]
+        assert piece.writer is not None
+        if run.trace.kind(piece.writer) == SiteKind.STORE:
+            return origins.reinterpretation(run, None, 1, piece)
+        call = run.trace.call_of(piece.writer)
+        ours = call if run is self._wrong else run.partner(call)
+        return None if ours is None else (yield from self._earlier_in_file(ours))
 
     def tests_the_cpu(self, run: Run, branch: int) -> bool:
         def search() -> Search:
@@ -283,6 +305,11 @@ class Slicer:
         suspects = self._suspects(ours, theirs, differs and not is_swapped)
         for suspect in suspects:
             if origin := (yield from suspect):
+                if is_swapped and conversions.is_the_readers_fault(
+                    run.trace, event, ours[0], origin
+                ):
+                    from_buffer = ours[0]._replace(writer=None, copies=ours[0].copies[:1])
+                    return origins.reinterpretation(run, event, size, from_buffer)
                 return origin
         pointers = [each for each in places if run.match(each) == Match.UNTOLD]
         if origin := (yield from self.first_of(run, pointers)):
@@ -292,7 +319,7 @@ class Slicer:
             return (yield from self._passed_arguments(event))
         if not differs or len(indices) > len(probes) or "whole struct" in site.notes:
             return None
-        if any(self._is_wrong_write(piece) for piece in ours):
+        if any(map(self._is_wrong_write, ours)) or run.memory.writes_of_other_threads(event):
             return None
         return self._accepted(self._read_differently(event, ours, correspond, is_swapped))
 
@@ -439,6 +466,13 @@ class Slicer:
         if is_explained or not effect_differs or "cmp" in name:
             return None
         result = run.after(call) - 1
+        if origin := (yield from self._unconverted_write(run, [result, *arguments])):
+            return origin
+        their_result = run.partner(result)  # It may be the other run that swaps.
+        if their_result is not None and run.other.trace.kind(their_result - 1) == SiteKind.CALL:
+            swap = [their_result, *run.other.trace.arguments(their_result - 1)]
+            if origin := (yield from self._unconverted_write(run.other, swap)):
+                return origin
         shown = result if run.match(result) == Match.DIFFERS else None
         return self._accepted(Origin(How.LIBRARY, run, call, shown))
 
@@ -488,6 +522,11 @@ class Slicer:
         if self._orders_differ and self._correspond(ours, theirs) and ours[0].writer is not None:
             return origins.reinterpretation(run, call, 1, ours[0]), True
         return (yield run, argument), True
+
+
+def _is_recorded_in_part(site: TraceSite) -> bool:
+    """Such an input, as a vector or a long double is, may differ with no sign of it."""
+    return site.bits == 0 or "long double" in site.notes
 
 
 def _sources(run: Run, event: int) -> list[int]:

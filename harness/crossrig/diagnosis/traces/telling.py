@@ -53,9 +53,10 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         return _of_own_code(origin, wrong)
     if origin.how == How.UNINITIALISED:
         return f"This reads memory that nothing has set: {_values(origin)}."
+    callee = _as_written(trace.site(origin.blamed).name)
     sentences = {
         How.COMPUTED: "Every input of this statement is the same on both.",
-        How.LIBRARY: f"Both give `{trace.site(origin.blamed).name}` the same arguments.",
+        How.LIBRARY: f"Both give `{callee}` the same arguments.",
         How.BYTES_AS_NUMBER: "The same bytes are taken as a number, in each CPU's own order.",
         How.NUMBER_AS_BYTES: "A number is taken as bytes, which lie in each CPU's own order.",
         How.COPIED: "This copies the wrong element to the output with its bytes as they are.",
@@ -93,6 +94,10 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
     return f"{told} Their values first differ at {place}, where {values}."
 
 
+def _as_written(function: str) -> str:
+    return re.sub(r"^__isoc\d+_", "", function)
+
+
 def place_of(trace: Trace, event: int) -> str:
     site = trace.site(event)
     if not trace.is_users(event):
@@ -122,7 +127,8 @@ def _values(origin: Origin) -> str:
     if any(text.startswith("0x") for text in texts):
         texts = [hex(side.trace.values[each]) for side, each in sides]
     values = f"{texts[0]} on {run.other.trace.name} and {texts[1]} on {run.trace.name}"
-    return f"{_subject(run.trace, event)} is {values}"
+    is_a_part = origin.how == How.NUMBER_AS_BYTES and run.trace.kind(event) == SiteKind.LOAD
+    return f"{'the part that is read' if is_a_part else _subject(run.trace, event)} is {values}"
 
 
 def _step(trace: Trace, event: int) -> int:
@@ -136,8 +142,10 @@ def _subject(trace: Trace, event: int) -> str:
         return "the condition"
     if site.kind == SiteKind.RETURN or site.name == "retval":
         return "the value that is returned"
+    if site.kind == SiteKind.RESULT and site.name.startswith("_Z"):
+        return "the call's result"
     if site.kind == SiteKind.RESULT:
-        return f"the result of `{site.name}`" if site.name.isidentifier() else "the call's result"
+        return f"the result of `{_as_written(site.name)}`" if site.name else "the call's result"
     if site.kind == SiteKind.ARGUMENT:
         return f"argument {site.name}"
     words = re.findall(r"\w+", text)
@@ -167,7 +175,8 @@ def _value(trace: Trace, event: int, is_signed: bool) -> str:
     number = signed(value, site.bits)
     if number >= 0 or site.bits == 8:
         return str(value)
-    return str(number) if is_signed or "signed" in site.notes or number > -0x10000 else hex(value)
+    is_signed = is_signed or bool({"signed", "sext byte"} & set(site.notes))
+    return str(number) if is_signed else hex(value)
 
 
 def _declaration(site: TraceSite) -> str:

@@ -222,7 +222,7 @@ class _FunctionTracer:
         if opcode == "getelementptr":
             is_field = re.match(r'(inbounds |nuw )*%"?(struct|class)', instruction.rest)
             is_field = None if re.match(r"%(array|add\.|incdec|\d)", result) else is_field
-            base = used[0].name if used else self._known(instruction.rest).name
+            base = self._known(llvm_ir.operand(llvm_ir.split_list(instruction.rest)[1])[1]).name
             value = value._replace(name=result[1:] if is_field else base)
         elif opcode == "bitcast" and used:
             value = value._replace(name=used[0].name)
