@@ -99,6 +99,16 @@ def test_a_proof_names_only_its_own_trait_and_says_who_is_wrong(findings):
     assert not any("taken to be right" in note for note in finding.notes)
 
 
+def test_a_correct_conversion_is_not_blamed_for_one_that_is_missing(lab):
+    source = FAULTS.with_name("round_trips.c")
+    names = "reader_forgets", "writer_forgets", "before_ntohl", "swapped_twice", "forgotten_field"
+    calls = [*(f"{name}(byte[1])" for name in names), "from_a_table(byte[1], out[2])"]
+    tables = [{"call": call} for call in calls]
+    found = by_function(check(lab, ["x86_64", "powerpc"], source, *tables, explain=300))
+    lines = {name: each.location and each.location["line"] for name, each in found.items()}
+    assert lines == {name: marked_line(source, name) for name in (*names, "from_a_table")}
+
+
 def test_a_judge_that_is_wrong_is_named_and_a_flag_is_bisected(lab):
     tables = {"call": "aliased(x)"}, {"call": "only_optimised(x)"}
     settings = {"variants": choose_variants(["O0"]), "explain": 300}

@@ -37,6 +37,8 @@ int main(int argc, char **argv) {
   if (argv[1][0] == 's') return read_count(file) != 3;
   if (argv[1][0] == 'l') return low_byte(1) != 1;
   if (argv[1][0] == 'n') return follow(argc > 5 ? &argc : NULL);
+  if (argv[1][0] == 'o') assert(argc == 1);
+  if (argv[1][0] == 't') assert(argc == 3);
   return 0;
 }
 """
@@ -47,7 +49,7 @@ enable_testing()
 add_library(sample SHARED library.c)
 add_executable(main main.c)
 target_link_libraries(main sample)
-foreach(name asserts status low null)
+foreach(name asserts status low null one three)
   add_test(NAME ${name} COMMAND main ${name})
 endforeach()
 """
@@ -76,6 +78,8 @@ def test_tests_that_fail_from_one_line_are_one_finding(project):
         "asserts status": ("library.c", 4),
         "low": ("library.c", 8),
         "null": ("library.c", 11),
+        "one": None,
+        "three": None,
     }
     assert "library.c:8, in low_byte" in (folder / "r.xml").read_text()
 

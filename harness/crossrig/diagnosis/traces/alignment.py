@@ -161,6 +161,8 @@ def _key(site: TraceSite, function: str) -> object:
     if site.kind in (SiteKind.CALL, SiteKind.RESULT):
         # C++ spells size_t differently on each target, and 32-bit targets have fopen64.
         name = "" if name.startswith("_Z") else name.removesuffix("64")
+    elif site.kind in (SiteKind.SOURCE, SiteKind.COPY, SiteKind.FILL):
+        name = ""  # A struct that is returned has a name of the ABI's choosing.
     elif site.kind != SiteKind.ARGUMENT:
         name = plain_name(name).rstrip("0123456789")  # Clang numbers the names that repeat.
     return site.kind, Path(site.file).name, plain_name(function), site.line, site.column, name
@@ -192,7 +194,7 @@ def _compare(ours: TraceSite, our_value: int, theirs: TraceSite, their_value: in
     if "float" in ours.notes and "float" in theirs.notes:
         first, second = as_float(our_value, ours.bits), as_float(their_value, theirs.bits)
         is_same = repr(first) == repr(second) or (math.isnan(first) and math.isnan(second))
-        if is_same and "long double" in ours.notes:  # Only a double's worth was recorded.
+        if is_same and "long double" in (*ours.notes, *theirs.notes):  # It was rounded to a double.
             return Match.UNTOLD
         return Match.SAME if is_same else Match.DIFFERS
     if signed(our_value, ours.bits) == signed(their_value, theirs.bits):

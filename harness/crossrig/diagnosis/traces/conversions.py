@@ -73,6 +73,20 @@ def native_read(run: Run, swap: Sequence[int], earlier: Sequence[int]) -> tuple[
     return None
 
 
+def is_left_by_a_swap(run: Run, load: int, piece: Piece) -> bool:
+    """True if another function, with code for this CPU alone, converted the element before.
+
+    Its loop may stop short, or it may have been given the wrong count. The traces cannot tell.
+    """
+    trace, size = run.trace, run.trace.size(load)
+    writer = run.memory.pieces(trace.addresses[load] - size, size, load)[0].writer
+    if not piece.copies or writer is None or trace.kind(writer) != SiteKind.STORE:
+        return False
+    frames = trace.frame_of[load], trace.frame_of[piece.copies[0]]
+    is_apart = writer > piece.copies[0] and trace.frame_of[writer] not in frames
+    return is_apart and run.partner(writer) is None and "local" not in trace.site(writer).notes
+
+
 def is_swapped_at_once(run: Run, event: int) -> bool:
     """True if this run goes on to make the other's value of it, as a correct reader does."""
     partner, trace = run.partner(event), run.trace

@@ -18,7 +18,7 @@ _POINTER_CAST = re.compile(
     r"\((?![\w\s]*(?:void|char|u?int8_t)\b)\s*[A-Za-z_][\w\s]*\*[\s*]*\)\s*[\w(&*]"
     r"|reinterpret_cast"
 )
-_CONVERSION = re.compile(r"(?i)(swap_?\d\d|(little|big)_?endian|[lb]e\d\dtoh)\(")
+_CONVERSION = r"(?i:swap\w*|[lb]e\d*_?to\w+|ntoh\w+|from_?[lb]e\w*)"
 
 
 class How(enum.Enum):
@@ -101,13 +101,16 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
         blamed = _chooser_of(trace, mover)
         if _variable_lengths(trace, blamed):  # It still does not know the type.
             blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or blamed
+    elif mover is not None and _fills_numbers(trace, chooser := _chooser_of(trace, mover), mover):
+        # The bytes became numbers there. A reader in another function takes them on trust.
+        blamed = reader if trace.frame_of[chooser] == trace.frame_of[reader] else chooser
     if _is_native_on_purpose(trace, reader):
         blamed = trace.frame_of[reader] - 1
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
 
 
 def _is_native_on_purpose(trace: Trace, load: int) -> bool:
-    """True in a helper such as read32(), if its file converts byte order in other places.
+    """True in a helper such as read32(), if its file elsewhere converts what that returns.
 
     The helper is then meant to be raw, and it is the caller that has not converted.
     """
@@ -117,7 +120,8 @@ def _is_native_on_purpose(trace: Trace, load: int) -> bool:
     is_plain = all(trace.kind(each) > SiteKind.JOIN for each in range(frame + 1, load))
     if not is_plain or trace.kind(frame - 1) != SiteKind.CALL or not trace.is_users(frame - 1):
         return False
-    converts = any(map(_CONVERSION.search, source_lines(trace.site(load).file)))
+    converted = re.compile(rf"{_CONVERSION}\s*\(\s*{re.escape(trace.function(load))}\s*\(")
+    converts = any(map(converted.search, source_lines(trace.site(load).file)))
     return converts and trace.values[load] == trace.values[load + 1]
 
 
@@ -129,6 +133,19 @@ def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
         return False
     values = [trace.values[each] for each in trace.arguments(trace.call_of(mover))]
     return trace.addresses[load] in values and trace.size(load) in values
+
+
+def _fills_numbers(trace: Trace, chooser: int, mover: int) -> bool:
+    """True if it puts bytes in a struct or an array of numbers, and not in a buffer of bytes."""
+    if trace.kind(chooser) == SiteKind.COPY:
+        return "typed" in trace.site(chooser).notes
+    if trace.kind(mover) not in (SiteKind.COPY, SiteKind.RESULT):
+        return False
+    call = chooser if trace.kind(chooser) == SiteKind.CALL else trace.call_of(chooser)
+    typed = [each for each in trace.arguments(call) if "typed" in trace.site(each).notes]
+    if trace.kind(mover) == SiteKind.RESULT:
+        return bool(typed)
+    return any(trace.values[each] == trace.addresses[mover] for each in typed)
 
 
 def _taker_apart(trace: Trace, reader: int | None, store: int, piece: Piece) -> int:

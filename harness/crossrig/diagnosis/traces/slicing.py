@@ -31,6 +31,8 @@ _NOISY = re.compile(
 )
 _READS_A_FILE = re.compile(r"(fread|p?read|recv|fgets|f?getc|getline|fscanf|ftell.?|.seek.?)(64)?")
 _MOVES_IN_A_FILE = re.compile(r"(f?write|f?putc|fputs|fread|read|.seek.?)(64)?")
+_TAKES_TEXT = re.compile(r"\w*(printf|scanf|strto\w+|ato[ifl]+)")
+"""What other functions find behind their pointers is not known, so they are never blamed."""
 _LENGTH_ARGUMENTS = {"memcmp": (2,), "memchr": (2,), "fwrite": (1, 2), "write": (2,)}
 _LENGTH_ARGUMENTS |= {"PyBytes_FromStringAndSize": (1,), "_PyLong_FromByteArray": (1,)}
 _NO_NUMBER = {"address as number", "pointer difference", "whole struct"}
@@ -214,8 +216,7 @@ class Slicer:
             if origin and not is_own_code:
                 return origin
         site = trace.site(event)
-        is_abi = any(at < 0 for at in site.inputs) or bool(_ABI_TEMPORARY.match(site.name))
-        is_abi |= site.kind == SiteKind.ARGUMENT or "hidden copy" in site.notes
+        is_abi = _is_of_the_abi(run, event)
         is_plumbing = (is_abi and branch is None) or "va_arg" in origins.source_of(trace, event)
         # Code for one byte order is there to undo just such a difference.
         converts = not is_plumbing and own_code.is_for_a_byte_order(trace, closure)
@@ -346,6 +347,8 @@ class Slicer:
             return Origin(How.UNINITIALISED, run, event, event)
         is_from_library = first.writer is not None and trace.kind(first.writer) == SiteKind.RESULT
         if self._orders_differ and (is_swapped or (correspond and not is_from_library)):
+            if conversions.is_left_by_a_swap(run, event, first):
+                return None
             return origins.reinterpretation(run, event, size, first)
         if is_from_library and correspond:
             return None  # The library's call was asked already.
@@ -463,7 +466,8 @@ class Slicer:
             is_explained |= bytes_differ
         if _READS_A_FILE.fullmatch(name):
             return (yield from self._earlier_in_file(call)) if effect_differs else None
-        if is_explained or not effect_differs or "cmp" in name:
+        has_pointers = any(trace.site(each).bits == POINTER for each in arguments)
+        if is_explained or not effect_differs or (has_pointers and not _TAKES_TEXT.fullmatch(name)):
             return None
         result = run.after(call) - 1
         if origin := (yield from self._unconverted_write(run, [result, *arguments])):
@@ -524,9 +528,23 @@ class Slicer:
         return (yield run, argument), True
 
 
+def _is_of_the_abi(run: Run, event: int) -> bool:
+    """True for a step that only passes a value to or from a function, as each CPU does it."""
+    trace, site = run.trace, run.trace.site(event)
+    if site.kind == SiteKind.ARGUMENT or "hidden copy" in site.notes:
+        return True
+    if any(at < 0 for at in site.inputs):
+        return True
+    inputs = trace.inputs(event)
+    if len(inputs) == 1 and trace.kind(inputs[0]) == SiteKind.RESULT:
+        return run.partner(inputs[0]) is not None and "computed" not in site.notes
+    is_a_return_statement = site.name == "retval" and site.kind == SiteKind.STORE and site.bits != 0
+    return bool(_ABI_TEMPORARY.match(site.name)) and not is_a_return_statement
+
+
 def _is_recorded_in_part(site: TraceSite) -> bool:
-    """Such an input, as a vector or a long double is, may differ with no sign of it."""
-    return site.bits == 0 or "long double" in site.notes
+    """For a value that cannot be compared. A vector or a long double may differ unseen."""
+    return site.bits == 0 or "float" in site.notes
 
 
 def _sources(run: Run, event: int) -> list[int]:

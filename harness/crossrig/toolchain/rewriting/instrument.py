@@ -38,6 +38,7 @@ _COPIES = re.compile(r"(llvm\.)?mem(cpy|move)(\..*)?")
 _FILLS = re.compile(r"(llvm\.)?memset(\..*)?")
 _TAKES_A_SIGN = re.compile(r"sext i32|sitofp|sdiv|srem|ashr|icmp s")
 _ASKS_FOR_FEATURES = re.compile(r'\basm [a-z ]*"[^"]*(cpuid|xgetbv|mrs|stfle)')
+_OF_BYTES = re.compile(r"(\[\d+ x )*i8\b")
 _BIT_FIELD_READ = re.compile(r"%bf\.(load|lshr|ashr|shl|clear|cast)\d*")
 
 
@@ -131,6 +132,8 @@ class _FunctionTracer:
         """`marks_scalars` is true if this Clang writes `noundef` on each number that is passed."""
         self._function, self._debug, self._marks_scalars = function, debug, marks_scalars
         self._returns_a_struct = False
+        self._typed: set[str] = set()
+        """The pointers that are known to lead to numbers or structs, and not to mere bytes."""
         self._position = debug.position(function.debug)
         self._sites: list[TraceSite] = []
         self._lines: list[str] = []
@@ -212,6 +215,8 @@ class _FunctionTracer:
         result, opcode = instruction.result, instruction.opcode
         if not result:
             return
+        if opcode in ("alloca", "bitcast") and not _OF_BYTES.match(instruction.rest):
+            self._typed.add(result)
         if opcode == "alloca":
             name = result[1:].removesuffix(".addr")
             self._returns_a_struct |= name == "retval" and instruction.rest.startswith("%")
@@ -349,7 +354,7 @@ class _FunctionTracer:
             self._lines.append(f"  call void @crossrig_trace_source({arguments})")
         else:
             inputs |= given.inputs
-        notes = place.notes & {"local"}
+        notes = place.notes & {"local"} | ({"typed"} if to[1] in self._typed else set())
         site = self._site(kind, place.name, "i64", inputs, place.inputs, notes)
         self._record(site, length, self._as_number(*to))
 
@@ -368,7 +373,8 @@ class _FunctionTracer:
 
     def _site_of_value(self, kind: SiteKind, name: str, value_type: str, value: str) -> int:
         known = self._known(value)
-        return self._site(kind, name, value_type, known.inputs, notes=known.notes - {"local"})
+        notes = known.notes - {"local"} | ({"typed"} if value in self._typed else set())
+        return self._site(kind, name, value_type, known.inputs, notes=notes)
 
     def _recorded_operand(self, kind: SiteKind, name: str, text: str) -> tuple[int, str]:
         """Gives the site of such an operand as `i32 %count`, and the text to use in its place."""
