@@ -89,9 +89,10 @@ int publish(int x) {
 }
 """
 ASSUMES_FMA = """\
+#include <immintrin.h>
 int same(int x) {
 #if defined(__AVX2__) && !defined(__FMA__)
-  no_such_function_t nothing;
+  x += (int)_mm_fmadd_ps(_mm_setzero_ps(), _mm_setzero_ps(), _mm_set1_ps(x))[0];
 #endif
 #ifdef __AVX2__
   x = 0;
@@ -106,6 +107,30 @@ static crossrig_status load(crossrig_call *call, const crossrig_tensor *in, int3
   return crossrig_error(call, "no");
 }
 CROSSRIG_EXPORT("load_params_tvm", load)
+"""
+PASSED_OVER = """\
+#ifdef __x86_64__
+static int plainly(int x) { return x; }
+#endif
+int same(int x) {
+#ifdef __AVX2__
+  if (x == 0x5eed5eed)
+    return 0;
+  if (x == 0x0badf00d)
+    return 1; /* LCOV_EXCL_LINE */
+#endif
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2"))
+    return x;
+  return plainly(x);
+#endif
+  return x;
+}
+"""
+NEEDS_THE_OPTIMISER = """\
+inline unsigned step(unsigned sum) { return sum * 3 + 1; }
+static unsigned fold(unsigned n, unsigned sum) { return n ? fold(n - 1, step(sum)) : sum; }
+unsigned same(unsigned x) { return fold(x == 0xffffffff ? 1 << 22 : 9, x); }
 """
 NO_X86 = "aarch64", "powerpc"
 SAME = "--suite=functions", "--subject=f.c", "--function=same(x)"
@@ -154,21 +179,42 @@ def test_what_never_ran_is_listed_and_gates(cli, tmp_path):
     assert check(cli, tmp_path, *arguments, devices=devices)[0].returncode == 0
 
 
-def test_a_build_that_does_not_compile_is_told_of_and_is_no_alarm(cli, tmp_path):
+def test_a_branch_that_does_not_compile_makes_the_run_incomplete(cli, tmp_path):
     (tmp_path / "f.c").write_text(BRANCHES)
     done, report = check(cli, tmp_path, *SAME, devices=PAIR)
-    assert (done.returncode, cells(report)) == (0, UNOPTIMISED_PAIR)
-    assert any("haswell+cpu was not tested" in x and "AVX2" in x for x in report["left_undone"])
-    assert report["unreached"][0]["line"] == 3
+    assert (done.returncode, cells(report)) == (3, UNOPTIMISED_PAIR)
+    (gap,) = (each["message"] for each in report["incomplete"])
+    assert "haswell+cpu was not tested" in gap
+    assert gap.count("undeclared") == 1
+    first = report["unreached"][0]
+    assert (first["line"], first["device"]) == (3, None)
+    assert first["why"] == "it does not compile for x86_64@haswell+cpu"
+
+
+def test_lines_that_a_guard_or_dispatch_passes_over_are_listed_unasked(cli, tmp_path):
+    (tmp_path / "f.c").write_text(PASSED_OVER)
+    devices = "x86_64@haswell", "powerpc"
+    done, report = check(cli, tmp_path, *SAME, "--no-steer", devices=devices)
+    left = [(each["line"], each["device"]) for each in report["unreached"]]
+    assert (done.returncode, left) == (
+        0,
+        [(1, "x86_64@nehalem"), (7, None), (14, "x86_64@nehalem")],
+    )
+
+
+def test_what_needs_the_optimiser_to_link_or_to_fit_the_stack_is_no_alarm(cli, tmp_path):
+    (tmp_path / "f.c").write_text(NEEDS_THE_OPTIMISER)
+    done, report = check(cli, tmp_path, *SAME, devices=["x86_64", "i686"])
+    assert done.returncode == 0, done.stdout
+    assert "x86_64+O0" in cells(report)
+    assert "this build of them overflows the stack" in done.stdout
 
 
 def test_a_richer_build_stands_in_for_one_that_does_not_compile(cli, tmp_path):
     (tmp_path / "f.c").write_text(ASSUMES_FMA)
     done, report = check(cli, tmp_path, *SAME, devices=["x86_64", "x86_64@nehalem"])
-    assert (done.returncode, {each["variant"] for each in report["failures"]}) == (
-        1,
-        {"cpu-haswell"},
-    )
+    assert (done.returncode, report["incomplete"]) == (1, [])
+    assert {each["variant"] for each in report["failures"]} == {"cpu-haswell"}
 
 
 def test_code_that_is_wrong_alike_on_every_optimised_build_fails(cli, tmp_path):
@@ -205,6 +251,7 @@ def test_a_failure_of_the_baseline_and_an_added_build_can_be_known(cli, tmp_path
         ("visits++", 1, True),
         ("__atomic_fetch_add(&visits, 1, __ATOMIC_RELAXED)", 0, True),
         ("visits++; __sync_synchronize()", 0, False),
+        ('__asm__ volatile("lock; incl %0" : "+m"(visits))', 0, False),
     ],
 )
 def test_a_subject_with_threads_runs_under_the_sanitizer(cli, tmp_path, visit, status, ran):
@@ -227,6 +274,16 @@ def test_a_race_is_found_with_both_stacks_though_this_machine_was_not_chosen(cli
     # Its answers differ here, since char is signed. But nobody asked about this machine.
     done, report = check(cli, tmp_path, *arguments, devices=NO_X86)
     assert (done.returncode, cells(report)[-1]) == (0, "x86_64+threads")
+
+
+def test_a_race_fails_a_projects_test(cli, tmp_path):
+    (tmp_path / "t.c").write_text(f"{DEEP_RACE}int main(void) {{ return publish(1) != 2; }}\n")
+    arguments = "test", "-n1", "--program=t.c", "--device=aarch64"
+    done = cli(*arguments, "--cflags=-DFAULT", cwd=tmp_path)
+    assert done.returncode == 1
+    assert "fails on  x86_64+threads" in done.stdout
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, "x86_64+threads" in done.stdout) == (0, True)
 
 
 def test_a_compiler_with_no_sanitizer_runtime_is_told_of(cli, tmp_path):

@@ -1,5 +1,7 @@
 """Which CPU is advised for code that a program chooses as it runs. No device is used."""
 
+from dataclasses import replace
+
 import pytest
 
 from crossrig.cases.cell import Cell
@@ -28,6 +30,20 @@ def advice(monkeypatch, *options):
     cell = Cell(DeviceGroup("x86_64", (built_in_spec(X86, None),)), X86, WIDE)
     found = reach(Survey(tuple(sites)), [cell], {"x86_64": counts}, {"x86_64": None}, (), True)
     return [piece.device or piece.why for piece in found.unreached]
+
+
+def test_lines_for_other_vector_lengths_are_advised_a_cpu_of_each():
+    target = TARGETS["aarch64"]
+    cpu = target.get_cpu("sve128")
+    group = DeviceGroup("sve128", (built_in_spec(target, None, cpu),))
+    cell = Cell(group, target, cpu.features, cpu.vector_bits, built_for=cpu)
+    site = Site("f.c", 1, "#ifdef __ARM_FEATURE_SVE2", "branch", frozenset({cell.recipe.name}))
+    survey = Survey((replace(site, lines=(2, 3, 4, 5)),), asks_vector_length=True)
+    counts = {"sve128": Counts({"f.c": {2: 9, 3: 9, 4: 0, 5: 0}})}
+    found = reach(survey, [cell], counts, {"sve128": "sve128"}, (), True)
+    (piece,) = found.unreached
+    assert (piece.line, piece.condition) == (4, "2 lines within #ifdef __ARM_FEATURE_SVE2")
+    assert found.selectors == ["aarch64@sve256", "aarch64@sve512"]
 
 
 @pytest.mark.parametrize(

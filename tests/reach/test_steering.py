@@ -43,9 +43,10 @@ int apart(uint32_t x, uint32_t y) {
   return 0;
 }
 int sentinel(const float *x, size_t n) { return n > 2 && x[2] == -9999.0f; }
+int decodes(uint32_t w) { return (w >> 20 & 0xfff) == 0xabc && (w >> 2 & 0x1f) == 0x1c; }
 int within_bounds(uint32_t x) { return x == 0xFEEDFACE; }
 """
-CALLS = "by_bytes(p[n], n)", "no_branch(x)", "apart(x, y)", "sentinel(x[n], n)"
+CALLS = "by_bytes(p[n], n)", "no_branch(x)", "apart(x, y)", "sentinel(x[n], n)", "decodes(w)"
 FUZZ_TARGET = """\
 #include <cstdint>
 #include <cstdlib>
@@ -133,6 +134,16 @@ def test_functions_are_steered_alike_each_time_and_only_once(cli, tmp_path):
     anew, again = check(cli, tmp_path, *arguments)
     assert (runners(kept), runners(anew)) == (1, 2)
     assert again["failures"] == report["failures"]
+
+
+def test_a_number_in_a_branch_that_this_machine_lacks_is_tried(cli, tmp_path):
+    branch = "#ifdef __powerpc__\nif (x == 0x46554747) return 0;\n#endif"
+    (tmp_path / "f.c").write_text(f"int same(int x) {{\n{branch}\nreturn x; }}")
+    arguments = "--subject=f.c", "--suite=functions", "--function=same(x)", "--no-added-builds"
+    _, report = check(cli, tmp_path, *arguments, devices=BOTH_ORDERS)
+    assert [(x["device"], x["case"]) for x in report["failures"]] == [
+        ("powerpc64", "same/steered/0")
+    ]
 
 
 def test_a_fuzz_target_runs_its_corpus_on_every_cpu_and_goes_on_from_it(cli, tmp_path):

@@ -9,6 +9,8 @@ from crossrig.core.text import printable
 from crossrig.toolchain.artifact import Artifact
 
 STOPPED_BY_SANITIZER = "was stopped by ThreadSanitizer"
+RACE_REPORT = "WARNING: ThreadSanitizer"
+OVERFLOWED_THE_STACK = "overflowed the stack"
 _FUNCTIONS_NAMED = 3
 _MOST_FRAMES = 12
 _FRAME = re.compile(r"#\d+ (?P<function>.+?) (?P<place>/.+?|\S+) \([^()]+\+0x\w+\)")
@@ -60,7 +62,7 @@ def _error(
         message = f"{subject} {fields['guard']}, and crashed with {signal}{where}"
         return MemoryFault(message, signal, function)
     if "stack" in fields:
-        message = f"{subject} overflowed the stack, and crashed with {signal}{where}"
+        message = f"{subject} {OVERFLOWED_THE_STACK}, and crashed with {signal}{where}"
         return StackOverflow(message, signal, function)
     return Crashed(f"{subject} crashed with {signal}{where}{printed}", signal, function)
 
@@ -70,7 +72,7 @@ def explain_race(log: str, subject: str) -> Crashed | None:
     found = _RACE.search(log)
     if not found:
         return None
-    after_warning = log[: found.start()].rpartition("WARNING: ThreadSanitizer")[2]
+    after_warning = log[: found.start()].rpartition(RACE_REPORT)[2]
     paragraphs = printable(after_warning).partition("\n")[2].split("\n\n")
     report = "".join(f"\n{_stack_in_a_line(each)}" for each in paragraphs if each.strip())
     kind, place, function = found["kind"], Path(found["place"]).name, found["function"] or ""

@@ -7,19 +7,32 @@
   gets the cell even if it was not chosen.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Suite
+from crossrig.core.errors import BuildError, first_error
 from crossrig.diagnosis.peers import doubt
 from crossrig.lab.diverse import fewest
 from crossrig.reach.sites import Site, Survey
-from crossrig.subjects.variants import BASELINE, Recipe, Variant, choose_variants
+from crossrig.subjects.variants import (
+    BASELINE,
+    WITH_INLINE_BODIES,
+    Recipe,
+    Variant,
+    choose_variants,
+)
 from crossrig_devices import probe
 from crossrig_devices.targets import Cpu
 
 _UNOPTIMISED, _THREADS, _OWN_CPU = choose_variants(["O0", "threads", "cpu"])
+_NEEDS_MORE_FEATURES = re.compile(
+    r"target specific option mismatch|needs (isa option|target feature)|processor does not support"
+    r"|requires (target feature|z\d+|the .* option|ISA extension)|instruction requires"
+)
+_NO_INTRINSICS = re.compile(r"(intrin|riscv_vector|arm_\w+|altivec)\.h'?:? (No such file|file not)")
 
 
 @dataclass
@@ -27,6 +40,19 @@ class Additions:
     cells: list[Cell] = field(default_factory=list)
     left_undone: list[str] = field(default_factory=list)
     """What would have been added, and why it was not."""
+
+
+@dataclass(frozen=True)
+class UnbuiltCell:
+    """An added cell that did not compile, and for whose code no other build stands in."""
+
+    cell: str
+    recipe: str
+    """Empty unless it was for a CPU."""
+    message: str
+    is_gap: bool = False
+    """True if code for a chosen device is at fault, and not crossrig's choice of flags."""
+    lacks_header: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,13 +78,9 @@ class Situation:
 
 def additions(now: Situation) -> Additions:
     found = Additions(list(_for_cpus(now)))
-    if not now.job.project:  # Its tests may be slow, and may use libraries that are prebuilt.
+    if not now.job.project:  # Its tests may be slow, and it has chosen its own optimisation.
         _add_unoptimised(now, found)
-        _add_threads(now, found)
-    elif now.survey.starts_threads and not _asks_for_sanitizer(now.job):
-        found.left_undone.append(
-            "the project starts threads, and qemu hides races. --variant threads looks for them."
-        )
+    _add_threads(now, found)
     taken = {cell.name for cell in now.cells}
     found.cells = [cell for cell in found.cells if cell.name not in taken]
     return found
@@ -96,21 +118,49 @@ def _for_cpus(now: Situation) -> Iterator[Cell]:
     for base in now.baselines:
         chosen = _further_cpus(now, base, cells, ())
         for cpu in chosen:
+            # With -march=native in a project's own flags, this may be for the #else.
+            further = survey.compiled_by(Recipe(base.target, cpu)) - survey.compiled_by(base.recipe)
             is_own = cpu == chosen[-1] and base.group.name not in now.models
+            is_own &= not all(site.condition.startswith("#else") for site in further)
             yield added(base, cpu, _OWN_CPU if is_own else _named_for(cpu))
 
 
-def substitutes(now: Situation, built: Sequence[Cell], failed: Collection[str]) -> list[Cell]:
-    """Other builds for the branches of those that did not compile, whose recipes are `failed`.
+def substitutes(now: Situation, built: Sequence[Cell], unbuilt: Collection[Cell]) -> list[Cell]:
+    """Other builds for the code of those that did not compile.
 
     Code under `#ifdef __AVX__` may take for granted a feature that the plainest build lacks.
     """
-    cells, found = [*now.cells, *built], list[Cell]()
+    lenient = replace(_UNOPTIMISED, cflags=(*_UNOPTIMISED.cflags, *WITH_INLINE_BODIES))
+    found = [replace(cell, variant=lenient) for cell in unbuilt if cell.variant == _UNOPTIMISED]
+    cells = [*now.cells, *built]
+    failed = [cell.recipe.name for cell in unbuilt if not cell.variant.cflags]
     for base in now.baselines:
         found += [
             replace(base, variant=_named_for(cpu), built_for=cpu, only_suites=_names(now.suites))
             for cpu in _further_cpus(now, base, [*cells, *found], failed)
         ]
+    return found
+
+
+def shortfalls(
+    now: Situation, built: Sequence[Cell], errors: Mapping[Cell, BuildError]
+) -> list[UnbuiltCell]:
+    """What is lost with the cells that did not compile."""
+    cells, survey = [*now.cells, *built], now.survey
+    covered = set[Site]().union(*(survey.compiled_by(cell.recipe) for cell in cells))
+    found, names = [], {cell.name for cell in built}
+    for cell, error in errors.items():
+        message = f"{cell.name} was not tested: {first_error(error)}"
+        if cell.variant.cflags:
+            if cell.name not in names:
+                names.add(cell.name)
+                found.append(UnbuiltCell(cell.name, "", message))
+        elif left := survey.compiled_by(cell.recipe) - covered:
+            is_gap = not _NEEDS_MORE_FEATURES.search(str(error))
+            lacks_header = bool(_NO_INTRINSICS.search(str(error)))
+            found.append(UnbuiltCell(cell.name, cell.recipe.name, message, is_gap, lacks_header))
+            if is_gap:  # The other builds would only repeat it.
+                covered |= left
     return found
 
 
@@ -163,10 +213,14 @@ def _add_threads(now: Situation, found: Additions) -> None:
     base = next((cell for cell in now.baselines if can_find_races(now, cell)), None)
     if base is None and now.this_machine:
         base = replace(now.this_machine, only_finds_races=True)
+    if base and now.job.project:  # Its tests may fail for being slower, or for using more memory.
+        base = replace(base, only_finds_races=True)
     if base is None:
         why = "this machine cannot run it"
     elif now.survey.has_fences:
-        why = "it takes code that relies on fences for a race. --variant threads runs it anyway"
+        why = "it cannot follow fences or locks in assembly. --variant threads runs it anyway"
+    elif now.job.project and now.job.project.kind == "pytest":
+        why = "Python itself is not built with it"
     elif now.prebuilt:
         why = f"it cannot see into {now.prebuilt[0]}. --variant threads runs it anyway"
     else:

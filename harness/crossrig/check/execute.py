@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from crossrig.calls.counts import take_counts
-from crossrig.calls.crashes import STOPPED_BY_SANITIZER
+from crossrig.calls.crashes import OVERFLOWED_THE_STACK, RACE_REPORT, STOPPED_BY_SANITIZER
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.cell import Cell
@@ -349,7 +349,8 @@ class _Context:
         self.tally.notes.append(text)
 
     def untested(self, text: str) -> None:
-        self.tally.untested.append(text)
+        if not self.cell.only_finds_races:
+            self.tally.untested.append(text)
 
     def trait(self, name: str, value: str | int | bool) -> None:
         self.tally.traits[name] = value
@@ -368,7 +369,11 @@ class _Context:
 def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
     try:
         outcomes = suite.run(context, part)
-        yield from filter(_bears_on_races, outcomes) if context.cell.only_finds_races else outcomes
+        if context.cell.only_finds_races:
+            outcomes = filter(_bears_on_races, outcomes)
+        elif context.cell.is_added and context.cell.variant.cflags:
+            outcomes = _without_overflows(outcomes, context)
+        yield from outcomes
     except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
         if context.cell.is_added and _SANITIZER_CANNOT_START in str(error):
             why = str(error).partition(_SANITIZER_CANNOT_START)[2].partition("\n")[0]
@@ -380,4 +385,21 @@ def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
 
 
 def _bears_on_races(outcome: Outcome) -> bool:
-    return outcome.status == "passed" or STOPPED_BY_SANITIZER in outcome.message
+    signs = STOPPED_BY_SANITIZER, RACE_REPORT
+    return outcome.status == "passed" or any(sign in outcome.message for sign in signs)
+
+
+def _without_overflows(outcomes: Iterable[Outcome], context: _Context) -> Iterator[Outcome]:
+    """An added build needs more stack than the one that is shipped, as for a tail call."""
+    overflowed, given_up = False, []
+    for outcome in outcomes:
+        if outcome.status == "failed" and OVERFLOWED_THE_STACK in outcome.message:
+            overflowed = True
+        elif outcome.status == "not_run":
+            given_up.append(outcome)
+        else:
+            yield outcome
+    if overflowed:
+        context.note("some cases were left out, since this build of them overflows the stack")
+    else:
+        yield from given_up

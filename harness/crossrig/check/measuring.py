@@ -2,8 +2,8 @@
 
 Only the counts are kept of that second run, so an instrumented build never decides a verdict.
 
-Unasked, it is done only for cells that choose among functions with target attributes, since
-nothing else can tell which of those ran. Such counts are kept with the build, for the next run.
+Unasked, it is done only for cells that have code for their own instructions, since nothing else can
+tell whether that was chosen. Such counts are kept with the build, for the next run.
 """
 
 import contextlib
@@ -14,11 +14,13 @@ from pathlib import Path
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job
 from crossrig.check.execute import PartResult
-from crossrig.check.plan import SUBJECT, Builds, Plan, build_for, first_error, subject_suites
-from crossrig.core.errors import BuildError
+from crossrig.check.plan import SUBJECT, Builds, Plan, build_for, subject_suites
+from crossrig.core.errors import BuildError, first_error
 from crossrig.core.version import VERSION
 from crossrig.lab.inventory import in_parallel
+from crossrig.reach.conditions import is_about_layout
 from crossrig.reach.counts import Measurement, merged
+from crossrig.reach.sites import Site
 from crossrig.subjects.variants import COVERAGE
 from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.artifact import Artifact
@@ -48,7 +50,9 @@ def measure(plan: Plan, parts: Sequence[PartResult], run: Runs) -> list[Measurem
     done = {measurement.cell for measurement in found}
     fresh = _measure(plan, [cell for cell in cells if cell.name not in done], run)
     by_name = {cell.name: cell for cell in cells}
-    return found + [x if x.problem else _kept(plan, by_name[x.cell], x) for x in fresh]
+    return found + [
+        x if x.problem and not x.is_unbuilt else _kept(plan, by_name[x.cell], x) for x in fresh
+    ]
 
 
 def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
@@ -63,8 +67,16 @@ def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
     # A project's tests may take long, so they never run twice unasked.
     if failed or not plan.survey or plan.job.project or not plan.request.added_builds:
         return []
-    choosing = {name for site in plan.survey.sites if site.kind == "target" for name in site.builds}
+    choosing = {name for site in plan.survey.sites if _may_be_idle(site) for name in site.builds}
     return [cell for cell in cells if cell.recipe.name in choosing]
+
+
+def _may_be_idle(site: Site) -> bool:
+    """True for vector code and its like, which dispatch or a guard often passes over."""
+    if site.kind != "branch":
+        return site.kind == "target"
+    is_for_the_rest = site.condition.startswith(("#else", "#ifndef"))
+    return len(site.lines) > 1 and not (is_for_the_rest or is_about_layout(site.condition))
 
 
 def _kept(plan: Plan, cell: Cell, fresh: Measurement | None) -> Measurement:
@@ -113,7 +125,7 @@ def _measure(plan: Plan, cells: Sequence[Cell], run: Runs) -> list[Measurement]:
         cells, in_parallel(lambda x: _instrumented(plan, x), cells), strict=True
     ):
         if isinstance(built, str):
-            unbuilt.append(Measurement(cell.name, problem=built))
+            unbuilt.append(Measurement(cell.name, problem=built, is_unbuilt=True))
         else:
             twins[cell.name] = built[0]
             builds[cell.name] = {**builds[cell.name], **built[1]}

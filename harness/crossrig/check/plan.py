@@ -7,7 +7,7 @@ edit during the run cannot put two builds under one verdict.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from crossrig.check.case_filter import CaseFilter
 from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
 from crossrig.check.shard import Shard
-from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing
+from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing, first_error
 from crossrig.core.text import listed, suggestion
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.inventory import Inventory, in_parallel
@@ -153,9 +153,8 @@ class Plan:
     survey: Survey | None = None
     """Of the subject's sources, if it has any."""
     left_undone: Sequence[str] = ()
-    """Each added build that could not be tested, and why."""
-    unbuilt: Sequence[str] = ()
-    """The recipes of the builds for a CPU that did not compile."""
+    """What would have been added unasked, and why it was not."""
+    unbuilt: Sequence[added_cells.UnbuiltCell] = ()
 
     @property
     def job(self) -> Job:
@@ -282,7 +281,8 @@ def _steered(plan: Plan) -> Plan:
     if plan.survey is None:
         return plan
     job, left_undone = plan.job, list(plan.left_undone)
-    code = SteeredCode(plan.survey.files, added_cells.steerable_cpus(plan.survey, plan.cells))
+    cpus = added_cells.steerable_cpus(plan.survey, plan.cells)
+    code = SteeredCode(plan.survey.files, cpus, plan.survey.foreign_constants)
     for suite in plan.suites:
         try:
             job = suite.steer(job, code)
@@ -312,7 +312,7 @@ def _sources(plan: Plan, suites: Sequence[Suite]) -> Sources | None:
 
 
 def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
-    """Nobody asked for these, so one that cannot be built is told of, and is no gap."""
+    """Surveys the sources, and builds the cells that they call for."""
     job, suites = plan.job, subject_suites(plan)
     if not (plan.cells and suites and (sources := _sources(plan, suites))):
         return plan
@@ -329,8 +329,8 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     # A build for a CPU must run on every device of a pool.
     asked = [replace(x, features=_shared_features(members.get(x.group.name))) for x in plan.cells]
     now = added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt)
-    wants_host = found.starts_threads and not job.project
-    wants_host &= not any(added_cells.can_find_races(now, cell) for cell in now.baselines)
+    has_host = any(added_cells.can_find_races(now, cell) for cell in now.baselines)
+    wants_host = found.starts_threads and not has_host
     if inventory and wants_host and (host := _this_machine(plan, inventory)):
         members[host.name] = [_planned(host, host.name, "")]
         cell = _cell(job, _group_of(host.name, [host]), members[host.name], BASELINE)
@@ -338,9 +338,8 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
 
     added = added_cells.additions(now)
     built, errors = _build_added(job, suites, added.cells)
-    added.left_undone += [f"{x.name} was not tested: {first_error(e)}" for x, e in errors.items()]
-    if failed := _cpu_recipes(errors):
-        others = added_cells.substitutes(now, list(built), failed)
+    if errors:
+        others = added_cells.substitutes(now, list(built), errors)
         more_built, more_errors = _build_added(job, suites, others)
         built, errors = built | more_built, errors | more_errors
 
@@ -355,8 +354,11 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     devices.sort(key=lambda device: order.index(device.name))
     builds = {**plan.builds, **{cell.name: each for cell, each in built.items()}}
     plan = replace(plan, devices=devices, cells=[*plan.cells, *built], builds=builds, survey=found)
-    plan = replace(plan, left_undone=added.left_undone, unbuilt=_cpu_recipes(errors))
-    return _with_own_code_marked(plan)
+    # Where a project's baseline did not build either, that has been said.
+    sound = {name for name in members if not _errors_among(plan.builds.get(name, {}))}
+    errors = {cell: error for cell, error in errors.items() if cell.group.name in sound}
+    unbuilt = added_cells.shortfalls(now, list(built), errors)
+    return _with_own_code_marked(replace(plan, left_undone=added.left_undone, unbuilt=unbuilt))
 
 
 def _build_added(
@@ -366,15 +368,15 @@ def _build_added(
     made = _build_all(job, suites, list(dict.fromkeys(wanted.values())))
     built, errors = {}, {}
     for cell, build in wanted.items():
-        if failed := [each for each in made[build].values() if isinstance(each, BuildError)]:
+        if failed := _errors_among(made[build]):
             errors[cell] = failed[0]
         else:
             built[cell] = made[build]
     return built, errors
 
 
-def _cpu_recipes(cells: Iterable[Cell]) -> list[str]:
-    return [cell.recipe.name for cell in cells if cell.built_for and not cell.variant.cflags]
+def _errors_among(builds: Builds) -> list[BuildError]:
+    return [each for each in builds.values() if isinstance(each, BuildError)]
 
 
 def _this_machine(plan: Plan, inventory: Inventory) -> LabDevice | None:
@@ -402,12 +404,6 @@ def _with_own_code_marked(plan: Plan) -> Plan:
     }
     cells = [replace(cell, has_own_code=cell.recipe.name in only_emulated) for cell in plan.cells]
     return replace(plan, cells=cells)
-
-
-def first_error(error: Error) -> str:
-    first, *rest = str(error).split("\n")
-    errors = (line.strip() for line in rest if "error" in line or "undefined reference" in line)
-    return first if "error: " in first else f"{first} {next(errors, '')}".strip()
 
 
 def _model_of(devices: Sequence[PlannedDevice]) -> Cpu | None:

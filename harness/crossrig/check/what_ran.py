@@ -13,6 +13,12 @@ from crossrig.reach.counts import Counts, merged
 def apply(plan: Plan, execution: Execution, results: Results) -> None:
     request, results.left_undone = plan.request, list(plan.left_undone)
     _add_counts(plan, execution, results)
+    for each in plan.unbuilt:
+        if each.is_gap:
+            skipped = each.lacks_header and request.allow_missing
+            results.add_gap(Gap(each.cell, each.message, skipped))
+        else:
+            results.left_undone.append(each.message)
     if plan.survey is None:
         if plan.cells and (request.require_coverage or (request.coverage and not plan.job.project)):
             message = "which code ran is unknown: no C or C++ source was compiled before the tests"

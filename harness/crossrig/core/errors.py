@@ -102,3 +102,11 @@ def describe_error(error: BaseException) -> str:
     outside = [frame for frame in frames if own not in Path(frame.filename).parents]
     place = "".join(f" ({each.filename}, line {each.lineno})" for each in (outside or frames)[-1:])
     return f"{type(error).__name__}: {error}{place}"
+
+
+def first_error(error: Error) -> str:
+    """One line of a failed build's message, with the compiler's first complaint."""
+    first, *rest = str(error).split("\n")
+    errors = (line.strip() for line in rest if "error" in line or "undefined reference" in line)
+    complaint = next(errors, "")
+    return first if "error: " in first or complaint in first else f"{first} {complaint}"

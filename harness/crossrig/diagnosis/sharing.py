@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from crossrig.core.text import listed
 from crossrig.diagnosis import causes
-from crossrig.subjects.variants import label
+from crossrig.subjects.variants import family_of, label
 from crossrig_devices.targets import get_target
 
 _TARGETS_FOR_A_PAIR = 4
@@ -214,7 +214,7 @@ def what_they_share(
                 phrases.append(f"it needs the variant {variant}, and then: {within(variant)}")
             else:
                 cpus = {(f.target, *(f.features or ())) for f in failing if f.variant == variant}
-                which = ", not the CPU" if len(cpus) > 1 else ""
+                which = ", not the CPU" if len(cpus) > 1 and family_of(variant) != "cpu" else ""
                 phrases.append(f"it follows the variant {variant}{which}: the baseline passes")
         return "; ".join(phrases)
 

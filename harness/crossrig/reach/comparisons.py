@@ -39,7 +39,7 @@ class Swap(NamedTuple):
 
 
 class Resize(NamedTuple):
-    """A length or a count to look for, and the one to give the input instead."""
+    """A number that may be in no bytes of an input, such as its length, and the one to give it."""
 
     place: int
     has: int

@@ -35,6 +35,8 @@ class Measurement:
     counts: Counts | None = None
     problem: str = ""
     """Why there are no counts, or why they may be too low."""
+    is_unbuilt: bool = False
+    """True if the twin could not be built, which another run would not change."""
 
 
 def merged(many: Iterable[Counts]) -> Counts:

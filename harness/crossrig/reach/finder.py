@@ -31,7 +31,6 @@ class SiteFinder:
                 self._builds_of.setdefault(id(result), set()).add(name)
         self._results = list({id(r): r for each in builds.values() for r in each}.values())
         definitions = [each for outline in outlines.values() for each in outline.definitions]
-        self._used = set(definitions) if roots is None else in_use(self._units(), roots)
         self._written: dict[str, list[Definition]] = {}
         """The user's macros."""
         for macro in (each for each in definitions if each.is_macro):
@@ -51,6 +50,7 @@ class SiteFinder:
         self._specific: set[Branch] = set()
         while self._classify():
             pass
+        self._used = set(definitions) if roots is None else in_use(self._units(), roots)
 
     def sites(self) -> list[Site]:
         targeted = list(self._target_sites())
@@ -69,12 +69,22 @@ class SiteFinder:
         return not owners or not self._used.isdisjoint(owners)
 
     def _units(self) -> list[list[Definition]]:
-        """For each source, the definitions of all the files that it includes in any build."""
+        """For each source, the definitions of all the files that it includes in any build.
+
+        Those that no CPU would compile are left out, such as macros that would rename a function.
+        """
+        live = {
+            definition
+            for outline in self._outlines.values()
+            for branch in outline.branches
+            if outline.renumbered or branch not in self._dead
+            for _, definition in branch.code
+        }
         files: dict[Path, set[str]] = {}
         for result in self._results:
             files.setdefault(result.source, set()).update(result.lines)
         return [
-            [definition for file in each for definition in self._outlines[file].definitions]
+            [x for file in each for x in self._outlines[file].definitions if x in live]
             for each in files.values()
         ]
 

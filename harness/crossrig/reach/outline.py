@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 EXCUSE = "LCOV_EXCL_LINE"
+_EXCUSE_FROM, _EXCUSE_TO = "LCOV_EXCL_START", "LCOV_EXCL_STOP"
 _COMMENT_OR_LITERAL = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|\bR"([^(\s"]*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|"""
     r"""(?<![0-9])'(?:\\.|[^'\\\n])+'""",
@@ -239,9 +240,12 @@ class _Reader:
         self._whole = Definition(1) if assembly else None
 
     def read(self, text: str) -> Outline:
+        is_between = False
         for number, written in enumerate(text.split("\n"), 1):
-            if EXCUSE in written:
+            is_between |= _EXCUSE_FROM in written
+            if is_between or EXCUSE in written:
                 self.outline.excused.add(number)
+            is_between &= _EXCUSE_TO not in written
         line = 1
         for logical in _without_comments(text).split("\n"):
             pieces = logical.split(_IN_COMMENT)

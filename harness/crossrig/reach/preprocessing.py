@@ -31,6 +31,12 @@ _FUNCTION = re.compile(r"\b(?!__attribute|__asm|noexcept|_*target_*\b)([A-Za-z_]
 _THREADS = re.compile(r"\b(pthread_create|thrd_create|std\s*::\s*(j?thread|async))\b")
 _FENCES = re.compile(
     r"\b(\w*atomic_thread_fence|__sync_synchronize|_mm_[msl]fence|[msl]fence|dmb)\b"
+    r'|\b_*asm_*\b[^;"]*"[^()]*?\b(lock\b|xchg|cmpxchg|xadd|ld[a]?xr|st[l]?xr)'
+)
+_DISPATCH = re.compile(r"\b(__builtin_cpu_(supports|is)|\w*cpuid\w*|getauxval|\w*hwprobe)\b")
+_VECTOR_LENGTH = re.compile(r"\b(svcnt[bhwd]|rdvl|\w*vlenb|\w*vsetvlmax\w*)\b")
+_COMPARED_CONSTANT = re.compile(
+    r"(?:[=!]=|\bcase)[\s(]*(0[xX][0-9a-fA-F]+|[1-9][0-9]*)[uUlL]*\b(?!\.)"
 )
 
 Place = tuple[str, int]
@@ -60,6 +66,11 @@ class Preprocessed:
     target_code: list[TargetCode] = field(default_factory=list)
     thread_starts: list[Place] = field(default_factory=list)
     fences: list[Place] = field(default_factory=list)
+    dispatches: list[Place] = field(default_factory=list)
+    vector_lengths: list[Place] = field(default_factory=list)
+    """Where it asks the CPU for its features, and for the length of its vectors."""
+    constants: set[int] = field(default_factory=set)
+    """The integers that it compares with."""
     depends_on: set[Path] = field(default_factory=set)
     failed: bool = False
     """If so, the rest tells how far it got."""
@@ -161,6 +172,9 @@ def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:
 
     found.thread_starts = [place(match.start()) for match in _THREADS.finditer(text)]
     found.fences = [place(match.start()) for match in _FENCES.finditer(text)]
+    found.dispatches = [place(match.start()) for match in _DISPATCH.finditer(text)]
+    found.vector_lengths = [place(match.start()) for match in _VECTOR_LENGTH.finditer(text)]
+    found.constants = {int(literal[:30], 0) for literal in _COMPARED_CONSTANT.findall(text)}
     if "target" not in text:
         return
     for match in _ATTRIBUTE.finditer(text):

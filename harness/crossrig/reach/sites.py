@@ -13,8 +13,9 @@ class Site:
     file: str
     line: int
     condition: str
-    kind: Literal["branch", "target", "file"]
-    """A branch of the preprocessor, code with a target attribute, or a file built for a target."""
+    kind: Literal["branch", "target", "file", "lines"]
+    """A branch of the preprocessor, code with a target attribute, or a file built for a target.
+    Counts may also show "lines" that never ran, inside one of the first two that did."""
     builds: frozenset[str] = frozenset()
     """Those that compile it."""
     lines: tuple[int, ...] = ()
@@ -35,7 +36,14 @@ class Survey:
     """The targets for which there was no compiler to ask."""
     starts_threads: bool = False
     has_fences: bool = False
-    """True if it orders memory by fences, and makes no allowance for ThreadSanitizer."""
+    """True if it relies on fences or assembly, and makes no allowance for ThreadSanitizer."""
+    dispatches: bool = False
+    """True if it asks the CPU for its features while it runs."""
+    asks_vector_length: bool = False
+    excused: frozenset[tuple[str, int]] = frozenset()
+    """The lines that are marked as not meant to run."""
+    foreign_constants: tuple[int, ...] = ()
+    """Those that are compared with in branches which this machine does not compile."""
 
     def compiled_by(self, recipe: Recipe) -> frozenset[Site]:
         """The branches that a build takes."""

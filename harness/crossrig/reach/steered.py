@@ -22,6 +22,8 @@ class SteeredCode(NamedTuple):
     """The subject's sources and headers."""
     cpus: Sequence[Cpu] = ()
     """The models, of those that this machine can run, whose builds have branches of their own."""
+    foreign_constants: Sequence[int] = ()
+    """Those that only other CPUs' branches compare with, where no search here can follow."""
 
 
 def kept_inputs(

@@ -22,12 +22,19 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from crossrig.calls.device import Library
 from crossrig.calls.wire import Arguments, Reply
-from crossrig.core.errors import Crashed, MemoryFault, Timeout, ToolchainMissing, UnusableReply
+from crossrig.core.errors import (
+    BuildError,
+    Crashed,
+    MemoryFault,
+    Timeout,
+    ToolchainMissing,
+    UnusableReply,
+)
 from crossrig.lab.api import Lab
 from crossrig.lab.inventory import Inventory
 from crossrig.reach.comparisons import Change, Resize, Swap, changes_for
 from crossrig.subjects.settings import BuildSettings, subject_artifact
-from crossrig.subjects.variants import STEERING
+from crossrig.subjects.variants import STEERING, WITH_INLINE_BODIES
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Cpu
 
@@ -57,6 +64,7 @@ _SHARE_OF_A_PARENT = 20
 _MOST_OUTPUT_BYTES = 4 << 20
 _SECOND_TRY = 10
 """Added to the rank of a change that has been tried on another input."""
+_REFUSED = 1 << 16
 _TRACE = "crossrig.trace"
 _WRAPPED = "memcmp", "strcmp", "strncmp", "strstr"
 _FLAGS = (STEERING, "-O0", "-w", *(f"-fno-builtin-{name}" for name in _WRAPPED))
@@ -82,7 +90,9 @@ class CallTrace(NamedTuple):
 
     @property
     def blocks(self) -> set[int]:
-        return {mark >> 8 for mark in self.marks}
+        """A refused input has numbers of its own, since it shows nothing of what a block gives."""
+        offset = _REFUSED if self.reply.error else 0
+        return {offset + (mark >> 8) for mark in self.marks}
 
     def then(self, later: "CallTrace") -> "CallTrace":
         """For an input that takes two calls."""
@@ -134,7 +144,11 @@ def tracers(settings: BuildSettings, cpus: Sequence[Cpu], timeout: float) -> Ite
     ):
         for cpu_flags in ((), *(cpu.flags for cpu in cpus)):
             flags = *cpu_flags, *settings.cflags, *_FLAGS
-            artifact = subject_artifact(replace(settings, cflags=flags), target)
+            try:
+                artifact = subject_artifact(replace(settings, cflags=flags), target)
+            except BuildError:
+                lenient = replace(settings, cflags=(*flags, *WITH_INLINE_BODIES))
+                artifact = subject_artifact(lenient, target)
             yield Tracer(device.load(artifact).options(timeout=timeout))
 
 
@@ -161,17 +175,22 @@ class Search(Generic[T]):
         self._calls = self._steps = self._deaths = 0
         self._most_steps = _FEW_STEPS
         """An input that takes more would be slow on every emulated device, so it is dropped."""
-        self._seen: set[int] = set()
-        self._tried: set[Hashable] = set()
-        self._waiting: list[tuple[int, int, Iterator[T]]] = []
+        self._seen: dict[bool, set[int]] = {False: set(), True: set()}
+        self._tried: dict[bool, set[Hashable]] = {False: set(), True: set()}
+        """The marks and the changes, by whether the input was refused."""
+        self._waiting: list[tuple[int, bool, int, Iterator[T]]] = []
         """A heap. Of equal ranks the latest goes first, so that a chain of checks is followed."""
         self._order = itertools.count(step=-1)
         self._parents: list[T] = []
         self._found: list[T] = []
 
-    def run(self, starts: Sequence[T]) -> list[T]:
-        """The inputs that enter a new block, or that the subject dies of."""
+    def run(self, starts: Sequence[T], guesses: Sequence[T] = ()) -> list[T]:
+        """The inputs that enter a new block, or that the subject dies of.
+
+        `starts` are changed in any case, and `guesses` only if they do something new.
+        """
         self._try(starts[::-1], are_starts=True)
+        self._try(guesses)
         random_calls = self._budget.random_calls
         while self._parents and not self._is_spent():
             if inputs := self._next_changed():
@@ -195,7 +214,7 @@ class Search(Generic[T]):
     def _next_changed(self) -> list[T]:
         inputs: list[T] = []
         while self._waiting and len(inputs) < _AT_ONCE:
-            if (changed := next(self._waiting[0][2], None)) is None:
+            if (changed := next(self._waiting[0][-1], None)) is None:
                 heapq.heappop(self._waiting)
             else:
                 inputs.append(changed)
@@ -215,11 +234,12 @@ class Search(Generic[T]):
             self._found.append(tried)
             self._deaths += _MOST_DEATHS if isinstance(trace.reply.error, Timeout) else 1
             return
+        seen = self._seen[bool(trace.reply.error)]
         if is_start:
             self._most_steps = max(self._most_steps, _SHARE_OF_A_PARENT * 2 * trace.steps)
-        elif trace.marks <= self._seen or self._is_dear(trace):
+        elif trace.marks <= seen or self._is_dear(trace):
             return
-        self._seen |= trace.marks
+        seen |= trace.marks
         is_found = not trace.blocks <= self._reached
         if is_found:
             self._found.append(tried)
@@ -235,14 +255,15 @@ class Search(Generic[T]):
     def _plan_changes(self, parent: T, is_found: bool) -> None:
         (trace,) = self._space.traces([parent], in_detail=True)
         self._steps += trace.steps
+        refused = bool(trace.reply.error)
         for rank, changes in changes_for(trace.comparisons).items():
-            self._wait(rank, self._changed(parent, changes, self._tried))
+            self._wait(rank, refused, self._changed(parent, changes, self._tried[refused]))
             # Two magic numbers may be compared apart, and matter only together.
             if is_found and rank == 0:
-                self._wait(_SECOND_TRY, self._changed(parent, changes, set()))
+                self._wait(_SECOND_TRY, refused, self._changed(parent, changes, set()))
 
-    def _wait(self, rank: int, inputs: Iterator[T]) -> None:
-        heapq.heappush(self._waiting, (rank, next(self._order), inputs))
+    def _wait(self, rank: int, refused: bool, inputs: Iterator[T]) -> None:
+        heapq.heappush(self._waiting, (rank, refused, next(self._order), inputs))
 
     def _changed(self, parent: T, changes: Iterable[Change], tried: set[Hashable]) -> Iterator[T]:
         for change in changes:

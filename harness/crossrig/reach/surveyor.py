@@ -6,7 +6,7 @@ each target, and again only for a CPU that changes a macro which the source's di
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from crossrig.subjects.settings import BuildSettings
 from crossrig.subjects.variants import BASELINE, Recipe
 from crossrig.toolchain import cache
 from crossrig.toolchain.toolchains import Toolchain, find_toolchain
+from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.typed_files import read_source
 
@@ -32,6 +33,20 @@ class _Build(NamedTuple):
     recipe: Recipe
     tools: Toolchain
     flags: tuple[str, ...]
+
+
+def _places_of(result: Preprocessed) -> list[Place]:
+    """Of its code with target attributes, which something must choose among."""
+    return [(code.file, code.line) for code in result.target_code]
+
+
+def _foreign_constants(results: Mapping[str, Sequence[Preprocessed]]) -> tuple[int, ...]:
+    """Small ones are left out, since the usual inputs have them."""
+    own, here, elsewhere = own_target(), set[int](), set[int]()
+    for name, each in results.items():
+        is_here = name.partition(" ")[0] == own
+        (here if is_here else elsewhere).update(*(result.constants for result in each))
+    return tuple(sorted((x for x in elsewhere - here if 256 <= x < 2**64), reverse=True))
 
 
 class Surveyor:
@@ -56,8 +71,7 @@ class Surveyor:
             # One that another source includes has been read by now.
             unbuilt = whole_files.left_out(self._sources)
             self._left_out = [x for x in unbuilt if str(x.unit.original) not in self._outlines]
-            guessed = {each.unit.original for each in self._left_out}
-            specific |= guessed
+            specific |= {each.unit.original for each in self._left_out}
             work = [
                 (unit, builds)
                 for builds in (self._builds_by_target() if specific else ())
@@ -74,9 +88,13 @@ class Surveyor:
         broken = {
             name
             for name, each in results.items()
-            if name not in built and any(r.failed and r.source not in guessed for r in each)
+            if name not in built and not self._is_guessed(name) and any(r.failed for r in each)
         }
         return self._conclude({name: each + plain for name, each in results.items()}, broken)
+
+    def _is_guessed(self, build: str) -> bool:
+        """A project may configure itself otherwise for a target that is not in the run."""
+        return bool(self._sources.project) and build.partition(" ")[0] not in self._sources.units
 
     def _conclude(self, results: dict[str, list[Preprocessed]], broken: set[str]) -> Survey:
         calls = self._sources.calls
@@ -99,6 +117,10 @@ class Surveyor:
             tuple(self._unasked),
             any_in_use(result.thread_starts for result in everything),
             any_in_use(result.fences for result in everything) and not aware,
+            any_in_use(result.dispatches + _places_of(result) for result in everything),
+            any_in_use(result.vector_lengths for result in everything),
+            frozenset((file, n) for file, each in self._outlines.items() for n in each.excused),
+            _foreign_constants(results),
         )
 
     def _read_each_once(self, pool: ThreadPoolExecutor) -> list[tuple[Unit, Preprocessed]]:
@@ -133,6 +155,7 @@ class Surveyor:
         return [
             unit._replace(flags=(*(x for x in unit.flags if not x.startswith("-m")), *order))
             for unit in (*shared, *own)
+            if unit.source.suffix != ".s"
         ]
 
     def _build(self, recipe: Recipe) -> _Build:
@@ -152,7 +175,10 @@ class Surveyor:
             try:
                 builds = {x.name: self._build(x) for x in recipes if x.target == target}
                 tools = builds[target.name].tools
-                known = target in in_the_run or tools.installed or tools.for_android
+                known = tools.installed or tools.for_android
+                if self._sources.project and self._cxx:  # Its build takes the compiler for C.
+                    known &= tools == find_toolchain(target, self._settings.toolchain)
+                known |= target in in_the_run
             except ToolchainMissing:
                 known = False
             if known:

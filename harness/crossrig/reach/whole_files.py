@@ -86,6 +86,8 @@ def left_out(sources: Sources) -> list[LeftOut]:
         sign = _sign_in_text(lines)
         if sign is None and is_beside:
             sign = _sign_in_path(path.relative_to(sources.project))
+            if sign is None and path.suffix.lower() == ".s":
+                sign = CpuSign(1, "is in assembly", ())
         if sign and lines and EXCUSE not in lines[sign.line - 1]:
             nearest = max(units, key=lambda x: len(os.path.commonpath([x.source, path])))
             flags = tuple(flag for flag in nearest.flags if not flag.startswith("-m"))

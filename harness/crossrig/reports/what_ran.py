@@ -62,7 +62,9 @@ def remarks(results: Results, most: int | None) -> list[tuple[str, str]]:
     if pieces:
         flags = " ".join(f"--device {shlex.quote(name)}" for name in found.selectors)
         within = sum(piece.device is not None for piece in pieces)
-        share = "it" if within == len(pieces) else f"{within:,} of those {len(pieces):,}"
+        share = f"{within:,} of those {len(pieces):,}"
+        if within == len(pieces):
+            share = "it" if within == 1 else "them"
         advice = f"to reach {share}, add {flags}"
         lines.append(("advice", advice if flags else "no other built-in device would reach it"))
     return lines

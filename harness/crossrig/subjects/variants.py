@@ -17,6 +17,8 @@ from crossrig_devices.targets import Cpu, Target
 THREAD_SANITIZER = "-fsanitize=thread"
 COVERAGE = "--coverage"
 STEERING = "-fsanitize-coverage=trace-pc,trace-cmp"
+WITH_INLINE_BODIES = "-fgnu89-inline", "-Wl,-z,muldefs"
+"""C99's plain `inline` links only where it is inlined. These let it link at -O0."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 BASELINE_NAME = "baseline"
 """What users call the variant that has no name, as in a known-failures file."""
@@ -91,6 +93,11 @@ def choose_variants(names: Iterable[str], defined: Iterable[Variant] = ()) -> tu
             )
         chosen[name] = known[name]
     return tuple(chosen.values())
+
+
+def family_of(variant: str) -> str:
+    """The added builds for several CPUs often take the same branch, and so have the same faults."""
+    return "cpu" if variant.startswith("cpu-") else variant
 
 
 def label(name: str, variant: str) -> str:

@@ -20,7 +20,7 @@ def steer(job: Job, code: SteeredCode) -> Job:
     def search() -> dict[str, list[object]]:
         from crossrig.suites.functions import steering
 
-        found, given_up = steering.search(job, code.cpus)
+        found, given_up = steering.search(job, code)
         plain = {name: list(map(_plain, trials)) for name, trials in found.items()}
         return {**plain, GAVE_UP: list(given_up)}
 

@@ -1,6 +1,8 @@
 """A function's trials, as inputs that reach/steering.py can change within their bounds."""
 
+import itertools
 import random
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from crossrig.cases.suite import Job
 from crossrig.reach.comparisons import Resize, Swap, overwritten, random_patch
+from crossrig.reach.steered import SteeredCode
 from crossrig.reach.steering import CallTrace, Search, Tracer, UsualCallDied, tracers
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.suites.functions.calling import EXPORT, callers_in
@@ -15,27 +18,34 @@ from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.functions.samples import sample_trials
 from crossrig.suites.functions.trial import Trial
 from crossrig.suites.functions.values import WIDEST
-from crossrig_devices.targets import Cpu
 
 _MOST_SAMPLES = {"default": 50, "long": 5000}
 _START_LENGTHS = (8, 64, 300)
 _LARGEST_BUFFER = 1 << 16
 _PLACES_TRIED = 8
+_MOST_GUESSES = 40
+_LEAST_FIELD = 16
+"""Random bits often hold a smaller number."""
 
 
-def search(job: Job, cpus: Sequence[Cpu]) -> tuple[dict[str, list[Trial]], list[str]]:
+def search(job: Job, code: SteeredCode) -> tuple[dict[str, list[Trial]], list[str]]:
     """The trials by function, and the functions that die of their usual ones.
 
     Raises an Error if the subject cannot be built or started here.
     """
     given_up: list[str] = []
+    guesses: dict[str, list[Trial]] = {}
     found: dict[str, list[Trial]] = {spec.name: [] for spec in job.functions}
-    for tracer in tracers(job, cpus, job.timeout):
+    for tracer in tracers(job, code.cpus, job.timeout):
         for spec in (spec for spec in job.functions if spec.name not in given_up):
             try:
-                found[spec.name] += _TrialSpace(job, spec, tracer).search(found[spec.name])
+                space = _TrialSpace(job, spec, tracer)
+                found[spec.name] += space.search(found[spec.name])
+                guesses.setdefault(spec.name, space.with_each(code.foreign_constants))
             except UsualCallDied:
                 given_up.append(spec.name)
+    for name, trials in guesses.items():
+        found[name] += trials
     return found, given_up
 
 
@@ -53,6 +63,15 @@ class _TrialSpace:
         short = [trial for trial in samples if trial.elements <= _LARGEST_BUFFER]
         starts = [*short[: _MOST_SAMPLES[job.profile]], *self._starts()]
         return Search(self, reached, job.profile, job.seed).run(starts)
+
+    def with_each(self, constants: Sequence[int]) -> list[Trial]:
+        """Each constant as every element of each integer input that can hold it."""
+        start, found = next(self._starts()), []
+        for constant, (name, values) in itertools.product(constants, start.values.items()):
+            if values.dtype.kind in "iu" and constant < 256**values.itemsize and values.size:
+                data = constant.to_bytes(values.itemsize, sys.byteorder) * values.size
+                found.append(self._with_bytes(start, name, data))
+        return [trial for trial in found if trial][:_MOST_GUESSES]
 
     def _starts(self) -> Iterator[Trial]:
         inputs = self._inputs
@@ -92,6 +111,24 @@ class _TrialSpace:
             fits = resize.wanted <= _LARGEST_BUFFER and rules.allows(sizes)
             if fits and rules.largest_buffer(sizes) <= _LARGEST_BUFFER:
                 yield name, self._with_sizes(start, sizes)
+        if resize.wanted >= _LEAST_FIELD and resize.has >= 0:
+            yield from self._with_bit_field(start, resize.has, resize.wanted)
+
+    def _with_bit_field(
+        self, start: Trial, has: int, wanted: int
+    ) -> Iterator[tuple[Hashable, Trial]]:
+        """Code may have shifted and masked the first element of an input before it compared it."""
+        width = max(has, wanted).bit_length()
+        for name, values in start.values.items():
+            if values.dtype.kind not in "iu" or not values.size:
+                continue
+            data, size = values.tobytes(), values.itemsize
+            word = int.from_bytes(data[:size], sys.byteorder)
+            for shift in range(8 * size - width + 1):
+                if (word >> shift) % (1 << width) == has:
+                    new = (word ^ (has ^ wanted) << shift).to_bytes(size, sys.byteorder)
+                    if changed := self._with_bytes(start, name, new + data[size:]):
+                        yield (name, "bits", shift), changed
 
     def _with_sizes(self, trial: Trial, sizes: dict[str, int]) -> Trial:
         """Each buffer begins as it did, since that is what brought it this far."""

@@ -51,6 +51,7 @@ _LONGEST_NAME = 300
 _LONGEST_FILE = 4096
 _PLACES_IN_VALUES, _PLACES_IN_FILE = 2, 16
 _FILES_TO_START_FROM = 6
+_HEADER_BYTES = 64
 
 
 def search(job: Job, cpus: Sequence[Cpu]) -> dict[str, list[object]]:
@@ -131,16 +132,18 @@ class _SteeredLoader:
             return
         tensors += Search(_TensorSpace(self), reached, job.profile, job.seed).run(starts)
 
-        damaged = [case.call for case in self.damaged(loaded)]
-        refusing = self.tracer.blocks_of([*damaged, *map(self.load_call, files)])
+        # What the damaged files reach is sought again, since devices are not compared on those.
+        self.tracer.blocks_of(case.call for case in self.damaged(loaded))
+        reached |= self.tracer.blocks_of(map(self.load_call, files))
         first_items = [items_of(each, job.seed) for each in starts[:2]]
         first_files = [
             *filter(None, self.files_of(first_items)),
             *self.other_styles(first_items[0]),
         ]
         short = [file for file in first_files if len(file) <= _LONGEST_FILE]
-        searching = Search(_FileSpace(self), reached | refusing, job.profile, job.seed)
-        files += filter(self.is_within_dialect, searching.run(short[:_FILES_TO_START_FROM]))
+        searching = Search(_FileSpace(self), reached, job.profile, job.seed)
+        found = searching.run(short[:_FILES_TO_START_FROM], _with_flags(short[0]) if short else ())
+        files += filter(self.is_within_dialect, found)
 
     def _starts(self) -> Iterator[_Tensors]:
         """One for each dtype. The first also comes with a neighbour, and with a long name."""
@@ -240,6 +243,16 @@ class _OwnLoader(_SteeredLoader):
             if is_death(load.reply):
                 return found[: at + 1]
         return found
+
+
+def _with_flags(file: bytes) -> list[bytes]:
+    """Each with one more bit set in its header. A test of a flag compares with nothing but zero."""
+    return [
+        overwritten(file, at, bytes([byte | 1 << bit]))
+        for at, byte in enumerate(file[:_HEADER_BYTES])
+        for bit in range(8)
+        if not byte & 1 << bit
+    ]
 
 
 def _is_small(items: _Items) -> bool:

@@ -11,9 +11,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from crossrig.calls.crashes import RACE_REPORT
 from crossrig.calls.programs import Command, Ended
 from crossrig.suites.projects.results import FAILURES, How, Result, failed_start, passed, text_of
-from crossrig.suites.projects.session import RACE, ProjectSession, Test
+from crossrig.suites.projects.session import ProjectSession, Test
 
 _RAN_NOTHING = re.compile(
     r"(?m)^\[doctest\] test cases: +0 \||^No tests ran$|^test cases: +(\d+) \| +\1 skipped$"
@@ -112,7 +113,7 @@ def _settled(
         return judges[test.name](test, ended)
 
     judges, timeout = {test.name: test.judge for test in tests}, tests[0].command.timeout
-    explained = together.well and RACE not in text_of(together)
+    explained = together.well and RACE_REPORT not in text_of(together)
     for result in session.run([replace(test, judge=judge) for test in tests], alone):
         name, first = result.name, marks.get(result.name)
         if first and first.how == "failed" and result.how in ("passed", "skipped"):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from crossrig.calls.crashes import RACE_REPORT
 from crossrig.calls.device import Device
 from crossrig.calls.driver import Driver
 from crossrig.calls.programs import Command, Ended
@@ -20,7 +21,6 @@ from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import InPlace, Place, place_for
 from crossrig.suites.projects.results import FAILURES, Result, after_retry
 
-RACE = "WARNING: ThreadSanitizer"
 _DIRECT = "CROSSRIG_STARTS_TARGET"
 """Marks the commands that start a program of the target themselves, of which nothing is noted."""
 
@@ -164,8 +164,10 @@ class ProjectSession:
                 f"tests ran this machine's Python, as there is none for {target}, so their Python "
                 "code is no evidence for this device"
             )
-        if result.how == "passed" and RACE in result.output:
-            result = replace(result, how="failed", why="has a data race", telling=RACE)
+        if result.how == "passed" and RACE_REPORT in result.output:
+            result = replace(result, how="failed", why="has a data race", telling=RACE_REPORT)
+        elif RACE_REPORT in result.output:
+            result = replace(result, telling=RACE_REPORT)
         return evidence.weighed(result, started, target, self._tools_are_foreign)
 
     def judged(self, test: Test, ended: Ended) -> list[Result]:
