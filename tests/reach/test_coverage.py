@@ -54,6 +54,9 @@ int main(int count, char **words) {
 #else
   return 0;
 #endif
+#ifdef HAVE_AVX512
+  return 2;
+#endif
 }
 """
 
@@ -127,6 +130,7 @@ def test_a_project_gets_its_cpus_build_its_list_and_its_counts(cli, tmp_path):
     assert [f["variant"] for f in report["failures"] if f["case"] == "adds"] == ["cpu"]
     assert {(left["file"], left["device"]) for left in report["unreached"]} == {
         (str(tmp_path / "neon.c"), "aarch64"),
+        (str(tmp_path / "t.c"), None),
         (str(dot), "powerpc64le@power9"),
     }
     assert f"SF:{tmp_path}/t.c\n" in (tmp_path / "c.info").read_text()

@@ -111,6 +111,16 @@ def test_a_condition_is_known_only_if_no_cpu_could_change_it(condition, truth):
     assert truth_of(condition, Macros()) is truth
 
 
+def test_a_builds_switch_for_a_feature_is_of_the_cpu_but_one_against_it_is_not():
+    assert all(map(is_of_the_cpu, ["HAVE_AVX2", "ZLIB_USE_ARM_NEON", "ENABLE_SSE41"]))
+    assert not any(map(is_of_the_cpu, ["NO_USE_NEON", "HAVE_NO_AVX", "HAVE_UNISTD_H", "HAS_ASSET"]))
+
+
+def test_a_stretch_of_lines_can_be_excused():
+    text = "a\n// LCOV_EXCL_START\nb\n// LCOV_EXCL_STOP\nc\nd // LCOV_EXCL_LINE"
+    assert outline_of(text).excused == {2, 3, 4, 6}
+
+
 def test_the_fewest_have_everything_and_none_is_needless():
     assert fewest({"a": {1, 2, 3, 4}, "b": {1, 2, 5}, "c": {3, 4, 6}, "d": set()}) == ["b", "c"]
 

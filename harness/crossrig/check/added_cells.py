@@ -116,12 +116,10 @@ def _for_cpus(now: Situation) -> Iterator[Cell]:
             if survey.compiled_by(Recipe(base.target, model)) not in built:
                 yield added(base, model, _OWN_CPU)
     for base in now.baselines:
-        chosen = _further_cpus(now, base, cells, ())
-        for cpu in chosen:
-            # With -march=native in a project's own flags, this may be for the #else.
-            further = survey.compiled_by(Recipe(base.target, cpu)) - survey.compiled_by(base.recipe)
-            is_own = cpu == chosen[-1] and base.group.name not in now.models
-            is_own &= not all(site.condition.startswith("#else") for site in further)
+        for cpu in _further_cpus(now, base, cells, ()):
+            richest = max(_runnable(base), key=lambda each: len(each.features))
+            own, fullest = (survey.compiled_by(Recipe(base.target, x)) for x in (cpu, richest))
+            is_own = own == fullest and base.group.name not in now.models
             yield added(base, cpu, _OWN_CPU if is_own else _named_for(cpu))
 
 
@@ -164,6 +162,10 @@ def shortfalls(
     return found
 
 
+def _runnable(cell: Cell) -> list[Cpu]:
+    return cell.target.cpus_within([*cell.features, *(cell.extensions or ())])
+
+
 def _named_for(cpu: Cpu) -> Variant:
     return replace(_OWN_CPU, name=f"cpu-{cpu}")
 
@@ -175,8 +177,7 @@ def _further_cpus(
     is_named, survey = base.group.name in now.models, now.survey
     alike = (x for x in cells if x.group == base.group or (is_named and x.target == base.target))
     covered = frozenset[Site]().union(*(survey.compiled_by(cell.recipe) for cell in alike))
-    runnable = base.target.cpus_within([*base.features, *(base.extensions or ())])
-    recipes = {cpu: Recipe(base.target, cpu) for cpu in runnable}
+    recipes = {cpu: Recipe(base.target, cpu) for cpu in _runnable(base)}
     return fewest(
         {cpu: survey.compiled_by(x) - covered for cpu, x in recipes.items() if x.name not in failed}
     )

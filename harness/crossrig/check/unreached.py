@@ -16,6 +16,7 @@ from crossrig.cases.cell import Cell
 from crossrig.check.added_cells import UnbuiltCell
 from crossrig.core.text import counted, listed
 from crossrig.lab.diverse import fewest
+from crossrig.reach.conditions import switches_in
 from crossrig.reach.counts import Counts
 from crossrig.reach.sites import Site, Survey
 from crossrig.subjects.variants import Recipe
@@ -295,6 +296,10 @@ class _Advisor:
             return "it needs a build for its CPU, which --no-added-builds leaves out"
         if site.builds:
             return "it needs a CPU that the built-in lab lacks"
+        if switches := switches_in(site.condition):
+            return f"no build takes it, with {listed(switches)} as your flags have it"
+        if flag := self._survey.overriding_flag:
+            return f"no build takes it, with your {flag}, which overrides each CPU's own"
         if unasked := self._survey.unasked:
             return f"no build takes it, but there is no compiler to ask for {listed(unasked)}"
         return "no build for crossrig's CPUs takes it"

@@ -35,6 +35,11 @@ _OF_THE_CPU = re.compile(
     rf"__(?i:{_ARCHITECTURES})(__)?|__({_FEATURES})__|_{{0,2}}({_LAYOUT})_{{0,2}}"
     r"|__(ARM_|riscv|loongarch|mips_|wasm_)\w*|_ARCH_(PWR|PPC)\w*|_MIPSE[BL]|_CALL_ELF"
 )
+_SWITCH = re.compile(
+    r"(?!\w*(NO|NOT|DISABLED?)_)(\w+_)?(HAVE|HAS|USE|ENABLE|WITH)_(\w+_)?"
+    r"(?P<feature>AVX|S?SSE\d|NEON|SVE|ALTIVEC|VSX|RVV)\w*"
+)
+"""A macro by which a project's build turns on the code for a feature."""
 _TOKEN = re.compile(r"&&|\|\||!=|\w+|\S")
 _COMPARISONS = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -57,8 +62,14 @@ def is_always_defined(macro: str) -> bool:
 
 
 def is_of_the_cpu(macro: str) -> bool:
-    """True for the compiler's and the C library's macros, not for the user's own."""
-    return _OF_THE_CPU.fullmatch(macro) is not None
+    """True for the compiler's and the C library's macros, and for switches such as HAVE_AVX2."""
+    return bool(_OF_THE_CPU.fullmatch(macro) or _SWITCH.fullmatch(macro))
+
+
+def switches_in(condition: str) -> dict[str, str]:
+    """Each macro such as HAVE_AVX2, with the start of its feature's name in lower case."""
+    matches = map(_SWITCH.fullmatch, sorted(identifiers(condition)))
+    return {match[0]: match["feature"].lower() for match in matches if match}
 
 
 def any_of_the_cpu(macros: Iterable[str]) -> bool:

@@ -69,7 +69,7 @@ class Preprocessed:
     dispatches: list[Place] = field(default_factory=list)
     vector_lengths: list[Place] = field(default_factory=list)
     """Where it asks the CPU for its features, and for the length of its vectors."""
-    constants: set[int] = field(default_factory=set)
+    constants: set[tuple[Place, int]] = field(default_factory=set)
     """The integers that it compares with."""
     depends_on: set[Path] = field(default_factory=set)
     failed: bool = False
@@ -174,7 +174,9 @@ def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:
     found.fences = [place(match.start()) for match in _FENCES.finditer(text)]
     found.dispatches = [place(match.start()) for match in _DISPATCH.finditer(text)]
     found.vector_lengths = [place(match.start()) for match in _VECTOR_LENGTH.finditer(text)]
-    found.constants = {int(literal[:30], 0) for literal in _COMPARED_CONSTANT.findall(text)}
+    found.constants = {
+        (place(x.start()), int(x[1][:30], 0)) for x in _COMPARED_CONSTANT.finditer(text)
+    }
     if "target" not in text:
         return
     for match in _ATTRIBUTE.finditer(text):

@@ -42,6 +42,8 @@ class Survey:
     asks_vector_length: bool = False
     excused: frozenset[tuple[str, int]] = frozenset()
     """The lines that are marked as not meant to run."""
+    overriding_flag: str = ""
+    """One of the user's that comes after each CPU's own flags, and so takes their place."""
     foreign_constants: tuple[int, ...] = ()
     """Those that are compared with in branches which this machine does not compile."""
 

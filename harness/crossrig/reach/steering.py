@@ -147,7 +147,11 @@ def tracers(settings: BuildSettings, cpus: Sequence[Cpu], timeout: float) -> Ite
             try:
                 artifact = subject_artifact(replace(settings, cflags=flags), target)
             except BuildError:
-                lenient = replace(settings, cflags=(*flags, *WITH_INLINE_BODIES))
+                # The user's flags may be for another target.
+                plain = [flag for flag in settings.cflags if not flag.startswith("-m")]
+                lenient = replace(
+                    settings, cflags=(*cpu_flags, *plain, *_FLAGS, *WITH_INLINE_BODIES)
+                )
                 artifact = subject_artifact(lenient, target)
             yield Tracer(device.load(artifact).options(timeout=timeout))
 

@@ -26,6 +26,7 @@ from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.typed_files import read_source
 
+_CHOOSE_A_CPU = "-march=", "-mcpu=", "-mfpu="
 _SANITIZER_MACROS = frozenset({"__SANITIZE_THREAD__", "thread_sanitizer"})
 
 
@@ -42,11 +43,11 @@ def _places_of(result: Preprocessed) -> list[Place]:
 
 def _foreign_constants(results: Mapping[str, Sequence[Preprocessed]]) -> tuple[int, ...]:
     """Small ones are left out, since the usual inputs have them."""
-    own, here, elsewhere = own_target(), set[int](), set[int]()
+    own, here, elsewhere = own_target(), set[tuple[Place, int]](), set[tuple[Place, int]]()
     for name, each in results.items():
         is_here = name.partition(" ")[0] == own
         (here if is_here else elsewhere).update(*(result.constants for result in each))
-    return tuple(sorted((x for x in elsewhere - here if 256 <= x < 2**64), reverse=True))
+    return tuple(sorted({x for _, x in elsewhere - here if 256 <= x < 2**64}, reverse=True))
 
 
 class Surveyor:
@@ -110,8 +111,12 @@ class Surveyor:
         included = {f for x in everything for f in x.lines if f != str(x.source)}
         unread = [each for each in self._left_out if str(each.unit.original) not in included]
         files = whole_files.sites(self._sources, unread, self._outlines, self._own)
+        overriding = (x for x in self._settings.cflags if x.startswith(_CHOOSE_A_CPU))
         return Survey(
-            (*finder.sites(), *files),
+            (
+                *(whole_files.with_switched_on(site, self._sources) for site in finder.sites()),
+                *files,
+            ),
             tuple(sorted(self._outlines)),
             frozenset(broken),
             tuple(self._unasked),
@@ -120,6 +125,7 @@ class Surveyor:
             any_in_use(result.dispatches + _places_of(result) for result in everything),
             any_in_use(result.vector_lengths for result in everything),
             frozenset((file, n) for file, each in self._outlines.items() for n in each.excused),
+            "" if self._sources.project else next(overriding, ""),
             _foreign_constants(results),
         )
 

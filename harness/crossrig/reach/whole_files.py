@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from crossrig.reach.conditions import switches_in
 from crossrig.reach.outline import EXCUSE, Outline
 from crossrig.reach.sites import Site
 from crossrig.reach.sources import Sources, Unit
@@ -45,6 +47,15 @@ def sites(
         builds = _builds_of(target for target in sign.targets if target.name not in sources.units)
         condition = f"no build compiled this file, which {sign.text}"
         yield Site(str(unit.original), sign.line, condition, "file", builds)
+
+
+def with_switched_on(site: Site, sources: Sources) -> Site:
+    """A project may well define HAVE_NEON once it is configured for a target that has that."""
+    if site.builds or not sources.project or site.condition.startswith(("#else", "#ifndef")):
+        return site
+    features = switches_in(site.condition).values()
+    owners = (t for t in TARGETS.values() if any(re.fullmatch(t.path_words, x) for x in features))
+    return replace(site, builds=_builds_of(t for t in owners if t.name not in sources.units))
 
 
 def feature_options(unit: Unit, units: Sequence[Unit]) -> str:
