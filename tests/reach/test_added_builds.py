@@ -132,6 +132,20 @@ inline unsigned step(unsigned sum) { return sum * 3 + 1; }
 static unsigned fold(unsigned n, unsigned sum) { return n ? fold(n - 1, step(sum)) : sum; }
 unsigned same(unsigned x) { return fold(x == 0xffffffff ? 1 << 22 : 9, x); }
 """
+IN_TWO_BUILDS = """\
+int same(int x) {
+#if defined(__POPCNT__) && !defined(__AVX__)
+  x |= 0;
+#endif
+#ifdef __POPCNT__
+  x |= 1;
+#endif
+#ifdef __AVX2__
+  x |= 0;
+#endif
+  return x;
+}
+"""
 NO_X86 = "aarch64", "powerpc"
 SAME = "--suite=functions", "--subject=f.c", "--function=same(x)"
 PAIR = "x86_64@nehalem", "x86_64@haswell"
@@ -215,6 +229,13 @@ def test_a_richer_build_stands_in_for_one_that_does_not_compile(cli, tmp_path):
     done, report = check(cli, tmp_path, *SAME, devices=["x86_64", "x86_64@nehalem"])
     assert (done.returncode, report["incomplete"]) == (1, [])
     assert {each["variant"] for each in report["failures"]} == {"cpu-haswell"}
+
+
+def test_one_fault_in_the_builds_for_two_cpus_is_one_finding(cli, tmp_path):
+    (tmp_path / "f.c").write_text(IN_TWO_BUILDS)
+    _, report = check(cli, tmp_path, *SAME, "--no-steer", devices=["powerpc", "x86_64@haswell"])
+    assert {each["variant"] for each in report["failures"]} == {"cpu", "cpu-nehalem"}
+    assert len(report["findings"]) == 1
 
 
 def test_code_that_is_wrong_alike_on_every_optimised_build_fails(cli, tmp_path):

@@ -23,6 +23,7 @@ from crossrig.diagnosis.grouping import (
 from crossrig.diagnosis.location import Experiment, Location
 from crossrig.diagnosis.peers import TAKEN_TO_BE_RIGHT
 from crossrig.diagnosis.sharing import DeviceFacts, traits_ruled_out, what_they_share
+from crossrig.subjects.variants import family_of
 from crossrig_devices.user_files import trying_to
 
 IN_FOLDER = "replay.json"
@@ -315,13 +316,13 @@ def _by_variant(failures: list[Failure]) -> list[list[Failure]]:
     """What the baseline has too is one finding. What it lacks is one for each variant."""
     by_variant: dict[str, list[Failure]] = {}
     for failure in failures:
-        by_variant.setdefault(failure.variant, []).append(failure)
+        by_variant.setdefault(family_of(failure.variant), []).append(failure)
     if "" not in by_variant:
         return list(by_variant.values())
     # A variant's own fault must not hide among the baseline's for having the same cause's name.
     in_baseline = {_case(each) for each in by_variant[""]}
     own = {v for v, members in by_variant.items() if in_baseline.isdisjoint(map(_case, members))}
-    shared = [each for each in failures if each.variant not in own]
+    shared = [each for each in failures if family_of(each.variant) not in own]
     return [shared, *(members for variant, members in by_variant.items() if variant in own)]
 
 
