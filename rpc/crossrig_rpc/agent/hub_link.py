@@ -17,6 +17,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from crossrig_devices.errors import DeviceUnavailable, Error, InputError
@@ -52,8 +53,9 @@ class _Session:
         self._socket, inner = socket.socketpair()
         splice(stream, inner)
         self._socket.settimeout(hub.SILENCE_SECONDS)
-        self._sending, self._lock = threading.Lock(), threading.Lock()
-        self._callbacks: list[Callable[[], object]] = []
+        self._sending = threading.Lock()
+        self._call = Future[None]()
+        """It is only ever cancelled, which runs each of its callbacks once."""
         self.over = threading.Event()
 
     def send(self, kind: str, **fields: object) -> None:
@@ -74,20 +76,13 @@ class _Session:
             self._socket.close()
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
-        with self._lock:
-            if not self.over.is_set():
-                self._callbacks.append(callback)
-                return
-        callback()
+        self._call.add_done_callback(lambda _: callback())
 
     def cancel(self) -> None:
-        with self._lock:
-            self.over.set()
-            callbacks, self._callbacks = self._callbacks, []
+        self.over.set()
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        for callback in callbacks:
-            callback()
+        self._call.cancel()
 
 
 @dataclasses.dataclass

@@ -24,6 +24,7 @@ from typing import NamedTuple
 
 from crossrig_devices.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig_rpc.access import Role, User
+from crossrig_rpc.agent.feed import Waiter
 from crossrig_rpc.agent.jobs import LastingFolders
 from crossrig_rpc.agent.journal import Journal
 from crossrig_rpc.agent.ledger import Claim, Ledger, Stage
@@ -257,21 +258,14 @@ class Leases:
                 self.state(),
             )
 
+        def has_changed() -> bool:
+            return view() != seen
+
         seen: object = None
-        listening = True
-
-        def hang_up() -> None:
-            nonlocal listening
-            with lease.changed:
-                listening = False
-                lease.changed.notify_all()
-
-        call.on_cancel(hang_up)
+        waiter = Waiter(lease.changed, call)
         while True:
             with lease.changed:
-                while listening and view() == seen:
-                    lease.changed.wait()
-                if not listening:
+                if not waiter.wait_for(has_changed):
                     return
                 seen, (stage, ahead) = view(), position()
             yield stage, ahead

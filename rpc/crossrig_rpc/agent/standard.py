@@ -7,6 +7,7 @@ from typing import Any
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
+from crossrig_rpc.agent.feed import Waiter
 from crossrig_rpc.agent.leases import Leases
 from crossrig_rpc.methods import Call, Handler, Method, methods_of
 from crossrig_rpc.status import NotStored
@@ -45,20 +46,14 @@ class StandardServices:
         return reply
 
     def watch(self, request: Any, call: Call) -> Iterator[Any]:
-        changed, over, last = self._leases.state_changed, False, None
+        def has_changed() -> bool:
+            return bool(self._status(request.service) != last)
 
-        def finish() -> None:
-            nonlocal over
-            with changed:
-                over = True
-                changed.notify_all()
-
-        call.on_cancel(finish)
+        changed, last = self._leases.state_changed, None
+        waiter = Waiter(changed, call)
         while True:
             with changed:
-                while not over and self._status(request.service) == last:
-                    changed.wait()
-                if over:
+                if not waiter.wait_for(has_changed):
                     return
                 last = self._status(request.service)
             yield last
