@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[bool]:
-    """False if an agent is using the folder. The kernel drops the lock however its owner dies.
+    """False if an agent or a hub is using the folder. The lock ends however its owner dies.
 
     The folder itself is locked as well as the file in it, since a cleaner may delete the file.
     """

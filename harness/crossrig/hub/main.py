@@ -2,15 +2,13 @@
 
 import asyncio
 import contextlib
-import fcntl
 import logging
-import os
 import resource
 import signal
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +21,7 @@ from crossrig.hub.handler import HubServices
 from crossrig.hub.keys import Keys
 from crossrig.hub.relay import Relays
 from crossrig.hub.storage import Storage
+from crossrig_devices.transports.folders import locked
 from crossrig_rpc import credentials
 from crossrig_rpc.access import VERSION as ACCESS_VERSION
 from crossrig_rpc.addresses import join_address
@@ -58,8 +57,13 @@ def serve(options: HubOptions, companion: Companion = contextlib.nullcontext) ->
     logging.getLogger("tornado.general").setLevel(logging.ERROR)  # Strangers could fill a disk.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    context = _tls_context(options.tls) if options.tls else None
-    with _locked(options.folder):
+    context = options.tls.context() if options.tls else None
+    options.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locked(options.folder) as free:
+        if not free:
+            raise InputError(
+                f"another hub is using {options.folder}. Stop it, or give another --state-dir."
+            )
         keys = _keys(options)
         sockets = _listen(options.host, options.port)
         storage = Storage(options.folder / "history.sqlite", options.max_history)
@@ -152,32 +156,3 @@ def _new_token(path: Path, purpose: str) -> None:
     if not path.exists():
         credentials.create_token(path)
         print(f"wrote a new token {purpose} to {path}", file=sys.stderr)
-
-
-def _tls_context(tls: credentials.ServerTls) -> ssl.SSLContext:
-    credentials.read_pem(tls.cert, "TLS certificate")
-    credentials.read_pem(tls.key, "TLS key")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(tls.cert, tls.key, password="")
-    except OSError as error:
-        raise InputError(
-            f"{tls.cert} and {tls.key} are not a certificate and its unencrypted key: {error}"
-        ) from None
-    return context
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"another hub is using {folder}. Stop it, or give another --state-dir."
-            ) from None
-        yield
-    finally:
-        os.close(handle)

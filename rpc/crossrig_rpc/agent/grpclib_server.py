@@ -29,7 +29,7 @@ from crossrig_rpc.access import User, certificate_name
 from crossrig_rpc.addresses import join_address, split_address
 from crossrig_rpc.agent.leases import MAX_QUEUE
 from crossrig_rpc.agent.service import Service
-from crossrig_rpc.credentials import ServerTls, read_pem
+from crossrig_rpc.credentials import ServerTls
 from crossrig_rpc.methods import Handler, Method
 from crossrig_rpc.status import Exhausted, status_of
 
@@ -231,7 +231,9 @@ class GrpclibServer:
 
 
 def start(service: Service, listen: str, tls: ServerTls | None) -> GrpclibServer:
-    context = _tls_context(tls) if tls else None
+    context = tls.context() if tls else None
+    if context:
+        context.set_alpn_protocols(["h2"])
     return GrpclibServer(service, _listener(listen), context)
 
 
@@ -251,27 +253,3 @@ def _listener(listen: str) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)
     return listener
-
-
-def _tls_context(tls: ServerTls) -> "ssl.SSLContext":
-    try:
-        import ssl
-    except ImportError:
-        raise InputError("TLS needs Python's ssl module, which this Python lacks") from None
-    read_pem(tls.key, "TLS key")
-    read_pem(tls.cert, "TLS certificate")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["h2"])
-    try:
-        # With no password given, OpenSSL would prompt for one.
-        context.load_cert_chain(tls.cert, tls.key, password=b"")
-        if tls.client_ca:
-            read_pem(tls.client_ca, "client authority")
-            context.load_verify_locations(tls.client_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except ssl.SSLError as error:
-        raise InputError(
-            f"the TLS key does not fit the certificate, or a TLS file is damaged: {error}"
-        ) from None
-    return context

@@ -56,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def serve(args: argparse.Namespace) -> NoReturn:
     require_linux()
     host, port = split_address(_listen(args))
-    tls = _tls(args, host)
+    tls = credentials.server_tls(
+        host, args.tls_cert, args.tls_key, args.tls_client_ca, insecure=args.insecure
+    )
     hub = _hub(args)
     if not (args.registry or hub) and (args.tag or args.pool or args.advertise):
         raise InputError("--tag, --pool and --advertise go with --registry or --connect")
@@ -247,19 +249,6 @@ def _best_stack() -> str:
     except ImportError:
         return "grpclib"
     return "grpcio"
-
-
-def _tls(args: argparse.Namespace, host: str) -> credentials.ServerTls | None:
-    if args.tls_cert and args.tls_key:
-        return credentials.ServerTls(args.tls_cert, args.tls_key, args.tls_client_ca)
-    if args.tls_cert or args.tls_key or args.tls_client_ca:
-        raise InputError("TLS needs both --tls-cert and --tls-key")
-    if not is_loopback(host) and not args.insecure:
-        raise InputError(
-            f"listening on {host} without TLS would show the token to the network. "
-            "Give --tls-cert and --tls-key, or --insecure if the network is trusted."
-        )
-    return None
 
 
 def _token(args: argparse.Namespace) -> str | None:

@@ -44,16 +44,14 @@ def run(args: argparse.Namespace) -> int:
     from crossrig.hub.main import HubOptions, serve
     from crossrig_devices.cache import state_dir
     from crossrig_rpc.addresses import is_loopback, split_address
-    from crossrig_rpc.credentials import ServerTls
+    from crossrig_rpc.credentials import server_tls
 
     host, port = split_address(args.listen, DEFAULT_HUB_PORT)
     if args.max_history < _LEAST_HISTORY:
         raise InputError("--max-history should be 1M or more, such as 500M or 20G")
-    if bool(args.tls_cert) != bool(args.tls_key):
-        raise InputError("TLS needs both --tls-cert and --tls-key")
     notify = args.notify_command, args.notify_url
     if args.demo:
-        if args.state_dir or args.access or args.agent_tokens or args.tls_cert:
+        if args.state_dir or args.access or args.agent_tokens or args.tls_cert or args.tls_key:
             raise InputError("--demo makes its own files and has no TLS. Give it only --listen.")
         if not is_loopback(host):
             raise InputError("--demo listens only on loopback. From elsewhere, use `ssh -L`.")
@@ -63,12 +61,7 @@ def run(args: argparse.Namespace) -> int:
             options = HubOptions(host, port, Path(at), args.max_history, None, None, None, *notify)
             serve(options, functools.partial(demo, Path(at)))
         return 0
-    if not (args.tls_cert or args.insecure or is_loopback(host)):
-        raise InputError(
-            f"listening on {host} without TLS would show tokens to the network. "
-            "Give --tls-cert and --tls-key, or --insecure if the network is trusted."
-        )
-    tls = ServerTls(args.tls_cert, args.tls_key) if args.tls_cert else None
+    tls = server_tls(host, args.tls_cert, args.tls_key, None, insecure=args.insecure)
     folder = (args.state_dir or state_dir("hub")).absolute()
     keys = args.access, args.agent_tokens
     serve(HubOptions(host, port, folder, args.max_history, *keys, tls, *notify))
