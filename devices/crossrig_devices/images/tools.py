@@ -42,15 +42,14 @@ def run(
     """Runs a tool, and returns what it printed. It and its children never outlive this process."""
     inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_BUILD_SETTINGS}
     variables = {**inherited, "LC_ALL": "C", **(env or {})}
-    done = host_programs.run(
+    done = host_programs.run_for_text(
         command, cwd=cwd, env=variables, stderr=subprocess.STDOUT, guarded=True
     )
-    output = done.stdout.decode(errors="replace")
     if done.returncode:
         words = shlex.join(str(word) for word in command)
-        ending = "\n".join(output.splitlines()[-15:])
+        ending = "\n".join(done.stdout.splitlines()[-15:])
         raise ImageError(f"`{words[:200]}` failed:\n{ending}")
-    return output
+    return done.stdout
 
 
 def host_pythons() -> dict[str, str]:

@@ -11,7 +11,6 @@ import contextlib
 import marshal
 import os
 import secrets
-import select
 import signal
 import socket
 import sys
@@ -68,7 +67,9 @@ def _deal_clients(listener: socket.socket) -> None:
         while True:
             with listener.accept()[0] as client:
                 # A server writes a byte as it finishes. One that has died gives the end instead.
-                for server in [each for each in (*idle, *busy) if _has_input(each.line)]:
+                servers = {server.line.fileno(): server for server in (*idle, *busy)}
+                for descriptor in warm_parent.readable(list(servers), 0):
+                    server = servers[descriptor]
                     (busy if server in busy else idle).remove(server)
                     if _receive_byte(server.line):
                         idle.append(server)
@@ -83,12 +84,6 @@ def _deal_clients(listener: socket.socket) -> None:
     finally:
         for server in (*idle, *busy):
             server.end()
-
-
-def _has_input(line: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(line, select.POLLIN)
-    return bool(poller.poll(0))
 
 
 def _receive_byte(line: socket.socket) -> bytes:
@@ -144,10 +139,7 @@ def _ending_with(client: socket.socket) -> Iterator[None]:
     done, finish = os.pipe()
 
     def watch() -> None:
-        poller = select.poll()
-        poller.register(client, select.POLLIN)
-        poller.register(done, select.POLLIN)
-        if done not in dict(poller.poll()):
+        if done not in warm_parent.readable([client.fileno(), done], None):
             os._exit(1)
 
     thread = threading.Thread(target=watch, daemon=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from crossrig_devices.cache import cache_dir
 from crossrig_devices.errors import DeviceUnavailable
+from crossrig_devices.user_files import replacing
 
 # Each has a pure-Python form. The agent uses this protobuf even where the device has one, since
 # the stubs of health and reflection load only on one as new as their generator.
@@ -68,20 +69,15 @@ def _files() -> Iterator[tuple[str, bytes]]:
 
 
 def _write(files: dict[str, bytes], path: Path) -> None:
-    partial = path.with_suffix(f".{os.urandom(4).hex()}")
-    try:
-        with partial.open("wb") as file:
-            file.write(b"#!/usr/bin/env python3\n")
-            # Not compressed, so that it needs no zlib.
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, content in files.items():
-                    archive.writestr(zipfile.ZipInfo(name), content)
-                    if name.endswith(".py"):
-                        archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(name, content))
-        partial.chmod(0o755)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        os.fchmod(file.fileno(), 0o755)
+        file.write(b"#!/usr/bin/env python3\n")
+        # Not compressed, so that it needs no zlib.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, content in files.items():
+                archive.writestr(zipfile.ZipInfo(name), content)
+                if name.endswith(".py"):
+                    archive.writestr(zipfile.ZipInfo(f"{name}c"), _bytecode(name, content))
 
 
 def _bytecode(name: str, source: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Shares the agent on an ssh or adb device, starting it if none runs."""
 
+import contextlib
 import io
 import json
 import shlex
@@ -89,11 +90,8 @@ def control(session: RemoteSession, action: str) -> None:
 
 
 def describe(via: str, endpoint: Endpoint, timeout: float = IDLE_TIMEOUT) -> pb.Description:
-    connection = Connection(via, endpoint)
-    try:
+    with contextlib.closing(Connection(via, endpoint)) as connection:
         return connection.describe(timeout)
-    finally:
-        connection.close()
 
 
 def check_tunnel(via: str, endpoint: Endpoint) -> pb.Description:

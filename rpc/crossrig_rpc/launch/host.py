@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import functools
 import os
-import select
 import signal
 import subprocess
 import tempfile
@@ -16,7 +15,7 @@ from crossrig_devices.targets import Target
 from crossrig_rpc.agent.arguments import READY
 from crossrig_rpc.client import Endpoint
 from crossrig_rpc.credentials import new_token
-from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess
+from crossrig_rpc.launch.warm_parent import ChildRole, ForkedProcess, readable
 
 _START_SECONDS = 120.0
 # Out of the reach of Ctrl-C, so that it is still there to clean up.
@@ -74,9 +73,7 @@ class ChildAgent:
         return self
 
     def _first_line(self) -> str:
-        poller = select.poll()
-        poller.register(self._output, select.POLLIN)
-        if not poller.poll(self._seconds * 1000):
+        if not readable([self._output.fileno()], self._seconds):
             return ""
         return self._output.readline().decode(errors="replace")
 

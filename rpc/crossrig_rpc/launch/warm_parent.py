@@ -87,7 +87,7 @@ class ForkedProcess:
     def wait(self, timeout: float | None = None) -> int:
         with self._lock:
             if self.returncode is None:
-                if not _readable([self._line.fileno()], timeout):
+                if not readable([self._line.fileno()], timeout):
                     raise subprocess.TimeoutExpired(self._name, timeout or 0)
                 self.returncode = self._read_status()
                 self._line.close()
@@ -135,7 +135,7 @@ class _Parent:
         with self.control, contextlib.suppress(OSError):
             self.control.shutdown(socket.SHUT_WR)
             # Its end of the socket closes as it exits. Children that still run would delay that.
-            if not self.children and _readable([self.control.fileno()], _EXIT_SECONDS):
+            if not self.children and readable([self.control.fileno()], _EXIT_SECONDS):
                 self._reap()
 
 
@@ -180,7 +180,7 @@ def _spawn_parent() -> _Parent:
 def _send_to_parent(descriptors: Sequence[int]) -> _Parent:
     global _parent
     with _lock:
-        if _parent and _readable([_parent.control.fileno()], 0):  # It has been killed.
+        if _parent and readable([_parent.control.fileno()], 0):  # It has been killed.
             _parent.close()
         _parent = _parent or _spawn_parent()
         socket.send_fds(_parent.control, [b"+"], descriptors)
@@ -235,7 +235,7 @@ class _Forker:
         requests = [self._control.fileno()]
         while requests or self._children:
             watched = [*requests, self._signalled, *self._listening]
-            ready = _readable(watched, 0 if self._modules else None)
+            ready = readable(watched, 0 if self._modules else None)
             for descriptor in set(ready).intersection(self._listening):
                 self._pass_signal_on(descriptor)
             if self._signalled in ready:
@@ -308,7 +308,7 @@ class _Forker:
                     line.send(_NUMBER.pack(os.waitstatus_to_exitcode(status)))
 
 
-def _readable(descriptors: Sequence[int], timeout: float | None) -> list[int]:
+def readable(descriptors: Sequence[int], timeout: float | None) -> list[int]:
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)
