@@ -41,7 +41,7 @@ def main(import_path: Sequence[str]) -> int:
     sys.stderr = sys.stdout  # What subjects print is dropped: a crash's message has the end of it.
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         orders, index = controller.recv()
-        runner = TaskRunner(orders, Participant.as_worker(_Questions(controller)))
+        runner = TaskRunner(orders, Participant.as_worker(controller.send, controller.recv))
         while index is not None:
             controller.send(runner.run(index))
             if not controller.poll(_IDLE_SECONDS):  # The controller may have been suspended.
@@ -49,13 +49,6 @@ def main(import_path: Sequence[str]) -> int:
             index = controller.recv()
         runner.close()
     return 0
-
-
-class _Questions:
-    """The connection, as `Participant` wants it."""
-
-    def __init__(self, controller: Connection) -> None:
-        self.send, self.receive = controller.send, controller.recv
 
 
 class _Pool:

@@ -200,5 +200,5 @@ def report(
         from crossrig.hub import sending
 
         sys.stdout.flush()
-        say(sending.send(hub, results))
+        say(sending.send_run(hub, sending.run_of(results)))
     return gating.exit_status(results)

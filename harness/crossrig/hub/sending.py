@@ -41,12 +41,8 @@ def destination(send: str | bool, lab: str | None, flag: str = "--send ") -> Hub
     return HubClient(parse_hub_url(str(lab if send is True else send)).read_files())
 
 
-def send(hub: HubClient, results: Results) -> str:
-    """Returns a line for the user. A hub that is down changes no verdict."""
-    return send_run(hub, run_of(results))
-
-
 def send_run(hub: HubClient, run: ReportedRun) -> str:
+    """Returns a line for the user. A hub that is down changes no verdict."""
     while len(body := json.dumps(run.to_json()).encode()) > MAX_RUN_BYTES and run.reports:
         del run.reports[max(run.reports, key=lambda form: len(run.reports[form]))]
     if len(body) > MAX_RUN_BYTES:

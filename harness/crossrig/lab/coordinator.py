@@ -128,14 +128,16 @@ class Participant:
         )
 
     @classmethod
-    def as_worker(cls, channel: Any) -> "Participant":
+    def as_worker(
+        cls, send: Callable[[bytes], object], receive: Callable[[], bytes]
+    ) -> "Participant":
         lock = threading.Lock()
 
         def ask(method: str, *args: object) -> Any:
             try:
                 with lock:
-                    channel.send(pickle.dumps((method, args)))
-                    value, error = pickle.loads(channel.receive())
+                    send(pickle.dumps((method, args)))
+                    value, error = pickle.loads(receive())
             except (OSError, EOFError):
                 raise DeviceUnavailable("the run's controller is gone") from None
             if error:

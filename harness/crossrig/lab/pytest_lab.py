@@ -39,7 +39,7 @@ class PytestLab:
         with self._lock:
             if self._participant is None:
                 if channel := getattr(self._config, "workerinput", {}).get("crossrig"):
-                    self._participant = Participant.as_worker(channel)
+                    self._participant = Participant.as_worker(channel.send, channel.receive)
                 else:
                     self._participant = Participant.alone(self.coordinate())
             return self._participant
