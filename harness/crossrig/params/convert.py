@@ -23,24 +23,16 @@ def convert(
                 f"tensor {quoted(tensor.name)} is quantised ({tensor.type_name}), and "
                 f"{format.name} would lose its blocks. Pass --dequantise to store it as float32."
             )
-    kept = {
-        key: value
-        for key, value in file.metadata.items()
-        if format.name == file.format
-        and (not isinstance(value, gguf.MetadataValue) or value.writable)
-    }
+    kept = gguf.writable(file.metadata) if format.name == file.format else {}
     left = [quoted(key) for key in file.metadata if key not in kept]
-    if file.format not in all_formats() and _is_read_from(file, path):
-        raise FormatError(
-            f"replacing {path} would lose all but its weights. Write to another file."
-        )
-    if left and _is_read_from(file, path):
-        raise FormatError(f"replacing {path} would lose its metadata. Write to another file.")
     bare = [quoted(t.name) for t in tensors if t.packed and format.name != file.format]
-    if bare and _is_read_from(file, path):
-        raise FormatError(
-            f"replacing {path} would lose the type of {bare[0]}. Write to another file."
-        )
+    lost = f"the type of {bare[0]}" if bare else ""
+    if file.format not in all_formats():
+        lost = "all but its weights"
+    elif left:
+        lost = "its metadata"
+    if lost and path.exists() and any(map(path.samefile, file.paths)):
+        raise FormatError(f"replacing {path} would lose {lost}. Write to another file.")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file")
     with replacing(path) as out:
@@ -49,12 +41,7 @@ def convert(
     if bare:
         notes.append(f"stored as their bytes in uint8, without type and shape: {listed(bare, 5)}")
     if left:
-        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
-        notes.append(f"metadata that {path} does not carry: {', '.join(left[:5])}{more}")
+        notes.append(f"metadata that {path} does not carry: {listed(left, 5)}")
     if format.name == "npy" and tensors[0].name != path.stem:
         notes.append(f"an .npy file does not carry the tensor's name, {quoted(tensors[0].name)}")
     return notes
-
-
-def _is_read_from(file: ParamFile, path: Path) -> bool:
-    return path.exists() and any(map(path.samefile, file.paths))

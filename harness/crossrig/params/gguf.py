@@ -4,7 +4,7 @@ The `gguf` package writes headers, and knows the quantised types. Headers are re
 its reader never checks a count against the file's size, so a damaged one fills the memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -44,10 +44,15 @@ class MetadataValue(NamedTuple):
             return f"[{len(self.value):,} values]"
         return self.value.decode(errors="replace") if self.kind == STRING else str(self.value)
 
-    @property
-    def writable(self) -> bool:
-        """The package's writer takes no empty array, and guesses the types in a nested one."""
-        return self.kind != ARRAY or (len(self.value) > 0 and self.item_kind != ARRAY)
+
+def writable(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The package's writer takes no empty array, and guesses the types in a nested one."""
+    kept = dict(metadata)
+    for key, stored in metadata.items():
+        is_array = isinstance(stored, MetadataValue) and stored.kind == ARRAY
+        if is_array and (len(stored.value) == 0 or stored.item_kind == ARRAY):
+            del kept[key]
+    return kept
 
 
 class _Entry(NamedTuple):

@@ -217,12 +217,7 @@ class _Check:
             return allowed and self._judge(loader, path, file.tensors)
         if (tensors := self._fitted(loader, file, file.tensors)) is None:
             return False
-        kept = {
-            key: value
-            for key, value in file.metadata.items()
-            if not isinstance(value, gguf.MetadataValue) or value.writable
-        }
-        options = dataclasses.replace(options, metadata=kept)
+        options = dataclasses.replace(options, metadata=gguf.writable(file.metadata))
         with tempfile.TemporaryDirectory(prefix="crossrig-") as folder:
             with Path(folder, "converted").open("wb") as out:
                 write_params(get_format(file.format), tensors, out, options)

@@ -103,7 +103,7 @@ class Layout:
 
     def __init__(self, byteorder: ByteOrder) -> None:
         self.byteorder = byteorder
-        self.name = self.format
+        self.name = f"{self.format}-{byteorder}" if self.either_order else self.format
         self.export = f"load_params_{self.format}"
         self.rules = STANDARD
 

@@ -28,7 +28,6 @@ from crossrig.suites.params.layouts.base import (
     reversed_bytes,
 )
 from crossrig.suites.params.values import COMMON_QUANTS, QUANTISED, quant_of
-from crossrig_devices.targets import ByteOrder
 
 _CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 
@@ -45,10 +44,6 @@ class Gguf(Layout):
     most_rank = 4
     most_name_bytes = 63
     states_sizes = False
-
-    def __init__(self, byteorder: ByteOrder) -> None:
-        super().__init__(byteorder)
-        self.name = f"gguf-{byteorder}"
 
     def all_kinds(self, job: Job) -> Sequence[str]:
         """The reference runtime has only the common quantised types."""

@@ -18,7 +18,6 @@ from crossrig.suites.params.layouts.base import (
     common_first,
 )
 from crossrig.suites.params.values import Item
-from crossrig_devices.targets import ByteOrder
 
 MAGIC = b"\x93NUMPY"
 _DTYPES = {each.name: each for each in dtypes.BY_CODE.values() if each.type.__module__ == "numpy"}
@@ -33,10 +32,6 @@ class Npy(Layout):
     states_sizes = False
     has_names = False
     has_columns = True
-
-    def __init__(self, byteorder: ByteOrder) -> None:
-        super().__init__(byteorder)
-        self.name = f"{self.format}-{byteorder}"
 
     def holds(self, items: Mapping[str, Item]) -> bool:
         return (self.has_names or len(items) == 1) and super().holds(items)
