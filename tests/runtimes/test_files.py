@@ -85,7 +85,7 @@ def test_a_damaged_model_is_refused_before_any_device_is_used(tmp_path):
         '{"rtoll": 0.1}': "Did you mean 'rtol'",
         '{"steps": 1000}': "would prove nothing",
         '{"inputs": {"x": {"range": [2, 1]}}}': "a range is",
-        '{"inputs": {"x": {"shape": 3}}}': "a shape is",
+        '{"inputs": {"x": {"shape": 3}}}': "shape should be a list",
     }
     cases = {
         "half.onnx": "as an ONNX model",

@@ -90,7 +90,7 @@ def test_which_files_belong_to_a_model(tmp_path):
     [
         ({"files": ["gone.bin"]}, "no file beside"),
         ({"files": ["../net.bin"]}, "no file beside"),
-        ({"files": "net.bin"}, "files is a list"),
+        ({"files": "net.bin"}, "files should be a list"),
         ({"cosine": 0}, "above 0 and under 1"),
         ({"cosine": 99}, "above 0 and under 1"),
         ({"top_k": 0.5}, "whole number"),

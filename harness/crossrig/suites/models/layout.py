@@ -10,12 +10,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
 
 from crossrig.cases.compare import Tolerance
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array
 from crossrig.core.errors import InputError
+from crossrig.core.kinds import ValueKind
 from crossrig.core.text import listed, suggestion
 from crossrig.models.shapes import ModelError
 from crossrig.params.formats import open_params
@@ -26,6 +29,10 @@ from crossrig_devices.typed_files import Table, decode
 _KEYS = ("rtol", "atol", "steps", "cosine", "top_k", "inputs", "files")
 _INPUT_KEYS = ("dtype", "shape", "range")
 _MOST_STEPS = 127
+_SHAPE = ValueKind(tuple[str | Annotated[int, Meta(ge=0)], ...], 'a list such as ["n", 3]')
+_COSINE = ValueKind(Annotated[float, Meta(gt=0, lt=1)] | None, "above 0 and under 1, such as 0.999")
+_TOP_K = ValueKind(Annotated[int, Meta(ge=1)] | None, "a whole number from 1 up")
+_FILES = ValueKind(list[str] | None, 'a list such as ["net.bin"]')
 
 
 class DataSet(NamedTuple):
@@ -92,12 +99,7 @@ def _input(stated: Any) -> dict[str, Any]:
     if "dtype" in stated:
         fields["dtype"] = dtypes.BY_CODE[dtypes.dlpack_code(str(stated["dtype"]))]
     if "shape" in stated:
-        shape = stated["shape"]
-        if not isinstance(shape, list) or not all(
-            isinstance(dim, str) or (type(dim) is int and dim >= 0) for dim in shape
-        ):
-            raise ValueError(f'a shape is a list such as ["n", 3], not {shape!r:.40}')
-        fields["dims"] = tuple(shape)
+        fields["dims"] = Table(stated).get("shape", _SHAPE)
     if "range" in stated:
         match stated["range"]:
             case [int() | float() as low, int() | float() as high] if 0 <= high - low < math.inf:
@@ -107,23 +109,9 @@ def _input(stated: Any) -> dict[str, Any]:
     return fields
 
 
-def _cosine(stated: Any) -> float | None:
-    if stated is not None and not (type(stated) in (int, float) and 0 < stated < 1):
-        raise ValueError(f"cosine is above 0 and under 1, such as 0.999, not {stated!r:.40}")
-    return None if stated is None else float(stated)
-
-
-def _top_k(stated: Any) -> int | None:
-    if stated is not None and not (type(stated) is int and stated > 0):
-        raise ValueError(f"top_k is a whole number from 1 up, not {stated!r:.40}")
-    return None if stated is None else int(stated)
-
-
-def _files(stated: Any, model: Path) -> tuple[str, ...] | None:
+def _files(stated: list[str] | None, model: Path) -> tuple[str, ...] | None:
     if stated is None:
         return None
-    if not isinstance(stated, list) or not all(isinstance(name, str) for name in stated):
-        raise ValueError(f'files is a list such as ["net.bin"], not {stated!r:.40}')
     for name in stated:
         if "/" in name or name.startswith(".") or not (model.parent / name).is_file():
             raise ValueError(f"files names {name!r}, which is no file beside {model.name}")
@@ -141,8 +129,9 @@ def settings(model: Path) -> ModelSettings:
         atol = float(stated.get("atol", ONNX_DEFAULT.atol))
         steps = float(stated["steps"]) if "steps" in stated else None
         inputs = {name: _input(each) for name, each in stated.get("inputs", {}).items()}
-        cosine, top_k = _cosine(stated.get("cosine")), _top_k(stated.get("top_k"))
-        files = _files(stated.get("files"), model)
+        table = Table(stated)
+        cosine, top_k = table.get("cosine", _COSINE), table.get("top_k", _TOP_K)
+        files = _files(table.get("files", _FILES), model)
     except (OSError, ValueError, TypeError, AttributeError, RecursionError, InputError) as error:
         raise ModelError(f"cannot read {path}: {error}") from None
     if not (0 <= rtol < 1 and 0 <= atol < math.inf and 0 <= (steps or 0) <= _MOST_STEPS):
