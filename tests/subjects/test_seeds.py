@@ -28,7 +28,7 @@ SUBJECTS = {
         "--subject glue.cc --suite broadcast --cflags='-O1 -g0 -idirafter /usr/include'",
         ALONE,
     ),
-    "examples/gguf": ("--dialect dtypes=bfloat16,Q4_K", WITH_NUMPY),
+    "examples/gguf": ("--dialect dtypes=float32,bfloat16,Q4_K", WITH_NUMPY),
     "examples/openblas": ("", [["aarch64@cortex-a53"], ["s390x@z15"], ["powerpc64le@power9"]]),
     "examples/safetensors": ("", WITH_NUMPY),
     "benchmarks/subjects:kernels": ("--subject kernels.c", ALONE),
