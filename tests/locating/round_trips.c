@@ -71,3 +71,15 @@ void from_a_table(const uint8_t *byte, uint8_t *out) {
   for (int i = 0; i < 2; i++) table[i] = (uint16_t)(0x0102 + i);
   memcpy(out, &table[byte[0] % 2], 2); /* from_a_table */
 }
+
+static void read_items(void *to, size_t count, size_t size) { memcpy(to, file, count * size); }
+
+static void read_samples(int16_t *samples, size_t count) {
+  read_items(samples, count, 2); /* callers_array */
+}
+
+int callers_array(const uint8_t *byte) {
+  int16_t samples[2];
+  read_samples(samples, 2);
+  return samples[1] + byte[0];
+}

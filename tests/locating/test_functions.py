@@ -102,6 +102,7 @@ def test_a_proof_names_only_its_own_trait_and_says_who_is_wrong(findings):
 def test_a_correct_conversion_is_not_blamed_for_one_that_is_missing(lab):
     source = FAULTS.with_name("round_trips.c")
     names = "reader_forgets", "writer_forgets", "before_ntohl", "swapped_twice", "forgotten_field"
+    names += ("callers_array",)
     calls = [*(f"{name}(byte[1])" for name in names), "from_a_table(byte[1], out[2])"]
     tables = [{"call": call} for call in calls]
     found = by_function(check(lab, ["x86_64", "powerpc"], source, *tables, explain=300))

@@ -87,6 +87,41 @@ def is_left_by_a_swap(run: Run, load: int, piece: Piece) -> bool:
     return is_apart and run.partner(writer) is None and "local" not in trace.site(writer).notes
 
 
+def takes_a_converted_number_apart(run: Run, load: int, piece: Piece) -> bool:
+    """True if this CPU alone converted a number in place, and the load then reads one byte of it.
+
+    The conversion may be needless, or the reader may not know of it. The traces cannot tell.
+    """
+    trace, writer = run.trace, piece.writer
+    if (
+        writer is None
+        or trace.kind(writer) != SiteKind.STORE
+        or "local" in trace.site(writer).notes
+    ):
+        return False
+    if trace.size(writer) <= trace.size(load) or run.partner(writer) is not None:
+        return False
+    earlier = (e for e in trace.earlier_in_frame(writer) if trace.kind(e) == SiteKind.LOAD)
+    return any(trace.addresses[each] == trace.addresses[writer] for each in earlier)
+
+
+def joined_from_parts(run: Run, own_code: Sequence[int]) -> Origin | None:
+    """Code for one CPU may read a number that both runs have filled in parts, through a cast.
+
+    Its input then already differs, though the other run has no such read to compare.
+    """
+    trace = run.trace
+    for load in (each for each in own_code if trace.kind(each) == SiteKind.LOAD):
+        piece = run.memory.read_by(load)[0]
+        writer = piece.writer
+        if writer is None or piece.copies or trace.kind(writer) != SiteKind.STORE:
+            continue
+        is_a_part = 1 < trace.size(writer) < trace.size(load) and casts_a_pointer(trace, writer)
+        if is_a_part and run.match(writer) == Match.SAME:
+            return Origin(How.BYTES_AS_NUMBER, run, writer, None)
+    return None
+
+
 def is_swapped_at_once(run: Run, event: int) -> bool:
     """True if this run goes on to make the other's value of it, as a correct reader does."""
     partner, trace = run.partner(event), run.trace

@@ -101,9 +101,9 @@ def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> O
         blamed = _chooser_of(trace, mover)
         if _variable_lengths(trace, blamed):  # It still does not know the type.
             blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or blamed
-    elif mover is not None and _fills_numbers(trace, chooser := _chooser_of(trace, mover), mover):
+    elif mover is not None and (filler := _filler_of_numbers(trace, mover, reader)) is not None:
         # The bytes became numbers there. A reader in another function takes them on trust.
-        blamed = reader if trace.frame_of[chooser] == trace.frame_of[reader] else chooser
+        blamed = reader if trace.frame_of[filler] == trace.frame_of[reader] else filler
     if _is_native_on_purpose(trace, reader):
         blamed = trace.frame_of[reader] - 1
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
@@ -135,17 +135,28 @@ def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
     return trace.addresses[load] in values and trace.size(load) in values
 
 
-def _fills_numbers(trace: Trace, chooser: int, mover: int) -> bool:
-    """True if it puts bytes in a struct or an array of numbers, and not in a buffer of bytes."""
-    if trace.kind(chooser) == SiteKind.COPY:
-        return "typed" in trace.site(chooser).notes
-    if trace.kind(mover) not in (SiteKind.COPY, SiteKind.RESULT):
-        return False
-    call = chooser if trace.kind(chooser) == SiteKind.CALL else trace.call_of(chooser)
-    typed = [each for each in trace.arguments(call) if "typed" in trace.site(each).notes]
-    if trace.kind(mover) == SiteKind.RESULT:
-        return bool(typed)
-    return any(trace.values[each] == trace.addresses[mover] for each in typed)
+def _filler_of_numbers(trace: Trace, mover: int, reader: int) -> int | None:
+    """The statement that has a struct or an array of numbers filled as if it were mere bytes.
+
+    None if the bytes went into a buffer, which the reader then takes for numbers.
+    """
+    if trace.kind(mover) == SiteKind.COPY:
+        first, start = mover, trace.addresses[mover]
+        if "typed" in trace.site(mover).notes:
+            return mover
+    elif trace.kind(mover) == SiteKind.RESULT:
+        first = trace.call_of(mover)
+        given = [trace.values[each] for each in trace.arguments(first)]
+        start = max((each for each in given if each <= trace.addresses[reader]), default=0)
+    else:
+        return None
+    calls = (e for e in trace.with_callers(first) if trace.kind(e) == SiteKind.CALL)
+    for call in calls:
+        typed = (each for each in trace.arguments(call) if "typed" in trace.site(each).notes)
+        if any(trace.values[each] == start for each in typed):
+            return call
+    is_declared = "local" in trace.site(reader).notes and not casts_a_pointer(trace, reader)
+    return _chooser_of(trace, mover) if is_declared else None
 
 
 def _taker_apart(trace: Trace, reader: int | None, store: int, piece: Piece) -> int:

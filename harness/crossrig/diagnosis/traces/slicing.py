@@ -197,8 +197,9 @@ class Slicer:
                 waiting += writers
                 if not (writers or site.address_inputs or "local" in site.notes):
                     asks_the_cpu |= run.is_a_flag(current)  # A global that is a constant.
-            elif site.kind == SiteKind.RETURN and not site.inputs and match != Match.SAME:
-                asks_the_cpu |= trace.values[current] <= 1
+            elif site.kind == SiteKind.RETURN and match != Match.SAME:
+                is_fixed = match == Match.UNPAIRED or not site.inputs
+                asks_the_cpu |= is_fixed and trace.values[current] <= 1
             elif site.kind == SiteKind.STORE and not site.inputs:
                 asks_the_cpu |= run.is_a_flag(current)
         return False
@@ -228,6 +229,8 @@ class Slicer:
                 return origin
         if is_plumbing:
             return None
+        if self._orders_differ and (origin := conversions.joined_from_parts(run, closure)):
+            return origin
         if converts and (origin := (yield from self._unconverted_write(run, closure))):
             return origin
         if not closure[1:] and site.kind == SiteKind.CALL and branch is not None:
@@ -311,7 +314,8 @@ class Slicer:
                 ):
                     from_buffer = ours[0]._replace(writer=None, copies=ours[0].copies[:1])
                     return origins.reinterpretation(run, event, size, from_buffer)
-                return origin
+                is_unclear = conversions.takes_a_converted_number_apart(run, event, ours[0])
+                return None if is_unclear and origin.how == How.OWN_CODE else origin
         pointers = [each for each in places if run.match(each) == Match.UNTOLD]
         if origin := (yield from self.first_of(run, pointers)):
             return origin
