@@ -34,7 +34,11 @@ def statement_to_blame(run: Run, event: int, closure: Sequence[int]) -> int | No
     A function that the other run uses too is not what sets them apart, so its caller is taken.
     """
     trace = run.trace
-    for each in trace.with_callers(_chooser(run, event, closure)):
+    if _only_moves_bytes(trace, event):
+        moves = (each for each in closure if trace.function(each) == trace.function(event))
+        if any(trace.frame_of[each] != trace.frame_of[event] for each in moves):
+            return trace.caller(trace.frame_of[event])  # It swaps them a second time.
+    for each in trace.with_callers(_chooser(run, event)):
         frame = trace.frame_of[each]
         if run.partner(frame) is not None or int(run.keys[frame]) not in run.other.static_keys:
             return each if run.partner(each) is None else None
@@ -63,7 +67,7 @@ def start_of(run: Run, event: int) -> int:
     return start
 
 
-def _chooser(run: Run, event: int, closure: Sequence[int]) -> int:
+def _chooser(run: Run, event: int) -> int:
     """Moves into a function that computes the value, and out of one that only swaps bytes."""
     trace = run.trace
     if (inner := _inside_the_callee(run, event)) is not None:
@@ -71,9 +75,6 @@ def _chooser(run: Run, event: int, closure: Sequence[int]) -> int:
             inner = deeper
         return inner
     if _only_moves_bytes(trace, event):
-        stores = (each for each in closure if trace.function(each) == trace.function(event))
-        if any(trace.frame_of[each] != trace.frame_of[event] for each in stores):
-            return trace.caller(trace.frame_of[event]) or event  # It is swapped a second time.
         frames = (each for each in trace.with_callers(event))
         event = next((e for e in frames if run.partner(trace.frame_of[e]) is not None), event)
     while _is_a_swap(trace, trace.frame_of[event]):

@@ -82,6 +82,8 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
     else:
         why = f"The runs part at a test of the CPU, at {_place(trace, origin.parting, blamed)}"
     told = f"Only {trace.name} runs this statement. {why}."
+    if run.partner(blamed) is not None:
+        told = f"Only {trace.name} moves bytes in this call, and they have been moved once before."
     if origin.parting == blamed:
         told = f"The runs part at this test of the CPU, and only {trace.name} runs the loop below."
     if origin.shown is None:
