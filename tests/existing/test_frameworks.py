@@ -1,10 +1,13 @@
 """Catch2's and doctest's programs, test frameworks that a target lacks, and Rust's doc tests."""
 
+import json
 import os
 
 import pytest
 
-from tests.existing.support import run_tests, written
+from tests.existing.support import matrix, run_tests, written
+from tests.remote.fixtures import rig as rig
+from tests.remote.rigs import Board
 
 pytestmark = pytest.mark.slow
 LISTS = "cmake_minimum_required(VERSION 3.22)\nproject(p C CXX)\nenable_testing()\n"
@@ -126,3 +129,15 @@ def test_doc_tests_that_rustdoc_merges(cli, tmp_path):
         "order": "passed", "wrong": "failed", "panics": "passed", "calm": "failed",
         "not_run": "host only", "refused": "host only", "ignored": "skipped",
     }  # fmt: skip
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("rig", [Board], indirect=True)
+def test_doc_tests_run_on_a_device_that_has_no_rust(rig):
+    folder = doc_tests(rig.folder, 2021, ["wrong", "panics"])
+    rig.run("test", folder, rig.lab(agent="host"), "--json=report.json", status=1)
+    results = matrix(json.loads((rig.folder / "report.json").read_text()))
+    assert {name.split()[2]: how for name, how in results.items()} == {
+        "wrong": "failed",
+        "panics": "passed",
+    }
