@@ -44,7 +44,9 @@ def test_each_is_caught_or_listed_with_a_device_that_then_catches_it(cli, tmp_pa
     assert failing(third) == set(left)
 
 
-@pytest.mark.parametrize("seed", sampled(range(20), 1))
-def test_correct_code_raises_no_alarm(cli, tmp_path, seed):
-    done, _ = run(cli, tmp_path, NAMES if seed == 0 else SOME, f"--seed={seed}")
+@pytest.mark.parametrize(
+    ("names", "seed"), sampled([(SOME, 20), *((NAMES, n) for n in range(20))], 0, [(SOME, 20)])
+)
+def test_correct_code_raises_no_alarm(cli, tmp_path, names, seed):
+    done, _ = run(cli, tmp_path, names, f"--seed={seed}")
     assert done.returncode == 0, done.stdout
