@@ -220,12 +220,12 @@ class Inquiry:
                 self._locate(statement)
             return is_proved
         self._locate(statement)
-        if cause == causes.CHAR_SIGN:
-            self._cures(changes.other_char(self._wrong))
-        elif cause:
+        if cause:
             self._prove(cause, f"traces on {right.name} and {self._wrong.name} part at this line")
         elif statement.may_be_undefined:
             self._trap(only_at=statement)
+        if cause == causes.CHAR_SIGN:  # The flag shows whether that is the only fault.
+            self._cures(changes.other_char(self._wrong))
         return True
 
     def _compare(self, wrong: Attempt, right: Attempt) -> Statement | None:
