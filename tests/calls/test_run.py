@@ -72,12 +72,17 @@ def test_links_empty_folders_and_files_come_back_even_after_a_timeout(cli, tmp_p
     script = tmp_path / "writes"
     script.write_text(
         "#!/bin/sh\nmkdir -p res/empty none; echo a >res/a; ln -s a res/latest\n"
-        "ln -s ../.. res/up; sleep 999\n"
+        "echo b >res/$(printf 'caf\\351'); ln -s ../.. res/up; sleep 999\n"
     )
     flags = "--device=x86_64", "--timeout=2", "--output=res=got/", "--output=none"
     done = cli("run", *flags, script, cwd=tmp_path)
     assert done.returncode == 124
-    assert {path.name for path in (tmp_path / "got").iterdir()} == {"a", "empty", "latest"}
+    assert {path.name for path in (tmp_path / "got").iterdir()} == {
+        "a",
+        r"caf\xe9",
+        "empty",
+        "latest",
+    }
     assert (tmp_path / "got/latest").is_symlink()
     assert (tmp_path / "got/latest").read_text() == "a\n"
     assert (tmp_path / "none").is_dir()

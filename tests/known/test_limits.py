@@ -240,6 +240,13 @@ def test_only_differences_sets_aside_only_what_fails_alike(other, verdict):
     assert judged(outcomes, "tests", only_differences=True).verdict == verdict
 
 
+@pytest.mark.parametrize(("printed", "verdict"), [("", "fail"), ("\nt.c:3: assertion", "pass")])
+def test_only_differences_sets_a_crash_aside_only_if_it_says_where(printed, verdict):
+    crash = [failed("t", f"was killed by SIGABRT{printed}", "test-crashed")]
+    results = judged({"x86_64": crash, "powerpc": crash}, "tests", only_differences=True)
+    assert results.verdict == verdict
+
+
 def test_only_differences_looks_past_the_first_wrong_element():
     def wrong(checksum):
         evidence = {"cause": ["unknown", ""], "measures": {"checksum": checksum}}

@@ -221,6 +221,8 @@ def _how(failure: Failure) -> tuple[object, ...]:
         return text, measures.get("wrong_share"), measures.get("checksum")
     if cause.startswith("crash-sig"):  # The frames outside the subject differ between C libraries.
         return cause, *_SOURCE_LINE.findall(text)[:1]
+    if cause == "test-crashed" and not _SOURCE_LINE.search(text):
+        return (failure.label,)  # Nothing says where it crashed, so it is like no other.
     return cause, text, (it.evidence or {}).get("digest")
 
 

@@ -44,7 +44,7 @@ def check_path(name: str) -> str:
         or ".." in parts
         or "\0" in name
         or len(name) > 2048
-        or any(len(part.encode()) > 255 for part in parts)
+        or any(len(os.fsencode(part)) > 255 for part in parts)
     ):
         raise InputError(f"{name[:200]!r} is not a relative path inside the program's folder")
     return "/".join(parts)
@@ -144,20 +144,20 @@ def stream_files(
     for pattern in patterns:
         with job.workspace() as workspace:
             listed = workspace.entries("/".join(fixed_parts(pattern)) or ".")
-        entries = {
-            entry.name: entry
-            for entry in listed
-            # The wire's names are text.
-            if not re.search("[\ud800-\udfff]", entry.name) and entry.name != program
-        }
+        entries = {_as_text(entry.name): entry for entry in listed if entry.name != program}
         for name in matches(pattern, sorted(entries)):
             entry = entries[name]
             if entry.kind == "file":
-                yield from _stream_file(job, name, budget, sent)
+                yield from _stream_file(job, entry.name, budget, sent)
             elif entry.kind == "link":
                 yield pb.RunEvent(link=pb.Link(name=name, target=os.fsencode(entry.target)))
             else:
                 yield pb.RunEvent(empty_folder=name)
+
+
+def _as_text(name: str) -> str:
+    r"""The wire's names are text, so a byte that is no UTF-8 is spelled out, as in caf\xe9."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _stream_file(
@@ -172,6 +172,6 @@ def _stream_file(
             # The last chunk is empty, which tells an empty file from a missing one.
             while True:
                 data = budget.take(file.read(CHUNK_BYTES))
-                yield pb.RunEvent(file=pb.FileChunk(name=name, data=data, mode=mode))
+                yield pb.RunEvent(file=pb.FileChunk(name=_as_text(name), data=data, mode=mode))
                 if not data:
                     break
