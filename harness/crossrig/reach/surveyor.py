@@ -147,8 +147,10 @@ class Surveyor:
         units = self._sources.units
         if target.name in units or not self._sources.project:
             return units.get(target.name) or next(iter(units.values()))
-        lender = min(units, key=lambda name: TARGETS[name].byteorder != "little")
-        order = ["-DWORDS_BIGENDIAN=1"] if target.byteorder == "big" else []
+        lender = min(units, key=lambda name: TARGETS[name].byteorder != target.byteorder)
+        # A big-endian lender has shown whether the project's build defines this.
+        is_unlike = (TARGETS[lender].byteorder, target.byteorder) == ("little", "big")
+        order = ["-DWORDS_BIGENDIAN=1"] if is_unlike else []
         shared = [
             unit
             for unit in units[lender]
