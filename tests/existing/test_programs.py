@@ -75,6 +75,21 @@ def test_what_is_cut_from_a_long_output_still_tells_failures_apart(cli, tmp_path
     assert "now also says: b FAILED" in run_tests(cli, folder, *known).out
 
 
+def test_a_known_crash_excuses_none_in_another_function(cli, tmp_path):
+    source = (
+        "int *volatile nowhere;\n"
+        "__attribute__((noinline)) void early(int crash) { if (crash) *nowhere = 1; }\n"
+        "__attribute__((noinline)) void late(void) { *nowhere = 2; }\n"
+        "int main(void) { early(EARLY); late(); return 0; }\n"
+    )
+    folder = written(tmp_path, {"crash.c": source})
+    flags = "--program=crash.c", "--known=k.toml"
+    run_tests(cli, folder, *flags, "--cflags=-DEARLY=0", "--update-known", on=["powerpc"], status=0)
+    assert "crashes in late" in (tmp_path / "k.toml").read_text()
+    run_tests(cli, folder, *flags, "--cflags=-DEARLY=0", on=["powerpc"], status=0)
+    run_tests(cli, folder, *flags, "--cflags=-DEARLY=1", on=["powerpc"], status=1)
+
+
 def test_known_failures_rerun_differences_and_diff(cli, tmp_path):
     tap = 'puts("1..1\\nnot ok 1"); return 0;'
     sources = {

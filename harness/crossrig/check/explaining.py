@@ -51,7 +51,7 @@ def explain(
                 f"Looking for the cause of {counted(len(wanted), 'failure')}, for up to "
                 f"{plan.job.explain:g} s. --explain 0 skips this."
             )
-        with progress.ticking("experiments"), _quiet():
+        with progress.ticking("experiments"), quiet():
             for finding, failure in wanted:
                 found.append(Explained(failure.suite, failure.outcome.case, failure.label))
                 explainer.look_into(finding, failure, found[-1])
@@ -68,7 +68,7 @@ def explain(
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """What subjects and builds print has been seen once."""
     with (
         open(os.devnull, "w", errors="ignore") as nothing,  # noqa: PTH123

@@ -61,6 +61,8 @@ def telling_lines(failure: Failure) -> Counter[str]:
     others = [_NUMBER.sub("#", line) for line in others if not _PASSING.search(line)]
     unshown = _plain_lines(failure, failure.evidence.get("unshown", ""))
     telling += [line for line in unshown if not _TALLY.search(line)]
+    if function := failure.evidence.get("crashes_in"):
+        telling.append(f"crashes in {function}")
     return Counter(filter(None, [first, *telling, *others]))
 
 
