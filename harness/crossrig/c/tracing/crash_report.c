@@ -28,7 +28,11 @@ static void put(int fd, uintptr_t number) {
 static void on_crash(int number, siginfo_t *info, void *context) {
   static crossrig_trace unwound;
   static char text[4096];
+  static volatile sig_atomic_t first;
   (void)info;
+  /* The unwinder itself may abort, as on 32-bit PowerPC. The first crash's report must stay. */
+  if (first) raise(first);
+  first = number;
   int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600), maps = open("/proc/self/maps", O_RDONLY);
   for (ssize_t size; (size = read(maps, text, sizeof text)) > 0;) {
     if (write(fd, text, (size_t)size) < 0) break;
