@@ -1,5 +1,6 @@
 """apt, with the system's mirrors but with sources, lists and downloads in a private folder."""
 
+import os
 import platform
 import re
 import shutil
@@ -99,6 +100,19 @@ def _keyrings(sources_entry: str) -> tuple[str, ...]:
     return tuple(_KEYRING.findall("".join(entries[int(number) - 1 : int(number)])))
 
 
+def _is_the_only_user() -> bool:
+    """True in a user namespace that maps one id, as some containers and sandboxes do."""
+    mapping = Path("/proc/self/uid_map")
+    return mapping.exists() and mapping.read_text().split()[2:] == ["1"]
+
+
+def _make_writable_folder(path: Path) -> None:
+    """Under root, apt gives its `partial` folders to a user of its own."""
+    if path.is_dir() and not os.access(path, os.W_OK):
+        path.rename(tempfile.mkdtemp(prefix=f"{path.name}-", dir=path.parent))
+    path.mkdir(parents=True, exist_ok=True)
+
+
 class PrivateApt:
     """Needs no root and installs nothing. It keeps the system's proxies and credentials."""
 
@@ -106,7 +120,7 @@ class PrivateApt:
         require({"apt-get": "apt", "apt-cache": "apt", "dpkg-deb": "dpkg"})
         self._folder = folder
         for name in ("lists/partial", "cache/archives/partial", "empty"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
+            _make_writable_folder(folder / name)
         (folder / "status").touch()
         (folder / "sources.list").write_text("".join(f"{entry}\n" for entry in entries))
         settings = {
@@ -125,6 +139,8 @@ class PrivateApt:
             "APT::Default-Release": "",
             "APT::Install-Recommends": "false",
         }
+        if _is_the_only_user():  # apt would fail to become the user that it downloads as.
+            settings["APT::Sandbox::User"] = "root"
         if architecture:
             settings |= {"APT::Architecture": architecture, "APT::Architectures": architecture}
         cleared = (
