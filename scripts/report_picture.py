@@ -3,6 +3,7 @@
 Run it from the repository's root: .venv/bin/python -m scripts.report_picture
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -67,7 +68,9 @@ def _element(shape: dict) -> ElementTree.Element:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        subject = ROOT / "examples/kernels/buggy.c"
+        # A copy, so that the picture shows no path of this machine.
+        shutil.copytree(ROOT / "examples/kernels", Path(folder, "examples/kernels"))
+        subject = "examples/kernels/buggy.c"
         argv = [sys.executable, "-m", "crossrig", "check", f"--subject={subject}", "--html=p.html"]
         if subprocess.run(argv, cwd=folder, check=False).returncode != 1:
             sys.exit("The buggy example should have failed.")
