@@ -5,7 +5,6 @@ are set apart by then, and so cost nothing. Whatever goes wrong here, the findin
 """
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from crossrig.check.case_trials import CaseReproducer, Rebuilder, trial_of
 from crossrig.check.plan import Plan
 from crossrig.check.progress import Progress
 from crossrig.check.results import Results
+from crossrig.check.workers import quiet
 from crossrig.core.errors import Error, describe_error
 from crossrig.core.text import counted
 from crossrig.diagnosis.experiments.bench import Bench
@@ -65,17 +65,6 @@ def explain(
     except Exception as error:
         results.warnings.append(f"experiments could not be made: {describe_error(error)}")
     return found
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """What subjects and builds print has been seen once."""
-    with (
-        open(os.devnull, "w", errors="ignore") as nothing,  # noqa: PTH123
-        contextlib.redirect_stdout(nothing),
-        contextlib.redirect_stderr(nothing),
-    ):
-        yield
 
 
 class _Explainer:

@@ -11,8 +11,8 @@ from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Outcome, all_suites
 from crossrig.check.case_trials import CaseReproducer, Rebuilder
 from crossrig.check.execute import PartResult
-from crossrig.check.explaining import quiet
 from crossrig.check.plan import Plan
+from crossrig.check.workers import quiet
 from crossrig.core.errors import Error, Inconclusive
 from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.trials import Budget, OutOfTime, Setup

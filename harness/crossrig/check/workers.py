@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from crossrig.check import forked_workers
@@ -56,14 +56,20 @@ def run_tasks(
     return not interrupted
 
 
-def _run_here(board: TaskBoard, coordinator: Coordinator) -> None:
-    runner = TaskRunner(board.orders, Participant.alone(coordinator))
-    # What subjects print is dropped: a crash's message has the end of it.
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Drops what subjects and builds print. A crash's message has the end of it."""
     with (
         open(os.devnull, "w", errors="ignore") as nothing,  # noqa: PTH123
         contextlib.redirect_stdout(nothing),
         contextlib.redirect_stderr(nothing),
     ):
+        yield
+
+
+def _run_here(board: TaskBoard, coordinator: Coordinator) -> None:
+    runner = TaskRunner(board.orders, Participant.alone(coordinator))
+    with quiet():
         for index in list(board.unfinished):
             board.start(index)
             board.finish(index, runner.run(index))

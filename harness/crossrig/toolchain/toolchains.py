@@ -135,12 +135,9 @@ def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Tool
 def _ask(argv: tuple[str, ...], question: str) -> str:
     """The first line that a compiler answers, or nothing if it does not work."""
     key = _key_of_answer(argv, question)
-    if (
-        key
-        and (kept := cache.recall(key))
-        and _is_worth_keeping(question, os.fsdecode(bytes(kept)))
-    ):
-        return os.fsdecode(bytes(kept))
+    kept = os.fsdecode(bytes(cache.recall(key) or b"")) if key else ""
+    if _is_worth_keeping(question, kept):
+        return kept
     try:
         done = host_programs.run([*argv, question], timeout=120, check=True)
     except (OSError, ValueError, subprocess.SubprocessError):
