@@ -77,10 +77,12 @@ def test_what_is_cut_from_a_long_output_still_tells_failures_apart(cli, tmp_path
 
 def test_a_known_crash_excuses_none_in_another_function(cli, tmp_path):
     source = (
+        "#include <signal.h>\n"
         "int *volatile nowhere;\n"
+        "static void unreported(void) { signal(SIGSEGV, SIG_DFL); *nowhere = 3; }\n"
         "__attribute__((noinline)) void early(int crash) { if (crash) *nowhere = 1; }\n"
         "__attribute__((noinline)) void late(void) { *nowhere = 2; }\n"
-        "int main(void) { early(EARLY); late(); return 0; }\n"
+        "int main(void) { if (EARLY == 2) unreported(); early(EARLY); late(); return 0; }\n"
     )
     folder = written(tmp_path, {"crash.c": source})
     flags = "--program=crash.c", "--known=k.toml"
@@ -88,6 +90,7 @@ def test_a_known_crash_excuses_none_in_another_function(cli, tmp_path):
     assert "crashes in late" in (tmp_path / "k.toml").read_text()
     run_tests(cli, folder, *flags, "--cflags=-DEARLY=0", on=["powerpc"], status=0)
     run_tests(cli, folder, *flags, "--cflags=-DEARLY=1", on=["powerpc"], status=1)
+    run_tests(cli, folder, *flags, "--cflags=-DEARLY=2", on=["powerpc"], status=1)
 
 
 def test_known_failures_rerun_differences_and_diff(cli, tmp_path):

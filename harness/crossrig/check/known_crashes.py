@@ -20,30 +20,31 @@ from crossrig.lab.coordinator import Coordinator
 from crossrig.lab.groups import GroupLeaser
 
 _BUILD_SECONDS = 1800.0
+_NOT_FOUND = "a function that was not found"
+"""It differs from every name, so an entry that has one does not excuse such a crash."""
 
 
 def add_crashing_functions(
     plan: Plan, parts: Sequence[PartResult], coordinator: Coordinator
 ) -> None:
-    """Adds `crashes_in` to the evidence of each crashed test whose function can be found."""
+    """Adds `crashes_in` to the evidence of each crashed test."""
     options, rebuilder = coordinator.options, Rebuilder(plan)
     leaser = GroupLeaser(coordinator.inventory, options.queue_timeout, options.priority, "")
     cells = {cell.name: cell for cell in plan.cells}
 
     def with_function(part: PartResult, outcome: Outcome) -> Outcome:
         evidence = outcome.evidence or {}
-        if evidence.get("mark") != "crashed":
+        # Without sources in C or C++, a test prints its own traceback.
+        if evidence.get("mark") != "crashed" or not rebuilder.sources:
             return outcome
         suite, budget = all_suites()[part.suite], Budget(plan.job.timeout + _BUILD_SECONDS)
         reproducer = CaseReproducer(suite, part.part, outcome.case, rebuilder, leaser, budget)
+        function = _NOT_FOUND
         with contextlib.suppress(Error, Inconclusive, OutOfTime), quiet():
             if backtrace := reproducer.run(_with_debugging(plan, cells[part.cell])).backtrace:
                 function = backtrace[0].partition(" (")[0]
-                return outcome._replace(evidence={**evidence, "crashes_in": function})
-        return outcome
+        return outcome._replace(evidence={**evidence, "crashes_in": function})
 
-    if not rebuilder.sources:  # Other languages print their own tracebacks.
-        return
     for part in parts:
         for tally in part.tallies:
             tally.failures = [with_function(part, outcome) for outcome in tally.failures]
