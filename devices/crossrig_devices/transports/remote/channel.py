@@ -55,14 +55,23 @@ def _functions() -> str:
 
 
 class Channel:
-    def __init__(self, command: Sequence[str], session: str, call: Sequence[str]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        session: str,
+        call: Sequence[str],
+        bell: IO[bytes] | None = None,
+    ) -> None:
+        """With `bell`, the call rings on that stream before it prints: see `ring` in device.sh."""
         mark = secrets.token_hex(8)
+        ring = "ring; " if bell else ""
         line = (
             f"nl=$(printf '\\n.'); nl=${{nl%.}}; mark={mark} session={_quoted(session)}; "
-            f"eval {_functions()}; {' '.join(map(_quoted, call))}\n"
+            f"eval {_functions()}; {ring}{' '.join(map(_quoted, call))}\n"
         )
         self._unsent = memoryview(os.fsencode(line))
         self._mark = f"{mark}\n".encode()
+        self._bell = bell
         self.stderr_tail = bytearray()
         """The end of what went to standard error."""
         # A new session keeps Ctrl-C from killing it, since clean-up still needs the link.
@@ -86,13 +95,16 @@ class Channel:
     def begin(self, idle_timeout: float) -> bool:
         """Sends the call, and skips all output up to the marks. False if it ended before them."""
         seen = {self.stdout: bytearray(), self.stderr: self.stderr_tail}
+        if self._bell:
+            seen[self._bell] = bytearray()
         deadline = time.monotonic() + idle_timeout
         os.set_blocking(self.stdin.fileno(), False)
         with selectors.DefaultSelector() as selector:
             selector.register(self.stdin, selectors.EVENT_WRITE, self.stdin)
             for stream in seen:
                 selector.register(stream, selectors.EVENT_READ, stream)
-            while selector.get_map():
+            # A call that has ended will never ring.
+            while any(key.data is not self._bell for key in selector.get_map().values()):
                 if time.monotonic() > deadline:
                     raise ChannelTimeout
                 for key, _ in selector.select(deadline - time.monotonic()):
@@ -105,14 +117,15 @@ class Channel:
                         finished = not byte or seen[key.data].endswith(self._mark)
                     if finished:
                         selector.unregister(key.fd)
+                    if finished and key.data is self._bell:
+                        self._say_go_on()
         os.set_blocking(self.stdin.fileno(), True)
         if not all(text.endswith(self._mark) for text in seen.values()):
             # A login that refuses to run commands may say so on either stream.
             self.stderr_tail += seen[self.stdout].replace(self._mark, b"")
             return False
         self.stderr_tail.clear()
-        with contextlib.suppress(BrokenPipeError):
-            self.stdin.write(b"\n")
+        self._say_go_on()
         return True
 
     def finish(self, source: IO[bytes] | None, sink: IO[bytes], idle_timeout: float) -> int:
@@ -169,6 +182,10 @@ class Channel:
         self.end()
         for stream in (self.stdin, self.stdout, self.stderr):
             stream.close()
+
+    def _say_go_on(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self.stdin.write(b"\n")
 
     def _move(self, stream: IO[bytes], source: IO[bytes], sink: IO[bytes]) -> bool:
         """False once the stream is finished."""

@@ -15,6 +15,26 @@ begin() {
   read -r _ || exit $GONE
 }
 
+# Dropbear 2022.83 closes a new channel if another's command ends at that moment. It still starts
+# the command, and if that prints anything, it drops the whole connection. So there a call first
+# rings: it sends its mark through the session's own channel, and prints nothing until the host
+# answers. The mark arrives after any such close, so an answer never reaches a closed channel.
+ring() {
+  { echo "$mark" 1<>"$session/bell"; } 2>/dev/null && read -r _ || exit $GONE
+}
+
+# hang_bell ID: under Dropbear, passes on the marks of calls that ring. Prints whether they must.
+hang_bell() {
+  if grep -qs dropbear "/proc/$PPID/cmdline" && mkfifo "$session/bell" 2>/dev/null; then
+    exec 3<>"$session/bell"
+    CROSSRIG_JOB=$1 sh -c 'while read -r mark; do echo "$mark"; done' <&3 2>/dev/null &
+    exec 3<&-
+    echo ring
+  else
+    echo
+  fi
+}
+
 refuse() {
   [ $# = 0 ] || echo "$*" >&2
   exit $REFUSED
@@ -115,6 +135,7 @@ keep() {
   ) </dev/null >/dev/null 2>&1 &
   watchdog=$!
   echo "$session"
+  hang_bell "$2"
   while read -r word; do
     case $word in
       '') echo >"$session/beat" || [ -d "$session" ] || break ;;

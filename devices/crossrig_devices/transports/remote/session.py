@@ -11,7 +11,7 @@ import io
 import os
 import secrets
 import threading
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import PurePosixPath
 from typing import IO, Self
 
@@ -66,10 +66,12 @@ class RemoteSession:
             link.first_command(bootstrap(self.id)), "", ["keep", link.folder, self.id, str(grace)]
         )
         try:
-            self.folder = self._connect()
+            self.folder, calls_ring = self._connect()
         except BaseException:
             self._control.close()
             raise
+        self._bell = self._control.stdout if calls_ring else None
+        self._bell_lock = threading.Lock() if calls_ring else nullcontext()
         self.home = self.folder.parent.parent
         """crossrig's folder on the device, which other sessions share."""
         threading.Thread(target=self._send_heartbeats, args=(grace / 6,), daemon=True).start()
@@ -89,10 +91,14 @@ class RemoteSession:
         for _ in range(_OPEN_ATTEMPTS):
             if not self.alive:
                 break
-            channel = Channel(self.link.command(bootstrap(self.id)), str(self.folder), call)
+            command = self.link.command(bootstrap(self.id))
+            channel = Channel(command, str(self.folder), call, self._bell)
             try:
-                if channel.begin(idle_timeout):
-                    return channel
+                with self._bell_lock:
+                    if self._control.stdout.closed:
+                        raise self.lost()
+                    if channel.begin(idle_timeout):
+                        return channel
                 status = channel.status(idle_timeout)
                 if status != _SSH_FAILED or channel.error_text():
                     raise self._failure(channel, status)
@@ -157,13 +163,14 @@ class RemoteSession:
     def close(self) -> None:
         """Waits for the device to clean up, unless the link has dropped."""
         self._closed.set()
-        with self._control_lock:
+        with self._bell_lock, self._control_lock:
             if not self._control.stdin.closed:
                 with closing(self._control), suppress(ChannelTimeout):
                     # Closing its input would not do: a forked child may hold that open too.
                     self._control.finish(io.BytesIO(b"end\n"), io.BytesIO(), IDLE_TIMEOUT / 2)
 
-    def _connect(self) -> PurePosixPath:
+    def _connect(self) -> tuple[PurePosixPath, bool]:
+        """The session's folder, and whether calls must ring: see `ring` in device.sh."""
         via = self.link.via
         try:
             if not self._control.begin(IDLE_TIMEOUT):
@@ -173,7 +180,8 @@ class RemoteSession:
                     raise LoginRefused(f"cannot log in to {via}: {said}. {remedy}")
                 raise DeviceDown(f"cannot reach {via}: {said}. {remedy}")
             if line := self._control.read_line(IDLE_TIMEOUT):
-                return PurePosixPath(os.fsdecode(line[:-1]))
+                calls_ring = self._control.read_line(IDLE_TIMEOUT) == b"ring\n"
+                return PurePosixPath(os.fsdecode(line[:-1])), calls_ring
             self._control.finish(None, io.BytesIO(), IDLE_TIMEOUT)
         except ChannelTimeout:
             raise DeviceDown(
