@@ -169,3 +169,10 @@ def test_a_measure_that_any_answer_would_meet_is_not_used():
     assert not passes(ModelOutputs({"y": np.float32([[2]])}, USUAL, cosine=0.9), [[3]])
     assert not passes(ModelOutputs({"y": np.float32([1, 2])}, USUAL, top_k=2), [5, 6])
     assert not passes(ModelOutputs({"y": np.int64([100, 200])}, USUAL, cosine=0.9), [101, 200])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("measure", [{}, {"cosine": 0.9}])
+def test_a_signalling_nan_is_compared_without_a_warning(measure):
+    y = np.uint32([0x7FA00000, 0x3F800000]).view("f4")
+    assert passes(ModelOutputs({"y": y}, USUAL, **measure), y)

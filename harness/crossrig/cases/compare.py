@@ -101,7 +101,7 @@ class Tolerance:
         """The same bound for this one tensor, with what `typical` adds as a part of `atol`."""
         if not self.typical:
             return self
-        sizes = np.abs(_widened(expected))
+        sizes = np.abs(widened(expected))
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         median = float(np.median(sizes)) if sizes.size else 0.0
         return Tolerance(self.ulps, self.rtol, self.atol + self.rtol * median)
@@ -153,12 +153,13 @@ def differing(actual: Array, expected: Array, tolerance: Tolerance | None = None
     return wrong
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+def widened(array: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # A signalling NaN raises that flag, and stays a NaN.
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _within_bound(actual: Array, expected: Array, tolerance: Tolerance) -> Array:
-    got, wanted = _widened(actual), _widened(expected)
+    got, wanted = widened(actual), widened(expected)
     size, finite = np.abs(wanted), np.isfinite(wanted)
     if expected.dtype.kind in "iu":  # float64 cannot tell large integers apart.
         low, high = (pick(actual, expected) for pick in (np.minimum, np.maximum))

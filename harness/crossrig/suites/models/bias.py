@@ -14,7 +14,7 @@ import numpy as np
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import Answer, Case
-from crossrig.cases.compare import Mismatch, is_float
+from crossrig.cases.compare import Mismatch, is_float, widened
 from crossrig.core.dtypes import Array
 from crossrig.suites.models.seeded import Arrays, Run
 from crossrig.suites.models.trial import (
@@ -53,7 +53,7 @@ def mean_outputs(trial: ModelTrial, run: Run) -> Arrays:
     """The judge's, for the outputs that have a floor. Empty if they cannot be had."""
     if not trial.floors or not any(is_float(x.dtype) for x in trial.inputs.values()):
         return {}
-    sums = {name: trial.expected[name].astype(np.float64) for name in trial.floors}
+    sums = {name: widened(trial.expected[name]) for name in trial.floors}
     try:
         for inputs in _nearby(trial.inputs):
             _add(sums, run(inputs))

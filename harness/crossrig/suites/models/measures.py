@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crossrig.cases.compare import Mismatch, compare_layout, is_float
+from crossrig.cases.compare import Mismatch, compare_layout, is_float, widened
 from crossrig.core.dtypes import Array
 
 
@@ -14,6 +14,8 @@ def holds_scores(output: Array) -> bool:
 
 def applies(expected: Array, cosine: float | None, top_k: int | None) -> bool:
     """False where any answer would pass, or where the values are labels and not scores."""
+    if cosine is None and top_k is None:
+        return False
     if not holds_scores(expected) or not expected.ndim or np.isnan(_rows(expected)).any():
         return False
     if cosine is not None:
@@ -46,7 +48,7 @@ def compare_rows(
 
 
 def _rows(array: Array) -> Array:
-    return array.astype(np.float64).reshape(-1, array.shape[-1])
+    return widened(array).reshape(-1, array.shape[-1])
 
 
 def _cosines(got: Array, wanted: Array) -> Array:

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from crossrig.cases.compare import Tolerance, differing, float_limits, is_float
+from crossrig.cases.compare import Tolerance, differing, float_limits, is_float, widened
 from crossrig.core.dtypes import Array
 from crossrig.suites.models.measures import holds_scores
 from crossrig.suites.models.seeded import Arrays, Run
@@ -53,7 +53,7 @@ def drowned(trial: ModelTrial, floors: Mapping[str, Floor]) -> list[str]:
     """The outputs whose floor is so high that a wrong answer could hide under it."""
     names = []
     for name, floor in floors.items():
-        values = _finite(trial.expected[name].astype(np.float64))
+        values = _finite(widened(trial.expected[name]))
         # A few values have no spread to speak of. Among many, an offset says nothing.
         signal = root_mean_square(values - values.mean() if values.size >= 8 else values)
         if floor.typical > _MOST_OF_THE_SIGNAL * signal:
@@ -80,7 +80,7 @@ def _nudged_runs(
 
 def _nudged(array: Array, nudge: float, rng: np.random.Generator) -> tuple[Array, Array]:
     size = max(nudge, float_limits(array.dtype).eps)
-    values = array.astype(np.float64)
+    values = widened(array)
     with np.errstate(all="ignore"):
         up = np.asarray(values * (1 + size * rng.uniform(-1, 1, array.shape))).astype(array.dtype)
         down = np.asarray(2 * values - up.astype(np.float64)).astype(array.dtype)
@@ -94,11 +94,11 @@ def _alike(outputs: Arrays, expected: Mapping[str, Array]) -> bool:
 
 def _jumps(trial: ModelTrial, name: str, pair: tuple[Arrays, Arrays]) -> bool:
     expected = trial.expected[name]
-    up, down = (outputs[name].astype(np.float64) for outputs in pair)
+    up, down = (widened(outputs[name]) for outputs in pair)
     tolerance = trial.tolerance if is_float(expected.dtype) else Tolerance()
     with np.errstate(all="ignore"):
         mean = np.asarray((up + down) / 2)
-    return bool(differing(mean, expected.astype(np.float64), tolerance).any())
+    return bool(differing(mean, widened(expected), tolerance).any())
 
 
 def _floor(expected: Array, nudged: list[Array]) -> Floor:
