@@ -91,6 +91,7 @@ def test_a_known_crash_excuses_none_in_another_function(cli, tmp_path):
     run_tests(cli, folder, *flags, "--cflags=-DEARLY=0", on=["powerpc"], status=0)
     run_tests(cli, folder, *flags, "--cflags=-DEARLY=1", on=["powerpc"], status=1)
     run_tests(cli, folder, *flags, "--cflags=-DEARLY=2", on=["powerpc"], status=1)
+    run_tests(cli, folder, *flags, "--cflags=-DEARLY=2", "--update-known", on=["powerpc"], status=3)
 
 
 def test_known_failures_rerun_differences_and_diff(cli, tmp_path):

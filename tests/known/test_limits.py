@@ -10,15 +10,21 @@ import numpy as np
 import pytest
 
 from crossrig.cases.case import FailedCall
+from crossrig.cases.cell import Cell
 from crossrig.cases.compare import wrong_values
 from crossrig.cases.suite import Job, Outcome
 from crossrig.check.case_filter import CaseFilter
+from crossrig.check.case_trials import setup_of
 from crossrig.check.known_cases import SeenCases
 from crossrig.check.known_file import read_known
+from crossrig.check.plan import Plan, PlannedDevice, Request
 from crossrig.diagnosis.findings import Failure
 from crossrig.diagnosis.measures import measure
+from crossrig.lab.groups import DeviceGroup
+from crossrig.lab.spec import Spec
 from crossrig.reports import json_report, junit, terminal
-from tests.known.runs import judged
+from crossrig_devices.targets import get_target
+from tests.known.runs import bug, judged, run
 
 
 @pytest.fixture
@@ -240,7 +246,61 @@ def test_only_differences_sets_aside_only_what_fails_alike(other, verdict):
     assert judged(outcomes, "tests", only_differences=True).verdict == verdict
 
 
-@pytest.mark.parametrize(("printed", "verdict"), [("", "fail"), ("\nt.c:3: assertion", "pass")])
+def crashed_test(printed="", **evidence):
+    crash = failed("t", f"was killed by SIGSEGV{printed}", "test-crashed")
+    return [crash._replace(evidence={**crash.evidence, **evidence})]
+
+
+@pytest.mark.parametrize(
+    ("crash", "verdict"),
+    [
+        (crashed_test(), "incomplete"),
+        (crashed_test("\nlog.c:12: starting"), "incomplete"),
+        (crashed_test(crash_site="parse (t.c:3)"), "pass"),
+        (crashed_test("\nt: t.c:3: main: Assertion `n' failed."), "pass"),
+        (crashed_test("\nAssertion failed: n (t.c: main: 3), file t.c, line 3"), "pass"),
+        (crashed_test("\nFatal Python error: Segmentation fault"), "pass"),
+    ],
+)
+def test_a_known_crash_of_a_test_needs_its_place_or_a_wildcard(known, crash, verdict):
+    known.unlink(missing_ok=True)
+    assert judged({"powerpc": crash}, "tests", known, update=True).verdict == verdict
+    assert judged({"powerpc": crash}, "tests", known).verdict == verdict
+    known.write_text(known.read_text().replace("a function that was not found", "*"))
+    assert judged({"powerpc": crash}, "tests", known).verdict == "pass"
+
+
+def test_a_crash_in_a_stripped_artifact_is_neither_known_nor_alike(known):
+    known.unlink(missing_ok=True)
+    results = run(bug("crash-sigsegv"), known=known, update=True)
+    assert results.verdict == "incomplete"
+    assert 'cause = "crash-sigsegv*"' in results.gaps[0].message
+    known.write_text(known.read_text().replace('"crash-sigsegv"', '"crash-sigsegv*"', 1))
+    assert run(bug("crash-sigsegv"), known=known).verdict == "pass"
+    for cause, verdict in [("crash-sigsegv", "fail"), ("crash-sigsegv-add", "pass")]:
+        everywhere = bug(cause, on="x86_64 powerpc powerpc64")
+        assert run(everywhere, only_differences=True).verdict == verdict
+
+
+@pytest.mark.parametrize(("line", "verdict"), [(3, "pass"), (4, "fail")])
+def test_only_differences_compares_the_lines_at_which_a_test_crashes(line, verdict):
+    sites = {"x86_64": "parse (t.c:3)", "powerpc": f"parse (t.c:{line})"}
+    outcomes = {device: crashed_test(crash_site=site) for device, site in sites.items()}
+    assert judged(outcomes, "tests", only_differences=True).verdict == verdict
+
+
+def test_a_pools_crash_is_run_again_on_the_device_that_had_it():
+    group, target = DeviceGroup("boards", (Spec("a"), Spec("b"))), get_target("powerpc")
+    devices = [PlannedDevice(name, "boards", "boards", target, True) for name in "ab"]
+    plan = Plan(Request(Job()), devices=devices, cells=[Cell(group, target)])
+    setup = setup_of(plan, "b")
+    assert ([spec.name for spec in setup.cell.group.specs], setup.emulated) == (["b"], True)
+
+
+@pytest.mark.parametrize(
+    ("printed", "verdict"),
+    [("", "fail"), ("\nlog.c:12: starting", "fail"), ("\nt.c:3: assertion", "pass")],
+)
 def test_only_differences_sets_a_crash_aside_only_if_it_says_where(printed, verdict):
     crash = [failed("t", f"was killed by SIGABRT{printed}", "test-crashed")]
     results = judged({"x86_64": crash, "powerpc": crash}, "tests", only_differences=True)

@@ -36,6 +36,17 @@ _NOT_C = ("go", "cargo")
 _IN_A_BUILD = re.compile(r"(?P<folder>/[^/]+)/work/(?P<inside>(?:src(?P<original>/.*)|.*))")
 
 
+def setup_of(plan: Plan, label: str) -> Setup:
+    """For a device with a variant, or for a cell. Of a pool, it is just that device."""
+    named = [device for device in plan.devices if device.label == label]
+    device = (named or [device for device in plan.devices if device.cell == label])[0]
+    cell = next(cell for cell in plan.cells if cell.name == device.cell)
+    specs = tuple(spec for spec in cell.group.specs if spec.name == device.name)
+    cell = replace(cell, group=replace(cell.group, specs=specs or cell.group.specs))
+    job = plan.job.for_cell(cell.variant, cell.built_for)
+    return Setup(device.label, cell, job, bool(device.emulated))
+
+
 class Rebuilder:
     """Keeps the builds of a run's experiments, which all its failed tests share."""
 

@@ -6,11 +6,10 @@ are set apart by then, and so cost nothing. Whatever goes wrong here, the findin
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Suite, all_suites
-from crossrig.check.case_trials import CaseReproducer, Rebuilder, trial_of
+from crossrig.check.case_trials import CaseReproducer, Rebuilder, setup_of, trial_of
 from crossrig.check.plan import Plan
 from crossrig.check.progress import Progress
 from crossrig.check.results import Results
@@ -152,14 +151,7 @@ class _Explainer:
         return CaseReproducer(suite, part.part, case, self._rebuilder, self._leaser, self._budget)
 
     def _setup(self, label: str) -> Setup:
-        """For a device with a variant, or for a cell. Of a pool, it is just that device."""
-        devices = self._results.devices
-        device = devices.get(label) or next(d for d in devices.values() if d.cell == label)
-        cell = next(cell for cell in self._plan.cells if cell.name == device.cell)
-        specs = tuple(spec for spec in cell.group.specs if spec.name == device.name)
-        cell = replace(cell, group=replace(cell.group, specs=specs or cell.group.specs))
-        job = self._plan.job.for_cell(cell.variant, cell.built_for)
-        return Setup(device.label, cell, job, bool(device.emulated))
+        return setup_of(self._plan, label)
 
     def _spare(self, selector: str) -> Setup | None:
         """The devices of a user's lab that the run did not choose are left alone."""

@@ -15,7 +15,7 @@ from crossrig.check.plan import Plan
 from crossrig.check.results import Gap, Results
 from crossrig.core.text import counted, listed
 from crossrig.diagnosis.findings import Failure
-from crossrig.diagnosis.messages import steady_text
+from crossrig.diagnosis.messages import is_unlocated_crash, steady_text
 
 _SOURCE_LINE = re.compile(r"[\w.-]+\.\w+:\d+")
 _SKIPPED = "test-skipped", "a test is skipped here, and passes elsewhere"
@@ -40,8 +40,8 @@ def apply(plan: Plan, results: Results) -> None:
             request.case_filter,
         )
         excused = [failure for review in results.reviews for failure in review.failures]
-        if unbounded := known.about_unbounded(request.known, results.reviews, "--update-known"):
-            results.add_gap(Gap("", unbounded))
+        for doubt in known.doubts(request.known, results.reviews, "--update-known"):
+            results.add_gap(Gap("", doubt))
     gone = set(map(id, excused))
     results.unrun_tests = [each for each in unrun if id(each) not in gone]
     for gap in _gaps_for(results, results.unrun_tests):
@@ -219,11 +219,11 @@ def _how(failure: Failure) -> tuple[object, ...]:
         # The values tell, where the causes may not: each device's is drawn from all its failures.
         measures = failure.measures
         return text, measures.get("wrong_share"), measures.get("checksum")
+    if is_unlocated_crash(failure):
+        return (failure.label,)  # Nothing says where it crashed, so it is like no other.
     if cause.startswith("crash-sig"):  # The frames outside the subject differ between C libraries.
         return cause, *_SOURCE_LINE.findall(text)[:1]
-    if cause == "test-crashed" and not _SOURCE_LINE.search(text):
-        return (failure.label,)  # Nothing says where it crashed, so it is like no other.
-    return cause, text, (it.evidence or {}).get("digest")
+    return cause, text, failure.evidence.get("digest"), failure.evidence.get("crash_site")
 
 
 def _alike(plan: Plan, results: Results) -> list[Failure]:

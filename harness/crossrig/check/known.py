@@ -7,7 +7,8 @@ dtypes. A few random cases are also too little to name a cause by, so there alon
 in for any cause of wrong values.
 
 Within those bounds, an entry excuses only what is no worse than its limits: see `known_limits`.
-One that has no limits, as in a file of version 1, cannot tell. So the run is then incomplete.
+One that has no limits, as in a file of version 1, cannot tell. So the run is then incomplete,
+as it is for a crash whose function is not known.
 
 An entry is stale if all its cases ran and none failed with its cause. So is one export, dtype,
 case, device or variant that it lists, or a bug that is half fixed could come back unseen.
@@ -30,6 +31,7 @@ from crossrig.check.known_limits import Sample
 from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.core.text import listed
 from crossrig.diagnosis.findings import Failure
+from crossrig.diagnosis.messages import CRASHES_IN, is_unlocated_crash
 from crossrig.lab.lab_device import PROBED_TAGS
 from crossrig.lab.selectors import MAYBE, NO, YES, Selector, Term
 from crossrig.subjects.variants import BASELINE_NAME
@@ -43,6 +45,7 @@ _NOT_OF_VALUES = re.compile(
 _PARTS = ("export", "dtype", "case", "device", "variant")
 _Values = tuple[str, ...] | None
 _ENOUGH_FOR_A_CAUSE = 32
+_ANY_FUNCTION = "<any function>"
 _NEAR_MISSES = 100
 """How many kinds of failure an idle entry is held against."""
 
@@ -505,15 +508,35 @@ def describe(entry: Entry) -> str:
     return f"{' '.join(filter(None, words))}: {names('cause')}"
 
 
-def about_unbounded(file: KnownFile, reviews: Iterable[Review], flag: str) -> str:
-    """Empty if every entry that excused a failure could tell it from a worse one."""
-    if not (lines := [str(review.entry.line) for review in reviews if review.may_hide_worse]):
-        return ""
-    return (
-        f"{file.path}: the entries at line {listed(lines)} hold no limits, so nothing shows that "
-        f"their failures are no worse than they were. Run once with {flag}, on a commit whose "
-        "failures are all known."
-    )
+def doubts(file: KnownFile, reviews: Sequence[Review], flag: str) -> Iterator[str]:
+    """Why some entry that excused a failure could not have told it from a new one."""
+    if lines := [str(review.entry.line) for review in reviews if review.may_hide_worse]:
+        yield (
+            f"{file.path}: the entries at line {listed(lines)} hold no limits, so nothing shows "
+            f"that their failures are no worse than they were. Run once with {flag}, on a commit "
+            "whose failures are all known."
+        )
+    for review in reviews:
+        crashes = filter(is_unlocated_crash, review.failures)
+        crash = next((each for each in crashes if not _takes_any_crash(review.entry, each)), None)
+        if crash is None:
+            continue
+        if cause_of(crash).startswith("crash-"):
+            remedy = "Build it with its symbols. Or, to accept a crash in any function, write "
+            remedy += f'cause = "{cause_of(crash)}*".'
+        else:
+            remedy = f'To accept a crash in any function, add "{CRASHES_IN}*" to its `says`.'
+        yield (
+            f"{file.path}, line {review.entry.line}: the function in which {crash.outcome.case} "
+            f"crashes on {crash.label} was not found, so a new crash would look the same. {remedy}"
+        )
+
+
+def _takes_any_crash(entry: Entry, crash: Failure) -> bool:
+    """True if the user has written a wildcard in the function's place."""
+    if cause_of(crash).startswith("crash-"):
+        return entry.allows("cause", f"{cause_of(crash)}-{_ANY_FUNCTION}")
+    return known_limits.may_say(entry, CRASHES_IN + _ANY_FUNCTION)
 
 
 def remarks(file: KnownFile, reviews: Iterable[Review], flag: str) -> Iterator[tuple[str, str]]:

@@ -92,6 +92,10 @@ class _Says:
         return ""
 
 
+def may_say(entry: Entry, line: str) -> bool:
+    return not _Says(entry.limits.get("says", ())).why_new(Counter([line]))
+
+
 def limits_of(entry: Entry, failures: Sequence[Failure], sample: Sample) -> dict[str, Any]:
     """What an entry should hold of these failures, by the keys of its file."""
     if entry.is_for_flaky_test:

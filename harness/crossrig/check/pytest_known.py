@@ -152,8 +152,8 @@ class KnownFailures:
         ours = replace(file, entries=[entry for entry in file.entries if entry.suite == SUITE])
         reviews = self._review(ours)[0]
         self._lines += known.remarks(ours, reviews, _UPDATE)
-        if unbounded := known.about_unbounded(ours, reviews, _UPDATE):
-            self._lines.append(("INCOMPLETE", unbounded))
+        for doubt in known.doubts(ours, reviews, _UPDATE):
+            self._lines.append(("INCOMPLETE", doubt))
             bad = True
         if (bad or any(each.is_stale for each in reviews)) and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -68,10 +68,11 @@ def run_check(
                 finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
             if finished:
                 measurements = measure(plan, parts, run_instrumented)
-            if finished and plan.job.project and request.known and totals["failed"]:
-                from crossrig.check.known_crashes import add_crashing_functions
+            excuses = request.known or request.only_differences
+            if finished and plan.job.project and excuses and totals["failed"]:
+                from crossrig.check.known_crashes import add_crash_sites
 
-                add_crashing_functions(plan, parts, coordinator)
+                add_crash_sites(plan, parts, coordinator)
         except KeyboardInterrupt:  # Just before the workers start, or just after they end.
             finished = False
     seconds = time.monotonic() - started

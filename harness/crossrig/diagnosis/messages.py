@@ -23,6 +23,13 @@ _TELLING = re.compile(
 _TALLY = re.compile(r"(?i)\b\d+ (?:passed|tests?|assertions?)\b|\b(?:passed|assertions): +\d")
 _PASSING = re.compile(r"(?i)\b(?:ok|pass(?:ed)?|run(?:ning)?|skip(?:ped)?|success\w*)\b|^\W*$")
 _NUMBER = re.compile(r"[-+]?(?<![\w.])[\w.]*\d[\w.+-]*")
+_OWN_ACCOUNT = re.compile(
+    r"(?i:\w\.\w+:\d+\b.*\bassertion|\bassertion.*(\w\.\w+:\d+|\bline \d+))"
+    r"|Fatal Python error|panicked at |\w\.go:\d+|\w\.\w+:\d+:\d+: runtime error|SUMMARY: \w+San"
+)
+"""How assertions, sanitizers and the runtimes of Python, Rust and Go say where a program died."""
+_ONLY_A_SIGNAL = re.compile(r"(crashed with|killed by) SIG\w+\b(?! in | outside )")
+CRASHES_IN = "crashes in "
 _LAST_LINES = 3
 _LINE_CHARACTERS = 200
 
@@ -61,9 +68,21 @@ def telling_lines(failure: Failure) -> Counter[str]:
     others = [_NUMBER.sub("#", line) for line in others if not _PASSING.search(line)]
     unshown = _plain_lines(failure, failure.evidence.get("unshown", ""))
     telling += [line for line in unshown if not _TALLY.search(line)]
-    if function := failure.evidence.get("crashes_in"):
-        telling.append(f"crashes in {function}")
+    if site := failure.evidence.get("crash_site"):
+        telling.append(CRASHES_IN + site.partition(" (")[0])
+    elif is_unlocated_crash(failure):
+        telling.append(CRASHES_IN + "a function that was not found")
     return Counter(filter(None, [first, *telling, *others]))
+
+
+def is_unlocated_crash(failure: Failure) -> bool:
+    """True for a crash of which nothing says where it was, so that any other looks the same."""
+    cause, message = failure.evidence.get("cause", [""])[0], failure.outcome.message
+    if cause == "test-crashed":
+        return "crash_site" not in failure.evidence and not _OWN_ACCOUNT.search(message)
+    if cause == "Crashed":  # Under pytest, the cause is the exception's name.
+        return bool(_ONLY_A_SIGNAL.search(message))
+    return bool(re.fullmatch("crash-sig[a-z0-9]+", cause))
 
 
 def _plain_lines(failure: Failure, text: str) -> list[str]:
