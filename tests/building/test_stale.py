@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 import crossrig
-from crossrig.toolchain import cache
+from crossrig.toolchain import cache, compiler
 from crossrig.toolchain.toolchains import find_toolchain
+from crossrig.toolchain.wrappers import is_wrapper
 from crossrig_devices import host_programs
 from crossrig_devices.targets import TARGETS
 from tests.subjects.support import C
@@ -222,6 +223,72 @@ def test_what_a_wrapper_reads_only_to_compile_is_followed(
     compiled.clear()
     build()
     assert len(compiled) == (0 if is_cached else 1)
+
+
+WRAPPER = r"""
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+int main(int count, char **given) {
+  char flag[] = "-DV=1", *words[200] = {"/usr/bin/gcc", flag};
+  int is_question = 0;
+  for (int at = 1; at < count; at++) {
+    is_question |= !strcmp(given[at], "-###") || !strcmp(given[at], "-E");
+    words[at + 1] = given[at];
+  }
+  if (!is_question) flag[4] = (char)fgetc(fopen("v", "r"));
+  return execv(words[0], words);
+}
+"""
+BINARY_WRAPPERS = {
+    "static": ("-static", "./wrapper", None, 1),
+    "static, behind a script": ("-static", "./gcc", 'exec ./wrapper "$@"', 1),
+    "static, on the PATH": ("-static", "gcc", None, 1),
+    "dynamic, on the PATH": ("", "gcc", None, 0),
+    "dynamic, behind env -i": (
+        "",
+        "./gcc",
+        'exec env -i PATH=$PATH TMPDIR=$TMPDIR ./wrapper "$@"',
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", sampled(BINARY_WRAPPERS, 0, ["static"]))
+def test_what_a_compiled_wrapper_reads_is_followed(project, compiled, monkeypatch, name):
+    link, toolchain, body, compiled_again = BINARY_WRAPPERS[name]
+    run(f"gcc {link} {write('wrapper.c', WRAPPER)} -o wrapper")
+    if body:
+        script("gcc", body)
+    if toolchain == "gcc":
+        Path("bin").mkdir()
+        shutil.copy("wrapper", "bin/x86_64-linux-gnu-gcc")
+        monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
+    write("v", "0")
+    tools = find_toolchain(TARGETS["x86_64"], toolchain)
+    source = compiler.Source(Path(write("main.c", "int main(void) { return V; }")))
+    for value in (2, 3):
+        write("v", str(value))
+        program = compiler.link(tools, compiler.compile_all(tools, [source]), [], cxx=False)
+        assert subprocess.run([program], check=False).returncode == value
+    compiled.clear()
+    compiler.compile_all(tools, [source])
+    assert len(compiled) == compiled_again
+
+
+def test_a_static_compiler_is_no_wrapper_and_keeps_its_cache(project, compiled):
+    zig = find_toolchain(TARGETS["x86_64"], "zig").cc[0]
+    names = ("cc1", "collect2", "as", "ld")
+    asked = (subprocess.getoutput(f"gcc -print-prog-name={name}") for name in names)
+    shutil.copy(shutil.which("gcc"), "driver")
+    assert not any(map(is_wrapper, [zig, "driver", *map(shutil.which, ["clang", *asked])]))
+    script("cc", f'exec {zig} cc "$@"')
+    tools = find_toolchain(TARGETS["x86_64"], "./cc")
+    source = compiler.Source(Path(write("k.c", "int k;")))
+    compiler.compile_all(tools, [source])
+    compiled.clear()
+    compiler.compile_all(tools, [source])
+    assert not compiled
 
 
 @pytest.fixture

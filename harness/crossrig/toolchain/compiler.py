@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.toolchain import cache, opened_files, reads
+from crossrig.toolchain import cache, opened_files, reads, wrappers
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.options import CXX_SUFFIXES, compile_flags
 from crossrig.toolchain.rewriting.request import compiler_for
@@ -103,7 +103,7 @@ def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, c
 
     plain = _is_plain(toolchain, files, flags)
     started = time.time_ns()
-    if plain or toolchain.kind == "zig":
+    if toolchain.kind == "zig" or (plain and not _is_wrapped(toolchain)):
         found = reads.Reads()
     else:
         with cache.scratch() as folder:
@@ -113,7 +113,7 @@ def link(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str], *, c
 
     def make(output: Path) -> cache.Made:
         command = [*argv, "-o", str(output)]
-        watch = _Watch(toolchain, found, output.parent)
+        watch = _Watch(toolchain, argv[0], found, output.parent)
         env = watch.environment
         trace = [] if toolchain.kind == "zig" else ["-Wl,--verbose"]
         try:
@@ -144,9 +144,14 @@ class _Watch:
     """By cache."""
     _building = threading.Lock()
 
-    def __init__(self, toolchain: Toolchain, found: reads.Reads, scratch: Path) -> None:
+    def __init__(
+        self, toolchain: Toolchain, driver: str, found: reads.Reads, scratch: Path
+    ) -> None:
         self._scripts, self._record = found.scripts, scratch / "opened"
-        self._is_needed = toolchain.watched and bool(found.scripts or not toolchain.installed)
+        self._programs = [Path(driver), *found.programs]
+        self._is_needed = toolchain.watched and (
+            not toolchain.installed or any(map(wrappers.is_wrapper, self._programs))
+        )
         self.environment = reads.environment(scratch)
         if self._is_needed:
             with contextlib.suppress(BuildError):
@@ -162,7 +167,7 @@ class _Watch:
     def made(self, files: Sequence[Path], complete: bool) -> cache.Made:
         if not self._is_needed:
             return cache.Made(files, complete)
-        opened = opened_files.recorded(self._record, self._scripts)
+        opened = opened_files.recorded(self._record, self._programs, self._scripts)
         return cache.Made([*files, *opened.files], complete and opened.complete)
 
 
@@ -240,7 +245,7 @@ def _compile(
         command += ["-MD", "-MF", str(headers), "-o", str(output)]
         if gnu and found.words and found.complete:
             command += ["-Xassembler", f"--MD={assembled}"]
-        watch = _Watch(toolchain, found, output.parent)
+        watch = _Watch(toolchain, argv[0], found, output.parent)
         run_tool(toolchain, command, f"compiling {source.path.name}", watch.environment)
         files = [path, *found.files, *reads.prerequisites(headers)]
         # GNU as also lists the source's bare name, which it never opens.
@@ -269,7 +274,14 @@ def _identity(toolchain: Toolchain) -> object:
     """Changes when the compiler does, or the tools and variables that it takes from around it."""
     programs = [toolchain.cc[0], toolchain.cxx[0], shutil.which("as"), shutil.which("ld")]
     variables = [os.environ.get(name) for name in (*SEARCH_VARIABLES, *_OTHER_VARIABLES)]
-    return toolchain.version, [cache.signature(Path(p)) for p in programs if p], variables
+    identity = toolchain.version, [cache.signature(Path(p)) for p in programs if p], variables
+    # What a wrapper made stands only if it was watched, which 0.1.0 did not do.
+    return (*identity, "watched") if _is_wrapped(toolchain) else identity
+
+
+def _is_wrapped(toolchain: Toolchain) -> bool:
+    """Zig is too large to look into in every run."""
+    return toolchain.kind != "zig" and wrappers.is_wrapper(toolchain.cc[0])
 
 
 def _is_plain(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str]) -> bool:

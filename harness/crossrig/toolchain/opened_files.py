@@ -1,6 +1,7 @@
 """Records the files that a compiler's wrapper uses, of which no tool can be asked.
 
-c/preload/ goes into the wrapper and into every dynamic program that it starts.
+c/preload/ goes into the wrapper and into every dynamic program that it starts. Where one of
+them is closed to it (wrappers.py), what the command made is not kept.
 """
 
 import os
@@ -9,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from crossrig.toolchain.cache import Made, own_prefix
+from crossrig.toolchain.wrappers import is_unwatchable, is_wrapper
 
 _READ, _WRITTEN, _MISSING, _FOUND, _LISTED = "rwsfl"
 
@@ -18,7 +20,13 @@ def recording(library: Path, record: Path) -> dict[str, str]:
     if re.search(r"[\s:]", str(library)):  # LD_PRELOAD is split at those.
         return {}
     preloaded = " ".join(filter(None, [str(library), os.environ.get("LD_PRELOAD")]))
-    return {"LD_PRELOAD": preloaded, "CROSSRIG_READS": str(record), "CROSSRIG_LOOKS": "1"}
+    return {
+        "LD_PRELOAD": preloaded,
+        "CROSSRIG_READS": str(record),
+        "CROSSRIG_LOOKS": "1",
+        # With a target, here one that no program has, the library also outlasts `env -i`.
+        "CROSSRIG_ELF": "0 0 1",
+    }
 
 
 def _no_inputs() -> tuple[str, ...]:
@@ -30,12 +38,13 @@ def _no_inputs() -> tuple[str, ...]:
     return own_prefix(), *(f"{folder}/" for folder in folders)
 
 
-def recorded(record: Path, scripts: Collection[Path]) -> Made:
-    """`scripts` are the wrappers among the command's programs."""
+def recorded(record: Path, programs: Collection[Path], scripts: Collection[Path]) -> Made:
+    """`programs` are the driver and those that it says it runs. `scripts` are as in `Reads`."""
+    wrappers = {*scripts, *filter(is_wrapper, programs)}
     try:
         entries = os.fsdecode(record.read_bytes()).split("\0")[:-1]
-    except FileNotFoundError:  # A static program. That is a compiler itself, unless it is a script.
-        return Made([], complete=not scripts)
+    except FileNotFoundError:  # The library entered no program, as with zig.
+        return Made([], complete=not wrappers)
     no_inputs, uses = _no_inputs(), dict[str, set[Path]]()
     for entry in set(entries):
         if not entry[1:].startswith(no_inputs):
@@ -46,7 +55,9 @@ def recorded(record: Path, scripts: Collection[Path]) -> Made:
     here = Path.cwd()
     files |= {path.relative_to(here) for path in files if path.is_relative_to(here)}
     # What a folder holds has no digest, so a wrapper that lists one of the user's always runs.
-    own = {script.absolute().parent for script in scripts} - {Path("/usr/bin"), Path("/bin")}
-    own |= {here} if scripts and here != Path("/") else set()
+    own = {wrapper.absolute().parent for wrapper in wrappers} - {Path("/usr/bin"), Path("/bin")}
+    own |= {here} if wrappers and here != Path("/") else set()
     lists_own = any(path.is_relative_to(x) for path in uses.get(_LISTED, ()) for x in own)
-    return Made(files, complete=not lists_own)
+    # A program that is started counts as read.
+    is_blind = any(map(is_unwatchable, {*programs, *uses.get(_READ, ())}))
+    return Made(files, complete=not (lists_own or is_blind))

@@ -57,8 +57,10 @@ class Reads:
     """Of the commands that the driver would run."""
     named: dict[Path, object] = field(default_factory=dict)
     """The files among those words, with their signatures. The command may write some."""
+    programs: list[Path] = field(default_factory=list)
+    """Those that the driver would run."""
     scripts: list[Path] = field(default_factory=list)
-    """Those among the programs that it would run."""
+    """Those among the driver, its programs, and the programs that such scripts mention."""
     complete: bool = True
 
     def still_hold(self) -> bool:
@@ -89,7 +91,9 @@ def ask_driver(argv: Sequence[str], scratch: Path) -> Reads:
     )
     words = [word for each in (argv, *commands, *options) for word in each]
     reads.words = list(_expanded(words, reads.files))
-    programs = _programs([argv[0], *(command[0] for command in commands if command)])
+    names = [command[0] for command in commands if command]
+    reads.programs = [Path(path) for path in map(shutil.which, names) if path]
+    programs = _programs([argv[0], *names])
     for before, word in zip(["", *reads.words], reads.words, strict=False):
         if before not in _WRITES_NEXT and word not in programs and os.path.isfile(word):  # noqa: PTH113
             reads.named[Path(word)] = signature(Path(word))

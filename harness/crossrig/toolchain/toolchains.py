@@ -25,7 +25,7 @@ SEARCH_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH"),
     *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "ZIG_LIB_DIR", "ZIG_LIBC"),
 )
-_SYSTEM_GCC = re.compile(r"/usr/bin/[\w-]+-gcc-\d+")
+SYSTEM_GCC = re.compile(r"/usr/bin/[\w-]+-gcc-\d+")
 _LIBRARIES = ("libc.a", "libgcc.a")
 _NDK_API = 24
 
@@ -151,7 +151,7 @@ def _ask(argv: tuple[str, ...], question: str) -> str:
 def _key_of_answer(argv: tuple[str, ...], question: str) -> object:
     """None unless the program is a system's own GCC. A wrapper's answer may change unseen."""
     program = os.path.realpath(argv[0])
-    if len(argv) > 1 or not _SYSTEM_GCC.fullmatch(program):
+    if len(argv) > 1 or not SYSTEM_GCC.fullmatch(program):
         return None
     variables = [os.environ.get(name) for name in SEARCH_VARIABLES]
     return "answer", argv, question, program, cache.signature(program), variables
