@@ -60,11 +60,31 @@ def run_model_scale(file, inputs):
     return {"y": inputs["x"] * np.frombuffer(file, "f4")}
 
 
+def _address(x):
+    return np.frombuffer(x, "u1").ctypes.data if isinstance(x, bytes) else x.ctypes.data
+
+
 def poke(x, offset):
     """As an extension might."""
-    address = np.frombuffer(x, "u1").ctypes.data if isinstance(x, bytes) else x.ctypes.data
-    ctypes.memset(address + int(offset), 7, 1)
+    ctypes.memset(_address(x) + int(offset), 7, 1)
 
 
 def peek(x, offset):
-    return ctypes.string_at(x.ctypes.data + int(offset), 1)
+    return ctypes.string_at(_address(x) + int(offset), 1)
+
+
+def load_params_far(file):
+    assert type(file) is bytes
+    return peek(file, len(file) + 8)
+
+
+_files = {}
+
+
+def hold_file(file, drops):
+    """A `bytes` must be as good as any, for as long as it is held."""
+    assert (type(file), hash(file)) == (bytes, hash(bytes(bytearray(file))))
+    if drops:
+        _files.clear()
+    _files[file] = memoryview(file)
+    return b"|".join(_files.values())

@@ -1,5 +1,6 @@
 """`Device.call`. The functions here run on a device that has neither pytest nor crossrig."""
 
+import ctypes
 import dataclasses
 import json
 import platform
@@ -37,6 +38,11 @@ def parsed(text):
     return json.loads(text)
 
 
+def filled(x, size):
+    ctypes.memset(x.ctypes.data, 1, size)
+    return x
+
+
 def gives_an_object():
     return Pair(1)
 
@@ -55,6 +61,9 @@ def test_functions_run_on_the_devices_python(lab):
             device.call(parsed, "{")
         with pytest.raises(crossrig.CallError, match="a Pair cannot travel"):
             device.call(gives_an_object)
+        assert device.call(filled, np.zeros(3, "u1"), 3).tolist() == [1, 1, 1]
+        with pytest.raises(crossrig.Crashed, match="wrote past the end of input"):
+            device.call(filled, np.zeros(3, "u1"), 4)
 
 
 def test_what_cannot_be_sent_is_refused_at_once(lab):

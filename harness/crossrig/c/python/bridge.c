@@ -11,6 +11,7 @@
 
 #include "copies.h"
 #include "crash.h"
+#include "guarded_bytes.h"
 #include "stable_abi.h"
 
 /* crossrig_subject.py has the same. */
@@ -24,12 +25,26 @@ const char __executable_start[1];
 
 static PyObject *dispatch;
 static crossrig_call *running;
+static bool may_change_inputs;
 
 typedef struct {
   int kind;
   uint8_t *start;
   size_t size;
 } extent;
+
+/* To C, a file at an aligned address is the same as one at an odd address. */
+static bool is_the_file(const crossrig_slot *slot) {
+  static const char *const takers[] = {"load_params_", "run_model_", "keep_model_"};
+  if (slot != running->inputs.slots + running->first_input || slot->name_length) return false;
+  const crossrig_tensor *forwarded = running->first_input ? &running->inputs.tensors[0] : NULL;
+  const char *name = forwarded ? forwarded->data : running->function;
+  size_t length = forwarded ? (size_t)forwarded->shape[0] : running->function_length;
+  for (size_t i = 0; i < sizeof takers / sizeof *takers; i++) {
+    if (length >= strlen(takers[i]) && !memcmp(name, takers[i], strlen(takers[i]))) return true;
+  }
+  return false;
+}
 
 static extent extent_of(const crossrig_tensor *tensor, const crossrig_slot *slot) {
   extent found = {TENSOR, slot->buffer.data, slot->buffer.size};
@@ -39,7 +54,7 @@ static extent extent_of(const crossrig_tensor *tensor, const crossrig_slot *slot
     crossrig_byte_count(tensor->dtype, tensor->shape, tensor->ndim, &found.size);
   }
   /* The runner aligns tensors, and puts bytes at an odd address. */
-  if (slot->mapping || (uintptr_t)found.start % 2) found.kind = BYTES;
+  if (slot->mapping || (uintptr_t)found.start % 2 || is_the_file(slot)) found.kind = BYTES;
   return found;
 }
 
@@ -68,6 +83,7 @@ static PyObject *describe_input(int32_t index, const crossrig_tensor *tensor,
   const crossrig_buffer *buffer = bytes.kind == TENSOR ? buffer_of(tensor, slot) : NULL;
   ptrdiff_t offset = 0;
   PyObject *data = buffer ? crossrig_guarded_copy(index, buffer, &offset) : NULL;
+  if (bytes.kind == BYTES && slot->buffer.data) data = crossrig_guarded_bytes(&slot->buffer);
   if (!data) {
     data = (bytes.kind == TENSOR ? PyByteArray_FromStringAndSize : PyBytes_FromStringAndSize)(
         (const char *)bytes.start, (ptrdiff_t)bytes.size);
@@ -79,13 +95,14 @@ static PyObject *describe_input(int32_t index, const crossrig_tensor *tensor,
                        tuple_of(tensor->strides, tensor->strides ? tensor->ndim : 0), offset);
 }
 
-static void copy_back(const crossrig_tensor *tensor, const crossrig_slot *slot, PyObject *input) {
+static void copy_back(const crossrig_tensor *tensor, crossrig_slot *slot, PyObject *input) {
   extent bytes = extent_of(tensor, slot);
   PyObject *data = PyTuple_GetItem(input, 0);
-  if (bytes.kind == TENSOR && (size_t)PyByteArray_Size(data) == bytes.size) {
+  if (bytes.kind == TENSOR && !may_change_inputs && (size_t)PyByteArray_Size(data) == bytes.size) {
     memcpy(bytes.start, PyByteArray_AsString(data), bytes.size);
   } else if (bytes.kind == BYTES && slot->buffer.data) { /* An extension can change even bytes. */
     memcpy(bytes.start, PyBytes_AsString(data), bytes.size);
+    slot->overrun = crossrig_bytes_overrun(&slot->buffer);
   }
 }
 
@@ -113,10 +130,11 @@ static crossrig_status status_of(crossrig_call *call, PyObject *result) {
 
 static crossrig_status call_python(crossrig_call *call, const crossrig_tensor *tensors,
                                    int32_t count) {
-  const crossrig_slot *slots = call->inputs.slots + call->first_input;
+  crossrig_slot *slots = call->inputs.slots + call->first_input;
   PyObject *name = export_name(call), *inputs = PyTuple_New(count);
   bool made = name && inputs;
   running = call;
+  may_change_inputs = false;
   for (int32_t i = 0; made && i < count; i++) {
     PyObject *input = describe_input(i, &tensors[i], &slots[i]);
     made = input && PyTuple_SetItem(inputs, i, input) == 0;
@@ -125,7 +143,8 @@ static crossrig_status call_python(crossrig_call *call, const crossrig_tensor *t
   if (made) {
     status = status_of(call, PyObject_CallFunctionObjArgs(dispatch, name, inputs, (PyObject *)0));
     for (int32_t i = 0; i < count; i++) {
-      if (!crossrig_copy_back(i)) copy_back(&tensors[i], &slots[i], PyTuple_GetItem(inputs, i));
+      if (crossrig_copy_back(i, !may_change_inputs)) continue;
+      copy_back(&tensors[i], &slots[i], PyTuple_GetItem(inputs, i));
     }
   } else {
     PyErr_Clear();
@@ -134,7 +153,19 @@ static crossrig_status call_python(crossrig_call *call, const crossrig_tensor *t
   Py_DecRef(name);
   Py_DecRef(inputs);
   crossrig_release_copies();
+  crossrig_release_bytes();
   return status;
+}
+
+/* allow_changes() lets the running call change its arrays, though not write beyond them. */
+static PyObject *allow_changes(PyObject *module, PyObject *arguments) {
+  (void)module, (void)arguments;
+  may_change_inputs = true;
+  return Py_BuildValue("");
+}
+
+static bool hit_guard(crossrig_call *call, const void *address) {
+  return crossrig_hit_guard_of_copy(call, address) || crossrig_hit_guard_of_bytes(call, address);
 }
 
 /* output((name,) or (), dtype, shape) -> its memory, or None if crossrig_output() gave none. */
@@ -190,13 +221,14 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
     crossrig_register(name, call_python);
   }
   crossrig_locate_crash = locate_crash;
-  crossrig_other_guards = crossrig_hit_guard_of_copy;
+  crossrig_other_guards = hit_guard;
   return PyLong_FromLongLong(crossrig_serve());
 }
 
 PyObject *PyInit_crossrig_runner(void) {
   static PyMethodDef methods[] = {{"serve", serve, METH_VARARGS, NULL},
                                   {"output", output, METH_VARARGS, NULL},
+                                  {"allow_changes", allow_changes, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
   static PyModuleDef definition = {
       .references = 1, .name = "crossrig_runner", .size = -1, .methods = methods};

@@ -12,13 +12,13 @@
  * NULL if that input can have no guards. */
 PyObject *crossrig_guarded_copy(int32_t index, const crossrig_buffer *buffer, ptrdiff_t *offset);
 
-/* Puts the copy back into its buffer. False if that input has none. */
-bool crossrig_copy_back(int32_t index);
+/* Puts the copy, or only its canaries, back into its buffer. False if that input has none. */
+bool crossrig_copy_back(int32_t index, bool with_data);
 
 /* Call it once the call's own references are gone. What Python has kept loses its guard. */
 void crossrig_release_copies(void);
 
-/* For `crossrig_other_guards`. */
+/* As `crossrig_call_hit_guard`. */
 bool crossrig_hit_guard_of_copy(crossrig_call *call, const void *address);
 
 #endif

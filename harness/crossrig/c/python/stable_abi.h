@@ -10,6 +10,12 @@ typedef struct PyObject PyObject;
 #define REFERENCES(object) (*(const ptrdiff_t *)(object))
 
 typedef struct {
+  ptrdiff_t references;
+  void *type;
+  ptrdiff_t size;
+} PyVarObject;
+
+typedef struct {
   const char *name;
   PyObject *(*function)(PyObject *module, PyObject *arguments);
   int flags;

@@ -170,7 +170,8 @@ bool crossrig_call_misused_memory(crossrig_call *call) {
     for (int32_t i = 0; i < list->count; i++) {
       const crossrig_slot *slot = &list->slots[i];
       if (!slot->buffer.data) continue;
-      const char *where = crossrig_buffer_overrun(&slot->buffer);
+      const char *where =
+          slot->overrun ? "past the end of" : crossrig_buffer_overrun(&slot->buffer);
       if (where) return describe(call, "wrote", where, list, i);
       if (list == &call->inputs && crossrig_buffer_checksum(&slot->buffer) != slot->checksum) {
         return describe(call, "changed", "its read-only", list, i);

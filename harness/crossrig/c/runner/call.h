@@ -18,6 +18,7 @@ typedef struct {
   char *path;       /* The file that was made for it. */
   uint64_t file_bytes;
   bool collected; /* The subject writes that file. */
+  bool overrun;   /* The subject had a copy of it, and wrote past the end of that. */
   void *mapping;  /* Holds an input with holes, which has no buffer. */
   size_t mapped_bytes;
 } crossrig_slot;

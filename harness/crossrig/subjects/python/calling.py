@@ -108,7 +108,8 @@ def call_function(
         reply.error.args = (str(reply.error).replace("call", located.name, 1),)
         raise reply.error
     try:
-        return values.decode(json.loads(reply.arrays[0].tobytes()), reply.arrays[1:])
+        tensors = [array.copy() for array in reply.arrays[1:]]
+        return values.decode(json.loads(reply.arrays[0].tobytes()), tensors)
     except (ValueError, TypeError, IndexError, RecursionError) as error:
         raise CallError(
             f"{located.name} on {device.name} gave an unreadable result: {error}"

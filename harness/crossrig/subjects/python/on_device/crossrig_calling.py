@@ -31,6 +31,7 @@ def call(request: bytes, *tensors: Any) -> tuple[Any, ...]:
     asked = json.loads(request)
     root = sys.modules["__main__"]._ROOT
     module = _module(asked["module"], root + asked["file"], asked["source"])
+    sys.modules["crossrig_runner"].allow_changes()  # It gets the guarded arrays themselves.
     args, keywords = values.decode(asked["arguments"], tensors)
     result = operator.attrgetter(asked["name"])(module)(*args, **keywords)
     outputs: list[Any] = []

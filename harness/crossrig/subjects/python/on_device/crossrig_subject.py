@@ -33,8 +33,7 @@ _NAMES = {
 """By DLPack's code, shifted left by 8, plus the bits."""
 _KEYS = {name: key for key, name in _NAMES.items() if name != "float128"}
 _TAKE_TENSORS = "save_params_", "run_model_"
-_TAKE_A_FILE = "load_params_", "run_model_", "keep_model_"
-_KNOWN_PREFIXES = *_TAKE_TENSORS, *_TAKE_A_FILE
+_KNOWN_PREFIXES = *_TAKE_TENSORS, "load_params_", "keep_model_"
 _VAR_KEYWORDS = 0x08
 
 numpy: Any = None
@@ -140,8 +139,6 @@ def _call(function: Any, name: str, inputs: tuple[Any, ...]) -> Any:
             named[described[2].decode("utf-8", "surrogateescape")] = _argument(described)
         else:
             positional.append(_argument(described))
-    if positional and name.startswith(_TAKE_A_FILE) and inputs[0][1] == TENSOR:
-        positional[0] = positional[0].tobytes()  # To C, a file at an aligned address is the same.
     if (named or saves) and _wants_one_dict(function, name, len(positional), named):
         return function(*positional, named)
     return function(*positional, **named)

@@ -43,7 +43,7 @@ def decode(encoded: Any, tensors: Sequence[Any]) -> Any:
         case None | bool() | float() | str():
             return encoded
         case ["array", int(at)]:
-            return tensors[at].copy()
+            return tensors[at]
         case ["scalar", int(at)]:
             return tensors[at][()]
         case ["bytes", int(at)]:
