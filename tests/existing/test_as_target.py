@@ -22,12 +22,12 @@ KINDS = {
     "make": (
         {
             "Makefile": "CC = gcc\nall: table.h\ntable.h: gen\n\t./gen > $@\n"
-            "check: order\n\t./order\ntest:\n\tfalse\ntests: check\n",
+            "check: gen\n\t./gen\ntest: order\n\t./order\ntests: check\n",
             "gen.c": "#include <stdio.h>\nint main(void) { int one = 1; "
             'return printf("#define LOW %d\\n", *(char *)&one) < 0; }\n',
             "order.c": '#include "table.h"\nint main(void) { return !LOW; }\n',
         },
-        {"make check": BUG},
+        {"make check": PASSES, "make test": BUG},
     ),
     "autotools": (
         {
@@ -80,8 +80,6 @@ def test_a_byte_order_bug_fails_just_on_big_endian_in_a_read_only_project(tmp_pa
     ran = run_tests(with_read_only(folder), folder, "--retries=0", on=BOTH, cwd=folder)
     assert ran.report["project"]["kind"] == kind
     assert ran.matrix == expected
-    assert ("`make test` did not" in ran.out) == (kind == "make")
-    assert "`make tests`" not in ran.out
     assert not ran.report["incomplete"]
     assert contents(folder) == before
 
@@ -104,8 +102,18 @@ def test_a_byte_order_bug_fails_just_on_big_endian_in_a_read_only_project(tmp_pa
             {"make check": "host only", "make test": "failed"},
             marks=pytest.mark.exhaustive,
         ),
+        pytest.param(
+            "all:\ncheck: smoke\n\t./smoke\ntests: smoke order_test\n",
+            {"make check": "passed", "make tests": "host only", "make tests::order_test": "failed"},
+            marks=pytest.mark.exhaustive,
+        ),
+        pytest.param(
+            "all: demo\n\t./demo\ncheck: smoke\n\t./smoke\n",
+            {"make check": "passed", "make": "failed"},
+            marks=pytest.mark.exhaustive,
+        ),
     ],
-    ids=["no target", "a target that only builds", "a first target that only lints"],
+    ids=["no target", "only builds", "only lints", "a second only builds", "the build fails"],
 )
 def test_a_makefile_whose_first_test_target_runs_no_test(cli, tmp_path, makefile, expected):
     files = {"Makefile": makefile, "smoke.c": FINE, "order_test.c": ORDER, "demo.c": ORDER}
@@ -134,6 +142,26 @@ def test_only_the_folder_of_tests_builds_them(cli, tmp_path, files):
 
 
 @pytest.mark.exhaustive
+def test_a_program_at_the_top_does_not_hide_the_folder_of_tests(cli, tmp_path):
+    files = {"Makefile": "all: smoke\n", "smoke.c": FINE, "tests/order.c": ORDER}
+    files["tests/Makefile"] = "check: order\n\t./order\n"
+    ran = run_tests(cli, written(tmp_path, files), "--retries=0", on=["powerpc"])
+    assert ran.matrix == {"smoke": "passed", "make -C tests check": "failed"}
+
+
+def test_a_tests_verbose_line_can_be_pasted_after_the_run(cli, tmp_path):
+    files = {"Makefile": "all: order\ncheck:\n\techo key=$$KEY\n\t./order\n", "order.c": ORDER}
+    flags = "--verbose", "--retries=0", "--env=KEY=hunter2"
+    ran = run_tests(cli, written(tmp_path, files), *flags, on=["powerpc"])
+    (line,) = re.findall(r"(?m)^.* make check  # on powerpc.*", ran.err)
+    assert "hunter2" not in line
+    env = {**os.environ, "KEY": "pasted"}
+    done = subprocess.run(["bash", "-c", line], env=env, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "key=pasted\n./order" in done.stdout
+
+
+@pytest.mark.exhaustive
 def test_a_missing_source_is_no_failure_of_the_device(cli, tmp_path):
     files = {"Makefile": "all:\ncheck: submodule/t.c\n\t./t\n"}
     ran = run_tests(cli, written(tmp_path, files), on=["powerpc"], status=3)
@@ -153,18 +181,42 @@ def test_a_line_that_a_serial_automake_test_prints_is_no_test(cli, tmp_path):
     assert ran.matrix == {"fine.sh": "passed", "loud.sh": "failed"}
 
 
-def test_the_projects_python_code_never_passes_on_the_hosts_python(cli, tmp_path):
-    check = "import sys\nsys.exit(sys.byteorder != 'little')\n"
-    lines = {
+@pytest.mark.parametrize(
+    "device",
+    ["s390x", pytest.param("powerpc", marks=pytest.mark.exhaustive)],
+    ids=["Debian's", "an image"],
+)
+def test_a_tests_python_code_never_passes_on_the_hosts_python(cli, tmp_path, device):
+    check = "import sys\nsys.exit(7 * (sys.byteorder != 'little'))\n"
+    on_the_target = {
+        "by_its_name": "python3 order.py",
         "by_its_line": "./script",
-        "by_a_path": f"{sys.executable} -B order.py",
-        "by_a_tool": f"{sys.executable} -m order",
+        "by_a_path": f"{sys.executable} -W ignore order.py",
+        "as_a_module": f"{sys.executable} -m order",
+        "as_an_argument": f'{sys.executable} -Bc "$(cat order.py)"',
+        "from_its_input": f"{sys.executable} <order.py",
+        "written_later": "cp script $TMPDIR/new && $TMPDIR/new",
     }
+    gaps = {"by_a_tool": f"{tmp_path}/bin/tool", "lacks_a_module": "python3 -c 'import absent'"}
+    lines = on_the_target | gaps
     files = {f"t/{name}": f"#!/bin/sh\n./fine && {line}\n" for name, line in lines.items()}
     files |= {"script": f"#!{sys.executable}\n{check}", "order.py": check, "fine.c": FINE}
+    files["../bin/tool"] = f"#!{sys.executable}\nexec(open('order.py').read())\n"
     flags = "--build=make fine", "--program=t/*", "--retries=0"
-    ran = run_tests(cli, written(tmp_path, files), *flags, on=["s390x"])
-    assert ran.matrix == {"by_its_line": "failed", "by_a_path": "failed", "by_a_tool": "not run"}
+    ran = run_tests(cli, written(tmp_path, files), *flags, on=[device])
+    assert ran.matrix == dict.fromkeys(on_the_target, "failed") | dict.fromkeys(gaps, "not run")
+    assert all("status 7" in message for message in ran.failures.values())
+
+
+@pytest.mark.exhaustive
+def test_python_runs_on_an_older_cpu_of_the_hosts_target(cli, tmp_path):
+    files = {
+        "Makefile": "all:\n\t$(CC) -shared -fPIC avx.c -o avx.so\ncheck:\n"
+        "\t/usr/bin/python3 -c 'import ctypes; assert ctypes.CDLL(\"./avx.so\").has_avx()'\n",
+        "avx.c": 'int has_avx(void) { return __builtin_cpu_supports("avx"); }\n',
+    }
+    on = ["x86_64@haswell", "x86_64@nehalem"]
+    assert run_tests(cli, written(tmp_path, files), on=on).matrix == {"make check": BUG}
 
 
 @pytest.mark.exhaustive

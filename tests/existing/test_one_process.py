@@ -90,20 +90,49 @@ def test_a_go_project_from_before_modules(cli, tmp_path):
     assert ran.matrix == {"example.com/me/go-old::TestOne": "passed"}
 
 
-@pytest.mark.exhaustive
-def test_cargo_with_no_harness_and_a_member_that_it_leaves_out(cli, tmp_path):
-    package = '[package]\nname = "{}"\nversion = "0.1.0"\n'
+def test_every_crate_with_tests_runs_or_is_a_gap(cli, tmp_path):
+    package, fails = '[package]\nname = "{}"\nversion = "0.1.0"\n', "#[test] fn t() { panic!() }\n"
     files = {
-        "Cargo.toml": package.format("p")
-        + '[[test]]\nname = "own"\nharness = false\n[workspace]\nmembers = ["other"]\n',
+        "Cargo.toml": package.format("p") + '[[test]]\nname = "own"\nharness = false\n'
+        '[workspace]\nmembers = ["member"]\nexclude = ["apart"]\n',
         "src/lib.rs": "",
         "tests/own.rs": "fn main() { panic!() }\n",
-        "other/Cargo.toml": package.format("other"),
-        "other/src/lib.rs": "",
     }
-    ran = run_tests(cli, written(tmp_path, files))
-    assert ran.matrix == {"tests/own.rs": "failed"}
-    assert "other of its workspace went untested" in ran.out
+    for name in ("member", "apart"):
+        files |= {f"{name}/Cargo.toml": package.format(name), f"{name}/src/lib.rs": fails}
+    folder = written(tmp_path, files)
+    assert run_tests(cli, folder).matrix == {
+        "tests/own.rs": "failed",
+        "member/src/lib.rs::t": "failed",
+        "the crate in apart": "not run",
+    }
+    (folder / "member/src/lib.rs").write_text("no Rust")
+    assert run_tests(cli, folder).matrix == {
+        "tests/own.rs": "failed",
+        "the other members of its workspace": "not run",
+    }
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        {"go.mod": "module top\n"},
+        pytest.param({"go.work": "go 1.18\nuse ./a\n"}, marks=pytest.mark.exhaustive),
+    ],
+    ids=["a module", "a workspace"],
+)
+def test_every_inner_go_module_runs_or_is_a_gap(cli, tmp_path, top):
+    fails = 'package p\nimport "testing"\nfunc TestIt(t *testing.T) { t.Fail() }\n'
+    files = dict(top)
+    for name in ("a", "b", "broken", "excluded", "testdata/c"):
+        source = fails + "no Go" * (name == "broken")
+        files |= {f"{name}/go.mod": f"module {name}\n", f"{name}/p_test.go": source}
+    ran = run_tests(cli, written(tmp_path, files), "--exclude=excluded/go.mod", "--retries=0")
+    assert ran.matrix == {
+        "a::TestIt": "failed",
+        "b::TestIt": "failed",
+        "the module in broken": "not run",
+    }
 
 
 @pytest.mark.exhaustive

@@ -14,6 +14,7 @@ from crossrig.packing.undeclared import ProjectCode
 from crossrig.suites.projects import comparing, evidence, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.kinds import KINDS, kinds_in
+from crossrig.suites.projects.make_rules import Rules
 from crossrig.suites.projects.results import Result, excerpt
 from crossrig_devices.images import apt
 from crossrig_devices.targets import get_target
@@ -189,3 +190,25 @@ def test_an_init_that_cannot_write_leaves_the_file_as_it_was(tmp_path):
 def test_a_sanitizer_that_the_emulator_cannot_start_is_a_gap(printed, how):
     started, result = evidence.Started.read(b"T t\n"), Result("t/start", "no-start", "", printed)
     assert evidence.weighed(result, started, get_target("s390x"), True).how == how
+
+
+@pytest.mark.parametrize(
+    ("makefile", "goals"),
+    [
+        ("check:\n\t./a\ntest:\n\t./b\n", ["check", "test"]),
+        ("check: test\ntest:\n\t./b\n", ["check"]),
+        ("check:\n\t./a\ntest: all check\n\t@echo done\nall:\n", ["check"]),
+        ("check:\n\t./a\ntest:\n\t$(MAKE) check\n", ["check"]),
+        ("check: quick\nquick: tests\ntests:\n\t./a\n", ["check"]),
+        ("check:\n\t./a\ntest: check more\nmore:\n\t./b\n", ["check", "test"]),
+        ("check:\n\t./a $(N)\ntest: N = 9\ntest: check\n", ["check", "test"]),
+        ("check:\n\t./a $(N)\ntest:\n\t$(MAKE) check N=9\n", ["check", "test"]),
+        ("check:\n\t./a\ntest:\n\techo 1 | ./b\n", ["check", "test"]),
+        (".PHONY: check\ntest:\n\t./b\n", ["test"]),
+    ],
+)
+def test_every_test_target_runs_unless_it_only_repeats_another(tmp_path, makefile, goals):
+    folder = written(tmp_path, {"Makefile": makefile})
+    argv = ["env", "LC_ALL=C", "make", "-pqr", ".none"]
+    listing = subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout
+    assert Rules(listing).test_goals() == goals

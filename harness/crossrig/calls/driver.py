@@ -6,7 +6,7 @@ one request to the next: a project is unpacked once, and then a thousand command
 
 import os
 import queue
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -77,6 +77,8 @@ class Driver:
         outbox.put(first)
         self._stream = lease.invoke("Host", iter(outbox.get, None))
         self._stream.add_done_callback(lambda _: outbox.put(None))
+        self.line_for: Callable[[Command], Sequence[str]] = lambda _: ()
+        """Gives the line that --verbose logs for a command, if that is not its own."""
         hello = self._reply()
         self.folder = hello.word()
         self.emulator = hello.rest()
@@ -143,7 +145,9 @@ class Driver:
         limit = max(each.timeout + each.timeout_after[0] for each in commands) + _FILE_SECONDS
         renewing = any(command.log for command in commands)
         self.send(request, len(commands), 0 if renewing else limit)
-        launches = [Launch(self._lease, command) for command in commands[:parallel]]
+        launches = [
+            Launch(self._lease, command, self.line_for(command)) for command in commands[:parallel]
+        ]
         for _ in commands:
             reply = self._reply()
             index, status, signal, stopped, ms = (reply.word() for _ in range(5))
@@ -160,7 +164,8 @@ class Driver:
             )
             launches[int(index)].end(ended)
             if len(launches) < len(commands):  # The driver has started the next in its place.
-                launches.append(Launch(self._lease, commands[len(launches)]))
+                command = commands[len(launches)]
+                launches.append(Launch(self._lease, command, self.line_for(command)))
             yield int(index), ended
 
     def _reply(self) -> _Reply:

@@ -67,6 +67,8 @@ class Command:
     errors_apart: bool = False
     """Without it, both streams come as `stdout`."""
     stdin: str = os.devnull
+    reporting_words: Sequence[str] = ()
+    """Those of `argv` that only make it report to this run, and so are of no use afterwards."""
 
 
 @dataclass(frozen=True)
@@ -118,10 +120,14 @@ class Ended:
 class Launch:
     """One command on its way through a device. Its start and its end are logged for --verbose."""
 
-    def __init__(self, lease: Lease, command: Command) -> None:
+    def __init__(self, lease: Lease, command: Command, line: Sequence[str] = ()) -> None:
+        """A `line` is logged in the place of the command's own."""
         self._device, self._command = lease.connection.name, command
         self._began = time.monotonic()
-        host_programs.log_command(self._device, command.argv, command.folder, command.env)
+        if line:
+            host_programs.log_command(self._device, line)
+        else:
+            host_programs.log_command(self._device, command.argv, command.folder, command.env)
 
     def end(self, ended: Ended) -> Ended:
         outcome = ended.describe(self._command.timeout)

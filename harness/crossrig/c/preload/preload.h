@@ -71,7 +71,7 @@ void path_of(int opened, char *path);
 
 /* The script below CROSSRIG_PYTHON that must start in the place of `path`, or NULL. With
    `*is_script`, it gets `path` as its first argument. */
-const char *stand_in_for(const char *path, char *const *argv, int *is_script);
+const char *stand_in_for(const char *path, char *const *argv, char *const *env, int *is_script);
 /* Notes a source of the project that this machine's Python reads all the same. */
 void note_python_source(const char *path);
 

@@ -1,4 +1,4 @@
-/* Keeps a project's Python code off this machine's Python, when that is named by its whole path. */
+/* Keeps a test's Python code off this machine's Python, when that is named by its whole path. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -29,36 +29,70 @@ static int is_below(const char *path, const char *inner) {
   return !strncmp(path, setting(PYTHON), length) && !strncmp(path + length, inner, strlen(inner));
 }
 
-/* If the file is in the project's copy or its build, gives its first line in `line`. */
-__attribute__((noinline)) static int is_the_projects(const char *path, char *line) {
-  char real[SHORT_PATH_BYTES];
-  int opened = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (opened < 0) return 0;
-  path_of(opened, real);
-  int is_inside = is_below(real, "/work/src/") || is_below(real, "/work/build/");
-  long size = is_inside ? syscall(SYS_read, opened, line, LINE_BYTES - 1) : -1;
-  syscall(SYS_close, opened);
-  if (size < 0) return 0;
-  line[size] = '\0';
-  line[strcspn(line, "\r\n")] = '\0';
-  return 1;
+/* A tool of this machine's, which may need its own Python's packages. */
+static int is_installed(const char *real) {
+  return !strncmp(real, "/usr/", 5) || strstr(real, "/bin/") || strstr(real, "-packages/");
 }
 
-const char *stand_in_for(const char *path, char *const *argv, int *is_script) {
+typedef enum { UNREADABLE, INSTALLED, OF_THE_PROJECT, OTHER } Origin;
+
+/* Unless the file is unreadable or installed, gives its first line in `line`. */
+__attribute__((noinline)) static Origin origin_of(const char *path, char *line) {
+  char real[SHORT_PATH_BYTES];
+  int opened = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (opened < 0) return UNREADABLE;
+  path_of(opened, real);
+  Origin origin = is_installed(real) ? INSTALLED : OTHER;
+  if (is_below(real, "/work/src/") || is_below(real, "/work/build/")) origin = OF_THE_PROJECT;
+  if (is_below(real, "/work/tmp/")) origin = OTHER;
+  /* Reading at an offset takes nothing from a pipe. */
+  long size = origin == INSTALLED ? 0 : pread(opened, line, LINE_BYTES - 1, 0);
+  syscall(SYS_close, opened);
+  line[size < 0 ? 0 : size] = '\0';
+  line[strcspn(line, "\r\n")] = '\0';
+  return origin;
+}
+
+/* Whether this process is this machine's Python, and the target is another. */
+static int is_hosts_python(void) {
+  unsigned short own_machine;
+  memcpy(&own_machine, __ehdr_start + MACHINE_AT, sizeof own_machine);
+  const char *last_word = strrchr(setting(ELF), ' ');
+  long machine = last_word ? strtol(last_word, NULL, 10) : 0;
+  return machine && own_machine != machine && names_python(program_invocation_name);
+}
+
+/* Whether Python is given a test's code by these arguments, and not a tool's own. */
+static int runs_code_of_a_test(char *const *word) {
+  for (; *word && **word == '-' && (*word)[1]; word++) {
+    const char *flag = *word + strcspn(*word, "cmWX");
+    if ((*word)[1] == '-' || !*flag) continue;
+    const char *value = flag[1] ? flag + 1 : *++word;
+    if (!value) return 0;
+    if (*flag == 'm' && (!strcmp(value, "pytest") || !strcmp(value, "unittest"))) return 1;
+    if (*flag == 'c' || *flag == 'm') return !is_hosts_python();
+  }
+  if (!*word || **word == '-') return !is_hosts_python(); /* It reads its standard input. */
+  char line[LINE_BYTES];
+  Origin origin = origin_of(*word, line);
+  return origin == OF_THE_PROJECT || (origin == OTHER && !is_hosts_python());
+}
+
+/* The stand-ins start this machine's Python for their own ends with the variable emptied. */
+static int is_turned_off(char *const *env) {
+  while (*env && strcmp(*env, "CROSSRIG_PYTHON=")) env++;
+  return *env != NULL;
+}
+
+const char *stand_in_for(const char *path, char *const *argv, char *const *env, int *is_script) {
   char line[LINE_BYTES];
   *is_script = 0;
   if (!*setting(PYTHON) || is_below(path, "/bin/") || !argv || !*argv) return NULL;
-  if (syscall(SYS_faccessat, AT_FDCWD, path, X_OK, 0)) return NULL;
-  if (names_python(path)) {
-    char *const *word = argv + 1;
-    while (*word && **word == '-') word++;
-    if (!*word) return NULL;
-    int runs_tests = !strcmp(*word, "pytest") || !strcmp(*word, "unittest");
-    return runs_tests || is_the_projects(*word, line) ? "/bin/python3" : NULL;
-  }
-  if (!is_the_projects(path, line)) {
-    return !strcmp(last_part(path), "pytest") ? "/bin/pytest" : NULL;
-  }
+  if (is_turned_off(env) || syscall(SYS_faccessat, AT_FDCWD, path, X_OK, 0)) return NULL;
+  if (names_python(path)) return runs_code_of_a_test(argv + 1) ? "/bin/python3" : NULL;
+  Origin origin = origin_of(path, line);
+  if (origin == UNREADABLE) return NULL;
+  if (origin == INSTALLED) return !strcmp(last_part(path), "pytest") ? "/bin/pytest" : NULL;
   if (strncmp(line, "#!", 2)) return NULL;
   char *interpreter = line + 2 + strspn(line + 2, " \t");
   interpreter[strcspn(interpreter, " \t")] = '\0';
@@ -68,19 +102,14 @@ const char *stand_in_for(const char *path, char *const *argv, int *is_script) {
 
 __attribute__((noinline)) static void note_if_the_projects(const char *path) {
   char line[LINE_BYTES];
-  unsigned short own_machine;
-  memcpy(&own_machine, __ehdr_start + MACHINE_AT, sizeof own_machine);
-  const char *machine = strrchr(setting(ELF), ' ');
   int saved = errno;
-  if (machine && own_machine != strtol(machine, NULL, 10) && is_the_projects(path, line)) {
-    note_start('Y', path);
-  }
+  if (origin_of(path, line) == OF_THE_PROJECT) note_start('Y', path);
   errno = saved;
 }
 
 void note_python_source(const char *path) {
   const char *dot = strrchr(path, '.');
-  if (dot && !strcmp(dot, ".py") && *setting(PYTHON) && names_python(program_invocation_name)) {
+  if (dot && !strcmp(dot, ".py") && *setting(PYTHON) && is_hosts_python()) {
     note_if_the_projects(path);
   }
 }

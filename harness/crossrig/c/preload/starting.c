@@ -130,7 +130,7 @@ static int start(const char *named, Words argv, Words given_env, const Spawning 
   keep_settings(given_env, env, preload);
   int kind = kind_of(path);
   int is_script;
-  const char *stand_in = kind == TARGET ? NULL : stand_in_for(path, argv, &is_script);
+  const char *stand_in = kind == TARGET ? NULL : stand_in_for(path, argv, env, &is_script);
   if (stand_in) return start_stand_in(stand_in, is_script ? path : NULL, argv, given_env, spawning);
   if (kind) note_start((char)kind, path);
 

@@ -58,6 +58,7 @@ _OF_THE_SESSION = re.compile(
 """Variables that differ from one terminal or CI job to the next, and so start no new build."""
 _NOTED = ("built", "bin", "libraries", "guest")
 """The folders whose files are listed, so that the loss of one shows."""
+_NOT_OWN_CODE = re.compile(r"[._].*|vendor|third[-_]party|node_modules|test[-_]?data|fixtures?")
 _PATH_FLAGS = ("-I", "-L", "-isystem", "-iquote", "-idirafter", "-include")
 
 
@@ -190,6 +191,20 @@ def turns_tests_on(option: str) -> bool:
     )
     other = r"no|without|skip|disable|fuzz|long|slow|perf|install|network"
     return bool(re.fullmatch(named, option, re.I)) and not re.match(rf"({other})[_-]", option, re.I)
+
+
+def inner_projects(build: Build, mark: str) -> list[Path]:
+    """The folders below the user's project that have a file named `mark`.
+
+    Other people's code, the data of tests and what --exclude matches are left out.
+    """
+    top, found = build.project.folder, []
+    for path, reach in build.sources.files.items():
+        if path.name == mark and reach != "build" and top in path.parent.parents:
+            names = path.parent.relative_to(top).parts
+            if not any(_NOT_OWN_CODE.fullmatch(name) for name in names):
+                found.append(path.parent)
+    return found
 
 
 def _anchored(flags: Sequence[str]) -> Iterator[str]:

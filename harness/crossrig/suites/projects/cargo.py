@@ -17,12 +17,11 @@ from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.core.text import listed
 from crossrig.packing import debian
 from crossrig.packing.executables import target_of
 from crossrig.packing.host_tools import ToolFailed
 from crossrig.suites.projects import doc_tests, frameworks, libtest, tap
-from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.building import Build, inner_projects
 from crossrig.suites.projects.results import Result, failure, passed, text_of
 from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig.suites.projects.stand_ins import write_script
@@ -31,6 +30,7 @@ from crossrig_devices.transports.folders import remove_tree
 from crossrig_devices.typed_files import read_toml
 
 _WITH_A_VALUE = ("--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z")
+_WORKSPACE = "the other members of its workspace"
 _DEBIAN_RUSTC = Path("/usr/bin/rustc")
 _LISTS_TESTS = b"List all tests and benchmarks"
 """In the help of Rust's test harness, and of those that imitate it."""
@@ -89,18 +89,18 @@ def build(build: Build) -> Any:
         build.manifest.variables["RUSTC_BOOTSTRAP"] = "1"
         flags.append("-Zdoctest-xcompile")
     runner = libtest.NotingRunner(build)
-    argv = ["cargo", "test", "--message-format=json-render-diagnostics", *flags, "--", "--list"]
+    env = runner.prepare()
     with build.step(f"building with Cargo and {build.compiler}"):
         try:
-            env = runner.prepare()
-            printed = build.run("building", argv, env=env)
+            flags, printed = _build_tests(build, flags, env)
         except ToolFailed as error:
             first, _, rest = str(error).partition("\n")
             raise (BuildError(f"{first}\nIt was {advice}\n{rest}") if advice else error) from None
     messages = [json.loads(line) for line in printed.splitlines() if line.startswith('{"')]
     made = [message for message in messages if message.get("executable")]
     starts = {start.program: start for start in runner.starts(env).values()}
-    build.manifest.notes += _untested_members(build)
+    if not _chooses_packages(build) and _WORKSPACE not in build.manifest.unrun:
+        build.manifest.unrun |= _crates_apart(build, messages)
     docs = None
     # rustdoc lists its tests itself, or starts a program that it has merged them into.
     if re.search(r"(?m)\(line \d+\): test$", printed) or starts.keys() - {
@@ -122,18 +122,62 @@ def build(build: Build) -> Any:
     }
 
 
-def _untested_members(build: Build) -> list[str]:
-    """In a workspace that is a package too, `cargo test` takes only that package."""
+def _build_tests(build: Build, flags: list[str], env: Mapping[str, str]) -> tuple[list[str], str]:
+    """Gives the flags that it took, and what Cargo printed.
+
+    A plain `cargo test` may leave out members of a workspace. If those do not build, they are a
+    gap, and the others still run.
+    """
+
+    def listing(words: Sequence[str]) -> str:
+        argv = ["cargo", "test", "--message-format=json-render-diagnostics", *words, "--", "--list"]
+        return build.run("building", argv, env=env)
+
     manifest = build.copy / "Cargo.toml"
     document = read_toml(manifest, "Cargo.toml")[1] if manifest.is_file() else {}
-    workspace = document.get("workspace", {})
-    is_chosen = any(re.match(r"-p|--(package|workspace|all)\b(?!-)", word) for word in build.args)
-    others = set(workspace.get("members", ())) - {".", *workspace.get("default-members", ())}
-    if is_chosen or not others or not ("package" in document or "default-members" in workspace):
-        return []
-    return [
-        f"{listed(sorted(others), 3)} of its workspace went untested. Add --build-arg=--workspace"
-    ]
+    workspace = document.get("workspace")
+    leaves_some_out = workspace is not None and (
+        "package" in document or "default-members" in workspace
+    )
+    if leaves_some_out and not _chooses_packages(build):
+        try:
+            return [*flags, "--workspace"], listing([*flags, "--workspace"])
+        except ToolFailed as error:
+            first, _, rest = str(error).partition("\n")
+            advice = "To leave one out, give --build-arg=--workspace --build-arg=--exclude=NAME."
+            build.manifest.unrun[_WORKSPACE] = f"{first}\n{advice}\n{rest}"
+    return flags, listing(flags)
+
+
+def _chooses_packages(build: Build) -> bool:
+    chooses = r"-p|--(package|workspace|all|manifest-path)\b(?!-)"
+    return any(re.match(chooses, word) for word in build.args)
+
+
+def _crates_apart(build: Build, messages: Sequence[Any]) -> dict[str, str]:
+    """The crates in the project that have tests and belong to no workspace of its own."""
+    tested = {
+        build.original_of(message["manifest_path"]).parent
+        for message in messages
+        if message.get("profile", {}).get("test")
+    }
+    crates = inner_projects(build, "Cargo.toml")
+    gaps = {}
+    for crate in set(crates) - tested:
+        others = [other for other in crates if crate in other.parents]
+        sources = (
+            path
+            for path in build.sources.regular_files()
+            if path.suffix == ".rs" and crate in path.parents
+        )
+        own = (path for path in sources if not any(map(path.is_relative_to, others)))
+        if any(b"#[test]" in path.read_bytes() for path in own):
+            name = os.path.relpath(crate, build.project.folder)
+            gaps[f"the crate in {name}"] = (
+                f"`cargo test` leaves it out. Run `crossrig test {name}` for it, and give "
+                f"--exclude {name}/Cargo.toml here."
+            )
+    return dict(sorted(gaps.items()))
 
 
 def _program(

@@ -34,6 +34,7 @@ _SANITIZER_CANNOT_START = re.compile(
     r"|ReserveShadowMemoryRange failed|Shadow memory range interleaves"
 )
 """It needs its own layout of the address space, which qemu often cannot give it."""
+_NO_MODULE = re.compile(r"(?m)(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")
 _HOST_LINKERS = {"collect2", "ld", "ld.bfd", "ld.gold", "ld.lld", "mold"}
 _OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
 
@@ -95,6 +96,8 @@ def weighed(result: Result, started: Started, target: Target, tools_are_foreign:
         return gap(f"it needs {names[0]}, and only a device on this machine can build in a test")
     if not tools_are_foreign or result.how in ("skipped", "unstarted"):
         return result
+    if started.of(HOST_PYTHON):
+        return gap(f"it ran Python on the host, as there is none for {target}")
     ran_target = started.ran_code_of(target)
     if failed:
         for tool in started.of(HIDDEN_TOOL):
@@ -102,8 +105,12 @@ def weighed(result: Result, started: Started, target: Target, tools_are_foreign:
                 return gap(f"it needs {tool}, a host tool that cannot work on {target} code")
         if sign := _SANITIZER_CANNOT_START.search(result.output):
             return gap(f"its sanitizer cannot start on an emulated {target}: {sign[0]}")
-        if started.of(HOST_PYTHON):
-            return gap(f"it failed with this machine's python3, as there is none for {target}")
+        ran_python = any(name.startswith("python") for name in started.of(TARGET))
+        if ran_python and (module := _NO_MODULE.search(result.output)):
+            return gap(
+                f"the Python of {target} has no module {module[1]}. "
+                f"Add its Debian package, as in --with python3-{module[1].lower()}."
+            )
         if sign := _WRONG_CPU.search(result.output):
             return gap(f"a host tool or a static program could not load {target} code: {sign[0]}")
         return result
@@ -111,6 +118,6 @@ def weighed(result: Result, started: Started, target: Target, tools_are_foreign:
         return result
     if started.of(COMPILED, DID_NOT_COMPILE):
         return replace(result, how="no program", why=f"it only compiled for {target}")
-    tools = [name for name in started.of(HOST_TOOL, HOST_PYTHON) if name not in _OF_THE_STAND_INS]
+    tools = [name for name in started.of(HOST_TOOL) if name not in _OF_THE_STAND_INS]
     only = listed(tools, 3) if tools else "a script"
     return replace(result, how="host only", why=f"it ran no {target} code, only {only} on the host")

@@ -17,8 +17,7 @@ from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.tree import FileChanged, Tree
 from crossrig.suites.projects import cmake
 from crossrig.suites.projects.manifest import Manifest
-from crossrig.suites.projects.places import place_for
-from crossrig.suites.projects.session import ProjectSession
+from crossrig.suites.projects.session import ProjectSession, open_session
 from crossrig.toolchain.toolchains import find_toolchain
 from crossrig_devices.targets import Target
 
@@ -103,10 +102,7 @@ def run(
     stdin: bytes,
 ) -> Ended:
     """Files that it writes in the project's folders come back, and its output names those here."""
-    with place_for(manifest, driver) as place:
-        session = ProjectSession(
-            device, manifest, project, timeout, 0, lambda *_, **__: True, driver, place
-        )
+    with open_session(device, driver, manifest, project, timeout) as session:
         session.driver.send(file_request("stdin", stdin))
         command = replace(session.command(argv, Path.cwd()), errors_apart=True, stdin="stdin")
         (ended,) = session.ended([command])

@@ -1,5 +1,6 @@
 """Go's tests. Subtests count within their top-level test."""
 
+import functools
 import json
 import os
 import re
@@ -11,11 +12,10 @@ from typing import Any
 
 from crossrig.calls.programs import Command, Ended
 from crossrig.core.errors import BuildError
-from crossrig.core.text import listed
-from crossrig.packing.host_tools import key_of
+from crossrig.packing.host_tools import ToolFailed, key_of
 from crossrig.suites.projects import frameworks
-from crossrig.suites.projects.building import Build
-from crossrig.suites.projects.results import How, Result, failure, passed, text_of
+from crossrig.suites.projects.building import Build, inner_projects
+from crossrig.suites.projects.results import How, Result, distinct, failure, passed, text_of
 from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig_devices.typed_files import read_source
 
@@ -32,10 +32,7 @@ def build(build: Build) -> Any:
     if not build.target.go_arch:
         raise BuildError(f"Go does not build for {build.target}. Leave that device out.")
     build.prepare(build.packages())
-
-    def go(*words: str) -> str:
-        return build.run("building", ["go", *words], install="golang-go")
-
+    go = functools.partial(_go, build, build.copy, {})
     build.compiler = go("version").strip()
     if not any((build.copy / name).exists() for name in ("go.mod", "go.work")):
         module = _module_name(build)
@@ -46,25 +43,55 @@ def build(build: Build) -> Any:
     own = (p for p in ports if (p["GOOS"], p["GOARCH"]) == ("linux", build.target.go_arch))
     has_cgo = any(port["CgoSupported"] for port in own)
     build.manifest.variables["CGO_ENABLED"] = os.environ.get("CGO_ENABLED") or str(int(has_cgo))
-    if build.outside_changed:  # Go's cache would miss a change to a C header outside a package.
-        go("build", "-a", "-o", os.devnull, *build.args, "./...")
-    programs = []
     with build.step("building with Go"):
-        # `go test` also fails for a package that has no tests and does not compile.
-        go("build", "-o", os.devnull, *build.args, "./...")
-        for line in filter(None, go("list", *build.args, "-f", _WITH_TESTS, "./...").split("\n")):
-            package, folder, *files = line.split("\t")
-            kept = build.kept / f"{key_of(package)}.test"  # Go does not link it again there.
-            go("test", "-c", "-vet=off", "-o", str(kept), *build.args, package)
-            program = shutil.copy(kept, build.out)
-            sources = [read_source(Path(folder, name)) for name in files if name]
-            has_tests = any(re.search(r"(?m)^func Test(?!Main\()\w*\(", text) for text in sources)
-            programs.append(
-                {"name": package, "path": program, "folder": folder, "has_tests": has_tests}
-            )
-        _note_reads(build, go("list", *build.args, "-deps", "-test", "-f", _REPLACED, "./..."))
-    build.manifest.notes += _untested_modules(build, programs)
+        programs = _build_modules(build)
     build.also_read.add(go("env", "GOENV").strip())
+    names = distinct(program["name"] for program in programs)
+    return [program | {"name": name} for program, name in zip(programs, names, strict=True)]
+
+
+def _go(build: Build, module: Path, env: Mapping[str, str], *words: str) -> str:
+    return build.run("building", ["go", *words], cwd=module, env=env, install="golang-go")
+
+
+def _build_modules(build: Build) -> list[dict[str, Any]]:
+    """`./...` stops at a folder that has a go.mod of its own, so each is built in turn."""
+    programs = _build_module(build, build.copy, {}) if (build.copy / "go.mod").exists() else []
+    in_workspace = []
+    if (build.copy / "go.work").exists():
+        in_workspace = _go(build, build.copy, {}, "list", "-m", "-f", "{{.Dir}}").splitlines()
+    for module in map(build.copy_of, inner_projects(build, "go.mod")):
+        if not any(module.rglob("*_test.go")):
+            continue
+        try:
+            env = {} if str(module) in in_workspace else {"GOWORK": "off"}
+            programs += _build_module(build, module, env)
+        except ToolFailed as error:
+            name = module.relative_to(build.copy)
+            first, _, rest = str(error).partition("\n")
+            why = f"{first}\nTo leave it out, give --exclude {name}/go.mod.\n{rest}"
+            build.manifest.unrun[f"the module in {name}"] = why
+    # In a workspace, `./...` may reach into the inner modules too.
+    return list({program["folder"]: program for program in programs}.values())
+
+
+def _build_module(build: Build, module: Path, env: Mapping[str, str]) -> list[dict[str, Any]]:
+    go = functools.partial(_go, build, module, env)
+    # `go test` also fails for a package that has no tests and does not compile. Go's cache would
+    # miss a change to a C header outside a package.
+    go("build", *["-a"] * build.outside_changed, "-o", os.devnull, *build.args, "./...")
+    programs = []
+    for line in filter(None, go("list", *build.args, "-f", _WITH_TESTS, "./...").split("\n")):
+        package, folder, *files = line.split("\t")
+        kept = build.kept / f"{key_of(folder)}.test"  # Go does not link it again there.
+        go("test", "-c", "-vet=off", "-o", str(kept), *build.args, package)
+        program = shutil.copy(kept, build.out)
+        sources = [read_source(Path(folder, name)) for name in files if name]
+        has_tests = any(re.search(r"(?m)^func Test(?!Main\()\w*\(", text) for text in sources)
+        programs.append(
+            {"name": package, "path": program, "folder": folder, "has_tests": has_tests}
+        )
+    _note_reads(build, go("list", *build.args, "-deps", "-test", "-f", _REPLACED, "./..."))
     return programs
 
 
@@ -83,21 +110,6 @@ def _module_name(build: Build) -> str:
     own = rf'(?m)^(?:import)?\s*(?:[\w.]+ )?"([\w-]+\.[\w./-]+/(?:go-)?{name}(?:-go)?)["/]'
     imported = re.search(own, "\n".join(texts.values()))
     return imported[1] if imported else name
-
-
-def _untested_modules(build: Build, programs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """`./...` stops at a folder that has a go.mod of its own."""
-    tested = [Path(program["folder"]) for program in programs]
-    others = [
-        str(module.relative_to(build.copy))
-        for module in sorted(path.parent for path in build.copy.glob("*/**/go.mod"))
-        if {"testdata", "vendor"}.isdisjoint(module.relative_to(build.copy).parts)
-        and any(module.rglob("*_test.go"))
-        and not any(folder.is_relative_to(module) for folder in tested)
-    ]
-    if not others:
-        return []
-    return [f"other Go modules went untested: {listed(others, 3)}. Test each by its folder."]
 
 
 def _note_reads(build: Build, folders: str) -> None:

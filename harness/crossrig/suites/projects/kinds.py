@@ -88,7 +88,7 @@ KINDS = {
     "go": ProjectKind(
         go.build,
         _in_one_session(go.run),
-        ("go.mod", "*_test.go"),
+        ("go.mod", "go.work", "*_test.go"),
         ("with", "build_arg", "args"),
         lambda target: bool(target.go_arch),
     ),

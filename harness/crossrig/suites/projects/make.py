@@ -3,6 +3,8 @@
 Automake's tests each get a command of their own, through Automake's own harness. What else the
 target runs, and all of a plain Makefile's, is one test, or several if it prints TAP.
 
+Every test target runs, but one that only repeats those before it (`make_rules`).
+
 Small projects often have no such target, or one that only builds. Their tests are then the programs
 that the build made and that are named as tests.
 """
@@ -23,16 +25,19 @@ from crossrig.packing.host_tools import CORES, ToolFailed
 from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.evidence import COMPILED, HOST_TOOL, TARGET, Started
-from crossrig.suites.projects.named_tests import TEST_FOLDERS, is_named_as_a_test, programs_among
+from crossrig.suites.projects.make_rules import Rules
+from crossrig.suites.projects.named_tests import (
+    TEST_FOLDERS,
+    is_named_as_a_test,
+    programs_among,
+    suggested_command,
+)
 from crossrig.suites.projects.programs import run_programs
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Judge, ProjectSession, Test
 from crossrig.toolchain.diagnostics import describe_failure
+from crossrig_devices.targets import Target
 
-_GOALS = (
-    *("check", "test", "tests", "run-tests", "run_tests", "runtests"),
-    *("unittest", "unittests", "unit-test", "unit-tests"),
-)
 _IDLE = (["passed"], ["host only"], ["no program"])
 """What a command that ran none of the project's code gives, if it ends well."""
 _AUTOMAKE_RULES = Path(__file__).with_name("on_host") / "automake.mk"
@@ -58,7 +63,7 @@ def build_configured(build: Build) -> Any:
         script = build.copy / "configure"
         start = ["env", "./configure"] if os.access(script, os.X_OK) else ["sh", "configure"]
         build.run("configuring", [*start, *build.args])
-        return _make(build, [], build.copy)
+        return _all_makefiles(build, [])
 
 
 def _bootstrap(build: Build) -> None:
@@ -76,41 +81,74 @@ def build(build: Build) -> Any:
     build.prepare(build.packages())
     build.remove_built()
     with build.step("building with Make"):
-        return _make(build, build.args, build.copy)
+        return _all_makefiles(build, build.args)
 
 
-def _make(build: Build, args: Sequence[str], folder: Path) -> Any:
-    tests = {"folder": str(folder), "args": list(args), "automake": [], "programs": {}}
+def _all_makefiles(build: Build, args: Sequence[str]) -> list[dict[str, Any]]:
+    """The tests of the top's. If that has no target for them, also those in folders of tests."""
+    top = _make(build, args, build.copy)
+    found = [top] if top["goals"] or top["programs"] else []
+    if any(top["goals"]):
+        return found
+    for inner in (build.copy / name for name in TEST_FOLDERS):
+        if not (inner / "Makefile").is_file():
+            continue
+        try:
+            tests = _make(build, args, inner)
+        except ToolFailed as error:
+            if not found:
+                raise
+            build.manifest.unrun[f"make -C {inner.name}"] = str(error)
+            continue
+        # The top's `make` may have built them already.
+        programs = top["programs"].items()
+        top["programs"] = {n: p for n, p in programs if not Path(p["path"]).is_relative_to(inner)}
+        if tests["goals"] or tests["programs"]:
+            found.append(tests | {"prefix": inner.name if found else ""})
+    if not found:
+        raise BuildError(
+            "the Makefile has no target check, test or tests, and builds no program that is named "
+            f"as a test. Say what runs its tests, as in {suggested_command(build.project.folder)}."
+        )
+    return found
+
+
+def _make(build: Build, args: Sequence[str], folder: Path) -> dict[str, Any]:
+    """Builds one folder. Its `goals` have the names of the test programs that each one builds."""
+    tests: dict[str, Any] = {"folder": str(folder), "args": list(args), "prefix": ""}
+    tests |= {"goals": {}, "automake": [], "programs": {}}
     if _is_automake(folder):
         _run_make(build, args, folder)
-        automake = list(_automake(build, folder))
-        return tests | {"goals": ["check"], "args": ["TESTS="], "automake": automake}
+        tests |= {"args": ["TESTS="], "automake": list(_automake(build, folder))}
+        goals = _rules(build, args, folder).test_goals()
+        has_more = goals != ["check"] or any(map(_has_local_check, folder.rglob("Makefile")))
+        return tests | {"goals": {goal: [] for goal in goals}, "has_more": has_more}
     rules = _rules(build, args, folder)
-    build.libraries_named |= set(re.findall(r"(?<!\S)-l([\w+-]+)", rules))
-    goals = [goal for goal in _GOALS if _has_rule(rules, goal)]
-    if not goals or not re.search(rf"(?m)^\.DEFAULT_GOAL := {goals[0]}$", rules):
+    goals = rules.test_goals()
+    if rules.default_goal not in goals:
         try:
             _run_make(build, args, folder)
-        except ToolFailed:  # If it runs the tests as well, their failure is not the build's.
+        except ToolFailed:  # If it runs tests as well, their failure is not the build's.
             started = Started.read(build.started())
             ran_tests = bool(goals) or any(map(is_named_as_a_test, started.of(TARGET)))
             if not (started.last_compiled and started.ran_code_of(build.target) and ran_tests):
                 raise
-    for made in (folder / goal for goal in goals):
+            made_later = {name for goal in goals for name in rules.made_by(goal)}
+            if goals and rules.default_goal not in made_later:
+                goals.append("")
+    for made in (folder / goal for goal in rules.named_as_tests()):
         if made.is_file() and build.original_of(made) not in build.sources.files:
             made.unlink()  # Make would take the target for done.
-    if goals:
-        within = {goal: _prerequisites(rules, goal) for goal in goals}
-        return tests | {"goals": goals, "within": within}
-    if found := _without_a_goal(build, args, folder):
-        return tests | found
-    for inner in (folder / name for name in TEST_FOLDERS):
-        if (inner / "Makefile").is_file():
-            return _make(build, args, inner)
-    raise BuildError(
-        "the Makefile has no target check, test or tests, and builds no program that is named "
-        "as a test. Say what runs its tests, as in --command 'make && ./run-tests'."
-    )
+    if not goals:
+        return tests | _without_a_goal(build, args, folder)
+    for goal in goals:
+        names = (PurePosixPath(target).name for target in rules.made_by(goal))
+        tests["goals"][goal] = sorted(filter(is_named_as_a_test, names))
+    return tests
+
+
+def _has_local_check(makefile: Path) -> bool:
+    return bool(re.search(rb"(?m)^check-local *:", makefile.read_bytes()))
 
 
 def _without_a_goal(build: Build, args: Sequence[str], folder: Path) -> dict[str, Any]:
@@ -126,7 +164,7 @@ def _without_a_goal(build: Build, args: Sequence[str], folder: Path) -> dict[str
         f"its Makefile has no test target, so the tests are {listed(found)}"
     )
     return {
-        "goals": [""] if ran else [],
+        "goals": {"": []} if ran else {},
         "args": ["--always-make", *args],
         "programs": _described(programs, folder),
     }
@@ -140,29 +178,18 @@ def _run_make(build: Build, args: Sequence[str], folder: Path) -> None:
         build.run("building", ["make", *args], cwd=folder)
 
 
-def _rules(build: Build, args: Sequence[str], folder: Path) -> str:
-    """Make's own listing. It asks for a goal that no Makefile has, and so fails."""
+def _rules(build: Build, args: Sequence[str], folder: Path) -> Rules:
+    """From Make's own listing. It asks for a goal that no Makefile has, and so fails."""
     try:
-        return build.run("reading the Makefile", ["make", "-pqr", *args, ".crossrig"], cwd=folder)
+        said = build.run("reading the Makefile", ["make", "-pqr", *args, ".crossrig"], cwd=folder)
     except ToolFailed as error:
-        if re.search(r"(?m)^\S+:\d+: \*\*\*", error.said):
+        said = error.said
+        if re.search(r"(?m)^\S+:\d+: \*\*\*", said):
             raise BuildError(
-                describe_failure("reading the Makefile", "make", error.said.rpartition("\n#")[2])
+                describe_failure("reading the Makefile", "make", said.rpartition("\n#")[2])
             ) from None
-        return error.said
-
-
-def _has_rule(rules: str, goal: str) -> bool:
-    """Not a name that only .PHONY lists, or a folder that is a prerequisite."""
-    found = re.search(rf"(?m)^{goal}::?(?!=)(.*)\n((?:[#\t].*\n)*)", rules)
-    return bool(found and (found[1].strip() or "\n\t" in f"\n{found[2]}"))
-
-
-def _prerequisites(rules: str, goal: str) -> list[str]:
-    """With the goal itself if it has commands of its own."""
-    found = re.search(rf"(?m)^{goal}::?(?!=)(.*)\n((?:[#\t].*\n)*)", rules)
-    assert found
-    return found[1].split() + ([goal] if "\n\t" in f"\n{found[2]}" else [])
+    build.libraries_named |= set(re.findall(r"(?<!\S)-l([\w+-]+)", said))
+    return Rules(said)
 
 
 def _is_automake(folder: Path) -> bool:
@@ -193,80 +220,82 @@ def _automake(build: Build, folder: Path) -> Iterator[dict[str, Any]]:
 
 
 def run(session: ProjectSession) -> Iterator[Result]:
-    entries = session.tests["automake"]
+    for makefile in session.tests:
+        yield from _run_makefile(session, makefile)
+
+
+def _run_makefile(session: ProjectSession, makefile: Mapping[str, Any]) -> Iterator[Result]:
+    entries, prefix = makefile["automake"], makefile["prefix"]
     chosen = [e for e in entries if session.owns(e["name"]) and session.keeps(e["name"], True)]
     if session.in_place:
         yield from session.run([_through_harness(session, entry) for entry in chosen])
     else:
         yield from _without_make(session, chosen)
-    yield from run_programs(session, session.tests["programs"], session.tests["folder"])
-    names = {goal: f"make {goal}".strip() for goal in session.tests["goals"]}
+    programs = {str(Path(prefix, name)): each for name, each in makefile["programs"].items()}
+    yield from run_programs(session, programs, makefile["folder"])
+    make = f"make -C {prefix}" if prefix else "make"
+    names = {goal: f"{make} {goal}".strip() for goal in makefile["goals"]}
     if not names or not session.owns(next(iter(names.values()))):
         return
     names = {goal: name for goal, name in names.items() if session.keeps(name, as_prefix=True)}
     if session.in_place:
-        yield from _run_goals(session, names)
-    elif entries:
-        session.notes.append("only Automake's TESTS ran, and no other rule of `make check`")
-    elif names:
+        yield from _run_goals(session, makefile, names)
+    elif not entries or makefile["has_more"]:
         why = (
             "make runs only for a device on this machine. For others, give --build make and "
             "--program GLOB."
         )
-        yield Result(next(iter(names.values())), "unstarted", why)
+        yield from (Result(name, "unstarted", why) for name in names.values())
 
 
-def _run_goals(session: ProjectSession, names: Mapping[str, str]) -> Iterator[Result]:
-    """Stops at the first that runs the project's code. One before it may only lint, or build."""
-    is_automake = bool(session.tests["automake"])
-    judge_goal = _judge_rest(session) if is_automake else _judge_whole(session)
-    idle: list[Result] = []
-    ran_nothing: set[str] = set()
+def _run_goals(
+    session: ProjectSession, makefile: Mapping[str, Any], names: Mapping[str, str]
+) -> Iterator[Result]:
+    """One may only lint, or only build. The test programs that it leaves unrun are then run."""
+    judge_goal = _judge_rest(session) if makefile["automake"] else _judge_whole(session)
+    started_by: dict[str, Started] = {}
+    idle: dict[str, Result] = {}
 
     def judge(test: Test, ended: Ended) -> Sequence[Result]:
-        started = Started.read(ended.started)
-        # Where the host is the target, its Python is noted as a tool. `cc` starts one too.
-        ran_python = any(name.startswith("python") for name in started.of(HOST_TOOL))
-        ran_python &= not started.of(COMPILED)
-        if ended.well and not (ran_python or started.ran_code_of(session.device.target)):
-            ran_nothing.add(test.name)
+        started_by[test.name] = Started.read(ended.started)
         return judge_goal(test, ended)
 
     for goal, name in names.items():
-        argv = ["make", *session.tests["args"], *filter(None, [goal])]
-        command = session.command(argv, session.tests["folder"])
-        results = list(session.run([Test(name, command, judge)]))
-        if name not in ran_nothing or [result.how for result in results] not in _IDLE:
-            yield from _as_preparation(idle)
+        argv = ["make", *makefile["args"], *filter(None, [goal])]
+        results = list(session.run([Test(name, session.command(argv, makefile["folder"]), judge)]))
+        hows = [result.how for result in results]
+        if hows in _IDLE and not _ran_code(started_by[name], session.device.target):
+            idle[goal] = results[0]
+        else:
             yield from results
-            session.notes += _other_goals(session, goal)
-            return
-        idle += results
     if not idle:
         return
     made = [*map(Path, session.manifest.programs), *session.place.written()[0]]
     seen_at = {session.found_at(path): path for path in made}
-    if programs := programs_among(seen_at, session.device.target):
-        session.notes.append(
-            f"`{idle[-1].name}` runs no test, so the programs that it built were run"
-        )
-        yield from _as_preparation(idle)
-        top = session.found_at(Path(session.tests["folder"]))
+    programs = programs_among(seen_at, session.device.target)
+    if len(idle) < len(names):
+        built = {program for goal in idle for program in makefile["goals"][goal]}
+        ran = {program for started in started_by.values() for program in started.of(TARGET)}
+        programs = [path for path in programs if path.name in built - ran]
+    elif not programs:
+        yield from idle.values()
+        return
+    yield from _as_preparation(idle.values())
+    if programs:
+        last = list(idle.values())[-1].name
+        session.notes.append(f"`{last}` runs no test, so the programs that it built were run")
+        top = session.found_at(Path(makefile["folder"]))
         described = {
-            f"{idle[-1].name}::{name}": program | {"path": str(seen_at[Path(program["path"])])}
+            f"{last}::{name}": program | {"path": str(seen_at[Path(program["path"])])}
             for name, program in _described(programs, top).items()
         }
-        yield from run_programs(session.undivided(), described, session.tests["folder"])
-    else:
-        yield from idle
+        yield from run_programs(session.undivided(), described, makefile["folder"])
 
 
-def _other_goals(session: ProjectSession, ran: str) -> Iterator[str]:
-    """Names those after it, unless they are only other names for what it ran."""
-    goals, within = session.tests["goals"], session.tests.get("within", {})
-    for goal in goals[goals.index(ran) + 1 :]:
-        if not {ran, *within[ran]}.issuperset(within[goal]) and goal not in within[ran]:
-            yield f"`make {ran}` ran, and `make {goal}` did not: --command 'make {goal}' runs it"
+def _ran_code(started: Started, target: Target) -> bool:
+    # Where the host is the target, its Python is noted as a tool. `cc` starts one too.
+    ran_python = any(name.startswith("python") for name in started.of(HOST_TOOL))
+    return started.ran_code_of(target) or (ran_python and not started.of(COMPILED))
 
 
 def _as_preparation(results: Iterable[Result]) -> Iterator[Result]:

@@ -33,6 +33,8 @@ class Manifest:
     """Takes the place of `driver` on a device that this machine emulates."""
     tests: Any = None
     """For the kind's own `run`."""
+    unrun: dict[str, str] = field(default_factory=dict)
+    """The groups of tests that the project has and that will not run, each with why."""
     notes: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
     """The project's files that tests do not get."""
@@ -95,6 +97,8 @@ class Manifest:
         variables["CROSSRIG_EMULATOR"] = stand_ins.lines(self.starter(emulator))
         if emulator or self.is_foreign:
             variables["CROSSRIG_HIDDEN"] = stand_ins.lines(stand_ins.HOST_ONLY_TOOLS)
+        else:
+            variables["CROSSRIG_PYTHON"] = ""  # Any Python runs on the device's own CPU.
         if "-cpu" in emulator:  # For a program that the kernel itself hands to qemu.
             variables["QEMU_CPU"] = emulator[list(emulator).index("-cpu") + 1]
         # AddressSanitizer wants to be loaded first, and its leak check fails under an emulator.

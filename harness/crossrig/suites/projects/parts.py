@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from crossrig.calls.driver import Driver
 from crossrig.cases.suite import SuiteContext
 from crossrig.core.errors import BuildError, Error, ToolchainMissing
 from crossrig.core.text import counted
@@ -53,15 +54,13 @@ class Part:
         builds = [(cell.target, cell.variant, cell.built_for) for cell in context.cells]
         own = context.cell.target, context.cell.variant, context.cell.built_for
         is_shared = builds.count(own) > 1 or context.cell.group.capacity > 1
-        with open_session(
-            context.device,
-            manifest,
-            self.project,
-            context.job.timeout,
-            self.shard,
-            keeps,
-            is_shared,
-        ) as session:
+        device, timeout = context.device, context.job.timeout
+        with (
+            contextlib.closing(Driver(device, Path(manifest.driver))) as driver,
+            open_session(
+                device, driver, manifest, self.project, timeout, self.shard, keeps, is_shared
+            ) as session,
+        ):
             session.on_start = self._show_progress
             if counts_lines := COVERAGE in context.job.cflags:
                 session.set_variables(reaching.counting_variables(session))
@@ -74,6 +73,9 @@ class Part:
 
     def each_result(self, run: Callable[[ProjectSession], Iterator[Result]]) -> Iterator[Result]:
         with self.session() as session:
+            for name, why in session.manifest.unrun.items():
+                if session.owns(name) and session.keeps(name, as_prefix=True):
+                    yield session.in_users_terms(Result(name, "unstarted", why))
             for result in run(session):
                 yield session.in_users_terms(result)
 

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from crossrig.calls.driver import file_request, words
 from crossrig.suites.projects.results import (
-    FAILURES,
     Result,
-    after_retry,
     failed_start,
     failure,
     text_of,
+    with_retries,
 )
 from crossrig.suites.projects.session import ProjectSession
 
@@ -71,7 +70,7 @@ def run(session: ProjectSession) -> Iterator[Result]:
     for name, why in session.tests["dropped"].items():
         if session.owns(name):
             yield Result(f"the extension {name}", "unstarted", why)
-    for result in _with_retries(session):
+    for result in _run_chosen(session):
         yield _unless_a_package_is_missing(session, result)
 
 
@@ -90,7 +89,7 @@ def _unless_a_package_is_missing(session: ProjectSession, result: Result) -> Res
     return result
 
 
-def _with_retries(session: ProjectSession) -> Iterator[Result]:
+def _run_chosen(session: ProjectSession) -> Iterator[Result]:
     session.driver.send(file_request(f"plugin/{_PLUGIN.name}", _PLUGIN.read_bytes()))
     if not session.in_place:
         python = session.place.mapped(session.tests["python"])
@@ -103,22 +102,11 @@ def _with_retries(session: ProjectSession) -> Iterator[Result]:
             each.name for each in listed if each.how == "unstarted" and session.keeps(each.name)
         ]
         crashing.clear()
-    failed: dict[str, Result] = {}
-    try:
-        for result in _run(session, only, crashing):
-            if result.how in FAILURES:
-                failed[result.name] = result
-            else:
-                yield result
-        for _ in range(session.project.retries):
-            steady = [name for name, each in failed.items() if each.how != "flaky"]
-            for again in _run(session, steady, crashing) if steady else ():
-                if again.name in steady:
-                    failed[again.name] = after_retry(failed[again.name], again)
-    except Exception:  # A device that is lost takes no failure with it.
-        yield from failed.values()
-        raise
-    yield from failed.values()
+
+    def by_name(names: Sequence[str] | None) -> Iterator[tuple[str, Result]]:
+        return ((result.name, result) for result in _run(session, names, crashing))
+
+    yield from with_retries(by_name(only), by_name, session.project.retries)
 
 
 def _run(
@@ -129,14 +117,8 @@ def _run(
 ) -> Iterator[Result]:
     """`crashing` gains the modules whose import kills Python, which are then passed over."""
     tests, folder = session.tests, session.driver.folder
-    argv = [
-        tests["python"],
-        "-m",
-        "pytest",
-        "-p",
-        _PLUGIN.stem,
-        f"--crossrig-orders={folder}/{_ORDERS}",
-    ]
+    reporting = [f"-p{_PLUGIN.stem}", f"--crossrig-orders={folder}/{_ORDERS}"]
+    argv = [tests["python"], "-m", "pytest", *reporting]
     argv += ["--tb=short", "--color=no", "-v", *["--collect-only"] * collect_only]
     # Timing a function many times under an emulator takes minutes, and says nothing of the CPU.
     if tests["has_benchmarks"] and not any("--benchmark" in word for word in session.project.args):
@@ -147,7 +129,8 @@ def _run(
         "PYTHONUNBUFFERED": "1",
     }
     command = session.command([*argv, *session.project.args], session.manifest.project, env)
-    command = replace(command, log=_LOG)  # So the timeout is for one test.
+    # With a log, the timeout is for one test.
+    command = replace(command, log=_LOG, reporting_words=reporting)
     root = session.place.mapped(f"{session.manifest.folder}/work") + "/src"
     first = True
     while True:

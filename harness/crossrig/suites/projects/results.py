@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from crossrig.calls.programs import Ended
 from crossrig.core.text import listed
@@ -15,6 +15,7 @@ How = Literal[
 ]  # fmt: skip
 """With "no-start" the project's code failed before its tests. With "unstarted" it could not run as
 the target's. The last two passed with none of the target's code: in the second, none was due."""
+Key = TypeVar("Key", bound=Hashable)
 FAILURES: tuple[How, ...] = ("failed", "crashed", "timed out", "flaky")
 _SHOWN_LINES, _SHOWN_COLUMNS, _LAST_LINES = 30, 400, 8
 _SIGNS_OF_FAILURE = (
@@ -73,11 +74,35 @@ def failed_start(name: str, ended: Ended, timeout: float, why: str = "") -> Resu
     return result if ended.unstarted else replace(result, how="no-start")
 
 
-def after_retry(first: Result, again: Result | None) -> Result:
-    """A test that has failed once never counts as passed."""
-    if first.how in FAILURES and first.how != "flaky" and again and again.how == "passed":
-        return replace(first, how="flaky", why=f"passed when tried again, but first {first.why}")
-    return first
+def with_retries(
+    first_run: Iterable[tuple[Key, Result]],
+    run_again: Callable[[list[Key]], Iterable[tuple[Key, Result]]],
+    retries: int,
+) -> Iterator[Result]:
+    """Failures come last, when they have been tried again. One that then passes is flaky.
+
+    Each result comes with the key by which `run_again` runs its test.
+    """
+    failed: list[tuple[Key, Result]] = []
+    try:
+        for key, result in first_run:
+            if result.how in FAILURES:
+                failed.append((key, result))
+            else:
+                yield result
+        for _ in range(retries):
+            steady = list(dict.fromkeys(key for key, result in failed if result.how != "flaky"))
+            if not steady:
+                break
+            passing = {(key, new.name) for key, new in run_again(steady) if new.how == "passed"}
+            for at, (key, result) in enumerate(failed):
+                if result.how != "flaky" and (key, result.name) in passing:
+                    why = f"passed when tried again, but first {result.why}"
+                    failed[at] = key, replace(result, how="flaky", why=why)
+    except Exception:  # A device that is lost takes no failure with it.
+        yield from (result for _, result in failed)
+        raise
+    yield from (result for _, result in failed)
 
 
 def distinct(names: Iterable[str]) -> Iterator[str]:

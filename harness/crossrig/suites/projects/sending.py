@@ -42,6 +42,8 @@ class SentTree:
         # Under an emulator on another host, that host's programs would run.
         for path in self._packed["foreign"] if driver.emulator else ():
             scripts[f"root{path}"] = f"{noting('H', path)}\nexit 126"
+        for name in ("python", "python3") if driver.emulator else ():
+            scripts[f"bin/{name}"] = f'{noting("P", name)}\nPATH={_SYSTEM_PATH} exec {name} "$@"'
         requests = [words("folder", "home/", "folder", "tmp/")]
         for path, text in scripts.items():
             requests.append(file_request(path, os.fsencode(f"#!/bin/sh\n{text}\n"), True))

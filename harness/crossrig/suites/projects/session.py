@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import logging
 import os
 import time
 import zlib
@@ -15,11 +17,13 @@ from crossrig.calls.device import Device
 from crossrig.calls.driver import Driver
 from crossrig.calls.programs import Command, Ended
 from crossrig.cases.project import Project
+from crossrig.core.errors import Error
 from crossrig.core.text import listed
 from crossrig.suites.projects import debugging, evidence
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import InPlace, Place, place_for
-from crossrig.suites.projects.results import FAILURES, Result, after_retry
+from crossrig.suites.projects.results import Result, with_retries
+from crossrig_devices import host_programs
 
 _DIRECT = "CROSSRIG_STARTS_TARGET"
 """Marks the commands that start a program of the target themselves, of which nothing is noted."""
@@ -40,6 +44,7 @@ class Test:
 @contextlib.contextmanager
 def open_session(
     device: Device,
+    driver: Driver,
     manifest: Manifest,
     project: Project,
     timeout: float,
@@ -48,10 +53,11 @@ def open_session(
     is_shared: bool = False,
 ) -> Iterator["ProjectSession"]:
     """`keeps` is as in `SuiteContext`, and `is_shared` as in `place_for`."""
-    with (
-        contextlib.closing(Driver(device, Path(manifest.driver))) as driver,
-        place_for(manifest, driver, is_shared) as place,
-    ):
+    with place_for(manifest, driver, is_shared) as place:
+        if isinstance(place, InPlace) and host_programs.log.isEnabledFor(logging.DEBUG):
+            from crossrig.suites.projects import pasting
+
+            driver.line_for = functools.partial(pasting.line_for, manifest, driver.emulator)
         yield ProjectSession(device, manifest, project, timeout, shard, keeps, driver, place)
 
 
@@ -159,11 +165,6 @@ class ProjectSession:
             self.notes.append(
                 f"tests found no {listed(hidden)}, which cannot work on {target} code"
             )
-        if started.of(evidence.HOST_PYTHON):
-            self.notes.append(
-                f"tests ran this machine's Python, as there is none for {target}, so their Python "
-                "code is no evidence for this device"
-            )
         if result.how == "passed" and RACE_REPORT in result.output:
             result = replace(result, how="failed", why="has a data race", telling=RACE_REPORT)
         elif RACE_REPORT in result.output:
@@ -187,27 +188,40 @@ class ProjectSession:
 
     def run(self, tests: Sequence[Test], alone: bool = False) -> Iterator[Result]:
         """Each failure is then tried again, with nothing beside it."""
-
-        def ending(some: Sequence[Test], parallel: int) -> Iterator[tuple[int, Ended]]:
-            return self.running([t.name for t in some], [t.command for t in some], parallel)
-
         if (file := self.project.command_file) and self.in_place:
             for test in (test for test in tests if _DIRECT in test.command.env):
                 debugging.save_command(file, self.manifest, test.command, self.driver.emulator)
-        failed: list[tuple[Test, list[Result]]] = []
+        yield from with_retries(
+            self._results(tests, range(len(tests)), 1 if alone else self.project.parallel),
+            lambda failed: self._results(tests, failed, 1),
+            self.project.retries,
+        )
+
+    def _results(
+        self, tests: Sequence[Test], chosen: Sequence[int], parallel: int
+    ) -> Iterator[tuple[int, Result]]:
+        """Of the tests at the `chosen` indexes, each with its index."""
+        names, commands = [tests[at].name for at in chosen], [tests[at].command for at in chosen]
+        lacked_python: dict[int, Ended] = {}
+        for position, ended in self.running(names, commands, parallel):
+            at = chosen[position]
+            if self.in_place and evidence.Started.read(ended.started).of(evidence.HOST_PYTHON):
+                lacked_python[at] = ended
+            else:
+                yield from ((at, result) for result in self.judged(tests[at], ended))
+        if lacked_python and self._provide_python():
+            again = self.ended([tests[at].command for at in lacked_python])
+            lacked_python = dict(zip(lacked_python, again, strict=True))
+        for at, ended in lacked_python.items():
+            yield from ((at, result) for result in self.judged(tests[at], ended))
+
+    def _provide_python(self) -> bool:
+        """Building one takes minutes, so that is done only for a test, and outside its timeout."""
+        from crossrig.packing.python_root import interpreter  # Its imports would slow every run.
+
         try:
-            for at, ended in ending(tests, 1 if alone else self.project.parallel):
-                results = self.judged(tests[at], ended)
-                if bad := [result for result in results if result.how in FAILURES]:
-                    failed.append((tests[at], bad))
-                yield from (result for result in results if result.how not in FAILURES)
-            for _ in range(self.project.retries):
-                steady = [each for each in failed if any(r.how != "flaky" for r in each[1])]
-                for at, ended in ending([test for test, _ in steady], 1):
-                    test, bad = steady[at]
-                    again = {result.name: result for result in self.judged(test, ended)}
-                    bad[:] = [after_retry(first, again.get(first.name)) for first in bad]
-        except Exception:  # A device that is lost takes no failure with it.
-            yield from (result for _, bad in failed for result in bad)
-            raise
-        yield from (result for _, bad in failed for result in bad)
+            interpreter(self.device.target)
+        except Error as error:
+            self.notes.append(f"no Python can be had for {self.device.target}: {error}")
+            return False
+        return True

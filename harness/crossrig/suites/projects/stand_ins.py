@@ -24,6 +24,7 @@ from pathlib import Path
 
 from crossrig.core.errors import DeviceUnavailable, InputError, ToolchainMissing
 from crossrig.packing import debian, programs_c
+from crossrig.packing.executables import target_of
 from crossrig.packing.host_tools import run_tool
 from crossrig.packing.interpreter import Interpreter
 from crossrig.suites.projects.sending import noting
@@ -46,6 +47,7 @@ _BINUTILS = (
     *("addr2line", "ar", "as", "c++filt", "gcov", "gcc-ar", "gcc-nm", "gcc-ranlib", "ld", "nm"),
     *("objcopy", "objdump", "ranlib", "readelf", "size", "strings", "strip"),
 )
+_PYTESTS = ("pytest", "pytest-3", "py.test")
 _VERSIONED = re.compile(r"(gcc|g\+\+|clang|clang\+\+)-\d+|python3\.\d+")
 
 
@@ -135,6 +137,8 @@ class StandIns:
             self._add_meson()
         if self._is_foreign or Interpreter.place(target) in roots:
             self._add_python()
+        elif not is_for_this_cpu:
+            self._add_emulated_python()
 
     def _elf_words(self) -> str:
         target = self._target
@@ -239,7 +243,7 @@ class StandIns:
         wrapper.append(str(self._folder / "compilers"))
         for name, driver in drivers.items():
             start = shlex.join([*wrapper, driver])
-            quiet = 'CROSSRIG_BUILD_READS="$CROSSRIG_READS" CROSSRIG_READS='
+            quiet = 'CROSSRIG_BUILD_READS="$CROSSRIG_READS" CROSSRIG_READS= CROSSRIG_PYTHON='
             write_script(self.bin / name, f'{quiet} exec {start} "$@"')
         for name, words in (("c89", "-std=c89"), ("c99", "-std=c99")):
             write_script(self.bin / name, f'exec {self.bin / "cc"} {words} "$@"')
@@ -293,45 +297,55 @@ class StandIns:
         )
 
     def _add_python(self) -> None:
-        """It is fetched when it is first started. If that fails, the host's starts, with a note."""
-        root, of_host = Interpreter.place(self._target), shutil.which("python3") or sys.executable
-        script = []
-        if self._target.in_debian or root in self._roots:
-            fetch = ["env", "-u", "LD_PRELOAD", f"PATH={os.environ.get('PATH', os.defpath)}"]
-            fetch += [f"CROSSRIG_CACHE_DIR={cache_dir()}", "CROSSRIG_READS=", "CROSSRIG_STARTED="]
-            fetch += [
-                "CROSSRIG_PYTHON=",
-                sys.executable,
-                "-I",
-                "-m",
-                "crossrig.packing.python_root",
+        """Debian's is fetched when it is first started. Until there is one, the host's starts.
+
+        That is noted, and a test's session then builds the target's and runs the test again.
+        """
+        root = Interpreter.place(self._target)
+        fetch = ["env", "-u", "LD_PRELOAD", f"PATH={os.environ.get('PATH', os.defpath)}"]
+        fetch += [f"CROSSRIG_CACHE_DIR={cache_dir()}", "CROSSRIG_READS=", "CROSSRIG_STARTED="]
+        fetch += ["CROSSRIG_PYTHON=", sys.executable, "-I", "-m", "crossrig.packing.python_root"]
+        fetch.append(self._target.name)
+        is_there, script = f"[ -e {root.parent}/done ]", []
+        if self._target.in_debian:
+            script.append(f"{is_there} || {shlex.join(fetch)} >/dev/null 2>&1 </dev/null")
+        elif root not in self._roots:  # A build must not depend on whether a test has asked for it.
+            is_there = f'[ -z "$CROSSRIG_LOOKS" ] && {is_there}'
+        add_to_path = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}%s"'
+        sites = [each / "usr/lib/python3/dist-packages" for each in self._roots]
+        script += [f"if {is_there}; then", *(add_to_path % site for site in sites if site.is_dir())]
+        if root not in self._roots:  # Otherwise the project has chosen its own pytest.
+            pytest = add_to_path % f"$({shlex.join(fetch)} pytest 2>/dev/null </dev/null)"
+            script.append(f'case " $* " in *" -m pytest "*) {pytest} ;; esac')
+        script += [f'exec {root}/usr/bin/python3 "$@"', "fi", noting("P", "python3")]
+        of_host = shlex.quote(shutil.which("python3") or sys.executable)
+        self._write_python([*script, f'exec env CROSSRIG_PYTHON= {of_host} "$@"'])
+
+    def _add_emulated_python(self) -> None:
+        """For another CPU of this machine's target, its own Python runs under the emulator."""
+        of_host = shutil.which("python3") or sys.executable
+        program = of_host if target_of(of_host) else sys.executable  # The first may be a script.
+        self._write_python(
+            [
+                "export CROSSRIG_PYTHON=",
+                f'[ -n "$CROSSRIG_EMULATOR" ] || exec {shlex.quote(of_host)} "$@"',
+                noting("T", "python3"),
+                "IFS='\n'; set -f",
+                f'exec $CROSSRIG_EMULATOR {shlex.join([program, program])} "$@"',
             ]
-            fetch.append(self._target.name)
-            add_to_path = 'export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}%s"'
-            sites = [each / "usr/lib/python3/dist-packages" for each in self._roots]
-            script += [
-                f"[ -e {root.parent}/done ] || {shlex.join(fetch)} >/dev/null 2>&1 </dev/null",
-                f"if [ -e {root.parent}/done ]; then",
-                *(add_to_path % site for site in sites if site.is_dir()),
-            ]
-            if root not in self._roots:  # Otherwise the project has chosen its own pytest.
-                pytest = add_to_path % f"$({shlex.join(fetch)} pytest 2>/dev/null </dev/null)"
-                script.append(f'case " $* " in *" -m pytest "*) {pytest} ;; esac')
-            script += [f'exec {root}/usr/bin/python3 "$@"', "fi"]
-            if self._is_foreign:
-                self.variables["CROSSRIG_PYTHON"] = str(self._folder)
-        script += [noting("P", "python3"), f'exec env CROSSRIG_PYTHON= {shlex.quote(of_host)} "$@"']
+        )
+        for name in _PYTESTS:  # This machine's may belong to another Python.
+            if found := shutil.which(name):
+                first = f'[ -n "$CROSSRIG_EMULATOR" ] || exec {shlex.quote(found)} "$@"'
+                write_script(self.bin / name, f'{first}\nexec {self.bin}/python3 -m pytest "$@"')
+
+    def _write_python(self, script: Sequence[str]) -> None:
+        self.variables["CROSSRIG_PYTHON"] = str(self._folder)
         for name in ("python", "python3", *self._versioned_names()):
             if name.startswith("python"):
                 write_script(self.bin / name, "\n".join(script))
-        for name in ("pytest", "pytest-3", "py.test"):
-            start = f'exec {self.bin / "python3"} -m pytest "$@"'
-            if self._target.in_debian or root in self._roots:
-                write_script(self.bin / name, start)
-            elif found := shutil.which(name):
-                write_script(
-                    self.bin / name, f'{noting("P", name)}\nexec {shlex.quote(found)} "$@"'
-                )
+        for name in _PYTESTS:
+            write_script(self.bin / name, f'exec {self.bin}/python3 -m pytest "$@"')
 
     def _add_meson(self) -> None:
         if meson := shutil.which("meson"):
