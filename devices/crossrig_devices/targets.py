@@ -350,12 +350,14 @@ _A64_EXTENSIONS = (
     Extension("sm4", "sm4"),
 )
 _CORTEX_A76 = ("neon", "lse", "fp16", "dotprod")
+# With -mcpu, a -march in a project's own build would win, wherever it stood.
+_CORTEX_A76_FLAGS = ("-march=armv8.2-a+fp16+dotprod+rcpc", "-mtune=cortex-a76")
 _A64_CPUS = (
     Cpu(
         "cortex-a53",
         "cortex-a53",
         ("neon",),
-        ("-mcpu=cortex-a53",),
+        ("-march=armv8-a+crc", "-mtune=cortex-a53"),
         "cortex_a53",
         extensions=("crypto",),
     ),
@@ -363,7 +365,7 @@ _A64_CPUS = (
         "cortex-a76",
         "cortex-a76",
         _CORTEX_A76,
-        ("-mcpu=cortex-a76",),
+        _CORTEX_A76_FLAGS,
         "cortex_a76",
         extensions=("crypto",),
     ),
@@ -395,7 +397,7 @@ _A64_CPUS = (
         "pages16k",
         "cortex-a76",
         _CORTEX_A76,
-        ("-mcpu=cortex-a76",),
+        _CORTEX_A76_FLAGS,
         "cortex_a76",
         page_bytes=16384,
         quirk="its pages have 16 KiB",
@@ -404,6 +406,13 @@ _A64_CPUS = (
 )
 _A64_OTHER_CPUS = (
     Cpu("crypto", "", ("neon", "crypto"), ("-march=armv8-a+crc+crypto",), "generic+crc+crypto"),
+    Cpu(
+        "dotprod-crypto",
+        "",
+        (*_CORTEX_A76, "crypto"),
+        ("-march=armv8.2-a+fp16+dotprod+crypto",),
+        "generic+v8_2a+fullfp16+dotprod+crypto",
+    ),
     Cpu(
         "i8mm",
         "",

@@ -1,6 +1,5 @@
 """The builds that are tested with no flag, and the list of what never ran."""
 
-import os
 import shutil
 
 import pytest
@@ -44,18 +43,6 @@ uint32_t sevens(uint32_t x) {
   uint32_t cell;
   void *volatile place = &cell;
   return overwrite(place, place, x) + x;
-}
-"""
-THREADS = """\
-#include <pthread.h>
-static int visits;
-static void *visit(void *_) { VISIT; return _; }
-int twice(int x) {
-  pthread_t other;
-  pthread_create(&other, 0, visit, 0);
-  visit(0);
-  pthread_join(other, 0);
-  return x;
 }
 """
 DEEP_RACE = """\
@@ -266,23 +253,6 @@ def test_a_failure_of_the_baseline_and_an_added_build_can_be_known(cli, tmp_path
     assert 'variant = ["O0", "baseline"]' in (tmp_path / "known.toml").read_text()
 
 
-@pytest.mark.parametrize(
-    ("visit", "status", "ran"),
-    [
-        ("visits++", 1, True),
-        ("__atomic_fetch_add(&visits, 1, __ATOMIC_RELAXED)", 0, True),
-        ("visits++; __sync_synchronize()", 0, False),
-        ('__asm__ volatile("lock; incl %0" : "+m"(visits))', 0, False),
-    ],
-)
-def test_a_subject_with_threads_runs_under_the_sanitizer(cli, tmp_path, visit, status, ran):
-    (tmp_path / "f.c").write_text(THREADS.replace("VISIT", visit))
-    arguments = *SAME[:2], "--function=twice(x)"
-    done, report = check(cli, tmp_path, *arguments, devices=["x86_64", "x86_64@nehalem"])
-    assert (done.returncode, "x86_64+threads" in cells(report)) == (status, ran)
-    assert ("ThreadSanitizer did not run" in done.stdout) != ran
-
-
 def test_a_race_is_found_with_both_stacks_though_this_machine_was_not_chosen(cli, tmp_path):
     (tmp_path / "f.c").write_text(DEEP_RACE)
     arguments = *SAME[:2], "--function=publish(x)", "--html=r.html"
@@ -305,17 +275,3 @@ def test_a_race_fails_a_projects_test(cli, tmp_path):
     assert "fails on  x86_64+threads" in done.stdout
     done = cli(*arguments, cwd=tmp_path)
     assert (done.returncode, "x86_64+threads" in done.stdout) == (0, True)
-
-
-def test_a_compiler_with_no_sanitizer_runtime_is_told_of(cli, tmp_path):
-    (tmp_path / "f.c").write_text(THREADS.replace("VISIT", ""))
-    wrapper = tmp_path / "bare-gcc"
-    wrapper.write_text(
-        '#!/bin/sh\ncase "$*" in *libtsan*) echo "error: cannot find -ltsan"; exit 1;; esac\n'
-        'exec gcc "$@"\n'
-    )
-    wrapper.chmod(0o755)
-    arguments = *SAME[:2], "--function=twice(x)", f"--toolchain={os.fspath(wrapper)}"
-    done, _ = check(cli, tmp_path, *arguments, devices=["x86_64", "x86_64@nehalem"])
-    assert done.returncode == 0
-    assert "x86_64+threads was not tested" in done.stdout

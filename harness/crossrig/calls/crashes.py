@@ -10,6 +10,9 @@ from crossrig.toolchain.artifact import Artifact
 
 STOPPED_BY_SANITIZER = "was stopped by ThreadSanitizer"
 RACE_REPORT = "WARNING: ThreadSanitizer"
+ON_A_VOLATILE = "The race is on a volatile object."
+WITH_LIBOMP = "The program has LLVM's OpenMP library."
+"""c/races/report.c adds these two to a report."""
 OVERFLOWED_THE_STACK = "overflowed the stack"
 _FUNCTIONS_NAMED = 3
 _MOST_FRAMES = 12
@@ -75,6 +78,7 @@ def explain_race(log: str, subject: str) -> Crashed | None:
     after_warning = log[: found.start()].rpartition(RACE_REPORT)[2]
     paragraphs = printable(after_warning).partition("\n")[2].split("\n\n")
     report = "".join(f"\n{_stack_in_a_line(each)}" for each in paragraphs if each.strip())
+    report += "".join(f"\n{line}" for line in (ON_A_VOLATILE, WITH_LIBOMP) if line in log)
     kind, place, function = found["kind"], Path(found["place"]).name, found["function"] or ""
     where = f" in {function}" if function else ""
     message = f"{subject} {STOPPED_BY_SANITIZER}{where} ({place}): {kind}{report}"

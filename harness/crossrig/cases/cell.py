@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from crossrig.lab.groups import DeviceGroup
+from crossrig.reach.sites import Threads
 from crossrig.subjects.variants import BASELINE, Recipe, Variant, label
 from crossrig_devices import probe
 from crossrig_devices.targets import Cpu, Target
@@ -27,6 +28,8 @@ class Cell:
     """Whether its build has code for its instruction set that no unemulated cell's build has."""
     only_finds_races: bool = False
     """True if its device was not chosen, so that nothing but the sanitizer's reports counts."""
+    threads: Threads | None = None
+    """For the cell that was added to look for races, what the sources do with threads."""
 
     @property
     def is_added(self) -> bool:

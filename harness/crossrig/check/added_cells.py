@@ -4,9 +4,10 @@
 - An unoptimised one. Devices that are all built at -O2 can all be wrong alike, and the optimiser
   can as well remove a faulty access from all of them.
 - One with ThreadSanitizer, where the subject starts threads. Only this machine can run that, so it
-  gets the cell even if it was not chosen.
+  gets the cell even if it was not chosen. `races` weighs what comes of it.
 """
 
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from crossrig.lab.diverse import fewest
 from crossrig.reach.sites import Site, Survey
 from crossrig.subjects.variants import (
     BASELINE,
+    THREAD_SANITIZER,
     WITH_INLINE_BODIES,
     Recipe,
     Variant,
@@ -28,6 +30,12 @@ from crossrig_devices import probe
 from crossrig_devices.targets import Cpu
 
 _UNOPTIMISED, _THREADS, _OWN_CPU = choose_variants(["O0", "threads", "cpu"])
+_LEAST_OPTIMISED = (
+    _UNOPTIMISED,
+    replace(_UNOPTIMISED, cflags=(*_UNOPTIMISED.cflags, *WITH_INLINE_BODIES)),
+    *choose_variants(["O1"]),
+)
+"""Each stands in for the one before. Intrinsics and assembly may need constants to be folded."""
 _NEEDS_MORE_FEATURES = re.compile(
     r"target specific option mismatch|needs (isa option|target feature)|processor does not support"
     r"|requires (target feature|z\d+|the .* option|ISA extension)|instruction requires"
@@ -38,8 +46,8 @@ _NO_INTRINSICS = re.compile(r"(intrin|riscv_vector|arm_\w+|altivec)\.h'?:? (No s
 @dataclass
 class Additions:
     cells: list[Cell] = field(default_factory=list)
-    left_undone: list[str] = field(default_factory=list)
-    """What would have been added, and why it was not."""
+    unchecked_races: str = ""
+    """Why the cells cannot rule out races, though the subject starts threads."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class UnbuiltCell:
     is_gap: bool = False
     """True if code for a chosen device is at fault, and not crossrig's choice of flags."""
     lacks_header: bool = False
+    finds_races: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,8 @@ class Situation:
     native: Collection[str]
     """The groups that are not emulated."""
     prebuilt: Sequence[str]
+    starts_threads: bool = False
+    """By its sources, or by what its builds have linked."""
     this_machine: Cell | None = None
     """A baseline for it, if it was not asked for but can be used."""
 
@@ -78,9 +89,11 @@ class Situation:
 
 def additions(now: Situation) -> Additions:
     found = Additions(list(_for_cpus(now)))
-    if not now.job.project:  # Its tests may be slow, and it has chosen its own optimisation.
+    # A project's own tests know the right answers. Agreement alone may be on a wrong one.
+    if not now.job.project or now.job.project.compared_files:
         _add_unoptimised(now, found)
-    _add_threads(now, found)
+    if now.starts_threads and not asks_for_race_finder(now.job):
+        _add_threads(now, found)
     taken = {cell.name for cell in now.cells}
     found.cells = [cell for cell in found.cells if cell.name not in taken]
     return found
@@ -128,8 +141,8 @@ def substitutes(now: Situation, built: Sequence[Cell], unbuilt: Collection[Cell]
 
     Code under `#ifdef __AVX__` may take for granted a feature that the plainest build lacks.
     """
-    lenient = replace(_UNOPTIMISED, cflags=(*_UNOPTIMISED.cflags, *WITH_INLINE_BODIES))
-    found = [replace(cell, variant=lenient) for cell in unbuilt if cell.variant == _UNOPTIMISED]
+    following = dict(itertools.pairwise(_LEAST_OPTIMISED))
+    found = [replace(x, variant=following[x.variant]) for x in unbuilt if x.variant in following]
     cells = [*now.cells, *built]
     failed = [cell.recipe.name for cell in unbuilt if not cell.variant.cflags]
     for base in now.baselines:
@@ -137,7 +150,7 @@ def substitutes(now: Situation, built: Sequence[Cell], unbuilt: Collection[Cell]
             replace(base, variant=_named_for(cpu), built_for=cpu, only_suites=_names(now.suites))
             for cpu in _further_cpus(now, base, [*cells, *found], failed)
         ]
-    return found
+    return [cell for cell in found if cell not in unbuilt and cell not in cells]
 
 
 def shortfalls(
@@ -146,13 +159,14 @@ def shortfalls(
     """What is lost with the cells that did not compile."""
     cells, survey = [*now.cells, *built], now.survey
     covered = set[Site]().union(*(survey.compiled_by(cell.recipe) for cell in cells))
-    found, names = [], {cell.name for cell in built}
+    found = []
     for cell, error in errors.items():
         message = f"{cell.name} was not tested: {first_error(error)}"
-        if cell.variant.cflags:
-            if cell.name not in names:
-                names.add(cell.name)
-                found.append(UnbuiltCell(cell.name, "", message))
+        if cell.threads:
+            found.append(UnbuiltCell(cell.name, "", message, finds_races=True))
+        elif cell.variant.cflags:
+            if cell.variant == _LEAST_OPTIMISED[-1]:
+                found.append(UnbuiltCell(cell.name, "", message, is_gap=True))
         elif left := survey.compiled_by(cell.recipe) - covered:
             is_gap = not _NEEDS_MORE_FEATURES.search(str(error))
             lacks_header = bool(_NO_INTRINSICS.search(str(error)))
@@ -197,10 +211,8 @@ def _add_unoptimised(now: Situation, found: Additions) -> None:
         found.cells.append(replace(base, variant=_UNOPTIMISED, only_suites=_names(now.suites)))
 
 
-def _asks_for_sanitizer(job: Job) -> bool:
-    """True if it has ThreadSanitizer already, or one that cannot be built together with that."""
-    others = [x for x in job.cflags if x.startswith("-fsanitize=") and x != "-fsanitize=undefined"]
-    return bool(others) or any(each.finds_races for each in job.variants)
+def asks_for_race_finder(job: Job) -> bool:
+    return THREAD_SANITIZER in job.cflags or any(each.finds_races for each in job.variants)
 
 
 def can_find_races(now: Situation, cell: Cell) -> bool:
@@ -209,25 +221,29 @@ def can_find_races(now: Situation, cell: Cell) -> bool:
 
 
 def _add_threads(now: Situation, found: Additions) -> None:
-    if not now.survey.starts_threads or _asks_for_sanitizer(now.job):
-        return
     base = next((cell for cell in now.baselines if can_find_races(now, cell)), None)
     if base is None and now.this_machine:
         base = replace(now.this_machine, only_finds_races=True)
     if base and now.job.project:  # Its tests may fail for being slower, or for using more memory.
         base = replace(base, only_finds_races=True)
+    threads = now.survey.threads
     if base is None:
-        why = "this machine cannot run it"
-    elif now.survey.has_fences:
-        why = "it cannot follow fences or locks in assembly. --variant threads runs it anyway"
+        found.unchecked_races = "this machine cannot run ThreadSanitizer"
+    elif threads.are_started and base.recipe.name in threads.builds_without:
+        if any(cell.recipe.name not in threads.builds_without for cell in now.cells):
+            found.unchecked_races = "it starts none on this machine, where ThreadSanitizer runs"
     elif now.job.project and now.job.project.kind == "pytest":
-        why = "Python itself is not built with it"
-    elif now.prebuilt:
-        why = f"it cannot see into {now.prebuilt[0]}. --variant threads runs it anyway"
+        found.unchecked_races = "Python itself is not built with ThreadSanitizer"
     else:
-        found.cells.append(replace(base, variant=_THREADS, only_suites=_names(now.suites)))
-        return
-    found.left_undone.append(f"the subject starts threads, but ThreadSanitizer did not run: {why}.")
+        if now.prebuilt:  # Its sources are searched all the same.
+            found.unchecked_races = cannot_see_into(now.prebuilt[0])
+            threads = replace(threads, unfollowed=f"the prebuilt {now.prebuilt[0]}")
+        suites = _names(now.suites)
+        found.cells.append(replace(base, variant=_THREADS, only_suites=suites, threads=threads))
+
+
+def cannot_see_into(prebuilt: str) -> str:
+    return f"ThreadSanitizer cannot see into the prebuilt {prebuilt}"
 
 
 def _is_here(cell: Cell) -> bool:

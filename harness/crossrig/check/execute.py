@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from crossrig.calls.counts import take_counts
-from crossrig.calls.crashes import OVERFLOWED_THE_STACK, RACE_REPORT, STOPPED_BY_SANITIZER
+from crossrig.calls.crashes import OVERFLOWED_THE_STACK
 from crossrig.calls.device import Device, Library
 from crossrig.cases.case import Answer, Case
 from crossrig.cases.cell import Cell
@@ -22,6 +22,7 @@ from crossrig.cases.crash_budget import crash_budget_for, small_crash_budget
 from crossrig.cases.kept import BatchCursor, CaseBatch
 from crossrig.cases.stored import shelf_for
 from crossrig.cases.suite import Job, KeptCases, Outcome, Suite, T
+from crossrig.check import races
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
 from crossrig.check.tally import DeviceTally, summarise
@@ -41,8 +42,6 @@ from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
 from crossrig.reach.counts import Counts, Measurement
 from crossrig.toolchain.artifact import Artifact
-
-_SANITIZER_CANNOT_START = "FATAL: ThreadSanitizer"
 
 
 @dataclass(frozen=True)
@@ -367,26 +366,19 @@ class _Context:
 
 
 def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
+    cell, outcomes = context.cell, _with_failed_start(suite, context, part)
+    if cell.is_added and cell.variant.cflags and not cell.only_finds_races:
+        outcomes = _without_overflows(outcomes, context)
+    if cell.threads:
+        outcomes = races.weighed(outcomes, cell, cell.threads, context.tally.unchecked_races.append)
+    return outcomes
+
+
+def _with_failed_start(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
     try:
-        outcomes = suite.run(context, part)
-        if context.cell.only_finds_races:
-            outcomes = filter(_bears_on_races, outcomes)
-        elif context.cell.is_added and context.cell.variant.cflags:
-            outcomes = _without_overflows(outcomes, context)
-        yield from outcomes
+        yield from suite.run(context, part)
     except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
-        if context.cell.is_added and _SANITIZER_CANNOT_START in str(error):
-            why = str(error).partition(_SANITIZER_CANNOT_START)[2].partition("\n")[0]
-            context.note(f"not tested, since ThreadSanitizer cannot start here{why}")
-        elif context.cell.only_finds_races and STOPPED_BY_SANITIZER not in str(error):
-            context.note(f"not tested: {error}")
-        else:
-            yield Outcome(f"{part}/start", "failed", str(error))
-
-
-def _bears_on_races(outcome: Outcome) -> bool:
-    signs = STOPPED_BY_SANITIZER, RACE_REPORT
-    return outcome.status == "passed" or any(sign in outcome.message for sign in signs)
+        yield Outcome(f"{part}/start", "failed", str(error))
 
 
 def _without_overflows(outcomes: Iterable[Outcome], context: _Context) -> Iterator[Outcome]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Suite, all_suites
-from crossrig.check import added_cells, against
+from crossrig.check import added_cells, against, races
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.known_file import KnownFile
 from crossrig.check.provenance import Provenance
@@ -49,6 +49,7 @@ _Build = tuple[Target, Cpu | None, Variant]
 """What to compile for, and how. With no CPU, it is for every CPU of the target."""
 
 _BUILD_ATTEMPTS = 3
+_ROUNDS_OF_SUBSTITUTES = 2
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Request:
     """Whether suites search for inputs that reach more of the subject."""
     coverage: bool = False
     require_coverage: bool = False
+    allow_unchecked_races: bool = False
 
     @property
     def wants_coverage(self) -> bool:
@@ -155,6 +157,8 @@ class Plan:
     left_undone: Sequence[str] = ()
     """What would have been added unasked, and why it was not."""
     unbuilt: Sequence[added_cells.UnbuiltCell] = ()
+    unchecked_races: str = ""
+    """Why no cell can rule out races, though the subject starts threads."""
 
     @property
     def job(self) -> Job:
@@ -314,7 +318,11 @@ def _sources(plan: Plan, suites: Sequence[Suite]) -> Sources | None:
 def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     """Surveys the sources, and builds the cells that they call for."""
     job, suites = plan.job, subject_suites(plan)
-    if not (plan.cells and suites and (sources := _sources(plan, suites))):
+    if not (plan.cells and suites):
+        return plan
+    if not (sources := _sources(plan, suites)):
+        if plan.request.added_builds and plan.prebuilt and _links_threads(plan):
+            return replace(plan, unchecked_races=added_cells.cannot_see_into(plan.prebuilt[0]))
         return plan
     found = survey(job, sources, [cell.recipe for cell in plan.cells])
     if not plan.request.added_builds:
@@ -328,9 +336,10 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     native = [name for name, devices in members.items() if not any(d.emulated for d in devices)]
     # A build for a CPU must run on every device of a pool.
     asked = [replace(x, features=_shared_features(members.get(x.group.name))) for x in plan.cells]
-    now = added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt)
+    threaded = found.threads.are_started or (not found.has_idle_threads and _links_threads(plan))
+    now = added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt, threaded)
     has_host = any(added_cells.can_find_races(now, cell) for cell in now.baselines)
-    wants_host = found.starts_threads and not has_host
+    wants_host = threaded and not has_host
     if inventory and wants_host and (host := _this_machine(plan, inventory)):
         members[host.name] = [_planned(host, host.name, "")]
         cell = _cell(job, _group_of(host.name, [host]), members[host.name], BASELINE)
@@ -338,7 +347,7 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
 
     added = added_cells.additions(now)
     built, errors = _build_added(job, suites, added.cells)
-    if errors:
+    for _ in range(_ROUNDS_OF_SUBSTITUTES if errors else 0):
         others = added_cells.substitutes(now, list(built), errors)
         more_built, more_errors = _build_added(job, suites, others)
         built, errors = built | more_built, errors | more_errors
@@ -358,7 +367,13 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     sound = {name for name in members if not _errors_among(plan.builds.get(name, {}))}
     errors = {cell: error for cell, error in errors.items() if cell.group.name in sound}
     unbuilt = added_cells.shortfalls(now, list(built), errors)
-    return _with_own_code_marked(replace(plan, left_undone=added.left_undone, unbuilt=unbuilt))
+    plan = replace(plan, unbuilt=unbuilt, unchecked_races=added.unchecked_races)
+    return _with_own_code_marked(plan)
+
+
+def _links_threads(plan: Plan) -> bool:
+    builds = (plan.builds[x.name].get(SUBJECT) for x in plan.cells if x.variant == BASELINE)
+    return races.links_threads(plan.job, [each for each in builds if isinstance(each, Artifact)])
 
 
 def _build_added(

@@ -40,6 +40,8 @@ class DeviceTally:
     untested: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """Why its passes prove too little."""
+    unchecked_races: list[str] = field(default_factory=list)
+    """Why it has not ruled out races, if it was to."""
     left_out: set[tuple[str, str, str]] = field(default_factory=set)
     """Each function, dtype and class of which a filter dropped some case."""
     variant: str = ""

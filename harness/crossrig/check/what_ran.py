@@ -13,7 +13,8 @@ from crossrig.reach.counts import Counts, merged
 def apply(plan: Plan, execution: Execution, results: Results) -> None:
     request, results.left_undone = plan.request, list(plan.left_undone)
     _add_counts(plan, execution, results)
-    for each in plan.unbuilt:
+    _add_unchecked_races(plan, results)
+    for each in (each for each in plan.unbuilt if not each.finds_races):
         if each.is_gap:
             skipped = each.lacks_header and request.allow_missing
             results.add_gap(Gap(each.cell, each.message, skipped))
@@ -50,6 +51,20 @@ def apply(plan: Plan, execution: Execution, results: Results) -> None:
     if request.require_coverage and found.unreached:
         pieces = counted(len(found.unreached), "piece")
         results.add_gap(Gap("", f"--require-coverage: {pieces} of CPU-specific code never ran"))
+
+
+def _add_unchecked_races(plan: Plan, results: Results) -> None:
+    """One gap gives the first reason. A report of a race is the one that says most."""
+    reasons = sorted(results.cells_saying(lambda tally: tally.unchecked_races))
+    reasons += [plan.unchecked_races] if plan.unchecked_races else []
+    reasons += [each.message for each in plan.unbuilt if each.finds_races]
+    if not reasons:
+        return
+    message = f"the code starts threads, and races were not ruled out: {reasons[0].rstrip('.')}."
+    if plan.request.allow_unchecked_races:
+        results.add_gap(Gap("", message, skipped=True))
+    else:
+        results.add_gap(Gap("", f"{message} --allow-unchecked-races accepts that."))
 
 
 def _add_counts(plan: Plan, execution: Execution, results: Results) -> None:

@@ -144,6 +144,7 @@ def request_for(args: argparse.Namespace, job: "Job", suites: Sequence[str]) -> 
         steers=getattr(args, "steer", False) is not False,
         coverage=bool(args.coverage),
         require_coverage=bool(args.require_coverage),
+        allow_unchecked_races=bool(args.allow_unchecked_races),
     )
     return gating.gated(request, args)
 

@@ -131,13 +131,16 @@ GROUPS: dict[str, list[Setting]] = {
             "compile for each CPU's own features, not once for its target",
             see="reference/cpus.md#builds"),
         Setting("variant", TEXT, "NAME",
-            "test this build too: O0, O3, clang, sanitize, threads, cpu, or one of your own",
+            "test this build too: O0, O1, O3, clang, sanitize, threads, cpu, or one of your own",
             many=True, nargs="+", field="variants"),
         Setting("added_builds", BOOLEAN, "",
             "also test the builds that the sources call for: for a CPU's features, unoptimised, "
             "and with ThreadSanitizer; on by default",
             variable="CROSSRIG_ADDED_BUILDS",
             see="guides/variants.md#builds-that-are-added"),
+        Setting("allow_unchecked_races", BOOLEAN, "",
+            "accept threads whose races ThreadSanitizer cannot rule out, as with locks in assembly",
+            see="guides/variants.md#threads"),
         Setting("variants", ValueKind(dict[str, dict[str, Any]], "a table for each variant"), "",
             "your own variants, each in a table `[tool.crossrig.variants.NAME]` of cflags, "
             "toolchain, link, sanitize and build_for_cpu",

@@ -10,9 +10,9 @@ from pathlib import Path
 from crossrig.reach import conditions
 from crossrig.reach.conditions import Truth
 from crossrig.reach.outline import Branch, Definition, Outline, identifiers
-from crossrig.reach.preprocessing import Place, Preprocessed, TargetCode
+from crossrig.reach.preprocessing import Preprocessed, TargetCode
 from crossrig.reach.references import in_use
-from crossrig.reach.sites import Site
+from crossrig.reach.sites import Place, Site
 
 
 class SiteFinder:

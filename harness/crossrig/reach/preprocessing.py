@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from crossrig.reach import threads
+from crossrig.reach.sites import Place
 from crossrig.reach.sources import Unit
 from crossrig.toolchain import cache
 from crossrig.toolchain.compiler import C_DIR
@@ -28,19 +30,11 @@ _ATTRIBUTE = re.compile(rf"[(,:]\s*{_OPTIONS}[^;{{}}]*\{{")
 _PRAGMA = re.compile(rf"^#pragma (?:GCC |clang attribute push.*?){_OPTIONS}", re.MULTILINE)
 _PRAGMA_END = re.compile(r"^#pragma (GCC (pop|reset)_options|clang attribute pop)", re.MULTILINE)
 _FUNCTION = re.compile(r"\b(?!__attribute|__asm|noexcept|_*target_*\b)([A-Za-z_]\w*)\s*\(")
-_THREADS = re.compile(r"\b(pthread_create|thrd_create|std\s*::\s*(j?thread|async))\b")
-_FENCES = re.compile(
-    r"\b(\w*atomic_thread_fence|__sync_synchronize|_mm_[msl]fence|[msl]fence|dmb)\b"
-    r'|\b_*asm_*\b[^;"]*"[^()]*?\b(lock\b|xchg|cmpxchg|xadd|ld[a]?xr|st[l]?xr)'
-)
 _DISPATCH = re.compile(r"\b(__builtin_cpu_(supports|is)|\w*cpuid\w*|getauxval|\w*hwprobe)\b")
 _VECTOR_LENGTH = re.compile(r"\b(svcnt[bhwd]|rdvl|\w*vlenb|\w*vsetvlmax\w*)\b")
 _COMPARED_CONSTANT = re.compile(
     r"(?:[=!]=|\bcase)[\s(]*(0[xX][0-9a-fA-F]+|[1-9][0-9]*)[uUlL]*\b(?!\.)"
 )
-
-Place = tuple[str, int]
-"""A file's absolute path, and a line."""
 
 
 class TargetCode(NamedTuple):
@@ -64,8 +58,7 @@ class Preprocessed:
     given: set[str] = field(default_factory=set)
     """Those that were defined outside the user's files, as by a flag."""
     target_code: list[TargetCode] = field(default_factory=list)
-    thread_starts: list[Place] = field(default_factory=list)
-    fences: list[Place] = field(default_factory=list)
+    of_threads: list[threads.Mention] = field(default_factory=list)
     dispatches: list[Place] = field(default_factory=list)
     vector_lengths: list[Place] = field(default_factory=list)
     """Where it asks the CPU for its features, and for the length of its vectors."""
@@ -170,8 +163,9 @@ def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:
     def options(match: re.Match[str]) -> str:
         return re.sub(r'["\s]', "", match[1])
 
-    found.thread_starts = [place(match.start()) for match in _THREADS.finditer(text)]
-    found.fences = [place(match.start()) for match in _FENCES.finditer(text)]
+    # Without -fopenmp, the preprocessor still hands on its pragmas.
+    in_effect = text if "_OPENMP" in found.defined else text.replace("#pragma omp", "#pragma off")
+    found.of_threads = list(threads.mentions(in_effect, place))
     found.dispatches = [place(match.start()) for match in _DISPATCH.finditer(text)]
     found.vector_lengths = [place(match.start()) for match in _VECTOR_LENGTH.finditer(text)]
     found.constants = {

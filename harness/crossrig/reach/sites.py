@@ -1,9 +1,12 @@
 """What a survey of the sources finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from crossrig.subjects.variants import Recipe
+
+Place = tuple[str, int]
+"""A file's absolute path, and a line."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,18 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Threads:
+    """What the code that the run can reach does with threads."""
+
+    are_started: bool = False
+    builds_without: frozenset[str] = frozenset()
+    """Those that start none."""
+    has_fences: bool = False
+    unfollowed: str = ""
+    """Names something that may order them, and that ThreadSanitizer cannot follow."""
+
+
+@dataclass(frozen=True)
 class Survey:
     sites: tuple[Site, ...] = ()
     files: tuple[str, ...] = ()
@@ -34,9 +49,9 @@ class Survey:
     """The builds that the preprocessor refused."""
     unasked: tuple[str, ...] = ()
     """The targets for which there was no compiler to ask."""
-    starts_threads: bool = False
-    has_fences: bool = False
-    """True if it relies on fences or assembly, and makes no allowance for ThreadSanitizer."""
+    threads: Threads = field(default_factory=Threads)
+    has_idle_threads: bool = False
+    """True if code that the run cannot reach starts some, which its builds then link."""
     dispatches: bool = False
     """True if it asks the CPU for its features while it runs."""
     asks_vector_length: bool = False

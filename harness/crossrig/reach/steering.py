@@ -33,6 +33,7 @@ from crossrig.core.errors import (
 from crossrig.lab.api import Lab
 from crossrig.lab.inventory import Inventory
 from crossrig.reach.comparisons import Change, Resize, Swap, changes_for
+from crossrig.subjects.cpu_flags import joined
 from crossrig.subjects.settings import BuildSettings, subject_artifact
 from crossrig.subjects.variants import STEERING, WITH_INLINE_BODIES
 from crossrig_devices.probe import own_target
@@ -143,7 +144,7 @@ def tracers(settings: BuildSettings, cpus: Sequence[Cpu], timeout: float) -> Ite
         lab.lease(target.name) as device,
     ):
         for cpu_flags in ((), *(cpu.flags for cpu in cpus)):
-            flags = *cpu_flags, *settings.cflags, *_FLAGS
+            flags = *joined(cpu_flags, settings.cflags), *_FLAGS
             try:
                 artifact = subject_artifact(replace(settings, cflags=flags), target)
             except BuildError:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from crossrig.reach.sites import Survey
 from crossrig.reach.sources import Sources
+from crossrig.subjects import cpu_flags
 from crossrig.subjects.settings import BuildSettings
 from crossrig.subjects.variants import BASELINE, Recipe
 from crossrig.toolchain import cache
@@ -23,6 +24,7 @@ def survey(settings: BuildSettings, sources: Sources, recipes: Sequence[Recipe])
     compilers = [cache.signature(p) for p in map(shutil.which, [*names, "gcc", "clang"]) if p]
     variables = sorted(item for item in os.environ.items() if _VARIABLES.fullmatch(item[0]))
     code = [*sorted(Path(__file__).parent.glob("*.py")), Path(targets.__file__)]
+    code.append(Path(cpu_flags.__file__))
     ours = [cache.signature(path) for path in code], compilers, variables
     key: list[object] = ["survey", ours, sources, settings.cflags, settings.toolchain, own]
     if settings.toolchain not in (None, "gcc", "clang", "zig") or variables:

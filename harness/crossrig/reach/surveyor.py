@@ -4,6 +4,7 @@ A source that mentions nothing of the CPU is preprocessed once. Any other is pre
 each target, and again only for a CPU that changes a macro which the source's directives mention.
 """
 
+import functools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,12 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.core.errors import ToolchainMissing
-from crossrig.reach import conditions, whole_files
+from crossrig.reach import conditions, threads, whole_files
 from crossrig.reach.finder import SiteFinder
 from crossrig.reach.outline import Outline, identifiers, outline_of
-from crossrig.reach.preprocessing import Place, Preprocessed, predefined, preprocess
-from crossrig.reach.sites import Survey
+from crossrig.reach.preprocessing import Preprocessed, predefined, preprocess
+from crossrig.reach.sites import Place, Survey, Threads
 from crossrig.reach.sources import Sources, Unit
+from crossrig.subjects.cpu_flags import CHOOSE_A_CPU, joined
 from crossrig.subjects.settings import BuildSettings
 from crossrig.subjects.variants import BASELINE, Recipe
 from crossrig.toolchain import cache
@@ -26,7 +28,6 @@ from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.typed_files import read_source
 
-_CHOOSE_A_CPU = "-march=", "-mcpu=", "-mfpu="
 _SANITIZER_MACROS = frozenset({"__SANITIZE_THREAD__", "thread_sanitizer"})
 
 
@@ -106,12 +107,12 @@ class Surveyor:
         def any_in_use(places: Iterable[Iterable[Place]]) -> bool:
             return any(map(finder.is_in_use, set[Place]().union(*places)))
 
-        aware = any(_SANITIZER_MACROS & each.in_directives for each in self._outlines.values())
+        mentions = {mention for result in everything for mention in result.of_threads}
         # A source may include one of those for a target that the first reading was not for.
         included = {f for x in everything for f in x.lines if f != str(x.source)}
         unread = [each for each in self._left_out if str(each.unit.original) not in included]
         files = whole_files.sites(self._sources, unread, self._outlines, self._own)
-        overriding = (x for x in self._settings.cflags if x.startswith(_CHOOSE_A_CPU))
+        overriding = (x for x in self._settings.cflags if x.startswith(CHOOSE_A_CPU))
         return Survey(
             (
                 *(whole_files.with_switched_on(site, self._sources) for site in finder.sites()),
@@ -120,14 +121,23 @@ class Surveyor:
             tuple(sorted(self._outlines)),
             frozenset(broken),
             tuple(self._unasked),
-            any_in_use(result.thread_starts for result in everything),
-            any_in_use(result.fences for result in everything) and not aware,
+            self._threads(results, finder),
+            any(not finder.is_in_use(x.place) for x in mentions if x.kind == "start"),
             any_in_use(result.dispatches + _places_of(result) for result in everything),
             any_in_use(result.vector_lengths for result in everything),
             frozenset((file, n) for file, each in self._outlines.items() for n in each.excused),
             "" if self._sources.project else next(overriding, ""),
             _foreign_constants(results),
         )
+
+    def _threads(self, results: dict[str, list[Preprocessed]], finder: SiteFinder) -> Threads:
+        is_in_use = functools.cache(finder.is_in_use)
+        by_build = {
+            name: [x for result in each for x in result.of_threads if is_in_use(x.place)]
+            for name, each in results.items()
+        }
+        is_aware = any(_SANITIZER_MACROS & each.in_directives for each in self._outlines.values())
+        return threads.conclude(by_build, str(own_target()), is_aware)
 
     def _read_each_once(self, pool: ThreadPoolExecutor) -> list[tuple[Unit, Preprocessed]]:
         """Each source, with the first of the run's builds that has it."""
@@ -170,7 +180,7 @@ class Surveyor:
         variant, cpu = recipe.variant, recipe.cpu
         toolchain = variant.toolchain or self._settings.toolchain
         tools = find_toolchain(recipe.target, toolchain, cxx=self._cxx)
-        flags = *(cpu.flags if cpu else ()), *self._settings.cflags, *variant.cflags
+        flags = *joined(cpu.flags if cpu else (), self._settings.cflags), *variant.cflags
         return _Build(recipe, tools, tools.spelled(flags))
 
     def _builds_by_target(self) -> Iterator[list[_Build]]:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from crossrig.core.errors import BuildError, InputError
+from crossrig.subjects.cpu_flags import joined
 from crossrig.subjects.functions.spec import FUZZ_TARGET, FunctionSpec
 from crossrig.subjects.inputs import NOTHING_TO_BUILD, SortedInputs, StrPath, needs_cxx, sort_inputs
 from crossrig.subjects.variants import COVERAGE, STEERING, THREAD_SANITIZER
-from crossrig.toolchain import compiler
+from crossrig.toolchain import compiler, races
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.compiler import C_DIR, Source
 from crossrig.toolchain.linking import (
@@ -100,6 +101,7 @@ def build_subject(
         raise InputError("export writes a library of models, so it needs models={...}")
     target = get_target(target)
     inputs = SortedInputs([], [], [], [], []) if sources is None else sort_inputs(sources)
+    cpu_flags = () if cpu is None else target.get_cpu(cpu).flags
     packages = [packages] if isinstance(packages, str) else packages
     if inputs.python:
         from crossrig.subjects.python.project import Compiling, build_python
@@ -108,7 +110,7 @@ def build_subject(
             raise InputError(
                 "--function, program=, models= and tvm= need compiled code, not Python"
             )
-        flags = (*(() if cpu is None else target.get_cpu(cpu).flags), *split_flags(cflags))
+        flags = joined(cpu_flags, split_flags(cflags))
         name = None if toolchain is None else os.fspath(toolchain)
         return build_python(inputs.python, target, packages, Compiling(flags, name, sanitize))
     if packages:
@@ -126,10 +128,11 @@ def build_subject(
     cxx = needs_cxx(inputs.sources) or any(file.needs_cxx for file in prebuilt)
     cxx |= bool(functions) and needs_cxx(inputs.headers)
     tools = find_toolchain(target, toolchain, cxx=cxx)
-    cpu_flags = () if cpu is None else target.get_cpu(cpu).flags
-    own_flags = tools.spelled((*cpu_flags, *split_flags(cflags)))
+    own_flags = tools.spelled(joined(cpu_flags, split_flags(cflags)))
     link_flags = [*_shared_library_flags(prebuilt, link), *own_flags]
     flags = (*(sanitize_flags(tools) if sanitize else ()), *own_flags)
+    if THREAD_SANITIZER in own_flags:
+        flags = (*flags, *races.compile_flags(tools))
     to_compile = [Source(path, (*SUBJECT_FLAGS, *flags)) for path in inputs.sources]
     built = [file.path for file in prebuilt if file.kind != "shared"]
     if functions:
@@ -154,7 +157,7 @@ def build_subject(
         # They share some sources with the reference runtime.
         to_compile = list(dict.fromkeys(to_compile + _add_models(models, export, tools, flags)))
     if THREAD_SANITIZER in own_flags:
-        to_compile.append(Source(C_DIR / "sanitizer/races.c", RUNNER_FLAGS))
+        link_flags += races.link_flags(tools)
         if tools.kind == "gcc":  # So that the device needs no libtsan.so. Clang does it unasked.
             link_flags.append("-static-libtsan")
     if COVERAGE in own_flags and not program:

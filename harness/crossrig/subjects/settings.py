@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.build import build, build_subject
+from crossrig.subjects.cpu_flags import joined
 from crossrig.subjects.functions.spec import FunctionSpec
 from crossrig.subjects.inputs import sort_inputs
 from crossrig.subjects.variants import Variant
@@ -55,7 +56,7 @@ class BuildSettings:
         cpu_flags = cpu.flags if cpu and self.builds_for_cpu(variant) else ()
         return replace(
             self,
-            cflags=(*cpu_flags, *self.cflags, *variant.cflags),
+            cflags=(*joined(cpu_flags, self.cflags), *variant.cflags),
             toolchain=variant.toolchain or self.toolchain,
             link=variant.link or self.link,
             sanitize=self.sanitize if variant.sanitize is None else variant.sanitize,
@@ -67,7 +68,7 @@ class BuildSettings:
 
     def with_run_flags(self, cflags: Sequence[str]) -> Self:
         """The same cell's settings, had the run been given these flags."""
-        return replace(self, cflags=(*self.cpu_flags, *cflags, *self.variant_flags))
+        return replace(self, cflags=(*joined(self.cpu_flags, cflags), *self.variant_flags))
 
     def builds_for_cpu(self, variant: Variant) -> bool:
         return self.build_for_cpu if variant.build_for_cpu is None else variant.build_for_cpu

@@ -46,11 +46,17 @@ class Variant:
 BASELINE = Variant("")
 BUILT_IN = (
     Variant("O0", cflags=("-O0",)),
+    Variant("O1", cflags=("-O1", "-fno-strict-aliasing")),
     Variant("O3", cflags=("-O3",)),
     Variant("clang", toolchain="clang"),
     Variant("sanitize", sanitize=True),
-    # ThreadSanitizer cannot be linked statically, and brings handlers that clash with crossrig's.
-    Variant("threads", cflags=(THREAD_SANITIZER, "-g"), link="dynamic", sanitize=False),
+    # ThreadSanitizer cannot be linked statically, nor together with another sanitizer.
+    Variant(
+        "threads",
+        cflags=("-fno-sanitize=all", THREAD_SANITIZER, "-g"),
+        link="dynamic",
+        sanitize=False,
+    ),
     Variant("cpu", build_for_cpu=True),
 )
 

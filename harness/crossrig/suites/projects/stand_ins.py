@@ -27,7 +27,9 @@ from crossrig.packing import debian, programs_c
 from crossrig.packing.executables import target_of
 from crossrig.packing.host_tools import run_tool
 from crossrig.packing.interpreter import Interpreter
+from crossrig.subjects.variants import THREAD_SANITIZER
 from crossrig.suites.projects.sending import noting
+from crossrig.toolchain import races
 from crossrig.toolchain.compiler import preload
 from crossrig.toolchain.linking import sanitize_flags
 from crossrig.toolchain.options import compile_flags, link_flags
@@ -201,6 +203,9 @@ class StandIns:
         toolchain, target = self._toolchain, self._target
         flags = [*toolchain.spelled(tuple(cflags))]
         linking = link_flags(flags)
+        if THREAD_SANITIZER in flags:
+            flags += races.compile_flags(toolchain)
+            linking += races.link_flags(toolchain)
         if sanitize:
             flags[:0] = sanitize_flags(toolchain)
             linking[:0] = self._sanitizer_library()

@@ -1,0 +1,78 @@
+"""Finds where the user's code starts threads, and what it orders them with.
+
+ThreadSanitizer reports a race wherever it sees no order. With c/races/ it follows locks, atomics,
+fences and most of OpenMP. A report on code that relies on anything else may be false.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from crossrig.reach.sites import Place, Threads
+
+Kind = Literal["start", "fence", "assembly", "OpenMP construct", "library call"]
+
+_OMP = r"^#pragma omp\b.*"
+_ASM = re.compile(r'\b_*asm_*\b[\w\s]*\(\s*((?:"(?:\\.|[^"\\\n])*"\s*)+)')
+_ORDERING_INSTRUCTION = re.compile(
+    r"(\b|\\[nt])(lock|(cmp)?xchg\w*|xadd\w*|[msl]?fence|d[ms]b|(lw|i)?sync|l[dw]arx|bcr"
+    r"|lda?xr|stl?xr|ldar|stlr|ldrex)\b"
+)
+_PARALLEL_LIBRARIES = r"\b(execution\s*::\s*par(_unseq)?\b|tbb\s*::\s*(parallel_|task_group))"
+_PATTERNS: dict[Kind, str] = {
+    "start": r"\b(pthread_create|thrd_create)\b|\b(std|boost)\s*::\s*(j?thread|async)\b(?!\s*::)"
+    rf"|{_OMP}\b(parallel|teams)\b|{_PARALLEL_LIBRARIES}",
+    "fence": r"\b(\w*atomic_thread_fence|__sync_synchronize)\b",
+    "assembly": r"\b_mm_[msl]fence\b",
+    "OpenMP construct": rf"{_OMP}\b(taskloop|target|teams|cancel|inscan|detach|in_reduction"
+    r"|ordered\s*(\(|depend|doacross))",
+    "library call": _PARALLEL_LIBRARIES,
+}
+_UNQUALIFIED_START = r"\b(j?thread\s*(\w+\s*)?[({]|j?thread\s*>|async\s*\()"
+_FOLLOWED = "start", "fence"
+
+
+class Mention(NamedTuple):
+    kind: Kind
+    place: Place
+
+
+def mentions(code: str, place_of: Callable[[int], Place]) -> Iterator[Mention]:
+    """In preprocessed code. `place_of` takes an offset."""
+    patterns = list(_PATTERNS.items())
+    if re.search(r"\busing\s+namespace\s+std\b", code):
+        patterns.append(("start", _UNQUALIFIED_START))
+    for kind, pattern in patterns:
+        for match in re.finditer(pattern, code, re.MULTILINE):
+            yield Mention(kind, place_of(match.start()))
+    for match in _ASM.finditer(code):
+        # An xchg round cpuid only saves a register.
+        if _ORDERING_INSTRUCTION.search(match[1]) and "cpuid" not in match[1]:
+            yield Mention("assembly", place_of(match.start()))
+
+
+def conclude(by_build: Mapping[str, Sequence[Mention]], own_build: str, is_aware: bool) -> Threads:
+    """`own_build` is this machine's baseline. `is_aware` if the code asks for the sanitizer."""
+    every = {mention for each in by_build.values() for mention in each}
+    here = set(by_build.get(own_build, every))
+    starting = {name for name, each in by_build.items() if any(x.kind == "start" for x in each)}
+    unfollowed = [
+        f"the {kind} at {_shown(place)}" for kind, place in sorted(every) if kind not in _FOLLOWED
+    ]
+    # x86 needs few fences, so code may have them for other CPUs alone.
+    unfollowed += [
+        f"the fence at {_shown(place)}, which this machine does not compile"
+        for kind, place in sorted(every - here)
+        if kind == "fence"
+    ]
+    return Threads(
+        bool(starting),
+        frozenset(by_build.keys() - starting),
+        any(mention.kind == "fence" for mention in every),
+        unfollowed[0] if unfollowed and not is_aware else "",
+    )
+
+
+def _shown(place: Place) -> str:
+    return f"{Path(place[0]).name}:{place[1]}"

@@ -1,0 +1,169 @@
+"""A subject that starts threads is searched for races, or else the run is incomplete."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from crossrig.reach import threads
+from tests.subjects.support import check, compile_with_gcc
+from tests.support import sampled
+
+pytestmark = pytest.mark.slow
+
+HERE = Path(__file__).parent
+VISITS = """\
+#include <pthread.h>
+static int visits;
+static volatile int shared;
+static void *visit(void *_) { VISIT; return _; }
+_Bool twice(_Bool x) {
+  pthread_t other;
+  pthread_create(&other, 0, visit, 0);
+  visit(0);
+  pthread_join(other, 0);
+  return x;
+}
+"""
+ASSEMBLY_LOCK = """\
+static int lock; int held = 1;
+while (held) __asm__ volatile("xchgl %0, %1" : "+r"(held), "+m"(lock) :: "memory");
+visits++;
+__asm__ volatile("xchgl %0, %1" : "+r"(held), "+m"(lock) :: "memory")"""
+IN_A_HEADER = """\
+#pragma GCC system_header
+#include <future>
+template <class F> void in_two_threads(F f) {
+  auto other = std::async(std::launch::async, f);
+  f();
+  other.get();
+}
+"""
+WITH_GCC = [("threads.c", "--cflags=-Werror"), ("openmp.c", "--cflags=-fopenmp")]
+ACCEPTS = "--allow-unchecked-races"
+
+
+def run(cli, folder, source, *flags, names=("twice",), devices=("x86_64",), **options):
+    calls = [f'--function={{call="{name}(x)", expect="return == x"}}' for name in names]
+    arguments = "--suite=functions", "--no-steer", "--explain=0", *calls, *flags
+    return check(cli, folder, f"--subject={source}", *arguments, devices=devices, **options)
+
+
+def passes_under_the_sanitizer(report):
+    cells = (cell for device in report["devices"] for cell in device["cells"])
+    return any(cell["name"] == "x86_64+threads" for cell in cells) and report["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("file", "flag"), sampled([*WITH_GCC, ("threads.c", "--toolchain=clang")], 0, WITH_GCC)
+)
+def test_fences_c11_threads_and_openmp_are_followed(cli, tmp_path, file, flag):
+    names = re.findall(r"^bool (\w+)", (HERE / file).read_text(), re.MULTILINE)
+    options = {"names": names, "env": {"OMP_NUM_THREADS": "1"}}
+    done, report = run(cli, tmp_path, HERE / file, flag, **options)
+    assert passes_under_the_sanitizer(report), done.stdout
+    done, report = run(cli, tmp_path, HERE / file, flag, "--cflags=-DFAULT", **options)
+    races = [each for each in report["failures"] if "data race" in each["message"]]
+    assert {each["case"].partition("/")[0] for each in races} == set(names), done.stdout
+    assert all(f"({file}:" in each["message"].partition("\n")[0] for each in races)
+
+
+@pytest.mark.parametrize(
+    ("visit", "status", "said"),
+    [
+        ("__sync_synchronize(); visits++; __sync_synchronize()", 1, "data race"),
+        ("shared++", 1, "data race"),
+        ("__sync_synchronize(); shared++", 3, "cannot follow every use of fences with volatile"),
+        (ASSEMBLY_LOCK, 3, "reports one at f.c:6, but cannot follow the assembly at f.c:5"),
+        ('__asm__ volatile("lock; incl %0" : "+m"(visits))', 0, "x86_64+threads"),
+    ],
+    ids=["useless fences", "volatile", "volatile and a fence", "lock", "atomic assembly"],
+)
+def test_a_report_fails_the_run_unless_it_may_be_false(cli, tmp_path, visit, status, said):
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", visit))
+    done, _ = run(cli, tmp_path, "f.c")
+    assert (done.returncode, said in done.stdout) == (status, True), done.stdout
+    if visit == ASSEMBLY_LOCK:
+        assert ACCEPTS in done.stdout
+        done, report = run(cli, tmp_path, "f.c", ACCEPTS)
+        assert (done.returncode, len(report["skipped"])) == (0, 1)
+
+
+def test_threads_that_only_a_systems_header_starts_are_searched(cli, tmp_path):
+    (tmp_path / "pool.h").write_text(IN_A_HEADER)
+    (tmp_path / "f.cc").write_text(
+        "#include <pool.h>\nint visits;\n"
+        "bool twice(bool x) { in_two_threads([] { visits++; }); return x; }\n"
+    )
+    done, report = run(cli, tmp_path, "f.cc", "--cflags=-isystem .")
+    assert {each["variant"] for each in report["failures"]} == {"threads"}, done.stdout
+
+
+def test_threads_in_a_prebuilt_file_are_a_gap(cli, tmp_path):
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", "visits++"))
+    (tmp_path / "f.h").write_text("_Bool twice(_Bool x);\n")
+    compile_with_gcc("x86_64", tmp_path / "f.c", tmp_path / "f.o", "-c")
+    done, _ = run(cli, tmp_path, "f.o", "--subject=f.h")
+    assert (done.returncode, "cannot see into the prebuilt f.o" in done.stdout) == (3, True)
+
+
+def test_threads_that_only_another_cpu_starts_are_a_gap(cli, tmp_path):
+    racing = VISITS.replace("VISIT", "visits++")
+    other = "_Bool twice(_Bool x) { return x; }"
+    (tmp_path / "f.c").write_text(f"#ifdef __aarch64__\n{racing}#else\n{other}\n#endif\n")
+    done, _ = run(cli, tmp_path, "f.c", devices=["aarch64"])
+    assert (done.returncode, "starts none on this machine" in done.stdout) == (3, True)
+    assert run(cli, tmp_path, "f.c")[0].returncode == 0
+
+
+def test_a_compiler_with_no_sanitizer_runtime_is_a_gap(cli, tmp_path):
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", ""))
+    wrapper = tmp_path / "bare-gcc"
+    wrapper.write_text(
+        '#!/bin/sh\ncase "$*" in *libtsan*) echo "error: cannot find -ltsan"; exit 1;; esac\n'
+        'exec gcc "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    done, _ = run(cli, tmp_path, "f.c", f"--toolchain={os.fspath(wrapper)}")
+    assert (done.returncode, "x86_64+threads was not tested" in done.stdout) == (3, True)
+
+
+def test_a_projects_fences_and_openmp_are_followed(cli, tmp_path):
+    shutil.copy(HERE / "threads.c", tmp_path)
+    shutil.copy(HERE / "openmp.c", tmp_path)
+    (tmp_path / "t.c").write_text(
+        "_Bool fence_too_early(_Bool), waits(_Bool);\n"
+        "int main(int count, char **_) { return !(count > 1 ? waits(1) : fence_too_early(1)); }\n"
+    )
+    (tmp_path / "Makefile").write_text(
+        "check: t\n\t./t; a=$$?; ./t loops && test $$a = 0\n"
+        "t: t.c libboth.so\n\t$(CC) -O2 -o t t.c -L. -lboth -Wl,-rpath,.\n"
+        "libboth.so:\n\t$(CC) -O2 -fPIC -shared -fopenmp -Wl,--as-needed -o $@ threads.c openmp.c\n"
+    )
+    arguments = "test", "-n1", "--device=x86_64", "--explain=0"
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, "x86_64+threads" in done.stdout) == (0, True), done.stdout
+    done = cli(*arguments, "--cflags=-DFAULT", cwd=tmp_path)
+    assert (done.returncode, "fails on  x86_64+threads" in done.stdout) == (1, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("code", "kinds"),
+    [
+        ("std::jthread worker(f);", ["start"]),
+        ("using namespace std;\nvector<thread> pool;", ["start"]),
+        ("using namespace std;\nauto sum = async(launch::async, f);", ["start"]),
+        ("int cores = std::thread::hardware_concurrency(); struct thread t(1);", []),
+        ("#pragma omp simd", []),
+        ("#pragma omp parallel master taskloop", ["start", "OpenMP construct"]),
+        ("std::sort(std::execution::par, a, b);", ["start", "library call"]),
+        ('asm volatile("1:\\n\\tldaxr %w0, [%1]" : "=r"(x));', ["assembly"]),
+        ('__asm__ __volatile__("nop; lwsync" ::: "memory");', ["assembly"]),
+        ('asm("xchgq %%rbx, %q1; cpuid; xchgq %%rbx, %q1" : "=a"(a));', []),
+        ('asm volatile("" ::: "memory"); lock(); asm("nop" : "+m"(lock));', []),
+    ],
+)
+def test_what_the_text_shows_of_threads(code, kinds):
+    assert [each.kind for each in threads.mentions(code, lambda _: ("f.c", 1))] == kinds
