@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from crossrig.subjects.cpu_flags import joined
+from crossrig_devices.targets import TARGETS
 from tests.subjects.support import check
 
 pytestmark = pytest.mark.slow
@@ -275,3 +277,46 @@ def test_a_race_fails_a_projects_test(cli, tmp_path):
     assert "fails on  x86_64+threads" in done.stdout
     done = cli(*arguments, cwd=tmp_path)
     assert (done.returncode, "x86_64+threads" in done.stdout) == (0, True)
+
+
+def test_a_plainer_march_of_the_users_does_not_hide_a_features_branch(cli, tmp_path):
+    (tmp_path / "f.c").write_text(BRANCHES.replace("__AVX2__", "__ARM_FEATURE_DOTPROD"))
+    arguments = *SAME, "--no-steer", "--explain=0", "--cflags=-DAVX2=0 -march=armv8-a"
+    _, report = check(
+        cli, tmp_path, *arguments, devices=["aarch64@cortex-a53", "aarch64@cortex-a76"]
+    )
+    assert {(x["device"], x["variant"]) for x in report["failures"]} == {
+        ("aarch64@cortex-a76", "cpu")
+    }
+
+
+@pytest.mark.parametrize(
+    ("model", "flag", "is_kept"),
+    [
+        ("aarch64@cortex-a76", "-march=armv8-a+crc", False),
+        ("aarch64@cortex-a76", "-mcpu=cortex-a53", False),
+        ("aarch64@cortex-a76", "-march=armv8.2-a+sve", True),
+        ("aarch64@cortex-a76", "-march=armv8-a+crypto", True),
+        ("aarch64@cortex-a76", "-march=armv8-a+nosimd", True),
+        ("x86_64@haswell", "-march=x86-64", False),
+        ("x86_64@haswell", "-march=native", True),
+        ("x86_64@nehalem", "-march=haswell", True),
+        ("armv7@cortex-a9", "-mfpu=vfpv3-d16", False),
+        ("powerpc64le@power9", "-mcpu=power8", False),
+        ("riscv64@rvv128", "-march=rv64gc", False),
+    ],
+)
+def test_a_models_build_loses_nothing_that_the_users_flags_give(model, flag, is_kept):
+    target, _, name = model.partition("@")
+    own = TARGETS[target].get_cpu(name).flags
+    assert joined(own, ["-O3", flag]) == (*own, "-O3", *[flag] * is_kept)
+
+
+def test_code_that_needs_constants_folded_gets_the_next_least_optimised_build(cli, tmp_path):
+    folded = 'static inline void pause(int n) { __asm__("" :: "i"(n)); }\n'
+    (tmp_path / "f.c").write_text(
+        folded + ALIASED.replace("  return over", "  pause(1);\n  return over")
+    )
+    arguments = *SAME[:2], "--function=sevens(x)", "--no-steer", "--explain=0"
+    _, report = check(cli, tmp_path, *arguments, devices=["x86_64", "i686"])
+    assert {failure["variant"] for failure in report["failures"]} == {"O1"}

@@ -138,7 +138,7 @@ def test_a_projects_fences_and_openmp_are_followed(cli, tmp_path):
         "int main(int count, char **_) { return !(count > 1 ? waits(1) : fence_too_early(1)); }\n"
     )
     (tmp_path / "Makefile").write_text(
-        "check: t\n\t./t; a=$$?; ./t loops && test $$a = 0\n"
+        "all: t\ncheck: t\n\t./t; a=$$?; ./t loops && test $$a = 0\n"
         "t: t.c libboth.so\n\t$(CC) -O2 -o t t.c -L. -lboth -Wl,-rpath,.\n"
         "libboth.so:\n\t$(CC) -O2 -fPIC -shared -fopenmp -Wl,--as-needed -o $@ threads.c openmp.c\n"
     )

@@ -19,7 +19,8 @@ static volatile int raised;
 
 static int in_two_threads(void *(*writer)(void *), void *(*reader)(void *)) {
   pthread_t other;
-  payload = seen = ready = raised = 0;
+  payload = seen = raised = 0;
+  atomic_store(&ready, 0);
   pthread_create(&other, 0, reader, 0);
   writer(0);
   pthread_join(other, 0);
