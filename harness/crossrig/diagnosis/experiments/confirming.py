@@ -22,6 +22,7 @@ from crossrig.core.errors import Error
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.trials import Attempt
 from crossrig.diagnosis.traces.alignment import Match, Run, align
+from crossrig.diagnosis.traces.choosers import chosen
 from crossrig.diagnosis.traces.conversions import is_swapped_at_once
 from crossrig.diagnosis.traces.forcing import forcings
 from crossrig.diagnosis.traces.origins import How, Origin
@@ -57,9 +58,16 @@ class TraceComparison:
             self.why_not = "they are too long to record whole"
 
     def statement(self) -> Statement | None:
+        found = self._best_statement()
+        if found and found.doubt:
+            self.why_not = found.doubt
+            return None
+        return found
+
+    def _best_statement(self) -> Statement | None:
         led_to = self._from_symptoms()
         first = next(led_to, None)
-        if first and first.origin.how != How.OWN_CODE and (found := self._if_it_cures(first)):
+        if first and not first.origin.how.is_own_code and (found := self._if_it_cures(first)):
             return found
         suspects = [first, *led_to] if first else []
         known = {each.origin for each in suspects}
@@ -68,7 +76,7 @@ class TraceComparison:
             o for o in others if o.value is None or not is_swapped_at_once(self._run, o.value)
         ]
         every = [*suspects, *others[:_MOST_OTHER_SUSPECTS]]
-        for suspect in sorted(every, key=lambda each: each.origin.how == How.OWN_CODE):
+        for suspect in sorted(every, key=lambda each: each.origin.how.is_own_code):
             if found := self._if_it_cures(suspect):
                 return found
         for suspect in suspects:
@@ -107,7 +115,7 @@ class TraceComparison:
             value = self._first_value(origin)
             if origin.how == How.OWN_CODE:
                 origin = origin._replace(shown=value)
-            statement = statement_of(origin, self._run)
+            statement = statement_of(chosen(origin), self._run)
             if statement and statement[:2] not in lines:
                 lines.add(statement[:2])
                 yield _Suspect(origin, statement, value)

@@ -1,5 +1,6 @@
 """What an inquiry needs of a failure: a way to run it again, somewhere, with some build."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,18 +15,35 @@ from crossrig.diagnosis.traces.trace import Trace
 from crossrig.subjects.variants import Variant
 from crossrig_devices.targets import Target
 
+_MOST_STRETCH = 5.0
+_SECONDS_BETWEEN_READINGS = 0.5
+
+
+def stretch() -> float:
+    """How many times longer work takes now than on an idle machine, by the load on each core."""
+    return min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1.0), _MOST_STRETCH)
+
 
 class OutOfTime(Exception):
     pass
 
 
 class Budget:
+    """Its seconds are those of an idle machine, so that other work does not cost a line."""
+
     def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._left, self._read_at, self._stretch = seconds, time.monotonic(), stretch()
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        """By the clock, if the load stays as it is."""
+        passed = time.monotonic() - self._read_at
+        if passed < _SECONDS_BETWEEN_READINGS:
+            return self._left * self._stretch - passed
+        earlier, self._stretch = self._stretch, stretch()
+        self._left -= passed / max(earlier, self._stretch)
+        self._read_at += passed
+        return self._left * self._stretch
 
     def check(self) -> None:
         if self.seconds_left <= 0:
@@ -73,7 +91,7 @@ class Attempt:
     @property
     def patience(self) -> float:
         """The seconds to allow it with a forced value, which may keep a loop from ending."""
-        return 5 + 3 * self.seconds
+        return 5 * stretch() + 3 * self.seconds
 
 
 class Reproducer(Protocol):

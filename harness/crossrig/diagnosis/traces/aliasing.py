@@ -11,13 +11,12 @@ import numpy as np
 
 from crossrig.core.sequences import evenly_spaced
 from crossrig.diagnosis.traces.memory import Memory
-from crossrig.diagnosis.traces.origins import casts_a_pointer
+from crossrig.diagnosis.traces.pointers import cast_behind
 from crossrig.diagnosis.traces.trace import Trace, plain_name
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _LOADS_TRIED = 6
 """Of each site."""
-_LONGEST_POINTER_CHAIN = 12
 
 
 class Pun(NamedTuple):
@@ -49,7 +48,7 @@ def puns(trace: Trace) -> list[Pun]:
                 continue
             if trace.site(store).bits in (0, 8) or type_of(trace, store) == type_of(trace, load):
                 continue
-            casts = [cast for access in (load, store) if (cast := _cast(trace, memory, access))]
+            casts = [cast for each in (load, store) if (cast := cast_behind(trace, memory, each))]
             for cast in casts[:1]:
                 found.setdefault(trace.site(cast)[1:3], Pun(cast, store, load))
     return list(found.values())
@@ -70,22 +69,3 @@ def _sample_of_loads(trace: Trace) -> Iterator[int]:
     loads = loads[np.argsort(trace.site_array[loads], kind="stable")]
     for own in np.split(loads, np.flatnonzero(np.diff(trace.site_array[loads])) + 1):
         yield from evenly_spaced(own, _LOADS_TRIED).tolist()
-
-
-def _cast(trace: Trace, memory: Memory, access: int) -> int | None:
-    """Follows the access's pointer back to a statement that casts it."""
-    event, pointers = access, trace.address_inputs(access)
-    for _ in range(_LONGEST_POINTER_CHAIN):
-        if trace.is_users(event) and casts_a_pointer(trace, event):
-            return event
-        pointers = [each for each in pointers if trace.site(each).bits == POINTER]
-        if not pointers:
-            return None
-        event = pointers[0]
-        if trace.kind(event) == SiteKind.LOAD:
-            writer = memory.pieces(trace.addresses[event], trace.size(event), event)[0].writer
-            if writer is None:
-                return None
-            event = writer
-        pointers = trace.inputs(event)
-    return None

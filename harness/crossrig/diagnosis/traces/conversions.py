@@ -10,19 +10,16 @@ import re
 from collections.abc import Sequence
 
 from crossrig.diagnosis.traces.alignment import Match, Run
+from crossrig.diagnosis.traces.helpers import is_reversed
 from crossrig.diagnosis.traces.memory import Piece
-from crossrig.diagnosis.traces.origins import (
-    How,
-    Origin,
-    casts_a_pointer,
-    is_reversed,
-    source_of,
-)
+from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.diagnosis.traces.pointers import casts_a_pointer, source_of
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import SiteKind
 
 _TO_THE_WIRE = re.compile(r"(?i)hto(n|[lb]e)|cpu_to_|host_?to")
 _EVENTS_OF_A_SWAP = 60
+_EVENTS_SINCE_A_UNION_WAS_SET = 5000
 
 
 def reads_a_buffer(trace: Trace, load: int, piece: Piece) -> bool:
@@ -50,7 +47,7 @@ def _was_put_in_a_buffer(trace: Trace, piece: Piece) -> bool:
 
 def is_the_readers_fault(trace: Trace, load: int, piece: Piece, earlier: Origin) -> bool:
     """For a load of bytes that agree. `earlier` is why the number that was stored there differs."""
-    is_a_swap = earlier.how in (How.OWN_CODE, How.LIBRARY)
+    is_a_swap = earlier.how in (How.OWN_CODE, How.LIBRARY, How.CONVERTED)
     if reads_a_buffer(trace, load, piece):
         return is_a_swap or (earlier.how.is_byte_order and _was_put_in_a_buffer(trace, piece))
     is_for_the_wire = _TO_THE_WIRE.search(source_of(earlier.run.trace, earlier.blamed))
@@ -73,18 +70,71 @@ def native_read(run: Run, swap: Sequence[int], earlier: Sequence[int]) -> tuple[
     return None
 
 
-def is_left_by_a_swap(run: Run, load: int, piece: Piece) -> bool:
-    """True if another function, with code for this CPU alone, converted the element before.
-
-    Its loop may stop short, or it may have been given the wrong count. The traces cannot tell.
-    """
+def converted_neighbour(run: Run, load: int, piece: Piece) -> int | None:
+    """A store by which another function converted the number beside this one, after their copy."""
     trace, size = run.trace, run.trace.size(load)
-    writer = run.memory.pieces(trace.addresses[load] - size, size, load)[0].writer
-    if not piece.copies or writer is None or trace.kind(writer) != SiteKind.STORE:
-        return False
+    if not piece.copies:
+        return None
     frames = trace.frame_of[load], trace.frame_of[piece.copies[0]]
-    is_apart = writer > piece.copies[0] and trace.frame_of[writer] not in frames
-    return is_apart and run.partner(writer) is None and "local" not in trace.site(writer).notes
+    for address in (trace.addresses[load] - 1, trace.addresses[load] + size):
+        store = run.memory.pieces(address, 1, load)[0].writer
+        if store is None or store < piece.copies[0] or trace.frame_of[store] in frames:
+            continue
+        is_a_store = trace.kind(store) == SiteKind.STORE and "local" not in trace.site(store).notes
+        if is_a_store and _swaps_in_place(run, store):
+            return store
+    return None
+
+
+def _swaps_in_place(run: Run, store: int) -> bool:
+    trace = run.trace
+    if trace.size(store) == 1:
+        return run.partner(store) is None
+    loads = (each for each in trace.earlier_in_frame(store) if trace.kind(each) == SiteKind.LOAD)
+    old = next((each for each in loads if trace.addresses[each] == trace.addresses[store]), None)
+    if old is None:
+        return False
+    return is_reversed(trace.values[old], trace.values[store], trace.size(store))
+
+
+def left_out(run: Run, load: int, neighbour: int) -> Origin:
+    """A list of fields lacks one. A loop may stop short, or may have been given the wrong count."""
+    trace = run.trace
+    others = trace.rest_of_frame(trace.frame_of[neighbour])
+    is_in_a_loop = (trace.site_array[others] == trace.site_of[neighbour]).sum() > 1
+    is_a_field = not is_in_a_loop and trace.size(neighbour) > 1
+    call = trace.frame_of[neighbour] - 1
+    has_a_count = trace.kind(call) == SiteKind.CALL and len(trace.arguments(call)) > 1
+    rival = None if is_a_field and not has_a_count else load
+    return Origin(How.LEFT_OUT, run, neighbour, load, rival=rival)
+
+
+def part_of_a_union(run: Run, load: int) -> Origin | None:
+    """For a union that was passed by value, which each ABI does in a way that no event shows.
+
+    Its number is known by its value: a store that agrees, of which each run has read its own part.
+    """
+    trace, theirs, partner = run.trace, run.other.trace, run.partner(load)
+    if partner is None or "union" not in trace.site(load).notes:
+        return None
+    size = trace.size(load)
+    parts = [
+        side.values[event].to_bytes(size, side.target.byteorder)
+        for side, event in ((trace, load), (theirs, partner))
+    ]
+    for store in range(load, max(load - _EVENTS_SINCE_A_UNION_WAS_SET, 0), -1):
+        site = trace.site(store)
+        if site.kind != SiteKind.STORE or site.bits <= 8 * size or "union" not in site.notes:
+            continue
+        ours, other = (
+            trace.values[store].to_bytes(trace.size(store), side.target.byteorder)
+            for side in (trace, theirs)
+        )
+        places = range(0, len(ours), size)
+        fits = any([ours[at : at + size], other[at : at + size]] == parts for at in places)
+        if fits and run.match(store) == Match.SAME:
+            return Origin(How.NUMBER_AS_BYTES, run, load, load, writer=store)
+    return None
 
 
 def takes_a_converted_number_apart(run: Run, load: int, piece: Piece) -> bool:

@@ -5,20 +5,13 @@ as a byte swap or a copy of n bytes. The functions here move from there to the s
 """
 
 import enum
-import re
 from typing import NamedTuple
 
-from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.memory import Piece
+from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer, where_type_is_lost
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
-
-_POINTER_CAST = re.compile(
-    r"\((?![\w\s]*(?:void|char|u?int8_t)\b)\s*[A-Za-z_][\w\s]*\*[\s*]*\)\s*[\w(&*]"
-    r"|reinterpret_cast"
-)
-_CONVERSION = r"(?i:swap\w*|[lb]e\d*_?to\w+|ntoh\w+|from_?[lb]e\w*)"
 
 
 class How(enum.Enum):
@@ -41,10 +34,25 @@ class How(enum.Enum):
     """A test in the code for one byte order keeps that code from running."""
     OWN_CODE = enum.auto()
     """Only one of the runs has the statement, by #if or by a test of the CPU."""
+    CONVERTED = enum.auto()
+    """The statement calls a correct conversion of byte order, for a number that agreed."""
+    LEFT_OUT = enum.auto()
+    """A function converts a struct's byte order, but not that of the field which is read."""
+    IGNORES_ORDER = enum.auto()
+    """A function that is there to follow the CPU's byte order does the same on both."""
+    PLAIN_CHAR = enum.auto()
+    """A declaration keeps a negative number in a plain `char`."""
+    PARAMETER = enum.auto()
+    """A function's parameter is too narrow for a test's argument."""
+
+    @property
+    def is_own_code(self) -> bool:
+        return self in (How.OWN_CODE, How.CONVERTED)
 
     @property
     def is_byte_order(self) -> bool:
-        return self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED, How.SKIPPED)
+        changes_type = self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED)
+        return changes_type or self in (How.SKIPPED, How.LEFT_OUT, How.IGNORES_ORDER)
 
 
 class Origin(NamedTuple):
@@ -56,23 +64,23 @@ class Origin(NamedTuple):
     """The event whose value is the evidence."""
     parting: int | None = None
     """For OWN_CODE, the branch at which the runs part, unless the preprocessor chose."""
+    writer: int | None = None
+    """For bytes that change their type, the event that put them where they are read."""
+    mover: int | None = None
+    """For those, the first copy that they went through."""
+    declaration: tuple[str, int] | None = None
+    """A file and line that are named in place of the blamed event's own."""
+    is_local: bool = False
+    """True if that declaration is in the blamed event's function."""
+    rival: int | None = None
+    """Another event that may as well be the fault. Neither is then named as the line."""
 
 
-def source_of(trace: Trace, event: int) -> str:
-    site = trace.site(event)
-    return "".join(source_lines(site.file)[site.line - 1 : site.line])
-
-
-def casts_a_pointer(trace: Trace, event: int) -> bool:
-    """To a type that is wider than a byte."""
-    is_noted = "pointer cast" in trace.site(event).notes
-    return is_noted or bool(_POINTER_CAST.search(source_of(trace, event)))
-
-
-def is_reversed(first: int, second: int, size: int) -> bool:
-    if size < 2 or max(first, second) >> 8 * size:
-        return False
-    return first.to_bytes(size, "big") == second.to_bytes(size, "little")
+def returning_statement(trace: Trace, returned: int) -> int:
+    """A function with several `return`s returns at its closing brace."""
+    loads = [each for each in trace.inputs(returned) if trace.site(each).name == "retval"]
+    earlier = trace.earlier_in_frame(loads[0]) if loads else ()
+    return next((each for each in earlier if trace.site(each).name == "retval"), returned)
 
 
 def as_seen_from(trace: Trace, event: int, frame: int) -> int | None:
@@ -82,47 +90,63 @@ def as_seen_from(trace: Trace, event: int, frame: int) -> int | None:
 
 def reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> Origin | None:
     """For bytes that were written as one type and read as another. With no reader, it is output."""
+    trace = run.trace
+    copies = tuple(copy for copy in piece.copies if not copies_a_struct(trace, copy))
+    if piece.writer is not None or reader is not None or copies:
+        piece = piece._replace(copies=copies)
+    origin = _reinterpretation(run, reader, size, piece)
+    writer = piece.copies[0] if piece.copies else piece.writer
+    if origin and origin.how == How.NUMBER_AS_BYTES:
+        writer = piece.writer
+    mover = piece.copies[-1] if piece.copies else None
+    return origin and origin._replace(writer=writer, mover=mover)
+
+
+def copies_a_struct(trace: Trace, copy: int) -> bool:
+    """True for an assignment of one, which keeps the types of its fields."""
+    return all("struct" in trace.site(each).notes for each in (copy - 1, copy))
+
+
+def _reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> Origin | None:
     trace, writer = run.trace, piece.writer
     if writer is not None and trace.kind(writer) == SiteKind.STORE and trace.size(writer) > size:
-        return Origin(How.NUMBER_AS_BYTES, run, _taker_apart(trace, reader, writer, piece), reader)
+        return Origin(How.NUMBER_AS_BYTES, run, _taker_apart(run, reader, writer, piece), reader)
     mover = piece.copies[0] if piece.copies else writer
     if reader is None:
         if size == 1 and piece.copies:  # The output is bytes, so the first copy lost the type.
             mover = piece.copies[-1]
         how = How.COPIED if writer is None else How.BYTES_AS_NUMBER
-        return None if mover is None else Origin(how, run, _chooser_of(trace, mover), None)
-    if size == 1:  # The caller's own numbers.
-        return Origin(How.NUMBER_AS_BYTES, run, mover if piece.copies and mover else reader, reader)
+        return None if mover is None else Origin(how, run, chooser_of(trace, mover), None)
+    if size == 1:  # The numbers are constants, or the caller's own.
+        if piece.copies and "typed" not in trace.site(piece.copies[0]).notes:
+            return Origin(How.NUMBER_AS_BYTES, run, piece.copies[0], reader)
+        blamed = where_type_is_lost(trace, run.memory, reader) or reader
+        return Origin(How.NUMBER_AS_BYTES, run, blamed, reader)
     blamed = reader
     if writer is not None and trace.kind(writer) == SiteKind.STORE and not piece.copies:
-        if casts_a_pointer(trace, writer) and not casts_a_pointer(trace, reader):
-            blamed = writer  # It fills the reader's number in parts.
+        blamed = _filler_in_parts(run, writer, reader)
     elif mover is not None and _fills_just_that(trace, mover, reader):
-        blamed = _chooser_of(trace, mover)
+        blamed = chooser_of(trace, mover)
         if _variable_lengths(trace, blamed):  # It still does not know the type.
             blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or blamed
     elif mover is not None and (filler := _filler_of_numbers(trace, mover, reader)) is not None:
         # The bytes became numbers there. A reader in another function takes them on trust.
         blamed = reader if trace.frame_of[filler] == trace.frame_of[reader] else filler
-    if _is_native_on_purpose(trace, reader):
-        blamed = trace.frame_of[reader] - 1
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
 
 
-def _is_native_on_purpose(trace: Trace, load: int) -> bool:
-    """True in a helper such as read32(), if its file elsewhere converts what that returns.
-
-    The helper is then meant to be raw, and it is the caller that has not converted.
-    """
-    frame = trace.frame_of[load]
-    if trace.end_of(frame) != load + 1 or trace.kind(load + 1) != SiteKind.RETURN:
-        return False
-    is_plain = all(trace.kind(each) > SiteKind.JOIN for each in range(frame + 1, load))
-    if not is_plain or trace.kind(frame - 1) != SiteKind.CALL or not trace.is_users(frame - 1):
-        return False
-    converted = re.compile(rf"{_CONVERSION}\s*\(\s*{re.escape(trace.function(load))}\s*\(")
-    converts = any(map(converted.search, source_lines(trace.site(load).file)))
-    return converts and trace.values[load] == trace.values[load + 1]
+def _filler_in_parts(run: Run, store: int, load: int) -> int:
+    """For a number whose bytes were written by narrower stores."""
+    trace = run.trace
+    if casts_a_pointer(trace, load) or "union" in trace.site(load).notes:
+        return load
+    is_apart = trace.frame_of[store] != trace.frame_of[load]
+    if is_apart and "local" in trace.site(load).notes:  # Its owner gave it out as another type.
+        return as_seen_from(trace, store, trace.frame_of[load]) or load
+    if casts_a_pointer(trace, store):
+        return store
+    is_a_byte = trace.size(store) == 1
+    return (is_a_byte and where_type_is_lost(trace, run.memory, store)) or load
 
 
 def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
@@ -156,26 +180,32 @@ def _filler_of_numbers(trace: Trace, mover: int, reader: int) -> int | None:
         if any(trace.values[each] == start for each in typed):
             return call
     is_declared = "local" in trace.site(reader).notes and not casts_a_pointer(trace, reader)
-    return _chooser_of(trace, mover) if is_declared else None
+    return chooser_of(trace, mover) if is_declared else None
 
 
-def _taker_apart(trace: Trace, reader: int | None, store: int, piece: Piece) -> int:
+def _taker_apart(run: Run, reader: int | None, store: int, piece: Piece) -> int:
+    trace = run.trace
     if piece.copies:
         blamed = piece.copies[-1]
         if not trace.site(blamed).inputs:  # Its length is fixed, so it knows the type.
             return blamed
     elif reader is None or (
-        "local" not in trace.site(store).notes and casts_a_pointer(trace, store)
+        "local" not in trace.site(store).notes and cast_behind(trace, run.memory, store)
     ):
         return store
     else:
         blamed = reader
+    if "union" in trace.site(blamed).notes:
+        return blamed
+    access = blamed - 1 if piece.copies else blamed
+    if (last := where_type_is_lost(trace, run.memory, access)) is not None:
+        return blamed if last == access else last
     if "local" in trace.site(store).notes:  # The variable's owner handed it on as mere bytes.
         return as_seen_from(trace, blamed, trace.frame_of[store]) or blamed
-    return _chooser_of(trace, blamed)
+    return chooser_of(trace, blamed)
 
 
-def _chooser_of(trace: Trace, mover: int) -> int:
+def chooser_of(trace: Trace, mover: int) -> int:
     """A helper that moves the n bytes that it is given knows nothing of their type.
 
     So this goes out to the callers, for as long as they pass on both the place and the length.
@@ -190,7 +220,7 @@ def _chooser_of(trace: Trace, mover: int) -> int:
     blamed = mover
     while lengths := _variable_lengths(trace, blamed):
         call = trace.frame_of[blamed] - 1
-        if trace.kind(call) != SiteKind.CALL or not trace.is_users(call):
+        if trace.kind(call) != SiteKind.CALL or not trace.is_library(call):
             break
         given = {trace.values[each] for each in trace.arguments(call)}
         if not (given & places and given & lengths):

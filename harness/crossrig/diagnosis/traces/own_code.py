@@ -8,15 +8,16 @@ import re
 from collections.abc import Sequence
 
 from crossrig.diagnosis.location import source_lines
+from crossrig.diagnosis.traces import helpers
 from crossrig.diagnosis.traces.alignment import Run
-from crossrig.diagnosis.traces.origins import is_reversed
+from crossrig.diagnosis.traces.origins import returning_statement
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import SiteKind
 
 _SPEAKS_OF_BYTE_ORDER = re.compile(r"(?i)endian|byte_?order|swap|(?<![a-z])[lb]e(?![a-z])|hto|toh")
 _LINES_BEFORE_A_FUNCTION = 3
 _LONGEST_TURN = 50
-_LINES_OF_A_HELPER = 3
+_LEAST_TELLING_VALUE = 1 << 16
 
 
 def is_for_a_byte_order(trace: Trace, closure: Sequence[int]) -> bool:
@@ -42,6 +43,38 @@ def statement_to_blame(run: Run, event: int, closure: Sequence[int]) -> int | No
         frame = trace.frame_of[each]
         if run.partner(frame) is not None or int(run.keys[frame]) not in run.other.static_keys:
             return each if run.partner(each) is None else None
+    return None
+
+
+def call_of_a_conversion(run: Run, event: int) -> int | None:
+    """For an event in such a function as to_le32(), the call of it that both runs make."""
+    trace, call = run.trace, None
+    for each in trace.with_callers(event):
+        frame = trace.frame_of[each]
+        if not helpers.is_a_conversion(trace, frame) or helpers.call_of(trace, each) is None:
+            break
+        call = frame - 1
+    return call if call is not None and run.partner(call) is not None else None
+
+
+def rival_of(run: Run, blamed: int, closure: Sequence[int]) -> int | None:
+    """An event of another function that computes a part of the value, and may be what is wrong.
+
+    It is cleared if the other run uses it too or comes to its result, or if it is a mere helper.
+    """
+    trace, theirs = run.trace, run.other.trace
+    computing = (each for each in closure if "computed" in trace.site(each).notes)
+    for frame, event in {trace.frame_of[each]: each for each in computing}.items():
+        if trace.function(frame) == trace.function(blamed) or not trace.is_users(frame):
+            continue
+        if int(run.keys[event]) in run.other.static_keys or helpers.is_a_conversion(trace, frame):
+            continue
+        has_branches = (trace.kind_array[trace.rest_of_frame(frame)] == SiteKind.BRANCH).any()
+        if helpers.is_small(trace, frame) and not has_branches:
+            continue
+        result = trace.values[trace.end_of(frame)]
+        if result < _LEAST_TELLING_VALUE or not (theirs.value_array == result).any():
+            return event
     return None
 
 
@@ -77,7 +110,7 @@ def _chooser(run: Run, event: int) -> int:
     if _only_moves_bytes(trace, event):
         frames = (each for each in trace.with_callers(event))
         event = next((e for e in frames if run.partner(trace.frame_of[e]) is not None), event)
-    while _is_a_swap(trace, trace.frame_of[event]):
+    while helpers.is_a_conversion(trace, trace.frame_of[event]):
         event = trace.frame_of[event] - 1
     return event
 
@@ -94,21 +127,13 @@ def _inside_the_callee(run: Run, event: int) -> int | None:
     if trace.kind(result) != SiteKind.RESULT or not trace.is_traced_result(result):
         return None
     frame = trace.frame_of[result - 1]
-    if not trace.is_users(frame) or _is_a_swap(trace, frame):
+    if not trace.is_users(frame) or helpers.is_a_conversion(trace, frame):
         return None
     # A small helper is seldom wrong, but it may be the wrong one for the statement that uses it.
-    lines = {trace.site(each).line for each in trace.earlier_in_frame(result - 1)}
     is_handed_on = site.kind in (SiteKind.RESULT, SiteKind.RETURN) or site.name == "retval"
-    return (
-        _computing(trace, result - 1) if is_handed_on or len(lines) > _LINES_OF_A_HELPER else None
-    )
-
-
-def _computing(trace: Trace, returned: int) -> int:
-    """A function with several `return`s returns at its closing brace."""
-    loads = [each for each in trace.inputs(returned) if trace.site(each).name == "retval"]
-    earlier = trace.earlier_in_frame(loads[0]) if loads else ()
-    return next((each for each in earlier if trace.site(each).name == "retval"), returned)
+    if is_handed_on or not helpers.is_small(trace, frame) or helpers.is_a_broken_swap(trace, frame):
+        return returning_statement(trace, result - 1)
+    return None
 
 
 def _only_moves_bytes(trace: Trace, event: int) -> bool:
@@ -116,11 +141,3 @@ def _only_moves_bytes(trace: Trace, event: int) -> bool:
     return (
         site.kind == SiteKind.STORE and site.bits == 8 and len(site.inputs) == 1 and not site.notes
     )
-
-
-def _is_a_swap(trace: Trace, frame: int) -> bool:
-    end = trace.end_of(frame)
-    if trace.kind(end) != SiteKind.RETURN or trace.kind(frame - 1) != SiteKind.CALL:
-        return False
-    given = [trace.values[each] for each in trace.arguments(frame - 1)]
-    return len(given) == 1 and is_reversed(given[0], trace.values[end], trace.size(end))

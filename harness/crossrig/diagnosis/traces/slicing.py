@@ -18,8 +18,10 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 
 from crossrig.diagnosis.traces import conversions, origins, own_code
 from crossrig.diagnosis.traces.alignment import Match, Run
+from crossrig.diagnosis.traces.helpers import is_reversed
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.diagnosis.traces.pointers import source_of
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 Question = tuple[Run, int]
@@ -143,8 +145,8 @@ class Slicer:
             if any(_is_recorded_in_part(run.trace.site(each)) for each in untold):
                 return None
             has_pointers = any(run.trace.site(each).bits == POINTER for each in untold)
-            if site.kind == SiteKind.BRANCH and has_pointers:  # The order of two addresses.
-                return None
+            if site.kind == SiteKind.BRANCH and has_pointers and not _wraps_round(run, event):
+                return None  # It is the order of two addresses.
             return self._accepted(Origin(How.COMPUTED, run, event, event))
         return None
 
@@ -218,7 +220,7 @@ class Slicer:
                 return origin
         site = trace.site(event)
         is_abi = _is_of_the_abi(run, event)
-        is_plumbing = (is_abi and branch is None) or "va_arg" in origins.source_of(trace, event)
+        is_plumbing = (is_abi and branch is None) or "va_arg" in source_of(trace, event)
         # Code for one byte order is there to undo just such a difference.
         converts = not is_plumbing and own_code.is_for_a_byte_order(trace, closure)
         for earlier in entering:
@@ -235,12 +237,17 @@ class Slicer:
             return origin
         if not closure[1:] and site.kind == SiteKind.CALL and branch is not None:
             return Origin(How.COMPUTED, run, branch, branch)  # An assertion about the CPU.
+        if self._orders_differ and (call := own_code.call_of_a_conversion(run, event)):
+            ours = call if run is self._wrong else run.partner(call)
+            assert ours is not None
+            return Origin(How.CONVERTED, self._wrong, ours, self._wrong.after(ours) - 1)
         blamed = own_code.statement_to_blame(run, event, closure)
         if blamed is None:
             return None
         if branch is not None and own_code.is_in_a_swapping_loop(trace, blamed, branch):
             blamed = branch
-        return Origin(How.OWN_CODE, run, blamed, None, branch)
+        rival = own_code.rival_of(run, blamed, closure)
+        return Origin(How.OWN_CODE, run, blamed, None, branch, rival=rival)
 
     def _unconverted_write(self, run: Run, swap: Sequence[int]) -> Search:
         """A swap of a number that agrees is right if the writer should have converted it too."""
@@ -295,9 +302,7 @@ class Slicer:
         run, site = self._wrong, self._wrong.trace.site(event)
         ours, theirs = run.memory.read_by(event), run.other.memory.read_by(partner)
         differs, size = run.match(event) == Match.DIFFERS, run.trace.size(event)
-        is_swapped = origins.is_reversed(
-            run.trace.values[event], run.other.trace.values[partner], size
-        )
+        is_swapped = is_reversed(run.trace.values[event], run.other.trace.values[partner], size)
         has_writers = any(piece.writer is not None for piece in ours)
         correspond = self._correspond(ours, theirs)
         is_same_place = correspond and (has_writers or is_swapped)
@@ -315,11 +320,15 @@ class Slicer:
                     from_buffer = ours[0]._replace(writer=None, copies=ours[0].copies[:1])
                     return origins.reinterpretation(run, event, size, from_buffer)
                 is_unclear = conversions.takes_a_converted_number_apart(run, event, ours[0])
-                return None if is_unclear and origin.how == How.OWN_CODE else origin
+                return None if is_unclear and origin.how.is_own_code else origin
         pointers = [each for each in places if run.match(each) == Match.UNTOLD]
         if origin := (yield from self.first_of(run, pointers)):
             return origin
-        is_variadic = "va_arg" in origins.source_of(run.trace, event)
+        if self._orders_differ and differs and self._came_by_value(event, ours, correspond):
+            origin = conversions.part_of_a_union(run, event)
+        if origin:
+            return origin
+        is_variadic = "va_arg" in source_of(run.trace, event)
         if "hidden copy" in site.notes or is_variadic:
             return (yield from self._passed_arguments(event))
         if not differs or len(indices) > len(probes) or "whole struct" in site.notes:
@@ -327,6 +336,11 @@ class Slicer:
         if any(map(self._is_wrong_write, ours)) or run.memory.writes_of_other_threads(event):
             return None
         return self._accepted(self._read_differently(event, ours, correspond, is_swapped))
+
+    def _came_by_value(self, load: int, pieces: Sequence[Piece], correspond: bool) -> bool:
+        """True if it may read a part of an argument, whose bytes the ABI has moved."""
+        is_hidden = "hidden copy" in self._wrong.trace.site(load).notes
+        return is_hidden or not correspond or any(map(self._is_wrong_write, pieces))
 
     def _address_inputs(self, event: int, pieces: Sequence[Piece]) -> list[int]:
         trace = self._wrong.trace
@@ -351,8 +365,8 @@ class Slicer:
             return Origin(How.UNINITIALISED, run, event, event)
         is_from_library = first.writer is not None and trace.kind(first.writer) == SiteKind.RESULT
         if self._orders_differ and (is_swapped or (correspond and not is_from_library)):
-            if conversions.is_left_by_a_swap(run, event, first):
-                return None
+            if neighbour := conversions.converted_neighbour(run, event, first):
+                return conversions.left_out(run, event, neighbour)
             return origins.reinterpretation(run, event, size, first)
         if is_from_library and correspond:
             return None  # The library's call was asked already.
@@ -544,6 +558,19 @@ def _is_of_the_abi(run: Run, event: int) -> bool:
         return run.partner(inputs[0]) is not None and "computed" not in site.notes
     is_a_return_statement = site.name == "retval" and site.kind == SiteKind.STORE and site.bits != 0
     return bool(_ABI_TEMPORARY.match(site.name)) and not is_a_return_statement
+
+
+def _wraps_round(run: Run, branch: int) -> bool:
+    """True for `at + length > end`, where the sum is past the last address on one CPU alone."""
+    partner = run.partner(branch)
+    assert partner is not None
+    wraps = []
+    for trace, event in ((run.trace, branch), (run.other.trace, partner)):
+        inputs = trace.inputs(event)
+        base = max((trace.values[e] for e in inputs if trace.site(e).bits == POINTER), default=0)
+        step = max((trace.values[e] for e in inputs if trace.site(e).bits > 0), default=0)
+        wraps.append(base + step >= 1 << trace.target.pointer_bits)
+    return wraps[0] != wraps[1]
 
 
 def _is_recorded_in_part(site: TraceSite) -> bool:

@@ -8,8 +8,9 @@ from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces.aliasing import Pun, type_of
 from crossrig.diagnosis.traces.alignment import Run, as_float, signed
-from crossrig.diagnosis.traces.origins import How, Origin, source_of
+from crossrig.diagnosis.traces.origins import How, Origin
 from crossrig.diagnosis.traces.own_code import start_of
+from crossrig.diagnosis.traces.pointers import source_of
 from crossrig.diagnosis.traces.trace import Trace, plain_name
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
@@ -21,6 +22,8 @@ class Statement(NamedTuple):
     evidence: str
     cause: Cause | None = None
     may_be_undefined: bool = False
+    doubt: str = ""
+    """If it is not empty, it says why this line must not be named."""
 
 
 def statement_of(origin: Origin, wrong: Run) -> Statement | None:
@@ -34,7 +37,23 @@ def statement_of(origin: Origin, wrong: Run) -> Statement | None:
     evidence, cause = _evidence(origin, wrong), _cause(origin)
     if cause == causes.BIT_FIELDS:
         evidence += _declaration(site)
-    return Statement(site.file, site.line, function, evidence, cause, undefined)
+    file, line = origin.declaration or (site.file, site.line)
+    if origin.declaration and not origin.is_local:
+        function = ""
+    return Statement(file, line, function, evidence, cause, undefined, _doubt(origin, blamed))
+
+
+def _doubt(origin: Origin, blamed: int) -> str:
+    trace, rival = origin.run.trace, origin.rival
+    if rival is None:
+        return ""
+    if rival == origin.blamed:
+        return f"the test sees a wrong value at {place_of(trace, rival)}, and its source is unclear"
+    first, second = (
+        f"{place_of(trace, each)} (in {plain_name(trace.function(each))})"
+        for each in (blamed, rival)
+    )
+    return f"the wrong value passes {first} and {second}, and they cannot tell which is at fault"
 
 
 def statement_of_pun(trace: Trace, pun: Pun) -> Statement:
@@ -53,6 +72,9 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         return _of_own_code(origin, wrong)
     if origin.how == How.UNINITIALISED:
         return f"This reads memory that nothing has set: {_values(origin)}."
+    if origin.how == How.IGNORES_ORDER:
+        name = plain_name(trace.function(origin.blamed))
+        return f"`{name}` does the same on both, though {_orders(run)}."
     callee = _as_written(trace.site(origin.blamed).name)
     sentences = {
         How.COMPUTED: "Every input of this statement is the same on both.",
@@ -62,16 +84,26 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.COPIED: "This copies the wrong element to the output with its bytes as they are.",
         How.SKIPPED: "This test skips the code for one byte order, so a copy stays as it was.",
         How.NARROWED: "It is too large for the narrower of the two types.",
+        How.CONVERTED: "This converts the byte order of a number that was the same on both.",
+        How.LEFT_OUT: "This converts the byte order of the field beside it, but not its own.",
+        How.PLAIN_CHAR: "It comes from this plain `char`, which has a sign on only one of them.",
+        How.PARAMETER: "This function's parameter is too narrow for it on one of them.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
     }
     if origin.shown is None or trace.kind(origin.shown) == SiteKind.CALL:
-        orders = (f"{side.trace.name} is {side.trace.target.tags[0]}" for side in (run.other, run))
-        ending = ", and ".join(orders) if origin.how.is_byte_order else "What it writes differs"
+        ending = _orders(run) if origin.how.is_byte_order else "What it writes differs"
         return f"{sentences[origin.how]} {ending}."
     values = _values(origin)
-    if trace.site(origin.shown)[1:3] != trace.site(origin.blamed)[1:3]:
+    if origin.declaration:
+        values = f"at {place_of(trace, origin.shown)}, {values}"
+    elif trace.site(origin.shown)[1:3] != trace.site(origin.blamed)[1:3]:
         values = f"at {_place(trace, origin.shown, origin.blamed)}, {values}"
     return f"{values[0].upper()}{values[1:]}. {sentences[origin.how]}"
+
+
+def _orders(run: Run) -> str:
+    sides = run.other.trace, run.trace
+    return ", and ".join(f"{side.name} is {side.target.tags[0]}" for side in sides)
 
 
 def _of_own_code(origin: Origin, wrong: Run) -> str:
@@ -83,7 +115,7 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
         why = f"The runs part at a test of the CPU, at {_place(trace, origin.parting, blamed)}"
     told = f"Only {trace.name} runs this statement. {why}."
     if run.partner(blamed) is not None:
-        told = f"Only {trace.name} moves bytes in this call, and they have been moved once before."
+        told = f"Only {trace.name} swaps bytes in this call."
     if origin.parting == blamed:
         told = f"The runs part at this test of the CPU, and only {trace.name} runs the loop below."
     if origin.shown is None:
@@ -192,8 +224,12 @@ def _declaration(site: TraceSite) -> str:
 
 def _cause(origin: Origin) -> Cause | None:
     run, event = origin.run, origin.shown
-    if origin.how in (How.OWN_CODE, How.NARROWED):
-        return causes.WORD_SIZE if origin.how == How.NARROWED else None
+    if origin.how.is_own_code:
+        return None
+    if origin.how in (How.NARROWED, How.PARAMETER):
+        return causes.WORD_SIZE
+    if origin.how == How.PLAIN_CHAR:
+        return causes.CHAR_SIGN
     ours, theirs = run.trace.target, run.other.trace.target
     partner = None if event is None else run.partner(event)
     if event is None or partner is None:

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -19,6 +20,7 @@ VARIABLE = "CROSSRIG_TRACE"
 _TABLE_MARK = 0x7461626C65217E7E
 _EVENT_BYTES = 24
 _LONGEST_STATEMENT = 400
+_OF_A_TEST = re.compile(r"(?i)(^|[/_.-])(unit_?)?test|tests?\.\w+$")
 Indices = NDArray[np.int32]
 
 
@@ -107,6 +109,31 @@ class Trace:
 
     def is_users(self, event: int) -> bool:
         return is_users_file(self.site(event).file)
+
+    def is_test(self, event: int) -> bool:
+        return self.site(event).file in self._test_files
+
+    def is_library(self, event: int) -> bool:
+        """True in the user's code that a test calls."""
+        return self.is_users(event) and not self.is_test(event)
+
+    @cached_property
+    def _test_files(self) -> set[str]:
+        """The file of `main`, and those whose paths speak of tests. None if no other file ran."""
+        files = {site.file for site in self.sites if is_users_file(site.file)}
+        mains = {s.file for s in self.sites if s.kind == SiteKind.ENTER and s.name == "main"}
+        shared = len(os.path.commonpath(files)) if files else 0
+        tests = {file for file in files if file in mains or _OF_A_TEST.search(file[shared:])}
+        return set() if tests == files else tests
+
+    def noted_place(self, event: int, word: str) -> tuple[str, int] | None:
+        """The user's file and line in such a note as "typedef at types.h:3"."""
+        for note in self.site(event).notes:
+            if note.startswith(f"{word} at "):
+                file, _, line = note.removeprefix(f"{word} at ").rpartition(":")
+                file = self._own_path(file)
+                return (file, int(line)) if is_users_file(file) else None
+        return None
 
     def stream(self, event: int) -> range:
         return self.streams[bisect.bisect_right(self.streams, event, key=lambda s: s.start) - 1]

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from crossrig.toolchain.rewriting import llvm_ir
+from crossrig.toolchain.rewriting.declared_types import DeclaredTypes, is_field
 from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Instruction, IrFunction
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
@@ -38,7 +39,6 @@ _COPIES = re.compile(r"(llvm\.)?mem(cpy|move)(\..*)?")
 _FILLS = re.compile(r"(llvm\.)?memset(\..*)?")
 _TAKES_A_SIGN = re.compile(r"sext i32|sitofp|sdiv|srem|ashr|icmp s")
 _ASKS_FOR_FEATURES = re.compile(r'\basm [a-z ]*"[^"]*(cpuid|xgetbv|mrs|stfle)')
-_OF_BYTES = re.compile(r"(\[\d+ x )*i8\b")
 _BIT_FIELD_READ = re.compile(r"%bf\.(load|lshr|ashr|shl|clear|cast)\d*")
 
 
@@ -132,8 +132,7 @@ class _FunctionTracer:
         """`marks_scalars` is true if this Clang writes `noundef` on each number that is passed."""
         self._function, self._debug, self._marks_scalars = function, debug, marks_scalars
         self._returns_a_struct = False
-        self._typed: set[str] = set()
-        """The pointers that are known to lead to numbers or structs, and not to mere bytes."""
+        self._types = DeclaredTypes(function, debug)
         self._position = debug.position(function.debug)
         self._sites: list[TraceSite] = []
         self._lines: list[str] = []
@@ -191,6 +190,7 @@ class _FunctionTracer:
 
     def _add(self, instruction: Instruction, block: Block) -> None:
         opcode, rest = instruction.opcode, instruction.rest
+        self._types.follow(instruction)
         if opcode in ("call", "invoke") and not re.search(r'\basm [a-z ]*"', rest):
             self._call(instruction, block)
         elif opcode == "load":
@@ -215,8 +215,6 @@ class _FunctionTracer:
         result, opcode = instruction.result, instruction.opcode
         if not result:
             return
-        if opcode in ("alloca", "bitcast") and not _OF_BYTES.match(instruction.rest):
-            self._typed.add(result)
         if opcode == "alloca":
             name = result[1:].removesuffix(".addr")
             self._returns_a_struct |= name == "retval" and instruction.rest.startswith("%")
@@ -225,10 +223,8 @@ class _FunctionTracer:
         used = [self._values[name] for name in instruction.locals if name in self._values]
         value = _merged([*used, _Value(frozenset(branches), frozenset(_notes_on(instruction)))])
         if opcode == "getelementptr":
-            is_field = re.match(r'(inbounds |nuw )*%"?(struct|class)', instruction.rest)
-            is_field = None if re.match(r"%(array|add\.|incdec|\d)", result) else is_field
             base = self._known(llvm_ir.operand(llvm_ir.split_list(instruction.rest)[1])[1]).name
-            value = value._replace(name=result[1:] if is_field else base)
+            value = value._replace(name=result[1:] if is_field(instruction) else base)
         elif opcode == "bitcast" and used:
             value = value._replace(name=used[0].name)
         self._values[result] = value
@@ -256,9 +252,12 @@ class _FunctionTracer:
     def _load(self, instruction: Instruction) -> None:
         kind, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
-        site = self._access(
-            SiteKind.LOAD, (kind, instruction.result), address, _notes_on(instruction)
-        )
+        notes = _notes_on(instruction) | self._types.notes(address[1]) & {"union"}
+        if kind == "i8":
+            notes |= self._types.notes(address[1]) & {"typed"}
+            notes |= self._types.declaration_of_char(address[1])
+        notes |= self._types.notes(instruction.result) & {"typed"}
+        site = self._access(SiteKind.LOAD, (kind, instruction.result), address, notes)
         number = self._as_number(*address)
         self._lines.append(instruction.text)
         self._record_result(site, kind, instruction.result, number)
@@ -269,8 +268,14 @@ class _FunctionTracer:
         address = llvm_ir.operand(_ORDERING.sub("", place))
         self._lines.append(instruction.text)
         stored = llvm_ir.operand(value)
-        site = self._access(SiteKind.STORE, stored, address, set())
+        notes = self._notes_on_pointer(*stored)
+        if _bits(stored[0]) > 8:
+            notes |= self._types.notes(address[1]) & {"union"}
+        site = self._access(SiteKind.STORE, stored, address, notes)
         self._record(site, self._as_number(*stored), self._as_number(*address))
+
+    def _notes_on_pointer(self, kind: str, value: str) -> set[str]:
+        return self._types.notes(value) & {"typed"} if _is_pointer(kind) else set()
 
     def _access(
         self, kind: SiteKind, value: tuple[str, str], address: tuple[str, str], notes: set[str]
@@ -348,13 +353,13 @@ class _FunctionTracer:
         length, place, given = self._as_number(*size), self._known(to[1]), self._known(source[1])
         inputs = self._known(size[1]).inputs
         if kind == SiteKind.COPY:
-            notes = given.notes & {"local", "hidden copy"}
+            notes = given.notes & {"local", "hidden copy"} | self._types.notes(source[1])
             site = self._site(SiteKind.SOURCE, given.name, address_inputs=given.inputs, notes=notes)
             arguments = _recorders_arguments(site, length, self._as_number(*source))
             self._lines.append(f"  call void @crossrig_trace_source({arguments})")
         else:
             inputs |= given.inputs
-        notes = place.notes & {"local"} | ({"typed"} if to[1] in self._typed else set())
+        notes = place.notes & {"local"} | self._types.notes(to[1])
         site = self._site(kind, place.name, "i64", inputs, place.inputs, notes)
         self._record(site, length, self._as_number(*to))
 
@@ -373,7 +378,7 @@ class _FunctionTracer:
 
     def _site_of_value(self, kind: SiteKind, name: str, value_type: str, value: str) -> int:
         known = self._known(value)
-        notes = known.notes - {"local"} | ({"typed"} if value in self._typed else set())
+        notes = known.notes - {"local"} | self._notes_on_pointer(value_type, value)
         return self._site(kind, name, value_type, known.inputs, notes=notes)
 
     def _recorded_operand(self, kind: SiteKind, name: str, text: str) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """Reads as much of LLVM's text form as tracing needs, with typed pointers or opaque ones."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,10 @@ _CONSTANTS += "|addrspacecast|blockaddress|select|icmp|add|sub|mul|and|or|xor|tr
 _ATTRIBUTE = re.compile(rf"align \d+ |(?!(?:{_CONSTANTS})\b)[a-z_]+[ (]")
 _LABEL = re.compile(rf"({NAME}):")
 _RESULT = re.compile(rf"\s*(?:(%{NAME}) = )?(?:(?:tail|musttail|notail) )?(\w+) ?")
-_NODE = re.compile(r"(!\d+) = (?:distinct )?!(?:DILocation|DISubprogram|DILexicalBlock\w*|DIFile)")
+_NODE = re.compile(r"(!\d+) = (?:distinct )?!DI")
+_MEMBER = re.compile(r'!DIDerivedType\(tag: DW_TAG_member, name: "(\w+)"')
+_GLOBAL = re.compile(rf"@({NAME}) = .*!dbg (!\d+)")
+_DECLARES = re.compile(rf"dbg[._]declare\(.*?(%{NAME}), (?:metadata )?(!\d+)")
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]*)')
 
 
@@ -52,6 +56,8 @@ class Block:
 class IrFunction:
     header: str
     blocks: list[Block]
+    variables: dict[str, str]
+    """By its address, the debug node of each variable."""
 
     @property
     def debug(self) -> str:
@@ -71,6 +77,22 @@ class DebugInfo:
         self._texts = {found[1]: found.string for found in matches if found}
         self.fields = functools.cache(self._fields)
         self.file = functools.cache(self._file)
+        defined = (_GLOBAL.match(line) for line in lines if line.startswith("@"))
+        self._globals = {found[1]: found[2] for found in defined if found}
+        self._members: dict[str, list[str]] = {}
+        for node, text in self._texts.items():
+            if member := _MEMBER.search(text):
+                self._members.setdefault(member[1], []).append(node)
+
+    def global_named(self, name: str) -> str:
+        return self.fields(self._globals.get(name, "")).get("var", "")
+
+    def field_named(self, name: str) -> str:
+        """Empty if several structs have such a field. Clang numbers the names that repeat."""
+        while name not in self._members and name[-1:].isdigit():
+            name = name[:-1]
+        nodes = self._members.get(name, [])
+        return nodes[0] if len(nodes) == 1 else ""
 
     def _fields(self, node: str) -> Mapping[str, str]:
         pairs = _FIELD.findall(self._texts.get(node, ""))
@@ -108,17 +130,18 @@ def parse(lines: Sequence[str]) -> Iterator[str | IrFunction]:
     remaining = iter(lines)
     for line in remaining:
         if line.startswith("define "):
-            yield IrFunction(line, _blocks(remaining))
+            body = list(itertools.takewhile(lambda text: text != "}", remaining))
+            declared = (_DECLARES.search(text) for text in body if "declare(" in text)
+            variables = {found[1]: found[2] for found in declared if found}
+            yield IrFunction(line, _blocks(body), variables)
         else:
             yield line
 
 
-def _blocks(lines: Iterator[str]) -> list[Block]:
+def _blocks(lines: Sequence[str]) -> list[Block]:
     texts: list[tuple[str, list[str]]] = []
     for line in lines:
-        if line == "}":
-            break
-        if line.lstrip().startswith("#dbg_"):
+        if line.lstrip().startswith(("#dbg_", "call void @llvm.dbg.")):
             continue
         if line.startswith(("   ", "  ]")):  # A switch, an invoke or a landing pad goes on.
             texts[-1][1][-1] += "\n" + line

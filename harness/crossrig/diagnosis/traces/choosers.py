@@ -1,0 +1,165 @@
+"""Moves the blame from the statement at which two runs first differ to the one that chose so.
+
+Forcing a value shows that a difference matters. It cannot show which statement along that value's
+way is the one to mend, since the same experiment succeeds at each. These rules decide that:
+
+1. Code that promises to follow the byte order, and does the same on both CPUs, is the fault.
+2. A helper that did just what it was told is not the fault. Its caller chose it.
+3. A type that cannot hold its number is the fault, and not the statement that later reads it.
+4. A test is not the fault for what the library made, or for the types of the library's parameters.
+
+Where two statements fit equally well, the origin gets a `rival`, and neither is named.
+"""
+
+import re
+
+from crossrig.diagnosis.traces import helpers, origins, plain_chars
+from crossrig.diagnosis.traces.alignment import Match, Run
+from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
+
+_TAKES_A_LIST = re.compile(r"(__isoc\d+_)?v\w*(printf|scanf)")
+_ASKS_THE_ORDER = re.compile(r"(?i)endian|(is|host|cpu)_?(little|big|[lb]e$)")
+_EVENTS_AROUND = 60
+
+
+def chosen(origin: Origin) -> Origin:
+    if origin.how in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES):
+        origin = _broken_promise(origin) or _out_of_a_raw_helper(origin)
+    elif origin.how == How.LIBRARY:
+        origin = _to_the_format(origin)
+    elif origin.how == How.OWN_CODE:
+        origin = _out_of_a_swapping_loop(origin)
+    elif origin.how == How.COMPUTED:
+        origin = plain_chars.to_the_declaration(origin)
+    return _out_of_a_test(origin) if origin.run.trace.is_test(origin.blamed) else origin
+
+
+def _broken_promise(origin: Origin) -> Origin | None:
+    run, trace = origin.run, origin.run.trace
+    ends = [each for each in (origin.shown, origin.writer) if each is not None]
+    numbers = {trace.values[each] for each in ends if trace.size(each) > 1}
+    start = max(origin.blamed - _EVENTS_AROUND, 0)
+    for frame in range(start, min(origin.blamed + _EVENTS_AROUND, len(trace))):
+        is_a_call = trace.kind(frame) == SiteKind.ENTER and trace.is_users(frame)
+        if is_a_call and (_tells_one_order(run, frame) or _converts_alike(run, frame, numbers)):
+            end = trace.end_of(frame)
+            return Origin(How.IGNORES_ORDER, run, origins.returning_statement(trace, end), end)
+    return None
+
+
+def _tells_one_order(run: Run, frame: int) -> bool:
+    """True for is_big_endian(), if two CPUs of different orders get one answer from it."""
+    trace, end = run.trace, run.trace.end_of(frame)
+    if trace.kind(frame - 1) != SiteKind.CALL or trace.arguments(frame - 1):
+        return False
+    is_a_probe = (
+        _ASKS_THE_ORDER.search(trace.function(frame)) and trace.kind(end) == SiteKind.RETURN
+    )
+    return bool(is_a_probe) and run.match(end) == Match.SAME
+
+
+def _converts_alike(run: Run, frame: int, numbers: set[int]) -> bool:
+    """True for from_le32(), if it swaps one of these numbers on both CPUs, or on neither."""
+    trace, partner = run.trace, run.partner(frame)
+    if partner is None or not helpers.names_an_order(trace.function(frame)):
+        return False
+    ours = helpers.argument_and_result(trace, frame)
+    theirs = helpers.argument_and_result(run.other.trace, partner)
+    if not (ours and theirs and numbers.intersection(ours)):
+        return False
+    is_symmetric = helpers.is_reversed(ours[0], ours[0], trace.size(trace.end_of(frame)))
+    is_alike = (ours[0] == ours[1]) == (theirs[0] == theirs[1])
+    return is_alike and not is_symmetric and helpers.is_a_conversion(trace, frame)
+
+
+def _out_of_a_raw_helper(origin: Origin) -> Origin:
+    """Beside a read_le32(), a read32() is meant to be raw. Alone, it is meant to be portable."""
+    trace = origin.run.trace
+    frame = trace.frame_of[origin.blamed]
+    bits = helpers.raw_access_bits(trace, frame)
+    widths = helpers.widths_with_an_order(trace, frame, bits) if bits else set()
+    if not widths or trace.is_test(frame - 1):
+        return origin
+    if bits in widths:
+        return origin._replace(blamed=frame - 1)
+    return origin._replace(rival=frame - 1)
+
+
+def _to_the_format(origin: Origin) -> Origin:
+    """Out of the wrappers of vsnprintf, to the call that put the format and its values together."""
+    trace, blamed = origin.run.trace, origin.blamed
+    if not _TAKES_A_LIST.fullmatch(trace.site(blamed).name):
+        return origin
+    text = trace.values[trace.arguments(blamed)[-2]]
+    while (call := helpers.call_of(trace, blamed)) is not None:
+        if text not in (trace.values[each] for each in trace.arguments(call)):
+            break
+        blamed = call
+    return origin._replace(blamed=blamed)
+
+
+def _out_of_a_swapping_loop(origin: Origin) -> Origin:
+    """A function that only swaps the n words that it is given does not know if they need it."""
+    trace, store = origin.run.trace, origin.blamed
+    frame, call = trace.frame_of[store], helpers.call_of(trace, store)
+    if call is None or trace.kind(store) != SiteKind.STORE:
+        return origin
+    given = sorted(trace.site(each).bits for each in trace.arguments(call))
+    if len(given) != 2 or not given[0] == POINTER < given[1]:
+        return origin
+    loads = (each for each in trace.earlier_in_frame(store) if trace.kind(each) == SiteKind.LOAD)
+    old = next((each for each in loads if trace.addresses[each] == trace.addresses[store]), None)
+    if old is None or not helpers.is_reversed(
+        trace.values[old], trace.values[store], trace.size(store)
+    ):
+        return origin
+    sites = (trace.site(each) for each in trace.rest_of_frame(frame).tolist())
+    writes = {s.line for s in sites if s.kind == SiteKind.STORE and "local" not in s.notes}
+    if len(writes) > 1:
+        return origin
+    return origin._replace(blamed=call)
+
+
+def _out_of_a_test(origin: Origin) -> Origin:
+    run, trace, blamed = origin.run, origin.run.trace, origin.blamed
+    if origin.how == How.COMPUTED:
+        if any(run.match(each) == Match.DIFFERS for each in trace.inputs(blamed)):
+            return origin._replace(rival=blamed)  # It only checks a value that differs.
+        return _into_the_callee(origin) if trace.kind(blamed) == SiteKind.ARGUMENT else origin
+    if not origin.how.is_byte_order or _changes_the_type(run, blamed):
+        return origin
+    if origin.writer is not None and trace.is_library(origin.writer):
+        return _out_of_a_raw_helper(
+            origin._replace(blamed=origins.chooser_of(trace, origin.writer))
+        )
+    # The library takes the test's numbers as bytes. Only its documents say if it should.
+    readers = (each for each in (origin.mover, origin.shown) if each is not None)
+    return origin._replace(rival=next(filter(trace.is_library, readers), None))
+
+
+def _changes_the_type(run: Run, event: int) -> bool:
+    """True if the test itself copies between types or casts, and does not just call or read."""
+    trace, site = run.trace, run.trace.site(event)
+    if site.kind == SiteKind.LOAD:
+        cast = cast_behind(trace, run.memory, event)
+        is_from_a_number = "typed" in site.notes and "union" not in site.notes
+        return is_from_a_number or (cast is not None and trace.is_test(cast))
+    if site.kind == SiteKind.STORE:
+        return casts_a_pointer(trace, event) or site.bits == POINTER
+    return site.kind in (SiteKind.COPY, SiteKind.RESULT)
+
+
+def _into_the_callee(origin: Origin) -> Origin:
+    """If a test's call cuts its argument short, the parameter is too narrow."""
+    run, trace, argument = origin.run, origin.run.trace, origin.blamed
+    later = trace.rest_of_frame(argument)
+    call = next(int(each) for each in later if trace.kind(int(each)) == SiteKind.CALL)
+    if trace.kind(call + 1) != SiteKind.ENTER or not trace.is_library(call + 1):
+        return origin
+    partner = run.partner(argument)
+    assert partner is not None
+    if (trace.values[argument] ^ run.other.trace.values[partner]) % 2**32:
+        return origin._replace(rival=call + 1)  # Such as LONG_MAX, which is meant to differ.
+    return origin._replace(how=How.PARAMETER, blamed=call + 1)
