@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from crossrig.core.errors import BuildError, ToolchainMissing
-from crossrig.toolchain import cache, opened_files, reads, wrappers
+from crossrig.toolchain import cache, kept_answers, opened_files, reads, wrappers
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.options import CXX_SUFFIXES, compile_flags
 from crossrig.toolchain.rewriting.request import compiler_for
@@ -44,6 +44,7 @@ _PLAIN_FLAG = re.compile(
     r"|(un)?signed-char|strict-aliasing|(function|data)-sections|tree-(slp-)?vectorize"
     r"|PI[CE]|pi[ce]))"
 )
+_ADDS_A_TOOL = re.compile(r"@|-(B|wrapper|-?specs|X|Wp,|f(pass-)?plugin|fmodules|-config)")
 _BUILD_SECONDS = 1800
 _own_objects: dict[str, list[Path]] = {}
 
@@ -155,13 +156,14 @@ class _Watch:
         self.environment = reads.environment(scratch)
         if self._is_needed:
             with contextlib.suppress(BuildError):
-                self.environment |= opened_files.recording(self._library(), self._record)
+                self.environment |= opened_files.recording(self.library(), self._record)
 
-    def _library(self) -> Path:
-        with self._building:
-            library = self._libraries.get(cache.own_prefix())
+    @classmethod
+    def library(cls) -> Path:
+        with cls._building:
+            library = cls._libraries.get(cache.own_prefix())
             if not (library and cache.is_intact(library)):
-                library = self._libraries[cache.own_prefix()] = preload(host_toolchain())
+                library = cls._libraries[cache.own_prefix()] = preload(host_toolchain())
             return library
 
     def made(self, files: Sequence[Path], complete: bool) -> cache.Made:
@@ -169,6 +171,23 @@ class _Watch:
             return cache.Made(files, complete)
         opened = opened_files.recorded(self._record, self._programs, self._scripts)
         return cache.Made([*files, *opened.files], complete and opened.complete)
+
+
+def kept_answer(
+    toolchain: Toolchain, argv: Sequence[str], key: object, ask: Callable[[dict[str, str]], bytes]
+) -> bytes:
+    """For a run of the preprocessor, with `argv` as its driver and flags, in the environment given.
+
+    `key` holds whatever else the answer follows from, but for the files that the command opens.
+    """
+    if (
+        not toolchain.installed
+        or wrappers.is_wrapper(argv[0])
+        or any(map(_ADDS_A_TOOL.match, argv))
+    ):
+        return ask(dict(os.environ))
+    whole_key = _identity(toolchain), tuple(argv), key
+    return kept_answers.kept(whole_key, lambda more: ask({**os.environ, **more}), _Watch.library)
 
 
 def run_tool(

@@ -12,7 +12,7 @@ from pathlib import Path
 from crossrig.toolchain.cache import Made, own_prefix
 from crossrig.toolchain.wrappers import is_unwatchable, is_wrapper
 
-_READ, _WRITTEN, _MISSING, _FOUND, _LISTED = "rwsfl"
+_READ, _WRITTEN, _MISSING, _FOUND, LISTED = "rwsfl"
 
 
 def recording(library: Path, record: Path) -> dict[str, str]:
@@ -38,15 +38,21 @@ def _no_inputs() -> tuple[str, ...]:
     return own_prefix(), *(f"{folder}/" for folder in folders)
 
 
+def entries(record: Path) -> set[str]:
+    """Each is a letter for how a file was used, and then its path."""
+    try:
+        return set(os.fsdecode(record.read_bytes()).split("\0")[:-1])
+    except FileNotFoundError:
+        return set()
+
+
 def recorded(record: Path, programs: Collection[Path], scripts: Collection[Path]) -> Made:
     """`programs` are the driver and those that it says it runs. `scripts` are as in `Reads`."""
     wrappers = {*scripts, *filter(is_wrapper, programs)}
-    try:
-        entries = os.fsdecode(record.read_bytes()).split("\0")[:-1]
-    except FileNotFoundError:  # The library entered no program, as with zig.
+    if not record.exists():  # The library entered no program, as with zig.
         return Made([], complete=not wrappers)
     no_inputs, uses = _no_inputs(), dict[str, set[Path]]()
-    for entry in set(entries):
+    for entry in entries(record):
         if not entry[1:].startswith(no_inputs):
             uses.setdefault(entry[0], set()).add(Path(entry[1:]))
     found = {path for path in uses.get(_FOUND, ()) if path.is_file()}
@@ -57,7 +63,7 @@ def recorded(record: Path, programs: Collection[Path], scripts: Collection[Path]
     # What a folder holds has no digest, so a wrapper that lists one of the user's always runs.
     own = {wrapper.absolute().parent for wrapper in wrappers} - {Path("/usr/bin"), Path("/bin")}
     own |= {here} if wrappers and here != Path("/") else set()
-    lists_own = any(path.is_relative_to(x) for path in uses.get(_LISTED, ()) for x in own)
+    lists_own = any(path.is_relative_to(x) for path in uses.get(LISTED, ()) for x in own)
     # A program that is started counts as read.
     is_blind = any(map(is_unwatchable, {*programs, *uses.get(_READ, ())}))
     return Made(files, complete=not (lists_own or is_blind))

@@ -1,7 +1,7 @@
 """Spares a build that has not changed the parsing of its prototypes, and the imports for that.
 
 A shim follows from the calls, crossrig's own code, and the text that the preprocessor gives. So
-the preprocessor still runs every time, and the last shim is used only if its text is the same.
+the last shim is used only if that text is the same.
 """
 
 import contextlib

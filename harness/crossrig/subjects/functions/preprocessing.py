@@ -60,10 +60,14 @@ def _run(tools: Toolchain, reading: Reading) -> bytes:
     lines = [include_line(file) for file in files]
     for name in filter(str.isidentifier, macros):
         lines += [f"#ifdef {name}", f"enum {{ {MACRO_PREFIX}{name} = ({name}) }};", "#endif"]
-    with cache.scratch() as folder:
-        source, output = Path(folder, "unit.cc" if cxx else "unit.c"), Path(folder, "unit.i")
-        source.write_text("\n".join(lines) + "\n", errors="surrogateescape")
-        argv = [*(tools.cxx if cxx else tools.cc), *compile_flags(flags, cxx), "-w"]
-        names = ", ".join(file.name for file in files)
-        compiler.run_tool(tools, [*argv, "-E", str(source), "-o", str(output)], f"reading {names}")
-        return output.read_bytes().replace(Path(folder).name.encode(), b"scratch")
+    argv = [*(tools.cxx if cxx else tools.cc), *compile_flags(flags, cxx), "-w"]
+    doing = f"reading {', '.join(file.name for file in files)}"
+
+    def ask(env: dict[str, str]) -> bytes:
+        with cache.scratch() as folder:
+            source, output = Path(folder, "unit.cc" if cxx else "unit.c"), Path(folder, "unit.i")
+            source.write_text("\n".join(lines) + "\n", errors="surrogateescape")
+            compiler.run_tool(tools, [*argv, "-E", str(source), "-o", str(output)], doing, env)
+            return output.read_bytes().replace(Path(folder).name.encode(), b"scratch")
+
+    return compiler.kept_answer(tools, argv, (lines, cxx), ask)

@@ -8,6 +8,7 @@ needs. The shim has the real compiler confirm each size and offset that libclang
 
 import bisect
 import functools
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -104,6 +105,7 @@ class ParsedUnit:
         """`macros` are the names that may turn out to be constants."""
         self.files, self.cxx = tuple(files), cxx
         self._text = preprocess(tools, Reading(files, cxx, flags, (*macros, _LONG_DOUBLE_BITS)))
+        self.digest = hashlib.sha256(self._text.encode()).hexdigest()[:20]
         target = tools.target
         arguments = ["-x", "c++" if cxx else "c", f"--target={target.gnu_triple}", "-undef", "-w"]
         arguments += [*target.clang_flags, "-ferror-limit=0", "-fno-builtin"]

@@ -162,7 +162,8 @@ def with_shim(
         text = render("thunks.c.in", unit=unit, thunks=each, types=thunks.types[unit])
         name = f"{unit.files[0].stem}.shim{'.cc' if unit.cxx else '.c'}"
         path = compiler.generated(name, text.encode(errors="surrogateescape"))
-        result.append(Source(path, (*flags, "-w")))
+        # The cache knows the headers that it read, but not one that `__has_include` now finds.
+        result.append(Source(path, (*flags, "-w", f"-DCROSSRIG_READ_AS_{unit.digest}")))
     table = render("table.c.in", count=len(thunks.numbers), text=dump_signatures(signatures))
     own_flags = (*RUNNER_FLAGS, f"-I{_FOLDER}", f"-I{C_DIR / 'runner'}")
     result.append(Source(compiler.generated("table.c", table.encode()), own_flags))
