@@ -18,6 +18,10 @@ _FUNCTIONS_NAMED = 3
 _MOST_FRAMES = 12
 _FRAME = re.compile(r"#\d+ (?P<function>.+?) (?P<place>/.+?|\S+) \([^()]+\+0x\w+\)")
 _VARYING = re.compile(r" \((tid=|\S+\+0x)[^()]*\)|( at)? \(?0x\w+\)?")
+_IN_AN_EXTENSION = re.compile(
+    r"(?P<line>\S+:\d+): runtime error: (?P<kind>[^:\n]+)(: (?P<details>.*))?\s*\Z"
+)
+"""The last words of c/sanitizer/abort.c, which a Python subject's extensions have."""
 _RACE = re.compile(
     r"SUMMARY: ThreadSanitizer: (?P<kind>[a-z][a-z -]*[a-z])(?: \([a-z ]+\))? "
     r"(?P<place>\S+).*?(?: in (?P<function>.+))?$",
@@ -61,6 +65,13 @@ def _error(
             f"{kind}{f': {details}' if details else ''}. It was stopped with {signal}"
         )
         return UndefinedBehaviour(message, signal, function, kind)
+    if signal == "SIGABRT" and (said := _IN_AN_EXTENSION.search(printed)):
+        details = f": {said['details']}" if said["details"] else ""
+        message = (
+            f"{subject} has undefined behaviour ({said['line']}): {said['kind']}{details}. "
+            f"It was stopped with {signal}{where}"
+        )
+        return UndefinedBehaviour(message, signal, function, said["kind"])
     if "guard" in fields:
         message = f"{subject} {fields['guard']}, and crashed with {signal}{where}"
         return MemoryFault(message, signal, function)

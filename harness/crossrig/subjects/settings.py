@@ -15,6 +15,7 @@ from crossrig.subjects.variants import Variant
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact, read_artifact
 from crossrig.toolchain.linking import Link
+from crossrig.toolchain.options import CXX_SUFFIXES
 from crossrig.toolchain.prebuilt import Prebuilt, for_target
 from crossrig.tvm import signatures
 from crossrig.tvm.named import kernel_files
@@ -162,8 +163,18 @@ def unsanitized_files(settings: BuildSettings) -> list[str]:
     if not settings.sanitize or not settings.subjects:
         return []
     names = (x.path.name for x in _prebuilt(settings) if not x.holds(b"__ubsan_handle_"))
-    python = (path.name for path in sort_inputs(settings.subjects).python)
+    python = (x.name for x in sort_inputs(settings.subjects).python if not has_extension(x))
     return list(dict.fromkeys([*names, *_modules(settings), *python]))
+
+
+def has_extension(python_file: Path) -> bool:
+    """True if the file is in a project with C or C++ sources, which crossrig may compile."""
+    from crossrig.packing.sources import ProjectFiles
+    from crossrig.subjects.python.project import project_of
+
+    project = project_of(python_file.absolute())
+    files = ProjectFiles(project).files if project else ()
+    return any(path.suffix in (".c", ".pyx", *CXX_SUFFIXES) for path in files)
 
 
 def shared_libraries(settings: BuildSettings) -> list[Path]:

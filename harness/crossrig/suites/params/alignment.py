@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from crossrig.calls.device import Library
 from crossrig.cases.case import Case
 from crossrig.cases.suite import Outcome, SuiteContext
 from crossrig.core.errors import BuildError
-from crossrig.subjects.inputs import is_prebuilt, is_source, sort_inputs
+from crossrig.subjects.inputs import is_prebuilt
 from crossrig.suites.params import saving
 from crossrig.suites.params.exchange.pairs import pairs_in
 from crossrig.suites.params.exchange.survey import own_cases
@@ -19,7 +18,7 @@ from crossrig.suites.params.layouts import FORMATS, LAYOUTS, loaders
 from crossrig.suites.params.loading import case_id, probe_loader, valid_cases
 from crossrig.suites.params.samples import Samples
 from crossrig.suites.params.support import FormatProbe
-from crossrig.suites.params.trapping import BUILD, applies, trapping_job
+from crossrig.suites.params.trapping import BUILD, is_compiled_here, trapping_job
 from crossrig.suites.params.values import value_bytes
 
 
@@ -71,20 +70,28 @@ def _run(context: SuiteContext, lib: Library, valid: Iterator[Case]) -> Iterator
 
 
 def check_alignment(context: SuiteContext) -> Iterator[Outcome]:
-    if not applies(context.job) or not context.device.target.strict_alignment:
+    job = context.job
+    if not any(cell.target.strict_alignment for cell in context.cells):
+        if context.cell == context.cells[0]:
+            context.note(
+                "unaligned accesses were not looked for, as this run's CPUs allow most of them. "
+                "--device armv7, --device mips or --sanitize does that."
+            )
         return
-    if sort_inputs(context.job.subjects).python:
+    if not context.device.target.strict_alignment:
         return
-    sources = [name for name in context.job.subjects if is_source(Path(name))]
-    if any(map(is_prebuilt, context.job.subjects)):
-        context.note("in prebuilt files, only the unaligned accesses that this CPU traps fail")
-    if not sources:
+    if any(map(is_prebuilt, job.subjects)):
+        context.note(
+            "prebuilt code cannot be given the alignment check, so in it only an instruction that "
+            "this CPU itself refuses at an unaligned address fails"
+        )
+    if not is_compiled_here(job):
         return
     try:
         lib = context.load(BUILD)
     except BuildError as error:
         reason = str(error).partition("\n")[0]
-        context.note(f"unaligned accesses are not trapped, as the build for that failed: {reason}")
+        context.untested(f"unaligned accesses are not trapped, as that build failed: {reason}")
         return
     with contextlib.closing(lib):
         for cases in _valid_cases(context):

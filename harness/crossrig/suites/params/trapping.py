@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from crossrig.cases.suite import Job
 from crossrig.subjects.inputs import sort_inputs
-from crossrig.subjects.settings import subject_artifact
+from crossrig.subjects.settings import has_extension, subject_artifact
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -25,12 +25,17 @@ def applies(job: Job) -> bool:
     return bool(job.subjects) and not job.sanitize
 
 
+def is_compiled_here(job: Job) -> bool:
+    inputs = sort_inputs(job.subjects)
+    return bool(inputs.sources) or any(map(has_extension, inputs.python))
+
+
 def trapping_job(job: Job) -> Job:
     return dataclasses.replace(job, sanitize=True, cflags=(*job.cflags, _ONLY_ALIGNMENT))
 
 
 def builds(job: Job, target: Target) -> dict[str, Callable[[], Artifact]]:
     """Other CPUs allow such accesses, and code may fairly rely on that under an #if."""
-    if applies(job) and target.strict_alignment and sort_inputs(job.subjects).sources:
+    if applies(job) and target.strict_alignment and is_compiled_here(job):
         return {BUILD: lambda: subject_artifact(trapping_job(job), target)}
     return {}
