@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import crossrig
-from crossrig.cases.suite import all_suites
-from crossrig.check.absence import near_miss
+from crossrig.cases.suite import Job, all_suites
+from crossrig.check.absence import is_misspelling, near_miss
+from tests.checking import check_parts
 from tests.models.support import onnx_model, write_layout
 from tests.subjects.support import EXAMPLES, C, check, compile_with_gcc
 
@@ -85,6 +86,8 @@ def test_a_pass_lists_what_was_and_was_not_tested(cli, tmp_path):
     done, report = check(cli, tmp_path, *arguments)
     assert done.returncode == 3, done.stdout
     assert "save_params_tvm supported no case. --allow-unsupported accepts" in done.stdout
+    gaps = " ".join(gap["message"] for gap in report["incomplete"])
+    assert "--sanitize checks nothing in m.o" in gaps
 
     done, report = check(cli, tmp_path, *arguments, "--allow-unsupported")
     assert done.returncode == 0, done.stdout
@@ -178,3 +181,19 @@ def test_a_requirement_or_a_file_is_never_passed_over(cli, tmp_path):
 def test_a_format_that_is_not_known_is_no_misspelling_of_another():
     known = {"load_params_tvm", "load_params_gguf", "load_params_safetensors"}
     assert near_miss("load_params_npy", known) is None
+
+
+def test_only_a_sure_misspelling_makes_a_run_incomplete():
+    known = {each for suite in all_suites().values() for each in suite.exports}
+    sure = "Add", "floorDivide", "substract", "wehre", "load_params_safetensor"
+    own = "cosh", "log10", "arctanh", "add_bias", "max_pool", "logical_nand2", "add_f32"
+    found = [x for x in (*sure, *own) if is_misspelling(x, near_miss(x, known) or "")]
+    assert found == list(sure)
+
+
+def test_a_misspelt_export_does_not_ride_on_the_others(lab):
+    sources = str(EXAMPLES / "loader/fixed.c"), str(C / "answer.c")
+    job = Job(subjects=sources, cflags=('-DNAME="Save_Params_TVM"',))
+    results = check_parts(lab, "x86_64", job, "params", ["tvm"])
+    assert (results.verdict, results.total("failed")) == ("incomplete", 0)
+    assert "a misspelling of 'save_params_tvm'" in results.gaps[0].message

@@ -63,10 +63,10 @@ def test_objects_and_finished_artifacts_are_subjects(lab, tmp_path):
         tvm.compile(module, target="llvm").mod.write_to_file(str(objects[-1]))
     results = run(lab, "x86_64", *objects)
     assert (set(results.tested()), results.total("failed")) == ({"add", "other"}, 0)
-    assert "other is named for no op, so only another device can judge it" in gaps(results)
+    assert "the kernel other has no reference and no other device" in gaps(results)
     results = run(lab, "x86_64", crossrig.build(tvm=objects[0], target="x86_64").path)
     assert list(results.tested()) == ["add"]
-    assert "named for no op" not in gaps(results)
+    assert "has no reference" not in gaps(results)
 
 
 @pytest.mark.slow

@@ -187,6 +187,12 @@ class SuiteContext(Protocol):
     def incomplete(self, text: str) -> None:
         """Says why passing would prove too little, which makes the run incomplete."""
 
+    def compared(self, name: str, judge: str) -> None:
+        """Says that `name` has no reference, and that the cell `judge` stood in for one.
+
+        `judge` is empty where this cell's answers are taken to be right.
+        """
+
     def note(self, text: str) -> None:
         """Adds a line about this device to the report."""
 

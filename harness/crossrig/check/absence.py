@@ -19,6 +19,7 @@ from crossrig.toolchain.artifact import Artifact
 
 _WHERE = "\0"
 """Stands for the devices in a reason, so that those with the same one share a line."""
+_LONG_NAME = 8
 _SHORT_FOR = {
     "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "rem": "remainder",
     "max": "maximum", "min": "minimum", "floordiv": "floor_divide", "select": "where",
@@ -116,6 +117,32 @@ def add_declined_exports(plan: Plan, results: Results) -> None:
     if not all(_has_other_half(name, exports) for name in own):
         message += " A format of your own needs both save_params_NAME and load_params_NAME."
     results.add_gap(unsupported_gap(plan, "", message))
+
+
+def add_passed_over(plan: Plan, results: Results) -> None:
+    """What the user plainly meant to have checked must not ride on the passes of the rest."""
+    if files := plan.unsanitized:
+        message = (
+            f"--sanitize checks nothing in {listed(files)}: compile with -fsanitize=undefined."
+        )
+        results.add_gap(unsupported_gap(plan, "", message))
+    if plan.request.case_filter:
+        return
+    loaded = [device for device in results.devices.values() if device.exports]
+    exports = {name for device in loaded for name in device.exports or ()}
+    reach = _in_reach(plan, *loaded)
+    for name in sorted(exports - plan.known_exports - reach - results.tested().keys()):
+        meant = near_miss(name, reach)
+        if meant and meant not in exports and is_misspelling(name, meant):
+            message = f"{name!r} looks like a misspelling of {meant!r}, and no suite tested it."
+            results.add_gap(unsupported_gap(plan, "", message))
+
+
+def is_misspelling(name: str, meant: str) -> bool:
+    """Stricter than `near_miss`, since `cosh` and `add_bias` may be exports in their own right."""
+    written, right = (sorted(re.sub("[^a-z0-9]", "", each.lower())) for each in (name, meant))
+    apart = (Counter(written) - Counter(right)) + (Counter(right) - Counter(written))
+    return apart.total() <= (1 if min(len(written), len(right)) >= _LONG_NAME else 0)
 
 
 def _other_half(name: str) -> str:
@@ -281,8 +308,6 @@ def warnings(plan: Plan, results: Results) -> Iterator[str]:
     for device in loaded:
         if lacking := [name for name in exports if name not in (*(device.exports or ()), *tested)]:
             yield f"on {device.label} the subject lacks {listed(lacking)}, which it has elsewhere"
-    if files := plan.unsanitized:
-        yield f"--sanitize checks nothing in {listed(files)}: compile with -fsanitize=undefined"
 
 
 def _require_exports(results: Results, device: DeviceResult) -> None:

@@ -344,6 +344,9 @@ class _Context:
     def leave_out(self, outcome: Outcome) -> None:
         self.tally.left_out.add((outcome.function, outcome.dtype, outcome.category))
 
+    def compared(self, name: str, judge: str) -> None:
+        self.tally.compared[name] = judge
+
     def note(self, text: str) -> None:
         self.tally.notes.append(text)
 

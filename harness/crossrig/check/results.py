@@ -109,6 +109,8 @@ class Results:
     """Those that one cell skips or lacks and another passes, unless that is known. See `gating`."""
     judged_against: Sequence[str] = ()
     """The suites whose expected answers are those of the device that `--against` names."""
+    only_compared: dict[str, list[str]] = field(default_factory=dict)
+    """Each function, kernel or model that has no reference, and the cells that were compared."""
     reach: Reach = field(default_factory=Reach)
     counts: dict[str, Counts] = field(default_factory=dict)
     """By cell, for those whose lines were counted."""

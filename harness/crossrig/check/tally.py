@@ -42,6 +42,8 @@ class DeviceTally:
     """Why its passes prove too little."""
     unchecked_races: list[str] = field(default_factory=list)
     """Why it has not ruled out races, if it was to."""
+    compared: dict[str, str] = field(default_factory=dict)
+    """What has no reference, and the cell that judged it here. See `agreement`."""
     left_out: set[tuple[str, str, str]] = field(default_factory=set)
     """Each function, dtype and class of which a filter dropped some case."""
     variant: str = ""

@@ -11,7 +11,7 @@ A shard is held only to its own parts. What only the whole run can show is left 
 from collections import Counter
 from dataclasses import replace
 
-from crossrig.check import absence, declines, gating, what_ran
+from crossrig.check import absence, agreement, declines, gating, what_ran
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.plan import Plan, PlannedDevice
 from crossrig.check.results import DeviceResult, Gap, Results
@@ -44,6 +44,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
     for text, cells in results.cells_saying(lambda tally: tally.doubts).items():
         results.add_gap(Gap(cells, f"on {cells}, {text}"))
     if not results.shard:
+        agreement.apply(plan, results)
         asked = replace(plan, cells=[cell for cell in plan.cells if not cell.is_added])
         absence.add_unjudged(asked, results)
         absence.add_idle_variants(asked, results)
@@ -54,6 +55,7 @@ def judge(plan: Plan, execution: Execution) -> Results:
     declines.add_gaps(plan, results)
     if plan.job.subjects and not results.shard:
         absence.add_declined_exports(plan, results)
+        absence.add_passed_over(plan, results)
         results.warnings += [*absence.warnings(plan, results), *declines.warnings(results)]
     what_ran.apply(plan, execution, results)
     gating.apply(plan, results)

@@ -51,6 +51,7 @@ def render(results: Results) -> str:
         "dialect": results.job.dialect.to_json(),
         "plugins": list(results.job.plugins),
         "tested": results.tested(),
+        "no_reference": results.only_compared,
         "ops": [
             {
                 "suite": suite,

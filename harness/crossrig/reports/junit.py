@@ -72,6 +72,7 @@ def _add_device(root: Element, device: DeviceResult, results: Results) -> None:
         "artifact": device.artifact,
         "seed": results.job.seed,
         "dialect": results.job.dialect,
+        "no_reference": " ".join(text for _, text in wording.proved(results)),
         **dict(wording.provenance(results)),
         **{f"file.{at}": text for at, text in enumerate(wording.files(results), start=1)},
         **{f"trait.{name}": value for name, value in device.traits.items()},

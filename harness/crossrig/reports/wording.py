@@ -19,8 +19,8 @@ from crossrig.reports import what_ran
 from crossrig.subjects.variants import Variant
 
 EMULATION = (
-    "Emulated devices ran under qemu, which lets most unaligned accesses through. "
-    "--sanitize traps them in every case."
+    "Emulated devices ran under qemu, which like their CPUs lets most unaligned accesses through. "
+    "--sanitize traps them in the sources that crossrig compiles."
 )
 REFERENCE_RUNTIME = "crossrig's reference runtime"
 DIALECT_HINT = "If the library means to work this way, say so in pyproject.toml:"
@@ -132,6 +132,7 @@ def totals(results: Results) -> str:
     if stale := sum(review.is_stale for review in results.reviews):
         words.append(f"{stale:,} stale in {results.known_file and results.known_file.path.name}")
     scope = " (filtered)" if results.case_filter else ""
+    scope += " (no reference)" if results.only_compared and results.verdict == "pass" else ""
     scope += f" ({results.shard})" if results.shard else ""
     return (", ".join(words) or "no case") + scope
 
@@ -208,6 +209,24 @@ def gating(results: Results) -> list[tuple[str, str]]:
     return lines
 
 
+def proved(results: Results) -> list[tuple[str, str]]:
+    """What a pass shows of the code that has no reference. A failure speaks for itself."""
+    if results.verdict != "pass":
+        return []
+    names_by_cells: dict[tuple[str, ...], list[str]] = {}
+    for name, cells in results.only_compared.items():
+        names_by_cells.setdefault(tuple(cells), []).append(name)
+    but = " but for the failures that are excused," if results.total("known") else ""
+    return [
+        (
+            "proved",
+            f"of {listed(names, 20)},{but} only that {listed(cells, 20)} agree and that none "
+            "crashes. With no reference, a wrong answer that they all give passes.",
+        )
+        for cells, names in names_by_cells.items()
+    ]
+
+
 def remarks(results: Results, most_unreached: int | None = 12) -> list[tuple[str, str]]:
     """Everything besides findings that a reader must know, each with a label."""
     notes: dict[str, list[str]] = {}
@@ -220,6 +239,7 @@ def remarks(results: Results, most_unreached: int | None = 12) -> list[tuple[str
         *(("note", f"{', '.join(names)}: {note}") for note, names in notes.items()),
         *what_ran.remarks(results, most_unreached),
         *(("warning", warning) for warning in results.warnings),
+        *proved(results),
         *dict.fromkeys(gaps),
         *([("ERROR", results.bad_input)] if results.bad_input else []),
     ]

@@ -201,15 +201,8 @@ class TvmSuite(Suite):
         for judge, answers in (*judged.values(), *own):
             if answers.problem:
                 context.incomplete(f"the kernel {answers.export} is not checked: {answers.problem}")
-            elif judge:
-                context.note(f"kernels that are no op were judged against {judge}")
-            elif len(context.cells) == 1:
-                context.incomplete(
-                    f"the kernel {answers.export} is named for no op, so only another device can "
-                    "judge it. Add one with --device"
-                )
             else:
-                context.note("its answers for kernels that are no op are taken to be right")
+                context.compared(f"the kernel {answers.export}", judge)
             yield from context.run_cases(answers.cases)
 
     def with_fresh_judge(self, job: Job, case: Case, lib: Library, peer: Library | None) -> Case:

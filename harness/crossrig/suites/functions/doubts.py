@@ -94,10 +94,10 @@ def about_running_alone(inputs: Inputs) -> Iterator[str]:
                 f"nothing judged {listed(left)} of {spec.name}. Name it in `expect`, give a "
                 f"reference, or compare two devices. If it is scratch, write local({left[0]}[...])."
             )
-    elif not is_fuzz_target(inputs):
+    elif not spec.compare_devices and not is_fuzz_target(inputs):
         yield (
-            f"{spec.name} has no reference and no other device to be compared with, so it was "
-            "only checked for crashes. Give it a reference or `expect`, or add a device."
+            f"{spec.name} has no reference, and its devices are not compared, so it was only "
+            "checked for crashes. Give it a reference or `expect`."
         )
 
 

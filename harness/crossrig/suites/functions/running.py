@@ -65,6 +65,8 @@ class FunctionRun:
         if not wrongs:
             for text in self._doubts(comparison, actual):
                 context.incomplete(text)
+        if by_devices and not (spec.expect or doubts.is_fuzz_target(inputs)):
+            context.compared(spec.name, comparison.name)
         if judge.platform_differences:
             context.note(
                 f"{spec.name} differs for NaN, infinity or extreme floats, which fails only with "

@@ -133,4 +133,6 @@ def _run_against(context: SuiteContext, part: Sequence[ModelSource]) -> Iterator
             context.note("its outputs for models are the expected ones, and are not judged")
         return
     for prepared in ask_peer(context, job.against, prepare_all):
+        if prepared.trials:
+            context.compared(prepared.model.source.name, job.against)
         yield from _on_subject(context, prepared)

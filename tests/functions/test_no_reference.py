@@ -1,0 +1,49 @@
+"""What a run says that it proved, where the devices only judge each other."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from crossrig.check.verdict import judge
+from crossrig.reports import html, json_report, junit, markdown, terminal
+from tests.checking import execute, plan_for
+from tests.functions.support import job_of
+from tests.subjects.support import check
+from tests.support import write_lab
+
+SOURCE = "int twice(int x) { return (int)(3u * (unsigned)x); }\n"
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / "twice.c").write_text(SOURCE)
+    return job_of(tmp_path / "twice.c", [{"call": "twice(x)"}])
+
+
+def test_a_pass_says_that_it_proves_only_agreement(lab, job):
+    plan = plan_for(lab, ["x86_64", "powerpc"], job, ["functions"], allow_missing=True)
+    execution = execute(lab, plan)
+    results = judge(plan, execution)
+    assert results.verdict == "pass"
+    for report in (terminal, html, markdown, junit):
+        assert "of twice, only that x86_64, powerpc agree" in report.render(results)
+    assert "passed (no reference)" in terminal.render(results).splitlines()[-1]
+    assert json.loads(json_report.render(results))["no_reference"] == {
+        "twice": ["x86_64", "powerpc"]
+    }
+
+    first, second = execution.parts
+    absent = replace(second, tallies=[], problem="it is down", problem_kind="missing")
+    results = judge(plan, replace(execution, parts=[first, absent]))
+    assert results.verdict == "incomplete"
+    assert "no other device" in results.gaps[-1].message
+
+
+@pytest.mark.slow
+def test_two_devices_that_cannot_disagree_prove_nothing(cli, tmp_path, job):
+    write_lab(tmp_path / "lab.toml", a={"via": "local"}, b={"via": "local"})
+    flags = "--subject=twice.c", "--function=twice(x)", "--lab=lab.toml"
+    done, _ = check(cli, tmp_path, *flags, devices=["a", "b"])
+    assert done.returncode == 3, done.stdout
+    assert "the same machine code on the same kind of CPU" in done.stdout
