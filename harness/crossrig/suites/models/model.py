@@ -17,7 +17,6 @@ from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature, Run
 from crossrig.suites.models.sources import ModelSource
 from crossrig.suites.models.trial import (
     ONNX_DEFAULT,
-    Floor,
     JudgeRefusal,
     ModelOutputs,
     ModelTrial,
@@ -67,12 +66,16 @@ class Model:
 
     def with_floors(self, trial: ModelTrial, run: Run, job: Job) -> ModelTrial:
         """With the noise that `run` shows, unless the user has stated how near is near enough."""
-        if self.settings.states_a_measure or not self.may_round():
+        if not self.may_have_floors():
             return trial
-        return replace(trial, floors=self.measure_noise(trial, run, job))
+        return replace(trial, floors=noise_floors(trial, run, job.seed))
 
-    def measure_noise(self, trial: ModelTrial, run: Run, job: Job) -> Mapping[str, Floor]:
-        return noise_floors(trial, run, job.seed)
+    def may_have_floors(self) -> bool:
+        return not self.settings.states_a_measure and self.may_round()
+
+    def nudgeable(self) -> "tuple[Model, Arrays] | None":
+        """If it has no float input: an equal model that has some, and the values for those."""
+        return None
 
     def signature(self) -> ModelSignature:
         return ModelSignature({})

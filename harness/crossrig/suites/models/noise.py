@@ -10,6 +10,7 @@ mean misses the tolerance in most draws, steps lie all round these inputs. The d
 runs from the plain result are then what rounding does, and twice the largest is the floor.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -23,6 +24,8 @@ from crossrig.suites.models.trial import Floor, JudgeRefusal, ModelTrial, root_m
 _NUDGES = (2.0**-16, 2.0**-13, 2.0**-10)
 """Relative to each value. The least that shows the steps is used."""
 _DRAWS = 8
+_FURTHER_DRAWS = 24
+"""For an output that is noisy. A rare step can move it far more than the usual ones do."""
 _SCREENING_DRAWS = 2
 _MARGIN = 2.0
 _MOST_OF_THE_SIGNAL = 0.25
@@ -42,10 +45,13 @@ def noise_floors(trial: ModelTrial, run: Run, seed: int) -> dict[str, Floor]:
         if not (left := [name for name in names if name not in floors]):
             break
         pairs = list(_nudged_runs(trial, run, nudge, _DRAWS, rng))
-        for name in left:
-            if 2 * sum(_jumps(trial, name, pair) for pair in pairs) > _DRAWS:
-                nudged = [outputs[name] for pair in pairs for outputs in pair]
-                floors[name] = _floor(trial.expected[name], nudged)
+        noisy = [x for x in left if 2 * sum(_jumps(trial, x, pair) for pair in pairs) > _DRAWS]
+        if noisy:
+            further = _nudged_runs(trial, run, nudge, _FURTHER_DRAWS, rng)
+            for outputs in itertools.chain(*pairs, itertools.chain.from_iterable(further)):
+                for name in noisy:
+                    floor = _floor(trial.expected[name], outputs[name])
+                    floors[name] = Floor(*map(max, floor, floors.get(name, floor)))
     return floors
 
 
@@ -101,11 +107,10 @@ def _jumps(trial: ModelTrial, name: str, pair: tuple[Arrays, Arrays]) -> bool:
     return bool(differing(mean, widened(expected), tolerance).any())
 
 
-def _floor(expected: Array, nudged: list[Array]) -> Floor:
+def _floor(expected: Array, nudged: Array) -> Floor:
     with np.errstate(all="ignore"):
-        errors = [_finite(x.astype(np.float64) - expected.astype(np.float64)) for x in nudged]
-    most = max(float(np.abs(error).max(initial=0)) for error in errors)
-    return Floor(_MARGIN * most, _MARGIN * max(map(root_mean_square, errors)))
+        errors = _finite(widened(nudged) - widened(expected))
+    return Floor(_MARGIN * float(np.abs(errors).max(initial=0)), _MARGIN * root_mean_square(errors))
 
 
 def _finite(values: Array) -> Array:

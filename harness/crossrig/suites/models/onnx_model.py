@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,22 +10,21 @@ import onnx
 from onnx import helper, numpy_helper
 
 from crossrig.cases.compare import is_float
-from crossrig.cases.suite import Job
 from crossrig.core import dtypes
 from crossrig.core.dtypes import Array, DType
 from crossrig.models import onnx_import, shapes
 from crossrig.models.shapes import ModelError
 from crossrig.suites.models.model import Model, ModelJudge
+from crossrig.suites.models.nudging import with_factors
 from crossrig.suites.models.reference import Reference
-from crossrig.suites.models.seeded import InputSpec, ModelSignature, Run
+from crossrig.suites.models.seeded import Arrays, InputSpec, ModelSignature
 from crossrig.suites.models.sources import ModelSource
-from crossrig.suites.models.trial import Floor, JudgeRefusal, ModelTrial, eight_bit_step
+from crossrig.suites.models.trial import JudgeRefusal, eight_bit_step
 
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _PICKS_VALUES = (*_KEEPS_VALUES, "Expand", "Slice", "Tile")
 _KEEPS_SCALE = (*_PICKS_VALUES, "Gather", "MaxPool", "Relu", "Clip", "Split")
 _ROUNDS_INSIDE = ("MatMulNBits", "QAttention")
-_FACTOR = "crossrig/factor"
 _READS_SHAPE = ("EyeLike", "Shape", "Size")
 MOST_BYTES = (1 << 31) - (1 << 24)
 """Protobuf holds 2 GiB in one message."""
@@ -57,9 +55,20 @@ def _rounds(node: onnx.NodeProto) -> bool:
 
 
 class OnnxModel(Model):
-    def __init__(self, source: ModelSource, most_bytes: float = math.inf) -> None:
-        """External data is left where it is, if with it the model has over `most_bytes`."""
-        self.proto, self._folded = onnx_import.load_folded(source.file, most_bytes)
+    def __init__(
+        self,
+        source: ModelSource,
+        most_bytes: float = math.inf,
+        changed: onnx.ModelProto | None = None,
+    ) -> None:
+        """External data is left where it is, if with it the model has over `most_bytes`.
+
+        `changed` takes the place of what the file holds.
+        """
+        if changed is None:
+            self.proto, self._differs_from_file = onnx_import.load_folded(source.file, most_bytes)
+        else:
+            self.proto, self._differs_from_file = changed, True
         super().__init__(source)
         graph = self.proto.graph
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
@@ -104,7 +113,7 @@ class OnnxModel(Model):
 
     @cached_property
     def _content(self) -> Path | bytes:
-        return self.proto.SerializeToString() if self._folded else self.source.file
+        return self.proto.SerializeToString() if self._differs_from_file else self.source.file
 
     def content(self) -> Path | bytes:
         return self._content
@@ -132,7 +141,7 @@ class OnnxModel(Model):
     def dtype(self, name: str) -> DType | None:
         return dtype_of(self.types[name].tensor_type.elem_type) if name in self.types else None
 
-    def _dims(self, name: str) -> tuple[Hashable, ...] | None:
+    def dims(self, name: str) -> tuple[Hashable, ...] | None:
         if name not in self.types or not self.types[name].tensor_type.HasField("shape"):
             return None
         dims = map(onnx_import.declared_dim, self.types[name].tensor_type.shape.dim)
@@ -162,7 +171,7 @@ class OnnxModel(Model):
             if not node.input or not node.output:
                 continue
             first, dtype = node.input[0], self.dtype(node.input[0])
-            if node.op_type in ("Gather", "GatherElements") and (dims := self._dims(first)):
+            if node.op_type in ("Gather", "GatherElements") and (dims := self.dims(first)):
                 axis = next((each.i for each in node.attribute if each.name == "axis"), 0)
                 if not isinstance(rows := dims[axis % len(dims)], int) or not rows:
                     continue
@@ -193,7 +202,7 @@ class OnnxModel(Model):
     def signature(self) -> ModelSignature:
         bounds = self._bounds()
         inputs = {
-            name: InputSpec(np.dtype(self.dtype(name)), self._dims(name), bounds.get(name))
+            name: InputSpec(np.dtype(self.dtype(name)), self.dims(name), bounds.get(name))
             for name in self.input_names
         }
         sizes = frozenset(dim for tensor in self.weights.values() for dim in tensor.dims)
@@ -219,45 +228,20 @@ class OnnxModel(Model):
                 return numpy_helper.to_array(held[0]) if held else None
         return None
 
+    @staticmethod
+    def rounds(node: onnx.NodeProto) -> bool:
+        """Whether it quantises its first input, be that only inside."""
+        return _rounds(node) or node.op_type in _ROUNDS_INSIDE
+
     def may_round(self) -> bool:
-        nodes = onnx_import.all_nodes(self.proto)
-        return any(_rounds(node) or node.op_type in _ROUNDS_INSIDE for node in nodes)
+        return any(map(self.rounds, onnx_import.all_nodes(self.proto)))
 
-    def measure_noise(self, trial: ModelTrial, run: Run, job: Job) -> Mapping[str, Floor]:
-        """Token ids cannot be nudged, so a model with no float input gains one."""
-        if any(is_float(x.dtype) for x in trial.inputs.values()):
-            return super().measure_noise(trial, run, job)
-        if self._with_factor is None:
-            return {}
-        inputs = {**trial.inputs, _FACTOR: np.array(1, np.float32)}
-        try:  # `run` may be another device's, whose outputs are not quite these.
-            own = replace(trial, inputs=inputs, expected=self._with_factor.run(inputs))
-        except JudgeRefusal:
-            return {}
-        return super().measure_noise(own, self._with_factor.run, job)
-
-    @cached_property
-    def _with_factor(self) -> Reference | None:
-        """The model, with a further input that scales whatever is about to be rounded."""
-        changed = onnx.ModelProto()
-        changed.CopyFrom(self.proto)
-        changed.graph.input.append(
-            helper.make_tensor_value_info(_FACTOR, onnx.TensorProto.FLOAT, [])
-        )
-        del changed.graph.node[:]
-        for at, node in enumerate(self.proto.graph.node):
-            rounds = _rounds(node) or node.op_type in _ROUNDS_INSIDE
-            scales = rounds and self.dtype(node.input[0]) == np.float32
-            if scales:
-                product = helper.make_node("Mul", [node.input[0], _FACTOR], [f"{_FACTOR}/{at}"])
-                changed.graph.node.append(product)
-            changed.graph.node.append(node)
-            if scales:
-                changed.graph.node[-1].input[0] = f"{_FACTOR}/{at}"
-        try:
-            return Reference(changed, self.output_names)
-        except JudgeRefusal:
+    def nudgeable(self) -> tuple[Model, Arrays] | None:
+        dtypes = (self.dtype(name) for name in self.input_names)
+        if any(dtype is not None and is_float(dtype) for dtype in dtypes):
             return None
+        changed, factors = with_factors(self)
+        return (OnnxModel(self.source, changed=changed), factors) if factors else None
 
     def step_sizes(self, outputs: Mapping[str, Array]) -> dict[str, float]:
         return self.steps_after(self.proto.graph.node, outputs)

@@ -42,6 +42,8 @@ class Prepared:
     """What its trials leave unproven."""
     note: str = ""
     peer: Peer | None = None
+    nudgeable: Model | None = None
+    """The model of the trials' `nudgeable`."""
 
 
 def open_model(source: ModelSource) -> Model:
@@ -77,7 +79,11 @@ def prepare(source: ModelSource, job: Job, peer: Library | None = None) -> Prepa
     judge = functools.cache(lambda: against or model.own_judge())
     try:
         trials, weakness, note = vet(model, model.trials(job, against, judge), judge, job)
-        trials = [_with_floors(model, trial, judge, job) for trial in trials]
+        nudgeable, factors = (model.may_have_floors() and model.nudgeable()) or (None, {})
+        if nudgeable:
+            trials = _with_floors_of(nudgeable, factors, trials, job, peer)
+        else:
+            trials = [_with_floors(model, trial, judge, job) for trial in trials]
     except JudgeRefusal as error:
         if against and against.fault:  # That is no limit for --allow-unsupported to accept.
             raise ModelError(f"cannot check {source.path}: {against.fault}") from None
@@ -94,7 +100,8 @@ def prepare(source: ModelSource, job: Job, peer: Library | None = None) -> Prepa
     gaps = [f"a pass of {source.name} would prove little: {weakness}"] if weakness else []
     if against and against.fault:
         gaps.append(f"some seeded inputs of {source.name} are left out: {against.fault}")
-    return Prepared(model, trials, against.traces(trials) if against else {}, gaps=gaps, note=note)
+    traces = against.traces(trials) if against else {}
+    return Prepared(model, trials, traces, gaps=gaps, note=note, nudgeable=nudgeable)
 
 
 def _with_floors(
@@ -103,7 +110,7 @@ def _with_floors(
     if trial.judge != STORED:
         trial = model.with_floors(trial, judge().run, job)
         return replace(trial, means=mean_outputs(trial, judge().run))
-    if model.settings.states_a_measure or not model.may_round():
+    if not model.may_have_floors():
         return trial
     try:  # The noise is the judge's own, whatever the stored outputs are.
         own = replace(trial, expected=judge().run(trial.inputs))
@@ -111,6 +118,23 @@ def _with_floors(
         return trial
     own = model.with_floors(own, judge().run, job)
     return replace(trial, floors=own.floors, means=mean_outputs(own, judge().run))
+
+
+def _with_floors_of(
+    nudgeable: Model, factors: Arrays, trials: Sequence[ModelTrial], job: Job, peer: Library | None
+) -> Sequence[ModelTrial]:
+    """If the judge cannot run that model, the trials get no floor, and must meet the tolerance."""
+    measured = []
+    try:
+        judge = nudgeable.own_judge() if peer is None else _DeviceJudge(peer, nudgeable, job)
+        for trial in trials:
+            inputs = {**trial.inputs, **factors}
+            twin = replace(trial, inputs=inputs, expected=judge.run(inputs), judge=judge.name)
+            twin = _with_floors(nudgeable, twin, lambda: judge, job)
+            measured.append(replace(trial, floors=twin.floors, nudgeable=twin))
+    except (ModelError, JudgeRefusal):
+        return trials
+    return measured
 
 
 def _with_files(runtime: Runtime, model: Model, lib: Library) -> Runtime:
@@ -201,6 +225,12 @@ class _DeviceJudge:
         return found
 
 
+def _needs_a_floor(case: Case, reply: Reply) -> bool:
+    expect = case.expect
+    assert isinstance(expect, ModelOutputs)
+    return bool(expect.floors and replace(expect, floors={}).check(reply))
+
+
 class ModelRun:
     """One model, through one export, on one device."""
 
@@ -232,11 +262,7 @@ class ModelRun:
             for case in [f"{self._label}: {trial.name}" for trial in trials] or [self._label]:
                 yield Outcome(case, "unsupported", lacking, category=name)
             return
-        self._file = StoredFile(self._lib.device.put(self._model.content()))
-        self._runtime = _with_files(self._runtime, self._model, self._lib)
-        self._investigator = ModelInvestigator(self._job, self._lib, self._model, self._runtime)
-        if self._prepared.peer:
-            self._investigator.suite, self._investigator.peer = "models", self._prepared.peer
+        self._send_model()
         if beside := self._runtime.beside:
             files = (f"{each.name} (sha256 {each.digests[0][:12]})" for each in beside)
             context.note(f"{name} was sent with {', '.join(files)}")
@@ -257,6 +283,21 @@ class ModelRun:
             for outcome in self._outcomes_of(replace(passed[0], name=f"{passed[0].name}, again")):
                 yield outcome._replace(function=self._keep)
 
+    def _send_model(self) -> None:
+        self._file = StoredFile(self._lib.device.put(self._model.content()))
+        self._runtime = _with_files(self._runtime, self._model, self._lib)
+        self._investigator = ModelInvestigator(self._job, self._lib, self._model, self._runtime)
+        if self._prepared.peer:
+            self._investigator.suite, self._investigator.peer = "models", self._prepared.peer
+
+    @functools.cached_property
+    def _nudgeable_run(self) -> "ModelRun":
+        assert self._prepared.nudgeable
+        prepared = Prepared(self._prepared.nudgeable, peer=self._prepared.peer)
+        run = ModelRun(self._context, prepared, self._runtime, self._label)
+        run._send_model()
+        return run
+
     def _within_dialect(self, trial: ModelTrial) -> bool:
         tensors = *trial.inputs.values(), *trial.expected.values()
         return all(self._rules.holds(x.shape) for x in tensors)
@@ -268,11 +309,9 @@ class ModelRun:
         reply = self._call_kept(case) if self._keep else self._call(case)
         self._answered |= not reply.error
         mismatch = judge(case.expect, reply)
-        if not mismatch and not reply.error and (biased := self._biased(trial, case, reply)):
-            self._kept = []
-            yield from self._failed(trial, biased, reply)
-            return
-        if mismatch and mismatch.wrong is not None and self._within_own_noise(trial, reply):
+        if not mismatch and not reply.error and _needs_a_floor(case, reply):
+            yield from self._closer_look(trial, case, reply)
+        elif mismatch and mismatch.wrong is not None and self._within_own_noise(trial, reply):
             stem = self._model.source.file.stem
             self._context.untested(
                 f"{self._model.source.name} misses its stored outputs by no more than rounding "
@@ -288,15 +327,37 @@ class ModelRun:
         else:
             yield Outcome.of(case, "passed", answered=True)
 
-    def _biased(self, trial: ModelTrial, case: Case, reply: Reply) -> FailedCall | None:
-        """For an answer that passed. It is looked at more closely if it needed the floor."""
+    def _closer_look(self, trial: ModelTrial, case: Case, reply: Reply) -> Iterator[Outcome]:
+        """For an answer that is right only under the floor, where a small fault could hide."""
+        if trial.nudgeable:
+            self._kept = []  # The other file may take the kept model's place.
+            run, twin = self._nudgeable_run, trial.nudgeable
+            twin_case = run._investigator.case(case.id, run._file, twin)
+            yield from run._bias_outcomes(twin, twin_case, run._call(twin_case))
+        else:
+            yield from self._bias_outcomes(trial, case, reply)
+
+    def _bias_outcomes(self, trial: ModelTrial, case: Case, reply: Reply) -> Iterator[Outcome]:
         expect = case.expect
         assert isinstance(expect, ModelOutputs)
-        if not trial.means or not replace(expect, floors={}).check(reply):
-            return None
-        case = MeanOutputs.of(expect, trial.means).fitted(case, self._lib)
-        mismatch = judge(case.expect, reply)
-        return FailedCall(case, mismatch) if mismatch else None
+        mismatch = judge(expect, reply)
+        if not mismatch and (reply.error or not trial.means):
+            who = "the subject" if reply.error else trial.judge
+            self._context.untested(
+                f"{self._model.source.name} is right only within its noise, and {who} declines "
+                "the runs that would show a fault under that. State cosine, top_k or rtol in "
+                f"{self._model.source.file.stem}.data.json"
+            )
+            yield Outcome.of(case, "unsupported")._replace(topics=())
+            return
+        if not mismatch:
+            case = MeanOutputs.of(expect, trial.means).fitted(case, self._lib)
+            mismatch = judge(case.expect, reply)
+        if mismatch:
+            self._kept = []
+            yield from self._failed(trial, FailedCall(case, mismatch, reply.error), reply)
+        else:
+            yield Outcome.of(case, "passed", answered=True)
 
     def _within_own_noise(self, trial: ModelTrial, reply: Reply) -> bool:
         """For stored outputs that no judge can measure the noise of.

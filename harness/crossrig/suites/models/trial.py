@@ -158,3 +158,5 @@ class ModelTrial:
     floors: Mapping[str, Floor] = field(default_factory=dict)
     means: Mapping[str, Array] = field(default_factory=dict)
     """For the outputs that have a floor: the judge's means, as `bias` takes them."""
+    nudgeable: "ModelTrial | None" = None
+    """If it has no float input: the same trial of `Model.nudgeable`, which gave its floors."""
