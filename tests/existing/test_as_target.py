@@ -478,6 +478,34 @@ def test_sanitize_names_the_line_where_the_compiler_has_no_library_for_it(cli, t
     assert "t.c:2: runtime error: signed overflow in +" in ran.failures["t.c", "powerpc"]
 
 
+def test_a_sanitizer_that_a_target_cannot_have_is_left_out_and_is_a_gap(cli, tmp_path):
+    rule = "{0}:\n\t$(CC) -fsanitize=address {1}.c -o {1} && ./{1}\n"
+    makefile = "all:\n" + rule.format("check", "fine") + rule.format("test", "order")
+    folder = written(tmp_path, {"Makefile": makefile, "fine.c": FINE, "order.c": ORDER})
+    ran = run_tests(cli, folder, "--retries=0", on=["x86_64", "s390x"])
+    assert ran.matrix == {"make check": PASSES, "make test": BUG}
+    (gap,) = ran.report["incomplete"]
+    assert "s390x goes without -fsanitize=address in 1 test" in gap["message"]
+
+
+def test_tests_in_another_language_are_a_gap_unless_the_kind_was_chosen(cli, tmp_path):
+    files = {
+        "go.mod": "module m\n",
+        "a_test.go": 'package m\nimport "testing"\nfunc TestIt(t *testing.T) {}\n',
+        "test_a.py": "def test_it(): assert False\n",
+    }
+    folder = written(tmp_path, files)
+    ran = run_tests(cli, folder, status=3)
+    assert ran.matrix == {"m::TestIt": "passed", "its pytest tests": "not run"}
+    run_tests(cli, folder, "--kind=go", status=0)
+
+
+def test_a_build_that_lacks_a_submodule_says_so(cli, tmp_path):
+    files = {"Makefile": "all: tap/tap.o\n", ".gitmodules": '[submodule "tap"]\n\tpath = tap\n'}
+    ran = run_tests(cli, written(tmp_path, files), status=3)
+    assert "submodule tap: run `git submodule update --init`" in ran.out
+
+
 def test_no_secret_reaches_a_device_or_a_report(cli, tmp_path):
     files = {
         ".gitignore": ".env\n*.bin\n",

@@ -178,7 +178,8 @@ add_test(NAME generated COMMAND grep old made)
 
 
 @pytest.mark.exhaustive
-def test_a_library_from_debian(cli, tmp_path):
+@pytest.mark.parametrize("device", ["s390x", "powerpc"], ids=["its package", "its source"])
+def test_a_library_from_debian(cli, tmp_path, device):
     lists = (
         "cmake_minimum_required(VERSION 3.22)\nproject(z C)\nenable_testing()\n"
         "find_package(ZLIB REQUIRED)\nadd_executable(crc crc.c)\n"
@@ -186,7 +187,7 @@ def test_a_library_from_debian(cli, tmp_path):
     )
     source = '#include <zlib.h>\nint main(void) { return crc32(0, "a", 1) != 0xe8b7be43; }\n'
     folder = written(tmp_path, {"CMakeLists.txt": lists, "crc.c": source})
-    ran = run_tests(cli, folder, "--with=zlib1g-dev", on=["s390x"], status=0)
+    ran = run_tests(cli, folder, "--with=zlib1g-dev", on=[device], status=0)
     assert ran.matrix == {"crc": "passed"}
 
 

@@ -1,7 +1,6 @@
 """Catch2's and doctest's programs, test frameworks that a target lacks, and Rust's doc tests."""
 
 import json
-import os
 
 import pytest
 
@@ -68,17 +67,18 @@ def test_a_main_that_takes_no_arguments_is_one_test(cli, tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_a_test_framework_is_fetched_and_a_library_that_the_host_has_is_named(cli, tmp_path):
+def test_a_test_framework_and_an_optional_library_that_the_host_has_are_fetched(cli, tmp_path):
     files = {
         "meson.build": "project('p', 'c')\ndependency('zlib', required: false)\n"
         "test('t', executable('t', 't.c', dependencies: dependency('cmocka')))\n",
         "t.c": "#include <stdarg.h>\n#include <stddef.h>\n#include <setjmp.h>\n"
         "#include <cmocka.h>\nint main(void) { assert_true(1); }\n",
     }
-    ran = run_tests(cli, written(tmp_path, files), on=["s390x"], status=0)
-    assert "its tests need libcmocka-dev, so it got Debian's" in ran.out
-    has_zlib = os.path.exists("/usr/include/zlib.h")  # noqa: PTH110
-    assert ("built without zlib, which this machine has" in ran.out) == has_zlib
+    ran = run_tests(cli, written(tmp_path, files), on=["x86_64", "s390x", "powerpc"], status=3)
+    assert ran.matrix == {"t": "passed passed passed"}
+    assert "s390x: it looks for libcmocka-dev, zlib1g-dev, so it got Debian's" in ran.out
+    (gap,) = ran.report["incomplete"]
+    assert "powerpc goes without zlib1g-dev in 1 test" in gap["message"]
 
 
 DOCS = {

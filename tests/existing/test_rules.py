@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from crossrig.calls.programs import Command, Ended
+from crossrig.core.errors import InputError
 from crossrig.packing import debian, requirements
 from crossrig.packing.sources import ProjectFiles
 from crossrig.packing.undeclared import ProjectCode
 from crossrig.suites.projects import comparing, evidence, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
-from crossrig.suites.projects.kinds import KINDS, kinds_in
+from crossrig.suites.projects.kinds import KINDS, kinds_in, subfolder_to_build
 from crossrig.suites.projects.make_rules import Rules
 from crossrig.suites.projects.results import Result, excerpt
 from crossrig_devices.images import apt
@@ -158,6 +159,10 @@ def test_ubuntu_has_other_cpus_on_its_ports_mirror(monkeypatch):
     monkeypatch.setattr(apt, "_keyrings", lambda _: ())
     assert [mirror.uri for mirror in apt.system_mirrors("i386")] == ["http://mirror/"]
     assert "ubuntu-ports" in apt.system_mirrors("s390x")[0].uri
+    index["Architecture"] = "arm64"  # Later releases have it beside x86.
+    assert "ubuntu-ports" in apt.system_mirrors("s390x")[0].uri
+    index["Repo-URI"] = "http://mirror/ubuntu-ports/"
+    assert [mirror.uri for mirror in apt.system_mirrors("s390x")] == [index["Repo-URI"]]
 
 
 @pytest.mark.slow
@@ -212,3 +217,10 @@ def test_every_test_target_runs_unless_it_only_repeats_another(tmp_path, makefil
     argv = ["env", "LC_ALL=C", "make", "-pqr", ".none"]
     listing = subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout
     assert Rules(listing).test_goals() == goals
+
+
+def test_examples_are_not_taken_for_tests_and_a_script_of_tests_is_named(tmp_path):
+    folder = written(tmp_path, {"examples/Makefile": "", "tools/unit.sh": "#!/bin/sh\n"})
+    assert subfolder_to_build(folder) == ("", "")
+    with pytest.raises(InputError, match=r"--command \./tools/unit\.sh"):
+        kinds_in(folder)

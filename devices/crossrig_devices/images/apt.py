@@ -74,12 +74,20 @@ def _holding(architecture: str, indexes: list[dict[str, str]]) -> list[dict[str,
     if "Ubuntu" not in origins:
         return indexes
     exact = [index for index in indexes if index.get("Architecture") == architecture]
-    listed = (index for index in indexes if index.get("Architecture", "all") != "all")
-    alike = [index for index in listed if (index["Architecture"] in _X86) == (architecture in _X86)]
+    alike = [index for index in indexes if _is_beside(architecture, index)]
     if exact or alike:
         return exact or alike
     uri = _UBUNTU_ARCHIVE if architecture in _X86 else _UBUNTU_PORTS
     return [index | {"Repo-URI": uri} for index in indexes]
+
+
+def _is_beside(architecture: str, index: dict[str, str]) -> bool:
+    """Whether the mirror of one of Ubuntu's indexes also has that other architecture."""
+    listed = index.get("Architecture", "all")
+    # Since 25.10, arm64 is on the mirrors of x86 too, so only a mirror's name tells.
+    if listed == "all" or (listed == "arm64" and "ports" not in index["Repo-URI"]):
+        return False
+    return (listed in _X86) == (architecture in _X86)
 
 
 def _indexes(*options: str) -> list[dict[str, str]]:
@@ -162,6 +170,11 @@ class PrivateApt:
     def needs(self, name: str) -> list[str]:
         """The packages that it depends on directly."""
         return re.findall(r"(?m)^\s*Depends: (\S+)$", self._run("apt-cache", "depends", name))
+
+    def source_of(self, name: str) -> str:
+        """The source package that it is built from."""
+        found = re.search(r"(?m)^Source: (\S+)", self._run("apt-cache", "show", name))
+        return found[1] if found else name
 
     def sizes_with_dependencies(self, packages: Sequence[str]) -> dict[str, int]:
         """The bytes to download for each of them, and for all that they depend on."""

@@ -48,6 +48,10 @@ class Project:
     """Into how many parts the tests are dealt, for the devices of a pool to share."""
     has_other_host_cpus: bool = False
     """True if the build for the host's target is also for a CPU that is not this machine's."""
+    has_boards: bool = False
+    """True if a device is neither this machine nor emulated by it."""
+    other_kinds: tuple[str, ...] = ()
+    """Those that the project shows too, if the user did not choose its kind."""
     exchange: Path | None = None
     """A folder that the run's workers share, for as long as it lasts."""
     command_file: Path | None = None
@@ -59,4 +63,5 @@ class Project:
         files = self.excluded_files, self.included_files
         # rustdoc chooses among the doc tests as it compiles them.
         args = self.build_args, self.args if self.kind == "cargo" else ()
-        return self.kind, self.subfolder, self.packages, args, self.build_command, chosen, files
+        kind = self.kind, self.other_kinds, self.subfolder
+        return kind, self.has_boards, self.packages, args, self.build_command, chosen, files

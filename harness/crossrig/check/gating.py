@@ -5,7 +5,8 @@ It comes after the search for gaps, which therefore sees each failed case as jud
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from crossrig.cases.suite import Outcome, first_case
 from crossrig.check import known, matrix
@@ -76,7 +77,7 @@ def _unrun_tests(results: Results) -> list[Failure]:
     told, unrun = matrix.details(results), []
     for (suite, case), by_cell in statuses.items():
         inside = {
-            cell: set(told.get((cell, case), {}).get("skipped_inside", ()))
+            cell: _left_out_of(told.get((cell, case), {}))
             for cell, status in by_cell.items()
             if status == "passed"
         }
@@ -90,6 +91,11 @@ def _unrun_tests(results: Results) -> list[Failure]:
     return unrun
 
 
+def _left_out_of(told: Mapping[str, Any]) -> set[str]:
+    """The subtests, sanitizers and optional libraries that a test passed without."""
+    return {*told.get("skipped_inside", ()), *told.get("went_without", ())}
+
+
 def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
     names: dict[tuple[str, str], list[str]] = {}
     told = matrix.details(results) if unrun else {}
@@ -99,7 +105,8 @@ def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
         if told.get((cell, case), {}).get("mark") == matrix.NO_TARGET_CODE:
             verb = "runs none of its own code in"
         elif told.get((cell, case), {}).get("mark") == "passed":
-            verb = "skips a subtest in"
+            lacked = told[cell, case].get("went_without")
+            verb = f"goes without {listed(lacked, 3)} in" if lacked else "skips a subtest in"
         names.setdefault((cell, verb), []).append(case)
     for (cell, verb), tests in names.items():
         yield Gap(

@@ -13,7 +13,6 @@ from crossrig_devices import host_programs
 from crossrig_devices.cache import lost_files, note_files
 from crossrig_devices.images.apt import PrivateApt, system_mirrors
 from crossrig_devices.images.tools import ImageError
-from crossrig_devices.probe import own_target
 from crossrig_devices.targets import TARGETS, Target
 from crossrig_devices.transports.folders import remove_tree
 
@@ -28,6 +27,7 @@ _MISSING = (
     r"fatal error: '?([\w./+-]+?)\.h(?:pp)?\b",
     r"cannot find -l([\w.+-]+)",
 )
+_MISSED_BY_CONFIGURE = r"(?m)^checking for (?:([\w/+-]+)\.h|\w+ in -l([\w+-]+))\.\.\. no$"
 _PACKAGES = {
     "z": "zlib1g-dev", "zlib": "zlib1g-dev", "openssl": "libssl-dev", "crypto": "libssl-dev",
     "libcrypto": "libssl-dev", "bzip2": "libbz2-dev", "bzlib": "libbz2-dev",
@@ -38,10 +38,10 @@ _PACKAGES = {
     "cpputest": "libcpputest-dev", "catch": "catch2",
 }  # fmt: skip
 """Those whose names do not follow from the library's."""
-_HEADERS_ONLY = ("catch2", "doctest-dev")
+HEADERS_ONLY = ("catch2", "doctest-dev")
 TEST_FRAMEWORKS = (
     *("check", "libcmocka-dev", "libcpputest-dev", "libcriterion-dev", "libcunit1-dev"),
-    *_HEADERS_ONLY,
+    *HEADERS_ONLY,
 )
 """A build that lacks one gets it without --with, as it is no part of what is tested."""
 
@@ -88,11 +88,15 @@ def made_once(name: str, make: Callable[[Path], object]) -> Path:
         return root
 
 
+def check_name(package: str) -> None:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", package):
+        raise InputError(f"{package!r} is not the name of a Debian package")
+
+
 def unpacked(target: Target, packages: Sequence[str]) -> Path:
     """A root that holds them, and all that they depend on."""
     for name in packages:
-        if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", name):
-            raise InputError(f"{name!r} is not the name of a Debian package")
+        check_name(name)
 
     def make(root: Path) -> None:
         with step(target, f"fetching {', '.join(packages)}, once"), apt_for(target) as apt:
@@ -141,15 +145,6 @@ def link_libraries(folders: Iterable[Path], into: Path) -> None:
                     (into / path.name).symlink_to(path)
 
 
-def framework_root(target: Target, package: str) -> Path | None:
-    """One of TEST_FRAMEWORKS, unpacked. None if none that would serve the target can be had."""
-    source = own_target() if package in _HEADERS_ONLY and not target.in_debian else target
-    with contextlib.suppress(BuildError):  # The build's own error says more.
-        if source and source.in_debian:
-            return unpacked(source, [package])
-    return None
-
-
 def framework_of_library(name: str) -> str:
     """The one of TEST_FRAMEWORKS that the linker's -lNAME asks for. Empty if it is none of them."""
     package = _PACKAGES.get(name.lower(), "")
@@ -164,6 +159,11 @@ def missing_in(said: str) -> Iterator[tuple[str, str]]:
         for name in dict.fromkeys(next(filter(None, found.groups())) for found in matches):
             if package := _package_of(name):
                 yield name, package
+    # `configure` looks for dozens that only other systems have.
+    for header, library in dict.fromkeys(re.findall(_MISSED_BY_CONFIGURE, said)):
+        pattern = f"include/{header}.h" if header else f"lib/*/lib{library}.so"
+        if any(Path("/usr").glob(pattern)) and (package := _package_of(header or library)):
+            yield header or library, package
 
 
 def is_installed(package: str) -> bool:
@@ -184,7 +184,7 @@ def advice_for(said: str, target: Target, but: Collection[str] = ()) -> str:
 def how_to_add(package: str, target: Target) -> str:
     if target.in_debian:
         return f"Add --with {package}."
-    return f"Add --with {package}, on a target that has packages, such as {example_target()}."
+    return f"Add --with {package}, which builds it from source. {example_target()} has it ready."
 
 
 def _package_of(name: str) -> str:

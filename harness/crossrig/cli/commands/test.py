@@ -66,6 +66,7 @@ def _dealt_into_shards(request: "Request", coordinator: "Coordinator") -> "Reque
         has_other_host_cpus=any(
             s.target in (own_target(), None) and s.via != "local" for s in specs
         ),
+        has_boards=any(spec.via not in ("local", "qemu") for spec in specs),
         filtered=bool(request.case_filter),
         picks=bool(request.case_filter.globs),
     )
@@ -112,7 +113,7 @@ def _kind(args: argparse.Namespace, folder: Path, of_subfolder: str) -> str:
 def _project(args: argparse.Namespace, folder: Path) -> "Project":
     from crossrig.cases.project import Project
     from crossrig.suites.projects.cmake import target_of_build
-    from crossrig.suites.projects.kinds import subfolder_to_build
+    from crossrig.suites.projects.kinds import kinds_in, subfolder_to_build
 
     build_dirs: dict[str, Path] = {}
     for path in (Path(each).resolve() for each in args.build_dir or ()):
@@ -135,6 +136,8 @@ def _project(args: argparse.Namespace, folder: Path) -> "Project":
     if subfolder:
         flow.note(f"Building {subfolder}/, as the project's top has nothing to build.")
     fields["subfolder"], fields["kind"] = subfolder, _kind(args, folder, kind)
+    if not (args.kind or is_told_what_to_run or subfolder):
+        fields["other_kinds"] = tuple(kinds_in(folder)[1:])
     fields["env"] = dict(map(options.variable, args.env))
     fields["findings"] = args.findings.absolute()
     fields["own_files"] = _own_files(args)

@@ -39,6 +39,7 @@ from crossrig.packing.executables import linking_of, start_of, target_of
 from crossrig.packing.host_tools import ToolFailed, key_of
 from crossrig.packing.sources import ProjectFiles
 from crossrig.suites.projects import copying, sharing, stand_ins
+from crossrig.suites.projects.evidence import LEFT_OUT, Started, about_left_out
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.on_host.compile import NAMES_IN, SYSTEM_FOLDERS, read_trace, state_of
 from crossrig.toolchain import compiler
@@ -48,6 +49,7 @@ from crossrig_devices.cache import cache_dir, lost_files, note_files
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Target
 from crossrig_devices.transports.folders import remove_tree
+from crossrig_devices.typed_files import read_source
 
 _MOST_ROUNDS = 8
 _UNUSED_SECONDS = 30 * 24 * 3600
@@ -81,8 +83,8 @@ class Build:
         """Files that tools read out of the preloaded library's sight."""
         self.outside_changed = outside_changed
         """True if a file outside the project has changed since the last build."""
-        self.frameworks: dict[str, Path] = {}
-        """The roots of the test frameworks that earlier attempts lacked, by their packages."""
+        self.added: dict[str, list[Path]] = {}
+        """The roots of the libraries that earlier attempts lacked, by their packages."""
         self.configured = ""
         """What its tools printed as they configured it."""
         self.libraries_named: set[str] = set()
@@ -117,10 +119,24 @@ class Build:
         find_toolchain(self.target, self.job.toolchain, cxx=True)
 
     def packages(self) -> list[Path]:
-        """The root of the Debian packages that --with names, and those of test frameworks."""
-        names = self.project.packages
-        named = [debian.unpacked(self.target, names)] if names else []
-        return [*named, *self.frameworks.values()]
+        """The roots of the Debian packages that --with names, and of those that were added."""
+        added = (root for roots in self.added.values() for root in roots)
+        return list(dict.fromkeys([*self.roots_of(self.project.packages), *added]))
+
+    def roots_of(self, packages: Sequence[str]) -> list[Path]:
+        if self.target.in_debian:
+            return [debian.unpacked(self.target, packages)] if packages else []
+        roots = []
+        for name in packages:
+            if name in debian.HEADERS_ONLY and (host := own_target()):
+                roots.append(debian.unpacked(host, [name]))
+            else:
+                from crossrig.suites.projects import source_packages  # Few runs need it.
+
+                roots += source_packages.roots_of(
+                    self.target, self.job.toolchain, name, build_project
+                )
+        return roots
 
     def prepare(self, roots: Sequence[Path] = (), *, needs_cxx: bool = False) -> None:
         """Puts the target's tools in place. `roots` hold its packages."""
@@ -131,6 +147,8 @@ class Build:
             self.folder, self.toolchain, flags, self.job.sanitize, roots, is_native
         )
         self.manifest.variables |= tools.variables
+        if self.manifest.is_foreign and not self.project.has_boards:
+            self.manifest.variables["CROSSRIG_ONLY_EMULATED"] = "1"  # For on_host/compile.py
         self.manifest.library_dirs = [str(folder) for folder in tools.library_dirs]
 
     def step(self, text: str) -> contextlib.AbstractContextManager[None]:
@@ -297,16 +315,18 @@ def _build(
     read_before: Sequence[str],
 ) -> dict[str, Any]:
     """Starts again whenever the build has looked for a sibling that was not copied, or for a
-    test framework.
+    library that it is given unasked.
 
     What was `read_before` still counts, as Cargo and Go do not read again what they have built.
     """
     while _add_siblings(sources, sources.mentioned_siblings()):
         pass
-    frameworks: dict[str, Path] = {}
+    added: dict[str, list[Path]] = {}
+    tried: set[str] = set()
+    last_that_built: dict[str, list[Path]] | None = None
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         build, failure = attempt(), None
-        build.frameworks = dict(frameworks)
+        build.added = added
         folder, given = build.folder, _given(build.job, sources)
         _lay_out(build)
         try:
@@ -319,13 +339,18 @@ def _build(
         missed = [build.original_of(path) for path in copies if not os.path.lexists(path)]
         if not rounds_left:
             break
-        if not _add_siblings(sources, iter(missed)):
-            if not (lacking := _lacking_frameworks(build, failure)):
-                break
-            frameworks |= lacking
+        if _add_siblings(sources, iter(missed)):
+            continue
+        last_that_built = last_that_built if failure else added
+        if lacking := _lacking_packages(build, failure, tried):
+            added = added | lacking
+        elif failure and last_that_built not in (None, added):  # It can do without what broke it.
+            added = last_that_built or {}
+        else:
+            break
     if failure:
         raise _explained(build, failure, missed)
-    build.manifest.notes += _notes_on_packages(build)
+    _note_what_it_lacks(build)
     outside = _outside({*read, *read_before}, written) | build.also_read
     if re.search(rb"(?m)/git$", build.started()):  # A version may come from a commit or a tag.
         outside |= copying.git_state_files(sources)
@@ -347,32 +372,60 @@ def _add_siblings(sources: ProjectFiles, paths: Iterator[Path]) -> bool:
     return bool(added)
 
 
-def _lacking_frameworks(build: Build, failure: BuildError | None) -> dict[str, Path]:
-    """One that the build can do without is added only if a native build would find it."""
-    if build.project.kind in ("pytest", "python-subject"):
+def _lacking_packages(
+    build: Build, failure: BuildError | None, tried: set[str]
+) -> dict[str, list[Path]]:
+    """The test frameworks that it needs, and what it can do without but would find natively.
+
+    Of the second, only frameworks are built from source. `tried` gains them all.
+    """
+    if build.project.kind in ("pytest", "python-subject", "library"):
         return {}
     said = failure.said if isinstance(failure, ToolFailed) else build.configured
-    had, found = {*build.frameworks, *build.project.packages}, {}
-    named = {debian.framework_of_library(name) for name in build.libraries_named}
-    for package in sorted({*named, *(package for _, package in debian.missing_in(said))}):
-        if package not in debian.TEST_FRAMEWORKS or package in had:
-            continue
-        is_wanted = failure or package in named or debian.is_installed(package)
-        if is_wanted and (root := debian.framework_root(build.target, package)):
-            found[package] = root
+    named = {debian.framework_of_library(name) for name in build.libraries_named} - {""}
+    missing = {*named, *(package for _, package in debian.missing_in(said))}
+    takes_any = not failure and build.manifest.is_foreign and build.target.in_debian
+    found = {}
+    for package in sorted(missing - tried - {*build.project.packages}):
+        if package in debian.TEST_FRAMEWORKS:
+            is_wanted = bool(failure) or package in named or debian.is_installed(package)
+        else:
+            is_wanted = takes_any and debian.is_installed(package)
+        if is_wanted:
+            tried.add(package)
+            with contextlib.suppress(BuildError):  # The build's own error says more.
+                found[package] = build.roots_of([package])
     return found
 
 
-def _notes_on_packages(build: Build) -> Iterator[str]:
-    if build.frameworks:
-        yield f"its tests need {listed(list(build.frameworks))}, so it got Debian's"
-    had = {*build.frameworks, *build.project.packages}
+def _note_what_it_lacks(build: Build) -> None:
+    manifest, had = build.manifest, {*build.added, *build.project.packages}
+    if build.added:
+        manifest.notes.append(f"it looks for {listed(list(build.added))}, so it got Debian's")
     for package, name in {p: n for n, p in debian.missing_in(build.configured)}.items():
-        if package not in had and debian.is_installed(package):
-            yield (
-                f"it was built without {name}, which this machine has, so it may have fewer tests "
-                f"than a native build. {debian.how_to_add(package, build.target)}"
-            )
+        if debian.is_installed(package):
+            manifest.went_without.append(package)
+            if package not in had:
+                manifest.notes.append(
+                    f"it was built without {name}, which this machine has, so it may have fewer "
+                    f"tests than a native build. {debian.how_to_add(package, build.target)}"
+                )
+    if flags := Started.read(build.started()).of(LEFT_OUT):
+        manifest.went_without += flags
+        manifest.notes.append(about_left_out(flags, build.target))
+    if advice := _about_submodules(build.project.folder):
+        manifest.notes.append(advice)
+
+
+def _about_submodules(folder: Path) -> str:
+    """Tests, or what they need, may lie in one that the checkout lacks."""
+    file = folder / ".gitmodules"
+    names = (
+        re.findall(r"(?m)^\s*path\s*=\s*(\S.*?)\s*$", read_source(file)) if file.is_file() else []
+    )
+    if empty := [name for name in names if not any((folder / name).glob("*"))]:
+        return f"It lacks its submodule {listed(empty, 3)}: run `git submodule update --init`."
+    return ""
 
 
 def _outside(read: set[str], written: set[str]) -> set[str]:
@@ -400,8 +453,9 @@ def _explained(build: Build, error: BuildError, missed: Sequence[Path]) -> Build
     """With the user's own paths, and with advice after its first line."""
     if not isinstance(error, ToolFailed):
         return type(error)(str(error).replace(f"{build.folder}/work/src", ""))
-    had = {*build.frameworks, *build.project.packages}
+    had = {*build.added, *build.project.packages}
     advice = [debian.advice_for(error.said, build.target, but=had)]
+    advice.append(_about_submodules(build.project.folder))
     withheld = {*build.sources.withheld} - build.sources.files.keys()
     wanted = {each for path in missed for each in (path, *path.parents) if each in withheld}
     if names := [os.path.relpath(path, build.project.folder) for path in sorted(wanted)]:

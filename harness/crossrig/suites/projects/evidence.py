@@ -6,6 +6,7 @@ for each start: a letter, a space and a name.
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -23,6 +24,8 @@ HOST_PYTHON = "P"
 READ_BY_HOST_PYTHON = "Y"
 """A source of the project, though the target has a Python."""
 COMPILED, DID_NOT_COMPILE = "C", "E"
+LEFT_OUT = "S"
+"""A sanitizer's flag, which the compiler's stand-in did not pass on."""
 NOT_ON_DEVICE = "N"
 """A build tool was asked for on a device that was sent the project."""
 _WRONG_CPU = re.compile(
@@ -76,6 +79,10 @@ class Started:
     def ran_code_of(self, target: Target) -> bool:
         emulators = f"qemu-{target.qemu}", f"qemu-{target.qemu}-static"
         return bool(self.of(TARGET)) or any(name in emulators for name in self.of(HOST_TOOL))
+
+
+def about_left_out(flags: Sequence[str], target: Target) -> str:
+    return f"it was compiled without {listed(flags)}, which cannot work on an emulated {target}"
 
 
 def weighed(result: Result, started: Started, target: Target, tools_are_foreign: bool) -> Result:

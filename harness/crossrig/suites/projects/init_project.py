@@ -38,13 +38,17 @@ def write(folder: Path, kind: str | None, ci: str | None, install: str | None) -
     document = read_pyproject(folder)
     present = at(document, "tool", "crossrig", "test")
     kind = kind or str(at(present, "kind"))
-    kind = kind if kind in KINDS else subfolder_to_build(folder)[1] or kinds_in(folder)[0]
+    others: list[str] = []
+    if kind not in KINDS and not (kind := subfolder_to_build(folder)[1]):
+        kind, *others = kinds_in(folder)
     targets = KINDS[kind].default_targets()
     if present is None:
         settings: dict[str, Any] = {"kind": kind, "device": [each.name for each in targets]}
         settings |= _needs(folder, kind, document)
         _append(path, f"[tool.crossrig.test]\n{tomlkit.dumps(settings)}")
         yield f"Wrote [tool.crossrig.test] in {path}: {kind}, on {', '.join(settings['device'])}"
+        if others:
+            yield f"That runs only the {kind} tests. --kind {' or '.join(others)} runs the others."
     else:
         yield f"Kept [tool.crossrig.test] in {path}"
     top = repository_of(folder) or folder

@@ -17,11 +17,12 @@ from crossrig.suites.projects import (
     go,
     make,
     meson,
+    other_kinds,
     programs,
     python,
 )
 from crossrig.suites.projects.building import Build, build_project
-from crossrig.suites.projects.named_tests import TEST_FOLDERS
+from crossrig.suites.projects.named_tests import TEST_FOLDERS, suggested_command
 from crossrig.suites.projects.parts import Part
 from crossrig.suites.projects.results import Result
 from crossrig.suites.projects.session import ProjectSession
@@ -68,6 +69,7 @@ def _build_for_pytest(build: Build) -> Any:
 
 _PYTEST_MARKS = "pytest.ini", "conftest.py", "test_*.py", "*_test.py", "test*/**/test_*.py"
 _BUILT_IN_ANY_FOLDER = "cmake", "meson", "autotools", "make"
+_HOLDS_NO_TESTS = re.compile(r"(?i)\..*|examples?|samples?|demos?|docs?|bench\w*|fuzz\w*")
 _COMPILING = "with", "cflags", "build_for_cpu", "sanitize", "variant"
 KINDS = {
     "cmake": ProjectKind(
@@ -97,7 +99,7 @@ KINDS = {
         _in_one_session(meson.run),
         ("meson.build",),
         ("build_arg", "args", *_COMPILING),
-        if_empty="An option may turn them on, as in --build-arg=-Dtests=true.",
+        if_empty="They may lack a dependency, or need an option such as --build-arg=-Dtests=true.",
         tools=("meson", "ninja-build"),
     ),
     "autotools": ProjectKind(
@@ -139,7 +141,13 @@ def build(job: Job, target: Target) -> Artifact:
     assert job.project
     if job.project.build_dirs:
         return cmake.users_build(job.project, target)
-    return build_project(job, target, KINDS[job.project.kind].build)
+    return build_project(job, target, _build_its_kind)
+
+
+def _build_its_kind(build: Build) -> Any:
+    tests = KINDS[build.project.kind].build(build)
+    build.manifest.unrun |= other_kinds.unrun_tests(build)
+    return tests
 
 
 def subfolder_to_build(folder: Path, kind: str | None = None) -> tuple[str, str]:
@@ -151,7 +159,7 @@ def subfolder_to_build(folder: Path, kind: str | None = None) -> tuple[str, str]
     if _shown_by(folder):
         return "", ""
     wanted = [name for name in _BUILT_IN_ANY_FOLDER if not kind or name == kind]
-    inner = (path for path in folder.iterdir() if not path.name.startswith("."))
+    inner = (path for path in folder.iterdir() if not _HOLDS_NO_TESTS.fullmatch(path.name))
     names = [path.name for path in inner if set(_shown_by(path)).intersection(wanted)]
     names = [name for name in names if name in TEST_FOLDERS] or names
     if len(names) != 1:
@@ -171,7 +179,7 @@ def kinds_in(folder: Path) -> list[str]:
         raise InputError(
             f"{folder} has no CMakeLists.txt, meson.build, configure.ac, Makefile, Cargo.toml, "
             "go.mod or pytest's tests. Name the project's folder, its test programs with "
-            "--program GLOB, or what runs its tests with --command."
+            f"--program GLOB, or what runs its tests, as in {suggested_command(folder)}."
         )
     # The other tool's files then only serve the build of a Python package.
     if "pytest" in found and _holds(folder / "pyproject.toml", r"scikit.build|mesonpy|maturin"):

@@ -36,7 +36,7 @@ def outcomes(part: Part, results: Iterator[Result], if_empty: str) -> Iterator[O
     context, project = part.context, part.project
     unrun: dict[str, list[str]] = {}
     host_only: dict[str, list[str]] = {}
-    failed_outputs = []
+    failed_outputs, went_without = [], part.manifest.went_without
     for found in results:
         result = _hidden(part, found)
         part.done += 1
@@ -56,6 +56,8 @@ def outcomes(part: Part, results: Iterator[Result], if_empty: str) -> Iterator[O
                 evidence["output"] = "\n".join(lines[-_PASSING_LINES:])
             if result.skipped_inside:
                 evidence["skipped_inside"] = list(map(part.secrets.hide, result.skipped_inside))
+            if lacked := [*went_without, *result.went_without]:
+                evidence["went_without"] = list(dict.fromkeys(lacked))
             status = "passed" if result.how == "passed" else "unsupported"
             yield Outcome(result.name, status, result.why, evidence=evidence)  # type: ignore[arg-type]
     for note in dict.fromkeys(part.notes):

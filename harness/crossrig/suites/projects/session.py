@@ -165,6 +165,9 @@ class ProjectSession:
             self.notes.append(
                 f"tests found no {listed(hidden)}, which cannot work on {target} code"
             )
+        if flags := started.of(evidence.LEFT_OUT):
+            self.notes.append(evidence.about_left_out(flags, target))
+            result = replace(result, went_without=flags)
         if result.how == "passed" and RACE_REPORT in result.output:
             result = replace(result, how="failed", why="has a data race", telling=RACE_REPORT)
         elif RACE_REPORT in result.output:

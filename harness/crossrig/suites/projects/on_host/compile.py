@@ -89,18 +89,29 @@ class _Compilation:
         ]
         if not settings["is_for_this_cpu"]:
             words = [word for word in words if word not in _FOR_THIS_CPU]
-        self.argv = [*settings[driver], *words]
-        if self.inputs:  # Otherwise it is a question, such as --version.
-            is_cxx = driver.endswith("++") or any(w.endswith(_CXX_SUFFIXES) for w in self.inputs)
-            self.argv += settings["cxx_flags" if is_cxx else "c_flags"]
-            if _ONLY_COMPILES.isdisjoint(words):
-                self.argv += settings["link_flags"]
         path = os.environ.get("PATH", "").split(":")
         # The compiler may itself be a script that starts `gcc`.
         self.env = {**os.environ, "PATH": ":".join(each for each in path if each != self.tools)}
         self.trace = self.env.pop("CROSSRIG_BUILD_READS", "")
         self.started = self.env.get("CROSSRIG_STARTED", "")
         self.env["CROSSRIG_STARTED"] = self.env["CROSSRIG_LOOKS"] = ""
+        is_emulated = "CROSSRIG_ONLY_EMULATED" in self.env
+        if is_emulated and self.inputs and any(word.startswith("-fsanitize=") for word in words):
+            words = self.with_usable_sanitizers(settings[driver], words)
+        self.argv = [*settings[driver], *words]
+        if self.inputs:  # Otherwise it is a question, such as --version.
+            is_cxx = driver.endswith("++") or any(w.endswith(_CXX_SUFFIXES) for w in self.inputs)
+            self.argv += settings["cxx_flags" if is_cxx else "c_flags"]
+            if _ONLY_COMPILES.isdisjoint(words):
+                self.argv += settings["link_flags"]
+
+    def with_usable_sanitizers(self, compiler: list[str], words: list[str]) -> list[str]:
+        sys.path.append(__file__.rpartition("/")[0])
+        import sanitizers  # type: ignore[import-not-found]
+
+        kept, left_out = sanitizers.usable(compiler, words, f"{self.workspace}sanitizer", self.env)
+        _append(self.started, "".join(f"S -fsanitize={name}\n" for name in left_out).encode())
+        return list(kept)
 
     def state_of(self, path: str) -> State:
         """The private copy is made anew for each build, so only the content of its files tells."""
