@@ -320,3 +320,15 @@ def test_code_that_needs_constants_folded_gets_the_next_least_optimised_build(cl
     arguments = *SAME[:2], "--function=sevens(x)", "--no-steer", "--explain=0"
     _, report = check(cli, tmp_path, *arguments, devices=["x86_64", "i686"])
     assert {failure["variant"] for failure in report["failures"]} == {"O1"}
+
+
+def test_the_version_that_the_compilers_dispatch_passes_over_is_listed(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        '__attribute__((target_clones("avx2", "default"))) int same(int x) { return x; }\n'
+    )
+    call = '--function={call="same(x)", expect="return == x"}'
+    arguments = *SAME[:2], call, "--no-steer", "--require-coverage"
+    done, report = check(cli, tmp_path, *arguments, devices=["x86_64@haswell"])
+    left = [(each["condition"], each["device"]) for each in report["unreached"]]
+    assert (done.returncode, left) == (3, [('the "default" version of same', "x86_64@nehalem")])
+    assert check(cli, tmp_path, *arguments, devices=PAIR)[0].returncode == 0

@@ -8,6 +8,7 @@ from crossrig.cases.cell import Cell
 from crossrig.check.unreached import reach
 from crossrig.lab.groups import DeviceGroup
 from crossrig.lab.spec import built_in_spec
+from crossrig.reach import versions
 from crossrig.reach.counts import Counts
 from crossrig.reach.sites import Site, Survey
 from crossrig_devices import probe
@@ -58,3 +59,18 @@ def test_lines_for_other_vector_lengths_are_advised_a_cpu_of_each():
 )
 def test_the_cpu_is_one_that_has_nothing_better_to_choose(monkeypatch, options, advised):
     assert advice(monkeypatch, *options) == advised
+
+
+@pytest.mark.parametrize(
+    ("offered", "model", "taken"),
+    [
+        ("avx2 sse4.2 default", "haswell", "avx2"),
+        ("avx2 avx512f default", "nehalem", "default"),
+        ("sse4.2 ssse3 default", "nehalem", "sse4.2"),
+        ("arch=nehalem default", "haswell", "default"),
+        ("arch=haswell avx2 default", "haswell", "arch=haswell"),
+        ("arch=x86-64-v2 default", "haswell", "arch=x86-64-v2"),
+    ],
+)
+def test_a_cpu_gets_the_best_version_that_it_can_run(offered, model, taken):
+    assert versions.chosen(offered.split(), X86, X86.get_cpu(model).features, model) == taken

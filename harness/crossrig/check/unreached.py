@@ -16,6 +16,7 @@ from crossrig.cases.cell import Cell
 from crossrig.check.added_cells import UnbuiltCell
 from crossrig.core.text import counted, listed
 from crossrig.lab.diverse import fewest
+from crossrig.reach import versions
 from crossrig.reach.conditions import switches_in
 from crossrig.reach.counts import Counts
 from crossrig.reach.sites import Site, Survey
@@ -59,6 +60,9 @@ class _Candidate:
     @property
     def vector_bits(self) -> int:
         return self.cpu.vector_bits if self.cpu else 0
+
+    def can_run(self, site: Site) -> bool | None:
+        return _can_run(site, self.target, self.features, self.cpu)
 
     @property
     def is_odd(self) -> bool:
@@ -108,21 +112,27 @@ def reach(
     return found
 
 
-def _can_run(site: Site, target: Target, features: Sequence[str]) -> bool | None:
+def _can_run(site: Site, target: Target, features: Sequence[str], cpu: Cpu | None) -> bool | None:
+    if site.versions:
+        model = cpu.name if cpu else ""
+        return versions.chosen(site.versions, target, features, model) == site.options
     needs = target.features_for(site.options)
     return None if needs is None else needs <= set(features)
 
 
 def _cell_can_run(site: Site, cell: Cell) -> bool | None:
+    cpu = cell.group.specs[0].cpu
     if cell.extensions is not None:
-        return _can_run(site, cell.target, [*cell.features, *cell.extensions])
-    if _can_run(site, cell.target, cell.features):
+        return _can_run(site, cell.target, [*cell.features, *cell.extensions], cpu)
+    if _can_run(site, cell.target, cell.features, cpu):
         return True
     at_best = [*cell.features, *(each.name for each in cell.target.extensions)]
-    return False if _can_run(site, cell.target, at_best) is False else None
+    return False if _can_run(site, cell.target, at_best, cpu) is False else None
 
 
 def _ran(site: Site, cell: Cell, counts: Counts | None) -> bool | None:
+    if site.versions and not (cell.recipe.name in site.builds and _cell_can_run(site, cell)):
+        return False
     if counts and counts.functions.get((site.file, site.function)):
         return True  # Perhaps in a build that needs no attribute for it.
     if cell.recipe.name not in site.builds:
@@ -238,7 +248,7 @@ class _Advisor:
         able = [
             each
             for each in self.candidates
-            if self._builds[each] & site.builds and _can_run(site, each.target, each.features)
+            if self._builds[each] & site.builds and each.can_run(site)
         ]
         by_target: dict[Target, _Candidate] = {}
         for model in (each for each in able if each.cpu and not each.is_odd):
@@ -258,7 +268,7 @@ class _Advisor:
             each
             for each in self.candidates
             if each.cpu and not each.is_odd and any(each.target == x.target for x in cells)
-            if self._builds[each] & site.builds and _can_run(site, each.target, each.features)
+            if self._builds[each] & site.builds and each.can_run(site)
         ]
         is_in_baselines = not site.options and any(x.target.name in site.builds for x in cells)
         if is_in_baselines:
@@ -271,8 +281,7 @@ class _Advisor:
 
     def _has_better_code(self, richer: _Candidate, plainer: _Candidate, file: str) -> bool:
         return any(
-            _can_run(rival, richer.target, richer.features)
-            and not _can_run(rival, plainer.target, plainer.features)
+            richer.can_run(rival) and not plainer.can_run(rival)
             for rival in self._survey.sites
             if rival.kind == "target" and rival.file == file
         )

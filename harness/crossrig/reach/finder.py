@@ -197,12 +197,14 @@ class SiteFinder:
         """A function may ask for less in a build that has more. The baseline's comes first."""
         for result in self._results:
             for code in result.target_code:
-                code = first.setdefault(code._replace(options=""), code)
+                code = first.setdefault(code if code.versions else code._replace(options=""), code)
                 builds.setdefault(code, set()).update(self._builds_of[id(result)])
         for code, names in builds.items():
             if code.function:
                 owners = self._owners((code.file, code.line))
                 condition = f'{code.function} has target("{code.options}")'
+                if code.versions:
+                    condition = f'the "{code.options}" version of {code.function}'
             else:
                 definitions = self._outlines[code.file].definitions
                 owners = [x for x in definitions if code.line < x.line <= code.last_line]
@@ -210,4 +212,5 @@ class SiteFinder:
             if used := [owner for owner in owners if self._is_code(owner) and not owner.is_macro]:
                 lines = tuple(n for x in used for n in range(x.line, x.last_line + 1))
                 place = code.file, code.line, condition
-                yield Site(*place, "target", frozenset(names), lines, code.options, code.function)
+                choice = code.options, code.function, code.versions
+                yield Site(*place, "target", frozenset(names), lines, *choice)

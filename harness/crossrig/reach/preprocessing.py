@@ -25,7 +25,7 @@ _SYSTEM_FOLDERS = ("/usr/include/", "/usr/local/include/", "/usr/lib/", f"{C_DIR
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
 _DEFINE = re.compile(r"^#define (\w+)(.*)", re.MULTILINE)
 _INCLUDE = re.compile(r'^#include ["<]([^">]+)', re.MULTILINE)
-_OPTIONS = r'_{0,2}target_{0,2}\s*\(\s*((?:"[^"\n]*"[\s,]*)+)\)'
+_OPTIONS = r'_{0,2}target(?:_clones|_version)?_{0,2}\s*\(\s*((?:"[^"\n]*"[\s,]*)+)\)'
 _ATTRIBUTE = re.compile(rf"[(,:]\s*{_OPTIONS}[^;{{}}]*\{{")
 _PRAGMA = re.compile(rf"^#pragma (?:GCC |clang attribute push.*?){_OPTIONS}", re.MULTILINE)
 _PRAGMA_END = re.compile(r"^#pragma (GCC (pop|reset)_options|clang attribute pop)", re.MULTILINE)
@@ -46,6 +46,8 @@ class TargetCode(NamedTuple):
     function: str = ""
     last_line: int = 0
     """Of the code under a pragma."""
+    versions: tuple[str, ...] = ()
+    """The options of all the function's versions, if the compiler's own dispatch picks one."""
 
 
 @dataclass
@@ -176,11 +178,29 @@ def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:
     for match in _ATTRIBUTE.finditer(text):
         statement = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         name = _FUNCTION.search(text, match.end(1), match.end())
-        if name and not statement.startswith("#") and options(match) != "default":
-            found.target_code.append(TargetCode(*place(name.start()), options(match), name[1]))
+        if name and not statement.startswith("#"):
+            function = TargetCode(*place(name.start()), options(match), name[1])
+            if "target_clones" in text[match.start() : match.start(1)]:
+                clones = function.options.split(",")
+                found.target_code += [function._replace(options=each) for each in clones]
+            else:
+                found.target_code.append(function)
+    found.target_code = _with_versions(found.target_code)
     for match in _PRAGMA.finditer(text):
         file, line = place(match.start())
         end = _PRAGMA_END.search(text, match.end())
         end_file, end_line = place(end.start()) if end else ("", 0)
         last = end_line if end_file == file else found.lines[file][-1]
         found.target_code.append(TargetCode(file, line, options(match), last_line=last))
+
+
+def _with_versions(functions: Sequence[TargetCode]) -> list[TargetCode]:
+    """Clones, and C++ functions of one name, are versions of a function that has a default."""
+    options: dict[str, list[str]] = {}
+    for each in functions:
+        options.setdefault(each.function, []).append(each.options)
+    return [
+        x._replace(versions=tuple(options[x.function])) if "default" in options[x.function] else x
+        for x in functions
+        if options[x.function] != ["default"]
+    ]

@@ -26,6 +26,8 @@ class Site:
     options: str = ""
     """What its target attribute asks for."""
     function: str = ""
+    versions: tuple[str, ...] = ()
+    """The options of all the function's versions, if the compiler's own dispatch picks one."""
 
 
 @dataclass(frozen=True)
