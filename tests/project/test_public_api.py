@@ -31,6 +31,8 @@ INTERNAL = {
     *(f"Graph.{name}" for name in ("leading_to", "unused_name")),
     *(f"Suite.{name}" for name in ("run", "tests_subject", "files", "builds", "exports_for")),
     "Suite.is_asked_for",
+    "Suite.finished_programs",
+    "Artifact.extensions",
     "Suite.subject_reads",
     "Suite.file_classes",
     "Suite.with_fresh_judge",

@@ -332,3 +332,32 @@ def test_the_version_that_the_compilers_dispatch_passes_over_is_listed(cli, tmp_
     left = [(each["condition"], each["device"]) for each in report["unreached"]]
     assert (done.returncode, left) == (3, [('the "default" version of same', "x86_64@nehalem")])
     assert check(cli, tmp_path, *arguments, devices=PAIR)[0].returncode == 0
+
+
+def test_what_a_command_compiles_gets_added_builds_and_a_list(cli, tmp_path):
+    main = "int main(void) { return same(1) != 1; }\n"
+    (tmp_path / "t.c").write_text(f'#include "made.h"\n{BRANCHES}{main}')
+
+    def run(value):
+        line = f"echo '#define AVX2 {value}' > made.h && cc -O2 t.c && ./a.out"
+        arguments = "test", "-n1", "--device=x86_64@haswell", "--explain=0", "--command", line
+        return cli(*arguments, cwd=tmp_path)
+
+    done = run("0")
+    assert (done.returncode, "fails on  x86_64@haswell+cpu" in done.stdout) == (1, True), (
+        done.stdout
+    )
+    done = run("x")
+    assert (done.returncode, "t.c:6: #elif defined(__ARM_FEATURE_SVE)" in done.stdout) == (0, True)
+    done = run("undeclared")
+    assert (done.returncode, "command does not compile" in done.stdout) == (3, True), done.stdout
+
+
+def test_outputs_that_every_optimised_build_has_wrong_alike_fail(cli, tmp_path):
+    main = 'int main(void) { return printf("%u\\n", sevens(1)) < 0; }\n'
+    (tmp_path / "t.c").write_text(f"#include <stdio.h>\n{ALIASED}{main}")
+    arguments = "test", "-n1", "--explain=0", "--command=cc -O2 t.c && ./a.out", "--compare=-"
+    done = cli(*arguments, "--device=x86_64,i686", cwd=tmp_path)
+    assert (done.returncode, "fails on  x86_64+O0" in done.stdout) == (1, True), done.stdout
+    # An added build is no second device.
+    assert cli(*arguments, "--device=x86_64", cwd=tmp_path).returncode == 3

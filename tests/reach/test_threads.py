@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -138,7 +139,7 @@ def test_a_projects_fences_and_openmp_are_followed(cli, tmp_path):
         "int main(int count, char **_) { return !(count > 1 ? waits(1) : fence_too_early(1)); }\n"
     )
     (tmp_path / "Makefile").write_text(
-        "all: t\ncheck: t\n\t./t; a=$$?; ./t loops && test $$a = 0\n"
+        "check: t\n\t./t; a=$$?; ./t loops && test $$a = 0\n"
         "t: t.c libboth.so\n\t$(CC) -O2 -o t t.c -L. -lboth -Wl,-rpath,.\n"
         "libboth.so:\n\t$(CC) -O2 -fPIC -shared -fopenmp -Wl,--as-needed -o $@ threads.c openmp.c\n"
     )
@@ -167,3 +168,11 @@ def test_a_projects_fences_and_openmp_are_followed(cli, tmp_path):
 )
 def test_what_the_text_shows_of_threads(code, kinds):
     assert [each.kind for each in threads.mentions(code, lambda _: ("f.c", 1))] == kinds
+
+
+def test_threads_in_a_test_program_that_is_built_already_are_a_gap(cli, tmp_path):
+    source = tmp_path / "t.txt"
+    source.write_text(VISITS.replace("VISIT", "visits++") + "int main(void) { return twice(0); }")
+    subprocess.run(["gcc", "-xc", source, "-o", tmp_path / "t"], check=True)
+    done = cli("test", "-n1", "--device=x86_64", "--program=t", cwd=tmp_path)
+    assert (done.returncode, "cannot see into the prebuilt t" in done.stdout) == (3, True)

@@ -338,10 +338,19 @@ class Suite:
         return job
 
     def compilations(
-        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]
+        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]], *, after_run: bool = False
     ) -> Sources | None:
-        """What it compiled of the user's, if it builds that itself. `builds` are by target."""
+        """What it compiled of the user's, if it builds that itself. `builds` are by target.
+
+        `after_run` takes in what its cases compiled, and gives None if they compiled nothing.
+        """
         return None
+
+    def finished_programs(
+        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]
+    ) -> Sequence[Path]:
+        """The user's programs that its cases start."""
+        return ()
 
     def builds(self, job: Job, target: Target) -> Mapping[str, Callable[[], Artifact]]:
         """Further builds of the subject, by name, which the plan makes and pins with the first."""

@@ -36,7 +36,7 @@ _LEAST_OPTIMISED = (
     *choose_variants(["O1"]),
 )
 """Each stands in for the one before. Intrinsics and assembly may need constants to be folded."""
-_NEEDS_MORE_FEATURES = re.compile(
+NEEDS_MORE_FEATURES = re.compile(
     r"target specific option mismatch|needs (isa option|target feature)|processor does not support"
     r"|requires (target feature|z\d+|the .* option|ISA extension)|instruction requires"
 )
@@ -168,7 +168,7 @@ def shortfalls(
             if cell.variant == _LEAST_OPTIMISED[-1]:
                 found.append(UnbuiltCell(cell.name, "", message, is_gap=True))
         elif left := survey.compiled_by(cell.recipe) - covered:
-            is_gap = not _NEEDS_MORE_FEATURES.search(str(error))
+            is_gap = not NEEDS_MORE_FEATURES.search(str(error))
             lacks_header = bool(_NO_INTRINSICS.search(str(error)))
             found.append(UnbuiltCell(cell.name, cell.recipe.name, message, is_gap, lacks_header))
             if is_gap:  # The other builds would only repeat it.
@@ -232,7 +232,7 @@ def _add_threads(now: Situation, found: Additions) -> None:
     elif threads.are_started and base.recipe.name in threads.builds_without:
         if any(cell.recipe.name not in threads.builds_without for cell in now.cells):
             found.unchecked_races = "it starts none on this machine, where ThreadSanitizer runs"
-    elif now.job.project and now.job.project.kind == "pytest":
+    elif now.job.has_python_subject or (now.job.project and now.job.project.kind == "pytest"):
         found.unchecked_races = "Python itself is not built with ThreadSanitizer"
     else:
         if now.prebuilt:  # Its sources are searched all the same.

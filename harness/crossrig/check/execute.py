@@ -8,6 +8,7 @@ starts again on a like device of its pool, and the first outcome of each case st
 import contextlib
 import functools
 import itertools
+import re
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from crossrig.cases.kept import BatchCursor, CaseBatch
 from crossrig.cases.stored import shelf_for
 from crossrig.cases.suite import Job, KeptCases, Outcome, Suite, T
 from crossrig.check import races
+from crossrig.check.added_cells import NEEDS_MORE_FEATURES
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
 from crossrig.check.tally import DeviceTally, summarise
@@ -42,6 +44,8 @@ from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
 from crossrig.reach.counts import Counts, Measurement
 from crossrig.toolchain.artifact import Artifact
+
+_COMPILE_ERROR = re.compile(r"\S+:\d+:\d+: (fatal )?error: .*|undefined reference to .*")
 
 
 @dataclass(frozen=True)
@@ -372,6 +376,8 @@ def _outcomes(suite: Suite, context: _Context, part: str) -> Iterator[Outcome]:
     cell, outcomes = context.cell, _with_failed_start(suite, context, part)
     if cell.is_added and cell.variant.cflags and not cell.only_finds_races:
         outcomes = _without_overflows(outcomes, context)
+    if cell.is_added and suite.lists_cases and not cell.threads:
+        outcomes = _without_compile_errors(outcomes, context)
     if cell.threads:
         outcomes = races.weighed(outcomes, cell, cell.threads, context.tally.unchecked_races.append)
     return outcomes
@@ -382,6 +388,18 @@ def _with_failed_start(suite: Suite, context: _Context, part: str) -> Iterator[O
         yield from suite.run(context, part)
     except (Crashed, Timeout) as error:  # Outside any case, as in a subject's constructor.
         yield Outcome(f"{part}/start", "failed", str(error))
+
+
+def _without_compile_errors(outcomes: Iterable[Outcome], context: _Context) -> Iterator[Outcome]:
+    """A test may compile as it runs. An added build's errors then count as they do in a plan."""
+    for outcome in outcomes:
+        error = _COMPILE_ERROR.search(outcome.message) if outcome.status == "failed" else None
+        if error is None:
+            yield outcome
+        elif NEEDS_MORE_FEATURES.search(outcome.message) and not context.cell.variant.cflags:
+            context.note(f"{outcome.case} was not tested: {error[0]}")
+        else:
+            context.incomplete(f"{outcome.case} does not compile: {error[0]}")
 
 
 def _without_overflows(outcomes: Iterable[Outcome], context: _Context) -> Iterator[Outcome]:

@@ -67,6 +67,8 @@ def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
     # A project's tests may take long, so they never run twice unasked.
     if failed or not plan.survey or plan.job.project or not plan.request.added_builds:
         return []
+    if plan.job.has_python_subject:
+        return []
     choosing = {name for site in plan.survey.sites if _may_be_idle(site) for name in site.builds}
     return [cell for cell in cells if cell.recipe.name in choosing]
 
@@ -102,6 +104,8 @@ def _instrumented(plan: Plan, cell: Cell) -> tuple[Cell, Builds] | str:
     project = plan.job.project
     if project and (project.build_dirs or project.kind in ("cargo", "go")):
         return "crossrig does not compile this project's programs itself, with a C compiler"
+    if plan.job.has_python_subject:
+        return "a Python subject gives no counts"
     flags = [*cell.variant.cflags, COVERAGE, "-fprofile-update=prefer-atomic", "-w"]
     try:
         tools = find_toolchain(cell.target, cell.variant.toolchain or plan.job.toolchain)

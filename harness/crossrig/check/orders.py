@@ -57,6 +57,8 @@ class Orders:
     """The digest of the project's, if some workers may have a copy of their own."""
     sure_suites: frozenset[str] = frozenset()
     """Those that have cases whatever the subject exports. Their parts come first."""
+    finished_cells: frozenset[str] = frozenset()
+    """Those that have had their tasks, and are here only for others to be compared with."""
 
     @classmethod
     def of(cls, plan: Plan) -> "Orders":
@@ -70,7 +72,8 @@ class Orders:
         return cls(plan.job, plan.cells, parts, plan.builds, sources, scope, sure_suites=sure)
 
     def tasks(self) -> list[Task]:
-        return [Task(cell, suite, part) for suite, part in self.parts for cell in self.cells]
+        cells = [cell for cell in self.cells if cell.name not in self.finished_cells]
+        return [Task(cell, suite, part) for suite, part in self.parts for cell in cells]
 
 
 class TaskBoard:

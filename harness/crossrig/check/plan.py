@@ -277,12 +277,14 @@ def with_cells(
             devices.append(row)
     cells = [cell for cell in cells if not isinstance(builds[cell.name].get(SUBJECT), BuildError)]
     builds = {cell.name: builds[cell.name] for cell in cells}
-    plan = _with_added_cells(replace(plan, devices=devices, cells=cells, builds=builds), inventory)
+    plan = replace(plan, devices=devices, cells=cells, builds=builds)
+    if cells and subject_suites(plan):
+        plan = _with_added_cells(plan, _sources(plan), inventory)
     return _steered(plan) if plan.request.steers else plan
 
 
 def _steered(plan: Plan) -> Plan:
-    if plan.survey is None:
+    if plan.survey is None or plan.job.has_python_subject:
         return plan
     job, left_undone = plan.job, list(plan.left_undone)
     cpus = added_cells.steerable_cpus(plan.survey, plan.cells)
@@ -303,26 +305,69 @@ def subject_suites(plan: Plan) -> list[Suite]:
     return [suite for suite in plan.testing_suites if suite.loads_subject or suite.lists_cases]
 
 
-def _sources(plan: Plan, suites: Sequence[Suite]) -> Sources | None:
-    for suite in suites:
-        builds: dict[str, dict[str, Artifact]] = {}
-        for cell in (cell for cell in plan.cells if cell.variant == BASELINE):
-            made = ((name.partition("/"), each) for name, each in plan.builds[cell.name].items())
-            own = {n[2]: x for n, x in made if n[0] == suite.name and isinstance(x, Artifact)}
-            builds.setdefault(cell.target.name, own)
-        if found := suite.compilations(plan.job, builds):
+def with_late_cells(plan: Plan, inventory: Inventory) -> Plan | None:
+    """After a run whose tests compiled, the plan with the cells that those sources call for.
+
+    Shards must all have one plan, so they keep the first.
+    """
+    if plan.request.shard or not (sources := _compiled_by_suites(plan, after_run=True)):
+        return None
+    added = {cell.name for cell in plan.cells if cell.is_added}
+    devices = [device for device in plan.devices if device.cell not in added]
+    cells = [cell for cell in plan.cells if cell.name not in added]
+    builds = {cell.name: plan.builds[cell.name] for cell in cells}
+    asked_for = replace(plan, devices=devices, cells=cells, builds=builds)
+    return _with_added_cells(asked_for, sources, inventory)
+
+
+def _own_builds(plan: Plan, suite: Suite) -> dict[str, dict[str, Artifact]]:
+    """The baseline's, by target."""
+    builds: dict[str, dict[str, Artifact]] = {}
+    for cell in (cell for cell in plan.cells if cell.variant == BASELINE):
+        made = ((name.partition("/"), each) for name, each in plan.builds[cell.name].items())
+        own = {n[2]: x for n, x in made if n[0] == suite.name and isinstance(x, Artifact)}
+        builds.setdefault(cell.target.name, own)
+    return builds
+
+
+def _subject_artifacts(plan: Plan) -> list[Artifact]:
+    builds = (plan.builds[x.name].get(SUBJECT) for x in plan.cells if x.variant == BASELINE)
+    return [each for each in builds if isinstance(each, Artifact)]
+
+
+def _compiled_by_suites(plan: Plan, *, after_run: bool) -> Sources | None:
+    for suite in subject_suites(plan):
+        if found := suite.compilations(plan.job, _own_builds(plan, suite), after_run=after_run):
             return found
-    return sources_of(plan.job, plan.cells[0].target.name)
+    return None
 
 
-def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
+def _sources(plan: Plan) -> Sources | None:
+    if sites := {x.target.name: x.extensions for x in _subject_artifacts(plan) if x.extensions}:
+        from crossrig.suites.projects.reaching import extensions
+
+        return extensions(sites)
+    found = _compiled_by_suites(plan, after_run=False)
+    return found or sources_of(plan.job, plan.cells[0].target.name)
+
+
+def _prebuilt_with_threads(plan: Plan) -> str:
+    """The name of a file that starts some, in a run that compiles nothing. Empty if none does."""
+    if plan.prebuilt and races.links_threads(plan.job, _subject_artifacts(plan)):
+        return plan.prebuilt[0]
+    suites = subject_suites(plan)
+    programs = (
+        x for each in suites for x in each.finished_programs(plan.job, _own_builds(plan, each))
+    )
+    return next((path.name for path in programs if races.file_starts_threads(path)), "")
+
+
+def _with_added_cells(plan: Plan, sources: Sources | None, inventory: Inventory | None) -> Plan:
     """Surveys the sources, and builds the cells that they call for."""
     job, suites = plan.job, subject_suites(plan)
-    if not (plan.cells and suites):
-        return plan
-    if not (sources := _sources(plan, suites)):
-        if plan.request.added_builds and plan.prebuilt and _links_threads(plan):
-            return replace(plan, unchecked_races=added_cells.cannot_see_into(plan.prebuilt[0]))
+    if sources is None:
+        if plan.request.added_builds and (name := _prebuilt_with_threads(plan)):
+            return replace(plan, unchecked_races=added_cells.cannot_see_into(name))
         return plan
     found = survey(job, sources, [cell.recipe for cell in plan.cells])
     if not plan.request.added_builds:
@@ -336,7 +381,9 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     native = [name for name, devices in members.items() if not any(d.emulated for d in devices)]
     # A build for a CPU must run on every device of a pool.
     asked = [replace(x, features=_shared_features(members.get(x.group.name))) for x in plan.cells]
-    threaded = found.threads.are_started or (not found.has_idle_threads and _links_threads(plan))
+    threaded = found.threads.are_started
+    if not (threaded or found.has_idle_threads):
+        threaded = races.links_threads(job, _subject_artifacts(plan))
     now = added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt, threaded)
     has_host = any(added_cells.can_find_races(now, cell) for cell in now.baselines)
     wants_host = threaded and not has_host
@@ -369,11 +416,6 @@ def _with_added_cells(plan: Plan, inventory: Inventory | None) -> Plan:
     unbuilt = added_cells.shortfalls(now, list(built), errors)
     plan = replace(plan, unbuilt=unbuilt, unchecked_races=added.unchecked_races)
     return _with_own_code_marked(plan)
-
-
-def _links_threads(plan: Plan) -> bool:
-    builds = (plan.builds[x.name].get(SUBJECT) for x in plan.cells if x.variant == BASELINE)
-    return races.links_threads(plan.job, [each for each in builds if isinstance(each, Artifact)])
 
 
 def _build_added(

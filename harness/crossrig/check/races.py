@@ -43,23 +43,28 @@ def weighed(
     outcomes: Iterable[Outcome], cell: Cell, threads: Threads, unchecked: Callable[[str], None]
 ) -> Iterator[Outcome]:
     """The outcomes of the added cell that count. `unchecked` is told why any others do not."""
-    given_up, is_inconclusive = [], False
+    given_up, reasons, failed_otherwise, is_settled = [], [], [], False
     for outcome in outcomes:
+        is_settled |= outcome.status == "passed"
         if outcome.status == "not_run":
             given_up.append(outcome)
         elif outcome.status != "failed":
             yield outcome
         elif why := _inconclusive(outcome, cell, threads):
-            if not is_inconclusive:
-                unchecked(why)
-            is_inconclusive = True
+            reasons.append(why)
         elif _is_race(outcome) or not cell.only_finds_races:
+            is_settled = True  # A run that fails needs no gap as well.
             yield outcome
-    if given_up and not is_inconclusive:
-        if cell.only_finds_races:
-            unchecked(f"{given_up[0].case} did not run under ThreadSanitizer")
-        else:
-            yield from given_up
+        elif not outcome.function:  # A user's test, which may have stopped before any thread began.
+            failed_otherwise.append(outcome)
+    if failed_otherwise and not is_settled:
+        reasons.append(f"{failed_otherwise[0].case} fails otherwise under ThreadSanitizer")
+    if given_up and cell.only_finds_races:
+        reasons.append(f"{given_up[0].case} did not run under ThreadSanitizer")
+    if reasons:
+        unchecked(reasons[0])
+    else:
+        yield from given_up
 
 
 def _is_race(outcome: Outcome) -> bool:

@@ -12,7 +12,7 @@ from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
 from crossrig.check.measuring import measure
 from crossrig.check.orders import Orders, Task, TaskBoard
-from crossrig.check.plan import Plan, Request, make_plan
+from crossrig.check.plan import Plan, Request, make_plan, with_late_cells
 from crossrig.check.progress import Progress
 from crossrig.check.results import Results
 from crossrig.check.verdict import judge
@@ -57,6 +57,14 @@ def run_check(
             raise KeyboardInterrupt
         return done
 
+    def run_late_cells(done: frozenset[str]) -> bool:
+        if not (late := [cell.name for cell in plan.cells if cell.name not in done]):
+            return True
+        progress.say(f"Running on {', '.join(late)} too, for what the tests compiled")
+        board = TaskBoard(replace(Orders.of(plan), finished_cells=done), start, add)
+        with progress.ticking(f"{len(parts)}/{len(plan.own_parts) * len(plan.cells)} parts"):
+            return run_tasks(plan, board, coordinator, jobs, remote_workers)
+
     finished, measurements = True, []
     if plan.cells and plan.own_parts:
         names = ", ".join(suite.name for suite in plan.suites)
@@ -66,6 +74,14 @@ def run_check(
             progress.say(f"Running {names}{seed}")
             with progress.ticking(f"0/{len(plan.own_parts) * len(plan.cells)} parts"):
                 finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
+            if finished and (wider := with_late_cells(plan, coordinator.inventory)):
+                ran = {(cell.name, cell.variant, cell.built_for) for cell in plan.cells}
+                plan = wider
+                done = frozenset(
+                    x.name for x in plan.cells if (x.name, x.variant, x.built_for) in ran
+                )
+                parts[:] = [part for part in parts if part.cell in done]
+                finished = run_late_cells(done)
             if finished:
                 measurements = measure(plan, parts, run_instrumented)
             excuses = request.known or request.only_differences

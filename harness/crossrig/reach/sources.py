@@ -47,7 +47,7 @@ class Sources:
 
 def sources_of(settings: BuildSettings, target: str) -> Sources | None:
     """None unless the run itself compiles some of the subject. It has done so for `target`."""
-    if not settings.subjects or any(name.endswith(".py") for name in settings.subjects):
+    if not settings.subjects or settings.has_python_subject:
         return None
     inputs = sort_inputs(settings.subjects)
     headers = inputs.headers if settings.functions else []

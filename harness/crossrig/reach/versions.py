@@ -15,7 +15,7 @@ _OLDEST_FIRST = "mmx", "sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popc
 
 def chosen(versions: Sequence[str], target: Target, features: Collection[str], model: str) -> str:
     """The best whose features the CPU has. One for a model goes only to that very model."""
-    order = [each.name for each in (*target.features, *target.extensions)]
+    order = [each.name for each in target.features] + [each.name for each in target.extensions]
     ranks: dict[str, tuple[int, int]] = {"default": (-1, 0)}
     for option in versions:
         needs, one_model = target.features_for(option), _ONE_MODEL.fullmatch(option)

@@ -71,6 +71,10 @@ class BuildSettings:
         """The same cell's settings, had the run been given these flags."""
         return replace(self, cflags=(*joined(self.cpu_flags, cflags), *self.variant_flags))
 
+    @property
+    def has_python_subject(self) -> bool:
+        return any(name.endswith(".py") for name in self.subjects)
+
     def builds_for_cpu(self, variant: Variant) -> bool:
         return self.build_for_cpu if variant.build_for_cpu is None else variant.build_for_cpu
 

@@ -21,6 +21,8 @@ class Artifact:
     compiler: str = ""
     files: tuple[tuple[Path, str], ...] = ()
     """Those that must lie beside it when it starts, each under its digest, as a Python's do."""
+    extensions: Path | None = None
+    """For a Python subject, the folder into which its project was built."""
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -93,7 +93,9 @@ def python_artifact(subject: PythonSubject, target: Target, toolchain: str | Non
     files[script_file, cache.file_digest(script_file)] = None
     starter = programs_c.driver(tools, _naming(cache.file_digest(script_file)))
     versions = f"Python {python.version}" + (f" with NumPy {numpy.version}" if numpy else "")
-    return replace(read_artifact(starter, versions), files=tuple(files))
+    return replace(
+        read_artifact(starter, versions), files=tuple(files), extensions=subject.installed
+    )
 
 
 def _add_python(tree: Tree, python: Interpreter, packages: Packages | None) -> list[Path]:

@@ -8,11 +8,16 @@ of the tests (`session`), and weighs each result by what the test started (`evid
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from crossrig.cases.suite import Job, Outcome, Suite, SuiteContext
 from crossrig.reach.sources import Sources
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
+
+if TYPE_CHECKING:
+    from crossrig.suites.projects.manifest import Manifest
 
 
 class ProjectTests(Suite):
@@ -30,16 +35,25 @@ class ProjectTests(Suite):
         return {parts.BUILD: functools.partial(kinds.build, job, target)}
 
     def compilations(
-        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]
+        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]], *, after_run: bool = False
     ) -> Sources | None:
-        from crossrig.suites.projects import parts, reaching
-        from crossrig.suites.projects.manifest import Manifest
+        from crossrig.suites.projects import reaching
 
-        if not job.project or job.project.kind in ("cargo", "go"):  # They take no flags for C.
+        if not job.project:
             return None
-        built = {name: each[parts.BUILD] for name, each in builds.items() if parts.BUILD in each}
-        manifests = {name: Manifest.read(each.path) for name, each in built.items()}
-        return reaching.compilations(manifests, is_whole=not job.project.programs)
+        return reaching.compilations(
+            _manifests(job, builds),
+            is_whole=not job.project.programs,
+            tested_as=job.project if after_run else None,
+        )
+
+    def finished_programs(
+        self, job: Job, builds: Mapping[str, Mapping[str, Artifact]]
+    ) -> Sequence[Path]:
+        from crossrig.suites.projects import reaching
+
+        manifests = _manifests(job, builds).values()
+        return [path for each in manifests for path in reaching.finished_programs(each)]
 
     def needs_other_devices(self, case: str) -> bool:
         return case.startswith(("compare::", "then::"))
@@ -59,6 +73,16 @@ class ProjectTests(Suite):
         assert context.job.project
         kind, running = kinds.KINDS[context.job.project.kind], parts.Part(context, int(part))
         return outcomes.outcomes(running, kind.run(running), kind.if_empty)
+
+
+def _manifests(job: Job, builds: Mapping[str, Mapping[str, Artifact]]) -> dict[str, "Manifest"]:
+    """By target. Cargo and Go take no flags for C, so theirs are left out."""
+    from crossrig.suites.projects.manifest import Manifest
+    from crossrig.suites.projects.parts import BUILD
+
+    if not job.project or job.project.kind in ("cargo", "go"):
+        return {}
+    return {name: Manifest.read(x[BUILD].path) for name, x in builds.items() if BUILD in x}
 
 
 SUITE = ProjectTests()

@@ -175,7 +175,8 @@ def _compared(part: Part, runs: dict[str, _Run]) -> Iterator[Result]:
     """The first cell whose command passed gives what is expected."""
     globs, own = part.project.compared_files, part.context.cell.name
     usable = {cell: run for cell, run in runs.items() if run.is_evidence}
-    if globs and len(usable) < 2:
+    asked_for = [cell for cell in part.context.cells if cell.name in usable and not cell.is_added]
+    if globs and len(asked_for) < 2:
         yield Result("compare", "unstarted", "--compare needs a second device whose command passes")
         return
     first = next(iter(usable))

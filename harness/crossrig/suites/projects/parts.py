@@ -67,6 +67,8 @@ class Part:
             yield session
             if counts_lines:
                 context.counted(reaching.counts_of(session))
+            elif not context.job.variant:
+                reaching.keep_compilations(session, self.secrets.hide)
             if keep_files and self.project.kept_files:
                 self._keep_files(session)
             self.notes += map(session.unmapped, [*manifest.notes, *session.notes])
