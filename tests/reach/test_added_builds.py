@@ -1,11 +1,13 @@
 """The builds that are tested with no flag, and the list of what never ran."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from crossrig.subjects.cpu_flags import joined
 from crossrig_devices.targets import TARGETS
+from tests.locating.test_other_subjects import EXTENSION, SETUP
 from tests.subjects.support import check
 
 pytestmark = pytest.mark.slow
@@ -361,3 +363,46 @@ def test_outputs_that_every_optimised_build_has_wrong_alike_fail(cli, tmp_path):
     assert (done.returncode, "fails on  x86_64+O0" in done.stdout) == (1, True), done.stdout
     # An added build is no second device.
     assert cli(*arguments, "--device=x86_64", cwd=tmp_path).returncode == 3
+
+
+def test_a_generated_source_with_line_directives_gets_its_builds(cli, tmp_path):
+    (tmp_path / "made.h").write_text('#line 7 "made.in"\n#ifdef __VSX__\nint vsx;\n#endif\n')
+    (tmp_path / "f.c").write_text(f'#include "made.h"\n#line 90 "f.y"\n{BRANCHES}')
+    _, report = check(cli, tmp_path, *SAME, "--no-steer", "--cflags=-DAVX2=0", devices=PAIR)
+    assert {failure["variant"] for failure in report["failures"]} == {"cpu"}
+    left = [(Path(each["file"]).name, each["line"]) for each in report["unreached"]]
+    assert left == [("f.c", 7), ("f.c", 9), ("made.h", 2)]
+
+
+def test_a_fall_back_outside_any_branch_is_listed(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        '__attribute__((target("avx2"))) static int wide(int x) { return x; }\n'
+        "static int plain(int x) { return -x; }\n"
+        "static int complain(int x, int why) { return why; }\n"
+        'int same(int x) { return (__builtin_cpu_supports("avx2") ? wide : plain)(x)\n'
+        "  + (x != x ? complain(x, 1) : 0); }\n"
+    )
+    call = '--function={call="same(x)", expect="return == x"}'
+    done, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer", devices=["x86_64@haswell"])
+    left = [(each["line"], each["device"]) for each in report["unreached"]]
+    assert (done.returncode, left) == (0, [(2, "x86_64@nehalem")])
+
+
+@pytest.mark.exhaustive
+def test_a_python_subjects_extension_gets_added_builds_and_a_list(cli, tmp_path):
+    (tmp_path / "setup.py").write_text(SETUP)
+    same = BRANCHES.replace("return AVX2", "return x + 1")
+    (tmp_path / "reader.c").write_text(
+        EXTENSION.replace("static PyObject *count", f"{same}static PyObject *count").replace(
+            "Long(number)", "Long(same(number))"
+        )
+    )
+    (tmp_path / "glue.py").write_text(
+        "import reader\ndef negative(x):\n"
+        "    if x.dtype != 'int32':\n        raise NotImplementedError\n"
+        "    return -x + x.dtype.type(reader.count(bytes(4)))\n"
+    )
+    arguments = "--subject=glue.py", "--suite=broadcast", "--case=*/length/*", "--explain=0"
+    _, report = check(cli, tmp_path, *arguments, devices=["x86_64@haswell"])
+    assert {failure["variant"] for failure in report["failures"]} == {"cpu"}
+    assert report["unreached"][0]["device"] == "aarch64@a64fx"

@@ -161,3 +161,13 @@ def test_a_fuzz_target_runs_its_corpus_on_every_cpu_and_goes_on_from_it(cli, tmp
     assert done.returncode == 1
     assert ("s390x", "sample", "whole") in failed
     assert {kind for device, kind, _ in failed if device == "x86_64"} == {"steered"}
+
+
+def test_code_that_is_not_for_this_machine_is_steered_under_qemu(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        "#include <arm_neon.h>\nuint32_t same(uint32_t x) {\n"
+        "  return 0x5eed1e55 == x ? 0 : vgetq_lane_u32(vdupq_n_u32(x), 0);\n}\n"
+    )
+    arguments = "--subject=f.c", '--function={call="same(x)", expect="return == x"}', "--explain=0"
+    _, report = check(cli, tmp_path, *arguments, "--suite=functions", devices=["aarch64"])
+    assert {each["case"].split("/")[1] for each in report["failures"]} == {"steered"}

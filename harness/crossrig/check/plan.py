@@ -5,6 +5,7 @@ found once and early. Workers never build the subject. They get these artifacts 
 edit during the run cannot put two builds under one verdict.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -157,6 +158,8 @@ class Plan:
     left_undone: Sequence[str] = ()
     """What would have been added unasked, and why it was not."""
     unbuilt: Sequence[added_cells.UnbuiltCell] = ()
+    unsteered: str = ""
+    """Why there was no search for inputs, though the run was to have one."""
     unchecked_races: str = ""
     """Why no cell can rule out races, though the subject starts threads."""
 
@@ -286,18 +289,35 @@ def with_cells(
 def _steered(plan: Plan) -> Plan:
     if plan.survey is None or plan.job.has_python_subject:
         return plan
-    job, left_undone = plan.job, list(plan.left_undone)
-    cpus = added_cells.steerable_cpus(plan.survey, plan.cells)
-    code = SteeredCode(plan.survey.files, cpus, plan.survey.foreign_constants)
+    survey, job, errors = plan.survey, plan.job, list[str]()
+    cpus = added_cells.steerable_cpus(survey, plan.cells)
+    own, chosen = own_target(), [cell.target for cell in plan.cells]
+    places = []
+    if own in chosen or (own and own.name not in survey.broken):
+        places.append(SteeredCode(survey.files, str(own), cpus, survey.foreign_constants))
+    if own not in chosen:  # The code may not be for this machine. Then qemu must serve.
+        places.append(SteeredCode(survey.files, chosen[0].name, (), survey.foreign_constants))
     for suite in plan.suites:
         try:
-            job = suite.steer(job, code)
-        except Error as error:  # As with code that is not for this machine's CPU.
-            left_undone.append(f"no inputs were steered into rare branches: {first_error(error)}")
+            job = _steered_by(suite, job, places)
+        except Error as error:
+            errors.append(first_error(error))
+    left_undone = list(plan.left_undone)
     if names := given_up(job.steered):
-        why = "the usual cases crash its build for this machine"
+        why = "the usual cases crash its build for that search"
         left_undone.append(f"the search for rare branches of {listed(names)} stopped: {why}")
-    return replace(plan, request=replace(plan.request, job=job), left_undone=left_undone)
+    plan = replace(plan, request=replace(plan.request, job=job), left_undone=left_undone)
+    return replace(plan, unsteered=errors[0]) if errors else plan
+
+
+def _steered_by(suite: Suite, job: Job, places: Sequence[SteeredCode]) -> Job:
+    """On the first target where the subject builds and survives its usual cases, or the last."""
+    for place in places[:-1]:
+        with contextlib.suppress(Error):
+            steered = suite.steer(job, place)
+            if given_up(steered.steered) == given_up(job.steered):
+                return steered
+    return suite.steer(job, places[-1])
 
 
 def subject_suites(plan: Plan) -> list[Suite]:

@@ -305,6 +305,8 @@ class _Advisor:
             return "it needs a build for its CPU, which --no-added-builds leaves out"
         if site.builds:
             return "it needs a CPU that the built-in lab lacks"
+        if site.condition.endswith("#line"):
+            return "its lines cannot be followed, so no build was added for it"
         if switches := switches_in(site.condition):
             return f"no build takes it, with {listed(switches)} as your flags have it"
         if flag := self._survey.overriding_flag:

@@ -14,6 +14,9 @@ def apply(plan: Plan, execution: Execution, results: Results) -> None:
     request, results.left_undone = plan.request, list(plan.left_undone)
     _add_counts(plan, execution, results)
     _add_unchecked_races(plan, results)
+    if plan.unsteered:
+        message = f"no inputs were steered into rare branches: {plan.unsteered.rstrip('.')}."
+        results.add_gap(Gap("", f"{message} --no-steer accepts that.", request.allow_missing))
     for each in (each for each in plan.unbuilt if not each.finds_races):
         if each.is_gap:
             skipped = each.lacks_header and request.allow_missing

@@ -61,6 +61,14 @@ class SiteFinder:
             if not outline.renumbered
             for site in self._branch_sites(file, outline, taken)
         ]
+        found += self._fall_backs(targeted, [*found, *targeted])
+        found += [
+            Site(file, branch.line, f"{branch.directive}, in a header with #line", "file")
+            for file, outline in self._outlines.items()
+            if outline.renumbered
+            for branch in outline.branches
+            if conditions.any_of_the_cpu(identifiers(branch.condition))
+        ]
         wanted = [x for x in (*found, *targeted) if x.line not in self._outlines[x.file].excused]
         return sorted(wanted, key=lambda site: (site.file, site.line, site.condition))
 
@@ -190,6 +198,34 @@ class SiteFinder:
         if not known:
             return quoted
         return any(any(map(self._is_code, outline.definitions)) for outline in known)
+
+    def _fall_backs(self, targeted: Sequence[Site], others: Sequence[Site]) -> list[Site]:
+        """Plain functions that a caller chooses in place of one with a target attribute.
+
+        They are known by taking as many parameters as that does.
+        """
+        names = {site.function for site in targeted if not site.versions}
+        told = {(site.file, line) for site in others for line in site.lines}
+        functions = [
+            (file, each)
+            for file, outline in self._outlines.items()
+            for each in outline.definitions
+            if self._is_code(each) and not each.is_macro and {"(", "{"} <= each.head
+        ]
+        rivals: dict[str, set[int]] = {}
+        for _, caller in (x for x in functions if names.isdisjoint(x[1].names)):
+            commas = {x.commas for _, x in functions if x.names & names & caller.uses}
+            for name in caller.uses - caller.names if commas else ():
+                rivals.setdefault(name, set()).update(commas)
+        found = []
+        for file, each in functions:
+            chosen = [name for name in sorted(each.names) if each.commas in rivals.get(name, ())]
+            if chosen and (file, each.line) not in told:
+                having = (r for r in self._results if r.has_any(file, each.line - 1, each.line + 1))
+                builds = frozenset[str]().union(*(self._builds_of[id(result)] for result in having))
+                condition = f"{chosen[0]}, the fall-back of a dispatch"
+                found.append(Site(file, each.line, condition, "target", builds, function=chosen[0]))
+        return found
 
     def _target_sites(self) -> Iterator[Site]:
         builds: dict[TargetCode, set[str]] = {}

@@ -75,6 +75,8 @@ class Definition:
     """False for a prototype and for an empty macro."""
     is_macro: bool = False
     takes_arguments: bool = False
+    commas: int = 0
+    """Between its parameters."""
 
 
 @dataclass(eq=False)
@@ -151,6 +153,7 @@ class _Definitions:
         at_top = self._braces <= 0 and self._parentheses <= 0
         if at_top:
             self._head.append(token)
+        definition.commas += token == "," and (self._braces, self._parentheses) == (0, 1)
         self._braces += token == "{"
         self._parentheses += token == "("
         if at_top:

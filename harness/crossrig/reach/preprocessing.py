@@ -1,12 +1,13 @@
 """Asks a build's own compiler which lines of the user's files it compiles."""
 
 import bisect
+import contextlib
 import functools
 import os
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from crossrig.reach import threads
 from crossrig.reach.sites import Place
 from crossrig.reach.sources import Unit
 from crossrig.toolchain import cache
-from crossrig.toolchain.compiler import C_DIR
+from crossrig.toolchain.compiler import C_DIR, c_string
 from crossrig.toolchain.options import compile_flags
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig_devices import host_programs
@@ -23,6 +24,9 @@ from crossrig_devices import host_programs
 _SECONDS = 600
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/local/include/", "/usr/lib/", f"{C_DIR}/")
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
+_RENUMBERING = re.compile(r"^[ \t]*#[ \t]*(line[ \t]+)?\d+\b.*", re.MULTILINE)
+_MISSING_HEADER = re.compile(r"fatal error: '?((?:\w[\w.+-]*/)*\w[\w.+-]*)(?:: No such|' file not)")
+_MOST_MISSING_HEADERS = 8
 _DEFINE = re.compile(r"^#define (\w+)(.*)", re.MULTILINE)
 _INCLUDE = re.compile(r'^#include ["<]([^">]+)', re.MULTILINE)
 _OPTIONS = r'_{0,2}target(?:_clones|_version)?_{0,2}\s*\(\s*((?:"[^"\n]*"[\s,]*)+)\)'
@@ -76,12 +80,20 @@ class Preprocessed:
         return at < len(lines) and lines[at] < before
 
 
-def preprocess(tools: Toolchain, unit: Unit, later_flags: Sequence[str]) -> Preprocessed:
+def preprocess(
+    tools: Toolchain, unit: Unit, later_flags: Sequence[str], *, is_guess: bool = False
+) -> Preprocessed:
+    """A guess, for a target that the project was not built for, goes on past a missing header."""
     source, flags = unit.source, (*unit.flags, *later_flags)
     language = [] if source.suffix == ".S" else ["-x", "c++" if unit.cxx else "c"]
-    text, failed = _run(tools, flags, unit.cxx, ["-dD", "-dI", *language, str(source)], unit.folder)
+    with _with_own_numbers(source) as file_words:
+        more = ["-dD", "-dI", *language, *file_words]
+        run = functools.partial(_run, tools, flags, unit.cxx, cwd=unit.folder)
+        text, errors = _with_empty_headers(run, more) if is_guess else run(more)
     every, own_macros = Counter(name for name, _ in _DEFINE.findall(text)), list[str]()
-    found = Preprocessed(unit.original, failed=failed, defined=set(every), depends_on={source})
+    found = Preprocessed(
+        unit.original, failed=bool(errors), defined=set(every), depends_on={source}
+    )
     places, code, lines = list[Place](), list[str](), dict[str, set[int]]()
     folders = [unit.folder / x for x in re.findall(r"(?:-I|-iquote)\0?([^\0]+)", "\0".join(flags))]
     for path, first, stretch in _stretches(text, unit):
@@ -105,12 +117,31 @@ def preprocess(tools: Toolchain, unit: Unit, later_flags: Sequence[str]) -> Prep
     return found
 
 
+def without_renumbering(text: str) -> str:
+    """With an empty line for each #line, which generated sources have."""
+    return _RENUMBERING.sub("", text)
+
+
+@contextlib.contextmanager
+def _with_own_numbers(source: Path) -> Iterator[list[str]]:
+    """The compiler's words for the source, or for a copy whose lines keep their numbers."""
+    text = source.read_bytes().decode(errors="surrogateescape") if source.is_file() else ""
+    if source.suffix == ".S" or not _RENUMBERING.search(text):
+        yield [str(source)]
+        return
+    with cache.scratch() as folder:
+        plain = without_renumbering(text.removeprefix("\ufeff"))
+        copy = Path(folder, f"renumbered{source.suffix}")
+        copy.write_text(f"#line 1 {c_string(str(source))}\n{plain}", errors="surrogateescape")
+        yield ["-iquote", str(source.parent), str(copy)]
+
+
 def predefined(tools: Toolchain, flags: Sequence[str]) -> dict[str, str]:
     """The macros that the compiler starts with, given a CPU's flags."""
 
     def make() -> tuple[dict[str, str], cache.Made]:
-        text, failed = _run(tools, flags, False, ["-dM", "-x", "c", os.devnull])
-        return dict(_DEFINE.findall(text)), cache.Made([], tools.installed and not failed)
+        text, errors = _run(tools, flags, False, ["-dM", "-x", "c", os.devnull])
+        return dict(_DEFINE.findall(text)), cache.Made([], tools.installed and not errors)
 
     key = "macros", tools.cc, tools.version, cache.signature(tools.cc[0]), tuple(flags)
     return cache.cached_value(key, "macros", make)
@@ -118,7 +149,8 @@ def predefined(tools: Toolchain, flags: Sequence[str]) -> dict[str, str]:
 
 def _run(
     tools: Toolchain, flags: Sequence[str], cxx: bool, more: list[str], cwd: Path | None = None
-) -> tuple[str, bool]:
+) -> tuple[str, str]:
+    """Its output, and its errors if it failed."""
     driver = tools.cxx if cxx else tools.cc
     argv = [*driver, *compile_flags(flags, cxx), "-w", "-E", *more]
     try:
@@ -127,9 +159,23 @@ def _run(
             to_file = ["-o", str(output)] * any(flag in ("-MD", "-MMD") for flag in flags)
             done = host_programs.run([*argv, *to_file], cwd=cwd, timeout=_SECONDS)
             text = output.read_bytes() if output.exists() else done.stdout
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        return "", True
-    return os.fsdecode(text), done.returncode != 0
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        return "", str(error)
+    return os.fsdecode(text), f"failed: {os.fsdecode(done.stderr)}" if done.returncode else ""
+
+
+def _with_empty_headers(
+    run: Callable[[list[str]], tuple[str, str]], words: list[str]
+) -> tuple[str, str]:
+    with cache.scratch() as folder:
+        for _ in range(_MOST_MISSING_HEADERS):
+            text, errors = run(["-idirafter", folder, *words])
+            missing = _MISSING_HEADER.search(errors)
+            if missing is None or (header := Path(folder, missing[1])).exists():
+                break
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.touch()
+    return text, errors
 
 
 @functools.cache

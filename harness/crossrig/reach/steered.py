@@ -20,6 +20,8 @@ class SteeredCode(NamedTuple):
 
     files: Sequence[str]
     """The subject's sources and headers."""
+    target: str
+    """The one to search on. It is this machine's, unless the code is not for that."""
     cpus: Sequence[Cpu] = ()
     """The models, of those that this machine can run, whose builds have branches of their own."""
     foreign_constants: Sequence[int] = ()

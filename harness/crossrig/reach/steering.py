@@ -27,17 +27,16 @@ from crossrig.core.errors import (
     Crashed,
     MemoryFault,
     Timeout,
-    ToolchainMissing,
     UnusableReply,
 )
 from crossrig.lab.api import Lab
 from crossrig.lab.inventory import Inventory
 from crossrig.reach.comparisons import Change, Resize, Swap, changes_for
+from crossrig.reach.steered import SteeredCode
 from crossrig.subjects.cpu_flags import joined
 from crossrig.subjects.settings import BuildSettings, subject_artifact
 from crossrig.subjects.variants import STEERING, WITH_INLINE_BODIES
-from crossrig_devices.probe import own_target
-from crossrig_devices.targets import Cpu
+from crossrig_devices.targets import get_target
 
 T = TypeVar("T")
 ExportCall = tuple[str, Arguments]
@@ -134,25 +133,23 @@ class Tracer:
         return {mark >> 8 for mark in reply.arrays[0].tolist()}
 
 
-def tracers(settings: BuildSettings, cpus: Sequence[Cpu], timeout: float) -> Iterator[Tracer]:
+def tracers(settings: BuildSettings, code: SteeredCode, timeout: float) -> Iterator[Tracer]:
     """For the baseline, and then for each CPU. Raises an Error if one cannot be built here."""
-    if (target := own_target()) is None:
-        raise ToolchainMissing("this machine's CPU is none of the targets")
+    target = get_target(code.target)
     with (
         contextlib.redirect_stderr(io.StringIO()),  # What the subject prints.
         Lab(Inventory.open(None, None)) as lab,
         lab.lease(target.name) as device,
     ):
-        for cpu_flags in ((), *(cpu.flags for cpu in cpus)):
+        for cpu_flags in ((), *(cpu.flags for cpu in code.cpus)):
             flags = *joined(cpu_flags, settings.cflags), *_FLAGS
             try:
                 artifact = subject_artifact(replace(settings, cflags=flags), target)
             except BuildError:
-                # The user's flags may be for another target.
+                # The user's flags and compiler may be for another target.
                 plain = [flag for flag in settings.cflags if not flag.startswith("-m")]
-                lenient = replace(
-                    settings, cflags=(*cpu_flags, *plain, *_FLAGS, *WITH_INLINE_BODIES)
-                )
+                flags = *cpu_flags, *plain, *_FLAGS, *WITH_INLINE_BODIES
+                lenient = replace(settings, cflags=flags, toolchain=None)
                 artifact = subject_artifact(lenient, target)
             yield Tracer(device.load(artifact).options(timeout=timeout))
 

@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from crossrig.core.errors import ToolchainMissing
 from crossrig.reach import conditions, threads, whole_files
 from crossrig.reach.finder import SiteFinder
 from crossrig.reach.outline import Outline, identifiers, outline_of
-from crossrig.reach.preprocessing import Preprocessed, predefined, preprocess
+from crossrig.reach.preprocessing import Preprocessed, predefined, preprocess, without_renumbering
 from crossrig.reach.sites import Place, Survey, Threads
 from crossrig.reach.sources import Sources, Unit
 from crossrig.subjects.cpu_flags import CHOOSE_A_CPU, joined
@@ -60,6 +61,8 @@ class Surveyor:
         units = [*sources.headers, *(unit for each in sources.units.values() for unit in each)]
         self._cxx = any(unit.cxx for unit in units)
         self._outlines: dict[str, Outline] = {}
+        self._renumbered: set[str] = set()
+        """The sources with #line, whose counts belong to other lines."""
         self._lock = threading.Lock()
         self._unasked: list[str] = []
         self._left_out: list[whole_files.LeftOut] = []
@@ -112,10 +115,11 @@ class Surveyor:
         included = {f for x in everything for f in x.lines if f != str(x.source)}
         unread = [each for each in self._left_out if str(each.unit.original) not in included]
         files = whole_files.sites(self._sources, unread, self._outlines, self._own)
+        sites = [replace(x, lines=()) if x.file in self._renumbered else x for x in finder.sites()]
         overriding = (x for x in self._settings.cflags if x.startswith(CHOOSE_A_CPU))
         return Survey(
             (
-                *(whole_files.with_switched_on(site, self._sources) for site in finder.sites()),
+                *(whole_files.with_switched_on(site, self._sources) for site in sites),
                 *files,
             ),
             tuple(sorted(self._outlines)),
@@ -206,15 +210,19 @@ class Surveyor:
 
     def _read(self, build: _Build, unit: Unit) -> Preprocessed:
         def make() -> tuple[Preprocessed, cache.Made]:
-            result = preprocess(build.tools, unit, build.flags)
+            result = preprocess(build.tools, unit, build.flags, is_guess=is_guess)
             return result, cache.Made(result.depends_on, not result.failed)
 
-        key = "preprocessed", self._identity, build.tools, unit, build.flags
+        is_guess = self._is_guessed(build.recipe.name)
+        key = "preprocessed", self._identity, build.tools, unit, build.flags, is_guess
         result = cache.cached_value(key, "lines", make)
         with self._lock:
             self.files_that_matter |= result.depends_on
             for file in result.lines.keys() - self._outlines.keys():
                 text = read_source(Path(file))
+                if file == str(unit.original) and (plain := without_renumbering(text)) != text:
+                    self._renumbered.add(file)
+                    text = plain
                 assembly = unit.source.suffix == ".S"
                 self._outlines[file] = outline_of(text, cxx=unit.cxx, assembly=assembly)
         return result

@@ -36,7 +36,7 @@ def search(job: Job, code: SteeredCode) -> tuple[dict[str, list[Trial]], list[st
     given_up: list[str] = []
     guesses: dict[str, list[Trial]] = {}
     found: dict[str, list[Trial]] = {spec.name: [] for spec in job.functions}
-    for tracer in tracers(job, code.cpus, job.timeout):
+    for tracer in tracers(job, code, job.timeout):
         for spec in (spec for spec in job.functions if spec.name not in given_up):
             try:
                 space = _TrialSpace(job, spec, tracer)

@@ -55,7 +55,7 @@ class ParamsSuite(Suite):
                 return {}
             from crossrig.suites.params import steering
 
-            return steering.search(job, code.cpus)
+            return steering.search(job, code)
 
         key = self.name, job.dialect.to_json(), job.plugins, job.seed, job.profile
         return replace(job, steered=(*job.steered, *kept_inputs(job, code, key, search)))

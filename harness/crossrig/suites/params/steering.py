@@ -17,7 +17,7 @@ from crossrig.cases.suite import Job
 from crossrig.core.errors import FormatError
 from crossrig.params.formats import open_params
 from crossrig.reach.comparisons import Resize, Swap, overwritten, random_patch
-from crossrig.reach.steered import GAVE_UP
+from crossrig.reach.steered import GAVE_UP, SteeredCode
 from crossrig.reach.steering import (
     CallTrace,
     ExportCall,
@@ -39,7 +39,6 @@ from crossrig.suites.params.samples import ParamsSample, Samples
 from crossrig.suites.params.steered import SteeredTensor, files_key, items_of, tensors_key
 from crossrig.suites.params.support import FormatProbe, Support
 from crossrig.suites.params.values import QUANTISED, Item, value_bytes
-from crossrig_devices.targets import Cpu
 
 _Tensors: TypeAlias = tuple[SteeredTensor, ...]
 _Items: TypeAlias = Mapping[str, Item]
@@ -54,12 +53,12 @@ _FILES_TO_START_FROM = 6
 _HEADER_BYTES = 64
 
 
-def search(job: Job, cpus: Sequence[Cpu]) -> dict[str, list[object]]:
+def search(job: Job, code: SteeredCode) -> dict[str, list[object]]:
     """By the keys of `steered`. Raises an Error if the subject cannot be built or started here."""
     tensors: dict[str, list[_Tensors]] = {}
     files: dict[str, list[bytes]] = {}
     given_up: set[str] = set()
-    for tracer in tracers(job, cpus, job.timeout):
+    for tracer in tracers(job, code, job.timeout):
         for loader in _loaders(job, tracer):
             own_tensors = tensors.setdefault(tensors_key(loader.layout.format), [])
             try:
