@@ -500,6 +500,15 @@ def test_tests_in_another_language_are_a_gap_unless_the_kind_was_chosen(cli, tmp
     run_tests(cli, folder, "--kind=go", status=0)
 
 
+def test_a_large_block_that_shrinks_stays_where_it_is_as_on_linux(cli, tmp_path):
+    source = (
+        "#include <stdlib.h>\nint main(void) { char *volatile block = calloc(8 << 20, 1);\n"
+        "block[9] = 1; if (realloc(block, 1 << 20) != block) return 1;\n"
+        "block = realloc(block, 16 << 20); block[15 << 20] = 1; return !block[9]; }\n"
+    )
+    run_tests(cli, written(tmp_path, {"t.c": source}), "--program=t.c", on=["s390x"], status=0)
+
+
 def test_a_build_that_lacks_a_submodule_says_so(cli, tmp_path):
     files = {"Makefile": "all: tap/tap.o\n", ".gitmodules": '[submodule "tap"]\n\tpath = tap\n'}
     ran = run_tests(cli, written(tmp_path, files), status=3)

@@ -1,5 +1,6 @@
 """The rules of `crossrig test` that need no device."""
 
+import hashlib
 import resource
 import subprocess
 import sys
@@ -224,3 +225,30 @@ def test_examples_are_not_taken_for_tests_and_a_script_of_tests_is_named(tmp_pat
     assert subfolder_to_build(folder) == ("", "")
     with pytest.raises(InputError, match=r"--command \./tools/unit\.sh"):
         kinds_in(folder)
+
+
+def test_apt_on_a_github_runner_of_ubuntu_leads_to_the_ports_mirror(tmp_path, monkeypatch):
+    """Such a runner names a list of mirrors, which have only x86."""
+    for suite in ("noble", "noble-security"):
+        release = tmp_path / "archive/dists" / suite
+        (release / "main/binary-amd64").mkdir(parents=True)
+        packages = b"Package: a\nVersion: 1\nArchitecture: amd64\n"
+        (release / "main/binary-amd64/Packages").write_bytes(packages)
+        entry = f"{hashlib.sha256(packages).hexdigest()} {len(packages)} main/binary-amd64/Packages"
+        (release / "Release").write_text(
+            f"Origin: Ubuntu\nSuite: {suite}\nCodename: noble\nArchitectures: amd64 s390x\n"
+            f"Components: main\nSHA256:\n {entry}\n"
+        )
+    (tmp_path / "mirrors.txt").write_text(f"file:{tmp_path}/archive\tpriority:1\n")
+    uri = f"mirror+file:{tmp_path}/mirrors.txt"
+    entries = [f"deb [trusted=yes] {uri} {suite} main" for suite in ("noble", "noble-security")]
+    apt.PrivateApt(tmp_path / "apt", entries, "amd64").update()
+    # apt reads its own folder of settings after this file, and that must not undo them.
+    with (tmp_path / "apt/apt.conf").open("a") as settings:
+        settings.write(f'Dir::Etc::Parts "{tmp_path}/apt/empty";\n')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt/apt.conf"))
+    assert {mirror.uri.rstrip("/") for mirror in apt.system_mirrors("amd64")} == {uri}
+    assert [mirror.entry("deb") for mirror in apt.system_mirrors("s390x")] == [
+        "deb http://ports.ubuntu.com/ubuntu-ports/ noble main",
+        "deb http://ports.ubuntu.com/ubuntu-ports/ noble-security main",
+    ]

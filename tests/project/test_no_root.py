@@ -6,10 +6,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from crossrig.toolchain import fetching
+from crossrig_devices.images.apt import system_mirrors
+from crossrig_devices.targets import get_target
 from crossrig_devices.transports.folders import remove_tree
 
 ROOT = Path(__file__).parents[2]
@@ -139,3 +143,15 @@ def test_from_an_install_to_a_big_endian_check_and_test(user, source):
     tested = user.run(crossrig, "test", device, "--device=x86_64", status=1, cwd="project")
     assert "fails on powerpc: all big-endian" in tested
     assert user.run(home / ".cache/crossrig/tools/bin/meson", "--version")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("suite", ["trixie", "testing"], ids=["the old name links", "it is gone"])
+def test_qemu_is_fetched_from_a_release_that_has_renamed_its_package(tmp_path, monkeypatch, suite):
+    mirror = next(each for each in system_mirrors() if "security" not in each.uri)
+    monkeypatch.setattr(fetching, "system_mirrors", lambda: [replace(mirror, suite=suite)])
+    (tmp_path / "tools/bin").mkdir(parents=True)
+    fetcher = fetching.Fetcher(tmp_path / "tools", tmp_path, print)
+    fetcher.fetch(fetching.emulator(get_target("s390x")))
+    said = subprocess.check_output([tmp_path / "tools/bin/qemu-s390x", "--version"], text=True)
+    assert int(said.split()[2].partition(".")[0]) >= 10
