@@ -183,10 +183,11 @@ class Runner:
     def _start(self) -> list[str]:
         if error := _failed_imports.get((self._name, self._artifact.digest)):
             raise error
-        try:
-            return self._open()
-        except NotStored:
-            self._drop(None)
+        if not self._lease.connection.probably_lacks(self._artifact.digest):
+            try:
+                return self._open()
+            except NotStored:
+                self._drop(None)
         upload(self._lease, self._artifact.path, self._artifact.digest)
         for path, digest in self._artifact.files:
             upload(self._lease, path, digest)

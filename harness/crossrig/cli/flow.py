@@ -42,7 +42,7 @@ def note(text: str) -> None:
 
 def begin(args: argparse.Namespace, project_file: Callable[[], Path | None]) -> "ReportFiles":
     """Gives each setting its value in `args`, and empties the report files."""
-    with startup.importing() as later:
+    with startup.importing(args.command_name) as later:
         files = _settle(args, project_file)
         if not (args.lab or args.agent or args.rerun):
             startup.start_built_in_agents(args.device, slot_for_each_worker=_shares_devices(args))

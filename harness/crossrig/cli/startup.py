@@ -28,7 +28,7 @@ def seconds_waited() -> float:
 
 
 @contextlib.contextmanager
-def importing() -> Iterator[list[str]]:
+def importing(command: str) -> Iterator[list[str]]:
     """Forks the warm parent after the block. That imports the modules which the block lists.
 
     The block must load no code of the user's, which might start threads.
@@ -39,7 +39,10 @@ def importing() -> Iterator[list[str]]:
         return
     gc.disable()  # Imports make next to no garbage, so a search for it only wastes time.
     try:
-        yield later
+        from crossrig.cli import class_code
+
+        with class_code.reused(command):
+            yield later
         from crossrig_rpc.launch import warm_parent
 
         warm_parent.fork_parent([*later, "grpc._channel"])

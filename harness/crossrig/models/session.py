@@ -49,7 +49,8 @@ class Session:
         self.model = model
         self._lib = lib.options(errors="raise")
         try:
-            self._number = self._lib.call("crossrig.model.open", _words([model]))
+            function, arguments = opening(model)
+            self._number = self._lib.call(function, *arguments)
         except CallError as error:
             if error.reason:  # With no reason from the device, the export itself is missing.
                 raise
@@ -168,7 +169,13 @@ class Session:
         return self._lib.call(f"crossrig.model.{method}", self._number, *args)
 
 
-def call_of(session: Session, method: str, *args: Any, **named: ArrayLike) -> Call:
-    """The call that a method makes, for whoever sends many at once."""
+def opening(model: str) -> Call:
+    """The call that opens a session, and gives its number."""
+    return "crossrig.model.open", (_words([model]),)
+
+
+def call_of(session: Session | Array, method: str, *args: Any, **named: ArrayLike) -> Call:
+    """The call that a method makes, for whoever sends many at once. A number may name a session."""
+    number = session._number if isinstance(session, Session) else session
     keywords = (Keyword(name, value) for name, value in named.items())
-    return f"crossrig.model.{method}", (session._number, *args, *keywords)
+    return f"crossrig.model.{method}", (number, *args, *keywords)

@@ -12,7 +12,7 @@ def driver(toolchain: Toolchain, *more_sources: Path) -> Path:
     paths = *sorted((C_DIR / "driver").glob("*.c")), *more_sources
     sources = [Source(path, ("-O1",)) for path in paths]
     return compiler.link(
-        toolchain, compiler.compile_own(toolchain, sources), ["-static"], cxx=False
+        toolchain, compiler.compile_all(toolchain, sources), ["-static"], cxx=False
     )
 
 
@@ -23,7 +23,7 @@ def host_driver() -> str:
     except ToolchainMissing:
         return ""
     sources = [Source(path, ("-O1",)) for path in sorted((C_DIR / "driver").glob("*.c"))]
-    return str(compiler.link(toolchain, compiler.compile_own(toolchain, sources), [], cxx=False))
+    return str(compiler.link(toolchain, compiler.compile_all(toolchain, sources), [], cxx=False))
 
 
 def sanitizer_handlers(toolchain: Toolchain) -> list[Path]:

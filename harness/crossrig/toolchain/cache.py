@@ -143,6 +143,10 @@ def keep_folder(folder: Path) -> Path:
     return copy
 
 
+def is_in_kept_folder(path: Path) -> bool:
+    return str(path).startswith(f"{own_prefix()}c/")
+
+
 @functools.cache
 def _listing(folder: Path) -> tuple[str, dict[str, int]]:
     """A digest of a folder, and the size of each file in it."""

@@ -46,7 +46,8 @@ _PLAIN_FLAG = re.compile(
 )
 _ADDS_A_TOOL = re.compile(r"@|-(B|wrapper|-?specs|X|Wp,|f(pass-)?plugin|fmodules|-config)")
 _BUILD_SECONDS = 1800
-_own_objects: dict[str, list[Path]] = {}
+_own_objects: dict[str, Path] = {}
+"""Of crossrig's own sources, which many links need. A process looks each up only once."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +68,6 @@ def generated(name: str, content: bytes) -> Path:
     with cache.scratch() as folder:
         Path(folder, name).write_bytes(content)
         return cache.keep(Path(folder, name), name)
-
-
-def compile_own(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
-    """For sources of crossrig's own that many links need. A process looks them up only once."""
-    if not _is_plain(toolchain, (), ()):
-        return compile_all(toolchain, sources)
-    key = repr((toolchain, _identity(toolchain), sources, cache.own_prefix()))
-    if not (key in _own_objects and all(map(cache.is_intact, _own_objects[key]))):
-        _own_objects[key] = compile_all(toolchain, sources)
-    return list(_own_objects[key])
 
 
 def compile_all(toolchain: Toolchain, sources: Sequence[Source]) -> list[Path]:
@@ -221,8 +212,11 @@ def _relocated(sources: Sequence[Source], folder: Path) -> Sequence[Source]:
         return sources
     copy = cache.keep_folder(folder)
 
+    pattern = re.compile(rf"{re.escape(str(folder))}(?=/|$)")
+
+    @functools.cache  # Most sources have the same flags.
     def moved(text: str) -> str:
-        return re.sub(rf"{re.escape(str(folder))}(?=/|$)", lambda _: str(copy), text)
+        return pattern.sub(lambda _: str(copy), text)
 
     return [Source(Path(moved(str(s.path))), tuple(map(moved, s.flags))) for s in sources]
 
@@ -241,8 +235,13 @@ def _kept_object(
     driver, flags, path = _command(toolchain, source)
     if not _is_plain(toolchain, [path], flags):
         return None
-    argv = [*driver, *flags, "-c", str(path)]
-    return cache.look_up((identity, argv, reads.Reads().facts), digest_of)
+    key = identity, [*driver, *flags, "-c", str(path)], reads.Reads().facts
+    if (found := _own_objects.get(repr(key))) and cache.is_intact(found):
+        return found
+    found = cache.look_up(key, digest_of)
+    if found and cache.is_in_kept_folder(path):
+        _own_objects[repr(key)] = found
+    return found
 
 
 def _compile(
@@ -309,5 +308,10 @@ def _is_plain(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str])
         toolchain.installed
         and not any(map(os.environ.get, SEARCH_VARIABLES))
         and all(str(file).startswith(own) for file in files)
-        and all(flag.startswith(f"-I{own}") or _PLAIN_FLAG.fullmatch(flag) for flag in flags)
+        and _are_plain(tuple(flags), own)
     )
+
+
+@functools.lru_cache
+def _are_plain(flags: Sequence[str], own: str) -> bool:
+    return all(flag.startswith(f"-I{own}") or _PLAIN_FLAG.fullmatch(flag) for flag in flags)

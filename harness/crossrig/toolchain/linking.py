@@ -56,7 +56,7 @@ def link_artifact(
     handlers = [Source(C_DIR / "sanitizer/handlers.c", RUNNER_FLAGS)] if sanitize else []
     stand_in = [Source(C_DIR / "sanitizer/plain_program.c", RUNNER_FLAGS)] if sanitize else []
     own = stand_in if program else runner_sources()
-    runner = compiler.compile_own(toolchain, [*own, *handlers])
+    runner = compiler.compile_all(toolchain, [*own, *handlers])
     if toolchain.for_android:
         # Newer phones have 16 KiB pages, and none has the NDK's shared C++ library.
         own_cxx = ["-static-libstdc++"] if cxx and link == "dynamic" else []

@@ -19,3 +19,5 @@ class Endpoint:
     tls: ClientTls | None = None
     relay: Relay | None = None
     """If set, the agent is reached through a hub, and `address` only names it."""
+    starts_empty: bool = False
+    """A hint: this run started the agent, whose store is then new unless it has --state-dir."""

@@ -58,6 +58,8 @@ class Connection:
         self.endpoint = endpoint
         # With no token, the client's certificate says who it is.
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),) if endpoint.token else ()
+        self.sent: set[str] = set()
+        """The digests of the files that have been uploaded over it."""
         self._tunnel = None
         if endpoint.relay:
             from crossrig_rpc.hub.tunnel import Tunnel
@@ -77,6 +79,10 @@ class Connection:
             for method in methods_of(pb)
         }
         outlives_exit(self)
+
+    def probably_lacks(self, digest: str) -> bool:
+        """True where it is not worth a round trip to ask whether the agent has the file."""
+        return self.endpoint.starts_empty and digest not in self.sent
 
     def invoke(self, method: str, request: Any, timeout: float | None = None) -> Any:
         """Raises grpc.RpcError or grpc.FutureTimeoutError."""

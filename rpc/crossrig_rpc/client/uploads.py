@@ -13,13 +13,20 @@ from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.status import Corrupted
 from crossrig_rpc.v1 import agent_pb2 as pb
 
+_SMALL_BYTES = 2 * CHUNK_BYTES
+
 
 def upload(lease: Lease, content: Path | bytes, digest: str | None = None) -> str:
     """Returns the SHA-256, which is computed unless it is given. Resumes a cut-off upload."""
     with io.BytesIO(content) if isinstance(content, bytes) else open_regular(content) as file:
         digest = digest or hashlib.file_digest(file, "sha256").hexdigest()
-        with lease.explaining():
-            found = lease.invoke("Stat", pb.StatRequest(lease=lease.secret, digest=digest)).result()
+        is_small = file.seek(0, os.SEEK_END) <= _SMALL_BYTES
+        found = pb.StatReply()
+        if not (is_small and lease.connection.probably_lacks(digest)):
+            request = pb.StatRequest(lease=lease.secret, digest=digest)
+            with lease.explaining():
+                found = lease.invoke("Stat", request).result()
+        lease.connection.sent.add(digest)
         if found.stored:
             return digest
         try:

@@ -69,7 +69,7 @@ class ChildAgent:
                 raise DeviceUnavailable(
                     said or f"its agent did not start (status {self._process.returncode})"
                 )
-        self.endpoint = Endpoint(line.removeprefix(READY).strip(), self._token)
+        self.endpoint = Endpoint(line.removeprefix(READY).strip(), self._token, starts_empty=True)
         return self
 
     def _first_line(self) -> str:

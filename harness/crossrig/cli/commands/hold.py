@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.command and args.seconds:
         raise InputError("give either --for or a command")
-    with startup.importing() as later:
+    with startup.importing("hold") as later:
         later += exec_server.MODULES if args.command else ()
         startup.import_numpy()
         from crossrig.lab.api import acquire

@@ -98,8 +98,13 @@ def _own_error(pairs: Array, centre: Array) -> Array:
     return _spread(pairs[0::2] / 2 + pairs[1::2] / 2, centre)
 
 
+def _finite_size(values: Array) -> Array:
+    """0 for a NaN or an infinity."""
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
 def _typical(samples: Array) -> Array:
-    return np.asarray(np.nan_to_num(np.abs(samples), nan=0, posinf=0).max(axis=0))
+    return np.asarray(_finite_size(samples).max(axis=0))
 
 
 class Difference:
@@ -117,7 +122,7 @@ class Difference:
         self._out_of_range = actual.out_of_range or expected.out_of_range
         self.gap = distance(self.actual, self.expected)
         self._allowed = np.zeros(self.gap.shape)
-        self._scale = np.nan_to_num(np.abs(self._wanted), nan=0, posinf=0)
+        self._scale = _finite_size(self._wanted)
         self._most = self._scale * MOST_RELATIVE
         self._no_excuse = np.zeros(self.gap.shape, bool)
         self._exact_sum = np.zeros(self.gap.shape, bool)
@@ -173,7 +178,7 @@ class Difference:
         if trial.category == "ties" and self._stated is None:
             self._no_excuse |= self._only_rounds()
         open_ = self._left_open(same_source) & ~self._unjudged
-        self.platform_difference = bool((open_ & self.wrong).any())
+        self.platform_difference = bool(open_.any() and (open_ & self.wrong).any())
         self._unjudged = self._unjudged | open_
 
     def _as_distance(self, stated: Tolerance) -> Array:

@@ -1,6 +1,8 @@
 """Why a function's run would prove too little, though nothing in it was wrong."""
 
-from collections.abc import Hashable, Iterator
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -24,13 +26,12 @@ def about_the_judge(
     function = judge.inputs.spec.name
     ordinary = [trial for trial in answers if _is_ordinary(trial)]
     deaths = [(trial, result.error) for trial, result in answers.items() if death(result.error)]
-    telling = sum(any(_telling(answers[trial])) for trial in ordinary)
     # After a judge that crashes, a later device takes this one as its judge instead.
     relieved = deaths and not is_last
     if judge.kind == "c" and deaths:
         trial, error = deaths[0]
         yield f"the reference of {function} fails on {trial.id}: {error}"
-    elif 4 * telling < len(ordinary) and not relieved:
+    elif not relieved and not _a_quarter_tell([answers[trial] for trial in ordinary]):
         yield (
             f"{name} gives {function} no finite answer in most cases, so little was "
             "compared. Bound its inputs with `values` or `sizes`."
@@ -112,6 +113,12 @@ def _telling(result: TrialResult) -> Iterator[str]:
         known = ~(result.undefined or {}).get(name, np.False_)
         if np.any(known & (np.isfinite(values) if is_float(values.dtype) else True)):
             yield name
+
+
+def _a_quarter_tell(results: Sequence[TrialResult]) -> bool:
+    needed = math.ceil(len(results) / 4)
+    telling = (result for result in results if any(_telling(result)))
+    return len(list(itertools.islice(telling, needed))) == needed
 
 
 def _never_judged(answers: Answers) -> list[str]:

@@ -10,7 +10,7 @@ from crossrig.cases.suite import Job
 from crossrig.core.dtypes import Array
 from crossrig.models.export import build_library
 from crossrig.models.graph import Graph
-from crossrig.models.session import call_of
+from crossrig.models.session import call_of, opening
 from crossrig.models.suites.lockstep import Steps
 from crossrig.models.suites.scenarios import (
     Scenario,
@@ -49,7 +49,8 @@ def models() -> dict[str, Graph]:
 
 
 def _runs_as_itself(number: int, scenario: ScenarioContext) -> Steps:
-    session, x = scenario.open(_NAMES[number]), scenario.random(2, 3)
+    (session,) = (yield opening(_NAMES[number])).values()
+    x = scenario.random(2, 3)
     yield call_of(session, "prepare")
     outputs = yield call_of(session, "run", x=x)
     expect_tensors(outputs, {"y": x * _weights(number)})
