@@ -13,7 +13,7 @@ MAX_LOG_BYTES = 1 << 20
 _HOLD_SECONDS = 0.05
 _FEW = 8
 _GATHERED_BYTES = 1 << 18
-_LONGEST_NAP = 0.005
+_FIRST_NAP, _LONGEST_NAP = 0.0005, 0.005
 _LENGTH = struct.Struct("<Q")
 
 
@@ -25,6 +25,7 @@ class FrameRelay:
         self._skip = 0  # What is left of the current frame.
         self._length = b""  # The start of the next frame's length.
         self._pace = 0.0, 0.0  # The seconds and bytes of each reply, lately.
+        self._most_nap = _FIRST_NAP
 
     def exchange(self, request: pb.HostRequest, timeout: float) -> Iterator[pb.HostEvent]:
         """Ends once the batch is answered, or with an event that has an `ending`."""
@@ -36,7 +37,7 @@ class FrameRelay:
         pump.feed(request.calls)
         while owed > 0 or pump.feeding:
             started = time.monotonic()
-            if owed > _FEW and not pump.feeding:
+            if napped := owed > _FEW and not pump.feeding:
                 self._let_replies_gather(owed)
             if (output := pump.step()) is None:
                 yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log), ending=pump.ending())
@@ -49,6 +50,9 @@ class FrameRelay:
                     self._pace = (time.monotonic() - started) / count, len(data) / count
                 frames.append(data)
                 size += len(data)
+            if napped:
+                overslept = owed <= 0
+                self._most_nap = _FIRST_NAP if overslept else min(2 * self._most_nap, _LONGEST_NAP)
             if printed and log_room > 0:
                 log.append(printed[:log_room])
                 log_room -= len(printed)
@@ -64,11 +68,12 @@ class FrameRelay:
     def _let_replies_gather(self, owed: int) -> None:
         """Waking for each reply costs more than most calls do, to the runner too.
 
-        It sleeps for less than the runner should need to finish the batch or fill the pipe.
+        It sleeps for less than the runner should need to finish the batch or fill the pipe. An
+        emulator's first replies are far slower than the rest, so the naps start short.
         """
         seconds, size = self._pace
         if seconds:
-            time.sleep(min(seconds * min(owed, _GATHERED_BYTES / size) * 0.75, _LONGEST_NAP))
+            time.sleep(min(seconds * min(owed, _GATHERED_BYTES / size) * 0.75, self._most_nap))
 
     def _count(self, data: bytes) -> int:
         """How many frames end in `data`."""
