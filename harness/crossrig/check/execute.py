@@ -131,13 +131,14 @@ class Worker:
             context, outcomes = _Context(self, suite, cell), list[Outcome]()
             result.tallies.append(context.tally)
             attendance.consoles.clear()
-            lost, filtered = False, bool(self.scope.case_filter)
+            lost = False
             try:
-                for outcome in _outcomes(suite, context, part):
-                    if filtered and not self._keeps(suite, outcome):
-                        context.leave_out(outcome)
-                    elif outcome.case not in judged:  # A wrong answer is never retried into a pass.
-                        outcomes.append(outcome)
+                found = _outcomes(suite, context, part)
+                if self.scope.case_filter:
+                    found = self._kept_by_filter(suite, context, found)
+                if judged:  # A wrong answer is never retried into a pass.
+                    found = (outcome for outcome in found if outcome.case not in judged)
+                outcomes.extend(found)  # If that raises, those before it have been added.
                 result.counts += context.counts()
                 result.counted += context.own_counts
                 result.problem = ""
@@ -166,9 +167,14 @@ class Worker:
         result.seconds = time.monotonic() - started
         return result
 
-    def _keeps(self, suite: Suite, outcome: Outcome) -> bool:
-        chosen = self.scope.case_filter
-        return chosen.keeps(suite.name, outcome.case) or is_failed_start(outcome)
+    def _kept_by_filter(
+        self, suite: Suite, context: "_Context", outcomes: Iterable[Outcome]
+    ) -> Iterator[Outcome]:
+        for outcome in outcomes:
+            if self.scope.case_filter.keeps(suite.name, outcome.case) or is_failed_start(outcome):
+                yield outcome
+            else:
+                context.leave_out(outcome)
 
     def _has_nothing_to_test(self, suite: Suite, cell: Cell) -> bool:
         """Known from an earlier part, which saves leasing a device to find it out."""

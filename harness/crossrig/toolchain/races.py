@@ -27,7 +27,7 @@ def compile_flags(tools: Toolchain) -> list[str]:
 def link_flags(tools: Toolchain) -> list[str]:
     """They follow the user's objects, so that a function which those define too stays theirs."""
     paths = sorted((C_DIR / "races").glob("*.c"))
-    objects = compiler.compile_own(tools, [Source(path, ("-O2", "-fPIC")) for path in paths])
+    objects = compiler.compile_all(tools, [Source(path, ("-O2", "-fPIC")) for path in paths])
     wrapped = [f"{bits}_{name}" for bits in (8, 16, 32, 64, 128) for name in _ATOMIC_OPERATIONS]
     wrapping = ",".join(f"--wrap=__tsan_atomic{name}" for name in ("_thread_fence", *wrapped))
     return [*(f"-Wl,{path}" for path in objects), f"-Wl,{wrapping}", "-Wl,-z,muldefs", "-ldl"]
