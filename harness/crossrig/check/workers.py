@@ -13,13 +13,19 @@ from crossrig.lab.coordinator import Coordinator, Participant
 from crossrig.toolchain.artifact import Artifact
 
 _MAX_WORKERS = 16
+_FEW_FUNCTIONS = 3
 
 
 def default_worker_count(plan: Plan) -> int:
-    """One for each core that emulates, and one for each device elsewhere."""
+    """One for each core that emulates, and one for each device elsewhere.
+
+    An added build runs beside its baseline if a core is idle, unless a worker costs more than that.
+    """
     groups = {cell.group for cell in plan.cells}
     here = sum(group.capacity for group in groups if group.specs[0].on_this_machine)
     elsewhere = sum(group.capacity for group in groups) - here
+    if not (plan.request.case_filter or 0 < len(plan.job.functions) <= _FEW_FUNCTIONS):
+        here += sum(x.is_added and x.group.specs[0].slot_for_each_worker for x in plan.cells)
     return min(min(here, len(os.sched_getaffinity(0))) + elsewhere, _MAX_WORKERS)
 
 

@@ -47,8 +47,16 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[KernelCases]) -> 
         takes = (not case.expect.declines(answer) for case, answer in answered)
         return set(itertools.compress(probes, takes))
 
-    found = taken(kernels, range(2))
-    found |= taken([k for k in kernels if (k, 1) not in found], range(2, MAX_RANK + 1))
+    def ask() -> list[tuple[int, int]]:
+        found = taken(kernels, range(2))
+        found |= taken([k for k in kernels if (k, 1) not in found], range(2, MAX_RANK + 1))
+        return [(kernels.index(kernel), rank) for kernel, rank in found]
+
+    # An added build that differs only in its flags is held to what its baseline takes.
+    cell = context.cell
+    build = cell.group.name, "" if cell.is_added and cell.variant.cflags else cell.variant.name
+    key = "taken", build, tuple(kernel.key for kernel in kernels)
+    found = {(kernels[at], rank) for at, rank in context.batch(key, ask)}
     for kernel in kernels:
         lowest = next((rank for rank in range(1, MAX_RANK + 1) if (kernel, rank) in found), 0)
         kernel.least_rank = 0 if lowest == 1 and (kernel, 0) in found else lowest
