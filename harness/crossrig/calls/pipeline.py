@@ -17,7 +17,7 @@ from crossrig.calls.wire import BulkCall, Reply
 from crossrig_rpc import CHUNK_BYTES
 
 _BATCH_CALLS = 1024
-_FIRST_WINDOW_CALLS = 256
+_FIRST_WINDOW_CALLS = 64
 _WINDOW_CALLS = 16 * _BATCH_CALLS
 _WINDOW_BYTES = 16 * CHUNK_BYTES
 
