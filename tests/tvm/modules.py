@@ -102,6 +102,23 @@ def racing(a: T.Buffer((9,), "int32"), out: T.Buffer((9,), "int32")):
         out[i + 1] = out[i] + a[i + 1]
 
 
+@T.prim_func(s_tir=True)
+def shared_sum(a: T.Buffer((9,), "int32"), out: T.Buffer((1,), "int32")):
+    for i in T.parallel(9):
+        out[0] = out[0] + a[i]
+
+
+@T.prim_func(s_tir=True)
+def row_sums(a: T.Buffer((9, 4), "int32"), out: T.Buffer((9,), "int32")):
+    for j in range(4):
+        for i in T.parallel(9):
+            out[i] = out[i] + a[i, j]
+
+
+def parallel():
+    return module(racing=racing, shared_sum=shared_sum, row_sums=row_sums)
+
+
 def faulty():
     """TVM broadcasts no dimension that is 1 only at run time."""
     return module(subtract=elementwise(topi.subtract, same_length=False), idle=idle)

@@ -106,3 +106,14 @@ def test_shapes_follow_from_a_signature():
     assert {"k": 1, "m": 1} not in drawn  # The last tensor would be empty.
     with pytest.raises(signatures.UnknownSignature, match="cannot pass p, a handle"):
         signatures.parse("`f(p: handle)`")
+
+
+@pytest.mark.slow
+def test_a_race_that_every_device_shares_fails_with_no_reference(lab):
+    results = run(lab, "x86_64", f"{MODULES}:parallel")
+    said = {each.outcome.function: each.outcome.message for each in results.failures}
+    assert said.keys() == {"racing", "shared_sum"}
+    assert "the order of its tasks changes the answer" in said["racing"]
+    assert "two tasks write one element" in said["shared_sum"]
+    assert "row_sums" in results.tested()
+    assert {finding.cause for finding in results.findings} == {"undefined-data-race"}

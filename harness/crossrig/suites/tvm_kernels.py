@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crossrig.calls.crashes import UndefinedBehaviour
 from crossrig.calls.device import Library
 from crossrig.cases.case import Case
 from crossrig.cases.compare import identical
@@ -46,6 +47,10 @@ class _Answers(NamedTuple):
     died: bool = False
 
 
+class _Race(Exception):
+    """Unlike a crash, it does not come of unsuitable values, so no others are tried."""
+
+
 class _Caller:
     """Makes one kernel's cases, which expect what it gives on this device."""
 
@@ -69,7 +74,7 @@ class _Caller:
             sizes = drawn[turn % len(drawn)]
             try:
                 inputs, outputs = seeded_run(self._signature(sizes, indices), self._run, {}, rng)
-            except JudgeRefusal:
+            except (JudgeRefusal, _Race):
                 inputs, error = self._last
                 if error is None or isinstance(error, CallError):  # It asserts other sizes.
                     continue
@@ -98,7 +103,7 @@ class _Caller:
             return set()
         try:
             inputs, _ = seeded_run(self._signature(sizes, set(wide)), self._run, {}, rng)
-        except JudgeRefusal:
+        except (JudgeRefusal, _Race):
             return set()
         found = set()
         for name in wide:
@@ -106,6 +111,8 @@ class _Caller:
                 self._run({**inputs, name: np.full_like(inputs[name], _WILD_INDEX)})
             except JudgeRefusal:
                 found.add(name)
+            except _Race:
+                continue
         return found
 
     def _signature(self, sizes: Sizes, indices: set[str]) -> ModelSignature:
@@ -130,6 +137,8 @@ class _Caller:
     def _run(self, inputs: Mapping[str, Array]) -> Arrays:
         (reply,) = self._lib.replies([(self._export, self._arguments(inputs))])
         self._last = inputs, reply.error
+        if isinstance(reply.error, UndefinedBehaviour) and reply.error.kind == "data race":
+            raise _Race
         if reply.error:
             raise JudgeRefusal(str(reply.error))
         return named_outputs(reply)

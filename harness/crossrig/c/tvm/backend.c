@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "races.h"
+
 enum { ALIGNMENT = 64, POISON = 0xA5 };
 
 /* It takes the first ALIGNMENT bytes of each allocation. */
@@ -80,9 +82,12 @@ int TVMBackendFreeWorkspace(int device_type, int device_id, void *data) {
 int TVMBackendParallelLaunch(parallel_task task, void *closure, int wanted) {
   (void)wanted;
   parallel_group group = {NULL, crossrig_tvm_tasks};
-  for (int index = group.task_count - 1; index >= 0; index--) {
+  crossrig_races_begin_loop();
+  for (int turn = 0; turn < group.task_count; turn++) {
+    int index = crossrig_races_run_forward() ? turn : group.task_count - 1 - turn;
     int status = task(index, &group, closure);
     if (status != 0) return status;
+    crossrig_races_end_task();
   }
   return 0;
 }

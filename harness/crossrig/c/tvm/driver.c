@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backend.h"
+#include "races.h"
 
 enum { NONE = 0, INTEGER = 1, BOOLEAN = 2, REAL = 3, TENSOR = 7, ALIGNMENT = 64 };
 
@@ -79,8 +80,9 @@ static bool copy_if_inout(crossrig_call *call, int32_t index, crossrig_tensor *t
   for (int32_t axis = 0; axis < tensor->ndim; axis++) size *= (size_t)tensor->shape[axis];
   void *copy =
       crossrig_output(call, keyword + strlen(PREFIX), tensor->dtype, tensor->shape, tensor->ndim);
-  if (copy) tensor->data = memcpy(copy, tensor->data, size);
-  return copy != NULL;
+  if (!copy || !crossrig_races_watch(copy, tensor->data, size)) return false;
+  tensor->data = memcpy(copy, tensor->data, size);
+  return true;
 }
 
 static crossrig_status run(crossrig_tvm_kernel *kernel, crossrig_call *call,
@@ -93,6 +95,11 @@ static crossrig_status run(crossrig_tvm_kernel *kernel, crossrig_call *call,
     memset(&result, 0, sizeof result);
     status = kernel(NULL, values, count, &result);
   } while (status != 0 && retry_as_scalar(tensors, values, count));
+  if (status == 0 && crossrig_races_prepare_rerun()) {
+    crossrig_tvm_reset();
+    status = kernel(NULL, values, count, &result);
+    if (status == 0) crossrig_races_compare();
+  }
   if (status == 0) return add_result(call, &result);
   if (!*crossrig_tvm_error()) return crossrig_error(call, "it returned status %d", status);
   return crossrig_error(call, "%s", crossrig_tvm_error());
@@ -117,6 +124,7 @@ crossrig_status crossrig_tvm_call(crossrig_tvm_kernel *kernel, crossrig_call *ca
   crossrig_status status = made
                                ? run(kernel, call, tensors, values, count)
                                : crossrig_error(call, "the device has no memory for the arguments");
+  crossrig_races_forget();
   free(values);
   free(tensors);
   return status;
