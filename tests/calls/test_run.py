@@ -89,6 +89,16 @@ def test_links_empty_folders_and_files_come_back_even_after_a_timeout(cli, tmp_p
     assert "the link got/up is left out" in done.stderr
 
 
+@pytest.mark.slow
+def test_an_output_that_cannot_come_back_is_named(cli, tmp_path):
+    (tmp_path / "writes").write_text("#!/bin/sh\nmkdir res; echo a >res/a; mkfifo res/pipe alone\n")
+    done = cli("run", "--device=x86_64", "--output=res", "--output=alone", "writes", cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "res/a").read_text()) == (1, "a\n")
+    for name in ("res/pipe", "alone"):
+        assert f"{name} is left out, as it is a FIFO" in done.stderr
+    assert "wrote no" not in done.stderr
+
+
 def test_a_timeout_kills_the_program_and_keeps_its_output(run):
     with pytest.raises(crossrig.Timeout, match="within 2 s") as caught:
         run("hang", timeout=2, inputs={"a": b"so far"}, outputs=["a"])

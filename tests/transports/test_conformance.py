@@ -190,6 +190,10 @@ def test_a_folder_lists_its_files_links_and_empty_folders(workspace, tmp_path):
     assert listed(".", "link") == {"outside", "door", "loop"}
     assert WorkspaceEntry("loop", "link", "loop") in workspace.entries(".")
     assert listed(".", "folder") - {"locked", "locked/inner"} == {"empty"}
+    assert listed(".", "special") == listed("fifo", "special") == {"fifo"}
+    # Root can read any folder.
+    assert "locked" in listed(".", "unreadable") or "locked/inner" in listed(".", "folder")
+    assert workspace.entries("door/version") == []
     assert workspace.entries("door") == workspace.entries("missing") == []
 
 

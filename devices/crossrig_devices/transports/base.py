@@ -38,12 +38,16 @@ class Exit:
     signal: str = ""
 
 
+EntryKind = Literal["file", "link", "folder", "special", "unreadable"]
+"""A `folder` is an empty one, and `special` is a FIFO, a socket or a device."""
+
+
 @dataclass(frozen=True)
 class WorkspaceEntry:
-    """A regular file, a symbolic link or an empty folder in a workspace."""
+    """Anything in a workspace but a folder whose entries are listed in its place."""
 
     name: str
-    kind: Literal["file", "link", "folder"]
+    kind: EntryKind
     target: str = ""
     """A link's."""
 
@@ -89,7 +93,10 @@ class Workspace(Protocol):
         """Opens a regular file, or a copy with its mode. None if there is none in the folder."""
 
     def entries(self, folder: str) -> list[WorkspaceEntry]:
-        """What lies at any depth in one of its folders, or in ".". It follows no link."""
+        """What lies at any depth in one of its folders, or in ".". It follows no link.
+
+        For the name of a file, or of a special one, it gives just that.
+        """
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> TransportProcess:
         """Starts a file that was added, in this folder, with `env` added to the environment."""

@@ -1,6 +1,5 @@
 """The machine that the agent runs on."""
 
-import contextlib
 import errno
 import os
 import platform
@@ -54,13 +53,13 @@ class LocalWorkspace:
 
     def entries(self, folder: str) -> list[WorkspaceEntry]:
         top = self._folder / folder
-        if os.path.realpath(top) != str(top) or not top.is_dir():
+        if os.path.realpath(top) != str(top):
             return []
         found, pending = [], [top]
         while pending:
             path = pending.pop()
             name = str(path.relative_to(self._folder))
-            with contextlib.suppress(OSError):
+            try:
                 mode = path.lstat().st_mode
                 if stat.S_ISREG(mode):
                     found.append(WorkspaceEntry(name, "file"))
@@ -71,6 +70,12 @@ class LocalWorkspace:
                     pending += inner
                     if not inner:
                         found.append(WorkspaceEntry(name, "folder"))
+                else:
+                    found.append(WorkspaceEntry(name, "special"))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:
+                found.append(WorkspaceEntry(name, "unreadable"))
         return found
 
     def start(self, program: str, args: Sequence[str], env: Mapping[str, str]) -> LocalProcess:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossrig.core.errors import DeviceLost
+from crossrig.core.text import printable
 from crossrig_devices.user_files import trying_to
 from crossrig_rpc.patterns import matches
 from crossrig_rpc.v1 import agent_pb2 as pb
@@ -21,6 +22,8 @@ class Outputs:
     files: dict[str, bytes] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     empty_folders: set[str] = field(default_factory=set)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """What could not come back, with the reason."""
     spooled: dict[str, Path] = field(default_factory=dict)
     """In place of `files`, where each waits on this machine's disk, with its mode."""
 
@@ -43,6 +46,8 @@ class OutputReceiver:
             self._outputs.links[self._checked(event.link.name)] = os.fsdecode(event.link.target)
         elif kind == "empty_folder":
             self._outputs.empty_folders.add(self._checked(event.empty_folder))
+        elif kind == "left_out":
+            self._outputs.left_out[self._checked(event.left_out.name)] = event.left_out.why
 
     def finish(self) -> Outputs:
         for name, mode in self._modes.items():
@@ -71,18 +76,22 @@ class OutputReceiver:
 def save_output(
     outputs: Outputs, wanted: str, place: str, say: Callable[[str], object]
 ) -> list[Path]:
-    """Saves the spooled output that a name or a glob matches. Empty if nothing matches.
+    """Saves the spooled output that a name or a glob matches. Empty if nothing came back.
 
     `place` is a file's new name, a folder if it ends in /, or empty for the name on the device.
     """
     # Links come last, so that no file is written through one.
-    found = matches(wanted, [*outputs.spooled, *outputs.empty_folders, *outputs.links])
+    names = [*outputs.spooled, *outputs.empty_folders, *outputs.links, *outputs.left_out]
+    found = matches(wanted, names)
     paths = []
     for name, below in found.items():
         if not below and place.endswith("/") and name not in outputs.empty_folders:
             below = Path(name).name
         path = Path(place, below) if place else Path(name)
         depth = max(len(Path(below).parts) - 1, 0)
+        if name in outputs.left_out:
+            say(printable(f"{name} is left out, as {outputs.left_out[name]}"))
+            continue
         if any(folder.is_symlink() for folder in path.parents[:depth]):
             say(f"{path} is not saved, as a folder above it is a link here")
         elif name in outputs.spooled:

@@ -149,6 +149,8 @@ class Completed:
     links: Mapping[str, str] = field(default_factory=dict)
     """The symbolic links in the requested folders, with their targets."""
     empty_folders: frozenset[str] = frozenset()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The requested outputs that cannot come back, such as FIFOs, with the reasons."""
 
 
 def put(lease: Lease, content: Content) -> str:
@@ -342,4 +344,5 @@ def completed(ended: Ended, what: str, timeout: float) -> Completed:
         outputs.files,
         outputs.links,
         frozenset(outputs.empty_folders),
+        outputs.left_out,
     )

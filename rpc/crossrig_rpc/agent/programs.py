@@ -16,6 +16,9 @@ from crossrig_rpc.patterns import fixed_parts, matches
 from crossrig_rpc.status import WrongCpu
 from crossrig_rpc.v1 import agent_pb2 as pb
 
+_SPECIAL = "it is a FIFO, a socket or a device, which holds no data"
+_UNREADABLE = "it cannot be read on the device"
+
 
 def check_cpu(path: Path, name: str, facts: Facts) -> None:
     with path.open("rb") as file:
@@ -149,10 +152,20 @@ def stream_files(
             entry = entries[name]
             if entry.kind == "file":
                 yield from _stream_file(job, entry.name, budget, sent)
+                if entry.name not in sent:
+                    why = (
+                        f"it is beyond the agent's {budget.name}"
+                        if budget.exceeded
+                        else _UNREADABLE
+                    )
+                    yield pb.RunEvent(left_out=pb.LeftOut(name=name, why=why))
             elif entry.kind == "link":
                 yield pb.RunEvent(link=pb.Link(name=name, target=os.fsencode(entry.target)))
-            else:
+            elif entry.kind == "folder":
                 yield pb.RunEvent(empty_folder=name)
+            else:
+                why = _SPECIAL if entry.kind == "special" else _UNREADABLE
+                yield pb.RunEvent(left_out=pb.LeftOut(name=name, why=why))
 
 
 def _as_text(name: str) -> str:

@@ -320,7 +320,7 @@ class Tunneled(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., port: _Optional[int] = ..., only_prepare: bool = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("stdout", "stderr", "file", "ending", "link", "empty_folder", "started")
+    __slots__ = ("stdout", "stderr", "file", "ending", "link", "empty_folder", "started", "left_out")
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
@@ -328,6 +328,7 @@ class RunEvent(_message.Message):
     LINK_FIELD_NUMBER: _ClassVar[int]
     EMPTY_FOLDER_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     stdout: bytes
     stderr: bytes
     file: FileChunk
@@ -335,7 +336,16 @@ class RunEvent(_message.Message):
     link: Link
     empty_folder: str
     started: bool
-    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., empty_folder: _Optional[str] = ..., started: bool = ...) -> None: ...
+    left_out: LeftOut
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., file: _Optional[_Union[FileChunk, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., empty_folder: _Optional[str] = ..., started: bool = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ...) -> None: ...
+
+class LeftOut(_message.Message):
+    __slots__ = ("name", "why")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    why: str
+    def __init__(self, name: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Link(_message.Message):
     __slots__ = ("name", "target")

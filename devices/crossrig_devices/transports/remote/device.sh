@@ -235,27 +235,33 @@ fetch() {
 }
 
 below() {
+  if [ ! -r "$1" ] || [ ! -x "$1" ]; then printf 'u\000%s\000\000' "$1"; return; fi
   for inner in "$1"/* "$1"/.[!.]* "$1"/..?* ""; do
     [ -e "$inner" ] || [ -L "$inner" ] || continue
     break
   done
   [ -n "$inner" ] || printf 'd\000%s\000\000' "$1"
   for inner in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-    if [ -L "$inner" ]; then printf 'l\000%s\000' "$inner"; readlink "$inner"; printf '\000'
-    elif [ -d "$inner" ]; then below "$inner"
-    elif [ -f "$inner" ]; then printf 'f\000%s\000\000' "$inner"
-    fi
+    entry "$inner"
   done
 }
 
-# entries FOLDER INNER: lists the regular files, links and empty folders under INNER. Each has three
-# words that end in NUL: f, l or d, its name, and a link's target.
+entry() {
+  if [ -L "$1" ]; then printf 'l\000%s\000' "$1"; readlink "$1"; printf '\000'
+  elif [ -d "$1" ]; then below "$1"
+  elif [ -f "$1" ]; then printf 'f\000%s\000\000' "$1"
+  elif [ -e "$1" ]; then printf 's\000%s\000\000' "$1"
+  fi
+}
+
+# entries FOLDER INNER: lists what INNER is, or has under it. Each entry has three words that end in
+# NUL: f, l, d for an empty folder, s for special or u for unreadable; its name; a link's target.
 entries() {
   begin
   enter
   cd "$1" 2>/dev/null || exit $DONE
-  [ "$2" = . ] || [ "$(cd "./$2" 2>/dev/null && pwd -P)" = "$session/$1/$2" ] || exit $DONE
-  below "./$2"
+  [ "$2" = . ] || [ "$(readlink -f "./$2" 2>/dev/null)" = "$session/$1/$2" ] || exit $DONE
+  entry "./$2"
   exit $DONE
 }
 

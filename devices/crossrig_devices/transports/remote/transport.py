@@ -9,11 +9,11 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 from crossrig_devices.errors import DeviceLost
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.base import Facts, WorkspaceEntry
+from crossrig_devices.transports.base import EntryKind, Facts, WorkspaceEntry
 from crossrig_devices.transports.remote.link import Forward, Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
@@ -21,7 +21,13 @@ from crossrig_devices.transports.remote.session import GRACE, IDLE_TIMEOUT, Refu
 
 CACHE_BYTES = 256 << 20
 _SLOWEST_DISK_BYTES_A_SECOND = 1 << 20
-_KINDS: dict[str, Literal["file", "link", "folder"]] = {"f": "file", "l": "link", "d": "folder"}
+_KINDS: dict[str, EntryKind] = {
+    "f": "file",
+    "l": "link",
+    "d": "folder",
+    "s": "special",
+    "u": "unreadable",
+}
 
 
 class RemoteTransport:

@@ -8,7 +8,7 @@ from pathlib import Path
 from crossrig.cli import one_program, options
 from crossrig.cli.outcome import say
 from crossrig.core.errors import DeviceLost, InputError
-from crossrig_rpc.patterns import is_glob
+from crossrig_rpc.patterns import is_glob, matches
 
 HELP = "run an executable on a device, and exit as it did"
 
@@ -62,8 +62,10 @@ def run(args: argparse.Namespace) -> int:
                 raise
         lacking = False
         for wanted, file in outputs:
-            if not save_output(ended.outputs, wanted, file, say):
-                lacking = True
+            saved = save_output(ended.outputs, wanted, file, say)
+            left_out = matches(wanted, ended.outputs.left_out)
+            lacking |= bool(left_out) or not saved
+            if not saved and not left_out:
                 say(f"{args.program.name} wrote no {wanted} on {device.name}")
     return one_program.exit_status(ended, args, device) or int(lacking)
 
