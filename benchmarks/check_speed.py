@@ -60,6 +60,7 @@ def through_hub(side: Side) -> Iterator[dict[str, str]]:
 @contextlib.contextmanager
 def over_ssh(side: Side) -> Iterator[dict[str, str]]:
     with Board(side.folder / "board") as board:
+        board.connect_directly()
         lab = write_lab(side.folder / "ssh.toml", board={"via": board.via, "agent": "host"})
         yield {**board.env, "CROSSRIG_LAB": str(lab)}
 

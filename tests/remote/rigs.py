@@ -5,6 +5,7 @@ Nothing listens on this machine's network. A test reaches a rig through an `ssh`
 """
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -191,6 +192,13 @@ class Board(Rig):
             "GlobalKnownHostsFile /dev/null\nUpdateHostKeys no\n"
         )
         self.wrap("ssh", f'exec {shutil.which("ssh")} -F {self.config} "$@"')
+
+    def connect_directly(self):
+        """For timings, since nc holds small writes back. A tunnel then ends in the namespace."""
+        direct = "HostName 127.0.0.1\nPort 2222\nHostKeyAlias board"
+        self.config.write_text(re.sub("ProxyCommand .*", direct, self.config.read_text()))
+        ssh = shlex.join([*self.enter, shutil.which("ssh"), "-F", str(self.config)])
+        self.wrap("ssh", f'exec {ssh} "$@"')
 
     def drop_link(self):
         self.send(self.running(self.server_name), signal.SIGKILL)
