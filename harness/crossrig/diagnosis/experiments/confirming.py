@@ -115,7 +115,7 @@ class TraceComparison:
             value = self._first_value(origin)
             if origin.how == How.OWN_CODE:
                 origin = origin._replace(shown=value)
-            statement = statement_of(chosen(origin), self._run)
+            statement = statement_of(chosen(origin, self._run), self._run)
             if statement and statement[:2] not in lines:
                 lines.add(statement[:2])
                 yield _Suspect(origin, statement, value)

@@ -3,7 +3,7 @@
 Forcing a value shows that a difference matters. It cannot show which statement along that value's
 way is the one to mend, since the same experiment succeeds at each. These rules decide that:
 
-1. Code that promises to follow the byte order, and does the same on both CPUs, is the fault.
+1. Code that promises to follow the byte order, and does not, is the fault.
 2. A helper that did just what it was told is not the fault. Its caller chose it.
 3. A type that cannot hold its number is the fault, and not the statement that later reads it.
 4. A test is not the fault for what the library made, or for the types of the library's parameters.
@@ -13,7 +13,7 @@ Where two statements fit equally well, the origin gets a `rival`, and neither is
 
 import re
 
-from crossrig.diagnosis.traces import helpers, origins, plain_chars
+from crossrig.diagnosis.traces import conditionals, helpers, origins, plain_chars
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.origins import How, Origin
 from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer
@@ -24,13 +24,13 @@ _ASKS_THE_ORDER = re.compile(r"(?i)endian|(is|host|cpu)_?(little|big|[lb]e$)")
 _EVENTS_AROUND = 60
 
 
-def chosen(origin: Origin) -> Origin:
+def chosen(origin: Origin, wrong: Run) -> Origin:
     if origin.how in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES):
-        origin = _broken_promise(origin) or _out_of_a_raw_helper(origin)
+        origin = _broken_promise(origin) or _forgotten_field(origin) or _out_of_a_raw_helper(origin)
     elif origin.how == How.LIBRARY:
         origin = _to_the_format(origin)
     elif origin.how == How.OWN_CODE:
-        origin = _out_of_a_swapping_loop(origin)
+        origin = _out_of_a_swap(origin, wrong)
     elif origin.how == How.COMPUTED:
         origin = plain_chars.to_the_declaration(origin)
     return _out_of_a_test(origin) if origin.run.trace.is_test(origin.blamed) else origin
@@ -43,10 +43,15 @@ def _broken_promise(origin: Origin) -> Origin | None:
     start = max(origin.blamed - _EVENTS_AROUND, 0)
     for frame in range(start, min(origin.blamed + _EVENTS_AROUND, len(trace))):
         is_a_call = trace.kind(frame) == SiteKind.ENTER and trace.is_users(frame)
-        if is_a_call and (_tells_one_order(run, frame) or _converts_alike(run, frame, numbers)):
+        if is_a_call and (_tells_one_order(run, frame) or _converts_wrongly(run, frame, numbers)):
             end = trace.end_of(frame)
             return Origin(How.IGNORES_ORDER, run, origins.returning_statement(trace, end), end)
-    return None
+    site = trace.site(origin.blamed)
+    line = conditionals.byte_order_test_above(site.file, site.line)
+    if line is None or run.partner(origin.blamed) is None:
+        return None
+    is_local = line > trace.site(trace.frame_of[origin.blamed]).line
+    return origin._replace(how=How.SAME_SIDE, declaration=(site.file, line), is_local=is_local)
 
 
 def _tells_one_order(run: Run, frame: int) -> bool:
@@ -60,18 +65,41 @@ def _tells_one_order(run: Run, frame: int) -> bool:
     return bool(is_a_probe) and run.match(end) == Match.SAME
 
 
-def _converts_alike(run: Run, frame: int, numbers: set[int]) -> bool:
-    """True for from_le32(), if it swaps one of these numbers on both CPUs, or on neither."""
-    trace, partner = run.trace, run.partner(frame)
-    if partner is None or not helpers.names_an_order(trace.function(frame)):
+def _converts_wrongly(run: Run, frame: int, numbers: set[int]) -> bool:
+    """True for from_le32(), if it gets or gives one of these and does not swap on just one CPU."""
+    trace, values = run.trace, helpers.argument_and_result(run.trace, frame)
+    if not (values and numbers.intersection(values)) or run.partner(frame) is None:
         return False
-    ours = helpers.argument_and_result(trace, frame)
-    theirs = helpers.argument_and_result(run.other.trace, partner)
-    if not (ours and theirs and numbers.intersection(ours)):
+    is_symmetric = helpers.is_reversed(values[0], values[0], trace.size(trace.end_of(frame)))
+    promises = helpers.names_an_order(trace.function(frame)) and not is_symmetric
+    return promises and not helpers.converts_soundly(run, frame)
+
+
+def _forgotten_field(origin: Origin) -> Origin | None:
+    """A struct goes out as bytes, and the fields beside this one were converted for that."""
+    run, trace, store = origin.run, origin.run.trace, origin.writer
+    if origin.how != How.NUMBER_AS_BYTES or store is None or trace.kind(store) != SiteKind.STORE:
+        return None
+    if origin.mover is None or trace.size(origin.mover) <= trace.size(store):
+        return None
+    later = trace.rest_of_frame(store)[:_EVENTS_AROUND].tolist()
+    for other in (*trace.earlier_in_frame(store)[:_EVENTS_AROUND], *later):
+        if trace.kind(other) != SiteKind.STORE or run.match(other) != Match.DIFFERS:
+            continue
+        offset = trace.addresses[other] - trace.addresses[origin.mover - 1]
+        if 0 <= offset < trace.size(origin.mover) and _is_reversed(run, other):
+            return origin._replace(blamed=store)
+    return None
+
+
+def _is_reversed(run: Run, event: int) -> bool:
+    """True if the two runs have the same bytes for it, in opposite orders."""
+    trace, partner = run.trace, run.partner(event)
+    if partner is None:
         return False
-    is_symmetric = helpers.is_reversed(ours[0], ours[0], trace.size(trace.end_of(frame)))
-    is_alike = (ours[0] == ours[1]) == (theirs[0] == theirs[1])
-    return is_alike and not is_symmetric and helpers.is_a_conversion(trace, frame)
+    return helpers.is_reversed(
+        trace.values[event], run.other.trace.values[partner], trace.size(event)
+    )
 
 
 def _out_of_a_raw_helper(origin: Origin) -> Origin:
@@ -100,26 +128,14 @@ def _to_the_format(origin: Origin) -> Origin:
     return origin._replace(blamed=blamed)
 
 
-def _out_of_a_swapping_loop(origin: Origin) -> Origin:
-    """A function that only swaps the n words that it is given does not know if they need it."""
-    trace, store = origin.run.trace, origin.blamed
-    frame, call = trace.frame_of[store], helpers.call_of(trace, store)
-    if call is None or trace.kind(store) != SiteKind.STORE:
+def _out_of_a_swap(origin: Origin, wrong: Run) -> Origin:
+    """A function that rightly swaps what it is pointed to does not know if that needs it."""
+    trace, blamed = origin.run.trace, origin.blamed
+    if origin.shown is None or not _is_reversed(wrong, origin.shown):
         return origin
-    given = sorted(trace.site(each).bits for each in trace.arguments(call))
-    if len(given) != 2 or not given[0] == POINTER < given[1]:
-        return origin
-    loads = (each for each in trace.earlier_in_frame(store) if trace.kind(each) == SiteKind.LOAD)
-    old = next((each for each in loads if trace.addresses[each] == trace.addresses[store]), None)
-    if old is None or not helpers.is_reversed(
-        trace.values[old], trace.values[store], trace.size(store)
-    ):
-        return origin
-    sites = (trace.site(each) for each in trace.rest_of_frame(frame).tolist())
-    writes = {s.line for s in sites if s.kind == SiteKind.STORE and "local" not in s.notes}
-    if len(writes) > 1:
-        return origin
-    return origin._replace(blamed=call)
+    while helpers.swaps_in_place(trace, trace.frame_of[blamed]):
+        blamed = trace.frame_of[blamed] - 1
+    return origin._replace(blamed=blamed)
 
 
 def _out_of_a_test(origin: Origin) -> Origin:

@@ -3,13 +3,15 @@
 import re
 
 from crossrig.diagnosis.location import source_lines
+from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.trace import Trace
-from crossrig.toolchain.rewriting.sites import SiteKind
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _AN_ORDER = re.compile(
-    r"(h?to|from|read|write|load|store|get|put|u|w)?[lb]e(toh)?|little|big|hton\w*|ntoh\w*"
+    r"(h?to|from|read|write|load|store|get|put|u|w)?[lb]e(toh)?|little|big|network|hton\w*|ntoh\w*"
 )
+_SWAPS = re.compile(r"(?i)swap|reverse")
 _ACCESSES = re.compile(r"(?i)read|write|load|store|get|put|fetch|peek")
 _CONVERSION = r"(?i:swap\w*|[lb]e\d*_?to\w+|ntoh\w+|from_?[lb]e\w*)"
 _CALLED = re.compile(r"([\w:]+)\s*\(")
@@ -45,16 +47,48 @@ def argument_and_result(trace: Trace, frame: int) -> tuple[int, int] | None:
     return trace.values[given[0]], trace.values[end]
 
 
-def is_a_conversion(trace: Trace, frame: int) -> bool:
-    """True if it returned its argument, swapped or as it was. It then did what it was told."""
-    if not (values := argument_and_result(trace, frame)):
+def swaps(trace: Trace, frame: int) -> bool:
+    """True if it returned its argument with the bytes reversed."""
+    values = argument_and_result(trace, frame)
+    return values is not None and is_reversed(*values, trace.size(trace.end_of(frame)))
+
+
+def hands_back(trace: Trace, frame: int) -> bool:
+    """True if it returned its argument, and computed nothing."""
+    values = argument_and_result(trace, frame)
+    if values is None or values[0] != values[1]:
         return False
-    return values[0] == values[1] or is_reversed(*values, trace.size(trace.end_of(frame)))
+    return not any("computed" in trace.site(e).notes for e in trace.rest_of_frame(frame).tolist())
+
+
+def is_a_conversion(trace: Trace, frame: int) -> bool:
+    """True if it did what a conversion of byte order does on one CPU or another."""
+    return swaps(trace, frame) or hands_back(trace, frame)
+
+
+def converts_soundly(run: Run, frame: int) -> bool:
+    """True if one of the two runs swaps in this call, and the other leaves the number as it is."""
+    ours, theirs, partner = run.trace, run.other.trace, run.partner(frame)
+    if partner is None or not (is_a_conversion(ours, frame) and is_a_conversion(theirs, partner)):
+        return False
+    is_one_way = swaps(ours, frame) and hands_back(theirs, partner)
+    return is_one_way or (hands_back(ours, frame) and swaps(theirs, partner))
+
+
+def swaps_in_place(trace: Trace, frame: int) -> bool:
+    """True for such a function as swap_words(words, count), which treats all of its data alike."""
+    call = call_of(trace, frame)
+    if call is None or not _SWAPS.search(trace.function(frame)):
+        return False
+    pointers = [each for each in trace.arguments(call) if trace.site(each).bits == POINTER]
+    sites = map(trace.site, trace.rest_of_frame(frame).tolist())
+    stores = (site for site in sites if site.kind == SiteKind.STORE and "local" not in site.notes)
+    return len(pointers) == 1 and len({site.line for site in stores if site.bits != 8}) <= 1
 
 
 def is_a_broken_swap(trace: Trace, frame: int) -> bool:
     """True if its name promises the bytes reversed, and it returned something else."""
-    promises = re.search(r"(?i)swap|reverse", trace.function(frame))
+    promises = _SWAPS.search(trace.function(frame))
     return bool(promises and argument_and_result(trace, frame)) and not is_a_conversion(
         trace, frame
     )

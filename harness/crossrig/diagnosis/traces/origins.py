@@ -39,7 +39,9 @@ class How(enum.Enum):
     LEFT_OUT = enum.auto()
     """A function converts a struct's byte order, but not that of the field which is read."""
     IGNORES_ORDER = enum.auto()
-    """A function that is there to follow the CPU's byte order does the same on both."""
+    """A function that is there to follow the CPU's byte order does not."""
+    SAME_SIDE = enum.auto()
+    """Builds for both byte orders take the same side of an #if that asks for the order."""
     PLAIN_CHAR = enum.auto()
     """A declaration keeps a negative number in a plain `char`."""
     PARAMETER = enum.auto()
@@ -51,8 +53,8 @@ class How(enum.Enum):
 
     @property
     def is_byte_order(self) -> bool:
-        changes_type = self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED)
-        return changes_type or self in (How.SKIPPED, How.LEFT_OUT, How.IGNORES_ORDER)
+        changes_type = self in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.COPIED, How.SKIPPED)
+        return changes_type or self in (How.LEFT_OUT, How.IGNORES_ORDER, How.SAME_SIDE)
 
 
 class Origin(NamedTuple):

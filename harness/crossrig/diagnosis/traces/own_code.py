@@ -54,7 +54,7 @@ def call_of_a_conversion(run: Run, event: int) -> int | None:
         if not helpers.is_a_conversion(trace, frame) or helpers.call_of(trace, each) is None:
             break
         call = frame - 1
-    return call if call is not None and run.partner(call) is not None else None
+    return call if call is not None and helpers.converts_soundly(run, call + 1) else None
 
 
 def rival_of(run: Run, blamed: int, closure: Sequence[int]) -> int | None:
@@ -110,8 +110,11 @@ def _chooser(run: Run, event: int) -> int:
     if _only_moves_bytes(trace, event):
         frames = (each for each in trace.with_callers(event))
         event = next((e for e in frames if run.partner(trace.frame_of[e]) is not None), event)
-    while helpers.is_a_conversion(trace, trace.frame_of[event]):
-        event = trace.frame_of[event] - 1
+    while helpers.is_a_conversion(trace, frame := trace.frame_of[event]):
+        partner = run.partner(frame)
+        if partner and helpers.swaps(trace, frame) and helpers.swaps(run.other.trace, partner):
+            break  # It has code of its own for each CPU, and swaps on both.
+        event = frame - 1
     return event
 
 

@@ -74,7 +74,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         return f"This reads memory that nothing has set: {_values(origin)}."
     if origin.how == How.IGNORES_ORDER:
         name = plain_name(trace.function(origin.blamed))
-        return f"`{name}` does the same on both, though {_orders(run)}."
+        return f"`{name}` is there to follow the CPU's byte order, and does not: {_calls(origin)}."
     callee = _as_written(trace.site(origin.blamed).name)
     sentences = {
         How.COMPUTED: "Every input of this statement is the same on both.",
@@ -86,6 +86,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.NARROWED: "It is too large for the narrower of the two types.",
         How.CONVERTED: "This converts the byte order of a number that was the same on both.",
         How.LEFT_OUT: "This converts the byte order of the field beside it, but not its own.",
+        How.SAME_SIDE: "Both builds take the same side of this test of the byte order.",
         How.PLAIN_CHAR: "It comes from this plain `char`, which has a sign on only one of them.",
         How.PARAMETER: "This function's parameter is too narrow for it on one of them.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
@@ -104,6 +105,19 @@ def _evidence(origin: Origin, wrong: Run) -> str:
 def _orders(run: Run) -> str:
     sides = run.other.trace, run.trace
     return ", and ".join(f"{side.name} is {side.target.tags[0]}" for side in sides)
+
+
+def _calls(origin: Origin) -> str:
+    """What a function of one number, or of none, was given and gave back in each run."""
+    assert origin.shown is not None
+    run, texts = origin.run, []
+    for side, end in ((run.other, run.partner(origin.shown)), (run, origin.shown)):
+        if end is not None:
+            trace = side.trace
+            given = trace.arguments(trace.frame_of[end] - 1)
+            source = "".join(f" for {trace.values[each]:#x}" for each in given)
+            texts.append(f"{trace.values[end]:#x}{source} on {trace.name}")
+    return f"it gives {', and '.join(texts)}"
 
 
 def _of_own_code(origin: Origin, wrong: Run) -> str:

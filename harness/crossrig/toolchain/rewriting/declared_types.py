@@ -66,6 +66,16 @@ class DeclaredTypes:
             return {"typed"}
         return set(self._undeclared.get(pointer, ()))
 
+    def is_cast(self, address: str, bits: int, is_float: bool) -> bool:
+        """True if such a number is accessed where another kind is declared to lie."""
+        types = [self._debug.fields(each) for each in self._types(self._node(address))]
+        declared = types[-1]
+        if bits <= 8 or types[0].get("tag") == "DW_TAG_member":  # A bit-field has a wider unit.
+            return False
+        if declared.get("size") not in ("16", "32", "64") or "encoding" not in declared:
+            return False
+        return (int(declared["size"]), declared["encoding"] == "DW_ATE_float") != (bits, is_float)
+
     def declaration_of_char(self, address: str) -> set[str]:
         """A note on where the plain `char` at an address has that type from.
 

@@ -283,6 +283,8 @@ class _FunctionTracer:
         place = self._known(address[1])
         computed = self._known(value[1]) if kind == SiteKind.STORE else _Value()
         notes |= place.notes & {"local", "hidden copy", "pointer cast"} | computed.notes - {"local"}
+        if self._types.is_cast(address[1], _bits(value[0]), value[0] in _FLOAT_BITS):
+            notes.add("pointer cast")
         return self._site(kind, place.name, value[0], computed.inputs, place.inputs, notes)
 
     def _branch(self, instruction: Instruction, block: Block) -> None:

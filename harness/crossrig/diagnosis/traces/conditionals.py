@@ -1,0 +1,26 @@
+"""Finds the preprocessor's test of the byte order that a statement stands under."""
+
+import re
+
+from crossrig.diagnosis.location import source_lines
+
+_DIRECTIVE = re.compile(r"\s*#\s*(if|elif|else|endif)")
+_ASKS_THE_ORDER = re.compile(r"(BIG|LITTLE)_?ENDIAN|BYTE_ORDER\w*\s*[=!]=")
+_FURTHEST = 40
+"""A test that is further away encloses much that does not depend on it."""
+
+
+def byte_order_test_above(file: str, line: int) -> int | None:
+    """The line of the nearest #if or #elif round that line which asks for the byte order."""
+    lines, depth = source_lines(file), 0
+    for number in range(min(line, len(lines)), max(line - _FURTHEST, 0), -1):
+        directive = _DIRECTIVE.match(lines[number - 1])
+        if not directive:
+            continue
+        if directive[1] == "endif":
+            depth += 1
+        elif depth and directive[1] == "if":
+            depth -= 1
+        elif not depth and _ASKS_THE_ORDER.search(lines[number - 1].partition("/")[0]):
+            return number
+    return None
