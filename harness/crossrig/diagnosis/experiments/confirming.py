@@ -25,7 +25,9 @@ from crossrig.diagnosis.traces.alignment import Match, Run, align
 from crossrig.diagnosis.traces.choosers import chosen
 from crossrig.diagnosis.traces.conversions import is_swapped_at_once
 from crossrig.diagnosis.traces.forcing import forcings
+from crossrig.diagnosis.traces.helpers import names_a_conversion
 from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.diagnosis.traces.pointers import source_of
 from crossrig.diagnosis.traces.slicing import Slicer
 from crossrig.diagnosis.traces.telling import Statement, place_of, statement_of
 from crossrig.toolchain.rewriting.sites import SiteKind
@@ -153,7 +155,7 @@ class TraceComparison:
 
     def _if_it_breaks(self, suspect: _Suspect) -> Statement | None:
         """Every way must, since a hash that changes for one caller alone breaks a sound table."""
-        if self._is_a_switch(suspect):
+        if self._is_a_switch(suspect) or self._is_a_swap(suspect):
             return None
         if all(self._fails(self._run.other, way) for way in self._in_the_right_run(suspect)):
             return self._confirmed(suspect, self._run.other)
@@ -166,6 +168,11 @@ class TraceComparison:
             return False
         is_a_test = run.trace.kind(event) == SiteKind.BRANCH and run.trace.inputs(event)
         return run.is_a_flag(event) and not is_a_test
+
+    def _is_a_swap(self, suspect: _Suspect) -> bool:
+        """So is the result of a conversion of byte order."""
+        how, run, blamed, *_ = suspect.origin
+        return how.is_own_code and names_a_conversion(source_of(run.trace, blamed))
 
     def _confirmed(self, suspect: _Suspect, forced: Run) -> Statement:
         assert suspect.value is not None

@@ -13,14 +13,16 @@ Where two statements fit equally well, the origin gets a `rival`, and neither is
 
 import re
 
-from crossrig.diagnosis.traces import conditionals, helpers, origins, plain_chars
+from crossrig.diagnosis.traces import conditionals, conversions, helpers, origins, plain_chars
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.origins import How, Origin
-from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer
+from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer, source_of
+from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _TAKES_A_LIST = re.compile(r"(__isoc\d+_)?v\w*(printf|scanf)")
 _ASKS_THE_ORDER = re.compile(r"(?i)endian|(is|host|cpu)_?(little|big|[lb]e$)")
+_CAST = re.compile(r"\((\w+ )*(long|\w*size_t|u?intptr_t)\)|static_cast")
 _EVENTS_AROUND = 60
 
 
@@ -32,7 +34,7 @@ def chosen(origin: Origin, wrong: Run) -> Origin:
     elif origin.how == How.OWN_CODE:
         origin = _out_of_a_swap(origin, wrong)
     elif origin.how == How.COMPUTED:
-        origin = plain_chars.to_the_declaration(origin)
+        origin = _narrow_parameter(origin) or plain_chars.to_the_declaration(origin)
     return _out_of_a_test(origin) if origin.run.trace.is_test(origin.blamed) else origin
 
 
@@ -80,22 +82,28 @@ def _forgotten_field(origin: Origin) -> Origin | None:
     run, trace, store = origin.run, origin.run.trace, origin.writer
     if origin.how != How.NUMBER_AS_BYTES or store is None or trace.kind(store) != SiteKind.STORE:
         return None
-    if origin.mover is None or trace.size(origin.mover) <= trace.size(store):
+    if origin.mover is None:
         return None
-    later = trace.rest_of_frame(store)[:_EVENTS_AROUND].tolist()
-    for other in (*trace.earlier_in_frame(store)[:_EVENTS_AROUND], *later):
-        if trace.kind(other) != SiteKind.STORE or run.match(other) != Match.DIFFERS:
-            continue
+    for other in conversions.stores_beside(
+        run, trace.addresses[store], trace.size(store), origin.mover
+    ):
         offset = trace.addresses[other] - trace.addresses[origin.mover - 1]
-        if 0 <= offset < trace.size(origin.mover) and _is_reversed(run, other):
+        is_copied_too = 0 <= offset < trace.size(origin.mover)
+        is_a_field = is_copied_too or "local" not in trace.site(other).notes
+        is_in_place = conversions.swaps_in_place(run, other)
+        if not is_a_field or not (is_in_place or _is_reversed(run, other)):
+            continue
+        if trace.frame_of[other] == trace.frame_of[store]:
             return origin._replace(blamed=store)
+        if is_in_place:
+            return conversions.left_out(run, origin.blamed, other)
     return None
 
 
 def _is_reversed(run: Run, event: int) -> bool:
     """True if the two runs have the same bytes for it, in opposite orders."""
     trace, partner = run.trace, run.partner(event)
-    if partner is None:
+    if partner is None or run.match(event) != Match.DIFFERS:
         return False
     return helpers.is_reversed(
         trace.values[event], run.other.trace.values[partner], trace.size(event)
@@ -133,7 +141,7 @@ def _out_of_a_swap(origin: Origin, wrong: Run) -> Origin:
     trace, blamed = origin.run.trace, origin.blamed
     if origin.shown is None or not _is_reversed(wrong, origin.shown):
         return origin
-    while helpers.swaps_in_place(trace, trace.frame_of[blamed]):
+    while helpers.swaps_what_it_is_given(trace, trace.frame_of[blamed]):
         blamed = trace.frame_of[blamed] - 1
     return origin._replace(blamed=blamed)
 
@@ -143,7 +151,8 @@ def _out_of_a_test(origin: Origin) -> Origin:
     if origin.how == How.COMPUTED:
         if any(run.match(each) == Match.DIFFERS for each in trace.inputs(blamed)):
             return origin._replace(rival=blamed)  # It only checks a value that differs.
-        return _into_the_callee(origin) if trace.kind(blamed) == SiteKind.ARGUMENT else origin
+        callee = _callee_of(trace, blamed)  # Such an argument as LONG_MAX is meant to differ.
+        return origin._replace(rival=callee)
     if not origin.how.is_byte_order or _changes_the_type(run, blamed):
         return origin
     if origin.writer is not None and trace.is_library(origin.writer):
@@ -167,15 +176,48 @@ def _changes_the_type(run: Run, event: int) -> bool:
     return site.kind in (SiteKind.COPY, SiteKind.RESULT)
 
 
-def _into_the_callee(origin: Origin) -> Origin:
-    """If a test's call cuts its argument short, the parameter is too narrow."""
+def _narrow_parameter(origin: Origin) -> Origin | None:
+    """A call cuts its argument short. The caller should have checked it, with two exceptions.
+
+    A test may pass what it likes. And a private function that widens the number again has no reason
+    to take it narrow.
+    """
     run, trace, argument = origin.run, origin.run.trace, origin.blamed
-    later = trace.rest_of_frame(argument)
-    call = next(int(each) for each in later if trace.kind(int(each)) == SiteKind.CALL)
-    if trace.kind(call + 1) != SiteKind.ENTER or not trace.is_library(call + 1):
-        return origin
-    partner = run.partner(argument)
-    assert partner is not None
-    if (trace.values[argument] ^ run.other.trace.values[partner]) % 2**32:
-        return origin._replace(rival=call + 1)  # Such as LONG_MAX, which is meant to differ.
-    return origin._replace(how=How.PARAMETER, blamed=call + 1)
+    callee, partner = _callee_of(trace, argument), run.partner(argument)
+    if callee is None or partner is None:
+        return None
+    theirs = run.other.trace
+    is_cut_short = (trace.values[argument] ^ theirs.values[partner]) % 2**32 == 0
+    if not is_cut_short or trace.site(argument).bits >= theirs.site(partner).bits:
+        return None
+    if "computed" in trace.site(argument).notes and trace.site(argument).bits == _widest_input(
+        trace, argument
+    ):
+        return None
+    is_private = "static" in source_of(trace, callee) and _widens(trace, callee, argument)
+    if trace.is_test(argument) or (is_private and not _CAST.search(source_of(trace, argument))):
+        return origin._replace(how=How.PARAMETER, blamed=callee)
+    return None
+
+
+def _widest_input(trace: Trace, event: int) -> int:
+    return max((trace.site(each).bits for each in trace.inputs(event)), default=0)
+
+
+def _widens(trace: Trace, frame: int, argument: int) -> bool:
+    for event in trace.rest_of_frame(frame)[:_EVENTS_AROUND].tolist():
+        values = (trace.values[each] for each in trace.inputs(event))
+        if "from i32 to i64" in trace.site(event).notes and trace.values[argument] in values:
+            return True
+    return False
+
+
+def _callee_of(trace: Trace, argument: int) -> int | None:
+    """The frame of the library's function that an ARGUMENT goes to."""
+    if trace.kind(argument) != SiteKind.ARGUMENT:
+        return None
+    call = argument
+    while trace.kind(call) == SiteKind.ARGUMENT:
+        call += 1
+    is_traced = trace.kind(call + 1) == SiteKind.ENTER and trace.is_library(call + 1)
+    return call + 1 if is_traced else None

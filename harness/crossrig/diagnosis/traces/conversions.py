@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.helpers import is_reversed
 from crossrig.diagnosis.traces.memory import Piece
-from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.diagnosis.traces.origins import How, Origin, copies_a_struct
 from crossrig.diagnosis.traces.pointers import casts_a_pointer, source_of
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import SiteKind
@@ -31,8 +31,13 @@ def reads_a_buffer(trace: Trace, load: int, piece: Piece) -> bool:
     if is_a_variable and len(piece.copies) < 2 and trace.size(writer or 0) == trace.size(load):
         return False
     if piece.copies:
-        return trace.size(piece.copies[0]) == trace.size(load)
+        return trace.size(piece.copies[0]) == trace.size(load) or _went_out_and_in(trace, piece)
     return casts_a_pointer(trace, load)
+
+
+def _went_out_and_in(trace: Trace, piece: Piece) -> bool:
+    """True if one copy made bytes of it, and another made numbers of those again."""
+    return sum(not copies_a_struct(trace, copy) for copy in piece.copies) > 1
 
 
 def _was_put_in_a_buffer(trace: Trace, piece: Piece) -> bool:
@@ -72,22 +77,27 @@ def native_read(run: Run, swap: Sequence[int], earlier: Sequence[int]) -> tuple[
 
 def converted_neighbour(run: Run, load: int, piece: Piece) -> int | None:
     """A store by which another function converted the number beside this one, after their copy."""
-    trace, size = run.trace, run.trace.size(load)
+    trace = run.trace
     if not piece.copies:
         return None
     frames = trace.frame_of[load], trace.frame_of[piece.copies[0]]
-    for address in (trace.addresses[load] - 1, trace.addresses[load] + size):
-        store = run.memory.pieces(address, 1, load)[0].writer
-        if store is None or store < piece.copies[0] or trace.frame_of[store] in frames:
-            continue
-        is_a_store = trace.kind(store) == SiteKind.STORE and "local" not in trace.site(store).notes
-        if is_a_store and _swaps_in_place(run, store):
-            return store
-    return None
+    stores = stores_beside(run, trace.addresses[load], trace.size(load), load)
+    later = (e for e in stores if e > piece.copies[0] and trace.frame_of[e] not in frames)
+    return next((each for each in later if swaps_in_place(run, each)), None)
 
 
-def _swaps_in_place(run: Run, store: int) -> bool:
+def stores_beside(run: Run, address: int, size: int, before: int) -> list[int]:
+    """Those that last wrote just below and just above these bytes."""
+    places = address - 1, address + size
+    writers = (run.memory.pieces(place, 1, before)[0].writer for place in places)
+    return [e for e in writers if e is not None and run.trace.kind(e) == SiteKind.STORE]
+
+
+def swaps_in_place(run: Run, store: int) -> bool:
+    """True for such a store as `header->size = from_le32(header->size)`, where that swaps."""
     trace = run.trace
+    if "local" in trace.site(store).notes:
+        return False
     if trace.size(store) == 1:
         return run.partner(store) is None
     loads = (each for each in trace.earlier_in_frame(store) if trace.kind(each) == SiteKind.LOAD)
@@ -97,7 +107,7 @@ def _swaps_in_place(run: Run, store: int) -> bool:
     return is_reversed(trace.values[old], trace.values[store], trace.size(store))
 
 
-def left_out(run: Run, load: int, neighbour: int) -> Origin:
+def left_out(run: Run, access: int, neighbour: int) -> Origin:
     """A list of fields lacks one. A loop may stop short, or may have been given the wrong count."""
     trace = run.trace
     others = trace.rest_of_frame(trace.frame_of[neighbour])
@@ -105,8 +115,9 @@ def left_out(run: Run, load: int, neighbour: int) -> Origin:
     is_a_field = not is_in_a_loop and trace.size(neighbour) > 1
     call = trace.frame_of[neighbour] - 1
     has_a_count = trace.kind(call) == SiteKind.CALL and len(trace.arguments(call)) > 1
-    rival = None if is_a_field and not has_a_count else load
-    return Origin(How.LEFT_OUT, run, neighbour, load, rival=rival)
+    rival = None if is_a_field and not has_a_count else access
+    shown = access if trace.kind(access) == SiteKind.LOAD else None
+    return Origin(How.LEFT_OUT, run, neighbour, shown, rival=rival)
 
 
 def part_of_a_union(run: Run, load: int) -> Origin | None:

@@ -75,7 +75,7 @@ def converts_soundly(run: Run, frame: int) -> bool:
     return is_one_way or (hands_back(ours, frame) and swaps(theirs, partner))
 
 
-def swaps_in_place(trace: Trace, frame: int) -> bool:
+def swaps_what_it_is_given(trace: Trace, frame: int) -> bool:
     """True for such a function as swap_words(words, count), which treats all of its data alike."""
     call = call_of(trace, frame)
     if call is None or not _SWAPS.search(trace.function(frame)):
@@ -84,6 +84,10 @@ def swaps_in_place(trace: Trace, frame: int) -> bool:
     sites = map(trace.site, trace.rest_of_frame(frame).tolist())
     stores = (site for site in sites if site.kind == SiteKind.STORE and "local" not in site.notes)
     return len(pointers) == 1 and len({site.line for site in stores if site.bits != 8}) <= 1
+
+
+def names_a_conversion(statement: str) -> bool:
+    return any(_SWAPS.search(name) or names_an_order(name) for name in _CALLED.findall(statement))
 
 
 def is_a_broken_swap(trace: Trace, frame: int) -> bool:

@@ -195,6 +195,8 @@ class Slicer:
                 pieces = run.memory.read_by(current)
                 writers = [piece.writer for piece in pieces if piece.writer is not None]
                 is_part = all(trace.size(each) > trace.size(current) for each in writers)
+                if not writers:  # Only a constant that it names itself is known to be a number.
+                    is_part = not site.address_inputs or run.is_a_flag(current)
                 asks_the_cpu |= match == Match.DIFFERS and site.bits == 8 and is_part
                 waiting += writers
                 if not (writers or site.address_inputs or "local" in site.notes):
@@ -318,7 +320,7 @@ class Slicer:
                     run.trace, event, ours[0], origin
                 ):
                     from_buffer = ours[0]._replace(writer=None, copies=ours[0].copies[:1])
-                    return origins.reinterpretation(run, event, size, from_buffer)
+                    return self._unconverted_read(event, from_buffer)
                 is_unclear = conversions.takes_a_converted_number_apart(run, event, ours[0])
                 return None if is_unclear and origin.how.is_own_code else origin
         pointers = [each for each in places if run.match(each) == Match.UNTOLD]
@@ -358,19 +360,23 @@ class Slicer:
         self, event: int, pieces: Sequence[Piece], correspond: bool, is_swapped: bool
     ) -> Origin | None:
         run, trace = self._wrong, self._wrong.trace
-        size, first = trace.size(event), pieces[0]
+        first = pieces[0]
         is_new = first.writer is not None and trace.site(first.writer).name == "malloc"
         is_unset = first.writer is None and not first.copies and "local" in trace.site(event).notes
         if is_new or is_unset:
             return Origin(How.UNINITIALISED, run, event, event)
         is_from_library = first.writer is not None and trace.kind(first.writer) == SiteKind.RESULT
         if self._orders_differ and (is_swapped or (correspond and not is_from_library)):
-            if neighbour := conversions.converted_neighbour(run, event, first):
-                return conversions.left_out(run, event, neighbour)
-            return origins.reinterpretation(run, event, size, first)
+            return self._unconverted_read(event, first)
         if is_from_library and correspond:
             return None  # The library's call was asked already.
         return Origin(How.OTHER_BYTES, run, event, event)
+
+    def _unconverted_read(self, load: int, piece: Piece) -> Origin | None:
+        run = self._wrong
+        if neighbour := conversions.converted_neighbour(run, load, piece):
+            return conversions.left_out(run, load, neighbour)
+        return origins.reinterpretation(run, load, run.trace.size(load), piece)
 
     def _correspond(self, ours: Sequence[Piece], theirs: Sequence[Piece]) -> bool:
         """Whether the same statements wrote and copied them in both runs."""
@@ -400,6 +406,8 @@ class Slicer:
                 yield self.first_of(run, [each for each in chosen if each not in is_struct])
         unpaired = [e for piece in theirs for e in (*piece.copies, piece.writer) if e is not None]
         yield self.first_of(other, (each for each in unpaired if other.partner(each) is None))
+        longer = (each for piece in theirs for each in piece.copies)
+        yield self.first_of(other, (e for e in longer if not copies and _differs(other, e)))
         for result in results:
             if run.trace.site(result).name not in ("malloc", "calloc"):
                 yield self.library_call(run.trace.call_of(result), bytes_differ)
@@ -558,6 +566,10 @@ def _is_of_the_abi(run: Run, event: int) -> bool:
         return run.partner(inputs[0]) is not None and "computed" not in site.notes
     is_a_return_statement = site.name == "retval" and site.kind == SiteKind.STORE and site.bits != 0
     return bool(_ABI_TEMPORARY.match(site.name)) and not is_a_return_statement
+
+
+def _differs(run: Run, event: int) -> bool:
+    return run.match(event) == Match.DIFFERS
 
 
 def _wraps_round(run: Run, branch: int) -> bool:
