@@ -509,6 +509,37 @@ def test_a_large_block_that_shrinks_stays_where_it_is_as_on_linux(cli, tmp_path)
     run_tests(cli, written(tmp_path, {"t.c": source}), "--program=t.c", on=["s390x"], status=0)
 
 
+def test_a_target_that_needs_a_missing_tool_is_a_gap_and_further_ones_are_named(cli, tmp_path):
+    makefile = (
+        "all:\ncheck:\n\tno-linter .\ntest: fine\n\t./fine\n.PHONY: test-arm\ntest-arm:\n\tfalse\n"
+    )
+    ran = run_tests(cli, written(tmp_path, {"Makefile": makefile, "fine.c": FINE}), status=3)
+    assert ran.matrix == {"make check": "not run", "make test": "passed"}
+    assert "it needs no-linter, which this machine lacks" in ran.out
+    assert "--command 'make test-arm'" in ran.out
+
+
+@pytest.mark.parametrize("kind", ["cmake", pytest.param("meson", marks=pytest.mark.exhaustive)])
+def test_an_option_that_holds_more_tests_is_turned_on_or_is_a_gap(cli, tmp_path, kind):
+    files = {
+        "CMakeLists.txt": "cmake_minimum_required(VERSION 3.22)\nproject(p C)\nenable_testing()\n"
+        'option(build_tests "" OFF)\noption(p_slow_tests "" OFF)\nif(p_slow_tests)\nendif()\n'
+        "add_test(smoke true)\n"
+        "if(build_tests)\nadd_executable(more more.c)\nadd_test(more more)\nendif()\n",
+        "meson.build": "project('p', 'c')\ntest('smoke', find_program('true'))\n"
+        "if get_option('build_tests')\ntest('more', executable('more', 'more.c'))\nendif\n",
+        "meson_options.txt": "option('build_tests', type: 'boolean', value: false)\n"
+        "option('p_slow_tests', type: 'boolean', value: false)\n",
+        "more.c": "int main(void) { return 1; }\n",
+    }
+    folder, others = written(tmp_path, files), {"smoke": "passed", "p_slow_tests": "skipped"}
+    assert run_tests(cli, folder, f"--kind={kind}").matrix == others | {"more": "failed"}
+    (folder / "more.c").write_text("no C")
+    flag = "-Dbuild_tests=ON" if kind == "cmake" else "-Dbuild_tests=true"
+    ran = run_tests(cli, folder, f"--kind={kind}", status=3)
+    assert ran.matrix == others | {f"the tests behind {flag}": "not run"}
+
+
 def test_a_build_that_lacks_a_submodule_says_so(cli, tmp_path):
     files = {"Makefile": "all: tap/tap.o\n", ".gitmodules": '[submodule "tap"]\n\tpath = tap\n'}
     ran = run_tests(cli, written(tmp_path, files), status=3)

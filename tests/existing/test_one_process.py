@@ -94,8 +94,10 @@ def test_every_crate_with_tests_runs_or_is_a_gap(cli, tmp_path):
     package, fails = '[package]\nname = "{}"\nversion = "0.1.0"\n', "#[test] fn t() { panic!() }\n"
     files = {
         "Cargo.toml": package.format("p") + '[[test]]\nname = "own"\nharness = false\n'
+        '[[test]]\nname = "wire"\nrequired-features = ["more"]\n[features]\nmore = []\n'
         '[workspace]\nmembers = ["member"]\nexclude = ["apart"]\n',
         "src/lib.rs": "",
+        "tests/wire.rs": fails,
         "tests/own.rs": "fn main() { panic!() }\n",
     }
     for name in ("member", "apart"):
@@ -103,12 +105,14 @@ def test_every_crate_with_tests_runs_or_is_a_gap(cli, tmp_path):
     folder = written(tmp_path, files)
     assert run_tests(cli, folder).matrix == {
         "tests/own.rs": "failed",
+        "tests/wire.rs": "skipped",
         "member/src/lib.rs::t": "failed",
         "the crate in apart": "not run",
     }
     (folder / "member/src/lib.rs").write_text("no Rust")
     assert run_tests(cli, folder).matrix == {
         "tests/own.rs": "failed",
+        "tests/wire.rs": "skipped",
         "the other members of its workspace": "not run",
     }
 
@@ -127,9 +131,12 @@ def test_every_inner_go_module_runs_or_is_a_gap(cli, tmp_path, top):
     for name in ("a", "b", "broken", "excluded", "testdata/c"):
         source = fails + "no Go" * (name == "broken")
         files |= {f"{name}/go.mod": f"module {name}\n", f"{name}/p_test.go": source}
+    for name, tag in (("slow", "integration"), ("other", "windows && !race")):
+        files[f"a/{name}_test.go"] = f"//go:build {tag}\n\npackage p\n"
     ran = run_tests(cli, written(tmp_path, files), "--exclude=excluded/go.mod", "--retries=0")
     assert ran.matrix == {
         "a::TestIt": "failed",
+        "a/slow_test.go": "skipped",
         "b::TestIt": "failed",
         "the module in broken": "not run",
     }
@@ -142,14 +149,27 @@ def test_a_go_subtest_that_one_device_skips_is_a_gap_until_it_is_accepted(cli, t
         'func TestAll(t *testing.T) { t.Run("a", func(t *testing.T) { t.Skip() }) }\n'
         'func TestOne(t *testing.T) { t.Run("a", func(t *testing.T) {\n'
         '  if runtime.GOARCH == "s390x" { t.Skip() } }) }\n'
+        "func TestTable(t *testing.T) {\n"
+        '  if runtime.GOARCH != "s390x" { t.Run("a", func(t *testing.T) {}) } }\n'
     )
     folder, on = (
         written(tmp_path, {"go.mod": "module m\n", "a_test.go": source}),
         ["x86_64", "s390x"],
     )
-    (gap,) = run_tests(cli, folder, on=on, status=3).report["incomplete"]
-    assert (
-        "s390x skips a subtest in 1 test that another device passes: m::TestOne" in gap["message"]
-    )
+    gaps = run_tests(cli, folder, on=on, status=3).report["incomplete"]
+    assert sorted(gap["message"].partition(". If")[0] for gap in gaps) == [
+        "s390x lacks a subtest in 1 test that another device passes: m::TestTable",
+        "s390x skips a subtest in 1 test that another device passes: m::TestOne",
+    ]
     run_tests(cli, folder, "--known=known.toml", "--update-known", on=on, status=0)
     run_tests(cli, folder, "--known=known.toml", on=on, status=0)
+
+
+@pytest.mark.exhaustive
+def test_the_doc_tests_of_a_workspace_have_one_name_under_every_cargo(cli, tmp_path):
+    files = {"Cargo.toml": '[workspace]\nmembers = ["a-one", "b"]\n'}
+    for name in ("a-one", "b"):
+        files[f"{name}/Cargo.toml"] = f'[package]\nname = "{name}"\nversion = "0.1.0"\n'
+        files[f"{name}/src/lib.rs"] = "/// ```\n/// assert!(true);\n/// ```\npub fn f() {}\n"
+    ran = run_tests(cli, written(tmp_path, files), on=["x86_64", "s390x"], status=0)
+    assert list(ran.matrix) == [f"doc::{name}/src/lib.rs - f (line 1)" for name in ("a-one", "b")]

@@ -210,6 +210,7 @@ def test_a_sanitizer_that_the_emulator_cannot_start_is_a_gap(printed, how):
         ("check:\n\t./a $(N)\ntest: N = 9\ntest: check\n", ["check", "test"]),
         ("check:\n\t./a $(N)\ntest:\n\t$(MAKE) check N=9\n", ["check", "test"]),
         ("check:\n\t./a\ntest:\n\techo 1 | ./b\n", ["check", "test"]),
+        ("check:\n\t./a\ntest-unit:\n\t./b\ntest-arm:\n\t./c\n", ["check", "test-unit"]),
         (".PHONY: check\ntest:\n\t./b\n", ["test"]),
     ],
 )

@@ -81,9 +81,11 @@ def _unrun_tests(results: Results) -> list[Failure]:
             for cell, status in by_cell.items()
             if status == "passed"
         }
+        subtests = {cell: told.get((cell, case), {}).get("passed_inside", 0) for cell in inside}
         for cell, device in devices.items() if "passed" in by_cell.values() else ():
             is_due = told.get((cell, case), {}).get("mark") != matrix.NOTHING_DUE
             is_unrun = is_due and by_cell.get(cell, "unsupported") == "unsupported"
+            is_unrun |= cell in subtests and subtests[cell] < max(subtests.values())
             if is_unrun or (cell in inside and any(inside[cell] - x for x in inside.values())):
                 cause = _SKIPPED if cell in by_cell else _ABSENT
                 outcome = Outcome(case, "unsupported", evidence={"cause": cause})
@@ -106,7 +108,8 @@ def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
             verb = "runs none of its own code in"
         elif told.get((cell, case), {}).get("mark") == "passed":
             lacked = told[cell, case].get("went_without")
-            verb = f"goes without {listed(lacked, 3)} in" if lacked else "skips a subtest in"
+            how = "skips" if told[cell, case].get("skipped_inside") else "lacks"
+            verb = f"goes without {listed(lacked, 3)} in" if lacked else f"{how} a subtest in"
         names.setdefault((cell, verb), []).append(case)
     for (cell, verb), tests in names.items():
         yield Gap(

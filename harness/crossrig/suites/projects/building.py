@@ -202,15 +202,6 @@ def _is_for_this_cpu(project: Project, target: Target) -> bool:
     return target == own_target() and not project.has_other_host_cpus
 
 
-def turns_tests_on(option: str) -> bool:
-    """By the name of a build's option, such as FOO_BUILD_TESTS, and unlike FOO_FUZZ_TESTS."""
-    named = (
-        r"(\w+[_-])?(build|enable|with)[_-](unit[_-]?)?test(s|ing)?|([^_-]+[_-])?(unit[_-]?)?tests?"
-    )
-    other = r"no|without|skip|disable|fuzz|long|slow|perf|install|network"
-    return bool(re.fullmatch(named, option, re.I)) and not re.match(rf"({other})[_-]", option, re.I)
-
-
 def inner_projects(build: Build, mark: str) -> list[Path]:
     """The folders below the user's project that have a file named `mark`.
 

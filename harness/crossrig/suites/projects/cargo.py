@@ -101,13 +101,15 @@ def build(build: Build) -> Any:
     starts = {start.program: start for start in runner.starts(env).values()}
     if not _chooses_packages(build) and _WORKSPACE not in build.manifest.unrun:
         build.manifest.unrun |= _crates_apart(build, messages)
+    if not build.args:
+        build.manifest.turned_off |= _behind_features(build, made)
     docs = None
     # rustdoc lists its tests itself, or starts a program that it has merged them into.
     if re.search(r"(?m)\(line \d+\): test$", printed) or starts.keys() - {
         m["executable"] for m in made
     }:
         with build.step("building the doc tests"):
-            docs = doc_tests.build(build, flags, runner)
+            docs = doc_tests.build(build, flags, runner, _own_crates(build, messages))
     own = [m["executable"] for m in made if target_of(m["executable"]) == build.target]
     build.manifest.programs_aside += own
     for message in messages:  # What build scripts made, which tests find through OUT_DIR.
@@ -147,6 +149,31 @@ def _build_tests(build: Build, flags: list[str], env: Mapping[str, str]) -> tupl
             advice = "To leave one out, give --build-arg=--workspace --build-arg=--exclude=NAME."
             build.manifest.unrun[_WORKSPACE] = f"{first}\n{advice}\n{rest}"
     return flags, listing(flags)
+
+
+def _own_crates(build: Build, messages: Sequence[Any]) -> dict[str, Path]:
+    """The folder of each library in the project, by its name."""
+    return {
+        message["target"]["name"].replace("-", "_"): Path(message["manifest_path"]).parent
+        for message in messages
+        if message.get("target", {}).get("doctest")
+        and Path(message["manifest_path"]).is_relative_to(build.copy)
+    }
+
+
+def _behind_features(build: Build, made: Sequence[Any]) -> dict[str, str]:
+    """The test programs that Cargo left out for their `required-features`."""
+    tested = [message for message in made if message["profile"]["test"]]
+    built = {(message["manifest_path"], message["target"]["name"]) for message in tested}
+    found = {}
+    for path in sorted({path for path, _ in built}):
+        document = read_toml(Path(path), "Cargo.toml")[1]
+        for test in document.get("test", ()):
+            if test.get("required-features") and (path, test.get("name")) not in built:
+                source = Path(path).parent / test.get("path", f"tests/{test.get('name')}.rs")
+                features = ",".join(test["required-features"])
+                found[os.path.relpath(source, build.copy)] = f"--build-arg=--features={features}"
+    return found
 
 
 def _chooses_packages(build: Build) -> bool:

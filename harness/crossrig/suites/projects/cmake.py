@@ -21,7 +21,8 @@ from crossrig.packing.host_tools import CORES, ToolFailed, key_of, run_tool
 from crossrig.packing.sources import ProjectFiles, patterns
 from crossrig.packing.tree import Tree
 from crossrig.suites.projects import cxx_frameworks, googletest
-from crossrig.suites.projects.building import Build, turns_tests_on
+from crossrig.suites.projects.build_options import build_with_tests, note_further_tests
+from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.named_tests import programs_among
 from crossrig.suites.projects.places import NOT_SENT
@@ -72,11 +73,18 @@ def build(build: Build) -> Any:
         configure = ["cmake", "-S", str(build.copy), "-B", str(build.out), *_generator(build.args)]
         # CMake before 3.21 does not read the variable.
         configure.append(f"-DCMAKE_TOOLCHAIN_FILE={build.folder / 'toolchain.cmake'}")
+
+        def configure_and_build(options: Sequence[str]) -> None:
+            if options or not is_build_dir(build.out):
+                build.run("configuring", [*configure, *options, *build.args])
+            build.run("building", ["cmake", "--build", build.out, "--parallel", str(CORES)])
+
         build.run("configuring", [*configure, *build.args])
-        if options := _options_for_tests(build, lists):
-            build.manifest.notes.append(f"it has no test by default, so it got {' '.join(options)}")
-            build.run("configuring", [*configure, *options, *build.args])
-        build.run("building", ["cmake", "--build", build.out, "--parallel", str(CORES)])
+        has_tests = _has_tests(build)
+        off = _options_that_are_off(build, _top_list(build) if has_tests else lists, has_tests)
+        given = build_with_tests(build, off, has_tests, configure_and_build)
+        off = _options_that_are_off(build, lists, only_own=True)
+        note_further_tests(build, {name: flag for name, flag in off.items() if flag not in given})
         _build_programs_of_tests(build)
     listing = build.run("listing the tests", _listing(build.project, build.out), cwd=build.out)
     tests = _tests(build.project, build.target, build.out, listing, build.folder / "work")
@@ -138,17 +146,32 @@ def _named_as_tests(build: Build) -> list[dict[str, Any]]:
     ]
 
 
-def _options_for_tests(build: Build, lists: str) -> list[str]:
-    """Those that are off and would turn the tests on, if the project has none without them."""
-    if _has_tests(build) or build.project.programs:
-        return []
+def _options_that_are_off(build: Build, lists: str, only_own: bool) -> dict[str, str]:
+    """Each with the flag that turns it on. Those that the user set are left out.
+
+    With `only_own`, so are those that the text `lists` does not name.
+    """
+    if build.project.programs:
+        return {}
     cache = read_source(build.out / "CMakeCache.txt")
     off = re.findall(r"(?im)^(\w+):BOOL=(?:off|no|false|0|)$", cache)
+    if only_own:
+        words = set(re.findall(r"\w+", lists))
+        off = [name for name in off if name in words]
     # A project may also ask for a variable that it never declares.
     asked = re.findall(r"(?im)^\s*if\s*\(\s*(\w+)\s*\)", lists)
-    off += [name for name in sorted(set(asked)) if f"\n{name}:" not in cache]
-    names = (name for name in off if turns_tests_on(name) and name not in " ".join(build.args))
-    return [f"-D{name}=ON" for name in names]
+    undeclared = (name for name in sorted(set(asked)) if f"\n{name}:" not in cache)
+    off += [
+        name
+        for name in undeclared
+        if not (only_own and re.search(rf"(?i)set\s*\(\s*{name}\b", lists))
+    ]
+    return {name: f"-D{name}=ON" for name in off if name not in " ".join(build.args)}
+
+
+def _top_list(build: Build) -> str:
+    """Its options are the project's own, and not those of a library that it holds."""
+    return re.sub("#.*", "", read_source(build.copy / "CMakeLists.txt"))
 
 
 def _generator(args: Sequence[str]) -> list[str]:

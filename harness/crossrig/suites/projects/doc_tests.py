@@ -8,10 +8,12 @@ From the 2024 edition, a crate's doc tests are merged into one program, which pr
 """
 
 import functools
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from crossrig.calls.programs import Ended
@@ -34,7 +36,10 @@ _PREFIX = "doc"
 _COPIED = r"\{copied (\d+)\}\n"
 
 
-def build(build: Build, flags: Sequence[str], runner: libtest.NotingRunner) -> dict[str, Any]:
+def build(
+    build: Build, flags: Sequence[str], runner: libtest.NotingRunner, crates: Mapping[str, Path]
+) -> dict[str, Any]:
+    """`crates` has the folder of each library, by its name."""
     folder, log = build.out / "doc-tests", build.folder / "work/tmp/doc-tests.log"
     folder.mkdir()
     env = runner.prepare(
@@ -50,7 +55,7 @@ def build(build: Build, flags: Sequence[str], runner: libtest.NotingRunner) -> d
         if "test result: FAILED" not in (said := log.read_text(errors="replace")):
             doing = f"building the doc tests for {build.target}"
             raise BuildError(describe_failure(doing, "cargo", said)) from None
-    output = log.read_text(errors="replace")
+    output = _with_whole_paths(log.read_text(errors="replace"), crates, build.copy)
     programs = {
         number: {"path": str(folder / number), "folder": start.folder, "env": start.env}
         for number, start in runner.starts(env).items()
@@ -66,6 +71,20 @@ def build(build: Build, flags: Sequence[str], runner: libtest.NotingRunner) -> d
         else:
             settled.append({"name": name, "how": mark.how, "output": mark.output})
     return {"alone": alone, "settled": settled, "merged": list(programs.values())}
+
+
+def _with_whole_paths(output: str, crates: Mapping[str, Path], top: Path) -> str:
+    """An older Cargo names a test's file from its crate's folder, and a newer one from the top."""
+    folder, lines = top, []
+    for line in output.split("\n"):
+        if heading := re.fullmatch(r" *Doc-tests (\S+)", line):
+            folder = crates.get(heading[1].replace("-", "_"), top)
+        elif (test := re.match(r"(test |---- )(\S+\.\w+) - ", line)) and (
+            folder / test[2]
+        ).exists():
+            line = test[1] + os.path.relpath(folder / test[2], top) + line[test.end(2) :]
+        lines.append(line)
+    return "\n".join(lines)
 
 
 def _without_threads(args: Sequence[str]) -> Iterator[str]:

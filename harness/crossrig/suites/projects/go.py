@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from crossrig.core.errors import BuildError
 from crossrig.packing.host_tools import ToolFailed, key_of
 from crossrig.suites.projects import frameworks
 from crossrig.suites.projects.building import Build, inner_projects
-from crossrig.suites.projects.results import How, Result, distinct, failure, passed, text_of
+from crossrig.suites.projects.results import How, Result, distinct, failure, text_of
 from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig_devices.typed_files import read_source
 
@@ -25,6 +26,8 @@ _WITH_TESTS = (
     "{{if or .TestGoFiles .XTestGoFiles}}"
     '{{.ImportPath}}\t{{.Dir}}\t{{join .TestGoFiles "\\t"}}\t{{join .XTestGoFiles "\\t"}}{{end}}'
 )
+_IGNORED = '{{range .IgnoredGoFiles}}{{$.Dir}}/{{.}}{{"\\n"}}{{end}}'
+_GOS_TAG = re.compile(r"go1\.\d+|goexperiment\..*|cgo|gc|gccgo|unix|race|msan|asan|ignore")
 _REPLACED = "{{with .Module}}{{with .Replace}}{{.Dir}}{{end}}{{end}}"
 
 
@@ -91,8 +94,22 @@ def _build_module(build: Build, module: Path, env: Mapping[str, str]) -> list[di
         programs.append(
             {"name": package, "path": program, "folder": folder, "has_tests": has_tests}
         )
+    for path in filter(None, go("list", *build.args, "-e", "-f", _IGNORED, "./...").split("\n")):
+        if path.endswith("_test.go") and (tags := _own_tags(build, Path(path))):
+            name = os.path.relpath(path, build.copy)
+            build.manifest.turned_off[name] = f"--build-arg=-tags={','.join(tags)}"
     _note_reads(build, go("list", *build.args, "-deps", "-test", "-f", _REPLACED, "./..."))
     return programs
+
+
+def _own_tags(build: Build, file: Path) -> list[str]:
+    """The build tags that a file asks for and that are the project's, such as `integration`."""
+    line = re.search(r"(?m)^//(?:go:| \+)build (.*)", read_source(file))
+    asked = re.findall(r"(?<![!\w.])[\w.]+", re.sub(r"!\([^)]*\)", "", line[1])) if line else []
+    if tags := [tag for tag in asked if not _GOS_TAG.fullmatch(tag)]:
+        systems = re.findall(r"\w+", _go(build, build.copy, {}, "tool", "dist", "list"))
+        return [tag for tag in tags if tag not in systems]
+    return []
 
 
 def _module_name(build: Build) -> str:
@@ -146,6 +163,7 @@ def _marks(output: str) -> list[Result]:
     results, starts, skipped = [], {}, dict[str, list[str]]()
     for test, subtest in re.findall(r"--- SKIP: (\w+)/(\S+)", output):
         skipped.setdefault(test, []).append(subtest)
+    passing = Counter(re.findall(r"--- PASS: (\w+)/", output))
     for line in _LINE.finditer(output):
         started, mark, name, seconds = line.groups()
         if started:
@@ -153,7 +171,9 @@ def _marks(output: str) -> list[Result]:
         else:
             said = output[starts.get(name, line.start()) : line.start()]
             result = Result(name, _MARKS[mark], "", said, float(seconds))
-            results.append(replace(result, skipped_inside=skipped.get(name, ())))
+            results.append(
+                replace(result, skipped_inside=skipped.get(name, ()), passed_inside=passing[name])
+            )
     return results
 
 
@@ -172,7 +192,7 @@ def _judge(test: Test, ended: Ended) -> Sequence[Result]:
     name, output = test.name.rpartition("::")[2], text_of(ended)
     mark = next((mark for mark in _marks(output) if mark.name == name), None)
     if mark and mark.how != "failed" and ended.well:
-        return [replace(passed(test.name, ended, mark.how), skipped_inside=mark.skipped_inside)]
+        return [replace(mark, name=test.name, output=output, seconds=ended.seconds)]
     if ended.normally and (panic := re.search(r"(?m)^(panic|fatal error): .*", output)):
         return [Result(test.name, "crashed", panic[0], output, ended.seconds, panic[0])]
     why = ""

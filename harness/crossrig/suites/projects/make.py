@@ -35,11 +35,16 @@ from crossrig.suites.projects.named_tests import (
 from crossrig.suites.projects.programs import run_programs
 from crossrig.suites.projects.results import How, Result, failure, passed, text_of
 from crossrig.suites.projects.session import Judge, ProjectSession, Test
+from crossrig.suites.projects.stand_ins import HOST_ONLY_TOOLS
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig_devices.targets import Target
 
 _IDLE = (["passed"], ["host only"], ["no program"])
 """What a command that ran none of the project's code gives, if it ends well."""
+_LACKS_A_TOOL = re.compile(
+    r": ([\w.+-]+): (?:No such file or directory|(?:[Cc]ommand )?not found)\n"
+    r"make\S*: \*\*\* .* Error 127\n"
+)
 _AUTOMAKE_RULES = Path(__file__).with_name("on_host") / "automake.mk"
 _MARKS: dict[str, How] = {
     "PASS": "passed", "SKIP": "skipped", "XFAIL": "skipped",
@@ -141,6 +146,10 @@ def _make(build: Build, args: Sequence[str], folder: Path) -> dict[str, Any]:
             made.unlink()  # Make would take the target for done.
     if not goals:
         return tests | _without_a_goal(build, args, folder)
+    if others := rules.further_goals(goals):
+        build.manifest.notes.append(
+            f"no test target makes {listed(others, 3)}. --command 'make {others[0]}' runs that."
+        )
     for goal in goals:
         names = (PurePosixPath(target).name for target in rules.made_by(goal))
         tests["goals"][goal] = sorted(filter(is_named_as_a_test, names))
@@ -362,6 +371,9 @@ def _judge_automake(test: Test, ended: Ended) -> Sequence[Result]:
 def _judge_whole(session: ProjectSession) -> Judge:
     def judge(test: Test, ended: Ended) -> Sequence[Result]:
         said = text_of(ended)
+        tool = _LACKS_A_TOOL.search(said) if ended.status else None
+        if tool and tool[1] not in HOST_ONLY_TOOLS:
+            return [Result(test.name, "unstarted", f"it needs {tool[1]}, which this machine lacks")]
         lacks_a_file = re.search(r"(?m)^make\S*: \*\*\* No rule to make target", said)
         if not ended.status or (Started.read(ended.started).last_compiled and not lacks_a_file):
             return tap.judge_line(test, ended)

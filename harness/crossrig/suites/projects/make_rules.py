@@ -3,10 +3,19 @@
 import re
 from dataclasses import dataclass, field
 
+_SORTS = "unit", "self", "integration", "functional", "regression"
 _TEST_GOALS = (
     *("check", "test", "tests", "run-tests", "run_tests", "runtests"),
-    *("unittest", "unittests", "unit-test", "unit-tests"),
+    *(
+        f"{sort}{gap}{end}"
+        for sort in _SORTS
+        for gap in ("", "-", "_")
+        for end in ("test", "tests")
+    ),
+    *(f"{start}{gap}{sort}" for sort in _SORTS for start in ("test", "check") for gap in "-_"),
 )
+_FURTHER_GOAL = re.compile(r"(test|check)s?[-_][\w-]+|[\w-]+[-_](test|check)s?")
+"""Such as test-valgrind or arm-test, which often need other tools or machines."""
 _HEADING = re.compile(r"([^\s#:=]+)::?(?!=)(.*)")
 _SETS_A_VARIABLE = re.compile(r"\s*\S+ [:+?]*= ?.*")
 _ONLY_CALLS_MAKE = re.compile(r"[@+\s]*(?:\$[({]MAKE[)}]|make)((?:\s+\w[\w.-]*)+)\s*")
@@ -58,6 +67,13 @@ class Rules:
                 goals.append(goal)
                 made |= self.made_by(goal)
         return goals
+
+    def further_goals(self, goals: list[str]) -> list[str]:
+        """The phony targets that are named like tests, and that `goals` do not make."""
+        made = {name for goal in goals for name in self.made_by(goal)}
+        phony = self._rules.get(".PHONY", _Rule()).needs
+        named = filter(_FURTHER_GOAL.fullmatch, sorted(set(phony) & self._rules.keys()))
+        return [goal for goal in named if not self._only_repeats(goal, made)]
 
     def made_by(self, goal: str) -> set[str]:
         """The goal, and every target that it needs."""

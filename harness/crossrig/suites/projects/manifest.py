@@ -35,6 +35,8 @@ class Manifest:
     """For the kind's own `run`."""
     unrun: dict[str, str] = field(default_factory=dict)
     """The groups of tests that the project has and that will not run, each with why."""
+    turned_off: dict[str, str] = field(default_factory=dict)
+    """Those that it leaves off unless it is asked, each with the flag that asks."""
     went_without: list[str] = field(default_factory=list)
     """The optional packages and the sanitizers that a native build here would have."""
     notes: list[str] = field(default_factory=list)

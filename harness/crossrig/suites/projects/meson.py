@@ -9,7 +9,8 @@ from typing import Any
 from crossrig.calls.programs import Command, Ended
 from crossrig.packing.host_tools import CORES
 from crossrig.suites.projects import cxx_frameworks, meson_files, tap
-from crossrig.suites.projects.building import Build, turns_tests_on
+from crossrig.suites.projects.build_options import build_with_tests, note_further_tests
+from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.results import Result, distinct, failure, passed
 from crossrig.suites.projects.session import ProjectSession, Test
@@ -23,12 +24,19 @@ def build(build: Build) -> Any:
     build.prepare(build.packages())
     with build.step("building with Meson"):
         build.run("configuring", ["meson", "setup", build.out, *build.args])
-        if not _told(build, "tests") and (options := _options_for_tests(build)):
-            build.manifest.notes.append(f"it has no test by default, so it got {' '.join(options)}")
-            build.run("configuring", ["meson", "setup", "--reconfigure", build.out, *options])
-        listed = _told(build, "tests")
-        ninja = ["ninja", "-C", str(build.out), f"-j{CORES}", "all"]
-        build.run("building", [*ninja, "meson-test-prereq"], install="ninja-build")
+
+        def configure_and_build(options: Sequence[str]) -> None:
+            if not (build.out / "build.ninja").exists():
+                build.run("configuring", ["meson", "setup", build.out, *build.args])
+            if options:
+                build.run("configuring", ["meson", "setup", "--reconfigure", build.out, *options])
+            ninja = ["ninja", "-C", str(build.out), f"-j{CORES}", "all"]
+            build.run("building", [*ninja, "meson-test-prereq"], install="ninja-build")
+
+        has_tests = bool(_told(build, "tests"))
+        build_with_tests(build, _options_that_are_off(build), has_tests, configure_and_build)
+        note_further_tests(build, _options_that_are_off(build))
+    listed = _told(build, "tests")
     names, expectations = distinct(map(_name, listed)), meson_files.expectations(build.out)
     tests = [
         test | {"name": name, "workdir": test["workdir"] or str(build.out)} | expected
@@ -56,15 +64,14 @@ def _told(build: Build, topic: str) -> Any:
     return json.loads((build.out / f"meson-info/intro-{topic}.json").read_bytes())
 
 
-def _options_for_tests(build: Build) -> list[str]:
-    """Those that are off, and would turn the tests on."""
-    return [
-        f"-D{option['name']}={'true' if option['value'] is False else 'enabled'}"
+def _options_that_are_off(build: Build) -> dict[str, str]:
+    """Each with the flag that turns it on. Those that the user set are left out."""
+    return {
+        option["name"]: f"-D{option['name']}={'true' if option['value'] is False else 'enabled'}"
         for option in _told(build, "buildoptions")
-        if turns_tests_on(option["name"])
-        and (option["value"] is False or option["value"] == "disabled")
+        if (option["value"] is False or option["value"] == "disabled")
         and f"{option['name']}=" not in " ".join(build.args)
-    ]
+    }
 
 
 def _name(test: Mapping[str, Any]) -> str:

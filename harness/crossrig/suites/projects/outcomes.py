@@ -56,6 +56,8 @@ def outcomes(part: Part, results: Iterator[Result], if_empty: str) -> Iterator[O
                 evidence["output"] = "\n".join(lines[-_PASSING_LINES:])
             if result.skipped_inside:
                 evidence["skipped_inside"] = list(map(part.secrets.hide, result.skipped_inside))
+            if result.passed_inside:
+                evidence["passed_inside"] = result.passed_inside
             if lacked := [*went_without, *result.went_without]:
                 evidence["went_without"] = list(dict.fromkeys(lacked))
             status = "passed" if result.how == "passed" else "unsupported"

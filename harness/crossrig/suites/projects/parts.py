@@ -78,6 +78,10 @@ class Part:
             for name, why in session.manifest.unrun.items():
                 if session.owns(name) and session.keeps(name, as_prefix=True):
                     yield session.in_users_terms(Result(name, "unstarted", why))
+            for name, flag in session.manifest.turned_off.items():
+                if session.owns(name) and session.keeps(name, as_prefix=True):
+                    session.notes.append(f"the project turns {name} off. {flag} turns it on.")
+                    yield Result(name, "skipped", f"it needs {flag}")
             for result in run(session):
                 yield session.in_users_terms(result)
 

@@ -44,6 +44,8 @@ class Result:
     """Text of the output that must not be cut from it."""
     skipped_inside: Sequence[str] = ()
     """Its subtests that were skipped, which have no results of their own."""
+    passed_inside: int = 0
+    """How many of its subtests passed. Their names may differ from one run to the next."""
     went_without: Sequence[str] = ()
     """The sanitizers that it asked for as it compiled, and did not get."""
 
