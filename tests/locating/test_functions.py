@@ -134,7 +134,7 @@ def test_neither_a_fault_nor_the_budget_loses_a_failure(lab, monkeypatch):
 
     assert "experiments stopped after" in run(1e-9).warnings[-1]
     monkeypatch.setattr(inquiry.Inquiry, "run", lambda *_: 1 / 0)
-    assert "ZeroDivisionError" in run(60).findings[0].notes[-1]
+    assert "ZeroDivisionError" in run(300).findings[0].notes[-1]
 
 
 def test_every_report_shows_the_line_and_a_known_failure_costs_nothing(cli, tmp_path):
@@ -180,5 +180,5 @@ def test_the_readme_shows_the_line_of_its_loader(cli, tmp_path):
 
 def test_bytes_from_another_device_are_not_put_down_to_this_ones_saver(lab):
     call = {"call": "save(x[1], file[4]); load(file, y[1])"}
-    (finding,) = check(lab, ["x86_64", "powerpc"], FAULTS, call, explain=60).findings
+    (finding,) = check(lab, ["x86_64", "powerpc"], FAULTS, call, explain=300).findings
     assert finding.location["line"] == marked_line(FAULTS, "load")

@@ -48,7 +48,7 @@ def explain(
         if wanted := list(explainer.wanted()):
             progress.say(
                 f"Looking for the cause of {counted(len(wanted), 'failure')}, for up to "
-                f"{plan.job.explain:g} s. --explain 0 skips this."
+                f"{plan.job.explain:g} s, or longer on a busy machine. --explain 0 skips this."
             )
         with progress.ticking("experiments"), quiet():
             for finding, failure in wanted:

@@ -327,13 +327,17 @@ def _by_variant(failures: list[Failure]) -> list[list[Failure]]:
 
 
 def _own_way_of_failing(failures: Sequence[Failure]) -> object:
-    """For a test that was looked into and got no line: its backtrace, or else what it printed."""
+    """For a test that was looked into and got no line: its backtrace, or else what it printed.
+
+    With that goes what the traces said, which may name the places that they point to.
+    """
     failure = next((each for each in failures if "explained" in each.evidence), None)
     if failure is None:
         return None
     own_name = re.escape(failure.outcome.case.rpartition("::")[2])
     wording = re.sub(rf"\b{own_name}\b|0x\w+|\d+", "", failure.outcome.message)
-    return tuple(_explained(failure).backtrace) or wording
+    explained = _explained(failure)
+    return tuple(explained.backtrace) or wording, tuple(explained.notes)
 
 
 def _of_tests(failures: Sequence[Failure], facts: Sequence[DeviceFacts]) -> list[Finding]:

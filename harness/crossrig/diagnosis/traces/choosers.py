@@ -61,20 +61,21 @@ def _tells_one_order(run: Run, frame: int) -> bool:
     trace, end = run.trace, run.trace.end_of(frame)
     if trace.kind(frame - 1) != SiteKind.CALL or trace.arguments(frame - 1):
         return False
-    is_a_probe = (
-        _ASKS_THE_ORDER.search(trace.function(frame)) and trace.kind(end) == SiteKind.RETURN
-    )
-    return bool(is_a_probe) and run.match(end) == Match.SAME
+    is_a_probe = _ASKS_THE_ORDER.search(trace.function(frame)) is not None
+    return is_a_probe and trace.kind(end) == SiteKind.RETURN and run.match(end) == Match.SAME
 
 
 def _converts_wrongly(run: Run, frame: int, numbers: set[int]) -> bool:
     """True for from_le32(), if it gets or gives one of these and does not swap on just one CPU."""
-    trace, values = run.trace, helpers.argument_and_result(run.trace, frame)
-    if not (values and numbers.intersection(values)) or run.partner(frame) is None:
+    trace, partner = run.trace, run.partner(frame)
+    values = helpers.argument_and_result(trace, frame)
+    if partner is None or not (values and numbers.intersection(values)):
+        return False
+    if not helpers.names_an_order(trace.function(frame)):
         return False
     is_symmetric = helpers.is_reversed(values[0], values[0], trace.size(trace.end_of(frame)))
-    promises = helpers.names_an_order(trace.function(frame)) and not is_symmetric
-    return promises and not helpers.converts_soundly(run, frame)
+    is_a_conversion = helpers.is_a_conversion(run.other.trace, partner) and not is_symmetric
+    return is_a_conversion and not helpers.converts_soundly(run, frame)
 
 
 def _forgotten_field(origin: Origin) -> Origin | None:
@@ -84,9 +85,8 @@ def _forgotten_field(origin: Origin) -> Origin | None:
         return None
     if origin.mover is None:
         return None
-    for other in conversions.stores_beside(
-        run, trace.addresses[store], trace.size(store), origin.mover
-    ):
+    beside = conversions.stores_beside(run, trace.addresses[store], trace.size(store), origin.mover)
+    for other in beside:
         offset = trace.addresses[other] - trace.addresses[origin.mover - 1]
         is_copied_too = 0 <= offset < trace.size(origin.mover)
         is_a_field = is_copied_too or "local" not in trace.site(other).notes
