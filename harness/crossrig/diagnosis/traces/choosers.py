@@ -141,8 +141,11 @@ def _out_of_a_swap(origin: Origin, wrong: Run) -> Origin:
     trace, blamed = origin.run.trace, origin.blamed
     if origin.shown is None or not _is_reversed(wrong, origin.shown):
         return origin
-    while helpers.swaps_what_it_is_given(trace, trace.frame_of[blamed]):
-        blamed = trace.frame_of[blamed] - 1
+    given = helpers.swapped_place(trace, trace.frame_of[blamed])
+    while given and helpers.swapped_place(trace, frame := trace.frame_of[blamed]) == given:
+        if trace.is_test(frame - 1):
+            break
+        blamed = frame - 1
     return origin._replace(blamed=blamed)
 
 

@@ -75,15 +75,16 @@ def converts_soundly(run: Run, frame: int) -> bool:
     return is_one_way or (hands_back(ours, frame) and swaps(theirs, partner))
 
 
-def swaps_what_it_is_given(trace: Trace, frame: int) -> bool:
-    """True for such a function as swap_words(words, count), which treats all of its data alike."""
+def swapped_place(trace: Trace, frame: int) -> int | None:
+    """The pointer of such a call as swap_words(words, count), which treats all its data alike."""
     call = call_of(trace, frame)
     if call is None or not _SWAPS.search(trace.function(frame)):
-        return False
+        return None
     pointers = [each for each in trace.arguments(call) if trace.site(each).bits == POINTER]
     sites = map(trace.site, trace.rest_of_frame(frame).tolist())
     stores = (site for site in sites if site.kind == SiteKind.STORE and "local" not in site.notes)
-    return len(pointers) == 1 and len({site.line for site in stores if site.bits != 8}) <= 1
+    is_uniform = len({site.line for site in stores if site.bits != 8}) <= 1
+    return trace.values[pointers[0]] if len(pointers) == 1 and is_uniform else None
 
 
 def names_a_conversion(statement: str) -> bool:
