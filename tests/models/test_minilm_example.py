@@ -11,6 +11,9 @@ import onnx.parser
 import onnxruntime
 import pytest
 
+from crossrig.cases.suite import Job
+from tests.checking import check_parts
+
 EXAMPLE = Path(__file__).parents[2] / "examples/models/minilm.py"
 ENCODER = """
 <ir_version: 8, opset_import: ["": 13]>
@@ -66,3 +69,11 @@ def test_it_fails_when_the_answers_differ(run, monkeypatch, capsys):
 
 def test_a_wrong_device_is_a_message(run):
     assert "Did you mean 'powerpc64'" in run("powerpc46")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(20))
+def test_its_encoder_passes_on_seeded_inputs(run, lab, tmp_path, seed):
+    job = Job(models=(str(tmp_path / "model.onnx"),), seed=seed)
+    results = check_parts(lab, ["powerpc64", "aarch64"][seed % 2], job, "models")
+    assert results.verdict == "pass"
