@@ -99,6 +99,16 @@ def test_an_output_that_cannot_come_back_is_named(cli, tmp_path):
     assert "wrote no" not in done.stderr
 
 
+@pytest.mark.slow
+def test_no_output_replaces_another_and_a_whole_path_in_a_link_is_shortened(cli, tmp_path):
+    script = "mkdir a b; echo A >a/r; echo B >b/r; ln -s $(pwd -P)/a/r a/latest"
+    outputs = "--output=a=got/", "--output=b/r=got/", "--output=a/r=got/"
+    done = cli("run", "--device=x86_64", "--on-device", *outputs, "sh", "-c", script, cwd=tmp_path)
+    got = {path.name: path.read_text() for path in (tmp_path / "got").iterdir()}
+    assert (done.returncode, got) == (0, {"r": "A\n", "r.2": "B\n", "latest": "A\n"})
+    assert "b/r is saved as got/r.2" in done.stderr
+
+
 def test_a_timeout_kills_the_program_and_keeps_its_output(run):
     with pytest.raises(crossrig.Timeout, match="within 2 s") as caught:
         run("hang", timeout=2, inputs={"a": b"so far"}, outputs=["a"])

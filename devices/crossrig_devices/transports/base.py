@@ -1,5 +1,6 @@
 """What an agent needs of a transport."""
 
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,14 @@ class WorkspaceEntry:
     kind: EntryKind
     target: str = ""
     """A link's."""
+
+
+def link_entry(name: str, target: str, workspace: str) -> WorkspaceEntry:
+    """A whole path into the workspace, whose own ends in `workspace`, becomes a relative one."""
+    _, is_inside, rest = f"{target}/".partition(f"{workspace}/")
+    if is_inside and target.startswith("/"):
+        target = posixpath.relpath(f"/{rest}", posixpath.dirname(f"/{name}"))
+    return WorkspaceEntry(name, "link", target)
 
 
 class TransportProcess(Protocol):

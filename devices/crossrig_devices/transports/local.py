@@ -13,7 +13,7 @@ from typing import BinaryIO
 from crossrig_devices import probe
 from crossrig_devices.errors import DeviceUnavailable, InputError
 from crossrig_devices.targets import TARGETS, Target
-from crossrig_devices.transports.base import Facts, WorkspaceEntry
+from crossrig_devices.transports.base import Facts, WorkspaceEntry, link_entry
 from crossrig_devices.transports.folders import remove_tree
 from crossrig_devices.transports.host_process import LocalProcess
 
@@ -64,7 +64,7 @@ class LocalWorkspace:
                 if stat.S_ISREG(mode):
                     found.append(WorkspaceEntry(name, "file"))
                 elif stat.S_ISLNK(mode):
-                    found.append(WorkspaceEntry(name, "link", str(path.readlink())))
+                    found.append(link_entry(name, str(path.readlink()), str(self._folder)))
                 elif stat.S_ISDIR(mode):
                     inner = list(path.iterdir())
                     pending += inner

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import shutil
 from collections.abc import Callable
@@ -26,6 +27,8 @@ class Outputs:
     """What could not come back, with the reason."""
     spooled: dict[str, Path] = field(default_factory=dict)
     """In place of `files`, where each waits on this machine's disk, with its mode."""
+    saved: dict[Path, str] = field(default_factory=dict)
+    """The places that `save_output` has filled, each with the name of what lies there."""
 
 
 class OutputReceiver:
@@ -92,6 +95,8 @@ def save_output(
         if name in outputs.left_out:
             say(printable(f"{name} is left out, as {outputs.left_out[name]}"))
             continue
+        if name not in outputs.empty_folders:
+            path = _free_place(path, name, outputs.saved, say)
         if any(folder.is_symlink() for folder in path.parents[:depth]):
             say(f"{path} is not saved, as a folder above it is a link here")
         elif name in outputs.spooled:
@@ -102,6 +107,19 @@ def save_output(
             _save_link(path, outputs.links[name], depth, say)
         paths.append(path)
     return paths
+
+
+def _free_place(
+    path: Path, name: str, saved: dict[Path, str], say: Callable[[str], object]
+) -> Path:
+    """One output must not replace another, though several may go to one pipe or terminal."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        return path
+    places = (path.with_name(f"{path.name}.{n}") if n > 1 else path for n in itertools.count(1))
+    free = next(x for x in places if saved.setdefault(x.parent.resolve() / x.name, name) == name)
+    if free != path:
+        say(printable(f"another output is saved as {path}, so {name} is saved as {free}"))
+    return free
 
 
 def _save_file(path: Path, spooled: Path, in_folder: bool, say: Callable[[str], object]) -> Path:

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from crossrig_devices.errors import DeviceLost
 from crossrig_devices.targets import Target
-from crossrig_devices.transports.base import EntryKind, Facts, WorkspaceEntry
+from crossrig_devices.transports.base import EntryKind, Facts, WorkspaceEntry, link_entry
 from crossrig_devices.transports.remote.link import Forward, Link
 from crossrig_devices.transports.remote.probing import as_target, probe
 from crossrig_devices.transports.remote.process import RemoteProcess
@@ -155,7 +155,9 @@ class RemoteWorkspace:
         listing = self._session.ask("entries", self._folder, folder).split(b"\0")[:-1]
         words = iter(map(os.fsdecode, listing))
         return [
-            WorkspaceEntry(os.path.normpath(name), _KINDS[kind], target.removesuffix("\n"))
+            link_entry(os.path.normpath(name), target.removesuffix("\n"), f"/{self._folder}")
+            if kind == "l"
+            else WorkspaceEntry(os.path.normpath(name), _KINDS[kind])
             for kind, name, target in zip(words, words, words, strict=False)
             if kind in _KINDS
         ]
