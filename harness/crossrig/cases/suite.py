@@ -190,7 +190,8 @@ class SuiteContext(Protocol):
     def compared(self, name: str, judge: str) -> None:
         """Says that `name` has no reference, and that the cell `judge` stood in for one.
 
-        `judge` is empty where this cell's answers are taken to be right.
+        `judge` is empty where this cell's answers are taken to be right, and this cell's own name
+        where they are compared with none.
         """
 
     def note(self, text: str) -> None:

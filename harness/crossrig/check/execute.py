@@ -356,6 +356,12 @@ class _Context:
 
     def compared(self, name: str, judge: str) -> None:
         self.tally.compared[name] = judge
+        chosen = [cell for cell in self.cells if not cell.is_added]
+        if len(chosen) > 1 and len({cell.target.name for cell in chosen}) == 1:
+            from crossrig.toolchain.symbols import code_digest
+
+            for cell in (cell for cell in chosen if cell.name in (self.cell.name, judge)):
+                self.tally.code[cell.name] = code_digest(self._worker.artifact(cell, SUBJECT))
 
     def note(self, text: str) -> None:
         self.tally.notes.append(text)

@@ -44,6 +44,8 @@ class DeviceTally:
     """Why it has not ruled out races, if it was to."""
     compared: dict[str, str] = field(default_factory=dict)
     """What has no reference, and the cell that judged it here. See `agreement`."""
+    code: dict[str, str] = field(default_factory=dict)
+    """Digests of this cell's and those judges' machine code, in a run that has only one target."""
     left_out: set[tuple[str, str, str]] = field(default_factory=set)
     """Each function, dtype and class of which a filter dropped some case."""
     variant: str = ""

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import hashlib
 import re
 import shutil
 import struct
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from crossrig.toolchain import call_decoding
@@ -152,3 +154,14 @@ def _plain(name: str) -> str:
 def _file_and_line(line: str) -> str:
     found = re.match(r"(.+:[1-9]\d*)( \(discriminator \d+\))?$", line)
     return found[1] if found else ""
+
+
+@functools.lru_cache(16)
+def code_digest(artifact: Artifact) -> str:
+    """Of what is loaded, since debug information differs even with a flag that changes nothing."""
+    digest = hashlib.sha256(repr([digest for _, digest in artifact.files]).encode())
+    with artifact.path.open("rb") as file:
+        for section in ELFFile(file).iter_sections():
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOTE":
+                digest.update(section.data())
+    return digest.hexdigest()

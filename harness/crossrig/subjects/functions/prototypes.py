@@ -131,6 +131,11 @@ class ParsedUnit:
         self._collect(self._parsed.cursor, "")
 
     @property
+    def text(self) -> str:
+        """As it was preprocessed."""
+        return self._text
+
+    @property
     def function_names(self) -> list[str]:
         return list(self._functions)
 

@@ -17,6 +17,7 @@ from crossrig.core.errors import BuildError, InputError
 from crossrig.core.text import listed, suggestion
 from crossrig.subjects.functions.binding import bind
 from crossrig.subjects.functions.checking_keys import check_keys, check_reference
+from crossrig.subjects.functions.forwarding import are_one_function
 from crossrig.subjects.functions.preprocessing import include_line
 from crossrig.subjects.functions.prototypes import ParsedUnit, Prototype
 from crossrig.subjects.functions.signature import (
@@ -87,13 +88,24 @@ class SubjectFiles:
         for files, cxx in sorted(
             self._groups, key=lambda group: not any(word in x.read_bytes() for x in group[0])
         ):
-            if files not in self._units:
-                try:
-                    self._units[files] = self._read(files, cxx)
-                except BuildError as error:
-                    self._units[files] = error
-            if isinstance(unit := self._units[files], ParsedUnit):
+            if unit := self._unit(files, cxx):
                 yield unit
+
+    def texts_with(self, name: str) -> Iterator[str]:
+        """The preprocessed text of each file whose own text has the name."""
+        for files, cxx in self._groups:
+            is_named = any(name.encode() in file.read_bytes() for file in files)
+            if is_named and (unit := self._unit(files, cxx)):
+                yield unit.text
+
+    def _unit(self, files: tuple[Path, ...], cxx: bool) -> ParsedUnit | None:
+        if files not in self._units:
+            try:
+                self._units[files] = self._read(files, cxx)
+            except BuildError as error:
+                self._units[files] = error
+        unit = self._units[files]
+        return unit if isinstance(unit, ParsedUnit) else None
 
     def raise_any_error(self) -> None:
         for each in self._units.values():
@@ -156,6 +168,8 @@ def with_shim(
         check_keys(spec, own)
         for twin in twins:
             check_reference(spec, own, twin)
+            if are_one_function(own, twin, files.texts_with):
+                signatures[spec.name] = [own, twin._replace(is_the_function=True)]
     included = {file for unit in thunks.by_unit for file in unit.files}
     result = [Source(path, tuple(flags)) for path in sources if path.absolute() not in included]
     for unit, each in thunks.by_unit.items():

@@ -146,6 +146,8 @@ class Signature(NamedTuple):
     crossings: tuple[Crossing, ...] = ()
     lasting_steps: int = 0
     """How many of the first steps cannot be repeated at will, since no call frees their handle."""
+    is_the_function: bool = False
+    """For a reference in C: true if in this build it ends in the very code that it is to judge."""
 
     @property
     def inputs(self) -> list[Variable]:

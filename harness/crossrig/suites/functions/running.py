@@ -67,6 +67,9 @@ class FunctionRun:
                 context.incomplete(text)
         if by_devices and not (spec.expect or doubts.is_fuzz_target(inputs)):
             context.compared(spec.name, comparison.name)
+        elif twin and twin.signature.is_the_function and not spec.expect:
+            context.note(f"{spec.name} and its reference are one function, as one calls the other")
+            context.compared(spec.name, "" if spec.compare_devices else context.cell.name)
         if judge.platform_differences:
             context.note(
                 f"{spec.name} differs for NaN, infinity or extreme floats, which fails only with "
