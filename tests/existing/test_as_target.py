@@ -506,7 +506,9 @@ def test_a_large_block_that_shrinks_stays_where_it_is_as_on_linux(cli, tmp_path)
         "block[9] = 1; if (realloc(block, 1 << 20) != block) return 1;\n"
         "block = realloc(block, 16 << 20); block[15 << 20] = 1; return !block[9]; }\n"
     )
-    run_tests(cli, written(tmp_path, {"t.c": source}), "--program=t.c", on=["s390x"], status=0)
+    flags, on = ["--program=t.c", "--variant=threads"], ["s390x", "x86_64"]
+    ran = run_tests(cli, written(tmp_path, {"t.c": source}), *flags, on=on, status=0)
+    assert ran.matrix == {"t.c": "passed passed passed"}
 
 
 def test_a_target_that_needs_a_missing_tool_is_a_gap_and_further_ones_are_named(cli, tmp_path):
