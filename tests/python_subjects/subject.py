@@ -88,3 +88,11 @@ def hold_file(file, drops):
         _files.clear()
     _files[file] = memoryview(file)
     return b"|".join(_files.values())
+
+
+def poke_own(as_bytes, offset):
+    result = bytes(bytearray(5)) if as_bytes else np.zeros(2, "u1")
+    if not as_bytes:
+        result.resize(5, refcheck=False)
+    poke(result, offset)
+    return result

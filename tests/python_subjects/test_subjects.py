@@ -41,12 +41,16 @@ def test_calls_on_a_big_endian_python(lab):
             (("poke", X, -1), "wrote before the start of input 0"),
             (("poke", crossrig.Out((3,), "int8"), 3), "wrote past the end of output 0"),
             (("peek", X, 64), "read or wrote past the end of input 0"),
+            (("poke_own", False, 5), "write past the end of an array"),
+            (("poke_own", False, -1), "write before the start of an array"),
+            (("poke_own", True, 5), "write past the end of bytes"),
             (("poke", b"bytes", 5), "wrote past the end of input 0"),
             (("peek", b"7 bytes", 8), "read or wrote past the end of input 0"),
             (("load_params_far", np.ones(3, "u1")), "read or wrote past the end of input 0"),
         ):
             assert said in str(error.call(*call))
         assert [lib.call("peek", b"x" * n, n).tobytes() for n in range(9)] == [b"\0"] * 9
+        assert lib.call("poke_own", False, 4).tolist() == [0, 0, 0, 0, 7]
         held = []
         for at, size in enumerate([0, 1, 7, 8, 5000, 1 << 21] * 6):
             drops, file = at % 10 == 9, bytes([at]) * size

@@ -12,6 +12,7 @@
 #include "copies.h"
 #include "crash.h"
 #include "guarded_bytes.h"
+#include "own_arrays.h"
 #include "stable_abi.h"
 
 /* crossrig_subject.py has the same. */
@@ -164,6 +165,22 @@ static PyObject *allow_changes(PyObject *module, PyObject *arguments) {
   return Py_BuildValue("");
 }
 
+/* guard_own_arrays(array_api): see own_arrays.h. */
+static PyObject *guard_own_arrays(PyObject *module, PyObject *arguments) {
+  (void)module;
+  return crossrig_guard_own_arrays(PyTuple_GetItem(arguments, 0)) ? Py_BuildValue("") : NULL;
+}
+
+/* check_end(result) stops the call if the NUL that closes those bytes was overwritten. */
+static PyObject *check_end(PyObject *module, PyObject *arguments) {
+  PyObject *bytes = PyTuple_GetItem(arguments, 0);
+  (void)module;
+  if (PyBytes_AsString(bytes)[PyBytes_Size(bytes)]) {
+    crossrig_trap_undefined("write past the end of bytes\t\tseen in its result", NULL);
+  }
+  return Py_BuildValue("");
+}
+
 static bool hit_guard(crossrig_call *call, const void *address) {
   return crossrig_hit_guard_of_copy(call, address) || crossrig_hit_guard_of_bytes(call, address);
 }
@@ -229,6 +246,8 @@ PyObject *PyInit_crossrig_runner(void) {
   static PyMethodDef methods[] = {{"serve", serve, METH_VARARGS, NULL},
                                   {"output", output, METH_VARARGS, NULL},
                                   {"allow_changes", allow_changes, METH_VARARGS, NULL},
+                                  {"guard_own_arrays", guard_own_arrays, METH_VARARGS, NULL},
+                                  {"check_end", check_end, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
   static PyModuleDef definition = {
       .references = 1, .name = "crossrig_runner", .size = -1, .methods = methods};

@@ -58,6 +58,9 @@ char *PyByteArray_AsString(PyObject *array);
 ptrdiff_t PyByteArray_Size(PyObject *array);
 PyObject *PyMemoryView_FromMemory(char *memory, ptrdiff_t size, int flags);
 const char *PyUnicode_AsUTF8AndSize(PyObject *text, ptrdiff_t *size);
+ptrdiff_t PyBytes_Size(PyObject *bytes);
+PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *));
+void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
 
 int PyGILState_Ensure(void);
 void *PyGILState_GetThisThreadState(void);

@@ -84,6 +84,7 @@ def _as_array(value: Any) -> Any:
 def _send(name: tuple[bytes, ...], value: Any) -> None:
     if isinstance(value, bytes | bytearray | memoryview):
         data = bytes(value)
+        runner.check_end(data)
         if (memory := runner.output(name, _KEYS["uint8"], (len(data),))) is None:
             raise MemoryError("there is no room for an output")
         memory[:] = data
@@ -222,6 +223,13 @@ def _load(name: str, loader: Any) -> ModuleType:
     return module
 
 
+def _guard_own_arrays() -> None:
+    version = tuple(map(int, numpy.__version__.split(".")[:2]))
+    if version >= (1, 22):  # Older ones have no allocator to replace.
+        core = "numpy._core" if version >= (2, 0) else "numpy.core"
+        runner.guard_own_arrays(importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API)
+
+
 def main(orders: dict[str, Any]) -> int:
     global numpy, runner
     # From here on, what is printed goes to standard error.
@@ -236,6 +244,7 @@ def main(orders: dict[str, Any]) -> int:
         if orders["numpy"]:
             numpy = importlib.import_module("numpy")
             numpy.seterr(all="ignore")  # The suites overflow and divide by zero on purpose.
+            _guard_own_arrays()
         for at, path in enumerate(orders["modules"]):
             file, name = _ROOT + path, f"crossrig_subject_{at}"
             found = exports_of(_load(name, importlib.machinery.SourceFileLoader(name, file)))
