@@ -256,7 +256,7 @@ def crashed_test(printed="", **evidence):
     [
         (crashed_test(), "incomplete"),
         (crashed_test("\nlog.c:12: starting"), "incomplete"),
-        (crashed_test(crash_site="parse (t.c:3)"), "pass"),
+        (crashed_test(crash_site=["parse (t.c:3)"]), "pass"),
         (crashed_test("\nt: t.c:3: main: Assertion `n' failed."), "pass"),
         (crashed_test("\nAssertion failed: n (t.c: main: 3), file t.c, line 3"), "pass"),
         (crashed_test("\nFatal Python error: Segmentation fault"), "pass"),
@@ -268,6 +268,15 @@ def test_a_known_crash_of_a_test_needs_its_place_or_a_wildcard(known, crash, ver
     assert judged({"powerpc": crash}, "tests", known).verdict == verdict
     known.write_text(known.read_text().replace("a function that was not found", "*"))
     assert judged({"powerpc": crash}, "tests", known).verdict == "pass"
+
+
+def test_a_known_crash_in_a_helper_excuses_none_from_another_caller(known):
+    late, early = (
+        {"x86_64": crashed_test(crash_site=["get (t.c:1)", f"{x} (t.c:2)"])} for x in "le"
+    )
+    known.unlink(missing_ok=True)
+    assert judged(late, "tests", known, update=True).verdict == "pass"
+    assert judged(early, "tests", known).verdict == "fail"
 
 
 def test_a_crash_in_a_stripped_artifact_is_neither_known_nor_alike(known):
@@ -285,7 +294,7 @@ def test_a_crash_in_a_stripped_artifact_is_neither_known_nor_alike(known):
 @pytest.mark.parametrize(("line", "verdict"), [(3, "pass"), (4, "fail")])
 def test_only_differences_compares_the_lines_at_which_a_test_crashes(line, verdict):
     sites = {"x86_64": "parse (t.c:3)", "powerpc": f"parse (t.c:{line})"}
-    outcomes = {device: crashed_test(crash_site=site) for device, site in sites.items()}
+    outcomes = {device: crashed_test(crash_site=[site]) for device, site in sites.items()}
     assert judged(outcomes, "tests", only_differences=True).verdict == verdict
 
 

@@ -233,7 +233,7 @@ def _how(failure: Failure) -> tuple[object, ...]:
         return (failure.label,)  # Nothing says where it crashed, so it is like no other.
     if cause.startswith("crash-sig"):  # The frames outside the subject differ between C libraries.
         return cause, *_SOURCE_LINE.findall(text)[:1]
-    return cause, text, failure.evidence.get("digest"), failure.evidence.get("crash_site")
+    return cause, text, failure.evidence.get("digest"), *failure.evidence.get("crash_site", ())
 
 
 def _alike(plan: Plan, results: Results) -> list[Failure]:

@@ -19,10 +19,12 @@ from crossrig.lab.coordinator import Coordinator
 from crossrig.lab.groups import GroupLeaser
 
 _BUILD_SECONDS = 1800.0
+_FRAMES = 3
+"""Many bugs die in one small helper, and only its callers tell them apart."""
 
 
 def add_crash_sites(plan: Plan, parts: Sequence[PartResult], coordinator: Coordinator) -> None:
-    """Adds `crash_site`, a function with its line, to the evidence of each test that shows one."""
+    """Adds `crash_site`, the innermost functions with their lines, to each test that has one."""
     options, rebuilder = coordinator.options, Rebuilder(plan)
     leaser = GroupLeaser(coordinator.inventory, options.queue_timeout, options.priority, "")
 
@@ -35,7 +37,7 @@ def add_crash_sites(plan: Plan, parts: Sequence[PartResult], coordinator: Coordi
         setup = setup_of(plan, label).changed(changes.DEBUGGING.variant)
         with contextlib.suppress(Error, Inconclusive, OutOfTime), quiet():
             if backtrace := reproducer.run(setup).backtrace:
-                return outcome._replace(evidence={**evidence, "crash_site": backtrace[0]})
+                return outcome._replace(evidence={**evidence, "crash_site": backtrace[:_FRAMES]})
         return outcome
 
     for part in parts:

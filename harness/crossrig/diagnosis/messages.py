@@ -69,7 +69,7 @@ def telling_lines(failure: Failure) -> Counter[str]:
     unshown = _plain_lines(failure, failure.evidence.get("unshown", ""))
     telling += [line for line in unshown if not _TALLY.search(line)]
     if site := failure.evidence.get("crash_site"):
-        telling.append(CRASHES_IN + site.partition(" (")[0])
+        telling.append(CRASHES_IN + ", called from ".join(x.partition(" (")[0] for x in site))
     elif is_unlocated_crash(failure):
         telling.append(CRASHES_IN + "a function that was not found")
     return Counter(filter(None, [first, *telling, *others]))
