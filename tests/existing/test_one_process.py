@@ -131,6 +131,7 @@ def test_every_inner_go_module_runs_or_is_a_gap(cli, tmp_path, top):
     for name in ("a", "b", "broken", "excluded", "testdata/c"):
         source = fails + "no Go" * (name == "broken")
         files |= {f"{name}/go.mod": f"module {name}\n", f"{name}/p_test.go": source}
+    files |= {"bench/go.mod": "no module", "bench/b_test.go": "func BenchmarkIt("}
     for name, tag in (("slow", "integration"), ("other", "windows && !race")):
         files[f"a/{name}_test.go"] = f"//go:build {tag}\n\npackage p\n"
     ran = run_tests(cli, written(tmp_path, files), "--exclude=excluded/go.mod", "--retries=0")

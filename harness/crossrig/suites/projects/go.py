@@ -64,8 +64,9 @@ def _build_modules(build: Build) -> list[dict[str, Any]]:
     if (build.copy / "go.work").exists():
         in_workspace = _go(build, build.copy, {}, "list", "-m", "-f", "{{.Dir}}").splitlines()
     for module in map(build.copy_of, inner_projects(build, "go.mod")):
-        if not any(module.rglob("*_test.go")):
-            continue
+        texts = map(read_source, module.rglob("*_test.go"))
+        if not any(re.search(r"(?m)^func (Test|Example|Fuzz)", text) for text in texts):
+            continue  # Benchmarks often have a module of their own, for its dependencies.
         try:
             env = {} if str(module) in in_workspace else {"GOWORK": "off"}
             programs += _build_module(build, module, env)
