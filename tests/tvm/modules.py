@@ -119,6 +119,22 @@ def parallel():
     return module(racing=racing, shared_sum=shared_sum, row_sums=row_sums)
 
 
+@T.prim_func(s_tir=True)
+def two_phases(
+    a: T.Buffer((9,), "int32"), middle: T.Buffer((9,), "int32"), out: T.Buffer((9,), "int32")
+):
+    with T.attr(0, "pragma_parallel_launch_point", 1):
+        with T.attr(0, "pragma_parallel_barrier_when_finish", 1):
+            for i in T.parallel(9):
+                middle[i] = a[i] + 1
+        for i in T.parallel(9):
+            out[i] = middle[8 - i]
+
+
+def with_barrier():
+    return module(two_phases=two_phases)
+
+
 def faulty():
     """TVM broadcasts no dimension that is 1 only at run time."""
     return module(subtract=elementwise(topi.subtract, same_length=False), idle=idle)

@@ -117,3 +117,12 @@ def test_a_race_that_every_device_shares_fails_with_no_reference(lab):
     assert "two tasks write one element" in said["shared_sum"]
     assert "row_sums" in results.tested()
     assert {finding.cause for finding in results.findings} == {"undefined-data-race"}
+
+
+@pytest.mark.slow
+def test_a_barrier_hides_races_and_so_is_a_gap(lab):
+    results = run(lab, "x86_64,powerpc64", f"{MODULES}:with_barrier")
+    assert not results.failures
+    assert results.verdict == "incomplete"
+    assert "waits at a barrier" in gaps(results)
+    assert "--allow-unchecked-races" in gaps(results)

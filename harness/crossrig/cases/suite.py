@@ -200,6 +200,9 @@ class SuiteContext(Protocol):
     def untested(self, text: str) -> None:
         """Says that a part of the user's files was declined, which makes the run incomplete."""
 
+    def unchecked_races(self, why: str) -> None:
+        """Says that the code's threads may race unseen, which makes the run incomplete."""
+
     def counted(self, counts: Counts) -> None:
         """Records the lines that the suite's own instrumented programs ran."""
 

@@ -370,6 +370,9 @@ class _Context:
         if not self.cell.only_finds_races:
             self.tally.untested.append(text)
 
+    def unchecked_races(self, why: str) -> None:
+        self.tally.unchecked_races.append(why)
+
     def trait(self, name: str, value: str | int | bool) -> None:
         self.tally.traits[name] = value
 

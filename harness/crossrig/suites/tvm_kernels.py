@@ -207,6 +207,8 @@ class TvmSuite(Suite):
         judged = _from_judges(context)
         # A kernel that has no judge must still survive, and give the same answers twice.
         own = [("", answers) for answers in _answers(context, "", context.lib, judged.keys())]
+        if context.lib.has(signatures.ONE_TASK):
+            context.unchecked_races("a kernel waits at a barrier, so every loop ran as one task")
         for judge, answers in (*judged.values(), *own):
             if answers.problem:
                 context.incomplete(f"the kernel {answers.export} is not checked: {answers.problem}")

@@ -14,6 +14,7 @@ from crossrig.toolchain.prebuilt import NotBuiltForTarget
 from crossrig.toolchain.toolchains import Toolchain
 from crossrig.tvm.named import Modules
 from crossrig.tvm.objects import Object, read_objects
+from crossrig.tvm.signatures import ONE_TASK
 
 _KERNEL = re.compile(r"__tvm_ffi_([^_].*)", re.DOTALL)
 _TASKS = 3
@@ -54,6 +55,8 @@ def kernel_objects(tvm: Any, tools: Toolchain) -> list[Path]:
             exported.add(name)
             lines.append(f"CROSSRIG_TVM_EXPORT({c_string(name)}, {names[symbol]})")
     lines.append(f"const int crossrig_tvm_tasks = {1 if waits else _TASKS};")
+    if waits:
+        lines.append(f"CROSSRIG_EXPORT({c_string(ONE_TASK)}, crossrig_tvm_mark)")
     exports = compiler.generated("tvm_exports.c", "\n".join([*lines, ""]).encode())
     flags = (*RUNNER_FLAGS, f"-I{_DRIVER_DIR}")
     sources = [Source(path, flags) for path in (exports, *sorted(_DRIVER_DIR.glob("*.c")))]

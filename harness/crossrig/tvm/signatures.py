@@ -24,6 +24,8 @@ from crossrig.core.dtypes import DType
 from crossrig.core.errors import InputError
 
 BUILT_IN = "crossrig.tvm."
+ONE_TASK = "crossrig.tvm_one_task"
+"""An export that only marks an artifact whose parallel loops are not split into tasks."""
 """With a kernel's name after it, the built-in that gives its signature."""
 IN_OUT = "inout "
 """A tensor whose keyword starts so may be written. It comes back under the rest of the keyword."""

@@ -24,6 +24,13 @@ crossrig_status crossrig_tvm_call(crossrig_tvm_kernel *kernel, crossrig_call *ca
 /* Gives the text in which the kernel names its parameters. tvm/signatures.py reads it. */
 crossrig_status crossrig_tvm_signature(crossrig_tvm_kernel *kernel, crossrig_call *call);
 
+/* For an export of which only the name matters. */
+static inline crossrig_status crossrig_tvm_mark(crossrig_call *call, const crossrig_tensor *inputs,
+                                                int32_t count) {
+  (void)call, (void)inputs, (void)count;
+  return CROSSRIG_OK;
+}
+
 #define CROSSRIG_TVM_EXPORT(name, symbol)                                                          \
   crossrig_tvm_kernel symbol;                                                                      \
   static crossrig_status call##symbol(crossrig_call *call, const crossrig_tensor *in, int32_t n) { \
