@@ -406,3 +406,17 @@ def test_a_python_subjects_extension_gets_added_builds_and_a_list(cli, tmp_path)
     _, report = check(cli, tmp_path, *arguments, devices=["x86_64@haswell"])
     assert {failure["variant"] for failure in report["failures"]} == {"cpu"}
     assert report["unreached"][0]["device"] == "aarch64@a64fx"
+
+
+def test_a_test_in_c_for_the_word_size_or_the_byte_order_is_listed(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        '_Static_assert(sizeof(void *) >= 4, "");\nint same(int x) {\n'
+        "  if (sizeof(void *) == 4) return 0;\n"
+        "  return __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 0 : x;\n}\n"
+    )
+    call = '--function={call="same(x)", expect="return == x"}'
+    _, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer")
+    assert [(each["line"], each["condition"], each["device"]) for each in report["unreached"]] == [
+        (3, "the 32-bit side of a test for the word size", "powerpc"),
+        (4, "the big-endian side of a test for the byte order", "powerpc"),
+    ]

@@ -171,3 +171,13 @@ def test_code_that_is_not_for_this_machine_is_steered_under_qemu(cli, tmp_path):
     arguments = "--subject=f.c", '--function={call="same(x)", expect="return == x"}', "--explain=0"
     _, report = check(cli, tmp_path, *arguments, "--suite=functions", devices=["aarch64"])
     assert {each["case"].split("/")[1] for each in report["failures"]} == {"steered"}
+
+
+def test_text_that_memmem_looks_for_is_found(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        "#define _GNU_SOURCE\n#include <string.h>\n"
+        'int has(const unsigned char *p, size_t n) { return !!memmem(p, n, "__metadata__", 12); }\n'
+    )
+    call = '--function={call="has(p[n], n)", expect="return == 0"}'
+    _, report = check(cli, tmp_path, "--subject=f.c", call, "--explain=0", "--suite=functions")
+    assert {each["case"].split("/")[1] for each in report["failures"]} == {"steered"}

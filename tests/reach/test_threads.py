@@ -1,5 +1,6 @@
 """A subject that starts threads is searched for races, or else the run is incomplete."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import crossrig
 from crossrig.reach import threads
 from tests.subjects.support import check, compile_with_gcc
 from tests.support import sampled
@@ -78,7 +80,7 @@ def test_fences_c11_threads_and_openmp_are_followed(cli, tmp_path, file, flag):
         ("shared++", 1, "data race"),
         ("__sync_synchronize(); shared++", 3, "cannot follow every use of fences with volatile"),
         (ASSEMBLY_LOCK, 3, "reports one at f.c:6, but cannot follow the assembly at f.c:5"),
-        ('__asm__ volatile("lock; incl %0" : "+m"(visits))', 0, "x86_64+threads"),
+        ('__asm__ volatile("lock; addl %1, %0" : "+m"(visits) : "r"(shared))', 0, "x86_64+threads"),
     ],
     ids=["useless fences", "volatile", "volatile and a fence", "lock", "atomic assembly"],
 )
@@ -117,6 +119,31 @@ def test_threads_that_only_another_cpu_starts_are_a_gap(cli, tmp_path):
     done, _ = run(cli, tmp_path, "f.c", devices=["aarch64"])
     assert (done.returncode, "starts none on this machine" in done.stdout) == (3, True)
     assert run(cli, tmp_path, "f.c")[0].returncode == 0
+
+
+def test_an_order_that_another_cpu_lacks_is_a_gap(cli, tmp_path):
+    order = "#ifdef __aarch64__\n#define ORDER __ATOMIC_RELAXED\n#else\n#define ORDER 5\n#endif\n"
+    source = VISITS.replace("VISIT", "__atomic_fetch_add(&visits, 1, ORDER)")
+    (tmp_path / "f.c").write_text(order + source)
+    done, _ = run(cli, tmp_path, "f.c", devices=["x86_64", "aarch64"])
+    assert (done.returncode, "aarch64 does not order them as f.c:9" in done.stdout) == (3, True)
+    assert run(cli, tmp_path, "f.c", devices=["x86_64", "powerpc"])[0].returncode == 0
+
+
+def test_a_function_whose_cases_never_start_its_threads_is_a_gap(cli, tmp_path):
+    others = "int asked;\n_Bool seldom(_Bool x) { return asked ? twice(x) : x; }\n"
+    others += "_Bool never(_Bool x) { return x; }\n"
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", "(void)shared") + others)
+    done, _ = run(cli, tmp_path, "f.c", names=["twice", "seldom", "never"])
+    assert (done.returncode, "no case of seldom ran a second thread" in done.stdout) == (3, True)
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_function_in_a_users_test_is_searched_too(lab, tmp_path, is_held):
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", "visits++"))
+    twice = crossrig.Function("twice(x)", tmp_path / "f.c", expect="return == x", steer=False)
+    with contextlib.ExitStack() as stack, pytest.raises(AssertionError, match="data race"):
+        twice.check(stack.enter_context(lab.lease("powerpc")) if is_held else "powerpc", lab=lab)
 
 
 def test_a_compiler_with_no_sanitizer_runtime_is_a_gap(cli, tmp_path):

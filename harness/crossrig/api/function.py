@@ -12,7 +12,9 @@ import numpy as np
 from crossrig.calls.device import Device, Library
 from crossrig.cases.suite import Job
 from crossrig.check.in_process import check_held, check_selected
+from crossrig.check.plan import Request
 from crossrig.core.errors import DeviceUnavailable, Inconclusive, InputError
+from crossrig.core.text import says_yes
 from crossrig.diagnosis.findings import save_replays
 from crossrig.lab.api import Lab
 from crossrig.reports import terminal
@@ -34,7 +36,8 @@ class Function:
     """`call` is as for `--function`, and `keys` are those of `[[tool.crossrig.function]]`.
 
     `reference` may also be a Python function. `variants` names built-in variants, which `check`
-    tests beside the baseline. The other arguments are as for `crossrig.build`.
+    tests beside the baseline. `added_builds`, `steer` and `allow_unchecked_races` are as the flags
+    of `crossrig check`, and the other arguments as for `crossrig.build`.
     """
 
     def __init__(
@@ -49,6 +52,9 @@ class Function:
         build_for_cpu: bool = False,
         variants: Iterable[str] = (),
         timeout: float = 10.0,
+        added_builds: bool | None = None,
+        steer: bool | None = None,
+        allow_unchecked_races: bool = False,
         **keys: Any,
     ) -> None:
         files = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
@@ -64,6 +70,12 @@ class Function:
             variants=choose_variants([variants] if isinstance(variants, str) else variants),
             functions=(self._spec,),
             timeout=timeout,
+        )
+        self._request = Request(
+            self._job,
+            added_builds=_is_on(added_builds, "CROSSRIG_ADDED_BUILDS"),
+            steers=_is_on(steer, "CROSSRIG_STEER"),
+            allow_unchecked_races=allow_unchecked_races,
         )
         self._loaded: WeakKeyDictionary[Device, Library] = WeakKeyDictionary()
 
@@ -84,13 +96,15 @@ class Function:
         stand-alone C files go in the folder `findings`, if it is given.
         """
         __tracebackhide__ = True
-        job = replace(self._job, seed=seed)
+        request = replace(self._request, job=replace(self._job, seed=seed))
         held = [each for each in devices if isinstance(each, Device)]
         selectors = [each for each in devices if isinstance(each, str)]
         if len(devices) not in (len(held), len(selectors)):
             raise InputError("check takes leased devices or selectors, and not some of each")
         results = (
-            check_held(job, SUITE, held) if held else check_selected(job, SUITE, lab, selectors)
+            check_held(request, SUITE, held)
+            if held
+            else check_selected(request, SUITE, lab, selectors)
         )
         if findings is not None:
             saved = save_replays(results.findings, Path(findings))
@@ -129,6 +143,10 @@ class Function:
         if result.error:
             raise result.error
         return python_outputs(signature, result.outputs or {})
+
+
+def _is_on(given: bool | None, variable: str) -> bool:
+    return says_yes(os.environ.get(variable) or "yes") if given is None else given
 
 
 def _trial(signature: Signature, inputs: Sequence[Any], named: Mapping[str, Any]) -> Trial:

@@ -106,6 +106,8 @@ def _stack_in_a_line(paragraph: str) -> str:
     for frame in _FRAME.finditer(paragraph):
         if frame["function"].startswith("crossrig_") or len(frames) == _MOST_FRAMES:
             break
+        if frame["function"] == "<null>":
+            continue
         place = "" if frame["place"] == "<null>" else f" ({Path(frame['place']).name})"
         frames.append(frame["function"] + place)
     return f"{heading} {', called from '.join(frames)}".strip()

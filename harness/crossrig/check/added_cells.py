@@ -227,14 +227,23 @@ def _add_threads(now: Situation, found: Additions) -> None:
     if base and now.job.project:  # Its tests may fail for being slower, or for using more memory.
         base = replace(base, only_finds_races=True)
     threads = now.survey.threads
+    cells = [cell for cell in (*now.cells, *found.cells) if not cell.variant.cflags]
     if base is None:
         found.unchecked_races = "this machine cannot run ThreadSanitizer"
     elif threads.are_started and base.recipe.name in threads.builds_without:
-        if any(cell.recipe.name not in threads.builds_without for cell in now.cells):
-            found.unchecked_races = "it starts none on this machine, where ThreadSanitizer runs"
+        if any(cell.recipe.name not in threads.builds_without for cell in cells):
+            found.unchecked_races = (
+                "it starts none on this machine's baseline, which ThreadSanitizer runs"
+            )
     elif now.job.has_python_subject or (now.job.project and now.job.project.kind == "pytest"):
         found.unchecked_races = "Python itself is not built with ThreadSanitizer"
     else:
+        places = dict(threads.ordered_otherwise)
+        if other := next((cell for cell in cells if cell.recipe.name in places), None):
+            found.unchecked_races = (
+                f"{other.name} does not order them as {places[other.recipe.name]} does on this "
+                "machine, where ThreadSanitizer runs"
+            )
         if now.prebuilt:  # Its sources are searched all the same.
             found.unchecked_races = cannot_see_into(now.prebuilt[0])
             threads = replace(threads, unfollowed=f"the prebuilt {now.prebuilt[0]}")

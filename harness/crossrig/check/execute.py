@@ -140,6 +140,7 @@ class Worker:
                     found = (outcome for outcome in found if outcome.case not in judged)
                 outcomes.extend(found)  # If that raises, those before it have been added.
                 result.counts += context.counts()
+                context.ask_about_threads()
                 result.counted += context.own_counts
                 result.problem = ""
             except DeviceLost as error:
@@ -382,6 +383,10 @@ class _Context:
     def counts(self) -> list[str]:
         lib = self._loaded.get(self.cell)
         return take_counts(lib) if lib else []
+
+    def ask_about_threads(self) -> None:
+        if self.cell.threads and (lib := self._loaded.get(self.cell)):
+            self.tally.ran_threads = races.other_threads_ran(lib)
 
     def close(self) -> None:
         self._let_go_after("")

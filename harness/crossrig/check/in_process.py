@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from crossrig.calls.device import Device
-from crossrig.cases.suite import Job, Suite
+from crossrig.cases.suite import Suite
 from crossrig.check.execute import Execution, Worker
 from crossrig.check.plan import Plan, PlannedDevice, Request, make_plan, with_cells
 from crossrig.check.results import Results
@@ -14,7 +14,9 @@ from crossrig.core.errors import InputError
 from crossrig.lab import current_run
 from crossrig.lab.api import QUEUE_SECONDS, Lab, inventory_of
 from crossrig.lab.groups import DeviceGroup, GroupLeaser, find_groups
+from crossrig.lab.inventory import Inventory
 from crossrig.lab.spec import Spec
+from crossrig_devices.probe import own_target
 
 
 class _Borrowed(Device):
@@ -45,7 +47,8 @@ def _run(plan: Plan, suite: Suite, leaser: GroupLeaser) -> Results:
     return judge(plan, Execution(parts, seconds=sum(each.seconds for each in parts)))
 
 
-def check_held(job: Job, suite: Suite, devices: Sequence[Device]) -> Results:
+def check_held(request: Request, suite: Suite, devices: Sequence[Device]) -> Results:
+    job = request.job
     held = {device.name: device for device in devices}
     if len(held) < len(devices):
         raise InputError("a device is given twice, and comparing it with itself proves nothing")
@@ -65,14 +68,24 @@ def check_held(job: Job, suite: Suite, devices: Sequence[Device]) -> Results:
     if not any(device.cpu for device in devices):
         # A test gets one device after another, and only some of them may be named CPUs.
         job = replace(job, build_for_cpu=False)
-    plan = Plan(
-        Request(job), [suite], [suite], parts, planned, known_exports=suite.exports_for(job)
-    )
-    plan = with_cells(plan, [DeviceGroup(name, (Spec(name),)) for name in held])
-    return _run(plan, suite, _Borrowing(held))
+    request = replace(request, job=job)
+    plan = Plan(request, [suite], [suite], parts, planned, known_exports=suite.exports_for(job))
+    # This machine may join them, to look for races.
+    with contextlib.closing(Inventory.open(None, None)) as built_in:
+        groups = [DeviceGroup(name, (_spec_of(device),)) for name, device in held.items()]
+        plan = with_cells(plan, groups, built_in)
+        return _run(plan, suite, _Borrowing(held, GroupLeaser(built_in, QUEUE_SECONDS, 0, "")))
 
 
-def check_selected(job: Job, suite: Suite, lab: Lab | None, selectors: Sequence[str]) -> Results:
+def _spec_of(device: Device) -> Spec:
+    """The built-in lab calls this machine by its target."""
+    is_this_machine = device.name == str(own_target()) and not device.emulated
+    return Spec(device.name, via="local" if is_this_machine else None)
+
+
+def check_selected(
+    request: Request, suite: Suite, lab: Lab | None, selectors: Sequence[str]
+) -> Results:
     """In a pytest run that chose its devices, `selectors` choose among those."""
     run = current_run.runs[-1] if current_run.runs else None
     marks = (tuple(selectors),) if selectors else ()
@@ -86,5 +99,7 @@ def check_selected(job: Job, suite: Suite, lab: Lab | None, selectors: Sequence[
             inventory = inventory_of(lab)
             groups = find_groups(inventory, selectors)
             leaser = GroupLeaser(inventory, QUEUE_SECONDS, 0, "")
-        plan = make_plan(Request(job, [suite.name]), inventory, lambda: groups, lambda _: None)
+        plan = make_plan(
+            replace(request, suites=[suite.name]), inventory, lambda: groups, lambda _: None
+        )
         return _run(plan, suite, leaser)

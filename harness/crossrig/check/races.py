@@ -11,9 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crossrig.calls.crashes import ON_A_VOLATILE, RACE_REPORT, STOPPED_BY_SANITIZER, WITH_LIBOMP
+from crossrig.calls.device import Library
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job, Outcome
+from crossrig.check.tally import DeviceTally
+from crossrig.core.errors import Crashed, Timeout
+from crossrig.core.text import listed
 from crossrig.reach.sites import Threads
+from crossrig.reach.sources import call_text
 from crossrig.subjects.inputs import sort_inputs
 from crossrig.toolchain.artifact import Artifact
 
@@ -37,6 +42,26 @@ def links_threads(job: Job, artifacts: Sequence[Artifact]) -> bool:
     # Android's C library brings pthread_create into every program.
     telling = [each for each in artifacts if "Android" not in each.compiler]
     return bool(telling) and all(file_starts_threads(each.path) for each in telling)
+
+
+def other_threads_ran(lib: Library) -> bool:
+    """Since the runner was last asked. One that dies of it has been stopped in such a thread."""
+    try:
+        return bool(lib.call("crossrig.other_threads")[0])
+    except (Crashed, Timeout):
+        return True
+
+
+def left_serial(job: Job, threads: Threads, tallies: Sequence[DeviceTally]) -> str:
+    """What should have started threads in the cell that has these tallies, and never did."""
+    if job.project or not threads.are_started or not any(x.counts for x in tallies):
+        return ""
+    threaded = {function for x in tallies if x.ran_threads for function, _, _ in x.counts}
+    called = {function for x in tallies for function, _, _ in x.counts}
+    names = (spec.name for spec in job.functions if call_text(spec) in threads.started_by)
+    if serial := [name for name in names if name in called - threaded]:
+        return f"no case of {listed(serial)} ran a second thread. Larger `sizes` may"
+    return "" if threaded or threads.started_by else "no case ran a second thread"
 
 
 def weighed(
@@ -77,12 +102,14 @@ def _inconclusive(failure: Outcome, cell: Cell, threads: Threads) -> str:
     if said := _CANNOT_START.search(message):
         return f"ThreadSanitizer cannot run here ({said[0]})"
     if _is_race(failure):
-        unfollowed = threads.unfollowed
+        unfollowed, place = threads.unfollowed, _PLACE.search(message)
         if WITH_LIBOMP in message:
             unfollowed = "LLVM's OpenMP library, as it can GCC's"
         elif ON_A_VOLATILE in message and threads.has_fences:
             unfollowed = "every use of fences with volatile objects"
-        where = f" at {place[1]}" if (place := _PLACE.search(message)) else ""
+        elif place and place[1] in threads.copy_outs:
+            unfollowed = "`lastprivate` after a loop of no turns"
+        where = f" at {place[1]}" if place else ""
         return unfollowed and f"ThreadSanitizer reports one{where}, but cannot follow {unfollowed}"
     mark = (failure.evidence or {}).get("mark")
     died = mark in ("crashed", "timed out") if mark else _DIED.search(message)

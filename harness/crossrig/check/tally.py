@@ -40,6 +40,8 @@ class DeviceTally:
     untested: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """Why its passes prove too little."""
+    ran_threads: bool = False
+    """True if the sanitizer saw a second thread in the subject's code."""
     unchecked_races: list[str] = field(default_factory=list)
     """Why it has not ruled out races, if it was to."""
     compared: dict[str, str] = field(default_factory=dict)

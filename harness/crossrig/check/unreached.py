@@ -62,6 +62,8 @@ class _Candidate:
         return self.cpu.vector_bits if self.cpu else 0
 
     def can_run(self, site: Site) -> bool | None:
+        if site.versions and not versions.are_for(site.versions, self.target):
+            return False
         return _can_run(site, self.target, self.features, self.cpu)
 
     @property
@@ -115,7 +117,8 @@ def reach(
 def _can_run(site: Site, target: Target, features: Sequence[str], cpu: Cpu | None) -> bool | None:
     if site.versions:
         model = cpu.name if cpu else ""
-        return versions.chosen(site.versions, target, features, model) == site.options
+        chosen = versions.chosen(site.versions, target, features, model)
+        return chosen == site.options
     needs = target.features_for(site.options)
     return None if needs is None else needs <= set(features)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from crossrig.check import races
 from crossrig.check.execute import Execution
 from crossrig.check.plan import Plan, subject_suites
 from crossrig.check.results import JUDGED, Gap, Results
@@ -61,6 +62,11 @@ def _add_unchecked_races(plan: Plan, results: Results) -> None:
     reasons = sorted(results.cells_saying(lambda tally: tally.unchecked_races))
     reasons += [plan.unchecked_races] if plan.unchecked_races else []
     reasons += [each.message for each in plan.unbuilt if each.finds_races]
+    is_whole = not (plan.request.case_filter or results.shard or results.failures)
+    for cell in (cell for cell in plan.cells if is_whole):
+        tallies = [x for part in results.parts if part.cell == cell.name for x in part.tallies]
+        if cell.threads and (serial := races.left_serial(plan.job, cell.threads, tallies)):
+            reasons.append(serial)
     if not reasons:
         return
     message = f"the code starts threads, and races were not ruled out: {reasons[0].rstrip('.')}."

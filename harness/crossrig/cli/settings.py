@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from crossrig.core.kinds import BOOLEAN, ValueKind, list_of
+from crossrig.core.text import says_yes
 from crossrig_devices.typed_files import Table
 
 HIDDEN = "***"
@@ -73,7 +74,7 @@ class Setting:
         """Without the default, the value is None unless the flag or its variable is given."""
         default: Any = os.environ.get(self.variable) or None
         if self.kind is BOOLEAN and default:
-            default = default.strip().lower() not in ("0", "false", "no", "off")
+            default = says_yes(default)
         if with_default and default is None:
             default = [] if self.many else self.default
         options: dict[str, Any] = {"default": default, "help": self.description.replace("%", "%%")}

@@ -34,3 +34,8 @@ def table(rows: Iterable[Iterable[str]]) -> str:
 def dtype_and_shape(array: Any) -> str:
     """Such as float32[2,3]."""
     return f"{array.dtype}[{','.join(map(str, array.shape))}]"
+
+
+def says_yes(value: str) -> bool:
+    """For the value of an environment variable that stands in for a flag."""
+    return value.strip().lower() not in ("0", "false", "no", "off")

@@ -13,6 +13,7 @@ from crossrig.reach.outline import Branch, Definition, Outline, identifiers
 from crossrig.reach.preprocessing import Preprocessed, TargetCode
 from crossrig.reach.references import in_use
 from crossrig.reach.sites import Place, Site
+from crossrig_devices.targets import TARGETS
 
 
 class SiteFinder:
@@ -61,6 +62,7 @@ class SiteFinder:
             if not outline.renumbered
             for site in self._branch_sites(file, outline, taken)
         ]
+        found += self._layout_sites()
         found += self._fall_backs(targeted, [*found, *targeted])
         found += [
             Site(file, branch.line, f"{branch.directive}, in a header with #line", "file")
@@ -75,6 +77,12 @@ class SiteFinder:
     def is_in_use(self, place: Place) -> bool:
         owners = self._owners(place)
         return not owners or not self._used.isdisjoint(owners)
+
+    def leads_to(self, call: str, places: Iterable[Place]) -> bool:
+        """True if one of the places is in use for that call's sake."""
+        units = self._units()
+        own = in_use(units, identifiers(call)) - in_use(units, ())
+        return any(not own.isdisjoint(self._owners(place)) for place in places)
 
     def _units(self) -> list[list[Definition]]:
         """For each source, the definitions of all the files that it includes in any build.
@@ -198,6 +206,21 @@ class SiteFinder:
         if not known:
             return quoted
         return any(any(map(self._is_code, outline.definitions)) for outline in known)
+
+    def _layout_sites(self) -> Iterator[Site]:
+        """The compiler drops one side of `if (sizeof(void *) == 4)`, so no count could show it."""
+        builds: dict[tuple[Place, str], set[str]] = {}
+        for result in self._results:
+            for test in (each for each in result.layout_tests if self.is_in_use(each[0])):
+                builds.setdefault(test, set()).update(self._builds_of[id(result)])
+        for (place, what), names in builds.items():
+            by_trait: dict[str, set[str]] = {}
+            for name in names:
+                order, width = TARGETS[name.partition(" ")[0]].tags
+                by_trait.setdefault(width if what == "word size" else order, set()).add(name)
+            for trait, having in by_trait.items() if len(by_trait) > 1 else ():
+                condition = f"the {trait} side of a test for the {what}"
+                yield Site(*place, condition, "layout", frozenset(having))
 
     def _fall_backs(self, targeted: Sequence[Site], others: Sequence[Site]) -> list[Site]:
         """Plain functions that a caller chooses in place of one with a target attribute.

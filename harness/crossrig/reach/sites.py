@@ -16,8 +16,9 @@ class Site:
     file: str
     line: int
     condition: str
-    kind: Literal["branch", "target", "file", "lines"]
-    """A branch of the preprocessor, code with a target attribute, or a file built for a target.
+    kind: Literal["branch", "target", "file", "layout", "lines"]
+    """A branch of the preprocessor, code with a target attribute, a file built for a target, or one
+    outcome of a test in C for the word size or the byte order.
     Counts may also show "lines" that never ran, inside one of the first two that did."""
     builds: frozenset[str] = frozenset()
     """Those that compile it."""
@@ -40,6 +41,12 @@ class Threads:
     has_fences: bool = False
     unfollowed: str = ""
     """Names something that may order them, and that ThreadSanitizer cannot follow."""
+    ordered_otherwise: frozenset[tuple[str, str]] = frozenset()
+    """Each build that lacks some atomic, fence or lock of this machine's, and where."""
+    copy_outs: frozenset[str] = frozenset()
+    """The places of `lastprivate`. After a loop of no turns, GCC has every thread do that copy."""
+    started_by: frozenset[str] = frozenset()
+    """Those of `Sources.calls` that can lead to a start."""
 
 
 @dataclass(frozen=True)

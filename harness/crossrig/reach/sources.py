@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from crossrig.subjects.functions.spec import FUZZ_TARGET
+from crossrig.subjects.functions.spec import FUZZ_TARGET, FunctionSpec
 from crossrig.subjects.inputs import needs_cxx, sort_inputs
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.linking import SUBJECT_FLAGS
@@ -45,6 +45,10 @@ class Sources:
     """It changes with any of the project's files."""
 
 
+def call_text(spec: FunctionSpec) -> str:
+    return f"{spec.call} {spec.c_reference or ''}"
+
+
 def sources_of(settings: BuildSettings, target: str) -> Sources | None:
     """None unless the run itself compiles some of the subject. It has done so for `target`."""
     if not settings.subjects or settings.has_python_subject:
@@ -58,7 +62,7 @@ def sources_of(settings: BuildSettings, target: str) -> Sources | None:
         return Unit(path.absolute(), SUBJECT_FLAGS, cxx, Path.cwd())
 
     units = tuple(unit(path, needs_cxx([path])) for path in inputs.sources if path.suffix != ".s")
-    calls = tuple(f"{spec.call} {spec.c_reference or ''}" for spec in settings.functions)
+    calls = tuple(map(call_text, settings.functions))
     if any(FUZZ_TARGET in call for call in calls):
         calls = *calls, "LLVMFuzzerInitialize"
     return Sources(

@@ -35,7 +35,7 @@ from crossrig.reach.comparisons import Change, Resize, Swap, changes_for
 from crossrig.reach.steered import SteeredCode
 from crossrig.subjects.cpu_flags import joined
 from crossrig.subjects.settings import BuildSettings, subject_artifact
-from crossrig.subjects.variants import STEERING, WITH_INLINE_BODIES
+from crossrig.subjects.variants import COMPARING_FUNCTIONS, STEERING, WITH_INLINE_BODIES
 from crossrig_devices.targets import get_target
 
 T = TypeVar("T")
@@ -66,8 +66,7 @@ _SECOND_TRY = 10
 """Added to the rank of a change that has been tried on another input."""
 _REFUSED = 1 << 16
 _TRACE = "crossrig.trace"
-_WRAPPED = "memcmp", "strcmp", "strncmp", "strstr"
-_FLAGS = (STEERING, "-O0", "-w", *(f"-fno-builtin-{name}" for name in _WRAPPED))
+_FLAGS = (STEERING, "-O0", "-w", *(f"-fno-builtin-{name}" for name in COMPARING_FUNCTIONS))
 
 
 class UsualCallDied(Exception):

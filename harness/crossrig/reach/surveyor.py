@@ -141,7 +141,10 @@ class Surveyor:
             for name, each in results.items()
         }
         is_aware = any(_SANITIZER_MACROS & each.in_directives for each in self._outlines.values())
-        return threads.conclude(by_build, str(own_target()), is_aware)
+        found = threads.conclude(by_build, str(own_target()), is_aware)
+        starts = {x.place for each in by_build.values() for x in each if x.kind == "start"}
+        calls = (self._sources.calls or ()) if starts else ()
+        return replace(found, started_by=frozenset(x for x in calls if finder.leads_to(x, starts)))
 
     def _read_each_once(self, pool: ThreadPoolExecutor) -> list[tuple[Unit, Preprocessed]]:
         """Each source, with the first of the run's builds that has it."""
@@ -231,7 +234,9 @@ class Surveyor:
         return set[str]().union(*(self._outlines[file].in_directives for file in result.lines))
 
     def _is_specific(self, result: Preprocessed) -> bool:
-        return bool(result.target_code) or conditions.any_of_the_cpu(self._mentioned(result))
+        if result.target_code or result.layout_tests:
+            return True
+        return conditions.any_of_the_cpu(self._mentioned(result))
 
     def _read_for_each(self, unit: Unit, builds: Sequence[_Build]) -> dict[str, Preprocessed]:
         """The builds are of one target. Those that the unit cannot tell apart share a result."""

@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple
 
 from crossrig.reach.sites import Place, Threads
 
-Kind = Literal["start", "fence", "assembly", "OpenMP construct", "library call"]
+Kind = Literal[
+    "start", "order", "copy-out", "fence", "assembly", "OpenMP construct", "library call"
+]
 
 _OMP = r"^#pragma omp\b.*"
 _ASM = re.compile(r'\b_*asm_*\b[\w\s]*\(\s*((?:"(?:\\.|[^"\\\n])*"\s*)+)')
@@ -27,15 +29,23 @@ _PATTERNS: dict[Kind, str] = {
     "assembly": r"\b_mm_[msl]fence\b",
     "OpenMP construct": rf"{_OMP}\b(taskloop|target|teams|cancel|inscan|detach|in_reduction"
     r"|ordered\s*(\(|depend|doacross))",
+    "copy-out": rf"{_OMP}\b(lastprivate|linear)\b",
     "library call": _PARALLEL_LIBRARIES,
 }
 _UNQUALIFIED_START = r"\b(j?thread\s*(\w+\s*)?[({]|j?thread\s*>|async\s*\()"
-_FOLLOWED = "start", "fence"
+_FOLLOWED = "start", "order", "copy-out", "fence"
+# The preprocessor has turned __ATOMIC_RELEASE and its like into digits.
+_ORDER = re.compile(
+    r"\b(__(c11_)?atomic_\w+|__sync_\w+|memory_order\w*(\s*::\s*\w+)?|pthread_\w+lock)\b"
+    r"|(?P<digit>(?<=[,(])[\s(]*[0-5](?=[\s)]*\)))"
+)
 
 
 class Mention(NamedTuple):
     kind: Kind
     place: Place
+    words: str = ""
+    """For an order, the atomics, memory orders and locks of its line."""
 
 
 def mentions(code: str, place_of: Callable[[int], Place]) -> Iterator[Mention]:
@@ -50,6 +60,13 @@ def mentions(code: str, place_of: Callable[[int], Place]) -> Iterator[Mention]:
         # An xchg round cpuid only saves a register.
         if _ORDERING_INSTRUCTION.search(match[1]) and "cpuid" not in match[1]:
             yield Mention("assembly", place_of(match.start()))
+    if re.search("atomic|__sync_|memory_order|pthread_", code):
+        words: dict[Place, str] = {}
+        for match in _ORDER.finditer(code):
+            place = place_of(match.start())
+            if place in words or not match["digit"]:
+                words[place] = words.get(place, "") + "".join(match[0].split())
+        yield from (Mention("order", place, each) for place, each in words.items())
 
 
 def conclude(by_build: Mapping[str, Sequence[Mention]], own_build: str, is_aware: bool) -> Threads:
@@ -58,19 +75,23 @@ def conclude(by_build: Mapping[str, Sequence[Mention]], own_build: str, is_aware
     here = set(by_build.get(own_build, every))
     starting = {name for name, each in by_build.items() if any(x.kind == "start" for x in each)}
     unfollowed = [
-        f"the {kind} at {_shown(place)}" for kind, place in sorted(every) if kind not in _FOLLOWED
+        f"the {x.kind} at {_shown(x.place)}" for x in sorted(every) if x.kind not in _FOLLOWED
     ]
     # x86 needs few fences, so code may have them for other CPUs alone.
     unfollowed += [
         f"the fence at {_shown(place)}, which this machine does not compile"
-        for kind, place in sorted(every - here)
+        for kind, place, _ in sorted(every - here)
         if kind == "fence"
     ]
+    relied_on = {mention for mention in here if mention.kind in ("order", "assembly")}
+    lacking = {name: relied_on.difference(by_build[name]) for name in starting}
     return Threads(
         bool(starting),
         frozenset(by_build.keys() - starting),
         any(mention.kind == "fence" for mention in every),
         unfollowed[0] if unfollowed and not is_aware else "",
+        frozenset((name, _shown(min(each).place)) for name, each in lacking.items() if each),
+        frozenset(_shown(mention.place) for mention in every if mention.kind == "copy-out"),
     )
 
 

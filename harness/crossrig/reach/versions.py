@@ -13,6 +13,11 @@ _OLDEST_FIRST = "mmx", "sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popc
 """The table of features has one row for all of these."""
 
 
+def are_for(versions: Sequence[str], target: Target) -> bool:
+    """False if they name no feature of the target's, whose compiler would then refuse them."""
+    return any(target.features_for(each) for each in versions if each != "default")
+
+
 def chosen(versions: Sequence[str], target: Target, features: Collection[str], model: str) -> str:
     """The best whose features the CPU has. One for a model goes only to that very model."""
     order = [each.name for each in target.features] + [each.name for each in target.extensions]

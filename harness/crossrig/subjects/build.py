@@ -8,7 +8,7 @@ from crossrig.core.errors import BuildError, InputError
 from crossrig.subjects.cpu_flags import joined
 from crossrig.subjects.functions.spec import FUZZ_TARGET, FunctionSpec
 from crossrig.subjects.inputs import NOTHING_TO_BUILD, SortedInputs, StrPath, needs_cxx, sort_inputs
-from crossrig.subjects.variants import COVERAGE, STEERING, THREAD_SANITIZER
+from crossrig.subjects.variants import COMPARING_FUNCTIONS, COVERAGE, STEERING, THREAD_SANITIZER
 from crossrig.toolchain import compiler, races
 from crossrig.toolchain.artifact import Artifact
 from crossrig.toolchain.compiler import C_DIR, Source
@@ -158,6 +158,9 @@ def build_subject(
         to_compile = list(dict.fromkeys(to_compile + _add_models(models, export, tools, flags)))
     if THREAD_SANITIZER in own_flags:
         link_flags += races.link_flags(tools)
+        if not program:
+            to_compile.append(Source(C_DIR / "races/runner/other_threads.c", RUNNER_FLAGS))
+            link_flags.append("-Wl,--wrap=__tsan_func_entry")
         if tools.kind == "gcc":  # So that the device needs no libtsan.so. Clang does it unasked.
             link_flags.append("-static-libtsan")
     if COVERAGE in own_flags and not program:
@@ -165,7 +168,7 @@ def build_subject(
         link_flags.append("-Wl,--wrap=crossrig_reply_text")
     if STEERING in own_flags and not program:
         to_compile.append(Source(C_DIR / "coverage/steering.c", RUNNER_FLAGS))
-        link_flags.append("-Wl,--wrap=memcmp,--wrap=strcmp,--wrap=strncmp,--wrap=strstr")
+        link_flags += [f"-Wl,--wrap={name}" for name in COMPARING_FUNCTIONS]
     objects = [*compiler.compile_all(tools, to_compile), *built]
     if any(FUZZ_TARGET in spec.call for spec in functions):
         start = Source(C_DIR / "coverage/fuzz_start.c", RUNNER_FLAGS)

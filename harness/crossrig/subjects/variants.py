@@ -17,6 +17,8 @@ from crossrig_devices.targets import Cpu, Target
 THREAD_SANITIZER = "-fsanitize=thread"
 COVERAGE = "--coverage"
 STEERING = "-fsanitize-coverage=trace-pc,trace-cmp"
+COMPARING_FUNCTIONS = "memcmp", "memmem", "strcmp", "strncmp", "strcasecmp", "strncasecmp", "strstr"
+"""Those that c/coverage/steering.c stands before."""
 WITH_INLINE_BODIES = "-fgnu89-inline", "-Wl,-z,muldefs"
 """C99's plain `inline` links only where it is inlined. These let it link at -O0."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")

@@ -115,6 +115,9 @@ int __real_memcmp(const void *a, const void *b, size_t size);
 int __real_strncmp(const char *a, const char *b, size_t size);
 int __real_strcmp(const char *a, const char *b);
 char *__real_strstr(const char *text, const char *part);
+void *__real_memmem(const void *data, size_t size, const void *part, size_t part_size);
+int __real_strcasecmp(const char *a, const char *b);
+int __real_strncasecmp(const char *a, const char *b, size_t size);
 
 static void compare_bytes(uint32_t place, int match, const void *a, size_t a_size, const void *b,
                           size_t b_size) {
@@ -153,6 +156,24 @@ char *__wrap_strstr(const char *text, const char *part) {
   char *found = __real_strstr(text, part);
   compare_bytes(PLACE, !!found, text, length_of(text, SIZE_MAX), part, length_of(part, SIZE_MAX));
   return found;
+}
+
+void *__wrap_memmem(const void *data, size_t size, const void *part, size_t part_size) {
+  void *found = __real_memmem(data, size, part, part_size);
+  if (size >= part_size) compare_bytes(PLACE, !!found, data, part_size, part, part_size);
+  return found;
+}
+
+int __wrap_strcasecmp(const char *a, const char *b) {
+  int order = __real_strcasecmp(a, b);
+  compare_bytes(PLACE, !order, a, length_of(a, SIZE_MAX), b, length_of(b, SIZE_MAX));
+  return order;
+}
+
+int __wrap_strncasecmp(const char *a, const char *b, size_t size) {
+  int order = __real_strncasecmp(a, b, size);
+  compare_bytes(PLACE, !order, a, length_of(a, size), b, length_of(b, size));
+  return order;
 }
 
 /* One more turn of a short loop is progress, as where it checks a signature byte by byte. */
