@@ -314,6 +314,7 @@ def test_a_models_build_loses_nothing_that_the_users_flags_give(model, flag, is_
     assert joined(own, ["-O3", flag]) == (*own, "-O3", *[flag] * is_kept)
 
 
+@pytest.mark.exhaustive
 def test_code_that_needs_constants_folded_gets_the_next_least_optimised_build(cli, tmp_path):
     folded = 'static inline void pause(int n) { __asm__("" :: "i"(n)); }\n'
     (tmp_path / "f.c").write_text(
@@ -365,6 +366,7 @@ def test_outputs_that_every_optimised_build_has_wrong_alike_fail(cli, tmp_path):
     assert cli(*arguments, "--device=x86_64", cwd=tmp_path).returncode == 3
 
 
+@pytest.mark.exhaustive
 def test_a_generated_source_with_line_directives_gets_its_builds(cli, tmp_path):
     (tmp_path / "made.h").write_text('#line 7 "made.in"\n#ifdef __VSX__\nint vsx;\n#endif\n')
     (tmp_path / "f.c").write_text(f'#include "made.h"\n#line 90 "f.y"\n{BRANCHES}')
@@ -420,3 +422,9 @@ def test_a_test_in_c_for_the_word_size_or_the_byte_order_is_listed(cli, tmp_path
         (3, "the 32-bit side of a test for the word size", "powerpc"),
         (4, "the big-endian side of a test for the byte order", "powerpc"),
     ]
+
+
+def test_a_build_for_this_machine_is_refused_for_a_plainer_cpu(cli, tmp_path):
+    (tmp_path / "f.c").write_text(BRANCHES)
+    done, _ = check(cli, tmp_path, *SAME, "--cflags=-march=native", devices=["x86_64@nehalem"])
+    assert (done.returncode, "-march=native builds for this machine" in done.stderr) == (2, True)

@@ -173,6 +173,7 @@ def test_code_that_is_not_for_this_machine_is_steered_under_qemu(cli, tmp_path):
     assert {each["case"].split("/")[1] for each in report["failures"]} == {"steered"}
 
 
+@pytest.mark.exhaustive
 def test_text_that_memmem_looks_for_is_found(cli, tmp_path):
     (tmp_path / "f.c").write_text(
         "#define _GNU_SOURCE\n#include <string.h>\n"

@@ -11,7 +11,7 @@ import pytest
 
 import crossrig
 from crossrig.reach import threads
-from tests.subjects.support import check, compile_with_gcc
+from tests.subjects.support import archive, check, compile_with_gcc
 from tests.support import sampled
 
 pytestmark = pytest.mark.slow
@@ -94,6 +94,7 @@ def test_a_report_fails_the_run_unless_it_may_be_false(cli, tmp_path, visit, sta
         assert (done.returncode, len(report["skipped"])) == (0, 1)
 
 
+@pytest.mark.exhaustive
 def test_threads_that_only_a_systems_header_starts_are_searched(cli, tmp_path):
     (tmp_path / "pool.h").write_text(IN_A_HEADER)
     (tmp_path / "f.cc").write_text(
@@ -112,6 +113,7 @@ def test_threads_in_a_prebuilt_file_are_a_gap(cli, tmp_path):
     assert (done.returncode, "cannot see into the prebuilt f.o" in done.stdout) == (3, True)
 
 
+@pytest.mark.exhaustive
 def test_threads_that_only_another_cpu_starts_are_a_gap(cli, tmp_path):
     racing = VISITS.replace("VISIT", "visits++")
     other = "_Bool twice(_Bool x) { return x; }"
@@ -144,6 +146,39 @@ def test_a_function_in_a_users_test_is_searched_too(lab, tmp_path, is_held):
     twice = crossrig.Function("twice(x)", tmp_path / "f.c", expect="return == x", steer=False)
     with contextlib.ExitStack() as stack, pytest.raises(AssertionError, match="data race"):
         twice.check(stack.enter_context(lab.lease("powerpc")) if is_held else "powerpc", lab=lab)
+
+
+def test_a_race_in_a_branch_for_this_machines_features_fails(cli, tmp_path):
+    visit = "\n#ifdef __SSE4_2__\nvisits++;\n#else\n(void)shared;\n#endif\n"
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", visit))
+    _, report = run(cli, tmp_path, "f.c")
+    assert {each["variant"] for each in report["failures"]} == {"cpu-nehalem-threads"}
+
+
+@pytest.mark.exhaustive
+def test_threads_in_a_library_that_a_flag_links_are_a_gap(cli, tmp_path):
+    (tmp_path / "r.txt").write_text(VISITS.replace("VISIT", "visits++"))
+    subprocess.run(["gcc", "-xc", "-c", "r.txt"], cwd=tmp_path, check=True)
+    archive("x86_64", tmp_path / "libr.a", tmp_path / "r.o")
+    (tmp_path / "f.c").write_text("_Bool twice(_Bool);\n_Bool use(_Bool x) { return twice(x); }\n")
+    done, _ = run(cli, tmp_path, "f.c", "--cflags=-L. -lr", names=["use"])
+    assert (done.returncode, "cannot see into the prebuilt libr.a" in done.stdout) == (3, True)
+    (tmp_path / "t.c").write_text("_Bool twice(_Bool);\nint main(void) { return twice(0); }\n")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "project(t C)\nenable_testing()\nadd_executable(t t.c)\nadd_test(t t)\n"
+        "target_link_libraries(t ${CMAKE_SOURCE_DIR}/libr.a)\n"
+    )
+    done = cli("test", "-n1", "--device=x86_64", cwd=tmp_path)
+    assert (done.returncode, "cannot see into the prebuilt libr.a" in done.stdout) == (3, True)
+
+
+@pytest.mark.exhaustive
+def test_a_race_fails_a_test_that_ignores_the_programs_status(cli, tmp_path):
+    main = "int main(void) { return twice(0); }"
+    (tmp_path / "t.c").write_text(VISITS.replace("VISIT", "visits++") + main)
+    command = "--command=cc t.c && { ./a.out 2> log; true; }"
+    done = cli("test", "-n1", "--device=x86_64", "--explain=0", command, cwd=tmp_path)
+    assert (done.returncode, "fails on  x86_64+threads" in done.stdout) == (1, True), done.stdout
 
 
 def test_a_compiler_with_no_sanitizer_runtime_is_a_gap(cli, tmp_path):
@@ -197,6 +232,7 @@ def test_what_the_text_shows_of_threads(code, kinds):
     assert [each.kind for each in threads.mentions(code, lambda _: ("f.c", 1))] == kinds
 
 
+@pytest.mark.exhaustive
 def test_threads_in_a_test_program_that_is_built_already_are_a_gap(cli, tmp_path):
     source = tmp_path / "t.txt"
     source.write_text(VISITS.replace("VISIT", "visits++") + "int main(void) { return twice(0); }")

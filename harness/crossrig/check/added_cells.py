@@ -163,7 +163,8 @@ def shortfalls(
     for cell, error in errors.items():
         message = f"{cell.name} was not tested: {first_error(error)}"
         if cell.threads:
-            found.append(UnbuiltCell(cell.name, "", message, finds_races=True))
+            if not any(x.recipe.name == cell.recipe.name and not x.variant.cflags for x in errors):
+                found.append(UnbuiltCell(cell.name, "", message, finds_races=True))
         elif cell.variant.cflags:
             if cell.variant == _LEAST_OPTIMISED[-1]:
                 found.append(UnbuiltCell(cell.name, "", message, is_gap=True))
@@ -226,29 +227,46 @@ def _add_threads(now: Situation, found: Additions) -> None:
         base = replace(now.this_machine, only_finds_races=True)
     if base and now.job.project:  # Its tests may fail for being slower, or for using more memory.
         base = replace(base, only_finds_races=True)
-    threads = now.survey.threads
-    cells = [cell for cell in (*now.cells, *found.cells) if not cell.variant.cflags]
     if base is None:
         found.unchecked_races = "this machine cannot run ThreadSanitizer"
-    elif threads.are_started and base.recipe.name in threads.builds_without:
-        if any(cell.recipe.name not in threads.builds_without for cell in cells):
-            found.unchecked_races = (
-                "it starts none on this machine's baseline, which ThreadSanitizer runs"
-            )
-    elif now.job.has_python_subject or (now.job.project and now.job.project.kind == "pytest"):
+        return
+    threads = now.survey.threads
+    idle = threads.builds_without if threads.are_started and not now.prebuilt else frozenset()
+    cells = [x for x in (*now.cells, *found.cells) if x.recipe.name not in idle]
+    cells = [cell for cell in cells if not cell.variant.cflags]
+    if not cells:
+        return
+    if now.job.has_python_subject or (now.job.project and now.job.project.kind == "pytest"):
         found.unchecked_races = "Python itself is not built with ThreadSanitizer"
-    else:
-        places = dict(threads.ordered_otherwise)
-        if other := next((cell for cell in cells if cell.recipe.name in places), None):
-            found.unchecked_races = (
-                f"{other.name} does not order them as {places[other.recipe.name]} does on this "
-                "machine, where ThreadSanitizer runs"
-            )
-        if now.prebuilt:  # Its sources are searched all the same.
-            found.unchecked_races = cannot_see_into(now.prebuilt[0])
-            threads = replace(threads, unfollowed=f"the prebuilt {now.prebuilt[0]}")
-        suites = _names(now.suites)
-        found.cells.append(replace(base, variant=_THREADS, only_suites=suites, threads=threads))
+        return
+    if now.prebuilt:  # Its sources are searched all the same.
+        threads = replace(threads, unfollowed=f"the prebuilt {now.prebuilt[0]}")
+    searches = _searches(replace(base, only_suites=_names(now.suites), threads=threads), cells)
+    searches = [cell for cell in searches if cell.recipe.name not in idle]
+    found.cells += searches
+    places, searched = dict(threads.ordered_otherwise), {cell.recipe.name for cell in searches}
+    unlike = [x for x in cells if x.recipe.name in places.keys() - searched]
+    if now.prebuilt:
+        found.unchecked_races = cannot_see_into(now.prebuilt[0])
+    elif not searches:
+        found.unchecked_races = "it starts none on this machine, where ThreadSanitizer runs"
+    elif unlike:
+        found.unchecked_races = (
+            f"{unlike[0].name} does not order them as {places[unlike[0].recipe.name]} does on this "
+            "machine, where ThreadSanitizer runs"
+        )
+
+
+def _searches(base: Cell, cells: Sequence[Cell]) -> list[Cell]:
+    """For the baseline, and for each of the run's builds for a CPU that this machine can run."""
+    found = [replace(base, variant=_THREADS)]
+    built_for = {
+        cell.built_for.flags for cell in cells if cell.built_for and cell.target == base.target
+    }
+    for cpu in (cpu for cpu in _runnable(base) if cpu.flags in built_for):
+        variant = replace(_THREADS, name=f"cpu-{cpu}-threads", build_for_cpu=True)
+        found.append(replace(base, variant=variant, built_for=cpu))
+    return found
 
 
 def cannot_see_into(prebuilt: str) -> str:

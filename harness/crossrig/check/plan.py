@@ -40,7 +40,7 @@ from crossrig.subjects.settings import (
 from crossrig.subjects.variants import BASELINE, Variant, label
 from crossrig.toolchain import cache
 from crossrig.toolchain.artifact import Artifact
-from crossrig_devices.probe import own_target
+from crossrig_devices.probe import own_features, own_target
 from crossrig_devices.targets import Cpu, Target, find_target
 
 SUBJECT = ""
@@ -259,6 +259,7 @@ def with_cells(
         members = [d for d in plan.devices if d.group == group.name and not d.problem]
         if cell := _cell(job, group, members, variant):
             cells.append(cell)
+    _check_native_flag(job, cells)
     if cells:
         check_builds_differ(job, [cell.built_for for cell in cells if cell.variant == BASELINE])
     wanted = {cell.name: (cell.target, cell.built_for, cell.variant) for cell in cells}
@@ -284,6 +285,18 @@ def with_cells(
     if cells and subject_suites(plan):
         plan = _with_added_cells(plan, _sources(plan), inventory)
     return _steered(plan) if plan.request.steers else plan
+
+
+def _check_native_flag(job: Job, cells: Sequence[Cell]) -> None:
+    """Every build would die of an instruction, crossrig's own probes too."""
+    flag = next((each for each in job.cflags if each in ("-march=native", "-mcpu=native")), None)
+    for cell in cells if flag and not job.project else ():
+        here = own_features(cell.target)[0] if cell.target == own_target() else ()
+        if lacking := [name for name in here if name not in cell.features]:
+            raise InputError(
+                f"{flag} builds for this machine's CPU, but {cell.group.name} lacks "
+                f"{listed(lacking)}. Leave it out: each CPU's own branches get a build anyway."
+            )
 
 
 def _steered(plan: Plan) -> Plan:
@@ -401,10 +414,13 @@ def _with_added_cells(plan: Plan, sources: Sources | None, inventory: Inventory 
     native = [name for name, devices in members.items() if not any(d.emulated for d in devices)]
     # A build for a CPU must run on every device of a pool.
     asked = [replace(x, features=_shared_features(members.get(x.group.name))) for x in plan.cells]
-    threaded = found.threads.are_started
+    hidden = [path.name for path in sources.linked if races.file_starts_threads(path)]
+    threaded = found.threads.are_started or bool(hidden)
     if not (threaded or found.has_idle_threads):
         threaded = races.links_threads(job, _subject_artifacts(plan))
-    now = added_cells.Situation(job, found, suites, asked, models, native, plan.prebuilt, threaded)
+    now = added_cells.Situation(
+        job, found, suites, asked, models, native, [*hidden, *plan.prebuilt], threaded
+    )
     has_host = any(added_cells.can_find_races(now, cell) for cell in now.baselines)
     wants_host = threaded and not has_host
     if inventory and wants_host and (host := _this_machine(plan, inventory)):

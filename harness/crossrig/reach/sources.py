@@ -9,6 +9,7 @@ from crossrig.subjects.functions.spec import FUZZ_TARGET, FunctionSpec
 from crossrig.subjects.inputs import needs_cxx, sort_inputs
 from crossrig.subjects.settings import BuildSettings
 from crossrig.toolchain.linking import SUBJECT_FLAGS
+from crossrig.toolchain.options import libraries_in
 
 
 class Unit(NamedTuple):
@@ -43,6 +44,8 @@ class Sources:
     """False if only some programs in the project's folder were named, so no other is missing."""
     version: tuple[str, ...] = ()
     """It changes with any of the project's files."""
+    linked: tuple[Path, ...] = ()
+    """The user's prebuilt files that the linker's flags bring in."""
 
 
 def call_text(spec: FunctionSpec) -> str:
@@ -70,4 +73,5 @@ def sources_of(settings: BuildSettings, target: str) -> Sources | None:
         tuple(unit(path, needs_cxx([*inputs.sources, *headers])) for path in headers),
         None if inputs.prebuilt else calls,  # Prebuilt code may call anything.
         tuple((str(x.path), x.cpu.target.name) for x in inputs.prebuilt if x.cpu and x.cpu.target),
+        linked=tuple(libraries_in(settings.cflags, Path.cwd())),
     )

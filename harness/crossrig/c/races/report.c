@@ -3,6 +3,8 @@
  * Left alone, the sanitizer prints the race and goes on, and the call would pass. This hook, unlike
  * halt_on_error, cannot be turned off by a device's TSAN_OPTIONS. */
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,7 +28,17 @@ const char *__tsan_default_suppressions(void) { return "called_from_lib:libgomp.
 /* calls/crashes.py knows these lines. */
 static void say(const char *line) { syscall(SYS_write, 2, line, strlen(line)); }
 
+/* A project's test may ignore this program's status. suites/projects/evidence.py reads the note. */
+static void note_for_the_test(void) {
+  static const char line[] = "R race\n";
+  const char *record = getenv("CROSSRIG_STARTED");
+  long file =
+      record ? syscall(SYS_openat, AT_FDCWD, record, O_WRONLY | O_APPEND | O_CREAT, 0600) : -1;
+  if (file >= 0) syscall(SYS_write, file, line, sizeof line - 1);
+}
+
 void __tsan_on_report(const void *report) {
+  note_for_the_test();
   (void)report;
   if (crossrig_in_volatile_access) say("The race is on a volatile object.\n");
   if (__kmpc_fork_call) say("The program has LLVM's OpenMP library.\n");

@@ -54,7 +54,8 @@ def supported_kernels(context: SuiteContext, kernels: Sequence[KernelCases]) -> 
 
     # An added build that differs only in its flags is held to what its baseline takes.
     cell = context.cell
-    build = cell.group.name, "" if cell.is_added and cell.variant.cflags else cell.variant.name
+    is_like_baseline = cell.is_added and cell.variant.cflags and not cell.variant.build_for_cpu
+    build = cell.group.name, "" if is_like_baseline else cell.variant.name
     key = "taken", build, tuple(kernel.key for kernel in kernels)
     found = {(kernels[at], rank) for at, rank in context.batch(key, ask)}
     for kernel in kernels:

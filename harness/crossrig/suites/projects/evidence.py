@@ -40,6 +40,8 @@ _SANITIZER_CANNOT_START = re.compile(
 _NO_MODULE = re.compile(r"(?m)(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")
 _HOST_LINKERS = {"collect2", "ld", "ld.bfd", "ld.gold", "ld.lld", "mold"}
 _OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
+RACED = "R"
+"""Written by c/races/report.c."""
 
 
 @dataclass

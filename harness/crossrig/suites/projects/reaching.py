@@ -18,10 +18,12 @@ from crossrig.packing.host_tools import key_of
 from crossrig.reach.counts import Counts
 from crossrig.reach.sources import Sources, Unit
 from crossrig.subjects.inputs import is_source, needs_cxx
+from crossrig.suites.projects.copying import is_unchanged
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.session import ProjectSession
-from crossrig.toolchain.options import options_in
+from crossrig.toolchain.options import libraries_in, options_in
 from crossrig.toolchain.toolchains import find_toolchain
+from crossrig_devices.cache import cache_dir
 from crossrig_devices.targets import TARGETS
 from crossrig_devices.transports.folders import remove_tree
 
@@ -49,7 +51,22 @@ def compilations(
     name = next(iter(units))
     project = Path(_as_kept(manifests[name], trees[name], manifests[name].project))
     version = tuple(manifest.id for manifest in manifests.values())
-    return Sources(units, project=project, is_whole=is_whole, version=version)
+    linked = {path for name, each in manifests.items() for path in _prebuilt(each, trees[name])}
+    return Sources(
+        units, project=project, is_whole=is_whole, version=version, linked=tuple(sorted(linked))
+    )
+
+
+def _prebuilt(manifest: Manifest, tree: str) -> Iterator[Path]:
+    """The user's own files that it linked as they are, where the user has them."""
+    copy, others = f"{manifest.folder}/{_BUILT}/src", (f"{cache_dir()}/", "/usr/", "/lib")
+    for command in _commands(Path(manifest.folder, tree)) if manifest.folder else ():
+        folder, _, *words = (_as_kept(manifest, _BUILT, word) for word in command)
+        for path in libraries_in(words, Path(folder)) if "-c" not in words else ():
+            original = Path(str(path).removeprefix(copy))
+            is_users = original.is_file() and not str(original).startswith(others)
+            if is_users and is_unchanged(original, path):
+                yield original
 
 
 def extensions(sites: Mapping[str, Path]) -> Sources | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from crossrig.calls.crashes import RACE_REPORT
+from crossrig.calls.crashes import RACE_REPORT, STOPPED_BY_SANITIZER
 from crossrig.calls.device import Device
 from crossrig.calls.driver import Driver
 from crossrig.calls.programs import Command, Ended
@@ -22,7 +22,7 @@ from crossrig.core.text import listed
 from crossrig.suites.projects import debugging, evidence
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.places import InPlace, Place, place_for
-from crossrig.suites.projects.results import Result, with_retries
+from crossrig.suites.projects.results import FAILURES, Result, with_retries
 from crossrig_devices import host_programs
 
 _DIRECT = "CROSSRIG_STARTS_TARGET"
@@ -175,7 +175,12 @@ class ProjectSession:
         return evidence.weighed(result, started, target, self._tools_are_foreign)
 
     def judged(self, test: Test, ended: Ended) -> list[Result]:
-        return [self.weighed(each, test.command, ended.started) for each in test.judge(test, ended)]
+        results = list(test.judge(test, ended))
+        has_raced = evidence.Started.read(ended.started).of(evidence.RACED)
+        if has_raced and results and not any(each.how in FAILURES for each in results):
+            why = f"a program of it {STOPPED_BY_SANITIZER}"
+            results[-1] = replace(results[-1], how="failed", why=why)
+        return [self.weighed(each, test.command, ended.started) for each in results]
 
     def running(
         self, names: Sequence[str], commands: Sequence[Command], parallel: int

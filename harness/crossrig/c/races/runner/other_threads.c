@@ -1,5 +1,6 @@
 /* Tells whether a second thread has run any of the subject's code. If none has, as where threads
  * start only above some size, a clean run under the sanitizer proves nothing. */
+#include <stddef.h>
 #include <stdint.h>
 
 #include "crossrig.h"
