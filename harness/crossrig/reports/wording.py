@@ -220,8 +220,9 @@ def proved(results: Results) -> list[tuple[str, str]]:
     return [
         (
             "proved",
-            f"of {listed(names, 20)},{but} only that {listed(cells, 20)} agree and that none "
-            "crashes. With no reference, a wrong answer that they all give passes.",
+            f"of {listed(names, 20)},{but} only that {listed(cells, 20)} agree, apart from "
+            "rounding and what is noted, and that none crashes. With no reference, a wrong answer "
+            "that they all give passes.",
         )
         for cells, names in names_by_cells.items()
     ]
