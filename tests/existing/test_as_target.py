@@ -542,6 +542,45 @@ def test_an_option_that_holds_more_tests_is_turned_on_or_is_a_gap(cli, tmp_path,
     assert ran.matrix == others | {f"the tests behind {flag}": "not run"}
 
 
+def test_the_tests_that_a_makefile_has_or_leaves_to_another_language_are_a_gap(cli, tmp_path):
+    files = {
+        "Makefile": "all:\ntest: fine\n\t./fine\npytest:\n\tpytest py\n",
+        "fine.c": FINE,
+        "py/test_a.py": "def test_it(): pass\n",
+        "bindings/go/go.mod": "module m\n",
+        "bindings/go/a_test.go": "func TestIt(",
+        "vendor/other/Cargo.toml": "",
+        "vendor/other/lib.rs": "#[test]",
+    }
+    ran = run_tests(cli, written(tmp_path, files), status=3)
+    gaps = dict.fromkeys(["its go tests", "its pytest tests"], "not run")
+    assert ran.matrix == {"make test": "passed"} | gaps
+
+
+@pytest.mark.exhaustive
+def test_a_makefiles_tests_are_a_gap_beside_those_of_pytest(cli, tmp_path):
+    files = {
+        "Makefile": "test: fine\n\t./fine\n",
+        "fine.c": FINE,
+        "test_a.py": "def test_it(): pass",
+    }
+    ran = run_tests(cli, written(tmp_path, files), status=3)
+    assert ran.matrix == {"test_a.py::test_it": "passed", "its make tests": "not run"}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "probe",
+    ["pkg-config --exists zlib", "$(CC) fine.c -lz -o fine", "$(CC) -include zlib.h -c fine.c"],
+)
+def test_an_optional_library_is_fetched_however_the_build_looks_for_it(cli, tmp_path, probe):
+    makefile = (
+        f"T := $(shell {probe} 2>/dev/null && echo order || echo fine)\ncheck: $(T)\n\t./$(T)\n"
+    )
+    folder = written(tmp_path, {"Makefile": makefile, "fine.c": FINE, "order.c": ORDER})
+    assert run_tests(cli, folder, "--retries=0", on=["s390x"]).matrix == {"make check": "failed"}
+
+
 def test_a_build_that_lacks_a_submodule_says_so(cli, tmp_path):
     files = {"Makefile": "all: tap/tap.o\n", ".gitmodules": '[submodule "tap"]\n\tpath = tap\n'}
     ran = run_tests(cli, written(tmp_path, files), status=3)

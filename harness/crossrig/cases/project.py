@@ -50,8 +50,8 @@ class Project:
     """True if the build for the host's target is also for a CPU that is not this machine's."""
     has_boards: bool = False
     """True if a device is neither this machine nor emulated by it."""
-    other_kinds: tuple[str, ...] = ()
-    """Those that the project shows too, if the user did not choose its kind."""
+    other_kinds: tuple[str, ...] | None = None
+    """Those that the project's top shows too. None if the user chose its kind."""
     exchange: Path | None = None
     """A folder that the run's workers share, for as long as it lasts."""
     command_file: Path | None = None

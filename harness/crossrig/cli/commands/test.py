@@ -136,8 +136,8 @@ def _project(args: argparse.Namespace, folder: Path) -> "Project":
     if subfolder:
         flow.note(f"Building {subfolder}/, as the project's top has nothing to build.")
     fields["subfolder"], fields["kind"] = subfolder, _kind(args, folder, kind)
-    if not (args.kind or is_told_what_to_run or subfolder):
-        fields["other_kinds"] = tuple(kinds_in(folder)[1:])
+    if not (args.kind or is_told_what_to_run):
+        fields["other_kinds"] = tuple(kinds_in(folder / subfolder)[1:])
     fields["env"] = dict(map(options.variable, args.env))
     fields["findings"] = args.findings.absolute()
     fields["own_files"] = _own_files(args)

@@ -38,7 +38,7 @@ from crossrig.packing import debian, host_tools, programs_c
 from crossrig.packing.executables import linking_of, start_of, target_of
 from crossrig.packing.host_tools import ToolFailed, key_of
 from crossrig.packing.sources import ProjectFiles
-from crossrig.suites.projects import copying, sharing, stand_ins
+from crossrig.suites.projects import copying, probes, sharing, stand_ins
 from crossrig.suites.projects.evidence import LEFT_OUT, Started, about_left_out
 from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.on_host.compile import NAMES_IN, SYSTEM_FOLDERS, read_trace, state_of
@@ -60,7 +60,9 @@ _OF_THE_SESSION = re.compile(
 """Variables that differ from one terminal or CI job to the next, and so start no new build."""
 _NOTED = ("built", "bin", "libraries", "guest")
 """The folders whose files are listed, so that the loss of one shows."""
-_NOT_OWN_CODE = re.compile(r"[._].*|vendor|third[-_]party|node_modules|test[-_]?data|fixtures?")
+_NOT_OWN_CODE = re.compile(
+    r"[._].*|vendor|third[-_]?party|3rd[-_]?party|extern(al)?|deps|subprojects|node_modules|test[-_]?data|fixtures?"
+)
 _PATH_FLAGS = ("-I", "-L", "-isystem", "-iquote", "-idirafter", "-include")
 
 
@@ -89,6 +91,8 @@ class Build:
         """What its tools printed as they configured it."""
         self.libraries_named: set[str] = set()
         """Those that its tests may link later, as they run."""
+        self.test_commands = ""
+        """All that its tests will run, if its kind can tell."""
         self.toolchain: Toolchain
 
     def copy_of(self, path: Path) -> Path:
@@ -202,18 +206,22 @@ def _is_for_this_cpu(project: Project, target: Target) -> bool:
     return target == own_target() and not project.has_other_host_cpus
 
 
-def inner_projects(build: Build, mark: str) -> list[Path]:
-    """The folders below the user's project that have a file named `mark`.
+def own_files(build: Build) -> list[Path]:
+    """The user's, without other people's code, the data of tests and what --exclude matches."""
+    top = build.project.folder
+    return [
+        path
+        for path in build.sources.regular_files()
+        if build.sources.files[path] != "build"
+        and top in path.parents
+        and not any(map(_NOT_OWN_CODE.fullmatch, path.parent.relative_to(top).parts))
+    ]
 
-    Other people's code, the data of tests and what --exclude matches are left out.
-    """
-    top, found = build.project.folder, []
-    for path, reach in build.sources.files.items():
-        if path.name == mark and reach != "build" and top in path.parent.parents:
-            names = path.parent.relative_to(top).parts
-            if not any(_NOT_OWN_CODE.fullmatch(name) for name in names):
-                found.append(path.parent)
-    return found
+
+def inner_projects(build: Build, mark: str) -> list[Path]:
+    """The folders of its own below the project that have a file named `mark`."""
+    folders = (path.parent for path in own_files(build) if path.name == mark)
+    return [folder for folder in folders if folder != build.project.folder]
 
 
 def _anchored(flags: Sequence[str]) -> Iterator[str]:
@@ -375,6 +383,7 @@ def _lacking_packages(
     said = failure.said if isinstance(failure, ToolFailed) else build.configured
     named = {debian.framework_of_library(name) for name in build.libraries_named} - {""}
     missing = {*named, *(package for _, package in debian.missing_in(said))}
+    missing |= set() if failure else _done_without(build).keys()
     takes_any = not failure and build.manifest.is_foreign and build.target.in_debian
     found = {}
     for package in sorted(missing - tried - {*build.project.packages}):
@@ -389,11 +398,17 @@ def _lacking_packages(
     return found
 
 
+def _done_without(build: Build) -> dict[str, str]:
+    """The packages that a build did not find, each with what it looked for."""
+    printed = {package: name for name, package in debian.missing_in(build.configured)}
+    return probes.missed_packages(build.folder) | printed
+
+
 def _note_what_it_lacks(build: Build) -> None:
     manifest, had = build.manifest, {*build.added, *build.project.packages}
     if build.added:
         manifest.notes.append(f"it looks for {listed(list(build.added))}, so it got Debian's")
-    for package, name in {p: n for n, p in debian.missing_in(build.configured)}.items():
+    for package, name in _done_without(build).items():
         if debian.is_installed(package):
             manifest.went_without.append(package)
             if package not in had:

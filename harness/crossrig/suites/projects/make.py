@@ -146,6 +146,8 @@ def _make(build: Build, args: Sequence[str], folder: Path) -> dict[str, Any]:
             made.unlink()  # Make would take the target for done.
     if not goals:
         return tests | _without_a_goal(build, args, folder)
+    if folder == build.copy:
+        build.test_commands = rules.commands_of(goals)
     if others := rules.further_goals(goals):
         build.manifest.notes.append(
             f"no test target makes {listed(others, 3)}. --command 'make {others[0]}' runs that."

@@ -26,7 +26,7 @@ _ONLY_PRINTS = re.compile(r"[@\s]*(?:(?:echo|printf|#)(?:\s[^;&|`(]*)?)?")
 class _Rule:
     needs: list[str] = field(default_factory=list)
     """Its prerequisites, and the targets that its recipe hands to another `make`."""
-    has_recipe: bool = False
+    recipe: list[str] = field(default_factory=list)
     does_more: bool = False
     """True if it does more than to make what it needs."""
 
@@ -39,7 +39,7 @@ class Rules:
         rule = _Rule()
         for line in listing.rpartition("\n# Files\n")[2].splitlines():
             if line.startswith("\t"):
-                rule.has_recipe = True
+                rule.recipe.append(line)
                 if called := _ONLY_CALLS_MAKE.fullmatch(line):
                     rule.needs += called[1].split()
                 elif not _ONLY_PRINTS.fullmatch(line):
@@ -56,7 +56,7 @@ class Rules:
     def named_as_tests(self) -> list[str]:
         """Not a name that only .PHONY lists, or a folder that is a prerequisite."""
         rules = {goal: self._rules.get(goal, _Rule()) for goal in _TEST_GOALS}
-        return [goal for goal, rule in rules.items() if rule.needs or rule.has_recipe]
+        return [goal for goal, rule in rules.items() if rule.needs or rule.recipe]
 
     def test_goals(self) -> list[str]:
         """Without each that would only repeat what those before it have made."""
@@ -74,6 +74,12 @@ class Rules:
         phony = self._rules.get(".PHONY", _Rule()).needs
         named = filter(_FURTHER_GOAL.fullmatch, sorted(set(phony) & self._rules.keys()))
         return [goal for goal in named if not self._only_repeats(goal, made)]
+
+    def commands_of(self, goals: list[str]) -> str:
+        """Their recipes and those of all that they need. Empty if one starts another Makefile."""
+        made = {name for goal in goals for name in self.made_by(goal)} & self._rules.keys()
+        text = "\n".join(line for name in sorted(made) for line in self._rules[name].recipe)
+        return "" if re.search(r"(?i)\bmake\b", text) else text
 
     def made_by(self, goal: str) -> set[str]:
         """The goal, and every target that it needs."""

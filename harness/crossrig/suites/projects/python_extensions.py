@@ -3,14 +3,13 @@
 Such a project falls back on Python code, so its tests pass with none of the extension's run.
 """
 
-import contextlib
-import marshal
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from crossrig.suites.projects.building import Build
+from crossrig.suites.projects.probes import failed_compilations
 from crossrig.toolchain.diagnostics import describe_failure
 from crossrig.toolchain.options import CXX_SUFFIXES
 
@@ -21,7 +20,7 @@ def dropped(build: Build, site: Path) -> dict[str, str]:
     """Why each is missing, by its name. One whose source --exclude matches is not meant to be."""
     errors = [
         said
-        for inputs, said in _failures(build)
+        for inputs, said in failed_compilations(build.folder)
         if any(Path(path).is_relative_to(build.copy) for path in inputs)
     ]
     if not errors:
@@ -35,14 +34,6 @@ def dropped(build: Build, site: Path) -> dict[str, str]:
         for name, source in _modules(build)
         if name not in made and build.sources.files[source] != "build"
     }
-
-
-def _failures(build: Build) -> Iterator[tuple[list[str], bytes]]:
-    """The inputs and the errors of each compilation that failed, from on_host/compile.py."""
-    log = build.folder / "work/tmp/failures"
-    with contextlib.suppress(FileNotFoundError, EOFError), log.open("rb") as file:
-        while True:
-            yield marshal.load(file)
 
 
 def _modules(build: Build) -> Iterator[tuple[str, Path]]:

@@ -394,7 +394,9 @@ class StandIns:
         prefixes = [each for root in self._roots for each in (root, root / "usr")]
         settings: dict[str, Sequence[str | Path]] = {}
         if self._is_foreign:
-            self.variables |= {"PKG_CONFIG_LIBDIR": pkg_config or "/none", "PKG_CONFIG_PATH": ""}
+            # With one folder that exists, what it looks for in vain shows among the build's reads.
+            search = ":".join(filter(None, [pkg_config, str(self.bin)]))
+            self.variables |= {"PKG_CONFIG_LIBDIR": search, "PKG_CONFIG_PATH": ""}
             self.variables["PKG_CONFIG_ALLOW_CROSS"] = "1"
             system = cross_root(self._target)
             settings["CMAKE_FIND_ROOT_PATH"] = [*self._roots, system, self._folder]
