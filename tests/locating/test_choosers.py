@@ -17,6 +17,7 @@ NAMES = re.findall(r"^  TEST\((\w+)\)", (LIBRARY / "main.c").read_text(), re.MUL
 RIVALS = {
     "two_widths": {"load64", "two_widths"},
     "two_functions": {"summed", "finished"},
+    "read_on_trust": {"sum_of", "fill"},
     "takes_any_bytes": {"main", "put"},
 }
 LISTS = f"""\

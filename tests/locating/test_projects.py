@@ -89,6 +89,25 @@ def test_a_crash_has_its_backtrace(project):
     assert project[1]["null"]["backtrace"] == ["follow (library.c:11)", "main (main.c:14)"]
 
 
+UNALIGNED = """\
+int main(int argc, char **argv) {
+  static long long words[2];
+  return (int)*(volatile double *)((char *)words + argc);
+}
+"""
+
+
+@pytest.mark.slow
+def test_a_crash_that_only_make_sees_gets_its_line_and_its_cause(cli, tmp_path):
+    (tmp_path / "t.c").write_text(UNALIGNED)
+    (tmp_path / "Makefile").write_text("t: t.c\n\t$(CC) -O1 t.c -o t\ncheck: t\n\t./t\n")
+    words = "--device=x86_64", "--device=armv7", "--explain=300", "--json=r.json"
+    assert cli("test", *words, cwd=tmp_path).returncode == 1
+    (finding,) = json.loads((tmp_path / "r.json").read_text())["findings"]
+    assert (finding["location"]["line"], finding["backtrace"]) == (3, ["main (t.c:3)"])
+    assert "unaligned" in finding["title"]
+
+
 @pytest.mark.slow
 def test_replay_stops_a_test_in_gdb(cli, project):
     folder, findings = project

@@ -33,6 +33,10 @@ from crossrig_devices.cache import cache_dir
 
 _FILES = {trace.VARIABLE: "crossrig.trace", crash_reports.VARIABLE: "crossrig.crash"}
 _NOT_C = ("go", "cargo")
+_CRASH_OF_A_CHILD = re.compile(
+    r"(Bus error|Segmentation fault|Illegal instruction|Floating point exception)\b"
+)
+"""As make or a shell tells it. The test itself then only exits with a status."""
 _IN_A_BUILD = re.compile(r"(?P<folder>/[^/]+)/work/(?P<inside>(?:src(?P<original>/.*)|.*))")
 
 
@@ -198,6 +202,7 @@ class CaseReproducer:
 def trial_of(outcome: Outcome) -> Attempt:
     evidence = outcome.evidence or {}
     crashed = evidence.get("mark") == "crashed" or "crash-" in evidence.get("cause", [""])[0]
+    crashed |= bool(_CRASH_OF_A_CHILD.search(outcome.message))
     stop = evidence.get("location")
     undefined = re.search(r"sanitizer stops here.*?: (.*)\.", stop["evidence"]) if stop else None
     if undefined:

@@ -426,7 +426,7 @@ READS_OUTPUT = Cause(
 FLOAT_TO_INT = Cause(
     "float-to-int",
     "a float is cast to an integer type that cannot hold it",
-    "C leaves that undefined: x86 wraps, and ARM saturates. Clamp, or go through a wider type.",
+    "C leaves that undefined: each CPU gives its own answer. Clamp, or go through a wider type.",
 )
 LAST_BITS = Cause(
     "last-bits",
@@ -531,7 +531,7 @@ def _key(*words: str) -> str:
 
 
 def undefined_behaviour(kind: str, function: str) -> Cause:
-    advice = "The compiler may make anything of it. Replay it with --gdb to see the line."
+    advice = "The compiler may make anything of it. Replay it with --gdb to see the values."
     if kind == "unaligned access":
         advice = "A real ARM or MIPS CPU may raise SIGBUS here. Read such data with memcpy."
     place = f" in {function}" if function else ""

@@ -174,6 +174,42 @@ uint32_t two_functions(const uint8_t *file) {
   return IS_BIG ? finished(summed(file)) : ((file[0] + file[1]) * 3u + 1) * 2;
 }
 
+/* Either the copy or the reader of the wide text could convert. */
+
+typedef union {
+  uint8_t *narrow;
+  uint16_t *wide;
+} string;
+
+static void fill(uint8_t *bytes, const uint8_t *file) { memcpy(bytes, file, 4); }
+
+static uint16_t sum_of(const uint16_t *wide) { return (uint16_t)(wide[0] + wide[1]); }
+
+uint16_t read_on_trust(const uint8_t *file) {
+  _Alignas(2) uint8_t bytes[4];
+  string text = {bytes};
+  fill(bytes, file);
+  return sum_of(text.wide);
+}
+
+/* To force one value in these is not enough. */
+
+uint32_t read_twice(const uint8_t *file) {
+#if IS_BIG
+  uint32_t word = (uint32_t)file[0] << 24 | file[1]; /* read_twice */
+#else
+  uint32_t word = file[0] | (uint32_t)file[1] << 24;
+#endif
+  return (word >> 30) + (word & 0xff);
+}
+
+int skips_a_mark(const char *text) {
+  char line[8];
+  const char *start = strncpy(line, text, 4) ? line : text;
+  if (start[0] == -17 && start[1] == -69) start += 2; /* skips_a_mark */
+  return *start;
+}
+
 /* The test is where these first differ. */
 
 void fills_numbers(const uint8_t *file, void *samples, size_t count) {

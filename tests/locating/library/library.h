@@ -42,4 +42,7 @@ int typedef_of_char(const uint8_t *file);
 void narrow_parameter(int64_t *to, long value);
 int64_t private_parameter(int64_t value);
 void format(char *text, int64_t value);
+uint32_t read_twice(const uint8_t *file);
+uint16_t read_on_trust(const uint8_t *file);
+int skips_a_mark(const char *text);
 int wraps_round(const uint8_t *at, const uint8_t *end, uint32_t length);

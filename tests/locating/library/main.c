@@ -42,6 +42,9 @@ int main(int argc, char **argv) {
   TEST(typedef_of_char) return typedef_of_char((const uint8_t *)"\xfe") != -2;
   TEST(private_parameter) return private_parameter(5000000000) != 10000000000;
   TEST(wraps_round) return wraps_round(out, out + 8, 0xfffffff0) != -1;
+  TEST(read_twice) return read_twice(file) != 1;
+  TEST(read_on_trust) return read_on_trust(file) != 0x0604;
+  TEST(skips_a_mark) return skips_a_mark("\xef\xbb=") != '=';
   TEST(the_tests_own) {
     writes_bytes(out, 9);
     memcpy(&word, out, 4); /* the_tests_own */

@@ -44,7 +44,7 @@ typedef struct {
 
 static struct {
   unsigned table, site;  /* The table is known by the hash of its text. */
-  unsigned stored_bytes; /* Not 0 if the site is a store, which is then made again. */
+  unsigned stored_bytes; /* Not 0 if the value is also stored at the site's address. */
   unsigned first, count; /* The runs of the site that have an entry in `values`. */
   const char *values;
 } forced;

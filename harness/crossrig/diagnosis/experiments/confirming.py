@@ -22,7 +22,7 @@ from crossrig.core.errors import Error
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.trials import Attempt
 from crossrig.diagnosis.traces.alignment import Match, Run, align
-from crossrig.diagnosis.traces.choosers import chosen
+from crossrig.diagnosis.traces.choosers import chosen, is_reversed_between_runs
 from crossrig.diagnosis.traces.conversions import is_swapped_at_once
 from crossrig.diagnosis.traces.forcing import forcings
 from crossrig.diagnosis.traces.helpers import names_a_conversion
@@ -172,14 +172,18 @@ class TraceComparison:
     def _is_a_swap(self, suspect: _Suspect) -> bool:
         """So is the result of a conversion of byte order."""
         how, run, blamed, *_ = suspect.origin
-        return how.is_own_code and names_a_conversion(source_of(run.trace, blamed))
+        if how != How.OWN_CODE or suspect.value is None:
+            return how == How.CONVERTED
+        is_reversed = is_reversed_between_runs(self._run, suspect.value)
+        return is_reversed and names_a_conversion(source_of(run.trace, blamed))
 
     def _confirmed(self, suspect: _Suspect, forced: Run) -> Statement:
         assert suspect.value is not None
         is_cured, taker, giver = forced is self._run, forced.trace.name, forced.other.trace.name
-        change = (
-            f"{taker} with the value from {giver} at {place_of(self._run.trace, suspect.value)}"
-        )
+        place = place_of(self._run.trace, suspect.value)
+        change = f"{taker} with the value from {giver} at {place}"
+        if not is_cured:
+            change = f"{taker} in place of {giver}, but with {giver}'s value at {place}"
         self._bench.record(change, is_cured)
         outcome = "passes" if is_cured else "fails too"
         evidence = f"{suspect.statement.evidence} With the value from {giver}, {taker} {outcome}."

@@ -6,6 +6,7 @@ trace with a right run's gives the line. Only if that build passes, or there is 
 the flags tried one by one.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ from crossrig_devices.targets import TARGETS
 
 Spare = Callable[[str], Setup | None]
 """Gives the built-in lab's device for a selector. None in any other lab."""
+_BUS_ERROR = re.compile("SIGBUS|Bus error")
 _TRACED = "Clang at -O0, as traces are built"
 _LEFT_TO_THE_CPU = (causes.BYTE_ORDER, causes.BIT_FIELDS, causes.CHAR_SIGN, causes.WORD_SIZE)
 _DIFFERS_BY_CPU = ("shift out of range", "float that does not fit", "division by zero")
@@ -173,6 +175,8 @@ class Inquiry:
         stays = traced is not None and traced.failed and traced.crashed == self._first.crashed
         if traced and stays and self._right and self._follow_traces(traced, self._right):
             return
+        if self._is_project and _BUS_ERROR.search(self._first.answer) and self._stops_at_a_line():
+            return
         if self._judge and self._judge_changes_its_answer(self._judge):
             self._wrong, self._right, self._is_reversed = self._judge, self._wrong, True
             stays = False
@@ -205,6 +209,13 @@ class Inquiry:
         if crash := self._bench.crash:
             self._found.backtrace = list(crash.backtrace)
             self._found.location = self._found.location or crash.stop
+
+    def _stops_at_a_line(self) -> bool:
+        """For a bus error. Only at that line does an unaligned access prove its cause."""
+        self._find_the_crash()
+        if place := self._found.location:
+            self._trap(only_at=Statement(place["file"], place["line"], place["function"], ""))
+        return place is not None
 
     def _follow_traces(self, traced: Attempt, right: Setup) -> bool:
         other = self._bench.traced(right)

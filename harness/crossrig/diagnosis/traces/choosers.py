@@ -91,7 +91,7 @@ def _forgotten_field(origin: Origin) -> Origin | None:
         is_copied_too = 0 <= offset < trace.size(origin.mover)
         is_a_field = is_copied_too or "local" not in trace.site(other).notes
         is_in_place = conversions.swaps_in_place(run, other)
-        if not is_a_field or not (is_in_place or _is_reversed(run, other)):
+        if not is_a_field or not (is_in_place or is_reversed_between_runs(run, other)):
             continue
         if trace.frame_of[other] == trace.frame_of[store]:
             return origin._replace(blamed=store)
@@ -100,7 +100,7 @@ def _forgotten_field(origin: Origin) -> Origin | None:
     return None
 
 
-def _is_reversed(run: Run, event: int) -> bool:
+def is_reversed_between_runs(run: Run, event: int) -> bool:
     """True if the two runs have the same bytes for it, in opposite orders."""
     trace, partner = run.trace, run.partner(event)
     if partner is None or run.match(event) != Match.DIFFERS:
@@ -139,7 +139,7 @@ def _to_the_format(origin: Origin) -> Origin:
 def _out_of_a_swap(origin: Origin, wrong: Run) -> Origin:
     """A function that rightly swaps what it is pointed to does not know if that needs it."""
     trace, blamed = origin.run.trace, origin.blamed
-    if origin.shown is None or not _is_reversed(wrong, origin.shown):
+    if origin.shown is None or not is_reversed_between_runs(wrong, origin.shown):
         return origin
     given = helpers.swapped_place(trace, trace.frame_of[blamed])
     while given and helpers.swapped_place(trace, frame := trace.frame_of[blamed]) == given:

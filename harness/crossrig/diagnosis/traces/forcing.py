@@ -4,8 +4,8 @@ That tests a trace's answer with no new build. If a wrong run passes once a stat
 run's values, or a right run fails with the wrong run's, then that difference is no harmless one.
 
 c/tracing/record.c reads `FUNCTION:SITE:BYTES:FIRST:VALUES`, all in hex. `BYTES` is the size of a
-store. `VALUES` has 16 digits for each time that the site runs, from its `FIRST` on, or 16 dashes
-where the site keeps its own value.
+store to make. `VALUES` has 16 digits for each time that the site runs, from its `FIRST` on, or 16
+dashes where the site keeps its own value.
 """
 
 import numpy as np
@@ -46,11 +46,20 @@ def forcings(run: Run, event: int) -> list[str]:
     numbers = (
         trace.table_hashes[function],
         trace.site_of[event] - function,
-        trace.size(event) if site.kind == SiteKind.STORE else 0,
+        trace.size(event) if _is_written_back(run, event) else 0,
         int(_runs_of(trace, event).searchsorted(event)),
     )
     head = "".join(f"{number:x}:" for number in numbers)
     return list(dict.fromkeys(head + "".join(each) for each in (values, from_one_place)))
+
+
+def _is_written_back(run: Run, event: int) -> bool:
+    """A variable that only this run's code set is mended at its first read, for all later ones."""
+    site = run.trace.site(event)
+    if site.kind != SiteKind.LOAD or "local" not in site.notes:
+        return site.kind == SiteKind.STORE
+    writer = run.memory.read_by(event)[0].writer
+    return writer is not None and run.partner(writer) is None
 
 
 def _fits(site: TraceSite, other: TraceSite, value: int) -> bool:

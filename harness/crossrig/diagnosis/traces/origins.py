@@ -8,6 +8,7 @@ import enum
 from typing import NamedTuple
 
 from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.helpers import raw_access_bits
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer, where_type_is_lost
 from crossrig.diagnosis.traces.trace import Trace
@@ -134,7 +135,21 @@ def _reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> 
     elif mover is not None and (filler := _filler_of_numbers(trace, mover, reader)) is not None:
         # The bytes became numbers there. A reader in another function takes them on trust.
         blamed = reader if trace.frame_of[filler] == trace.frame_of[reader] else filler
+    elif piece.copies and _reads_on_trust(run, reader, piece.copies[0]):
+        return Origin(
+            How.BYTES_AS_NUMBER, run, reader, reader, rival=chooser_of(trace, piece.copies[0])
+        )
     return Origin(How.BYTES_AS_NUMBER, run, blamed, reader)
+
+
+def _reads_on_trust(run: Run, load: int, copy: int) -> bool:
+    """True if another function put the bytes there, and nothing has cast their pointer since."""
+    trace = run.trace
+    filler = chooser_of(trace, copy)
+    if trace.frame_of[filler] == trace.frame_of[load] or not trace.is_library(filler):
+        return False
+    cast = cast_behind(trace, run.memory, load)
+    return (cast is None or cast < copy) and not raw_access_bits(trace, trace.frame_of[load])
 
 
 def _filler_in_parts(run: Run, store: int, load: int) -> int:

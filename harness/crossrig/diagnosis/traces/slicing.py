@@ -305,7 +305,9 @@ class Slicer:
         ours, theirs = run.memory.read_by(event), run.other.memory.read_by(partner)
         differs, size = run.match(event) == Match.DIFFERS, run.trace.size(event)
         is_swapped = is_reversed(run.trace.values[event], run.other.trace.values[partner], size)
-        has_writers = any(piece.writer is not None for piece in ours)
+        # A library's call writes many bytes, so the same one does not mean the same place.
+        writers = (piece.writer for piece in ours if piece.writer is not None)
+        has_writers = any(run.trace.kind(each) != SiteKind.RESULT for each in writers)
         correspond = self._correspond(ours, theirs)
         is_same_place = correspond and (has_writers or is_swapped)
         places = [] if is_same_place else self._address_inputs(event, ours)

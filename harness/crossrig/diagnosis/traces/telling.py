@@ -1,6 +1,7 @@
 """Puts an origin in words: its line, the values that differ there, and the cause that they show."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.diagnosis import causes
@@ -128,6 +129,9 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
     else:
         why = f"The runs part at a test of the CPU, at {_place(trace, origin.parting, blamed)}"
     told = f"Only {trace.name} runs this statement. {why}."
+    line = Path(trace.site(blamed).file).name, trace.site(blamed).line
+    if origin.parting is None and line in _lines_of(run.other.trace):
+        told = f"This statement is other code on {trace.name}, as a macro can make it."
     if run.partner(blamed) is not None:
         told = f"Only {trace.name} swaps bytes in this call."
     if origin.parting == blamed:
@@ -140,6 +144,12 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
     place = f"line {site.line}" if is_beside else place_of(wrong.trace, origin.shown)
     values = _values(origin._replace(run=wrong))
     return f"{told} Their values first differ at {place}, where {values}."
+
+
+def _lines_of(trace: Trace) -> set[tuple[str, int]]:
+    """Those that have code, in the functions that ran."""
+    places = {(site.file, site.line) for site in trace.sites}
+    return {(Path(file).name, line) for file, line in places}
 
 
 def _as_written(function: str) -> str:
