@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -63,19 +64,19 @@ static int is_hosts_python(void) {
 }
 
 /* Whether Python is given a test's code by these arguments, and not a tool's own. */
-static int runs_code_of_a_test(char *const *word) {
+static int runs_code_of_a_test(char *const *word, int is_started_by_a_tool) {
   for (; *word && **word == '-' && (*word)[1]; word++) {
     const char *flag = *word + strcspn(*word, "cmWX");
     if ((*word)[1] == '-' || !*flag) continue;
     const char *value = flag[1] ? flag + 1 : *++word;
     if (!value) return 0;
     if (*flag == 'm' && (!strcmp(value, "pytest") || !strcmp(value, "unittest"))) return 1;
-    if (*flag == 'c' || *flag == 'm') return !is_hosts_python();
+    if (*flag == 'c' || *flag == 'm') return !is_started_by_a_tool;
   }
-  if (!*word || **word == '-') return !is_hosts_python(); /* It reads its standard input. */
+  if (!*word || **word == '-') return !is_started_by_a_tool; /* It reads its standard input. */
   char line[LINE_BYTES];
   Origin origin = origin_of(*word, line);
-  return origin == OF_THE_PROJECT || (origin == OTHER && !is_hosts_python());
+  return origin == OF_THE_PROJECT || (origin == OTHER && !is_started_by_a_tool);
 }
 
 /* The stand-ins start this machine's Python for their own ends with the variable emptied. */
@@ -89,7 +90,9 @@ const char *stand_in_for(const char *path, char *const *argv, char *const *env, 
   *is_script = 0;
   if (!*setting(PYTHON) || is_below(path, "/bin/") || !argv || !*argv) return NULL;
   if (is_turned_off(env) || syscall(SYS_faccessat, AT_FDCWD, path, X_OK, 0)) return NULL;
-  if (names_python(path)) return runs_code_of_a_test(argv + 1) ? "/bin/python3" : NULL;
+  if (names_python(path)) {
+    return runs_code_of_a_test(argv + 1, is_hosts_python()) ? "/bin/python3" : NULL;
+  }
   Origin origin = origin_of(path, line);
   if (origin == UNREADABLE) return NULL;
   if (origin == INSTALLED) return !strcmp(last_part(path), "pytest") ? "/bin/pytest" : NULL;
@@ -98,6 +101,25 @@ const char *stand_in_for(const char *path, char *const *argv, char *const *env, 
   interpreter[strcspn(interpreter, " \t")] = '\0';
   *is_script = names_python(interpreter);
   return *is_script ? "/bin/python3" : NULL;
+}
+
+static int is_child_of_qemu(void) {
+  char link[LINE_BYTES], parent[SHORT_PATH_BYTES];
+  snprintf(link, sizeof link, "/proc/%ld/exe", (long)getppid());
+  long size = syscall(SYS_readlinkat, AT_FDCWD, link, parent, sizeof parent - 1);
+  parent[size < 0 ? 0 : size] = '\0';
+  return !strncmp(last_part(parent), "qemu-", 5);
+}
+
+/* This library is in no static program of the target, such as Go's. So the Python that one starts
+   hands over to the stand-in itself. */
+__attribute__((constructor)) static void leave_hosts_python(int count, char **argv) {
+  if (!*setting(PYTHON) || !is_hosts_python() || count < 1) return;
+  if (!is_child_of_qemu() || !runs_code_of_a_test(argv + 1, 0)) return;
+  char path[strlen(setting(PYTHON)) + sizeof "/bin/python3"], *own_name = argv[0];
+  argv[0] = strcat(strcpy(path, setting(PYTHON)), "/bin/python3");
+  execv(path, argv);
+  argv[0] = own_name;
 }
 
 __attribute__((noinline)) static void note_if_the_projects(const char *path) {

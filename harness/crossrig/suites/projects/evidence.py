@@ -99,7 +99,7 @@ def weighed(result: Result, started: Started, target: Target, tools_are_foreign:
     if names := started.of(READ_BY_HOST_PYTHON):
         return gap(
             f"{listed(names, 3)} ran on this machine's Python. Start a tool as `python3 -m TOOL`, "
-            "with --with python3-TOOL. From a static program, start `python3` by that name alone."
+            "and add it with --with python3-TOOL."
         )
     if (names := started.of(NOT_ON_DEVICE)) and failed:
         return gap(f"it needs {names[0]}, and only a device on this machine can build in a test")
