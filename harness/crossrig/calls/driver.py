@@ -106,6 +106,10 @@ class Driver:
         self.send(words("hand over", program), 1)
         self._reply()
 
+    def limit_addresses(self, size: int) -> None:
+        """Bounds the address space of each later command, in bytes."""
+        self.send(words("limit addresses", size))
+
     def mount(self, folders: Mapping[Path, Path]) -> bool:
         """Makes commands see each value at the path of its key. False if that is not allowed."""
         pairs = [str(path) for seen, real in folders.items() for path in (real, seen)]

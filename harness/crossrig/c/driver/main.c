@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -91,6 +92,13 @@ static void hand_over(char *path) {
   greet();
 }
 
+static void limit_addresses(long long bytes) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur <= (rlim_t)bytes) return;
+  limit.rlim_cur = (rlim_t)bytes;
+  if (setrlimit(RLIMIT_AS, &limit)) fail("limit", "the address space");
+}
+
 static void serve(FILE *input) {
   for (char *request; (request = read_word(input)); free(request)) {
     if (!strcmp(request, "run")) {
@@ -99,6 +107,10 @@ static void serve(FILE *input) {
     }
     if (!strcmp(request, "mount")) {
       mount_folders(input);
+      continue;
+    }
+    if (!strcmp(request, "limit addresses")) {
+      limit_addresses(need_number(input));
       continue;
     }
     if (!strcmp(request, "exec")) become(input);
