@@ -488,6 +488,16 @@ def test_a_sanitizer_that_a_target_cannot_have_is_left_out_and_is_a_gap(cli, tmp
     assert "s390x goes without -fsanitize=address in 1 test" in gap["message"]
 
 
+def test_a_sanitizer_that_would_fill_the_memory_under_qemu_stops_at_once(cli, tmp_path):
+    makefile = "all:\ncheck:\n\t$(CC) -fsanitize=address fine.c -o fine && timeout 10 ./fine\n"
+    folder = written(tmp_path, {"Makefile": makefile, "fine.c": FINE})
+    ran = run_tests(cli, folder, on=["x86_64@nehalem"], status=3)
+    assert ran.matrix == {"make check": "not run"}
+    assert (
+        "its sanitizer cannot start on an emulated x86_64" in ran.report["incomplete"][0]["message"]
+    )
+
+
 def test_tests_in_another_language_are_a_gap_unless_the_kind_was_chosen(cli, tmp_path):
     files = {
         "go.mod": "module m\n",
@@ -534,12 +544,46 @@ def test_an_option_that_holds_more_tests_is_turned_on_or_is_a_gap(cli, tmp_path,
         "option('p_slow_tests', type: 'boolean', value: false)\n",
         "more.c": "int main(void) { return 1; }\n",
     }
-    folder, others = written(tmp_path, files), {"smoke": "passed", "p_slow_tests": "skipped"}
+    folder, others = written(tmp_path, files), {"smoke": "passed"}
+    others["the tests behind p_slow_tests"] = "skipped"
     assert run_tests(cli, folder, f"--kind={kind}").matrix == others | {"more": "failed"}
     (folder / "more.c").write_text("no C")
     flag = "-Dbuild_tests=ON" if kind == "cmake" else "-Dbuild_tests=true"
     ran = run_tests(cli, folder, f"--kind={kind}", status=3)
     assert ran.matrix == others | {f"the tests behind {flag}": "not run"}
+
+
+def test_tests_that_are_left_off_are_a_gap_until_that_is_accepted(cli, tmp_path):
+    makefile = "all:\ntest: fine\n\t./fine\ntest-wire: wire\n\t./wire\n"
+    folder = written(tmp_path, {"Makefile": makefile, "fine.c": FINE, "wire.c": ORDER})
+    ran = run_tests(cli, folder, status=3)
+    assert ran.matrix == {"make test": "passed", "make test-wire": "skipped"}
+    (gap,) = ran.report["incomplete"]
+    assert "on x86_64. To run that, give --command 'make test-wire'." in gap["message"]
+    run_tests(cli, folder, "--known=known.toml", "--update-known", status=0)
+    run_tests(cli, folder, "--known=known.toml", status=0)
+
+
+@pytest.mark.exhaustive
+def test_a_lone_device_that_goes_without_an_optional_library_is_incomplete(cli, tmp_path):
+    makefile = "T := $(shell pkg-config --exists zlib && echo order)\ncheck: fine $(T)\n\t./fine\n"
+    folder = written(tmp_path, {"Makefile": makefile, "fine.c": FINE, "order.c": ORDER})
+    ran = run_tests(cli, folder, on=["powerpc"], status=3)
+    assert ran.matrix == {"make check": "passed", "what needs zlib1g-dev": "skipped"}
+
+
+@pytest.mark.exhaustive
+def test_the_python_that_a_static_program_names_by_its_path_is_the_targets(cli, tmp_path):
+    source = (
+        'package p\nimport ("os/exec"; "testing")\nfunc TestIt(t *testing.T) {\n'
+        '  code := "import sys; print(sys.byteorder)"\n'
+        '  said, _ := exec.Command("/usr/bin/python3", "-c", code).CombinedOutput()\n'
+        '  if string(said) != "little\\n" { t.Fatalf("got %s", said) }\n}\n'
+    )
+    folder = written(tmp_path, {"go.mod": "module m\n", "a_test.go": source})
+    ran = run_tests(cli, folder, "--retries=0", on=["x86_64", "s390x"])
+    assert ran.matrix == {"m::TestIt": BUG}
+    assert "got big" in ran.failures["m::TestIt", "s390x"]
 
 
 def test_the_tests_that_a_makefile_has_or_leaves_to_another_language_are_a_gap(cli, tmp_path):

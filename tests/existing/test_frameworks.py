@@ -75,10 +75,11 @@ def test_a_test_framework_and_an_optional_library_that_the_host_has_are_fetched(
         "#include <cmocka.h>\nint main(void) { assert_true(1); }\n",
     }
     ran = run_tests(cli, written(tmp_path, files), on=["x86_64", "s390x", "powerpc"], status=3)
-    assert ran.matrix == {"t": "passed passed passed"}
+    lacking = {"what needs zlib1g-dev": "absent absent skipped"}
+    assert ran.matrix == {"t": "passed passed passed"} | lacking
     assert "s390x: it looks for libcmocka-dev, zlib1g-dev, so it got Debian's" in ran.out
     (gap,) = ran.report["incomplete"]
-    assert "powerpc goes without zlib1g-dev in 1 test" in gap["message"]
+    assert "on powerpc. To run that, give --with zlib1g-dev." in gap["message"]
 
 
 DOCS = {

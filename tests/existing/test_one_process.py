@@ -95,9 +95,11 @@ def test_every_crate_with_tests_runs_or_is_a_gap(cli, tmp_path):
     files = {
         "Cargo.toml": package.format("p") + '[[test]]\nname = "own"\nharness = false\n'
         '[[test]]\nname = "wire"\nrequired-features = ["more"]\n[features]\nmore = []\n'
+        '[[test]]\nname = "empty"\n'
         '[workspace]\nmembers = ["member"]\nexclude = ["apart"]\n',
         "src/lib.rs": "",
         "tests/wire.rs": fails,
+        "tests/empty.rs": '#![cfg(feature = "more")]\n' + fails,
         "tests/own.rs": "fn main() { panic!() }\n",
     }
     for name in ("member", "apart"):
@@ -106,6 +108,7 @@ def test_every_crate_with_tests_runs_or_is_a_gap(cli, tmp_path):
     assert run_tests(cli, folder).matrix == {
         "tests/own.rs": "failed",
         "tests/wire.rs": "skipped",
+        "tests/empty.rs": "skipped",
         "member/src/lib.rs::t": "failed",
         "the crate in apart": "not run",
     }
@@ -113,6 +116,7 @@ def test_every_crate_with_tests_runs_or_is_a_gap(cli, tmp_path):
     assert run_tests(cli, folder).matrix == {
         "tests/own.rs": "failed",
         "tests/wire.rs": "skipped",
+        "tests/empty.rs": "skipped",
         "the other members of its workspace": "not run",
     }
 

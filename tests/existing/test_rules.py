@@ -215,10 +215,33 @@ def test_a_sanitizer_that_the_emulator_cannot_start_is_a_gap(printed, how):
     ],
 )
 def test_every_test_target_runs_unless_it_only_repeats_another(tmp_path, makefile, goals):
+    assert rules_of(tmp_path, makefile).test_goals() == goals
+
+
+@pytest.mark.parametrize(
+    ("rule", "has_other_tests"),
+    [
+        ("test-more: wire\n\t@./wire", True),
+        ("test-more: wire\n\t./$(WIRE)", True),
+        ("test-more: more.c\n\tcc $< -o $@ && ./$@", True),
+        ("test-more:\n\tsh tests/more.sh", True),
+        ("test-more: test_a\n\t./test_a", True),
+        ("test-more: unit\n\tvalgrind ./unit", False),
+        ("test-more: unit\n\t./unit --verbose", False),
+        ("test-more: tool\n\t./tool --version", False),
+        ("test-more:\n\t$(MAKE) check CC=clang", False),
+        ("test-bench: speed\n\t./speed", False),
+    ],
+)
+def test_a_further_target_counts_if_it_starts_other_tests(tmp_path, rule, has_other_tests):
+    rules = rules_of(tmp_path, f"all: tool test_a\ncheck: unit\n\t./unit\n{rule}\n")
+    assert rules.goals_with_other_tests(["check"]) == ["test-more"] * has_other_tests
+
+
+def rules_of(tmp_path, makefile):
     folder = written(tmp_path, {"Makefile": makefile})
     argv = ["env", "LC_ALL=C", "make", "-pqr", ".none"]
-    listing = subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout
-    assert Rules(listing).test_goals() == goals
+    return Rules(subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout)
 
 
 def test_examples_are_not_taken_for_tests_and_a_script_of_tests_is_named(tmp_path):

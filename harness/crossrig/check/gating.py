@@ -20,6 +20,7 @@ from crossrig.diagnosis.messages import is_unlocated_crash, steady_text
 
 _SOURCE_LINE = re.compile(r"[\w.-]+\.\w+:\d+")
 _SKIPPED = "test-skipped", "a test is skipped here, and passes elsewhere"
+_LEFT_OFF = "test-skipped", "tests are left off, and a flag would run them"
 _ABSENT = "test-absent", "a test is absent here, and passes elsewhere"
 _JUDGED = ("passed", "failed")
 
@@ -61,7 +62,7 @@ def apply(plan: Plan, results: Results) -> None:
 
 
 def _unrun_tests(results: Results) -> list[Failure]:
-    """The user's tests that one cell skips or lacks and another passes.
+    """The user's tests that one cell skips or lacks and another passes, or that need a flag.
 
     They take the form of failures only so that an entry can accept them. The rest become gaps.
     """
@@ -76,6 +77,12 @@ def _unrun_tests(results: Results) -> list[Failure]:
     devices = {d.cell: d for d in results.devices.values() if d.cell in finished and not d.problem}
     told, unrun = matrix.details(results), []
     for (suite, case), by_cell in statuses.items():
+        if left_off := [cell for cell in devices if "turned_on_by" in told.get((cell, case), {})]:
+            outcome = Outcome(case, "unsupported", evidence={"cause": _LEFT_OFF})
+            unrun += [
+                Failure(devices[x].name, suite, outcome, devices[x].variant) for x in left_off
+            ]
+            continue
         inside = {
             cell: _left_out_of(told.get((cell, case), {}))
             for cell, status in by_cell.items()
@@ -100,9 +107,13 @@ def _left_out_of(told: Mapping[str, Any]) -> set[str]:
 
 def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
     names: dict[tuple[str, str], list[str]] = {}
+    left_off: dict[tuple[str, str], list[str]] = {}
     told = matrix.details(results) if unrun else {}
     for each in unrun:
         cell, case = results.devices[each.label].cell, each.outcome.case
+        if flag := told.get((cell, case), {}).get("turned_on_by"):
+            left_off.setdefault((case, flag), []).append(cell)
+            continue
         verb = "skips" if cause_of(each) == _SKIPPED[0] else "lacks"
         if told.get((cell, case), {}).get("mark") == matrix.NO_TARGET_CODE:
             verb = "runs none of its own code in"
@@ -116,6 +127,12 @@ def _gaps_for(results: Results, unrun: Sequence[Failure]) -> Iterator[Gap]:
             cell,
             f"{cell} {verb} {counted(len(tests), 'test')} that another device passes: "
             f"{listed(sorted(tests))}. If that is meant, --known FILE --update-known accepts it.",
+        )
+    for (case, flag), cells in left_off.items():
+        yield Gap(
+            ", ".join(cells),
+            f"the run leaves out {case} on {listed(cells)}. To run that, give {flag}. "
+            "If it is meant to be left out, --known FILE --update-known accepts it.",
         )
 
 

@@ -109,7 +109,7 @@ def _heading(results: Results, marks: Marks) -> tuple[str, str]:
         return "known", f"known to fail {on(known)}"
     if on_host := where(NO_TARGET_CODE):
         return "skipped on some", f"runs no code of the device's on {listed(on_host)}"
-    if not passing:
+    if not passing and not where(ABSENT):
         return "skipped", "skipped everywhere"
     words = [f"{mark} {on(cells)}" for mark in ("skipped", ABSENT) if (cells := where(mark))]
     return ("skipped on some", "; ".join(words)) if words else ("passes", "passes everywhere")

@@ -13,10 +13,13 @@ _FOR_TESTS = re.compile(
 )
 """Such as FOO_BUILD_TESTS, and unlike FOO_FUZZ_TESTS."""
 _FOR_FURTHER_TESTS = re.compile(
-    r"(?i)(?!(\w+[_-])?(no|without|skip|disable)[_-])(\w+[_-])?"
-    r"(slow|long|large|big|extra|extended|integration|network|online|stress)[_-]tests?"
+    r"(?i)(?!(.*[_-])?(no|not|without|skip|disable|exclude|only|force|install(ed)?|fuzz[a-z]*"
+    r"|perf[a-z]*|bench[a-z]*|speed|valgrind|memcheck|coverage|static|for|in|on)[_-])"
+    r"([\w-]+[_-]tests|([\w-]+[_-])?(slow|long|large|big|extra|extended|integration|network"
+    r"|online|stress|functional|regression)[_-]test)"
 )
-"""Those that a project means to stay off in an ordinary run."""
+"""Those that a project means to stay off in an ordinary run, such as FOO_SLOW_TESTS. Unlike them,
+FOO_SKIP_TESTS and FOO_VALGRIND_TESTS add no test of the code."""
 
 
 def build_with_tests(
@@ -51,4 +54,5 @@ def build_with_tests(
 def note_further_tests(build: Build, off: Mapping[str, str]) -> None:
     """`off` is as above, for the options that are still off."""
     for name in filter(_FOR_FURTHER_TESTS.fullmatch, off):
-        build.manifest.turned_off[name] = f"--build-arg={off[name]}"
+        if not _FOR_TESTS.fullmatch(name):  # Such a one was tried already.
+            build.manifest.turned_off[f"the tests behind {name}"] = f"--build-arg={off[name]}"

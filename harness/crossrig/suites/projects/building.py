@@ -409,13 +409,17 @@ def _note_what_it_lacks(build: Build) -> None:
     if build.added:
         manifest.notes.append(f"it looks for {listed(list(build.added))}, so it got Debian's")
     for package, name in _done_without(build).items():
-        if debian.is_installed(package):
+        if not debian.is_installed(package):
+            continue
+        if manifest.is_foreign and package not in had:
+            manifest.turned_off[f"what needs {package}"] = f"--with {package}"
+        else:
             manifest.went_without.append(package)
-            if package not in had:
-                manifest.notes.append(
-                    f"it was built without {name}, which this machine has, so it may have fewer "
-                    f"tests than a native build. {debian.how_to_add(package, build.target)}"
-                )
+        if package not in had:
+            manifest.notes.append(
+                f"it was built without {name}, which this machine has, so it may have fewer "
+                f"tests than a native build. {debian.how_to_add(package, build.target)}"
+            )
     if flags := Started.read(build.started()).of(LEFT_OUT):
         manifest.went_without += flags
         manifest.notes.append(about_left_out(flags, build.target))

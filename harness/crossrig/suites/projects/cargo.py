@@ -27,10 +27,11 @@ from crossrig.suites.projects.session import ProjectSession, Test
 from crossrig.suites.projects.stand_ins import write_script
 from crossrig.toolchain.toolchains import host_toolchain
 from crossrig_devices.transports.folders import remove_tree
-from crossrig_devices.typed_files import read_toml
+from crossrig_devices.typed_files import read_source, read_toml
 
 _WITH_A_VALUE = ("--test-threads", "--color", "--format", "--logfile", "--shuffle-seed", "-Z")
 _WORKSPACE = "the other members of its workspace"
+_NEEDS_A_FEATURE = re.compile(r'(?m)^#!\[cfg\(feature *= *"([^"]+)"\)\]')
 _DEBIAN_RUSTC = Path("/usr/bin/rustc")
 _LISTS_TESTS = b"List all tests and benchmarks"
 """In the help of Rust's test harness, and of those that imitate it."""
@@ -101,7 +102,7 @@ def build(build: Build) -> Any:
     starts = {start.program: start for start in runner.starts(env).values()}
     if not _chooses_packages(build) and _WORKSPACE not in build.manifest.unrun:
         build.manifest.unrun |= _crates_apart(build, messages)
-    if not build.args:
+    if not any(re.match(r"--(lib|bins?|test|examples?|bench(es)?|doc)\b", x) for x in build.args):
         build.manifest.turned_off |= _behind_features(build, made)
     docs = None
     # rustdoc lists its tests itself, or starts a program that it has merged them into.
@@ -162,7 +163,7 @@ def _own_crates(build: Build, messages: Sequence[Any]) -> dict[str, Path]:
 
 
 def _behind_features(build: Build, made: Sequence[Any]) -> dict[str, str]:
-    """The test programs that Cargo left out for their `required-features`."""
+    """The test programs that Cargo left out, or built empty, for want of a feature."""
     tested = [message for message in made if message["profile"]["test"]]
     built = {(message["manifest_path"], message["target"]["name"]) for message in tested}
     found = {}
@@ -173,6 +174,11 @@ def _behind_features(build: Build, made: Sequence[Any]) -> dict[str, str]:
                 source = Path(path).parent / test.get("path", f"tests/{test.get('name')}.rs")
                 features = ",".join(test["required-features"])
                 found[os.path.relpath(source, build.copy)] = f"--build-arg=--features={features}"
+    for message in tested:
+        source = Path(message["target"]["src_path"])
+        needed = _NEEDS_A_FEATURE.findall(read_source(source))
+        if features := ",".join(name for name in needed if name not in message["features"]):
+            found[os.path.relpath(source, build.copy)] = f"--build-arg=--features={features}"
     return found
 
 

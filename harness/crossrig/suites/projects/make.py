@@ -148,9 +148,13 @@ def _make(build: Build, args: Sequence[str], folder: Path) -> dict[str, Any]:
         return tests | _without_a_goal(build, args, folder)
     if folder == build.copy:
         build.test_commands = rules.commands_of(goals)
-    if others := rules.further_goals(goals):
+    left_off = rules.goals_with_other_tests(goals)
+    make = "make" if folder == build.copy else f"make -C {folder.name}"
+    for goal in left_off:
+        build.manifest.turned_off[f"{make} {goal}"] = f"--command '{make} {goal}'"
+    if others := [goal for goal in rules.further_goals(goals) if goal not in left_off]:
         build.manifest.notes.append(
-            f"no test target makes {listed(others, 3)}. --command 'make {others[0]}' runs that."
+            f"no test target makes {listed(others, 3)}. --command '{make} {others[0]}' runs that."
         )
     for goal in goals:
         names = (PurePosixPath(target).name for target in rules.made_by(goal))

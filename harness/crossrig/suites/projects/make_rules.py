@@ -2,6 +2,9 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from crossrig.suites.projects.named_tests import is_named_as_a_test
 
 _SORTS = "unit", "self", "integration", "functional", "regression"
 _TEST_GOALS = (
@@ -19,6 +22,9 @@ _FURTHER_GOAL = re.compile(r"(test|check)s?[-_][\w-]+|[\w-]+[-_](test|check)s?")
 _HEADING = re.compile(r"([^\s#:=]+)::?(?!=)(.*)")
 _SETS_A_VARIABLE = re.compile(r"\s*\S+ [:+?]*= ?.*")
 _ONLY_CALLS_MAKE = re.compile(r"[@+\s]*(?:\$[({]MAKE[)}]|make)((?:\s+\w[\w.-]*)+)\s*")
+_STARTS_OWN_PROGRAM = re.compile(
+    r"(?m)(?:^|&&|;)[@\s]*(?:\./|(?:sh|bash|python3?|perl) +|(?=tests?/))([\w$][^\s;&|<>]*)"
+)
 _ONLY_PRINTS = re.compile(r"[@\s]*(?:(?:echo|printf|#)(?:\s[^;&|`(]*)?)?")
 
 
@@ -75,11 +81,34 @@ class Rules:
         named = filter(_FURTHER_GOAL.fullmatch, sorted(set(phony) & self._rules.keys()))
         return [goal for goal in named if not self._only_repeats(goal, made)]
 
+    def goals_with_other_tests(self, goals: list[str]) -> list[str]:
+        """The further ones that start a program or script of the project's which `goals` do not.
+
+        The rest run the same tests in another way, as under valgrind, or only use the product.
+        """
+        made = {name for goal in goals for name in self.made_by(goal)}
+        named = {*made, *re.findall(r"[^\s;&|<>]+", self._recipes_of(goals))}
+        products = self.made_by(self.default_goal)
+        named.update(name for name in products if not is_named_as_a_test(PurePosixPath(name).name))
+        known = {PurePosixPath(name).name for name in named}
+        further = filter(_FURTHER_GOAL.fullmatch, sorted(self._rules.keys() - made))
+        return [x for x in further if is_named_as_a_test(x) and self._started_by(x) - known]
+
+    def _started_by(self, goal: str) -> set[str]:
+        """The project's programs in its own recipe, by name. A variable stands for its needs."""
+        rule, paths = self._rules[goal], list[str]()
+        for path in _STARTS_OWN_PROGRAM.findall("\n".join(rule.recipe).replace("$@", goal)):
+            paths += rule.needs if "$" in path else [path]
+        return {PurePosixPath(path).name for path in paths}
+
     def commands_of(self, goals: list[str]) -> str:
         """Their recipes and those of all that they need. Empty if one starts another Makefile."""
-        made = {name for goal in goals for name in self.made_by(goal)} & self._rules.keys()
-        text = "\n".join(line for name in sorted(made) for line in self._rules[name].recipe)
+        text = self._recipes_of(goals)
         return "" if re.search(r"(?i)\bmake\b", text) else text
+
+    def _recipes_of(self, goals: list[str]) -> str:
+        made = {name for goal in goals for name in self.made_by(goal)} & self._rules.keys()
+        return "\n".join(line for name in sorted(made) for line in self._rules[name].recipe)
 
     def made_by(self, goal: str) -> set[str]:
         """The goal, and every target that it needs."""

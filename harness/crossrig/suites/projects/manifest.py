@@ -36,9 +36,10 @@ class Manifest:
     unrun: dict[str, str] = field(default_factory=dict)
     """The groups of tests that the project has and that will not run, each with why."""
     turned_off: dict[str, str] = field(default_factory=dict)
-    """Those that it leaves off unless it is asked, each with the flag that asks."""
+    """Those that it leaves off unless it is asked, each with the flag that asks. They are gaps too,
+    but ones that a known-failures entry can accept."""
     went_without: list[str] = field(default_factory=list)
-    """The optional packages and the sanitizers that a native build here would have."""
+    """The sanitizers that it could not have, and the packages that it had and did not find."""
     notes: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
     """The project's files that tests do not get."""

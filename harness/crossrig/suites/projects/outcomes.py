@@ -58,7 +58,9 @@ def outcomes(part: Part, results: Iterator[Result], if_empty: str) -> Iterator[O
                 evidence["skipped_inside"] = list(map(part.secrets.hide, result.skipped_inside))
             if result.passed_inside:
                 evidence["passed_inside"] = result.passed_inside
-            if lacked := [*went_without, *result.went_without]:
+            if result.turned_on_by:
+                evidence["turned_on_by"] = part.secrets.hide(result.turned_on_by)
+            elif lacked := [*went_without, *result.went_without]:
                 evidence["went_without"] = list(dict.fromkeys(lacked))
             status = "passed" if result.how == "passed" else "unsupported"
             yield Outcome(result.name, status, result.why, evidence=evidence)  # type: ignore[arg-type]

@@ -80,8 +80,7 @@ class Part:
                     yield session.in_users_terms(Result(name, "unstarted", why))
             for name, flag in session.manifest.turned_off.items():
                 if session.owns(name) and session.keeps(name, as_prefix=True):
-                    session.notes.append(f"the project turns {name} off. {flag} turns it on.")
-                    yield Result(name, "skipped", f"it needs {flag}")
+                    yield Result(name, "skipped", f"it needs {flag}", turned_on_by=flag)
             for result in run(session):
                 yield session.in_users_terms(result)
 

@@ -48,6 +48,8 @@ class Result:
     """How many of its subtests passed. Their names may differ from one run to the next."""
     went_without: Sequence[str] = ()
     """The sanitizers that it asked for as it compiled, and did not get."""
+    turned_on_by: str = ""
+    """For tests that this run leaves off, the flag that would run them."""
 
 
 def text_of(ended: Ended) -> str:
