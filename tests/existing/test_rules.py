@@ -146,6 +146,14 @@ def test_the_kind_that_has_the_tests_is_taken(tmp_path, files, kind):
     assert kinds_in(written(tmp_path, files))[0] == kind
 
 
+def test_a_missing_part_of_autotools_is_named_unless_it_is_installed(monkeypatch):
+    said, target = "error: Libtool library used but 'LIBTOOL' is undefined", get_target("s390x")
+    monkeypatch.setattr(debian, "is_installed", lambda _: False)
+    assert debian.advice_for(said, target).endswith("apt-get install libtool")
+    monkeypatch.setattr(debian, "is_installed", lambda _: True)
+    assert not debian.advice_for(said, target)
+
+
 def test_a_missing_library_names_its_package_and_a_target_that_has_it():
     advice = debian.advice_for("a.c:1:10: fatal error: zlib.h: No such", get_target("powerpc"))
     assert "--with zlib1g-dev" in advice

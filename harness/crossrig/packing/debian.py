@@ -28,6 +28,13 @@ _MISSING = (
     r"cannot find -l([\w.+-]+)",
 )
 _MISSED_BY_CONFIGURE = r"(?m)^checking for (?:([\w/+-]+)\.h|\w+ in -l([\w+-]+))\.\.\. no$"
+_MISSED_BY_AUTORECONF = {
+    "autopoint": r'exec "autopoint": No such file',
+    "libtool": r"'LIBTOOL' is undefined|undefined macro: (AC_PROG_LIBTOOL|LT_INIT)",
+    "pkg-config": r"undefined macro: PKG_|unexpected token .*\n.*`\s*PKG_CHECK_MODULES",
+    "autoconf-archive": r"undefined macro: AX_",
+}
+"""Packages for this machine, each with the sign of its lack."""
 _PACKAGES = {
     "z": "zlib1g-dev", "zlib": "zlib1g-dev", "openssl": "libssl-dev", "crypto": "libssl-dev",
     "libcrypto": "libssl-dev", "bzip2": "libbz2-dev", "bzlib": "libbz2-dev",
@@ -175,6 +182,9 @@ def is_installed(package: str) -> bool:
 
 def advice_for(said: str, target: Target, but: Collection[str] = ()) -> str:
     """Names the package of a dependency that a build did not find. Empty if it names none."""
+    for tool, sign in _MISSED_BY_AUTORECONF.items():
+        if re.search(sign, said) and not is_installed(tool):
+            return f"This machine lacks {tool}. Install it with: sudo apt-get install {tool}"
     for name, package in missing_in(said):
         if package not in but:
             return f"{name} is missing for {target}. {how_to_add(package, target)}"
