@@ -117,11 +117,14 @@ def test_a_package_that_the_target_lacks_is_a_gap_and_no_failure(cli, tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_cython(cli, tmp_path):
+@pytest.mark.parametrize(
+    "modules", ["cythonize('low.pyx')", "[Extension('low', ['low.c'])]"], ids=["in_build", "before"]
+)
+def test_cython(cli, tmp_path, modules):
     files = {
         "pyproject.toml": '[build-system]\nrequires = ["setuptools", "cython"]\n',
-        "setup.py": "from setuptools import setup\nfrom Cython.Build import cythonize\n"
-        'setup(name="low", version="1", ext_modules=cythonize("low.pyx"))\n',
+        "setup.py": "from setuptools import Extension, setup\nfrom Cython.Build import cythonize\n"
+        f'setup(name="low", version="1", ext_modules={modules})\n',
         "low.pyx": "def byte():\n    cdef int one = 1\n    return (<char *>&one)[0]\n",
         "test_low.py": "import low\ndef test_it(): assert low.byte() == 1\n",
     }

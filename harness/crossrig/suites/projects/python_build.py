@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -200,6 +201,9 @@ def _build_as_target(
     try:
         wheel = call("build_wheel", system["requires"])
     except ToolFailed as failure:  # Few backends ask for more, and asking takes seconds.
+        if _translate_cython(build, failure.said):
+            _build_as_target(build, python, system, site)
+            return
         try:
             more = call("get_requires_for_build_wheel", system["requires"])
         except ToolFailed:
@@ -212,6 +216,28 @@ def _build_as_target(
     (build.out / wheel).unlink()
     for folder in site.glob("*.data/p*lib"):
         shutil.copytree(folder, site, dirs_exist_ok=True)
+
+
+def _translate_cython(build: Build, said: str) -> bool:
+    """Makes the C that the build lacked, where a project leaves that to a step before its build.
+
+    False if it lacked none. Cython writes the same C for every CPU, so it runs on this one.
+    """
+    named = re.findall(r"([\w./-]+\.(?:c|cpp)): No such file", said)
+    outputs = (build.copy / name for name in sorted(set(named)))
+    lacking = [path for path in outputs if path.with_suffix(".pyx").exists() and not path.exists()]
+    if not lacking:
+        return False
+    pinned = [x for x in requirements.in_files(build.project.folder) if _name(x) == "cython"]
+    sites = python_packages(build.target, pinned or ["cython"]).sites
+    env = {"PYTHONPATH": os.pathsep.join(map(str, sites))}
+    for path in lacking:
+        source = path.with_suffix(".pyx")
+        argv = [sys.executable, "-S", "-m", "cython", str(source), "-o", str(path)]
+        with build.step(f"translating {source.name} with Cython"):
+            build.run("translating", [*argv, *["--cplus"] * (path.suffix == ".cpp")], env=env)
+        build.manifest.notes.append(f"it lacks {path.name}, so Cython made it from {source.name}")
+    return True
 
 
 def _put_beside_sources(site: Path, homes: Sequence[Path]) -> None:
