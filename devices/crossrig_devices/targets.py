@@ -125,6 +125,8 @@ class Target:
     """Whether a misaligned access may trap. Elsewhere, code may rely on such accesses."""
     always_has_vectors: bool = False
     """Whether every such CPU has a vector unit that the `simd` backend can use."""
+    plain_cpu_flags: str = ""
+    """A regular expression for the flags that choose a CPU with none of its `features`."""
     vector_flags: tuple[str, ...] = ()
     """Compiler flags that turn on the vector unit, where the baseline has none."""
     vectors_flush_subnormals: bool = False
@@ -535,6 +537,7 @@ _ROWS = (
         float_quirks=("x87",),
         vector_flags=("-msse2",),
         older_machines=("i386", "i486", "i586"),
+        plain_cpu_flags="-march=(i[3-6]86|pentium4)",
         exit_42_code="b8 00000001 bb 0000002a cd 80",
         features=_X86_FEATURES,
         other_cpus=(*_X86_CPUS, *_X86_OTHER_CPUS),
@@ -560,6 +563,7 @@ _ROWS = (
         instruction_set="a64",
         always_has_vectors=True,
         narrower="armv7",
+        plain_cpu_flags="-mcpu=(generic|cortex-a(35|53|57|72|73))",
         exit_42_code="d2800540 d2800ba8 d4000001",
         # It steps over the arguments and the environment, and finds AT_PAGESZ.
         page_size_code="910023e1 f8408420 b5ffffe0 f8408420 b5ffffe0 a8c10022 "
@@ -603,6 +607,7 @@ _ROWS = (
         vectors_flush_subnormals=True,
         thumb_bit=True,
         older_machines=("armv3", "armv4", "armv5", "armv6"),
+        plain_cpu_flags="-mfpu=vfp(v3(-d16)?)?",
         exit_42_code="e3a07001 e3a0002a ef000000",
         elf_flags=0x05000000,  # EABI version 5.
         clang_flags=("-march=armv7-a",),
@@ -632,6 +637,7 @@ _ROWS = (
         vector_flags=("-maltivec",),
         vectors_flush_subnormals=True,
         narrower="powerpc",
+        plain_cpu_flags="-mcpu=(powerpc64|power[4-7])",
         exit_42_code=_POWER_EXIT_42,
         elf_flags=2,  # The second ABI, whose entry point is code and not a descriptor.
         features=_POWER_FEATURES,
@@ -689,6 +695,7 @@ _ROWS = (
         vector_flags=("-maltivec",),
         vectors_flush_subnormals=True,
         little_endian_twins=("ppcle", "powerpcle"),
+        plain_cpu_flags="-mcpu=(powerpc|750)",
         exit_42_code=_POWER_EXIT_42,
         features=(_ALTIVEC,),
         cpus=(
@@ -713,6 +720,7 @@ _ROWS = (
         path_words=r"s390x?|zarch",
         intrinsics=r"vecintrin\.h",
         instruction_set="z",
+        plain_cpu_flags="-march=z(900|10|196|EC12)",
         exit_42_code="a729002a 0a01",
         features=(
             Feature("vx", "vx", "e70000000044", options="zvector|arch=z13"),  # vzero
@@ -759,6 +767,7 @@ _ROWS = (
         intrinsics=r"riscv_vector\.h",
         instruction_set="riscv",
         llvm_options={"mabi": "lp64d", "mattr": ["+m", "+a", "+f", "+d", "+c"]},
+        plain_cpu_flags="-march=rv64(gc|imafdc)",
         exit_42_code="02a00513 05d00893 00000073",
         features=(
             Feature(

@@ -6,10 +6,6 @@ from collections.abc import Sequence
 from crossrig_devices.targets import TARGETS, Cpu, Target
 
 CHOOSE_A_CPU = "-march=", "-mcpu=", "-mfpu="
-_ASK_FOR_NO_FEATURE = re.compile(
-    r"-march=(i[3-6]86|pentium4|z(900|10|196|EC12)|rv64(gc|imafdc))|-mfpu=vfp(v3(-d16)?)?"
-    r"|-mcpu=(generic|cortex-a(35|53|57|72|73)|powerpc(64)?|power[4-7]|750)"
-)
 
 
 def joined(cpu_flags: Sequence[str], cflags: Sequence[str]) -> tuple[str, ...]:
@@ -33,7 +29,7 @@ def _is_within(flag: str, target: Target, cpu: Cpu) -> bool:
     """True if the flag chooses a CPU, and the model has all of that one's features."""
     if not flag.startswith(CHOOSE_A_CPU) or "+no" in flag:
         return False
-    if _ASK_FOR_NO_FEATURE.fullmatch(flag):
+    if re.fullmatch(target.plain_cpu_flags, flag):
         return True
     needs = target.features_for(flag.removeprefix("-m"))
     if needs is None:
