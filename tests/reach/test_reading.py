@@ -4,6 +4,7 @@ import pytest
 
 from crossrig.lab.diverse import built_in_choice, fewest
 from crossrig.reach.conditions import is_of_the_cpu, truth_of
+from crossrig.reach.layout_tests import layout_tests
 from crossrig.reach.outline import outline_of
 from crossrig.reach.references import in_use
 from crossrig_devices.targets import TARGETS
@@ -134,3 +135,26 @@ def test_diverse_has_every_feature_and_oddity_in_few_devices():
     assert {quirk for target, _ in chosen for quirk in target.float_quirks} == {"x87", "legacy-nan"}
     assert {target.tags for target, _ in chosen} == {target.tags for target in TARGETS.values()}
     assert len(chosen) <= 12
+
+
+@pytest.mark.parametrize(
+    ("code", "asked"),
+    [
+        ("if (sizeof(long) == 4) f();", ["word size"]),
+        ("if (8 != sizeof(unsigned long int)) f();", ["word size"]),
+        ("if (sizeof(const char *) < sizeof(int64_t)) f();", ["word size"]),
+        ("if (sizeof(size_t) * 8 == 32) f();", ["word size"]),
+        ("switch (sizeof(void *)) { case 4: f(); }", ["word size"]),
+        ("if (0x7fffffffffffffffL == 0x7fffffff) f();", ["word size"]),
+        ("if (sizeof(long long) == 8 || n < 8 * sizeof(long) || sizeof(long) << 4) f();", []),
+        ("if (sizeof(long) > 4 * n || n + 4 > sizeof(size_t)) f();", []),
+        ('_Static_assert(sizeof(long) >= 4, "");', []),
+        ("int one = 1; if (*(char *)&one) f();", ["byte order"]),
+        ("const union { uint32_t u; uint8_t c[4]; } one = { 1 };", ["byte order"]),
+        ("if (__bswap_32 (1) == 1) f();", ["byte order"]),
+        ("if constexpr (std::endian::native == std::endian::big) f();", ["byte order"]),
+        ("int one = 1; setsockopt(s, 6, 1, (char *)&one, 4);", []),
+    ],
+)
+def test_code_that_asks_for_the_word_size_or_the_byte_order(code, asked):
+    assert [what for _, what in layout_tests(code)] == asked

@@ -140,6 +140,8 @@ def _ran(site: Site, cell: Cell, counts: Counts | None) -> bool | None:
         return True  # Perhaps in a build that needs no attribute for it.
     if cell.recipe.name not in site.builds:
         return False
+    if not site.can_be_counted:
+        return None
     if counts is None:
         if site.kind != "target":
             return True

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crossrig.reach import threads
+from crossrig.reach.layout_tests import layout_tests
 from crossrig.reach.sites import Place
 from crossrig.reach.sources import Unit
 from crossrig.toolchain import cache
@@ -36,13 +37,6 @@ _PRAGMA_END = re.compile(r"^#pragma (GCC (pop|reset)_options|clang attribute pop
 _FUNCTION = re.compile(r"\b(?!__attribute|__asm|noexcept|_*target_*\b)([A-Za-z_]\w*)\s*\(")
 _DISPATCH = re.compile(r"\b(__builtin_cpu_(supports|is)|\w*cpuid\w*|getauxval|\w*hwprobe)\b")
 _VECTOR_LENGTH = re.compile(r"\b(svcnt[bhwd]|rdvl|\w*vlenb|\w*vsetvlmax\w*)\b")
-_LAYOUT_TESTS = {
-    "word size": re.compile(
-        r"\bsizeof\s*\(\s*(\w+\s*\*|s?size_t|u?intptr_t|ptrdiff_t|(unsigned\s+)?long)\s*\)"
-        r"\s*([=!]=|[<>]=?)\s*[48]\b"
-    ),
-    "byte order": re.compile(r"\b(1234|4321)[\s)]*[=!]=[\s(]*(1234|4321)\b"),
-}
 _COMPARED_CONSTANT = re.compile(
     r"(?:[=!]=|\bcase)[\s(]*(0[xX][0-9a-fA-F]+|[1-9][0-9]*)[uUlL]*\b(?!\.)"
 )
@@ -225,13 +219,7 @@ def _search(code: list[str], places: list[Place], found: Preprocessed) -> None:
     found.of_threads = list(threads.mentions(in_effect, place))
     found.dispatches = [place(match.start()) for match in _DISPATCH.finditer(text)]
     found.vector_lengths = [place(match.start()) for match in _VECTOR_LENGTH.finditer(text)]
-    for what, pattern in _LAYOUT_TESTS.items():
-        for match in pattern.finditer(text):
-            before = text[
-                max(text.rfind(end, 0, match.start()) for end in ";{}") + 1 : match.start()
-            ]
-            if not re.search(r"(?i)assert|typedef|sizeof\s*\(\s*(char\s*\[|\()", before):
-                found.layout_tests.add((place(match.start()), what))
+    found.layout_tests = {(place(offset), what) for offset, what in layout_tests(text)}
     found.constants = {
         (place(x.start()), int(x[1][:30], 0)) for x in _COMPARED_CONSTANT.finditer(text)
     }

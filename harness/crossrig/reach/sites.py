@@ -29,6 +29,8 @@ class Site:
     function: str = ""
     versions: tuple[str, ...] = ()
     """The options of all the function's versions, if the compiler's own dispatch picks one."""
+    can_be_counted: bool = True
+    """False for several lines after a #line, whose counts go to other lines."""
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,12 @@ class Surveyor:
         included = {f for x in everything for f in x.lines if f != str(x.source)}
         unread = [each for each in self._left_out if str(each.unit.original) not in included]
         files = whole_files.sites(self._sources, unread, self._outlines, self._own)
-        sites = [replace(x, lines=()) if x.file in self._renumbered else x for x in finder.sites()]
+        sites = [
+            replace(x, lines=(), can_be_counted=len(x.lines) < 2)
+            if x.file in self._renumbered
+            else x
+            for x in finder.sites()
+        ]
         overriding = (x for x in self._settings.cflags if x.startswith(CHOOSE_A_CPU))
         return Survey(
             (
