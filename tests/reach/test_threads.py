@@ -44,6 +44,50 @@ template <class F> void in_two_threads(F f) {
   other.get();
 }
 """
+COPIES_OUT = """\
+int last(const int *x, int n) {
+  int value = 0, shared = 0;
+#pragma omp parallel for firstprivate(value) lastprivate(value)
+  for (int i = 0; i < n; i++) {
+    value = x[i];
+#ifdef FAULT
+    shared = i;
+#endif
+  }
+  return value + (shared < 0);
+}
+"""
+WAITS = """\
+#include <pthread.h>
+#include <semaphore.h>
+#include <mutex>
+#include <shared_mutex>
+#include <thread>
+static const std::chrono::minutes patience(1);
+bool twice(bool x) {
+  std::timed_mutex plain;
+  std::shared_timed_mutex shared;
+  static int counts[4];
+  static sem_t posted;
+  auto count = [&] {
+    if (plain.try_lock_for(patience)) counts[0]++, plain.unlock();
+    if (shared.try_lock_for(patience)) counts[1]++, shared.unlock();
+    if (shared.try_lock_shared_for(patience)) x &= counts[1] > 0, shared.unlock_shared();
+  };
+  std::thread other([&] { std::lock_guard one(plain); std::lock_guard two(shared); counts[1]++; });
+  count();
+  other.join();
+  pthread_t poster;
+  timespec until;
+  clock_gettime(CLOCK_MONOTONIC, &until);
+  until.tv_sec += 60;
+  sem_init(&posted, 0, 0);
+  auto post = [](void *_) { return counts[2]++, sem_post(&posted), counts[3]++, _; };
+  pthread_create(&poster, 0, post, 0);
+  x &= !sem_clockwait(&posted, CLOCK_MONOTONIC, &until) && counts[2];
+  return !pthread_clockjoin_np(poster, 0, CLOCK_MONOTONIC, &until) && counts[3] && x;
+}
+"""
 WITH_GCC = [("threads.c", "--cflags=-Werror"), ("openmp.c", "--cflags=-fopenmp")]
 ACCEPTS = "--allow-unchecked-races"
 
@@ -181,6 +225,62 @@ def test_a_race_fails_a_test_that_ignores_the_programs_status(cli, tmp_path):
     assert (done.returncode, "fails on  x86_64+threads" in done.stdout) == (1, True), done.stdout
 
 
+def test_waits_that_name_their_clock_are_followed(cli, tmp_path):
+    (tmp_path / "f.cc").write_text(WAITS)
+    done, report = run(cli, tmp_path, "f.cc")
+    assert passes_under_the_sanitizer(report), done.stdout
+
+
+def test_lastprivate_after_a_loop_of_no_turns_is_no_race_and_hides_none(cli, tmp_path):
+    (tmp_path / "f.c").write_text(COPIES_OUT)
+    call = '--function={call="last(x[n], n)", expect="return == sum(x[-1:])", sizes={n=[0, 9]}}'
+    done, report = run(cli, tmp_path, "f.c", "--cflags=-fopenmp", call, names=())
+    assert passes_under_the_sanitizer(report), done.stdout
+    done, _ = run(cli, tmp_path, "f.c", "--cflags=-fopenmp -DFAULT", call, names=())
+    assert (done.returncode, "(f.c:7): data race" in done.stdout) == (1, True), done.stdout
+
+
+def test_inherited_options_hide_no_race(cli, tmp_path):
+    (tmp_path / "f.c").write_text(VISITS.replace("VISIT", "visits++"))
+    done, _ = run(cli, tmp_path, "f.c", env={"TSAN_OPTIONS": "report_bugs=0"})
+    assert (done.returncode, "data race" in done.stdout) == (1, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    sampled(
+        [
+            ("./a.out", 3, "no test ran a second thread"),
+            ("TSAN_OPTIONS=report_bugs=0 ./a.out both", 3, "TSAN_OPTIONS or suppressions of"),
+            ("TSAN_OPTIONS=suppressions=known ./a.out both", 3, "TSAN_OPTIONS or suppressions of"),
+            ("TSAN_OPTIONS=exitcode=0 ./a.out both", 1, "fails on  x86_64+threads"),
+            ("cc plain.c && ./a.out", 0, "x86_64+threads"),
+        ],
+        2,
+    ),
+)
+def test_a_test_that_cannot_show_its_programs_races_is_a_gap(cli, tmp_path, line, status, said):
+    main = "int main(int count, char **_) { return count > 1 && twice(0); }"
+    (tmp_path / "t.c").write_text(VISITS.replace("VISIT", "visits++") + main)
+    (tmp_path / "plain.c").write_text("int main(void) { return 0; }")
+    (tmp_path / "known").write_text("race:visit\n")
+    done = cli("test", "-n1", "--device=x86_64", f"--command=cc t.c && {line}", cwd=tmp_path)
+    assert (done.returncode, said in done.stdout) == (status, True), done.stdout
+
+
+@pytest.mark.exhaustive
+def test_a_test_that_fails_only_under_the_sanitizer_is_one_gap(cli, tmp_path):
+    locked = VISITS.replace("VISIT", "(void)shared")
+    (tmp_path / "a.c").write_text(locked + "int main(void) { return twice(0); }")
+    (tmp_path / "b.c").write_text(
+        "int main(void) {\n#ifdef __SANITIZE_THREAD__\nreturn 1;\n#endif\n}"
+    )
+    arguments = "test", "-n1", "--device=x86_64", "--program=a.c", "--program=b.c"
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, "b.c fails otherwise under" in done.stdout) == (3, True), done.stdout
+    assert cli(*arguments, ACCEPTS, cwd=tmp_path).returncode == 0
+
+
 def test_a_compiler_with_no_sanitizer_runtime_is_a_gap(cli, tmp_path):
     (tmp_path / "f.c").write_text(VISITS.replace("VISIT", ""))
     wrapper = tmp_path / "bare-gcc"
@@ -220,6 +320,7 @@ def test_a_projects_fences_and_openmp_are_followed(cli, tmp_path):
         ("using namespace std;\nauto sum = async(launch::async, f);", ["start"]),
         ("int cores = std::thread::hardware_concurrency(); struct thread t(1);", []),
         ("#pragma omp simd", []),
+        ("std::atomic<std::shared_ptr<int>> latest;", ["atomic smart pointer"]),
         ("#pragma omp parallel master taskloop", ["start", "OpenMP construct"]),
         ("std::sort(std::execution::par, a, b);", ["start", "library call"]),
         ('asm volatile("1:\\n\\tldaxr %w0, [%1]" : "=r"(x));', ["assembly"]),

@@ -66,6 +66,8 @@ def _unrun_tests(results: Results) -> list[Failure]:
 
     They take the form of failures only so that an entry can accept them. The rest become gaps.
     """
+    # A search for races that has left a test out says so itself.
+    unchecked = {x.cell for x in results.parts if any(t.unchecked_races for t in x.tallies)}
     statuses: dict[tuple[str, str], dict[str, str]] = {}
     for label, suite, record in results.records() if results.listed_suites else ():
         if suite in results.listed_suites:
@@ -92,6 +94,7 @@ def _unrun_tests(results: Results) -> list[Failure]:
         for cell, device in devices.items() if "passed" in by_cell.values() else ():
             is_due = told.get((cell, case), {}).get("mark") != matrix.NOTHING_DUE
             is_unrun = is_due and by_cell.get(cell, "unsupported") == "unsupported"
+            is_unrun &= cell in by_cell or cell not in unchecked
             is_unrun |= cell in subtests and subtests[cell] < max(subtests.values())
             if is_unrun or (cell in inside and any(inside[cell] - x for x in inside.values())):
                 cause = _SKIPPED if cell in by_cell else _ABSENT

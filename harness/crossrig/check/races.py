@@ -54,7 +54,11 @@ def other_threads_ran(lib: Library) -> bool:
 
 def left_serial(job: Job, threads: Threads, tallies: Sequence[DeviceTally]) -> str:
     """What should have started threads in the cell that has these tallies, and never did."""
-    if job.project or not threads.are_started or not any(x.counts for x in tallies):
+    if job.project:
+        seen = {told.get("threads") for tally in tallies for told in tally.details.values()}
+        is_serial = "not started" in seen and "ran" not in seen
+        return "no test ran a second thread" if is_serial else ""
+    if not threads.are_started or not any(x.counts for x in tallies):
         return ""
     threaded = {function for x in tallies if x.ran_threads for function, _, _ in x.counts}
     called = {function for x in tallies for function, _, _ in x.counts}
@@ -68,9 +72,8 @@ def weighed(
     outcomes: Iterable[Outcome], cell: Cell, threads: Threads, unchecked: Callable[[str], None]
 ) -> Iterator[Outcome]:
     """The outcomes of the added cell that count. `unchecked` is told why any others do not."""
-    given_up, reasons, failed_otherwise, is_settled = [], [], [], False
+    given_up, reasons = [], []
     for outcome in outcomes:
-        is_settled |= outcome.status == "passed"
         if outcome.status == "not_run":
             given_up.append(outcome)
         elif outcome.status != "failed":
@@ -78,12 +81,9 @@ def weighed(
         elif why := _inconclusive(outcome, cell, threads):
             reasons.append(why)
         elif _is_race(outcome) or not cell.only_finds_races:
-            is_settled = True  # A run that fails needs no gap as well.
             yield outcome
         elif not outcome.function:  # A user's test, which may have stopped before any thread began.
-            failed_otherwise.append(outcome)
-    if failed_otherwise and not is_settled:
-        reasons.append(f"{failed_otherwise[0].case} fails otherwise under ThreadSanitizer")
+            reasons.append(f"{outcome.case} fails otherwise under ThreadSanitizer")
     if given_up and cell.only_finds_races:
         reasons.append(f"{given_up[0].case} did not run under ThreadSanitizer")
     if reasons:

@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 from crossrig.reach.sites import Place, Threads
 
 Kind = Literal[
-    "start", "order", "copy-out", "fence", "assembly", "OpenMP construct", "library call"
-]
+    "start", "order", "copy-out", "fence",
+    "assembly", "OpenMP construct", "library call", "atomic smart pointer",
+]  # fmt: skip
 
 _OMP = r"^#pragma omp\b.*"
 _ASM = re.compile(r'\b_*asm_*\b[\w\s]*\(\s*((?:"(?:\\.|[^"\\\n])*"\s*)+)')
@@ -31,6 +32,8 @@ _PATTERNS: dict[Kind, str] = {
     r"|ordered\s*(\(|depend|doacross))",
     "copy-out": rf"{_OMP}\b(lastprivate|linear)\b",
     "library call": _PARALLEL_LIBRARIES,
+    # libstdc++ 12.2 unlocks one with a relaxed store, which the sanitizer takes for a race.
+    "atomic smart pointer": r"\batomic\s*<\s*(std\s*::\s*)?(shared|weak)_ptr\b",
 }
 _UNQUALIFIED_START = r"\b(j?thread\s*(\w+\s*)?[({]|j?thread\s*>|async\s*\()"
 _FOLLOWED = "start", "order", "copy-out", "fence"

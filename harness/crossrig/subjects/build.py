@@ -159,8 +159,8 @@ def build_subject(
     if THREAD_SANITIZER in own_flags:
         link_flags += races.link_flags(tools)
         if not program:
-            to_compile.append(Source(C_DIR / "races/runner/other_threads.c", RUNNER_FLAGS))
-            link_flags.append("-Wl,--wrap=__tsan_func_entry")
+            of_runner = sorted((C_DIR / "races/runner").glob("*.c"))
+            to_compile += [Source(path, RUNNER_FLAGS) for path in of_runner]
         if tools.kind == "gcc":  # So that the device needs no libtsan.so. Clang does it unasked.
             link_flags.append("-static-libtsan")
     if COVERAGE in own_flags and not program:

@@ -11,6 +11,9 @@
 #if defined(__GLIBC__) && __has_include(<threads.h>)
 #include <threads.h>
 
+/* This file's own use must not count as the program's: see library/starter.c. */
+__typeof__(pthread_create) __real_pthread_create;
+
 static int result_of(int error) {
   switch (error) {
     case 0:
@@ -41,7 +44,7 @@ int thrd_create(thrd_t *thread, thrd_start_t function, void *argument) {
   Start *start = malloc(sizeof *start);
   if (!start) return thrd_nomem;
   *start = (Start){function, argument};
-  int error = pthread_create(thread, NULL, run, start);
+  int error = __real_pthread_create(thread, NULL, run, start);
   if (error) free(start);
   return result_of(error);
 }

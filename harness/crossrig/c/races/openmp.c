@@ -28,6 +28,17 @@ typedef struct {
 
 static Team outside_any_region;
 static __thread Member self = {&outside_any_region, 0};
+static int running_teams, had_two_teams;
+
+static void count_teams(int change) {
+  if (__atomic_add_fetch(&running_teams, change, __ATOMIC_RELAXED) > 1) {
+    __atomic_store_n(&had_two_teams, 1, __ATOMIC_RELAXED);
+  }
+}
+
+int crossrig_is_in_the_only_team(void) {
+  return self.team != &outside_any_region && !__atomic_load_n(&had_two_teams, __ATOMIC_RELAXED);
+}
 
 /* The linker may have dropped the library, since this file defines all that was asked of it. */
 static void *find(const char *name) {
@@ -61,8 +72,10 @@ static void run_member(void *team) {
   void name(Body body, void *data, UNPACK parameters, unsigned flags) { \
     REAL(name);                                                         \
     Team team = {.body = body, .data = data};                           \
+    count_teams(1);                                                     \
     __tsan_release(&team.start);                                        \
     real(run_member, &team, UNPACK arguments, flags);                   \
+    count_teams(-1);                                                    \
     __tsan_acquire(&team.end);                                          \
     __tsan_acquire(&team.finished_tasks);                               \
   }

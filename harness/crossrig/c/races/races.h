@@ -12,4 +12,14 @@ void __tsan_release(void *address);
 /* True while the sanitizer checks a volatile access of this thread's. */
 extern __thread int crossrig_in_volatile_access;
 
+/* True once a thread other than the first has entered an instrumented function. */
+extern volatile unsigned char crossrig_other_thread_has_run;
+
+/* Adds a line to the record of the test that started this program, if one did. */
+void crossrig_note(char letter);
+enum { RACED = 'R', HID_RACES = 'Z', CAN_START_THREADS = 'W', RAN_THREADS = 'O' };
+
+/* True in an OpenMP team, if the program has never had two of those at once. */
+int crossrig_is_in_the_only_team(void);
+
 #endif

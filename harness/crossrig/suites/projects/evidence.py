@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from crossrig.core.text import listed
-from crossrig.suites.projects.results import FAILURES, Result
+from crossrig.suites.projects.results import FAILURES, Result, ThreadUse
 from crossrig_devices.targets import Target
 
 TARGET = "T"
@@ -40,8 +40,8 @@ _SANITIZER_CANNOT_START = re.compile(
 _NO_MODULE = re.compile(r"(?m)(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")
 _HOST_LINKERS = {"collect2", "ld", "ld.bfd", "ld.gold", "ld.lld", "mold"}
 _OF_THE_STAND_INS = {"env", "sh", "dash", "bash"}
-RACED = "R"
-"""Written by c/races/report.c."""
+RACED, _HID_RACES, _CAN_START_THREADS, _RAN_THREADS = "R", "Z", "W", "O"
+"""Written by c/races/notes.c."""
 
 
 @dataclass
@@ -77,6 +77,15 @@ class Started:
 
     def of(self, *kinds: str) -> list[str]:
         return [name for kind in kinds for name in self.names.get(kind, ())]
+
+    @property
+    def threads(self) -> ThreadUse | None:
+        """What its programs with ThreadSanitizer did with threads."""
+        if self.of(_HID_RACES):
+            return "races hidden"
+        if self.of(_RAN_THREADS):
+            return "ran"
+        return "not started" if self.of(_CAN_START_THREADS) else None
 
     def ran_code_of(self, target: Target) -> bool:
         emulators = f"qemu-{target.qemu}", f"qemu-{target.qemu}-static"

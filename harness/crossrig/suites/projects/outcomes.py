@@ -1,6 +1,7 @@
 """Turns the results of a project's tests into the run's outcomes. No secret passes through here."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,11 @@ _CAUSES = {
     "timed out": ("test-timed-out", "a test does not end", "If it is only slow, raise --timeout."),
     "flaky": ("test-flaky", "a test is flaky: it failed, then passed"),
 }
+_LACKS_AN_INSTRUCTION = re.compile(r"\bSIGILL\b|Illegal instruction")
+_ABOUT_SIGILL = (
+    "SIGILL is an instruction that the CPU lacks, or a trap in the code. Look for -march=native "
+    "and its like in the build, and check the feature that a dispatch tests."
+)
 _WHY_CHARACTERS = 3000
 _PASSING_CHARACTERS, _PASSING_LINES = 2000, 15
 
@@ -43,6 +49,10 @@ def outcomes(part: Part, results: Iterator[Result], if_empty: str) -> Iterator[O
         evidence: dict[str, Any] = {"mark": result.how}
         if result.seconds is not None:
             evidence["seconds"] = result.seconds
+        if result.threads:
+            evidence["threads"] = result.threads
+        if result.threads == "races hidden" and context.cell.threads:
+            context.unchecked_races(f"the TSAN_OPTIONS or suppressions of {result.name} hide some")
         if result.how == "unstarted":
             unrun.setdefault(result.why, []).append(result.name)
             yield Outcome(result.name, "not_run")
@@ -102,6 +112,8 @@ def _failure(part: Part, result: Result, evidence: dict[str, Any]) -> Outcome:
         evidence |= {"mark": "failed", "is_failed_start": True}
     else:
         evidence["cause"] = _CAUSES[result.how]
+        if _LACKS_AN_INSTRUCTION.search(f"{result.why}\n{shown}"):
+            evidence["notes"] = [_ABOUT_SIGILL]
     return Outcome(result.name, "failed", f"{result.why}\n{shown}".strip(), evidence=evidence)
 
 

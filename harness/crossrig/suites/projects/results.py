@@ -15,6 +15,7 @@ How = Literal[
 ]  # fmt: skip
 """With "no-start" the project's code failed before its tests. With "unstarted" it could not run as
 the target's. The last two passed with none of the target's code: in the second, none was due."""
+ThreadUse = Literal["ran", "not started", "races hidden"]
 Key = TypeVar("Key", bound=Hashable)
 FAILURES: tuple[How, ...] = ("failed", "crashed", "timed out", "flaky")
 _SHOWN_LINES, _SHOWN_COLUMNS, _LAST_LINES = 30, 400, 8
@@ -50,6 +51,8 @@ class Result:
     """The sanitizers that it asked for as it compiled, and did not get."""
     turned_on_by: str = ""
     """For tests that this run leaves off, the flag that would run them."""
+    threads: ThreadUse | None = None
+    """None unless it ran a program that has ThreadSanitizer and can start threads."""
 
 
 def text_of(ended: Ended) -> str:

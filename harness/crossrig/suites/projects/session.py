@@ -168,6 +168,8 @@ class ProjectSession:
         if flags := started.of(evidence.LEFT_OUT):
             self.notes.append(evidence.about_left_out(flags, target))
             result = replace(result, went_without=flags)
+        if started.threads:
+            result = replace(result, threads=started.threads)
         if result.how == "passed" and RACE_REPORT in result.output:
             result = replace(result, how="failed", why="has a data race", telling=RACE_REPORT)
         elif RACE_REPORT in result.output:
