@@ -14,6 +14,8 @@ PLANTED = f"--subject={ROOT / 'tests/reach/planted.c'}"
 KERNELS = f"--subject={ROOT / 'benchmarks/subjects/kernels.c'}"
 LOADER = f"--subject={ROOT / 'examples/loader/fixed.c'}"
 WITH_A_REFERENCE = PLANTED, '--function={call="magic_word(x[n], n)", reference="total.py:total"}'
+WITH_A_BRANCH = PLANTED, '--function={call="if_avx2(x[n], n)", reference="total.py:total"}'
+THREADS = f"--subject={ROOT / 'tests/reach/threads.c'}"
 REFERENCE = "def total(x, n):\n    return int(x.astype('uint64').sum()) % 2**32\n"
 RUNS = {
     "kernels": [f"--subject={ROOT / 'examples/kernels/fixed.c'}"],
@@ -25,6 +27,8 @@ RUNS = {
     "five kernels on this machine alone": [KERNELS, "--device=x86_64"],
     "a loader on powerpc alone": [LOADER, "--device=powerpc"],
     "a function on powerpc alone": [*WITH_A_REFERENCE, "--device=powerpc"],
+    "an AVX2 branch on this machine alone": [*WITH_A_BRANCH, "--device=x86_64"],
+    "a function that starts threads": [THREADS, "--function=fence_too_early(x)"],
 }
 
 

@@ -306,6 +306,7 @@ def test_a_plainer_march_of_the_users_does_not_hide_a_features_branch(cli, tmp_p
         ("armv7@cortex-a9", "-mfpu=vfpv3-d16", False),
         ("powerpc64le@power9", "-mcpu=power8", False),
         ("riscv64@rvv128", "-march=rv64gc", False),
+        ("aarch64@cortex-a76", "-mcpu=power4", True),
     ],
 )
 def test_a_models_build_loses_nothing_that_the_users_flags_give(model, flag, is_kept):
@@ -376,6 +377,16 @@ def test_a_generated_source_with_line_directives_gets_its_builds(cli, tmp_path):
     assert left == [("f.c", 7), ("f.c", 9), ("made.h", 2)]
 
 
+@pytest.mark.exhaustive
+def test_lines_that_cannot_be_counted_are_not_taken_to_have_run(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        '#line 90 "f.y"\nint same(int x) {\n#ifdef __x86_64__\n  if (x != x)\n    return 0;\n'
+        "#endif\n  return x;\n}\n"
+    )
+    done, _ = check(cli, tmp_path, *SAME, "--no-steer", "--require-coverage", devices=PAIR)
+    assert (done.returncode, "f.c:3 ran is unknown" in done.stdout) == (3, True), done.stdout
+
+
 def test_a_fall_back_outside_any_branch_is_listed(cli, tmp_path):
     (tmp_path / "f.c").write_text(
         '__attribute__((target("avx2"))) static int wide(int x) { return x; }\n'
@@ -428,3 +439,45 @@ def test_a_build_for_this_machine_is_refused_for_a_plainer_cpu(cli, tmp_path):
     (tmp_path / "f.c").write_text(BRANCHES)
     done, _ = check(cli, tmp_path, *SAME, "--cflags=-march=native", devices=["x86_64@nehalem"])
     assert (done.returncode, "-march=native builds for this machine" in done.stderr) == (2, True)
+
+
+def test_a_test_that_dies_of_an_instruction_gets_advice(cli, tmp_path):
+    (tmp_path / "t.c").write_text("int main(int n, char **_) { return n * 2.5f < 0; }")
+    arguments = "--program=t.c", "--cflags=-march=haswell", "--device=x86_64@nehalem"
+    done = cli("test", "-n1", *arguments, cwd=tmp_path)
+    assert (done.returncode, "Look for -march=native" in done.stdout) == (1, True), done.stdout
+
+
+def test_the_unoptimised_builds_passes_are_kept_until_anything_changes_or_fails(cli, tmp_path):
+    source = '#include <stdlib.h>\nint same(int x) { return getenv("BREAK") ? 0 : x; }\n'
+    call = '--function={call="same(x)", expect="return == x"}'
+
+    def run(*flags, **env):
+        done, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer", *flags, env=env)
+        assert cells(report) == ["x86_64", "x86_64+O0"]
+        failing = {failure["variant"] or "baseline" for failure in report["failures"]}
+        return "kept from an earlier run" in done.stdout, failing
+
+    (tmp_path / "f.c").write_text(source)
+    assert [run(), run(), run("--seed=1")] == [(False, set()), (True, set()), (False, set())]
+    assert run(BREAK="1") == (False, {"baseline", "O0"})
+    assert run() == (False, set())
+    breaks = "#ifndef __OPTIMIZE__\n#define getenv(_) 1\n#endif\n"
+    (tmp_path / "f.c").write_text(source.replace("int same", breaks + "int same"))
+    assert [run(), run()] == [(False, {"O0"})] * 2
+
+
+def test_a_new_sample_is_counted(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        "int same(const char *p, int n) {\n#ifdef __x86_64__\n"
+        '  if (n == 9 && !__builtin_memcmp(p, "crossrig!", 9))\n'
+        "    return n - 1 + (p[8] == '!');\n#endif\n  return n;\n}\n"
+    )
+    (tmp_path / "corpus").mkdir()
+    call = '--function={call="same(p[n], n)", expect="return == n", samples={p="corpus"}}'
+    left = []
+    for text in ("some", "crossrig!"):
+        (tmp_path / "corpus/one").write_text(text)
+        _, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer")
+        left.append([each["line"] for each in report["unreached"]])
+    assert left == [[4], []]

@@ -73,6 +73,11 @@ class PartResult:
     counted: list[Counts] = field(default_factory=list)
     """The same from a suite that reads its programs' counts itself."""
 
+    @property
+    def passed(self) -> bool:
+        """True if it finished, and no case failed."""
+        return not (self.problem or any(tally.failures for tally in self.tallies))
+
 
 @dataclass(frozen=True)
 class Execution:

@@ -63,7 +63,7 @@ def _cells_to_measure(plan: Plan, parts: Sequence[PartResult]) -> list[Cell]:
     cells = [x for x in plan.cells if x.name in judged and not (x.is_added and x.variant.cflags)]
     if plan.request.wants_coverage:
         return cells
-    failed = any(part.problem or any(t.failures for t in part.tallies) for part in parts)
+    failed = not all(part.passed for part in parts)
     # A project's tests may take long, so they never run twice unasked.
     if failed or not plan.survey or plan.job.project or not plan.request.added_builds:
         return []
@@ -92,8 +92,7 @@ def _kept(plan: Plan, cell: Cell, fresh: Measurement | None) -> Measurement:
     artifact = plan.builds[cell.name][SUBJECT]
     assert isinstance(artifact, Artifact)
     device = cell.name, cell.features, cell.vector_bits
-    cases = plan.job, plan.own_parts, plan.request.case_filter, [x.digest for x in plan.files]
-    key = "counts", VERSION, artifact.digest, device, cases
+    key = "counts", VERSION, artifact.digest, device, plan.cases_key()
     return cache.cached_value(key, "counts", make)
 
 

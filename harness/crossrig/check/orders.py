@@ -134,9 +134,8 @@ class TaskRunner:
             raise
         except BaseException as error:  # Such as a plugin's call of sys.exit.
             result = task.unfinished(f"crossrig itself failed: {describe_error(error)}")
-        failed = bool(result.problem) or any(tally.failures for tally in result.tallies)
         # Only the end of a lease clears away all that a suite's own programs left on the device.
-        self.leaser.end_part(keep=suite.loads_subject and not failed)
+        self.leaser.end_part(keep=suite.loads_subject and result.passed)
         return result
 
     def close(self) -> None:

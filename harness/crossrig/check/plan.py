@@ -178,6 +178,16 @@ class Plan:
         """Those that this run does: all of them, unless it is a shard."""
         return self.request.shard.share(self.parts) if self.request.shard else self.parts
 
+    def cases_key(self) -> object:
+        """Its repr shows all that this run's cases follow from, besides the builds."""
+        digests = [file.digest for file in self.files]
+        for spec in (spec for spec in self.job.functions if spec.samples):
+            from crossrig.suites.functions.samples import sample_files
+
+            for paths in sample_files(spec).values():
+                digests += [f"{path.name} {cache.file_digest(path)}" for path in paths]
+        return self.job, self.own_parts, self.request.case_filter, digests
+
 
 def make_plan(
     request: Request,
