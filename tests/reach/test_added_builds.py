@@ -445,7 +445,7 @@ def test_a_test_that_dies_of_an_instruction_gets_advice(cli, tmp_path):
     (tmp_path / "t.c").write_text("int main(int n, char **_) { return n * 2.5f < 0; }")
     arguments = "--program=t.c", "--cflags=-march=haswell", "--device=x86_64@nehalem"
     done = cli("test", "-n1", *arguments, cwd=tmp_path)
-    assert (done.returncode, "Look for -march=native" in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, "-march=native and its like" in done.stdout) == (1, True), done.stdout
 
 
 def test_the_unoptimised_builds_passes_are_kept_until_anything_changes_or_fails(cli, tmp_path):
