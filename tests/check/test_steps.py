@@ -56,7 +56,7 @@ def test_an_edit_between_two_targets_builds_reaches_both(lab, own_copy, monkeypa
     job, spoil = own_copy
     edits = [spoil]
 
-    def one_after_another(work, items):
+    def one_after_another(work, items, **_):
         done = []
         for item in items:
             done.append(work(item))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from crossrig.cases.suite import Job, Suite
 from crossrig.core.errors import InputError
 from crossrig.core.text import listed
+from crossrig.core.threads import in_parallel
 from crossrig.lab.groups import DeviceGroup, find_groups
-from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import LabDevice
 
 

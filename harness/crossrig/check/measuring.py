@@ -16,8 +16,8 @@ from crossrig.cases.suite import Job
 from crossrig.check.execute import PartResult
 from crossrig.check.plan import SUBJECT, Builds, Plan, build_for, subject_suites
 from crossrig.core.errors import BuildError, first_error
+from crossrig.core.threads import in_parallel
 from crossrig.core.version import VERSION
-from crossrig.lab.inventory import in_parallel
 from crossrig.reach.conditions import is_about_layout
 from crossrig.reach.counts import Measurement, merged
 from crossrig.reach.sites import Site

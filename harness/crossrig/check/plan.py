@@ -21,8 +21,9 @@ from crossrig.check.provenance import Provenance
 from crossrig.check.shard import Shard
 from crossrig.core.errors import BuildError, Error, InputError, ToolchainMissing, first_error
 from crossrig.core.text import listed, suggestion
+from crossrig.core.threads import in_parallel
 from crossrig.lab.groups import DeviceGroup
-from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import LabDevice, twins
 from crossrig.lab.spec import built_in_spec
 from crossrig.reach.conditions import is_about_layout
@@ -545,7 +546,8 @@ def _build_all(job: Job, suites: Sequence[Suite], wanted: Sequence[_Build]) -> d
     """Starts again if a file is saved meanwhile, so that all builds are of the same sources."""
     for _ in range(_BUILD_ATTEMPTS):
         with cache.watching_inputs() as changed:
-            builds = in_parallel(functools.partial(build_for, job, suites), wanted)
+            build = functools.partial(build_for, job, suites)
+            builds = in_parallel(build, wanted, often_cached=True)
         if not changed:
             return dict(zip(wanted, builds, strict=True))
     raise InputError(

@@ -13,9 +13,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from crossrig.core.errors import DeviceUnavailable, Error
+from crossrig.core.threads import in_parallel
 from crossrig.hub.main import ADMIN
 from crossrig.lab.api import Lab
-from crossrig.lab.inventory import in_parallel
 from crossrig.lab.spec import BUILT_IN
 from crossrig_devices import host_programs
 from crossrig_devices.probe import runs_natively

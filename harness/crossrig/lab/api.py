@@ -13,8 +13,9 @@ from typing import Self
 from crossrig.calls.device import Device
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import printable
+from crossrig.core.threads import in_parallel
 from crossrig.lab import attendance
-from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import LabDevice, Unprobed
 from crossrig_devices.targets import Target
 from crossrig_rpc.client.acquire import Acquisition

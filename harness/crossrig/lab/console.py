@@ -16,7 +16,7 @@ import grpc
 
 from crossrig.core.errors import DeviceLost, DeviceUnavailable, InputError
 from crossrig.core.text import listed, printable
-from crossrig.lab.inventory import in_parallel
+from crossrig.core.threads import in_parallel
 from crossrig.lab.lab_device import LabDevice, Unprobed
 from crossrig_rpc.client.connection import Connection
 from crossrig_rpc.client.lease import Lease

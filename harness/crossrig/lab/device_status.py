@@ -6,7 +6,7 @@ from typing import Any
 
 from crossrig.core.errors import DeviceUnavailable
 from crossrig.core.text import printable, table
-from crossrig.lab.inventory import in_parallel
+from crossrig.core.threads import in_parallel
 from crossrig.lab.lab_device import LabDevice, Missing, Unprobed, ViewOnly, WrongDevice
 from crossrig_rpc.status import Forbidden, Unauthenticated
 from crossrig_rpc.v1 import agent_pb2 as pb

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from crossrig.calls.device import Device
 from crossrig.core.errors import DeviceUnavailable
+from crossrig.core.threads import in_parallel
 from crossrig.lab import attendance
 from crossrig.lab.api import lease_any
-from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.inventory import Inventory
 from crossrig.lab.lab_device import LabDevice, WrongDevice
 from crossrig.lab.selectors import alternatives
 from crossrig.lab.spec import Spec

@@ -10,12 +10,11 @@ import dataclasses
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from crossrig.core.errors import DeviceUnavailable, InputError
 from crossrig.core.text import suggestion
+from crossrig.core.threads import in_parallel
 from crossrig.lab.diverse import DIVERSE, built_in_choice, fewest, traits
 from crossrig.lab.file import read_lab_file
 from crossrig.lab.lab_device import (
@@ -34,19 +33,6 @@ from crossrig_devices.transports import is_labgrid, is_remote
 from crossrig_rpc.hub.url import is_hub_url
 from crossrig_rpc.launch import Placement
 from crossrig_rpc.registry.url import is_registry_url
-
-T = TypeVar("T")
-U = TypeVar("U")
-
-
-def in_parallel(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    if len(items) <= 1:
-        return [work(item) for item in items]
-    pool = ThreadPoolExecutor(32)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Inventory:

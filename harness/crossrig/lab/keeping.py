@@ -14,9 +14,10 @@ import grpc
 
 from crossrig.calls.device import Device, Library, lease_of
 from crossrig.core.errors import Error
+from crossrig.core.threads import in_parallel
 from crossrig.lab import attendance
 from crossrig.lab.groups import DeviceGroup, GroupLeaser
-from crossrig.lab.inventory import Inventory, in_parallel
+from crossrig.lab.inventory import Inventory
 from crossrig.toolchain.artifact import Artifact
 from crossrig_rpc.v1 import agent_pb2 as pb
 
