@@ -80,9 +80,14 @@ def file_digest(file: Path | str) -> str:
     return digest
 
 
+def place_of(digest: str, name: str) -> Path:
+    """Where `keep` puts a file that has this SHA-256."""
+    return cache_dir("build", "files", digest[:40]) / name
+
+
 def keep(file: Path, name: str) -> Path:
     """Moves a file, which must be on the cache's file system, to its place by content."""
-    path = cache_dir("build", "files", file_digest(file)[:40]) / name
+    path = place_of(file_digest(file), name)
     quota.mark_used(path.parent)
     if file_digest(path)[:40] != path.parent.name:
         path.parent.mkdir(exist_ok=True)  # It may have been pruned just before it was marked.

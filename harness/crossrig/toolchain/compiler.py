@@ -8,6 +8,7 @@ or variable that could bring in another.
 
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -65,6 +66,8 @@ def c_string(text: str) -> str:
 
 def generated(name: str, content: bytes) -> Path:
     """A file in the cache whose path follows from its content."""
+    if cache.is_intact(kept := cache.place_of(hashlib.sha256(content).hexdigest(), name)):
+        return kept
     with cache.scratch() as folder:
         Path(folder, name).write_bytes(content)
         return cache.keep(Path(folder, name), name)
