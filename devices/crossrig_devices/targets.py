@@ -133,6 +133,9 @@ class Target:
     """Whether the vector unit takes subnormal numbers for zero, so scalar code must avoid it."""
     thumb_bit: bool = False
     """Whether bit 0 of a code address picks the instruction encoding, and is not part of it."""
+    addresses_under_qemu: int = 0
+    """A limit in bytes, where a sanitizer reserves so much that qemu's table of those pages would
+    fill this machine's memory. Under the limit, the sanitizer says at once that it cannot start."""
 
     # How to recognise it.
     narrower: str | None = None
@@ -497,6 +500,7 @@ _ROWS = (
         gnu_triple="x86_64-linux-gnu",
         zig_triple="x86_64-linux-musl",
         qemu="x86_64",
+        addresses_under_qemu=2 << 40,
         debian="amd64",
         in_debian=True,
         machine="x86_64",

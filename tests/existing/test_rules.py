@@ -16,7 +16,7 @@ from crossrig.packing.undeclared import ProjectCode
 from crossrig.suites.projects import comparing, evidence, session, tap
 from crossrig.suites.projects.frameworks import unless_idle
 from crossrig.suites.projects.kinds import KINDS, kinds_in, subfolder_to_build
-from crossrig.suites.projects.make_rules import Rules
+from crossrig.suites.projects.make_rules import MakeRules
 from crossrig.suites.projects.results import Result, excerpt
 from crossrig_devices.images import apt
 from crossrig_devices.targets import get_target
@@ -249,7 +249,7 @@ def test_a_further_target_counts_if_it_starts_other_tests(tmp_path, rule, has_ot
 def rules_of(tmp_path, makefile):
     folder = written(tmp_path, {"Makefile": makefile})
     argv = ["env", "LC_ALL=C", "make", "-pqr", ".none"]
-    return Rules(subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout)
+    return MakeRules(subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout)
 
 
 def test_examples_are_not_taken_for_tests_and_a_script_of_tests_is_named(tmp_path):

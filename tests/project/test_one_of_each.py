@@ -65,6 +65,7 @@ def test_one_function_starts_the_hosts_programs():
         "compile.py",  # It stands in for a compiler, and is itself one of the logged commands.
         "guard.py",  # `host_programs` is built on it.
         "host_process.py",  # The agent starts a device's programs with it.
+        "sanitizers.py",  # A part of compile.py.
         "stand_in.py",  # As compile.py.
     ]
 

@@ -503,7 +503,8 @@ def _with_own_code_marked(plan: Plan) -> Plan:
     only_emulated = {
         build
         for site in plan.survey.sites
-        if recipes.isdisjoint(site.builds) and not is_about_layout(site.condition)
+        if recipes.isdisjoint(site.builds)
+        if site.kind != "layout" and not is_about_layout(site.condition)
         for build in site.builds
     }
     cells = [replace(cell, has_own_code=cell.recipe.name in only_emulated) for cell in plan.cells]

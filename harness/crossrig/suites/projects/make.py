@@ -25,7 +25,7 @@ from crossrig.packing.host_tools import CORES, ToolFailed
 from crossrig.suites.projects import cxx_frameworks, tap
 from crossrig.suites.projects.building import Build
 from crossrig.suites.projects.evidence import COMPILED, HOST_TOOL, TARGET, Started
-from crossrig.suites.projects.make_rules import Rules
+from crossrig.suites.projects.make_rules import MakeRules
 from crossrig.suites.projects.named_tests import (
     TEST_FOLDERS,
     is_named_as_a_test,
@@ -193,7 +193,7 @@ def _run_make(build: Build, args: Sequence[str], folder: Path) -> None:
         build.run("building", ["make", *args], cwd=folder)
 
 
-def _rules(build: Build, args: Sequence[str], folder: Path) -> Rules:
+def _rules(build: Build, args: Sequence[str], folder: Path) -> MakeRules:
     """From Make's own listing. It asks for a goal that no Makefile has, and so fails."""
     try:
         said = build.run("reading the Makefile", ["make", "-pqr", *args, ".crossrig"], cwd=folder)
@@ -204,7 +204,7 @@ def _rules(build: Build, args: Sequence[str], folder: Path) -> Rules:
                 describe_failure("reading the Makefile", "make", said.rpartition("\n#")[2])
             ) from None
     build.libraries_named |= set(re.findall(r"(?<!\S)-l([\w+-]+)", said))
-    return Rules(said)
+    return MakeRules(said)
 
 
 def _is_automake(folder: Path) -> bool:

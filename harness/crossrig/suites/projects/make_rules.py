@@ -37,7 +37,7 @@ class _Rule:
     """True if it does more than to make what it needs."""
 
 
-class Rules:
+class MakeRules:
     def __init__(self, listing: str) -> None:
         default = re.search(r"(?m)^\.DEFAULT_GOAL := (.*)$", listing)
         self.default_goal = default[1] if default else ""

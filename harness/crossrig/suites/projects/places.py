@@ -38,9 +38,6 @@ NOT_SENT = re.compile(
     r"|autom4te\.cache|\.deps"
 )
 """What only the build's tools read."""
-_ADDRESSES_UNDER_QEMU = 2 << 40
-"""On x86-64 a sanitizer reserves more than this, and qemu's table of those pages would fill this
-machine's memory. Under the limit, the sanitizer says at once that it cannot start."""
 
 
 class Place(Protocol):
@@ -67,8 +64,8 @@ def place_for(manifest: Manifest, driver: Driver, is_shared: bool = False) -> It
     """`is_shared` is True if other devices may want the same build meanwhile."""
     if manifest.host_driver and driver.emulator and driver.is_on_this_machine:
         driver.hand_over(manifest.host_driver)
-        if manifest.target == "x86_64":
-            driver.limit_addresses(_ADDRESSES_UNDER_QEMU)
+        if limit := TARGETS[manifest.target].addresses_under_qemu:
+            driver.limit_addresses(limit)
     if manifest.folder and _shares_this_machine(manifest, driver):
         with _mounted(manifest, driver) if is_shared else contextlib.nullcontext() as mounted:
             if mounted:
