@@ -69,7 +69,7 @@ def byte_guesses(seen: Observation) -> Iterator[Guess]:
     yield from _swaps(expected)
     yield from _narrowed(seen)
     if is_float(expected.dtype):
-        yield Guess(causes.FLUSHED, "It happens to results.", flush(expected))
+        yield Guess(causes.FLUSHED, "The results are flushed.", flush(expected))
         nans = is_nan(expected) & is_nan(seen.actual)
         yield Guess(causes.NAN_CHANGED, "", np.where(nans, seen.actual, expected))
     if seen.compute is None:

@@ -83,11 +83,11 @@ def _reversed_operands(
         return from_bytes(to_bytes(array, "little"), array.dtype, array.shape, "big")
 
     every, cause = [reverse(each) for each in operands], causes.NOT_SWAPPED
-    yield cause, "It happens to operands and results.", lambda: reverse(compute(every))
-    yield cause, "It happens to operands.", partial(compute, every)
+    yield cause, "Operands and results are reversed.", lambda: reverse(compute(every))
+    yield cause, "The operands are reversed.", partial(compute, every)
     for index in range(len(operands)):
         one = [*operands[:index], every[index], *operands[index + 1 :]]
-        yield cause, f"It happens to operand {index}.", partial(compute, one)
+        yield cause, f"Operand {index} is reversed.", partial(compute, one)
 
 
 def _any_op(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> Iterator[_Recipe]:
@@ -100,19 +100,19 @@ def _any_op(seen: Observation, compute: Callable[[Sequence[Array]], Array]) -> I
         yield from _reversed_operands(operands, compute)
     if is_float(operands[-1].dtype):
         flushed = [flush(each) for each in operands]
-        yield causes.FLUSHED, "It happens to operands.", lambda: compute(flushed)
-        yield causes.FLUSHED, "It happens to operands and results.", lambda: flush(compute(flushed))
+        yield causes.FLUSHED, "The operands are flushed.", lambda: compute(flushed)
+        yield causes.FLUSHED, "Operands and results are flushed.", lambda: flush(compute(flushed))
     if is_float(operands[-1].dtype) and seen.expected.itemsize in (2, 4):
         wide = [each.astype(np.float64) if is_float(each.dtype) else each for each in operands]
         yield (
             causes.FLUSHED,
-            "It happens to results, before rounding.",
+            "The results are flushed, before rounding.",
             lambda: _flushed(compute(wide), seen),
         )
         yield causes.ROUNDED_TO_ZERO, "", lambda: toward_zero(compute(wide), seen.expected.dtype)
         yield (
             causes.ROUNDED_TO_ZERO,
-            "They are cut down from float32.",
+            "The results are cut down from float32.",
             lambda: toward_zero(compute(wide).astype(np.float32), seen.expected.dtype),
         )
     yield causes.TILED, "", lambda: compute([np.resize(each, shape) for each in operands])
@@ -133,13 +133,17 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
     integers = a.dtype.kind in "iu"
     if op in ("maximum", "minimum") and is_float(a.dtype):
         first = np.where(is_nan(a), b, expected)
-        yield causes.NAN_LOST, "It happens to the first operand.", lambda: first
+        yield causes.NAN_LOST, "The first operand's NaN is lost.", lambda: first
         second = np.where(is_nan(b), a, expected)
-        yield causes.NAN_LOST, "It happens to the second operand.", lambda: second
-        yield causes.NAN_LOST, "It happens to both.", lambda: np.where(is_nan(a), b, second)
+        yield causes.NAN_LOST, "The second operand's NaN is lost.", lambda: second
+        yield (
+            causes.NAN_LOST,
+            "Either operand's NaN is lost.",
+            lambda: np.where(is_nan(a), b, second),
+        )
         tied = (flush(a) == flush(b)) & ((seen.actual == a) | (seen.actual == b))
         chosen = np.where(tied, seen.actual, expected)
-        yield causes.FLUSHED, "It happens where operands are compared.", lambda: chosen
+        yield causes.FLUSHED, "Operands are flushed where they are compared.", lambda: chosen
     if op == "divide" and is_float(a.dtype):
         work = np.float64 if a.itemsize == 8 else np.float32
         yield causes.RECIPROCAL, "", lambda: a.astype(work) * np.reciprocal(b.astype(work))
@@ -156,7 +160,7 @@ def _known_op(seen: Observation) -> Iterator[_Recipe]:
             x, y = a.astype(wide), b.astype(wide)
             whole = np.floor(x / y)
             naive = whole if op == "floor_divide" else x - whole * y
-            yield causes.ROUNDED_QUOTIENT, f"It is a {wide}.", naive.copy
+            yield causes.ROUNDED_QUOTIENT, f"The quotient is a {wide}.", naive.copy
     # float64 is exact wherever a narrower result fits its dtype. Python's integers are slow.
     exact_type = np.float64 if a.itemsize < 8 else object
     affordable = a.itemsize < 8 or expected.size < 10_000

@@ -24,21 +24,29 @@ def _zeros_as_dense(view: View) -> _Strides:
 
 
 _MISREADINGS: list[tuple[Cause, str, _Misreading]] = [
-    (causes.OFFSET_IGNORED, "It is taken to be 0.", lambda v: (v.strides, 0)),
+    (causes.OFFSET_IGNORED, "The offset is taken to be 0.", lambda v: (v.strides, 0)),
     (
         causes.OFFSET_IGNORED,
-        "It is taken to count elements.",
+        "The offset is taken to count elements.",
         lambda v: (v.strides, v.offset * v.base.itemsize),
     ),
     (causes.NEGATIVE_STRIDE, "", lambda v: (tuple(map(abs, v.strides)), v.offset)),
     (causes.ZERO_STRIDE, "", lambda v: (_zeros_as_dense(v), v.offset)),
-    (causes.ZERO_STRIDE, "It becomes 1.", lambda v: (tuple(s or 1 for s in v.strides), v.offset)),
+    (
+        causes.ZERO_STRIDE,
+        "The stride becomes 1.",
+        lambda v: (tuple(s or 1 for s in v.strides), v.offset),
+    ),
     (
         causes.STRIDES_IGNORED,
-        "It is read as a dense array.",
+        "The view is read as a dense array.",
         lambda v: (dense_strides(v.shape), v.offset),
     ),
-    (causes.STRIDES_IGNORED, "So is its byte_offset.", lambda v: (dense_strides(v.shape), 0)),
+    (
+        causes.STRIDES_IGNORED,
+        "The view's byte_offset is ignored too.",
+        lambda v: (dense_strides(v.shape), 0),
+    ),
     (
         causes.STRIDES_IGNORED,
         "The last stride is taken to be 1.",

@@ -54,7 +54,7 @@ def conversion_causes(
     if (got == wanted).all():
         yield causes.ZERO_SIGN, ""
     if (sizes < tiny).all() and (got == 0).all():
-        yield causes.FLUSHED, f"It happens to values that are subnormal as {narrow}."
+        yield causes.FLUSHED, f"Values that are subnormal as {narrow} are flushed."
     if np.isnan(exact).all() and not np.isnan(got).any():
         yield _NAN_TO_NUMBER, ""
     if is_widened and narrow.name == "float16" and (~np.isfinite(exact) | (sizes < tiny)).all():

@@ -145,7 +145,7 @@ class Hypotheses:
             (result,) = self._judge.judge([replace(self._trial, values=values)])
             name, actual = self._example.mismatch.name or "", _arrays(self._example)[0]
             if result.outputs and np.array_equal(result.outputs[name], actual):
-                yield causes.FLUSHED, "It happens to inputs."
+                yield causes.FLUSHED, "The inputs are flushed."
 
     def _byte_order(self) -> _Found:
         """Whether it is right once each word is reversed, in an input of bytes or in the output."""
@@ -169,7 +169,9 @@ class Hypotheses:
                     got.outputs and got.outputs[output].tobytes() == expected.tobytes()
                     for got, (_, expected) in zip(self._judge.subject(trials), pairs, strict=True)
                 ):
-                    note = f"It is right if each word of {width} bytes in {name} is reversed."
+                    note = (
+                        f"The answer is right if each word of {width} bytes in {name} is reversed."
+                    )
                     yield _DEVICE_ORDER, note
 
     def _vector_length(self) -> _Found:
@@ -221,7 +223,7 @@ class Hypotheses:
     def _tail(self) -> _Found:
         for width, name in itertools.product(_WIDTHS, self._inputs.rules.names):
             if self._is_tail(name, width):
-                yield causes.TAIL, f"It is right wherever {name} is a multiple of {width}."
+                yield causes.TAIL, f"The answer is right wherever {name} is a multiple of {width}."
 
     def _is_mixed_up(self, one: str, other: str) -> bool:
         divides = self._divides(
@@ -243,7 +245,7 @@ class Hypotheses:
     def _stride(self) -> _Found:
         for one, other in itertools.combinations(self._inputs.rules.names, 2):
             if self._is_mixed_up(one, other):
-                yield _WRONG_STRIDE, f"It is right wherever {one} equals {other}."
+                yield _WRONG_STRIDE, f"The answer is right wherever {one} equals {other}."
 
     def _large_sizes(self) -> _Found:
         largest = self._inputs.rules.largest_buffer
@@ -251,7 +253,7 @@ class Hypotheses:
         small_values = any(each.category == "exact" for each in self._failed)
         for bits in (16, 15):
             if small_values and 0 <= least - 2**bits <= 2:
-                yield causes.INDEX_WIDTH, f"It is right while a count fits {bits} bits."
+                yield causes.INDEX_WIDTH, f"The answer is right while a count fits {bits} bits."
 
     def _fill(self) -> _Found:
         trial, name = self._trial, self._example.mismatch.name or ""
