@@ -13,32 +13,36 @@ from tests.locating.test_functions import marked_line
 from tests.support import sampled
 
 LIBRARY = Path(__file__).with_name("library")
-NAMES = re.findall(r"^  TEST\((\w+)\)", (LIBRARY / "main.c").read_text(), re.MULTILINE)
+CLANGS = sampled(["clang-19", "clang"], 0, always=["clang-19"])
 RIVALS = {
     "two_widths": {"load64", "two_widths"},
     "two_functions": {"summed", "finished"},
     "read_on_trust": {"sum_of", "fill"},
     "takes_any_bytes": {"main", "put"},
 }
-LISTS = f"""\
+LISTS = """\
 cmake_minimum_required(VERSION 3.20)
 project(sample C)
 enable_testing()
 add_executable(main main.c library.c)
-foreach(name {" ".join(NAMES)})
+foreach(name {names})
   add_test(NAME ${{name}} COMMAND main ${{name}})
 endforeach()
 """
 
 
-@pytest.fixture(scope="module", params=sampled(["clang-19", "clang"], 0, always=["clang-19"]))
-def findings(request, cli, tmp_path_factory):
+def names_in(project):
+    return re.findall(r"^  TEST\((\w+)\)", (project / "main.c").read_text(), re.MULTILINE)
+
+
+def findings_in(project, compiler, cli, tmp_path_factory):
+    """By the name of each test."""
     tools, folder = tmp_path_factory.mktemp("tools"), tmp_path_factory.mktemp("project")
-    clang = shutil.which(request.param)
-    assert clang, f"{request.param} is not installed"
+    clang = shutil.which(compiler)
+    assert clang, f"{compiler} is not installed"
     (tools / "clang").symlink_to(clang)
-    shutil.copytree(LIBRARY, folder, dirs_exist_ok=True)
-    (folder / "CMakeLists.txt").write_text(LISTS)
+    shutil.copytree(project, folder, dirs_exist_ok=True)
+    (folder / "CMakeLists.txt").write_text(LISTS.format(names=" ".join(names_in(project))))
     words = "--device=x86_64", "--device=powerpc", "--retries=0", "--explain=600", "--json=r.json"
     done = cli("test", *words, cwd=folder, env={"PATH": f"{tools}:{os.environ['PATH']}"})
     assert done.returncode == 1, done.stdout + done.stderr
@@ -46,8 +50,13 @@ def findings(request, cli, tmp_path_factory):
     return {case: finding for finding in found for case in finding["cases"]}
 
 
+@pytest.fixture(scope="module", params=CLANGS)
+def findings(request, cli, tmp_path_factory):
+    return findings_in(LIBRARY, request.param, cli, tmp_path_factory)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in RIVALS])
+@pytest.mark.parametrize("name", [name for name in names_in(LIBRARY) if name not in RIVALS])
 def test_the_statement_that_chose_is_named(findings, name):
     file = "main.c" if name == "the_tests_own" else "library.c"
     location = findings[name]["location"]

@@ -503,6 +503,11 @@ COMPILER = Cause(
     "it depends on the compiler",
     "Look for an order of evaluation that C leaves open, or for code that only one compiler gets.",
 )
+MISSING_MACRO = Cause(
+    "missing-macro",
+    "an #if asks for the CPU by a macro that this compiler does not define",
+    "Ask for __BYTE_ORDER__ or __SIZEOF_POINTER__, which GCC and Clang define for every CPU.",
+)
 EMULATOR = Cause(
     "emulator",
     "it fails under the emulator, also with this machine's own code",

@@ -122,12 +122,12 @@ def in_part(change: Change, setup: Setup, files: list[str], functions: list[str]
 
 def _installed_clang(setup: Setup) -> Toolchain | None:
     try:
-        return _clang_for(setup)
+        return clang_for(setup)
     except ToolchainMissing:
         return None
 
 
-def _clang_for(setup: Setup) -> Toolchain:
+def clang_for(setup: Setup) -> Toolchain:
     own = toolchain_of(setup)
     return own if own.kind != "gcc" else find_toolchain(setup.target, "clang")
 
@@ -138,7 +138,7 @@ def tracing(setup: Setup, is_project: bool, flags: tuple[str, ...] = ()) -> Vari
     A project's build picks its flags by the compiler, so it is told of Clang. A subject keeps its
     own toolchain for the runner, which is then not compiled again.
     """
-    own, clang = toolchain_of(setup), _clang_for(setup)
+    own, clang = toolchain_of(setup), clang_for(setup)
     swaps = clang is not own
     replacement = clang.cc if swaps and not is_project else ()
     links = [flag for flag in flags if flag.startswith("-Wl,")]

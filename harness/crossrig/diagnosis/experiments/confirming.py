@@ -27,6 +27,7 @@ from crossrig.diagnosis.traces.conversions import is_swapped_at_once
 from crossrig.diagnosis.traces.forcing import forcings
 from crossrig.diagnosis.traces.helpers import names_a_conversion
 from crossrig.diagnosis.traces.origins import How, Origin
+from crossrig.diagnosis.traces.own_code import has_an_alternative
 from crossrig.diagnosis.traces.pointers import source_of
 from crossrig.diagnosis.traces.slicing import Slicer
 from crossrig.diagnosis.traces.telling import Statement, place_of, statement_of
@@ -83,7 +84,9 @@ class TraceComparison:
                 return found
         for suspect in suspects:
             if not self._in_the_right_run(suspect):
-                return suspect.statement if suspect is first and self._stands_alone(first) else None
+                if suspect is first and self._stands_alone(first):
+                    return suspect.statement
+                break
             if found := self._if_it_breaks(suspect):
                 return found
         if first:
@@ -138,6 +141,8 @@ class TraceComparison:
         origin = suspect.origin
         if origin.how != How.OWN_CODE:
             return True
+        if origin.run is not self._run and has_an_alternative(origin.run, origin.blamed):
+            return False  # The fault is somewhere in what the wrong run does in its place.
         earlier = (branch for branch in origin.run.rejoins if branch < origin.blamed)
         return all(self._slicer.tests_the_cpu(origin.run, branch) for branch in earlier)
 

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from crossrig.core.folders import from_here
 from crossrig.core.text import listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
@@ -18,6 +19,7 @@ from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.bisection import bisect
 from crossrig.diagnosis.experiments.changes import Change
 from crossrig.diagnosis.experiments.confirming import TraceComparison
+from crossrig.diagnosis.experiments.predefined import missing_macros
 from crossrig.diagnosis.experiments.trials import Attempt, Setup
 from crossrig.diagnosis.explained import Explained
 from crossrig.diagnosis.location import location_at
@@ -175,6 +177,8 @@ class Inquiry:
         stays = traced is not None and traced.failed and traced.crashed == self._first.crashed
         if traced and stays and self._right and self._follow_traces(traced, self._right):
             return
+        if traced and not traced.failed and self._lacks_a_macro(traced):
+            return
         if self._is_project and _BUS_ERROR.search(self._first.answer) and self._stops_at_a_line():
             return
         if self._judge and self._judge_changes_its_answer(self._judge):
@@ -183,6 +187,17 @@ class Inquiry:
         elif self._judge and stays and self._judge_follows_its_compiler(self._judge):
             return
         self._try_flags(optimiser_is_cleared=stays)
+
+    def _lacks_a_macro(self, traced: Attempt) -> bool:
+        missing = missing_macros(self._wrong, traced)
+        if missing is None or not self._cures(missing.change):
+            return False
+        if len(missing.tests) == 1:
+            self._locate(missing.tests[0])
+        else:
+            places = (f"{from_here(test.file)}:{test.line}" for test in missing.tests)
+            self._no_line = f"Several lines ask for it: {listed(places)}."
+        return True
 
     def _tell_what_the_sanitizer_found(self) -> None:
         self._prove_undefined(self._first.undefined)
@@ -232,7 +247,7 @@ class Inquiry:
             return is_proved
         self._locate(statement)
         if cause:
-            self._prove(cause, f"traces on {right.name} and {self._wrong.name} part at this line")
+            self._prove(cause, f"traces on {right.name} and {self._wrong.name} lead to this line")
         elif statement.may_be_undefined:
             self._trap(only_at=statement)
         if cause == causes.CHAR_SIGN:  # The flag shows whether that is the only fault.

@@ -7,13 +7,21 @@ way is the one to mend, since the same experiment succeeds at each. These rules 
 2. A helper that did just what it was told is not the fault. Its caller chose it.
 3. A type that cannot hold its number is the fault, and not the statement that later reads it.
 4. A test is not the fault for what the library made, or for the types of the library's parameters.
+5. A macro is the fault, and not its use, where its text shows that: see `macros`.
 
 Where two statements fit equally well, the origin gets a `rival`, and neither is named.
 """
 
 import re
 
-from crossrig.diagnosis.traces import conditionals, conversions, helpers, origins, plain_chars
+from crossrig.diagnosis.traces import (
+    conditionals,
+    conversions,
+    helpers,
+    macros,
+    origins,
+    plain_chars,
+)
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.origins import How, Origin
 from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer, source_of
@@ -35,7 +43,9 @@ def chosen(origin: Origin, wrong: Run) -> Origin:
         origin = _out_of_a_swap(origin, wrong)
     elif origin.how == How.COMPUTED:
         origin = _narrow_parameter(origin) or plain_chars.to_the_declaration(origin)
-    return _out_of_a_test(origin) if origin.run.trace.is_test(origin.blamed) else origin
+    if origin.run.trace.is_test(origin.blamed):
+        origin = _out_of_a_test(origin)
+    return macros.into_a_macro(origin, wrong) or origin
 
 
 def _broken_promise(origin: Origin) -> Origin | None:
@@ -115,7 +125,10 @@ def _out_of_a_raw_helper(origin: Origin) -> Origin:
     trace = origin.run.trace
     frame = trace.frame_of[origin.blamed]
     bits = helpers.raw_access_bits(trace, frame)
-    widths = helpers.widths_with_an_order(trace, frame, bits) if bits else set()
+    if not bits:
+        return origin
+    files = {trace.site(frame).file, trace.site(frame - 1).file}
+    widths = helpers.widths_with_an_order(trace.function(frame), files, bits)
     if not widths or trace.is_test(frame - 1):
         return origin
     if bits in widths:

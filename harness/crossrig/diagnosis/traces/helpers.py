@@ -1,6 +1,7 @@
 """Tells what a small function is for: by what it did in a run, and by what its name promises."""
 
 import re
+from collections.abc import Iterable
 
 from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces.alignment import Run
@@ -121,10 +122,9 @@ def raw_access_bits(trace: Trace, frame: int) -> int:
     return sites[-1].bits if sites[-1].bits > 0 else max([0, *given])
 
 
-def widths_with_an_order(trace: Trace, frame: int, bits: int) -> set[int]:
-    """For a raw helper of that width, the widths for which its code also has a portable way."""
-    converted = re.compile(rf"{_CONVERSION}\s*\(\s*{re.escape(trace.function(frame))}\s*\(")
-    files = {trace.site(frame).file, trace.site(frame - 1).file}
+def widths_with_an_order(helper: str, files: Iterable[str], bits: int) -> set[int]:
+    """For a raw helper of that width, the widths for which these files also have a portable way."""
+    converted = re.compile(rf"{_CONVERSION}\s*\(\s*{re.escape(helper)}\s*\(")
     text = "\n".join(line for file in files for line in source_lines(file))
     widths = {bits} if converted.search(text) else set()
     for name in set(_CALLED.findall(text)):

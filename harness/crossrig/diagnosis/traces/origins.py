@@ -35,6 +35,8 @@ class How(enum.Enum):
     """A test in the code for one byte order keeps that code from running."""
     OWN_CODE = enum.auto()
     """Only one of the runs has the statement, by #if or by a test of the CPU."""
+    OWN_MACRO = enum.auto()
+    """Each build has its own definition of a macro, and the two give different answers."""
     CONVERTED = enum.auto()
     """The statement calls a correct conversion of byte order, for a number that agreed."""
     LEFT_OUT = enum.auto()
@@ -58,6 +60,14 @@ class How(enum.Enum):
         return changes_type or self in (How.LEFT_OUT, How.IGNORES_ORDER, How.SAME_SIDE)
 
 
+class Macro(NamedTuple):
+    name: str
+    file: str
+    line: int
+    has_parameters: bool
+    body: str
+
+
 class Origin(NamedTuple):
     how: How
     run: Run
@@ -77,6 +87,8 @@ class Origin(NamedTuple):
     """True if that declaration is in the blamed event's function."""
     rival: int | None = None
     """Another event that may as well be the fault. Neither is then named as the line."""
+    macro: Macro | None = None
+    """One that the blamed statement uses, and that is named in its place."""
 
 
 def returning_statement(trace: Trace, returned: int) -> int:
@@ -157,6 +169,9 @@ def _filler_in_parts(run: Run, store: int, load: int) -> int:
     trace = run.trace
     if casts_a_pointer(trace, load) or "union" in trace.site(load).notes:
         return load
+    writers = (piece.writer for piece in run.memory.read_by(load))
+    if all(each is not None and casts_a_pointer(trace, each) for each in writers):
+        return store  # It fills the whole number, so it was given what it expects.
     is_apart = trace.frame_of[store] != trace.frame_of[load]
     if is_apart and "local" in trace.site(load).notes:  # Its owner gave it out as another type.
         return as_seen_from(trace, store, trace.frame_of[load]) or load

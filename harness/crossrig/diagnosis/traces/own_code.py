@@ -78,6 +78,36 @@ def rival_of(run: Run, blamed: int, closure: Sequence[int]) -> int | None:
     return None
 
 
+def has_an_alternative(run: Run, event: int) -> bool:
+    """For an event that only this run has. True if the other has code of its own at that point."""
+    at, other = int(run.paired.searchsorted(event)), run.other
+    if not 0 < at < len(run.paired):
+        return False
+    between = range(int(other.paired[at - 1]) + 1, int(other.paired[at]))[:_LONGEST_TURN]
+    acting = (SiteKind.CALL, SiteKind.STORE, SiteKind.COPY)
+    return any(other.trace.kind(e) in acting and other.partner(e) is None for e in between)
+
+
+def cause_of_an_abort(run: Run, abort: int) -> int | None:
+    """An assertion only checks what it is given. This is the caller that computed that.
+
+    It is None unless only this run has that statement too.
+    """
+    trace = run.trace
+    tests = (e for e in trace.earlier_in_frame(abort) if trace.kind(e) == SiteKind.BRANCH)
+    event = next(tests, None)
+    for _ in range(_LONGEST_TURN):
+        if event is None or run.partner(event) is not None:
+            break
+        if trace.frame_of[event] < trace.frame_of[abort] and "computed" in trace.site(event).notes:
+            return event
+        if trace.kind(event) == SiteKind.LOAD:
+            event = run.memory.read_by(event)[0].writer
+        else:
+            event = next(iter(trace.inputs(event)), None)
+    return None
+
+
 def is_in_a_swapping_loop(trace: Trace, event: int, branch: int) -> bool:
     """One move of a byte chooses nothing. What goes wrong is the loop's unit or its extent."""
     frame = trace.frame_of[event]

@@ -23,7 +23,11 @@ def source_of(trace: Trace, event: int) -> str:
 def casts_a_pointer(trace: Trace, event: int) -> bool:
     """To a type that is wider than a byte."""
     is_noted = "pointer cast" in trace.site(event).notes
-    return is_noted or bool(_POINTER_CAST.search(source_of(trace, event)))
+    return is_noted or has_a_pointer_cast(source_of(trace, event))
+
+
+def has_a_pointer_cast(text: str) -> bool:
+    return bool(_POINTER_CAST.search(text))
 
 
 def cast_behind(trace: Trace, memory: Memory, access: int) -> int | None:

@@ -33,6 +33,7 @@ _NOISY = re.compile(
 )
 _READS_A_FILE = re.compile(r"(fread|p?read|recv|fgets|f?getc|getline|fscanf|ftell.?|.seek.?)(64)?")
 _MOVES_IN_A_FILE = re.compile(r"(f?write|f?putc|fputs|fread|read|.seek.?)(64)?")
+_ABORTS = re.compile(r"abort|__assert\w*")
 _TAKES_TEXT = re.compile(r"\w*(printf|scanf|strto\w+|ato[ifl]+)")
 """What other functions find behind their pointers is not known, so they are never blamed."""
 _LENGTH_ARGUMENTS = {"memcmp": (2,), "memchr": (2,), "fwrite": (1, 2), "write": (2,)}
@@ -244,6 +245,8 @@ class Slicer:
             assert ours is not None
             return Origin(How.CONVERTED, self._wrong, ours, self._wrong.after(ours) - 1)
         blamed = own_code.statement_to_blame(run, event, closure)
+        if site.kind == SiteKind.CALL and _ABORTS.fullmatch(site.name):
+            blamed = own_code.cause_of_an_abort(run, event) or blamed
         if blamed is None:
             return None
         if branch is not None and own_code.is_in_a_swapping_loop(trace, blamed, branch):

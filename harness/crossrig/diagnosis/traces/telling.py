@@ -41,6 +41,10 @@ def statement_of(origin: Origin, wrong: Run) -> Statement | None:
     file, line = origin.declaration or (site.file, site.line)
     if origin.declaration and not origin.is_local:
         function = ""
+    if origin.macro:
+        function, file, line = origin.macro[:3]
+        user = plain_name(trace.function(blamed))
+        evidence += f" The macro is used at {place_of(trace, blamed)}, in {user}."
     return Statement(file, line, function, evidence, cause, undefined, _doubt(origin, blamed))
 
 
@@ -71,6 +75,8 @@ def _evidence(origin: Origin, wrong: Run) -> str:
     run, trace = origin.run, origin.run.trace
     if origin.how == How.OWN_CODE:
         return _of_own_code(origin, wrong)
+    if origin.how == How.OWN_MACRO:
+        return _of_own_macro(origin, wrong)
     if origin.how == How.UNINITIALISED:
         return f"This reads memory that nothing has set: {_values(origin)}."
     if origin.how == How.IGNORES_ORDER:
@@ -96,7 +102,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         ending = _orders(run) if origin.how.is_byte_order else "What it writes differs"
         return f"{sentences[origin.how]} {ending}."
     values = _values(origin)
-    if origin.declaration:
+    if origin.declaration or origin.macro:
         values = f"at {place_of(trace, origin.shown)}, {values}"
     elif trace.site(origin.shown)[1:3] != trace.site(origin.blamed)[1:3]:
         values = f"at {_place(trace, origin.shown, origin.blamed)}, {values}"
@@ -143,6 +149,14 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
     is_beside = site.file == trace.site(blamed).file
     place = f"line {site.line}" if is_beside else place_of(wrong.trace, origin.shown)
     values = _values(origin._replace(run=wrong))
+    return f"{told} Their values first differ at {place}, where {values}."
+
+
+def _of_own_macro(origin: Origin, wrong: Run) -> str:
+    told = f"{wrong.trace.name} has this definition, and {wrong.other.trace.name} has another."
+    if origin.shown is None:
+        return f"{told} The wrong value comes from it."
+    place, values = place_of(wrong.trace, origin.shown), _values(origin._replace(run=wrong))
     return f"{told} Their values first differ at {place}, where {values}."
 
 
@@ -248,7 +262,7 @@ def _declaration(site: TraceSite) -> str:
 
 def _cause(origin: Origin) -> Cause | None:
     run, event = origin.run, origin.shown
-    if origin.how.is_own_code:
+    if origin.how.is_own_code or origin.how == How.OWN_MACRO:
         return None
     if origin.how in (How.NARROWED, How.PARAMETER):
         return causes.WORD_SIZE

@@ -128,12 +128,13 @@ class Trace:
 
     def noted_place(self, event: int, word: str) -> tuple[str, int] | None:
         """The user's file and line in such a note as "typedef at types.h:3"."""
-        for note in self.site(event).notes:
-            if note.startswith(f"{word} at "):
-                file, _, line = note.removeprefix(f"{word} at ").rpartition(":")
-                file = self._own_path(file)
-                return (file, int(line)) if is_users_file(file) else None
-        return None
+        notes = (note for note in self.site(event).notes if note.startswith(f"{word} at "))
+        return next(map(self.place_in, notes), None)
+
+    def place_in(self, note: str) -> tuple[str, int] | None:
+        file, _, line = note.partition(" at ")[2].rpartition(":")
+        file = self._own_path(file)
+        return (file, int(line)) if is_users_file(file) else None
 
     def stream(self, event: int) -> range:
         return self.streams[bisect.bisect_right(self.streams, event, key=lambda s: s.start) - 1]

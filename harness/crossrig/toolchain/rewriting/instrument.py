@@ -18,6 +18,7 @@ from crossrig.toolchain.rewriting import llvm_ir
 from crossrig.toolchain.rewriting.declared_types import DeclaredTypes, is_field
 from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Instruction, IrFunction
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
+from crossrig.toolchain.rewriting.used_macros import UsedMacros, without_macros
 
 _DECLARATIONS = (
     "declare hidden i64 @crossrig_trace(i64, i64, i64, i64) nounwind",
@@ -148,12 +149,13 @@ class _FunctionTracer:
         for instruction in (each for block in function.blocks for each in block.instructions):
             self._users.update(dict.fromkeys(instruction.locals, instruction))
 
-    def rewrite(self, table: str, opaque_pointers: bool) -> list[str]:
+    def rewrite(self, table: str, opaque_pointers: bool, macros: UsedMacros) -> list[str]:
         self._site(SiteKind.ENTER, self._debug.fields(self._function.debug).get("name", ""))
         for number, text in enumerate(self._function.parameters):
             notes = frozenset(["hidden copy"] if "byval(" in text else [])
             self._values[text.split()[-1]] = _Value(frozenset([-1 - number]), notes)
         bodies = [self._body(block) for block in self._function.blocks]
+        self._sites[0].notes.extend(macros.notes(self._sites))
 
         data = bytes(4) + self._table().encode() + bytes(1)
         kind = f"[{len(data)} x i8]"
@@ -473,16 +475,16 @@ def _return_type(call: str) -> str:
 
 def instrument(text: str) -> str:
     """A function with no debug information, such as a vector intrinsic, stays as it is."""
-    lines = text.split("\n")
+    lines = without_macros(text).split("\n")
     debug, opaque_pointers = DebugInfo(lines), bool(re.search(r"= alloca ptr\b|[ (]ptr %", text))
-    marks_scalars = " noundef " in text
+    marks_scalars, macros = " noundef " in text, UsedMacros(lines, debug)
     rewritten: list[str] = []
     for number, item in enumerate(llvm_ir.parse(lines)):
         if isinstance(item, str):
             rewritten.append(item)
         elif item.debug and not _is_naked(item):
             tracer = _FunctionTracer(item, debug, marks_scalars)
-            rewritten += tracer.rewrite(f"@crossrig.sites.{number}", opaque_pointers)
+            rewritten += tracer.rewrite(f"@crossrig.sites.{number}", opaque_pointers, macros)
         else:
             rewritten += _unchanged(item)
     return "\n".join([*rewritten, *_DECLARATIONS, ""])

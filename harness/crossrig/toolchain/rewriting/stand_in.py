@@ -20,7 +20,7 @@ _MAKES_NO_CODE = {"-E", "-M", "-MM", "-fsyntax-only", "-###", "-S"}
 _QUIET = ["-w", "-Qunused-arguments", "-Wno-unknown-warning-option"]
 _UNOPTIMISED = ["-O0", "-fno-lto", "-ffp-contract=off"]
 # Some tests run under Valgrind, which gives up on the DWARF 5 that Clang writes.
-_AS_TEXT = ["-S", "-emit-llvm", "-gdwarf-4", "-g2", "-fno-discard-value-names"]
+_AS_TEXT = ["-S", "-emit-llvm", "-gdwarf-4", "-g2", "-fdebug-macro", "-fno-discard-value-names"]
 _AS_WRITTEN = ["-Xclang", "-disable-llvm-passes"]
 
 
