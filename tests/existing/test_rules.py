@@ -238,6 +238,7 @@ def test_every_test_target_runs_unless_it_only_repeats_another(tmp_path, makefil
         ("test-more: unit\n\t./unit --verbose", False),
         ("test-more: tool\n\t./tool --version", False),
         ("test-more:\n\t$(MAKE) check CC=clang", False),
+        ("all: test-more\ntest-more: wire\n\t./wire", False),
         ("test-bench: speed\n\t./speed", False),
     ],
 )

@@ -84,14 +84,15 @@ class MakeRules:
     def goals_with_other_tests(self, goals: list[str]) -> list[str]:
         """The further ones that start a program or script of the project's which `goals` do not.
 
-        The rest run the same tests in another way, as under valgrind, or only use the product.
+        The rest run the same tests in another way, as under valgrind, or only use the product. One
+        that a plain `make` makes has run in the build.
         """
         made = {name for goal in goals for name in self.made_by(goal)}
         named = {*made, *re.findall(r"[^\s;&|<>]+", self._recipes_of(goals))}
         products = self.made_by(self.default_goal)
         named.update(name for name in products if not is_named_as_a_test(PurePosixPath(name).name))
         known = {PurePosixPath(name).name for name in named}
-        further = filter(_FURTHER_GOAL.fullmatch, sorted(self._rules.keys() - made))
+        further = filter(_FURTHER_GOAL.fullmatch, sorted(self._rules.keys() - made - products))
         return [x for x in further if is_named_as_a_test(x) and self._started_by(x) - known]
 
     def _started_by(self, goal: str) -> set[str]:
