@@ -29,7 +29,7 @@ def test_a_macro_is_named_only_if_its_text_is_the_fault(findings, name):
 def test_a_macro_that_is_named_has_its_use_in_the_evidence(findings):
     finding = findings["two_definitions"]
     assert finding["location"]["function"] == "LOAD16"
-    assert "used at library.c:8, in two_definitions" in finding["location"]["evidence"]
+    assert "used at library.c:7, in two_definitions" in finding["location"]["evidence"]
     assert finding["cause"] != "byte-order"
 
 

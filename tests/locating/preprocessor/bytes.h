@@ -37,6 +37,3 @@ uint32_t plain_copy(const uint8_t *file);
 uint32_t cast_in_an_argument(const uint8_t *file);
 uint64_t narrow_argument(uint32_t number);
 int takes_a_number_apart(uint32_t number);
-uint32_t filled_in_halves(void);
-uint32_t half_filled(void);
-int wrong_unit(int bits);

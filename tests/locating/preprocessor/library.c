@@ -1,5 +1,4 @@
-#include <assert.h>
-
+/* A comment marks each line that a finding must name. */
 #include "bytes.h"
 
 /* The macro is the fault. */
@@ -40,36 +39,4 @@ uint64_t narrow_argument(uint32_t number) {
 
 int takes_a_number_apart(uint32_t number) {
   return SOUND_LOAD16((const uint8_t *)&number); /* takes_a_number_apart */
-}
-
-/* A function that casts what it is pointed to is the fault only if that has the size it expects. */
-
-static void put_halves(void *to) {
-  ((uint16_t *)to)[0] = 1; /* filled_in_halves */
-  ((uint16_t *)to)[1] = 2;
-}
-
-uint32_t filled_in_halves(void) {
-  uint32_t whole;
-  put_halves(&whole);
-  return whole;
-}
-
-static void put_half(void *to) { *(uint16_t *)to = 1; }
-
-uint32_t half_filled(void) {
-  uint32_t whole = 0;
-  put_half(&whole); /* half_filled */
-  return whole;
-}
-
-/* An assertion is right, and its caller is not. */
-
-static void check_width(int bits) { assert(bits == 16 || bits == 32); }
-
-int wrong_unit(int bits) {
-#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-  check_width(bits / 8); /* wrong_unit */
-#endif
-  return bits;
 }

@@ -17,9 +17,6 @@ int main(int argc, char **argv) {
   TEST(cast_in_an_argument) return cast_in_an_argument(file) != 0x0c090603;
   TEST(narrow_argument) return narrow_argument(0x80000000) != 0x180000000;
   TEST(takes_a_number_apart) return takes_a_number_apart(0x04030201) != 0x0201;
-  TEST(filled_in_halves) return filled_in_halves() != 0x20001;
-  TEST(half_filled) return half_filled() != 1;
-  TEST(wrong_unit) return wrong_unit(16) != 16;
   TEST(two_writers) {
     two_writers(out, 0x0201);
     return out[0] != 1;

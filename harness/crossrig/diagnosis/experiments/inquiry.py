@@ -244,6 +244,7 @@ class Inquiry:
         if cause == causes.UNINITIALISED:  # A write that no event shows would look the same.
             if is_proved := self._cures(changes.zeroed_memory(self._wrong)):
                 self._locate(statement)
+            self._no_line = "The traces give no line: they do not show what wrote the wrong value."
             return is_proved
         self._locate(statement)
         if cause:

@@ -163,6 +163,8 @@ def _key(site: TraceSite, function: str) -> object:
         name = "" if name.startswith("_Z") else name.removesuffix("64")
     elif site.kind in (SiteKind.SOURCE, SiteKind.COPY, SiteKind.FILL):
         name = ""  # A struct that is returned has a name of the ABI's choosing.
+    elif name == "retval":
+        name = ""  # Another ABI has the caller give the place for it.
     elif site.kind != SiteKind.ARGUMENT:
         name = plain_name(name).rstrip("0123456789")  # Clang numbers the names that repeat.
     return site.kind, Path(site.file).name, plain_name(function), site.line, site.column, name

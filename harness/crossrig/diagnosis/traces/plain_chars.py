@@ -38,6 +38,8 @@ def to_the_declaration(origin: Origin) -> Origin:
                 return moved._replace(blamed=first, declaration=place, is_local=True)
         elif len(way) > 1 and (place := trace.noted_place(way[-2], "declared")):
             return moved._replace(declaration=place)
+    if run.other.trace.target.signed_char and (place := _field_of(trace, way)):
+        return moved._replace(declaration=place)  # Only a number needs the sign that it lacks.
     returns = [each for each in way if trace.kind(each) == SiteKind.RETURN]
     if trace.is_test(origin.blamed) and returns and trace.is_library(returns[0]):
         return moved._replace(blamed=trace.frame_of[returns[0]])
@@ -66,6 +68,12 @@ def _way_of_the_byte(run: Run, event: int) -> list[int]:
         event = sources[0]
         way.append(event)
     return way
+
+
+def _field_of(trace: Trace, way: list[int]) -> tuple[str, int] | None:
+    """The declaration of the first field or global variable that held the byte."""
+    shared = (each for each in reversed(way) if "local" not in trace.site(each).notes)
+    return next(filter(None, (trace.noted_place(each, "declared") for each in shared)), None)
 
 
 def _makes_a_number(trace: Trace, event: int) -> bool:

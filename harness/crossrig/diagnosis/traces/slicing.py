@@ -562,7 +562,7 @@ class Slicer:
 def _is_of_the_abi(run: Run, event: int) -> bool:
     """True for a step that only passes a value to or from a function, as each CPU does it."""
     trace, site = run.trace, run.trace.site(event)
-    if site.kind == SiteKind.ARGUMENT or "hidden copy" in site.notes:
+    if site.kind == SiteKind.ARGUMENT or {"hidden copy", "whole struct"} & set(site.notes):
         return True
     if any(at < 0 for at in site.inputs):
         return True

@@ -152,8 +152,10 @@ class _FunctionTracer:
     def rewrite(self, table: str, opaque_pointers: bool, macros: UsedMacros) -> list[str]:
         self._site(SiteKind.ENTER, self._debug.fields(self._function.debug).get("name", ""))
         for number, text in enumerate(self._function.parameters):
-            notes = frozenset(["hidden copy"] if "byval(" in text else [])
-            self._values[text.split()[-1]] = _Value(frozenset([-1 - number]), notes)
+            name, value = text.split()[-1], _Value(frozenset([-1 - number]))
+            if "byval(" in text:
+                value = value._replace(notes=frozenset(["hidden copy"]), name=name[1:])
+            self._values[name] = value
         bodies = [self._body(block) for block in self._function.blocks]
         self._sites[0].notes.extend(macros.notes(self._sites))
 
