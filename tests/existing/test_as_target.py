@@ -242,7 +242,9 @@ def test_git_keeps_its_index_and_a_new_tag_starts_a_new_build(cli, tmp_path):
     run_tests(cli, folder, status=0, cwd=folder)
     assert contents(folder) == before
     subprocess.run([*git, "tag", "v1"], check=True)
-    run_tests(cli, folder, status=1)
+    from_outside = run_tests(cli, folder, status=1)
+    head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    assert from_outside.report["run"]["commit"] == head
 
 
 @pytest.mark.exhaustive

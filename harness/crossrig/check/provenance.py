@@ -27,14 +27,15 @@ class Provenance:
     command: str = ""
     version: str = VERSION
     commit: str = ""
-    """Of the git checkout that holds the current folder. It ends in "-dirty" after an edit."""
+    """Of the project, or else of the current folder. It ends in "-dirty" after an edit."""
 
 
-def provenance_of(argv: Sequence[str]) -> Provenance:
+def provenance_of(argv: Sequence[str], folder: Path = Path()) -> Provenance:
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    commit = _git("describe", "--always", "--abbrev=40", "--exclude=*")
+    place = "-C", str(folder)
+    commit = _git(*place, "describe", "--always", "--abbrev=40", "--exclude=*")
     # `describe --dirty` would rewrite the user's index.
-    if commit and _git("status", "--porcelain", "--untracked-files=no"):
+    if commit and _git(*place, "status", "--porcelain", "--untracked-files=no"):
         commit += "-dirty"
     return Provenance(date, shlex.join(["crossrig", *argv]), commit=commit)
 

@@ -134,12 +134,13 @@ def request_for(args: argparse.Namespace, job: "Job", suites: Sequence[str]) -> 
     from crossrig.check.plan import Request
     from crossrig.check.provenance import provenance_of
 
+    words = settings.without_secrets(args.settings, args.command_line)
     request = Request(
         job,
         suites,
         bool(args.allow_missing),
         bool(getattr(args, "allow_unsupported", False)),
-        provenance_of(settings.without_secrets(args.settings, args.command_line)),
+        provenance_of(words, job.project.folder if job.project else Path()),
         added_builds=args.added_builds is not False,
         steers=getattr(args, "steer", False) is not False,
         coverage=bool(args.coverage),
