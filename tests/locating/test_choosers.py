@@ -22,9 +22,10 @@ RIVALS = {
 }
 LISTS = """\
 cmake_minimum_required(VERSION 3.20)
-project(sample C)
+project(sample {language})
 enable_testing()
-add_executable(main main.c library.c)
+file(GLOB sources *.c *.cc)
+add_executable(main ${{sources}})
 foreach(name {names})
   add_test(NAME ${{name}} COMMAND main ${{name}})
 endforeach()
@@ -32,7 +33,8 @@ endforeach()
 
 
 def names_in(project):
-    return re.findall(r"^  TEST\((\w+)\)", (project / "main.c").read_text(), re.MULTILINE)
+    (main,) = project.glob("main.*")
+    return re.findall(r"^  TEST\((\w+)\)", main.read_text(), re.MULTILINE)
 
 
 def findings_in(project, compiler, cli, tmp_path_factory):
@@ -41,9 +43,12 @@ def findings_in(project, compiler, cli, tmp_path_factory):
     clang = shutil.which(compiler)
     assert clang, f"{compiler} is not installed"
     (tools / "clang").symlink_to(clang)
+    (tools / "clang++").symlink_to(clang)
     shutil.copytree(project, folder, dirs_exist_ok=True)
-    (folder / "CMakeLists.txt").write_text(LISTS.format(names=" ".join(names_in(project))))
-    words = "--device=x86_64", "--device=powerpc", "--retries=0", "--explain=600", "--json=r.json"
+    language, device = ("C", "powerpc") if (project / "main.c").exists() else ("CXX", "s390x")
+    lists = LISTS.format(language=language, names=" ".join(names_in(project)))
+    (folder / "CMakeLists.txt").write_text(lists)
+    words = "--device=x86_64", f"--device={device}", "--retries=0", "--explain=600", "--json=r.json"
     done = cli("test", *words, cwd=folder, env={"PATH": f"{tools}:{os.environ['PATH']}"})
     assert done.returncode == 1, done.stdout + done.stderr
     found = json.loads((folder / "r.json").read_text())["findings"]

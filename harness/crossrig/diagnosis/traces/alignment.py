@@ -243,8 +243,12 @@ def _walk(
         first, second = int(ours.path[i]), int(theirs.path[j])
         if ours.keys[first] == theirs.keys[second]:
             stretches.append((i, j, 1))
-            ours.rejoins[first], theirs.rejoins[second] = ours.after(first), theirs.after(second)
-            first, second = ours.rejoins[first], theirs.rejoins[second]
+            ends = ours.after(first), theirs.after(second)
+            is_left = _is_thrown(ours, first, ends[0]) or _is_thrown(theirs, second, ends[1])
+            ours.rejoins[first], theirs.rejoins[second] = (
+                (own.stop, other.stop) if is_left else ends
+            )
+            first, second = ends
         elif _call_the_same(ours.trace.site(first), theirs.trace.site(second)):
             stretches.append((i, j, 1))
             first, second = first + 1, second + 1
@@ -266,6 +270,13 @@ def _walk(
             first, second = first + 1, second + 1
         i, j = int(ours.path.searchsorted(first)), int(theirs.path.searchsorted(second))
     return stretches
+
+
+def _is_thrown(run: Run, branch: int, after: int) -> bool:
+    """True if an exception or a longjmp left its function. What catches that is due to it too."""
+    trace = run.trace
+    end = trace.end_of(trace.frame_of[branch])
+    return trace.kind(end) != SiteKind.RETURN and end < after < trace.stream(branch).stop
 
 
 def _call_the_same(ours: TraceSite, theirs: TraceSite) -> bool:

@@ -217,6 +217,8 @@ def _filler_of_numbers(trace: Trace, mover: int, reader: int) -> int | None:
 
 def _taker_apart(run: Run, reader: int | None, store: int, piece: Piece) -> int:
     trace = run.trace
+    if reader is not None and all("union" in trace.site(e).notes for e in (reader, store)):
+        return reader
     if piece.copies:
         blamed = piece.copies[-1]
         if not trace.site(blamed).inputs:  # Its length is fixed, so it knows the type.

@@ -34,6 +34,9 @@ _NOISY = re.compile(
 _READS_A_FILE = re.compile(r"(fread|p?read|recv|fgets|f?getc|getline|fscanf|ftell.?|.seek.?)(64)?")
 _MOVES_IN_A_FILE = re.compile(r"(f?write|f?putc|fputs|fread|read|.seek.?)(64)?")
 _ABORTS = re.compile(r"abort|__assert\w*")
+_FILLS_A_STRING = re.compile(r"_ZNS\w+(append|assign|write|C[12])EPKc[ijlm]\w*")
+"""C++'s strings and streams are compiled into its library. These take a pointer and a length."""
+_READS_A_STRING = re.compile(r"memcmp|_ZNK?St7__cxx11\w+")
 _TAKES_TEXT = re.compile(r"\w*(printf|scanf|strto\w+|ato[ifl]+)")
 """What other functions find behind their pointers is not known, so they are never blamed."""
 _LENGTH_ARGUMENTS = {"memcmp": (2,), "memchr": (2,), "fwrite": (1, 2), "write": (2,)}
@@ -497,6 +500,8 @@ class Slicer:
             is_explained |= bytes_differ
         if _READS_A_FILE.fullmatch(name):
             return (yield from self._earlier_in_file(call)) if effect_differs else None
+        if effect_differs and not is_explained and _READS_A_STRING.fullmatch(name):
+            return (yield from self._earlier_calls(call, _FILLS_A_STRING))
         has_pointers = any(trace.site(each).bits == POINTER for each in arguments)
         if is_explained or not effect_differs or (has_pointers and not _TAKES_TEXT.fullmatch(name)):
             return None
@@ -512,8 +517,11 @@ class Slicer:
         return self._accepted(Origin(How.LIBRARY, run, call, shown))
 
     def _earlier_in_file(self, call: int) -> Search:
-        trace = self._wrong.trace
-        for earlier in trace.calls_of(_MOVES_IN_A_FILE, range(call))[:_MOST_FILE_CALLS]:
+        return (yield from self._earlier_calls(call, _MOVES_IN_A_FILE))
+
+    def _earlier_calls(self, call: int, names: re.Pattern[str]) -> Search:
+        """For bytes that were kept where no event shows them."""
+        for earlier in self._wrong.trace.calls_of(names, range(call))[:_MOST_FILE_CALLS]:
             if origin := (yield from self.library_call(earlier, False)):
                 return origin
         return None
@@ -528,7 +536,12 @@ class Slicer:
         if partner is None or is_written or not trace.values[argument]:
             return None, False
         size = _BYTES_COMPARED
-        if (factors := _LENGTH_ARGUMENTS.get(name)) and len(given) > max(factors):
+        factors = _LENGTH_ARGUMENTS.get(name)
+        if _FILLS_A_STRING.fullmatch(name):
+            if argument != given[1]:
+                return None, False
+            factors = (2,)
+        if factors and len(given) > max(factors):
             size = min(
                 size,
                 trace.values[given[factors[0]]] * (trace.values[given[2]] if factors[1:] else 1),
