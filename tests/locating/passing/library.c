@@ -1,6 +1,7 @@
 /* A comment marks each line that a finding must name. */
 #include <assert.h>
 #include <stdint.h>
+#include <string.h>
 
 /* A function that casts what it is pointed to is the fault only if that has the size it expects. */
 
@@ -21,6 +22,45 @@ uint32_t half_filled(void) {
   uint32_t whole = 0;
   put_half(&whole); /* half_filled */
   return whole;
+}
+
+/* A copy of any length still knows the type of its own variable, or of its own table. */
+
+static uint32_t last_bytes(const char *text, size_t size) {
+  uint32_t word = 0;
+  memcpy(&word, text, size); /* short_tail */
+  return word + 1;
+}
+
+uint32_t short_tail(const char *text) { return last_bytes(text, 3); }
+
+void from_a_table(char *text, int at) {
+  static const uint16_t pairs[2] = {0x3030, 0x3130};
+  memcpy(text, &pairs[at], 2); /* from_a_table */
+}
+
+/* What a function does shows that it is a swap, and whether it is a sound one. */
+
+static uint32_t turned(uint32_t word) { return word << 16 | word >> 16; /* unnamed_swap */ }
+
+static uint16_t turned_half(uint16_t half) { return (uint16_t)(half << 8 | half >> 8); }
+
+uint32_t unnamed_swap(const char *file) {
+  uint32_t word;
+  memcpy(&word, file, 4);
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+  word = turned(word);
+#endif
+  return word;
+}
+
+uint32_t narrow_swap(const char *file) {
+  uint32_t word;
+  memcpy(&word, file, 4);
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+  word = turned_half((uint16_t)word); /* narrow_swap */
+#endif
+  return word;
 }
 
 /* An assertion is right, and its caller is not. */

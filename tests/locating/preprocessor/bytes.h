@@ -8,11 +8,13 @@
   ((at)[1] = (uint8_t)(number), (at)[0] = (uint8_t)((number) >> 8))
 #define SOUND_LOAD16(at) ((at)[0] | (at)[1] << 8)
 #define TO_LE32(number) __builtin_bswap32(number)
+#define FROM_LE32(number) ((number) << 24 | (number) >> 24) /* broken_swap */
 #else
 #define LOAD16(at) (*(const uint16_t *)(at))
 #define STORE16(at, number) (*(uint16_t *)(at) = (number))
 #define SOUND_LOAD16(at) (*(const uint16_t *)(at))
 #define TO_LE32(number) (number)
+#define FROM_LE32(number) (number)
 #endif
 
 #ifdef HOST_IS_BIG_ENDIAN /* same_side */
@@ -29,6 +31,7 @@
 
 int two_definitions(const uint8_t *file);
 void two_writers(uint8_t *file, uint16_t number);
+uint32_t broken_swap(const uint8_t *file);
 int same_side(const uint8_t *file);
 uint32_t raw_macro(const uint8_t *file);
 uint64_t narrow_constant(int place);

@@ -10,6 +10,12 @@ int two_definitions(const uint8_t *file) {
 
 void two_writers(uint8_t *file, uint16_t number) { STORE16(file, number); }
 
+uint32_t broken_swap(const uint8_t *file) {
+  uint32_t word;
+  memcpy(&word, file, 4);
+  return FROM_LE32(word);
+}
+
 int same_side(const uint8_t *file) { return FROM_LE16(*(const uint16_t *)file); }
 
 uint32_t raw_macro(const uint8_t *file) { return TWICE_THE_WORD(file); }

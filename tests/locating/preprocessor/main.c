@@ -9,6 +9,7 @@ int main(int argc, char **argv) {
   _Alignas(4) uint8_t out[4] = {0};
 
   TEST(two_definitions) return two_definitions(file) != 0x0202;
+  TEST(broken_swap) return broken_swap(file) != 0x04030201;
   TEST(same_side) return same_side(file) != 0x0201;
   TEST(raw_macro) return raw_macro(file) != 0x08060402;
   TEST(narrow_constant) return narrow_constant(30) != 1ull << 34;

@@ -40,7 +40,7 @@ def chosen(origin: Origin, wrong: Run) -> Origin:
     elif origin.how == How.LIBRARY:
         origin = _to_the_format(origin)
     elif origin.how == How.OWN_CODE:
-        origin = _out_of_a_swap(origin, wrong)
+        origin = _into_a_broken_swap(origin, wrong) or _out_of_a_swap(origin, wrong)
     elif origin.how == How.COMPUTED:
         origin = _narrow_parameter(origin) or plain_chars.to_the_declaration(origin)
     if origin.run.trace.is_test(origin.blamed):
@@ -147,6 +147,27 @@ def _to_the_format(origin: Origin) -> Origin:
             break
         blamed = call
     return origin._replace(blamed=blamed)
+
+
+def _into_a_broken_swap(origin: Origin, wrong: Run) -> Origin | None:
+    """Whatever its name, a function fails to swap if a swap of its argument would be right."""
+    if not conversions.fails_to_swap(origin, wrong):
+        return None
+    trace, blamed = wrong.trace, origin.blamed
+    events = trace.on_its_line(blamed)
+    while calls := [each for each in events if _changes_a_number(trace, each)]:
+        blamed = origins.returning_statement(trace, calls[0] - 1)
+        events = trace.earlier_in_frame(calls[0] - 1)
+    return None if blamed == origin.blamed else origin._replace(blamed=blamed)
+
+
+def _changes_a_number(trace: Trace, result: int) -> bool:
+    """True for the result of a user's function of one number, which is no sound conversion."""
+    if trace.kind(result) != SiteKind.RESULT or not trace.is_traced_result(result):
+        return False
+    frame = trace.frame_of[result - 1]
+    has_one_number = helpers.argument_and_result(trace, frame) is not None
+    return has_one_number and trace.is_users(frame) and not helpers.is_a_conversion(trace, frame)
 
 
 def _out_of_a_swap(origin: Origin, wrong: Run) -> Origin:

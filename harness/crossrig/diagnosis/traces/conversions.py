@@ -183,6 +183,25 @@ def joined_from_parts(run: Run, own_code: Sequence[int]) -> Origin | None:
     return None
 
 
+def fails_to_swap(origin: Origin, wrong: Run) -> bool:
+    """True if the statement reads a number that a swap would make right, and gives something else.
+
+    A correct swap of fewer bytes does not count, since that is only the wrong one to use.
+    """
+    trace, shown = wrong.trace, origin.shown
+    partner = None if shown is None else wrong.partner(shown)
+    if origin.run is not wrong or shown is None or partner is None:
+        return False
+    size, result, wanted = trace.size(shown), trace.values[shown], wrong.other.trace.values[partner]
+    loads = (e for e in trace.on_its_line(origin.blamed) if trace.kind(e) == SiteKind.LOAD)
+    given = next(
+        (trace.values[e] for e in loads if is_reversed(trace.values[e], wanted, size)), None
+    )
+    if given is None or given in (result, wanted):
+        return False
+    return not any(is_reversed(given % 256**part, result, part) for part in (2, 4))
+
+
 def is_swapped_at_once(run: Run, event: int) -> bool:
     """True if this run goes on to make the other's value of it, as a correct reader does."""
     partner, trace = run.partner(event), run.trace

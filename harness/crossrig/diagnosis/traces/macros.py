@@ -1,20 +1,20 @@
 """Moves the blame from a statement into a macro that it uses.
 
 A trace gives all of a macro's code the position of its use, so the text must show that the fault is
-in the definition, and not in the arguments or in the choice of that macro. It does in four cases:
+in the definition, and not in the arguments or in the choice of that macro. It does in five cases:
 
 1. Each build has its own definition, both do some work, and they give different answers.
 2. Both builds have the definition that stands under a test of the byte order.
 3. The definition itself takes bytes as a number, and has no twin for a fixed order.
 4. The only type in the statement whose width depends on the CPU is in the definition.
+5. A swap of the number that it is given would be right, and it makes something else of it.
 """
 
-import itertools
 import re
 from collections.abc import Iterable
 
 from crossrig.diagnosis.location import source_lines
-from crossrig.diagnosis.traces import conditionals, helpers
+from crossrig.diagnosis.traces import conditionals, conversions, helpers
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.origins import How, Macro, Origin
 from crossrig.diagnosis.traces.pointers import has_a_pointer_cast
@@ -47,6 +47,10 @@ def into_a_macro(origin: Origin, wrong: Run) -> Origin | None:
     statement = _statement_at(trace, origin.blamed)
     ours = _macros_in(statement, trace, frames[0])
     theirs = _macros_in(statement, run.other.trace, frames[1])
+    if origin.how == How.OWN_CODE and conversions.fails_to_swap(origin, wrong):
+        shifting = [macro for macro in ours.values() if "<<" in macro.body]
+        if len(shifting) == 1 and "<<" not in statement:
+            return origin._replace(macro=shifting[0])
     pairs = [(ours[name], theirs[name]) for name in ours if name in theirs]
     if differing := [pair for pair in pairs if pair[0].body != pair[1].body]:
         if origin.how == How.OWN_CODE and origin.parting is not None:
@@ -109,10 +113,7 @@ def _narrows_within(run: Run, event: int) -> bool:
 def _reads_another_type(run: Run, event: int) -> bool:
     """True if the statement takes apart a number from elsewhere, which no definition could mend."""
     trace, line = run.trace, run.trace.site(event).line
-    events = itertools.takewhile(
-        lambda each: trace.site(each).line == line, [event, *trace.earlier_in_frame(event)]
-    )
-    for load in (each for each in events if trace.kind(each) == SiteKind.LOAD):
+    for load in (each for each in trace.on_its_line(event) if trace.kind(each) == SiteKind.LOAD):
         for piece in run.memory.read_by(load):
             if piece.writer is None or trace.kind(piece.writer) != SiteKind.STORE:
                 continue

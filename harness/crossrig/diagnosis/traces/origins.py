@@ -141,7 +141,10 @@ def _reinterpretation(run: Run, reader: int | None, size: int, piece: Piece) -> 
     if writer is not None and trace.kind(writer) == SiteKind.STORE and not piece.copies:
         blamed = _filler_in_parts(run, writer, reader)
     elif mover is not None and _fills_just_that(trace, mover, reader):
-        blamed = chooser_of(trace, mover)
+        is_own = (
+            "local" in trace.site(reader).notes and trace.frame_of[mover] == trace.frame_of[reader]
+        )
+        blamed = mover if is_own else chooser_of(trace, mover)
         if _variable_lengths(trace, blamed):  # It still does not know the type.
             blamed = as_seen_from(trace, mover, trace.frame_of[reader]) or blamed
     elif mover is not None and (filler := _filler_of_numbers(trace, mover, reader)) is not None:

@@ -567,8 +567,13 @@ class Slicer:
                 return origin, True
         if at is None or any(map(self._is_wrong_write, ours)):
             return None, at is not None
-        if self._orders_differ and self._correspond(ours, theirs) and ours[0].writer is not None:
-            return origins.reinterpretation(run, call, 1, ours[0]), True
+        if self._orders_differ and self._correspond(ours, theirs):
+            if ours[0].writer is not None:
+                return origins.reinterpretation(run, call, 1, ours[0]), True
+            if ours[0].copies and "typed" in trace.site(ours[0].copies[-1] - 1).notes:
+                return Origin(
+                    How.NUMBER_AS_BYTES, run, ours[0].copies[-1], call
+                ), True  # Constants.
         return (yield run, argument), True
 
 

@@ -118,10 +118,7 @@ def _at_death(slicer: Slicer, run: Run, stream: range) -> Search:
     trace, last = run.trace, stream[-1]
     if run.parting(last) is not None or last in run.rejoins:
         return (yield run, last)
-    line = trace.site(last).line
-    statement = [last, *trace.earlier_in_frame(last)]
-    ends = (at for at, event in enumerate(statement) if trace.site(event).line != line)
-    statement = statement[: next(ends, len(statement))]
+    statement = trace.on_its_line(last)
     if trace.kind(last) != SiteKind.CALL:
         done = (at for at, event in enumerate(statement) if trace.kind(event) == SiteKind.STORE)
         statement = statement[: next(done, len(statement))]

@@ -181,6 +181,11 @@ class Trace:
         events: list[int] = order[start:place][::-1].tolist()
         return events
 
+    def on_its_line(self, event: int) -> list[int]:
+        """The event, and those of its line that came just before it."""
+        line, events = self.site(event).line, [event, *self.earlier_in_frame(event)]
+        return list(itertools.takewhile(lambda each: self.site(each).line == line, events))
+
     def inputs(self, event: int) -> list[int]:
         """The events from which its value is computed."""
         site = self.site(event)
