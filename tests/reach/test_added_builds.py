@@ -448,23 +448,18 @@ def test_a_test_that_dies_of_an_instruction_gets_advice(cli, tmp_path):
     assert (done.returncode, "-march=native and its like" in done.stdout) == (1, True), done.stdout
 
 
-def test_the_unoptimised_builds_passes_are_kept_until_anything_changes_or_fails(cli, tmp_path):
-    source = '#include <stdlib.h>\nint same(int x) { return getenv("BREAK") ? 0 : x; }\n'
+def test_the_unoptimised_build_runs_again_in_an_equal_run(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        "#include <stdlib.h>\nint same(int x) {\n#ifndef __OPTIMIZE__\n"
+        '  if (getenv("BREAK")) return 0;\n#endif\n  return x;\n}\n'
+    )
     call = '--function={call="same(x)", expect="return == x"}'
 
-    def run(*flags, **env):
-        done, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer", *flags, env=env)
-        assert cells(report) == ["x86_64", "x86_64+O0"]
-        failing = {failure["variant"] or "baseline" for failure in report["failures"]}
-        return "kept from an earlier run" in done.stdout, failing
+    def failing(**env):
+        _, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer", env=env)
+        return {failure["variant"] for failure in report["failures"]}
 
-    (tmp_path / "f.c").write_text(source)
-    assert [run(), run(), run("--seed=1")] == [(False, set()), (True, set()), (False, set())]
-    assert run(BREAK="1") == (False, {"baseline", "O0"})
-    assert run() == (False, set())
-    breaks = "#ifndef __OPTIMIZE__\n#define getenv(_) 1\n#endif\n"
-    (tmp_path / "f.c").write_text(source.replace("int same", breaks + "int same"))
-    assert [run(), run()] == [(False, {"O0"})] * 2
+    assert [failing(), failing(BREAK="1")] == [set(), {"O0"}]
 
 
 def test_a_new_sample_is_counted(cli, tmp_path):

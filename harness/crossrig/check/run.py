@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from crossrig.cases.suite import Status
-from crossrig.check import kept_passes
 from crossrig.check.execute import Execution, PartResult
 from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
@@ -58,35 +57,23 @@ def run_check(
             raise KeyboardInterrupt
         return done
 
-    def run_late_cells(done: frozenset[str], why: str) -> bool:
+    def run_late_cells(done: frozenset[str]) -> bool:
         if not (late := [cell.name for cell in plan.cells if cell.name not in done]):
             return True
-        progress.say(f"Running on {', '.join(late)} too, {why}")
+        progress.say(f"Running on {', '.join(late)} too, for what the tests compiled")
         board = TaskBoard(replace(Orders.of(plan), finished_cells=done), start, add)
         with progress.ticking(f"{len(parts)}/{len(plan.own_parts) * len(plan.cells)} parts"):
             return run_tasks(plan, board, coordinator, jobs, remote_workers)
 
-    def run_planned_cells() -> bool:
-        kept = kept_passes.recall(plan)
-        spared = frozenset(part.cell for part in kept)
-        board = TaskBoard(replace(Orders.of(plan), finished_cells=spared), start, add)
-        with progress.ticking(f"0/{len(plan.own_parts) * len(plan.cells)} parts"):
-            if not run_tasks(plan, board, coordinator, jobs, remote_workers):
-                return False
-        if kept and all(part.passed for part in parts):
-            parts.extend(kept)
-            return True
-        kept_passes.keep(plan, parts)
-        done = frozenset(cell.name for cell in plan.cells) - spared
-        return run_late_cells(done, "since its earlier passes may not hold")
-
     finished, measurements = True, []
     if plan.cells and plan.own_parts:
         names = ", ".join(suite.name for suite in plan.suites)
+        board = TaskBoard(Orders.of(plan), start, add)
         try:
             seed = "" if plan.job.project else f" with seed {plan.job.seed}"
             progress.say(f"Running {names}{seed}")
-            finished = run_planned_cells()
+            with progress.ticking(f"0/{len(plan.own_parts) * len(plan.cells)} parts"):
+                finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
             if finished and (wider := with_late_cells(plan, coordinator.inventory)):
                 ran = {(cell.name, cell.variant, cell.built_for) for cell in plan.cells}
                 plan = wider
@@ -94,7 +81,7 @@ def run_check(
                     x.name for x in plan.cells if (x.name, x.variant, x.built_for) in ran
                 )
                 parts[:] = [part for part in parts if part.cell in done]
-                finished = run_late_cells(done, "for what the tests compiled")
+                finished = run_late_cells(done)
             if finished:
                 measurements = measure(plan, parts, run_instrumented)
             excuses = request.known or request.only_differences

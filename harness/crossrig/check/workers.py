@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from crossrig.check import forked_workers
@@ -16,7 +16,7 @@ _MAX_WORKERS = 16
 _FEW_FUNCTIONS = 3
 
 
-def default_worker_count(plan: Plan, finished_cells: Collection[str]) -> int:
+def default_worker_count(plan: Plan) -> int:
     """One for each core that emulates, and one for each device elsewhere.
 
     An added build runs beside its baseline if a core is idle, unless a worker costs more than that.
@@ -25,8 +25,7 @@ def default_worker_count(plan: Plan, finished_cells: Collection[str]) -> int:
     here = sum(group.capacity for group in groups if group.specs[0].on_this_machine)
     elsewhere = sum(group.capacity for group in groups) - here
     if not (plan.request.case_filter or 0 < len(plan.job.functions) <= _FEW_FUNCTIONS):
-        added = (x for x in plan.cells if x.is_added and x.name not in finished_cells)
-        here += sum(cell.group.specs[0].slot_for_each_worker for cell in added)
+        here += sum(x.is_added and x.group.specs[0].slot_for_each_worker for x in plan.cells)
     return min(min(here, len(os.sched_getaffinity(0))) + elsewhere, _MAX_WORKERS)
 
 
@@ -39,7 +38,7 @@ def run_tasks(
             coordinator.files[artifact.digest] = artifact.path
             coordinator.files |= {digest: path for path, digest in artifact.files}
     if count is None and not remote:
-        count = default_worker_count(plan, board.orders.finished_cells)
+        count = default_worker_count(plan)
     reason, interrupted = "", False
     try:
         if remote:
