@@ -476,3 +476,18 @@ def test_a_new_sample_is_counted(cli, tmp_path):
         _, report = check(cli, tmp_path, *SAME[:2], call, "--no-steer")
         left.append([each["line"] for each in report["unreached"]])
     assert left == [[4], []]
+
+
+def test_code_that_needs_a_feature_in_every_build_is_told_how_to_get_it(cli, tmp_path):
+    (tmp_path / "f.c").write_text(
+        "#include <immintrin.h>\n"
+        "int same(int x) {\n  if (x == 0x51c3a7e9) return MAGIC;\n"
+        "  return _mm256_extract_epi32(_mm256_set1_epi32(x), 3);\n}\n"
+    )
+    call = '--function={call="same(x)", expect="return == x"}'
+    arguments = "check", "-n1", *SAME[:2], call, "--device=x86_64@haswell"
+    done = cli(*arguments, "--cflags=-DMAGIC=x", cwd=tmp_path)
+    assert (done.returncode, "add --build-for-cpu" in done.stderr) == (2, True), done.stderr
+    for magic, status in ("x", 0), ("0", 1):
+        done = cli(*arguments, f"--cflags=-DMAGIC={magic}", "--build-for-cpu", cwd=tmp_path)
+        assert done.returncode == status, done.stdout

@@ -26,6 +26,7 @@ from crossrig.subjects.variants import (
     Variant,
     choose_variants,
 )
+from crossrig.toolchain.diagnostics import NEEDS_MORE_FEATURES
 from crossrig_devices import probe
 from crossrig_devices.targets import Cpu
 
@@ -36,10 +37,6 @@ _LEAST_OPTIMISED = (
     *choose_variants(["O1"]),
 )
 """Each stands in for the one before. Intrinsics and assembly may need constants to be folded."""
-NEEDS_MORE_FEATURES = re.compile(
-    r"target specific option mismatch|needs (isa option|target feature)|processor does not support"
-    r"|requires (target feature|z\d+|the .* option|ISA extension)|instruction requires"
-)
 _NO_INTRINSICS = re.compile(r"(intrin|riscv_vector|arm_\w+|altivec)\.h'?:? (No such file|file not)")
 
 

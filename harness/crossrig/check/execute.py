@@ -24,7 +24,6 @@ from crossrig.cases.kept import BatchCursor, CaseBatch
 from crossrig.cases.stored import shelf_for
 from crossrig.cases.suite import Job, KeptCases, Outcome, Suite, T
 from crossrig.check import races
-from crossrig.check.added_cells import NEEDS_MORE_FEATURES
 from crossrig.check.known import Scope, is_failed_start
 from crossrig.check.plan import SUBJECT, Builds
 from crossrig.check.tally import DeviceTally, summarise
@@ -44,6 +43,7 @@ from crossrig.lab import attendance
 from crossrig.lab.groups import GroupLeaser
 from crossrig.reach.counts import Counts, Measurement
 from crossrig.toolchain.artifact import Artifact
+from crossrig.toolchain.diagnostics import NEEDS_MORE_FEATURES
 
 _COMPILE_ERROR = re.compile(r"\S+:\d+:\d+: (fatal )?error: .*|undefined reference to .*")
 

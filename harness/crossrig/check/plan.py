@@ -321,6 +321,10 @@ def _steered(plan: Plan) -> Plan:
         places.append(SteeredCode(survey.files, str(own), cpus, survey.foreign_constants))
     if own not in chosen:  # The code may not be for this machine. Then qemu must serve.
         places.append(SteeredCode(survey.files, chosen[0].name, (), survey.foreign_constants))
+    if cell := next((x for x in plan.cells if x.variant == BASELINE and x.built_for), None):
+        # Under --build-for-cpu, the code may not compile for any plainer CPU.
+        constants = survey.foreign_constants
+        places.append(SteeredCode(survey.files, cell.target.name, (), constants, cell.built_for))
     for suite in plan.suites:
         try:
             job = _steered_by(suite, job, places)

@@ -26,6 +26,8 @@ class SteeredCode(NamedTuple):
     """The models, of those that this machine can run, whose builds have branches of their own."""
     foreign_constants: Sequence[int] = ()
     """Those that only other CPUs' branches compare with, where no search here can follow."""
+    baseline_cpu: Cpu | None = None
+    """The model to build for and to search on, where the target's plain build will not do."""
 
 
 def kept_inputs(

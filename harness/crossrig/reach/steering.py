@@ -134,13 +134,13 @@ class Tracer:
 
 def tracers(settings: BuildSettings, code: SteeredCode, timeout: float) -> Iterator[Tracer]:
     """For the baseline, and then for each CPU. Raises an Error if one cannot be built here."""
-    target = get_target(code.target)
+    target, model = get_target(code.target), code.baseline_cpu
     with (
         contextlib.redirect_stderr(io.StringIO()),  # What the subject prints.
         Lab(Inventory.open(None, None)) as lab,
-        lab.lease(target.name) as device,
+        lab.lease(f"{target}@{model}" if model else target.name) as device,
     ):
-        for cpu_flags in ((), *(cpu.flags for cpu in code.cpus)):
+        for cpu_flags in (model.flags if model else (), *(cpu.flags for cpu in code.cpus)):
             flags = *joined(cpu_flags, settings.cflags), *_FLAGS
             try:
                 artifact = subject_artifact(replace(settings, cflags=flags), target)
