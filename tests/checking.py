@@ -7,7 +7,8 @@ from crossrig.cases.suite import Outcome, all_suites
 from crossrig.check.execute import Execution, Worker
 from crossrig.check.explaining import explain
 from crossrig.check.known import Scope
-from crossrig.check.plan import SUBJECT, Request, make_plan
+from crossrig.check.plan import SUBJECT, Request
+from crossrig.check.planning import make_plan
 from crossrig.check.progress import Progress
 from crossrig.check.verdict import judge
 from crossrig.lab.coordinator import Coordinator, LeaseOptions

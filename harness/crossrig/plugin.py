@@ -176,8 +176,8 @@ def _add_known_failures(config: pytest.Config) -> None:
         if update:
             raise InputError("--crossrig-update-known needs --crossrig-known FILE")
         return
+    from crossrig.check.cell_builds import left_out_of
     from crossrig.check.known_file import read_known
-    from crossrig.check.plan import left_out_of
     from crossrig.check.pytest_known import KnownFailures
 
     folder = config.rootpath if typed is None else config.invocation_params.dir

@@ -11,8 +11,9 @@ import pytest
 
 import crossrig
 from crossrig.cases.suite import Job
-from crossrig.check import plan as planning
+from crossrig.check import cell_builds
 from crossrig.check.execute import Execution, Worker
+from crossrig.check.plan import SUBJECT
 from crossrig.check.run import changed_files
 from crossrig.check.verdict import judge
 from crossrig.diagnosis import findings, pipeline
@@ -48,7 +49,7 @@ def test_an_edit_after_planning_changes_nothing_that_is_tested(lab, own_copy):
     results = judge(plan, execute(lab, plan))
     assert results.verdict == "pass"
     for name, device in results.devices.items():
-        assert device.artifact == plan.builds[name][planning.SUBJECT].digest
+        assert device.artifact == plan.builds[name][SUBJECT].digest
     assert check_parts(lab, "x86_64", job, "broadcast", ["float32"]).verdict == "fail"
 
 
@@ -64,7 +65,7 @@ def test_an_edit_between_two_targets_builds_reaches_both(lab, own_copy, monkeypa
                 edits.pop()()
         return done
 
-    monkeypatch.setattr(planning, "in_parallel", one_after_another)
+    monkeypatch.setattr(cell_builds, "in_parallel", one_after_another)
     (finding,) = check_parts(lab, TWO, job, "broadcast", ["float32"]).findings
     assert (edits, list(finding.devices)) == ([], TWO)
 

@@ -15,7 +15,8 @@ from crossrig.cases import stored
 from crossrig.cases.dialect import Dialect
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.dialect_settings import apply_flags
-from crossrig.check.plan import Request, make_plan
+from crossrig.check.plan import Request
+from crossrig.check.planning import make_plan
 from crossrig.check.verdict import judge
 from crossrig.core import fingerprint
 from crossrig.lab.groups import find_groups

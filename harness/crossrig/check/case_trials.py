@@ -10,9 +10,10 @@ from pathlib import Path
 
 from crossrig.cases.suite import FURTHER, Job, Outcome, Suite
 from crossrig.check.case_filter import CaseFilter
+from crossrig.check.cell_builds import build_for
 from crossrig.check.execute import Worker
 from crossrig.check.known import Scope
-from crossrig.check.plan import Builds, Plan, build_for
+from crossrig.check.plan import Builds, Plan
 from crossrig.core.errors import BuildError, Inconclusive
 from crossrig.core.folders import from_here
 from crossrig.diagnosis import crash_reports

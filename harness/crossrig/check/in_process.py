@@ -7,7 +7,8 @@ from dataclasses import replace
 from crossrig.calls.device import Device
 from crossrig.cases.suite import Suite
 from crossrig.check.execute import Execution, Worker
-from crossrig.check.plan import Plan, PlannedDevice, Request, make_plan, with_cells
+from crossrig.check.plan import Plan, PlannedDevice, Request
+from crossrig.check.planning import make_plan, with_cells
 from crossrig.check.results import Results
 from crossrig.check.verdict import judge
 from crossrig.core.errors import InputError

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job
+from crossrig.check.cell_builds import build_for
 from crossrig.check.execute import PartResult
-from crossrig.check.plan import SUBJECT, Builds, Plan, build_for, subject_suites
+from crossrig.check.plan import SUBJECT, Builds, Plan, subject_suites
 from crossrig.core.errors import BuildError, first_error
 from crossrig.core.threads import in_parallel
 from crossrig.core.version import VERSION

@@ -12,7 +12,9 @@ from crossrig.check.known import Review
 from crossrig.check.known_file import KnownFile
 from crossrig.check.measuring import measure
 from crossrig.check.orders import Orders, Task, TaskBoard
-from crossrig.check.plan import Plan, Request, make_plan, with_late_cells
+from crossrig.check.plan import Plan, Request
+from crossrig.check.plan_additions import with_late_cells
+from crossrig.check.planning import make_plan
 from crossrig.check.progress import Progress
 from crossrig.check.results import Results
 from crossrig.check.verdict import judge
