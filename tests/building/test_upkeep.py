@@ -108,7 +108,7 @@ def test_a_suspended_builder_is_named_and_then_passed(monkeypatch, capsys):
             assert cache.cached("a", "thing", make).read_text() == "mine"
         finally:
             other.kill()
-    assert "Waiting for another process, which is building thing" in capsys.readouterr().err
+    assert "Waiting for another build of thing" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("size", ["64k", "700k"])

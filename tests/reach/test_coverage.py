@@ -136,3 +136,21 @@ def test_a_project_gets_its_cpus_build_its_list_and_its_counts(cli, tmp_path):
     assert f"SF:{tmp_path}/t.c\n" in (tmp_path / "c.info").read_text()
     lines = lines_of(tmp_path / "c.info")
     assert [lines[number] for number in (4, 6, 8, 10)] == [True, False, True, True]
+
+
+def test_a_branch_that_a_projects_configuration_decides_is_not_said_to_be_for_no_cpu(cli, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nenable_testing()\n"
+        "include(TestBigEndian)\ntest_big_endian(WORDS_BIGENDIAN)\n"
+        "configure_file(config.h.in config.h)\ninclude_directories(${CMAKE_BINARY_DIR})\n"
+        "add_executable(t t.c)\nadd_test(t t)\n"
+    )
+    (tmp_path / "config.h.in").write_text("#cmakedefine WORDS_BIGENDIAN 1\n")
+    (tmp_path / "t.c").write_text(
+        '#include "config.h"\nint main(void) {\n'
+        "#ifdef WORDS_BIGENDIAN\n  return 0;\n#else\n  return 1;\n#endif\n}\n"
+    )
+    done = cli("test", "-n1", "--device=s390x", cwd=tmp_path)
+    assert (
+        "WORDS_BIGENDIAN (no build takes it, as the project is configured for s390x)" in done.stdout
+    )

@@ -59,6 +59,10 @@ def run_check(
             raise KeyboardInterrupt
         return done
 
+    def plan_late_cells() -> Plan | None:
+        with progress.ticking("Looking for CPU-specific code in what the tests compiled"):
+            return with_late_cells(plan, coordinator.inventory)
+
     def run_late_cells(done: frozenset[str]) -> bool:
         if not (late := [cell.name for cell in plan.cells if cell.name not in done]):
             return True
@@ -76,7 +80,7 @@ def run_check(
             progress.say(f"Running {names}{seed}")
             with progress.ticking(f"0/{len(plan.own_parts) * len(plan.cells)} parts"):
                 finished = run_tasks(plan, board, coordinator, jobs, remote_workers)
-            if finished and (wider := with_late_cells(plan, coordinator.inventory)):
+            if finished and (wider := plan_late_cells()):
                 ran = {(cell.name, cell.variant, cell.built_for) for cell in plan.cells}
                 plan = wider
                 done = frozenset(

@@ -318,4 +318,6 @@ class _Advisor:
             return f"no build takes it, with your {flag}, which overrides each CPU's own"
         if unasked := self._survey.unasked:
             return f"no build takes it, but there is no compiler to ask for {listed(unasked)}"
+        if targets := self._survey.configured_for:
+            return f"no build takes it, as the project is configured for {listed(targets)}"
         return "no build for crossrig's CPUs takes it"

@@ -72,6 +72,8 @@ class Survey:
     """One of the user's that comes after each CPU's own flags, and so takes their place."""
     foreign_constants: tuple[int, ...] = ()
     """Those that are compared with in branches which this machine does not compile."""
+    configured_for: tuple[str, ...] = ()
+    """The targets for which a project was built. The others were read with their headers."""
 
     def compiled_by(self, recipe: Recipe) -> frozenset[Site]:
         """The branches that a build takes."""

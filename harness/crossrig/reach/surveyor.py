@@ -137,6 +137,7 @@ class Surveyor:
             frozenset((file, n) for file, each in self._outlines.items() for n in each.excused),
             "" if self._sources.project else next(overriding, ""),
             _foreign_constants(results),
+            tuple(self._sources.units) if self._sources.project else (),
         )
 
     def _threads(self, results: dict[str, list[Preprocessed]], finder: SiteFinder) -> Threads:

@@ -188,8 +188,8 @@ def _using(build: Path | None = None) -> Iterator[None]:
 def _turn_to_make(entry: Path, name: str) -> contextlib.AbstractContextManager[None]:
     """The lock only saves work, as two processes can safely make the same thing."""
     waiting = (
-        f"Waiting for another process, which is building {name}. If it is stopped or slow, "
-        f"this one builds its own in {_WAIT_SECONDS:.0f} s."
+        f"Waiting for another build of {name}. If that is stopped or slow, "
+        f"this one goes ahead in {_WAIT_SECONDS:.0f} s."
     )
     return holding(
         entry.with_suffix(".lock"),
