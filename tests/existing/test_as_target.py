@@ -669,3 +669,17 @@ def test_other_ways_in_which_a_cpu_differs_from_the_host(cli, tmp_path, device):
     files = {"Makefile": "check: t fine\n\t./t\n", "t.c": source, "fine.c": FINE}
     ran = run_tests(cli, written(tmp_path, files), on=[device], status=0)
     assert ran.matrix == {"make check": "passed"}
+
+
+def test_a_missing_cxx_compiler_is_named_with_its_package(cli, tmp_path):
+    (lone := tmp_path / "s390x-linux-gnu-gcc").write_text(
+        '#!/bin/sh\nexec s390x-linux-gnu-gcc "$@"\n'
+    )
+    lone.chmod(0o755)
+    (project := tmp_path / "project").mkdir()
+    (project / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(p CXX)\nenable_testing()\n"
+    )
+    done = cli("test", "--device=s390x", f"--toolchain={lone}", cwd=project)
+    assert "apt-get install g++-s390x-linux-gnu" in done.stdout, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout

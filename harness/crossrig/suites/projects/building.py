@@ -427,6 +427,15 @@ def _note_what_it_lacks(build: Build) -> None:
         manifest.notes.append(advice)
 
 
+def _about_cxx(build: Build, said: str) -> str:
+    """Stand-ins are made for a toolchain that has only C, since most projects need no more."""
+    if missing := re.search(r"crossrig: (\S*\+\+\S*) is not installed", said):
+        package = f"g++-{build.target.gnu_triple.replace('_', '-')}"
+        package = "g++" if build.target == own_target() else package
+        return f"This machine lacks {missing[1]}. GCC's comes with: sudo apt-get install {package}"
+    return ""
+
+
 def _about_submodules(folder: Path) -> str:
     """Tests, or what they need, may lie in one that the checkout lacks."""
     file = folder / ".gitmodules"
@@ -465,7 +474,7 @@ def _explained(build: Build, error: BuildError, missed: Sequence[Path]) -> Build
         return type(error)(str(error).replace(f"{build.folder}/work/src", ""))
     had = {*build.added, *build.project.packages}
     advice = [debian.advice_for(error.said, build.target, but=had)]
-    advice.append(_about_submodules(build.project.folder))
+    advice += [_about_cxx(build, error.said), _about_submodules(build.project.folder)]
     withheld = {*build.sources.withheld} - build.sources.files.keys()
     wanted = {each for path in missed for each in (path, *path.parents) if each in withheld}
     if names := [os.path.relpath(path, build.project.folder) for path in sorted(wanted)]:

@@ -187,6 +187,9 @@ class _Compilation:
 def main() -> int:
     settings = marshal.loads(_read(sys.argv[1]))
     compilation = _Compilation(settings, sys.argv[2], sys.argv[3:])
+    if not os.path.isfile(compiler := compilation.argv[0]):  # GCC's C++ is a package of its own.
+        print(f"crossrig: {compiler} is not installed", file=sys.stderr)
+        return 127
     if not compilation.inputs:
         env = compilation.env | {"CROSSRIG_READS": compilation.trace}
         os.execve(compilation.argv[0], compilation.argv, env)
