@@ -452,6 +452,15 @@ BYTE_ORDER = Cause(
     "Put numbers together from bytes with shifts, or convert them with le32toh() and its like.",
     "byteorder",
 )
+OTHER_WIDTH = BYTE_ORDER._replace(
+    title="a number is written at one width and read at another, which byte order then changes",
+    advice="Write and read it as one type, and change its width by a cast of the value.",
+)
+OWN_CODE = Cause(
+    "own-code",
+    "code that only some CPUs run gives another result",
+    "Compare it with what the other CPUs run in its place.",
+)
 BIT_FIELDS = Cause(
     "bit-field-order",
     "bit-fields are laid out from the other end on a CPU of the other byte order",

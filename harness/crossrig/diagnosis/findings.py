@@ -262,7 +262,8 @@ def _finding(cause: Cause, failures: Sequence[Failure], facts: Sequence[DeviceFa
     explained, functions = _explained(shown), _commonest(failures, lambda f: f.outcome.function)
     best = explained.best_cause(cause, list(functions))
     ruled_out.update(explained.ruled_out)
-    if explained.proof:  # No other trait can then be the reason.
+    # A proof leaves no other trait as the reason, unless it does not say which one chose the code.
+    if explained.proof and explained.cause != causes.OWN_CODE:
         suspect, ruled_out = best.trait or "none", type(ruled_out)()
     all_notes = general + particular + _shared_feature(failures)
     if explained.who_is_wrong:

@@ -57,13 +57,15 @@ class TraceComparison:
         self._outcomes: dict[tuple[Run, str], bool | None] = {}
         self.why_not = "no one statement explains it"
         """The reason, if `statement` gives none."""
+        self.is_in_doubt = False
+        """True if `statement` gave none because two places fit."""
         if wrong.trace.is_cut or right.trace.is_cut:
             self.why_not = "they are too long to record whole"
 
     def statement(self) -> Statement | None:
         found = self._best_statement()
         if found and found.doubt:
-            self.why_not = found.doubt
+            self.why_not, self.is_in_doubt = found.doubt, True
             return None
         return found
 
@@ -192,7 +194,9 @@ class TraceComparison:
         self._bench.record(change, is_cured)
         outcome = "passes" if is_cured else "fails too"
         evidence = f"{suspect.statement.evidence} With the value from {giver}, {taker} {outcome}."
-        return suspect.statement._replace(evidence=evidence)
+        is_own_code = suspect.origin.how.is_own_code
+        cure = f"{taker} passes with the value from {giver}" if is_cured and is_own_code else ""
+        return suspect.statement._replace(evidence=evidence, own_codes_cure=cure)
 
     def _fails(self, run: Run, forcing: str) -> bool | None:
         """None if it cannot be told, as when the run no longer ends."""

@@ -33,7 +33,13 @@ Spare = Callable[[str], Setup | None]
 """Gives the built-in lab's device for a selector. None in any other lab."""
 _BUS_ERROR = re.compile("SIGBUS|Bus error")
 _TRACED = "Clang at -O0, as traces are built"
-_LEFT_TO_THE_CPU = (causes.BYTE_ORDER, causes.BIT_FIELDS, causes.CHAR_SIGN, causes.WORD_SIZE)
+_LEFT_TO_THE_CPU = (
+    causes.BYTE_ORDER,
+    causes.OTHER_WIDTH,
+    causes.BIT_FIELDS,
+    causes.CHAR_SIGN,
+    causes.WORD_SIZE,
+)
 _DIFFERS_BY_CPU = ("shift out of range", "float that does not fit", "division by zero")
 
 
@@ -57,6 +63,8 @@ class Inquiry:
         self._first = Attempt(failed=True)
         self._is_project = bench.reproducer.is_project
         self._no_line = ""
+        self._is_in_doubt = False
+        """True once traces have shown two places, between which bisecting cannot choose."""
         self._has_no_undefined_behaviour = False
         """True once the sanitizer has watched the case, and found none."""
         self._is_reversed = False
@@ -249,6 +257,8 @@ class Inquiry:
         self._locate(statement)
         if cause:
             self._prove(cause, f"traces on {right.name} and {self._wrong.name} lead to this line")
+        elif statement.own_codes_cure and self._is_project:  # A function keeps its guess.
+            self._prove(causes.OWN_CODE, statement.own_codes_cure)
         elif statement.may_be_undefined:
             self._trap(only_at=statement)
         if cause == causes.CHAR_SIGN:  # The flag shows whether that is the only fault.
@@ -260,6 +270,7 @@ class Inquiry:
         if wrong.trace and right.trace:
             comparison = TraceComparison(self._bench, wrong, right)
             statement, why_not = comparison.statement(), comparison.why_not
+            self._is_in_doubt |= comparison.is_in_doubt
         if statement is None:
             self._no_line = f"The traces of the two runs give no line: {why_not}."
         return statement
@@ -325,7 +336,7 @@ class Inquiry:
         is_open = not (cure or optimiser_is_cleared or (self._is_project and not self._right))
         if not is_undefined and (is_open or needs_the_optimiser):
             self._ask_the_other_compiler(needs_the_optimiser)
-        if cure and not self._found.location:
+        if cure and not (self._found.location or self._is_in_doubt):
             traced = self._bench.traced(wrong)
             trace = traced.trace if traced else None
             self._locate(bisect(self._bench, wrong, cure, trace, self._is_wrong))

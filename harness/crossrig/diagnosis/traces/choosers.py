@@ -3,7 +3,7 @@
 Forcing a value shows that a difference matters. It cannot show which statement along that value's
 way is the one to mend, since the same experiment succeeds at each. These rules decide that:
 
-1. Code that promises to follow the byte order, and does not, is the fault.
+1. Code that promises to follow the byte order, and does not, is the fault: see `idle_swaps` too.
 2. A helper that did just what it was told is not the fault. Its caller chose it.
 3. A type that cannot hold its number is the fault, and not the statement that later reads it.
 4. A test is not the fault for what the library made, or for the types of the library's parameters.
@@ -18,6 +18,7 @@ from crossrig.diagnosis.traces import (
     conditionals,
     conversions,
     helpers,
+    idle_swaps,
     macros,
     origins,
     plain_chars,
@@ -36,7 +37,8 @@ _EVENTS_AROUND = 60
 
 def chosen(origin: Origin, wrong: Run) -> Origin:
     if origin.how in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES):
-        origin = _broken_promise(origin) or _forgotten_field(origin) or _out_of_a_raw_helper(origin)
+        promise = _broken_promise(origin) or idle_swaps.to_an_idle_swap(origin)
+        origin = promise or _forgotten_field(origin) or _out_of_a_raw_helper(origin)
     elif origin.how == How.LIBRARY:
         origin = _to_the_format(origin)
     elif origin.how == How.OWN_CODE:
@@ -185,6 +187,8 @@ def _out_of_a_swap(origin: Origin, wrong: Run) -> Origin:
 
 def _out_of_a_test(origin: Origin) -> Origin:
     run, trace, blamed = origin.run, origin.run.trace, origin.blamed
+    if origin.rival is not None and origin.how == How.COMPUTED:
+        return origin
     if origin.how == How.COMPUTED:
         if any(run.match(each) == Match.DIFFERS for each in trace.inputs(blamed)):
             return origin._replace(rival=blamed)  # It only checks a value that differs.

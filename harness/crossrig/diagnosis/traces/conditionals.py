@@ -24,3 +24,11 @@ def byte_order_test_above(file: str, line: int) -> int | None:
         elif not depth and _ASKS_THE_ORDER.search(lines[number - 1].partition("/")[0]):
             return number
     return None
+
+
+def byte_order_test_within(file: str, first: int, last: int) -> int | None:
+    """The line of the first #if between those two which asks for the byte order."""
+    for number, text in enumerate(source_lines(file)[first:last], start=first + 1):
+        if _DIRECTIVE.match(text) and _ASKS_THE_ORDER.search(text.partition("/")[0]):
+            return number
+    return None

@@ -17,7 +17,7 @@ from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces import conditionals, conversions, helpers
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.origins import How, Macro, Origin
-from crossrig.diagnosis.traces.pointers import has_a_pointer_cast
+from crossrig.diagnosis.traces.pointers import has_a_pointer_cast, source_of
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import SiteKind
 
@@ -29,6 +29,7 @@ _COPIES_A_VARIABLE = re.compile(r"(?i)memcpy\s*\([^;]*&")
 _OF_THE_WORD_SIZE = re.compile(
     r"(?<!long )\blong\b(?! long| double)|\b(s?size|u?intptr)_t\b|\b\d\w*(?<![lL])[lL][uU]?\b"
 )
+_PLAIN_USE = re.compile(r"(\w+)\s*\((?:[\w\s.,\[\]]|->)*\)")
 _LONGEST_STATEMENT = 6
 _IN_A_MACRO = (
     How.COMPUTED,
@@ -58,12 +59,37 @@ def into_a_macro(origin: Origin, wrong: Run) -> Origin | None:
         return _two_definitions(origin, wrong, differing[0])
     macros = [macro for macro in ours.values() if macro.has_parameters]
     if origin.how.is_byte_order:
-        return _same_side(origin, macros) or _raw_access(origin, statement, macros)
+        macros_beside = _idle_swaps_beside(origin, frames[1])
+        return _same_side(origin, macros + macros_beside) or _raw_access(origin, statement, macros)
     if origin.how == How.COMPUTED and not _OF_THE_WORD_SIZE.search(statement):
         sized = [macro for macro in ours.values() if _OF_THE_WORD_SIZE.search(macro.body)]
         if len(sized) == 1 and sized[0].has_parameters and _narrows_within(run, origin.blamed):
             return origin._replace(macro=sized[0])
     return None
+
+
+def holding(trace: Trace, event: int) -> list[Macro]:
+    """The macro that holds all of the event's expression, and those that it uses in turn.
+
+    Empty if an argument computes or casts anything, since that has the macro's position too.
+    """
+    site = trace.site(event)
+    loads = trace.inputs(event) if site.kind != SiteKind.LOAD else []
+    places = {trace.site(each)[1:4] for each in loads or [event]}
+    if len(places) != 1 or (place := places.pop())[:2] != site[1:3]:
+        return []
+    use = _PLAIN_USE.match(source_of(trace, event)[place[2] - 1 :])
+    if use is None:
+        return []
+    used = _macros_in(use[1], trace, trace.frame_of[event]).values()
+    return [macro for macro in used if macro.has_parameters]
+
+
+def uses_va_arg(trace: Trace, event: int) -> bool:
+    """Each ABI has code of its own for that, also within a macro of the project's."""
+    line = source_of(trace, event)
+    used = _macros_in(line, trace, trace.frame_of[event]).values()
+    return "va_arg" in line or any("va_arg" in macro.body for macro in used)
 
 
 def _two_definitions(origin: Origin, wrong: Run, pair: tuple[Macro, Macro]) -> Origin | None:
@@ -81,6 +107,23 @@ def _same_side(origin: Origin, macros: Iterable[Macro]) -> Origin | None:
         if line := conditionals.byte_order_test_above(macro.file, macro.line):
             return origin._replace(how=How.SAME_SIDE, declaration=(macro.file, line))
     return None
+
+
+def _idle_swaps_beside(origin: Origin, their_frame: int) -> list[Macro]:
+    """For `SWAP32(count);` on the line before or after a copy of `count`, in both builds alike."""
+    trace, site = origin.run.trace, origin.run.trace.site(origin.blamed)
+    names = "|".join(re.findall(r"&\s*(\w+)", source_of(trace, origin.blamed)))
+    lines, found = source_lines(site.file), list[Macro]()
+    for line in lines[max(site.line - 2, 0) : site.line + 1] if names else ():
+        if re.search(rf"\(\s*&?\s*({names})\s*\)", line) and helpers.names_a_conversion(line):
+            ours = _macros_in(line, trace, trace.frame_of[origin.blamed])
+            theirs = _macros_in(line, origin.run.other.trace, their_frame)
+            found += ours.values() if _places(ours) == _places(theirs) else ()
+    return [macro for macro in found if macro.has_parameters]
+
+
+def _places(macros: dict[str, Macro]) -> dict[str, int]:
+    return {name: macro.line for name, macro in macros.items()}
 
 
 def _raw_access(origin: Origin, statement: str, macros: Iterable[Macro]) -> Origin | None:

@@ -4,6 +4,7 @@ No partner says which of its statements is the first wrong one. So the one to bl
 hands the value back to code that both runs have.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -12,11 +13,12 @@ from crossrig.diagnosis.traces import helpers
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.origins import returning_statement
 from crossrig.diagnosis.traces.trace import Trace
-from crossrig.toolchain.rewriting.sites import SiteKind
+from crossrig.toolchain.rewriting.sites import SiteKind, TraceSite
 
 _SPEAKS_OF_BYTE_ORDER = re.compile(r"(?i)endian|byte_?order|swap|(?<![a-z])[lb]e(?![a-z])|hto|toh")
 _LINES_BEFORE_A_FUNCTION = 3
 _LONGEST_TURN = 50
+_LONGEST_GAP = 400
 _LEAST_TELLING_VALUE = 1 << 16
 
 
@@ -86,6 +88,45 @@ def has_an_alternative(run: Run, event: int) -> bool:
     between = range(int(other.paired[at - 1]) + 1, int(other.paired[at]))[:_LONGEST_TURN]
     acting = (SiteKind.CALL, SiteKind.STORE, SiteKind.COPY)
     return any(other.trace.kind(e) in acting and other.partner(e) is None for e in between)
+
+
+def parts_unseen(run: Run, event: int) -> bool:
+    """True if the runs went to different lines before it, though both builds have both lines.
+
+    No branch is recorded for a computed goto or a longjmp. What follows one is not own code.
+    """
+    ours, theirs = _lines_since_they_met(run, event)
+    for own, other in zip(ours, theirs, strict=False):
+        if own.line != other.line:
+            return run.other.trace.has_code_at(own) and run.trace.has_code_at(other)
+    return False
+
+
+def both_run_its_line(run: Run, event: int) -> bool:
+    line = run.trace.site(event).line
+    return any(site.line == line for site in _lines_since_they_met(run, event)[1])
+
+
+def _lines_since_they_met(run: Run, event: int) -> tuple[list[TraceSite], list[TraceSite]]:
+    """A site for each line that this run, and the other, went through in the function they share.
+
+    They start at the last paired event before this one. This run's end at the event.
+    """
+    trace, other = run.trace, run.other
+    for each in trace.with_callers(event):
+        frame = trace.frame_of[each]
+        if (their_frame := run.partner(frame)) is not None:
+            at = int(run.paired.searchsorted(each))
+            end = int(other.paired[at]) if at < len(other.paired) else len(other.trace) - 1
+            ours = _lines_in(trace, frame, int(run.paired[at - 1]), each)
+            return ours, _lines_in(other.trace, their_frame, int(other.paired[at - 1]), end)
+    return [], []
+
+
+def _lines_in(trace: Trace, frame: int, first: int, last: int) -> list[TraceSite]:
+    events = (trace.frame_array[first : last + 1] == frame).nonzero()[0][:_LONGEST_GAP] + first
+    sites = (site for site in map(trace.site, events.tolist()) if site.kind != SiteKind.JOIN)
+    return [next(group) for _, group in itertools.groupby(sites, lambda site: site.line)]
 
 
 def cause_of_an_abort(run: Run, abort: int) -> int | None:

@@ -38,17 +38,39 @@ def to_the_declaration(origin: Origin) -> Origin:
                 return moved._replace(blamed=first, declaration=place, is_local=True)
         elif len(way) > 1 and (place := trace.noted_place(way[-2], "declared")):
             return moved._replace(declaration=place)
-    if run.other.trace.target.signed_char and (place := _field_of(trace, way)):
+    if _has_a_sign_in_the_right_run(origin) and (place := _field_of(trace, way)):
         return moved._replace(declaration=place)  # Only a number needs the sign that it lacks.
     returns = [each for each in way if trace.kind(each) == SiteKind.RETURN]
     if trace.is_test(origin.blamed) and returns and trace.is_library(returns[0]):
         return moved._replace(blamed=trace.frame_of[returns[0]])
+    made = next(filter(trace.is_library, way), None)
+    if trace.is_test(origin.blamed) and made is not None:
+        return _out_of_a_test(origin, way, made)
     return origin
+
+
+def _out_of_a_test(origin: Origin, way: list[int], made: int) -> Origin:
+    """A test reads a byte that the library made. The type may be the choice of either."""
+    trace = origin.run.trace
+    if _has_a_sign_in_the_right_run(origin):
+        for event in way:
+            place = trace.noted_place(event, "declared") or trace.noted_place(event, "table")
+            if place and not trace.is_test_file(place[0]):
+                return origin._replace(how=How.PLAIN_CHAR, declaration=place)
+    return origin._replace(rival=made)
+
+
+def _has_a_sign_in_the_right_run(origin: Origin) -> bool:
+    """The right run may be the same CPU with -fsigned-char, so its target does not tell."""
+    partner = origin.run.partner(origin.blamed)
+    return partner is not None and "sext byte" in origin.run.other.trace.site(partner).notes
 
 
 def widens_differently(run: Run, event: int) -> bool:
     partner, theirs = run.partner(event), run.other.trace
-    if partner is None or run.trace.target.signed_char == theirs.target.signed_char:
+    is_by_a_flag = run.trace.target == theirs.target
+    has_other_sign = run.trace.target.signed_char != theirs.target.signed_char
+    if partner is None or not (has_other_sign or is_by_a_flag):
         return False
     unshared = set(run.trace.site(event).notes) ^ set(theirs.site(partner).notes)
     return bool(unshared & {"sext byte", "zext byte"})

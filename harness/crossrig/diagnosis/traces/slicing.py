@@ -16,12 +16,11 @@ and `Slicer.solve` keeps the stack.
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
 
-from crossrig.diagnosis.traces import conversions, origins, own_code
+from crossrig.diagnosis.traces import conversions, macros, origins, own_code
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.helpers import is_reversed
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.origins import How, Origin
-from crossrig.diagnosis.traces.pointers import source_of
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 Question = tuple[Run, int]
@@ -214,6 +213,8 @@ class Slicer:
 
     def _unpaired(self, run: Run, event: int) -> Search:
         trace, branch = run.trace, run.parting(event)
+        if branch is None and own_code.parts_unseen(run, event):
+            return None
         origin, is_own_code = yield from self._parted_at(run, branch)
         if not is_own_code:
             return origin
@@ -226,7 +227,7 @@ class Slicer:
                 return origin
         site = trace.site(event)
         is_abi = _is_of_the_abi(run, event)
-        is_plumbing = (is_abi and branch is None) or "va_arg" in source_of(trace, event)
+        is_plumbing = (is_abi and branch is None) or macros.uses_va_arg(trace, event)
         # Code for one byte order is there to undo just such a difference.
         converts = not is_plumbing and own_code.is_for_a_byte_order(trace, closure)
         for earlier in entering:
@@ -338,7 +339,7 @@ class Slicer:
             origin = conversions.part_of_a_union(run, event)
         if origin:
             return origin
-        is_variadic = "va_arg" in source_of(run.trace, event)
+        is_variadic = macros.uses_va_arg(run.trace, event)
         if "hidden copy" in site.notes or is_variadic:
             return (yield from self._passed_arguments(event))
         if not differs or len(indices) > len(probes) or "whole struct" in site.notes:

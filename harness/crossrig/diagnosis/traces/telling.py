@@ -1,19 +1,24 @@
 """Puts an origin in words: its line, the values that differ there, and the cause that they show."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
+from crossrig.core.text import listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.location import source_lines
+from crossrig.diagnosis.traces import macros
 from crossrig.diagnosis.traces.aliasing import Pun, type_of
 from crossrig.diagnosis.traces.alignment import Run, as_float, signed
-from crossrig.diagnosis.traces.origins import How, Origin
-from crossrig.diagnosis.traces.own_code import start_of
+from crossrig.diagnosis.traces.origins import How, Macro, Origin
+from crossrig.diagnosis.traces.own_code import both_run_its_line, start_of
 from crossrig.diagnosis.traces.pointers import source_of
 from crossrig.diagnosis.traces.trace import Trace, plain_name
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
+
+_MOST_INNER_MACROS = 3
+_LEADS_HERE = "The trace leads back to it from the failure"
+"""That failure may be an assertion's, with no wrong value."""
 
 
 class Statement(NamedTuple):
@@ -25,6 +30,8 @@ class Statement(NamedTuple):
     may_be_undefined: bool = False
     doubt: str = ""
     """If it is not empty, it says why this line must not be named."""
+    own_codes_cure: str = ""
+    """For code that only one run has, the experiment in which the other's result cured it."""
 
 
 def statement_of(origin: Origin, wrong: Run) -> Statement | None:
@@ -45,7 +52,18 @@ def statement_of(origin: Origin, wrong: Run) -> Statement | None:
         function, file, line = origin.macro[:3]
         user = plain_name(trace.function(blamed))
         evidence += f" The macro is used at {place_of(trace, blamed)}, in {user}."
+    elif blamed == origin.blamed == origin.shown and not origin.declaration:
+        evidence += _definitions(macros.holding(trace, blamed))
     return Statement(file, line, function, evidence, cause, undefined, _doubt(origin, blamed))
+
+
+def _definitions(used: list[Macro]) -> str:
+    """Whether the macro or its use is to be mended is not known, so both are told."""
+    places = [f"`{each.name}` ({each.file.rpartition('/')[2]}:{each.line})" for each in used]
+    if not places:
+        return ""
+    inner = f", which uses {listed(places[1:], _MOST_INNER_MACROS)}" if places[1:] else ""
+    return f" The expression lies within the macro {places[0]}{inner}."
 
 
 def _doubt(origin: Origin, blamed: int) -> str:
@@ -135,15 +153,16 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
     else:
         why = f"The runs part at a test of the CPU, at {_place(trace, origin.parting, blamed)}"
     told = f"Only {trace.name} runs this statement. {why}."
-    line = Path(trace.site(blamed).file).name, trace.site(blamed).line
-    if origin.parting is None and line in _lines_of(run.other.trace):
-        told = f"This statement is other code on {trace.name}, as a macro can make it."
+    if origin.parting is None and both_run_its_line(run, blamed):
+        told = "The two builds compile this line to different code."
+    elif origin.parting is None and run.other.trace.has_code_at(trace.site(blamed)):
+        told = f"Only {trace.name} runs this statement. The builds have different code before it."
     if run.partner(blamed) is not None:
         told = f"Only {trace.name} swaps bytes in this call."
     if origin.parting == blamed:
         told = f"The runs part at this test of the CPU, and only {trace.name} runs the loop below."
     if origin.shown is None:
-        lacks = "The wrong value comes from it" if run is wrong else "The other lacks its result"
+        lacks = _LEADS_HERE if run is wrong else "The other lacks its result"
         return f"{told} {lacks}."
     site = wrong.trace.site(origin.shown)
     is_beside = site.file == trace.site(blamed).file
@@ -155,15 +174,9 @@ def _of_own_code(origin: Origin, wrong: Run) -> str:
 def _of_own_macro(origin: Origin, wrong: Run) -> str:
     told = f"{wrong.trace.name} has this definition, and {wrong.other.trace.name} has another."
     if origin.shown is None:
-        return f"{told} The wrong value comes from it."
+        return f"{told} {_LEADS_HERE}."
     place, values = place_of(wrong.trace, origin.shown), _values(origin._replace(run=wrong))
     return f"{told} Their values first differ at {place}, where {values}."
-
-
-def _lines_of(trace: Trace) -> set[tuple[str, int]]:
-    """Those that have code, in the functions that ran."""
-    places = {(site.file, site.line) for site in trace.sites}
-    return {(Path(file).name, line) for file, line in places}
 
 
 def _as_written(function: str) -> str:
@@ -275,6 +288,8 @@ def _cause(origin: Origin) -> Cause | None:
     own, other = run.trace.site(event), run.other.trace.site(partner)
     if "bit-field" in own.notes and ours.byteorder != theirs.byteorder:
         return causes.BIT_FIELDS
+    if ours.byteorder != theirs.byteorder and _is_of_another_width(origin):
+        return causes.OTHER_WIDTH
     if origin.how.is_byte_order:
         return causes.BYTE_ORDER
     if origin.how != How.COMPUTED:
@@ -293,3 +308,16 @@ def _cause(origin: Origin) -> Cause | None:
     if has_other_widths and ours.pointer_bits != theirs.pointer_bits:
         return causes.WORD_SIZE if is_cut_short or is_only_trait else None
     return None
+
+
+def _is_of_another_width(origin: Origin) -> bool:
+    """True if a number is read from where one of another width was stored. No swap mends that."""
+    run, trace, load = origin.run, origin.run.trace, origin.shown
+    is_a_read = origin.how in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES, How.OTHER_BYTES)
+    if not is_a_read or load is None or trace.kind(load) != SiteKind.LOAD or trace.size(load) == 1:
+        return False
+    writers = (piece.writer for piece in run.memory.read_by(load) if piece.writer is not None)
+    stores = (each for each in writers if trace.kind(each) == SiteKind.STORE)
+    if origin.how == How.OTHER_BYTES:  # It may also be the wrong place that is read.
+        stores = (each for each in stores if "union" in trace.site(load).notes)
+    return any(trace.size(each) not in (1, trace.size(load)) for each in stores)

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,6 +114,10 @@ class Trace:
     def is_test(self, event: int) -> bool:
         return self.site(event).file in self._test_files
 
+    def is_test_file(self, file: str) -> bool:
+        """Also for a header with no code, which is known by its name."""
+        return file in self._test_files or bool(_OF_A_TEST.search(Path(file).name))
+
     def is_library(self, event: int) -> bool:
         """True in the user's code that a test calls."""
         return self.is_users(event) and not self.is_test(event)
@@ -125,6 +130,15 @@ class Trace:
         shared = len(os.path.commonpath(files)) if files else 0
         tests = {file for file in files if file in mains or _OF_A_TEST.search(file[shared:])}
         return set() if tests == files else tests
+
+    def has_code_at(self, site: TraceSite) -> bool:
+        """True if this build has code on the line of another's site, in a function that ran."""
+        return (Path(site.file).name, site.line) in self._lines
+
+    @cached_property
+    def _lines(self) -> set[tuple[str, int]]:
+        places = {(site.file, site.line) for site in self.sites}
+        return {(Path(file).name, line) for file, line in places}
 
     def noted_place(self, event: int, word: str) -> tuple[str, int] | None:
         """The user's file and line in such a note as "typedef at types.h:3"."""
