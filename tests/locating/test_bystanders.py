@@ -84,7 +84,7 @@ def test_the_macro_that_holds_the_expression_is_told_too(findings, name, macros)
         assert f"`{macro}` (library.h:{line})" in findings[name]["location"]["evidence"]
 
 
-@pytest.mark.parametrize("name", ["other_width", "member_in_a_macro"])
+@pytest.mark.parametrize("name", ["other_width", "member_in_a_macro", "member_of_a_result"])
 def test_no_swap_is_advised_for_a_read_at_another_width(findings, name):
     assert is_at_its_mark(findings, name)
     assert findings[name]["cause"] == "byte-order"

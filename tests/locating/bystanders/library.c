@@ -113,6 +113,20 @@ int member_in_a_macro(uint64_t number) {
   return 0;
 }
 
+static struct cell cell_of(uint64_t number) {
+  struct cell cell;
+  cell.kind = 1;
+  cell.as.wide = number;
+  return cell;
+}
+
+int member_of_a_result(uint64_t number) {
+  struct label label = {0};
+  struct cell cells[1];
+  cells[label.as] = cell_of(number);
+  return cells[0].as.narrow; /* member_of_a_result */
+}
+
 void other_width(void *to, uint64_t number, int size) {
   memcpy(to, &number, size); /* other_width */
 }

@@ -6,6 +6,11 @@ struct slope {
   char steps[3]; /* field_of_a_result */
 };
 
+/* With two fields of one name, the trace does not know that `as` is a union. */
+struct label {
+  int as;
+};
+
 struct cell {
   int kind;
   union {
@@ -30,6 +35,7 @@ uint32_t empty_swap(const uint8_t *file);
 uint32_t swap_of_another(const uint8_t *file);
 int test_in_a_macro(const char *text);
 int member_in_a_macro(uint64_t number);
+int member_of_a_result(uint64_t number);
 void other_width(void *to, uint64_t number, int size);
 uint32_t own_code(uint32_t number);
 int own_assertion(int width);

@@ -17,6 +17,7 @@ int main(int argc, char **argv) {
   TEST(swap_of_another) return swap_of_another(file) != 0x04030201;
   TEST(test_in_a_macro) return test_in_a_macro("\xe9") != 1;
   TEST(member_in_a_macro) return member_in_a_macro(1) != 1;
+  TEST(member_of_a_result) return member_of_a_result(1) != 1;
   TEST(own_code) return own_code(1) != 3;
   TEST(own_assertion) return own_assertion(3) != 3;
   TEST(field_of_a_result) {

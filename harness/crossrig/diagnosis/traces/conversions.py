@@ -125,27 +125,33 @@ def part_of_a_union(run: Run, load: int) -> Origin | None:
 
     Its number is known by its value: a store that agrees, of which each run has read its own part.
     """
-    trace, theirs, partner = run.trace, run.other.trace, run.partner(load)
-    if partner is None or "union" not in trace.site(load).notes:
+    trace = run.trace
+    if "union" not in trace.site(load).notes:
         return None
-    size = trace.size(load)
+    for store in range(load, max(load - _EVENTS_SINCE_A_UNION_WAS_SET, 0), -1):
+        if "union" in trace.site(store).notes and reads_a_part_of(run, load, store):
+            return Origin(How.NUMBER_AS_BYTES, run, load, load, writer=store)
+    return None
+
+
+def reads_a_part_of(run: Run, load: int, store: int) -> bool:
+    """True if each run reads what lies at one offset of a wider number, in its own byte order."""
+    trace, theirs, size = run.trace, run.other.trace, run.trace.size(load)
+    if trace.kind(store) != SiteKind.STORE or trace.site(store).bits <= 8 * size:
+        return False
+    partner = run.partner(load)
+    if partner is None or run.match(store) != Match.SAME:
+        return False
     parts = [
         side.values[event].to_bytes(size, side.target.byteorder)
         for side, event in ((trace, load), (theirs, partner))
     ]
-    for store in range(load, max(load - _EVENTS_SINCE_A_UNION_WAS_SET, 0), -1):
-        site = trace.site(store)
-        if site.kind != SiteKind.STORE or site.bits <= 8 * size or "union" not in site.notes:
-            continue
-        ours, other = (
-            trace.values[store].to_bytes(trace.size(store), side.target.byteorder)
-            for side in (trace, theirs)
-        )
-        places = range(0, len(ours), size)
-        fits = any([ours[at : at + size], other[at : at + size]] == parts for at in places)
-        if fits and run.match(store) == Match.SAME:
-            return Origin(How.NUMBER_AS_BYTES, run, load, load, writer=store)
-    return None
+    ours, other = (
+        trace.values[store].to_bytes(trace.size(store), side.target.byteorder)
+        for side in (trace, theirs)
+    )
+    places = range(0, len(ours), size)
+    return any([ours[at : at + size], other[at : at + size]] == parts for at in places)
 
 
 def takes_a_converted_number_apart(run: Run, load: int, piece: Piece) -> bool:

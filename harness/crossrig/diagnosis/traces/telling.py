@@ -7,7 +7,7 @@ from crossrig.core.text import listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
 from crossrig.diagnosis.location import source_lines
-from crossrig.diagnosis.traces import macros
+from crossrig.diagnosis.traces import conversions, macros
 from crossrig.diagnosis.traces.aliasing import Pun, type_of
 from crossrig.diagnosis.traces.alignment import Run, as_float, signed
 from crossrig.diagnosis.traces.origins import How, Macro, Origin
@@ -319,5 +319,5 @@ def _is_of_another_width(origin: Origin) -> bool:
     writers = (piece.writer for piece in run.memory.read_by(load) if piece.writer is not None)
     stores = (each for each in writers if trace.kind(each) == SiteKind.STORE)
     if origin.how == How.OTHER_BYTES:  # It may also be the wrong place that is read.
-        stores = (each for each in stores if "union" in trace.site(load).notes)
+        stores = (each for each in stores if conversions.reads_a_part_of(run, load, each))
     return any(trace.size(each) not in (1, trace.size(load)) for each in stores)
