@@ -87,7 +87,8 @@ def test_a_variant_that_runs_nowhere_or_does_not_compile_is_a_gap(cli, folder):
     assert (done.returncode, report["verdict"]) == (3, "incomplete")
     gaps = " ".join(gap["message"] for gap in report["incomplete"])
     assert all(f"the variant {name} was tested on no device" in gaps for name in names)
-    assert "O3" not in gaps
+    assert "the variant O3" not in gaps
+    assert "powerpc+O3 run the same machine code" in gaps
     assert "for powerpc+broken: " in gaps
     assert [gap["device"] for gap in report["skipped"]] == ["powerpc+absent"]
 
