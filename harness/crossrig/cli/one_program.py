@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from crossrig.cli import options
 from crossrig.cli.outcome import FAILED, TIMED_OUT, say
 from crossrig.core.errors import InputError
-from crossrig.core.threads import in_parallel
 from crossrig_devices.elf import HEADER_BYTES, elf_cpu
 from crossrig_devices.targets import Target
 from crossrig_devices.user_files import read_start
@@ -78,6 +77,7 @@ def exit_status(ended: "Ended", args: argparse.Namespace, device: "Device") -> i
 
 def _able_to_run(devices: list["LabDevice"], target: Target | None) -> list["LabDevice"]:
     """If none is known to be, it gives those whose lease or agent will say what is wrong."""
+    from crossrig.core.threads import in_parallel
 
     if target is None or len(devices) == 1:
         return devices

@@ -6,7 +6,6 @@ import contextlib
 from crossrig.cli import options
 from crossrig.cli.outcome import INCOMPLETE, PASSED
 from crossrig.core.text import printable
-from crossrig.core.threads import in_parallel
 
 HELP = "try each step that a run needs, and name the first that fails, with its remedy"
 
@@ -20,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.check.doctor import examine
+    from crossrig.core.threads import in_parallel
     from crossrig.lab.inventory import Inventory
 
     with contextlib.closing(Inventory.open(args.lab, args.agent)) as inventory:

@@ -7,7 +7,6 @@ from crossrig.cli import options
 from crossrig.cli.outcome import INCOMPLETE, PASSED, say
 from crossrig.core.errors import DeviceUnavailable
 from crossrig.core.text import printable
-from crossrig.core.threads import in_parallel
 
 HELP = "fetch the emulators, compilers and build tools that this machine lacks, with no root"
 
@@ -22,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from crossrig.check import tools_needed
+    from crossrig.core.threads import in_parallel
     from crossrig.lab.inventory import Inventory
     from crossrig.toolchain import fetching
     from crossrig_devices.fetched_tools import tools_dir
