@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.locating.support import assert_at_its_mark
 from tests.locating.test_choosers import CLANGS, findings_in, names_in
-from tests.locating.test_functions import marked_line
 
 PROJECT = Path(__file__).with_name("classes")
 
@@ -18,7 +18,4 @@ def findings(request, cli, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", names_in(PROJECT))
 def test_the_statement_that_chose_is_named(findings, name):
-    location = findings[name]["location"]
-    assert location, findings[name]["notes"]
-    line = marked_line(PROJECT / "library.cc", name)
-    assert (location["file"], location["line"]) == ("library.cc", line)
+    assert_at_its_mark(findings, name, PROJECT / "library.cc")

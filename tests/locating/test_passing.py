@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.locating.support import assert_at_its_mark
 from tests.locating.test_choosers import CLANGS, findings_in, names_in
-from tests.locating.test_functions import marked_line
 
 PROJECT = Path(__file__).with_name("passing")
 
@@ -18,7 +18,4 @@ def findings(request, cli, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", names_in(PROJECT))
 def test_the_function_that_is_wrong_is_named(findings, name):
-    location = findings[name]["location"]
-    assert location, findings[name]["notes"]
-    line = marked_line(PROJECT / "library.c", name)
-    assert (location["file"], location["line"]) == ("library.c", line)
+    assert_at_its_mark(findings, name, PROJECT / "library.c")

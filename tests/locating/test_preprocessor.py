@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.locating.support import assert_at_its_mark, finding_under_make
 from tests.locating.test_choosers import CLANGS, findings_in, names_in
-from tests.locating.test_functions import marked_line
 
 PROJECT = Path(__file__).with_name("preprocessor")
 
@@ -20,9 +20,7 @@ def findings(request, cli, tmp_path_factory):
 @pytest.mark.parametrize("name", names_in(PROJECT))
 def test_a_macro_is_named_only_if_its_text_is_the_fault(findings, name):
     file = "bytes.h" if f"/* {name} */" in (PROJECT / "bytes.h").read_text() else "library.c"
-    location = findings[name]["location"]
-    assert location, findings[name]["notes"]
-    assert (location["file"], location["line"]) == (file, marked_line(PROJECT / file, name))
+    assert_at_its_mark(findings, name, PROJECT / file)
 
 
 @pytest.mark.slow
@@ -80,10 +78,6 @@ int main(void) {
 
 @pytest.mark.slow
 def test_sound_code_that_only_the_right_run_has_is_not_named(cli, tmp_path):
-    (tmp_path / "t.c").write_text(ONE_SIDE_IS_SOUND)
-    (tmp_path / "Makefile").write_text("t: t.c\n\t$(CC) t.c -o t\ncheck: t\n\t./t\n")
-    words = "--device=x86_64", "--device=powerpc", "--explain=300", "--json=r.json"
-    assert cli("test", *words, cwd=tmp_path).returncode == 1
-    (finding,) = json.loads((tmp_path / "r.json").read_text())["findings"]
+    finding = finding_under_make(cli, tmp_path, ONE_SIDE_IS_SOUND, "powerpc")
     assert finding["location"] is None or finding["location"]["line"] in (3, 8)
     assert "t.c:6" in " ".join(finding["notes"])

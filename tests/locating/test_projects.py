@@ -6,6 +6,7 @@ import pytest
 
 from crossrig.suites.projects.tracebacks import location_in
 from tests.existing.support import written
+from tests.locating.support import finding_under_make
 from tests.support import sampled
 
 LIBRARY = """\
@@ -99,11 +100,7 @@ int main(int argc, char **argv) {
 
 @pytest.mark.slow
 def test_a_crash_that_only_make_sees_gets_its_line_and_its_cause(cli, tmp_path):
-    (tmp_path / "t.c").write_text(UNALIGNED)
-    (tmp_path / "Makefile").write_text("t: t.c\n\t$(CC) -O1 t.c -o t\ncheck: t\n\t./t\n")
-    words = "--device=x86_64", "--device=armv7", "--explain=300", "--json=r.json"
-    assert cli("test", *words, cwd=tmp_path).returncode == 1
-    (finding,) = json.loads((tmp_path / "r.json").read_text())["findings"]
+    finding = finding_under_make(cli, tmp_path, UNALIGNED, "armv7", "-O1")
     assert (finding["location"]["line"], finding["backtrace"]) == (3, ["main (t.c:3)"])
     assert "unaligned" in finding["title"]
 

@@ -75,6 +75,12 @@ def find_toolchain(
     return _find(target, anchored(name) if name else None, cxx, os.environ.get("PATH", ""))
 
 
+def gcc_package(target: Target, *, cxx: bool) -> str:
+    """The Debian package that gives this machine GCC for the target."""
+    name = "g++" if cxx else "gcc"
+    return name if target == own_target() else f"{name}-{target.gnu_triple.replace('_', '-')}"
+
+
 def host_toolchain() -> Toolchain:
     """One whose libraries load into this machine's own tools, whatever the user chose."""
     if (host := own_target()) is None:
@@ -118,8 +124,7 @@ def _find(target: Target, name: str | None, cxx: bool, search_path: str) -> Tool
                 return replace(toolchain, installed=program.read(2) != b"#!")
     native = target == own_target()
     libc = "libc6-dev" if native else f"libc6-dev-{target.debian}-cross"
-    gcc, language = ("g++", "C++") if cxx else ("gcc", "C")
-    gcc += "" if native else f"-{target.gnu_triple.replace('_', '-')}"
+    gcc, language = gcc_package(target, cxx=cxx), "C++" if cxx else "C"
     remedies = {
         "gcc": f"sudo apt-get install {gcc} {libc}",
         "clang": f"sudo apt-get install clang {gcc} {libc}",

@@ -44,7 +44,7 @@ from crossrig.suites.projects.manifest import Manifest
 from crossrig.suites.projects.on_host.compile import NAMES_IN, SYSTEM_FOLDERS, read_trace, state_of
 from crossrig.toolchain import compiler
 from crossrig.toolchain.artifact import Artifact
-from crossrig.toolchain.toolchains import Toolchain, find_toolchain
+from crossrig.toolchain.toolchains import Toolchain, find_toolchain, gcc_package
 from crossrig_devices.cache import cache_dir, lost_files, note_files
 from crossrig_devices.probe import own_target
 from crossrig_devices.targets import Target
@@ -430,8 +430,7 @@ def _note_what_it_lacks(build: Build) -> None:
 def _about_cxx(build: Build, said: str) -> str:
     """Stand-ins are made for a toolchain that has only C, since most projects need no more."""
     if missing := re.search(r"crossrig: (\S*\+\+\S*) is not installed", said):
-        package = f"g++-{build.target.gnu_triple.replace('_', '-')}"
-        package = "g++" if build.target == own_target() else package
+        package = gcc_package(build.target, cxx=True)
         return f"This machine lacks {missing[1]}. GCC's comes with: sudo apt-get install {package}"
     return ""
 
