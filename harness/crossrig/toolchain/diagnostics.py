@@ -15,7 +15,7 @@ _CAUSES = (
 """The first error of the likeliest kind is the cause."""
 NEEDS_MORE_FEATURES = re.compile(
     r"target specific option mismatch|needs (isa option|target feature)|processor does not support"
-    r"|requires (target feature|z\d+|the .* (option|extension)|ISA extension)|instruction requires"
+    r"|requires (target feature|z\d+|the .* option|ISA extension)|instruction requires"
 )
 _ADVICE = {
     r"(multiple definition of|duplicate symbol:) .?main\b": (
@@ -28,7 +28,7 @@ _ADVICE = {
     r"\.h(pp)?(: No such file|' file not found)": "Name the header's folder: --cflags=-IFOLDER.",
     r"uses VFP register arguments": "armv7 code must be built for the hard-float ABI.",
     r"attempted static link of dynamic": "A shared library needs --link dynamic.",
-    NEEDS_MORE_FEATURES.pattern: (
+    rf"{NEEDS_MORE_FEATURES.pattern}|requires the .* extension": (
         "This code needs more than the target's plainest CPU has. Name a CPU that has it, with "
         "--device TARGET@CPU, and add --build-for-cpu."
     ),
