@@ -30,6 +30,12 @@ _Bool twice(_Bool x) {
   return x;
 }
 """
+# The sanitizer can miss two accesses that come at the same instant. This orders them only in time.
+RACE_IN_TURN = """\
+static int busy;
+while (__atomic_exchange_n(&busy, 1, __ATOMIC_RELAXED));
+visits++;
+__atomic_store_n(&busy, 0, __ATOMIC_RELAXED)"""
 ASSEMBLY_LOCK = """\
 static int lock; int held = 1;
 while (held) __asm__ volatile("xchgl %0, %1" : "+r"(held), "+m"(lock) :: "memory");
@@ -261,7 +267,7 @@ def test_inherited_options_hide_no_race(cli, tmp_path):
 )
 def test_a_test_that_cannot_show_its_programs_races_is_a_gap(cli, tmp_path, line, status, said):
     main = "int main(int count, char **_) { return count > 1 && twice(0); }"
-    (tmp_path / "t.c").write_text(VISITS.replace("VISIT", "visits++") + main)
+    (tmp_path / "t.c").write_text(VISITS.replace("VISIT", RACE_IN_TURN) + main)
     (tmp_path / "plain.c").write_text("int main(void) { return 0; }")
     (tmp_path / "known").write_text("race:visit\n")
     done = cli("test", "-n1", "--device=x86_64", f"--command=cc t.c && {line}", cwd=tmp_path)

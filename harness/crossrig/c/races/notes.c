@@ -22,7 +22,8 @@ void crossrig_note(char letter) {
 __attribute__((constructor(101))) static void note_options_that_hide_races(void) {
   static const char *const names[] = {
       "report_bugs",     "report_atomic_races", "force_seq_cst", "io_sync",
-      "flush_memory_ms", "memory_limit_mb",     "ignore_",       "include"};
+      "flush_memory_ms", "memory_limit_mb",     "ignore_",       "include",
+      "suppressions"};
   const char *options = getenv("TSAN_OPTIONS");
   for (size_t at = 0; options && at < sizeof names / sizeof *names; at++) {
     if (strstr(options, names[at])) crossrig_note(HID_RACES);
