@@ -11,6 +11,9 @@ import pytest
 
 import crossrig
 from crossrig.reach import threads
+from crossrig.toolchain import races
+from crossrig.toolchain.toolchains import find_toolchain
+from crossrig_devices.targets import get_target
 from tests.subjects.support import archive, check, compile_with_gcc
 from tests.support import sampled
 
@@ -30,12 +33,6 @@ _Bool twice(_Bool x) {
   return x;
 }
 """
-# The sanitizer can miss two accesses that come at the same instant. This orders them only in time.
-RACE_IN_TURN = """\
-static int busy;
-while (__atomic_exchange_n(&busy, 1, __ATOMIC_RELAXED));
-visits++;
-__atomic_store_n(&busy, 0, __ATOMIC_RELAXED)"""
 ASSEMBLY_LOCK = """\
 static int lock; int held = 1;
 while (held) __asm__ volatile("xchgl %0, %1" : "+r"(held), "+m"(lock) :: "memory");
@@ -118,9 +115,9 @@ def test_fences_c11_threads_and_openmp_are_followed(cli, tmp_path, file, flag):
     done, report = run(cli, tmp_path, HERE / file, flag, **options)
     assert passes_under_the_sanitizer(report), done.stdout
     done, report = run(cli, tmp_path, HERE / file, flag, "--cflags=-DFAULT", **options)
-    races = [each for each in report["failures"] if "data race" in each["message"]]
-    assert {each["case"].partition("/")[0] for each in races} == set(names), done.stdout
-    assert all(f"({file}:" in each["message"].partition("\n")[0] for each in races)
+    raced = [each for each in report["failures"] if "data race" in each["message"]]
+    assert {each["case"].partition("/")[0] for each in raced} == set(names), done.stdout
+    assert all(f"({file}:" in each["message"].partition("\n")[0] for each in raced)
 
 
 @pytest.mark.parametrize(
@@ -246,6 +243,17 @@ def test_lastprivate_after_a_loop_of_no_turns_is_no_race_and_hides_none(cli, tmp
     assert (done.returncode, "(f.c:7): data race" in done.stdout) == (1, True), done.stdout
 
 
+@pytest.mark.parametrize("toolchain", sampled(["gcc", "clang"], 0, ["gcc"]))
+def test_two_accesses_at_one_instant_are_a_race(tmp_path, toolchain):
+    tools, program = find_toolchain(get_target("x86_64"), toolchain), tmp_path / "at_once"
+    flags = "-g", "-fsanitize=thread", *races.compile_flags(tools), *races.link_flags(tools)
+    subprocess.run([*tools.cc, HERE / "at_once.c", *flags, "-o", program], check=True)
+    for kind, name in enumerate(["plain", "marked", "unaligned", "assigned", "moved", "cleared"]):
+        done = subprocess.run([program, str(kind)], capture_output=True, text=True, check=False)
+        assert done.returncode == 66, name
+        assert re.search(rf"SUMMARY: .* data race \S*at_once.c:[\d:]+ in {name}", done.stderr)
+
+
 def test_inherited_options_hide_no_race(cli, tmp_path):
     (tmp_path / "f.c").write_text(VISITS.replace("VISIT", "visits++"))
     done, _ = run(cli, tmp_path, "f.c", env={"TSAN_OPTIONS": "report_bugs=0"})
@@ -267,7 +275,7 @@ def test_inherited_options_hide_no_race(cli, tmp_path):
 )
 def test_a_test_that_cannot_show_its_programs_races_is_a_gap(cli, tmp_path, line, status, said):
     main = "int main(int count, char **_) { return count > 1 && twice(0); }"
-    (tmp_path / "t.c").write_text(VISITS.replace("VISIT", RACE_IN_TURN) + main)
+    (tmp_path / "t.c").write_text(VISITS.replace("VISIT", "visits++") + main)
     (tmp_path / "plain.c").write_text("int main(void) { return 0; }")
     (tmp_path / "known").write_text("race:visit\n")
     done = cli("test", "-n1", "--device=x86_64", f"--command=cc t.c && {line}", cwd=tmp_path)

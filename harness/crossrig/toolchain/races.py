@@ -12,6 +12,11 @@ _ATOMIC_OPERATIONS = (
     *(f"fetch_{name}" for name in ("add", "sub", "and", "or", "xor", "nand")),
     *(f"compare_exchange_{name}" for name in ("strong", "weak", "val")),
 )
+_ACCESSES = (
+    *(f"{name}{size}" for name in ("read", "write") for size in (1, 2, 4, 8, 16, "_range")),
+    *(f"unaligned_{name}{size}" for name in ("read", "write") for size in (2, 4, 8, 16)),
+)
+_COPIERS = "memcpy", "memmove", "memset"
 _STARTERS = (
     *("pthread_create", "thrd_create", "GOMP_parallel"),
     "_ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE",
@@ -38,7 +43,8 @@ def link_flags(tools: Toolchain) -> list[str]:
     objects = compiler.compile_all(tools, [Source(path, _OWN_FLAGS) for path in paths])
     atomics = [f"{bits}_{name}" for bits in (8, 16, 32, 64, 128) for name in _ATOMIC_OPERATIONS]
     wrapped = [f"__tsan_atomic{name}" for name in ("_thread_fence", *atomics)]
-    wrapping = ",".join(f"--wrap={name}" for name in (*wrapped, "__tsan_func_entry", *_STARTERS))
+    wrapped += [f"__tsan_{name}" for name in ("func_entry", *_ACCESSES)]
+    wrapping = ",".join(f"--wrap={name}" for name in (*wrapped, *_COPIERS, *_STARTERS))
     files = [f"-Wl,{path}" for path in (*objects, _library_of_starters(tools))]
     return [*files, f"-Wl,{wrapping}", "-Wl,-z,muldefs", "-ldl"]
 

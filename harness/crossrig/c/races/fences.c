@@ -147,15 +147,11 @@ ATOMICS(uint64_t, 64)
 ATOMICS(__uint128_t, 128)
 #endif
 
-/* The sanitizer's check of a plain access of some size. */
-typedef void (*Check)(void *address, void *caller);
-void __tsan_write1_pc(void *address, void *caller);
-
-static void volatile_read(void *address, Check check, void *caller) {
+static void volatile_read(void *address, size_t size, void *caller) {
   before_load(address, __ATOMIC_RELAXED);
   self.last_volatile_read = address;
   crossrig_in_volatile_access = 1;
-  check(address, caller);
+  crossrig_check_access(READ, address, size, caller);
   crossrig_in_volatile_access = 0;
 }
 
@@ -166,21 +162,20 @@ static void *stand_in_for(void *flag) {
   return &stand_ins[(uintptr_t)flag % (STAND_INS - 3)];
 }
 
-static void volatile_write(void *address, Check check, void *caller) {
+static void volatile_write(void *address, size_t size, void *caller) {
   before_store(address, __ATOMIC_RELAXED);
   crossrig_in_volatile_access = 1;
   if (!self.flag_is_next) {
-    check(address, caller);
+    crossrig_check_access(WRITE, address, size, caller);
   } else if (self.last_volatile_read == address) {
-    __tsan_write1_pc(stand_in_for(address), caller);
+    crossrig_check_access(WRITE, stand_in_for(address), 1, caller);
   }
   crossrig_in_volatile_access = self.flag_is_next = 0;
 }
 
-#define ACCESS(prefix, access, size)                                                     \
-  void __tsan_##access##size##_pc(void *address, void *caller);                          \
-  void __tsan_##prefix##volatile_##access##size(void *address) {                         \
-    volatile_##access(address, __tsan_##access##size##_pc, __builtin_return_address(0)); \
+#define ACCESS(prefix, access, size)                               \
+  void __tsan_##prefix##volatile_##access##size(void *address) {   \
+    volatile_##access(address, size, __builtin_return_address(0)); \
   }
 
 #define VOLATILES(size)          \

@@ -12,6 +12,8 @@ void __real___tsan_func_entry(void *caller);
 volatile unsigned char crossrig_other_thread_has_run;
 static __thread enum { UNKNOWN, FIRST, OTHER } this_thread;
 
+int crossrig_is_instrumented_thread(void) { return this_thread != UNKNOWN; }
+
 /* The linker's --wrap sends the start of each instrumented function here. */
 void __wrap___tsan_func_entry(void *caller) {
   if (this_thread == UNKNOWN) {
