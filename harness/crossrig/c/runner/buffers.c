@@ -65,6 +65,7 @@ static bool reserve(region *r, size_t size) {
 /* Under an emulator, a call of memset costs more than these few stores. */
 static inline void lay_canary(uint8_t *start, uint8_t canary) {
   size_t word = SIZE_MAX / 0xFF * canary;
+#pragma GCC unroll 16
   for (size_t at = 0; at < CANARY_BYTES; at += sizeof word) memcpy(start + at, &word, sizeof word);
 }
 
@@ -97,13 +98,18 @@ bool crossrig_buffer_make(crossrig_buffer *buffer, size_t size, bool odd, uint8_
   return true;
 }
 
+static inline size_t word_at(const uint8_t *bytes, size_t index) {
+  size_t word;
+  memcpy(&word, bytes + index * sizeof word, sizeof word);
+  return word;
+}
+
 static inline bool all_are(const uint8_t *bytes, size_t count, uint8_t value) {
-  size_t word, expected = SIZE_MAX / 0xFF * value, differences = 0;
-  for (; count % sizeof word; count--) differences |= *bytes++ ^ value;
-  for (size_t at = 0; at < count; at += sizeof word) {
-    memcpy(&word, bytes + at, sizeof word);
-    differences |= word ^ expected;
-  }
+  size_t expected = SIZE_MAX / 0xFF * value, differences = 0;
+  for (; count % sizeof expected; count--) differences |= *bytes++ ^ value;
+#pragma GCC unroll 16
+  for (size_t at = 0; at < count / sizeof expected; at++)
+    differences |= word_at(bytes, at) ^ expected;
   return differences == 0;
 }
 
@@ -131,14 +137,15 @@ static size_t mix(size_t sum, size_t word) {
 }
 
 size_t crossrig_buffer_checksum(const crossrig_buffer *buffer) {
-  size_t a = 1, b = 2, c = 3, d = 4, words[4], at = 0;
-  for (; buffer->size - at >= sizeof words; at += sizeof words) {
-    memcpy(words, buffer->data + at, sizeof words);
-    a = mix(a, words[0]);
-    b = mix(b, words[1]);
-    c = mix(c, words[2]);
-    d = mix(d, words[3]);
+  size_t a = 1, b = 2, c = 3, d = 4, at = 0;
+#pragma GCC unroll 4
+  for (; buffer->size - at >= 4 * sizeof a; at += 4 * sizeof a) {
+    a = mix(a, word_at(buffer->data + at, 0));
+    b = mix(b, word_at(buffer->data + at, 1));
+    c = mix(c, word_at(buffer->data + at, 2));
+    d = mix(d, word_at(buffer->data + at, 3));
   }
+  for (; buffer->size - at >= sizeof a; at += sizeof a) a = mix(a, word_at(buffer->data + at, 0));
   for (; at < buffer->size; at++) a = mix(a, buffer->data[at]);
   return mix(mix(mix(mix(0, a), b), c), d);
 }

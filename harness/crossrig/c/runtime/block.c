@@ -20,13 +20,17 @@ crossrig_domain crossrig_domain_of(crossrig_type type) {
   }
 }
 
-#define LOAD(TYPE, T, member, convert)                                                          \
-  case CROSSRIG_T_##TYPE:                                                                       \
-    for (size_t k = 0; k < count; k++) block->member[k] = convert(((const T *)data)[k * step]); \
+#define LOAD(TYPE, T, member, convert)                                                   \
+  case CROSSRIG_T_##TYPE:                                                                \
+    for (size_t row = 0, to = 0; row < rows; row++) {                                    \
+      const T *data = (const T *)from->data + row * row_step;                            \
+      for (size_t k = 0; k < length; k++) block->member[to++] = convert(data[k * step]); \
+    }                                                                                    \
     break
 
-void crossrig_load_block(crossrig_block *block, crossrig_type type, const void *data, size_t step,
-                         size_t count) {
+void crossrig_load_block(crossrig_block *block, crossrig_type type, const crossrig_rows *from,
+                         size_t rows, size_t length) {
+  size_t step = from->step, row_step = from->row_step;
   switch (type) {
     LOAD(BOOL, uint8_t, u, (bool));
     LOAD(INT8, int8_t, i, (int64_t));

@@ -25,9 +25,14 @@ typedef union {
 /* Bool counts as unsigned, and the 16-bit floats as float, which is how NumPy computes them. */
 crossrig_domain crossrig_domain_of(crossrig_type type);
 
-/* Reads `count` elements that lie `step` elements apart into the type's own domain. */
-void crossrig_load_block(crossrig_block *block, crossrig_type type, const void *data, size_t step,
-                         size_t count);
+typedef struct {
+  const char *data;
+  size_t step, row_step; /* In elements; 0 for one that is repeated. */
+} crossrig_rows;
+
+/* Reads `rows` rows of `length` elements, end to end, into the type's own domain. */
+void crossrig_load_block(crossrig_block *block, crossrig_type type, const crossrig_rows *from,
+                         size_t rows, size_t length);
 
 /* Writes adjacent elements from the type's own domain. Integers wrap. */
 void crossrig_store_block(void *data, crossrig_type type, const crossrig_block *block,

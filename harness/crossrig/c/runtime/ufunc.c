@@ -23,10 +23,10 @@ static void compute(const crossrig_run *run, const void *context) {
   const plan *how = context;
   crossrig_block in[2], out;
   for (int32_t k = 0; k < how->arity; k++) {
-    crossrig_load_block(&in[k], how->operand, run->in[k], run->step[k], run->length);
+    crossrig_load_block(&in[k], how->operand, &run->in[k], run->rows, run->length);
   }
-  how->kernel(&out, &in[0], &in[how->arity - 1], run->length);
-  crossrig_store_block(run->out, how->result, &out, run->length);
+  how->kernel(&out, &in[0], &in[how->arity - 1], run->rows * run->length);
+  crossrig_store_block(run->out, how->result, &out, run->rows * run->length);
 }
 
 static bool same_dtype(crossrig_dtype a, crossrig_dtype b) {
@@ -57,16 +57,23 @@ crossrig_status crossrig_apply_ufunc(const crossrig_ufunc *op, crossrig_call *ca
                        compute, &how);
 }
 
+static inline const char *element(const crossrig_rows *from, size_t row, size_t k, size_t size) {
+  return from->data + (row * from->row_step + k * from->step) * size;
+}
+
 /* Elements move as bytes, so that NaN payloads survive. A constant size lets memcpy inline. */
-#define CHOOSE(size)                                                                 \
-  case size:                                                                         \
-    for (size_t k = 0; k < run->length; k++) {                                       \
-      int from = run->in[0][k * run->step[0]] ? 1 : 2;                               \
-      memcpy(run->out + k * size, run->in[from] + k * run->step[from] * size, size); \
-    }                                                                                \
+#define CHOOSE(size)                                                                              \
+  case size:                                                                                      \
+    for (size_t row = 0; row < run->rows; row++) {                                                \
+      for (size_t k = 0; k < run->length; k++, out += size) {                                     \
+        const crossrig_rows *from = *element(&run->in[0], row, k, 1) ? &run->in[1] : &run->in[2]; \
+        memcpy(out, element(from, row, k, size), size);                                           \
+      }                                                                                           \
+    }                                                                                             \
     break
 
 static void choose(const crossrig_run *run, const void *context) {
+  char *out = run->out;
   switch (((const crossrig_dtype *)context)->bits / 8) {
     CHOOSE(1);
     CHOOSE(2);

@@ -189,11 +189,14 @@ static bool has_negative_integer(const crossrig_tensor *tensor) {
   crossrig_type type = crossrig_type_of(tensor->dtype);
   if (crossrig_domain_of(type) != CROSSRIG_AS_SIGNED) return false;
   size_t count = crossrig_element_count(tensor->shape, tensor->ndim);
-  crossrig_block one;
-  for (size_t k = 0; k < count; k++) {
-    crossrig_load_block(&one, type, (const char *)tensor->data + k * (tensor->dtype.bits / 8), 0,
-                        1);
-    if (one.i[0] < 0) return true;
+  crossrig_block block;
+  for (size_t done = 0; done < count; done += CROSSRIG_BLOCK_LENGTH) {
+    size_t length = count - done < CROSSRIG_BLOCK_LENGTH ? count - done : CROSSRIG_BLOCK_LENGTH;
+    crossrig_rows from = {(const char *)tensor->data + done * (tensor->dtype.bits / 8), 1, 0};
+    crossrig_load_block(&block, type, &from, 1, length);
+    for (size_t k = 0; k < length; k++) {
+      if (block.i[k] < 0) return true;
+    }
   }
   return false;
 }

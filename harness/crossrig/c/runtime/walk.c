@@ -23,7 +23,7 @@ static int plan_axes(axis *axes, const int64_t *shape, int32_t ndim,
     crossrig_broadcast_steps(steps[k], ndim, operands[k].shape, operands[k].ndim);
   }
   int used = 0;
-  axes[0] = (axis){1, 0, {0}};
+  axes[0] = axes[1] = (axis){1, 0, {0}};
   for (int32_t at = ndim - 1; at >= 0; at--) {
     if (shape[at] == 1) continue;
     axis next = {(size_t)shape[at], 0, {0}};
@@ -41,9 +41,10 @@ static int plan_axes(axis *axes, const int64_t *shape, int32_t ndim,
   return used;
 }
 
-/* Moves `offsets` to the next row. Returns false after the last. */
-static bool next_row(axis *axes, int used, size_t *offsets) {
-  for (axis *at = axes + 1; at < axes + used; at++) {
+/* A plane is the two innermost axes. Moves `offsets` to the next, or returns false after the last.
+ */
+static bool next_plane(axis *axes, int used, size_t *offsets) {
+  for (axis *at = axes + 2; at < axes + used; at++) {
     for (int k = 0; k < CROSSRIG_MAX_OPERANDS; k++) offsets[k] += at->step[k];
     if (++at->index < at->extent) return true;
     for (int k = 0; k < CROSSRIG_MAX_OPERANDS; k++) offsets[k] -= at->step[k] * at->extent;
@@ -63,7 +64,7 @@ crossrig_status crossrig_walk(crossrig_call *call, const crossrig_tensor *operan
       return refuse(call, operands, count);
     }
   }
-  crossrig_run run = {crossrig_output(call, NULL, result, shape, ndim), {NULL}, {0}, 0};
+  crossrig_run run = {crossrig_output(call, NULL, result, shape, ndim), {{NULL, 0, 0}}, 0, 0};
   if (!run.out) {
     return crossrig_error(call, "an output of shape %s does not fit in memory",
                           crossrig_show_shape(shape, ndim).text);
@@ -73,17 +74,24 @@ crossrig_status crossrig_walk(crossrig_call *call, const crossrig_tensor *operan
   axis axes[CROSSRIG_MAX_RANK];
   int used = plan_axes(axes, shape, ndim, operands, count);
   size_t offsets[CROSSRIG_MAX_OPERANDS] = {0};
+  for (int32_t k = 0; k < count; k++) {
+    run.in[k] = (crossrig_rows){NULL, axes[0].step[k], axes[1].step[k]};
+  }
+  size_t length = axes[0].extent, rows = axes[1].extent;
+  size_t most_rows = rows > 1 && length < longest ? longest / length : 1;
   do {
-    for (size_t done = 0; done < axes[0].extent; done += run.length) {
-      run.length = axes[0].extent - done < longest ? axes[0].extent - done : longest;
-      for (int32_t k = 0; k < count; k++) {
-        run.step[k] = axes[0].step[k];
-        run.in[k] = (const char *)operands[k].data +
-                    (offsets[k] + done * run.step[k]) * (operands[k].dtype.bits / 8);
+    for (size_t row = 0; row < rows; row += run.rows) {
+      run.rows = rows - row < most_rows ? rows - row : most_rows;
+      for (size_t done = 0; done < length; done += run.length) {
+        run.length = length - done < longest ? length - done : longest;
+        for (int32_t k = 0; k < count; k++) {
+          size_t first = offsets[k] + row * run.in[k].row_step + done * run.in[k].step;
+          run.in[k].data = (const char *)operands[k].data + first * (operands[k].dtype.bits / 8);
+        }
+        visit(&run, context);
+        run.out += run.rows * run.length * (result.bits / 8);
       }
-      visit(&run, context);
-      run.out += run.length * (result.bits / 8);
     }
-  } while (next_row(axes, used, offsets));
+  } while (next_plane(axes, used, offsets));
   return CROSSRIG_OK;
 }

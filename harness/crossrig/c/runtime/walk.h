@@ -1,16 +1,17 @@
-/* Visits the output of a broadcast in row-major order, a run of elements at a time. */
+/* Visits the output of a broadcast in row-major order, a run of elements at a time.
+ *
+ * A run holds several rows if they are short, since a call costs an emulator more than a row. */
 #ifndef CROSSRIG_WALK_H
 #define CROSSRIG_WALK_H
 
-#include "tensor.h"
+#include "block.h"
 
 enum { CROSSRIG_MAX_OPERANDS = 3 };
 
 typedef struct {
   char *out;
-  const char *in[CROSSRIG_MAX_OPERANDS];
-  size_t step[CROSSRIG_MAX_OPERANDS]; /* In elements; 0 for an operand that is repeated. */
-  size_t length;
+  crossrig_rows in[CROSSRIG_MAX_OPERANDS];
+  size_t rows, length; /* The length is that of each row. */
 } crossrig_run;
 
 typedef void (*crossrig_visitor)(const crossrig_run *run, const void *context);

@@ -9,14 +9,18 @@ static bool next_is(crossrig_json *json, const char *choices) {
 }
 
 static void skip_space(crossrig_json *json) {
-  while (next_is(json, " \t\r\n")) continue;
+  for (int byte; (byte = peek(json)) == ' ' || byte == '\t' || byte == '\r' || byte == '\n';) {
+    take(&json->in, 1);
+  }
 }
 
 bool crossrig_json_accept(crossrig_json *json, const char *token) {
-  size_t length = strlen(token);
+  size_t length = 0;
   skip_space(json);
-  return length <= json->in.left && memcmp(json->in.at, token, length) == 0 &&
-         take(&json->in, length);
+  for (; token[length]; length++) {
+    if (length == json->in.left || json->in.at[length] != token[length]) return false;
+  }
+  return take(&json->in, length);
 }
 
 bool crossrig_json_at_end(crossrig_json *json) {
