@@ -23,6 +23,7 @@ from crossrig.lab.groups import find_groups
 from crossrig.subjects.functions.spec import function_spec
 from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.functions.inputs import Inputs
+from crossrig.suites.params import parts as params_parts
 from crossrig.toolchain import cache
 from tests.checking import check_parts, execute, outcomes_of
 
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.slow
 
 
 KERNELS = Path(__file__).parents[2] / "examples/kernels/fixed.c"
+LOADER = Path(__file__).parents[2] / "examples/loader/buggy.c"
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +109,22 @@ def test_another_dialect_gets_cases_of_its_own(run, kernels):
     run(kernels())
     _, made = run(replace(kernels(), dialect=apply_flags(Dialect(), ["max_rank=2"])))
     assert made
+
+
+def test_a_loaders_kept_files_find_what_new_ones_do(run, lab, monkeypatch):
+    made, make = [], params_parts.valid_cases
+    monkeypatch.setattr(params_parts, "valid_cases", lambda *args: made.append(1) or make(*args))
+    job = crossrig.Job(subjects=(str(LOADER),))
+
+    def failures(job):
+        made.clear()
+        outcomes = outcomes_of(check_parts(lab, "powerpc", job, "params", ["tvm"]))
+        return [each[:3] for each in outcomes if each.status == "failed"], bool(made)
+
+    first, was_made = failures(job)
+    assert first
+    assert was_made
+    assert failures(job) == (first, False)
 
 
 def test_a_functions_kept_trials_outlast_an_edit_but_not_a_change_of_type(

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from crossrig.core import IMPORTED_NS
 
 _OWN_PACKAGES = "crossrig", "crossrig_devices"
-_LIBRARIES = "numpy", "ml_dtypes", "clang", "jinja2"
+_LIBRARIES = "numpy", "ml_dtypes", "clang", "jinja2", "gguf"
 _CLOCK_STEP_NS = 50_000_000
 """A file's dates come from a clock that moves in steps."""
 

@@ -77,14 +77,20 @@ def load_case(
         covers=topics_of(sample.items),
     )
     if file is None and not blocks:
-        # Shrinking stays within the dialect.
-        case.rebuild = lambda items: load_case(
-            layout,
-            order,
-            sample._replace(items=items) if layout.holds(items) else sample,
-            optional=optional,
-        )
+        case.rebuild = functools.partial(_reload, layout, order, sample, optional)
     return case
+
+
+def _reload(
+    layout: Layout,
+    order: ByteOrder,
+    sample: ParamsSample,
+    optional: bool,
+    items: Mapping[str, Array],
+) -> Case:
+    """Shrinking stays within the dialect."""
+    kept = sample._replace(items=items) if layout.holds(items) else sample
+    return load_case(layout, order, kept, optional=optional)
 
 
 def probe_loader(probe: FormatProbe, layout: Layout) -> Support:

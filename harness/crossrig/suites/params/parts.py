@@ -2,10 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from crossrig.cases.case import Case, Survives
-from crossrig.cases.suite import KeptCases, Outcome, SuiteContext
+from crossrig.cases.stored import lasting
+from crossrig.cases.suite import Job, KeptCases, Outcome, SuiteContext
 from crossrig.suites.models.exports import onnx_runtime
 from crossrig.suites.params import (
     ALIGNMENT,
@@ -56,13 +57,20 @@ def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
                 yield from _run_loader(context, layout)
 
 
+def _lasting(job: Job, key: Hashable, make: Callable[[], Iterable[Case]]) -> Iterable[Case]:
+    """Valid files, from an earlier run if one made them. `key` names the layout and support."""
+    if job.profile == "long":  # Too many to keep.
+        return make()
+    return lasting(job, ("params", job.dialect, job.steered, key), lambda: list(make()))
+
+
 def _run_saver(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     probe = FormatProbe(context.job, context.lib, context.batch)
     samples = Samples(context.job, saving.probe_saver(probe, layout))
     excuses = find_excuses(probe, layout, samples, saving.save_case)
-    key = samples.support.key, excuses
+    key, make = samples.support.key, functools.partial(saving.save_cases, layout, samples)
     return context.run_kept(
-        KeptCases(key, lambda: excuses.attach(saving.save_cases(layout, samples)))
+        KeptCases((key, excuses), lambda: excuses.attach(_lasting(context.job, key, make)))
     )
 
 
@@ -111,8 +119,9 @@ def _run_loader(context: SuiteContext, layout: Layout) -> Iterator[Outcome]:
     else:
         # Only blocks are expected back in the device's order.
         key = support.key, order if set(layout.kinds).intersection(QUANTISED) else None
+        kept = functools.partial(_lasting, context.job, key, valid)
         cases = KeptCases(
-            (key, excuses, damaged), lambda: (*damaged, *excuses.attach(context.batch(key, valid)))
+            (key, excuses, damaged), lambda: (*damaged, *excuses.attach(context.batch(key, kept)))
         )
         outcomes = context.run_kept(cases)
     of_damage, faulty = {case.id for case in damaged}, False
