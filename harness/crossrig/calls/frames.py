@@ -96,7 +96,7 @@ def is_error_with(frame: bytes, texts: tuple[bytes, ...]) -> bool:
     length, kind, text_size = _PREFIX.unpack_from(frame)
     if kind != _ERROR or length != _PREFIX.size + text_size:
         return False
-    return all(frame.find(text, _PREFIX.size) >= 0 for text in texts)
+    return all(map(frame[_PREFIX.size :].__contains__, texts))
 
 
 class Forecaster:
@@ -162,16 +162,17 @@ class FrameReader:
         data, self._tail = self._tail + data, b""
         frames: list[bytes] = []
         at, size, unpack = 0, len(data), _PREFIX.unpack_from
+        prefix_size = _PREFIX.size
         for _ in range(most):
-            if at + _PREFIX.size > size:
+            if at + prefix_size > size:
                 break
             length, kind, head_size = unpack(data, at)
-            if kind > _LAST_PLAIN or not _PREFIX.size + head_size <= length < LARGE:
+            if kind > _LAST_PLAIN or not prefix_size + head_size <= length < LARGE:
                 return frames, data[at:]
-            if at + length > size:
+            if (end := at + length) > size:
                 break
-            frames.append(data[at : at + length])
-            at += length
+            frames.append(data[at:end])
+            at = end
         else:
             return frames, data[at:] or None
         self._tail = data[at:]

@@ -22,6 +22,11 @@ _WINDOW_CALLS = 16 * _BATCH_CALLS
 _WINDOW_BYTES = 16 * CHUNK_BYTES
 
 
+def _copied(call: BulkCall) -> BulkCall:
+    """The source may fill the same array again for the next case."""
+    return BulkCall([bytes(part) for part in call.parts], call.files)
+
+
 class Pipeline:
     """It reads ahead by at most twice what has been taken, so stopping early wastes little."""
 
@@ -35,7 +40,7 @@ class Pipeline:
         raw: bool = False,
     ) -> None:
         """With `numbered`, an error names its case's place in the stream. `raw` is as in `Batch`,
-        and starts with the whole window."""
+        starts with the whole window, and is for calls whose arrays never change."""
         self._raw, self._first_window = raw, _WINDOW_CALLS if raw else _FIRST_WINDOW_CALLS
         self._runner = runner
         self._timeout, self._generation, self._numbered = timeout, generation, numbered
@@ -89,8 +94,7 @@ class Pipeline:
         try:
             for function, call in itertools.islice(calls, count):
                 if isinstance(call, BulkCall):
-                    # Copied, since the source may fill the same array again for the next case.
-                    bulk = BulkCall([bytes(part) for part in call.parts], call.files)
+                    bulk = call if self._raw else _copied(call)
                     break
                 small.append(call)
                 functions.append(function)

@@ -37,6 +37,7 @@ from crossrig_devices import host_programs
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.client.lease import Lease
 from crossrig_rpc.client.uploads import upload
+from crossrig_rpc.serialising import with_bytes
 from crossrig_rpc.status import NotStored
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -194,7 +195,9 @@ class Runner:
         return self._open()
 
     def _open(self) -> list[str]:
-        self._outbox: queue.SimpleQueue[Iterable[pb.HostRequest] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Iterable[pb.HostRequest | bytes] | None] = (
+            queue.SimpleQueue()
+        )
         self._reader = FrameReader(self._artifact.target.byteorder)
         self._log = bytearray()
         first = pb.HostRequest(
@@ -389,15 +392,20 @@ def _error(subject: str, notice: Notice) -> Error:
     return refusal
 
 
-def _requests(batch: Batch) -> Iterable[pb.HostRequest]:
+def _request(calls: Sequence[bytes | memoryview], replies: int, timeout: float) -> bytes:
+    request = pb.HostRequest(replies=replies, timeout=timeout)
+    return with_bytes(request, request.CALLS_FIELD_NUMBER, calls)
+
+
+def _requests(batch: Batch) -> Iterable[pb.HostRequest | bytes]:
     """The messages for a batch's unanswered calls."""
     calls = batch.calls[batch.answered :]
     if isinstance(calls[0], BulkCall):
         return _bulk_requests(calls[0], batch.timeout)
-    return [pb.HostRequest(calls=b"".join(calls), replies=len(calls), timeout=batch.timeout)]
+    return [_request(calls, len(calls), batch.timeout)]
 
 
-def _bulk_requests(call: BulkCall, timeout: float) -> Iterator[pb.HostRequest]:
+def _bulk_requests(call: BulkCall, timeout: float) -> Iterator[pb.HostRequest | bytes]:
     if call.files:
         yield pb.HostRequest(files=call.files, timeout=timeout)
     pieces: list[memoryview] = []
@@ -406,8 +414,8 @@ def _bulk_requests(call: BulkCall, timeout: float) -> Iterator[pb.HostRequest]:
         for start in range(0, len(part), CHUNK_BYTES):
             # The last byte must travel with `replies`, so a message waits for the next piece.
             if size >= CHUNK_BYTES:
-                yield pb.HostRequest(calls=b"".join(pieces), timeout=timeout)
+                yield _request(pieces, 0, timeout)
                 pieces, size = [], 0
             pieces.append(part[start : start + CHUNK_BYTES])
             size += len(pieces[-1])
-    yield pb.HostRequest(calls=b"".join(pieces), replies=1, timeout=timeout)
+    yield _request(pieces, 1, timeout)

@@ -31,6 +31,10 @@ class Cell:
     threads: Threads | None = None
     """For the cell that was added to look for races, what the sources do with threads."""
 
+    def __hash__(self) -> int:
+        """Hashing every field would walk the whole group."""
+        return hash(self.name)
+
     @property
     def is_added(self) -> bool:
         return self.only_suites is not None

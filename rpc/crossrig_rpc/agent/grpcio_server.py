@@ -15,6 +15,7 @@ from crossrig_rpc.agent.leases import MAX_QUEUE
 from crossrig_rpc.agent.service import Service
 from crossrig_rpc.credentials import ServerTls, read_pem
 from crossrig_rpc.methods import Handler, Method
+from crossrig_rpc.serialising import serialised
 from crossrig_rpc.status import status_of
 
 _OPTIONS = [
@@ -86,7 +87,7 @@ def _adapt(service: Service, method: Method, handler: Handler) -> Any:
     return make(
         streaming if method.streams_replies else unary,
         request_deserializer=method.request.FromString,
-        response_serializer=method.reply.SerializeToString,
+        response_serializer=serialised,
     )
 
 

@@ -31,6 +31,7 @@ from crossrig_rpc.agent.leases import MAX_QUEUE
 from crossrig_rpc.agent.service import Service
 from crossrig_rpc.credentials import ServerTls
 from crossrig_rpc.methods import Handler, Method
+from crossrig_rpc.serialising import serialised
 from crossrig_rpc.status import Exhausted, status_of
 
 if TYPE_CHECKING:
@@ -169,6 +170,9 @@ def _certificate(stream: Stream[Any, Any]) -> str | None:
 
 
 class _Codec(ProtoCodec):
+    def encode(self, message: Any, message_type: Any) -> bytes:
+        return serialised(message)
+
     def decode(self, data: bytes, message_type: Any) -> Any:
         if len(data) > _MAX_MESSAGE_BYTES:
             raise Exhausted(f"a message may have {_MAX_MESSAGE_BYTES} bytes, not {len(data)}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from crossrig_rpc import CHUNK_BYTES
 from crossrig_rpc.agent.pump import Pump
+from crossrig_rpc.serialising import with_bytes
 from crossrig_rpc.v1 import agent_pb2 as pb
 
 MAX_LOG_BYTES = 1 << 20
@@ -15,6 +16,10 @@ _FEW = 8
 _GATHERED_BYTES = 1 << 18
 _FIRST_NAP, _LONGEST_NAP = 0.0005, 0.005
 _LENGTH = struct.Struct("<Q")
+
+
+def _event(frames: list[bytes], log: list[bytes]) -> bytes:
+    return with_bytes(pb.HostEvent(log=b"".join(log)), pb.HostEvent.FRAMES_FIELD_NUMBER, frames)
 
 
 class FrameRelay:
@@ -27,8 +32,11 @@ class FrameRelay:
         self._pace = 0.0, 0.0  # The seconds and bytes of each reply, lately.
         self._most_nap = _FIRST_NAP
 
-    def exchange(self, request: pb.HostRequest, timeout: float) -> Iterator[pb.HostEvent]:
-        """Ends once the batch is answered, or with an event that has an `ending`."""
+    def exchange(self, request: pb.HostRequest, timeout: float) -> Iterator[bytes | pb.HostEvent]:
+        """Ends once the batch is answered, or with an event that has an `ending`.
+
+        All other events are serialised already.
+        """
         pump, owed = self._pump, request.replies
         frames: list[bytes] = []
         log: list[bytes] = []
@@ -59,11 +67,11 @@ class FrameRelay:
                 if log_room <= 0:
                     log.append(b"\n[crossrig: the rest of this batch's output was dropped]\n")
             if owed > 0 and (size >= CHUNK_BYTES or ((frames or log) and time.monotonic() > due)):
-                yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))
+                yield _event(frames, log)
                 pump.resume()  # A slow client must not use up the subject's time.
                 frames, log, size, due = [], [], 0, time.monotonic() + _HOLD_SECONDS
         if frames or log:
-            yield pb.HostEvent(frames=b"".join(frames), log=b"".join(log))
+            yield _event(frames, log)
 
     def _let_replies_gather(self, owed: int) -> None:
         """Waking for each reply costs more than most calls do, to the runner too.
@@ -83,8 +91,12 @@ class FrameRelay:
         if self._length:
             data, self._length = self._length + data, b""
         at, size, count = self._skip, len(data), 1 if self._skip else 0
-        while at + _LENGTH.size <= size:
-            at += max(_LENGTH.unpack_from(data, at)[0], _LENGTH.size)
-            count += at <= size
+        unpack, least = _LENGTH.unpack_from, _LENGTH.size
+        while at + least <= size:
+            (length,) = unpack(data, at)
+            at += length if length > least else least
+            count += 1
+        if at > size:  # The last one is not whole yet.
+            count -= 1
         self._skip, self._length = max(at - size, 0), data[at:]
         return count

@@ -343,7 +343,9 @@ class Service:
             else:
                 yield from tunnel(port, itertools.chain([first], requests), call)
 
-    def host(self, requests: Iterator[pb.HostRequest], call: Call) -> Iterator[pb.HostEvent]:
+    def host(
+        self, requests: Iterator[pb.HostRequest], call: Call
+    ) -> Iterator[bytes | pb.HostEvent]:
         first = next(requests, pb.HostRequest())
         lease = self._leases.held(first.lease, call.user)
         artifact = self._stored(lease, first.artifact)
@@ -359,7 +361,7 @@ class Service:
                         workspace.add(digest, self._stored(lease, digest))
                 self.journal.count("calls", request.replies if request is not first else 0)
                 for event in relay.exchange(request, self._seconds(request.timeout)):
-                    if event.HasField("ending"):
+                    if isinstance(event, pb.HostEvent):
                         lease.require_held()
                         self._ended("runner_died", lease, event.ending, request.timeout)
                         yield event

@@ -14,6 +14,7 @@ from crossrig_rpc import FIXED_WINDOW, keep_chunks_on_the_heap
 from crossrig_rpc.client import Endpoint, grpc_is_in_use
 from crossrig_rpc.client.exiting import outlives_exit
 from crossrig_rpc.methods import methods_of
+from crossrig_rpc.serialising import serialised
 from crossrig_rpc.status import NOT_LISTED, NotListed, Unauthenticated, error_of
 from crossrig_rpc.v1 import agent_pb2 as pb
 
@@ -74,7 +75,7 @@ class Connection:
             self._channel = grpc.insecure_channel(target, _OPTIONS)
         self._stubs = {
             method.name: getattr(self._channel, method.kind)(
-                method.path, method.request.SerializeToString, method.reply.FromString
+                method.path, serialised, method.reply.FromString
             )
             for method in methods_of(pb)
         }

@@ -135,8 +135,9 @@ class ScenarioPart:
         if not scenarios:
             return
         key = "models", context.device.target.name, tuple(context.job.cflags)
+        (models,) = context.batch("graphs", lambda: [self.models()])
         (artifact,) = context.batch(
-            key, lambda: [runtime_with_models(context.job, self.models(), context.device.target)]
+            key, lambda: [runtime_with_models(context.job, models, context.device.target)]
         )
         lib = context.device.load(artifact).options(timeout=context.job.timeout)
         shared: _Shared = {}

@@ -9,9 +9,10 @@ import numpy as np
 
 from crossrig.core.dtypes import Array
 from crossrig.models.graph import Graph
-from crossrig.models.session import Session
+from crossrig.models.session import Session, call_of
 from crossrig.models.suites.backends import network
 from crossrig.models.suites.backends.network import CLASSES, FEATURES, Loss, Network, Optimizer
+from crossrig.models.suites.lockstep import Steps
 from crossrig.models.suites.scenarios import (
     Scenario,
     ScenarioContext,
@@ -38,7 +39,7 @@ def _untrained(scenario: ScenarioContext) -> tuple[Session, dict[str, Array]]:
     return session, params
 
 
-def _train_then_run(loss: Loss, optimizer: Optimizer, scenario: ScenarioContext) -> None:
+def _train_then_run(loss: Loss, optimizer: Optimizer, scenario: ScenarioContext) -> Steps:
     session, params = _untrained(scenario)
     judge = Network(params)
     session.set_backends("train")
@@ -51,13 +52,15 @@ def _train_then_run(loss: Loss, optimizer: Optimizer, scenario: ScenarioContext)
             if loss == "mse"
             else scenario.rng.integers(0, CLASSES, size)
         )
-        losses = session.train(x=x, y=y), judge.step(x, y, loss, optimizer, _RATE)
-        expect_close(np.array(losses[0]), np.array(losses[1]), f"the loss at step {step}")
+        (actual,) = (yield call_of(session, "train", x=x, y=y)).values()
+        expected = judge.step(x, y, loss, optimizer, _RATE)
+        expect_close(actual, np.array(expected), f"the loss at step {step}")
 
     session.set_backends("cpu")
     session.prepare()
     expect(list(session.contexts), ["cpu"], "backends with contexts after training")
-    expect_close(session.run(x=x)["y"], judge.predict(x), "the trained network's output")
+    outputs = yield call_of(session, "run", x=x)
+    expect_close(outputs["y"], judge.predict(x), "the trained network's output")
     for name, saved in load_param_dict(session.save_params()).items():
         expect_close(saved, judge.params[name], f"saved param {name!r}")
 

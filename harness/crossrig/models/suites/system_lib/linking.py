@@ -56,9 +56,9 @@ def _runs_as_itself(number: int, scenario: ScenarioContext) -> Steps:
     expect_tensors(outputs, {"y": x * _weights(number)})
 
 
-def _is_unknown(name: str, scenario: ScenarioContext) -> None:
+def _is_unknown(name: str, scenario: ScenarioContext) -> Steps:
     with refused(f"the unknown model {name!r}", *(f"'{known}'" for known in _NAMES)):
-        scenario.open(name)
+        yield opening(name)
 
 
 def one_model_at_two_batch_sizes(scenario: ScenarioContext) -> None:
