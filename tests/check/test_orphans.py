@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.support import descendants, is_running, wait_until
@@ -71,3 +72,35 @@ def test_nothing_is_left(tmp_path, harness, blow):
     if blow == "ctrl-c":
         assert status == 130
         assert "Traceback" not in (tmp_path / "output").read_text()
+
+
+def waiting_guards(pid, group):
+    guards = [each for each, command in descendants(pid).items() if command.endswith(f" -{group}")]
+    return sum(psutil.Process(each).status() == psutil.STATUS_SLEEPING for each in guards)
+
+
+@pytest.mark.parametrize(("step", "blow"), [("-E", "SIGTERM"), ("-c", "SIGTERM"), ("-c", "ctrl-c")])
+def test_no_compiler_is_left(tmp_path, step, blow):
+    marker, compiler = tmp_path / "compiling", tmp_path / "slow-gcc"
+    compiler.write_text(
+        '#!/bin/sh\ncase "$*" in *"-###"*) ;;\n'
+        f'*" {step} "*slow.c*) sleep 600 & echo $! > {marker}; wait;; esac\n'
+        'exec gcc "$@"\n'
+    )
+    compiler.chmod(0o755)
+    (tmp_path / "slow.c").write_text(HANGS)
+    command = "crossrig", "check", "--subject=slow.c", "--device=x86_64", f"--toolchain={compiler}"
+    process = subprocess.Popen(
+        [sys.executable, "-m", *command], cwd=tmp_path, start_new_session=True
+    )
+    try:
+        wait_until(lambda: marker.exists() or process.poll() is not None, 300)
+        sleeper = int(wait_until(marker.read_text))
+        wait_until(lambda: waiting_guards(process.pid, os.getpgid(sleeper)) == 2)
+        started = descendants(process.pid)
+        assert sleeper in started
+        BLOWS.get(blow, lambda _: process.terminate())(process.pid)
+        process.wait(120)
+    finally:
+        process.kill()
+    wait_until(lambda: not any(map(is_running, started)), 120)

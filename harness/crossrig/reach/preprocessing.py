@@ -160,7 +160,7 @@ def _run(
         with cache.scratch() as folder:  # Flags such as -MD would write beside the user's files.
             output = Path(folder, "out.i")
             to_file = ["-o", str(output)] * any(flag in ("-MD", "-MMD") for flag in flags)
-            done = host_programs.run([*argv, *to_file], cwd=cwd, timeout=_SECONDS)
+            done = host_programs.run([*argv, *to_file], cwd=cwd, timeout=_SECONDS, guarded=True)
             text = output.read_bytes() if output.exists() else done.stdout
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         return "", str(error)

@@ -189,7 +189,9 @@ def run_tool(
 ) -> str:
     """Returns what it printed."""
     try:
-        done = host_programs.run(argv, stderr=subprocess.STDOUT, env=env, timeout=_BUILD_SECONDS)
+        done = host_programs.run(
+            argv, stderr=subprocess.STDOUT, env=env, timeout=_BUILD_SECONDS, guarded=True
+        )
     except FileNotFoundError:
         raise ToolchainMissing(
             f"{doing} for {toolchain.target} needs {argv[0]}, which is missing. Install it, or "

@@ -165,8 +165,9 @@ def prerequisites(listing: Path) -> list[Path]:
 
 
 def _ask(argv: Sequence[str], env: dict[str, str]) -> subprocess.CompletedProcess[bytes] | None:
+    does_work = "-###" not in argv  # A guard would cost as much as that answer does.
     try:
-        return host_programs.run(argv, env=env, timeout=_ASK_SECONDS)
+        return host_programs.run(argv, env=env, timeout=_ASK_SECONDS, guarded=does_work)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None  # The build itself will fail, and say why.
 
