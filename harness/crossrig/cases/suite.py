@@ -230,6 +230,8 @@ class Suite:
     """True if a case tests many ops and dtypes at once, and names one only when that fails."""
     hidden_if_idle = False
     """True if it is for few subjects, and reports leave it out unless it had a case."""
+    tests_functions = False
+    """True if it is for plain functions. A run that names some seldom has cases for the others."""
     late_modules: tuple[str, ...] = ()
     """Those that only `run` imports, so that a run with no case for it never does.
 

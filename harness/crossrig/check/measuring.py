@@ -82,6 +82,17 @@ def _may_be_idle(site: Site) -> bool:
     return len(site.lines) > 1 and not (is_for_the_rest or is_about_layout(site.condition))
 
 
+def _cases_key(plan: Plan) -> object:
+    """Its repr shows all that the plan's cases follow from, besides the builds."""
+    digests = [file.digest for file in plan.files]
+    for spec in (spec for spec in plan.job.functions if spec.samples):
+        from crossrig.suites.functions.samples import sample_files
+
+        for paths in sample_files(spec).values():
+            digests += [f"{path.name} {cache.file_digest(path)}" for path in paths]
+    return plan.job, plan.own_parts, plan.request.case_filter, digests
+
+
 def _kept(plan: Plan, cell: Cell, fresh: Measurement | None) -> Measurement:
     """What an equal run measured. Failing that, it keeps `fresh`, or raises _NotKept."""
 
@@ -93,7 +104,7 @@ def _kept(plan: Plan, cell: Cell, fresh: Measurement | None) -> Measurement:
     artifact = plan.builds[cell.name][SUBJECT]
     assert isinstance(artifact, Artifact)
     device = cell.name, cell.features, cell.vector_bits
-    key = "counts", VERSION, artifact.digest, device, plan.cases_key()
+    key = "counts", VERSION, artifact.digest, device, _cases_key(plan)
     return cache.cached_value(key, "counts", make)
 
 

@@ -14,7 +14,6 @@ from crossrig.check.shard import Shard
 from crossrig.core.errors import BuildError
 from crossrig.reach.sites import Survey
 from crossrig.subjects.variants import label
-from crossrig.toolchain import cache
 from crossrig.toolchain.artifact import Artifact
 from crossrig_devices.targets import Target
 
@@ -147,16 +146,6 @@ class Plan:
     def own_parts(self) -> Sequence[tuple[str, str]]:
         """Those that this run does: all of them, unless it is a shard."""
         return self.request.shard.share(self.parts) if self.request.shard else self.parts
-
-    def cases_key(self) -> object:
-        """Its repr shows all that this run's cases follow from, besides the builds."""
-        digests = [file.digest for file in self.files]
-        for spec in (spec for spec in self.job.functions if spec.samples):
-            from crossrig.suites.functions.samples import sample_files
-
-            for paths in sample_files(spec).values():
-                digests += [f"{path.name} {cache.file_digest(path)}" for path in paths]
-        return self.job, self.own_parts, self.request.case_filter, digests
 
 
 def subject_suites(plan: Plan) -> list[Suite]:

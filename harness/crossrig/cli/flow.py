@@ -70,7 +70,7 @@ def _import_for_workers(args: argparse.Namespace) -> list[str]:
         return []
     fingerprint()
     for_functions = bool(args.function)
-    likely = [suite for suite in suites.values() if (suite.needs == "--function") == for_functions]
+    likely = [suite for suite in suites.values() if suite.tests_functions == for_functions]
     late = [module for suite in likely for module in suite.late_modules]
     return late if for_functions else ["crossrig.diagnosis.investigate", *late]
 

@@ -12,6 +12,7 @@ from crossrig.reach.steered import SteeredCode
 class FunctionsSuite(Suite):
     name = "functions"
     needs = "--function"
+    tests_functions = True
     takes_against = compares_devices = True
     late_modules = ("crossrig.suites.functions.running",)
 
