@@ -12,6 +12,7 @@ import pytest
 
 import crossrig
 from crossrig.cases import stored
+from crossrig.cases.compare import Mismatch
 from crossrig.cases.dialect import Dialect
 from crossrig.check.case_filter import CaseFilter
 from crossrig.check.dialect_settings import apply_flags
@@ -24,6 +25,7 @@ from crossrig.subjects.functions.spec import function_spec
 from crossrig.suites.broadcast.cases import KernelCases
 from crossrig.suites.functions.inputs import Inputs
 from crossrig.suites.params import parts as params_parts
+from crossrig.suites.params.expectations import Loads
 from crossrig.toolchain import cache
 from tests.checking import check_parts, execute, outcomes_of
 
@@ -31,7 +33,6 @@ pytestmark = pytest.mark.slow
 
 
 KERNELS = Path(__file__).parents[2] / "examples/kernels/fixed.c"
-LOADER = Path(__file__).parents[2] / "examples/loader/buggy.c"
 
 
 @pytest.fixture(scope="module")
@@ -111,20 +112,23 @@ def test_another_dialect_gets_cases_of_its_own(run, kernels):
     assert made
 
 
-def test_a_loaders_kept_files_find_what_new_ones_do(run, lab, monkeypatch):
+def test_the_reference_loaders_kept_files_are_still_judged(run, lab, monkeypatch):
     made, make = [], params_parts.valid_cases
     monkeypatch.setattr(params_parts, "valid_cases", lambda *args: made.append(1) or make(*args))
-    job = crossrig.Job(subjects=(str(LOADER),))
 
-    def failures(job):
+    def load(**settings):
         made.clear()
-        outcomes = outcomes_of(check_parts(lab, "powerpc", job, "params", ["tvm"]))
-        return [each[:3] for each in outcomes if each.status == "failed"], bool(made)
+        results = check_parts(lab, "x86_64", crossrig.Job(**settings), "params", ["tvm"])
+        return outcomes_of(results), bool(made)
 
-    first, was_made = failures(job)
-    assert first
+    first, was_made = load()
     assert was_made
-    assert failures(job) == (first, False)
+    assert load() == (first, False)
+    monkeypatch.setattr(Loads, "check", lambda *_: Mismatch("outputs", "planted"))
+    judged_again, was_made = load()
+    assert ("failed" in {each.status for each in judged_again}, was_made) == (True, False)
+    monkeypatch.setattr(Loads, "check", lambda *_: None)
+    assert load(seed=1)[1]
 
 
 def test_a_functions_kept_trials_outlast_an_edit_but_not_a_change_of_type(

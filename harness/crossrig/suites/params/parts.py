@@ -59,7 +59,7 @@ def run(context: SuiteContext, part: str) -> Iterator[Outcome]:
 
 def _lasting(job: Job, key: Hashable, make: Callable[[], Iterable[Case]]) -> Iterable[Case]:
     """Valid files, from an earlier run if one made them. `key` names the layout and support."""
-    if job.profile == "long":  # Too many to keep.
+    if job.subjects or job.profile == "long":  # Reading so many would raise the peak of memory.
         return make()
     return lasting(job, ("params", job.dialect, job.steered, key), lambda: list(make()))
 
