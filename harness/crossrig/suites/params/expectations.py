@@ -267,9 +267,11 @@ class Saves(ForSaver, Expectation, kind="saves"):
         """Says which bytes are in the wrong order, if nothing else keeps the file from loading."""
 
         def loads(repaired: bytes) -> bool:
+            """A wrong number that is moved into a dimension may load too, as another shape."""
             try:
-                with open_params(repaired, options, self.format):
-                    return True
+                with open_params(repaired, options, self.format) as saved:
+                    mismatch = self._compare(saved)
+                    return mismatch is None or mismatch.symptom == "values"
             except FormatError:
                 return False
 
