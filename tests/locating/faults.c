@@ -39,12 +39,12 @@ int64_t narrow_long(int64_t size) {
 }
 
 struct flags {
-  uint8_t low : 3, high : 5;
+  uint8_t low : 3, high : 5; /* bit_fields */
 };
 
 int bit_fields(const uint8_t *byte) {
   const struct flags *flags = (const struct flags *)byte;
-  int low = flags->low; /* bit_fields */
+  int low = flags->low;
   return low + 1;
 }
 
@@ -106,13 +106,21 @@ uint32_t through_a_helper(const uint8_t *file) {
 
 /* The flag is meant to differ, and either run fails with the other's. The fault is the shift. */
 static uint16_t swapped_if(uint16_t word, int must_swap) {
-  return must_swap ? (uint16_t)(word >> 8 | word << 7) : word;
+  return must_swap ? (uint16_t)(word >> 8 | word << 7) : word; /* behind_a_switch */
 }
 
-uint32_t only_a_switch(const uint8_t *file) {
+uint32_t behind_a_switch(const uint8_t *file) {
   static const uint8_t header[3] = {0, 1, 2};
   int must_swap = header[file == NULL] != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
   uint16_t word;
   memcpy(&word, header + 1, 2);
   return swapped_if(word, must_swap) + file[0];
+}
+
+/* The fault is a constant, which no statement makes. */
+uint32_t only_a_switch(const uint8_t *file) {
+  static const uint8_t surplus[1] = {__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__};
+  static const uint8_t header[3] = {0, 1, 2};
+  int must_swap = header[file == NULL] != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+  return header[must_swap] + surplus[0] + file[0];
 }

@@ -31,8 +31,7 @@ def rivals(finding):
 
 
 def test_what_follows_a_computed_goto_is_not_taken_for_own_code(findings):
-    name = "jumps_by_a_table"
-    assert findings[name]["location"] is None or is_at_its_mark(findings, name)
+    assert is_at_its_mark(findings, "jumps_by_a_table")
 
 
 def test_va_arg_in_a_macro_is_not_taken_for_own_code(cli, tmp_path):
@@ -72,21 +71,18 @@ def test_an_empty_swap_with_no_test_of_the_order_gives_no_line(findings):
     assert rivals(findings["empty_swap"]) == {"empty_swap", "swap_later"}
 
 
-@pytest.mark.parametrize(
-    ("name", "macros"),
-    [("test_in_a_macro", ["IS_CONTROL", "IS_LOW"]), ("member_in_a_macro", ["IS_SET"])],
-)
-def test_the_macro_that_holds_the_expression_is_told_too(findings, name, macros):
+def test_where_two_macros_compute_the_use_is_named_and_both_are_told(findings):
+    name = "test_in_a_macro"
     assert is_at_its_mark(findings, name)
     header = (PROJECT / "library.h").read_text()
-    for macro in macros:
+    for macro in ("IS_CONTROL", "IS_LOW"):
         line = header.partition(f"#define {macro}")[0].count("\n") + 1
         assert f"`{macro}` (library.h:{line})" in findings[name]["location"]["evidence"]
 
 
 @pytest.mark.parametrize("name", ["other_width", "member_in_a_macro", "member_of_a_result"])
 def test_no_swap_is_advised_for_a_read_at_another_width(findings, name):
-    assert is_at_its_mark(findings, name)
+    assert is_at_its_mark(findings, name, "library.h" if "macro" in name else "library.c")
     assert findings[name]["cause"] == "byte-order"
     assert "as one type" in findings[name]["advice"]
     assert "le32toh" in findings["swap_of_another"]["advice"]

@@ -48,7 +48,7 @@ def test_a_trace_names_the_line_and_the_cause(findings, call):
     finding = findings[name]
     assert finding.location, finding.notes
     assert (finding.location["function"], finding.location["line"]) == (
-        name,
+        "" if name == "bit_fields" else name,  # Its line is the field's declaration.
         marked_line(FAULTS, name),
     )
     assert finding.cause in CAUSES[call]
@@ -70,6 +70,12 @@ def test_a_line_is_named_only_once_its_value_is_seen_to_matter(findings):
     assert evidence("two_faults").endswith("With the value from powerpc, x86_64 fails too.")
     assert findings["only_a_switch"].location is None
     assert "but no experiment shows that this matters" in findings["only_a_switch"].notes[-1]
+
+
+def test_the_search_goes_on_past_a_flag_that_is_meant_to_differ(lab):
+    call = {"call": "behind_a_switch(file[2])"}
+    (finding,) = check(lab, ["x86_64", "powerpc"], FAULTS, call, explain=300).findings
+    assert finding.location["line"] == marked_line(FAULTS, "behind_a_switch")
 
 
 def test_different_code_is_told_by_where_it_parts_and_where_the_values_differ(findings):
@@ -153,9 +159,9 @@ def test_every_report_shows_the_line_and_a_known_failure_costs_nothing(cli, tmp_
 
     failure = ElementTree.fromstring(read("junit")).find(".//failure").text
     for text in (done.stdout, read("markdown"), failure):
-        assert re.search(rf"laid out .*\s+(```text\s+)?where +a, b.c:{line}, in bit_fields", text)
-        assert f"> {line} |   int low = flags->low; /* <b> */" in text
-    assert f"<mark>  {line}    int low = flags-&gt;low; /* &lt;b&gt; */</mark>" in read("html")
+        assert re.search(rf"laid out .*\s+(```text\s+)?where +a, b.c:{line}\n", text)
+        assert f"> {line} |   uint8_t low : 3, high : 5; /* <b> */" in text
+    assert f"<mark>  {line}    uint8_t low : 3, high : 5; /* &lt;b&gt; */</mark>" in read("html")
     assert f"::error file=a%2C b.c,line={line},title=bit_fields%3A bit-fields" in done.stdout
     (issue,) = json.loads(read("code-quality"))
     assert issue["location"] == {"path": "a, b.c", "lines": {"begin": line}}

@@ -37,6 +37,8 @@ class Project:
     """The run's reports, which may lie in the project, and are no sources."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The values may be secrets."""
+    experiment_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What an experiment adds. These are no secrets, and are too long to search every text for."""
     filtered: bool = False
     """True if --case or --rerun leaves tests out."""
     picks: bool = False

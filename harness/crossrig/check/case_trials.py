@@ -21,10 +21,10 @@ from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.calls import sources_of
 from crossrig.diagnosis.experiments.trials import Attempt, Budget, Setup
 from crossrig.diagnosis.location import location_at
-from crossrig.diagnosis.traces import symptoms, trace
+from crossrig.diagnosis.traces import muting, symptoms, trace
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.forcing import VARIABLE as FORCING_VARIABLE
-from crossrig.diagnosis.traces.slicing import Search, Slicer
+from crossrig.diagnosis.traces.search import Search
 from crossrig.lab.groups import GroupLeaser
 from crossrig.packing.sources import ProjectFiles
 from crossrig.subjects.variants import BASELINE, Variant
@@ -149,7 +149,7 @@ class CaseReproducer:
         files = {name: str(folder / file) if is_here else file for name, file in _FILES.items()}
         project = replace(
             job.project,
-            env={**job.project.env, **files, **env},
+            experiment_env={**files, muting.VARIABLE: setup.muted, **env},
             kept_files=() if is_here else tuple(_FILES.values()),
             findings=folder,
             shards=1,
@@ -191,13 +191,11 @@ class CaseReproducer:
             stop = location_at(_own_path(file), int(line), first.function, evidence)
         return replace(trial, backtrace=list(map(_describe_frame, report.frames)), stop=stop)
 
-    def symptoms(
-        self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
-    ) -> Iterator[Search]:
+    def symptoms(self, run: Run, wrong: Attempt, right: Attempt) -> Iterator[Search]:
         assert wrong.setup
         if (project := wrong.setup.job.project) and project.kind == "pytest":
-            return symptoms.of_extension(slicer, run, wrong.crashed)
-        return symptoms.of_test(slicer, run, wrong.crashed or bool(wrong.backtrace))
+            return symptoms.of_extension(run, wrong.crashed)
+        return symptoms.of_test(run, wrong.crashed or bool(wrong.backtrace))
 
 
 def trial_of(outcome: Outcome) -> Attempt:

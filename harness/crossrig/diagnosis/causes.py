@@ -479,6 +479,11 @@ WORD_SIZE = Cause(
     "They have 32 bits on 32-bit targets. Use int64_t or uint64_t where the width matters.",
     "pointer_bits",
 )
+VARIADIC = Cause(
+    "variadic-argument",
+    "a variadic argument is given as one type and taken as another",
+    "Cast it to the type that `va_arg` names. Only some CPUs pass both types in the same way.",
+)
 UNINITIALISED = Cause(
     "uninitialised", "memory is read before it is set", "Set it on every path that reads it."
 )

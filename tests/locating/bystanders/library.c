@@ -109,7 +109,7 @@ int test_in_a_macro(const char *text) {
 int member_in_a_macro(uint64_t number) {
   struct cell cell = {1, {0}};
   cell.as.wide = number;
-  if (IS_SET(cell)) return 1; /* member_in_a_macro */
+  if (IS_SET(cell)) return 1;
   return 0;
 }
 

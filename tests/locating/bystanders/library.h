@@ -21,7 +21,7 @@ struct cell {
 
 #define IS_LOW(letter) ((letter) < 32)
 #define IS_CONTROL(at) (IS_LOW(text[at]) || text[at] == 127)
-#define IS_SET(cell) ((cell).kind != 0 && (cell).as.narrow != 0)
+#define IS_SET(cell) ((cell).kind != 0 && (cell).as.narrow != 0) /* member_in_a_macro */
 
 int jumps_by_a_table(int shift);
 long argument_in_a_macro(int count, ...);

@@ -5,6 +5,7 @@
  * as when a build runs a program that it has made, nothing is recorded.
  *
  * $CROSSRIG_FORCE gives one site other values than its own: see diagnosis/traces/forcing.py.
+ * $CROSSRIG_MUTE lists functions that record nothing: see diagnosis/traces/muting.py.
  *
  * toolchain/rewriting/instrument.py adds the calls, and diagnosis/traces/trace.py reads the file.
  * The functions are weak, since a build may give the linker its flags twice. */
@@ -21,6 +22,7 @@
 #include <unistd.h>
 
 #define ENTRY __attribute__((weak, visibility("hidden")))
+#define MUTED UINT32_MAX
 #define TABLE_MARK 0x7461626c65217e7eull
 
 enum { MOST_SLOTS = 8 << 20, GROWTH_SLOTS = 1 << 15, VALUE_DIGITS = 16 };
@@ -38,7 +40,7 @@ typedef struct {
 
 /* One for each traced function. */
 typedef struct {
-  uint32_t slot; /* Where this process has put the text in the trace, or 0. */
+  uint32_t slot; /* Where this process has put the text in the trace, or 0, or MUTED. */
   char text[];
 } table;
 
@@ -52,7 +54,7 @@ static struct {
 static event *events;
 static char path[4096];
 static uint32_t first_own_frame = 1;
-static __thread uint32_t thread;
+static __thread uint64_t thread; /* With its process in the upper half. */
 
 static header *head(void) { return (header *)events; }
 
@@ -111,12 +113,19 @@ static uint32_t reserve(uint32_t count) {
   return 0;
 }
 
-static uint64_t forced_value(uint64_t own, uint64_t address) {
+static uint64_t listed_value(uint64_t own) {
   uint32_t run = __sync_fetch_and_add(&head()->forced_runs, 1) - forced.first;
   if (run >= forced.count || forced.values[run * VALUE_DIGITS] == '-') return own;
   char digits[VALUE_DIGITS + 1] = {0};
   memcpy(digits, forced.values + run * VALUE_DIGITS, VALUE_DIGITS);
-  uint64_t value = strtoull(digits, NULL, 16);
+  return strtoull(digits, NULL, 16);
+}
+
+static uint64_t forced_value(uint64_t own, uint64_t address) {
+  uint64_t value = forced.values[0] == 'r'
+                       ? __builtin_bswap64(own) >> (64 - 8 * (forced.values[1] - '0'))
+                       : listed_value(own);
+  if (value == own) return own;
   size_t low_end = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 8 - forced.stored_bytes : 0;
   if (forced.stored_bytes) {
     memcpy((void *)(uintptr_t)address, (char *)&value + low_end, forced.stored_bytes);
@@ -127,8 +136,9 @@ static uint64_t forced_value(uint64_t own, uint64_t address) {
 /* Returns the value with which the program goes on. */
 ENTRY uint64_t crossrig_trace(uint64_t site, uint64_t frame, uint64_t value, uint64_t address) {
   if (frame < first_own_frame) return value;
-  if (forced.count && site == forced.site && events[events[frame].value].site == forced.table) {
-    value = forced_value(value, address);
+  if (forced.values) { /* Nobody reads this run's trace, so it keeps only the frames. */
+    int is_forced = site == forced.site && events[events[frame].value].site == forced.table;
+    return is_forced ? forced_value(value, address) : value;
   }
   uint32_t slot = reserve(1);
   if (slot) events[slot] = (event){(uint32_t)site, (uint32_t)frame, value, address};
@@ -148,8 +158,16 @@ static uint32_t hash_of(const char *text) {
   return hash;
 }
 
+static int is_muted(uint32_t hash) {
+  const char *muted = getenv("CROSSRIG_MUTE");
+  char word[16];
+  snprintf(word, sizeof word, ":%x:", (unsigned)hash);
+  return muted && strstr(muted, word);
+}
+
 static uint32_t put_table(const char *text) {
   size_t size = strlen(text);
+  if (is_muted(hash_of(text))) return MUTED;
   uint32_t slot = reserve((uint32_t)(2 + size / sizeof(event)));
   if (slot) {
     memcpy(&events[slot + 1], text, size);
@@ -169,8 +187,9 @@ ENTRY uint64_t crossrig_trace_enter(uint64_t table_address) {
     errno = saved;
   }
   if (!events) return 0;
-  if (!thread) thread = (uint32_t)syscall(SYS_gettid);
+  if (!thread) thread = (uint64_t)getpid() << 32 | (uint32_t)syscall(SYS_gettid);
   if (!own->slot) own->slot = put_table(own->text);
+  if (own->slot == MUTED) return 0;
   uint32_t slot = reserve(1);
   if (slot) events[slot] = (event){0, slot, own->slot, thread};
   return slot;

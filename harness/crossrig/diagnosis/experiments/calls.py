@@ -23,7 +23,7 @@ from crossrig.diagnosis.replay import Replay
 from crossrig.diagnosis.traces import symptoms
 from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.forcing import VARIABLE as FORCING_VARIABLE
-from crossrig.diagnosis.traces.slicing import Search, Slicer
+from crossrig.diagnosis.traces.search import Search
 from crossrig.diagnosis.traces.symptoms import WrongElement
 from crossrig.diagnosis.traces.trace import VARIABLE, Trace
 from crossrig.lab.groups import GroupLeaser
@@ -98,15 +98,13 @@ class CallsReproducer:
             done = _as_a_program(lib, calls, attempt.patience, {FORCING_VARIABLE: forcing}, [])
             return _is_failure(calls[-1], _last_reply(lib, calls, done))
 
-    def symptoms(
-        self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
-    ) -> Iterator[Search]:
+    def symptoms(self, run: Run, wrong: Attempt, right: Attempt) -> Iterator[Search]:
         assert isinstance(wrong.details, _Outputs)
         assert isinstance(right.details, _Outputs)
         if wrong.details.failed and wrong.details.failed.mismatch.symptom == "memory":
-            return symptoms.of_memory_fault(slicer, run)
+            return symptoms.of_memory_fault(run)
         element = _first_wrong_element(wrong.details, right.details, run.trace)
-        return symptoms.of_call(slicer, run, element)
+        return symptoms.of_call(run, element)
 
 
 def _as_a_program(

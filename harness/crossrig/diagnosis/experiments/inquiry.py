@@ -18,7 +18,7 @@ from crossrig.diagnosis.experiments import changes
 from crossrig.diagnosis.experiments.bench import Bench
 from crossrig.diagnosis.experiments.bisection import bisect
 from crossrig.diagnosis.experiments.changes import Change
-from crossrig.diagnosis.experiments.confirming import TraceComparison
+from crossrig.diagnosis.experiments.comparing import compare_traces
 from crossrig.diagnosis.experiments.predefined import missing_macros
 from crossrig.diagnosis.experiments.trials import Attempt, Setup
 from crossrig.diagnosis.explained import Explained
@@ -266,14 +266,11 @@ class Inquiry:
         return True
 
     def _compare(self, wrong: Attempt, right: Attempt) -> Statement | None:
-        statement, why_not = None, "the device gave none back"
-        if wrong.trace and right.trace:
-            comparison = TraceComparison(self._bench, wrong, right)
-            statement, why_not = comparison.statement(), comparison.why_not
-            self._is_in_doubt |= comparison.is_in_doubt
-        if statement is None:
-            self._no_line = f"The traces of the two runs give no line: {why_not}."
-        return statement
+        verdict = compare_traces(self._bench, wrong, right)
+        self._is_in_doubt |= verdict.is_in_doubt
+        if verdict.statement is None:
+            self._no_line = f"The traces of the two runs give no line: {verdict.why_not}."
+        return verdict.statement
 
     def _judge_changes_its_answer(self, judge: Setup) -> bool:
         text = f"-O0 for {judge.name}, the judge"

@@ -10,7 +10,7 @@ from crossrig.cases.cell import Cell
 from crossrig.cases.suite import Job
 from crossrig.diagnosis.location import Location
 from crossrig.diagnosis.traces.alignment import Run
-from crossrig.diagnosis.traces.slicing import Search, Slicer
+from crossrig.diagnosis.traces.search import Search
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.subjects.variants import Variant
 from crossrig_devices.targets import Target
@@ -58,6 +58,8 @@ class Setup:
     cell: Cell
     job: Job
     emulated: bool
+    muted: str = ""
+    """For a project's traced build, the functions that record nothing: see traces/muting.py."""
 
     @property
     def target(self) -> Target:
@@ -112,7 +114,5 @@ class Reproducer(Protocol):
         Raises an Error if the run does not end.
         """
 
-    def symptoms(
-        self, slicer: Slicer, run: Run, wrong: Attempt, right: Attempt
-    ) -> Iterator[Search]:
+    def symptoms(self, run: Run, wrong: Attempt, right: Attempt) -> Iterator[Search]:
         """The places from which to search the traces of these two trials, the likeliest first."""

@@ -10,13 +10,15 @@ import enum
 import math
 import struct
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from crossrig.diagnosis.traces.files import Files
 from crossrig.diagnosis.traces.memory import Memory
-from crossrig.diagnosis.traces.trace import Trace, plain_name
+from crossrig.diagnosis.traces.trace import Trace, plain_name, signed
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
 
 
@@ -36,6 +38,7 @@ class Run:
 
     def __init__(self, trace: Trace, keys: dict[object, int]) -> None:
         self.trace, self.memory = trace, Memory(trace)
+        self.files = Files(trace, self.memory)
         site_keys = [
             keys.setdefault(_key(site, trace.sites[first].name), len(keys))
             for site, first in zip(trace.sites, trace.first_sites, strict=True)
@@ -51,6 +54,10 @@ class Run:
         """The events of the path that have a partner, at the same index in the other run."""
         self.rejoins: dict[int, int] = {}
         """For each branch at which the runs part, the event at which they have met again."""
+
+    @property
+    def orders_differ(self) -> bool:
+        return self.trace.target.byteorder != self.other.trace.target.byteorder
 
     def partner(self, event: int) -> int | None:
         at = int(self.paired.searchsorted(event))
@@ -84,8 +91,13 @@ class Run:
         if partner is None:
             return Match.UNPAIRED
         theirs = self.other.trace
-        ours = self.trace.site(event), self.trace.values[event]
-        return _compare(*ours, theirs.site(partner), theirs.values[partner])
+        site, other = self.trace.site(event), theirs.site(partner)
+        if "vector" in site.notes and "vector" in other.notes and not self.orders_differ:
+            if self.trace.size(event) != theirs.size(partner):
+                return Match.UNTOLD
+            is_same = self.trace.values[event] == theirs.values[partner]
+            return Match.SAME if is_same else Match.DIFFERS
+        return _compare(site, self.trace.values[event], other, theirs.values[partner])
 
     def is_a_flag(self, event: int) -> bool:
         """True if it is 0 in one run and 1 in the other."""
@@ -109,12 +121,27 @@ class Run:
 
     def first_differences(self, most: int) -> list[int]:
         """For each site whose values differ, the first event at which they do."""
-        likely = np.union1d(self._may_differ(from_end=False), self._may_differ(from_end=True))
-        _, first = np.unique(self.trace.site_array[likely], return_index=True)
-        events = np.sort(likely[first])[:most].tolist()
+        events = sorted(self._first_by_site.values())[:most]
         return [event for event in events if self.match(event) == Match.DIFFERS]
 
-    def _may_differ(self, from_end: bool) -> NDArray[np.int64]:
+    def first_difference_like(self, event: int) -> int | None:
+        """The first event of the same site whose values differ, if that is an earlier one."""
+        first = self._first_by_site.get(self.trace.site_of[event], event)
+        return first if first < event and self.match(first) == Match.DIFFERS else None
+
+    @cached_property
+    def _first_by_site(self) -> dict[int, int]:
+        likely = np.flatnonzero(self._may_differ(from_end=False) | self._may_differ(from_end=True))
+        sites, first = np.unique(self.trace.site_array[likely], return_index=True)
+        return dict(zip(sites.tolist(), likely[first].tolist(), strict=True))
+
+    def differences_at_the_end(self, count: int) -> list[int]:
+        """Among that many of the last events that both runs have recorded."""
+        end = int(self.paired[-1]) if len(self.paired) else 0
+        events = range(max(end - count, 0), end)
+        return [event for event in events if self.match(event) == Match.DIFFERS]
+
+    def _may_differ(self, from_end: bool) -> NDArray[np.bool_]:
         """A quick guess for all events: each is paired by its distance from the shared path."""
         trace, theirs = self.trace, self.other.trace
         is_number = trace.by_site([int(site.bits > 0) for site in trace.sites], np.int8)
@@ -123,7 +150,8 @@ class Run:
         partners = (events + (self.other.paired - self.paired)[at]).clip(0, len(theirs) - 1)
         differs = self.keys[events] == self.other.keys[partners]
         differs &= _numbers(trace, events) != _numbers(theirs, partners)
-        found: NDArray[np.int64] = events[differs]
+        found = np.zeros(len(trace), np.bool_)
+        found[events[differs]] = True
         return found
 
     def after(self, event: int) -> int:
@@ -178,10 +206,6 @@ def _numbers(trace: Trace, events: NDArray[np.int64]) -> NDArray[np.int64]:
     return numbers
 
 
-def signed(value: int, bits: int) -> int:
-    return value - (value >> (bits - 1) << bits)
-
-
 def as_float(value: int, bits: int) -> float:
     code = {16: "e", 32: "f", 64: "d"}[bits]
     number: float = struct.unpack(f"<{code}", value.to_bytes(bits // 8, "little"))[0]
@@ -195,7 +219,10 @@ def _compare(ours: TraceSite, our_value: int, theirs: TraceSite, their_value: in
         return Match.UNTOLD
     if "float" in ours.notes and "float" in theirs.notes:
         first, second = as_float(our_value, ours.bits), as_float(their_value, theirs.bits)
-        is_same = repr(first) == repr(second) or (math.isnan(first) and math.isnan(second))
+        is_same = repr(first) == repr(second)
+        if math.isnan(first) and is_same and ours.bits == theirs.bits:
+            # Each CPU gives a new NaN its own sign, but the rest may be a payload.
+            is_same = (our_value ^ their_value) % 2 ** (ours.bits - 1) == 0
         if is_same and "long double" in (*ours.notes, *theirs.notes):  # It was rounded to a double.
             return Match.UNTOLD
         return Match.SAME if is_same else Match.DIFFERS

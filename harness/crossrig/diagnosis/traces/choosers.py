@@ -13,19 +13,23 @@ Where two statements fit equally well, the origin gets a `rival`, and neither is
 """
 
 import re
+from collections.abc import Sequence
 
 from crossrig.diagnosis.traces import (
     conditionals,
     conversions,
+    declarations,
     helpers,
     idle_swaps,
     macros,
     origins,
     plain_chars,
+    representations,
 )
 from crossrig.diagnosis.traces.alignment import Match, Run
 from crossrig.diagnosis.traces.origins import How, Origin
 from crossrig.diagnosis.traces.pointers import cast_behind, casts_a_pointer, source_of
+from crossrig.diagnosis.traces.representations import is_reversed_between_runs
 from crossrig.diagnosis.traces.trace import Trace
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
@@ -33,18 +37,31 @@ _TAKES_A_LIST = re.compile(r"(__isoc\d+_)?v\w*(printf|scanf)")
 _ASKS_THE_ORDER = re.compile(r"(?i)endian|(is|host|cpu)_?(little|big|[lb]e$)")
 _CAST = re.compile(r"\((\w+ )*(long|\w*size_t|u?intptr_t)\)|static_cast")
 _EVENTS_AROUND = 60
+_OF_ONE_STATEMENT = How.COMPUTED, How.OTHER_BYTES, How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES
 
 
-def chosen(origin: Origin, wrong: Run) -> Origin:
+def chosen(origin: Origin, wrong: Run, way: Sequence[int]) -> Origin:
+    """`way` has the wrong run's events from the origin to where the search began."""
+    if origin.run is wrong and origin.how in _OF_ONE_STATEMENT:
+        declared = declarations.to_a_bit_field(origin) or declarations.to_a_misnamed_type(origin)
+        if declared:
+            return declared
     if origin.how in (How.BYTES_AS_NUMBER, How.NUMBER_AS_BYTES):
-        promise = _broken_promise(origin) or idle_swaps.to_an_idle_swap(origin)
-        origin = promise or _forgotten_field(origin) or _out_of_a_raw_helper(origin)
+        origin = (
+            _broken_promise(origin)
+            or idle_swaps.to_an_idle_swap(origin)
+            or _forgotten_field(origin)
+            or representations.out_of_a_conversion_in_place(origin)
+            or representations.given_to_the_library(origin)
+            or _out_of_a_raw_helper(origin)
+        )
     elif origin.how == How.LIBRARY:
         origin = _to_the_format(origin)
     elif origin.how == How.OWN_CODE:
         origin = _into_a_broken_swap(origin, wrong) or _out_of_a_swap(origin, wrong)
     elif origin.how == How.COMPUTED:
         origin = _narrow_parameter(origin) or plain_chars.to_the_declaration(origin)
+    origin = representations.kept_in_network_order(origin, wrong, way) or origin
     if origin.run.trace.is_test(origin.blamed):
         origin = _out_of_a_test(origin)
     return macros.into_a_macro(origin, wrong) or origin
@@ -110,16 +127,6 @@ def _forgotten_field(origin: Origin) -> Origin | None:
         if is_in_place:
             return conversions.left_out(run, origin.blamed, other)
     return None
-
-
-def is_reversed_between_runs(run: Run, event: int) -> bool:
-    """True if the two runs have the same bytes for it, in opposite orders."""
-    trace, partner = run.trace, run.partner(event)
-    if partner is None or run.match(event) != Match.DIFFERS:
-        return False
-    return helpers.is_reversed(
-        trace.values[event], run.other.trace.values[partner], trace.size(event)
-    )
 
 
 def _out_of_a_raw_helper(origin: Origin) -> Origin:

@@ -6,6 +6,7 @@ from crossrig.diagnosis.location import source_lines
 
 _DIRECTIVE = re.compile(r"\s*#\s*(if|elif|else|endif)")
 _ASKS_THE_ORDER = re.compile(r"(BIG|LITTLE)_?ENDIAN|BYTE_ORDER\w*\s*[=!]=")
+_NAMES_AN_ORDER = re.compile(r"\w*ENDIAN\w*")
 _FURTHEST = 40
 """A test that is further away encloses much that does not depend on it."""
 
@@ -32,3 +33,23 @@ def byte_order_test_within(file: str, first: int, last: int) -> int | None:
         if _DIRECTIVE.match(text) and _ASKS_THE_ORDER.search(text.partition("/")[0]):
             return number
     return None
+
+
+def detection_for(file: str, test: int) -> int:
+    """The #if in that file under which the macro is defined that a test asks for, else that test.
+
+    The list of CPUs there is what leaves one out.
+    """
+    lines = source_lines(file)
+    names = "|".join(_NAMES_AN_ORDER.findall(lines[test - 1]))
+    definition = re.compile(rf"\s*#\s*define\s+({names or '(?!)'})\b")
+    open_tests, found = list[int](), set[int]()
+    for number, text in enumerate(lines[: test - 1], start=1):
+        directive = _DIRECTIVE.match(text)
+        if directive and directive[1] == "if":
+            open_tests.append(number)
+        elif directive and directive[1] == "endif":
+            del open_tests[-1:]
+        elif definition.match(text):
+            found.update(open_tests[-1:])
+    return found.pop() if len(found) == 1 else test

@@ -168,6 +168,8 @@ def takes_a_converted_number_apart(run: Run, load: int, piece: Piece) -> bool:
         return False
     if trace.size(writer) <= trace.size(load) or run.partner(writer) is not None:
         return False
+    if not run.orders_differ:
+        return False
     earlier = (e for e in trace.earlier_in_frame(writer) if trace.kind(e) == SiteKind.LOAD)
     return any(trace.addresses[each] == trace.addresses[writer] for each in earlier)
 

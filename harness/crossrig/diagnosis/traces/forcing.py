@@ -5,13 +5,14 @@ run's values, or a right run fails with the wrong run's, then that difference is
 
 c/tracing/record.c reads `FUNCTION:SITE:BYTES:FIRST:VALUES`, all in hex. `BYTES` is the size of a
 store to make. `VALUES` has 16 digits for each time that the site runs, from its `FIRST` on, or 16
-dashes where the site keeps its own value.
+dashes where the site keeps its own value. Or it is `r` and a number of bytes, to reverse them all.
 """
 
 import numpy as np
 
-from crossrig.diagnosis.traces.alignment import Run, signed
-from crossrig.diagnosis.traces.trace import Indices, Trace
+from crossrig.diagnosis.traces.alignment import Run
+from crossrig.diagnosis.traces.representations import is_reversed_between_runs
+from crossrig.diagnosis.traces.trace import Indices, Trace, signed
 from crossrig.toolchain.rewriting.sites import SiteKind, TraceSite
 
 VARIABLE = "CROSSRIG_FORCE"
@@ -42,15 +43,24 @@ def forcings(run: Run, event: int) -> list[str]:
         value if caller == callers[0] else _UNCHANGED
         for value, caller in zip(values, callers, strict=True)
     ]
-    function = trace.first_sites[trace.site_of[event]]
-    numbers = (
-        trace.table_hashes[function],
-        trace.site_of[event] - function,
-        trace.size(event) if _is_written_back(run, event) else 0,
-        int(_runs_of(trace, event).searchsorted(event)),
-    )
-    head = "".join(f"{number:x}:" for number in numbers)
+    head = _site_of(run, event, first=int(_runs_of(trace, event).searchsorted(event)))
     return list(dict.fromkeys(head + "".join(each) for each in (values, from_one_place)))
+
+
+def reversal(run: Run, event: int) -> list[str]:
+    """For a site that runs too often to list its values, if they are the other's bytes reversed."""
+    trace = run.trace
+    if len(_runs_of(trace, event)) <= _MOST_VALUES or not is_reversed_between_runs(run, event):
+        return []
+    return [f"{_site_of(run, event, first=0)}r{trace.size(event)}"]
+
+
+def _site_of(run: Run, event: int, first: int) -> str:
+    trace = run.trace
+    function = trace.first_sites[trace.site_of[event]]
+    stored_bytes = trace.size(event) if _is_written_back(run, event) else 0
+    numbers = trace.table_hashes[function], trace.site_of[event] - function, stored_bytes, first
+    return "".join(f"{number:x}:" for number in numbers)
 
 
 def _is_written_back(run: Run, event: int) -> bool:

@@ -119,6 +119,8 @@ def raw_access_bits(trace: Trace, frame: int) -> int:
     if sites[-1].kind != SiteKind.RETURN or names_an_order(trace.function(frame)):
         return 0
     given = [trace.site(each).bits for each in trace.arguments(frame - 1)]
+    if POINTER not in given:
+        return 0
     return sites[-1].bits if sites[-1].bits > 0 else max([0, *given])
 
 

@@ -1,13 +1,14 @@
 """Moves the blame from a statement into a macro that it uses.
 
 A trace gives all of a macro's code the position of its use, so the text must show that the fault is
-in the definition, and not in the arguments or in the choice of that macro. It does in five cases:
+in the definition, and not in the arguments or in the choice of that macro. It does in six cases:
 
 1. Each build has its own definition, both do some work, and they give different answers.
 2. Both builds have the definition that stands under a test of the byte order.
 3. The definition itself takes bytes as a number, and has no twin for a fixed order.
 4. The only type in the statement whose width depends on the CPU is in the definition.
 5. A swap of the number that it is given would be right, and it makes something else of it.
+6. The arguments are plain, and it is the only macro there that computes, or picks a union's field.
 """
 
 import re
@@ -29,7 +30,9 @@ _COPIES_A_VARIABLE = re.compile(r"(?i)memcpy\s*\([^;]*&")
 _OF_THE_WORD_SIZE = re.compile(
     r"(?<!long )\blong\b(?! long| double)|\b(s?size|u?intptr)_t\b|\b\d\w*(?<![lL])[lL][uU]?\b"
 )
-_PLAIN_USE = re.compile(r"(\w+)\s*\((?:[\w\s.,\[\]]|->)*\)")
+_PLAIN_USE = re.compile(r"(\w+)\s*\(\*?(?:,\s*\*|[\w\s.,\[\]]|->|\+\+)*\)")
+_OPENS, _CLOSES = re.compile(r"([^-+*/%&|^<>!=]=|return|[(,])[\s!]*$"), re.compile(r"\s*[;,)]")
+_COMPUTES = re.compile(r"[+/%^~<]|(?<!-)>|-(?!>)|[\w)\]]\s*([*&|]|[=!]=)|\b__builtin_")
 _LONGEST_STATEMENT = 6
 _IN_A_MACRO = (
     How.COMPUTED,
@@ -43,11 +46,15 @@ _IN_A_MACRO = (
 def into_a_macro(origin: Origin, wrong: Run) -> Origin | None:
     run, trace = origin.run, origin.run.trace
     frames = trace.frame_of[origin.blamed], run.partner(trace.frame_of[origin.blamed])
-    if origin.how not in _IN_A_MACRO or frames[1] is None or trace.is_test(origin.blamed):
+    if origin.how not in _IN_A_MACRO or frames[1] is None:
         return None
     statement = _statement_at(trace, origin.blamed)
     ours = _macros_in(statement, trace, frames[0])
     theirs = _macros_in(statement, run.other.trace, frames[1])
+    if trace.is_test(origin.blamed):  # Its own macros only check. One of the library's may cast.
+        others = [macro for macro in ours.values() if not trace.is_test_file(macro.file)]
+        is_open = origin.how.is_byte_order and origin.rival is None
+        return _raw_access(origin, statement, others) if is_open else None
     if origin.how == How.OWN_CODE and conversions.fails_to_swap(origin, wrong):
         shifting = [macro for macro in ours.values() if "<<" in macro.body]
         if len(shifting) == 1 and "<<" not in statement:
@@ -56,16 +63,38 @@ def into_a_macro(origin: Origin, wrong: Run) -> Origin | None:
     if differing := [pair for pair in pairs if pair[0].body != pair[1].body]:
         if origin.how == How.OWN_CODE and origin.parting is not None:
             return None
+        if not run.orders_differ and (other_side := _other_side(origin, differing[0][0])):
+            return other_side
         return _two_definitions(origin, wrong, differing[0])
     macros = [macro for macro in ours.values() if macro.has_parameters]
     if origin.how.is_byte_order:
         macros_beside = _idle_swaps_beside(origin, frames[1])
-        return _same_side(origin, macros + macros_beside) or _raw_access(origin, statement, macros)
+        found = _same_side(origin, macros + macros_beside) or _raw_access(origin, statement, macros)
+        return found or _picking_a_field(origin)
     if origin.how == How.COMPUTED and not _OF_THE_WORD_SIZE.search(statement):
         sized = [macro for macro in ours.values() if _OF_THE_WORD_SIZE.search(macro.body)]
         if len(sized) == 1 and sized[0].has_parameters and _narrows_within(run, origin.blamed):
             return origin._replace(macro=sized[0])
-    return None
+    return _computing(origin) if origin.how == How.COMPUTED else None
+
+
+def _computing(origin: Origin) -> Origin | None:
+    run, trace, partner = origin.run, origin.run.trace, origin.run.partner(origin.blamed)
+    if partner is None or origin.rival is not None:
+        return None
+    is_cut_short = (trace.values[origin.blamed] ^ run.other.trace.values[partner]) % 2**32 == 0
+    if is_cut_short and trace.site(origin.blamed).bits != run.other.trace.site(partner).bits:
+        return None  # It may be the variable that takes the result which is too narrow.
+    computing = [each for each in holding(trace, origin.blamed) if _COMPUTES.search(each.body)]
+    return origin._replace(macro=computing[0]) if len(computing) == 1 else None
+
+
+def _picking_a_field(origin: Origin) -> Origin | None:
+    trace = origin.run.trace
+    if origin.blamed != origin.shown or "union" not in trace.site(origin.blamed).notes:
+        return None
+    picking = [each for each in holding(trace, origin.blamed) if re.search(r"\.|->", each.body)]
+    return origin._replace(macro=picking[0]) if len(picking) == 1 else None
 
 
 def holding(trace: Trace, event: int) -> list[Macro]:
@@ -78,8 +107,12 @@ def holding(trace: Trace, event: int) -> list[Macro]:
     places = {trace.site(each)[1:4] for each in loads or [event]}
     if len(places) != 1 or (place := places.pop())[:2] != site[1:3]:
         return []
-    use = _PLAIN_USE.match(source_of(trace, event)[place[2] - 1 :])
+    line = source_of(trace, event)
+    use = _PLAIN_USE.match(line, place[2] - 1)
     if use is None:
+        return []
+    is_whole = _OPENS.search(line[: use.start()]) and _CLOSES.match(line, use.end())
+    if not is_whole and site.column != place[2]:  # The rest of the expression may be what differs.
         return []
     used = _macros_in(use[1], trace, trace.frame_of[event]).values()
     return [macro for macro in used if macro.has_parameters]
@@ -107,6 +140,14 @@ def _same_side(origin: Origin, macros: Iterable[Macro]) -> Origin | None:
         if line := conditionals.byte_order_test_above(macro.file, macro.line):
             return origin._replace(how=How.SAME_SIDE, declaration=(macro.file, line))
     return None
+
+
+def _other_side(origin: Origin, macro: Macro) -> Origin | None:
+    test = conditionals.byte_order_test_above(macro.file, macro.line)
+    if test is None:
+        return None
+    place = macro.file, conditionals.detection_for(macro.file, test)
+    return origin._replace(how=How.OTHER_SIDE, declaration=place)
 
 
 def _idle_swaps_beside(origin: Origin, their_frame: int) -> list[Macro]:

@@ -64,8 +64,9 @@ class Memory:
         sizes = np.where(is_store, by_site[trace.site_array[events]], trace.value_array[events])
         others = np.array(self._library_writes(), np.uint64).reshape(-1, 3)
         every = np.concatenate([events, others[:, 0].astype(events.dtype)])
-        order = np.argsort(every, kind="stable")
+        order = np.argsort(trace.times[every], kind="stable")
         self._events = every[order]
+        self._times = trace.times[self._events]
         self._starts = np.concatenate([trace.address_array[events], others[:, 1]])[order]
         self._ends = self._starts + np.concatenate([sizes, others[:, 2]])[order]
 
@@ -85,7 +86,8 @@ class Memory:
 
     def _last_write(self, address: int, size: int, before: int) -> int | None:
         """Its place among the writes. Most are near, so the search starts small."""
-        first, end = self._events.searchsorted([self._trace.stream(before - 1).start, before])
+        time = int(self._trace.times[before - 1])
+        first, end = self._times.searchsorted([time >> 32 << 32, time + 1])
         window = 128
         while end > first:
             start = max(first, end - window)
@@ -143,7 +145,8 @@ class Memory:
         if "local" not in trace.site(write).notes:
             return False
         end = trace.end_of(trace.frame_of[write])
-        return end < reader and trace.kind(end) == SiteKind.RETURN
+        is_over = trace.times[end] <= trace.times[reader - 1]
+        return bool(is_over) and trace.kind(end) == SiteKind.RETURN
 
     def content(self, pieces: list[Piece], size: int) -> list[int | None]:
         """Each byte's value, where the trace tells it."""
@@ -171,28 +174,20 @@ class Memory:
             loaded = trace.values[load].to_bytes(size, trace.target.byteorder)
             pairs = zip(self.content(pieces, size), loaded, strict=True)
             overwritten = any(known not in (None, actual) for known, actual in pairs)
-        if overwritten or (pieces[0].writer is None and not pieces[0].copies):
-            for write in self.writes_of_other_threads(load):
-                if (
-                    trace.kind(write) == SiteKind.STORE
-                    and trace.values[write] == trace.values[load]
-                ):
-                    return [Piece(0, size, write, trace.addresses[load], ())]
         if overwritten:
             writer = self.library_writer(trace.addresses[load], load)
             return [Piece(0, size, writer, trace.addresses[load], ())]
         return [self.with_library_writer(piece, load) for piece in pieces]
 
-    def writes_of_other_threads(self, load: int) -> list[int]:
-        """To its first byte, the latest first. Whether they came before the load is not known."""
+    def is_shared(self, load: int) -> bool:
+        """True if another thread writes its first byte, which may be at any time."""
         trace, address = self._trace, self._trace.addresses[load]
         if len(trace.streams) == 1 or "local" in trace.site(load).notes:
-            return []
+            return False
         own = trace.stream(load)
         hits = (self._starts <= address) & (self._ends > address)
         hits &= (self._events < own.start) | (self._events >= own.stop)
-        events: list[int] = self._events[hits][::-1][:_MOST_PIECES].tolist()
-        return events
+        return bool(hits.any())
 
     def with_library_writer(self, piece: Piece, reader: int) -> Piece:
         if piece.writer is not None and self._trace.site(piece.writer).name != "malloc":

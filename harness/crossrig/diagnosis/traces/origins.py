@@ -26,6 +26,8 @@ class How(enum.Enum):
     """Input goes to the output with its bytes in the same order."""
     OTHER_BYTES = enum.auto()
     """It reads memory that holds something else, though nothing that led to it differs."""
+    OTHER_PLACE = enum.auto()
+    """It writes at another offset, though all that it computes that from agrees."""
     NARROWED = enum.auto()
     """A number fits a signed `long` on one CPU, and turns negative on the other."""
     CPU_FEATURES = enum.auto()
@@ -45,8 +47,16 @@ class How(enum.Enum):
     """A function that is there to follow the CPU's byte order does not."""
     SAME_SIDE = enum.auto()
     """Builds for both byte orders take the same side of an #if that asks for the order."""
+    OTHER_SIDE = enum.auto()
+    """Builds for one byte order take different sides of such an #if."""
     PLAIN_CHAR = enum.auto()
     """A declaration keeps a negative number in a plain `char`."""
+    VARIADIC = enum.auto()
+    """A `va_arg` takes an argument at another width than it was given."""
+    BIT_FIELD = enum.auto()
+    """A declaration has its bit-fields in one order for CPUs of both byte orders."""
+    MISNAMED_TYPE = enum.auto()
+    """A typedef does not have the number of bits that its name states."""
     PARAMETER = enum.auto()
     """A function's parameter is too narrow for a test's argument."""
 
@@ -173,15 +183,26 @@ def _filler_in_parts(run: Run, store: int, load: int) -> int:
     if casts_a_pointer(trace, load) or "union" in trace.site(load).notes:
         return load
     writers = (piece.writer for piece in run.memory.read_by(load))
-    if all(each is not None and casts_a_pointer(trace, each) for each in writers):
+    stores = [each if each and trace.kind(each) == SiteKind.STORE else None for each in writers]
+    if all(each is not None and casts_a_pointer(trace, each) for each in stores):
         return store  # It fills the whole number, so it was given what it expects.
     is_apart = trace.frame_of[store] != trace.frame_of[load]
     if is_apart and "local" in trace.site(load).notes:  # Its owner gave it out as another type.
         return as_seen_from(trace, store, trace.frame_of[load]) or load
+    if is_apart and (call := _giver_of_a_wider_number(run, store)) is not None:
+        return call
     if casts_a_pointer(trace, store):
         return store
     is_a_byte = trace.size(store) == 1
     return (is_a_byte and where_type_is_lost(trace, run.memory, store)) or load
+
+
+def _giver_of_a_wider_number(run: Run, store: int) -> int | None:
+    """For a store through a `void *`, the library's call that gave the address of a number."""
+    trace = run.trace
+    last = where_type_is_lost(trace, run.memory, store)
+    is_given = last is not None and trace.kind(last) == SiteKind.ARGUMENT
+    return last if last is not None and is_given and trace.is_library(last) else None
 
 
 def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:
@@ -226,9 +247,7 @@ def _taker_apart(run: Run, reader: int | None, store: int, piece: Piece) -> int:
         blamed = piece.copies[-1]
         if not trace.site(blamed).inputs:  # Its length is fixed, so it knows the type.
             return blamed
-    elif reader is None or (
-        "local" not in trace.site(store).notes and cast_behind(trace, run.memory, store)
-    ):
+    elif reader is None or _is_put_in_a_buffer(run, store, reader):
         return store
     else:
         blamed = reader
@@ -240,6 +259,18 @@ def _taker_apart(run: Run, reader: int | None, store: int, piece: Piece) -> int:
     if "local" in trace.site(store).notes:  # The variable's owner handed it on as mere bytes.
         return as_seen_from(trace, blamed, trace.frame_of[store]) or blamed
     return chooser_of(trace, blamed)
+
+
+def _is_put_in_a_buffer(run: Run, store: int, reader: int) -> bool:
+    """False if the reader had a pointer to numbers too. The store's cast is then an allocator's."""
+    trace = run.trace
+    cast = cast_behind(trace, run.memory, store)
+    if "local" in trace.site(store).notes or cast is None:
+        return False
+    if as_seen_from(trace, store, trace.frame_of[cast]) not in (store, trace.frame_of[store] - 1):
+        return False  # So far out, it is the cast of a struct that holds the number.
+    last = where_type_is_lost(trace, run.memory, reader)
+    return last is None or "to numbers" not in trace.site(last).notes
 
 
 def chooser_of(trace: Trace, mover: int) -> int:

@@ -31,13 +31,13 @@ def is_for_a_byte_order(trace: Trace, closure: Sequence[int]) -> bool:
     return any(map(_SPEAKS_OF_BYTE_ORDER.search, source_lines(site.file)[first - 1 : site.line]))
 
 
-def statement_to_blame(run: Run, event: int, closure: Sequence[int]) -> int | None:
+def statement_to_blame(run: Run, event: int, closure: Sequence[int], is_wrong: bool) -> int | None:
     """For an event that only this run has. `closure` has those from which its value comes.
 
     A function that the other run uses too is not what sets them apart, so its caller is taken.
     """
     trace = run.trace
-    if _only_moves_bytes(trace, event):
+    if is_wrong and _only_moves_bytes(trace, event):
         moves = (each for each in closure if trace.function(each) == trace.function(event))
         if any(trace.frame_of[each] != trace.frame_of[event] for each in moves):
             return trace.caller(trace.frame_of[event])  # It swaps them a second time.
@@ -46,6 +46,12 @@ def statement_to_blame(run: Run, event: int, closure: Sequence[int]) -> int | No
         if run.partner(frame) is not None or int(run.keys[frame]) not in run.other.static_keys:
             return each if run.partner(each) is None else None
     return None
+
+
+def only_reports(trace: Trace, event: int, closure: Sequence[int]) -> bool:
+    """True for what a test does when a check fails that the compiler has decided."""
+    is_a_test = trace.is_test(event) or trace.function(event) == "main"
+    return is_a_test and all(trace.kind(each) != SiteKind.LOAD for each in closure)
 
 
 def call_of_a_conversion(run: Run, event: int) -> int | None:

@@ -7,10 +7,10 @@ meant as a number, such as -1 for "none", every use of it is right and its type 
 import re
 
 from crossrig.diagnosis.location import source_lines
-from crossrig.diagnosis.traces.alignment import Run, signed
+from crossrig.diagnosis.traces.alignment import Run
 from crossrig.diagnosis.traces.origins import How, Origin
 from crossrig.diagnosis.traces.pointers import source_of
-from crossrig.diagnosis.traces.trace import Trace
+from crossrig.diagnosis.traces.trace import Trace, signed
 from crossrig.toolchain.rewriting.sites import SiteKind
 
 _NEGATIVE = re.compile(r"(^|[=,{(?:]|return)\s*-\s*\d|\bEOF\b")
@@ -38,6 +38,8 @@ def to_the_declaration(origin: Origin) -> Origin:
                 return moved._replace(blamed=first, declaration=place, is_local=True)
         elif len(way) > 1 and (place := trace.noted_place(way[-2], "declared")):
             return moved._replace(declaration=place)
+    if not _has_a_sign_in_the_right_run(origin) and (place := _taker_of_unsigned(trace, way)):
+        return moved._replace(declaration=place, is_local=True)
     if _has_a_sign_in_the_right_run(origin) and (place := _field_of(trace, way)):
         return moved._replace(declaration=place)  # Only a number needs the sign that it lacks.
     returns = [each for each in way if trace.kind(each) == SiteKind.RETURN]
@@ -92,10 +94,20 @@ def _way_of_the_byte(run: Run, event: int) -> list[int]:
     return way
 
 
+def _taker_of_unsigned(trace: Trace, way: list[int]) -> tuple[str, int] | None:
+    """The `char` variable or parameter that is widened, if it was given an `unsigned char`."""
+    loads = [each for each in way if trace.kind(each) == SiteKind.LOAD]
+    if len(loads) < 2 or "local" not in trace.site(loads[0]).notes or trace.is_test(loads[0]):
+        return None
+    is_unsigned = "unsigned char" in trace.site(loads[1]).notes
+    return trace.noted_place(loads[0], "declared") if is_unsigned else None
+
+
 def _field_of(trace: Trace, way: list[int]) -> tuple[str, int] | None:
     """The declaration of the first field or global variable that held the byte."""
     shared = (each for each in reversed(way) if "local" not in trace.site(each).notes)
-    return next(filter(None, (trace.noted_place(each, "declared") for each in shared)), None)
+    places = (trace.noted_place(each, word) for each in shared for word in ("declared", "field"))
+    return next(filter(None, places), None)
 
 
 def _makes_a_number(trace: Trace, event: int) -> bool:

@@ -32,20 +32,22 @@ def has_a_pointer_cast(text: str) -> bool:
 
 def cast_behind(trace: Trace, memory: Memory, access: int) -> int | None:
     """The latest statement that cast its pointer to a type that is wider than a byte."""
-    events = filter(trace.is_users, _history(trace, memory, access))
+    events = filter(trace.is_users, history_of(trace, memory, access))
     return next((each for each in events if casts_a_pointer(trace, each)), None)
 
 
 def where_type_is_lost(trace: Trace, memory: Memory, access: int) -> int | None:
     """For an access to bytes, the last statement that had a pointer to them as numbers."""
-    events = filter(trace.is_users, _history(trace, memory, access))
+    events = filter(trace.is_users, history_of(trace, memory, access))
     return next((each for each in events if "typed" in trace.site(each).notes), None)
 
 
-def _history(trace: Trace, memory: Memory, access: int) -> Iterator[int]:
+def history_of(
+    trace: Trace, memory: Memory, access: int, most: int = _LONGEST_HISTORY
+) -> Iterator[int]:
     """The access, and then the events through which its pointer came."""
     event, pointers = access, trace.address_inputs(access)
-    for _ in range(_LONGEST_HISTORY):
+    for _ in range(most):
         yield event
         if event != access and trace.kind(event) == SiteKind.LOAD:
             writer = memory.pieces(trace.addresses[event], trace.size(event), event)[0].writer

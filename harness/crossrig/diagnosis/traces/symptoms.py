@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from crossrig.diagnosis.traces.alignment import Match, Run
-from crossrig.diagnosis.traces.slicing import Search, Slicer
+from crossrig.diagnosis.traces.loads import written_bytes
+from crossrig.diagnosis.traces.search import Search, first_of, library_call
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _ENDS = re.compile(r"_?exit|_Exit|abort|raise|__assert\w*|__cxa_throw")
@@ -31,32 +32,32 @@ class WrongElement(NamedTuple):
     """As it lies in the wrong device's memory."""
 
 
-def of_call(slicer: Slicer, run: Run, element: WrongElement | None) -> Iterator[Search]:
+def of_call(run: Run, element: WrongElement | None) -> Iterator[Search]:
     """For a subject's export or function."""
     trace = run.trace
     if trace.is_cut or run.other.trace.is_cut or not len(trace):
         return
     stream = trace.streams[0]
     if not _has_returned(run, stream):
-        yield _at_death(slicer, run, stream)
+        yield _at_death(run, stream)
         return
     if element:
-        yield from _writers_of(slicer, run, element)
+        yield from _writers_of(run, element)
         return
     for side in (run, run.other):
         refusals = side.trace.calls_of(_REFUSES, side.trace.streams[0])
-        yield slicer.first_of(side, [each for each in refusals if side.partner(each) is None])
-    yield slicer.first_of(run, [each for each in [stream[-1]] if _is_wrong(run, each)])
+        yield first_of(side, [each for each in refusals if side.partner(each) is None])
+    yield first_of(run, [each for each in [stream[-1]] if _is_wrong(run, each)])
     for call in trace.calls_of(_OUTPUT, stream)[:_MOST_OUTPUTS]:
-        yield slicer.library_call(call, False)
+        yield library_call(call, False)
 
 
-def of_memory_fault(slicer: Slicer, run: Run) -> Iterator[Search]:
+def of_memory_fault(run: Run) -> Iterator[Search]:
     """For a call that touched what it must not. Its outputs say nothing of that."""
     trace = run.trace
     is_whole = len(trace) and not (trace.is_cut or run.other.trace.is_cut)
     if is_whole and not _has_returned(run, trace.streams[0]):
-        yield _at_death(slicer, run, trace.streams[0])
+        yield _at_death(run, trace.streams[0])
 
 
 def _is_wrong(run: Run, event: int) -> bool:
@@ -71,7 +72,7 @@ def _has_returned(run: Run, stream: range) -> bool:
     )
 
 
-def _writers_of(slicer: Slicer, run: Run, element: WrongElement) -> Iterator[Search]:
+def _writers_of(run: Run, element: WrongElement) -> Iterator[Search]:
     """Tries the element's place in each buffer that may be the output."""
     trace, theirs, size = run.trace, run.other.trace, len(element.data)
     end, their_end = trace.streams[0].stop, theirs.streams[0].stop
@@ -92,7 +93,7 @@ def _writers_of(slicer: Slicer, run: Run, element: WrongElement) -> Iterator[Sea
             found.append((None in content, -event, (ours, end), (other, their_end)))
     certain = [each for each in found if not each[0]]
     for _, _, own_place, other_place in sorted(certain or found):
-        yield slicer.written_bytes(own_place, other_place, size)
+        yield written_bytes(run, own_place, other_place, size)
 
 
 def _buffers(run: Run) -> list[int]:
@@ -113,7 +114,7 @@ def _buffers(run: Run) -> list[int]:
     return events[-_MOST_OUTPUTS:]
 
 
-def _at_death(slicer: Slicer, run: Run, stream: range) -> Search:
+def _at_death(run: Run, stream: range) -> Search:
     """The run has crashed in its last event's statement, or has gone where the other did not."""
     trace, last = run.trace, stream[-1]
     if run.parting(last) is not None or last in run.rejoins:
@@ -125,38 +126,38 @@ def _at_death(slicer: Slicer, run: Run, stream: range) -> Search:
     # The faulting access was never recorded, so only what it was computed from is known.
     differing = [each for each in statement if run.match(each) == Match.DIFFERS]
     pointers = [each for each in statement if trace.site(each).bits == POINTER]
-    return (yield from slicer.first_of(run, [*differing, *pointers]))
+    return (yield from first_of(run, [*differing, *pointers]))
 
 
-def of_test(slicer: Slicer, run: Run, crashed: bool) -> Iterator[Search]:
+def of_test(run: Run, crashed: bool) -> Iterator[Search]:
     """For a program that failed by how it ended, or else by what it printed."""
     trace, is_whole = run.trace, not (run.trace.is_cut or run.other.trace.is_cut)
-    endings = [_ending(slicer, run, s, crashed) for s in trace.streams if s] if is_whole else []
+    endings = [_ending(run, s, crashed) for s in trace.streams if s] if is_whole else []
     if found := [each for each in endings if each]:
         yield from found
         return
     # Past the end of either trace, nothing has a partner.
     compared = range(int(run.paired[-1]) if len(run.paired) else 0)
     for call in trace.calls_of(_PRINTS, compared)[:_MOST_PRINTS]:
-        yield slicer.library_call(call, False)
+        yield library_call(call, False)
     theirs = run.other
     missing = theirs.trace.calls_of(_PRINTS, range(int(theirs.paired[-1]) if compared else 0))
-    yield slicer.first_of(theirs, (each for each in missing if theirs.partner(each) is None))
+    yield first_of(theirs, (each for each in missing if theirs.partner(each) is None))
 
 
-def of_extension(slicer: Slicer, run: Run, crashed: bool) -> Iterator[Search]:
+def of_extension(run: Run, crashed: bool) -> Iterator[Search]:
     """For a Python test. An assertion ends it, so the last values that C gave it are suspect."""
     trace = run.trace
     if trace.is_cut or run.other.trace.is_cut:
         return
     for stream in filter(None, trace.streams):
         if crashed and not _has_returned(run, stream):
-            yield _at_death(slicer, run, stream)
+            yield _at_death(run, stream)
         for call in reversed(trace.calls_of(_GIVES_TO_PYTHON, stream)[-_LAST_GIVEN:]):
-            yield slicer.library_call(call, False)
+            yield library_call(call, False)
 
 
-def _ending(slicer: Slicer, run: Run, stream: range, crashed: bool) -> Search | None:
+def _ending(run: Run, stream: range, crashed: bool) -> Search | None:
     """None if this process ended as it did in the right run."""
     trace = run.trace
     if run.partner(stream.start) is None:
@@ -164,12 +165,12 @@ def _ending(slicer: Slicer, run: Run, stream: range, crashed: bool) -> Search | 
     for call in trace.calls_of(_ENDS, stream)[-1:]:
         is_final = trace.site(call).name != "__cxa_throw" or call == stream[-1]
         if is_final and (wrong := [e for e in (*trace.arguments(call), call) if _is_wrong(run, e)]):
-            return slicer.first_of(run, wrong[-1:] if run.partner(call) is None else wrong)
+            return first_of(run, wrong[-1:] if run.partner(call) is None else wrong)
         if is_final:
             return None
     entries = np.flatnonzero(trace.kind_array[stream.start : stream.stop] == SiteKind.ENTER)
     is_main = np.array([site.name == "main" for site in trace.sites])
     mains = entries[is_main[trace.site_array[entries + stream.start]]] + stream.start
     if len(mains) and trace.kind(end := trace.end_of(int(mains[0]))) == SiteKind.RETURN:
-        return slicer.first_of(run, [end]) if _is_wrong(run, end) else None
-    return _at_death(slicer, run, stream) if crashed and not _has_returned(run, stream) else None
+        return first_of(run, [end]) if _is_wrong(run, end) else None
+    return _at_death(run, stream) if crashed and not _has_returned(run, stream) else None

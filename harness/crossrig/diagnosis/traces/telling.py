@@ -6,15 +6,14 @@ from typing import NamedTuple
 from crossrig.core.text import listed
 from crossrig.diagnosis import causes
 from crossrig.diagnosis.causes import Cause
-from crossrig.diagnosis.location import source_lines
 from crossrig.diagnosis.traces import conversions, macros
 from crossrig.diagnosis.traces.aliasing import Pun, type_of
-from crossrig.diagnosis.traces.alignment import Run, as_float, signed
+from crossrig.diagnosis.traces.alignment import Run, as_float
 from crossrig.diagnosis.traces.origins import How, Macro, Origin
 from crossrig.diagnosis.traces.own_code import both_run_its_line, start_of
 from crossrig.diagnosis.traces.pointers import source_of
-from crossrig.diagnosis.traces.trace import Trace, plain_name
-from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
+from crossrig.diagnosis.traces.trace import Trace, plain_name, signed
+from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _MOST_INNER_MACROS = 3
 _LEADS_HERE = "The trace leads back to it from the failure"
@@ -43,8 +42,6 @@ def statement_of(origin: Origin, wrong: Run) -> Statement | None:
     site, function = trace.site(blamed), plain_name(trace.function(blamed))
     undefined = origin.how == How.COMPUTED and "may be undefined" in trace.site(origin.blamed).notes
     evidence, cause = _evidence(origin, wrong), _cause(origin)
-    if cause == causes.BIT_FIELDS:
-        evidence += _declaration(site)
     file, line = origin.declaration or (site.file, site.line)
     if origin.declaration and not origin.is_local:
         function = ""
@@ -100,6 +97,10 @@ def _evidence(origin: Origin, wrong: Run) -> str:
     if origin.how == How.IGNORES_ORDER:
         name = plain_name(trace.function(origin.blamed))
         return f"`{name}` is there to follow the CPU's byte order, and does not: {_calls(origin)}."
+    if origin.how == How.OTHER_PLACE:
+        return f"Every input of this statement is the same, but {trace.name} writes elsewhere."
+    if origin.how == How.VARIADIC:
+        return _of_a_variadic_argument(origin)
     callee = _as_written(trace.site(origin.blamed).name)
     sentences = {
         How.COMPUTED: "Every input of this statement is the same on both.",
@@ -112,7 +113,10 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.CONVERTED: "This converts the byte order of a number that was the same on both.",
         How.LEFT_OUT: "This converts the byte order of the field beside it, but not its own.",
         How.SAME_SIDE: "Both builds take the same side of this test of the byte order.",
+        How.OTHER_SIDE: "Both have one byte order, but this test takes one of them for the other.",
         How.PLAIN_CHAR: "It comes from this plain `char`, which has a sign on only one of them.",
+        How.BIT_FIELD: "It is this bit-field, which lies at the other end of its unit on each.",
+        How.MISNAMED_TYPE: "It has this type, whose width on one of them belies its name.",
         How.PARAMETER: "This function's parameter is too narrow for it on one of them.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
     }
@@ -125,6 +129,17 @@ def _evidence(origin: Origin, wrong: Run) -> str:
     elif trace.site(origin.shown)[1:3] != trace.site(origin.blamed)[1:3]:
         values = f"at {_place(trace, origin.shown, origin.blamed)}, {values}"
     return f"{values[0].upper()}{values[1:]}. {sentences[origin.how]}"
+
+
+def _of_a_variadic_argument(origin: Origin) -> str:
+    trace, argument, load = origin.run.trace, origin.writer, origin.mover
+    assert argument is not None
+    assert load is not None
+    return (
+        f"On {trace.name}, argument {trace.site(argument).name} at {place_of(trace, argument)} has "
+        f"{trace.size(argument)} bytes, and `va_arg` takes {trace.size(load)} at "
+        f"{place_of(trace, load)}."
+    )
 
 
 def _orders(run: Run) -> str:
@@ -207,9 +222,11 @@ def _values(origin: Origin) -> str:
         steps = [(side.trace.name, _step(side.trace, each)) for side, each in sides]
         moves = " and ".join(f"{step} bytes on {name}" for name, step in steps)
         return f"{_subject(run.trace, event)} moves by {moves}"
+    if "vector" in run.trace.site(event).notes:
+        return f"{_subject(run.trace, event)} is another vector on each"
     is_signed = origin.how == How.NARROWED
     texts = [_value(side.trace, each, is_signed) for side, each in sides]
-    if any(text.startswith("0x") for text in texts):
+    if any(text.startswith("0x") for text in texts) or texts == ["nan", "nan"]:
         texts = [hex(side.trace.values[each]) for side, each in sides]
     values = f"{texts[0]} on {run.other.trace.name} and {texts[1]} on {run.trace.name}"
     is_a_part = origin.how == How.NUMBER_AS_BYTES and run.trace.kind(event) == SiteKind.LOAD
@@ -264,21 +281,14 @@ def _value(trace: Trace, event: int, is_signed: bool) -> str:
     return str(number) if is_signed else hex(value)
 
 
-def _declaration(site: TraceSite) -> str:
-    """Where the bit-field is declared, if that is in the same file and in one place only."""
-    lines = source_lines(site.file)
-    name = re.match(r"\w+", "".join(lines[site.line - 1 : site.line])[site.column - 1 :])
-    pattern = re.compile(rf"(\w\s+|,\s*){name[0]}\s*:\s*\d+\s*[,;]" if name else "(?!)")
-    found = [number for number, text in enumerate(lines, start=1) if pattern.search(text)]
-    return f" It is a bit-field, first declared at line {found[0]}." if found else ""
-
-
 def _cause(origin: Origin) -> Cause | None:
     run, event = origin.run, origin.shown
     if origin.how.is_own_code or origin.how == How.OWN_MACRO:
         return None
-    if origin.how in (How.NARROWED, How.PARAMETER):
+    if origin.how in (How.NARROWED, How.PARAMETER, How.MISNAMED_TYPE):
         return causes.WORD_SIZE
+    if origin.how == How.VARIADIC:
+        return causes.VARIADIC
     if origin.how == How.PLAIN_CHAR:
         return causes.CHAR_SIGN
     ours, theirs = run.trace.target, run.other.trace.target

@@ -75,13 +75,16 @@ class Trace:
         """Puts each thread's events together. Those of two threads have no order that repeats."""
         chosen = np.flatnonzero(is_event).astype(np.int32)
         frames = slots["frame"][chosen].astype(np.int32)
-        threads = slots["address"][frames].astype(np.uint32)
+        threads = slots["address"][frames].astype(np.uint64)
         starts = [0]
         if len(threads) and (threads != threads[0]).any():
             _, first, which = np.unique(threads, return_index=True, return_inverse=True)
             order = np.argsort(first[which], kind="stable")
             chosen, frames = chosen[order], frames[order]
             starts += (np.flatnonzero(np.diff(threads[order])) + 1).tolist()
+        self.times: NDArray[np.int64] = chosen.astype(np.int64)
+        """For each event, its process in the upper half, and its place in all that was recorded."""
+        self.times |= slots["address"][frames].astype(np.int64) >> 32 << 32
         self.streams = [range(*ends) for ends in itertools.pairwise([*starts, len(chosen)])]
         index_of = np.zeros(len(slots), np.int32)
         index_of[chosen] = np.arange(len(chosen))
@@ -234,8 +237,11 @@ class Trace:
         """False if code that is not traced called it, as qsort does."""
         if self.kind(frame - 1) != SiteKind.CALL:
             return False
-        callee = self.site(frame - 1).name
-        return callee in ("", self.function(frame)) or callee.startswith("_Z")
+        callee, function = self.site(frame - 1).name, self.function(frame)
+        if not callee.startswith("_Z"):
+            return callee in ("", function)
+        name = plain_name(function)  # Operators, and what the standard library has, are shortened.
+        return name in callee or not name.isidentifier() or not self.is_users(frame)
 
     def is_traced_result(self, result: int) -> bool:
         returned = self.kind(result - 1) == SiteKind.RETURN
@@ -276,3 +282,7 @@ class Trace:
 def plain_name(function: str) -> str:
     """Without a template's arguments, which differ from target to target."""
     return function if function.startswith("operator") else function.partition("<")[0]
+
+
+def signed(value: int, bits: int) -> int:
+    return value - (value >> (bits - 1) << bits)

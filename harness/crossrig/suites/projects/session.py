@@ -118,8 +118,8 @@ class ProjectSession:
         timeout: float | None = None,
     ) -> Command:
         """All paths are those that the build saw."""
-        mapped, variables = self.place.mapped, dict(self._variables)
-        for name, value in {**(env or {}), **self.project.env}.items():
+        project, mapped, variables = self.project, self.place.mapped, dict(self._variables)
+        for name, value in {**(env or {}), **project.env, **project.experiment_env}.items():
             variables[name] = self._joined(name, mapped(value))
         variables["PWD"] = mapped(str(folder))
         words, is_direct = self.place.argv(argv, variables)

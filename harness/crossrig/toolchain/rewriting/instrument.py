@@ -11,13 +11,27 @@ value with no new build.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from crossrig.toolchain.rewriting import llvm_ir
 from crossrig.toolchain.rewriting.declared_types import DeclaredTypes, is_field
 from crossrig.toolchain.rewriting.llvm_ir import NAME, Block, DebugInfo, Instruction, IrFunction
-from crossrig.toolchain.rewriting.sites import POINTER, SiteKind, TraceSite
+from crossrig.toolchain.rewriting.notes import (
+    BINARY,
+    CASTS,
+    FLOAT_BITS,
+    LONG_DOUBLES,
+    PLACE_OF_AN_ARGUMENT,
+    bits_of,
+    is_a_plain_vector,
+    is_pointer,
+    notes_on,
+    size_of,
+    type_notes,
+    without_flags,
+)
+from crossrig.toolchain.rewriting.sites import POINTER, VA_ARG, SiteKind, TraceSite
 from crossrig.toolchain.rewriting.used_macros import UsedMacros, without_macros
 
 _DECLARATIONS = (
@@ -25,21 +39,16 @@ _DECLARATIONS = (
     "declare hidden void @crossrig_trace_source(i64, i64, i64, i64) nounwind",
     "declare hidden i64 @crossrig_trace_enter(i64) nounwind",
 )
-_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
-_LONG_DOUBLES = ("x86_fp80", "fp128", "ppc_fp128")
-_BINARY = {"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr"}
-_BINARY |= {"and", "or", "xor", "fadd", "fsub", "fmul", "fdiv", "frem"}
-_MOVES_BITS = {"shl", "lshr", "ashr", "and", "or"}
-_CASTS = {"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"}
-_FLAGS = "nuw|nsw|exact|disjoint|nneg|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc|volatile|atomic"
-_LEADING_FLAGS = re.compile(rf"(?:(?:{_FLAGS}) )*")
+_LARGE_PRIME = 1099511628211
 _ORDERING = re.compile(r" (syncscope\(.*\) )?(unordered|monotonic|acquire|release|seq_cst)$")
 _CALLEE = re.compile(rf"(?:^| )([@%]{NAME})\(|\)\(")
 _RETURN_TYPE = re.compile(r"(?:^| )(?=void\b|ptr\b|i\d|half|b?float|double|\w*fp\d|[%{<[])")
 _COPIES = re.compile(r"(llvm\.)?mem(cpy|move)(\..*)?")
 _FILLS = re.compile(r"(llvm\.)?memset(\..*)?")
-_TAKES_A_SIGN = re.compile(r"sext i32|sitofp|sdiv|srem|ashr|icmp s")
-_ASKS_FOR_FEATURES = re.compile(r'\basm [a-z ]*"[^"]*(cpuid|xgetbv|mrs|stfle)')
+_ARRAY_OF_BYTES = re.compile(
+    r'((?:alloca|constant|global) \[\d+ x i8\](?: c"[^"]*"| zeroinitializer)?), align [1248]\b'
+)
+"""GCC aligns these, and code that asks for a buffer's alignment must go the same way in a trace."""
 _BIT_FIELD_READ = re.compile(r"%bf\.(load|lshr|ashr|shl|clear|cast)\d*")
 
 
@@ -58,74 +67,6 @@ def _merged(values: Iterable[_Value]) -> _Value:
         return every[0]
     inputs = frozenset[int]().union(*(value.inputs for value in every))
     return _Value(inputs, frozenset[str]().union(*(value.notes for value in every)))
-
-
-def _is_pointer(kind: str) -> bool:
-    return kind.endswith("*") or kind == "ptr"
-
-
-def _bits(kind: str) -> int:
-    if _is_pointer(kind):
-        return POINTER
-    if kind[0] == "i" and int(kind[1:]) <= 64:
-        return int(kind[1:])
-    return 64 if kind in _LONG_DOUBLES else _FLOAT_BITS.get(kind, 0)
-
-
-def _type_notes(kind: str) -> list[str]:
-    """`bytes N` is the size in memory of a value that is not recorded whole."""
-    if kind in _LONG_DOUBLES:
-        return ["float", "long double", "bytes 10" if kind == "x86_fp80" else "bytes 16"]
-    if kind in _FLOAT_BITS:
-        return ["float"]
-    return [f"bytes {_size(kind)}"] if _bits(kind) == 0 and kind[0] in "<[{i" else []
-
-
-def _size(kind: str) -> int:
-    """Of a vector, or of the array or pair as which an ABI passes a struct."""
-    if repeated := re.fullmatch(r"[<[](\d+) x (.+)[]>]", kind):
-        return int(repeated[1]) * _size(repeated[2])
-    if kind.startswith("{"):
-        return sum(map(_size, llvm_ir.split_list(kind[1:-1])))
-    return 16 if kind == "i128" else 8 if _is_pointer(kind) else _bits(kind) // 8
-
-
-def _notes_on(instruction: Instruction) -> set[str]:
-    """Those of one step of a computation."""
-    opcode, rest, notes = instruction.opcode, instruction.rest, set()
-    if instruction.result.startswith("%bf."):
-        notes.add("bit-field")
-    elif opcode in ("sext", "zext") and _without_flags(rest).startswith("i8 "):
-        notes.add(f"{opcode} byte")
-    elif opcode in ("shl", "lshr", "ashr", "sdiv", "srem", "udiv", "urem"):
-        notes.add("may be undefined")
-    elif opcode in ("fptosi", "fptoui"):
-        notes |= {"may be undefined", "float to integer"}
-    elif opcode == "ptrtoint" and not instruction.result.startswith("%sub.ptr"):
-        notes.add("address as number")
-    elif opcode == "bitcast" and rest.endswith("*") and not re.search(r'\bi8\*|%"?union', rest):
-        notes.add("pointer cast")
-    elif opcode == "getelementptr":
-        notes.add("byte offset" if re.match(r"(inbounds |nuw )*i8,", rest) else "offset")
-    if instruction.result.startswith("%sub.ptr"):
-        notes.add("pointer difference")
-    if opcode in _BINARY:
-        notes |= {"computed"} if opcode in _MOVES_BITS else {"computed", "arithmetic"}
-    if _TAKES_A_SIGN.match(f"{opcode} {_without_flags(rest)}"):
-        notes.add("takes a sign")
-    if opcode == "call" and _ASKS_FOR_FEATURES.search(rest):
-        notes.add("CPU's features")
-    if opcode in _BINARY and " nsw " in instruction.text:
-        notes |= {"may be undefined", "signed"}
-    if opcode in _CASTS and (kinds := re.fullmatch(r"(\w+) \S+ to (\w+)", _without_flags(rest))):
-        notes.add(f"from {kinds[1]} to {kinds[2]}")
-    return notes
-
-
-def _without_flags(rest: str) -> str:
-    flags = _LEADING_FLAGS.match(rest)
-    assert flags
-    return rest[flags.end() :]
 
 
 class _FunctionTracer:
@@ -158,6 +99,8 @@ class _FunctionTracer:
             self._values[name] = value
         bodies = [self._body(block) for block in self._function.blocks]
         self._sites[0].notes.extend(macros.notes(self._sites))
+        if "..." in (parameters := self._function.parameters):
+            self._sites[0].notes.append(f"variadic after {len(parameters) - 1}")
 
         data = bytes(4) + self._table().encode() + bytes(1)
         kind = f"[{len(data)} x i8]"
@@ -203,6 +146,8 @@ class _FunctionTracer:
             self._store(instruction)
         elif opcode == "switch" or (opcode == "br" and rest.startswith("i1 ")):
             self._branch(instruction, block)
+        elif opcode == "indirectbr":
+            self._computed_goto(instruction, block)
         elif opcode == "ret" and not any("musttail" in i.text for i in block.instructions[-3:]):
             site = self._with_recorded_operand(SiteKind.RETURN, instruction, rest)
             if self._returns_a_struct:
@@ -225,16 +170,16 @@ class _FunctionTracer:
             self._values[result] = _Value(notes=frozenset(["local"]), name=name)
             return
         used = [self._values[name] for name in instruction.locals if name in self._values]
-        value = _merged([*used, _Value(frozenset(branches), frozenset(_notes_on(instruction)))])
+        value = _merged([*used, _Value(frozenset(branches), frozenset(notes_on(instruction)))])
         if opcode == "getelementptr":
             base = self._known(llvm_ir.operand(llvm_ir.split_list(instruction.rest)[1])[1]).name
             value = value._replace(name=result[1:] if is_field(instruction) else base)
         elif opcode == "bitcast" and used:
             value = value._replace(name=used[0].name)
         self._values[result] = value
-        if (opcode in _BINARY or opcode in _CASTS) and self._deserves_a_site(instruction):
-            rest = _without_flags(instruction.rest)
-            kind = rest.rpartition(" to ")[2] if opcode in _CASTS else llvm_ir.split_type(rest)[0]
+        if (opcode in BINARY or opcode in CASTS) and self._deserves_a_site(instruction):
+            rest = without_flags(instruction.rest)
+            kind = rest.rpartition(" to ")[2] if opcode in CASTS else llvm_ir.split_type(rest)[0]
             site = self._site_of_value(SiteKind.VALUE, "", kind, result)
             self._record_result(site, kind, result)
             self._stand_for(result, site)
@@ -254,46 +199,72 @@ class _FunctionTracer:
         self._values[result] = _Value(frozenset([site]), name=name)
 
     def _load(self, instruction: Instruction) -> None:
-        kind, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
+        kind, place, *_ = llvm_ir.split_list(without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
-        notes = _notes_on(instruction) | self._types.notes(address[1]) & {"union"}
+        notes = notes_on(instruction) | self._types.notes(address[1]) & {"union"}
         if kind == "i8":
             notes |= self._types.notes(address[1]) & {"typed"}
             notes |= self._types.declaration_of_char(address[1])
-        notes |= self._types.notes(instruction.result) & {"typed"}
+        notes |= self._types.misnamed_type(address[1])
+        notes |= self._notes_on_pointer(kind, instruction.result)
         site = self._access(SiteKind.LOAD, (kind, instruction.result), address, notes)
         number = self._as_number(*address)
         self._lines.append(instruction.text)
         self._record_result(site, kind, instruction.result, number)
         self._stand_for(instruction.result, site, self._sites[site].name)
+        if PLACE_OF_AN_ARGUMENT.fullmatch(instruction.result):
+            self._values[instruction.result] = _Value(notes=frozenset([VA_ARG]))
 
     def _store(self, instruction: Instruction) -> None:
-        value, place, *_ = llvm_ir.split_list(_without_flags(instruction.rest))
+        value, place, *_ = llvm_ir.split_list(without_flags(instruction.rest))
         address = llvm_ir.operand(_ORDERING.sub("", place))
         self._lines.append(instruction.text)
         stored = llvm_ir.operand(value)
         notes = self._notes_on_pointer(*stored)
-        if _bits(stored[0]) > 8:
+        if bits_of(stored[0]) > 8:
             notes |= self._types.notes(address[1]) & {"union"}
+            notes |= self._types.misnamed_type(address[1])
         site = self._access(SiteKind.STORE, stored, address, notes)
         self._record(site, self._as_number(*stored), self._as_number(*address))
 
     def _notes_on_pointer(self, kind: str, value: str) -> set[str]:
-        return self._types.notes(value) & {"typed"} if _is_pointer(kind) else set()
+        pointed_to = self._types.notes(value) if is_pointer(kind) else set()
+        return {"typed", "to numbers"} if pointed_to == {"typed"} else pointed_to & {"typed"}
 
     def _access(
         self, kind: SiteKind, value: tuple[str, str], address: tuple[str, str], notes: set[str]
     ) -> int:
         place = self._known(address[1])
+        if VA_ARG in place.notes and kind == SiteKind.LOAD:
+            place = _Value(name=VA_ARG)
         computed = self._known(value[1]) if kind == SiteKind.STORE else _Value()
         notes |= place.notes & {"local", "hidden copy", "pointer cast"} | computed.notes - {"local"}
-        if self._types.is_cast(address[1], _bits(value[0]), value[0] in _FLOAT_BITS):
+        if self._types.is_cast(address[1], bits_of(value[0]), value[0] in FLOAT_BITS):
             notes.add("pointer cast")
         return self._site(kind, place.name, value[0], computed.inputs, place.inputs, notes)
 
     def _branch(self, instruction: Instruction, block: Block) -> None:
         condition = llvm_ir.split_list(instruction.rest)[0]
-        site = self._with_recorded_operand(SiteKind.BRANCH, instruction, condition)
+        self._add_join(self._with_recorded_operand(SiteKind.BRANCH, instruction, condition), block)
+
+    def _computed_goto(self, instruction: Instruction, block: Block) -> None:
+        """An address means nothing to another run, so the number of the label is recorded."""
+        kind, address = llvm_ir.operand(llvm_ir.split_list(instruction.rest)[0])
+        way = "0"
+        for number, label in enumerate(block.successors):
+            place = f"blockaddress({self._function.name}, %{label})"
+            is_taken = self._temporary()
+            self._lines.append(f"  {is_taken} = icmp eq {kind} {address}, {place}")
+            choice = f"select i1 {is_taken}, i64 {number}, i64 {way}"
+            way = self._temporary()
+            self._lines.append(f"  {way} = {choice}")
+        inputs = self._known(address).inputs
+        site = self._site(SiteKind.BRANCH, "", "i32", inputs, notes=["cannot be forced"])
+        self._record(site, way)
+        self._lines.append(instruction.text)
+        self._add_join(site, block)
+
+    def _add_join(self, site: int, block: Block) -> None:
         if point := self._meeting_points.get(block.label):
             if point not in self._joins:
                 self._joins[point] = self._site(SiteKind.JOIN, "")
@@ -376,10 +347,12 @@ class _FunctionTracer:
         value_type: str = "void",
         inputs: Iterable[int] = (),
         address_inputs: Iterable[int] = (),
-        notes: Iterable[str] = (),
+        notes: Collection[str] = (),
     ) -> int:
-        given = sorted(inputs), sorted(address_inputs), sorted([*notes, *_type_notes(value_type)])
-        self._sites.append(TraceSite(int(kind), *self._position, name, _bits(value_type), *given))
+        if "bit-field" in notes:
+            notes = {*notes, *self._types.declaration_of_bit_field(*self._position)}
+        given = sorted(inputs), sorted(address_inputs), sorted([*notes, *type_notes(value_type)])
+        self._sites.append(TraceSite(int(kind), *self._position, name, bits_of(value_type), *given))
         return len(self._sites) - 1
 
     def _site_of_value(self, kind: SiteKind, name: str, value_type: str, value: str) -> int:
@@ -416,7 +389,7 @@ class _FunctionTracer:
 
     def _from_recorder(self, kind: str) -> str:
         """The instruction that turns the answer to the last recording into a value of that type."""
-        answer, bits = self._last_temporary, _bits(kind)
+        answer, bits = self._last_temporary, bits_of(kind)
         if bits < 64:
             answer = self._converted("trunc", "i64", answer, f"i{bits}")
         return f"bitcast i{bits} {answer} to {kind}"
@@ -430,16 +403,29 @@ class _FunctionTracer:
 
     def _as_number(self, kind: str, value: str) -> str:
         """Adds the instructions that give a value's bits as an i64."""
-        bits = _bits(kind)
+        bits = bits_of(kind)
         if bits == 0:
-            return "0"
+            return self._digest(kind, value) if is_a_plain_vector(kind) else "0"
         if bits == POINTER:
             return self._converted("ptrtoint", kind, value, "i64")
-        if kind in _LONG_DOUBLES:
+        if kind in LONG_DOUBLES:
             kind, value = "double", self._converted("fptrunc", kind, value, "double")
-        if kind in _FLOAT_BITS:
+        if kind in FLOAT_BITS:
             kind, value = f"i{bits}", self._converted("bitcast", kind, value, f"i{bits}")
         return value if bits == 64 else self._converted("zext", kind, value, "i64")
+
+    def _digest(self, kind: str, value: str) -> str:
+        """One number that tells two vectors apart, on CPUs of the same byte order."""
+        count = size_of(kind) // 8
+        words = f"<{count} x i64>"
+        vector, digest = self._converted("bitcast", kind, value, words), "0"
+        for lane in range(count):
+            word, scaled = self._temporary(), self._temporary()
+            self._lines.append(f"  {word} = extractelement {words} {vector}, i32 {lane}")
+            self._lines.append(f"  {scaled} = mul i64 {digest}, {_LARGE_PRIME}")
+            digest = self._temporary()
+            self._lines.append(f"  {digest} = add i64 {scaled}, {word}")
+        return digest
 
     def _converted(self, opcode: str, kind: str, value: str, to: str) -> str:
         self._lines.append(f"  {self._temporary()} = {opcode} {kind} {value} to {to}")
@@ -455,7 +441,7 @@ class _FunctionTracer:
 
 
 def _is_recorded_whole(kind: str) -> bool:
-    return _bits(kind) > 0 and kind not in _LONG_DOUBLES
+    return bits_of(kind) > 0 and kind not in LONG_DOUBLES
 
 
 def _recorders_arguments(site: int, value: str, address: str) -> str:
@@ -477,7 +463,7 @@ def _return_type(call: str) -> str:
 
 def instrument(text: str) -> str:
     """A function with no debug information, such as a vector intrinsic, stays as it is."""
-    lines = without_macros(text).split("\n")
+    lines = _ARRAY_OF_BYTES.sub(r"\1, align 16", without_macros(text)).split("\n")
     debug, opaque_pointers = DebugInfo(lines), bool(re.search(r"= alloca ptr\b|[ (]ptr %", text))
     marks_scalars, macros = " noundef " in text, UsedMacros(lines, debug)
     rewritten: list[str] = []

@@ -64,11 +64,17 @@ class IrFunction:
         return _debug_node(self.header)
 
     @property
+    def name(self) -> str:
+        """With its @."""
+        name = re.search(rf"@{NAME}(?=\()", self.header)
+        assert name
+        return name[0]
+
+    @property
     def parameters(self) -> list[str]:
         """The text of each, which ends in its name."""
-        name = re.search(rf"@{NAME}\(", self.header)
-        assert name
-        return split_list(self.header[name.end() : closing(self.header, name.end() - 1)])
+        opening = self.header.index(f"{self.name}(") + len(self.name)
+        return split_list(self.header[opening + 1 : closing(self.header, opening)])
 
 
 class DebugInfo:
@@ -77,6 +83,7 @@ class DebugInfo:
         self._texts = {found[1]: found.string for found in matches if found}
         self.fields = functools.cache(self._fields)
         self.file = functools.cache(self._file)
+        self.position = functools.cache(self._position)
         defined = (_GLOBAL.match(line) for line in lines if line.startswith("@"))
         self._globals = {found[1]: found[2] for found in defined if found}
         self._members: dict[str, list[str]] = {}
@@ -87,12 +94,18 @@ class DebugInfo:
     def global_named(self, name: str) -> str:
         return self.fields(self._globals.get(name, "")).get("var", "")
 
-    def field_named(self, name: str) -> str:
-        """Empty if several structs have such a field. Clang numbers the names that repeat."""
-        while name not in self._members and name[-1:].isdigit():
+    def field_named(self, name: str, struct: str) -> str:
+        """`struct` is the node of what holds it, if that is known. Empty if several fields fit."""
+        while name not in self._members and name[-1:].isdigit():  # Clang numbers what repeats.
             name = name[:-1]
         nodes = self._members.get(name, [])
+        if len(nodes) > 1:
+            nodes = [node for node in nodes if self.fields(node).get("scope") == struct]
         return nodes[0] if len(nodes) == 1 else ""
+
+    def bit_fields_named(self, name: str) -> list[str]:
+        nodes = self._members.get(name, [])
+        return [node for node in nodes if "DIFlagBitField" in self._texts[node]]
 
     def _fields(self, node: str) -> Mapping[str, str]:
         pairs = _FIELD.findall(self._texts.get(node, ""))
@@ -102,7 +115,7 @@ class DebugInfo:
         file = self.fields(self.fields(scope).get("file", ""))
         return os.path.normpath(Path(file.get("directory", ""), file.get("filename", "")))
 
-    def position(self, node: str) -> tuple[str, int, int]:
+    def _position(self, node: str) -> tuple[str, int, int]:
         """The file, line and column of a location or of a function."""
         fields = self.fields(node)
         scope = node if "file" in fields else fields.get("scope", "")
@@ -197,6 +210,7 @@ def without_attributes(text: str) -> str:
     return text
 
 
+@functools.cache
 def operand(text: str) -> tuple[str, str]:
     """The type and the value of such text as `i8* noundef %p`."""
     kind, rest = split_type(text)

@@ -3,12 +3,15 @@
 import enum
 import functools
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from crossrig_devices.cache import cache_dir
 
 POINTER = -1
 """In place of a value's `bits`."""
+VA_ARG = "va_arg"
+"""The name of a LOAD that takes a variadic argument."""
 _SYSTEM = re.compile(
     r"/usr/(?!src/(?!googletest/)|local/src/)|.*/ziglang/|.*/toolchains/llvm/|.*/crossrig/c/"
 )
@@ -48,7 +51,7 @@ class TraceSite(NamedTuple):
     """The sites of this function from which the value is computed. Parameter k is -1 - k."""
     address_inputs: list[int]
     notes: list[str]
-    """What is notable about the computation: see `instrument`."""
+    """What is notable about the computation: see `notes`."""
     join: int = -1
     """For a branch, the site of its JOIN, if it has one."""
 
@@ -57,3 +60,11 @@ class TraceSite(NamedTuple):
 def is_users_file(path: str) -> bool:
     """False for the system's headers, for crossrig's own C and for what crossrig generates."""
     return not (_SYSTEM.match(path) or path.startswith(f"{cache_dir('build')}/"))
+
+
+@functools.cache
+def lines_of(file: str) -> list[str]:
+    try:
+        return Path(file).read_text(errors="replace").split("\n")
+    except OSError:  # A #line directive can name any file.
+        return []

@@ -4,13 +4,11 @@ All the code of a macro has the position of its use, and a header may define it 
 Only the compiler knows which definition it took, and `-fdebug-macro` makes it say so.
 """
 
-import functools
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from crossrig.toolchain.rewriting.llvm_ir import DebugInfo
-from crossrig.toolchain.rewriting.sites import TraceSite, is_users_file
+from crossrig.toolchain.rewriting.sites import TraceSite, is_users_file, lines_of
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _LIST = re.compile(r"(!\d+) = !\{(.*)\}")
@@ -43,7 +41,7 @@ class UsedMacros:
         if not is_users_file(file := sites[0].file):
             return []
         last = max(site.line for site in sites if site.file == file) + _LINES_OF_A_CALL
-        text = "\n".join(_lines_of(file)[sites[0].line - 1 : last])
+        text = "\n".join(lines_of(file)[sites[0].line - 1 : last])
         names = sorted(self._places.keys() & set(_WORD.findall(text)))
         for name in names:
             names += sorted((self._words[name] & self._places.keys()).difference(names))
@@ -67,16 +65,8 @@ def _nodes_in_users_files(lines: Sequence[str], debug: DebugInfo) -> Iterator[tu
 
 
 def _conditions_in(file: str) -> Iterator[str]:
-    text = "\n".join(_lines_of(file))
+    text = "\n".join(lines_of(file))
     for condition in _CONDITION.finditer(text):
         for name in _OF_SOME_COMPILERS.findall(condition[0]):
             line = text.count("\n", 0, condition.start()) + 1
             yield f"#if {name} at {file}:{line}"
-
-
-@functools.cache
-def _lines_of(file: str) -> list[str]:
-    try:
-        return Path(file).read_text(errors="replace").split("\n")
-    except OSError:  # A #line directive can name any file.
-        return []
