@@ -17,6 +17,7 @@ PROGRAMS = {
     "vectors": "aarch64",
     "left_out_cpu": "aarch64",
     "unsigned_in_a_char": "aarch64",
+    "tag_for_each_order": "s390x",
     "formatted_twice": "armv7",
 }
 pytestmark = pytest.mark.slow

@@ -208,3 +208,30 @@ void copy_cue(struct cue *to, const struct cue *from) {
 }
 
 void put_slot(uint32_t *slot, int number) { *slot = (uint32_t)number; }
+
+static char kind_of(int count) { /* returned_as_char */
+  int kind = count > 9 ? 1 : -1;
+  return count > 99 ? 2 : kind;
+}
+
+int returned_as_char(int count) {
+  int kind = count ? kind_of(count) : -1;
+  return kind;
+}
+
+#define FIRST_OF(type, bytes) (((const type *)(bytes))[0])
+
+static void write_le16(uint8_t *out, uint16_t number) {
+#if IS_BIG
+  out[0] = number & 0xff;
+  out[1] = number >> 8;
+#else
+  *(uint16_t *)out = number;
+#endif
+}
+
+int sound_writer_raw_reader(int number) {
+  _Alignas(2) uint8_t bytes[2];
+  write_le16(bytes, (uint16_t)number);
+  return FIRST_OF(uint16_t, bytes); /* sound_writer_raw_reader */
+}

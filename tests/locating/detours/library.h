@@ -22,6 +22,8 @@ int misnamed_type(int count);
 int array_in_a_struct(void);
 int leading_zeros(uint64_t bits);
 int beside_a_macro(int count);
+int returned_as_char(int count);
+int sound_writer_raw_reader(int number);
 int computed_goto(const char *code);
 int64_t narrow_argument(int number);
 int64_t wide_va_arg(int count, ...);

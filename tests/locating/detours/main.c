@@ -13,6 +13,8 @@ int main(int argc, char **argv) {
   TEST(array_in_a_struct) return array_in_a_struct() != -1;
   TEST(leading_zeros) return leading_zeros(1) != 63;
   TEST(beside_a_macro) return beside_a_macro(1) != 8;
+  TEST(returned_as_char) return returned_as_char(1) != -1;
+  TEST(sound_writer_raw_reader) return sound_writer_raw_reader(2) != 2;
   TEST(computed_goto) return computed_goto("\xe9") != 1;
   TEST(narrow_argument) return narrow_argument(7) != 7;
   TEST(wide_va_arg) return wide_va_arg(2, 7L, 7L, 7L) != 7;

@@ -218,11 +218,14 @@ class TraceComparison:
     def _is_a_switch(self, suspect: _Suspect) -> bool:
         """A flag such as `must_swap` is meant to differ, and any run fails with the other's.
 
-        So is a test of a file's byte order against the CPU's.
+        So is a test of a file's byte order against the CPU's, and a tag that each CPU puts
+        together in its own order.
         """
         run, event = self._run, suspect.value
         if event is None or suspect.origin.how != How.COMPUTED:
             return False
+        if is_reversed_between_runs(run, event):
+            return True
         inputs = run.trace.inputs(event)
         asks_the_cpu = any(run.match(each) == Match.DIFFERS for each in inputs)
         is_a_test = run.trace.kind(event) == SiteKind.BRANCH and inputs and not asks_the_cpu

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from crossrig.diagnosis.traces.alignment import Match, Run
-from crossrig.diagnosis.traces.helpers import is_reversed
+from crossrig.diagnosis.traces.helpers import is_reversed, names_an_order
 from crossrig.diagnosis.traces.memory import Piece
 from crossrig.diagnosis.traces.origins import How, Origin, copies_a_struct
 from crossrig.diagnosis.traces.pointers import casts_a_pointer, source_of
@@ -57,6 +57,15 @@ def is_the_readers_fault(trace: Trace, load: int, piece: Piece, earlier: Origin)
         return is_a_swap or (earlier.how.is_byte_order and _was_put_in_a_buffer(trace, piece))
     is_for_the_wire = _TO_THE_WIRE.search(source_of(earlier.run.trace, earlier.blamed))
     return is_a_swap and bool(is_for_the_wire) and "local" not in trace.site(load).notes
+
+
+def are_written_alike(run: Run, ours: Piece, theirs: Piece) -> bool:
+    """For bytes that agree. True if each run stored them by its own code in a write_le16()."""
+    trace, own, other = run.trace, ours.writer, theirs.writer
+    if own is None or other is None or ours.copies or run.other.partner(other) is not None:
+        return False
+    is_a_byte = trace.kind(own) == SiteKind.STORE and trace.size(own) == 1
+    return is_a_byte and run.partner(own) is None and names_an_order(trace.function(own))
 
 
 def native_read(run: Run, swap: Sequence[int], earlier: Sequence[int]) -> tuple[int, Piece] | None:

@@ -80,6 +80,8 @@ def why_call(run: Run, call: int, effect_differs: bool) -> Search:
         if origin := (yield from unconverted_write(run, run.other, swap)):
             return origin
     shown = result if run.match(result) == Match.DIFFERS else None
+    if shown is None and trace.is_test(call):  # Its bytes may only be read from another offset.
+        return None
     return Origin(How.LIBRARY, run, call, shown)
 
 

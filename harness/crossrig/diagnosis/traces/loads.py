@@ -38,6 +38,8 @@ def why_load(run: Run, event: int, partner: int) -> Search:
     suspects = suspect_writes(run, ours, theirs, differs and not is_swapped)
     for suspect in suspects:
         if origin := (yield from suspect):
+            if is_swapped and conversions.are_written_alike(run, ours[0], theirs[0]):
+                return Origin(How.BYTES_AS_NUMBER, run, event, event)
             if is_swapped and conversions.is_the_readers_fault(run.trace, event, ours[0], origin):
                 from_buffer = ours[0]._replace(writer=None, copies=ours[0].copies[:1])
                 return _unconverted_read(run, event, from_buffer)

@@ -43,7 +43,8 @@ def to_the_declaration(origin: Origin) -> Origin:
     if _has_a_sign_in_the_right_run(origin) and (place := _field_of(trace, way)):
         return moved._replace(declaration=place)  # Only a number needs the sign that it lacks.
     returns = [each for each in way if trace.kind(each) == SiteKind.RETURN]
-    if trace.is_test(origin.blamed) and returns and trace.is_library(returns[0]):
+    is_made = trace.kind(first) != SiteKind.LOAD and _has_a_sign_in_the_right_run(origin)
+    if (is_made or trace.is_test(origin.blamed)) and returns and trace.is_library(returns[0]):
         return moved._replace(blamed=trace.frame_of[returns[0]])
     made = next(filter(trace.is_library, way), None)
     if trace.is_test(origin.blamed) and made is not None:

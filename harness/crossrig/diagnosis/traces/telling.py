@@ -88,6 +88,9 @@ def statement_of_pun(trace: Trace, pun: Pun) -> Statement:
 
 def _evidence(origin: Origin, wrong: Run) -> str:
     run, trace = origin.run, origin.run.trace
+    shown_in = wrong.trace if origin.how in (How.OWN_CODE, How.OWN_MACRO) else trace
+    if origin.shown is not None and not _has_a_value(shown_in, origin.shown):
+        origin = origin._replace(shown=None)
     if origin.how == How.OWN_CODE:
         return _of_own_code(origin, wrong)
     if origin.how == How.OWN_MACRO:
@@ -120,7 +123,7 @@ def _evidence(origin: Origin, wrong: Run) -> str:
         How.PARAMETER: "This function's parameter is too narrow for it on one of them.",
         How.OTHER_BYTES: "It reads other bytes, though no value that leads to them differs.",
     }
-    if origin.shown is None or trace.kind(origin.shown) == SiteKind.CALL:
+    if origin.shown is None:
         ending = _orders(run) if origin.how.is_byte_order else "What it writes differs"
         return f"{sentences[origin.how]} {ending}."
     values = _values(origin)
@@ -140,6 +143,10 @@ def _of_a_variadic_argument(origin: Origin) -> str:
         f"{trace.size(argument)} bytes, and `va_arg` takes {trace.size(load)} at "
         f"{place_of(trace, load)}."
     )
+
+
+def _has_a_value(trace: Trace, event: int) -> bool:
+    return trace.site(event).bits != 0 or "vector" in trace.site(event).notes
 
 
 def _orders(run: Run) -> str:
