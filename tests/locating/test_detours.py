@@ -18,6 +18,7 @@ PROGRAMS = {
     "left_out_cpu": "aarch64",
     "unsigned_in_a_char": "aarch64",
     "tag_for_each_order": "s390x",
+    "ifdef_of_a_zero": "s390x",
     "formatted_twice": "armv7",
 }
 pytestmark = pytest.mark.slow

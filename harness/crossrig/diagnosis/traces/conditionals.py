@@ -5,7 +5,7 @@ import re
 from crossrig.diagnosis.location import source_lines
 
 _DIRECTIVE = re.compile(r"\s*#\s*(if|elif|else|endif)")
-_ASKS_THE_ORDER = re.compile(r"(BIG|LITTLE)_?ENDIAN|BYTE_ORDER\w*\s*[=!]=")
+_ASKS_THE_ORDER = re.compile(r"(BIG|LITTLE)_?ENDIAN|ENDIAN_(BIG|LITTLE)|BYTE_ORDER\w*\s*[=!]=")
 _NAMES_AN_ORDER = re.compile(r"\w*ENDIAN\w*")
 _FURTHEST = 40
 """A test that is further away encloses much that does not depend on it."""

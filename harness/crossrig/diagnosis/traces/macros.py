@@ -60,13 +60,16 @@ def into_a_macro(origin: Origin, wrong: Run) -> Origin | None:
         if len(shifting) == 1 and "<<" not in statement:
             return origin._replace(macro=shifting[0])
     pairs = [(ours[name], theirs[name]) for name in ours if name in theirs]
-    if differing := [pair for pair in pairs if pair[0].body != pair[1].body]:
+    differing = [pair for pair in pairs if pair[0].body != pair[1].body]
+    is_handed_on = origin.shown is not None and trace.kind(origin.shown) == SiteKind.CALL
+    if differing and not is_handed_on:  # Bytes that only a library reads show no macro's answer.
         if origin.how == How.OWN_CODE and origin.parting is not None:
             return None
         if not run.orders_differ and (other_side := _other_side(origin, differing[0][0])):
             return other_side
         return _two_definitions(origin, wrong, differing[0])
-    macros = [macro for macro in ours.values() if macro.has_parameters]
+    own = {pair[0] for pair in differing}
+    macros = [macro for macro in ours.values() if macro.has_parameters and macro not in own]
     if origin.how.is_byte_order:
         macros_beside = _idle_swaps_beside(origin, frames[1])
         found = _same_side(origin, macros + macros_beside) or _raw_access(origin, statement, macros)
