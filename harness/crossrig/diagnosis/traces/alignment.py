@@ -106,6 +106,13 @@ class Run:
             return False
         return {self.trace.values[event], self.other.trace.values[partner]} == {0, 1}
 
+    def has_the_same_low_half(self, event: int) -> bool:
+        """True if its low 32 bits agree, as they do where one run cuts the number short."""
+        partner = self.partner(event)
+        if partner is None:
+            return False
+        return (self.trace.values[event] ^ self.other.trace.values[partner]) % 2**32 == 0
+
     def is_narrowed(self, event: int) -> bool:
         """True if a `long` has the same bits at both widths, and the narrower's top one is set.
 

@@ -235,7 +235,7 @@ def _narrow_parameter(origin: Origin) -> Origin | None:
     if callee is None or partner is None:
         return None
     theirs = run.other.trace
-    is_cut_short = (trace.values[argument] ^ theirs.values[partner]) % 2**32 == 0
+    is_cut_short = run.has_the_same_low_half(argument)
     if not is_cut_short or trace.site(argument).bits >= theirs.site(partner).bits:
         return None
     if "computed" in trace.site(argument).notes and trace.site(argument).bits == _widest_input(

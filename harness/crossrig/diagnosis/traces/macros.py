@@ -85,7 +85,7 @@ def _computing(origin: Origin) -> Origin | None:
     run, trace, partner = origin.run, origin.run.trace, origin.run.partner(origin.blamed)
     if partner is None or origin.rival is not None:
         return None
-    is_cut_short = (trace.values[origin.blamed] ^ run.other.trace.values[partner]) % 2**32 == 0
+    is_cut_short = run.has_the_same_low_half(origin.blamed)
     if is_cut_short and trace.site(origin.blamed).bits != run.other.trace.site(partner).bits:
         return None  # It may be the variable that takes the result which is too narrow.
     computing = [each for each in holding(trace, origin.blamed) if _COMPUTES.search(each.body)]

@@ -201,8 +201,9 @@ def _giver_of_a_wider_number(run: Run, store: int) -> int | None:
     """For a store through a `void *`, the library's call that gave the address of a number."""
     trace = run.trace
     last = where_type_is_lost(trace, run.memory, store)
-    is_given = last is not None and trace.kind(last) == SiteKind.ARGUMENT
-    return last if last is not None and is_given and trace.is_library(last) else None
+    if last is None or trace.kind(last) != SiteKind.ARGUMENT:
+        return None
+    return last if trace.is_library(last) else None
 
 
 def _fills_just_that(trace: Trace, mover: int, load: int) -> bool:

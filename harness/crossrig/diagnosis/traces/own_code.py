@@ -99,7 +99,7 @@ def has_an_alternative(run: Run, event: int) -> bool:
 def parts_unseen(run: Run, event: int) -> bool:
     """True if the runs went to different lines before it, though both builds have both lines.
 
-    No branch is recorded for a computed goto or a longjmp. What follows one is not own code.
+    No branch is recorded for a longjmp. What follows one is not own code.
     """
     ours, theirs = _lines_since_they_met(run, event)
     for own, other in zip(ours, theirs, strict=False):

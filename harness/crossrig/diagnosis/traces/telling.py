@@ -303,9 +303,9 @@ def _cause(origin: Origin) -> Cause | None:
     if event is None or partner is None:
         return causes.BYTE_ORDER if origin.how.is_byte_order else None
     own, other = run.trace.site(event), run.other.trace.site(partner)
-    if "bit-field" in own.notes and ours.byteorder != theirs.byteorder:
+    if "bit-field" in own.notes and run.orders_differ:
         return causes.BIT_FIELDS
-    if ours.byteorder != theirs.byteorder and _is_of_another_width(origin):
+    if run.orders_differ and _is_of_another_width(origin):
         return causes.OTHER_WIDTH
     if origin.how.is_byte_order:
         return causes.BYTE_ORDER
@@ -320,8 +320,8 @@ def _cause(origin: Origin) -> Cause | None:
     )
     has_other_widths = next(widths) != next(widths) or any("from i" in n for n in unshared)
     has_other_widths |= "sizeof" in source_of(run.trace, event)
-    is_cut_short = (run.trace.values[event] ^ run.other.trace.values[partner]) % 2**32 == 0
-    is_only_trait = ours.byteorder == theirs.byteorder
+    is_cut_short = run.has_the_same_low_half(event)
+    is_only_trait = not run.orders_differ
     if has_other_widths and ours.pointer_bits != theirs.pointer_bits:
         return causes.WORD_SIZE if is_cut_short or is_only_trait else None
     return None

@@ -20,9 +20,7 @@ from crossrig.diagnosis.traces.search import (
     first_of,
     written_to_a_file,
 )
-from crossrig.diagnosis.traces.writes import (
-    suspect_writes,
-)
+from crossrig.diagnosis.traces.writes import suspect_writes
 from crossrig.toolchain.rewriting.sites import POINTER, SiteKind
 
 _ABORTS = re.compile(r"abort|__assert\w*")
